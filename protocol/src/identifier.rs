@@ -1,0 +1,151 @@
+//! Identifiers that are parsed once, so that holding one proves it well-formed.
+
+use std::{fmt, str::FromStr};
+
+use uuid::Uuid;
+
+/// Why a text is not the identifier that it was given as.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub(crate) String);
+
+/// Puts a type on the wire as the text of its `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
+macro_rules! random_identifier {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $name(Uuid);
+
+        impl $name {
+            pub fn random() -> Self {
+                Self(Uuid::new_v4())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                text.parse().map(Self).map_err(|_| Invalid("expected a UUID".into()))
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+random_identifier! {
+    /// One submitted job, from the queue to its receipt.
+    ExecutionId
+}
+random_identifier! {
+    /// One sandbox, from its fence to its teardown.
+    RunId
+}
+random_identifier! {
+    /// One freeze of a run.
+    CaptureId
+}
+
+impl fmt::Display for ExecutionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.hyphenated().fmt(f)
+    }
+}
+
+impl fmt::Display for CaptureId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.hyphenated().fmt(f)
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // It names a slice, where each hyphen would mean a parent.
+        self.0.simple().fmt(f)
+    }
+}
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $check:expr, $expected:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                if $check(text) { Ok(Self(text.into())) } else { Err(Invalid($expected.into())) }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+checked_text! {
+    /// The name of a runtime, package, operation or port. It is safe as a file name, and too
+    /// short to be taken for a digest.
+    Name,
+    |text: &str| text.len() <= 63
+        && text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)),
+    "a name starts with a letter and has at most 63 ASCII letters, digits, '.', '_' and '-'"
+}
+
+checked_text! {
+    /// The host's own name for a request, which makes submitting it twice harmless.
+    RequestId,
+    |text: &str| (1..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic()),
+    "a request ID has 1 to 128 printable ASCII characters and no spaces"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_be_a_path_an_option_or_a_digest() {
+        for bad in ["", "..", "a/b", "-x", "a b", "é", &"a".repeat(64)] {
+            assert!(bad.parse::<Name>().is_err(), "{bad:?}");
+        }
+        assert_eq!("project.render".parse::<Name>().unwrap().as_str(), "project.render");
+    }
+
+    #[test]
+    fn a_run_id_has_no_hyphen_and_reads_back() {
+        let run = RunId::random();
+        assert!(!run.to_string().contains('-'));
+        assert_eq!(run.to_string().parse::<RunId>().unwrap(), run);
+    }
+}
