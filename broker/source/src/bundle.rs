@@ -1,0 +1,89 @@
+//! The client's side: from a folder to a bundle of one commit.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::{self, BufWriter, Write},
+    path::Path,
+};
+
+use gix_object::{Kind, tree::EntryKind};
+use gix_pack::data::{self, entry};
+use gix_zlib::{
+    Compression, Status,
+    stream::deflate::{Compress, FlushCompress},
+};
+use stillmade_protocol::tree::MAX_FILE_BYTES;
+
+use crate::{
+    error::{Error, Object},
+    header::Header,
+    limits::{Budget, MAX_BUNDLE_BYTES},
+    objects::Objects,
+    repository::Repository,
+    walk,
+};
+
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
+
+/// Writes a bundle that holds one commit of the repository at `folder`, with its trees and blobs
+/// and no history. Returns the commit's ID, which is the revision to give to [`crate::seal`].
+pub fn bundle_folder(
+    folder: &Path,
+    revision: Option<&str>,
+    bundle: &mut File,
+) -> Result<String, Error> {
+    let mut repository = Repository::open(folder)?;
+    let (commit, root) = repository.resolve(revision)?;
+    let mut objects = vec![
+        (Object::new(commit, ""), Kind::Commit, entry::Header::Commit),
+        (Object::new(root, ""), Kind::Tree, entry::Header::Tree),
+    ];
+    let mut seen = HashSet::new();
+    for node in walk::list(&mut repository, root)? {
+        let (kind, header) = match node.kind {
+            EntryKind::Tree => (Kind::Tree, entry::Header::Tree),
+            _ => (Kind::Blob, entry::Header::Blob),
+        };
+        objects.extend(seen.insert((node.id, kind)).then(|| (node.object(), kind, header)));
+    }
+
+    let failed = Error::io("write the bundle");
+    let mut output = BufWriter::with_capacity(WRITE_BUFFER_BYTES, bundle);
+    output.write_all(Header::text_for(commit).as_bytes()).map_err(failed)?;
+    let mut pack = gix_hash::io::Write::new(output, commit.kind());
+    pack.write_all(&data::header::encode(data::Version::V2, objects.len() as u32))
+        .map_err(failed)?;
+    let mut total = Budget::new(MAX_BUNDLE_BYTES, "bytes in a bundle");
+    // The bundle stays on this machine, where compressing takes longer than copying.
+    let mut zlib = Compress::new(Compression::NONE);
+    let mut buffer = vec![0; WRITE_BUFFER_BYTES];
+    for (object, kind, header) in objects {
+        let bytes = repository.read_as(&object, kind, MAX_FILE_BYTES)?;
+        total.spend(bytes.len() as u64)?;
+        header.write_to(bytes.len() as u64, &mut pack).map_err(failed)?;
+        deflate(&mut zlib, &bytes, &mut buffer, &mut pack).map_err(failed)?;
+    }
+    let checksum = pack.hash.try_finalize().map_err(|error| failed(io::Error::other(error)))?;
+    pack.inner.write_all(checksum.as_slice()).and_then(|()| pack.inner.flush()).map_err(failed)?;
+    Ok(commit.to_string())
+}
+
+/// Writes one zlib stream. Reusing `zlib` and `buffer` saves two large allocations for each file.
+fn deflate(
+    zlib: &mut Compress,
+    bytes: &[u8],
+    buffer: &mut [u8],
+    output: &mut impl Write,
+) -> io::Result<()> {
+    zlib.reset();
+    loop {
+        let (rest, before) = (&bytes[zlib.total_in() as usize..], zlib.total_out());
+        let status =
+            zlib.compress(rest, buffer, FlushCompress::Finish).map_err(io::Error::other)?;
+        output.write_all(&buffer[..(zlib.total_out() - before) as usize])?;
+        if status == Status::StreamEnd {
+            return Ok(());
+        }
+    }
+}

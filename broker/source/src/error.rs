@@ -1,0 +1,222 @@
+//! Why a source is refused.
+
+use std::{fmt, io};
+
+use gix_hash::ObjectId;
+use stillmade_protocol::tree;
+
+const REMAKE: &str = "make it with `git bundle create FILE HEAD`";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the file is not a Git bundle: {0}; {REMAKE}")]
+    NotABundle(&'static str),
+    #[error("the bundle needs {0}, which is not supported; {REMAKE}")]
+    UnsupportedBundle(Text),
+    #[error("the bundle is damaged: {damage}{}; copy it again, or {REMAKE}", lost(.path))]
+    CorruptBundle { damage: Damage, path: Option<Text> },
+    #[error(
+        "the bundle lacks {0}, and was made from a range or with a filter; {REMAKE}, \
+         with no range and no --filter"
+    )]
+    IncompleteBundle(Object),
+    #[error("{0} is not a Git repository; name the top of one, or a bundle")]
+    NotARepository(Text),
+    #[error("the folder is inside the repository {top}; name that, and use --subdir {subdir}")]
+    Subfolder { top: Text, subdir: Text },
+    #[error("cannot read the repository: {0}; check its permissions, and run `git fsck`")]
+    UnreadableRepository(Text),
+    #[error("the repository's refs are in a reftable, which is not supported; give a commit ID")]
+    Reftable,
+    #[error("the source has no commits; commit the files first")]
+    NoCommits,
+    #[error("the source has no HEAD; name a commit, or one of {0}")]
+    RevisionNeeded(Names),
+    #[error("the source has no commit, branch or tag {revision}; its refs are {refs}")]
+    UnknownRevision { revision: Text, refs: Names },
+    #[error("{revision} is ambiguous; name one of {candidates}")]
+    AmbiguousRevision { revision: Text, candidates: Names },
+    #[error("the revision leads to a {0}; name a commit")]
+    NotACommit(gix_object::Kind),
+    #[error("the repository lacks {0}; fetch it, or clone again without --filter")]
+    MissingObject(Object),
+    #[error("no content matches the hash of {0}: it was altered or left out; get a fresh copy")]
+    HashMismatch(Object),
+    #[error("{object} is corrupt: {fault}; run `git fsck`, or get a fresh copy")]
+    CorruptObject { object: Object, fault: Text },
+    #[error("the path {path} {fault}; rename or remove it, and commit")]
+    BadPath { path: Text, fault: &'static str },
+    #[error("the link {path} to {target} {fault}; point it inside the tree, and commit")]
+    BadLink { path: Text, target: Text, fault: &'static str },
+    #[error("{0} is a submodule, whose files the source lacks; commit them in its place")]
+    Submodule(Text),
+    #[error("the source is past the limit of {limit} {unit}; leave out history or files")]
+    TooLarge { limit: u64, unit: &'static str },
+    #[error("{object} is larger than the limit of {limit} bytes; leave it out of the commit")]
+    ObjectTooLarge { object: Object, limit: u64 },
+    #[error("cannot {step}: {source}")]
+    Io { step: &'static str, source: io::Error },
+}
+
+impl Error {
+    /// A stable name for programs.
+    pub fn cause(&self) -> &'static str {
+        match self {
+            Self::NotABundle(_) => "not-a-bundle",
+            Self::UnsupportedBundle(_) | Self::Reftable => "unsupported-format",
+            Self::CorruptBundle { .. } => "corrupt-bundle",
+            Self::IncompleteBundle(_) => "incomplete-bundle",
+            Self::NotARepository(_) | Self::Subfolder { .. } => "not-a-repository",
+            Self::UnreadableRepository(_) => "unreadable-repository",
+            Self::NoCommits => "no-commits",
+            Self::RevisionNeeded(_) => "revision-needed",
+            Self::UnknownRevision { .. } => "unknown-revision",
+            Self::AmbiguousRevision { .. } => "ambiguous-revision",
+            Self::NotACommit(_) => "not-a-commit",
+            Self::MissingObject(_) => "missing-object",
+            Self::HashMismatch(_) => "hash-mismatch",
+            Self::CorruptObject { .. } => "corrupt-object",
+            Self::BadPath { .. } => "bad-path",
+            Self::BadLink { .. } => "bad-link",
+            Self::Submodule(_) => "submodule",
+            Self::TooLarge { .. } | Self::ObjectTooLarge { .. } => "too-large",
+            Self::Io { .. } => "io",
+        }
+    }
+
+    /// The path in the repository, where one is at fault.
+    pub fn path(&self) -> Option<&str> {
+        let path = match self {
+            Self::BadPath { path, .. } | Self::BadLink { path, .. } | Self::Submodule(path) => path,
+            Self::CorruptBundle { path, .. } => path.as_ref()?,
+            Self::IncompleteBundle(object)
+            | Self::MissingObject(object)
+            | Self::HashMismatch(object)
+            | Self::CorruptObject { object, .. }
+            | Self::ObjectTooLarge { object, .. } => object.path.as_ref()?,
+            _ => return None,
+        };
+        Some(&path.0)
+    }
+
+    /// Whether our own files failed, as opposed to the input being bad.
+    pub fn is_worker_fault(&self) -> bool {
+        matches!(self, Self::Io { .. })
+    }
+
+    pub(crate) fn io(step: &'static str) -> impl Fn(io::Error) -> Self + Copy {
+        move |source| Self::Io { step, source }
+    }
+}
+
+impl From<tree::Error> for Error {
+    fn from(error: tree::Error) -> Self {
+        let fault = "is given twice";
+        match error {
+            tree::Error::Order(path) => Self::BadPath { path: Text::new(path.as_str()), fault },
+            tree::Error::FileAndFolder(path) => Self::BadPath { path: Text::new(path), fault },
+            tree::Error::EntryTooLarge { limit, .. } => {
+                Self::TooLarge { limit, unit: "bytes in one file" }
+            }
+            tree::Error::TreeTooLarge { limit, unit } => Self::TooLarge { limit, unit },
+            tree::Error::Io(source) => Self::Io { step: "write the sealed tree", source },
+        }
+    }
+}
+
+/// Untrusted text, which is shown quoted, escaped and cut.
+#[derive(Clone, Debug)]
+pub struct Text(String);
+
+impl Text {
+    const KEPT_BYTES: usize = 4096;
+    const SHOWN_BYTES: usize = 300;
+
+    pub(crate) fn new(bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
+        Self(String::from_utf8_lossy(&bytes[..bytes.len().min(Self::KEPT_BYTES)]).into())
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shown, rest) = self.0.split_at(self.0.floor_char_boundary(Self::SHOWN_BYTES));
+        write!(f, "{shown:?}{}", if rest.is_empty() { "" } else { "…" })
+    }
+}
+
+/// The start of a list of names.
+#[derive(Debug)]
+pub struct Names(Vec<Text>);
+
+impl Names {
+    const SHOWN: usize = 20;
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<T: AsRef<[u8]>> FromIterator<T> for Names {
+    fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Self {
+        Self(names.into_iter().take(Self::SHOWN + 1).map(Text::new).collect())
+    }
+}
+
+impl fmt::Display for Names {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown: Vec<_> = self.0.iter().take(Self::SHOWN).map(Text::to_string).collect();
+        write!(f, "[{}{}]", shown.join(", "), if self.0.len() > Self::SHOWN { ", …" } else { "" })
+    }
+}
+
+/// A Git object, and its path unless it is a commit, a tag or the top tree.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub(crate) id: ObjectId,
+    pub(crate) path: Option<Text>,
+}
+
+impl Object {
+    pub(crate) fn new(id: ObjectId, path: &str) -> Self {
+        Self { id, path: (!path.is_empty()).then(|| Text::new(path)) }
+    }
+
+    pub(crate) fn corrupt(&self, fault: impl AsRef<[u8]>) -> Error {
+        Error::CorruptObject { object: self.clone(), fault: Text::new(fault) }
+    }
+
+    pub(crate) fn check_size(&self, size: u64, limit: u64) -> Result<(), Error> {
+        if size > limit {
+            return Err(Error::ObjectTooLarge { object: self.clone(), limit });
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.path {
+            Some(path) => write!(f, "{path} (object {})", self.id),
+            None => write!(f, "object {}", self.id),
+        }
+    }
+}
+
+/// What is wrong in a bundle's pack, and where in the file.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("{fault} at byte {offset}")]
+pub struct Damage {
+    pub(crate) fault: &'static str,
+    pub(crate) offset: u64,
+}
+
+impl From<Damage> for Error {
+    fn from(damage: Damage) -> Self {
+        Self::CorruptBundle { damage, path: None }
+    }
+}
+
+fn lost(path: &Option<Text>) -> String {
+    path.as_ref().map_or(String::new(), |path| format!(", and nothing matches the hash of {path}"))
+}

@@ -1,0 +1,88 @@
+//! An untrusted pack, in which each object is known only by the hash of its content.
+//!
+//! `gix-pack` reads the headers. Its indexer and decoder are not used: they hold whole objects in
+//! memory, do not meter their work, and stop at the first damage, before a path can be named.
+
+mod body;
+mod delta;
+mod index;
+mod reader;
+
+use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
+
+use gix_hash::ObjectId;
+use gix_object::Kind;
+
+use crate::error::{Damage, Error};
+use body::{Body, Cache};
+use reader::Reader;
+
+/// Takes an object's content piece by piece.
+pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<(), Error> + 'a;
+
+#[derive(Clone, Copy)]
+pub struct Found {
+    number: u32,
+    /// The limit on an object's size keeps this small, and with it the index.
+    pub size: u32,
+    pub kind: Kind,
+}
+
+struct Entry {
+    offset: u64,
+    /// The number of the entry that this is a delta of, once that is known.
+    base: Option<u32>,
+}
+
+pub struct Pack {
+    reader: Reader,
+    hash: gix_hash::Kind,
+    scratch: PathBuf,
+    entries: Vec<Entry>,
+    cache: Cache,
+    pub objects: BTreeMap<ObjectId, Found>,
+    /// The first object that could not be read.
+    pub damage: Option<Damage>,
+}
+
+impl Pack {
+    pub fn copy(&mut self, object: Found, sink: &mut Sink) -> Result<(), Error> {
+        let number = object.number as usize;
+        if self.entries[number].base.is_some() {
+            let body = self.load(number)?;
+            self.reader.work.spend(body.size())?;
+            return body.copy(0, body.size(), sink);
+        }
+        let entry = self.reader.entry(self.entries[number].offset, self.hash)?;
+        self.reader.inflate(&entry, sink).map(drop)
+    }
+
+    /// Rebuilds an entry, from the nearest of its bases that is cached or stored whole.
+    fn load(&mut self, mut number: usize) -> Result<Rc<Body>, Error> {
+        let mut deltas = Vec::new();
+        let mut body = loop {
+            if let Some(body) = self.cache.get(number) {
+                break body;
+            }
+            let Some(base) = self.entries[number].base else {
+                let body = self.inflate(number)?;
+                break self.cache.insert(number, body);
+            };
+            deltas.push(number);
+            number = base as usize;
+        };
+        for number in deltas.into_iter().rev() {
+            let (delta, offset) = (self.inflate(number)?, self.entries[number].offset);
+            let result = delta::apply(&body, delta, offset, &self.scratch, &mut self.reader.work)?;
+            body = self.cache.insert(number, result);
+        }
+        Ok(body)
+    }
+
+    fn inflate(&mut self, number: usize) -> Result<Body, Error> {
+        let entry = self.reader.entry(self.entries[number].offset, self.hash)?;
+        let mut body = Body::new(entry.decompressed_size, &self.scratch)?;
+        self.reader.inflate(&entry, &mut |bytes| body.append(bytes))?;
+        Ok(body)
+    }
+}

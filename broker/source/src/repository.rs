@@ -1,0 +1,190 @@
+//! Reads a local repository's refs and objects. It runs nothing, and takes no setting from it.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::{ErrorKind, Read},
+    iter,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use gix_hash::{ObjectId, Prefix};
+use gix_object::{Find, Kind};
+use gix_odb::Header;
+use gix_pack::cache::lru::MemoryCappedHashmap;
+use gix_ref::{FullName, Target};
+use stillmade_protocol::RelativePath;
+
+use crate::{
+    error::{Error, Names, Object, Text},
+    limits::MAX_OBJECT_BYTES,
+    objects::Objects,
+    revision,
+};
+
+const DELTA_CACHE_BYTES: usize = 96 << 20;
+const CONFIG_BYTES: u64 = 1 << 20;
+/// As in Git.
+const MAX_SYMBOLIC_DEPTH: usize = 5;
+
+pub struct Repository {
+    objects: gix_odb::Handle,
+    refs: gix_ref::file::Store,
+    hash: gix_hash::Kind,
+    has_reftable: bool,
+}
+
+impl Repository {
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let private = git_folder(folder)?;
+        let common = gix_discover::path::from_plain_file(&private.join("commondir"));
+        let common = common.transpose().map_err(unreadable)?.map(|path| private.join(path));
+        let shared = common.as_ref().unwrap_or(&private);
+        // These are read whole, and a pipe or a device in their place would never end.
+        for name in ["config", "packed-refs", "objects/info/alternates"] {
+            if fs::metadata(shared.join(name)).is_ok_and(|file| !file.is_file()) {
+                return Err(Error::UnreadableRepository(Text::new(format!("{name} is no file"))));
+            }
+        }
+        let hash = hash_kind(&shared.join("config"))?;
+        let has_reftable = shared.join("reftable").is_dir();
+        let options = gix_odb::store::init::Options {
+            alloc_limit_bytes: Some(MAX_OBJECT_BYTES as usize),
+            ..Default::default()
+        };
+        let objects = gix_odb::at_opts(shared.join("objects"), hash, None, options)
+            .map_err(unreadable)?
+            .with_pack_cache(|| Box::new(MemoryCappedHashmap::new(DELTA_CACHE_BYTES)));
+        let refs = match common {
+            Some(common) => gix_ref::file::Store::for_linked_worktree(private, common, hash),
+            None => gix_ref::file::Store::at(private, hash),
+        };
+        Ok(Self { objects, refs, hash, has_reftable })
+    }
+
+    /// The IDs of a commit and its tree.
+    pub fn resolve(&mut self, revision: Option<&str>) -> Result<(ObjectId, ObjectId), Error> {
+        revision::resolve(self, revision.unwrap_or("HEAD")).map_err(|error| match error {
+            Error::UnknownRevision { .. } if self.has_reftable => Error::Reftable,
+            Error::UnknownRevision { refs, .. } if revision.is_none() && refs.is_empty() => {
+                Error::NoCommits
+            }
+            Error::UnknownRevision { refs, .. } if revision.is_none() => {
+                Error::RevisionNeeded(refs)
+            }
+            other => other,
+        })
+    }
+}
+
+impl Objects for Repository {
+    fn hash(&self) -> gix_hash::Kind {
+        self.hash
+    }
+
+    fn reference(&self, name: &str) -> Result<Option<ObjectId>, Error> {
+        let fits_file = name.split('/').all(|part| part.len() <= RelativePath::MAX_NAME_BYTES);
+        let name = FullName::try_from(name).ok().filter(|_| fits_file && !self.has_reftable);
+        let Some(mut name) = name else {
+            return Ok(None);
+        };
+        for _ in 0..MAX_SYMBOLIC_DEPTH {
+            let found = self.refs.try_find(name.as_ref()).map_err(unreadable)?;
+            // The library also tries other spellings of the name.
+            match found.filter(|found| found.name == name).map(|found| found.target) {
+                None => return Ok(None),
+                Some(Target::Object(id)) if id.kind() == self.hash => return Ok(Some(id)),
+                Some(Target::Object(_)) => break,
+                Some(Target::Symbolic(next)) => name = next,
+            }
+        }
+        Err(Error::UnreadableRepository(Text::new(format!("the ref {name} is broken"))))
+    }
+
+    fn reference_names(&self) -> Names {
+        let store = self.refs.iter().ok();
+        let refs = store.iter().filter_map(|store| store.all().ok()).flatten();
+        refs.map_while(Result::ok).map(|found| found.name.into_inner()).collect()
+    }
+
+    fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {
+        let mut ids = HashSet::new();
+        self.objects.lookup_prefix(prefix, Some(&mut ids)).map_err(unreadable)?;
+        // An unreadable object stays, so that it is reported as corrupt instead of unknown.
+        let kind = |id: &ObjectId| Some(self.objects.try_header(id).ok()??.kind());
+        ids.retain(|id| !matches!(kind(id), Some(Kind::Blob | Kind::Tree)));
+        Ok(ids.into_iter().collect())
+    }
+
+    fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
+        let mut bytes = Vec::new();
+        let kind = match self.objects.try_find(&object.id, &mut bytes) {
+            Ok(found) => found.ok_or_else(|| Error::MissingObject(object.clone()))?.kind,
+            Err(error) => {
+                if let Ok(Some(header)) = self.objects.try_header(&object.id) {
+                    object.check_size(header.size(), limit)?;
+                }
+                return Err(object.corrupt(describe(&error)));
+            }
+        };
+        object.check_size(bytes.len() as u64, limit)?;
+        match gix_object::compute_hash(self.hash, kind, &bytes) {
+            Ok(id) if id == object.id => Ok((kind, bytes)),
+            Ok(_) => Err(Error::HashMismatch(object.clone())),
+            Err(_) => Err(object.corrupt("it is half of a SHA-1 collision")),
+        }
+    }
+}
+
+/// The folder that holds HEAD.
+fn git_folder(folder: &Path) -> Result<PathBuf, Error> {
+    let text = |path: &Path| Text::new(path.as_os_str().as_bytes());
+    let top = folder.canonicalize().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Error::NotARepository(text(folder)),
+        _ => unreadable(error),
+    })?;
+    let mut dot_git = top.join(".git");
+    if dot_git.is_file() {
+        dot_git = gix_discover::path::from_gitdir_file(&dot_git).map_err(unreadable)?;
+    }
+    for candidate in [&dot_git, &top] {
+        match fs::metadata(candidate.join("HEAD")) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return Err(unreadable(error));
+            }
+            Ok(head) if head.is_file() && is_store(candidate) => return Ok(candidate.clone()),
+            _ => {}
+        }
+    }
+    let above = top.ancestors().skip(1).find(|above| above.join(".git").exists());
+    Err(match above.and_then(|above| Some((above, top.strip_prefix(above).ok()?))) {
+        Some((top, subdir)) => Error::Subfolder { top: text(top), subdir: text(subdir) },
+        None => Error::NotARepository(text(folder)),
+    })
+}
+
+fn is_store(folder: &Path) -> bool {
+    folder.join("objects").is_dir() || folder.join("commondir").is_file()
+}
+
+/// Only the configuration says how long IDs are. A false claim makes every object fail its check.
+fn hash_kind(config: &Path) -> Result<gix_hash::Kind, Error> {
+    let mut bytes = Vec::new();
+    match File::open(config).and_then(|file| file.take(CONFIG_BYTES).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(unreadable(error)),
+        _ => {}
+    }
+    let text = String::from_utf8_lossy(&bytes).to_ascii_lowercase().replace([' ', '\t'], "");
+    let is_sha256 = text.lines().any(|line| line == "objectformat=sha256");
+    Ok(if is_sha256 { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 })
+}
+
+fn unreadable(error: impl std::error::Error + 'static) -> Error {
+    Error::UnreadableRepository(Text::new(describe(&error)))
+}
+
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,62 @@
+//! From what the user typed to a commit.
+
+use gix_hash::{ObjectId, Prefix};
+use gix_object::{CommitRefIter, Kind, TagRefIter};
+
+use crate::{
+    error::{Error, Object, Text},
+    limits::{MAX_PARSED_BYTES, MAX_TAG_DEPTH},
+    objects::Objects,
+};
+
+/// The IDs of the commit that `revision` names, and of its tree.
+pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, ObjectId), Error> {
+    let mut id = match &candidates(objects, revision)?[..] {
+        [] => {
+            let refs = objects.reference_names();
+            return Err(Error::UnknownRevision { revision: Text::new(revision), refs });
+        }
+        [(_, id), rest @ ..] if rest.iter().all(|(_, other)| other == id) => *id,
+        all => {
+            let candidates = all.iter().map(|(name, _)| name).collect();
+            return Err(Error::AmbiguousRevision { revision: Text::new(revision), candidates });
+        }
+    };
+    for _ in 0..=MAX_TAG_DEPTH {
+        let object = Object::new(id, "");
+        match objects.read(&object, MAX_PARSED_BYTES)? {
+            (Kind::Commit, bytes) => {
+                let tree = CommitRefIter::from_bytes(&bytes, id.kind()).tree_id();
+                return Ok((id, tree.map_err(|_| object.corrupt("the commit names no tree"))?));
+            }
+            (Kind::Tag, bytes) => {
+                let target = TagRefIter::from_bytes(&bytes, id.kind()).target_id();
+                id = target.map_err(|_| object.corrupt("the tag names no object"))?;
+            }
+            (kind, _) => return Err(Error::NotACommit(kind)),
+        }
+    }
+    Err(Error::TooLarge { limit: MAX_TAG_DEPTH, unit: "nested tags" })
+}
+
+/// Everything that `revision` could mean, each with a name that means only it.
+fn candidates(objects: &impl Objects, revision: &str) -> Result<Vec<(String, ObjectId)>, Error> {
+    let full_length = objects.hash().len_in_hex();
+    let prefix = Prefix::from_hex(revision).ok().filter(|_| revision.len() <= full_length);
+    let mut found = Vec::new();
+    // A ref that is named like a full ID must never stand in for that commit.
+    if prefix.is_none() || revision.len() < full_length {
+        let names = if revision == "HEAD" || revision.starts_with("refs/") {
+            vec![revision.into()]
+        } else {
+            ["", "tags/", "heads/", "remotes/"].map(|kind| format!("refs/{kind}{revision}")).into()
+        };
+        for name in names {
+            found.extend(objects.reference(&name)?.map(|id| (name, id)));
+        }
+    }
+    if let Some(prefix) = prefix.filter(|_| found.is_empty()) {
+        found.extend(objects.revisions_with(prefix)?.into_iter().map(|id| (id.to_string(), id)));
+    }
+    Ok(found)
+}
