@@ -1,0 +1,119 @@
+"""Runs one command in a fresh guest. guest/agent.py is the other half, and has the protocol."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from . import CHECKOUT, cache, images
+from .engine import Engine, Machine, power_on
+from .process import run, temporary_folder
+from .report import VmError, hint, tail_of
+
+# As with env and timeout, 125 tells the machinery's failure from the command's.
+FAILURE_STATUS = 125
+
+DEFAULT_LIMIT_SECONDS = 3600
+SET_UP_LIMIT_SECONDS = 900
+PACKAGE_LIMIT_SECONDS = 3600
+POLL_SECONDS = 0.02
+CHUNK_BYTES = 1 << 20
+
+WORKER_SET_UP = (
+    ("dpkg", "--install", "/mnt/vm/stillmade-worker.deb"),
+    ("/usr/libexec/stillmade/seal-runtime", "base", "/mnt/vm/base.erofs"),
+)
+
+
+def run_command(
+    engine: Engine,
+    command: Sequence[str],
+    *,
+    share: Path | None = None,
+    bare: bool = False,
+    limit_seconds: float = DEFAULT_LIMIT_SECONDS,
+) -> int:
+    """Relays the command's output to this process's own, and returns its exit status."""
+    with temporary_folder(cache.root()) as folder:
+        _fill_assets(folder / "vm", bare)
+        if share:
+            (folder / "share").symlink_to(share.resolve())
+        else:
+            (folder / "share").mkdir()
+        control, console = folder / "control", folder / "console.log"
+        control.mkdir(mode=0o700)
+        shutil.copy(images.GUEST_FILES / "agent.py", control)
+        request = {"setup": () if bare else WORKER_SET_UP, "command": command}
+        (control / "request.json").write_text(json.dumps(request))
+
+        hint(f"booting under {engine.name}")
+        with (
+            (control / "stdout").open("x+b") as stdout,
+            (control / "stderr").open("x+b") as stderr,
+            power_on(engine.with_fresh_disk(folder), folder, console) as machine,
+        ):
+            streams = ((stdout, sys.stdout.buffer), (stderr, sys.stderr.buffer))
+            watch = _Watch(machine, control, console, streams)
+            watch.until("booted", "the boot", engine.boot_limit_seconds)
+            if not bare:
+                hint("installing the worker")
+            watch.until("started", "the set-up", SET_UP_LIMIT_SECONDS)
+            watch.until("status", "the command", limit_seconds)
+            watch.drain()
+        return int((control / "status").read_text())
+
+
+def _fill_assets(assets: Path, bare: bool) -> None:
+    assets.mkdir()
+    if not bare:
+        hint("building the package")
+        package = run(
+            CHECKOUT / "packaging/build", cwd=CHECKOUT, limit_seconds=PACKAGE_LIMIT_SECONDS
+        )
+        # A copy, since another build may replace the package meanwhile.
+        shutil.copy(CHECKOUT / package, assets / "stillmade-worker.deb")
+    (assets / "base.erofs").hardlink_to(images.base_runtime())
+
+
+@dataclass(frozen=True)
+class _Watch:
+    machine: Machine
+    control: Path
+    console: Path
+    streams: Sequence[tuple[IO[bytes], IO[bytes]]]
+
+    def until(self, mark: str, phase: str, limit_seconds: float) -> None:
+        """Relays output until the agent writes the file `mark`."""
+        deadline = time.monotonic() + limit_seconds
+        while True:
+            # In this order, a guest that finishes and then stops has finished.
+            running = self.machine.running()
+            if (self.control / mark).exists():
+                return
+            if (failure := self.control / "failure").exists():
+                raise self._error(f"{phase} failed:{tail_of(failure)}")
+            if not running:
+                self.drain()
+                raise self._error(f"the guest stopped during {phase}")
+            if time.monotonic() > deadline:
+                raise self._error(f"{phase} ran over its limit of {limit_seconds:g} s")
+            if not self._relay():
+                time.sleep(POLL_SECONDS)
+
+    def drain(self) -> None:
+        while self._relay():
+            pass
+
+    def _relay(self) -> int:
+        moved = 0
+        for source, sink in self.streams:
+            moved += sink.write(source.read(CHUNK_BYTES))
+            sink.flush()
+        return moved
+
+    def _error(self, cause: str) -> VmError:
+        return VmError(f"{cause}\nThe guest's console ends:{tail_of(self.console)}")

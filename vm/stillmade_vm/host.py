@@ -1,0 +1,32 @@
+"""Installs or names the Debian packages that the host lacks."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import cache
+from .process import run
+from .report import VmError, step
+
+
+def require(packages: Mapping[str, str]) -> None:
+    """`packages` maps each package to a program or absolute path that it provides."""
+    # Debian keeps mke2fs in sbin, which an ordinary user's PATH leaves out.
+    if "/usr/sbin" not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    missing = [package for package, sign in packages.items() if not _present(sign)]
+    if not missing:
+        return
+    names = " ".join(missing)
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        raise VmError(f"this host lacks packages. On Debian: sudo apt-get install {names}")
+    apt_get = ["apt-get", "--yes", "--option", "DPkg::Lock::Timeout=300"]
+    unattended = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    with cache.locked("host-packages"), step(f"installing {names} on this host"):
+        run(*apt_get, "update")
+        run(*apt_get, "install", "--no-install-recommends", *missing, env=unattended)
+
+
+def _present(sign: str) -> bool:
+    return Path(sign).exists() if sign.startswith("/") else shutil.which(sign) is not None

@@ -1,0 +1,44 @@
+"""QEMU with Debian's own kernel, under KVM or emulated (TCG)."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from . import host, images
+from .engine import KERNEL_ARGUMENTS, MEMORY_MIB, SHARED_FOLDERS, Launch, mount_argument
+
+MAX_CPUS = 4
+NINE_P_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=mmap"
+
+
+class Qemu:
+    def __init__(self, accelerator: Literal["kvm", "tcg"]) -> None:
+        host.require({"qemu-system-x86": "qemu-system-x86_64"})
+        self.name = accelerator
+        self.boot_limit_seconds = 120 if accelerator == "kvm" else 600
+        self.files = images.guest(with_kernel=True)
+
+    def without_disk(self, folder: Path) -> Launch:
+        return Launch(self._machine(), folder)
+
+    def with_fresh_disk(self, folder: Path) -> Launch:
+        (folder / "root.img").symlink_to(self.files / "root.img")
+        mounts = (mount_argument(name, "9p", NINE_P_OPTIONS) for name in SHARED_FOLDERS)
+        command = self._machine("root=/dev/vda", *mounts, *KERNEL_ARGUMENTS)
+        command += ["-initrd", self.files / "initrd.img"]
+        command += ["-drive", "file=root.img,format=raw,if=virtio,snapshot=on"]
+        for name, access in SHARED_FOLDERS.items():
+            export = f"local,path={name},mount_tag={name},security_model=none,multidevs=remap"
+            command += ["-virtfs", export + (",readonly=on" if access == "ro" else "")]
+        return Launch(command, folder)
+
+    def _machine(self, *kernel_arguments: str) -> list[str | Path]:
+        return [
+            "qemu-system-x86_64",
+            *("-nodefaults", "-no-user-config", "-no-reboot"),
+            *("-machine", "q35", "-accel", self.name, "-cpu", "max"),
+            *("-m", str(MEMORY_MIB), "-smp", str(min(len(os.sched_getaffinity(0)), MAX_CPUS))),
+            *("-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci"),
+            *("-kernel", self.files / "vmlinuz"),
+            *("-append", " ".join(("console=ttyS0", "panic=-1", *kernel_arguments))),
+        ]

@@ -1,0 +1,57 @@
+"""Progress and failures, on standard error."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+TAIL_LINES = 30
+
+
+class VmError(Exception):
+    """A failure of these tools, as opposed to one of the guest's command."""
+
+
+def say(message: str) -> None:
+    print(f"vm: {message}", file=sys.stderr, flush=True)
+
+
+def hint(message: str) -> None:
+    """Routine progress, for a person only: a captured stderr stays the command's own."""
+    if sys.stderr.isatty():
+        say(message)
+
+
+@contextmanager
+def step(activity: str) -> Iterator[None]:
+    say(f"{activity} ...")
+    started = time.monotonic()
+    yield
+    say(f"done in {time.monotonic() - started:.0f} s")
+
+
+def tail(output: bytes) -> str:
+    """The last lines of a log, indented to follow an error message."""
+    lines = output.decode(errors="replace").splitlines()[-TAIL_LINES:]
+    return "".join(f"\n  | {line}" for line in lines)
+
+
+def tail_of(log: Path) -> str:
+    return tail(log.read_bytes()) if log.exists() else ""
+
+
+def exit_with(main: Callable[[], int], *, failure_status: int) -> NoReturn:
+    """Runs a program so that errors and signals alike unwind through its clean-up."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    try:
+        sys.exit(main())
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
+    except (VmError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(failure_status)

@@ -1,0 +1,58 @@
+"""User-mode Linux: a kernel that runs as an ordinary process."""
+
+import os
+from pathlib import Path
+
+from . import images, uml_kernel
+from .engine import KERNEL_ARGUMENTS, MEMORY_MIB, SHARED_FOLDERS, Launch, mount_argument
+
+SHARED_MEMORY = Path("/dev/shm")
+UML_ARGUMENTS = (
+    # The guest's folder; hostfs needs an absolute path.
+    "hostfs=/proc/self/cwd",
+    # Every driver is built in: none can be loaded, and two would make network devices.
+    "systemd.mask=systemd-modules-load.service",
+    "systemd.mask=modprobe@.service",
+    "dummy.numdummies=0",
+    "fb_tunnels=none",
+)
+
+
+class Uml:
+    name = "uml"
+    boot_limit_seconds = 180
+
+    def __init__(self) -> None:
+        self.disk = images.guest(with_kernel=False) / "root.img"
+        self.kernel = uml_kernel.executable()
+
+    def without_disk(self, folder: Path) -> Launch:
+        return self._launch(folder)
+
+    def with_fresh_disk(self, folder: Path) -> Launch:
+        (folder / "root.img").symlink_to(self.disk)
+        disk = ("ubd0=root.cow,root.img", "root=/dev/ubda")
+        mounts = (mount_argument(name, "hostfs", f"hostfs=/{name}") for name in SHARED_FOLDERS)
+        return self._launch(folder, *disk, *mounts, *UML_ARGUMENTS, *KERNEL_ARGUMENTS)
+
+    def _launch(self, folder: Path, *arguments: str) -> Launch:
+        # Each system call switches between host processes, which is several
+        # times cheaper on one core.
+        pinned = ("taskset", "--cpu-list", _current_core())
+        machine = (f"mem={MEMORY_MIB}M", "con=null", "con0=null,fd:1", "uml_dir=.")
+        return Launch([*pinned, self.kernel, *machine, *arguments], _memory_folder(folder))
+
+
+def _current_core() -> str:
+    """The scheduler put this process on an idle core, if there is one."""
+    fields_after_name = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+    return fields_after_name[36]
+
+
+def _memory_folder(fallback: Path) -> Path:
+    """The guest's memory is an unlinked, executable file: best kept off the disk."""
+    if os.access(SHARED_MEMORY, os.W_OK):
+        space = os.statvfs(SHARED_MEMORY)
+        if space.f_bavail * space.f_frsize >= MEMORY_MIB << 20 and not space.f_flag & os.ST_NOEXEC:
+            return SHARED_MEMORY
+    return fallback
