@@ -9,7 +9,7 @@ from . import cache
 from .engine import Engine, power_on
 from .process import temporary_folder
 from .qemu import Qemu
-from .report import VmError, say, tail_of
+from .report import VmError, hint, say, tail_of
 from .uml import Uml
 
 ENGINES = ("kvm", "uml", "tcg")
@@ -36,7 +36,7 @@ def _fastest() -> Engine:
         try:
             return _kvm()
         except VmError as error:
-            say(str(error).splitlines()[0])
+            hint(str(error).splitlines()[0])
     uml = Uml()
     try:
         return _probed(uml)

@@ -18,8 +18,8 @@ SHARED_FOLDERS = {"control": "rw", "share": "rw", "vm": "ro"}
 
 KERNEL_ARGUMENTS = ("rw", "quiet", "systemd.show_status=error", "systemd.log_color=no")
 
-# After these the guest is dead, but its process may linger.
-LAST_WORDS = re.compile(rb"Kernel panic - not syncing|KVM internal error|KVM: entry failed")
+# After such a line the guest is dead, but its process may linger.
+LAST_WORDS = re.compile(rb"(Kernel panic - not syncing|KVM internal error|KVM: entry failed).*\n")
 LAST_WORDS_WINDOW_BYTES = 65536
 
 

@@ -1,13 +1,14 @@
 """Installs or names the Debian packages that the host lacks."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from . import cache
 from .process import run
-from .report import VmError, step
+from .report import VmError, say, step
 
 
 def require(packages: Mapping[str, str]) -> None:
@@ -22,10 +23,12 @@ def require(packages: Mapping[str, str]) -> None:
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         raise VmError(f"this host lacks packages. On Debian: sudo apt-get install {names}")
     apt_get = ["apt-get", "--yes", "--option", "DPkg::Lock::Timeout=300"]
-    unattended = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    unattended = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C"}
     with cache.locked("host-packages"), step(f"installing {names} on this host"):
         run(*apt_get, "update")
-        run(*apt_get, "install", "--no-install-recommends", *missing, env=unattended)
+        log = run(*apt_get, "install", "--no-install-recommends", *missing, env=unattended)
+        for package in re.findall(r"^Removing (\S+) \(", log, re.MULTILINE):
+            say(f"apt removed {package}, which conflicts with them")
 
 
 def _present(sign: str) -> bool:

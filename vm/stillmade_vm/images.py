@@ -39,7 +39,7 @@ def base_runtime() -> Path:
         _require_bootstrap_tools({"erofs-utils": "mkfs.erofs"})
         run(builder, recipe, output / "base.erofs", limit_seconds=BUILD_LIMIT_SECONDS)
 
-    activity = "building the base runtime (once; about two minutes)"
+    activity = "building the base runtime (once; about a minute)"
     return cache.entry("base-runtime", [builder, recipe], activity, build) / "base.erofs"
 
 
@@ -47,7 +47,7 @@ def guest(*, with_kernel: bool) -> Path:
     """A folder with root.img, and with Debian's vmlinuz and initrd.img if asked."""
     packages = GUEST_PACKAGES + (KERNEL_PACKAGES if with_kernel else ())
     files = (GUEST_FILES / "make-disk", GUEST_FILES / "vm-agent.service")
-    activity = "building the guest's disk (once; about two minutes)"
+    activity = "building the guest's disk (once; about a minute)"
     build = partial(_build_guest, packages, with_kernel)
     return cache.entry("guest", [archive.SUITE, *packages, *files], activity, build)
 

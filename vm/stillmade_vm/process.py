@@ -102,7 +102,7 @@ def run(
             command, stdout=stdout, stderr=stderr, ending=TERMINATE_GROUP, cwd=cwd, env=env
         ) as process,
     ):
-        status = _wait(process, Path(command[0]).name, limit_seconds)
+        status = _wait(process, limit_seconds)
         if status == 0:
             return os.fsdecode(_contents(stdout)).strip()
         outcome = f"ran over {limit_seconds:g} s" if status is None else f"exited with {status}"
@@ -110,11 +110,11 @@ def run(
         raise VmError(f"`{shlex.join(map(str, command))}` {outcome}{tail(output)}")
 
 
-def _wait(process: subprocess.Popen[bytes], name: str, limit_seconds: float) -> int | None:
+def _wait(process: subprocess.Popen[bytes], limit_seconds: float) -> int | None:
     started = time.monotonic()
     while (elapsed := time.monotonic() - started) < limit_seconds:
         if elapsed >= HEARTBEAT_SECONDS:
-            say(f"  {name} is still working ({elapsed:.0f} s)")
+            say(f"still working after {elapsed:.0f} s")
         with suppress(subprocess.TimeoutExpired):
             return process.wait(min(HEARTBEAT_SECONDS, limit_seconds - elapsed))
     return None

@@ -1,5 +1,6 @@
 """Progress and failures, on standard error."""
 
+import re
 import signal
 import sys
 import time
@@ -8,7 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-TAIL_LINES = 30
+TAIL_LINES = 40
+# A guest's console has sequences that would reset the reader's terminal.
+TERMINAL_CONTROLS = re.compile(r"\x1b\[[ -?]*[@-~]|\x1b\].*?\x07|[\x00-\x08\x0b-\x1f]")
 
 
 class VmError(Exception):
@@ -35,7 +38,7 @@ def step(activity: str) -> Iterator[None]:
 
 def tail(output: bytes) -> str:
     """The last lines of a log, indented to follow an error message."""
-    lines = output.decode(errors="replace").splitlines()[-TAIL_LINES:]
+    lines = TERMINAL_CONTROLS.sub("", output.decode(errors="replace")).splitlines()[-TAIL_LINES:]
     return "".join(f"\n  | {line}" for line in lines)
 
 
