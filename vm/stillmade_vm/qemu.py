@@ -8,7 +8,6 @@ from . import host, images
 from .engine import KERNEL_ARGUMENTS, MEMORY_MIB, SHARED_FOLDERS, Launch, mount_argument
 
 MAX_CPUS = 4
-NINE_P_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=mmap"
 
 
 class Qemu:
@@ -23,7 +22,7 @@ class Qemu:
 
     def with_fresh_disk(self, folder: Path) -> Launch:
         (folder / "root.img").symlink_to(self.files / "root.img")
-        mounts = (mount_argument(name, "9p", NINE_P_OPTIONS) for name in SHARED_FOLDERS)
+        mounts = (mount_argument(name, "9p", _mount_options(name)) for name in SHARED_FOLDERS)
         command = self._machine("root=/dev/vda", *mounts, *KERNEL_ARGUMENTS)
         command += ["-initrd", self.files / "initrd.img"]
         command += ["-drive", "file=root.img,format=raw,if=virtio,snapshot=on"]
@@ -42,3 +41,9 @@ class Qemu:
             *("-kernel", self.files / "vmlinuz"),
             *("-append", " ".join(("console=ttyS0", "panic=-1", *kernel_arguments))),
         ]
+
+
+def _mount_options(name: str) -> str:
+    # Programs expect mmap to work, but its cache would hold back the agent's output.
+    cache = "none" if name == "control" else "mmap"
+    return f"trans=virtio,version=9p2000.L,msize=512000,cache={cache}"
