@@ -1,0 +1,100 @@
+//! The machine as a job sees it: its folders, its account and its environment.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Profile;
+
+/// How many job accounts the package creates. Each run has one to itself.
+pub const ACCOUNTS: usize = 16;
+
+pub const HOSTNAME: &str = "stillmade";
+pub const WORK: &str = "/work";
+pub const HOME: &str = "/home/job";
+pub const SOURCE_OVERLAY: &str = "/work/src";
+pub const GATE: &str = "/run/stillmade/gate";
+
+/// Everything that a job can write. All are folders of one tmpfs, so one cap holds for them.
+pub const SCRATCH: [&str; 5] = [WORK, HOME, "/tmp", "/var/tmp", "/dev/shm"];
+
+/// Generated for each run, because the runtime cannot know the job's UID.
+pub const ACCOUNT_FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
+
+/// A job may read and write these, and open no other device.
+pub const DEVICES: &[&str] = &[
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+    "/dev/ptmx",
+    "/dev/pts",
+];
+
+/// The parts of `/sys` that C libraries, allocators and thread pools consult. The rest describes
+/// the worker's hardware, and is closed.
+pub const READABLE_SYSFS: &[&str] =
+    &["/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/fs/cgroup", "/sys/kernel/mm"];
+
+/// The date of every staged file, 2020-01-01. It is constant so that builds repeat, later than
+/// ZIP's epoch, and older than anything that a job writes.
+pub const STAGED_FILE_UNIX_SECONDS: i64 = 1_577_836_800;
+
+/// Where a sealed tree appears, read-only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TreeMount {
+    App,
+    Src,
+    Restore,
+    Inputs,
+}
+
+impl TreeMount {
+    pub const fn path(self) -> &'static str {
+        match self {
+            Self::App => "/app",
+            Self::Src => "/src",
+            Self::Restore => "/restore",
+            Self::Inputs => "/inputs",
+        }
+    }
+}
+
+pub fn account_name(index: usize) -> String {
+    format!("stillmade-job-{index}")
+}
+
+/// The texts of [`ACCOUNT_FILES`].
+pub fn account_files(uid: u32, gid: u32) -> [String; 2] {
+    [
+        format!(
+            "root:x:0:0:root:/root:/usr/sbin/nologin\n\
+             job:x:{uid}:{gid}:StillMade job:{HOME}:/bin/bash\n\
+             nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
+        ),
+        format!("root:x:0:\njob:x:{gid}:\nnogroup:x:65534:\n"),
+    ]
+}
+
+/// A job's whole environment. Nothing is inherited from systemd.
+pub fn environment(profile: &Profile) -> Vec<(String, String)> {
+    let parallelism = profile.parallelism().to_string();
+    [
+        ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+        ("HOME", HOME),
+        ("USER", "job"),
+        ("LOGNAME", "job"),
+        ("SHELL", "/bin/bash"),
+        ("PWD", WORK),
+        ("TMPDIR", "/tmp"),
+        ("LANG", "C.UTF-8"),
+        ("TZ", "UTC"),
+        ("TERM", "dumb"),
+        // These would otherwise count the worker's cores, and meet the task or memory limit.
+        ("CMAKE_BUILD_PARALLEL_LEVEL", &parallelism),
+        ("OMP_NUM_THREADS", &parallelism),
+    ]
+    .map(|(name, value)| (name.into(), value.into()))
+    .into()
+}

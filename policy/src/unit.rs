@@ -1,0 +1,174 @@
+//! The systemd units that follow from a profile.
+//!
+//! These are requests. systemd skips what it cannot apply and a drop-in overrides the rest, so
+//! [`crate::verdict`] judges the result.
+
+use crate::{Profile, config::Budget, layout};
+
+pub const SUPERVISOR: &str = "stillmade-supervisor.service";
+/// The parent of every run's slice.
+pub const JOBS_SLICE: &str = "stillmade-jobs.slice";
+/// [`JOBS_SLICE`] below the root of the cgroup tree.
+pub const JOBS_CGROUP: &str = "/stillmade.slice/stillmade-jobs.slice";
+pub const INSTALLED_GATE: &str = "/usr/libexec/stillmade/gate";
+
+const USEC_PER_SECOND: u64 = 1_000_000;
+const INFINITY: u64 = u64::MAX;
+/// The supervisor owns the deadline. systemd's own counts staging and freezes too.
+const BACKSTOP_MARGIN_SECONDS: u64 = 900;
+
+/// A property's value, by its D-Bus type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Bool(bool),
+    I32(i32),
+    U32(u32),
+    U64(u64),
+    Text(String),
+    Texts(Vec<String>),
+    /// A program without arguments.
+    Command(&'static str),
+    /// One bind mount, from the worker to the unit.
+    Bind(&'static str, &'static str),
+    /// A signal, in a set of exit statuses.
+    Signal(i32),
+    /// One `NAME=value` for the journal.
+    JournalField(String),
+}
+
+pub type Properties = Vec<(&'static str, Value)>;
+
+/// The names of one run's units. A name is never used again.
+pub struct Names {
+    pub slice: String,
+    pub service: String,
+}
+
+impl Names {
+    pub fn of(run: impl std::fmt::Display) -> Self {
+        Self {
+            slice: format!("stillmade-jobs-{run}.slice"),
+            service: format!("stillmade-job-{run}.service"),
+        }
+    }
+
+    pub fn slice_cgroup(&self) -> String {
+        format!("{JOBS_CGROUP}/{}", self.slice)
+    }
+
+    pub fn service_cgroup(&self) -> String {
+        format!("{}/{}", self.slice_cgroup(), self.service)
+    }
+}
+
+fn text(value: &str) -> Value {
+    Value::Text(value.into())
+}
+
+fn cpu_quota(percent: u64) -> u64 {
+    percent * USEC_PER_SECOND / 100
+}
+
+pub fn budget(budget: &Budget) -> Properties {
+    let cpu = budget.cpu_percent.map_or(INFINITY, |percent| cpu_quota(percent.into()));
+    vec![
+        ("CPUQuotaPerSecUSec", Value::U64(cpu)),
+        ("MemoryMax", Value::U64(budget.memory_bytes().unwrap_or(INFINITY))),
+    ]
+}
+
+/// The limits sit on the slice, whose counters outlive the service's processes.
+pub fn slice(Profile { limits, name, .. }: &Profile) -> Properties {
+    vec![
+        ("Description", Value::Text(format!("StillMade limits of {name}"))),
+        ("CPUQuotaPerSecUSec", Value::U64(cpu_quota(limits.cpu_percent))),
+        ("MemoryMax", Value::U64(limits.memory_bytes)),
+        ("MemorySwapMax", Value::U64(limits.swap_bytes)),
+        ("TasksMax", Value::U64(limits.tasks)),
+    ]
+}
+
+/// The service holds the runtime and the gate, and nothing of the job.
+pub fn service(
+    profile: &Profile,
+    names: &Names,
+    account: &str,
+    runtime_root: &str,
+    execution: &str,
+) -> Properties {
+    use Value::{Bind, Bool, Command, I32, JournalField, Signal, Texts, U32, U64};
+    let backstop_seconds = profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
+    vec![
+        ("Description", Value::Text(format!("StillMade job {execution}"))),
+        ("LogExtraFields", JournalField(format!("STILLMADE_EXECUTION_ID={execution}"))),
+        // Lifetime. Only SIGKILL ends a frozen process, so it is the usual way to end.
+        ("Slice", text(&names.slice)),
+        ("BindsTo", Texts(vec![SUPERVISOR.into()])),
+        ("After", Texts(vec![SUPERVISOR.into()])),
+        ("KillSignal", I32(libc::SIGKILL)),
+        ("SuccessExitStatus", Signal(libc::SIGKILL)),
+        ("CollectMode", text("inactive-or-failed")),
+        ("RuntimeMaxUSec", U64(backstop_seconds * USEC_PER_SECOND)),
+        // The command. systemd expands `$` and `%`, so the job's own travels as data.
+        ("Type", text("exec")),
+        ("ExecStart", Command(layout::GATE)),
+        ("BindReadOnlyPaths", Bind(INSTALLED_GATE, layout::GATE)),
+        ("StandardOutput", text("null")),
+        ("StandardError", text("null")),
+        // Identity.
+        ("User", text(account)),
+        ("CapabilityBoundingSet", U64(0)),
+        ("NoNewPrivileges", Bool(true)),
+        ("KeyringMode", text("private")),
+        ("UMask", U32(0o022)),
+        // View.
+        ("RootDirectory", text(runtime_root)),
+        ("MountAPIVFS", Bool(true)),
+        ("BindLogSockets", Bool(false)),
+        ("PrivateDevices", Bool(true)),
+        ("PrivateNetwork", Bool(true)),
+        ("PrivateIPC", Bool(true)),
+        ("PrivatePIDs", text("yes")),
+        ("ProtectHostname", Bool(true)),
+        ("ProtectControlGroupsEx", text("strict")),
+        // Resources. The supervisor, not systemd, decides what an OOM kill means.
+        ("TasksMax", U64(INFINITY)),
+        ("OOMPolicy", text("continue")),
+        ("OOMScoreAdjust", I32(0)),
+        // A core dump would hand the job's memory to a helper outside the sandbox.
+        ("LimitCORE", U64(0)),
+        ("LimitCORESoft", U64(0)),
+    ]
+}
+
+/// A runtime is mounted once, by systemd: the supervisor's own mounts are invisible to units.
+pub fn runtime_mount(image: &str) -> Properties {
+    vec![
+        ("Description", text("StillMade runtime")),
+        ("What", text(image)),
+        ("Type", text("erofs")),
+        ("Options", text("loop,ro,nosuid,nodev")),
+        ("CollectMode", text("inactive-or-failed")),
+        // So that removing the package leaves no mount.
+        ("StopPropagatedFrom", Value::Texts(vec![JOBS_SLICE.into()])),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::CMAKE;
+
+    #[test]
+    fn the_slice_carries_the_profile_in_systemds_units() {
+        let properties = slice(&CMAKE);
+        for expected in [
+            ("CPUQuotaPerSecUSec", Value::U64(1_500_000)),
+            ("MemoryMax", Value::U64(1_610_612_736)),
+            ("MemorySwapMax", Value::U64(0)),
+            ("TasksMax", Value::U64(128)),
+        ] {
+            assert!(properties.contains(&expected), "{expected:?}");
+        }
+    }
+}

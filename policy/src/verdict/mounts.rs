@@ -1,0 +1,190 @@
+use super::{Enclosed, Isolated, Mismatch};
+use crate::{
+    Profile,
+    layout::{self, TreeMount},
+};
+
+/// A gate's mounts, and what is needed to tell where each comes from.
+#[derive(Clone)]
+pub struct MountTables {
+    /// The gate's `mountinfo`.
+    pub gate: String,
+    /// PID 1's.
+    pub worker: String,
+    /// As `major:minor`.
+    pub runtime_device: String,
+    pub scratch_device: String,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    /// The whole of the runtime's image.
+    Runtime,
+    Scratch,
+    /// A file system of this type that the worker does not have mounted itself.
+    Fresh(&'static str),
+    /// Any file system of this type.
+    Kernel(&'static str),
+    /// A staged tree, which lies on the worker's disk.
+    Staged,
+}
+
+struct Mount<'a> {
+    device: &'a str,
+    root: &'a str,
+    point: &'a str,
+    options: &'a str,
+    kind: &'a str,
+}
+
+const CGROUP: &str = "/sys/fs/cgroup";
+const SEALED: &[&str] = &["ro", "nosuid", "nodev"];
+const WRITABLE: &[&str] = &["rw", "nosuid", "nodev"];
+
+/// Every mount that a job has, with the options that it must have.
+fn allowed(
+    profile: &Profile,
+    trees: &[TreeMount],
+) -> Vec<(&'static str, Origin, &'static [&'static str])> {
+    let mut all = vec![
+        ("/", Origin::Runtime, SEALED),
+        // Landlock forbids writing here.
+        ("/proc", Origin::Fresh("proc"), &["nosuid", "nodev", "noexec"]),
+        ("/dev", Origin::Fresh("tmpfs"), &["ro", "nosuid"]),
+        ("/dev/pts", Origin::Fresh("devpts"), &["nosuid", "noexec"]),
+        ("/sys", Origin::Fresh("sysfs"), SEALED),
+        (CGROUP, Origin::Kernel("cgroup2"), SEALED),
+    ];
+    all.extend(layout::SCRATCH.map(|point| (point, Origin::Scratch, WRITABLE)));
+    all.extend(layout::ACCOUNT_FILES.map(|point| (point, Origin::Scratch, SEALED)));
+    all.extend(trees.iter().map(|tree| (tree.path(), Origin::Staged, SEALED)));
+    if profile.overlays_source && trees.contains(&TreeMount::Src) {
+        all.push((layout::SOURCE_OVERLAY, Origin::Fresh("overlay"), WRITABLE));
+    }
+    all
+}
+
+/// What systemd shares from the worker with any unit, and must be unmounted, innermost first.
+/// Which of these exist varies from one worker to the next.
+pub fn surplus_mounts(gate_mountinfo: &str) -> Result<Vec<String>, Mismatch> {
+    let is_surplus = |point: &&str| {
+        let is_nested = ["/proc/", "/sys/", "/dev/"].iter().any(|parent| point.starts_with(parent));
+        *point == "/run" || is_nested && *point != CGROUP
+    };
+    let points = parse(gate_mountinfo)?.into_iter().map(|mount| mount.point);
+    Ok(points.rev().filter(is_surplus).map(String::from).collect())
+}
+
+/// The gate must have each allowed mount exactly once, and nothing else.
+pub fn mounts(
+    _: Isolated,
+    profile: &Profile,
+    trees: &[TreeMount],
+    seen: &MountTables,
+) -> Result<Enclosed, Mismatch> {
+    let workers = parse(&seen.worker)?;
+    let mut unmet = allowed(profile, trees);
+    for Mount { device, root, point, options, kind } in parse(&seen.gate)? {
+        let Some(index) = unmet.iter().position(|(allowed, ..)| *allowed == point) else {
+            return Err(Mismatch(format!("the mount at {point} ({kind}) is not allowed")));
+        };
+        let (_, origin, needed) = unmet.swap_remove(index);
+        let is_right = match origin {
+            Origin::Runtime => device == seen.runtime_device && root == "/",
+            Origin::Scratch => device == seen.scratch_device,
+            Origin::Fresh(wanted) => kind == wanted && workers.iter().all(|it| it.device != device),
+            Origin::Kernel(wanted) => kind == wanted,
+            Origin::Staged => true,
+        };
+        if !is_right {
+            return Err(Mismatch(format!("{point} is the wrong file system ({kind}, {device})")));
+        }
+        if let Some(option) =
+            needed.iter().find(|needed| !options.split(',').any(|o| o == **needed))
+        {
+            return Err(Mismatch(format!("{point} is mounted without {option}")));
+        }
+    }
+    match unmet.first() {
+        Some((point, ..)) => Err(Mismatch(format!("nothing is mounted at {point}"))),
+        None => Ok(Enclosed(())),
+    }
+}
+
+fn parse(mountinfo: &str) -> Result<Vec<Mount<'_>>, Mismatch> {
+    fn mount(line: &str) -> Option<Mount<'_>> {
+        let (fields, source) = line.split_once(" - ")?;
+        let [_, _, device, root, point, options, ..] = fields.split(' ').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        Some(Mount { device, root, point, options, kind: source.split(' ').next()? })
+    }
+    let unreadable = |line| Mismatch(format!("the mount {line:?} cannot be read"));
+    mountinfo.lines().map(|line| mount(line).ok_or_else(|| unreadable(line))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CMAKE, COMPUTE, verdict::process::tests::isolated};
+
+    /// A fixture in the kernel's format.
+    const GATE: &str = "\
+1 0 7:0 / / ro,nosuid,nodev - erofs /dev/loop0 ro
+2 1 0:40 / /proc rw,nosuid,nodev,noexec - proc proc rw
+3 1 0:41 / /dev ro,nosuid,noexec - tmpfs tmpfs rw
+4 3 0:42 / /dev/pts rw,nosuid,noexec - devpts none rw
+5 1 0:43 / /sys ro,nosuid,nodev,noexec shared:1 - sysfs sysfs rw
+6 5 0:23 / /sys/fs/cgroup ro,nosuid,nodev,noexec - cgroup2 cgroup2 rw
+7 1 0:50 /0 /work rw,nosuid,nodev - tmpfs none rw
+8 1 0:50 /1 /home/job rw,nosuid,nodev - tmpfs none rw
+9 1 0:50 /2 /tmp rw,nosuid,nodev - tmpfs none rw
+10 1 0:50 /3 /var/tmp rw,nosuid,nodev - tmpfs none rw
+11 3 0:50 /4 /dev/shm rw,nosuid,nodev - tmpfs none rw
+12 1 0:50 /5 /etc/passwd ro,nosuid,nodev - tmpfs none rw
+13 1 0:50 /6 /etc/group ro,nosuid,nodev - tmpfs none rw
+14 1 98:0 /staged/a /src ro,nosuid,nodev - ext4 /dev/root rw
+15 7 0:51 / /work/src rw,nosuid,nodev - overlay none rw
+";
+
+    fn judge(profile: &Profile, gate: String) -> Result<Enclosed, Mismatch> {
+        let seen = MountTables {
+            gate,
+            worker: "1 0 98:0 / / rw - ext4 /dev/root rw\n2 1 0:20 / /proc rw - proc proc rw"
+                .into(),
+            runtime_device: "7:0".into(),
+            scratch_device: "0:50".into(),
+        };
+        mounts(isolated(), profile, &[TreeMount::Src], &seen)
+    }
+
+    #[test]
+    fn only_a_build_profile_has_the_overlay() {
+        assert!(judge(&CMAKE, GATE.into()).is_ok());
+        assert!(judge(&COMPUTE, GATE.into()).is_err());
+    }
+
+    #[test]
+    fn any_other_table_is_a_mismatch() {
+        for (good, bad, named) in [
+            ("7:0 / /", "98:0 / /", "/ is the wrong"),
+            ("7:0 / /", "7:0 /usr /", "/ is the wrong"),
+            ("0:40", "0:20", "/proc is the wrong"),
+            ("noexec - tmpfs", "noexec - devtmpfs", "/dev is the wrong"),
+            ("- cgroup2", "- tmpfs", "cgroup is the wrong"),
+            ("0:50 /2", "0:60 /2", "/tmp is the wrong"),
+            ("/src ro", "/src rw", "/src is mounted without ro"),
+            ("/work rw,nosuid", "/work rw", "without nosuid"),
+            ("/var/tmp", "/run/dbus", "/run/dbus (tmpfs) is not allowed"),
+            ("/var/tmp", "/tmp", "/tmp (tmpfs) is not allowed"),
+            ("10 1 0:50 /3 /var/tmp rw,nosuid,nodev - tmpfs none rw\n", "", "mounted at /var/tmp"),
+            (" - overlay", "", "cannot be read"),
+        ] {
+            let Err(Mismatch(reason)) = judge(&CMAKE, GATE.replace(good, bad)) else {
+                panic!("{bad} was let through")
+            };
+            assert!(reason.contains(named), "{named}: {reason}");
+        }
+    }
+}

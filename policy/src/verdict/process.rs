@@ -1,0 +1,137 @@
+use super::{Isolated, Mismatch, expect};
+use crate::unit::Names;
+
+/// The namespaces that a job shares with nobody, by their names in `/proc/PID/ns`.
+pub const NAMESPACES: [&str; 6] = ["mnt", "net", "pid", "ipc", "uts", "cgroup"];
+
+/// With its module loaded, each of these appears in every network namespace, down and unrouted.
+const FALLBACK_TUNNELS: &[&str] =
+    &["tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"];
+
+/// The inode of one kind of namespace, for each process that matters.
+#[derive(Clone)]
+pub struct Namespace {
+    pub kind: &'static str,
+    pub gate: u64,
+    pub worker: u64,
+    pub supervisor: u64,
+}
+
+/// A gate, from its files in `/proc`.
+#[derive(Clone)]
+pub struct Process {
+    pub status: String,
+    pub cgroup: String,
+    pub net_dev: String,
+    pub limits: String,
+    pub namespaces: [Namespace; NAMESPACES.len()],
+}
+
+pub fn process(names: &Names, uid: u32, gid: u32, seen: &Process) -> Result<Isolated, Mismatch> {
+    expect("the cgroup", seen.cgroup.trim(), &format!("0::{}", names.service_cgroup()))?;
+
+    for Namespace { kind, gate, worker, supervisor } in &seen.namespaces {
+        if gate == worker || gate == supervisor {
+            return Err(Mismatch(format!("the job has no {kind} namespace of its own")));
+        }
+    }
+    let interfaces = seen.net_dev.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
+    for name in interfaces.filter(|name| !FALLBACK_TUNNELS.contains(name)) {
+        expect("a network interface", name, "lo")?;
+    }
+
+    let status = |key: &str| columns(&seen.status, &format!("{key}:"));
+    expect("the UID", &status("Uid")?.join(" "), &format!("{uid} {uid} {uid} {uid}"))?;
+    expect("the GID", &status("Gid")?.join(" "), &format!("{gid} {gid} {gid} {gid}"))?;
+    for group in status("Groups")? {
+        expect("a supplementary group", group, &gid.to_string())?;
+    }
+    for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
+        expect(set, &status(set)?.concat(), "0000000000000000")?;
+    }
+    expect("NoNewPrivs", &status("NoNewPrivs")?.concat(), "1")?;
+    expect("the gate's own PID", status("NSpid")?.last().unwrap_or(&""), "1")?;
+    let core = columns(&seen.limits, "Max core file size")?.join(" ");
+    expect("the core dump limit", &core, "0 0 bytes")?;
+    Ok(Isolated(()))
+}
+
+fn columns<'a>(table: &'a str, label: &str) -> Result<Vec<&'a str>, Mismatch> {
+    match table.lines().find_map(|line| line.strip_prefix(label)) {
+        Some(rest) => Ok(rest.split_whitespace().collect()),
+        None => Err(Mismatch(format!("the kernel does not report {label:?}"))),
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    /// A fixture, cut down from a held gate's files.
+    fn gate() -> Process {
+        Process {
+            status: "Name:\tgate\nUid:\t990\t990\t990\t990\nGid:\t991\t991\t991\t991\n\
+                     Groups:\t991 \nNSpid:\t612\t1\nCapInh:\t0000000000000000\n\
+                     CapPrm:\t0000000000000000\nCapEff:\t0000000000000000\n\
+                     CapBnd:\t0000000000000000\nCapAmb:\t0000000000000000\nNoNewPrivs:\t1\n"
+                .into(),
+            cgroup: format!("0::{}\n", Names::of("r").service_cgroup()),
+            net_dev: "Inter-|   Receive\n face |bytes\n    lo: 0 0\n  sit0: 0 0\n".into(),
+            limits: "Max core file size        0                    0                    bytes \n"
+                .into(),
+            namespaces: NAMESPACES.map(|kind| Namespace {
+                kind,
+                gate: 3,
+                worker: 1,
+                supervisor: 2,
+            }),
+        }
+    }
+
+    fn judge(seen: &Process) -> Result<Isolated, Mismatch> {
+        process(&Names::of("r"), 990, 991, seen)
+    }
+
+    pub fn isolated() -> Isolated {
+        judge(&gate()).unwrap()
+    }
+
+    fn assert_refused(seen: &Process, named: &str) {
+        let Err(Mismatch(reason)) = judge(seen) else { panic!("{named} was let through") };
+        assert!(reason.contains(named), "{named}: {reason}");
+    }
+
+    #[test]
+    fn any_privilege_is_a_mismatch() {
+        for (good, bad, named) in [
+            ("990\t990\t990\t990", "990\t990\t0\t990", "UID"),
+            ("991\t991\t991\t991", "0\t0\t0\t0", "GID"),
+            ("Groups:\t991", "Groups:\t991 4", "supplementary"),
+            ("CapInh:\t0", "CapInh:\t1", "CapInh"),
+            ("CapPrm:\t0", "CapPrm:\t1", "CapPrm"),
+            ("CapEff:\t0", "CapEff:\t1", "CapEff"),
+            ("CapBnd:\t0", "CapBnd:\t1", "CapBnd"),
+            ("CapAmb:\t0", "CapAmb:\t1", "CapAmb"),
+            ("NoNewPrivs:\t1", "NoNewPrivs:\t0", "NoNewPrivs"),
+            ("NoNewPrivs:\t1", "", "does not report"),
+            ("612\t1", "612", "PID"),
+        ] {
+            assert_refused(&Process { status: gate().status.replace(good, bad), ..gate() }, named);
+        }
+        let limits = "Max core file size 0 unlimited bytes".into();
+        assert_refused(&Process { limits, ..gate() }, "core dump");
+    }
+
+    #[test]
+    fn any_shared_namespace_or_other_cgroup_is_a_mismatch() {
+        for (index, kind) in NAMESPACES.into_iter().enumerate() {
+            for shared in [1, 2] {
+                let mut seen = gate();
+                seen.namespaces[index].gate = shared;
+                assert_refused(&seen, &format!("no {kind} namespace"));
+            }
+        }
+        assert_refused(&Process { net_dev: "lo: 0\n veth0: 0".into(), ..gate() }, "veth0");
+        assert_refused(&Process { cgroup: "0::/system.slice/x".into(), ..gate() }, "cgroup");
+    }
+}
