@@ -54,7 +54,11 @@ impl<W: io::Write> HashingWriter<W> {
     }
 
     pub fn digest(self) -> Digest {
-        Digest(self.hasher.finalize().into())
+        self.finish().1
+    }
+
+    pub fn finish(self) -> (W, Digest) {
+        (self.inner, Digest(self.hasher.finalize().into()))
     }
 
     /// Copies exactly `length` bytes and returns their digest. A shorter source is an error.

@@ -97,7 +97,7 @@ impl Builder {
         executable: bool,
         length: u64,
         copy: impl FnOnce(&RelativePath) -> io::Result<Digest>,
-    ) -> Result<(), Error> {
+    ) -> Result<Digest, Error> {
         let previous = self.entries.last().map_or("", |entry| entry.path.as_str());
         if path.as_str() <= previous {
             return Err(Error::Order(path));
@@ -128,10 +128,10 @@ impl Builder {
         let sha256 = copy(&path)?;
         let executable = executable && kind == Kind::File;
         self.entries.push(Entry { executable, kind, length, path, sha256 });
-        Ok(())
+        Ok(sha256)
     }
 
-    /// Admits an entry, and appends its `length` bytes to `contents`.
+    /// Admits an entry, appends its `length` bytes to `contents`, and returns their digest.
     pub fn add(
         &mut self,
         path: RelativePath,
@@ -140,7 +140,7 @@ impl Builder {
         length: u64,
         bytes: impl Read,
         contents: impl Write,
-    ) -> Result<(), Error> {
+    ) -> Result<Digest, Error> {
         let copy = |_: &_| HashingWriter::new(contents).copy(bytes, length);
         self.add_with(path, kind, executable, length, copy)
     }

@@ -60,7 +60,8 @@ pub fn seal(
 fn add(tree: &mut Builder, node: &Node, blob: Found, digest: Digest) -> Result<(), Error> {
     let kind = if node.kind == EntryKind::Link { tree::Kind::Link } else { tree::Kind::File };
     let executable = node.kind == EntryKind::BlobExecutable;
-    Ok(tree.add_with(node.path.clone(), kind, executable, blob.size.into(), |_| Ok(digest))?)
+    tree.add_with(node.path.clone(), kind, executable, blob.size.into(), |_| Ok(digest))?;
+    Ok(())
 }
 
 struct Bundle {

@@ -1,0 +1,43 @@
+//! The `MESSAGE_ID` of each decision. Admins match on these, so none ever changes.
+//!
+//! Job output and secrets never enter the journal. Text from a caller goes into a field of its
+//! own, which the native protocol frames by length, so it cannot forge another field.
+
+use std::io;
+
+use tracing::Level;
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+pub const REQUEST_REFUSED: &str = "e044f4909f314ca4837d2dfec40d7619";
+pub const WORKER_FAULT: &str = "65841f0b60e84e74b1340bcc6b29f262";
+pub const KEY_CREATED: &str = "b879cc399cfd4d48aced086e5753086f";
+pub const SOURCE_SEALED: &str = "64cedd8832f54adbb8fce583d9241eb4";
+pub const PACKAGE_SEALED: &str = "2f795114bff142a59e8b85d3edd0e576";
+pub const JOB_QUEUED: &str = "b24184e553104862a27d19d6bb47c6b8";
+pub const JOB_DISPATCHED: &str = "539f928cbd274c0a9707f9ee5c67e650";
+pub const CANCEL_REQUESTED: &str = "fde4fca3166048aab493c01c91b97a7b";
+pub const JOB_ENDED: &str = "0f8a54daf95e49ef9e2ca7fc607bf0c3";
+pub const RUNTIME_SEALED: &str = "3aaaf3b9c8d9457aa81dce1e8bdfe0d2";
+pub const RUNTIME_MOUNTED: &str = "62d6f7faf84445c4b56de7541ad1f9bb";
+pub const FENCE_WRITTEN: &str = "49e1691d271c4b1a8af256a325727697";
+pub const TREE_STAGED: &str = "a2fd0e99f8264aa99885aedd0736bd50";
+pub const POLICY_MISMATCH: &str = "4502665b6f1b4c779dcbee5fac2bcfe6";
+pub const RUN_RELEASED: &str = "cd82a504320a4bb897e08cd507bb25f2";
+pub const RUN_ENDED: &str = "0612280520f647e09fc21a19fb833e29";
+pub const RUN_CAPTURED: &str = "524cc130e1484f538e056b8b2148cd52";
+pub const RUN_RESUMED: &str = "5a47a4dbc20f49298f30928145ec2ca2";
+pub const FENCE_KEPT: &str = "2b364535e58541c2b35eb4ee5fdfc6af";
+pub const FENCE_RELEASED: &str = "2fa43dfcd5364efb8c109b930a15ce8d";
+
+/// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
+pub fn connect(identifier: &str) -> io::Result<()> {
+    let priorities = PriorityMappings { info: Priority::Informational, ..Default::default() };
+    let journal = tracing_journald::layer()?
+        .with_field_prefix(None)
+        .with_syslog_identifier(identifier.into())
+        .with_priority_mappings(priorities);
+    let ours = Targets::new().with_target("stillmade", Level::INFO);
+    tracing_subscriber::registry().with(ours).with(journal).init();
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Varlink over a Unix socket, for daemons that run a task for each connection.
+//!
+//! zlink supplies the messages, errors and `org.varlink.service`. Its own server is not used: it
+//! takes one call at a time, waits on a client that does not read, and buffers 100 MiB.
+
+mod client;
+mod server;
+mod stream;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub use client::{CallError, Client};
+pub use server::{Call, Server};
+pub use stream::{Message, Stream};
+
+use crate::json;
+
+pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// Above the largest result: two logs and the typed outputs, with every byte escaped.
+pub const MAX_REPLY_BYTES: usize = 32 << 20;
+
+/// The requests of one interface, as an enum with a variant for each method.
+pub trait Interface: Sized {
+    const NAME: &'static str;
+    /// The `.varlink` file, which introspection returns as it is.
+    const DESCRIPTION: &'static str;
+    /// How many descriptors a message may carry. The kernel closes any more.
+    const MAX_DESCRIPTORS: usize;
+    type Error: Serialize + DeserializeOwned + fmt::Display + From<json::Error>;
+
+    /// `None` if the interface has no such method.
+    fn parse(method: &str, parameters: &str) -> Option<Result<Self, json::Error>>;
+    fn too_large(limit: u64) -> Self::Error;
+}
+
+/// The parameters of one method.
+pub trait Method: Serialize {
+    const NAME: &'static str;
+    type Interface: Interface;
+    type Reply: Serialize + DeserializeOwned;
+}
+
+/// What a caller expects back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Reply,
+    /// Any number of replies.
+    More,
+    /// Raw bytes after the reply.
+    Upgrade,
+    /// Nothing.
+    Oneway,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Empty {}
+
+/// Ties each method's parameters to its reply, and gathers them into `Request`.
+macro_rules! interface {
+    ($name:literal, descriptors: $descriptors:literal, $($method:ident -> $reply:ty,)*) => {
+        #[derive(Debug)]
+        pub enum Request {
+            $($method(Box<$method>),)*
+        }
+
+        impl $crate::varlink::Interface for Request {
+            const NAME: &'static str = $name;
+            const DESCRIPTION: &'static str =
+                include_str!(concat!("../interfaces/", $name, ".varlink"));
+            const MAX_DESCRIPTORS: usize = $descriptors;
+            type Error = Error;
+
+            fn parse(method: &str, parameters: &str) -> Option<Result<Self, $crate::json::Error>> {
+                match method {
+                    $(stringify!($method) => {
+                        Some($crate::json::decode(parameters).map(Self::$method))
+                    })*
+                    _ => None,
+                }
+            }
+
+            fn too_large(limit: u64) -> Error {
+                Error::RequestTooLarge { limit }
+            }
+        }
+
+        impl From<$crate::json::Error> for Error {
+            fn from($crate::json::Error { field, reason }: $crate::json::Error) -> Self {
+                Self::InvalidRequest { field, reason }
+            }
+        }
+
+        impl Error {
+            pub fn invalid(field: impl std::fmt::Display, reason: impl std::fmt::Display) -> Self {
+                $crate::json::Error::new(field, reason).into()
+            }
+        }
+
+        $(impl $crate::varlink::Method for $method {
+            const NAME: &'static str = concat!($name, ".", stringify!($method));
+            type Interface = Request;
+            type Reply = $reply;
+        })*
+
+        #[test]
+        fn the_types_match_the_interface_file() {
+            $crate::varlink::conformance::Check::<Request>::new()
+                $(.method::<$method>())*
+                .finish();
+        }
+    };
+}
+pub(crate) use interface;
+
+#[cfg(test)]
+pub(crate) mod conformance;

@@ -1,0 +1,197 @@
+//! NUL-terminated messages, and the descriptors that come with them, in bounded memory.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::{self, MaybeUninit},
+    os::fd::{BorrowedFd, OwnedFd},
+};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::Serialize;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, Interest},
+    net::UnixStream,
+};
+
+const READ_BYTES: usize = 64 << 10;
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(8));
+
+pub enum Message {
+    Whole(Vec<u8>, Vec<OwnedFd>),
+    /// Over the limit. The stream skips the rest of it.
+    TooLarge,
+    Closed,
+}
+
+pub struct Stream {
+    socket: UnixStream,
+    max_bytes: usize,
+    max_descriptors: usize,
+    buffer: Vec<u8>,
+    /// How much of the buffer is known to hold no NUL.
+    searched: usize,
+    skipping: bool,
+    /// Each with the buffer's length when it came: the kernel ends a read at such a message.
+    descriptors: Vec<(usize, OwnedFd)>,
+}
+
+impl Stream {
+    pub fn new(socket: UnixStream, max_bytes: usize, max_descriptors: usize) -> Self {
+        let (buffer, descriptors) = Default::default();
+        Self {
+            socket,
+            max_bytes,
+            max_descriptors,
+            buffer,
+            searched: 0,
+            skipping: false,
+            descriptors,
+        }
+    }
+
+    /// Cancelling this loses nothing.
+    pub async fn receive(&mut self) -> io::Result<Message> {
+        loop {
+            let nul = self.buffer[self.searched..].iter().position(|byte| *byte == 0);
+            let length = nul.map_or(self.buffer.len(), |index| self.searched + index);
+            if self.skipping || length > self.max_bytes {
+                self.take(length + usize::from(nul.is_some()));
+                if !mem::replace(&mut self.skipping, nul.is_none()) {
+                    return Ok(Message::TooLarge);
+                }
+            } else if nul.is_some() {
+                let (mut bytes, descriptors) = self.take(length + 1);
+                bytes.pop();
+                return Ok(Message::Whole(bytes, descriptors));
+            }
+            if nul.is_none() {
+                self.searched = self.buffer.len();
+                if self.fill().await? == 0 {
+                    return Ok(Message::Closed);
+                }
+            }
+        }
+    }
+
+    /// Returns once the peer has sent more or has gone. Cancelling this loses nothing.
+    pub async fn has_input(&mut self) {
+        if self.buffer.is_empty() {
+            // `receive` meets the same error or end of file next.
+            let _ = self.fill().await;
+        }
+    }
+
+    pub async fn send(
+        &mut self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let mut bytes = serde_json::to_vec(message)?;
+        bytes.push(0);
+        let first_part = || {
+            let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if !descriptors.is_empty() {
+                assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
+            }
+            Ok(sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?)
+        };
+        let sent = self.socket.async_io(Interest::WRITABLE, first_part).await?;
+        self.socket.write_all(&bytes[sent..]).await
+    }
+
+    /// Fills `bytes` with what follows an upgrade.
+    pub async fn read_raw(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        let (early, _) = self.take(self.buffer.len().min(bytes.len()));
+        bytes[..early.len()].copy_from_slice(&early);
+        self.socket.read_exact(&mut bytes[early.len()..]).await.map(drop)
+    }
+
+    pub async fn write_raw(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.socket.write_all(bytes).await
+    }
+
+    fn take(&mut self, length: usize) -> (Vec<u8>, Vec<OwnedFd>) {
+        // The taken part keeps the allocation, so an idle connection holds none.
+        let rest = self.buffer.split_off(length);
+        let theirs = self.descriptors.extract_if(.., |(end, _)| *end <= length);
+        let descriptors = theirs.map(|(_, descriptor)| descriptor).collect();
+        self.descriptors.iter_mut().for_each(|(end, _)| *end -= length);
+        self.searched = 0;
+        (mem::replace(&mut self.buffer, rest), descriptors)
+    }
+
+    async fn fill(&mut self) -> io::Result<usize> {
+        let Self { socket, buffer, descriptors, max_descriptors, .. } = self;
+        let read = || {
+            let mut chunk = [0; READ_BYTES];
+            let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let slices = &mut [IoSliceMut::new(&mut chunk)];
+            let length = recvmsg(&*socket, slices, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+            buffer.extend_from_slice(&chunk[..length]);
+            for message in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(received) = message {
+                    descriptors.extend(received.map(|descriptor| (buffer.len(), descriptor)));
+                }
+            }
+            descriptors.truncate(*max_descriptors);
+            Ok(length)
+        };
+        socket.async_io(Interest::READABLE, read).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    fn pair(max_bytes: usize) -> (Stream, Stream) {
+        let (near, far) = UnixStream::pair().unwrap();
+        (Stream::new(near, max_bytes, 1), Stream::new(far, max_bytes, 1))
+    }
+
+    async fn whole(stream: &mut Stream) -> (String, usize) {
+        let Message::Whole(bytes, descriptors) = stream.receive().await.unwrap() else { panic!() };
+        (String::from_utf8(bytes).unwrap(), descriptors.len())
+    }
+
+    #[tokio::test]
+    async fn an_oversized_message_is_reported_once_and_skipped() {
+        let (mut near, mut far) = pair(4);
+        near.write_raw(b"1234\x0012345").await.unwrap();
+        assert_eq!(whole(&mut far).await.0, "1234");
+        assert!(matches!(far.receive().await.unwrap(), Message::TooLarge));
+        near.write_raw(b"67890123\0ok\0").await.unwrap();
+        assert_eq!(whole(&mut far).await.0, "ok");
+        drop(near);
+        assert!(matches!(far.receive().await.unwrap(), Message::Closed));
+    }
+
+    #[tokio::test]
+    async fn descriptors_stay_with_their_message_and_within_their_limit() {
+        let (mut near, mut far) = pair(100);
+        let stdin = io::stdin();
+        near.send(&1, &[]).await.unwrap();
+        near.send(&2, &[stdin.as_fd(), stdin.as_fd()]).await.unwrap();
+        near.send(&3, &[]).await.unwrap();
+        for (text, descriptors) in [("1", 0), ("2", 1), ("3", 0)] {
+            assert_eq!(whole(&mut far).await, (text.into(), descriptors));
+        }
+    }
+
+    #[tokio::test]
+    async fn raw_bytes_may_arrive_with_the_message_before_them() {
+        let (mut near, mut far) = pair(100);
+        near.write_raw(b"call\0a\0bnext\0").await.unwrap();
+        assert_eq!(whole(&mut far).await.0, "call");
+        let mut raw = [0; 3];
+        far.read_raw(&mut raw).await.unwrap();
+        assert_eq!((&raw, whole(&mut far).await.0.as_str()), (b"a\0b", "next"));
+    }
+}
