@@ -1,0 +1,61 @@
+//! The socket to the supervisor, which is the gate's standard input.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{BorrowedFd, OwnedFd},
+};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use stillmade_gate::{Launch, Report};
+
+use crate::Result;
+
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
+
+pub struct Logs {
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+    let message = serde_json::to_string(report)? + "\0";
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    // A blocking socket takes so short a message whole.
+    sendmsg(io::stdin(), &[IoSlice::new(message.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// `None` if the supervisor gives the run up instead.
+pub fn await_release() -> Result<Option<(Launch, Logs)>> {
+    let (mut message, mut descriptors) = (Vec::new(), Vec::new());
+    while message.pop_if(|last| *last == 0).is_none() {
+        let mut chunk = [0; 16 << 10];
+        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let slices = &mut [IoSliceMut::new(&mut chunk)];
+        match recvmsg(io::stdin(), slices, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes {
+            0 => return Ok(None),
+            length => message.extend_from_slice(&chunk[..length]),
+        }
+        for received in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(received) = received {
+                descriptors.extend(received);
+            }
+        }
+    }
+    let [stdout, stderr] = descriptors.try_into().map_err(|_| "the release has no log pipes")?;
+    Ok(Some((serde_json::from_slice(&message)?, Logs { stdout, stderr })))
+}
+
+pub fn await_close() -> Result<()> {
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    Ok(())
+}

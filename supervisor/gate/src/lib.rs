@@ -1,0 +1,39 @@
+//! What the supervisor and a gate say to each other, as NUL-terminated JSON on the gate's
+//! standard input. Both ends come from one package, so this format is not versioned.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// How long a gate with a running command goes without a report.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const MAX_REPORT_BYTES: usize = 4096;
+
+/// The release. It carries the job's standard output and error, as descriptors.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub commands: Vec<Vec<String>>,
+    pub environment: Vec<(String, String)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// Holding. It carries the gate's pidfd.
+    Ready,
+    Running {
+        command: usize,
+    },
+    Exited {
+        status: i32,
+    },
+    Signaled {
+        signal: i32,
+    },
+    NotStarted {
+        errno: i32,
+    },
+    /// The gate cannot do its work, which is never the job's fault.
+    Broken {
+        reason: String,
+    },
+}

@@ -1,0 +1,112 @@
+//! The only command of a job's unit, and PID 1 of its namespace.
+//!
+//! It holds until the supervisor has checked the sandbox, then runs the job's commands under
+//! Landlock and seccomp. When it exits, the kernel kills whatever is left. It is linked
+//! statically, so that it starts in any runtime.
+
+mod channel;
+mod confine;
+mod spawn;
+
+use std::{os::fd::AsFd, process::ExitCode, time::Instant};
+
+use caps::CapSet;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        prctl,
+        signal::{SigSet, Signal, kill},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::Pid,
+};
+use rustix::process::{PidfdFlags, WaitOptions, getpid, pidfd_open, wait};
+use stillmade_gate::{HEARTBEAT, Report};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // If even this fails, the supervisor still sees the gate die.
+            let _ = channel::send(&Report::Broken { reason: error.to_string() }, &[]);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    // The job has this UID too, and must not reach the channel through `/proc/1`.
+    prctl::set_dumpable(false)?;
+    let child_signal = SigSet::from(Signal::SIGCHLD);
+    child_signal.thread_block()?;
+    let children = SignalFd::with_flags(&child_signal, SfdFlags::SFD_CLOEXEC)?;
+    let confinement = confine::Confinement::prepare()?;
+
+    let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
+    channel::send(&Report::Ready, &[myself.as_fd()])?;
+    let Some((launch, logs)) = channel::await_release()? else { return Ok(()) };
+
+    // The supervisor has checked this from outside. The `kill` below is too wide to rest on that.
+    if !getpid().is_init() || !caps::read(None, CapSet::Permitted)?.is_empty() {
+        return Err("the gate is privileged, or is not PID 1".into());
+    }
+    let confinement = confinement.admit_mounts()?;
+    let mut last = Report::Exited { status: 0 };
+    for (index, command) in launch.commands.iter().enumerate() {
+        let running = Report::Running { command: index };
+        channel::send(&running, &[])?;
+        last = match spawn::confined(command, &launch.environment, &logs, confinement.duplicate()?)?
+        {
+            Ok(child) => await_exit(child, &children, &running)?,
+            Err(errno) => Report::NotStarted { errno },
+        };
+        // What a command leaves running could still change its outputs.
+        match kill(Pid::from_raw(-1), Signal::SIGKILL) {
+            Ok(()) | Err(Errno::ESRCH) => {}
+            Err(error) => return Err(error.into()),
+        }
+        if !matches!(last, Report::Exited { status: 0 }) {
+            break;
+        }
+    }
+    channel::send(&last, &[])?;
+    // Staying keeps the unit, and so its limits, in place for the capture.
+    channel::await_close()
+}
+
+/// Reaps orphans, as PID 1 must, until the command itself has ended.
+fn await_exit(command: i32, children: &SignalFd, heartbeat: &Report) -> Result<Report> {
+    let mut next_heartbeat = Instant::now() + HEARTBEAT;
+    let supervisor = std::io::stdin();
+    loop {
+        let mut sources =
+            [children.as_fd(), supervisor.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut sources, PollTimeout::try_from(HEARTBEAT)?) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let [child_ended, supervisor_gone] = sources.map(|source| source.any() != Some(false));
+        if supervisor_gone {
+            return Err("the supervisor has gone".into());
+        }
+        if child_ended {
+            children.read_signal()?;
+        }
+        while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
+            match (status.exit_status(), status.terminating_signal()) {
+                _ if pid.as_raw_pid() != command => {}
+                (Some(status), _) => return Ok(Report::Exited { status }),
+                (_, Some(signal)) => return Ok(Report::Signaled { signal }),
+                // A stop, which only a tracer would be told of.
+                (None, None) => {}
+            }
+        }
+        if Instant::now() >= next_heartbeat {
+            channel::send(heartbeat, &[])?;
+            next_heartbeat = Instant::now() + HEARTBEAT;
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! One connection from the broker. Its run ends when it does.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+};
+
+use stillmade_protocol::{
+    supervisor::{Fences, Prepare, Prepared, Request, Role},
+    varlink::{Call, Empty, Server},
+};
+use tracing::{Instrument, Span};
+
+use crate::{
+    Supervisor,
+    error::{Context, Error, Result},
+    run::Run,
+};
+
+struct Connection {
+    supervisor: Arc<Supervisor>,
+    server: Server<Request>,
+    run: Option<Run>,
+}
+
+pub async fn serve(supervisor: Arc<Supervisor>, server: Server<Request>) {
+    let mut connection = Connection { supervisor, server, run: None };
+    while let Ok(Some(call)) = connection.server.next().await {
+        let span = connection.run.as_ref().map_or_else(Span::none, |run| run.span.clone());
+        if connection.answer(call).instrument(span).await.is_err() {
+            break;
+        }
+    }
+    if let Some(run) = connection.run {
+        // A fence that stays has been logged, and there is nobody left to tell.
+        let _ = run.stop().await;
+    }
+}
+
+impl Connection {
+    async fn answer(&mut self, Call { request, descriptors, .. }: Call<Request>) -> io::Result<()> {
+        let Self { supervisor, server, run } = self;
+        match (request, run.as_mut()) {
+            (Request::Report(_), _) => {
+                server.reply(Fences { fences: supervisor.fences.list() }).await
+            }
+            (Request::Prepare(request), None) => self.prepare(*request).await,
+            (Request::Prepare(_), Some(_)) => server.refuse(out_of_order("prepared")).await,
+            (_, None) => server.refuse(out_of_order("unprepared")).await,
+            (Request::Stage(request), Some(run)) => {
+                let staged = async { run.stage(*request, regular_file(descriptors)?).await };
+                server.answer(staged.await).await
+            }
+            (Request::Release(request), Some(run)) => {
+                server.answer(run.release(*request).await).await
+            }
+            (Request::Wait(_), Some(run)) => {
+                let progress = run.wait(server.stream().has_input()).await;
+                server.answer(progress).await
+            }
+            (Request::Capture(request), Some(run)) => {
+                let captured = async { run.capture(*request, regular_file(descriptors)?).await };
+                server.answer(captured.await).await
+            }
+            (Request::Resume(request), Some(run)) => {
+                server.answer(run.resume(request.capture).map(|()| Empty {})).await
+            }
+            (Request::Stop(_), Some(_)) => {
+                let run = run.take().expect("it was matched");
+                server.answer(run.stop().await).await
+            }
+        }
+    }
+
+    async fn prepare(&mut self, request: Prepare) -> io::Result<()> {
+        match Run::prepare(&self.supervisor, request).await {
+            Ok((run, [stdout, stderr])) => {
+                let role = Role { name: "job".into(), uid: run.slot.uid, stdout: 0, stderr: 1 };
+                let prepared = Prepared { run: run.id, roles: vec![role] };
+                self.run = Some(run);
+                self.server.reply_with(prepared, &[stdout.as_fd(), stderr.as_fd()]).await
+            }
+            Err(error) => self.server.refuse(error).await,
+        }
+    }
+}
+
+fn out_of_order(phase: &str) -> Error {
+    Error::OutOfOrder { phase: phase.into() }
+}
+
+/// Anything else could block, or act on being read. Files of `/proc` and `/sys` claim to be
+/// regular, but what they do with a write can depend on who makes it, and here that is root.
+fn regular_file(descriptors: Vec<OwnedFd>) -> Result<File> {
+    let refusal = || Error::invalid("", "the call needs one descriptor, of a regular file on disk");
+    let [descriptor] = descriptors.try_into().map_err(|_| refusal())?;
+    let file = File::from(descriptor);
+    let is_regular = file.metadata().context("inspect the descriptor")?.is_file();
+    let has_storage = rustix::fs::fstatvfs(&file).context("inspect the descriptor")?.f_blocks > 0;
+    if is_regular && has_storage { Ok(file) } else { Err(refusal()) }
+}

@@ -1,0 +1,25 @@
+//! Every failure is one of the interface's errors, and a fault names the step that met it.
+
+use std::fmt::Display;
+
+pub use stillmade_protocol::supervisor::Error;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub trait Context<T> {
+    /// `step` completes "cannot …".
+    fn context(self, step: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+    fn context(self, step: impl Display) -> Result<T> {
+        self.map_err(|error| Error::Fault { reason: format!("cannot {step}: {error}") })
+    }
+}
+
+/// Keeps the disk off the event loop, which every run's deadline depends on.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("finish work on a thread")?
+}

@@ -1,0 +1,85 @@
+//! The root half of the worker. It trusts neither the jobs nor the broker.
+//!
+//! There is no orderly shutdown: its units die with it, and the next start retires their fences.
+
+mod capture;
+mod cgroup;
+mod connection;
+mod error;
+mod fence;
+mod gate;
+mod monitor;
+mod mounts;
+mod reactor;
+mod run;
+mod runtime;
+mod slots;
+mod staging;
+mod systemd;
+
+use std::{fs, process::ExitCode, sync::Arc, time::Duration};
+
+use stillmade_policy::{config, config::Config, unit};
+use stillmade_protocol::{daemon, journal, supervisor::Request, varlink::Server};
+use tracing::{Instrument, error, info_span};
+
+use crate::error::{Context, Result};
+
+const BROKER_ACCOUNT: &str = "stillmade-broker";
+const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Supervisor {
+    systemd: systemd::Manager,
+    fences: fence::Fences,
+    runtimes: runtime::Runtimes,
+    slots: slots::Slots,
+    trees: staging::Cache,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    if let Err(error) = journal::connect("stillmade-supervisor") {
+        eprintln!("Cannot reach the journal: {error}");
+    } else if let Err(error) = serve().await {
+        error!(message_id = journal::WORKER_FAULT, "The supervisor cannot go on: {error}");
+    }
+    ExitCode::FAILURE
+}
+
+async fn serve() -> Result<()> {
+    let listener = daemon::Listener::from_systemd().context("take the socket")?;
+    let config = fs::read_to_string(config::PATH).context(format!("read {}", config::PATH))?;
+    let config = Config::parse(&config).context("use the configuration")?;
+    let broker = slots::Account::look_up(BROKER_ACCOUNT.into())?;
+
+    let (systemd, bus_closed) = systemd::Manager::connect().await?;
+    systemd.set_properties(unit::JOBS_SLICE, unit::budget(&config.budget)).await?;
+    let supervisor = Arc::new(Supervisor {
+        systemd,
+        fences: fence::Fences::default(),
+        runtimes: runtime::Runtimes::default(),
+        slots: slots::Slots::new(&config, &broker)?,
+        trees: staging::Cache::default(),
+    });
+    // Before readiness, so that nobody takes a missing fence for a finished run.
+    fence::retire_leftovers(&supervisor).await?;
+    error::blocking(staging::remove_leftovers).await?;
+    daemon::notify_ready().context("notify systemd")?;
+
+    let accept = async {
+        loop {
+            let (socket, uid) = listener.accept().await;
+            let server = Server::<Request>::new(socket);
+            if uid == broker.uid {
+                tokio::spawn(connection::serve(supervisor.clone(), server));
+            } else {
+                let denial = tokio::time::timeout(DENIAL_TIMEOUT, server.deny());
+                tokio::spawn(denial.instrument(info_span!("client", stillmade_caller_uid = uid)));
+            }
+        }
+    };
+    tokio::select! {
+        never = accept => never,
+        () = bus_closed => Err("the connection closed").context("reach systemd"),
+    }
+}

@@ -1,0 +1,339 @@
+//! One sandbox, from its fence to its teardown. Each verb is allowed only in its phase.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    mem,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{MetadataExt, fchown},
+    },
+    sync::Arc,
+    time::Duration,
+};
+
+use stillmade_gate::Launch;
+use stillmade_policy::{
+    Profile,
+    layout::{self, TreeMount},
+    unit::{self, Names},
+    verdict::{self, Mismatch},
+};
+use stillmade_protocol::{
+    CaptureId, RunId, journal,
+    supervisor::{
+        Capture, Captured, Prepare, Progress, Release, Released, Stage, Staged, Stopped,
+        check_commands,
+    },
+};
+use tokio::{net::UnixStream, sync::watch, task::JoinHandle};
+use tracing::{Instrument, Span, error, info, info_span};
+
+use crate::{
+    Supervisor, capture,
+    cgroup::Cgroup,
+    error::{Context, Error, Result, blocking},
+    fence,
+    gate::Gate,
+    monitor::{self, Sandbox},
+    mounts,
+    slots::Slot,
+    staging::{self, Tree},
+};
+
+pub struct Run {
+    pub id: RunId,
+    pub slot: Slot,
+    /// Puts the run's IDs on every journal entry.
+    pub span: Span,
+    supervisor: Arc<Supervisor>,
+    profile: &'static Profile,
+    trees: BTreeMap<TreeMount, Arc<Tree>>,
+    phase: Phase,
+}
+
+enum Phase {
+    Held(Box<Held>),
+    Released(Live),
+    /// A step failed. Only Stop remains.
+    Spoilt,
+}
+
+struct Held {
+    gate: Gate,
+    runtime_device: u64,
+    /// The job's ends of its two log pipes.
+    logs: [OwnedFd; 2],
+    copy: Option<(TreeMount, staging::Copy)>,
+}
+
+struct Live {
+    sandbox: Arc<Sandbox>,
+    progress: watch::Receiver<Progress>,
+    monitor: JoinHandle<()>,
+}
+
+impl Run {
+    /// Also returns the reading ends of the job's standard output and error.
+    pub async fn prepare(
+        supervisor: &Arc<Supervisor>,
+        request: Prepare,
+    ) -> Result<(Self, [OwnedFd; 2])> {
+        let profile = Profile::named(&request.profile)
+            .ok_or_else(|| Error::invalid("profile", "there is no such profile"))?;
+        let id = RunId::random();
+        let span = info_span!(
+            "run",
+            stillmade_run_id = %id,
+            stillmade_execution_id = %request.execution,
+            stillmade_profile = profile.name,
+            stillmade_runtime = %request.runtime,
+        );
+        let mounting = supervisor.runtimes.mount(&supervisor.systemd, request.runtime);
+        let runtime = mounting.instrument(span.clone()).await?;
+        let slot = supervisor.slots.acquire(profile).await?;
+        let (supervisor, trees) = (supervisor.clone(), BTreeMap::new());
+        let mut run = Self { id, slot, span, supervisor, profile, trees, phase: Phase::Spoilt };
+
+        let start = async {
+            let (Run { supervisor, slot, .. }, names) = (&run, Names::of(id));
+            let [stdout, stderr] = [log_pipe(slot.uid)?, log_pipe(slot.uid)?];
+            let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
+            let theirs = theirs.into_std().context("make the gate's channel")?;
+            theirs.set_nonblocking(false).context("make the gate's channel")?;
+
+            supervisor.fences.write(id, request.execution, profile, slot).await?;
+            let execution = request.execution.to_string();
+            let service = unit::service(profile, &names, &slot.name, &runtime.root, &execution);
+            supervisor
+                .systemd
+                .start_service(&names, unit::slice(profile), service, theirs.as_fd())
+                .await?;
+            drop(theirs);
+            let gate = Gate::await_ready(ours).await?;
+            let logs = [stdout.1, stderr.1];
+            Ok((
+                Held { gate, runtime_device: runtime.device, logs, copy: None },
+                [stdout.0, stderr.0],
+            ))
+        };
+        match start.instrument(run.span.clone()).await {
+            Ok((held, logs)) => {
+                run.phase = Phase::Held(held.into());
+                Ok((run, logs))
+            }
+            Err(error) => {
+                // No job code has run, so the first failure is the one to report.
+                let _ = run.stop().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// A batch that fails discards its tree, and leaves the run as it was.
+    pub async fn stage(&mut self, request: Stage, contents: File) -> Result<Staged> {
+        let Stage { mount, tree: digest, entries, last } = request;
+        let Phase::Held(held) = &mut self.phase else { return Err(self.out_of_order()) };
+        if self.trees.contains_key(&mount) {
+            return Err(Error::invalid("mount", "a tree is already staged there"));
+        }
+        if held.copy.as_ref().is_some_and(|(at, copy)| (*at, copy.digest) != (mount, digest)) {
+            return Err(Error::invalid("tree", "another tree is not finished"));
+        }
+        let copy = held.copy.take().map(|(_, copy)| copy);
+        let cached = self.supervisor.trees.get(digest, &self.slot).filter(|_| copy.is_none());
+        let was_cached = cached.is_some();
+        let tree = match cached {
+            Some(tree) => tree,
+            None => {
+                let account = self.slot.clone();
+                let copy = blocking(move || {
+                    let mut copy =
+                        copy.map_or_else(|| staging::Copy::begin(digest, account), Ok)?;
+                    copy.add(entries, &contents)?;
+                    Ok(copy)
+                });
+                let copy = copy.await?;
+                if !last {
+                    held.copy = Some((mount, copy));
+                    return Ok(Staged { staged: false });
+                }
+                let tree = Arc::new(blocking(|| copy.finish()).await?);
+                self.supervisor.trees.insert(tree.clone());
+                tree
+            }
+        };
+        info!(
+            message_id = journal::TREE_STAGED,
+            stillmade_tree = %digest,
+            stillmade_cached = was_cached,
+            "Staged {}",
+            mount.path(),
+        );
+        self.trees.insert(mount, tree);
+        Ok(Staged { staged: true })
+    }
+
+    pub async fn release(&mut self, request: Release) -> Result<Released> {
+        let profile = self.profile;
+        check_commands(&request.commands).map_err(|reason| Error::invalid("commands", reason))?;
+        let wall_seconds = profile
+            .wall_seconds(request.timeout_seconds)
+            .map_err(|reason| Error::invalid("timeoutSeconds", reason))?;
+        let Held { mut gate, runtime_device, logs, .. } =
+            match mem::replace(&mut self.phase, Phase::Spoilt) {
+                Phase::Held(held) if held.copy.is_none() => *held,
+                other => {
+                    self.phase = other;
+                    return Err(self.out_of_order());
+                }
+            };
+
+        let (names, account) = (Names::of(self.id), self.slot.clone());
+        let process = gate.observe_process()?;
+        let isolated =
+            verdict::process(&names, account.uid, account.gid, &process).map_err(mismatch)?;
+
+        let trees = self.trees.iter().map(|(mount, tree)| (*mount, tree.path().into())).collect();
+        let surplus = verdict::surplus_mounts(&gate.mountinfo()?).map_err(mismatch)?;
+        let plan = mounts::Plan { profile, account, trees, surplus };
+        let work = mounts::attach(&isolated, gate.pidfd(), plan).await?;
+        let tables =
+            gate.observe_mounts(runtime_device, work.metadata().context("inspect scratch")?.dev())?;
+        let trees: Vec<_> = self.trees.keys().copied().collect();
+        let enclosed = verdict::mounts(isolated, profile, &trees, &tables).map_err(mismatch)?;
+
+        let sandbox = Arc::new(Sandbox::new(Cgroup::of(&names), work));
+        let mut limits = verdict::limits(profile, &sandbox.observe_limits()?).map_err(mismatch)?;
+        limits.wall_seconds = wall_seconds;
+
+        let launch =
+            Launch { commands: request.commands, environment: layout::environment(profile) };
+        gate.release((enclosed, &limits), &launch, logs).await?;
+        info!(
+            message_id = journal::RUN_RELEASED,
+            "Released the run: the kernel's view is the profile's"
+        );
+
+        let (sender, progress) = watch::channel(Progress::default());
+        let monitor =
+            monitor::watch(sandbox.clone(), gate, Duration::from_secs(wall_seconds), sender);
+        let monitor = tokio::spawn(monitor.in_current_span());
+        self.phase = Phase::Released(Live { sandbox, progress, monitor });
+        Ok(Released { limits })
+    }
+
+    pub async fn wait(&mut self, interruption: impl Future<Output = ()>) -> Result<Progress> {
+        let Phase::Released(Live { progress, .. }) = &mut self.phase else {
+            return Err(self.out_of_order());
+        };
+        if progress.borrow().ending.is_none() {
+            tokio::select! {
+                _ = progress.changed() => {}
+                () = interruption => {}
+            }
+        }
+        Ok(progress.borrow_and_update().clone())
+    }
+
+    pub async fn capture(&mut self, request: Capture, destination: File) -> Result<Captured> {
+        let (profile, outputs) = (self.profile, self.profile.outputs);
+        if request.files.len() as u64 > outputs.files {
+            return Err(Error::invalid(
+                "files",
+                format!("a capture has at most {}", outputs.files),
+            ));
+        }
+        let Live { sandbox, progress, .. } = match &self.phase {
+            Phase::Released(live) if live.sandbox.freeze().is_none() => live,
+            _ => return Err(self.out_of_order()),
+        };
+        let capture = CaptureId::random();
+        sandbox.set_freeze(Some(capture));
+        let copy = async {
+            sandbox.cgroup.freeze().await?;
+            let killed = progress.borrow().ending.clone().filter(|it| !monitor::is_natural(it));
+            if let Some(ending) = killed.or(sandbox.breach()?) {
+                return Err(Error::Ended { ending });
+            }
+            verdict::limits(profile, &sandbox.observe_limits()?).map_err(mismatch)?;
+            let sandbox = sandbox.clone();
+            blocking(move || capture::copy(&sandbox.work, request.files, outputs, &destination))
+                .await
+        };
+        match copy.await {
+            Ok(files) => {
+                info!(
+                    message_id = journal::RUN_CAPTURED,
+                    "Froze the run and captured {} files",
+                    files.len()
+                );
+                Ok(Captured { capture, files })
+            }
+            Err(error @ Error::OutputRefused { .. }) => self.resume(capture).and(Err(error)),
+            Err(error) => {
+                // A run that may be outside its profile is never thawed.
+                let _ = sandbox.cgroup.kill();
+                Err(error)
+            }
+        }
+    }
+
+    pub fn resume(&self, capture: CaptureId) -> Result<()> {
+        let Phase::Released(Live { sandbox, .. }) = &self.phase else {
+            return Err(self.out_of_order());
+        };
+        match sandbox.freeze() {
+            None => return Err(self.out_of_order()),
+            Some((current, _)) if current != capture => {
+                return Err(Error::invalid("capture", "this is not the current freeze"));
+            }
+            Some(_) => sandbox.cgroup.thaw()?,
+        }
+        sandbox.set_freeze(None);
+        info!(message_id = journal::RUN_RESUMED, "Thawed the run");
+        Ok(())
+    }
+
+    pub async fn stop(self) -> Result<Stopped> {
+        let Self { id, slot, span, supervisor, trees, phase, .. } = self;
+        let mut usage = None;
+        if let Phase::Released(Live { sandbox, monitor, .. }) = &phase {
+            monitor.abort();
+            // The counters go with the slice, so they are read first.
+            let _ = sandbox.cgroup.kill();
+            usage = sandbox.usage().ok();
+        }
+        let retired = fence::retire(&supervisor, id, vec![slot]).instrument(span).await;
+        staging::discard((phase, trees));
+        retired.map(|()| Stopped { usage })
+    }
+
+    fn out_of_order(&self) -> Error {
+        let phase = match &self.phase {
+            Phase::Held(held) if held.copy.is_some() => "staging",
+            Phase::Held(_) => "held",
+            Phase::Released(live) if live.sandbox.freeze().is_some() => "frozen",
+            Phase::Released(_) => "released",
+            Phase::Spoilt => "spoilt",
+        };
+        Error::OutOfOrder { phase: phase.into() }
+    }
+}
+
+fn mismatch(mismatch: Mismatch) -> Error {
+    let reason = mismatch.to_string();
+    error!(
+        message_id = journal::POLICY_MISMATCH,
+        stillmade_reason = reason,
+        "The sandbox differs from its profile: {reason}",
+    );
+    Error::PolicyMismatch { reason }
+}
+
+/// The job owns the pipe, or it could not open `/dev/stdout`.
+fn log_pipe(uid: u32) -> Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = std::io::pipe().context("make a log pipe")?;
+    fchown(&writer, Some(uid), None).context("give the job its log pipe")?;
+    Ok((reader.into(), writer.into()))
+}

@@ -1,0 +1,229 @@
+//! Copies a tree from the broker into a folder that only root can reach, and hashes the copy.
+//!
+//! The files belong to the run's account, so that an overlay lets the job change them as its
+//! own. The job sees the copy itself only through read-only mounts.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    io::{self, Read},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{FileExt, fchown},
+    },
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use rustix::fs::{
+    AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chownat, fchmod, futimens, mkdirat,
+    openat, symlinkat, utimensat,
+};
+use stillmade_policy::layout::STAGED_FILE_UNIX_SECONDS;
+use stillmade_protocol::{
+    Digest, HashingWriter, RelativePath,
+    tree::{self, Entry, Kind},
+};
+use tempfile::TempDir;
+
+use crate::{
+    error::{Context, Error, Result},
+    slots::Account,
+};
+
+const FOLDER: &str = "/var/lib/stillmade/cache/staged";
+/// The cache's bounds. A run keeps its own trees alive, whatever the cache drops.
+const MAX_CACHED_BYTES: u64 = 4 << 30;
+const MAX_CACHED_TREES: usize = 128;
+
+const DATE: Timespec = Timespec { tv_sec: STAGED_FILE_UNIX_SECONDS, tv_nsec: 0 };
+const DATES: Timestamps = Timestamps { last_access: DATE, last_modification: DATE };
+
+/// A verified copy. Dropping it removes the folder, which can take a while.
+pub struct Tree {
+    folder: TempDir,
+    digest: Digest,
+    uid: u32,
+    disk_bytes: u64,
+}
+
+impl Tree {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+/// Least recently used first. It lasts as long as this process, so no copy needs a sync.
+#[derive(Default)]
+pub struct Cache(Mutex<VecDeque<Arc<Tree>>>);
+
+impl Cache {
+    pub fn get(&self, digest: Digest, account: &Account) -> Option<Arc<Tree>> {
+        let mut trees = self.0.lock().expect("a panic aborts");
+        let index = trees.iter().position(|it| (it.digest, it.uid) == (digest, account.uid))?;
+        let tree = trees.remove(index)?;
+        trees.push_back(tree.clone());
+        Some(tree)
+    }
+
+    pub fn insert(&self, tree: Arc<Tree>) {
+        let mut trees = self.0.lock().expect("a panic aborts");
+        trees.push_back(tree);
+        while trees.len() > MAX_CACHED_TREES
+            || trees.iter().map(|tree| tree.disk_bytes).sum::<u64>() > MAX_CACHED_BYTES
+        {
+            discard(trees.pop_front());
+        }
+    }
+}
+
+/// Drops something that may own a folder, away from the event loop.
+pub fn discard(owner: impl Send + 'static) {
+    tokio::task::spawn_blocking(|| drop(owner));
+}
+
+pub fn remove_leftovers() -> Result<()> {
+    let remove = || fs::read_dir(FOLDER)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()));
+    remove().context("clear the staged trees")
+}
+
+/// A copy in progress.
+pub struct Copy {
+    pub digest: Digest,
+    folder: TempDir,
+    builder: tree::Builder,
+    writer: Writer,
+}
+
+impl Copy {
+    pub fn begin(digest: Digest, account: Account) -> Result<Self> {
+        let folder = TempDir::new_in(FOLDER).context("make a folder to stage in")?;
+        let root = File::open(folder.path()).context("open the folder to stage in")?.into();
+        let writer = Writer { account, root, open: Vec::new(), offset: 0 };
+        Ok(Self { digest, folder, builder: tree::Builder::default(), writer })
+    }
+
+    pub fn add(&mut self, entries: Vec<Entry>, contents: &File) -> Result<()> {
+        for Entry { executable, kind, length, path, sha256 } in entries {
+            let copy = |path: &RelativePath| {
+                let found = self.writer.write(path, kind, executable, length, contents);
+                match found
+                    .map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))?
+                {
+                    found if found == sha256 => Ok(found),
+                    _ => Err(io::Error::new(
+                        io::ErrorKind::InvalidData,
+                        format!("{path:?} does not have its digest"),
+                    )),
+                }
+            };
+            self.builder.add_with(path, kind, executable, length, copy).map_err(classify)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Tree> {
+        let disk_bytes = self.builder.disk_bytes();
+        let digest = self.builder.finish().write(io::sink()).context("hash the inventory")?;
+        if digest != self.digest {
+            let reason = format!("the copy's digest is {digest}, not {}", self.digest);
+            return Err(Error::TreeMismatch { reason });
+        }
+        self.writer.finish().context("finish staging")?;
+        Ok(Tree { folder: self.folder, digest, uid: self.writer.account.uid, disk_bytes })
+    }
+}
+
+fn classify(error: tree::Error) -> Error {
+    use io::ErrorKind::{InvalidData, UnexpectedEof};
+    match error {
+        tree::Error::Io(error) if matches!(error.kind(), InvalidData | UnexpectedEof) => {
+            Error::TreeMismatch { reason: error.to_string() }
+        }
+        tree::Error::Io(error) => Error::Fault { reason: format!("cannot stage {error}") },
+        other => Error::invalid("entries", other),
+    }
+}
+
+/// Only ever creates one new name in a folder that it has itself made and holds open, so no link
+/// can lead a write elsewhere. Path order means that it never returns to a folder.
+struct Writer {
+    account: Account,
+    root: OwnedFd,
+    /// The folders down to the last entry.
+    open: Vec<(String, OwnedFd)>,
+    /// Where the next entry's content starts. Reading by position leaves nothing to the sender.
+    offset: u64,
+}
+
+impl Writer {
+    fn write(
+        &mut self,
+        path: &RelativePath,
+        kind: Kind,
+        executable: bool,
+        length: u64,
+        contents: &File,
+    ) -> io::Result<Digest> {
+        let (folder, name) = path.split();
+        self.enter(folder)?;
+        let bytes = ReadAt { file: contents, offset: self.offset };
+        self.offset += length;
+        if kind == Kind::Link {
+            let mut target = Vec::new();
+            let digest = HashingWriter::new(&mut target).copy(bytes, length)?;
+            symlinkat(target, self.folder(), name)?;
+            let owner = (Uid::from_raw(self.account.uid), Gid::from_raw(self.account.gid));
+            chownat(self.folder(), name, Some(owner.0), Some(owner.1), AtFlags::SYMLINK_NOFOLLOW)?;
+            utimensat(self.folder(), name, &DATES, AtFlags::SYMLINK_NOFOLLOW)?;
+            return Ok(digest);
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = File::from(openat(self.folder(), name, flags, Mode::empty())?);
+        let digest = HashingWriter::new(&file).copy(bytes, length)?;
+        self.hand_over(file, if executable { 0o755 } else { 0o644 })?;
+        Ok(digest)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.enter("")?;
+        self.hand_over(&self.root, 0o755)
+    }
+
+    fn enter(&mut self, folder: &str) -> io::Result<()> {
+        let names = || folder.split_terminator('/');
+        let shared = names().zip(&self.open).take_while(|(name, (open, _))| name == open).count();
+        for (_, finished) in self.open.split_off(shared) {
+            self.hand_over(finished, 0o755)?;
+        }
+        for name in names().skip(shared) {
+            mkdirat(self.folder(), name, Mode::RWXU)?;
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            self.open.push((name.into(), openat(self.folder(), name, flags, Mode::empty())?));
+        }
+        Ok(())
+    }
+
+    fn folder(&self) -> &OwnedFd {
+        self.open.last().map_or(&self.root, |(_, folder)| folder)
+    }
+
+    fn hand_over(&self, node: impl AsFd, mode: u32) -> io::Result<()> {
+        fchmod(&node, Mode::from_raw_mode(mode))?;
+        futimens(&node, &DATES)?;
+        fchown(node, Some(self.account.uid), Some(self.account.gid))
+    }
+}
+
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read_at(buffer, self.offset)?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}

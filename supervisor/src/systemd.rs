@@ -1,0 +1,143 @@
+//! The few D-Bus calls that the supervisor makes. The slots bound how many are in flight.
+
+use std::{os::fd::BorrowedFd, time::Duration};
+
+use futures_util::StreamExt;
+use stillmade_policy::unit::{self, Properties};
+use tokio::sync::broadcast;
+use zbus::{
+    proxy::CacheProperties,
+    zvariant::{Fd, OwnedObjectPath, Value},
+};
+
+use crate::error::{Context, Result};
+
+const JOB_TIMEOUT: Duration = Duration::from_secs(60);
+
+type Wire<'a> = Vec<(&'static str, Value<'a>)>;
+
+#[zbus::proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1"
+)]
+trait Systemd {
+    fn start_transient_unit(
+        &self,
+        name: &str,
+        mode: &str,
+        properties: Wire<'_>,
+        auxiliary: Vec<(&str, Wire<'_>)>,
+    ) -> zbus::Result<OwnedObjectPath>;
+
+    fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+
+    fn set_unit_properties(&self, name: &str, runtime: bool, values: Wire<'_>) -> zbus::Result<()>;
+
+    #[zbus(signal)]
+    fn job_removed(&self, id: u32, job: OwnedObjectPath, unit: &str, result: &str);
+}
+
+pub struct Manager {
+    proxy: SystemdProxy<'static>,
+    /// Each finished job, with its result.
+    jobs: broadcast::Sender<(OwnedObjectPath, String)>,
+}
+
+impl Manager {
+    /// The future ends when the bus has gone.
+    pub async fn connect() -> Result<(Self, impl Future<Output = ()>)> {
+        let connect = async {
+            let bus =
+                zbus::connection::Builder::system()?.method_timeout(JOB_TIMEOUT).build().await?;
+            let proxy =
+                SystemdProxy::builder(&bus).cache_properties(CacheProperties::No).build().await?;
+            // systemd tells a job's owner of its end, so there is no need to subscribe to all.
+            zbus::Result::Ok((proxy.receive_job_removed().await?, proxy))
+        };
+        let (mut signals, proxy) = connect.await.context("reach systemd")?;
+        let jobs = broadcast::Sender::new(1024);
+        let finished = jobs.clone();
+        // Always drained, because a full signal queue would also hold up replies.
+        let relay = tokio::spawn(async move {
+            while let Some(signal) = signals.next().await {
+                if let Ok(arguments) = signal.args() {
+                    let _ = finished.send((arguments.job, arguments.result.into()));
+                }
+            }
+        });
+        Ok((Self { proxy, jobs }, async { drop(relay.await) }))
+    }
+
+    /// The slice is an auxiliary unit, so that it never exists without its limits.
+    pub async fn start_service(
+        &self,
+        names: &unit::Names,
+        slice: Properties,
+        service: Properties,
+        stdin: BorrowedFd<'_>,
+    ) -> Result<()> {
+        let mut service = to_wire(service);
+        service.push(("StandardInputFileDescriptor", Fd::from(stdin).into()));
+        let slice = vec![(names.slice.as_str(), to_wire(slice))];
+        let call = self.proxy.start_transient_unit(&names.service, "fail", service, slice);
+        self.finish(call).await.context(format!("start {}", names.service))
+    }
+
+    pub async fn start(&self, name: &str, properties: Properties) -> Result<()> {
+        let call = self.proxy.start_transient_unit(name, "fail", to_wire(properties), Vec::new());
+        self.finish(call).await.context(format!("start {name}"))
+    }
+
+    /// Also cancels a pending start. A unit that does not exist counts as stopped.
+    pub async fn stop(&self, name: &str) -> Result<()> {
+        match self.finish(self.proxy.stop_unit(name, "replace")).await {
+            Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".NoSuchUnit") => Ok(()),
+            other => other.context(format!("stop {name}")),
+        }
+    }
+
+    pub async fn set_properties(&self, name: &str, properties: Properties) -> Result<()> {
+        let call = self.proxy.set_unit_properties(name, true, to_wire(properties));
+        call.await.context(format!("configure {name}"))
+    }
+
+    async fn finish(
+        &self,
+        call: impl Future<Output = zbus::Result<OwnedObjectPath>>,
+    ) -> zbus::Result<()> {
+        let mut jobs = self.jobs.subscribe();
+        let ours = call.await?;
+        let result = async {
+            loop {
+                match jobs.recv().await {
+                    Ok((job, result)) if job == ours => return result,
+                    Ok(_) => {}
+                    Err(error) => return error.to_string(),
+                }
+            }
+        };
+        match tokio::time::timeout(JOB_TIMEOUT, result).await.as_deref().unwrap_or("timeout") {
+            "done" => Ok(()),
+            other => {
+                Err(zbus::Error::Failure(format!("systemd reports {other:?}; see its journal")))
+            }
+        }
+    }
+}
+
+fn to_wire<'a>(properties: Properties) -> Wire<'a> {
+    let convert = |value| match value {
+        unit::Value::Bool(value) => value.into(),
+        unit::Value::I32(value) => value.into(),
+        unit::Value::U32(value) => value.into(),
+        unit::Value::U64(value) => value.into(),
+        unit::Value::Text(value) => value.into(),
+        unit::Value::Texts(values) => values.into(),
+        unit::Value::Command(path) => vec![(path, vec![path], false)].into(),
+        unit::Value::Bind(from, to) => vec![(from, to, false, 0_u64)].into(),
+        unit::Value::Signal(signal) => (Vec::<i32>::new(), vec![signal]).into(),
+        unit::Value::JournalField(field) => vec![field.into_bytes()].into(),
+    };
+    properties.into_iter().map(|(name, value)| (name, convert(value))).collect()
+}
