@@ -1,0 +1,173 @@
+//! Names the outcome and cause of whatever keeps a job from succeeding. There is no I/O here.
+
+use std::{fmt::Display, io};
+
+use nix::{errno::Errno, sys::signal::Signal};
+use stillmade_policy::{Limits, OutputLimits};
+use stillmade_protocol::{
+    RelativePath,
+    supervisor::{Cause, Ending, Error, Refusal},
+    varlink::CallError,
+    worker::{Failure, Outcome},
+};
+
+use crate::Step;
+
+#[derive(Debug)]
+pub struct Setback {
+    pub outcome: Outcome,
+    pub failure: Failure,
+}
+
+impl Setback {
+    fn new(outcome: Outcome, cause: &'static str, message: impl Display) -> Self {
+        Self { outcome, failure: Failure::new(cause, message) }
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Outcome::Cancelled, "cancelled", "the job was cancelled")
+    }
+
+    pub fn fault(message: impl Display) -> Self {
+        Self::new(Outcome::Faulted, "worker-fault", message)
+    }
+
+    pub fn broker_restarted() -> Self {
+        let message = "the broker stopped before the job ended; nothing was accepted";
+        Self::new(Outcome::Interrupted, "broker-restarted", message)
+    }
+
+    pub fn supervisor_lost() -> Self {
+        let message = "the supervisor stopped before the job ended; nothing was accepted";
+        Self::new(Outcome::Interrupted, "supervisor-lost", message)
+    }
+
+    pub fn unconfirmed(reason: impl Display) -> Self {
+        let message = format!("the job's processes may still exist: {reason}");
+        Self::new(Outcome::Unknown, "end-not-observed", message)
+    }
+
+    /// `None` if the last command succeeded.
+    pub fn of_ending(ending: &Ending, step: &Step, limits: &Limits) -> Option<Self> {
+        let (program, code) = (&step.command[0], ending.code.unwrap_or_default());
+        let detail = ending.detail.as_deref().unwrap_or_default();
+        let limit = |cause, amount: u64, unit| {
+            Failure::new(cause, format!("the job reached its limit of {amount} {unit}"))
+        };
+        let failure = match ending.cause {
+            Cause::Exited if code == 0 => return None,
+            Cause::Exited => Failure {
+                exit_code: Some(code),
+                ..Failure::new("exit-status", format!("{program:?} exited with status {code}"))
+            },
+            Cause::Signaled => {
+                let name =
+                    Signal::try_from(code).map_or(format!("signal {code}"), |it| it.to_string());
+                Failure {
+                    signal: Some(code),
+                    ..Failure::new("signal", format!("{name} ended {program:?}"))
+                }
+            }
+            Cause::NotStarted => {
+                Failure::new("not-started", not_started(program, Errno::from_raw(code)))
+            }
+            Cause::Memory => limit("memory-limit", limits.memory_bytes >> 20, "MiB of memory"),
+            Cause::Tasks => limit("task-limit", limits.tasks, "processes and threads"),
+            Cause::Scratch => limit("scratch-limit", limits.scratch_bytes >> 20, "MiB of files"),
+            Cause::Inodes => limit("inode-limit", limits.scratch_inodes, "files and folders"),
+            Cause::Wall => limit("wall-limit", limits.wall_seconds, "s of wall time"),
+            Cause::GateLost => {
+                Failure::new("gate-lost", format!("the job lost its PID 1: {detail}"))
+            }
+            Cause::Fault => return Some(Self::fault(detail)),
+        };
+        Some(failure.into())
+    }
+
+    pub fn of_output(path: RelativePath, refusal: Refusal, limits: &OutputLimits) -> Self {
+        let cause = match refusal {
+            Refusal::Missing => "output-missing",
+            Refusal::Link => "output-link",
+            Refusal::NotRegular => "output-not-regular",
+            Refusal::OutsideScratch => "output-outside-scratch",
+            Refusal::Aliased => "output-aliased",
+            Refusal::TooLarge => "output-too-large",
+        };
+        let mut message = format!("the output {path:?} {refusal}");
+        if refusal == Refusal::TooLarge {
+            let (each, all) = (limits.file_bytes >> 20, limits.total_bytes >> 20);
+            message += &format!("; the limit is {each} MiB for it and {all} MiB for all outputs");
+        }
+        Failure { path: Some(path), ..Failure::new(cause, message) }.into()
+    }
+}
+
+fn not_started(program: &str, errno: Errno) -> String {
+    let advice = match errno {
+        Errno::ENOENT => {
+            "; the job's own files are in /app, and a script needs an interpreter that exists, \
+             on a first line without a BOM or CRLF"
+        }
+        Errno::EACCES => "; make it executable, or name its interpreter",
+        _ => "",
+    };
+    format!("cannot start {program:?}: {}{advice}", errno.desc())
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self { outcome: Outcome::Failed, failure }
+    }
+}
+
+impl From<io::Error> for Setback {
+    fn from(error: io::Error) -> Self {
+        Self::new(
+            Outcome::Faulted,
+            "storage-fault",
+            format!("the worker's storage failed: {error}"),
+        )
+    }
+}
+
+impl From<CallError<Error>> for Setback {
+    fn from(error: CallError<Error>) -> Self {
+        let cause = match error {
+            CallError::Lost(_) => return Self::supervisor_lost(),
+            CallError::Refused(Error::PolicyMismatch { .. }) => "policy-mismatch",
+            CallError::Refused(Error::TreeMismatch { .. }) => "storage-fault",
+            CallError::Refused(_) => "worker-fault",
+        };
+        Self::new(Outcome::Faulted, cause, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stillmade_policy::COMPUTE;
+
+    use super::*;
+
+    fn of(ending: Ending) -> Option<(Outcome, String)> {
+        let step = Step { stage: "run", command: vec!["make".into()] };
+        Setback::of_ending(&ending, &step, &COMPUTE.limits)
+            .map(|it| (it.outcome, it.failure.message))
+    }
+
+    #[test]
+    fn only_status_zero_succeeds_and_only_the_workers_trouble_is_a_fault() {
+        assert_eq!(of(Ending::with_code(Cause::Exited, 0)), None);
+        for (ending, outcome, message) in [
+            (Ending::with_code(Cause::Exited, 2), Outcome::Failed, "\"make\" exited with status 2"),
+            (Ending::with_code(Cause::Signaled, 15), Outcome::Failed, "SIGTERM ended \"make\""),
+            (
+                Ending::new(Cause::Memory),
+                Outcome::Failed,
+                "the job reached its limit of 512 MiB of memory",
+            ),
+            (Ending::with_detail(Cause::Fault, "no memory"), Outcome::Faulted, "no memory"),
+        ] {
+            assert_eq!(of(ending), Some((outcome, message.into())));
+        }
+    }
+}

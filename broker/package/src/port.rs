@@ -1,0 +1,157 @@
+//! Ports, and the check of values against them.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use stillmade_protocol::{Name, json::Error, worker::Object};
+
+/// All of an operation's inputs as JSON, and likewise its result.
+pub const MAX_VALUES_BYTES: u64 = 1 << 20;
+const MAX_PORTS: usize = 256;
+/// JavaScript's `Number.MAX_SAFE_INTEGER`.
+const MAX_INTEGER: f64 = 9_007_199_254_740_991.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PortType {
+    Text,
+    Integer,
+    Number,
+    Boolean,
+    Json,
+}
+
+impl PortType {
+    /// `3.0` is an integer: JavaScript and canonical JSON cannot tell it from `3`.
+    fn admits(self, value: &Value) -> bool {
+        match self {
+            Self::Text => value.is_string(),
+            Self::Integer => {
+                value.as_f64().is_some_and(|it| it.fract() == 0.0 && it.abs() <= MAX_INTEGER)
+            }
+            Self::Number => value.is_number(),
+            Self::Boolean => value.is_boolean(),
+            Self::Json => true,
+        }
+    }
+}
+
+impl fmt::Display for PortType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Text => "text",
+            Self::Integer => "an integer within ±(2^53 - 1)",
+            Self::Number => "a number",
+            Self::Boolean => "true or false",
+            Self::Json => "JSON",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Port {
+    #[serde(rename = "type")]
+    pub kind: PortType,
+    pub description: Option<String>,
+    #[serde(default, deserialize_with = "even_if_null")]
+    default: Option<Value>,
+    #[serde(default)]
+    optional: bool,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(input).map(Some)
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Ports(BTreeMap<Name, Port>);
+
+impl Ports {
+    pub fn get(&self, name: &str) -> Result<&Port, Error> {
+        name.parse().ok().and_then(|name| self.0.get(&name)).ok_or_else(|| {
+            let names: Vec<_> = self.0.keys().map(Name::as_str).collect();
+            Error::new(name, format!("there is no such port; the ports are {names:?}"))
+        })
+    }
+
+    /// Returns the values with defaults filled in, if each fits its port and none is missing.
+    pub fn check(&self, mut values: Object) -> Result<Object, Error> {
+        for (name, value) in &values {
+            let kind = self.get(name)?.kind;
+            if !kind.admits(value) {
+                return Err(Error::new(name, format!("expected {kind}")));
+            }
+        }
+        for (name, port) in &self.0 {
+            match &port.default {
+                _ if values.contains_key(name.as_str()) => {}
+                Some(default) => drop(values.insert(name.to_string(), default.clone())),
+                None if port.optional => {}
+                None => return Err(Error::new(name, format!("missing; expected {}", port.kind))),
+            }
+        }
+        Ok(values)
+    }
+
+    /// An output has no default, because a result must come from the job.
+    pub(crate) fn validate(&self, allow_defaults: bool) -> Result<(), Error> {
+        if self.0.len() > MAX_PORTS {
+            return Err(Error::new("", format!("there are more than {MAX_PORTS} ports")));
+        }
+        for (name, Port { kind, default, .. }) in &self.0 {
+            let refuse = |reason| Err(Error::new(format!("{name}.default"), reason));
+            match default {
+                Some(_) if !allow_defaults => return refuse("an output has no default".into()),
+                Some(default) if !kind.admits(default) => {
+                    return refuse(format!("expected {kind}"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn check(values: Value) -> Result<Value, String> {
+        let ports: Ports = serde_json::from_value(json!({
+            "text": {"type": "text"},
+            "count": {"type": "integer", "default": 2},
+            "scale": {"type": "number", "optional": true},
+            "flag": {"type": "boolean", "optional": true},
+            "data": {"type": "json", "default": null},
+        }))
+        .unwrap();
+        let values = serde_json::from_value(values).unwrap();
+        ports.check(values).map(Value::Object).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn defaults_fill_in_and_optional_ports_stay_absent() {
+        assert_eq!(check(json!({"text": "é"})), Ok(json!({"text": "é", "count": 2, "data": null})));
+        assert!(check(json!({"text": "", "count": 3.0, "scale": 1, "flag": false})).is_ok());
+    }
+
+    #[test]
+    fn a_fault_names_its_port() {
+        for (values, message) in [
+            (json!({}), "text: missing"),
+            (json!({"text": null}), "text: expected text"),
+            (json!({"text": "", "count": 1.5}), "count: expected an integer"),
+            (json!({"text": "", "count": 1e16}), "count: expected an integer"),
+            (json!({"text": "", "scale": "1"}), "scale: expected a number"),
+            (json!({"text": "", "flag": 1}), "flag: expected true or false"),
+            (json!({"text": "", "txet": ""}), "txet: there is no such port"),
+        ] {
+            let error = check(values).unwrap_err();
+            assert!(error.starts_with(message), "{error}");
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! A receipt is an in-toto statement about one job, in a DSSE envelope that the worker signs.
+
+mod envelope;
+mod key;
+mod statement;
+
+use serde::Serialize;
+use stillmade_protocol::Digest;
+
+pub use envelope::{Error, Verified, sign, verify};
+pub use key::{PublicKey, SigningKey};
+pub use statement::{Bindings, BuildFile, Claim, Link, Predicate, Source, Statement};
+
+/// RFC 8785. Every value came through `protocol::json`, so no integer is rounded here.
+pub fn canonical(value: &impl Serialize) -> Vec<u8> {
+    serde_json_canonicalizer::to_vec(value).expect("keys are strings and numbers are finite")
+}
+
+pub fn digest(value: &impl Serialize) -> Digest {
+    Digest::of(canonical(value))
+}

@@ -1,0 +1,146 @@
+//! What a receipt says. `docs/receipts.md` describes each field.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stillmade_policy::Limits;
+use stillmade_protocol::{
+    Digest, ExecutionId, Name, RelativePath, RequestId,
+    worker::{Conclusion, Log, Outcome, OutputFile, Usage},
+};
+
+const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
+pub(crate) const PREDICATE_TYPE: &str = "urn:stillmade:worker:receipt:1";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Statement {
+    #[serde(rename = "_type")]
+    kind: String,
+    subject: Vec<Subject>,
+    pub(crate) predicate_type: String,
+    pub predicate: Predicate,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Subject {
+    name: String,
+    digest: BTreeMap<String, Digest>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Predicate {
+    #[serde(flatten)]
+    pub link: Link,
+    #[serde(flatten)]
+    pub bindings: Bindings,
+    pub worker_version: String,
+    pub ended_at: Timestamp,
+    pub outcome: Outcome,
+    pub cause: Option<String>,
+    pub stage: Option<String>,
+    pub exit_code: Option<i32>,
+    pub limits: Option<Limits>,
+    pub usage: Option<Usage>,
+    pub outputs: Digest,
+    pub files: Vec<OutputFile>,
+    pub stdout: Digest,
+    pub stderr: Digest,
+    pub state_after: Option<Digest>,
+}
+
+/// A receipt's place in its worker's chain.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    pub sequence: u64,
+    /// The digest of the previous receipt's statement.
+    pub previous: Option<Digest>,
+    pub key_id: Digest,
+}
+
+/// What is fixed when a job is submitted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bindings {
+    pub execution: ExecutionId,
+    pub request_id: Option<RequestId>,
+    pub request: Digest,
+    pub submitted_at: Timestamp,
+    pub claim: Claim,
+    pub profile: String,
+    pub runtime: Digest,
+    pub commands: Vec<Vec<String>>,
+    pub package: Option<Digest>,
+    pub operation: Option<Name>,
+    pub source: Option<Source>,
+    pub build_file: Option<BuildFile>,
+    pub inputs: Option<Digest>,
+    pub state_before: Option<Digest>,
+}
+
+/// Building and running are different claims, and neither admits a package.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Claim {
+    Build,
+    #[default]
+    Run,
+}
+
+/// A verified commit and its sealed files. A source's ID is the digest of this.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    pub commit: String,
+    pub git_tree: String,
+    pub tree: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BuildFile {
+    pub path: RelativePath,
+    pub sha256: Digest,
+}
+
+impl Statement {
+    /// A failure's message is left out, because it can quote the job.
+    pub fn new(link: Link, bindings: Bindings, limits: Option<Limits>, end: &Conclusion) -> Self {
+        let subject = |name: &str, sha256| Subject {
+            name: name.into(),
+            digest: [("sha256".into(), sha256)].into(),
+        };
+        let mut subjects: Vec<_> =
+            end.files.iter().map(|it| subject(it.path.as_str(), it.sha256)).collect();
+        if subjects.is_empty() {
+            // in-toto requires a subject. No output can have an absolute name.
+            subjects.push(subject("/request", bindings.request));
+        }
+        let (failure, text) = (end.failure.as_ref(), |log: &Log| Digest::of(&log.text));
+        let predicate = Predicate {
+            link,
+            bindings,
+            worker_version: env!("CARGO_PKG_VERSION").into(),
+            ended_at: Timestamp::now(),
+            outcome: end.outcome,
+            cause: failure.map(|it| it.cause.clone()),
+            stage: failure.and_then(|it| it.stage.clone()),
+            exit_code: failure.and_then(|it| it.exit_code),
+            limits,
+            usage: end.usage,
+            outputs: crate::digest(&end.outputs),
+            files: end.files.clone(),
+            stdout: text(&end.stdout),
+            stderr: text(&end.stderr),
+            state_after: None,
+        };
+        Self {
+            kind: STATEMENT_TYPE.into(),
+            subject: subjects,
+            predicate_type: PREDICATE_TYPE.into(),
+            predicate,
+        }
+    }
+}
