@@ -1,0 +1,19 @@
+//! Reads the caller's small files.
+
+use std::{fs::File, io::Read, path::Path};
+
+use crate::stop::Stop;
+
+/// Returns UTF-8 text without its byte order mark. A pipe will do as the file.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Stop> {
+    let mut bytes = Vec::new();
+    let file = File::open(path).map_err(Stop::at(path))?;
+    file.take(max_bytes + 1).read_to_end(&mut bytes).map_err(Stop::at(path))?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(Stop::at(path)(format!("it is larger than {max_bytes} bytes")));
+    }
+    match str::from_utf8(&bytes) {
+        Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into()),
+        Err(error) => Err(Stop::at(path)(format!("it is not UTF-8 ({error}); save it as UTF-8"))),
+    }
+}

@@ -1,0 +1,94 @@
+//! `stillmadectl receipt`.
+
+use std::{fmt::Display, fs::File, io, path::Path};
+
+use serde_json::json;
+use stillmade_protocol::{
+    HashingWriter, json,
+    varlink::MAX_REPLY_BYTES,
+    worker::{Keys, ListKeys, OutputFile, Receipt},
+};
+use stillmade_receipt::{Claim, Predicate, PublicKey, Verified};
+
+use crate::{
+    arguments::Verify,
+    input::read_text,
+    output::Output,
+    stop::{Status, Stop},
+    worker::{self, Worker},
+};
+
+const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
+
+pub async fn key(output: Output) -> Result<Status, Stop> {
+    let keys = worker::connect().await?.call(&ListKeys {}).await?;
+    output.document(&keys);
+    output.text(&pem(&keys));
+    Ok(Status::Success)
+}
+
+pub async fn trusted_keys(worker: &mut Worker) -> Result<Vec<PublicKey>, Stop> {
+    let keys = worker.call(&ListKeys {}).await?;
+    PublicKey::all_from_pem(&pem(&keys)).map_err(|error| Stop::new(Status::Fault, error))
+}
+
+fn pem(keys: &Keys) -> String {
+    keys.keys.iter().map(|key| key.public_key.as_str()).collect()
+}
+
+pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Result<Status, Stop> {
+    let trusted = match &key {
+        Some(path) => PublicKey::all_from_pem(&read_text(path, MAX_KEY_FILE_BYTES)?)
+            .map_err(Stop::at(path))?,
+        None => trusted_keys(&mut worker::connect().await?).await?,
+    };
+    File::open(&file).map_err(Stop::at(&file))?;
+    // From here on, whatever is wrong with the file is the check's result.
+    let text = read_text(&file, MAX_REPLY_BYTES as u64)
+        .map_err(|stop| Stop::new(Status::Failed, stop.message))?;
+    let receipt: Receipt = json::parse(text.as_bytes())
+        .map_err(|error| failed(&file, format!("it is not a receipt: {error}")))?;
+    let Verified { statement, digest } =
+        stillmade_receipt::verify(&receipt, &trusted).map_err(|error| failed(&file, error))?;
+    if let Some(folder) = &outputs {
+        statement.predicate.files.iter().try_for_each(|file| check_output(folder, file))?;
+    }
+    output.document(&json!({"verified": true, "digest": digest, "statement": statement}));
+    output.text(&describe(&statement.predicate, outputs.is_some()));
+    Ok(Status::Success)
+}
+
+fn failed(path: &Path, reason: impl Display) -> Stop {
+    Stop::new(Status::Failed, format!("{}: {reason}", path.display()))
+}
+
+fn check_output(folder: &Path, output: &OutputFile) -> Result<(), Stop> {
+    let path = folder.join(&output.path);
+    let hash = |file: File| HashingWriter::new(io::sink()).copy(&file, file.metadata()?.len());
+    match File::open(&path).and_then(hash) {
+        Ok(found) if found == output.sha256 => Ok(()),
+        Ok(_) => Err(failed(&path, "it is not the file that the receipt names")),
+        Err(error) => Err(failed(&path, error)),
+    }
+}
+
+fn describe(
+    Predicate { link, bindings, outcome, cause, files, .. }: &Predicate,
+    files_checked: bool,
+) -> String {
+    let mut text = format!("Receipt {} is signed by key {}\n", link.sequence, link.key_id);
+    let mut row = |label: &str, value: &dyn Display| text += &format!("  {label:9} {value}\n");
+    row("job", &bindings.execution);
+    row("claim", &if bindings.claim == Claim::Build { "build" } else { "run" });
+    row("outcome", outcome);
+    cause.iter().for_each(|cause| row("cause", cause));
+    row("profile", &bindings.profile);
+    row("runtime", &bindings.runtime);
+    bindings.source.iter().for_each(|source| row("commit", &source.commit));
+    bindings.package.iter().for_each(|package| row("package", package));
+    let checked = if files_checked { " (matches)" } else { "" };
+    files
+        .iter()
+        .for_each(|file| row("output", &format!("{} {:?}{checked}", file.sha256, file.path)));
+    text
+}

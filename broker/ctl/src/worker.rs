@@ -1,0 +1,91 @@
+//! The connection to the broker, and moving files across it.
+
+use std::{
+    fs,
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use stillmade_protocol::{
+    Digest, HashingWriter, RelativePath,
+    varlink::{Client, Mode},
+    worker::{self, Download, File, Request, Upload},
+};
+
+use crate::stop::{Status, Stop, lost};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+pub type Worker = Client<Request>;
+
+pub async fn connect() -> Result<Worker, Stop> {
+    Client::connect(worker::SOCKET).await.map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            Stop::refused("only root and the group stillmade-host may use this worker")
+        }
+        _ => Stop::new(
+            Status::Fault,
+            format!(
+                "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",
+                worker::SOCKET
+            ),
+        ),
+    })
+}
+
+/// Uploads a file as its bytes are, for a job to find at `path`.
+pub async fn upload_file(
+    worker: &mut Worker,
+    local: &Path,
+    path: RelativePath,
+) -> Result<File, Stop> {
+    let blob = Some(upload(worker, local).await?);
+    let mode = fs::metadata(local).map_err(Stop::at(local))?.permissions().mode();
+    Ok(File { path, executable: Some(mode & 0o100 != 0), text: None, base64: None, blob })
+}
+
+pub async fn upload(worker: &mut Worker, local: &Path) -> Result<Digest, Stop> {
+    let metadata = fs::metadata(local).map_err(Stop::at(local))?;
+    if !metadata.is_file() {
+        return Err(Stop::at(local)("it is not a regular file"));
+    }
+    let mut file = fs::File::open(local).map_err(Stop::at(local))?;
+    worker.send(&Upload { length: metadata.len() }, Mode::Upgrade, &[]).await.map_err(lost)?;
+    worker.receive::<Upload>().await?;
+    for mut chunk in chunks(metadata.len()) {
+        file.read_exact(&mut chunk).map_err(Stop::at(local))?;
+        worker.stream().write_raw(&chunk).await.map_err(lost)?;
+    }
+    let (uploaded, _) = worker.receive::<Upload>().await?;
+    uploaded.blob.ok_or_else(|| lost(io::Error::other("it did not name the upload")))
+}
+
+/// Writes a blob to `file`, which stands at `local`, and checks it against its digest.
+pub async fn download(
+    worker: &mut Worker,
+    blob: Digest,
+    file: &fs::File,
+    local: &Path,
+) -> Result<(), Stop> {
+    worker.send(&Download { blob }, Mode::Upgrade, &[]).await.map_err(lost)?;
+    let (reply, _) = worker.receive::<Download>().await?;
+    let mut file = HashingWriter::new(file);
+    for mut chunk in chunks(reply.length) {
+        worker.stream().read_raw(&mut chunk).await.map_err(lost)?;
+        file.write_all(&chunk).map_err(Stop::at(local))?;
+    }
+    if file.digest() != blob {
+        return Err(Stop::new(
+            Status::Fault,
+            format!("the worker's copy of {} is damaged", local.display()),
+        ));
+    }
+    Ok(())
+}
+
+fn chunks(length: u64) -> impl Iterator<Item = Vec<u8>> {
+    (0..length)
+        .step_by(CHUNK_BYTES as usize)
+        .map(move |at| vec![0; (length - at).min(CHUNK_BYTES) as usize])
+}
