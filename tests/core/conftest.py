@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("worker")
+
+from worker import check, residue, restart, until  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def daemons():
+    check("systemctl", "start", "stillmade-supervisor.service", "stillmade-broker.service")
+
+
+@pytest.fixture(autouse=True)
+def no_job_outlives_its_test():
+    yield
+    until(lambda: not residue())
+
+
+@pytest.fixture
+def drop_in():
+    files = []
+
+    def add(unit, text):
+        files.append(Path(f"/run/systemd/system/{unit}.d/test.conf"))
+        files[-1].parent.mkdir(exist_ok=True)
+        files[-1].write_text(text + "\n")
+        check("systemctl", "daemon-reload")
+
+    yield add
+    for file in files:
+        file.unlink()
+    check("systemctl", "daemon-reload")
+    if any("supervisor" in str(file) for file in files):
+        restart()

@@ -1,0 +1,69 @@
+"""Declared is not enforced: what the kernel reports decides whether a job may run."""
+
+import pytest
+
+from worker import (
+    JOBS_CGROUP,
+    check,
+    ctl,
+    gate_pid,
+    residue,
+    result,
+    shell,
+    start,
+    statement,
+    verdict,
+)
+
+SLICE, SERVICE = "stillmade-jobs-.slice", "stillmade-job-.service"
+
+
+@pytest.mark.parametrize(
+    ("unit", "setting", "named"),
+    [
+        (SLICE, "MemoryMax=1G", "memory.max"),
+        (SLICE, "MemorySwapMax=infinity", "memory.swap.max"),
+        (SLICE, "TasksMax=1000", "pids.max"),
+        (SLICE, "CPUQuota=", "cpu.max"),
+        (SERVICE, "Slice=system.slice", "cgroup"),
+        (SERVICE, "PrivateNetwork=no", "net namespace"),
+        ("service", "PrivateNetwork=no", "net namespace"),
+        (SERVICE, "PrivateIPC=no", "ipc namespace"),
+        (SERVICE, "PrivatePIDs=no", "pid namespace"),
+        (SERVICE, "ProtectHostname=no", "uts namespace"),
+        (SERVICE, "PrivateDevices=no", "/dev"),
+        (SERVICE, "User=root", "UID"),
+        (SERVICE, "SupplementaryGroups=stillmade-host", "supplementary group"),
+        (SERVICE, "CapabilityBoundingSet=CAP_NET_RAW", "CapBnd"),
+        (SERVICE, "BindReadOnlyPaths=/etc:/mnt", "/mnt"),
+        (SERVICE, "LimitCORE=infinity", "core dump"),
+    ],
+)
+def test_a_drop_in_that_loosens_the_sandbox_stops_the_job_first(drop_in, unit, setting, named):
+    hostname = check("uname", "-n")
+    drop_in(unit, f"[{'Slice' if unit == SLICE else 'Service'}]\n{setting}")
+    ended = shell("echo ran")
+    assert verdict(ended) == ("faulted", "policy-mismatch")
+    assert named in ended["failure"]["message"]
+    assert (ended["stdout"]["length"], statement(ended)["predicate"]["limits"]) == (0, None)
+    assert check("uname", "-n") == hostname
+
+
+def test_a_kernel_without_landlock_runs_nothing(drop_in):
+    hide = "SystemCallFilter=~landlock_create_ruleset\nSystemCallErrorNumber=ENOSYS"
+    drop_in(SERVICE, f"[Service]\n{hide}")
+    ended = shell("echo ran")
+    assert (ended["outcome"], ended["stdout"]["length"]) == ("faulted", 0)
+    assert "Landlock" in ended["failure"]["message"]
+    doctor = ctl("doctor")
+    assert doctor.returncode == 1 and "Landlock ABI 6" in doctor.stdout
+
+
+def test_a_limit_loosened_during_the_job_is_found_at_capture():
+    execution = start("echo up; until test -e go; do sleep 0.1; done; touch out", outputs=["out"])
+    (limit,) = JOBS_CGROUP.glob("*.slice/memory.max")
+    limit.write_text("max")
+    check("touch", f"/proc/{gate_pid()}/root/work/go")
+    ended = result(execution)
+    assert (verdict(ended), ended["files"]) == (("faulted", "policy-mismatch"), [])
+    assert residue() == []

@@ -1,0 +1,106 @@
+"""The supervisor's verbs, called with the broker's account. It checks everything again."""
+
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from worker import DATA, gate_pid, prepare, refusal, residue, supervisor_connection, until
+
+
+@pytest.fixture
+def supervisor():
+    with supervisor_connection() as connection:
+        yield connection
+
+
+@pytest.fixture
+def file():
+    with tempfile.TemporaryFile(buffering=0) as file:
+        yield file
+
+
+def entry(path, content, kind="file"):
+    digest = hashlib.sha256(content).hexdigest()
+    return dict(executable=False, kind=kind, length=len(content), path=path, sha256=digest)
+
+
+def stage(supervisor, file, entries, tree=None):
+    inventory = json.dumps({"entries": entries, "formatVersion": 1}, separators=(",", ":"))
+    tree = tree or hashlib.sha256(inventory.encode()).hexdigest()
+    parameters = {"mount": "app", "tree": tree, "entries": entries, "last": True}
+    return supervisor.call("Stage", [file.fileno()], **parameters)
+
+
+def test_each_verb_is_refused_outside_its_phase(supervisor, file):
+    capture = ("Capture", [file.fileno()])
+    assert refusal(supervisor.call, "Release", commands=[["true"]]).name == "OutOfOrder"
+    assert refusal(prepare, supervisor, "linux-native-offline/2").name == "InvalidRequest"
+    assert residue() == []
+    prepare(supervisor)
+    assert refusal(prepare, supervisor).name == "OutOfOrder"
+    assert refusal(supervisor.call, *capture, files=[]).name == "OutOfOrder"
+    assert refusal(supervisor.call, "Release", commands=[["true"]], timeoutSeconds=61)
+    supervisor.call("Release", commands=[["true"]])
+    assert refusal(supervisor.call, "Release", commands=[["true"]]).name == "OutOfOrder"
+    assert refusal(stage, supervisor, file, []).name == "OutOfOrder"
+    assert supervisor.call("Wait")["ending"] == {"cause": "exited", "code": 0, "detail": None}
+    supervisor.call("Stop")
+    assert residue() == []
+
+
+def test_staging_refuses_what_does_not_match_or_would_escape(supervisor, file, tmp_path):
+    target = str(tmp_path).encode()
+    file.write(target + b"x")
+    prepare(supervisor)
+    staged = set((DATA / "cache/staged").iterdir())
+    for entries, tree, error in [
+        ([entry("a", b"?" * len(target))], None, "TreeMismatch"),
+        ([entry("a", target + b"xx")], None, "TreeMismatch"),
+        ([entry("a", target)], "0" * 64, "TreeMismatch"),
+        ([entry("../a", target)], None, "InvalidRequest"),
+        ([entry("x", target, "link"), entry("x/config", b"x")], None, "InvalidRequest"),
+    ]:
+        assert refusal(stage, supervisor, file, entries, tree).name == error
+    reader, writer = os.pipe()
+    with open(reader) as pipe, open(writer, "w"), open("/proc/self/comm") as proc:
+        for other in (pipe, proc):
+            assert refusal(stage, supervisor, other, []).name == "InvalidRequest"
+    assert (list(tmp_path.iterdir()), set((DATA / "cache/staged").iterdir())) == ([], staged)
+
+
+def test_the_sender_cannot_change_a_tree_once_it_is_staged(supervisor, file):
+    content = os.urandom(16)
+    file.write(content)
+    prepare(supervisor)
+    assert stage(supervisor, file, [entry("a", content)]) == {"staged": True}
+    os.pwrite(file.fileno(), b"changed", 0)
+    supervisor.call("Release", commands=[["sleep", "600"]])
+    assert Path(f"/proc/{gate_pid()}/root/app/a").read_bytes() == content
+
+
+def test_a_capture_freezes_the_run_until_that_capture_is_resumed(supervisor, file):
+    prepare(supervisor)
+    supervisor.call("Release", commands=[["sh", "-c", "while :; do echo >> log; done"]])
+    log = Path(f"/proc/{gate_pid()}/root/work/log")
+    until(log.exists)
+    captured = supervisor.call("Capture", [file.fileno()], files=[{"path": "log"}])
+    (copy,) = captured["files"]
+    file.seek(0)
+    assert hashlib.sha256(file.read()).hexdigest() == copy["sha256"]
+    other = "00000000-0000-4000-8000-000000000000"
+    assert refusal(supervisor.call, "Resume", capture=other).name == "InvalidRequest"
+    assert log.stat().st_size == copy["length"]
+    supervisor.call("Resume", capture=captured["capture"])
+    until(lambda: log.stat().st_size > copy["length"])
+
+
+def test_the_deadline_holds_when_nobody_waits(supervisor):
+    prepare(supervisor)
+    supervisor.call("Release", commands=[["sleep", "600"]], timeoutSeconds=1)
+    gate = Path(f"/proc/{gate_pid()}")
+    until(lambda: not gate.exists())
+    assert supervisor.call("Wait")["ending"]["cause"] == "wall"

@@ -1,0 +1,218 @@
+"""The installed worker, as a host and an admin see it."""
+
+import base64
+import json
+import os
+import pwd
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from wire import SUPERVISOR, Connection, Refusal
+
+DATA = Path("/var/lib/stillmade")
+JOBS_CGROUP = Path("/sys/fs/cgroup/stillmade.slice/stillmade-jobs.slice")
+SHARE = Path("/mnt/share")
+COMPUTE = "linux-native-offline/1"
+
+
+def call(method, **parameters):
+    with Connection() as connection:
+        return connection.call(method, **parameters)
+
+
+def refusal(action, *arguments, **parameters):
+    with pytest.raises(Refusal) as caught:
+        action(*arguments, **parameters)
+    return caught.value
+
+
+def submit(*command, timeout=None, **fields):
+    return call("Submit", exec={"command": command, **fields}, timeoutSeconds=timeout)["execution"]
+
+
+def result(execution):
+    return call("Follow", execution=execution)["job"]["result"]
+
+
+def shell(script, **fields):
+    return result(submit("sh", "-ec", script, **fields))
+
+
+def python(script, **fields):
+    return result(submit("python3", "-c", script, **fields))
+
+
+def stdout(ended):
+    assert ended["outcome"] == "succeeded", (ended["failure"], ended["stderr"]["text"])
+    return ended["stdout"]["text"]
+
+
+def verdict(ended):
+    return ended["outcome"], ended["failure"] and ended["failure"]["cause"]
+
+
+def statement(ended):
+    return json.loads(base64.b64decode(ended["receipt"]["payload"]))
+
+
+def first_output(execution):
+    with Connection() as connection:
+        connection.send("Follow", {"execution": execution}, more=True)
+        while not (update := connection.receive()["parameters"])["stdout"]:
+            assert not update["job"]["result"], update
+        return update["stdout"]
+
+
+def start(script, **fields):
+    """Submits a shell script, and returns once it has printed something."""
+    execution = submit("sh", "-ec", script, **fields)
+    first_output(execution)
+    return execution
+
+
+def seal(folder):
+    bundle = check("git", "-C", folder, "bundle", "create", "-", "HEAD", text=False)
+    blob = call("PutBlob", base64=base64.b64encode(bundle).decode())["blob"]
+    return call("SealSource", bundle=blob)["source"]
+
+
+def run(*command, **options):
+    options = {"capture_output": True, "text": True, "timeout": 600, **options}
+    return subprocess.run([str(part) for part in command], **options)
+
+
+def check(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def ctl(*arguments, **options):
+    return run("stillmadectl", *arguments, **options)
+
+
+def ctl_json(*arguments):
+    done = ctl("--json", *arguments)
+    return done.returncode, json.loads(done.stdout)
+
+
+def main_pid(daemon):
+    return int(check("systemctl", "show", "-P", "MainPID", f"stillmade-{daemon}.service"))
+
+
+def resident_kib(daemon):
+    status = Path(f"/proc/{main_pid(daemon)}/status").read_text()
+    return int(status.partition("VmRSS:")[2].split()[0])
+
+
+def gate_pid():
+    return int(check("pgrep", "--exact", "gate"))
+
+
+def base_runtime():
+    return json.loads((DATA / "runtimes/base.json").read_text())["digest"]
+
+
+def blobs():
+    return sorted((DATA / "projects/blobs-v1").iterdir())
+
+
+def journal(*matches):
+    check("journalctl", "--sync")
+    lines = check("journalctl", "--all", "--output=json", *matches).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.05)
+
+
+def residue():
+    """Every process, cgroup, mount, unit and fence that belongs to a job."""
+    found = check("ps", "-eo", "user:20,comm").splitlines()
+    found += check("systemctl", "list-units", "--all", "--plain", "--no-legend").splitlines()
+    found = [line for line in found if line.startswith(("stillmade-job-", "stillmade-jobs-"))]
+    found += [*JOBS_CGROUP.glob("*.slice"), *(DATA / "fences").iterdir()]
+    supervisor = main_pid("supervisor") or 1
+    for pid in {1, supervisor}:
+        mounts = Path(f"/proc/{pid}/mountinfo").read_text().splitlines()
+        found += [line for line in mounts if "nr_inodes=16384" in line or " - overlay " in line]
+    return found
+
+
+def scratch_handles():
+    """A scratch lives on, in no mount table, for as long as the supervisor holds it open."""
+    descriptors = Path(f"/proc/{main_pid('supervisor')}/fd").iterdir()
+    return [path for path in descriptors if os.path.isdir(path)]
+
+
+def assert_nothing_remains():
+    assert residue() == []
+    until(lambda: not scratch_handles())
+    assert stdout(shell("echo next")) == "next\n"
+
+
+@contextmanager
+def as_account(name):
+    """A socket keeps the credentials that it connected with."""
+    account = pwd.getpwnam(name)
+    os.setegid(account.pw_gid)
+    os.seteuid(account.pw_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+
+
+def supervisor_connection():
+    with as_account("stillmade-broker"):
+        return Connection(SUPERVISOR, "io.stillmade.Supervisor")
+
+
+def prepare(connection, profile=COMPUTE):
+    execution = "00000000-0000-4000-8000-000000000000"
+    return connection.call("Prepare", execution=execution, profile=profile, runtime=base_runtime())
+
+
+@contextmanager
+def replaced(path, content):
+    path = Path(path)
+    original = path.read_bytes()
+    path.write_bytes(content)
+    try:
+        yield
+    finally:
+        path.write_bytes(original)
+
+
+def restart():
+    check("systemctl", "reset-failed", "stillmade-*")
+    check("systemctl", "restart", "stillmade-supervisor.service", "stillmade-broker.service")
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Fixture", "-c", "user.email=fixture@example.invalid"]
+    return check("git", "-C", folder, *identity, *arguments).strip()
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def repository(folder, files):
+    """A fixture repository with one commit."""
+    git(write(folder, files), "init", "--quiet")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message", "Add the fixture")
+    return folder

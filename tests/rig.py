@@ -1,0 +1,33 @@
+"""Runs a command in a fresh worker, beside the tests and the outside software that they use."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent
+CHECKOUT = TESTS.parent
+LIMIT_SECONDS = 2400
+
+
+def in_worker(command: list[str], engine: str | None) -> int:
+    with tempfile.TemporaryDirectory(prefix="stillmade-tests-") as folder:
+        share = Path(folder)
+        shutil.copytree(TESTS, share / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("cjson", "libinih"):
+            prepare(CHECKOUT / "vm/debian-source", name, share / name)
+        prepare(
+            *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
+            *("--target", share / "peers", "--requirement", TESTS / "requirements.txt"),
+        )
+        options = ["--share", folder, "--timeout", str(LIMIT_SECONDS)]
+        options += ["--engine", engine] if engine else []
+        environment = ["env", "PYTHONPATH=peers:tests/core", "PYTHONDONTWRITEBYTECODE=1"]
+        return subprocess.call([CHECKOUT / "vm/run", *options, "--", *environment, *command])
+
+
+def prepare(*command: str | Path) -> None:
+    step = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if step.returncode != 0:
+        sys.exit(f"{step.stdout}tests: `{' '.join(map(str, command))}` failed")
