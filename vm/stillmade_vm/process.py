@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from . import CHECKOUT
 from .report import VmError, say, tail
 
 Command = Sequence[str | Path]
@@ -102,7 +103,7 @@ def run(
             command, stdout=stdout, stderr=stderr, ending=TERMINATE_GROUP, cwd=cwd, env=env
         ) as process,
     ):
-        status = _wait(process, limit_seconds)
+        status = _wait(process, _name(command), limit_seconds)
         if status == 0:
             return os.fsdecode(_contents(stdout)).strip()
         outcome = f"ran over {limit_seconds:g} s" if status is None else f"exited with {status}"
@@ -110,11 +111,15 @@ def run(
         raise VmError(f"`{shlex.join(map(str, command))}` {outcome}{tail(output)}")
 
 
-def _wait(process: subprocess.Popen[bytes], limit_seconds: float) -> int | None:
+def _name(command: Command) -> str:
+    return str(command[0]).removeprefix(f"{CHECKOUT}/")
+
+
+def _wait(process: subprocess.Popen[bytes], name: str, limit_seconds: float) -> int | None:
     started = time.monotonic()
     while (elapsed := time.monotonic() - started) < limit_seconds:
         if elapsed >= HEARTBEAT_SECONDS:
-            say(f"still working after {elapsed:.0f} s")
+            say(f"{name} is still working after {elapsed:.0f} s")
         with suppress(subprocess.TimeoutExpired):
             return process.wait(min(HEARTBEAT_SECONDS, limit_seconds - elapsed))
     return None

@@ -9,6 +9,7 @@ from .report import VmError
 
 SOURCE_PACKAGE = "linux-source-6.12"
 SETTINGS = CHECKOUT / "vm/uml.config"
+PATCH = CHECKOUT / "vm/uml.patch"
 MAKE = ("make", "--silent", "ARCH=um", "SUBARCH=x86_64")
 BUILD_LIMIT_SECONDS = 3600
 NEEDS = {
@@ -18,6 +19,7 @@ NEEDS = {
     "gcc": "gcc",
     "libc6-dev": "/usr/include/stdio.h",
     "make": "make",
+    "patch": "patch",
     "perl": "perl",
     "xz-utils": "xz",
 }
@@ -25,7 +27,7 @@ NEEDS = {
 
 def executable() -> Path:
     # Comments stay out of the key: a rebuild takes minutes.
-    inputs = [archive.SUITE, SOURCE_PACKAGE, *MAKE, *_settings()]
+    inputs = [archive.SUITE, SOURCE_PACKAGE, *MAKE, *_settings(), PATCH.read_text()]
     activity = "compiling user-mode Linux (once; about six minutes on two cores)"
     return cache.entry("uml-kernel", inputs, activity, _build) / "linux"
 
@@ -43,6 +45,7 @@ def _build(output: Path) -> None:
             apt.unpack(SOURCE_PACKAGE, scratch)
         run("tar", "--extract", "--file", f"usr/src/{SOURCE_PACKAGE}.tar.xz", cwd=scratch)
         tree = scratch / SOURCE_PACKAGE
+        run("patch", "--batch", "--strip=1", "--input", PATCH, cwd=tree)
         _configure(tree)
         jobs = f"--jobs={len(os.sched_getaffinity(0))}"
         run(*MAKE, jobs, "linux", cwd=tree, limit_seconds=BUILD_LIMIT_SECONDS)
