@@ -65,8 +65,14 @@ pub struct Staged {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Release {
-    pub commands: Vec<Vec<String>>,
+    pub commands: Vec<Command>,
     pub timeout_seconds: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    pub arguments: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

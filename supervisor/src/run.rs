@@ -176,7 +176,8 @@ impl Run {
 
     pub async fn release(&mut self, request: Release) -> Result<Released> {
         let profile = self.profile;
-        check_commands(&request.commands).map_err(|reason| Error::invalid("commands", reason))?;
+        let commands: Vec<_> = request.commands.into_iter().map(|it| it.arguments).collect();
+        check_commands(&commands).map_err(|reason| Error::invalid("commands", reason))?;
         let wall_seconds = profile
             .wall_seconds(request.timeout_seconds)
             .map_err(|reason| Error::invalid("timeoutSeconds", reason))?;
@@ -207,8 +208,7 @@ impl Run {
         let mut limits = verdict::limits(profile, &sandbox.observe_limits()?).map_err(mismatch)?;
         limits.wall_seconds = wall_seconds;
 
-        let launch =
-            Launch { commands: request.commands, environment: layout::environment(profile) };
+        let launch = Launch { commands, environment: layout::environment(profile) };
         gate.release((enclosed, &limits), &launch, logs).await?;
         info!(
             message_id = journal::RUN_RELEASED,

@@ -18,6 +18,7 @@ from worker import (
     main_pid,
     prepare,
     python,
+    release,
     residue,
     restart,
     result,
@@ -39,7 +40,7 @@ def job_is_alive():
 def frozen_run():
     connection = supervisor_connection()
     prepare(connection)
-    connection.call("Release", commands=[["sleep", "600"]])
+    release(connection, "sleep", "600")
     until(job_is_alive)
     with tempfile.TemporaryFile() as destination:
         connection.call("Capture", [destination.fileno()], files=[])

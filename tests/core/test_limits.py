@@ -17,7 +17,9 @@ from worker import (
     verdict,
 )
 
-HOG = "python3 -c 'b = [bytearray(b\"x\") * 2**24 for _ in range(64)]'"
+# Several processes, because user-mode Linux may fail one that maps over 256 MiB.
+HOLD = "python3 -c 'import os, time; b = b\"x\" * (150 << 20); os.fork() or time.sleep(600)'"
+HOG = f"(for n in 1 2 3 4; do {HOLD}; done)"
 TOUCH = 'python3 -c \'for n in range(20000): open(f"/tmp/{n}", "w").close()\''
 
 
@@ -62,9 +64,8 @@ def test_a_timeout_can_only_tighten_the_profile():
 
 
 def test_a_job_just_within_its_limits_succeeds():
-    script = """head -c 90M /dev/zero > big; for n in $(seq 50); do sleep 600 & done
-python3 -c 'b = bytearray(b"x") * (300 << 20)'"""
-    ended = shell(script)
+    tasks = "for n in $(seq 50); do sleep 600 & done"
+    ended = shell(f"head -c 90M /dev/zero > big; {tasks}; {HOLD}; {HOLD}")
     stdout(ended)
     assert ended["usage"]["peakMemoryBytes"] > 390 << 20 and ended["usage"]["peakTasks"] > 50
     assert_nothing_remains()

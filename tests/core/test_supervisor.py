@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from worker import DATA, gate_pid, prepare, refusal, residue, supervisor_connection, until
+from worker import DATA, gate_pid, prepare, refusal, release, residue, supervisor_connection, until
 
 
 @pytest.fixture
@@ -37,15 +37,15 @@ def stage(supervisor, file, entries, tree=None):
 
 def test_each_verb_is_refused_outside_its_phase(supervisor, file):
     capture = ("Capture", [file.fileno()])
-    assert refusal(supervisor.call, "Release", commands=[["true"]]).name == "OutOfOrder"
+    assert refusal(release, supervisor, "true").name == "OutOfOrder"
     assert refusal(prepare, supervisor, "linux-native-offline/2").name == "InvalidRequest"
     assert residue() == []
     prepare(supervisor)
     assert refusal(prepare, supervisor).name == "OutOfOrder"
     assert refusal(supervisor.call, *capture, files=[]).name == "OutOfOrder"
-    assert refusal(supervisor.call, "Release", commands=[["true"]], timeoutSeconds=61)
-    supervisor.call("Release", commands=[["true"]])
-    assert refusal(supervisor.call, "Release", commands=[["true"]]).name == "OutOfOrder"
+    assert refusal(release, supervisor, "true", timeoutSeconds=61)
+    release(supervisor, "true")
+    assert refusal(release, supervisor, "true").name == "OutOfOrder"
     assert refusal(stage, supervisor, file, []).name == "OutOfOrder"
     assert supervisor.call("Wait")["ending"] == {"cause": "exited", "code": 0, "detail": None}
     supervisor.call("Stop")
@@ -78,13 +78,13 @@ def test_the_sender_cannot_change_a_tree_once_it_is_staged(supervisor, file):
     prepare(supervisor)
     assert stage(supervisor, file, [entry("a", content)]) == {"staged": True}
     os.pwrite(file.fileno(), b"changed", 0)
-    supervisor.call("Release", commands=[["sleep", "600"]])
+    release(supervisor, "sleep", "600")
     assert Path(f"/proc/{gate_pid()}/root/app/a").read_bytes() == content
 
 
 def test_a_capture_freezes_the_run_until_that_capture_is_resumed(supervisor, file):
     prepare(supervisor)
-    supervisor.call("Release", commands=[["sh", "-c", "while :; do echo >> log; done"]])
+    release(supervisor, "sh", "-c", "while :; do echo >> log; done")
     log = Path(f"/proc/{gate_pid()}/root/work/log")
     until(log.exists)
     captured = supervisor.call("Capture", [file.fileno()], files=[{"path": "log"}])
@@ -100,7 +100,7 @@ def test_a_capture_freezes_the_run_until_that_capture_is_resumed(supervisor, fil
 
 def test_the_deadline_holds_when_nobody_waits(supervisor):
     prepare(supervisor)
-    supervisor.call("Release", commands=[["sleep", "600"]], timeoutSeconds=1)
+    release(supervisor, "sleep", "600", timeoutSeconds=1)
     gate = Path(f"/proc/{gate_pid()}")
     until(lambda: not gate.exists())
     assert supervisor.call("Wait")["ending"]["cause"] == "wall"

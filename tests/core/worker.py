@@ -182,6 +182,10 @@ def prepare(connection, profile=COMPUTE):
     return connection.call("Prepare", execution=execution, profile=profile, runtime=base_runtime())
 
 
+def release(connection, *arguments, **parameters):
+    return connection.call("Release", commands=[{"arguments": arguments}], **parameters)
+
+
 @contextmanager
 def replaced(path, content):
     path = Path(path)

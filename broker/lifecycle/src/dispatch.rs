@@ -6,8 +6,8 @@ use stillmade_policy::{Limits, layout::TreeMount};
 use stillmade_protocol::{
     Digest, ExecutionId, RunId, journal,
     supervisor::{
-        self, Capture, Cause, Ending, Error, Prepare, Release, Report, Request, Stage, Stop, Wait,
-        Wanted,
+        self, Capture, Cause, Command, Ending, Error, Prepare, Release, Report, Request, Stage,
+        Stop, Wait, Wanted,
     },
     tree::{self, Kind},
     varlink::{CallError, Client, Mode},
@@ -141,7 +141,8 @@ impl<'a> Run<'a> {
         let run = self.id;
         store.with(move |store| store.records.dispatch(execution, run)).await?;
         info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %run, "Dispatched as run {run}");
-        let release = Release { commands: plan.commands(), timeout_seconds };
+        let commands = plan.commands().into_iter().map(|arguments| Command { arguments }).collect();
+        let release = Release { commands, timeout_seconds };
         let limits = *self.limits.insert(self.supervisor.call(&release).await?.limits);
 
         let (step, ending) = self.await_ending().await?;
