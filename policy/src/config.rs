@@ -9,8 +9,10 @@ use crate::{PROFILES, Profile, layout::ACCOUNTS};
 pub const PATH: &str = "/etc/stillmade/worker.toml";
 
 const FORMAT_VERSION: u32 = 1;
+/// The other accounts are for profiles that a file does not name, so a new profile breaks none.
+const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     format_version: Option<u32>,
@@ -19,7 +21,7 @@ pub struct Config {
 }
 
 /// What all jobs may use together. An absent value sets no bound.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
     pub cpu_percent: Option<u32>,
@@ -34,7 +36,9 @@ pub enum Error {
     Version(u32),
     #[error("{PATH}: [slots] names {0:?}, which is not a profile")]
     UnknownProfile(String),
-    #[error("{PATH}: [slots] needs at least 1 for each profile, and at most {ACCOUNTS} in all")]
+    #[error(
+        "{PATH}: [slots] needs at least 1 for each profile, and at most {MAX_NAMED_SLOTS} in all"
+    )]
     Slots,
     #[error("{PATH}: [budget] is smaller than one job of {0}")]
     Budget(&'static str),
@@ -49,8 +53,8 @@ impl Config {
         if let Some(name) = config.slots.keys().find(|name| Profile::named(name).is_none()) {
             return Err(Error::UnknownProfile(name.clone()));
         }
-        let slots = || PROFILES.iter().map(|profile| config.slots(profile));
-        if slots().any(|count| count == 0) || slots().sum::<usize>() > ACCOUNTS {
+        let slots = || config.slots.values().copied().map(u64::from);
+        if slots().any(|count| count == 0) || slots().sum::<u64>() > MAX_NAMED_SLOTS {
             return Err(Error::Slots);
         }
         match PROFILES.iter().find(|profile| !config.budget.fits(profile)) {
@@ -94,7 +98,7 @@ mod tests {
             ("format_version = 2", "this release reads 1"),
             ("slots = { nope = 1 }", "\"nope\""),
             ("slots = { 'linux-native-offline/1' = 0 }", "at least 1"),
-            ("slots = { 'linux-native-offline/1' = 16 }", "at most 16"),
+            ("slots = { 'linux-native-offline/1' = 17 }", "at most 16"),
             ("budget = { memory_mib = 1024 }", CMAKE.name),
             ("budget = { cpu_percent = 50 }", COMPUTE.name),
         ] {

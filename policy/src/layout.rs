@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Profile;
 
 /// How many job accounts the package creates. Each run has one to itself.
-pub const ACCOUNTS: usize = 16;
+pub const ACCOUNTS: usize = 32;
 
 pub const HOSTNAME: &str = "stillmade";
 pub const WORK: &str = "/work";

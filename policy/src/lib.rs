@@ -7,4 +7,4 @@ pub mod syscalls;
 pub mod unit;
 pub mod verdict;
 
-pub use profile::{CMAKE, COMPUTE, Limits, OutputLimits, PROFILES, Profile};
+pub use profile::{CMAKE, COMPUTE, Ceilings, DECODE, Limits, OutputLimits, PROFILES, Profile};

@@ -29,7 +29,29 @@ pub struct OutputLimits {
     pub total_bytes: u64,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+/// What a request may take away from its profile's limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Ceilings {
+    pub cpu_percent: Option<u64>,
+    pub memory_mib: Option<u64>,
+    pub tasks: Option<u64>,
+    pub scratch_mib: Option<u64>,
+}
+
+impl Ceilings {
+    /// Those that tighten a profile to exactly `limits`.
+    pub fn of(limits: &Limits) -> Self {
+        Self {
+            cpu_percent: Some(limits.cpu_percent),
+            memory_mib: Some(limits.memory_bytes / MIB),
+            tasks: Some(limits.tasks),
+            scratch_mib: Some(limits.scratch_bytes / MIB),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub name: &'static str,
     pub limits: Limits,
@@ -68,11 +90,45 @@ pub static CMAKE: Profile = Profile {
     overlays_source: true,
 };
 
-pub static PROFILES: &[&Profile] = &[&COMPUTE, &CMAKE];
+/// Runs only the worker's own decoders.
+pub static DECODE: Profile = Profile {
+    name: "linux-decode-offline/1",
+    limits: Limits {
+        cpu_percent: 100,
+        memory_bytes: 1024 * MIB,
+        swap_bytes: 0,
+        tasks: 32,
+        scratch_bytes: 64 * MIB,
+        scratch_inodes: 16_384,
+        wall_seconds: 600,
+    },
+    outputs: OutputLimits { files: 1, file_bytes: MIB, total_bytes: MIB },
+    overlays_source: false,
+};
+
+pub static PROFILES: &[&Profile] = &[&COMPUTE, &CMAKE, &DECODE];
 
 impl Profile {
     pub fn named(name: &str) -> Option<&'static Self> {
         PROFILES.iter().copied().find(|profile| profile.name == name)
+    }
+
+    /// The same profile with lower limits. Each floor leaves room for the gate and one program.
+    pub fn tightened(mut self, ceilings: Ceilings) -> Result<Self, String> {
+        let Limits { cpu_percent, memory_bytes, tasks, scratch_bytes, .. } = &mut self.limits;
+        for (field, ceiling, floor, unit, limit) in [
+            ("cpuPercent", ceilings.cpu_percent, 10, 1, cpu_percent),
+            ("memoryMib", ceilings.memory_mib, 16, MIB, memory_bytes),
+            ("tasks", ceilings.tasks, 4, 1, tasks),
+            ("scratchMib", ceilings.scratch_mib, 1, MIB, scratch_bytes),
+        ] {
+            let most = *limit / unit;
+            match ceiling.unwrap_or(most) {
+                value if (floor..=most).contains(&value) => *limit = value * unit,
+                _ => return Err(format!("{} allows {field} from {floor} to {most}", self.name)),
+            }
+        }
+        Ok(self)
     }
 
     /// The wall limit of a run that asks for `timeout`, which can only tighten the profile's.
@@ -96,6 +152,16 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_ceiling_can_only_tighten() {
+        let memory = |mib| COMPUTE.tightened(Ceilings { memory_mib: mib, ..Ceilings::default() });
+        assert_eq!(memory(None), Ok(COMPUTE));
+        assert_eq!(memory(Some(64)).unwrap().limits.memory_bytes, 64 * MIB);
+        for bad in [0, 513, u64::MAX] {
+            assert!(memory(Some(bad)).unwrap_err().contains("memoryMib from 16 to 512"));
+        }
+    }
 
     #[test]
     fn parallelism_follows_the_scarcer_of_cpu_and_memory() {

@@ -73,18 +73,22 @@ pub const ALLOWED: &[&[c_long]] = &[
       SYS_select, SYS_epoll_create, SYS_epoll_wait, SYS_eventfd, SYS_signalfd, SYS_inotify_init],
 ];
 
-/// A test on the low 32 bits of one argument, which are all that the kernel reads of these.
+/// A test on one argument. Of an `int`, the kernel reads only the low 32 bits.
 #[derive(Clone, Copy)]
 pub enum Test {
     Is(u8, c_int),
     IsNot(u8, c_int),
     HasFlag(u8, c_int),
+    IsNotNull(u8),
 }
 
-use Test::{HasFlag, Is, IsNot};
+use Test::{HasFlag, Is, IsNot, IsNotNull};
 
-/// Uses of allowed calls that fail with `EPERM`, when all of a row's tests hold.
-pub const REFUSED: &[(c_long, &[Test])] = &[
+/// Uses of allowed calls. A row applies when all of its tests hold.
+pub type Uses = &'static [(c_long, &'static [Test])];
+
+/// These fail with `EPERM`.
+pub const REFUSED: Uses = &[
     // A user namespace would bring capabilities back. The other kinds need one.
     (SYS_clone, &[HasFlag(0, CLONE_NEWUSER)]),
     // Some families, such as vsock, ignore network namespaces.
@@ -100,4 +104,11 @@ pub const REFUSED: &[(c_long, &[Test])] = &[
     (SYS_ioctl, &[Is(1, TIOCSTI as c_int)]),
     // The gate has the job's UID, and could otherwise be starved of descriptors.
     (SYS_prlimit64, &[IsNot(0, 0)]),
+];
+
+/// These succeed and do nothing.
+pub const IGNORED: Uses = &[
+    // Only a limit of 1 keeps a crash from the worker's core helper, and scripts often ask for 0.
+    (SYS_setrlimit, &[Is(0, RLIMIT_CORE as c_int)]),
+    (SYS_prlimit64, &[Is(0, 0), Is(1, RLIMIT_CORE as c_int), IsNotNull(2)]),
 ];

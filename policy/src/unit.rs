@@ -32,8 +32,6 @@ pub enum Value {
     Bind(&'static str, &'static str),
     /// A signal, in a set of exit statuses.
     Signal(i32),
-    /// One `NAME=value` for the journal.
-    JournalField(String),
 }
 
 pub type Properties = Vec<(&'static str, Value)>;
@@ -96,21 +94,25 @@ pub fn service(
     runtime_root: &str,
     execution: &str,
 ) -> Properties {
-    use Value::{Bind, Bool, Command, I32, JournalField, Signal, Texts, U32, U64};
+    use Value::{Bind, Bool, Command, I32, Signal, Texts, U32, U64};
     let backstop_seconds = profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
     vec![
         ("Description", Value::Text(format!("StillMade job {execution}"))),
-        ("LogExtraFields", JournalField(format!("STILLMADE_EXECUTION_ID={execution}"))),
-        // Lifetime. Only SIGKILL ends a frozen process, so it is the usual way to end.
+        // Lifetime.
         ("Slice", text(&names.slice)),
         ("BindsTo", Texts(vec![SUPERVISOR.into()])),
         ("After", Texts(vec![SUPERVISOR.into()])),
+        // PrivatePIDs= forks. If systemd 257 reaps the parent before it hears of the child, it takes
+        // the main process for ended. ExitType=main would then kill the gate, and so would
+        // Type=exec, by closing a pipe that the child has yet to write to.
+        ("Type", text("simple")),
+        ("ExitType", text("cgroup")),
+        // Only SIGKILL ends a frozen process, so it is the usual way to end.
         ("KillSignal", I32(libc::SIGKILL)),
         ("SuccessExitStatus", Signal(libc::SIGKILL)),
         ("CollectMode", text("inactive-or-failed")),
         ("RuntimeMaxUSec", U64(backstop_seconds * USEC_PER_SECOND)),
         // The command. systemd expands `$` and `%`, so the job's own travels as data.
-        ("Type", text("exec")),
         ("ExecStart", Command(layout::GATE)),
         ("BindReadOnlyPaths", Bind(INSTALLED_GATE, layout::GATE)),
         ("StandardOutput", text("null")),
@@ -135,9 +137,10 @@ pub fn service(
         ("TasksMax", U64(INFINITY)),
         ("OOMPolicy", text("continue")),
         ("OOMScoreAdjust", I32(0)),
-        // A core dump would hand the job's memory to a helper outside the sandbox.
-        ("LimitCORE", U64(0)),
-        ("LimitCORESoft", U64(0)),
+        // A core dump would hand the job's memory to a helper outside the sandbox. The kernel
+        // starts that helper whatever the limit is, unless it is exactly 1.
+        ("LimitCORE", U64(1)),
+        ("LimitCORESoft", U64(1)),
     ]
 }
 

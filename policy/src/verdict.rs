@@ -4,9 +4,9 @@ mod limits;
 mod mounts;
 mod process;
 
-pub use limits::{LimitFiles, limits};
+pub use limits::{LimitFiles, SERVICE_LIMITS, limits};
 pub use mounts::{MountTables, mounts, surplus_mounts};
-pub use process::{NAMESPACES, Namespace, Process, process};
+pub use process::{JOINABLE, NAMESPACES, Namespace, Process, process};
 
 /// How a sandbox differs from its profile.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,22 +1,40 @@
 //! What both daemons owe systemd: take its socket, say when ready, and answer its watchdog.
 
-use std::{io, time::Duration};
+use std::{fs, io, process::ExitCode, time::Duration};
 
 use sd_notify::NotifyState;
+use stillmade_policy::config::{self, Config};
 use tokio::net::{UnixListener, UnixStream};
 use tracing::error;
 
 use crate::journal;
 
+/// The status is `EX_CONFIG`, after which the units do not restart.
+pub fn read_config() -> Result<Config, ExitCode> {
+    let bytes = fs::read(config::PATH).map_err(|error| format!("{}: {error}", config::PATH));
+    // Only a comment can hold a byte that is not ASCII, and its encoding does not matter.
+    let parse = |bytes: Vec<u8>| {
+        Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|it| it.to_string())
+    };
+    bytes.and_then(parse).map_err(|error| {
+        error!(message_id = journal::WORKER_FAULT, "Cannot use the configuration: {error}");
+        ExitCode::from(78)
+    })
+}
+
 pub struct Listener(UnixListener);
 
 impl Listener {
-    pub fn from_systemd() -> io::Result<Self> {
-        let socket = listenfd::ListenFd::from_env()
-            .take_unix_listener(0)?
-            .ok_or_else(|| io::Error::other("no socket was passed; start this through systemd"))?;
-        socket.set_nonblocking(true)?;
-        UnixListener::from_std(socket).map(Self)
+    /// In the order of the socket unit's `ListenStream=` lines.
+    pub fn from_systemd<const N: usize>() -> io::Result<[Self; N]> {
+        let (mut passed, mut listeners) = (listenfd::ListenFd::from_env(), Vec::new());
+        while let Some(socket) = passed.take_unix_listener(listeners.len())? {
+            socket.set_nonblocking(true)?;
+            listeners.push(Self(UnixListener::from_std(socket)?));
+        }
+        let advice =
+            |_| io::Error::other(format!("it needs {N} from its socket unit; restart that"));
+        listeners.try_into().map_err(advice)
     }
 
     /// Returns the next client and its UID. Running out of descriptors only delays that.

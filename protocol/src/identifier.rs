@@ -28,9 +28,9 @@ macro_rules! serde_as_text {
 pub(crate) use serde_as_text;
 
 macro_rules! random_identifier {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $name:ident, $form:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(Uuid);
 
         impl $name {
@@ -47,40 +47,40 @@ macro_rules! random_identifier {
             }
         }
 
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.$form().fmt(f)
+            }
+        }
+
         serde_as_text!($name);
     };
 }
 
 random_identifier! {
     /// One submitted job, from the queue to its receipt.
-    ExecutionId
+    ExecutionId, hyphenated
 }
 random_identifier! {
-    /// One sandbox, from its fence to its teardown.
-    RunId
+    /// One sandbox, from its fence to its teardown. It names a slice, where each hyphen would
+    /// mean a parent.
+    RunId, simple
 }
 random_identifier! {
     /// One freeze of a run.
-    CaptureId
+    CaptureId, hyphenated
 }
-
-impl fmt::Display for ExecutionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.hyphenated().fmt(f)
-    }
+random_identifier! {
+    /// One step in a placement's history. Returning to old content makes a new one.
+    RevisionId, hyphenated
 }
-
-impl fmt::Display for CaptureId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.hyphenated().fmt(f)
-    }
+random_identifier! {
+    /// One approval by the host.
+    GrantId, hyphenated
 }
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // It names a slice, where each hyphen would mean a parent.
-        self.0.simple().fmt(f)
-    }
+random_identifier! {
+    /// One validated file. Its bytes never change, so this is also its version.
+    AssetId, hyphenated
 }
 
 macro_rules! checked_text {
@@ -128,6 +128,13 @@ checked_text! {
     RequestId,
     |text: &str| (1..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic()),
     "a request ID has 1 to 128 printable ASCII characters and no spaces"
+}
+
+checked_text! {
+    /// The host's own name for a project, placement or actor. It is never part of a path.
+    Label,
+    |text: &str| (1..=256).contains(&text.len()) && !text.contains(char::is_control),
+    "a project, placement or actor has 1 to 256 bytes and no control character"
 }
 
 #[cfg(test)]

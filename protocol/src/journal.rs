@@ -29,6 +29,19 @@ pub const RUN_CAPTURED: &str = "524cc130e1484f538e056b8b2148cd52";
 pub const RUN_RESUMED: &str = "5a47a4dbc20f49298f30928145ec2ca2";
 pub const FENCE_KEPT: &str = "2b364535e58541c2b35eb4ee5fdfc6af";
 pub const FENCE_RELEASED: &str = "2fa43dfcd5364efb8c109b930a15ce8d";
+pub const PROJECT_CHANGED: &str = "1db0d89637574a3cbe4b65e1b4353ae4";
+pub const PROJECT_DELETED: &str = "e4382a43d8284fffa373a092506d87ae";
+pub const PLACEMENT_CHANGED: &str = "f218fbe52ce74c73a0b4809228f1dd63";
+pub const REVISION_ACCEPTED: &str = "cae087a0bab14b68a732a4e1975c98ad";
+pub const CONTENT_DELETED: &str = "0b9e6ecd3529495a9834d61065597d48";
+pub const GRANT_CREATED: &str = "e0d0c4c223f24fe593bcb914952efa38";
+pub const GRANT_REVOKED: &str = "b909aac3955f4167b78533d5ce987302";
+pub const CHECKPOINT_SIGNED: &str = "272b9fc5d07f4376a1de939901619de2";
+pub const UNKNOWN_RESOLVED: &str = "71d67c10e3824da29b4e0df642b8e77f";
+pub const STORE_COLLECTED: &str = "fd28faa20f66409dbf7bf9a1982f1bcb";
+pub const STORE_CHECKED: &str = "1d8ccde5d2204e8bb8ebda372289b089";
+pub const STORE_BACKED_UP: &str = "165c4537f336481984e6979ab13f4452";
+pub const STORE_RESTORED: &str = "22de8ea5123842ea9fb4485343675bfa";
 
 /// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
 pub fn connect(identifier: &str) -> io::Result<()> {

@@ -1,10 +1,10 @@
 //! What the worker's processes say to each other and to the journal. It holds no decisions.
 
+pub mod admin;
 pub mod daemon;
 mod digest;
 mod identifier;
 pub mod journal;
-pub mod json;
 mod path;
 pub mod runtime;
 pub mod supervisor;
@@ -13,5 +13,8 @@ pub mod varlink;
 pub mod worker;
 
 pub use digest::{Digest, HashingWriter};
-pub use identifier::{CaptureId, ExecutionId, Invalid, Name, RequestId, RunId};
+pub use identifier::{
+    AssetId, CaptureId, ExecutionId, GrantId, Invalid, Label, Name, RequestId, RevisionId, RunId,
+};
 pub use path::RelativePath;
+pub use stillmade_formats::{json, media};

@@ -23,6 +23,10 @@ impl RelativePath {
         self.0.rsplit_once('/').unwrap_or(("", &self.0))
     }
 
+    pub fn is_below(&self, folder: &Self) -> bool {
+        self.folders().any(|it| it == folder.0)
+    }
+
     /// Every folder above this path, outermost first.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('/').map(|(end, _)| &self.0[..end])

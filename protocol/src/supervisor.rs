@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use stillmade_policy::{Limits, layout::TreeMount};
+use stillmade_policy::{Ceilings, Limits, layout::TreeMount};
 
 use crate::{
     CaptureId, Digest, ExecutionId, RelativePath, RunId, json,
@@ -32,6 +32,7 @@ pub struct Prepare {
     pub execution: ExecutionId,
     pub profile: String,
     pub runtime: Digest,
+    pub ceilings: Option<Ceilings>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -138,6 +139,13 @@ pub struct Wanted {
     pub path: RelativePath,
     pub max_bytes: Option<u64>,
     pub optional: Option<bool>,
+    pub folder: Option<bool>,
+}
+
+impl Wanted {
+    pub fn file(path: RelativePath) -> Self {
+        Self { path, max_bytes: None, optional: None, folder: None }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -161,6 +169,10 @@ pub enum Refusal {
     Aliased,
     #[error("is too large")]
     TooLarge,
+    #[error("is one file too many")]
+    TooMany,
+    #[error("holds a name that is not UTF-8, or a path that is too long")]
+    BadName,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -187,9 +199,10 @@ pub struct Fences {
     pub fences: Vec<Fence>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fence {
     pub run: RunId,
+    pub execution: Option<ExecutionId>,
     pub obstacle: Option<String>,
 }
 
@@ -205,6 +218,7 @@ pub enum Error {
     OutputRefused { path: RelativePath, refusal: Refusal },
     Ended { ending: Ending },
     StillFenced { reason: String },
+    DiskFull { reason: String },
     Fault { reason: String },
 }
 
@@ -230,7 +244,7 @@ impl fmt::Display for Error {
             Self::OutputRefused { path, refusal } => write!(f, "the output {path:?} {refusal}"),
             Self::Ended { ending } => write!(f, "the run was killed: {:?}", ending.cause),
             Self::StillFenced { reason } => write!(f, "the run could not be seen empty: {reason}"),
-            Self::Fault { reason } => write!(f, "{reason}"),
+            Self::DiskFull { reason } | Self::Fault { reason } => write!(f, "{reason}"),
         }
     }
 }

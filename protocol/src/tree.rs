@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, HashingWriter, RelativePath};
+use crate::{Digest, HashingWriter, RelativePath, worker::OutputFile};
 
 /// Files, links and the folders that they imply.
 pub const MAX_NODES: u64 = 250_000;
@@ -38,7 +38,7 @@ pub struct Entry {
     pub sha256: Digest,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Inventory {
     entries: Vec<Entry>,
@@ -46,6 +46,22 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    /// For files whose digests are known already. They may come in any order.
+    pub fn of(files: impl IntoIterator<Item = OutputFile>) -> Result<Self, Error> {
+        let (mut files, mut builder) = (Vec::from_iter(files), Builder::default());
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        for OutputFile { path, sha256, length, executable } in files {
+            builder.add_with(path, Kind::File, executable, length, |_| Ok(sha256))?;
+        }
+        Ok(builder.finish())
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = OutputFile> {
+        self.entries.iter().cloned().map(|Entry { path, sha256, length, executable, .. }| {
+            OutputFile { path, sha256, length, executable }
+        })
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

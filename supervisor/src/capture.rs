@@ -1,8 +1,8 @@
-//! Copies files out of a frozen run. The job chose everything about them but their names.
+//! Copies files out of a frozen run. The job chose everything about them.
 
 use std::{
-    collections::HashSet,
-    fs::File,
+    collections::{HashSet, VecDeque},
+    fs::{self, File},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
 };
 
@@ -12,12 +12,12 @@ use rustix::{
 };
 use stillmade_policy::OutputLimits;
 use stillmade_protocol::{
-    HashingWriter,
+    HashingWriter, RelativePath,
     supervisor::{Refusal, Wanted},
     worker::OutputFile,
 };
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, storage};
 
 /// Appends nothing unless every file is acceptable.
 pub fn copy(
@@ -27,7 +27,10 @@ pub fn copy(
     destination: &File,
 ) -> Result<Vec<OutputFile>> {
     let (mut accepted, mut inodes, mut total_bytes) = (Vec::new(), HashSet::new(), 0);
-    for Wanted { path, max_bytes, optional } in wanted {
+    // A folder's entries join the end. The profile's cap on inodes bounds how many there are.
+    let mut pending: VecDeque<_> = wanted.into_iter().map(|wanted| (wanted, false)).collect();
+    while let Some((wanted, was_listed)) = pending.pop_front() {
+        let Wanted { path, max_bytes, optional, folder } = wanted;
         let refuse = |refusal| Err(Error::OutputRefused { path: path.clone(), refusal });
         // `O_PATH` opens nothing for real, so a FIFO cannot block and a device cannot act.
         let flags = OFlags::PATH | OFlags::CLOEXEC;
@@ -41,11 +44,19 @@ pub fn copy(
             Err(error) => return Err(error).context(format!("open the output {path:?}")),
         };
         let metadata = handle.metadata().context(format!("inspect the output {path:?}"))?;
-        if !metadata.is_file() {
+        if metadata.is_dir() && (was_listed || folder == Some(true)) {
+            let entries = list(&handle, &path)?.into_iter();
+            pending.extend(entries.map(|path| (Wanted { max_bytes, ..Wanted::file(path) }, true)));
+            continue;
+        }
+        if !metadata.is_file() || folder == Some(true) {
             return refuse(Refusal::NotRegular);
         }
         if !inodes.insert(metadata.ino()) {
             return refuse(Refusal::Aliased);
+        }
+        if accepted.len() as u64 == limits.files {
+            return refuse(Refusal::TooMany);
         }
         // A sparse file counts in full, since its copy would not be sparse.
         let room = limits.file_bytes.min(limits.total_bytes - total_bytes);
@@ -59,10 +70,27 @@ pub fn copy(
     let mut captured = Vec::new();
     for (path, handle, metadata) in accepted {
         let (length, executable) = (metadata.len(), metadata.mode() & 0o100 != 0);
-        let sha256 = File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+        let sha256 = File::open(reopen_path(&handle))
             .and_then(|file| HashingWriter::new(destination).copy(file, length))
-            .context(format!("copy the output {path:?}"))?;
+            .map_err(|error| storage(format!("copy the output {path:?}"), error))?;
         captured.push(OutputFile { path, sha256, length, executable });
     }
     Ok(captured)
+}
+
+/// Takes only names. Each is then opened from the top, like any other wanted path.
+fn list(handle: &File, folder: &RelativePath) -> Result<Vec<RelativePath>> {
+    let step = format!("list the output {folder:?}");
+    let bad_name = || Error::OutputRefused { path: folder.clone(), refusal: Refusal::BadName };
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(reopen_path(handle)).context(&step)? {
+        let name = entry.context(&step)?.file_name().into_string().map_err(|_| bad_name())?;
+        paths.push(format!("{folder}/{name}").parse().map_err(|_| bad_name())?);
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+fn reopen_path(handle: &File) -> String {
+    format!("/proc/self/fd/{}", handle.as_raw_fd())
 }

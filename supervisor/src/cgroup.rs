@@ -23,15 +23,27 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel can drop the last notification of a cgroup that is being removed.
 const RECHECK: Duration = Duration::from_millis(250);
 
-pub struct Cgroup(PathBuf);
+pub struct Cgroup {
+    slice: PathBuf,
+    service: PathBuf,
+}
 
 impl Cgroup {
     pub fn of(names: &Names) -> Self {
-        Self(format!("{ROOT}{}", names.slice_cgroup()).into())
+        let at = |cgroup| format!("{ROOT}{cgroup}").into();
+        Self { slice: at(names.slice_cgroup()), service: at(names.service_cgroup()) }
     }
 
     pub fn read(&self, file: &str) -> Result<String> {
-        fs::read_to_string(self.0.join(file)).context(format!("read the run's {file}"))
+        fs::read_to_string(self.slice.join(file)).context(format!("read the run's {file}"))
+    }
+
+    /// `None` if the service has no such file.
+    pub fn read_service(&self, file: &str) -> Result<Option<String>> {
+        match fs::read_to_string(self.service.join(file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some).context(format!("read the service's {file}")),
+        }
     }
 
     /// The number after `key`. For a file that holds only a number, the key is empty.
@@ -53,7 +65,9 @@ impl Cgroup {
 
     /// Works on a frozen cgroup too, and lets none of its code run again.
     pub fn kill(&self) -> Result<()> {
-        cgroups_rs::fs::Cgroup::load(Box::new(V2::new()), &self.0).kill().context("kill the run")
+        cgroups_rs::fs::Cgroup::load(Box::new(V2::new()), &self.slice)
+            .kill()
+            .context("kill the run")
     }
 
     /// Succeeds only on seeing the cgroup empty or removed.
@@ -71,11 +85,11 @@ impl Cgroup {
     }
 
     fn freezer(&self) -> FreezerController {
-        FreezerController::new(self.0.clone(), ROOT.into(), true)
+        FreezerController::new(self.slice.clone(), ROOT.into(), true)
     }
 
     async fn await_event(&self, wanted: &str) -> io::Result<()> {
-        let file = fs::File::open(self.0.join("cgroup.events"))?;
+        let file = fs::File::open(self.slice.join("cgroup.events"))?;
         let events = reactor::register(file, Interest::PRIORITY)?;
         let deadline = Instant::now() + SETTLE_TIMEOUT;
         loop {

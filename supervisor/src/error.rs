@@ -1,6 +1,6 @@
 //! Every failure is one of the interface's errors, and a fault names the step that met it.
 
-use std::fmt::Display;
+use std::{fmt::Display, io};
 
 pub use stillmade_protocol::supervisor::Error;
 
@@ -14,6 +14,15 @@ pub trait Context<T> {
 impl<T, E: Display> Context<T> for std::result::Result<T, E> {
     fn context(self, step: impl Display) -> Result<T> {
         self.map_err(|error| Error::Fault { reason: format!("cannot {step}: {error}") })
+    }
+}
+
+/// For a write that failed. A full disk has its own error, because waiting can mend it.
+pub fn storage(step: impl Display, error: io::Error) -> Error {
+    let reason = format!("cannot {step}: {error}");
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull { reason },
+        _ => Error::Fault { reason },
     }
 }
 

@@ -20,8 +20,9 @@ use tracing::{Instrument, error, field, info, info_span};
 use crate::{
     Supervisor,
     cgroup::Cgroup,
-    error::{Context, Error, Result, blocking},
+    error::{Context, Error, Result, blocking, storage},
     slots::{Account, Slot},
+    strays,
 };
 
 const FOLDER: &str = "/var/lib/stillmade/fences";
@@ -39,16 +40,16 @@ struct Record {
     uids: Vec<u32>,
 }
 
-/// The fences on disk, each with the obstacle that its last retirement met.
+/// The fences on disk.
 #[derive(Default)]
-pub struct Fences(Mutex<HashMap<RunId, Option<String>>>);
+pub struct Fences(Mutex<HashMap<RunId, Fence>>);
 
 impl Fences {
     pub async fn write(
         &self,
         run: RunId,
         execution: ExecutionId,
-        profile: &'static Profile,
+        profile: &Profile,
         account: &Account,
     ) -> Result<()> {
         let record = Record {
@@ -58,23 +59,24 @@ impl Fences {
             profile: profile.name.into(),
             uids: vec![account.uid],
         };
-        self.table().insert(run, None);
+        self.note(run, Some(execution));
         let write = move || -> io::Result<()> {
             let mut file = File::create_new(path(run))?;
             file.write_all(&serde_json::to_vec(&record)?)?;
             file.sync_all()?;
             File::open(FOLDER)?.sync_all()
         };
-        blocking(move || write().context("write the fence")).await?;
+        blocking(move || write().map_err(|it| storage("write the fence", it))).await?;
         info!(message_id = journal::FENCE_WRITTEN, stillmade_uid = account.uid, "Fenced run {run}");
         Ok(())
     }
 
     pub fn list(&self) -> Vec<Fence> {
-        self.table()
-            .iter()
-            .map(|(run, obstacle)| Fence { run: *run, obstacle: obstacle.clone() })
-            .collect()
+        self.table().values().cloned().collect()
+    }
+
+    fn note(&self, run: RunId, execution: Option<ExecutionId>) {
+        self.table().insert(run, Fence { run, execution, obstacle: None });
     }
 
     /// The removal is not synced: a fence that a power cut brings back is from another boot.
@@ -88,19 +90,25 @@ impl Fences {
         Ok(())
     }
 
-    fn table(&self) -> MutexGuard<'_, HashMap<RunId, Option<String>>> {
+    fn table(&self) -> MutexGuard<'_, HashMap<RunId, Fence>> {
         self.0.lock().expect("a panic aborts")
     }
 }
 
 /// Ends a run and releases its fence. If that fails, a task keeps `held` and goes on trying.
-pub async fn retire(supervisor: &Arc<Supervisor>, run: RunId, held: Vec<Slot>) -> Result<()> {
-    let Err(obstacle) = try_retire(supervisor, run).await else { return Ok(()) };
+/// No process of `owners` may remain either, in any cgroup.
+pub async fn retire(
+    supervisor: &Arc<Supervisor>,
+    run: RunId,
+    held: Vec<Slot>,
+    owners: Vec<u32>,
+) -> Result<()> {
+    let Err(obstacle) = try_retire(supervisor, run, &owners).await else { return Ok(()) };
     error!(message_id = journal::FENCE_KEPT, "Kept the fence of run {run}: {obstacle}");
-    supervisor.fences.table().insert(run, Some(obstacle.to_string()));
+    supervisor.fences.table().entry(run).and_modify(|it| it.obstacle = Some(obstacle.to_string()));
     let supervisor = supervisor.clone();
     let keep_trying = async move {
-        while try_retire(&supervisor, run).await.is_err() {
+        while try_retire(&supervisor, run, &owners).await.is_err() {
             tokio::time::sleep(RETRY).await;
         }
         drop(held);
@@ -109,7 +117,7 @@ pub async fn retire(supervisor: &Arc<Supervisor>, run: RunId, held: Vec<Slot>) -
     Err(Error::StillFenced { reason: obstacle.to_string() })
 }
 
-async fn try_retire(supervisor: &Supervisor, run: RunId) -> Result<()> {
+async fn try_retire(supervisor: &Supervisor, run: RunId, owners: &[u32]) -> Result<()> {
     let names = Names::of(run);
     let cgroup = Cgroup::of(&names);
     cgroup.drain().await?;
@@ -119,6 +127,7 @@ async fn try_retire(supervisor: &Supervisor, run: RunId) -> Result<()> {
     supervisor.systemd.stop(&names.slice).await?;
     // A start that was still pending could have filled it again before the stop.
     cgroup.drain().await?;
+    strays::expect_none(owners).await?;
     supervisor.fences.release(run, "its cgroup is empty")
 }
 
@@ -143,7 +152,10 @@ pub async fn retire_leftovers(supervisor: &Arc<Supervisor>) -> Result<()> {
         let held = supervisor.slots.reserve(|account| {
             record.as_ref().is_none_or(|record| record.uids.contains(&account.uid))
         });
-        retirements.push(retire(supervisor, run, held).instrument(span));
+        supervisor.fences.note(run, record.as_ref().map(|record| record.execution));
+        // Nobody has watched this run since the crash, so its accounts are searched too.
+        let owners = record.map(|record| record.uids).unwrap_or_default();
+        retirements.push(retire(supervisor, run, held, owners).instrument(span));
     }
     // Whatever stays fenced has been logged, and keeps its slot.
     futures_util::future::join_all(retirements).await;

@@ -12,7 +12,7 @@ use std::{
 use stillmade_gate::{Launch, MAX_REPORT_BYTES, Report};
 use stillmade_policy::{
     Limits,
-    verdict::{Enclosed, MountTables, NAMESPACES, Namespace, Process},
+    verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Process},
 };
 use stillmade_protocol::varlink::{Message, Stream};
 use tokio::{
@@ -23,7 +23,7 @@ use tokio::{
 
 use crate::{
     error::{Context, Result},
-    reactor,
+    reactor, strays,
 };
 
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ impl Gate {
         let pidfd = match timeout(READY_TIMEOUT, receive(&mut channel)).await.context(STEP)? {
             Some((Report::Ready, Some(pidfd))) => pidfd,
             Some((Report::Broken { reason }, _)) => return Err(reason).context(STEP),
-            _ => return Err("it did not report").context(STEP),
+            _ => return Err("its unit ended first; see systemd's journal").context(STEP),
         };
         let info = read(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
         let pid = info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
@@ -62,18 +62,29 @@ impl Gate {
             let path = format!("/proc/{process}/ns/{kind}");
             fs::metadata(&path).map(|it| it.ino()).context(format!("read {path}"))
         };
-        let mut namespaces =
-            NAMESPACES.map(|kind| Namespace { kind, gate: 0, worker: 0, supervisor: 0 });
-        for Namespace { kind, gate, worker, supervisor } in &mut namespaces {
+        let mut namespaces = NAMESPACES.map(|kind| Namespace {
+            kind,
+            gate: 0,
+            worker: 0,
+            supervisor: 0,
+            members: Vec::new(),
+        });
+        let everyone = strays::pids().context("list the processes")?;
+        for Namespace { kind, gate, worker, supervisor, members } in &mut namespaces {
             *gate = inode(&self.pid.to_string(), *kind)?;
             *worker = inode("1", *kind)?;
             *supervisor = inode("self", *kind)?;
+            // A process that cannot be read has ended.
+            let is_member = |pid: &&u32| inode(&pid.to_string(), *kind).is_ok_and(|it| it == *gate);
+            let others = everyone.iter().filter(|_| JOINABLE.contains(kind)).filter(is_member);
+            *members = others.filter_map(|pid| read(&format!("/proc/{pid}/cgroup")).ok()).collect();
         }
         Ok(Process {
             status: self.read("status")?,
             cgroup: self.read("cgroup")?,
             net_dev: self.read("net/dev")?,
             limits: self.read("limits")?,
+            worker_mounts: read("/proc/1/mountinfo")?,
             namespaces,
         })
     }

@@ -15,11 +15,12 @@ mod run;
 mod runtime;
 mod slots;
 mod staging;
+mod strays;
 mod systemd;
 
-use std::{fs, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use stillmade_policy::{config, config::Config, unit};
+use stillmade_policy::{config::Config, unit};
 use stillmade_protocol::{daemon, journal, supervisor::Request, varlink::Server};
 use tracing::{Instrument, error, info_span};
 
@@ -40,16 +41,20 @@ pub struct Supervisor {
 async fn main() -> ExitCode {
     if let Err(error) = journal::connect("stillmade-supervisor") {
         eprintln!("Cannot reach the journal: {error}");
-    } else if let Err(error) = serve().await {
+        return ExitCode::FAILURE;
+    }
+    let config = match daemon::read_config() {
+        Ok(config) => config,
+        Err(status) => return status,
+    };
+    if let Err(error) = serve(config).await {
         error!(message_id = journal::WORKER_FAULT, "The supervisor cannot go on: {error}");
     }
     ExitCode::FAILURE
 }
 
-async fn serve() -> Result<()> {
-    let listener = daemon::Listener::from_systemd().context("take the socket")?;
-    let config = fs::read_to_string(config::PATH).context(format!("read {}", config::PATH))?;
-    let config = Config::parse(&config).context("use the configuration")?;
+async fn serve(config: Config) -> Result<()> {
+    let [listener] = daemon::Listener::from_systemd().context("take the socket")?;
     let broker = slots::Account::look_up(BROKER_ACCOUNT.into())?;
 
     let (systemd, bus_closed) = systemd::Manager::connect().await?;

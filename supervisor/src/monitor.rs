@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::fstatvfs;
 use stillmade_gate::Report;
-use stillmade_policy::verdict::LimitFiles;
+use stillmade_policy::verdict::{LimitFiles, SERVICE_LIMITS};
 use stillmade_protocol::{
     CaptureId, journal,
     supervisor::{Cause, Ending, Progress},
@@ -64,7 +64,9 @@ impl Sandbox {
 
     pub fn observe_limits(&self) -> Result<LimitFiles> {
         let scratch = fstatvfs(&self.work).context("measure scratch")?;
+        let [cpu, memory, throttle, pids] = SERVICE_LIMITS.map(|it| self.cgroup.read_service(it));
         Ok(LimitFiles {
+            service: [cpu?, memory?, throttle?, pids?],
             cpu_max: self.cgroup.read("cpu.max")?,
             memory_max: self.cgroup.read("memory.max")?,
             memory_swap_max: self.cgroup.read("memory.swap.max")?,

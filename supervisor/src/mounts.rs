@@ -42,7 +42,7 @@ const INERT: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 pub struct Plan {
-    pub profile: &'static Profile,
+    pub profile: Profile,
     pub account: Account,
     pub trees: Vec<(TreeMount, PathBuf)>,
     pub surplus: Vec<String>,

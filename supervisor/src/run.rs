@@ -47,7 +47,7 @@ pub struct Run {
     /// Puts the run's IDs on every journal entry.
     pub span: Span,
     supervisor: Arc<Supervisor>,
-    profile: &'static Profile,
+    profile: Profile,
     trees: BTreeMap<TreeMount, Arc<Tree>>,
     phase: Phase,
 }
@@ -80,7 +80,9 @@ impl Run {
         request: Prepare,
     ) -> Result<(Self, [OwnedFd; 2])> {
         let profile = Profile::named(&request.profile)
-            .ok_or_else(|| Error::invalid("profile", "there is no such profile"))?;
+            .ok_or_else(|| Error::invalid("profile", "there is no such profile"))?
+            .tightened(request.ceilings.unwrap_or_default())
+            .map_err(|reason| Error::invalid("ceilings", reason))?;
         let id = RunId::random();
         let span = info_span!(
             "run",
@@ -91,7 +93,7 @@ impl Run {
         );
         let mounting = supervisor.runtimes.mount(&supervisor.systemd, request.runtime);
         let runtime = mounting.instrument(span.clone()).await?;
-        let slot = supervisor.slots.acquire(profile).await?;
+        let slot = supervisor.slots.acquire(&profile).await?;
         let (supervisor, trees) = (supervisor.clone(), BTreeMap::new());
         let mut run = Self { id, slot, span, supervisor, profile, trees, phase: Phase::Spoilt };
 
@@ -102,12 +104,12 @@ impl Run {
             let theirs = theirs.into_std().context("make the gate's channel")?;
             theirs.set_nonblocking(false).context("make the gate's channel")?;
 
-            supervisor.fences.write(id, request.execution, profile, slot).await?;
+            supervisor.fences.write(id, request.execution, &profile, slot).await?;
             let execution = request.execution.to_string();
-            let service = unit::service(profile, &names, &slot.name, &runtime.root, &execution);
+            let service = unit::service(&profile, &names, &slot.name, &runtime.root, &execution);
             supervisor
                 .systemd
-                .start_service(&names, unit::slice(profile), service, theirs.as_fd())
+                .start_service(&names, unit::slice(&profile), service, theirs.as_fd())
                 .await?;
             drop(theirs);
             let gate = Gate::await_ready(ours).await?;
@@ -202,13 +204,13 @@ impl Run {
         let tables =
             gate.observe_mounts(runtime_device, work.metadata().context("inspect scratch")?.dev())?;
         let trees: Vec<_> = self.trees.keys().copied().collect();
-        let enclosed = verdict::mounts(isolated, profile, &trees, &tables).map_err(mismatch)?;
+        let enclosed = verdict::mounts(isolated, &profile, &trees, &tables).map_err(mismatch)?;
 
         let sandbox = Arc::new(Sandbox::new(Cgroup::of(&names), work));
-        let mut limits = verdict::limits(profile, &sandbox.observe_limits()?).map_err(mismatch)?;
+        let mut limits = verdict::limits(&profile, &sandbox.observe_limits()?).map_err(mismatch)?;
         limits.wall_seconds = wall_seconds;
 
-        let launch = Launch { commands, environment: layout::environment(profile) };
+        let launch = Launch { commands, environment: layout::environment(&profile) };
         gate.release((enclosed, &limits), &launch, logs).await?;
         info!(
             message_id = journal::RUN_RELEASED,
@@ -256,7 +258,7 @@ impl Run {
             if let Some(ending) = killed.or(sandbox.breach()?) {
                 return Err(Error::Ended { ending });
             }
-            verdict::limits(profile, &sandbox.observe_limits()?).map_err(mismatch)?;
+            verdict::limits(&profile, &sandbox.observe_limits()?).map_err(mismatch)?;
             let sandbox = sandbox.clone();
             blocking(move || capture::copy(&sandbox.work, request.files, outputs, &destination))
                 .await
@@ -304,7 +306,7 @@ impl Run {
             let _ = sandbox.cgroup.kill();
             usage = sandbox.usage().ok();
         }
-        let retired = fence::retire(&supervisor, id, vec![slot]).instrument(span).await;
+        let retired = fence::retire(&supervisor, id, vec![slot], Vec::new()).instrument(span).await;
         staging::discard((phase, trees));
         retired.map(|()| Stopped { usage })
     }

@@ -27,7 +27,7 @@ use stillmade_protocol::{
 use tempfile::TempDir;
 
 use crate::{
-    error::{Context, Error, Result},
+    error::{Context, Error, Result, storage},
     slots::Account,
 };
 
@@ -97,7 +97,8 @@ pub struct Copy {
 
 impl Copy {
     pub fn begin(digest: Digest, account: Account) -> Result<Self> {
-        let folder = TempDir::new_in(FOLDER).context("make a folder to stage in")?;
+        let folder =
+            TempDir::new_in(FOLDER).map_err(|it| storage("make a folder to stage in", it))?;
         let root = File::open(folder.path()).context("open the folder to stage in")?.into();
         let writer = Writer { account, root, open: Vec::new(), offset: 0 };
         Ok(Self { digest, folder, builder: tree::Builder::default(), writer })
@@ -140,7 +141,7 @@ fn classify(error: tree::Error) -> Error {
         tree::Error::Io(error) if matches!(error.kind(), InvalidData | UnexpectedEof) => {
             Error::TreeMismatch { reason: error.to_string() }
         }
-        tree::Error::Io(error) => Error::Fault { reason: format!("cannot stage {error}") },
+        tree::Error::Io(error) => storage("stage a file", error),
         other => Error::invalid("entries", other),
     }
 }

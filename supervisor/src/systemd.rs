@@ -137,7 +137,6 @@ fn to_wire<'a>(properties: Properties) -> Wire<'a> {
         unit::Value::Command(path) => vec![(path, vec![path], false)].into(),
         unit::Value::Bind(from, to) => vec![(from, to, false, 0_u64)].into(),
         unit::Value::Signal(signal) => (Vec::<i32>::new(), vec![signal]).into(),
-        unit::Value::JournalField(field) => vec![field.into_bytes()].into(),
     };
     properties.into_iter().map(|(name, value)| (name, convert(value))).collect()
 }

@@ -7,6 +7,7 @@ and which, unlike a serial line, neither changes bytes nor stalls.
     booted          the system is running, and set-up begins
     started         the command begins
     stdout, stderr  the command's output, as it comes
+    cut             from the command, under --power-cuts: cut the power, and boot again
     status          the command's exit status; nothing is written after it
     failure         the output of a step that failed, around the command
 """

@@ -35,6 +35,7 @@ def run_command(
     *,
     share: Path | None = None,
     bare: bool = False,
+    power_cuts: bool = False,
     limit_seconds: float = DEFAULT_LIMIT_SECONDS,
 ) -> int:
     """Relays the command's output to this process's own, and returns its exit status."""
@@ -47,23 +48,29 @@ def run_command(
         control, console = folder / "control", folder / "console.log"
         control.mkdir(mode=0o700)
         shutil.copy(images.GUEST_FILES / "agent.py", control)
-        request = {"setup": () if bare else WORKER_SET_UP, "command": command}
-        (control / "request.json").write_text(json.dumps(request))
-
-        hint(f"booting under {engine.name}")
-        with (
-            (control / "stdout").open("x+b") as stdout,
-            (control / "stderr").open("x+b") as stderr,
-            power_on(engine.with_fresh_disk(folder), folder, console) as machine,
-        ):
+        setup: Sequence[Sequence[str]] = () if bare else WORKER_SET_UP
+        # So that a power cut takes only what the command wrote.
+        setup = (*setup, ("sync",)) if power_cuts else setup
+        launch = engine.with_fresh_disk(folder)
+        with (control / "stdout").open("x+b") as stdout, (control / "stderr").open("x+b") as stderr:
             streams = ((stdout, sys.stdout.buffer), (stderr, sys.stderr.buffer))
-            watch = _Watch(machine, control, console, streams)
-            watch.until("booted", "the boot", engine.boot_limit_seconds)
-            if not bare:
-                hint("installing the worker")
-            watch.until("started", "the set-up", SET_UP_LIMIT_SECONDS)
-            watch.until("status", "the command", limit_seconds)
-            watch.drain()
+            while not (control / "status").exists():
+                for mark in ("booted", "started", "cut"):
+                    (control / mark).unlink(missing_ok=True)
+                request = {"setup": setup, "command": command}
+                (control / "request.json").write_text(json.dumps(request))
+                hint(f"booting under {engine.name}")
+                with power_on(launch, folder, console) as machine:
+                    watch = _Watch(machine, control, console, streams)
+                    watch.until("the boot", engine.boot_limit_seconds, "booted")
+                    if setup and not bare:
+                        hint("installing the worker")
+                    watch.until("the set-up", SET_UP_LIMIT_SECONDS, "started")
+                    began = time.monotonic()
+                    ends = ("status", "cut") if power_cuts else ("status",)
+                    watch.until("the command", limit_seconds, *ends)
+                    watch.drain()
+                setup, limit_seconds = (), limit_seconds - (time.monotonic() - began)
         return int((control / "status").read_text())
 
 
@@ -86,13 +93,13 @@ class _Watch:
     console: Path
     streams: Sequence[tuple[IO[bytes], IO[bytes]]]
 
-    def until(self, mark: str, phase: str, limit_seconds: float) -> None:
-        """Relays output until the agent writes the file `mark`."""
+    def until(self, phase: str, limit_seconds: float, *marks: str) -> None:
+        """Relays output until the guest writes one of the files `marks`."""
         deadline = time.monotonic() + limit_seconds
         while True:
             # In this order, a guest that finishes and then stops has finished.
             running = self.machine.running()
-            if (self.control / mark).exists():
+            if any((self.control / mark).exists() for mark in marks):
                 return
             if (failure := self.control / "failure").exists():
                 raise self._error(f"{phase} failed:{tail_of(failure)}")

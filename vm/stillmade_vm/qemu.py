@@ -6,13 +6,14 @@ from typing import Literal
 
 from . import host, images
 from .engine import KERNEL_ARGUMENTS, MEMORY_MIB, SHARED_FOLDERS, Launch, mount_argument
+from .process import run
 
 MAX_CPUS = 4
 
 
 class Qemu:
     def __init__(self, accelerator: Literal["kvm", "tcg"]) -> None:
-        host.require({"qemu-system-x86": "qemu-system-x86_64"})
+        host.require({"qemu-system-x86": "qemu-system-x86_64", "qemu-utils": "qemu-img"})
         self.name = accelerator
         self.boot_limit_seconds = 120 if accelerator == "kvm" else 600
         self.files = images.guest(with_kernel=True)
@@ -22,10 +23,12 @@ class Qemu:
 
     def with_fresh_disk(self, folder: Path) -> Launch:
         (folder / "root.img").symlink_to(self.files / "root.img")
+        overlay = ("-f", "qcow2", "-F", "raw", "-b", "root.img", "root.cow")
+        run("qemu-img", "create", *overlay, cwd=folder)
         mounts = (mount_argument(name, "9p", _mount_options(name)) for name in SHARED_FOLDERS)
         command = self._machine("root=/dev/vda", *mounts, *KERNEL_ARGUMENTS)
         command += ["-initrd", self.files / "initrd.img"]
-        command += ["-drive", "file=root.img,format=raw,if=virtio,snapshot=on"]
+        command += ["-drive", "file=root.cow,format=qcow2,if=virtio"]
         for name, access in SHARED_FOLDERS.items():
             export = f"local,path={name},mount_tag={name},security_model=none,multidevs=remap"
             command += ["-virtfs", export + (",readonly=on" if access == "ro" else "")]

@@ -15,6 +15,8 @@ UML_ARGUMENTS = (
     "systemd.mask=modprobe@.service",
     "dummy.numdummies=0",
     "fb_tunnels=none",
+    # Forking with an io_uring mapped panics this kernel, and CMake does so.
+    "sysctl.kernel.io_uring_disabled=2",
 )
 
 

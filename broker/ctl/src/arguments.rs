@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use stillmade_protocol::{Invalid, Name, RelativePath, RequestId};
+use stillmade_protocol::{
+    ExecutionId, Invalid, Label, Name, RelativePath, RequestId, media::MediaType,
+};
 
 /// Build and run untrusted software on this StillMade worker.
 #[derive(Parser)]
@@ -32,6 +34,56 @@ pub enum Command {
     /// Verify receipts
     #[command(subcommand)]
     Receipt(ReceiptCommand),
+    /// Validate files
+    #[command(subcommand)]
+    Media(MediaCommand),
+    /// Remove expired results, and the bytes that nothing needs (root)
+    Gc(Gc),
+    /// Check every hash, signature and reference in the store (root)
+    Fsck,
+    /// Write the whole store to one file, while it is in use (root)
+    Backup {
+        /// The archive to write, or - for standard output
+        file: PathBuf,
+    },
+    /// Merge a backup into the store. No revocation or used request ID is forgotten (root)
+    Restore {
+        /// The archive, or - for standard input
+        file: PathBuf,
+        /// Leave each placement that has a state at it, instead of returning it to the backup's
+        #[arg(long)]
+        keep_newer: bool,
+    },
+    /// List the jobs whose outcome is unknown, or free the placement of one (root)
+    Resolve {
+        /// The job, whose processes are looked for again
+        execution: Option<ExecutionId>,
+        /// Free its placement even if they cannot be seen gone
+        #[arg(long, requires = "execution")]
+        force: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum MediaCommand {
+    /// Decode a file in full, in the sandbox, as a job's output would be
+    Check {
+        /// A PNG, JSON or UTF-8 text file
+        file: PathBuf,
+        /// image/png, application/json or text/plain [default: by the file's extension]
+        #[arg(long = "type", value_name = "TYPE")]
+        media_type: Option<MediaType>,
+    },
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// How long to keep results, events, and unused sources and packages [default: 30d]
+    #[arg(long, value_name = "AGE", value_parser = seconds)]
+    pub keep_results: Option<u32>,
+    /// How long to keep a blob that nothing refers to [default: 1d]
+    #[arg(long, value_name = "AGE", value_parser = seconds)]
+    pub keep_uploads: Option<u32>,
 }
 
 #[derive(Subcommand)]
@@ -112,9 +164,18 @@ pub struct Run {
     /// Give an input: as it is for a text port, and as JSON for any other
     #[arg(long = "input", value_name = "PORT=VALUE", value_parser = assignment)]
     pub inputs: Vec<(String, String)>,
-    /// Give an input from a UTF-8 file
+    /// Give an input from a file: PNG for an image port, and UTF-8 for any other
     #[arg(long = "input-file", value_name = "PORT=FILE", value_parser = assignment)]
     pub input_files: Vec<(String, String)>,
+    /// Run in this project, which is made if it is new, under a grant for this one job
+    #[arg(long, value_name = "NAME", conflicts_with = "request_id")]
+    pub project: Option<Label>,
+    /// Restore and save the state of this placement
+    #[arg(long, value_name = "NAME", requires = "project")]
+    pub placement: Option<Label>,
+    /// On whose behalf it runs, and who owns a new project
+    #[arg(long, value_name = "NAME", requires = "project", default_value = "stillmadectl")]
+    pub actor: Label,
     #[command(flatten)]
     pub job: JobOptions,
 }
@@ -138,6 +199,13 @@ pub struct Folder(pub Option<RelativePath>);
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected a name, '=' and a value")?;
     Ok((name.into(), value.into()))
+}
+
+fn seconds(text: &str) -> Result<u32, &'static str> {
+    let units = [("s", 1), ("m", 60), ("h", 60 * 60), ("d", 24 * 60 * 60)];
+    let read = |(unit, seconds)| text.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(seconds);
+    let age = units.into_iter().find_map(read).or((text == "0").then_some(0));
+    age.ok_or("expected 0, or a whole number with s, m, h or d")
 }
 
 /// Shells complete paths with `./` before them and `/` after.

@@ -4,9 +4,10 @@ use std::fmt::Display;
 
 use serde::Serialize;
 use serde_json::json;
-use stillmade_protocol::worker::{Describe, Exec, Follow, Receipt, Submit};
+use stillmade_protocol::worker::{Describe, Exec, Receipt, Submit};
 
 use crate::{
+    job,
     output::Output,
     receipt,
     stop::{Status, Stop},
@@ -97,9 +98,7 @@ async fn examine(checks: &mut Checks) -> Option<()> {
 async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
     let command = ["sh", "-c", PROBE].map(String::from).into();
     let exec = Exec { command, files: None, outputs: None, runtime: None };
-    let execution = worker.call(&Submit { exec: Some(exec), ..Submit::default() }).await?.execution;
-    let result = worker.call(&Follow { execution }).await?.job.result;
-    let result = result.ok_or_else(|| Stop::refused("the broker sent no result"))?;
+    let result = job::run_quietly(worker, Submit { exec: Some(exec), ..Submit::default() }).await?;
     match result.conclusion.failure {
         Some(failure) => Err(Stop::refused(
             format!("{} {}", failure.message, result.conclusion.stderr.text).trim_end(),

@@ -18,6 +18,11 @@ pub async fn exec(arguments: Exec, output: Output) -> Result<Status, Stop> {
     for local in &paths {
         let name = local.file_name().ok_or("it is not a regular file").map_err(Stop::at(local))?;
         let name = name.to_str().ok_or("its name is not UTF-8").map_err(Stop::at(local))?;
+        if files.iter().any(|file: &wire::File| file.path.as_str() == name) {
+            return Err(Stop::at(local)(
+                "another --file has the same name, and /app has no folders",
+            ));
+        }
         files.push(
             worker::upload_file(&mut worker, local, name.parse().map_err(Stop::at(local))?).await?,
         );

@@ -77,21 +77,44 @@ pub async fn run(
         }
     });
 
-    let result = match follow(&mut worker, execution, style, output).await {
-        // A broker that has restarted still has the job's outcome.
-        Err(CallError::Lost(_)) => {
-            worker = worker::connect().await?;
-            worker.call(&Follow { execution }).await?.job.result
-        }
-        other => other?,
-    };
-    let result = result.ok_or_else(|| lost(io::Error::other("it sent no result")))?;
-    if let Some(folder) = &out {
-        save(&mut worker, &result, folder).await?;
-    }
+    let result = collect(worker, execution, out.as_deref(), style, output).await;
+    let result = result.map_err(|stop| stop.after_submitting(execution))?;
     output.document(&Document { execution, result: &result });
     summarize(execution, &result.conclusion, out.as_deref(), style, output);
     Ok(result.conclusion)
+}
+
+/// Runs a job and shows nothing of it.
+pub async fn run_quietly(worker: &mut Worker, request: Submit) -> Result<JobResult, Stop> {
+    let execution = worker.call(&request).await?.execution;
+    expect_result(worker.call(&Follow { execution }).await?.job.result)
+}
+
+fn expect_result(result: Option<JobResult>) -> Result<JobResult, Stop> {
+    result.ok_or_else(|| lost(io::Error::other("it sent no result")))
+}
+
+async fn collect(
+    mut worker: Worker,
+    execution: ExecutionId,
+    out: Option<&Path>,
+    style: Style,
+    output: Output,
+) -> Result<JobResult, Stop> {
+    const RESTARTS: u32 = 5;
+    let mut followed = follow(&mut worker, execution, style, output).await;
+    for _ in 0..RESTARTS {
+        // A broker that has restarted still has the job's outcome.
+        if matches!(followed, Err(CallError::Lost(_))) {
+            worker = worker::reconnect().await?;
+            followed = worker.call(&Follow { execution }).await.map(|it| it.job.result);
+        }
+    }
+    let result = expect_result(followed?)?;
+    if let Some(folder) = out {
+        save(&mut worker, &result, folder).await?;
+    }
+    Ok(result)
 }
 
 async fn follow(
@@ -129,7 +152,7 @@ async fn follow(
     }
 }
 
-/// The receipt comes last, so that it never stands beside an earlier job's outputs.
+/// The receipt comes last, so that every file that it names is there before it is.
 async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<(), Stop> {
     for output in &result.conclusion.files {
         let path = folder.join(&output.path);
@@ -163,6 +186,13 @@ fn summarize(
         output.note(
             "\nstillmadectl: binary output was replaced; write it to a file and use --output",
         );
+    }
+    if end.stdout.truncated && style == Style::Transparent {
+        let length = end.stdout.length;
+        output.note(format!("\nstillmadectl: {length} bytes of output were cut; write them to a file and use --output"));
+    }
+    if let Some(revision) = &end.revision {
+        output.note(format!("==> saved revision {} as {}", revision.number, revision.revision));
     }
     match (&end.failure, end.usage) {
         (Some(failure), _) => {

@@ -1,12 +1,15 @@
 //! `stillmadectl`, an ordinary varlink client of the broker.
 
+mod admin;
 mod arguments;
 mod build;
 mod doctor;
 mod exec;
 mod input;
 mod job;
+mod media;
 mod output;
+mod project;
 mod receipt;
 mod run;
 mod stop;
@@ -17,7 +20,7 @@ use std::{env, process::ExitCode};
 use clap::Parser;
 
 use crate::{
-    arguments::{Arguments, Command, ReceiptCommand},
+    arguments::{Arguments, Command, MediaCommand, ReceiptCommand},
     output::Output,
     stop::{Status, Stop},
 };
@@ -37,6 +40,7 @@ async fn main() -> ExitCode {
             (Output { json }, Err(Stop::refused(error.to_string().trim_end())))
         }
     };
+    let result = result.and_then(|status| output.finish().map(|()| status));
     ExitCode::from(result.unwrap_or_else(|stop| stop.report(output)) as u8)
 }
 
@@ -50,5 +54,16 @@ async fn run(command: Command, output: Output) -> Result<Status, Stop> {
             receipt::verify(arguments, output).await
         }
         Command::Receipt(ReceiptCommand::Key) => receipt::key(output).await,
+        Command::Media(MediaCommand::Check { file, media_type }) => {
+            media::check(&file, media_type, output).await
+        }
+        Command::Gc(arguments) => admin::gc(arguments, output).await,
+        Command::Fsck => admin::fsck(output).await,
+        Command::Backup { file } => admin::backup(&file, output).await,
+        Command::Restore { file, keep_newer } => admin::restore(&file, keep_newer, output).await,
+        Command::Resolve { execution: None, .. } => admin::list_unknown(output).await,
+        Command::Resolve { execution: Some(execution), force } => {
+            admin::resolve(execution, force, output).await
+        }
     }
 }

@@ -1,10 +1,17 @@
 //! Standard output carries the result, and standard error the progress.
 //!
-//! Errors in writing are ignored: a reader that has gone, as after `| head`, changes no job.
+//! A write that fails changes no job, so it is reported only at the end.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::OnceLock,
+};
 
 use serde::Serialize;
+
+use crate::stop::{Status, Stop};
+
+static LOST_RESULT: OnceLock<io::Error> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -15,23 +22,39 @@ impl Output {
     /// The result, for a program.
     pub fn document(self, document: &impl Serialize) {
         if self.json {
-            write(io::stdout(), &(pretty(document) + "\n"));
+            print(&(pretty(document) + "\n"));
         }
     }
 
     /// The result, for a person.
     pub fn text(self, text: &str) {
         if !self.json {
-            write(io::stdout(), text);
+            print(text);
         }
     }
 
     pub fn log(self, text: &str) {
-        write(io::stderr(), text);
+        let _ = write(io::stderr(), text);
     }
 
     pub fn note(self, line: impl AsRef<str>) {
         self.log(&format!("{}\n", line.as_ref()));
+    }
+
+    /// Fails if part of the result was not written. A reader that has gone, as `head` does, did not want it.
+    pub fn finish(self) -> Result<(), Stop> {
+        match LOST_RESULT.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            Some(error) => {
+                Err(Stop::new(Status::Fault, format!("cannot write the result: {error}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn print(text: &str) {
+    if let Err(error) = write(io::stdout(), text) {
+        let _ = LOST_RESULT.set(error);
     }
 }
 
@@ -40,9 +63,9 @@ pub fn pretty(document: &impl Serialize) -> String {
 }
 
 /// A job's text must not command the terminal. Files and pipes get it unchanged.
-fn write(mut stream: impl Write + IsTerminal, text: &str) {
+fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     let text = if stream.is_terminal() { &inert(text) } else { text };
-    let _ = stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
+    stream.write_all(text.as_bytes()).and_then(|()| stream.flush())
 }
 
 fn inert(text: &str) -> String {

@@ -8,7 +8,7 @@ use stillmade_protocol::{
     varlink::MAX_REPLY_BYTES,
     worker::{Keys, ListKeys, OutputFile, Receipt},
 };
-use stillmade_receipt::{Claim, Predicate, PublicKey, Verified};
+use stillmade_receipt::{Predicate, PublicKey, Verified};
 
 use crate::{
     arguments::Verify,
@@ -73,19 +73,26 @@ fn check_output(folder: &Path, output: &OutputFile) -> Result<(), Stop> {
 }
 
 fn describe(
-    Predicate { link, bindings, outcome, cause, files, .. }: &Predicate,
+    Predicate { link, bindings, outcome, cause, files, revision_after, .. }: &Predicate,
     files_checked: bool,
 ) -> String {
     let mut text = format!("Receipt {} is signed by key {}\n", link.sequence, link.key_id);
     let mut row = |label: &str, value: &dyn Display| text += &format!("  {label:9} {value}\n");
     row("job", &bindings.execution);
-    row("claim", &if bindings.claim == Claim::Build { "build" } else { "run" });
+    row("claim", &json!(bindings.claim).as_str().unwrap_or_default());
     row("outcome", outcome);
     cause.iter().for_each(|cause| row("cause", cause));
     row("profile", &bindings.profile);
     row("runtime", &bindings.runtime);
     bindings.source.iter().for_each(|source| row("commit", &source.commit));
     bindings.package.iter().for_each(|package| row("package", package));
+    bindings.project.iter().for_each(|project| row("project", project));
+    bindings.placement.iter().for_each(|placement| row("placement", placement));
+    bindings.actor.iter().for_each(|actor| row("actor", actor));
+    revision_after.iter().for_each(|revision| row("saved", revision));
+    if files_checked && files.is_empty() {
+        row("output", &"none, so it vouches for no file in that folder");
+    }
     let checked = if files_checked { " (matches)" } else { "" };
     files
         .iter()

@@ -2,8 +2,10 @@
 
 use std::{fmt::Display, io, path::Path};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use stillmade_protocol::{
+    ExecutionId, admin,
     varlink::CallError,
     worker::{Error, Outcome},
 };
@@ -32,12 +34,13 @@ pub struct Stop {
     pub status: Status,
     pub message: String,
     /// The varlink error, where the fault has one.
-    error: Option<Box<Error>>,
+    error: Option<Box<Value>>,
+    execution: Option<ExecutionId>,
 }
 
 impl Stop {
     pub fn new(status: Status, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), error: None }
+        Self { status, message: message.to_string(), error: None, execution: None }
     }
 
     pub fn refused(message: impl Display) -> Self {
@@ -49,13 +52,25 @@ impl Stop {
         move |error| Self::refused(format!("{}: {error}", path.display()))
     }
 
+    /// Once a job exists, nothing is a refusal, and the caller needs its ID to find the result.
+    pub fn after_submitting(self, execution: ExecutionId) -> Self {
+        let message = format!("job {execution} was submitted, but: {}", self.message);
+        Self { status: Status::Fault, message, execution: Some(execution), ..self }
+    }
+
+    fn of_error(error: impl Display + Serialize, is_fault: bool) -> Self {
+        let status = if is_fault { Status::Fault } else { Status::Refused };
+        Self { error: Some(json!(error).into()), ..Self::new(status, error) }
+    }
+
     pub fn report(self, output: Output) -> Status {
         let name = match self.status {
             Status::Success | Status::Failed => "Failed",
             Status::Refused => "Refused",
             Status::Fault => "Fault",
         };
-        let mut document: Value = self.error.map_or(json!({"error": name}), |error| json!(error));
+        let mut document = self.error.map_or(json!({"error": name}), |error| *error);
+        self.execution.iter().for_each(|execution| document["execution"] = json!(execution));
         document["message"] = self.message.as_str().into();
         output.document(&document);
         output.note(format!("stillmadectl: {}", self.message));
@@ -65,14 +80,21 @@ impl Stop {
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        let status =
-            if matches!(error, Error::Fault { .. }) { Status::Fault } else { Status::Refused };
-        Self { status, message: error.to_string(), error: Some(error.into()) }
+        let is_fault = matches!(error, Error::Fault { .. } | Error::DiskFull { .. });
+        Self::of_error(error, is_fault)
     }
 }
 
-impl From<CallError<Error>> for Stop {
-    fn from(error: CallError<Error>) -> Self {
+impl From<admin::Error> for Stop {
+    fn from(error: admin::Error) -> Self {
+        use admin::Error::{DiskFull, Fault, StillUnknown};
+        let is_fault = matches!(error, Fault { .. } | DiskFull { .. } | StillUnknown { .. });
+        Self::of_error(error, is_fault)
+    }
+}
+
+impl<E: Into<Stop>> From<CallError<E>> for Stop {
+    fn from(error: CallError<E>) -> Self {
         match error {
             CallError::Refused(error) => error.into(),
             CallError::Lost(error) => lost(error),

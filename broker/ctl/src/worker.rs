@@ -5,11 +5,12 @@ use std::{
     io::{self, Read, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
+    time::Duration,
 };
 
 use stillmade_protocol::{
     Digest, HashingWriter, RelativePath,
-    varlink::{Client, Mode},
+    varlink::{Client, Interface, Mode},
     worker::{self, Download, File, Request, Upload},
 };
 
@@ -20,18 +21,32 @@ const CHUNK_BYTES: u64 = 1 << 20;
 pub type Worker = Client<Request>;
 
 pub async fn connect() -> Result<Worker, Stop> {
-    Client::connect(worker::SOCKET).await.map_err(|error| match error.kind() {
+    connect_to(worker::SOCKET).await
+}
+
+pub async fn connect_to<I: Interface>(socket: &str) -> Result<Client<I>, Stop> {
+    Client::connect(socket).await.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             Stop::refused("only root and the group stillmade-host may use this worker")
         }
         _ => Stop::new(
             Status::Fault,
-            format!(
-                "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",
-                worker::SOCKET
-            ),
+            format!("cannot reach {socket}: {error}; see systemctl status stillmade-broker.socket"),
         ),
     })
+}
+
+/// Waits out a restart of the socket, as during an upgrade.
+pub async fn reconnect() -> Result<Worker, Stop> {
+    const PAUSE: Duration = Duration::from_millis(250);
+    const ATTEMPTS: u32 = 120;
+    for _ in 1..ATTEMPTS {
+        if let Ok(worker) = connect().await {
+            return Ok(worker);
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    connect().await
 }
 
 /// Uploads a file as its bytes are, for a job to find at `path`.

@@ -23,8 +23,6 @@ use tokio::{io::AsyncReadExt, time::timeout};
 const CHUNK_BYTES: u64 = 1 << 20;
 /// An upload that stalls gives its disk space back.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(300);
-/// What uploads leave free, so that jobs can still be recorded and accepted.
-const RESERVE_BYTES: u64 = 64 << 20;
 
 pub fn put(store: &Store, PutBlob { base64 }: PutBlob) -> Result<Stored, Error> {
     let bytes = stillmade_jobs::decode_base64("base64", &base64)?;
@@ -106,11 +104,5 @@ fn check_room(store: &Store, length: u64) -> Result<(), Error> {
     if length > MAX_BLOB_BYTES {
         return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
     }
-    let free = store.content.free_bytes()?.saturating_sub(RESERVE_BYTES);
-    if length > free {
-        return Err(Error::Fault {
-            reason: format!("the worker's disk has room for {free} bytes, not {length}"),
-        });
-    }
-    Ok(())
+    Ok(store.content.check_room(length)?)
 }

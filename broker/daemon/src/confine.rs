@@ -20,6 +20,7 @@ pub fn confine() -> Result<(), Box<dyn Error>> {
         | AccessFs::RemoveFile
         | AccessFs::RemoveDir
         | AccessFs::Refer;
+    let programs = Path::new(stillmade_jobs::INSTALLED_DECODER).with_file_name("");
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(LANDLOCK))
@@ -27,7 +28,9 @@ pub fn confine() -> Result<(), Box<dyn Error>> {
         .handle_access(AccessNet::from_all(LANDLOCK))?
         .scope(Scope::from_all(LANDLOCK))?
         .create()?
-        .add_rule(PathBeneath::new(PathFd::new(runtime::FOLDER)?, read))?;
+        .add_rule(PathBeneath::new(PathFd::new(runtime::FOLDER)?, read))?
+        // The folder, because an upgrade replaces the decoder's file under a running broker.
+        .add_rule(PathBeneath::new(PathFd::new(programs)?, AccessFs::ReadFile))?;
     for folder in ["blocks", "keys", "projects"] {
         let folder = PathFd::new(Path::new(stillmade_store::ROOT).join(folder))?;
         ruleset = ruleset.add_rule(PathBeneath::new(folder, write))?;

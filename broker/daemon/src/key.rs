@@ -23,7 +23,7 @@ pub fn load_or_create(store: &Store) -> Result<SigningKey, Box<dyn Error>> {
     let key = SigningKey::from_pkcs8(&fs::read(&path)?)
         .map_err(|error| format!("{}: {error}", path.display()))?;
     let public = Key { key_id: key.public().id(), public_key: key.public().to_pem() };
-    store.records.add_key(&public)?;
+    store.write(|records| records.add_key(&public))?;
     if is_new {
         info!(message_id = journal::KEY_CREATED, stillmade_key_id = %public.key_id, "Made a receipt key");
     }

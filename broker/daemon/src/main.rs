@@ -1,20 +1,34 @@
-//! The unprivileged half of the worker, which serves `io.stillmade.Worker`.
+//! The unprivileged half of the worker, which serves the host and the admin.
 //!
 //! There is no orderly shutdown: its runs die with its connections to the supervisor, and the
 //! next start gives each unfinished job its receipt.
 
+mod admin;
 mod blobs;
+mod catalog;
 mod confine;
-mod handlers;
+mod events;
+mod host;
+mod jobs;
 mod key;
 
-use std::{error::Error, fs, path::Path, process::ExitCode, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible, error::Error, path::Path, process::ExitCode, sync::Arc, time::Duration,
+};
 
-use stillmade_lifecycle::Lifecycle;
-use stillmade_policy::config::{self, Config};
-use stillmade_protocol::{daemon, journal, varlink::Server, worker};
+use stillmade_lifecycle::{Lifecycle, ledger::Ledger};
+use stillmade_policy::config::Config;
+use stillmade_protocol::{
+    daemon::{self, Listener},
+    journal,
+    varlink::Server,
+    worker,
+};
 use stillmade_store::Store;
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::timeout,
+};
 use tracing::{Instrument, error, info_span};
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -27,51 +41,81 @@ pub struct Broker {
     store: Arc<Store>,
     lifecycle: Arc<Lifecycle>,
     seals: Semaphore,
+    /// Held to collect, check, back up or restore.
+    upkeep: Mutex<()>,
 }
 
 fn main() -> ExitCode {
     if let Err(error) = journal::connect("stillmade-broker") {
         eprintln!("Cannot reach the journal: {error}");
-    } else if let Err(error) = start() {
-        error!(message_id = journal::WORKER_FAULT, "The broker cannot start: {error}");
+        return ExitCode::FAILURE;
     }
+    let config = match daemon::read_config() {
+        Ok(config) => config,
+        Err(status) => return status,
+    };
+    let Err(error) = start(config);
+    error!(message_id = journal::WORKER_FAULT, "The broker cannot start: {error}");
     ExitCode::FAILURE
 }
 
-fn start() -> Result<(), Box<dyn Error>> {
-    let config =
-        fs::read_to_string(config::PATH).map_err(|error| format!("{}: {error}", config::PATH))?;
-    let config = Config::parse(&config)?;
+fn start(config: Config) -> Result<Infallible, Box<dyn Error>> {
     // Landlock binds one thread and its children, so it comes before any other thread.
     confine::confine()?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().on_thread_stop(return_free_memory).build()?.block_on(serve(config))
 }
 
-async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
-    let listener = daemon::Listener::from_systemd()?;
-    let store = Store::open(Path::new(stillmade_store::ROOT))?;
-    let lifecycle = Lifecycle::start(store.clone(), key::load_or_create(&store)?, &config).await?;
-    let broker =
-        Arc::new(Broker { config, store, lifecycle, seals: Semaphore::new(MAX_CONCURRENT_SEALS) });
-    daemon::notify_ready()?;
+/// A worker thread stops when a burst is over. glibc would keep the burst's memory for good.
+#[allow(unsafe_code)]
+fn return_free_memory() {
+    // SAFETY: it takes the allocator's own locks, and touches no memory that is in use.
+    unsafe { libc::malloc_trim(0) };
+}
 
-    // The socket's mode has admitted only root and the group `stillmade-host`.
+async fn serve(config: Config) -> Result<Infallible, Box<dyn Error>> {
+    let [hosts, admins] = Listener::from_systemd()?;
+    let store = Store::open(Path::new(stillmade_store::ROOT))?;
+    let ledger = Ledger::new(store.clone(), key::load_or_create(&store)?);
+    let lifecycle = Lifecycle::start(ledger, config.clone()).await?;
+    let (seals, upkeep) = (Semaphore::new(MAX_CONCURRENT_SEALS), Mutex::default());
+    let broker = Arc::new(Broker { config, store, lifecycle, seals, upkeep });
+    daemon::notify_ready()?;
+    tokio::select! {
+        never = serve_hosts(&broker, hosts) => Ok(never),
+        never = serve_admins(&broker, admins) => Ok(never),
+    }
+}
+
+/// The socket's mode has admitted only root and the group `stillmade-host`.
+async fn serve_hosts(broker: &Arc<Broker>, listener: Listener) -> Infallible {
     let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let (socket, uid) = listener.accept().await;
-        let (broker, admission) = (broker.clone(), connections.clone().try_acquire_owned());
-        let client = async move {
-            let server = Server::new(socket);
-            // A connection that fails concerns only its client.
-            let _ = match admission {
-                Ok(_permit) => handlers::serve(&broker, server).await,
-                Err(_) => tokio::time::timeout(TURN_AWAY_TIMEOUT, turn_away(server))
-                    .await
-                    .unwrap_or(Ok(())),
-            };
-        };
-        tokio::spawn(client.instrument(info_span!("client", stillmade_caller_uid = uid)));
+        let (broker, server) = (broker.clone(), Server::new(socket));
+        match connections.clone().try_acquire_owned() {
+            Ok(permit) => {
+                spawn_client(uid, async move { (host::serve(&broker, server).await, permit) })
+            }
+            Err(_) => spawn_client(uid, timeout(TURN_AWAY_TIMEOUT, turn_away(server))),
+        }
     }
+}
+
+async fn serve_admins(broker: &Arc<Broker>, listener: Listener) -> Infallible {
+    loop {
+        let (socket, uid) = listener.accept().await;
+        let (broker, server) = (broker.clone(), Server::new(socket));
+        match uid {
+            0 => spawn_client(uid, async move { admin::serve(&broker, server).await }),
+            _ => spawn_client(uid, timeout(TURN_AWAY_TIMEOUT, server.deny())),
+        }
+    }
+}
+
+/// How a connection ends concerns only its client.
+fn spawn_client(uid: u32, client: impl Future<Output: Send> + Send + 'static) {
+    tokio::spawn(client.instrument(info_span!("client", stillmade_caller_uid = uid)));
 }
 
 async fn turn_away(mut server: Server<worker::Request>) -> std::io::Result<()> {

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use stillmade_lifecycle::{Evidence, Plan, Provenance, Step, Tree};
+use serde_json::json;
+use stillmade_lifecycle::{
+    Evidence, Plan, Products, Provenance, Run, Setback, Step, Tree, Verdict,
+};
 use stillmade_policy::{
     CMAKE,
     layout::{SOURCE_OVERLAY, TreeMount, WORK},
 };
 use stillmade_protocol::{
     RelativePath,
+    supervisor::Wanted,
     tree::Inventory,
-    worker::{Build, Error, Failure, Object},
+    worker::{Build, Error},
 };
-use stillmade_receipt::{BuildFile, Claim, Source};
+use stillmade_receipt::{BuildFile, Claim, Source, digest};
 use stillmade_store::{Document, Store};
 
-use crate::{checked, document, runtimes};
+use crate::{Scope, check, document, runtimes};
 
 const BUILD_FILE: &str = "CMakeLists.txt";
 const BUILD_FOLDER: &str = "build";
@@ -24,48 +28,55 @@ const MAX_TARGETS: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
-pub fn plan(store: &Store, request: Build) -> Result<Plan, Error> {
-    let Build { source, subdir, definitions, targets, test, artifacts, runtime } = request;
+pub(crate) fn plan(store: &Store, scope: Scope, request: Build) -> Result<Plan, Error> {
+    let Build { source: source_id, subdir, definitions, targets, test, artifacts, runtime } =
+        request;
     if artifacts.is_empty() {
         return Err(Error::invalid("build.artifacts", "name at least one file to return"));
     }
-    let source: Source = document(store, Document::Source, source)?;
+    let source: Source = store.read(|records| document(records, Document::Source, source_id))?;
     let build_file = find_build_file(&store.content.tree(source.tree)?.inventory, subdir.as_ref())?;
+    let (definitions, targets) = (definitions.unwrap_or_default(), targets.unwrap_or_default());
+    let (profile, test) = (scope.tighten(CMAKE)?, test == Some(true));
+    let inputs =
+        json!({"subdir": subdir, "definitions": definitions, "targets": targets, "test": test});
+    let contract = json!({"files": artifacts});
 
     let top = subdir.map_or(SOURCE_OVERLAY.into(), |subdir| format!("{SOURCE_OVERLAY}/{subdir}"));
-    let (folder, jobs) = (format!("{WORK}/{BUILD_FOLDER}"), CMAKE.parallelism().to_string());
+    let (folder, jobs) = (format!("{WORK}/{BUILD_FOLDER}"), profile.parallelism().to_string());
     let step = |stage, fixed: &[&str], chosen: Vec<String>| Step {
         stage,
         command: fixed.iter().map(|it| it.to_string()).chain(chosen).collect(),
     };
-    let definitions = definition_arguments(definitions.unwrap_or_default())?;
-    let targets = target_arguments(targets.unwrap_or_default())?;
+    let definitions = definition_arguments(definitions)?;
+    let targets = target_arguments(targets)?;
     let mut steps = vec![
         step("configure", &["cmake", "-S", &top, "-B", &folder, "-G", "Ninja"], definitions),
         step("compile", &["cmake", "--build", &folder, "--parallel", &jobs], targets),
     ];
-    if test == Some(true) {
+    if test {
         // One at a time, as by default: many suites share files between their tests.
         let ctest = ["ctest", "--test-dir", &folder, "--output-on-failure", "--no-tests=error"];
         steps.push(step("test", &ctest, Vec::new()));
     }
-    let plan = Plan {
-        profile: &CMAKE,
+    let run = Run {
+        profile,
         runtime: runtimes::resolve(runtime.as_deref())?,
         trees: vec![(TreeMount::Src, Tree::Stored(source.tree))],
         steps,
-        outputs: artifacts,
+        outputs: artifacts.into_iter().map(Wanted::file).collect(),
         output_folder: Some(BUILD_FOLDER),
         report: None,
         judge: Box::new(judge),
-        provenance: Provenance {
-            claim: Claim::Build,
-            source: Some(source),
-            build_file: Some(build_file),
-            ..Provenance::default()
-        },
+        checkpoint: None,
     };
-    checked(plan, "build", "build.artifacts")
+    check(&run, "build", "build.artifacts")?;
+    let provenance = Provenance {
+        source: Some(source),
+        build_file: Some(build_file),
+        ..Provenance::new(Claim::Build, digest(&inputs), digest(&contract))
+    };
+    Ok(Plan { run, provenance, restored: None, needs: vec![source_id] })
 }
 
 fn find_build_file(
@@ -141,8 +152,9 @@ fn check_name(field: &str, name: &str) -> Result<(), Error> {
     Err(Error::invalid(field, format!("{name:?} is not a name; use {rule}")))
 }
 
-fn judge(Evidence { failure, stdout, stderr, .. }: Evidence) -> Result<Object, Failure> {
-    let Some(mut failure) = failure else { return Ok(Object::new()) };
+fn judge(_: &Store, evidence: Evidence) -> Result<Verdict, Setback> {
+    let Evidence { failure, captured, stdout, stderr, .. } = evidence;
+    let Some(mut failure) = failure else { return Ok(Products::of_files(captured).into()) };
     // CMake and CTest complain on standard error. Ninja passes a compiler's words to its output.
     let candidates = [
         (&stdout.text, "The following tests FAILED"),
@@ -154,7 +166,7 @@ fn judge(Evidence { failure, stdout, stderr, .. }: Evidence) -> Result<Object, F
     if let Some(excerpt) = candidates.into_iter().find_map(|(log, marker)| excerpt(log, marker)) {
         failure.message = format!("{}:\n{excerpt}", failure.message);
     }
-    Err(failure)
+    Err(failure.into())
 }
 
 /// A few lines, from the first that starts with `marker`.

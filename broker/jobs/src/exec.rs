@@ -1,29 +1,41 @@
 //! A one-off program, with the files that it is given and the files that it returns.
 
-use stillmade_lifecycle::{Plan, Provenance, Step, Tree};
+use serde_json::json;
+use stillmade_lifecycle::{Plan, Products, Provenance, Run, Step, Tree};
 use stillmade_policy::{COMPUTE, layout::TreeMount};
-use stillmade_protocol::worker::{Error, Exec, Object};
+use stillmade_protocol::{
+    supervisor::Wanted,
+    worker::{Error, Exec},
+};
+use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
-use crate::{checked, files, runtimes};
+use crate::{Scope, check, files, runtimes};
 
-pub fn plan(store: &Store, Exec { command, files, outputs, runtime }: Exec) -> Result<Plan, Error> {
-    let plan = Plan {
-        profile: &COMPUTE,
+pub(crate) fn plan(store: &Store, scope: Scope, request: Exec) -> Result<Plan, Error> {
+    let Exec { command, files, outputs, runtime } = request;
+    let outputs = outputs.unwrap_or_default();
+    let (inputs, contract) = (json!({"command": command}), json!({"files": outputs}));
+    let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
+    let mut run = Run {
+        profile: scope.tighten(COMPUTE)?,
         runtime: runtimes::resolve(runtime.as_deref())?,
         trees: Vec::new(),
         steps: vec![Step { stage: "run", command }],
-        outputs: outputs.unwrap_or_default(),
+        outputs: outputs.into_iter().map(Wanted::file).collect(),
         output_folder: None,
         report: None,
-        judge: Box::new(|evidence| evidence.failure.map_or_else(|| Ok(Object::new()), Err)),
-        provenance: Provenance::default(),
+        judge: Box::new(|_, evidence| match evidence.failure {
+            None => Ok(Products::of_files(evidence.captured).into()),
+            Some(failure) => Err(failure.into()),
+        }),
+        checkpoint: None,
     };
-    let mut plan = checked(plan, "exec.command", "exec.outputs")?;
+    check(&run, "exec.command", "exec.outputs")?;
     if let Some(files) = files.filter(|files| !files.is_empty()) {
         let tree = files::seal(store, "exec.files", files)?;
-        plan.trees.push((TreeMount::App, Tree::Stored(tree)));
-        plan.provenance.package = Some(tree);
+        run.trees.push((TreeMount::App, Tree::Stored(tree)));
+        provenance.package = Some(tree);
     }
-    Ok(plan)
+    Ok(Plan { needs: provenance.package.into_iter().collect(), run, provenance, restored: None })
 }

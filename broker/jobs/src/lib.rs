@@ -3,62 +3,93 @@
 mod cmake;
 mod exec;
 mod files;
+mod inputs;
+mod materialize;
 mod operation;
+mod packages;
+pub mod placements;
+mod report;
 pub mod runtimes;
 mod sources;
+mod state;
 
 use std::collections::HashSet;
 
-use stillmade_lifecycle::Plan;
+use stillmade_lifecycle::{Plan, Run, ledger::expect_project};
+use stillmade_policy::{Ceilings, Profile};
 use stillmade_protocol::{
-    Digest,
+    Digest, Label, RelativePath,
     supervisor::check_commands,
     worker::{Error, Submit},
 };
-use stillmade_store::{Document, Store};
+use stillmade_store::{Document, Records, Store};
 
 pub use files::decode_base64;
-pub use operation::seal_package;
+pub use materialize::INSTALLED_DECODER;
+pub use packages::seal_package;
 pub use sources::seal_source;
 
-pub fn plan(store: &Store, request: Submit) -> Result<Plan, Error> {
-    let Submit { project, placement, revision, grant, exec, build, run, .. } = request;
-    // Ignoring one of these would run a job outside the scope that its caller believes it has.
-    let scope =
-        [("project", project), ("placement", placement), ("revision", revision), ("grant", grant)];
-    if let Some((field, _)) = scope.iter().find(|(_, value)| value.is_some()) {
-        return Err(Error::Unsupported { field: field.to_string() });
+/// What a request says about any kind of job.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    project: Option<&'a Label>,
+    placement: Option<&'a Label>,
+    ceilings: Option<Ceilings>,
+}
+
+impl Scope<'_> {
+    fn tighten(&self, profile: Profile) -> Result<Profile, Error> {
+        profile
+            .tightened(self.ceilings.unwrap_or_default())
+            .map_err(|it| Error::invalid("ceilings", it))
     }
-    match (exec, build, run) {
-        (Some(exec), None, None) => exec::plan(store, exec),
-        (None, Some(build), None) => cmake::plan(store, build),
-        (None, None, Some(run)) => operation::plan(store, run),
-        _ => Err(Error::invalid("", "give exactly one of exec, build and run")),
+}
+
+pub fn plan(store: &Store, request: Submit) -> Result<Plan, Error> {
+    let Submit { project, placement, ceilings, exec, build, run, media, .. } = request;
+    if placement.is_some() && (project.is_none() || run.is_none()) {
+        return Err(Error::invalid("placement", "it needs a project, and only run has one"));
+    }
+    if let Some(project) = &project {
+        store.read(|records| expect_project(records, project))?;
+    }
+    let scope = Scope { project: project.as_ref(), placement: placement.as_ref(), ceilings };
+    match (exec, build, run, media) {
+        (Some(exec), None, None, None) => exec::plan(store, scope, exec),
+        (None, Some(build), None, None) => cmake::plan(store, scope, build),
+        (None, None, Some(run), None) => operation::plan(store, scope, run, "run"),
+        (None, None, None, Some(media)) => materialize::plan(store, scope, media),
+        _ => Err(Error::invalid("", "give exactly one of exec, build, run and media")),
     }
 }
 
 /// Refuses now what the supervisor would refuse later, naming the request's own fields.
-fn checked(plan: Plan, commands_field: &str, outputs_field: &str) -> Result<Plan, Error> {
-    check_commands(&plan.commands()).map_err(|reason| Error::invalid(commands_field, reason))?;
-    let most = plan.profile.outputs.files;
-    if plan.outputs.len() as u64 > most {
+fn check(run: &Run, commands_field: &str, outputs_field: &str) -> Result<(), Error> {
+    check_commands(&run.commands()).map_err(|reason| Error::invalid(commands_field, reason))?;
+    let most = run.profile.outputs.files;
+    if run.outputs.len() as u64 > most {
         return Err(Error::invalid(outputs_field, format!("a job returns at most {most} files")));
     }
     let mut seen = HashSet::new();
-    for (index, path) in plan.outputs.iter().enumerate() {
+    for (index, path) in run.outputs.iter().map(|it| &it.path).enumerate() {
         let field = format!("{outputs_field}[{index}]");
-        plan.locate(path).map_err(|error| Error::invalid(&field, error))?;
+        run.locate(path).map_err(|error| Error::invalid(&field, error))?;
         if !seen.insert(path) {
             return Err(Error::invalid(field, format!("{path:?} is given twice")));
         }
     }
-    Ok(plan)
+    Ok(())
 }
 
 fn document<T: serde::de::DeserializeOwned>(
-    store: &Store,
+    records: &Records,
     kind: Document,
     digest: Digest,
 ) -> Result<T, Error> {
-    store.records.document(kind, digest)?.ok_or_else(|| Error::not_found(kind.name(), digest))
+    records.document(kind, digest)?.ok_or_else(|| Error::not_found(kind.name(), digest))
+}
+
+/// For a name that the worker itself has chosen.
+fn path(name: impl ToString) -> RelativePath {
+    name.to_string().parse().expect("it is one short name")
 }

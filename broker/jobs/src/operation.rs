@@ -1,146 +1,130 @@
-//! Compute packages: sealing one, and running one of its operations.
+//! Plans one operation of a compute package.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::json;
-use stillmade_lifecycle::{Evidence, Plan, Provenance, Step, Tree};
-use stillmade_package::{MANIFEST_FILE, MAX_VALUES_BYTES, Manifest, Ports};
+use stillmade_lifecycle::{Plan, Provenance, Run, Saver, Step, Tree, ledger::attested};
+use stillmade_package::{ExportFile, MAX_VALUES_BYTES, Manifest, RESULT_FILE};
 use stillmade_policy::{COMPUTE, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, RelativePath, json,
+    Name,
     supervisor::Wanted,
-    worker::{Error, Failure, File, Object, Run, SealPackage},
+    worker::{self, Error, Origin, Permission},
 };
-use stillmade_receipt::canonical;
-use stillmade_store::{Document, Store};
+use stillmade_receipt::{Claim, digest};
+use stillmade_store::Store;
 
-use crate::{document, files, runtimes};
+use crate::{
+    Scope,
+    inputs::{Given, Inputs},
+    packages::Package,
+    path,
+    report::Expectation,
+    state::{self, Keeper},
+};
 
-const REQUEST_FILE: &str = "request.json";
-const RESULT_FILE: &str = "result.json";
-const REQUEST_FORMAT_VERSION: u32 = 1;
-
-/// What an operation writes to `/work/result.json`.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Report {
-    outputs: Option<Object>,
-    error: Option<ReportedError>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ReportedError {
-    code: Option<String>,
-    message: String,
-}
-
-fn path(name: &'static str) -> RelativePath {
-    name.parse().expect("it is a constant")
-}
-
-/// The manifest is sealed in canonical form, so how it was saved does not change the digest.
-pub fn seal_package(
+/// `parent` is the request's field that holds the operation and its inputs.
+pub(crate) fn plan(
     store: &Store,
-    SealPackage { manifest: raw, mut files }: SealPackage,
-) -> Result<Digest, Error> {
-    let text = String::from_utf8(canonical(&raw)).expect("JSON is UTF-8");
-    let manifest = Manifest::parse(text.as_bytes()).map_err(|error| error.within("manifest"))?;
-    if manifest.profile != COMPUTE.name {
-        return Err(Error::invalid(
-            "manifest.profile",
-            format!("a compute package uses {:?}", COMPUTE.name),
-        ));
-    }
-    let listed: BTreeSet<_> = manifest.files.iter().collect();
-    let given: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
-    if let Some(path) = listed.symmetric_difference(&given).next() {
-        let fault = if listed.contains(path) {
-            "in the manifest, but not given"
-        } else {
-            "not in the manifest"
-        };
-        return Err(Error::invalid("files", format!("{path:?} is {fault}")));
-    }
-    files.push(File {
-        path: path(MANIFEST_FILE),
-        executable: None,
-        text: Some(text),
-        base64: None,
-        blob: None,
-    });
-    let package = files::seal(store, "files", files)?;
-    store.records.add_document(Document::Package, package, &raw)?;
-    Ok(package)
-}
-
-pub(crate) fn plan(store: &Store, Run { package, operation, inputs }: Run) -> Result<Plan, Error> {
-    let manifest: Manifest = document(store, Document::Package, package)?;
+    scope: Scope,
+    request: worker::Run,
+    parent: &'static str,
+) -> Result<Plan, Error> {
+    let package = store.read(|records| Package::load(records, request.package))?;
+    let Manifest { name: application, state: declared, build, .. } = &package.manifest;
     let (name, operation) =
-        manifest.operation(operation.as_ref()).map_err(|error| error.within("run"))?;
-    let inputs = operation
-        .inputs
-        .check(inputs.unwrap_or_default())
-        .map_err(|error| error.within("run.inputs"))?;
-    let canonical_inputs = canonical(&inputs);
-    if canonical_inputs.len() as u64 > MAX_VALUES_BYTES {
+        package.manifest.operation(request.operation.as_ref()).map_err(|it| it.within(parent))?;
+    let saves = operation.saves(declared.as_ref());
+    if saves.is_some() && scope.placement.is_none() {
         return Err(Error::invalid(
-            "run.inputs",
-            format!("they are larger than {MAX_VALUES_BYTES} bytes as JSON"),
+            "placement",
+            format!("{name} saves state, so it needs a project and a placement"),
         ));
     }
-    let request =
-        json!({"formatVersion": REQUEST_FORMAT_VERSION, "operation": name, "inputs": inputs});
-    let ports = operation.outputs.clone();
-    Ok(Plan {
-        profile: &COMPUTE,
-        runtime: runtimes::resolve(Some(&manifest.runtime))?,
-        trees: vec![
-            (TreeMount::App, Tree::Stored(package)),
-            (TreeMount::Inputs, Tree::File(path(REQUEST_FILE), canonical(&request))),
-        ],
+    let given = Given { values: request.inputs, connections: request.connections, parent };
+    let (inputs, restored, runtime, source) = store.read(|records| -> Result<_, Error> {
+        let inputs = Inputs::resolve(records, scope.project, (name, &operation.inputs), given)?;
+        let place = scope.project.zip(scope.placement);
+        let restored =
+            place.map(|(project, it)| records.current_revision(project, it)).transpose()?.flatten();
+        let runtime = state::runtime_for(
+            records,
+            &package,
+            operation,
+            restored.as_ref().map(|it| &it.saved),
+        )?;
+        let source =
+            build.map(|it| attested(records, it)).transpose()?.and_then(|it| it.bindings.source);
+        Ok((inputs, restored, runtime, source))
+    })?;
+    let saved = restored.as_ref().map(|it| &it.saved);
+
+    let mut trees = vec![
+        (TreeMount::App, Tree::Stored(package.digest)),
+        (TreeMount::Inputs, inputs.tree(store, saved.map(|it| it.schema_version))),
+    ];
+    trees.extend(
+        saved.map(|it| state::tree(store, it)).transpose()?.map(|it| (TreeMount::Restore, it)),
+    );
+    let keeper = saves.map(|declared| Keeper {
+        declared: declared.clone(),
+        application: application.clone(),
+        package: package.digest,
+        runtime,
+        before: saved.map(|it| it.state),
+    });
+    let is_optional =
+        |port: &Name| operation.outputs.get(port.as_str()).is_ok_and(|it| it.optional);
+    let exports = operation.files.iter().map(|ExportFile { port, path, mime_type }| Wanted {
+        max_bytes: Some(mime_type.max_bytes()),
+        optional: Some(is_optional(port)),
+        ..Wanted::file(path.clone())
+    });
+    let permissions = [
+        (Permission::AssetRead, !inputs.images.is_empty()),
+        (Permission::AssetWrite, !operation.files.is_empty()),
+        (Permission::StateWrite, saves.is_some()),
+    ];
+    let contract = digest(&operation.export_contract(name, declared.as_ref()));
+    let provenance = Provenance {
+        package: Some(package.digest),
+        operation: Some(name.clone()),
+        source,
+        build: *build,
+        permissions: permissions
+            .into_iter()
+            .filter_map(|(it, needed)| needed.then_some(it))
+            .collect(),
+        ..Provenance::new(Claim::Run, inputs.applied.digest, contract)
+    };
+    let needs =
+        inputs.images.iter().map(|(_, asset)| asset.sha256).chain([package.digest]).collect();
+    let expectation = Expectation {
+        operation: operation.clone(),
+        runtime,
+        keeper: keeper.clone(),
+        applied: scope.placement.map(|_| inputs.applied),
+    };
+    let run = Run {
+        profile: scope.tighten(COMPUTE)?,
+        runtime,
+        trees,
         steps: vec![Step { stage: "run", command: operation.command.clone() }],
-        outputs: Vec::new(),
+        outputs: exports.chain(keeper.iter().flat_map(Keeper::wanted)).collect(),
         output_folder: None,
         report: Some(Wanted {
-            path: path(RESULT_FILE),
             max_bytes: Some(MAX_VALUES_BYTES),
             optional: Some(true),
+            ..Wanted::file(path(RESULT_FILE))
         }),
-        judge: Box::new(move |evidence| judge(&ports, evidence)),
-        provenance: Provenance {
-            package: Some(package),
-            operation: Some(name.clone()),
-            inputs: Some(Digest::of(canonical_inputs)),
-            ..Provenance::default()
-        },
-    })
+        judge: Box::new(|store, evidence| expectation.judge(store, evidence)),
+        checkpoint: keeper.filter(|_| operation.checkpoints).map(checkpoint),
+    };
+    Ok(Plan { run, provenance, restored, needs })
 }
 
-fn judge(ports: &Ports, Evidence { failure, report, .. }: Evidence) -> Result<Object, Failure> {
-    let invalid = |error: json::Error| {
-        Failure::new("result-invalid", format!("/work/{RESULT_FILE}: {error}"))
-    };
-    match (report.map(json::parse::<Report>), failure) {
-        (Some(Ok(Report { error: Some(ReportedError { code, message }), .. })), failure) => {
-            Err(Failure {
-                code: code.map(json::shorten),
-                exit_code: failure.and_then(|failure| failure.exit_code),
-                ..Failure::new("operation-error", json::shorten(message.replace('\0', "\u{fffd}")))
-            })
-        }
-        (_, Some(failure)) => Err(failure),
-        (Some(Err(error)), None) => Err(invalid(error)),
-        (Some(Ok(report)), None) => ports
-            .check(report.outputs.unwrap_or_default())
-            .map_err(|error| invalid(error.within("outputs"))),
-        // An operation that has nothing to return need not say so.
-        (None, None) => ports.check(Object::new()).map_err(|_| {
-            Failure::new(
-                "result-missing",
-                format!("the operation ended without writing /work/{RESULT_FILE}"),
-            )
-        }),
-    }
+fn checkpoint(keeper: Keeper) -> (Vec<Wanted>, Saver) {
+    (
+        keeper.wanted(),
+        Arc::new(move |store, captured| keeper.save(store, captured, &[], Origin::Checkpoint)),
+    )
 }

@@ -29,9 +29,11 @@ pub(crate) fn resolve(name_or_digest: Option<&str>) -> Result<Digest, Error> {
         Ok(pointer) if pointer.exists() => Some(read(&pointer)?.digest),
         _ => wanted.parse().ok(),
     };
-    digest
-        .filter(|digest| runtime::image_path(*digest).exists())
-        .ok_or_else(|| Error::not_found("runtime", wanted))
+    digest.filter(|digest| is_sealed(*digest)).ok_or_else(|| Error::not_found("runtime", wanted))
+}
+
+pub fn is_sealed(digest: Digest) -> bool {
+    runtime::image_path(digest).exists()
 }
 
 fn read(path: &Path) -> io::Result<Pointer> {

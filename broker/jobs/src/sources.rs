@@ -8,7 +8,9 @@ pub fn seal_source(
     store: &Store,
     SealSource { bundle, commit }: SealSource,
 ) -> Result<SealedSource, Error> {
-    store.content.blob(bundle)?.ok_or_else(|| Error::not_found("blob", bundle))?;
+    let (_, length) =
+        store.content.blob(bundle)?.ok_or_else(|| Error::not_found("blob", bundle))?;
+    store.content.check_room(length)?;
     let contents = store.content.tree_file()?;
     let (path, scratch) = (store.content.blob_path(bundle), store.content.incoming());
     let (commit, inventory) =
@@ -19,7 +21,7 @@ pub fn seal_source(
     let tree = store.content.seal(NewTree { inventory, contents })?;
     let record = Source { commit: commit.id, git_tree: commit.tree, tree };
     let source = stillmade_receipt::digest(&record);
-    store.records.add_document(Document::Source, source, &record)?;
+    store.write(|records| records.add_document(Document::Source, source, tree, &record))?;
     Ok(SealedSource { source, commit: record.commit, tree, files })
 }
 

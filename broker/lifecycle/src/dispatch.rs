@@ -1,205 +1,172 @@
-//! Takes one job through the supervisor's verbs. Nothing here is ever tried twice.
+//! Takes one run through the supervisor's verbs. Nothing here is ever tried twice.
 
-use std::{fs::File, io, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
 
-use stillmade_policy::{Limits, layout::TreeMount};
+use stillmade_policy::{Ceilings, Limits, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, ExecutionId, RunId, journal,
+    CaptureId, RelativePath, RunId, journal,
     supervisor::{
-        self, Capture, Cause, Command, Ending, Error, Prepare, Release, Report, Request, Stage,
-        Stop, Wait, Wanted,
+        self, Capture, Cause, Command, Ending, Error, Prepare, Refusal, Release, Request, Resume,
+        Stage, Stop, Wait, Wanted,
     },
-    tree::{self, Kind},
-    varlink::{CallError, Client, Mode},
-    worker::{Failure, OutputFile, Usage},
+    varlink::{CallError, Client, Method, Mode},
+    worker::{Checkpointed, Failure, Outcome, Usage},
 };
-use stillmade_store::{self as store, Store};
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tracing::info;
 
-use crate::{Plan, Tree, live::Live, setback::Setback};
+use crate::{
+    Run, Setback, Tree,
+    drive::Job,
+    reconcile,
+    transfer::{Inbound, Outbound},
+};
 
 /// Even with the longest paths, all escaped, a batch fits in one message.
 const STAGE_BATCH_ENTRIES: usize = 256;
 const LOG_GRACE: Duration = Duration::from_secs(2);
-const CONFIRM_TIMEOUT: Duration = Duration::from_secs(60);
-const CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What became of a dispatch. Unless its setback is unknown, none of its processes remains.
-pub struct Attempt<T> {
-    pub result: Result<T, Setback>,
+/// The limits and usage are those of the job's first run, which is the job's own code.
+#[derive(Default)]
+pub struct Observed {
     pub limits: Option<Limits>,
     pub usage: Option<Usage>,
-}
-
-impl<T> From<Setback> for Attempt<T> {
-    fn from(setback: Setback) -> Self {
-        Self { result: Err(setback), limits: None, usage: None }
-    }
+    last_run: Option<RunId>,
 }
 
 /// What a run left when its commands ended by themselves.
 pub struct Harvest {
     pub failure: Option<Failure>,
-    /// The plan's outputs unless there is a failure, and last its report if there was one.
-    pub files: Vec<OutputFile>,
-    /// The bytes of `files`, one after another.
-    pub bytes: Option<File>,
+    /// The outputs unless there is a failure, and the report if there was one.
+    pub capture: Inbound,
 }
 
-pub struct Job<'a> {
-    pub execution: ExecutionId,
-    pub plan: &'a Plan,
-    pub timeout_seconds: Option<u64>,
-    pub store: &'a Arc<Store>,
-    pub live: &'a Live,
-}
-
-struct Run<'a> {
-    job: Job<'a>,
+struct Sandbox<'a> {
+    job: &'a Job,
+    run: &'a Run,
     id: RunId,
+    /// The job's run before this one.
+    previous: Option<RunId>,
     supervisor: Client<Request>,
     limits: Option<Limits>,
     /// A Wait has been sent and not answered.
     waiting: bool,
 }
 
-pub async fn dispatch(job: Job<'_>) -> Attempt<Harvest> {
-    job.live.enter("prepare");
-    let mut logs = JoinSet::new();
-    let mut run = match Run::prepare(job, &mut logs).await {
-        Ok(run) => run,
-        Err(setback) => return setback.into(),
-    };
-    let result = run.execute().await;
-    let (result, usage) = match run.stop().await {
-        Ok(usage) => (result, usage),
-        Err(error) => match (confirm_gone(run.id).await, error) {
-            (Err(unknown), _) => (Err(unknown), None),
-            (Ok(()), CallError::Lost(_)) => (Err(Setback::supervisor_lost()), None),
-            (Ok(()), CallError::Refused(_)) => (result, None),
-        },
+/// Unless the setback is unknown, none of the run's processes remains afterwards.
+pub async fn dispatch(job: &Job, run: &Run, observed: &mut Observed) -> Result<Harvest, Setback> {
+    let (previous, mut logs) = (observed.last_run, JoinSet::new());
+    job.live.enter(if previous.is_some() { run.steps[0].stage } else { "prepare" });
+    let mut sandbox = Sandbox::prepare(job, run, previous, &mut logs).await?;
+    let result = sandbox.execute().await;
+    let (result, usage) = match sandbox.call(&Stop {}, &[]).await {
+        Ok(stopped) => (result, stopped.usage),
+        Err(error) => {
+            match (reconcile::await_gone(job.bindings.execution, sandbox.id).await, error) {
+                (Err(unknown), _) => (Err(unknown), None),
+                (Ok(()), CallError::Lost(_)) => (Err(Setback::supervisor_lost()), None),
+                (Ok(()), CallError::Refused(_)) => (result, None),
+            }
+        }
     };
     // With the job gone, the pipes end at once, unless it left one in flight inside a socket.
     let _ = timeout(LOG_GRACE, logs.join_all()).await;
-    Attempt { result, limits: run.limits, usage }
+    if observed.last_run.replace(sandbox.id).is_none() {
+        (observed.limits, observed.usage) = (sandbox.limits, usage);
+    }
+    result
 }
 
-/// Asks the supervisor, which may first have to restart, until the run has no fence.
-pub async fn confirm_gone(run: RunId) -> Result<(), Setback> {
-    let mut obstacle = "the supervisor does not answer".to_string();
-    let ask = async {
-        loop {
-            let report =
-                async { Client::connect(supervisor::SOCKET).await?.call(&Report {}).await };
-            if let Ok(report) = report.await {
-                let Some(fence) = report.fences.into_iter().find(|fence| fence.run == run) else {
-                    return;
-                };
-                obstacle = fence.obstacle.unwrap_or_else(|| "its run is still fenced".into());
-            }
-            sleep(CONFIRM_INTERVAL).await;
-        }
-    };
-    timeout(CONFIRM_TIMEOUT, ask).await.map_err(|_| Setback::unconfirmed(obstacle))
-}
-
-impl<'a> Run<'a> {
-    async fn prepare(job: Job<'a>, logs: &mut JoinSet<io::Result<()>>) -> Result<Self, Setback> {
-        let Job { execution, plan, live, .. } = job;
-        let request =
-            Prepare { execution, profile: plan.profile.name.into(), runtime: plan.runtime };
-        let prepare = async {
-            let mut supervisor = Client::connect(supervisor::SOCKET).await?;
-            supervisor.send(&request, Mode::Reply, &[]).await?;
-            Ok((supervisor.receive::<Prepare>().await?, supervisor))
+impl<'a> Sandbox<'a> {
+    async fn prepare(
+        job: &'a Job,
+        run: &'a Run,
+        previous: Option<RunId>,
+        logs: &mut JoinSet<io::Result<()>>,
+    ) -> Result<Self, Setback> {
+        let request = Prepare {
+            execution: job.bindings.execution,
+            profile: run.profile.name.into(),
+            runtime: run.runtime,
+            ceilings: Some(Ceilings::of(&run.profile.limits)),
         };
-        let ((prepared, pipes), supervisor) = prepare.await.map_err(|error| match error {
-            CallError::Lost(error) => {
-                Setback::fault(format!("cannot reach the supervisor: {error}"))
-            }
-            refusal => refusal.into(),
-        })?;
+        let unreachable = |error| Setback::fault(format!("cannot reach the supervisor: {error}"));
+        let mut supervisor = Client::connect(supervisor::SOCKET).await.map_err(unreachable)?;
+        supervisor.send(&request, Mode::Reply, &[]).await.map_err(unreachable)?;
+        let (prepared, pipes) = match supervisor.receive::<Prepare>().await {
+            Err(CallError::Lost(error)) => return Err(unreachable(error)),
+            other => other?,
+        };
         let role = prepared.roles.first().ok_or_else(|| Setback::fault("the run has no role"))?;
         for (index, pipe) in pipes.into_iter().enumerate() {
             if let Some(stream) = [role.stdout, role.stderr].iter().position(|it| *it == index) {
-                logs.spawn(live.clone().drain(stream, pipe));
+                logs.spawn(job.live.clone().drain(stream, pipe));
             }
         }
-        Ok(Self { job, id: prepared.run, supervisor, limits: None, waiting: false })
+        Ok(Self { job, run, id: prepared.run, previous, supervisor, limits: None, waiting: false })
     }
 
     async fn execute(&mut self) -> Result<Harvest, Setback> {
-        let Job { execution, plan, timeout_seconds, store, live } = self.job;
-        for (mount, tree) in &plan.trees {
-            self.stage(*mount, tree).await?;
+        let Self { job, run, id, previous, .. } = *self;
+        for (mount, tree) in &run.trees {
+            self.stage(*mount, tree.clone()).await?;
         }
-        live.check_cancelled()?;
-        let run = self.id;
-        store.with(move |store| store.records.dispatch(execution, run)).await?;
-        info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %run, "Dispatched as run {run}");
-        let commands = plan.commands().into_iter().map(|arguments| Command { arguments }).collect();
-        let release = Release { commands, timeout_seconds };
-        let limits = *self.limits.insert(self.supervisor.call(&release).await?.limits);
+        job.live.is_wanted()?;
+        let execution = job.bindings.execution;
+        job.lifecycle.with(move |ledger| ledger.dispatch(execution, previous, id)).await?;
+        info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %id, "Dispatched as run {id}");
+        let commands = run.commands().into_iter().map(|arguments| Command { arguments }).collect();
+        let timeout_seconds = job.timeout_seconds.filter(|_| previous.is_none());
+        self.limits = Some(self.call(&Release { commands, timeout_seconds }, &[]).await?.limits);
 
         let (step, ending) = self.await_ending().await?;
-        let setback_of = |ending: &Ending| Setback::of_ending(ending, &plan.steps[step], &limits);
-        let failure = match setback_of(&ending) {
+        let failure = match self.setback_of(step, &ending) {
             Some(setback) if !matches!(ending.cause, Cause::Exited | Cause::Signaled) => {
                 return Err(setback);
             }
             setback => setback.map(|setback| setback.failure),
         };
-
-        let outputs = if failure.is_none() { &plan.outputs[..] } else { &[] };
         let mut wanted = Vec::new();
-        for output in outputs {
-            let path = plan.locate(output).map_err(Setback::fault)?;
-            wanted.push(Wanted { path, max_bytes: None, optional: None });
-        }
-        wanted.extend(plan.report.clone());
         if failure.is_none() {
-            live.enter("capture");
+            for output in &run.outputs {
+                let path = run.locate(&output.path).map_err(Setback::fault)?;
+                wanted.push(Wanted { path, ..output.clone() });
+            }
+            if !wanted.is_empty() || previous.is_none() {
+                job.live.enter("capture");
+            }
         }
+        wanted.extend(run.report.clone());
         // Even with nothing to take, the capture checks the limits again.
-        let bytes = store.with(|store| tempfile::tempfile_in(store.content.incoming())).await?;
-        let request = Capture { files: wanted };
-        match self.supervisor.call_with(&request, &[bytes.as_fd()]).await {
-            Ok(captured) => Ok(Harvest { failure, files: captured.files, bytes: Some(bytes) }),
-            Err(CallError::Refused(Error::OutputRefused { .. })) if failure.is_some() => {
-                Ok(Harvest { failure, files: Vec::new(), bytes: None })
-            }
-            Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {
-                let index = request.files.iter().position(|it| it.path == path).unwrap_or_default();
-                let mut limits = plan.profile.outputs;
-                limits.file_bytes = request.files[index].max_bytes.unwrap_or(limits.file_bytes);
-                Err(Setback::of_output(
-                    outputs.get(index).cloned().unwrap_or(path),
-                    refusal,
-                    &limits,
-                ))
-            }
-            Err(CallError::Refused(Error::Ended { ending })) => {
-                Err(setback_of(&ending).unwrap_or_else(|| Setback::fault("the run was killed")))
-            }
-            Err(error) => Err(error.into()),
+        match (self.capture(wanted).await?, failure) {
+            (Ok((_, capture)), failure) => Ok(Harvest { failure, capture }),
+            (Err(refused), failure) => Err(failure.unwrap_or(refused).into()),
         }
     }
 
-    async fn stage(&mut self, mount: TreeMount, tree: &Tree) -> Result<(), Setback> {
-        let tree = tree.clone();
-        let (digest, tree) = self.job.store.with(move |store| open(store, tree)).await?;
+    async fn stage(&mut self, mount: TreeMount, tree: Tree) -> Result<(), Setback> {
+        let store = &self.job.lifecycle.ledger.store;
+        let tree = store.with(|store| Outbound::open(store, tree)).await?;
+        let request =
+            |entries: &[_], last| Stage { mount, tree: tree.digest, entries: entries.into(), last };
+        if tree.is_costly()
+            && self.call(&request(&[], false), &[tree.contents.as_fd()]).await?.staged
+        {
+            return Ok(());
+        }
+        let tree = store.with(|_| tree.fill()).await?;
         let mut rest = tree.inventory.entries();
         loop {
-            self.job.live.check_cancelled()?;
+            self.job.live.is_wanted()?;
             let batch;
             (batch, rest) = rest.split_at(rest.len().min(STAGE_BATCH_ENTRIES));
             let request =
-                Stage { mount, tree: digest, entries: batch.into(), last: rest.is_empty() };
-            if self.supervisor.call_with(&request, &[tree.contents.as_fd()]).await?.staged {
+                Stage { mount, tree: tree.digest, entries: batch.into(), last: rest.is_empty() };
+            if self.call(&request, &[tree.contents.as_fd()]).await?.staged {
                 return Ok(());
             }
         }
@@ -207,14 +174,26 @@ impl<'a> Run<'a> {
 
     /// Also returns the index of the step that was running.
     async fn await_ending(&mut self) -> Result<(usize, Ending), Setback> {
-        let (steps, live) = (&self.job.plan.steps, self.job.live);
+        let (steps, live) = (&self.run.steps, &self.job.live);
+        let (inbox, mut checkpoints) = mpsc::unbounded_channel();
+        live.take_checkpoints(inbox);
         live.enter(steps[0].stage);
         loop {
-            self.supervisor.send(&Wait {}, Mode::Reply, &[]).await.map_err(CallError::Lost)?;
-            self.waiting = true;
+            if !std::mem::replace(&mut self.waiting, true) {
+                self.supervisor.send(&Wait {}, Mode::Reply, &[]).await.map_err(CallError::Lost)?;
+            }
             let reply = tokio::select! {
                 reply = self.supervisor.receive::<Wait>() => reply,
-                cancelled = live.cancellation() => return Err(cancelled),
+                setback = live.halted() => return Err(setback),
+                Some(request) = checkpoints.recv() => {
+                    let taken = self.checkpoint().await;
+                    let _ = request.send(match &taken {
+                        Ok(answer) => answer.clone(),
+                        Err(setback) => Err(setback.failure.clone()),
+                    });
+                    drop(taken?);
+                    continue;
+                }
             };
             self.waiting = false;
             let (progress, _) = reply?;
@@ -226,27 +205,77 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn stop(&mut self) -> Result<Option<Usage>, CallError<Error>> {
-        self.supervisor.send(&Stop {}, Mode::Reply, &[]).await?;
-        if self.waiting {
+    /// The run stays frozen until the revision is accepted. After the inner error it goes on.
+    async fn checkpoint(&mut self) -> Result<Result<Checkpointed, Failure>, Setback> {
+        let Some((wanted, saver)) = self.run.checkpoint.clone() else {
+            return Ok(Err(Failure::new("not-declared", "the operation allows no checkpoints")));
+        };
+        let (capture, inbound) = match self.capture(wanted).await? {
+            Ok(captured) => captured,
+            Err(refused) => return Ok(Err(refused)),
+        };
+        let (bindings, live, limits) =
+            (self.job.bindings.clone(), self.job.live.clone(), self.limits);
+        let accepted = self.job.lifecycle.with(move |ledger| {
+            let (captured, _) = inbound.store(&ledger.store, None, None)?;
+            let products = saver(&ledger.store, captured)?;
+            ledger.checkpoint(&bindings, limits, products, || live.is_wanted())
+        });
+        match accepted.await {
+            Err(setback) if setback.outcome == Outcome::Cancelled => Err(setback),
+            accepted => {
+                // An accepted revision must be reported. A run that stays frozen ends by itself.
+                let _ = self.call(&Resume { capture }, &[]).await;
+                Ok(accepted.map_err(|setback| setback.failure))
+            }
+        }
+    }
+
+    /// The inner error is a file that was refused, after which the run is thawed.
+    async fn capture(
+        &mut self,
+        files: Vec<Wanted>,
+    ) -> Result<Result<(CaptureId, Inbound), Failure>, Setback> {
+        self.job.check().await?;
+        let store = &self.job.lifecycle.ledger.store;
+        let bytes = store.with(|store| tempfile::tempfile_in(store.content.incoming())).await?;
+        let request = Capture { files };
+        match self.call(&request, &[bytes.as_fd()]).await {
+            Ok(taken) => Ok(Ok((taken.capture, Inbound { files: taken.files, bytes }))),
+            Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {
+                Ok(Err(self.refusal_of(&request.files, path, refusal)))
+            }
+            Err(CallError::Refused(Error::Ended { ending })) => Err(self
+                .setback_of(0, &ending)
+                .unwrap_or_else(|| Setback::fault("the run was killed"))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Any call makes the supervisor answer a pending Wait first. The next Wait repeats an ending.
+    async fn call<M: Method<Interface = Request>>(
+        &mut self,
+        method: &M,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<M::Reply, CallError<Error>> {
+        self.supervisor.send(method, Mode::Reply, descriptors).await?;
+        if std::mem::take(&mut self.waiting) {
             self.supervisor.receive::<Wait>().await?;
         }
-        Ok(self.supervisor.receive::<Stop>().await?.0.usage)
+        Ok(self.supervisor.receive::<M>().await?.0)
     }
-}
 
-fn open(store: &Store, tree: Tree) -> io::Result<(Digest, store::Tree)> {
-    match tree {
-        Tree::Stored(digest) => Ok((digest, store.content.tree(digest)?)),
-        Tree::File(path, bytes) => {
-            let contents = tempfile::tempfile_in(store.content.incoming())?;
-            let mut builder = tree::Builder::default();
-            let length = bytes.len() as u64;
-            builder
-                .add(path, Kind::File, false, length, &bytes[..], &contents)
-                .map_err(io::Error::other)?;
-            let inventory = builder.finish();
-            Ok((inventory.write(io::sink())?, store::Tree { inventory, contents }))
-        }
+    fn setback_of(&self, step: usize, ending: &Ending) -> Option<Setback> {
+        let limits = self.limits.unwrap_or(self.run.profile.limits);
+        Setback::of_ending(ending, &self.run.steps[step], &limits)
+    }
+
+    fn refusal_of(&self, wanted: &[Wanted], path: RelativePath, refusal: Refusal) -> Failure {
+        let mut limits = self.run.profile.outputs;
+        let most = wanted.iter().find(|it| it.path == path).and_then(|it| it.max_bytes);
+        limits.file_bytes = most.unwrap_or(limits.file_bytes);
+        let is_it = |it: &&Wanted| self.run.locate(&it.path).is_ok_and(|located| located == path);
+        let name = self.run.outputs.iter().find(is_it).map(|it| it.path.clone());
+        Setback::of_output(name.unwrap_or(path), refusal, &limits).failure
     }
 }

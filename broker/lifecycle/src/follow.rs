@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use stillmade_protocol::{
     ExecutionId,
-    worker::{Error, Job, State, Update},
+    worker::{Error, Job, Update},
 };
-use stillmade_store::Store;
 use tokio::sync::watch;
 
-use crate::live::Progress;
+use crate::{Lifecycle, live::Progress};
 
 pub struct Follower {
     execution: ExecutionId,
-    store: Arc<Store>,
+    lifecycle: Arc<Lifecycle>,
     /// `None` once the job has ended.
     progress: Option<watch::Receiver<Progress>>,
     /// How much of each log has been handed out.
@@ -23,11 +22,11 @@ pub struct Follower {
 impl Follower {
     pub(crate) fn new(
         execution: ExecutionId,
-        store: Arc<Store>,
+        lifecycle: Arc<Lifecycle>,
         mut progress: Option<watch::Receiver<Progress>>,
     ) -> Self {
         progress.iter_mut().for_each(watch::Receiver::mark_changed);
-        Self { execution, store, progress, positions: [0; 2] }
+        Self { execution, lifecycle, progress, positions: [0; 2] }
     }
 
     /// The first call returns at once, and later ones wait for news. The last has the result.
@@ -36,34 +35,33 @@ impl Follower {
         if let Some(receiver) = &mut self.progress
             && receiver.changed().await.is_ok()
         {
-            let Progress { state, stage, logs } = &*receiver.borrow_and_update();
-            let job =
-                Job { execution, state: *state, stage: stage.map(String::from), result: None };
+            let Progress { state, stage, logs, .. } = &*receiver.borrow_and_update();
+            let job = Job {
+                execution,
+                state: *state,
+                stage: stage.map(String::from),
+                result: None,
+                superseded: None,
+            };
             let [stdout, stderr] =
                 unread(&mut self.positions, logs.each_ref().map(|log| log.head()));
             return Ok(Update { job, stdout, stderr });
         }
-        let result = match self.store.with(move |store| store.records.result(execution)).await? {
-            Some(Some(result)) => result,
-            Some(None) => {
-                let reason =
-                    "the job's result could not be stored; a restart of the broker settles it";
-                return Err(Error::Fault { reason: reason.into() });
-            }
-            None => return Err(Error::not_found("job", execution)),
-        };
-        let texts =
-            [&result.conclusion.stdout, &result.conclusion.stderr].map(|log| log.text.as_str());
-        let [stdout, stderr] = unread(&mut self.positions, texts);
-        let job = Job { execution, state: State::Ended, stage: None, result: Some(result) };
+        let job = self.lifecycle.with(move |ledger| ledger.job(execution)).await?;
+        let end = &job.result.as_ref().expect("the ledger returns only ended jobs").conclusion;
+        let [stdout, stderr] = unread(&mut self.positions, [&end.stdout.text, &end.stderr.text]);
         Ok(Update { job, stdout, stderr })
     }
 
     pub async fn end(mut self) -> Result<Job, Error> {
+        self.wait().await;
+        Ok(self.next().await?.job)
+    }
+
+    pub(crate) async fn wait(&mut self) {
         if let Some(mut receiver) = self.progress.take() {
             while receiver.changed().await.is_ok() {}
         }
-        Ok(self.next().await?.job)
     }
 }
 

@@ -1,14 +1,21 @@
 //! The life of every job: recorded, queued, dispatched once, and ended with a receipt.
 //!
-//! Only this crate calls the supervisor, signs or accepts. A kind of job supplies a [`Plan`].
+//! `standing` and `queue` decide, without I/O. `ledger` commits each step. `drive` and `dispatch`
+//! take a job through them and the supervisor. Only this crate calls the supervisor, signs or
+//! accepts; a kind of job supplies a [`Plan`].
 
-mod accept;
 mod dispatch;
+mod drive;
 mod follow;
+pub mod ledger;
 mod live;
 mod log;
 mod plan;
+mod queue;
+mod reconcile;
 mod setback;
+mod standing;
+mod transfer;
 
 use std::{
     collections::HashMap,
@@ -16,220 +23,181 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use jiff::Timestamp;
-use stillmade_policy::{PROFILES, config::Config};
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
-    Digest, ExecutionId, RequestId, journal,
-    worker::{Error, Log, State},
+    ExecutionId, Label, journal,
+    worker::{Checkpointed, Error, Failure, Identities, State},
 };
-use stillmade_receipt::{Bindings, SigningKey};
-use stillmade_store::{Execution, Store};
-use tokio::sync::Semaphore;
-use tracing::{Instrument, Span, error, field, info, info_span};
+use stillmade_receipt::Bindings;
+use tokio::sync::{Notify, oneshot};
+use tracing::{Instrument, Span, info, info_span};
 
 pub use follow::Follower;
-pub use plan::{Evidence, Judge, Plan, Provenance, Step, Tree};
+pub use plan::{
+    Bytes, Captured, Evidence, Judge, NewState, Plan, Products, Provenance, Run, Saver, Step, Tree,
+    Verdict,
+};
+pub use setback::Setback;
 
-use crate::{accept::Products, dispatch::Attempt, live::Live, setback::Setback};
+use crate::{
+    drive::Job,
+    ledger::{Admission, Admitted, Ledger, Submission},
+    live::Live,
+    queue::Queue,
+};
 
-/// Jobs that have not ended, and the size of their requests together, which memory follows.
-const MAX_UNFINISHED_JOBS: usize = 1024;
-const MAX_UNFINISHED_BYTES: usize = 64 << 20;
-
-/// A request as it was made, apart from what it asks to run.
-pub struct Submission {
-    pub request_id: Option<RequestId>,
-    pub parameters: String,
-    pub digest: Digest,
-    pub timeout_seconds: Option<u64>,
-}
+/// Bounds on the jobs that have not ended. One project cannot take all of the room.
+const MAX_JOBS: usize = 1024;
+const MAX_JOBS_PER_PROJECT: usize = 512;
+const MAX_BYTES: usize = 64 << 20;
 
 pub struct Lifecycle {
-    store: Arc<Store>,
-    key: SigningKey,
-    /// By profile. A semaphore serves its waiters in order, so it is the queue.
-    slots: HashMap<&'static str, Semaphore>,
-    /// Each with the size of its request. A job leaves only after its result is stored.
-    unfinished: Mutex<HashMap<ExecutionId, (Live, usize)>>,
+    pub ledger: Ledger,
+    table: Mutex<Table>,
+    /// A job has ended with an unknown outcome.
+    doubt: Notify,
+}
+
+struct Table {
+    /// A job is here from before it is recorded until after its result is.
+    jobs: HashMap<ExecutionId, Entry>,
+    queue: Queue,
+}
+
+struct Entry {
+    live: Live,
+    project: Option<Label>,
+    bytes: usize,
 }
 
 impl Lifecycle {
-    /// Also settles the jobs that an earlier broker left. None of them is run again.
-    pub async fn start(
-        store: Arc<Store>,
-        key: SigningKey,
-        config: &Config,
-    ) -> io::Result<Arc<Self>> {
-        let slots = PROFILES.iter().map(|it| (it.name, Semaphore::new(config.slots(it)))).collect();
-        let leftovers = store.with(|store| store.records.unfinished::<Bindings>()).await?;
-        let lifecycle = Arc::new(Self { store, key, slots, unfinished: Mutex::default() });
-        for (bindings, run) in leftovers {
-            let live = Live::new(if run.is_some() { State::Running } else { State::Queued });
-            lifecycle.table().insert(bindings.execution, (live.clone(), 0));
-            let (lifecycle, span) = (lifecycle.clone(), span_of(&bindings));
-            let settle = async move {
-                let unknown = match run {
-                    Some(run) => dispatch::confirm_gone(run).await.err(),
-                    None => None,
-                };
-                let setback = unknown.unwrap_or_else(Setback::broker_restarted);
-                lifecycle.end(bindings, live, setback.into(), Default::default()).await;
-            };
-            tokio::spawn(settle.instrument(span));
-        }
+    /// Also settles the jobs that an earlier broker left.
+    pub async fn start(ledger: Ledger, config: Config) -> io::Result<Arc<Self>> {
+        let table = Mutex::new(Table { jobs: HashMap::new(), queue: Queue::new(config) });
+        let lifecycle = Arc::new(Self { ledger, table, doubt: Notify::new() });
+        lifecycle.settle_leftovers().await?;
+        tokio::spawn(lifecycle.clone().watch_unknowns());
         Ok(lifecycle)
     }
 
-    /// The job that an earlier submission of this same request made.
-    pub async fn earlier(&self, submission: &Submission) -> Result<Option<ExecutionId>, Error> {
-        let Some(id) = submission.request_id.clone() else { return Ok(None) };
-        match self.store.with(move |store| store.records.request(&id)).await? {
-            Some((execution, digest)) if digest != submission.digest => {
-                Err(Error::RequestConflict { execution })
-            }
-            found => Ok(found.map(|(execution, _)| execution)),
-        }
+    /// Runs `work` away from the event loop.
+    pub async fn with<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> T {
+        let this = self.clone();
+        self.ledger.store.with(move |_| work(&this.ledger)).await
     }
 
     /// Returns once the job is durably recorded.
     pub async fn submit(
         self: &Arc<Self>,
         submission: Submission,
-        mut plan: Plan,
+        identities: Identities,
+        plan: Plan,
     ) -> Result<ExecutionId, Error> {
-        let timeout_seconds = submission.timeout_seconds;
-        plan.profile
-            .wall_seconds(timeout_seconds)
-            .map_err(|it| Error::invalid("timeoutSeconds", it))?;
-        let bindings = bind(&submission, &mut plan);
+        let (timeout_seconds, bytes) = (submission.timeout_seconds, submission.parameters.len());
+        let admission = Admission::new(submission, identities, &plan)?;
+        let bindings = Arc::new(admission.bindings.clone());
         let execution = bindings.execution;
-        let live = self.reserve(execution, submission.parameters.len())?;
-        let record = Execution {
-            id: execution,
-            request_id: submission.request_id.clone(),
-            request_digest: submission.digest,
-            request: submission.parameters.clone(),
-            bindings: bindings.clone(),
-        };
-        let recorded = self.store.with(move |store| store.records.add_execution(&record)).await;
-        if !matches!(recorded, Ok(true)) {
-            self.table().remove(&execution);
-            recorded?;
-            // Another connection submitted the same request ID a moment ago.
-            return self
-                .earlier(&submission)
-                .await?
-                .ok_or_else(|| Error::not_found("job", execution));
+        let live = self.reserve(&bindings, bytes + plan.weight())?;
+        let admitted = self.with(|ledger| ledger.admit(admission)).await;
+        if !matches!(admitted, Ok(Admitted::New { .. })) {
+            self.table().jobs.remove(&execution);
         }
-
+        let (project_slots, expires_at) = match admitted? {
+            Admitted::New { project_slots, expires_at } => (project_slots, expires_at),
+            Admitted::Repeat(first) => return Ok(first),
+        };
         let span = span_of(&bindings);
         span.in_scope(|| info!(message_id = journal::JOB_QUEUED, "Queued job {execution}"));
-        tokio::spawn(self.clone().drive(bindings, plan, timeout_seconds, live).instrument(span));
+        let job = Job { lifecycle: self.clone(), bindings, live, timeout_seconds, project_slots };
+        tokio::spawn(job.drive(plan.run, expires_at).instrument(span));
         Ok(execution)
     }
 
-    pub fn follow(&self, execution: ExecutionId) -> Follower {
-        let progress = self.table().get(&execution).map(|(live, _)| live.progress.subscribe());
-        Follower::new(execution, self.store.clone(), progress)
+    pub fn follow(self: &Arc<Self>, execution: ExecutionId) -> Follower {
+        let progress = self.table().jobs.get(&execution).map(|job| job.live.progress.subscribe());
+        Follower::new(execution, self.clone(), progress)
     }
 
     /// Asks a job to stop. Its outcome tells whether that came before its acceptance.
     pub fn cancel(&self, execution: ExecutionId) {
-        if let Some((live, _)) = self.table().get(&execution) {
+        if self.halt(execution, Setback::cancelled()) {
             info!(
                 message_id = journal::CANCEL_REQUESTED,
                 stillmade_execution_id = %execution,
                 "Asked to cancel job {execution}",
             );
-            live.cancel();
         }
     }
 
-    fn reserve(&self, execution: ExecutionId, bytes: usize) -> Result<Live, Error> {
-        let mut table = self.table();
-        let used: usize = table.values().map(|(_, bytes)| bytes).sum();
-        if table.len() >= MAX_UNFINISHED_JOBS || used + bytes > MAX_UNFINISHED_BYTES {
-            let mib = MAX_UNFINISHED_BYTES >> 20;
-            let reason = format!(
-                "the queue is full, at {MAX_UNFINISHED_JOBS} jobs or {mib} MiB of requests"
-            );
-            return Err(Error::Busy { reason });
+    /// Follows every change to a project. It stops the jobs that may no longer go on, and returns
+    /// once they have ended.
+    pub async fn review(self: &Arc<Self>, project: Label) -> io::Result<()> {
+        let mut stopping = Vec::new();
+        for (execution, reason) in self.with(move |ledger| ledger.objections(&project)).await? {
+            self.halt(execution, reason);
+            stopping.push(self.follow(execution));
         }
-        let live = Live::new(State::Queued);
-        table.insert(execution, (live.clone(), bytes));
-        Ok(live)
+        for mut follower in stopping {
+            follower.wait().await;
+        }
+        Ok(())
     }
 
-    async fn drive(
-        self: Arc<Self>,
-        bindings: Bindings,
-        plan: Plan,
-        timeout_seconds: Option<u64>,
-        live: Live,
-    ) {
-        let (execution, store) = (bindings.execution, &self.store);
-        let admitted = tokio::select! {
-            biased;
-            cancelled = live.cancellation() => Err(cancelled),
-            slot = self.slots[plan.profile.name].acquire() => Ok(slot),
-        };
-        let Attempt { result, limits, usage } = match admitted {
-            Ok(_slot) => {
-                let job =
-                    dispatch::Job { execution, plan: &plan, timeout_seconds, store, live: &live };
-                dispatch::dispatch(job).await
-            }
-            Err(cancelled) => cancelled.into(),
-        };
-        let logs = live.progress.borrow().logs.each_ref().map(|log| log.to_log());
-        let validate = move |store: &Store| {
-            (result.and_then(|harvest| accept::validate(store, &plan, harvest, &logs)), logs)
-        };
-        let (result, logs) = store.with(validate).await;
-        self.end(bindings, live, Attempt { result, limits, usage }, logs).await;
-    }
-
-    async fn end(
+    pub async fn checkpoint(
         self: &Arc<Self>,
-        bindings: Bindings,
-        live: Live,
-        attempt: Attempt<Products>,
-        logs: [Log; 2],
-    ) {
-        let (execution, this, span) = (bindings.execution, self.clone(), Span::current());
-        let accept = move |store: &Store| {
-            span.in_scope(|| accept::accept(store, &this.key, bindings, &live, attempt, logs))
-        };
-        if let Err(error) = self.store.with(accept).await {
-            error!(message_id = journal::WORKER_FAULT, "Cannot store the job's result: {error}");
+        execution: ExecutionId,
+    ) -> Result<Checkpointed, Error> {
+        let (request, answer) = oneshot::channel();
+        let inbox = self
+            .table()
+            .jobs
+            .get(&execution)
+            .map(|it| it.live.progress.borrow().checkpoints.clone());
+        if inbox.is_none() {
+            self.follow(execution).next().await?;
         }
-        // This drops the last sender of its progress, which wakes its followers.
-        self.table().remove(&execution);
+        // A request that nobody takes is dropped, which the answer shows.
+        drop(inbox.flatten().map(move |inbox| inbox.send(request)));
+        let not_running = |_| Failure::new("not-running", "the job's commands are not running");
+        let answer = answer.await.map_err(not_running).flatten();
+        answer.map_err(|it| Error::CheckpointFailed { cause: it.cause, reason: it.message })
     }
 
-    fn table(&self) -> MutexGuard<'_, HashMap<ExecutionId, (Live, usize)>> {
-        self.unfinished.lock().expect("a panic aborts")
+    fn halt(&self, execution: ExecutionId, reason: Setback) -> bool {
+        self.table().jobs.get(&execution).map(|job| job.live.halt(reason)).is_some()
     }
-}
 
-fn bind(submission: &Submission, plan: &mut Plan) -> Bindings {
-    let Provenance { claim, package, operation, source, build_file, inputs } =
-        std::mem::take(&mut plan.provenance);
-    Bindings {
-        execution: ExecutionId::random(),
-        request_id: submission.request_id.clone(),
-        request: submission.digest,
-        submitted_at: Timestamp::now(),
-        claim,
-        profile: plan.profile.name.into(),
-        runtime: plan.runtime,
-        commands: plan.commands(),
-        package,
-        operation,
-        source,
-        build_file,
-        inputs,
-        state_before: None,
+    fn reserve(&self, bindings: &Bindings, bytes: usize) -> Result<Live, Error> {
+        let (jobs, project) = (&mut self.table().jobs, bindings.project.clone());
+        let in_project = jobs.values().filter(|job| project.is_some() && job.project == project);
+        let reason = if in_project.count() >= MAX_JOBS_PER_PROJECT {
+            format!("the project has {MAX_JOBS_PER_PROJECT} jobs that have not ended")
+        } else if jobs.len() >= MAX_JOBS
+            || jobs.values().map(|it| it.bytes).sum::<usize>() + bytes > MAX_BYTES
+        {
+            format!("the queue is full, at {MAX_JOBS} jobs or {} MiB of requests", MAX_BYTES >> 20)
+        } else {
+            let live = Live::new(State::Queued);
+            jobs.insert(bindings.execution, Entry { live: live.clone(), project, bytes });
+            return Ok(live);
+        };
+        Err(Error::Busy { reason })
+    }
+
+    /// Changes the queue, and wakes whichever jobs can then start.
+    fn schedule(&self, change: impl FnOnce(&mut Queue)) {
+        let Table { jobs, queue } = &mut *self.table();
+        change(queue);
+        while let Some(execution) = queue.admit() {
+            jobs[&execution].live.admitted.notify_one();
+        }
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().expect("a panic aborts")
     }
 }
 
@@ -238,10 +206,14 @@ fn span_of(bindings: &Bindings) -> Span {
     info_span!(
         "job",
         stillmade_execution_id = %bindings.execution,
-        stillmade_request_id = bindings.request_id.as_ref().map(field::display),
+        stillmade_request_id = bindings.request_id.as_ref().map(display),
+        stillmade_project = bindings.project.as_ref().map(display),
+        stillmade_placement = bindings.placement.as_ref().map(display),
+        stillmade_actor = bindings.actor.as_ref().map(display),
+        stillmade_grant = bindings.grant.map(display),
         stillmade_profile = bindings.profile,
         stillmade_runtime = %bindings.runtime,
-        stillmade_package = bindings.package.map(field::display),
+        stillmade_package = bindings.package.map(display),
         stillmade_commit = bindings.source.as_ref().map(|source| &source.commit),
     )
 }

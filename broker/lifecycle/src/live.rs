@@ -3,30 +3,45 @@
 //! The driver overwrites one value and each follower reads it at its own pace, so a slow client
 //! holds up nothing and costs no memory.
 
-use std::os::fd::OwnedFd;
+use std::{os::fd::OwnedFd, sync::Arc};
 
-use stillmade_protocol::worker::State;
-use tokio::{io::AsyncReadExt, net::unix::pipe, sync::watch};
+use stillmade_protocol::worker::{Checkpointed, Failure, State};
+use tokio::{
+    io::AsyncReadExt,
+    net::unix::pipe,
+    sync::{Notify, mpsc, oneshot, watch},
+};
 
-use crate::{log::LogBuffer, setback::Setback};
+use crate::{Setback, log::LogBuffer};
+
+/// Where the answer to one request for a checkpoint goes.
+pub type CheckpointRequest = oneshot::Sender<Result<Checkpointed, Failure>>;
 
 pub struct Progress {
     pub state: State,
     pub stage: Option<&'static str>,
     /// Standard output, then standard error.
     pub logs: [LogBuffer; 2],
+    /// Present once its commands run. It closes when they end.
+    pub checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
 }
 
 #[derive(Clone)]
 pub struct Live {
     pub progress: watch::Sender<Progress>,
-    cancelled: watch::Sender<bool>,
+    /// The queue has given it a slot.
+    pub admitted: Arc<Notify>,
+    halted: watch::Sender<Option<Setback>>,
 }
 
 impl Live {
     pub fn new(state: State) -> Self {
-        let progress = Progress { state, stage: None, logs: Default::default() };
-        Self { progress: watch::Sender::new(progress), cancelled: watch::Sender::new(false) }
+        let progress = Progress { state, stage: None, logs: Default::default(), checkpoints: None };
+        Self {
+            progress: watch::Sender::new(progress),
+            admitted: Arc::default(),
+            halted: watch::Sender::new(None),
+        }
     }
 
     pub fn enter(&self, stage: &'static str) {
@@ -36,18 +51,27 @@ impl Live {
         });
     }
 
-    pub fn cancel(&self) {
-        self.cancelled.send_replace(true);
+    pub fn take_checkpoints(&self, inbox: mpsc::UnboundedSender<CheckpointRequest>) {
+        // This is no news to a follower.
+        self.progress.send_if_modified(|progress| {
+            progress.checkpoints = Some(inbox);
+            false
+        });
     }
 
-    pub fn check_cancelled(&self) -> Result<(), Setback> {
-        if *self.cancelled.borrow() { Err(Setback::cancelled()) } else { Ok(()) }
+    /// The first reason stands.
+    pub fn halt(&self, reason: Setback) {
+        self.halted.send_modify(|halted| _ = halted.get_or_insert(reason));
     }
 
-    pub async fn cancellation(&self) -> Setback {
-        // `self` holds the sender, so this cannot fail.
-        let _ = self.cancelled.subscribe().wait_for(|cancelled| *cancelled).await;
-        Setback::cancelled()
+    pub fn is_wanted(&self) -> Result<(), Setback> {
+        self.halted.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub async fn halted(&self) -> Setback {
+        let mut halted = self.halted.subscribe();
+        let reason = halted.wait_for(Option::is_some).await.expect("`self` holds the sender");
+        reason.clone().expect("that is what was awaited")
     }
 
     /// Drains one of the job's pipes to its end, so that the job never blocks on a write.

@@ -1,33 +1,55 @@
 //! What a kind of job supplies. Everything else about a job is the same for all kinds.
 
+use std::path::PathBuf;
+
 use stillmade_policy::{Profile, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, Name, RelativePath,
+    Digest, ExecutionId, Invalid, Name, RelativePath,
     supervisor::Wanted,
-    worker::{Failure, Log, Object},
+    worker::{Asset, Failure, Log, Object, Origin, OutputFile, Permission, Revision, Saved, Terms},
 };
 use stillmade_receipt::{BuildFile, Claim, Source};
+use stillmade_store::{Applied, NewBlob, Store};
+
+use crate::Setback;
 
 pub struct Plan {
-    pub profile: &'static Profile,
+    pub run: Run,
+    pub provenance: Provenance,
+    /// The revision at `/restore`.
+    pub restored: Option<Revision>,
+    /// Blobs and trees that must not be collected before the job ends.
+    pub needs: Vec<Digest>,
+}
+
+/// One sandbox's work.
+pub struct Run {
+    pub profile: Profile,
     pub runtime: Digest,
     pub trees: Vec<(TreeMount, Tree)>,
     pub steps: Vec<Step>,
-    /// Files to publish, as the caller named them.
-    pub outputs: Vec<RelativePath>,
+    /// Files to capture if every step succeeds, as the caller named them.
+    pub outputs: Vec<Wanted>,
     /// The folder below `/work` that `outputs` are relative to.
     pub output_folder: Option<&'static str>,
     /// A file for the judge, which is captured even after a command has failed.
     pub report: Option<Wanted>,
     pub judge: Judge,
-    pub provenance: Provenance,
+    /// What to capture when the host asks for a checkpoint, if it may.
+    pub checkpoint: Option<(Vec<Wanted>, Saver)>,
 }
 
 #[derive(Clone)]
 pub enum Tree {
     Stored(Digest),
-    /// One small file, which the recorded request is enough to make again.
-    File(RelativePath, Vec<u8>),
+    /// Files whose digests are known. They are gathered only if the supervisor lacks the tree.
+    Loose(Vec<(OutputFile, Bytes)>),
+}
+
+#[derive(Clone)]
+pub enum Bytes {
+    Inline(Vec<u8>),
+    At(PathBuf),
 }
 
 pub struct Step {
@@ -36,39 +58,133 @@ pub struct Step {
     pub command: Vec<String>,
 }
 
-/// Turns what a job left into its typed outputs, or into the best account of its failure.
-pub type Judge = Box<dyn Fn(Evidence<'_>) -> Result<Object, Failure> + Send + Sync>;
+/// Turns what a run left into products, or into the best account of its failure.
+pub type Judge = Box<dyn FnOnce(&Store, Evidence) -> Result<Verdict, Setback> + Send + Sync>;
 
-/// All of it but `failure` is the job's own word.
-pub struct Evidence<'a> {
+/// Turns what a checkpoint captured into products.
+pub type Saver =
+    std::sync::Arc<dyn Fn(&Store, Captured) -> Result<Products, Setback> + Send + Sync>;
+
+/// All of it but `execution` and `failure` is the job's own word.
+pub struct Evidence {
+    pub execution: ExecutionId,
     /// Present if a command did not succeed.
     pub failure: Option<Failure>,
-    pub report: Option<&'a [u8]>,
-    pub stdout: &'a Log,
-    pub stderr: &'a Log,
+    pub report: Option<Vec<u8>>,
+    pub captured: Captured,
+    pub stdout: Log,
+    pub stderr: Log,
+}
+
+/// Files that have been stored and read back, and have no name in the store yet.
+pub type Captured = Vec<(OutputFile, NewBlob)>;
+
+pub enum Verdict {
+    Accept(Box<Products>),
+    /// Another sandbox must look at the files first. Its judge has the last word.
+    Examine(Box<Run>),
+}
+
+/// Validated, and not yet visible to anyone.
+#[derive(Default)]
+pub struct Products {
+    pub outputs: Object,
+    pub files: Vec<OutputFile>,
+    pub assets: Vec<Asset>,
+    pub state: Option<NewState>,
+    /// The inputs that a placement has once these are accepted.
+    pub applied: Option<Applied>,
+    /// Those of the files and the state that are not stored yet.
+    pub blobs: Vec<NewBlob>,
+}
+
+pub struct NewState {
+    pub saved: Saved,
+    pub origin: Origin,
+    pub files: Vec<OutputFile>,
 }
 
 /// What the receipt says that the job was.
-#[derive(Default)]
 pub struct Provenance {
     pub claim: Claim,
     pub package: Option<Digest>,
     pub operation: Option<Name>,
     pub source: Option<Source>,
     pub build_file: Option<BuildFile>,
-    pub inputs: Option<Digest>,
+    pub build: Option<Digest>,
+    pub inputs: Digest,
+    pub export_contract: Digest,
+    pub permissions: Vec<Permission>,
+}
+
+impl Provenance {
+    pub fn new(claim: Claim, inputs: Digest, export_contract: Digest) -> Self {
+        let (package, operation, source, build_file, build, permissions) = Default::default();
+        Self {
+            claim,
+            package,
+            operation,
+            source,
+            build_file,
+            build,
+            inputs,
+            export_contract,
+            permissions,
+        }
+    }
 }
 
 impl Plan {
+    pub fn terms(&self) -> Terms {
+        let Provenance { package, build, inputs, export_contract, .. } = self.provenance;
+        Terms {
+            package,
+            source: self.provenance.source.as_ref().map(stillmade_receipt::digest),
+            build,
+            runtime: self.run.runtime,
+            profile: self.run.profile.name.into(),
+            inputs,
+            export_contract,
+            permissions: self.provenance.permissions.clone(),
+        }
+    }
+
+    /// About how much memory it takes while it waits.
+    pub(crate) fn weight(&self) -> usize {
+        const BYTES_PER_FILE: usize = 512;
+        let files = self.run.trees.iter().flat_map(|(_, tree)| match tree {
+            Tree::Stored(_) => &[][..],
+            Tree::Loose(files) => files,
+        });
+        let weigh = |(_, bytes): &(_, Bytes)| match bytes {
+            Bytes::Inline(bytes) => BYTES_PER_FILE + bytes.len(),
+            Bytes::At(_) => BYTES_PER_FILE,
+        };
+        files.map(weigh).sum()
+    }
+}
+
+impl Run {
     pub fn commands(&self) -> Vec<Vec<String>> {
         self.steps.iter().map(|step| step.command.clone()).collect()
     }
 
     /// Where an output lies, relative to `/work`.
-    pub fn locate(
-        &self,
-        output: &RelativePath,
-    ) -> Result<RelativePath, stillmade_protocol::Invalid> {
+    pub fn locate(&self, output: &RelativePath) -> Result<RelativePath, Invalid> {
         self.output_folder.map_or(Ok(output.clone()), |folder| format!("{folder}/{output}").parse())
+    }
+}
+
+impl Products {
+    /// Every captured file is an output, as it is.
+    pub fn of_files(captured: Captured) -> Self {
+        let (files, blobs) = captured.into_iter().unzip();
+        Self { files, blobs, ..Self::default() }
+    }
+}
+
+impl From<Products> for Verdict {
+    fn from(products: Products) -> Self {
+        Self::Accept(products.into())
     }
 }

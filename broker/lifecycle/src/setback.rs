@@ -8,20 +8,21 @@ use stillmade_protocol::{
     RelativePath,
     supervisor::{Cause, Ending, Error, Refusal},
     varlink::CallError,
-    worker::{Failure, Outcome},
+    worker::{self, Failure, Outcome},
 };
 
 use crate::Step;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Setback {
     pub outcome: Outcome,
     pub failure: Failure,
 }
 
 impl Setback {
-    fn new(outcome: Outcome, cause: &'static str, message: impl Display) -> Self {
-        Self { outcome, failure: Failure::new(cause, message) }
+    fn new(outcome: Outcome, cause: &str, message: impl Display) -> Self {
+        let retryable = matches!(outcome, Outcome::Interrupted | Outcome::Faulted);
+        Self { outcome, failure: Failure { retryable, ..Failure::new(cause, message) } }
     }
 
     pub fn cancelled() -> Self {
@@ -43,7 +44,8 @@ impl Setback {
     }
 
     pub fn unconfirmed(reason: impl Display) -> Self {
-        let message = format!("the job's processes may still exist: {reason}");
+        let message =
+            format!("the job's processes may still exist: {reason}; see stillmadectl resolve");
         Self::new(Outcome::Unknown, "end-not-observed", message)
     }
 
@@ -92,11 +94,19 @@ impl Setback {
             Refusal::OutsideScratch => "output-outside-scratch",
             Refusal::Aliased => "output-aliased",
             Refusal::TooLarge => "output-too-large",
+            Refusal::TooMany => "output-too-many",
+            Refusal::BadName => "output-bad-name",
         };
         let mut message = format!("the output {path:?} {refusal}");
         if refusal == Refusal::TooLarge {
             let (each, all) = (limits.file_bytes >> 20, limits.total_bytes >> 20);
             message += &format!("; the limit is {each} MiB for it and {all} MiB for all outputs");
+        }
+        if refusal == Refusal::Missing && path.as_str().contains(['*', '?']) {
+            message += "; a path is literal, and no pattern";
+        }
+        if refusal == Refusal::TooMany {
+            message += &format!("; the limit is {} files", limits.files);
         }
         Failure { path: Some(path), ..Failure::new(cause, message) }.into()
     }
@@ -106,8 +116,9 @@ fn not_started(program: &str, errno: Errno) -> String {
     let advice = match errno {
         Errno::ENOENT => {
             "; the job's own files are in /app, and a script needs an interpreter that exists, \
-             on a first line without a BOM or CRLF"
+             on a first line without CRLF"
         }
+        Errno::ENOEXEC => "; a script must start with #!, with no BOM before it",
         Errno::EACCES => "; make it executable, or name its interpreter",
         _ => "",
     };
@@ -122,11 +133,24 @@ impl From<Failure> for Setback {
 
 impl From<io::Error> for Setback {
     fn from(error: io::Error) -> Self {
-        Self::new(
-            Outcome::Faulted,
-            "storage-fault",
-            format!("the worker's storage failed: {error}"),
-        )
+        worker::Error::from(error).into()
+    }
+}
+
+/// What would have refused a job at submission ends it when it comes later.
+impl From<worker::Error> for Setback {
+    fn from(error: worker::Error) -> Self {
+        use worker::Error::*;
+        let (outcome, cause) = match &error {
+            GrantRefused { cause, .. } => (Outcome::Cancelled, cause.as_str()),
+            StaleRevision { .. } => (Outcome::Cancelled, "stale-revision"),
+            PlacementChanged { .. } => (Outcome::Cancelled, "placement-changed"),
+            PlacementBlocked { .. } => (Outcome::Cancelled, "placement-blocked"),
+            QuotaExceeded { .. } => (Outcome::Failed, "storage-quota"),
+            DiskFull { .. } => (Outcome::Faulted, "disk-full"),
+            _ => (Outcome::Faulted, "storage-fault"),
+        };
+        Self::new(outcome, cause, &error)
     }
 }
 
@@ -136,6 +160,7 @@ impl From<CallError<Error>> for Setback {
             CallError::Lost(_) => return Self::supervisor_lost(),
             CallError::Refused(Error::PolicyMismatch { .. }) => "policy-mismatch",
             CallError::Refused(Error::TreeMismatch { .. }) => "storage-fault",
+            CallError::Refused(Error::DiskFull { .. }) => "disk-full",
             CallError::Refused(_) => "worker-fault",
         };
         Self::new(Outcome::Faulted, cause, error)

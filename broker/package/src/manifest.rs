@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use stillmade_protocol::{Name, RelativePath, json, json::Error, supervisor::check_commands};
+use stillmade_protocol::{Digest, Name, RelativePath, json, json::Error};
 
-use crate::Ports;
+use crate::{Operation, State};
 
 pub const MANIFEST_FILE: &str = "stillmade.json";
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -23,18 +23,10 @@ pub struct Manifest {
     pub runtime: String,
     pub profile: String,
     pub files: Vec<RelativePath>,
+    /// The receipt of the build that made its files.
+    pub build: Option<Digest>,
+    pub state: Option<State>,
     operations: BTreeMap<Name, Operation>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Operation {
-    pub description: Option<String>,
-    pub command: Vec<String>,
-    #[serde(default)]
-    pub inputs: Ports,
-    #[serde(default)]
-    pub outputs: Ports,
 }
 
 /// Read first, so that a later format is refused for its version and not for some new field.
@@ -60,8 +52,13 @@ impl Manifest {
         if !(1..=MAX_OPERATIONS).contains(&manifest.operations.len()) {
             return Err(Error::new("operations", format!("a package has 1 to {MAX_OPERATIONS}")));
         }
+        if let Some(state) = &manifest.state {
+            state.validate().map_err(|error| error.within("state"))?;
+        }
         for (name, operation) in &manifest.operations {
-            operation.validate().map_err(|error| error.within(&format!("operations.{name}")))?;
+            operation
+                .validate(manifest.state.as_ref())
+                .map_err(|error| error.within(&format!("operations.{name}")))?;
         }
         Ok(manifest)
     }
@@ -76,6 +73,12 @@ impl Manifest {
             let names: Vec<_> = self.operations.keys().map(Name::as_str).collect();
             Error::new("operation", format!("choose one of {names:?}"))
         })
+    }
+
+    /// An operation that turns state of this schema version into the package's own.
+    pub fn migration(&self, from: u32) -> Option<&Name> {
+        let mut operations = self.operations.iter();
+        operations.find(|(_, it)| it.migrates_from.contains(&from)).map(|(name, _)| name)
     }
 
     fn validate_files(&self) -> Result<(), Error> {
@@ -93,15 +96,6 @@ impl Manifest {
     }
 }
 
-impl Operation {
-    fn validate(&self) -> Result<(), Error> {
-        check_commands(std::slice::from_ref(&self.command))
-            .map_err(|it| Error::new("command", it))?;
-        self.inputs.validate(true).map_err(|error| error.within("inputs"))?;
-        self.outputs.validate(false).map_err(|error| error.within("outputs"))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -109,10 +103,12 @@ mod tests {
     const CLEAN: &str = r#"{
         "formatVersion": 1, "name": "add", "runtime": "base", "profile": "linux-native-offline/1",
         "files": ["é.py"],
+        "state": {"schemaVersion": 2, "documents": ["doc"], "assets": "media"},
         "operations": {"sum": {
             "command": ["python3"],
             "inputs": {"a": {"type": "integer", "default": 1}},
-            "outputs": {"b": {"type": "json"}}
+            "outputs": {"b": {"type": "json"}, "c": {"type": "image"}},
+            "files": [{"port": "c", "path": "c.png", "mimeType": "image/png"}]
         }}
     }"#;
 
@@ -135,6 +131,15 @@ mod tests {
             (r#""integer""#, r#""int""#, "operations.sum.inputs.a.type"),
             (r#""default": 1"#, r#""default": "1""#, "operations.sum.inputs.a.default"),
             (r#""json""#, r#""json", "default": 1"#, "operations.sum.outputs.b.default"),
+            (r#"["doc"]"#, "[]", "state.documents"),
+            (r#"["doc"]"#, r#"["media/doc"]"#, "state.assets"),
+            (r#"["doc"]"#, r#"["result.json"]"#, "state.documents[0]"),
+            (r#""c.png""#, r#""doc""#, "operations.sum.files[0].path"),
+            (r#""c.png""#, r#""media/c.png""#, "operations.sum.files[0].path"),
+            (r#""image/png""#, r#""text/plain""#, "operations.sum.files[0].mimeType"),
+            (r#""port": "c""#, r#""port": "d""#, "operations.sum.files[0].port"),
+            (r#""json""#, r#""image""#, "operations.sum.outputs.b"),
+            (r#""command""#, r#""migratesFrom": [3], "command""#, "operations.sum.migratesFrom"),
         ] {
             let error = Manifest::parse(CLEAN.replace(good, bad).as_bytes()).unwrap_err();
             assert_eq!(error.field, field, "{error}");

@@ -2,17 +2,19 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use stillmade_protocol::{Name, json::Error, worker::Object};
+use stillmade_protocol::{Name, json::Error, media::MediaType, worker::Object};
 
-/// All of an operation's inputs as JSON, and likewise its result.
-pub const MAX_VALUES_BYTES: u64 = 1 << 20;
+/// All of an operation's inputs as JSON, and likewise its outputs.
+pub const MAX_VALUES_BYTES: u64 = 8 << 20;
+/// Parsers stop at 128, and a value travels inside a message.
+const MAX_DEPTH: usize = 100;
 const MAX_PORTS: usize = 256;
 /// JavaScript's `Number.MAX_SAFE_INTEGER`.
 const MAX_INTEGER: f64 = 9_007_199_254_740_991.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PortType {
     Text,
@@ -20,9 +22,29 @@ pub enum PortType {
     Number,
     Boolean,
     Json,
+    Image,
 }
 
 impl PortType {
+    pub fn of_file(media_type: MediaType) -> Self {
+        match media_type {
+            MediaType::Text => Self::Text,
+            MediaType::Json => Self::Json,
+            MediaType::Png => Self::Image,
+        }
+    }
+
+    /// Whether every value of this type is also one of `input`'s.
+    pub fn feeds(self, input: Self) -> bool {
+        self == input
+            || (self, input) == (Self::Integer, Self::Number)
+            || (self != Self::Image && input == Self::Json)
+    }
+
+    pub fn check(self, value: &Value) -> Result<(), String> {
+        if self.admits(value) { check_portable(value, 0) } else { Err(format!("expected {self}")) }
+    }
+
     /// `3.0` is an integer: JavaScript and canonical JSON cannot tell it from `3`.
     fn admits(self, value: &Value) -> bool {
         match self {
@@ -33,6 +55,7 @@ impl PortType {
             Self::Number => value.is_number(),
             Self::Boolean => value.is_boolean(),
             Self::Json => true,
+            Self::Image => value["asset"].is_string(),
         }
     }
 }
@@ -45,6 +68,7 @@ impl fmt::Display for PortType {
             Self::Number => "a number",
             Self::Boolean => "true or false",
             Self::Json => "JSON",
+            Self::Image => "an image asset",
         })
     }
 }
@@ -58,7 +82,7 @@ pub struct Port {
     #[serde(default, deserialize_with = "even_if_null")]
     default: Option<Value>,
     #[serde(default)]
-    optional: bool,
+    pub optional: bool,
 }
 
 fn even_if_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Value>, D::Error> {
@@ -76,13 +100,18 @@ impl Ports {
         })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Port)> {
+        self.0.iter()
+    }
+
+    pub(crate) fn without(&self, is_left_out: impl Fn(&Name) -> bool) -> Self {
+        Self(self.0.clone().into_iter().filter(|(name, _)| !is_left_out(name)).collect())
+    }
+
     /// Returns the values with defaults filled in, if each fits its port and none is missing.
     pub fn check(&self, mut values: Object) -> Result<Object, Error> {
         for (name, value) in &values {
-            let kind = self.get(name)?.kind;
-            if !kind.admits(value) {
-                return Err(Error::new(name, format!("expected {kind}")));
-            }
+            self.get(name)?.kind.check(value).map_err(|reason| Error::new(name, reason))?;
         }
         for (name, port) in &self.0 {
             match &port.default {
@@ -104,6 +133,7 @@ impl Ports {
             let refuse = |reason| Err(Error::new(format!("{name}.default"), reason));
             match default {
                 Some(_) if !allow_defaults => return refuse("an output has no default".into()),
+                Some(_) if *kind == PortType::Image => return refuse("an image has none".into()),
                 Some(default) if !kind.admits(default) => {
                     return refuse(format!("expected {kind}"));
                 }
@@ -111,6 +141,25 @@ impl Ports {
             }
         }
         Ok(())
+    }
+}
+
+/// Whether every client can read it. Those written in C refuse a whole message for one NUL.
+fn check_portable(value: &Value, depth: usize) -> Result<(), String> {
+    let check_text = |text: &String| match text.contains('\0') {
+        true => Err("it contains a NUL; send binary data as Base64".to_string()),
+        false => Ok(()),
+    };
+    match value {
+        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => {
+            Err(format!("it nests more than {MAX_DEPTH} levels"))
+        }
+        Value::Array(items) => items.iter().try_for_each(|it| check_portable(it, depth + 1)),
+        Value::Object(fields) => fields
+            .iter()
+            .try_for_each(|(key, it)| check_text(key).and(check_portable(it, depth + 1))),
+        Value::String(text) => check_text(text),
+        _ => Ok(()),
     }
 }
 
@@ -148,6 +197,7 @@ mod tests {
             (json!({"text": "", "count": 1e16}), "count: expected an integer"),
             (json!({"text": "", "scale": "1"}), "scale: expected a number"),
             (json!({"text": "", "flag": 1}), "flag: expected true or false"),
+            (json!({"text": "", "data": [{"\0": 1}]}), "data: it contains a NUL"),
             (json!({"text": "", "txet": ""}), "txet: there is no such port"),
         ] {
             let error = check(values).unwrap_err();

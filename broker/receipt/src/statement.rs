@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_policy::Limits;
 use stillmade_protocol::{
-    Digest, ExecutionId, Name, RelativePath, RequestId,
-    worker::{Conclusion, Log, Outcome, OutputFile, Usage},
+    Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
+    worker::{Asset, Conclusion, Log, Outcome, OutputFile, Usage},
 };
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -48,6 +48,8 @@ pub struct Predicate {
     pub files: Vec<OutputFile>,
     pub stdout: Digest,
     pub stderr: Digest,
+    pub assets: Vec<Asset>,
+    pub revision_after: Option<RevisionId>,
     pub state_after: Option<Digest>,
 }
 
@@ -69,6 +71,12 @@ pub struct Bindings {
     pub request_id: Option<RequestId>,
     pub request: Digest,
     pub submitted_at: Timestamp,
+    pub project: Option<Label>,
+    pub placement: Option<Label>,
+    pub actor: Option<Label>,
+    pub grant: Option<GrantId>,
+    /// For a checkpoint: the job that it was taken from.
+    pub checkpoint_of: Option<ExecutionId>,
     pub claim: Claim,
     pub profile: String,
     pub runtime: Digest,
@@ -77,17 +85,20 @@ pub struct Bindings {
     pub operation: Option<Name>,
     pub source: Option<Source>,
     pub build_file: Option<BuildFile>,
-    pub inputs: Option<Digest>,
+    pub build: Option<Digest>,
+    pub inputs: Digest,
+    pub export_contract: Digest,
+    pub revision_before: Option<RevisionId>,
     pub state_before: Option<Digest>,
 }
 
-/// Building and running are different claims, and neither admits a package.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Building, running and decoding are different claims, and none admits a package.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Claim {
     Build,
-    #[default]
     Run,
+    Decode,
 }
 
 /// A verified commit and its sealed files. A source's ID is the digest of this.
@@ -103,6 +114,17 @@ pub struct Source {
 pub struct BuildFile {
     pub path: RelativePath,
     pub sha256: Digest,
+}
+
+impl Predicate {
+    pub fn attests(&self, end: &Conclusion) -> bool {
+        let state = end.revision.as_ref().map(|it| (it.revision, it.saved.state));
+        (self.outcome, self.outputs) == (end.outcome, crate::digest(&end.outputs))
+            && (&self.files, &self.assets) == (&end.files, &end.assets)
+            && self.revision_after.zip(self.state_after) == state
+            && [self.stdout, self.stderr]
+                == [&end.stdout, &end.stderr].map(|it| Digest::of(&it.text))
+    }
 }
 
 impl Statement {
@@ -134,7 +156,9 @@ impl Statement {
             files: end.files.clone(),
             stdout: text(&end.stdout),
             stderr: text(&end.stderr),
-            state_after: None,
+            assets: end.assets.clone(),
+            revision_after: end.revision.as_ref().map(|it| it.revision),
+            state_after: end.revision.as_ref().map(|it| it.saved.state),
         };
         Self {
             kind: STATEMENT_TYPE.into(),

@@ -4,19 +4,26 @@ use std::{
     fs::{self, File},
     io::{self, BufReader, BufWriter, Read},
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard},
+    time::SystemTime,
 };
 
+use rustix::fs::{Advice, fadvise};
 use stillmade_protocol::{Digest, HashingWriter, tree::Inventory};
 use tempfile::NamedTempFile;
 
+/// What new uploads and jobs leave free, so that the jobs under way can still be accepted.
+pub(crate) const HEADROOM_BYTES: u64 = 64 << 20;
 const UNFINISHED: &str = ".unfinished-";
 
 pub struct Content {
-    /// Uploads and outputs.
+    /// Uploads, outputs, and the files and inventories of saved state.
     blobs: PathBuf,
     /// Sealed sources and packages: `DIGEST.json` is the inventory, `DIGEST.bytes` the content.
     trees: PathBuf,
     incoming: PathBuf,
+    /// Keeps a name from being renewed between the look at its age and its removal.
+    naming: Mutex<()>,
 }
 
 /// On disk, but without a name until it is published.
@@ -34,6 +41,10 @@ impl NewBlob {
 
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
     }
 }
 
@@ -53,20 +64,20 @@ impl Content {
         let [blobs, trees, incoming] =
             ["projects/blobs-v1", "blocks/trees-v1", "projects/incoming"]
                 .map(|name| root.join(name));
-        if incoming.exists() {
-            fs::remove_dir_all(&incoming)?;
-        }
         for folder in [&blobs, &trees, &incoming] {
             fs::create_dir_all(folder)?;
             File::open(folder.join(".."))?.sync_all()?;
         }
-        for entry in fs::read_dir(&trees)? {
-            let entry = entry?;
-            if entry.file_name().as_encoded_bytes().starts_with(UNFINISHED.as_bytes()) {
-                fs::remove_file(entry.path())?;
+        // The folders themselves stay, since a full disk could not make them again.
+        for (folder, prefix) in [(&incoming, ""), (&trees, UNFINISHED)] {
+            for entry in fs::read_dir(folder)? {
+                let entry = entry?;
+                if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                    fs::remove_file(entry.path())?;
+                }
             }
         }
-        Ok(Self { blobs, trees, incoming })
+        Ok(Self { blobs, trees, incoming, naming: Mutex::default() })
     }
 
     /// For temporary files. It is emptied at each start.
@@ -74,9 +85,18 @@ impl Content {
         &self.incoming
     }
 
-    pub fn free_bytes(&self) -> io::Result<u64> {
+    pub(crate) fn free_bytes(&self) -> io::Result<u64> {
         let disk = rustix::fs::statvfs(&self.incoming)?;
         Ok(disk.f_bavail * disk.f_frsize)
+    }
+
+    pub fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let (free, needed) = (self.free_bytes()?, bytes.saturating_add(HEADROOM_BYTES));
+        if free < needed {
+            let reason = format!("its disk has {free} bytes free, and this needs {needed}");
+            return Err(io::Error::new(io::ErrorKind::StorageFull, reason));
+        }
+        Ok(())
     }
 
     pub fn blob_file(&self) -> io::Result<NamedTempFile> {
@@ -94,12 +114,20 @@ impl Content {
         NewBlob::finish(file, digest)
     }
 
+    /// Stores bytes that must have a known digest, and reads them back to see that they do.
+    pub fn receive_as(&self, digest: Digest, bytes: impl Read, length: u64) -> io::Result<NewBlob> {
+        let blob = self.receive(bytes, length)?;
+        verify(&File::open(blob.path())?, digest)?;
+        Ok(blob)
+    }
+
     /// Replacing an existing blob also mends it, should it have been damaged.
     pub fn publish(&self, blobs: Vec<NewBlob>) -> io::Result<()> {
         if blobs.is_empty() {
             return Ok(());
         }
         for NewBlob { file, digest } in blobs {
+            let _naming = self.naming();
             file.persist(self.blob_path(digest))?;
         }
         File::open(&self.blobs)?.sync_all()
@@ -118,11 +146,30 @@ impl Content {
         }
     }
 
+    /// Returns a whole blob that is known to be small, having checked it.
+    pub fn read(&self, digest: Digest) -> io::Result<Vec<u8>> {
+        match fs::read(self.blob_path(digest)) {
+            Ok(bytes) if Digest::of(&bytes) == digest => Ok(bytes),
+            Ok(_) => Err(mismatch(digest)),
+            Err(error) => Err(io::Error::new(error.kind(), format!("blob {digest}: {error}"))),
+        }
+    }
+
+    /// The files of a saved state. Its inventory is a blob, and so is each of them.
+    pub fn state(&self, digest: Digest) -> io::Result<Inventory> {
+        Ok(serde_json::from_slice(&self.read(digest)?)?)
+    }
+
+    pub fn verify_blob(&self, digest: Digest) -> io::Result<()> {
+        verify(&File::open(self.blob_path(digest))?, digest)
+    }
+
     pub fn seal(&self, NewTree { inventory, contents }: NewTree) -> io::Result<Digest> {
         let listing = self.tree_file()?;
         let digest = inventory.write(BufWriter::new(listing.as_file()))?;
         for (file, extension) in [(contents, "bytes"), (listing, "json")] {
             file.as_file().sync_all()?;
+            let _naming = self.naming();
             file.persist(self.tree_path(digest, extension))?;
         }
         File::open(&self.trees)?.sync_all()?;
@@ -136,7 +183,71 @@ impl Content {
         Ok(Tree { inventory: serde_json::from_reader(listing)?, contents })
     }
 
-    fn tree_path(&self, digest: Digest, extension: &str) -> PathBuf {
+    pub(crate) fn verify_tree(&self, digest: Digest) -> io::Result<()> {
+        let Tree { inventory, contents } = self.tree(digest)?;
+        verify_tree(digest, &inventory, &contents)
+    }
+
+    pub(crate) fn has(&self, digest: Digest) -> bool {
+        self.blob_path(digest).exists() || self.tree_path(digest, "json").exists()
+    }
+
+    pub(crate) fn list_blobs(&self) -> io::Result<Vec<Digest>> {
+        list(&self.blobs)
+    }
+
+    /// With those of which a crash left only the bytes.
+    pub(crate) fn list_trees(&self) -> io::Result<Vec<Digest>> {
+        list(&self.trees)
+    }
+
+    /// Removes a file that was last stored no later than `cutoff`, and returns its size.
+    pub(crate) fn remove_if_old(&self, path: &Path, cutoff: SystemTime) -> io::Result<Option<u64>> {
+        let _naming = self.naming();
+        match path.metadata() {
+            Ok(old) if old.modified()? <= cutoff => fs::remove_file(path).map(|()| Some(old.len())),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn tree_path(&self, digest: Digest, extension: &str) -> PathBuf {
         self.trees.join(format!("{digest}.{extension}"))
     }
+
+    fn naming(&self) -> MutexGuard<'_, ()> {
+        self.naming.lock().expect("a panic aborts")
+    }
+}
+
+fn list(folder: &Path) -> io::Result<Vec<Digest>> {
+    let mut digests = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        digests.extend(path.file_stem().and_then(|name| name.to_str()?.parse::<Digest>().ok()));
+    }
+    digests.sort();
+    digests.dedup();
+    Ok(digests)
+}
+
+fn verify(file: &File, digest: Digest) -> io::Result<()> {
+    // So that the disk answers, and not the page cache.
+    fadvise(file, 0, None, Advice::DontNeed)?;
+    let found = HashingWriter::new(io::sink()).copy(file, file.metadata()?.len())?;
+    if found == digest { Ok(()) } else { Err(mismatch(digest)) }
+}
+
+pub(crate) fn verify_tree(digest: Digest, inventory: &Inventory, bytes: &File) -> io::Result<()> {
+    let mut bytes = BufReader::new(bytes);
+    for entry in inventory.entries() {
+        if HashingWriter::new(io::sink()).copy(&mut bytes, entry.length)? != entry.sha256 {
+            return Err(mismatch(digest));
+        }
+    }
+    if inventory.write(io::sink())? == digest { Ok(()) } else { Err(mismatch(digest)) }
+}
+
+fn mismatch(digest: Digest) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the bytes stored as {digest} have changed"))
 }

@@ -1,24 +1,41 @@
 //! All that the broker keeps. Every call here blocks, and what it has written is durable.
 
+mod backup;
+mod check;
+mod collect;
 mod content;
 mod records;
+mod reserve;
 
-use std::{io, path::Path, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
 
+use rusqlite::Connection;
+use stillmade_protocol::{Label, worker::Event};
+
+pub use backup::Unpacked;
 pub use content::{Content, NewBlob, NewTree, Tree};
-pub use records::{Acceptance, Document, Execution, Head, Records};
+pub use records::{Applied, Document, Execution, Head, Hold, Records, Setting, Unfinished};
 
 pub const ROOT: &str = "/var/lib/stillmade";
 
 pub struct Store {
     pub content: Content,
-    pub records: Records,
+    database: Mutex<Connection>,
+    database_path: PathBuf,
+    reserve: reserve::Reserve,
 }
 
 impl Store {
     pub fn open(root: &Path) -> io::Result<Arc<Self>> {
-        let records = Records::open(&root.join("projects/records.db"))?;
-        Ok(Arc::new(Self { content: Content::open(root)?, records }))
+        let (content, database_path) = (Content::open(root)?, root.join("projects/records.db"));
+        let reserve = reserve::Reserve::at(root.join("projects/reserve"));
+        reserve.balance(&content);
+        let database = Mutex::new(records::open(&database_path)?);
+        Ok(Arc::new(Self { content, database, database_path, reserve }))
     }
 
     /// Runs `work` away from the event loop, where it delays no other client.
@@ -26,7 +43,30 @@ impl Store {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
-        let store = self.clone();
-        tokio::task::spawn_blocking(move || work(&store)).await.expect("a panic aborts")
+        let (store, span) = (self.clone(), tracing::Span::current());
+        let work = move || span.in_scope(|| work(&store));
+        tokio::task::spawn_blocking(work).await.expect("a panic aborts")
+    }
+
+    /// No record changes while `work` runs.
+    pub fn read<T>(&self, work: impl FnOnce(&Records) -> T) -> T {
+        work(&Records::new(&self.database.lock().expect("a panic aborts"), &self.content))
+    }
+
+    /// One transaction, which an error rolls back. Also returns the events that it committed.
+    pub fn write<T, E: From<io::Error>>(
+        &self,
+        work: impl FnOnce(&Records) -> Result<T, E>,
+    ) -> Result<(T, Vec<(Label, Event)>), E> {
+        self.read(|records| {
+            self.reserve.balance(&self.content);
+            records.transaction(work)
+        })
+    }
+
+    /// Reads the records as of one moment, for as long as it takes, and holds up no writer.
+    pub fn snapshot<T>(&self, work: impl FnOnce(&Records) -> io::Result<T>) -> io::Result<T> {
+        let database = records::open(&self.database_path)?;
+        Records::new(&database, &self.content).snapshot(work)
     }
 }

@@ -1,6 +1,9 @@
 use super::{Mismatch, expect};
 use crate::{Limits, Profile};
 
+/// The service lies below the slice, and must not limit the job by itself.
+pub const SERVICE_LIMITS: [&str; 4] = ["cpu.max", "memory.max", "memory.high", "pids.max"];
+
 /// The control files of a run's slice, and `statfs` of its scratch.
 #[derive(Clone)]
 pub struct LimitFiles {
@@ -10,6 +13,8 @@ pub struct LimitFiles {
     pub pids_max: String,
     pub scratch_bytes: u64,
     pub scratch_inodes: u64,
+    /// Each of [`SERVICE_LIMITS`], unless its controller is off there.
+    pub service: [Option<String>; SERVICE_LIMITS.len()],
 }
 
 /// Returns the limits in force. A tighter one is a mismatch too: a receipt names the profile.
@@ -26,6 +31,10 @@ pub fn limits(profile: &Profile, seen: &LimitFiles) -> Result<Limits, Mismatch> 
         ("the inode count of scratch", &seen.scratch_inodes.to_string(), wanted.scratch_inodes),
     ] {
         expect(what, found, &wanted.to_string())?;
+    }
+    for (file, text) in SERVICE_LIMITS.iter().zip(&seen.service) {
+        let limit = text.as_ref().and_then(|text| text.split_whitespace().next());
+        expect(&format!("the service's {file}"), limit.unwrap_or("max"), "max")?;
     }
     Ok(wanted)
 }
@@ -44,6 +53,7 @@ mod tests {
             pids_max: "64\n".into(),
             scratch_bytes: 100_663_296,
             scratch_inodes: 16_384,
+            service: [Some("max 100000\n".into()), Some("max\n".into()), None, None],
         };
         assert_eq!(limits(&COMPUTE, &good), Ok(COMPUTE.limits));
         let same = || good.clone();
@@ -55,6 +65,10 @@ mod tests {
             (LimitFiles { pids_max: "65".into(), ..same() }, "pids.max"),
             (LimitFiles { scratch_bytes: 0, ..same() }, "size of scratch"),
             (LimitFiles { scratch_inodes: 0, ..same() }, "inode count"),
+            (
+                LimitFiles { service: [None, None, None, Some("8".into())], ..same() },
+                "service's pids",
+            ),
         ] {
             assert!(limits(&COMPUTE, &seen).unwrap_err().0.contains(named), "{named}");
         }

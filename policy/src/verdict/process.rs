@@ -4,6 +4,9 @@ use crate::unit::Names;
 /// The namespaces that a job shares with nobody, by their names in `/proc/PID/ns`.
 pub const NAMESPACES: [&str; 6] = ["mnt", "net", "pid", "ipc", "uts", "cgroup"];
 
+/// Those that a unit can be told to join. systemd always makes the others anew.
+pub const JOINABLE: [&str; 2] = ["net", "ipc"];
+
 /// With its module loaded, each of these appears in every network namespace, down and unrouted.
 const FALLBACK_TUNNELS: &[&str] =
     &["tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"];
@@ -15,6 +18,8 @@ pub struct Namespace {
     pub gate: u64,
     pub worker: u64,
     pub supervisor: u64,
+    /// For a joinable kind: the `cgroup` file of every process that is in the gate's.
+    pub members: Vec<String>,
 }
 
 /// A gate, from its files in `/proc`.
@@ -24,14 +29,18 @@ pub struct Process {
     pub cgroup: String,
     pub net_dev: String,
     pub limits: String,
+    /// The `mountinfo` of the worker's PID 1, where `ip netns` pins a namespace.
+    pub worker_mounts: String,
     pub namespaces: [Namespace; NAMESPACES.len()],
 }
 
 pub fn process(names: &Names, uid: u32, gid: u32, seen: &Process) -> Result<Isolated, Mismatch> {
     expect("the cgroup", seen.cgroup.trim(), &format!("0::{}", names.service_cgroup()))?;
 
-    for Namespace { kind, gate, worker, supervisor } in &seen.namespaces {
-        if gate == worker || gate == supervisor {
+    for Namespace { kind, gate, worker, supervisor, members } in &seen.namespaces {
+        let is_pinned = seen.worker_mounts.contains(&format!(" {kind}:[{gate}] "));
+        let is_shared = members.iter().any(|cgroup| *cgroup != seen.cgroup);
+        if gate == worker || gate == supervisor || is_pinned || is_shared {
             return Err(Mismatch(format!("the job has no {kind} namespace of its own")));
         }
     }
@@ -52,7 +61,7 @@ pub fn process(names: &Names, uid: u32, gid: u32, seen: &Process) -> Result<Isol
     expect("NoNewPrivs", &status("NoNewPrivs")?.concat(), "1")?;
     expect("the gate's own PID", status("NSpid")?.last().unwrap_or(&""), "1")?;
     let core = columns(&seen.limits, "Max core file size")?.join(" ");
-    expect("the core dump limit", &core, "0 0 bytes")?;
+    expect("the core dump limit", &core, "1 1 bytes")?;
     Ok(Isolated(()))
 }
 
@@ -77,13 +86,15 @@ pub(super) mod tests {
                 .into(),
             cgroup: format!("0::{}\n", Names::of("r").service_cgroup()),
             net_dev: "Inter-|   Receive\n face |bytes\n    lo: 0 0\n  sit0: 0 0\n".into(),
-            limits: "Max core file size        0                    0                    bytes \n"
+            limits: "Max core file size        1                    1                    bytes \n"
                 .into(),
+            worker_mounts: "9 1 0:4 net:[7] /run/netns/other rw - nsfs nsfs rw\n".into(),
             namespaces: NAMESPACES.map(|kind| Namespace {
                 kind,
                 gate: 3,
                 worker: 1,
                 supervisor: 2,
+                members: Vec::new(),
             }),
         }
     }
@@ -131,6 +142,11 @@ pub(super) mod tests {
                 assert_refused(&seen, &format!("no {kind} namespace"));
             }
         }
+        let (mut pinned, mut joined) = (gate(), gate());
+        pinned.namespaces[1].gate = 7;
+        joined.namespaces[1].members.push("0::/system.slice/x\n".into());
+        assert_refused(&pinned, "no net namespace");
+        assert_refused(&joined, "no net namespace");
         assert_refused(&Process { net_dev: "lo: 0\n veth0: 0".into(), ..gate() }, "veth0");
         assert_refused(&Process { cgroup: "0::/system.slice/x".into(), ..gate() }, "cgroup");
     }

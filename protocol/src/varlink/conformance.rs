@@ -69,9 +69,16 @@ impl<I: Interface> Check<I> {
             Type::Bool => json!(true),
             Type::Int => json!(7),
             Type::String => json!(match field {
-                "execution" | "capture" => "6fa459ea-ee8a-4ca4-894e-db77e160355e".into(),
+                "execution" | "capture" | "revision" | "parent" | "to" | "current" | "grant"
+                | "asset" | "after" | "lease" | "blockedBy" | "stopped" => {
+                    "6fa459ea-ee8a-4ca4-894e-db77e160355e".into()
+                }
                 "run" => "6fa459eaee8a4ca4894edb77e160355e".into(),
-                "name" | "operation" => "word".into(),
+                "name" | "operation" | "port" | "application" | "migration" => "word".into(),
+                "at" | "createdAt" | "expiresAt" | "revokedAt" => "2030-01-01T00:00:00Z".into(),
+                "mimeType" => "image/png".into(),
+                "permissions" => "asset.read".into(),
+                "event" => "lease-taken".into(),
                 _ => "ab".repeat(32),
             }),
             Type::ForeignObject => json!({"key": [1.5, null]}),

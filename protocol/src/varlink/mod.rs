@@ -68,7 +68,7 @@ macro_rules! interface {
         impl $crate::varlink::Interface for Request {
             const NAME: &'static str = $name;
             const DESCRIPTION: &'static str =
-                include_str!(concat!("../interfaces/", $name, ".varlink"));
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/interfaces/", $name, ".varlink"));
             const MAX_DESCRIPTORS: usize = $descriptors;
             type Error = Error;
 

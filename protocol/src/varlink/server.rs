@@ -183,6 +183,10 @@ impl<I: Interface> Server<I> {
     async fn send_error(&mut self, error: impl Serialize, reason: &str) -> io::Result<()> {
         let mut error = serde_json::to_value(error)?;
         let name = error["error"].as_str().unwrap_or_default();
+        // Its reason can quote the faulty value, which may be a secret. The field says enough.
+        let field =
+            error["parameters"]["field"].as_str().filter(|_| name.ends_with(".InvalidRequest"));
+        let reason = field.map_or(reason.into(), |field| format!("invalid: {field}"));
         warn!(
             message_id = journal::REQUEST_REFUSED,
             stillmade_method = self.method,

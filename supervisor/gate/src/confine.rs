@@ -13,7 +13,7 @@ use seccompiler::{
 };
 use stillmade_policy::{
     layout,
-    syscalls::{self, Test},
+    syscalls::{ALLOWED, IGNORED, REFUSED, Test, Uses},
 };
 
 use crate::Result;
@@ -23,7 +23,7 @@ const LANDLOCK: ABI = ABI::V6;
 
 pub struct Confinement {
     ruleset: RulesetCreated,
-    filters: [BpfProgram; 2],
+    filters: [BpfProgram; 3],
 }
 
 impl Confinement {
@@ -35,7 +35,8 @@ impl Confinement {
             .and_then(|ruleset| ruleset.scope(Scope::from_all(LANDLOCK)))
             .and_then(Ruleset::create)
             .map_err(|error| format!("Landlock ABI 6 (Linux 6.12) is required: {error}"))?;
-        Ok(Self { ruleset, filters: [refused_uses()?, allowed_calls()?] })
+        let (refused, ignored) = (answer(REFUSED, libc::EPERM)?, answer(IGNORED, 0)?);
+        Ok(Self { ruleset, filters: [refused, ignored, allowed_calls()?] })
     }
 
     /// Rules bind to inodes, so they can be added only once the mounts are attached.
@@ -88,25 +89,27 @@ impl Confinement {
 }
 
 fn allowed_calls() -> Result<BpfProgram> {
-    let calls = syscalls::ALLOWED.concat().into_iter().map(|call| (call, Vec::new())).collect();
+    let calls = ALLOWED.concat().into_iter().map(|call| (call, Vec::new())).collect();
     compile(calls, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
 }
 
-fn refused_uses() -> Result<BpfProgram> {
+fn answer(uses: Uses, errno: i32) -> Result<BpfProgram> {
     let condition = |test: &Test| {
-        let (index, operator, value) = match *test {
-            Test::Is(index, value) => (index, SeccompCmpOp::Eq, value),
-            Test::IsNot(index, value) => (index, SeccompCmpOp::Ne, value),
-            Test::HasFlag(index, flag) => (index, SeccompCmpOp::MaskedEq(flag as u64), flag),
+        use {SeccompCmpArgLen::*, SeccompCmpOp::*};
+        let (index, width, operator, value) = match *test {
+            Test::Is(index, value) => (index, Dword, Eq, value),
+            Test::IsNot(index, value) => (index, Dword, Ne, value),
+            Test::HasFlag(index, flag) => (index, Dword, MaskedEq(flag as u64), flag),
+            Test::IsNotNull(index) => (index, Qword, Ne, 0),
         };
-        SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value as u64)
+        SeccompCondition::new(index, width, operator, value as u64)
     };
     let mut rules = BTreeMap::<_, Vec<_>>::new();
-    for (call, tests) in syscalls::REFUSED {
+    for (call, tests) in uses {
         let conditions = tests.iter().map(condition).collect::<std::result::Result<_, _>>()?;
         rules.entry(*call).or_default().push(SeccompRule::new(conditions)?);
     }
-    compile(rules, SeccompAction::Errno(libc::EPERM as u32), SeccompAction::Allow)
+    compile(rules, SeccompAction::Errno(errno as u32), SeccompAction::Allow)
 }
 
 fn compile(

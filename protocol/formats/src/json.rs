@@ -19,7 +19,7 @@ impl Error {
 
     /// The same fault, seen from the document that holds this one at `parent`.
     pub fn within(self, parent: &str) -> Self {
-        let dot = if self.field.is_empty() { "" } else { "." };
+        let dot = if self.field.is_empty() || parent.is_empty() { "" } else { "." };
         Self { field: format!("{parent}{dot}{}", self.field), ..self }
     }
 }
@@ -38,7 +38,8 @@ impl std::error::Error for Error {}
 /// Bounds a message that quotes its input.
 pub fn shorten(text: impl fmt::Display) -> String {
     const MAX_BYTES: usize = 1000;
-    let text = text.to_string();
+    // Clients written in C refuse a whole message for one NUL.
+    let text = text.to_string().replace('\0', "\u{fffd}");
     if text.len() <= MAX_BYTES {
         return text;
     }

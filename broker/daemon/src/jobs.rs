@@ -1,0 +1,135 @@
+//! Submitting, following and stopping jobs.
+
+use std::io;
+
+use stillmade_lifecycle::{Plan, ledger::Submission};
+use stillmade_protocol::{
+    Digest, ExecutionId, GrantId, json,
+    varlink::{Mode, Server},
+    worker::{
+        Cancelled, Error, Execute, Identities, JobReply, Outcome, Prepare, Request, Revoked,
+        Submit, Submitted, Terms, Update,
+    },
+};
+use stillmade_store::Store;
+
+use crate::Broker;
+
+pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> {
+    let Prepare { project, placement, exec, build, run } = request;
+    let request = Submit { project, placement, exec, build, run, ..Submit::default() };
+    broker.store.with(|store| Ok(stillmade_jobs::plan(store, request)?.terms())).await
+}
+
+pub async fn submit(
+    broker: &Broker,
+    mut request: Submit,
+    parameters: String,
+) -> Result<Submitted, Error> {
+    let submission = Submission {
+        request_id: request.request_id.take(),
+        digest: digest_of(&parameters)?,
+        parameters,
+        project: request.project.clone(),
+        placement: request.placement.clone(),
+        revision: request.revision,
+        actor: request.actor.take(),
+        grant: request.grant,
+        timeout_seconds: request.timeout_seconds,
+        uses_applied: false,
+    };
+    let identities = request.identities.take();
+    enqueue(broker, submission, identities, |store| stillmade_jobs::plan(store, request)).await
+}
+
+pub async fn execute(
+    broker: &Broker,
+    mut request: Execute,
+    parameters: String,
+) -> Result<Submitted, Error> {
+    let submission = Submission {
+        request_id: request.request_id.take(),
+        digest: digest_of(&parameters)?,
+        parameters,
+        project: Some(request.project.clone()),
+        placement: Some(request.placement.clone()),
+        revision: request.revision,
+        actor: Some(request.actor.clone()),
+        grant: Some(request.grant),
+        timeout_seconds: request.timeout_seconds,
+        uses_applied: true,
+    };
+    let identities = request.identities.take();
+    enqueue(broker, submission, identities, |store| {
+        stillmade_jobs::placements::plan(store, request)
+    })
+    .await
+}
+
+pub async fn follow(
+    broker: &Broker,
+    server: &mut Server<Request>,
+    execution: ExecutionId,
+    mode: Mode,
+) -> io::Result<()> {
+    let mut follower = broker.lifecycle.follow(execution);
+    if mode != Mode::More {
+        let job = follower.end().await;
+        return server.answer(job.map(|job| Update { job, stdout: None, stderr: None })).await;
+    }
+    loop {
+        match follower.next().await {
+            Ok(update) if update.job.result.is_none() => server.reply_and_continue(update).await?,
+            last => return server.answer(last).await,
+        }
+    }
+}
+
+pub async fn get(broker: &Broker, execution: ExecutionId) -> Result<JobReply, Error> {
+    Ok(JobReply { job: broker.lifecycle.follow(execution).next().await?.job })
+}
+
+pub async fn cancel(broker: &Broker, execution: ExecutionId) -> Result<Cancelled, Error> {
+    broker.lifecycle.cancel(execution);
+    let job = broker.lifecycle.follow(execution).end().await?;
+    let accepted =
+        job.result.as_ref().is_some_and(|it| it.conclusion.outcome == Outcome::Succeeded);
+    Ok(Cancelled { job, accepted })
+}
+
+pub async fn revoke(broker: &Broker, id: GrantId) -> Result<Revoked, Error> {
+    let (grant, stopped) = broker.lifecycle.with(move |ledger| ledger.revoke_grant(id)).await?;
+    broker.lifecycle.review(grant.project).await?;
+    Ok(Revoked { stopped })
+}
+
+/// Of the parameters as they were sent, so that the host can compute it too.
+fn digest_of(parameters: &str) -> Result<Digest, Error> {
+    Ok(stillmade_receipt::digest(&json::decode::<serde_json::Value>(parameters)?))
+}
+
+async fn enqueue(
+    broker: &Broker,
+    submission: Submission,
+    identities: Option<Identities>,
+    plan: impl FnOnce(&Store) -> Result<Plan, Error> + Send + 'static,
+) -> Result<Submitted, Error> {
+    let (id, digest) = (submission.request_id.clone(), submission.digest);
+    let earlier = || {
+        let id = id.clone();
+        broker.lifecycle.with(move |ledger| ledger.earlier(id.as_ref(), digest))
+    };
+    if let Some(execution) = earlier().await? {
+        return Ok(Submitted { execution });
+    }
+    let attempt = async {
+        let plan = broker.store.with(plan).await?;
+        broker.lifecycle.submit(submission, identities.unwrap_or_default(), plan).await
+    };
+    let execution = match attempt.await {
+        Ok(execution) => execution,
+        // The same request on another connection can have run meanwhile, and moved the state.
+        Err(error) => earlier().await?.ok_or(error)?,
+    };
+    Ok(Submitted { execution })
+}

@@ -1,0 +1,180 @@
+//! Turns files into typed outputs. A decoder reads each in full, in a sandbox of its own, and the
+//! supervisor hashes what that decoder gets. So the accepted bytes are the stored and decoded ones.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+use stillmade_lifecycle::{
+    Bytes, Evidence, Plan, Products, Provenance, Run, Setback, Step, Tree, Verdict,
+};
+use stillmade_package::{MAX_VALUES_BYTES, PortType, RESULT_FILE};
+use stillmade_policy::{DECODE, layout::TreeMount};
+use stillmade_protocol::{
+    AssetId, Digest, HashingWriter, Name, json,
+    media::{Facts, Finding, MediaType},
+    supervisor::Wanted,
+    worker::{Asset, Error, Failure, Media, Object, OutputFile},
+};
+use stillmade_receipt::{Claim, canonical, digest};
+use stillmade_store::Store;
+
+use crate::{Scope, path, runtimes};
+
+pub const INSTALLED_DECODER: &str = "/usr/libexec/stillmade/decode";
+const DECODER: &str = "decode";
+const MEDIA_PORT: &str = "media";
+
+/// A stored file that claims a format.
+pub(crate) struct Candidate {
+    pub port: Name,
+    pub mime_type: MediaType,
+    pub file: OutputFile,
+    pub at: PathBuf,
+}
+
+/// A job that only decodes a blob.
+pub(crate) fn plan(
+    store: &Store,
+    scope: Scope,
+    Media { blob, mime_type }: Media,
+) -> Result<Plan, Error> {
+    let (_, length) = store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+    if length > mime_type.max_bytes() {
+        let reason = format!(
+            "it has {length} bytes; the limit for {mime_type} is {}",
+            mime_type.max_bytes()
+        );
+        return Err(Error::invalid("media.blob", reason));
+    }
+    let candidate = Candidate {
+        port: MEDIA_PORT.parse().expect("it is a constant"),
+        mime_type,
+        file: OutputFile { path: path(MEDIA_PORT), sha256: blob, length, executable: false },
+        at: store.content.blob_path(blob),
+    };
+    let run = run(runtimes::resolve(None)?, vec![candidate], Products::default())?;
+    let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
+    Ok(Plan {
+        run: Run { profile: scope.tighten(DECODE)?, ..run },
+        provenance: Provenance::new(Claim::Decode, digest(&inputs), digest(&contract)),
+        restored: None,
+        needs: vec![blob],
+    })
+}
+
+/// The run that adds the candidates to `products`, or fails them all.
+pub(crate) fn run(
+    runtime: Digest,
+    candidates: Vec<Candidate>,
+    products: Products,
+) -> io::Result<Run> {
+    let inputs = candidates.iter().enumerate().map(|(index, Candidate { file, at, .. })| {
+        (OutputFile { path: path(index), executable: false, ..file.clone() }, Bytes::At(at.clone()))
+    });
+    let program = format!("{}/{DECODER}", TreeMount::App.path());
+    let types = candidates.iter().map(|it| it.mime_type.to_string());
+    Ok(Run {
+        profile: DECODE,
+        runtime,
+        trees: vec![
+            (TreeMount::App, decoder()?),
+            (TreeMount::Inputs, Tree::Loose(inputs.collect())),
+        ],
+        steps: vec![Step {
+            stage: "decode",
+            command: [program].into_iter().chain(types).collect(),
+        }],
+        outputs: Vec::new(),
+        output_folder: None,
+        report: Some(Wanted::file(path(RESULT_FILE))),
+        judge: Box::new(|_, evidence| judge(candidates, products, evidence)),
+        checkpoint: None,
+    })
+}
+
+pub(crate) fn check_size(outputs: &Object) -> Result<(), Failure> {
+    if canonical(outputs).len() as u64 <= MAX_VALUES_BYTES {
+        return Ok(());
+    }
+    let message = format!("the outputs are larger than {MAX_VALUES_BYTES} bytes as JSON");
+    Err(Failure::new("output-too-large", message))
+}
+
+/// It is staged like a package, so upgrading the worker changes no runtime.
+fn decoder() -> io::Result<Tree> {
+    let program = File::open(INSTALLED_DECODER)?;
+    let length = program.metadata()?.len();
+    let sha256 = HashingWriter::new(io::sink()).copy(program, length)?;
+    let file = OutputFile { path: path(DECODER), sha256, length, executable: true };
+    Ok(Tree::Loose(vec![(file, Bytes::At(INSTALLED_DECODER.into()))]))
+}
+
+fn judge(
+    candidates: Vec<Candidate>,
+    mut products: Products,
+    evidence: Evidence,
+) -> Result<Verdict, Setback> {
+    let Evidence { execution, failure, report, .. } = evidence;
+    let findings =
+        report.filter(|_| failure.is_none()).and_then(|it| json::parse::<Vec<Finding>>(&it).ok());
+    let findings = findings.filter(|it| it.len() == candidates.len()).ok_or_else(|| {
+        let reason = failure.map_or("it gave no verdict".into(), |it| it.message);
+        Failure::new("output-invalid", format!("the decoder failed on the files: {reason}"))
+    })?;
+    for (Candidate { port, mime_type, file, at }, finding) in candidates.into_iter().zip(findings) {
+        let invalid = |reason: String| Failure {
+            path: Some(file.path.clone()),
+            ..Failure::new(
+                "output-invalid",
+                format!(
+                    "the file at port {port} is refused as {mime_type}: {}",
+                    json::shorten(reason)
+                ),
+            )
+        };
+        let Facts { width, height } = finding.map_err(invalid)?;
+        let (asset, sha256, bytes) = (AssetId::random(), file.sha256, file.length);
+        let value = match mime_type {
+            MediaType::Png => json!({
+                "kind": "image", "asset": asset, "mimeType": mime_type,
+                "width": width, "height": height, "bytes": bytes, "sha256": sha256,
+            }),
+            MediaType::Json => {
+                json::parse(&read(&at, sha256)?).map_err(|it| invalid(it.to_string()))?
+            }
+            MediaType::Text => {
+                let text =
+                    String::from_utf8(read(&at, sha256)?).map_err(|it| invalid(it.to_string()))?;
+                Value::from(text.strip_prefix('\u{feff}').unwrap_or(&text))
+            }
+        };
+        PortType::of_file(mime_type).check(&value).map_err(invalid)?;
+        products.outputs.insert(port.to_string(), value);
+        check_size(&products.outputs)?;
+        products.assets.push(Asset {
+            asset,
+            owner: None,
+            mime_type,
+            sha256,
+            bytes,
+            width,
+            height,
+            execution,
+            port,
+        });
+        products.files.push(file);
+    }
+    Ok(products.into())
+}
+
+fn read(at: &Path, sha256: Digest) -> io::Result<Vec<u8>> {
+    let bytes = fs::read(at)?;
+    match Digest::of(&bytes) == sha256 {
+        true => Ok(bytes),
+        false => Err(io::Error::other(format!("the bytes stored as {sha256} have changed"))),
+    }
+}

@@ -1,0 +1,167 @@
+//! Saved state: which package may open it, how a job gets it, and what a job makes of it.
+
+use std::{collections::BTreeMap, io};
+
+use stillmade_lifecycle::{Bytes, Captured, NewState, Products, Setback, Tree};
+use stillmade_package::{Manifest, Operation, State};
+use stillmade_protocol::{
+    Digest, Name, RelativePath,
+    supervisor::Wanted,
+    tree::Inventory,
+    worker::{Error, Failure, Origin, OutputFile, Saved},
+};
+use stillmade_store::{NewBlob, Records, Store};
+
+use crate::{packages::Package, runtimes};
+
+/// How a package stands to a placement's state, if it can have anything to do with it.
+pub(crate) enum Fit<'a> {
+    /// It opens the state, on this runtime.
+    Opens(Digest),
+    Migrates {
+        operation: &'a Name,
+        reason: String,
+    },
+}
+
+pub(crate) fn fit<'a>(
+    records: &Records,
+    package: &'a Package,
+    saved: Option<&Saved>,
+) -> Result<Fit<'a>, Error> {
+    let Manifest { name, state, runtime: wanted_runtime, .. } = &package.manifest;
+    let Some(saved) = saved else { return runtimes::resolve(Some(wanted_runtime)).map(Fit::Opens) };
+    let Some(State { schema_version, .. }) = state.as_ref().filter(|_| *name == saved.application)
+    else {
+        let reason = format!(
+            "the placement's state belongs to {}, and the package does not keep it",
+            saved.application
+        );
+        return Err(Error::StateMismatch { reason });
+    };
+    // A name such as "base" can come to mean another image. State stays with the one that saved it.
+    let runtime = match Package::load(records, saved.package)?.manifest.runtime == *wanted_runtime {
+        true => saved.runtime,
+        false => runtimes::resolve(Some(wanted_runtime))?,
+    };
+    let reason = if saved.schema_version != *schema_version {
+        format!(
+            "the state has schema version {}, and the package reads {schema_version}",
+            saved.schema_version
+        )
+    } else if runtime != saved.runtime {
+        format!("the state is bound to runtime {}, and the package uses {runtime}", saved.runtime)
+    } else if !runtimes::is_sealed(runtime) {
+        format!("the state is bound to runtime {runtime}, which this worker lacks")
+    } else {
+        return Ok(Fit::Opens(runtime));
+    };
+    match package.manifest.migration(saved.schema_version) {
+        Some(operation) => Ok(Fit::Migrates { operation, reason }),
+        None => {
+            Err(Error::StateMismatch { reason: reason + "; the package has no migration for it" })
+        }
+    }
+}
+
+/// The runtime on which an operation may open the state. A migration binds it anew.
+pub(crate) fn runtime_for(
+    records: &Records,
+    package: &Package,
+    Operation { migrates_from, .. }: &Operation,
+    saved: Option<&Saved>,
+) -> Result<Digest, Error> {
+    let reason = match (fit(records, package, saved)?, saved) {
+        (Fit::Opens(runtime), _) if migrates_from.is_empty() => return Ok(runtime),
+        (_, Some(saved)) if migrates_from.contains(&saved.schema_version) => {
+            return runtimes::resolve(Some(&package.manifest.runtime));
+        }
+        (Fit::Migrates { operation, reason }, _) => format!("{reason}; run {operation} first"),
+        (Fit::Opens(_), _) => "the placement has no state that this operation migrates".into(),
+    };
+    Err(Error::StateMismatch { reason })
+}
+
+/// What `/restore` holds.
+pub(crate) fn tree(store: &Store, saved: &Saved) -> io::Result<Tree> {
+    let locate = |file: OutputFile| {
+        let bytes = Bytes::At(store.content.blob_path(file.sha256));
+        (file, bytes)
+    };
+    Ok(Tree::Loose(store.content.state(saved.state)?.files().map(locate).collect()))
+}
+
+/// Makes revisions of one package's state.
+#[derive(Clone)]
+pub(crate) struct Keeper {
+    pub declared: State,
+    pub application: Name,
+    pub package: Digest,
+    pub runtime: Digest,
+    /// The state at `/restore`.
+    pub before: Option<Digest>,
+}
+
+impl Keeper {
+    pub fn wanted(&self) -> Vec<Wanted> {
+        let State { documents, assets, .. } = self.declared.clone();
+        let document =
+            |path| Wanted { max_bytes: Some(State::MAX_DOCUMENT_BYTES), ..Wanted::file(path) };
+        let folder =
+            |path| Wanted { optional: Some(true), folder: Some(true), ..Wanted::file(path) };
+        documents.into_iter().map(document).chain(assets.map(folder)).collect()
+    }
+
+    /// Assets carry over unless they are replaced or removed, so none has to fit in scratch twice.
+    pub fn save(
+        &self,
+        store: &Store,
+        captured: Captured,
+        removed: &[RelativePath],
+        origin: Origin,
+    ) -> Result<Products, Setback> {
+        let invalid =
+            |reason| Failure::new("state-invalid", format!("the state cannot be saved: {reason}"));
+        let before = self.before.map(|state| store.content.state(state)).transpose()?;
+        let carried =
+            before.iter().flat_map(Inventory::files).filter(|it| self.declared.is_asset(&it.path));
+        let mut files: BTreeMap<_, _> = carried.map(|file| (file.path.clone(), file)).collect();
+        if let Some(path) = removed.iter().find(|path| files.remove(path).is_none()) {
+            return Err(
+                invalid(format!("removeAssets names {path:?}, which was not restored")).into()
+            );
+        }
+        let (new, mut blobs): (Vec<_>, Vec<_>) = captured.into_iter().unzip();
+        files.extend(new.into_iter().map(|file| (file.path.clone(), file)));
+        let (state, inventory) =
+            self.describe(store, files.into_values().collect(), origin)?.map_err(invalid)?;
+        blobs.push(inventory);
+        Ok(Products { state: Some(state), blobs, ..Products::default() })
+    }
+
+    /// Also returns the blob of its inventory. The inner error is why the files are not a state.
+    pub fn describe(
+        &self,
+        store: &Store,
+        files: Vec<OutputFile>,
+        origin: Origin,
+    ) -> io::Result<Result<(NewState, NewBlob), String>> {
+        let inventory = || Inventory::of(files.clone()).map_err(|error| error.to_string());
+        let mut text = Vec::new();
+        let state = match self.declared.check_size(&files).and_then(|()| inventory()) {
+            Ok(inventory) => inventory.write(&mut text)?,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let saved = Saved {
+            state,
+            files: files.len() as u64,
+            bytes: files.iter().map(|file| file.length).sum(),
+            application: self.application.clone(),
+            schema_version: self.declared.schema_version,
+            package: self.package,
+            runtime: self.runtime,
+        };
+        let blob = store.content.receive_as(state, &text[..], text.len() as u64)?;
+        Ok(Ok((NewState { saved, origin, files }, blob)))
+    }
+}

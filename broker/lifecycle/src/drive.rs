@@ -1,0 +1,127 @@
+//! Takes one job from the queue to its receipt.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use stillmade_protocol::{journal, worker::Outcome};
+use stillmade_receipt::Bindings;
+use tokio::time::sleep;
+use tracing::error;
+
+use crate::{
+    Evidence, Lifecycle, Products, Run, Setback, Verdict,
+    dispatch::{self, Harvest, Observed},
+    ledger::Ending,
+    live::Live,
+    queue::Demand,
+};
+
+const RECORD_RETRY: Duration = Duration::from_secs(1);
+/// Expiry goes by the calendar, which can jump past a timer.
+const EXPIRY_RECHECK: Duration = Duration::from_secs(10);
+
+pub struct Job {
+    pub lifecycle: Arc<Lifecycle>,
+    pub bindings: Arc<Bindings>,
+    pub live: Live,
+    pub timeout_seconds: Option<u64>,
+    pub project_slots: Option<u32>,
+}
+
+impl Job {
+    pub async fn drive(self, run: Run, expires_at: Option<Timestamp>) {
+        let mut observed = Observed::default();
+        let result = tokio::select! {
+            result = self.produce(run, &mut observed) => result,
+            never = self.halt_at_expiry(expires_at) => match never {},
+        };
+        let (stage, logs) = {
+            let progress = self.live.progress.borrow();
+            (progress.stage, progress.logs.each_ref().map(|log| log.to_log()))
+        };
+        let Observed { limits, usage, .. } = observed;
+        self.end(Ending { result, stage, limits, usage, logs }).await;
+    }
+
+    /// Whether the job is still wanted, permitted and current.
+    pub async fn check(&self) -> Result<(), Setback> {
+        self.live.is_wanted()?;
+        let execution = self.bindings.execution;
+        if self.bindings.project.is_some() {
+            self.lifecycle.with(move |ledger| ledger.check(execution)).await?;
+        }
+        Ok(())
+    }
+
+    /// Only the recording is tried again, for as long as the disk refuses it. The job is not.
+    pub async fn end(self, mut ending: Ending) {
+        let Self { lifecycle, bindings, live, .. } = self;
+        for attempt in 0_u64.. {
+            let (bindings, live) = (bindings.clone(), live.clone());
+            let recorded;
+            (recorded, ending) = lifecycle
+                .with(move |ledger| {
+                    (ledger.end(&bindings, &mut ending, || live.is_wanted()), ending)
+                })
+                .await;
+            let Err(error) = recorded else { break };
+            if attempt == 0 {
+                error!(message_id = journal::WORKER_FAULT, "Cannot store the result yet: {error}");
+            }
+            sleep(RECORD_RETRY).await;
+        }
+        if ending.result.is_err_and(|setback| setback.outcome == Outcome::Unknown) {
+            lifecycle.doubt.notify_one();
+        }
+        lifecycle.schedule(|queue| queue.remove(bindings.execution));
+        // With `live`, this drops the last sender of its progress, which wakes its followers.
+        lifecycle.table().jobs.remove(&bindings.execution);
+    }
+
+    async fn produce(&self, mut run: Run, observed: &mut Observed) -> Result<Products, Setback> {
+        let execution = self.bindings.execution;
+        loop {
+            let harvest = self.run_in_turn(&run, observed).await;
+            self.lifecycle.schedule(|queue| queue.vacate(execution));
+            let Harvest { failure, capture } = harvest?;
+            let [stdout, stderr] =
+                self.live.progress.borrow().logs.each_ref().map(|it| it.to_log());
+            let judge = self.lifecycle.ledger.store.with(move |store| {
+                let report = run.report.as_ref().map(|wanted| &wanted.path);
+                let (captured, report) = capture.store(store, run.output_folder, report)?;
+                (run.judge)(
+                    store,
+                    Evidence { execution, failure, report, captured, stdout, stderr },
+                )
+            });
+            match judge.await? {
+                Verdict::Accept(products) => return Ok(*products),
+                Verdict::Examine(next) => run = *next,
+            }
+        }
+    }
+
+    async fn run_in_turn(&self, run: &Run, observed: &mut Observed) -> Result<Harvest, Setback> {
+        let Bindings { execution, project, placement, .. } = &*self.bindings;
+        let project = project.clone().zip(self.project_slots);
+        let demand = Demand { profile: run.profile, project, placement: placement.clone() };
+        self.lifecycle.schedule(|queue| queue.push(*execution, demand));
+        tokio::select! {
+            biased;
+            setback = self.live.halted() => return Err(setback),
+            () = self.live.admitted.notified() => {}
+        }
+        self.check().await?;
+        dispatch::dispatch(self, run, observed).await
+    }
+
+    async fn halt_at_expiry(&self, expires_at: Option<Timestamp>) -> Infallible {
+        while let Some(expiry) = expires_at.filter(|_| self.live.is_wanted().is_ok()) {
+            match Duration::try_from(Timestamp::now().duration_until(expiry)) {
+                Ok(left) => sleep(left.min(EXPIRY_RECHECK)).await,
+                Err(_) => self.check().await.unwrap_or_else(|setback| self.live.halt(setback)),
+            }
+        }
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,221 @@
+//! Ends a job. One transaction accepts its outputs, its new state and its signed receipt.
+
+use std::{io, mem};
+
+use jiff::Timestamp;
+use stillmade_policy::Limits;
+use stillmade_protocol::{
+    ExecutionId,
+    worker::{Checkpointed, Conclusion, Event, EventKind, JobResult, Log, Outcome, Usage},
+};
+use stillmade_receipt::{Bindings, Link, Statement};
+use stillmade_store::{Execution, Head, Hold, Records, Setting};
+
+use super::{Ledger, audit, check, placements, projects::check_quota};
+use crate::{NewState, Products, Setback, standing::Warrant};
+
+/// All that is known of a job when it ends.
+pub struct Ending {
+    pub result: Result<Products, Setback>,
+    pub stage: Option<&'static str>,
+    pub limits: Option<Limits>,
+    pub usage: Option<Usage>,
+    /// Standard output, then standard error.
+    pub logs: [Log; 2],
+}
+
+impl From<Result<Products, Setback>> for Ending {
+    fn from(result: Result<Products, Setback>) -> Self {
+        Self { result, stage: None, limits: None, usage: None, logs: Default::default() }
+    }
+}
+
+impl Ending {
+    fn conclusion(&self) -> Conclusion {
+        let setback = self.result.as_ref().err();
+        let mut failure = setback.map(|it| it.failure.clone());
+        failure.iter_mut().for_each(|it| it.stage = self.stage.map(String::from));
+        let ([stdout, stderr], (outputs, files, assets, revision)) =
+            (self.logs.clone(), Default::default());
+        let outcome = setback.map_or(Outcome::Succeeded, |it| it.outcome);
+        Conclusion {
+            outcome,
+            failure,
+            outputs,
+            files,
+            assets,
+            revision,
+            stdout,
+            stderr,
+            usage: self.usage,
+        }
+    }
+}
+
+impl Ledger {
+    /// `is_wanted` is the last moment at which a cancellation counts. If the products cannot be
+    /// accepted, `ending` becomes that setback. After an error the job has not ended, and this
+    /// may be called again.
+    pub fn end(
+        &self,
+        bindings: &Bindings,
+        ending: &mut Ending,
+        is_wanted: impl FnOnce() -> Result<(), Setback>,
+    ) -> io::Result<()> {
+        if let Ok(products) = ending.result.as_mut().map(mem::take) {
+            let accepted = self.write(|records| {
+                is_wanted()?;
+                check(records, bindings.execution)?;
+                let conclusion = self.publish(records, bindings, products, ending.conclusion())?;
+                Ok(self.conclude(records, bindings, ending.limits, conclusion)?)
+            });
+            match accepted {
+                Ok((result, head)) => {
+                    audit::job_ended(&result.conclusion, head);
+                    return Ok(());
+                }
+                Err(setback) => ending.result = Err(setback),
+            }
+        }
+        // A commit that reports an error may still have reached the disk.
+        if self.store.read(|records| records.receipt(bindings.execution))?.is_none() {
+            let (result, head) = self.write(|records| {
+                records.release(bindings.execution)?;
+                self.conclude(records, bindings, ending.limits, ending.conclusion())
+            })?;
+            audit::job_ended(&result.conclusion, head);
+        }
+        Ok(())
+    }
+
+    /// Accepts the state of a running job, which goes on from the new revision.
+    pub fn checkpoint(
+        &self,
+        job: &Bindings,
+        limits: Option<Limits>,
+        products: Products,
+        is_wanted: impl FnOnce() -> Result<(), Setback>,
+    ) -> Result<Checkpointed, Setback> {
+        let (result, head) = self.write(|records| -> Result<_, Setback> {
+            is_wanted()?;
+            let Some(mut warrant) = check(records, job.execution)? else {
+                return Err(Setback::fault("a checkpoint needs a placement"));
+            };
+            let before =
+                warrant.placement.as_ref().map(|it| records.current_revision(&warrant.project, it));
+            let bindings = Bindings {
+                execution: ExecutionId::random(),
+                request_id: None,
+                submitted_at: Timestamp::now(),
+                checkpoint_of: Some(job.execution),
+                revision_before: warrant.revision,
+                state_before: before.transpose()?.flatten().map(|it| it.saved.state),
+                ..job.clone()
+            };
+            records.add_execution(Execution {
+                id: bindings.execution,
+                request_id: None,
+                request_digest: bindings.request,
+                project: bindings.project.as_ref(),
+                placement: bindings.placement.as_ref(),
+                warrant: None::<&Warrant>,
+                bindings: &bindings,
+                request: None,
+            })?;
+            let blank = Ending::from(Ok(Products::default())).conclusion();
+            let conclusion = self.publish(records, &bindings, products, blank)?;
+            warrant.revision = conclusion.revision.as_ref().map(|it| it.revision);
+            records.set_warrant(job.execution, &warrant)?;
+            Ok(self.conclude(records, &bindings, limits, conclusion)?)
+        })?;
+        audit::checkpoint_signed(head);
+        let revision = result.conclusion.revision.expect("a saver returns a state");
+        Ok(Checkpointed { revision, receipt: result.receipt })
+    }
+
+    /// Names the products' blobs, and makes the records hold them.
+    fn publish(
+        &self,
+        records: &Records,
+        bindings: &Bindings,
+        products: Products,
+        conclusion: Conclusion,
+    ) -> Result<Conclusion, Setback> {
+        let Products { outputs, files, mut assets, state, applied, blobs } = products;
+        let (execution, project) = (bindings.execution, bindings.project.as_ref());
+        if let Some(project) = project {
+            let stored = files.iter().chain(state.iter().flat_map(|it| &it.files));
+            let owner = check_quota(records, project, stored.map(Hold::from))?.owner;
+            assets.iter_mut().for_each(|asset| asset.owner = Some(owner.clone()));
+        }
+        self.store.content.publish(blobs)?;
+        records.release(execution)?;
+        records.hold(execution, project, &files)?;
+        // A consumer looks up the types of this result's ports there.
+        records.hold(execution, None, bindings.operation.as_ref().and(bindings.package))?;
+        assets.iter().try_for_each(|asset| records.add_asset(project, asset))?;
+
+        let mut revision = None;
+        if let Some((project, name)) = project.zip(bindings.placement.as_ref()) {
+            let setting = Setting { package: bindings.package, open: true };
+            placements::set(records, project, name, setting)?;
+            if let Some(applied) = &applied {
+                records.apply(project, name, applied, Some(execution))?;
+            }
+            if let Some(NewState { saved, origin, .. }) = state {
+                revision =
+                    Some(records.add_revision(project, name, saved, origin, Some(execution))?);
+            }
+        }
+        Ok(Conclusion { outputs, files, assets, revision, ..conclusion })
+    }
+
+    /// Signs the next receipt of the chain, whose head cannot move until the commit.
+    fn conclude(
+        &self,
+        records: &Records,
+        bindings: &Bindings,
+        limits: Option<Limits>,
+        conclusion: Conclusion,
+    ) -> io::Result<(JobResult, Head)> {
+        let previous = records.head()?;
+        let sequence = previous.map_or(1, |head| head.sequence + 1);
+        let link = Link {
+            sequence,
+            previous: previous.map(|it| it.digest),
+            key_id: self.key.public().id(),
+        };
+        let statement = Statement::new(link, bindings.clone(), limits, &conclusion);
+        let (receipt, digest) = stillmade_receipt::sign(&self.key, &statement);
+        let (result, head) = (JobResult { conclusion, receipt }, Head { sequence, digest });
+        records.end(bindings.execution, &result, head)?;
+
+        let Conclusion { outcome, failure, outputs, files, .. } = &result.conclusion;
+        let doubt = failure.as_ref().filter(|_| *outcome == Outcome::Unknown).map(|it| &it.message);
+        if let Some(reason) = doubt {
+            records.add_unknown(bindings.execution, reason)?;
+        }
+        if let Some(project) = &bindings.project {
+            let had_lease =
+                bindings.placement.is_some() && records.last_run(bindings.execution)?.is_some();
+            for (kind, applies, detail) in [
+                (EventKind::Outputs, !outputs.is_empty() || !files.is_empty(), None),
+                (EventKind::Unknown, doubt.is_some(), doubt.cloned()),
+                (EventKind::JobEnded, bindings.checkpoint_of.is_none(), Some(outcome.to_string())),
+                (EventKind::LeaseReleased, had_lease && doubt.is_none(), None),
+            ] {
+                let (execution, actor) = (Some(bindings.execution), bindings.actor.clone());
+                let event = Event {
+                    execution,
+                    actor,
+                    detail,
+                    ..Event::new(kind, bindings.placement.as_ref())
+                };
+                if applies {
+                    records.add_event(project, event)?;
+                }
+            }
+        }
+        Ok((result, head))
+    }
+}

@@ -1,0 +1,242 @@
+//! Records a job once, and binds it to each of its runs once.
+
+use jiff::Timestamp;
+use stillmade_protocol::{
+    Digest, ExecutionId, GrantId, Label, RequestId, RevisionId, RunId,
+    worker::{Error, Event, EventKind, Identities, Terms},
+};
+use stillmade_receipt::{Bindings, Claim};
+use stillmade_store::{Execution, Records, Setting};
+
+use super::{Ledger, check, expect_project, results};
+use crate::{Plan, standing::Warrant};
+
+/// A request as it was made, apart from what it asks to run.
+#[derive(Clone)]
+pub struct Submission {
+    pub request_id: Option<RequestId>,
+    pub parameters: String,
+    pub digest: Digest,
+    pub project: Option<Label>,
+    pub placement: Option<Label>,
+    pub revision: Option<RevisionId>,
+    pub actor: Option<Label>,
+    pub grant: Option<GrantId>,
+    pub timeout_seconds: Option<u64>,
+    /// Whether its package and inputs came from the placement, and must still be the placement's.
+    pub uses_applied: bool,
+}
+
+/// A request and its plan, checked against each other and not yet against the records.
+pub struct Admission {
+    pub bindings: Bindings,
+    submission: Submission,
+    warrant: Option<Warrant>,
+    needs: Vec<Digest>,
+}
+
+pub enum Admitted {
+    New {
+        project_slots: Option<u32>,
+        expires_at: Option<Timestamp>,
+    },
+    /// Another connection brought the same request first.
+    Repeat(ExecutionId),
+}
+
+impl Admission {
+    pub fn new(submission: Submission, identities: Identities, plan: &Plan) -> Result<Self, Error> {
+        let Plan { run, provenance, restored, needs } = plan;
+        let terms = plan.terms();
+        compare(identities, &terms)?;
+        run.profile
+            .wall_seconds(submission.timeout_seconds)
+            .map_err(|it| Error::invalid("timeoutSeconds", it))?;
+        let approval = approval(&submission, provenance.claim)?;
+        let current = restored.as_ref().map(|it| it.revision);
+        if submission.revision != current {
+            return Err(Error::StaleRevision { current });
+        }
+        let bindings = Bindings {
+            execution: ExecutionId::random(),
+            request_id: submission.request_id.clone(),
+            request: submission.digest,
+            submitted_at: Timestamp::now(),
+            project: submission.project.clone(),
+            placement: submission.placement.clone(),
+            actor: submission.actor.clone(),
+            grant: submission.grant,
+            checkpoint_of: None,
+            claim: provenance.claim,
+            profile: terms.profile.clone(),
+            runtime: run.runtime,
+            commands: run.commands(),
+            package: provenance.package,
+            operation: provenance.operation.clone(),
+            source: provenance.source.clone(),
+            build_file: provenance.build_file.clone(),
+            build: provenance.build,
+            inputs: provenance.inputs,
+            export_contract: provenance.export_contract,
+            revision_before: current,
+            state_before: restored.as_ref().map(|it| it.saved.state),
+        };
+        let warrant = submission.project.clone().map(|project| Warrant {
+            project,
+            placement: submission.placement.clone(),
+            revision: current,
+            operation: provenance.operation.clone(),
+            terms,
+            approval,
+            voided: None,
+        });
+        Ok(Self { bindings, submission, warrant, needs: needs.clone() })
+    }
+}
+
+/// Ignoring one of these would run a job outside the scope that its caller believes it has.
+fn approval(submission: &Submission, claim: Claim) -> Result<Option<(Label, GrantId)>, Error> {
+    let Submission { project, placement, revision, actor, grant, .. } = submission;
+    let is_decoder = claim == Claim::Decode;
+    for (field, is_given, may_be, reason) in [
+        ("revision", revision.is_some(), placement.is_some(), "it needs a placement"),
+        ("actor", actor.is_some(), project.is_some(), "it needs a project"),
+        ("grant", grant.is_some(), project.is_some(), "it needs a project"),
+        ("grant", grant.is_some(), !is_decoder, "media runs no package, and takes none"),
+    ] {
+        if is_given && !may_be {
+            return Err(Error::invalid(field, reason));
+        }
+    }
+    let approval = actor.clone().zip(*grant);
+    if project.is_some() && !is_decoder && approval.is_none() {
+        let reason = "a job in a project needs an actor and a grant".into();
+        return Err(Error::GrantRefused { cause: "grant-missing".into(), reason });
+    }
+    Ok(approval)
+}
+
+fn compare(expected: Identities, terms: &Terms) -> Result<(), Error> {
+    let text = |digest: Option<Digest>| digest.map(|it| it.to_string());
+    for (field, expected, actual) in [
+        ("package", text(expected.package), text(terms.package)),
+        ("source", text(expected.source), text(terms.source)),
+        ("build", text(expected.build), text(terms.build)),
+        ("runtime", text(expected.runtime), text(Some(terms.runtime))),
+        ("profile", expected.profile, Some(terms.profile.clone())),
+    ] {
+        if expected.is_some() && expected != actual {
+            let reason = format!("the job's {field} is {}", actual.as_deref().unwrap_or("absent"));
+            return Err(Error::IdentityMismatch { field: field.into(), reason });
+        }
+    }
+    Ok(())
+}
+
+impl Ledger {
+    /// The job that an earlier submission of this same request made.
+    pub fn earlier(
+        &self,
+        id: Option<&RequestId>,
+        digest: Digest,
+    ) -> Result<Option<ExecutionId>, Error> {
+        self.store.read(|records| earlier(records, id, digest))
+    }
+
+    pub fn admit(&self, admission: Admission) -> Result<Admitted, Error> {
+        let Admission { bindings, submission, warrant, needs } = admission;
+        self.write(|records| {
+            if let Some(first) = earlier(records, bindings.request_id.as_ref(), bindings.request)? {
+                return Ok(Admitted::Repeat(first));
+            }
+            self.store.content.check_room(0)?;
+            let project =
+                bindings.project.as_ref().map(|it| expect_project(records, it)).transpose()?;
+            enter_placement(records, &bindings, submission.uses_applied)?;
+            records.add_execution(Execution {
+                id: bindings.execution,
+                request_id: bindings.request_id.as_ref(),
+                request_digest: bindings.request,
+                project: bindings.project.as_ref(),
+                placement: bindings.placement.as_ref(),
+                warrant: warrant.as_ref(),
+                bindings: &bindings,
+                request: Some(&submission.parameters),
+            })?;
+            check(records, bindings.execution)?;
+            records.hold(bindings.execution, None, needs)?;
+            let grant = bindings.grant.map(|id| records.grant(id)).transpose()?.flatten();
+            Ok(Admitted::New {
+                project_slots: project.map(|it| it.slots),
+                expires_at: grant.map(|it| it.expires_at),
+            })
+        })
+    }
+
+    /// Comes before the run's release, so that a crash can never lead to a second run.
+    pub fn dispatch(
+        &self,
+        execution: ExecutionId,
+        previous: Option<RunId>,
+        run: RunId,
+    ) -> Result<(), Error> {
+        self.write(|records| {
+            let warrant = check(records, execution)?.filter(|_| previous.is_none());
+            records.dispatch(execution, previous, run)?;
+            if let Some(Warrant { project, placement: Some(placement), approval, .. }) = warrant {
+                let event = Event {
+                    execution: Some(execution),
+                    actor: approval.map(|(actor, _)| actor),
+                    ..Event::new(EventKind::LeaseTaken, Some(&placement))
+                };
+                records.add_event(&project, event)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn earlier(
+    records: &Records,
+    id: Option<&RequestId>,
+    digest: Digest,
+) -> Result<Option<ExecutionId>, Error> {
+    let Some((execution, first)) = id.map(|id| records.request(id)).transpose()?.flatten() else {
+        return Ok(None);
+    };
+    if first != digest {
+        return Err(Error::RequestConflict { execution });
+    }
+    if records.receipt(execution)?.is_some() {
+        results::retained(records, execution)?;
+    }
+    Ok(Some(execution))
+}
+
+fn enter_placement(
+    records: &Records,
+    bindings: &Bindings,
+    uses_applied: bool,
+) -> Result<(), Error> {
+    let Bindings {
+        project: Some(project), placement: Some(name), operation: Some(operation), ..
+    } = bindings
+    else {
+        return Ok(());
+    };
+    let setting = records.setting(project, name)?;
+    if uses_applied
+        && (setting != Some(Setting { package: bindings.package, open: true })
+            || records
+                .applied_digest(project, name, operation)?
+                .is_some_and(|it| it != bindings.inputs))
+    {
+        return Err(Error::PlacementChanged {
+            reason: "its package or inputs have changed".into(),
+        });
+    }
+    if setting.is_none() {
+        records.put_setting(project, name, Setting::default())?;
+    }
+    Ok(())
+}

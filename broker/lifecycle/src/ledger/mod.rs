@@ -1,0 +1,114 @@
+//! Every change to the records, each as one transaction. All of it blocks, and none of it knows
+//! of sandboxes or time-outs, so a test can play any order of events against it.
+
+mod accept;
+mod admit;
+mod audit;
+mod grants;
+mod placements;
+mod projects;
+mod results;
+mod revisions;
+mod upkeep;
+
+use std::{io, sync::Arc};
+
+use jiff::Timestamp;
+use stillmade_protocol::{
+    ExecutionId, Label,
+    worker::{Error, Event},
+};
+use stillmade_receipt::SigningKey;
+use stillmade_store::{Records, Store};
+use tokio::sync::watch;
+
+pub use self::{
+    accept::Ending,
+    admit::{Admission, Admitted, Submission},
+    projects::{expect_placement, expect_project},
+    results::{attested, retained},
+};
+use crate::{
+    Setback,
+    standing::{self, Facts, Warrant},
+};
+
+pub struct Ledger {
+    pub store: Arc<Store>,
+    key: SigningKey,
+    /// Changes whenever a project has a new event, or is gone.
+    pub news: watch::Sender<()>,
+}
+
+impl Ledger {
+    pub fn new(store: Arc<Store>, key: SigningKey) -> Self {
+        Self { store, key, news: watch::Sender::new(()) }
+    }
+
+    /// Whether a job may go on.
+    pub fn check(&self, execution: ExecutionId) -> Result<(), Error> {
+        self.store.read(|records| check(records, execution).map(drop))
+    }
+
+    /// The project's unfinished jobs that may not go on.
+    pub fn objections(&self, project: &Label) -> io::Result<Vec<(ExecutionId, Setback)>> {
+        self.store.read(|records| {
+            let mut objections = Vec::new();
+            for (execution, warrant) in records.warrants(project)? {
+                let verdict = standing::judge(&warrant, &facts(records, &warrant)?);
+                objections.extend(verdict.err().map(|error| (execution, error.into())));
+            }
+            Ok(objections)
+        })
+    }
+
+    fn write<T, E: From<io::Error>>(
+        &self,
+        work: impl FnOnce(&Records) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let (value, events) = self.store.write(work)?;
+        self.announce(&events);
+        Ok(value)
+    }
+
+    fn announce(&self, events: &[(Label, Event)]) {
+        events.iter().for_each(|(project, event)| audit::event(project, event));
+        self.news.send_if_modified(|()| !events.is_empty());
+    }
+}
+
+/// Returns the warrant of a job that has one, if it still stands.
+fn check(records: &Records, execution: ExecutionId) -> Result<Option<Warrant>, Error> {
+    let Some(warrant) = records.warrant(execution)? else { return Ok(None) };
+    standing::judge(&warrant, &facts(records, &warrant)?)?;
+    Ok(Some(warrant))
+}
+
+fn facts(records: &Records, warrant: &Warrant) -> io::Result<Facts> {
+    let mut facts = Facts { now: Timestamp::now(), grant: None, revision: None, blocker: None };
+    if let Some((_, grant)) = warrant.approval {
+        facts.grant = records.grant(grant)?;
+    }
+    if let Some(placement) = &warrant.placement {
+        let current = records.current_revision(&warrant.project, placement)?;
+        facts.revision = current.map(|it| it.revision);
+        facts.blocker = records.blocker(&warrant.project, placement)?;
+    }
+    Ok(facts)
+}
+
+/// Ends the standing of the project's unfinished jobs that `is_affected` picks.
+fn void(
+    records: &Records,
+    project: &Label,
+    reason: &str,
+    is_affected: impl Fn(&Warrant) -> bool,
+) -> io::Result<()> {
+    for (execution, mut warrant) in records.warrants::<Warrant>(project)? {
+        if is_affected(&warrant) {
+            warrant.voided.get_or_insert_with(|| reason.into());
+            records.set_warrant(execution, &warrant)?;
+        }
+    }
+    Ok(())
+}

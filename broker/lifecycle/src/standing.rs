@@ -1,0 +1,86 @@
+//! The one rule that says whether a job may go on. There is no I/O here.
+//!
+//! It is applied at submission, before dispatch, before capture, in the accepting transaction,
+//! and to every unfinished job of a project after the host has changed something there.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stillmade_protocol::{
+    ExecutionId, GrantId, Label, Name, RevisionId,
+    worker::{Error, Grant, Terms},
+};
+
+/// What a job in a project relies on. It is stored with the job until that ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Warrant {
+    pub project: Label,
+    pub placement: Option<Label>,
+    /// The revision that it builds on. Its own checkpoints move this.
+    pub revision: Option<RevisionId>,
+    pub operation: Option<Name>,
+    pub terms: Terms,
+    /// Absent only for the worker's own decoder.
+    pub approval: Option<(Label, GrantId)>,
+    /// What the host did that the job cannot outlive. Undoing it does not bring the job back.
+    pub voided: Option<String>,
+}
+
+/// The records that a warrant depends on, at one moment.
+pub struct Facts {
+    pub now: Timestamp,
+    pub grant: Option<Grant>,
+    pub revision: Option<RevisionId>,
+    pub blocker: Option<ExecutionId>,
+}
+
+pub fn judge(warrant: &Warrant, facts: &Facts) -> Result<(), Error> {
+    if let Some(reason) = &warrant.voided {
+        return Err(Error::PlacementChanged { reason: reason.clone() });
+    }
+    if let Some((actor, _)) = &warrant.approval {
+        judge_grant(warrant, actor, facts)?;
+    }
+    if let Some(execution) = facts.blocker {
+        return Err(Error::PlacementBlocked { execution });
+    }
+    if facts.revision != warrant.revision {
+        return Err(Error::StaleRevision { current: facts.revision });
+    }
+    Ok(())
+}
+
+fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Error> {
+    let refuse = |cause: &str, reason| Err(Error::GrantRefused { cause: cause.into(), reason });
+    let Some(grant) = &facts.grant else {
+        return refuse("grant-missing", "this worker has no such grant".into());
+    };
+    if let Some(time) = grant.revoked_at {
+        return refuse("grant-revoked", format!("the grant was revoked at {time}"));
+    }
+    if facts.now >= grant.expires_at {
+        return refuse("grant-expired", format!("the grant expired at {}", grant.expires_at));
+    }
+    // Without `..`, so that a new term cannot be forgotten here.
+    let Terms { package, source, build, runtime, profile, inputs, export_contract, permissions } =
+        &grant.terms;
+    let wanted = &warrant.terms;
+    for (what, is_same) in [
+        ("project", grant.project == warrant.project),
+        ("actor", grant.actor == *actor),
+        ("package", *package == wanted.package),
+        ("source", *source == wanted.source),
+        ("build", *build == wanted.build),
+        ("runtime", *runtime == wanted.runtime),
+        ("profile", *profile == wanted.profile),
+        ("export contract", *export_contract == wanted.export_contract),
+        ("set of inputs", *inputs == wanted.inputs),
+    ] {
+        if !is_same {
+            return refuse("grant-mismatch", format!("the grant is for another {what}"));
+        }
+    }
+    match wanted.permissions.iter().find(|it| !permissions.contains(it)) {
+        Some(missing) => refuse("grant-permission", format!("the grant lacks {missing}")),
+        None => Ok(()),
+    }
+}

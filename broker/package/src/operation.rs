@@ -1,0 +1,119 @@
+//! One thing that a package can do.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stillmade_protocol::{
+    Name, RelativePath, json::Error, media::MediaType, supervisor::check_commands,
+};
+
+use crate::{PortType, Ports, State, state::check_apart};
+
+/// Where an operation answers, below `/work`.
+pub const RESULT_FILE: &str = "result.json";
+const MAX_FILES: usize = 64;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Operation {
+    pub description: Option<String>,
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub inputs: Ports,
+    #[serde(default)]
+    pub outputs: Ports,
+    #[serde(default)]
+    pub files: Vec<ExportFile>,
+    saves_state: Option<bool>,
+    #[serde(default)]
+    pub checkpoints: bool,
+    #[serde(default)]
+    pub migrates_from: Vec<u32>,
+}
+
+/// An output port whose value is a file below `/work`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ExportFile {
+    pub port: Name,
+    pub path: RelativePath,
+    pub mime_type: MediaType,
+}
+
+impl Operation {
+    /// Saving is the default, since forgetting to ask for it would lose work silently.
+    pub fn saves<'a>(&self, state: Option<&'a State>) -> Option<&'a State> {
+        state.filter(|_| self.saves_state != Some(false))
+    }
+
+    /// The output ports that `result.json` answers. Only the worker gives the others a value.
+    pub fn value_ports(&self) -> Ports {
+        self.outputs.without(|name| self.has_file(name))
+    }
+
+    fn has_file(&self, port: &Name) -> bool {
+        self.files.iter().any(|file| file.port == *port)
+    }
+
+    /// Everything that can leave a run of this operation.
+    pub fn export_contract(&self, name: &Name, state: Option<&State>) -> Value {
+        let ports = self.outputs.iter().map(|(name, port)| (name.to_string(), json!(port.kind)));
+        let saved: Vec<_> = self.saves(state).into_iter().flat_map(State::paths).collect();
+        json!({"operation": name, "outputs": Value::from_iter(ports), "files": self.files, "state": saved})
+    }
+
+    pub(crate) fn validate(&self, state: Option<&State>) -> Result<(), Error> {
+        check_commands(std::slice::from_ref(&self.command))
+            .map_err(|it| Error::new("command", it))?;
+        self.inputs.validate(true).map_err(|error| error.within("inputs"))?;
+        self.outputs.validate(false).map_err(|error| error.within("outputs"))?;
+        self.validate_files(state)?;
+
+        let saved = self.saves(state);
+        for (field, is_set) in [
+            ("savesState", self.saves_state == Some(true)),
+            ("checkpoints", self.checkpoints),
+            ("migratesFrom", !self.migrates_from.is_empty()),
+        ] {
+            if is_set && saved.is_none() {
+                return Err(Error::new(field, "it needs the package's state, and savesState"));
+            }
+        }
+        if saved.is_some_and(|it| self.migrates_from.iter().any(|from| *from > it.schema_version)) {
+            return Err(Error::new("migratesFrom", "a version is later than the package's own"));
+        }
+        if self.checkpoints && !self.migrates_from.is_empty() {
+            return Err(Error::new("checkpoints", "half of a migration is not a state"));
+        }
+        Ok(())
+    }
+
+    fn validate_files(&self, state: Option<&State>) -> Result<(), Error> {
+        if self.files.len() > MAX_FILES {
+            return Err(Error::new("files", format!("there are more than {MAX_FILES}")));
+        }
+        for (index, ExportFile { port, path, mime_type }) in self.files.iter().enumerate() {
+            let fault = |key, reason| Error::new(format!("files[{index}].{key}"), reason);
+            let earlier = &self.files[..index];
+            let kind = self.outputs.get(port.as_str()).map_err(|it| fault("port", it.reason))?.kind;
+            if earlier.iter().any(|file| file.port == *port) {
+                return Err(fault("port", "the port has a file already".into()));
+            }
+            if PortType::of_file(*mime_type) != kind {
+                return Err(fault("mimeType", format!("the port takes {kind}")));
+            }
+            let taken =
+                state.into_iter().flat_map(State::paths).chain(earlier.iter().map(|it| &it.path));
+            check_apart(path, taken).map_err(|reason| fault("path", reason))?;
+        }
+        match self
+            .outputs
+            .iter()
+            .find(|(name, it)| it.kind == PortType::Image && !self.has_file(name))
+        {
+            Some((name, _)) => {
+                Err(Error::new(format!("outputs.{name}"), "an image needs an entry in files"))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a package saves between runs.
+
+use serde::Deserialize;
+use stillmade_protocol::{RelativePath, json::Error, worker::OutputFile};
+
+use crate::RESULT_FILE;
+
+const MAX_DOCUMENTS: usize = 8;
+const MAX_ASSETS: usize = 10_000;
+
+/// A job finds these paths below `/restore`, and writes them below `/work`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct State {
+    pub schema_version: u32,
+    pub documents: Vec<RelativePath>,
+    /// A folder for everything else that the documents need.
+    pub assets: Option<RelativePath>,
+}
+
+impl State {
+    /// All documents together.
+    pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+
+    pub fn is_asset(&self, path: &RelativePath) -> bool {
+        self.assets.as_ref().is_some_and(|folder| path.is_below(folder))
+    }
+
+    /// Holds a whole state to the limits. Whatever is not an asset counts as a document.
+    pub fn check_size(&self, files: &[OutputFile]) -> Result<(), String> {
+        let documents = || files.iter().filter(|file| !self.is_asset(&file.path));
+        let (bytes, most) =
+            (documents().map(|it| it.length).sum::<u64>(), Self::MAX_DOCUMENT_BYTES);
+        if documents().count() > MAX_DOCUMENTS {
+            Err(format!("there are more than {MAX_DOCUMENTS} documents; make the rest assets"))
+        } else if bytes > most {
+            Err(format!("the documents have {bytes} bytes, over {most}; make large files assets"))
+        } else if files.len() - documents().count() > MAX_ASSETS {
+            Err(format!("there are more than {MAX_ASSETS} assets"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &RelativePath> {
+        self.documents.iter().chain(&self.assets)
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        if !(1..=MAX_DOCUMENTS).contains(&self.documents.len()) {
+            return Err(Error::new("documents", format!("a state has 1 to {MAX_DOCUMENTS}")));
+        }
+        for (index, path) in self.paths().enumerate() {
+            let field = match index < self.documents.len() {
+                true => format!("documents[{index}]"),
+                false => "assets".into(),
+            };
+            check_apart(path, self.paths().take(index)).map_err(|it| Error::new(field, it))?;
+        }
+        Ok(())
+    }
+}
+
+/// Each file in `/work` has one meaning, so that an output can never alias a document.
+pub(crate) fn check_apart<'a>(
+    path: &RelativePath,
+    mut others: impl Iterator<Item = &'a RelativePath>,
+) -> Result<(), String> {
+    if path.as_str().split('/').next() == Some(RESULT_FILE) {
+        return Err(format!("{RESULT_FILE} is where the operation answers"));
+    }
+    match others.find(|other| *other == path || other.is_below(path) || path.is_below(other)) {
+        Some(other) => Err(format!("{path:?} overlaps {other:?}")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,149 @@
+//! Jobs, with their results and receipts. Bindings and warrants are kept without being read.
+
+use std::io;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use stillmade_protocol::{
+    Digest, ExecutionId, Label, RequestId, RunId,
+    admin::UnknownJob,
+    worker::{Conclusion, JobResult, Receipt},
+};
+
+use super::Records;
+
+/// A job as it was submitted.
+pub struct Execution<'a, B, W> {
+    pub id: ExecutionId,
+    pub request_id: Option<&'a RequestId>,
+    pub request_digest: Digest,
+    pub project: Option<&'a Label>,
+    pub placement: Option<&'a Label>,
+    pub warrant: Option<&'a W>,
+    pub bindings: &'a B,
+    pub request: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+pub struct Unfinished<B> {
+    pub bindings: B,
+    pub run: Option<RunId>,
+}
+
+/// A receipt's place in the chain.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Head {
+    pub sequence: u64,
+    pub digest: Digest,
+}
+
+impl Records<'_> {
+    /// The job that has this request ID, and the digest of its request.
+    pub fn request(&self, id: &RequestId) -> io::Result<Option<(ExecutionId, Digest)>> {
+        self.one("SELECT json_array(id, request_digest) FROM executions WHERE request_id = ?", [id])
+    }
+
+    pub fn add_execution(&self, job: Execution<impl Serialize, impl Serialize>) -> io::Result<()> {
+        let Execution { id, request_id, request_digest, project, placement, .. } = job;
+        let Execution { warrant, bindings, request, .. } = job;
+        self.execute(
+            "INSERT INTO executions VALUES (?, ?, ?, ?, ?, NULL, NULL, ?, ?, ?)",
+            (id, request_id, request_digest, project, placement, warrant, bindings, request),
+        )
+        .map(drop)
+    }
+
+    pub fn bindings<B: DeserializeOwned>(&self, id: ExecutionId) -> io::Result<Option<B>> {
+        self.one("SELECT bindings FROM executions WHERE id = ?", [id])
+    }
+
+    pub fn warrant<W: DeserializeOwned>(&self, id: ExecutionId) -> io::Result<Option<W>> {
+        Ok(self.one("SELECT warrant FROM executions WHERE id = ?", [id])?.flatten())
+    }
+
+    pub fn set_warrant(&self, id: ExecutionId, warrant: &impl Serialize) -> io::Result<()> {
+        self.execute("UPDATE executions SET warrant = ? WHERE id = ?", (warrant, id)).map(drop)
+    }
+
+    /// Of each job in the project that has not ended.
+    pub fn warrants<W: DeserializeOwned>(
+        &self,
+        project: &Label,
+    ) -> io::Result<Vec<(ExecutionId, W)>> {
+        let sql = "SELECT json_array(id, json(warrant)) FROM executions
+                   WHERE project = ? AND ended_at IS NULL";
+        self.all(sql, [project])
+    }
+
+    /// Fails unless the job's last run is `previous`, so that nothing runs twice.
+    pub fn dispatch(&self, id: ExecutionId, previous: Option<RunId>, run: RunId) -> io::Result<()> {
+        let sql = "UPDATE executions SET run = ? WHERE id = ? AND run IS ? AND ended_at IS NULL";
+        match self.execute(sql, (run, id, previous))? {
+            1 => Ok(()),
+            _ => Err(io::Error::other(format!("job {id} was dispatched before"))),
+        }
+    }
+
+    pub fn last_run(&self, id: ExecutionId) -> io::Result<Option<RunId>> {
+        Ok(self.one("SELECT json_quote(run) FROM executions WHERE id = ?", [id])?.flatten())
+    }
+
+    /// Oldest first.
+    pub fn unfinished<B: DeserializeOwned>(&self) -> io::Result<Vec<Unfinished<B>>> {
+        let sql = "SELECT json_object('bindings', json(bindings), 'run', run) FROM executions
+                   INDEXED BY unfinished_executions WHERE ended_at IS NULL ORDER BY rowid";
+        self.all(sql, ())
+    }
+
+    pub fn head(&self) -> io::Result<Option<Head>> {
+        let sql = "SELECT json_object('sequence', sequence, 'digest', digest) FROM receipts
+                   ORDER BY sequence DESC, rowid DESC LIMIT 1";
+        self.one(sql, ())
+    }
+
+    /// A job that has ended cannot end again. If its project or placement has been deleted, its
+    /// result belongs to neither.
+    pub fn end(&self, id: ExecutionId, result: &JobResult, head: Head) -> io::Result<()> {
+        let values = (id, head.sequence, head.digest, &result.receipt);
+        self.execute("INSERT INTO receipts VALUES (?, ?, ?, ?)", values)?;
+        let sql = "INSERT INTO results SELECT id, projects.name, placements.name, ? FROM executions
+                   LEFT JOIN projects ON projects.name = executions.project
+                   LEFT JOIN placements
+                       ON (placements.project, placements.name) = (executions.project, placement)
+                   WHERE id = ?";
+        self.execute(sql, (&result.conclusion, id))?;
+        let sql = "UPDATE executions SET ended_at = unixepoch(), warrant = NULL WHERE id = ?";
+        self.execute(sql, [id]).map(drop)
+    }
+
+    pub fn receipt(&self, id: ExecutionId) -> io::Result<Option<Receipt>> {
+        self.one("SELECT envelope FROM receipts WHERE execution = ?", [id])
+    }
+
+    pub fn receipt_by_digest(&self, digest: Digest) -> io::Result<Option<Receipt>> {
+        self.one("SELECT envelope FROM receipts WHERE digest = ?", [digest])
+    }
+
+    pub fn conclusion(&self, id: ExecutionId) -> io::Result<Option<Conclusion>> {
+        self.one("SELECT conclusion FROM results WHERE execution = ?", [id])
+    }
+
+    pub fn expire_result(&self, id: ExecutionId) -> io::Result<()> {
+        self.execute("DELETE FROM results WHERE execution = ?", [id]).map(drop)
+    }
+
+    pub fn add_unknown(&self, id: ExecutionId, reason: &str) -> io::Result<()> {
+        self.execute("INSERT INTO unknowns VALUES (?, ?)", (id, reason)).map(drop)
+    }
+
+    /// Oldest first.
+    pub fn unknowns(&self) -> io::Result<Vec<UnknownJob>> {
+        let sql = "SELECT json_object('execution', id, 'project', project,
+                                      'placement', placement, 'reason', reason)
+                   FROM unknowns CROSS JOIN executions ON id = execution ORDER BY unknowns.rowid";
+        self.all(sql, ())
+    }
+
+    pub fn remove_unknown(&self, id: ExecutionId) -> io::Result<bool> {
+        Ok(self.execute("DELETE FROM unknowns WHERE execution = ?", [id])? > 0)
+    }
+}

@@ -1,0 +1,185 @@
+//! The only SQL in the worker.
+//!
+//! Values go in as a tuple, through serde. A query selects one column of JSON, which comes out
+//! the same way.
+
+mod executions;
+mod holds;
+mod merge;
+mod placements;
+mod projects;
+mod upkeep;
+
+use std::{cell::RefCell, io, path::Path};
+
+use rusqlite::{
+    Connection, ErrorCode, Transaction, TransactionBehavior, params_from_iter,
+    types::{Value as Sql, ValueRef},
+};
+use rusqlite_migration::{M, Migrations};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use stillmade_protocol::{
+    Digest, Label,
+    worker::{Event, Key},
+};
+
+pub use executions::{Execution, Head, Unfinished};
+pub use holds::Hold;
+pub use placements::{Applied, Setting};
+
+use crate::Content;
+
+/// Released entries never change. A database from a later release is refused.
+const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("schema-1.sql"))];
+
+pub struct Records<'a> {
+    database: &'a Connection,
+    content: &'a Content,
+    /// Those of the open transaction.
+    events: RefCell<Vec<(Label, Event)>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Document {
+    Source,
+    Package,
+}
+
+impl Document {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Package => "package",
+        }
+    }
+}
+
+pub(crate) fn open(path: &Path) -> io::Result<Connection> {
+    let open = || -> Result<_, Box<dyn std::error::Error>> {
+        let mut database = Connection::open(path)?;
+        database.set_prepared_statement_cache_capacity(128);
+        database.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+             PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;",
+        )?;
+        Migrations::from_slice(MIGRATIONS).to_latest(&mut database)?;
+        Ok(database)
+    };
+    open().map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+}
+
+impl<'a> Records<'a> {
+    pub(crate) fn new(database: &'a Connection, content: &'a Content) -> Self {
+        Self { database, content, events: RefCell::default() }
+    }
+
+    pub(crate) fn transaction<T, E: From<io::Error>>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, E>,
+    ) -> Result<(T, Vec<(Label, Event)>), E> {
+        let transaction = self.begin(TransactionBehavior::Immediate)?;
+        let value = work(self)?;
+        transaction.commit().map_err(fault)?;
+        Ok((value, self.events.take()))
+    }
+
+    pub(crate) fn snapshot<T>(&self, work: impl FnOnce(&Self) -> io::Result<T>) -> io::Result<T> {
+        let _transaction = self.begin(TransactionBehavior::Deferred)?;
+        work(self)
+    }
+
+    pub fn add_key(&self, key: &Key) -> io::Result<()> {
+        let sql = "INSERT OR IGNORE INTO keys (id, public_key) VALUES (?, ?)";
+        self.execute(sql, (key.key_id, &key.public_key)).map(drop)
+    }
+
+    pub fn keys(&self) -> io::Result<Vec<Key>> {
+        self.all(
+            "SELECT json_object('keyId', id, 'publicKey', public_key) FROM keys ORDER BY position",
+            (),
+        )
+    }
+
+    pub fn add_document(
+        &self,
+        kind: Document,
+        digest: Digest,
+        tree: Digest,
+        body: &impl Serialize,
+    ) -> io::Result<()> {
+        self.expect_stored(tree)?;
+        let sql = "REPLACE INTO documents VALUES (?, ?, ?, unixepoch(), ?)";
+        self.execute(sql, (kind.name(), digest, tree, body)).map(drop)
+    }
+
+    pub fn document<T: DeserializeOwned>(
+        &self,
+        kind: Document,
+        digest: Digest,
+    ) -> io::Result<Option<T>> {
+        self.one("SELECT body FROM documents WHERE kind = ? AND digest = ?", (kind.name(), digest))
+    }
+
+    fn begin(&self, behavior: TransactionBehavior) -> io::Result<Transaction<'_>> {
+        Transaction::new_unchecked(self.database, behavior).map_err(fault)
+    }
+
+    /// Returns how many rows changed.
+    fn execute(&self, sql: &str, values: impl Serialize) -> io::Result<u64> {
+        let mut statement = self.database.prepare_cached(sql).map_err(fault)?;
+        statement.execute(params_from_iter(bind(values)?)).map(|rows| rows as u64).map_err(fault)
+    }
+
+    fn each<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        values: impl Serialize,
+        mut visit: impl FnMut(T) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut statement = self.database.prepare_cached(sql).map_err(fault)?;
+        let mut rows = statement.query(params_from_iter(bind(values)?)).map_err(fault)?;
+        while let Some(row) = rows.next().map_err(fault)? {
+            visit(match row.get_ref(0).map_err(fault)? {
+                ValueRef::Text(json) => serde_json::from_slice(json)?,
+                ValueRef::Integer(number) => serde_json::from_value(number.into())?,
+                _ => serde_json::from_value(Value::Null)?,
+            })?;
+        }
+        Ok(())
+    }
+
+    fn all<T: DeserializeOwned>(&self, sql: &str, values: impl Serialize) -> io::Result<Vec<T>> {
+        let mut rows = Vec::new();
+        self.each(sql, values, |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    fn one<T: DeserializeOwned>(&self, sql: &str, values: impl Serialize) -> io::Result<Option<T>> {
+        Ok(self.all(sql, values)?.pop())
+    }
+
+    fn number(&self, sql: &str, values: impl Serialize) -> io::Result<u64> {
+        Ok(self.one(sql, values)?.flatten().unwrap_or(0))
+    }
+}
+
+fn bind(values: impl Serialize) -> io::Result<impl Iterator<Item = Sql>> {
+    let values: Option<Vec<Value>> = serde_json::from_value(serde_json::to_value(values)?)?;
+    Ok(values.into_iter().flatten().map(|value| match value {
+        Value::Null => Sql::Null,
+        Value::String(text) => Sql::Text(text),
+        Value::Number(number) => Sql::Integer(number.as_i64().unwrap_or(i64::MAX)),
+        json => Sql::Text(json.to_string()),
+    }))
+}
+
+fn fault(error: rusqlite::Error) -> io::Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => io::Error::new(io::ErrorKind::StorageFull, error),
+        _ => io::Error::other(error),
+    }
+}

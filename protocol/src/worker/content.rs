@@ -1,0 +1,89 @@
+//! Blobs, and the sources and packages that are sealed from them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Object;
+use crate::{Digest, RelativePath};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PutBlob {
+    pub base64: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stored {
+    pub blob: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetBlob {
+    pub blob: Digest,
+    pub offset: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BlobPart {
+    pub base64: String,
+    pub length: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub length: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Uploaded {
+    pub blob: Option<Digest>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Download {
+    pub blob: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Downloading {
+    pub length: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SealSource {
+    pub bundle: Digest,
+    pub commit: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SealedSource {
+    pub source: Digest,
+    pub commit: String,
+    pub tree: Digest,
+    pub files: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SealPackage {
+    pub manifest: Object,
+    pub files: Vec<File>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SealedPackage {
+    pub package: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub path: RelativePath,
+    pub executable: Option<bool>,
+    pub text: Option<String>,
+    pub base64: Option<String>,
+    pub blob: Option<Digest>,
+}

@@ -1,0 +1,94 @@
+//! Why a call was not carried out.
+
+use std::{fmt, io};
+
+use super::Receipt;
+use crate::{ExecutionId, RevisionId, json};
+
+#[derive(Debug, zlink::ReplyError)]
+#[zlink(interface = "io.stillmade.Worker")]
+pub enum Error {
+    InvalidRequest { field: String, reason: String },
+    RequestTooLarge { limit: u64 },
+    Unsupported { field: String },
+    NotFound { kind: String, name: String },
+    RequestConflict { execution: ExecutionId },
+    SourceRefused { cause: String, path: Option<String>, reason: String },
+    IdentityMismatch { field: String, reason: String },
+    GrantRefused { cause: String, reason: String },
+    StaleRevision { current: Option<RevisionId> },
+    StateMismatch { reason: String },
+    PlacementChanged { reason: String },
+    PlacementBlocked { execution: ExecutionId },
+    CheckpointFailed { cause: String, reason: String },
+    ResultSuperseded { execution: ExecutionId, reason: String },
+    ResultExpired { execution: ExecutionId, receipt: Receipt },
+    CursorExpired { oldest: u64 },
+    QuotaExceeded { limit: u64, needed: u64 },
+    Busy { reason: String },
+    DiskFull { reason: String },
+    Fault { reason: String },
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InvalidRequest { field, reason } => {
+                write!(f, "{}", json::Error::new(field, reason))
+            }
+            Self::RequestTooLarge { limit } => {
+                write!(f, "the request is longer than {limit} bytes")
+            }
+            Self::Unsupported { field } => write!(f, "this release does not support {field}"),
+            Self::NotFound { kind, name } => write!(f, "this worker has no {kind} {name:?}"),
+            Self::RequestConflict { execution } => {
+                write!(f, "the request ID belongs to job {execution}, which had other parameters")
+            }
+            Self::StaleRevision { current: Some(current) } => {
+                write!(f, "the placement's current revision is {current}")
+            }
+            Self::StaleRevision { current: None } => write!(f, "the placement has no revision"),
+            Self::PlacementBlocked { execution } => {
+                write!(f, "job {execution} may still be running there; see stillmadectl resolve")
+            }
+            Self::ResultSuperseded { execution, reason } => {
+                write!(f, "the result of job {execution} no longer holds: its {reason} changed")
+            }
+            Self::ResultExpired { execution, .. } => {
+                write!(f, "the result of job {execution} is no longer kept; its receipt is")
+            }
+            Self::CursorExpired { oldest } => write!(f, "the events up to {oldest} are gone"),
+            Self::QuotaExceeded { limit, needed } => {
+                write!(f, "the project would store {needed} bytes, and its quota is {limit}")
+            }
+            Self::DiskFull { reason } => {
+                write!(f, "{reason}; free some space, as with stillmadectl gc, and try again")
+            }
+            Self::Busy { reason } => write!(f, "{reason}; try again later"),
+            Self::SourceRefused { reason, .. }
+            | Self::IdentityMismatch { reason, .. }
+            | Self::GrantRefused { reason, .. }
+            | Self::StateMismatch { reason }
+            | Self::PlacementChanged { reason }
+            | Self::CheckpointFailed { reason, .. }
+            | Self::Fault { reason } => write!(f, "{reason}"),
+        }
+    }
+}
+
+impl Error {
+    pub fn not_found(kind: &str, name: impl fmt::Display) -> Self {
+        Self::NotFound { kind: kind.into(), name: json::shorten(name) }
+    }
+}
+
+/// The broker opens no file that a caller names, so failed I/O is always its own.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let reason = format!("the worker's storage failed: {error}");
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull { reason },
+            _ => Self::Fault { reason },
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Asking for a job, and what comes of it.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use stillmade_policy::Ceilings;
+
+use super::{Asset, File, Object, Revision};
+use crate::{
+    Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
+    media::MediaType,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Submit {
+    pub request_id: Option<RequestId>,
+    pub project: Option<Label>,
+    pub placement: Option<Label>,
+    pub revision: Option<RevisionId>,
+    pub actor: Option<Label>,
+    pub grant: Option<GrantId>,
+    pub identities: Option<Identities>,
+    pub timeout_seconds: Option<u64>,
+    pub ceilings: Option<Ceilings>,
+    pub exec: Option<Exec>,
+    pub build: Option<Build>,
+    pub run: Option<Run>,
+    pub media: Option<Media>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prepare {
+    pub project: Option<Label>,
+    pub placement: Option<Label>,
+    pub exec: Option<Exec>,
+    pub build: Option<Build>,
+    pub run: Option<Run>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Execute {
+    pub request_id: Option<RequestId>,
+    pub project: Label,
+    pub placement: Label,
+    pub revision: Option<RevisionId>,
+    pub actor: Label,
+    pub grant: GrantId,
+    pub operation: Option<Name>,
+    pub identities: Option<Identities>,
+    pub timeout_seconds: Option<u64>,
+    pub ceilings: Option<Ceilings>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Identities {
+    pub package: Option<Digest>,
+    pub source: Option<Digest>,
+    pub build: Option<Digest>,
+    pub runtime: Option<Digest>,
+    pub profile: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exec {
+    pub command: Vec<String>,
+    pub files: Option<Vec<File>>,
+    pub outputs: Option<Vec<RelativePath>>,
+    pub runtime: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Build {
+    pub source: Digest,
+    pub subdir: Option<RelativePath>,
+    pub definitions: Option<BTreeMap<String, String>>,
+    pub targets: Option<Vec<String>>,
+    pub test: Option<bool>,
+    pub artifacts: Vec<RelativePath>,
+    pub runtime: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub package: Digest,
+    pub operation: Option<Name>,
+    pub inputs: Option<Object>,
+    pub connections: Option<BTreeMap<String, Connection>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Connection {
+    pub execution: ExecutionId,
+    pub port: Name,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Media {
+    pub blob: Digest,
+    pub mime_type: MediaType,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Submitted {
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Follow {
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Update {
+    pub job: Job,
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetJob {
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cancelled {
+    pub job: Job,
+    pub accepted: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Checkpoint {
+    pub execution: ExecutionId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpointed {
+    pub revision: Revision,
+    pub receipt: Receipt,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobReply {
+    pub job: Job,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub execution: ExecutionId,
+    pub state: State,
+    pub stage: Option<String>,
+    pub result: Option<JobResult>,
+    pub superseded: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Queued,
+    Running,
+    Ended,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobResult {
+    #[serde(flatten)]
+    pub conclusion: Conclusion,
+    pub receipt: Receipt,
+}
+
+/// What a receipt attests.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub outcome: Outcome,
+    pub failure: Option<Failure>,
+    pub outputs: Object,
+    pub files: Vec<OutputFile>,
+    pub assets: Vec<Asset>,
+    pub revision: Option<Revision>,
+    pub stdout: Log,
+    pub stderr: Log,
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Cancelled,
+    Interrupted,
+    Faulted,
+    Unknown,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub cause: String,
+    pub message: String,
+    pub stage: Option<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub path: Option<RelativePath>,
+    pub code: Option<String>,
+    pub retryable: bool,
+}
+
+impl Failure {
+    pub fn new(cause: &str, message: impl fmt::Display) -> Self {
+        Self { cause: cause.into(), message: message.to_string(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputFile {
+    pub path: RelativePath,
+    pub sha256: Digest,
+    pub length: u64,
+    pub executable: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Log {
+    pub text: String,
+    pub length: u64,
+    pub truncated: bool,
+    pub binary: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub wall_milliseconds: u64,
+    pub cpu_milliseconds: u64,
+    pub peak_memory_bytes: u64,
+    pub peak_tasks: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub payload_type: String,
+    pub payload: String,
+    pub signatures: Vec<Signature>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Signature {
+    pub keyid: Digest,
+    pub sig: String,
+}

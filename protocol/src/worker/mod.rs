@@ -1,0 +1,107 @@
+//! The types of `io.stillmade.Worker`. The interface file documents each field.
+
+mod content;
+mod error;
+mod job;
+mod placement;
+mod project;
+
+use serde::{Deserialize, Serialize};
+use stillmade_policy::{Limits, OutputLimits};
+
+pub use self::{content::*, error::Error, job::*, placement::*, project::*};
+use crate::{
+    Digest, Name,
+    varlink::{Empty, interface},
+};
+
+pub const SOCKET: &str = "/run/stillmade/worker.sock";
+pub const MAX_BLOB_BYTES: u64 = 4 << 30;
+
+/// The most entries in one reply of a method that lists.
+pub const PAGE: usize = 256;
+
+pub type Object = serde_json::Map<String, serde_json::Value>;
+
+interface! {
+    "io.stillmade.Worker", descriptors: 0,
+    Describe -> Description,
+    ListKeys -> Keys,
+    PutBlob -> Stored,
+    GetBlob -> BlobPart,
+    Upload -> Uploaded,
+    Download -> Downloading,
+    SealSource -> SealedSource,
+    SealPackage -> SealedPackage,
+    Submit -> Submitted,
+    Follow -> Update,
+    GetJob -> JobReply,
+    Cancel -> Cancelled,
+    Prepare -> TermsReply,
+    Open -> Opened,
+    ApplyInputs -> TermsReply,
+    Execute -> Submitted,
+    Checkpoint -> Checkpointed,
+    Restore -> RevisionReply,
+    Dispose -> Empty,
+    PutProject -> ProjectReply,
+    GetProject -> ProjectReply,
+    ListProjects -> Projects,
+    DeleteProject -> Empty,
+    GetPlacement -> PlacementReply,
+    ListPlacements -> Placements,
+    CopyPlacement -> PlacementReply,
+    DeletePlacement -> Empty,
+    ImportRevision -> RevisionReply,
+    GetRevision -> RevisionFiles,
+    ListRevisions -> Revisions,
+    DeleteRevision -> Empty,
+    GetAsset -> AssetReply,
+    ListAssets -> Assets,
+    DeleteAsset -> Empty,
+    CreateGrant -> GrantReply,
+    GetGrant -> GrantReply,
+    RevokeGrant -> Revoked,
+    Events -> EventPage,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Describe {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub version: String,
+    pub profiles: Vec<Profile>,
+    pub runtimes: Vec<Runtime>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Profile {
+    pub name: String,
+    pub slots: usize,
+    pub limits: Limits,
+    pub outputs: OutputLimits,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Runtime {
+    pub name: Name,
+    pub digest: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListKeys {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Keys {
+    pub keys: Vec<Key>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Key {
+    pub key_id: Digest,
+    pub public_key: String,
+}
