@@ -11,23 +11,29 @@ CHECKOUT = TESTS.parent
 LIMIT_SECONDS = 2400
 
 
-def in_worker(command: list[str], engine: str | None) -> int:
+def in_worker(command, engine, *, fill=None, vm_options=(), limit_seconds=LIMIT_SECONDS):
+    """`fill` puts whatever else the command needs into its working directory."""
     with tempfile.TemporaryDirectory(prefix="stillmade-tests-") as folder:
         share = Path(folder)
         shutil.copytree(TESTS, share / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-        for name in ("cjson", "libinih"):
-            prepare(CHECKOUT / "vm/debian-source", name, share / name)
-        prepare(
-            *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
-            *("--target", share / "peers", "--requirement", TESTS / "requirements.txt"),
-        )
-        options = ["--share", folder, "--timeout", str(LIMIT_SECONDS)]
+        if fill:
+            fill(share)
+        options = ["--share", folder, "--timeout", str(limit_seconds), *vm_options]
         options += ["--engine", engine] if engine else []
-        environment = ["env", "PYTHONPATH=peers:tests/core", "PYTHONDONTWRITEBYTECODE=1"]
+        environment = ["env", "PYTHONPATH=peers:tests/support", "PYTHONDONTWRITEBYTECODE=1"]
         return subprocess.call([CHECKOUT / "vm/run", *options, "--", *environment, *command])
 
 
-def prepare(*command: str | Path) -> None:
+def outside_software(share):
+    for name in ("cjson", "libinih"):
+        prepare(CHECKOUT / "vm/debian-source", name, share / name)
+    prepare(
+        *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
+        *("--target", share / "peers", "--requirement", TESTS / "requirements.txt"),
+    )
+
+
+def prepare(*command):
     step = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if step.returncode != 0:
         sys.exit(f"{step.stdout}tests: `{' '.join(map(str, command))}` failed")

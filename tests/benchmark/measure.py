@@ -17,7 +17,7 @@ BUBBLEWRAP = [
     *("--ro-bind", ROOT, "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/work", "true"),
 ]
 # A job's unit, with systemd's nearest equivalents of its scratch and its seccomp filter.
-HARDENING = f"""RootDirectory={ROOT} MountAPIVFS=yes BindLogSockets=no User=stillmade-job-15
+HARDENING = f"""RootDirectory={ROOT} MountAPIVFS=yes BindLogSockets=no User=stillmade-job-31
 CapabilityBoundingSet= NoNewPrivileges=yes KeyringMode=private PrivateDevices=yes
 PrivateNetwork=yes PrivateIPC=yes PrivatePIDs=yes ProtectHostname=yes ProtectControlGroupsEx=strict
 CPUQuota=100% MemoryMax=512M MemorySwapMax=0 TasksMax=64 LimitCORE=0

@@ -82,8 +82,8 @@ add_custom_target(unwanted ALL COMMAND false)"""
 
 def test_a_build_changes_only_its_own_view_of_the_source(tmp_path):
     script = """#!/bin/sh -e
-test "$(cat link)" = sealed && test ! -x folder/file
-! touch /src/new 2>/dev/null && ! chmod +x /src/folder/file 2>/dev/null
+test "$(cat link)" = sealed; test ! -x folder/file
+if touch /src/new || chmod +x /src/folder/file; then exit 1; fi
 echo changed > folder/file; chmod +x folder/file; mv folder moved; rm link
 test "$(cat /src/folder/file)" = sealed
 touch /work/build/out"""

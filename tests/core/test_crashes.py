@@ -3,50 +3,30 @@
 import json
 import os
 import signal
-import tempfile
 import uuid
 
 import pytest
 
 from worker import (
     DATA,
-    JOBS_CGROUP,
     assert_nothing_remains,
     check,
+    frozen_run,
     gate_pid,
+    job_is_alive,
     journal,
     main_pid,
-    prepare,
     python,
-    release,
     residue,
     restart,
     result,
-    run,
     start,
     statement,
     stdout,
     submit,
-    supervisor_connection,
     until,
     verdict,
 )
-
-
-def job_is_alive():
-    return run("pgrep", "--exact", "sleep").returncode == 0
-
-
-def frozen_run():
-    connection = supervisor_connection()
-    prepare(connection)
-    release(connection, "sleep", "600")
-    until(job_is_alive)
-    with tempfile.TemporaryFile() as destination:
-        connection.call("Capture", [destination.fileno()], files=[])
-    (events,) = JOBS_CGROUP.glob("*.slice/cgroup.events")
-    assert "frozen 1" in events.read_text()
-    return connection
 
 
 def assert_systemd_answers():
@@ -69,13 +49,6 @@ def test_killing_the_supervisor_ends_a_frozen_job_even_if_it_never_returns(drop_
     assert_systemd_answers()
     assert main_pid("supervisor") == 0 and len(list((DATA / "fences").iterdir())) == 1
     restart()
-    assert_nothing_remains()
-
-
-def test_restarting_the_supervisor_starts_nothing_in_a_frozen_slice():
-    with frozen_run():
-        check("systemctl", "restart", "stillmade-supervisor.service", timeout=60)
-    assert_systemd_answers()
     assert_nothing_remains()
 
 

@@ -5,7 +5,7 @@ import pty
 import signal
 import subprocess
 
-from worker import check, ctl, ctl_json, residue
+from worker import check, ctl, ctl_json, residue, run
 
 
 def test_exec_passes_both_streams_through():
@@ -31,6 +31,11 @@ def test_a_destination_that_cannot_work_is_refused_before_the_job_runs(tmp_path)
     for options in (["--out", "/dev/null/out"], ["--out", tmp_path, "--output", "receipt.json"]):
         done = ctl("exec", *options, "--", "echo", "ran")
         assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_a_result_that_cannot_be_written_is_no_success():
+    done = run("sh", "-c", "stillmadectl exec -- echo lost > /dev/full")
+    assert done.returncode == 3 and "cannot write the result" in done.stderr
 
 
 def test_doctor_passes_on_a_sound_worker():

@@ -1,5 +1,9 @@
 """Declared is not enforced: what the kernel reports decides whether a job may run."""
 
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import PIPE, Popen
+
 import pytest
 
 from worker import (
@@ -25,6 +29,8 @@ SLICE, SERVICE = "stillmade-jobs-.slice", "stillmade-job-.service"
         (SLICE, "MemorySwapMax=infinity", "memory.swap.max"),
         (SLICE, "TasksMax=1000", "pids.max"),
         (SLICE, "CPUQuota=400%", "cpu.max"),
+        (SERVICE, "MemoryMax=100M", "service's memory.max"),
+        (SERVICE, "TasksMax=10", "service's pids.max"),
         (SERVICE, "Slice=system.slice", "cgroup"),
         (SERVICE, "PrivateNetwork=no", "net namespace"),
         ("service", "PrivateNetwork=no", "net namespace"),
@@ -47,6 +53,24 @@ def test_a_drop_in_that_loosens_the_sandbox_stops_the_job_first(drop_in, unit, s
     assert named in ended["failure"]["message"]
     assert (ended["stdout"]["length"], statement(ended)["predicate"]["limits"]) == (0, None)
     assert check("uname", "-n") == hostname
+
+
+@pytest.mark.parametrize("is_pinned", [True, False], ids=["pinned", "inhabited"])
+def test_a_drop_in_that_joins_another_namespace_stops_the_job_first(drop_in, is_pinned):
+    with ExitStack() as stack:
+        if is_pinned:
+            (path := Path("/run/test-namespace")).touch()
+            check("unshare", f"--net={path}", "true")
+            stack.callback(check, "umount", path)
+        else:
+            command = ["unshare", "--net", "sh", "-c", "echo; read -r _"]
+            holder = stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE))
+            holder.stdout.readline()
+            path = f"/proc/{holder.pid}/ns/net"
+        drop_in(SERVICE, f"[Service]\nNetworkNamespacePath={path}")
+        ended = shell("echo ran")
+    assert (verdict(ended), ended["stdout"]["length"]) == (("faulted", "policy-mismatch"), 0)
+    assert "net namespace" in ended["failure"]["message"]
 
 
 def test_a_kernel_without_landlock_runs_nothing(drop_in):

@@ -1,5 +1,7 @@
 """The package, its configuration, its runtimes and its daemons at rest."""
 
+import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from worker import (
     COMPUTE,
     DATA,
     JOBS_CGROUP,
+    assert_store_is_sound,
     base_runtime,
     call,
     check,
@@ -24,6 +27,7 @@ from worker import (
     statement,
     stdout,
     submit,
+    until,
     verdict,
 )
 
@@ -59,20 +63,18 @@ def test_the_daemons_run_confined():
         check("systemd-analyze", "security", f"--threshold={threshold}", f"stillmade-{daemon}")
 
 
-def test_slots_and_the_budget_follow_the_configuration(restart_afterwards):
-    text = f'\ufeff[slots]\r\n"{COMPUTE}" = 2\r\n[budget]\r\nmemory_mib = 2048\r\n'
-    with replaced(CONFIGURATION, text.encode()):
-        restart()
-        assert (JOBS_CGROUP / "memory.max").read_text() == f"{2048 << 20}\n"
-        jobs = [start("id -u; sleep 600") for _ in range(2)]
-        ends = [call("Cancel", execution=job)["job"]["result"] for job in jobs]
-        assert len({end["stdout"]["text"] for end in ends}) == 2
-    restart()
+def test_slots_and_the_budget_follow_the_configuration(configure):
+    configure(f'\ufeff[slots]\r\n"{COMPUTE}" = 2\r\n[budget]\r\nmemory_mib = 2048\r\n')
+    assert (JOBS_CGROUP / "memory.max").read_text() == f"{2048 << 20}\n"
+    jobs = [start("id -u; sleep 600") for _ in range(2)]
+    ends = [call("Cancel", execution=job)["job"]["result"] for job in jobs]
+    assert len({end["stdout"]["text"] for end in ends}) == 2
+    configure("")
     assert (JOBS_CGROUP / "memory.max").read_text() == "max\n"
 
 
 def test_a_bad_configuration_names_its_line(restart_afterwards):
-    with replaced(CONFIGURATION, b"format_version = 1\n\nmemory = 9\n"):
+    with replaced(CONFIGURATION, b"format_version = 1\n# caf\xe9\nmemory = 9\n"):
         assert run("systemctl", "restart", "stillmade-broker.service").returncode != 0
         assert ctl("exec", "--", "true").returncode == 3
     assert "line 3" in journal("SYSLOG_IDENTIFIER=stillmade-broker", "PRIORITY=3")[-1]["MESSAGE"]
@@ -96,6 +98,16 @@ def test_an_image_that_lost_its_digest_runs_nothing():
     finally:
         damaged.unlink()
     assert ended["outcome"] == "faulted" and "seal it again" in ended["failure"]["message"]
+
+
+def test_an_upgrade_keeps_a_waiting_client_and_both_sockets():
+    command = ["stillmadectl", "--json", "exec", "--", "sleep", "600"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        until(lambda: run("pgrep", "--exact", "sleep").returncode == 0)
+        check("dpkg", "--install", "/mnt/vm/stillmade-worker.deb")
+        assert json.load(client.stdout)["outcome"] == "interrupted"
+    assert_store_is_sound()
+    assert stdout(shell("echo next")) == "next\n"
 
 
 def test_removing_the_package_ends_its_jobs_and_keeps_its_records():

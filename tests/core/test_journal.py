@@ -30,6 +30,7 @@ def test_one_match_shows_every_decision_about_a_job():
 def test_a_jobs_arguments_and_output_stay_out():
     secret = os.urandom(8).hex()
     result(submit("sh", "-c", f"echo {secret}; echo {secret} >&2; logger {secret}; exit 1"))
+    refusal(call, "Submit", exec={"command": secret})
     check("journalctl", "--sync")
     assert secret not in check("journalctl", "--all", "--output=export", errors="replace")
 

@@ -63,6 +63,24 @@ def test_a_timeout_can_only_tighten_the_profile():
         assert refusal(submit, "true", timeout=seconds).parameters["field"] == "timeoutSeconds"
 
 
+@pytest.mark.parametrize(
+    ("ceilings", "script", "cause", "limit"),
+    [
+        ({"memoryMib": 64}, HOLD, "memory-limit", ("memoryBytes", 64 << 20)),
+        ({"tasks": 4}, "sleep 9 & sleep 9 & sleep 9 & wait", "task-limit", ("tasks", 4)),
+        ({"scratchMib": 1}, "head -c 2M /dev/zero > f", "scratch-limit", ("scratchBytes", 1 << 20)),
+        ({"cpuPercent": 50}, "false", "exit-status", ("cpuPercent", 50)),
+    ],
+)
+def test_a_ceiling_can_only_tighten_the_profile(ceilings, script, cause, limit):
+    job = {"command": ["sh", "-ec", script]}
+    ended = result(call("Submit", exec=job, ceilings=ceilings)["execution"])
+    assert verdict(ended) == ("failed", cause)
+    assert limit in statement(ended)["predicate"]["limits"].items()
+    looser = dict.fromkeys(ceilings, 513)
+    assert refusal(call, "Submit", exec=job, ceilings=looser).parameters["field"] == "ceilings"
+
+
 def test_a_job_just_within_its_limits_succeeds():
     tasks = "for n in $(seq 50); do sleep 600 & done"
     ended = shell(f"head -c 90M /dev/zero > big; {tasks}; {HOLD}; {HOLD}")

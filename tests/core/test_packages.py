@@ -89,7 +89,7 @@ def test_the_digest_follows_the_content_and_not_how_the_manifest_was_saved(echo)
         ),
         ("""echo '{"outputs": {"n": 1}}' > result.json; exit 3""", "exit-status", "status 3"),
         ("""echo '{"error": {"message": "no"}}' > result.json; exit 1""", "operation-error", "no"),
-        ("truncate -s 2M result.json", "output-too-large", "1 MiB"),
+        ("truncate -s 9M result.json", "output-too-large", "8 MiB"),
         ("ln -s /inputs/request.json result.json", "output-link", "link"),
     ],
 )

@@ -88,8 +88,9 @@ def test_a_bad_job_is_refused_by_field_and_leaves_no_record():
     ]:
         error = refusal(call, "Submit", **parameters)
         assert (error.name, error.parameters["field"]) == ("InvalidRequest", field), parameters
-    for field in ("project", "placement", "revision", "grant"):
-        assert refusal(call, "Submit", exec=TRUE, **{field: "x"}).name == "Unsupported"
+    for field in ("placement", "revision", "actor", "grant"):
+        scope = {field: "00000000-0000-4000-8000-000000000000"}
+        assert refusal(call, "Submit", exec=TRUE, **scope).parameters["field"] == field
     for runtime in ("qt5", "../base", "0" * 64):
         assert refusal(submit, "true", runtime=runtime).parameters["kind"] == "runtime"
     assert refusal(result, "00000000-0000-4000-8000-000000000000").parameters["kind"] == "job"

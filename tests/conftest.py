@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("worker")
+pytest.register_assert_rewrite("worker", "host")
 
+from host import Placement  # noqa: E402
 from worker import check, residue, restart, until  # noqa: E402
 
 
@@ -34,3 +35,23 @@ def drop_in():
     check("systemctl", "daemon-reload")
     if any("supervisor" in str(file) for file in files):
         restart()
+
+
+@pytest.fixture
+def place():
+    """A placement in a new project."""
+    return Placement.new()
+
+
+@pytest.fixture
+def configure():
+    path = Path("/etc/stillmade/worker.toml")
+    original = path.read_bytes()
+
+    def apply(text):
+        path.write_bytes(text.encode())
+        restart()
+
+    yield apply
+    path.write_bytes(original)
+    restart()

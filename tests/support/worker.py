@@ -5,6 +5,7 @@ import json
 import os
 import pwd
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -113,6 +114,16 @@ def gate_pid():
     return int(check("pgrep", "--exact", "gate"))
 
 
+def let_go():
+    """Ends the wait of a running job that has reached host.WAIT."""
+    Path(f"/proc/{gate_pid()}/root/work/go").touch()
+
+
+def assert_store_is_sound():
+    status, report = ctl_json("fsck")
+    assert (status, report.get("problems")) == (0, []), report
+
+
 def base_runtime():
     return json.loads((DATA / "runtimes/base.json").read_text())["digest"]
 
@@ -140,6 +151,7 @@ def residue():
     found += check("systemctl", "list-units", "--all", "--plain", "--no-legend").splitlines()
     found = [line for line in found if line.startswith(("stillmade-job-", "stillmade-jobs-"))]
     found += [*JOBS_CGROUP.glob("*.slice"), *(DATA / "fences").iterdir()]
+    found += Path("/run/systemd/units").glob("*stillmade-job-*")
     supervisor = main_pid("supervisor") or 1
     for pid in {1, supervisor}:
         mounts = Path(f"/proc/{pid}/mountinfo").read_text().splitlines()
@@ -160,10 +172,10 @@ def assert_nothing_remains():
 
 
 @contextmanager
-def as_account(name):
+def as_account(name, gid=None):
     """A socket keeps the credentials that it connected with."""
     account = pwd.getpwnam(name)
-    os.setegid(account.pw_gid)
+    os.setegid(gid or account.pw_gid)
     os.seteuid(account.pw_uid)
     try:
         yield
@@ -184,6 +196,22 @@ def prepare(connection, profile=COMPUTE):
 
 def release(connection, *arguments, **parameters):
     return connection.call("Release", commands=[{"arguments": arguments}], **parameters)
+
+
+def job_is_alive():
+    return run("pgrep", "--exact", "sleep").returncode == 0
+
+
+def frozen_run():
+    connection = supervisor_connection()
+    prepare(connection)
+    release(connection, "sleep", "600")
+    until(job_is_alive)
+    with tempfile.TemporaryFile() as destination:
+        connection.call("Capture", [destination.fileno()], files=[])
+    (events,) = JOBS_CGROUP.glob("*.slice/cgroup.events")
+    assert "frozen 1" in events.read_text()
+    return connection
 
 
 @contextmanager

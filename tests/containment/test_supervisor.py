@@ -4,11 +4,25 @@ import hashlib
 import json
 import os
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
 
-from worker import DATA, gate_pid, prepare, refusal, release, residue, supervisor_connection, until
+from worker import (
+    COMPUTE,
+    DATA,
+    base_runtime,
+    check,
+    gate_pid,
+    main_pid,
+    prepare,
+    refusal,
+    release,
+    residue,
+    supervisor_connection,
+    until,
+)
 
 
 @pytest.fixture
@@ -50,6 +64,69 @@ def test_each_verb_is_refused_outside_its_phase(supervisor, file):
     assert supervisor.call("Wait")["ending"] == {"cause": "exited", "code": 0, "detail": None}
     supervisor.call("Stop")
     assert residue() == []
+
+
+def test_a_bad_call_is_refused_and_changes_nothing(supervisor, file, tmp_path):
+    def machine():
+        units = check("systemctl", "list-units", "--all", "--plain", "--no-legend")
+        mounts = Path("/proc/1/mountinfo").read_text()
+        return units, mounts, sorted(DATA.rglob("*")), main_pid("supervisor"), file.tell()
+
+    def assert_refused(method, good, changes):
+        before = machine()
+        for change in changes:
+            error = refusal(supervisor.call, method, **{**good, **change})
+            assert (error.name, machine()) == ("InvalidRequest", before), change
+
+    paths = ["/etc/passwd", "../x", "a/../../x", "", ".", "a//b", "a\0b", "x" * 3000]
+    good = {"execution": str(uuid.uuid4()), "profile": COMPUTE, "runtime": base_runtime()}
+    assert_refused(
+        "Prepare",
+        good,
+        [
+            *({"profile": name} for name in ("", "../" + COMPUTE, COMPUTE.upper())),
+            *({"runtime": name} for name in ("/", "base", "../" * 9 + "etc", "0" * 64)),
+            *({"ceilings": it} for it in ({"memoryMib": 513}, {"tasks": 0}, {"swapMib": 1})),
+            {"execution": "x\nUser=root"},
+            {"properties": {"User": "root"}},
+            {"uid": 0},
+        ],
+    )
+    supervisor.call("Prepare", **good)
+
+    folder, device = os.open(tmp_path, os.O_RDONLY), os.open("/dev/zero", os.O_RDWR)
+    others = [[], [folder], [device], [supervisor.socket.fileno()], [file.fileno()] * 2]
+    descriptors = [{"descriptors": it} for it in others]
+    assert_refused(
+        "Stage",
+        {
+            "descriptors": [file.fileno()],
+            "mount": "app",
+            "tree": "0" * 64,
+            "entries": [],
+            "last": True,
+        },
+        [
+            *descriptors,
+            *({"entries": [entry(path, b"")]} for path in paths),
+            {"entries": [entry("device", b"", "device")]},
+            {"mount": "/etc"},
+            {"tree": "../fences"},
+        ],
+    )
+    commands = [[], [{"arguments": []}], [{"arguments": ["a\0b"]}]]
+    assert_refused(
+        "Release",
+        {"commands": [{"arguments": ["true"]}]},
+        [*({"commands": it} for it in commands), {"timeoutSeconds": 0}, {"environment": {}}],
+    )
+    release(supervisor, "sh", "-c", "echo whole > out")
+    supervisor.call("Wait")
+    good = {"descriptors": [file.fileno()], "files": [{"path": "out"}]}
+    assert_refused("Capture", good, [*descriptors, *({"files": [{"path": it}]} for it in paths)])
+    assert supervisor.call("Capture", **good)["files"][0]["length"] == 6
+    os.close(folder)
+    os.close(device)
 
 
 def test_staging_refuses_what_does_not_match_or_would_escape(supervisor, file, tmp_path):

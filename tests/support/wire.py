@@ -4,6 +4,7 @@ import json
 import socket
 
 WORKER = "/run/stillmade/worker.sock"
+ADMIN = "/run/stillmade/admin.sock"
 SUPERVISOR = "/run/stillmade/supervisor.sock"
 
 

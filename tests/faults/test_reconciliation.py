@@ -1,0 +1,92 @@
+"""What can be proved is settled. The rest is unknown, and says why."""
+
+import os
+import signal
+from contextlib import contextmanager
+from subprocess import Popen
+
+from host import APPEND, WAIT, events, package
+from worker import (
+    call,
+    check,
+    ctl,
+    ctl_json,
+    gate_pid,
+    main_pid,
+    refusal,
+    residue,
+    restart,
+    result,
+    stdout,
+    until,
+    verdict,
+)
+
+APP = f"{APPEND}; grep -qs true /inputs/request.json && {{ {WAIT}; }} || true"
+PORTS = {"wait": {"type": "boolean", "default": False}}
+
+
+@contextmanager
+def unknown_outcome(place, app):
+    """Kills the supervisor while a process of the job's account is outside the job's cgroup."""
+    execution = place.start(app, inputs={"wait": True})
+    with Popen(["sleep", "600"], user=os.stat(f"/proc/{gate_pid()}").st_uid) as stray:
+        try:
+            os.kill(main_pid("supervisor"), signal.SIGKILL)
+            ended = result(execution)
+            assert verdict(ended) == ("unknown", "end-not-observed")
+            assert f"process {stray.pid}" in ended["failure"]["message"]
+            assert "stillmadectl resolve" in ended["failure"]["message"]
+            assert not ended["failure"]["retryable"]
+            yield execution
+        finally:
+            stray.kill()
+
+
+def test_an_unknown_outcome_blocks_its_placement_until_there_is_proof(place):
+    app = package(APP, inputs=PORTS)
+    saved = place.run(app)["revision"]
+    with unknown_outcome(place, app) as execution:
+        restart()
+        assert place.get()["blockedBy"] == execution
+        assert refusal(place.run, app).parameters == {"execution": execution}
+        assert [job["execution"] for job in ctl_json("resolve")[1]["jobs"]] == [execution]
+        refused = ctl("resolve", execution)
+        assert refused.returncode == 3 and "outside the run's cgroup" in refused.stderr
+    until(lambda: place.get()["blockedBy"] is None)
+    told = [it["event"] for it in events(place.project) if it["execution"] == execution]
+    assert told == ["lease-taken", "unknown", "job-ended", "resolved", "lease-released"]
+    assert result(execution)["outcome"] == "unknown"
+    assert place.run(app)["revision"]["parent"] == saved["revision"]
+
+
+def test_forcing_frees_the_placement_but_never_the_account(place, configure):
+    configure('slots = { "linux-native-offline/1" = 2 }')
+    app = package(f"{APP}; id -un; id -u", inputs=PORTS)
+    usual = stdout(place.run(app))
+    with unknown_outcome(place, app) as execution:
+        check("stillmadectl", "resolve", "--force", execution)
+        assert stdout(place.run(app)) != usual and residue() != []
+    until(lambda: not residue())
+    assert stdout(place.run(app)) == usual
+
+
+def test_running_jobs_end_when_the_broker_never_returns(place, drop_in):
+    drop_in("stillmade-broker.service", "[Service]\nRestart=no")
+    execution = place.start(package(f"{APPEND}; {WAIT}"))
+    os.kill(main_pid("broker"), signal.SIGKILL)
+    until(lambda: not residue())
+    assert main_pid("broker") == 0
+    assert verdict(result(execution)) == ("interrupted", "broker-restarted")
+    assert place.history() == []
+
+
+def test_running_jobs_end_when_the_broker_hangs(place):
+    request = place.request(package(f"{APPEND}; {WAIT}")) | {"timeoutSeconds": 3}
+    execution, broker = call("Submit", **request)["execution"], main_pid("broker")
+    until(lambda: call("GetJob", execution=execution)["job"]["stage"] == "run")
+    gate = f"/proc/{gate_pid()}"
+    os.kill(broker, signal.SIGSTOP)
+    until(lambda: not os.path.exists(gate), seconds=20)
+    os.kill(broker, signal.SIGCONT)
+    assert verdict(result(execution)) == ("failed", "wall-limit")

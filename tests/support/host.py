@@ -1,0 +1,147 @@
+"""Acts as a StillMade host. Every package made here is a fixture."""
+
+import base64
+import struct
+import uuid
+import zlib
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from wire import Connection, Refusal
+from worker import COMPUTE, call, first_output, result
+
+STATE = {"schemaVersion": 1, "documents": ["doc"], "assets": "media"}
+# Adds one line to its document.
+APPEND = "test ! -e /restore/doc || cat /restore/doc > doc; echo line >> doc"
+WAIT = "echo up; until test -e go; do sleep 0.05; done"
+IMAGE_OUTPUT = {
+    "outputs": {"picture": {"type": "image"}},
+    "files": [{"port": "picture", "path": "out.png", "mimeType": "image/png"}],
+}
+
+
+def manifest(operations, state=STATE, files=(), **fields):
+    header = {"formatVersion": 1, "name": "fixture", "runtime": "base", "profile": COMPUTE}
+    return {**header, "state": state, "files": list(files), "operations": operations, **fields}
+
+
+def operation(script, **fields):
+    return {"command": ["sh", "-ec", script], **fields}
+
+
+def inline(files):
+    return [{"path": path, "base64": encode(content)} for path, content in files.items()]
+
+
+def seal_package(operations, state=STATE, app=None, **fields):
+    text = manifest(operations, state, app or (), **fields)
+    return call("SealPackage", manifest=text, files=inline(app or {}))["package"]
+
+
+def package(script, state=STATE, app=None, **fields):
+    """One operation, which is a shell script."""
+    return seal_package({"main": operation(script, **fields)}, state, app)
+
+
+def encode(content):
+    return base64.b64encode(content if isinstance(content, bytes) else content.encode()).decode()
+
+
+def upload(content):
+    with Connection() as connection:
+        connection.send("Upload", {"length": len(content)}, upgrade=True)
+        connection.receive()
+        connection.socket.sendall(content)
+        return connection.receive()["parameters"]["blob"]
+
+
+def download(blob):
+    with Connection() as connection:
+        connection.send("Download", {"blob": blob}, upgrade=True)
+        return connection.read_raw(connection.receive()["parameters"]["length"])
+
+
+def chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def png(width=2, height=1, rows=None, extra=b""):
+    """An 8-bit grey image. `rows` is its filtered pixel data."""
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress(bytes((width + 1) * height) if rows is None else rows))
+    return b"\x89PNG\r\n\x1a\n" + header + extra + pixels + chunk(b"IEND", b"")
+
+
+def decode(content, mime_type="image/png", **fields):
+    media = {"blob": upload(content), "mimeType": mime_type}
+    return result(call("Submit", media=media, **fields)["execution"])
+
+
+def events(project, after=None):
+    found = []
+    while (page := call("Events", project=project, after=after))["events"]:
+        found, after = found + page["events"], page["cursor"]
+    return found
+
+
+@dataclass
+class Placement:
+    project: str
+    placement: str
+
+    @classmethod
+    def new(cls, **quotas):
+        project = f"Projet d'été {uuid.uuid4()}"
+        call("PutProject", project=project, owner="owner", **quotas)
+        return cls(project, "scene/1")
+
+    def beside(self, name):
+        return Placement(self.project, name)
+
+    def call(self, method, **parameters):
+        return call(method, project=self.project, placement=self.placement, **parameters)
+
+    def get(self):
+        return self.call("GetPlacement")["placement"]
+
+    def revision(self):
+        try:
+            return (self.get()["revision"] or {}).get("revision")
+        except Refusal as refused:
+            assert refused.name == "NotFound"
+            return None
+
+    def files(self, revision=None):
+        listed = self.call("GetRevision", revision=revision or self.revision())["files"]
+        return {file["path"]: download(file["sha256"]) for file in listed}
+
+    def history(self):
+        return self.call("ListRevisions")["revisions"][::-1]
+
+    def approve(self, terms, seconds=3600):
+        expiry = (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
+        parameters = {"project": self.project, "actor": "editor", "terms": terms}
+        return call("CreateGrant", **parameters, expiresAt=expiry)["grant"]["grant"]
+
+    def request(self, package, **run):
+        """Submit's parameters, on the current revision and with a new grant."""
+        run = {"package": package, **run}
+        grant = self.approve(self.call("Prepare", run=run)["terms"])
+        scope = {**vars(self), "revision": self.revision(), "actor": "editor", "grant": grant}
+        return {"requestId": str(uuid.uuid4()), **scope, "run": run}
+
+    def submit(self, package, **run):
+        return call("Submit", **self.request(package, **run))["execution"]
+
+    def start(self, package, **run):
+        """Returns once the job has printed something."""
+        execution = self.submit(package, **run)
+        first_output(execution)
+        return execution
+
+    def run(self, package, **run):
+        return result(self.submit(package, **run))
+
+    def put(self, package, files, **fields):
+        fields = {"revision": self.revision(), "package": package, **fields}
+        return self.call("ImportRevision", files=inline(files), **fields)["revision"]
