@@ -1,8 +1,10 @@
-//! Root's configuration. It says how many jobs run at once, never what a job may do.
+//! Root's configuration. It says how many jobs run at once and where runtimes come from, never
+//! what a job may do.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use serde::Deserialize;
+use toml::Spanned;
 
 use crate::{PROFILES, Profile, layout::ACCOUNTS};
 
@@ -15,51 +17,79 @@ const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    format_version: Option<u32>,
-    slots: BTreeMap<String, u32>,
+    format_version: Option<Spanned<u32>>,
+    slots: BTreeMap<Spanned<String>, u32>,
     pub budget: Budget,
+    pub runtimes: Runtimes,
 }
 
 /// What all jobs may use together. An absent value sets no bound.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
-    pub cpu_percent: Option<u32>,
-    pub memory_mib: Option<u32>,
+    cpu_percent: Option<Spanned<u32>>,
+    memory_mib: Option<Spanned<u32>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runtimes {
+    source: Option<Spanned<String>>,
+    /// The names that the host may install, repair and remove.
+    pub approved: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{PATH}: {0}")]
-    Syntax(#[from] toml::de::Error),
-    #[error("{PATH}: format_version is {0}, and this release reads {FORMAT_VERSION}")]
-    Version(u32),
-    #[error("{PATH}: [slots] names {0:?}, which is not a profile")]
-    UnknownProfile(String),
-    #[error(
-        "{PATH}: [slots] needs at least 1 for each profile, and at most {MAX_NAMED_SLOTS} in all"
-    )]
-    Slots,
-    #[error("{PATH}: [budget] is smaller than one job of {0}")]
-    Budget(&'static str),
+#[error("{PATH}, line {line}: {reason}")]
+pub struct Error {
+    line: usize,
+    reason: String,
 }
+
+/// Where in the text, and what is wrong there.
+type Fault = (Range<usize>, String);
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let config: Self = toml::from_str(text)?;
-        if let Some(version) = config.format_version.filter(|version| *version != FORMAT_VERSION) {
-            return Err(Error::Version(version));
+        let syntax = |it: toml::de::Error| (it.span().unwrap_or_default(), it.message().into());
+        let config = toml::from_str(text).map_err(syntax);
+        config.and_then(|it: Self| it.check().map(|()| it)).map_err(|(span, reason): Fault| {
+            let newlines = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+            Error { line: newlines + 1, reason }
+        })
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        if let Some(other) =
+            self.format_version.as_ref().filter(|it| *it.get_ref() != FORMAT_VERSION)
+        {
+            return Err((other.span(), format!("this release reads format {FORMAT_VERSION}")));
         }
-        if let Some(name) = config.slots.keys().find(|name| Profile::named(name).is_none()) {
-            return Err(Error::UnknownProfile(name.clone()));
+        let mut total = 0;
+        for (name, count) in &self.slots {
+            total += u64::from(*count);
+            if Profile::named(name.get_ref()).is_none() {
+                return Err((name.span(), format!("{:?} is not a profile", name.get_ref())));
+            }
+            if *count == 0 || total > MAX_NAMED_SLOTS {
+                let rule =
+                    format!("at least 1 for each profile, and at most {MAX_NAMED_SLOTS} in all");
+                return Err((name.span(), format!("[slots] needs {rule}")));
+            }
         }
-        let slots = || config.slots.values().copied().map(u64::from);
-        if slots().any(|count| count == 0) || slots().sum::<u64>() > MAX_NAMED_SLOTS {
-            return Err(Error::Slots);
+        for Profile { name, limits, .. } in PROFILES {
+            let Budget { cpu_percent, memory_mib } = &self.budget;
+            for (most, needed) in
+                [(cpu_percent, limits.cpu_percent), (memory_mib, limits.memory_bytes >> 20)]
+            {
+                if let Some(most) = most.as_ref().filter(|it| u64::from(*it.get_ref()) < needed) {
+                    return Err((most.span(), format!("one job of {name} needs {needed}")));
+                }
+            }
         }
-        match PROFILES.iter().find(|profile| !config.budget.fits(profile)) {
-            Some(profile) => Err(Error::Budget(profile.name)),
-            None => Ok(config),
+        match self.runtimes.source.as_ref().filter(|it| !it.get_ref().starts_with("https://")) {
+            Some(source) => Err((source.span(), "the source must start with https://".into())),
+            None => Ok(()),
         }
     }
 
@@ -69,13 +99,19 @@ impl Config {
 }
 
 impl Budget {
-    pub fn memory_bytes(&self) -> Option<u64> {
-        self.memory_mib.map(|mib| u64::from(mib) << 20)
+    pub fn cpu_percent(&self) -> Option<u64> {
+        self.cpu_percent.as_ref().map(|percent| u64::from(*percent.get_ref()))
     }
 
-    fn fits(&self, Profile { limits, .. }: &Profile) -> bool {
-        self.memory_bytes().is_none_or(|bytes| bytes >= limits.memory_bytes)
-            && self.cpu_percent.is_none_or(|percent| u64::from(percent) >= limits.cpu_percent)
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.memory_mib.as_ref().map(|mib| u64::from(*mib.get_ref()) << 20)
+    }
+}
+
+impl Runtimes {
+    /// The address of the folder with the releases.
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_ref().map(|source| source.get_ref().trim_end_matches('/'))
     }
 }
 
@@ -92,18 +128,20 @@ mod tests {
     }
 
     #[test]
-    fn names_each_fault() {
+    fn names_each_fault_and_its_line() {
         for (text, cause) in [
-            ("\n\n[slot]\n", "line 3"),
-            ("format_version = 2", "this release reads 1"),
+            ("[slot]", "unknown field"),
+            ("runtimes = { source = 'http://a' }", "https://"),
+            ("format_version = 2", "reads format 1"),
             ("slots = { nope = 1 }", "\"nope\""),
             ("slots = { 'linux-native-offline/1' = 0 }", "at least 1"),
             ("slots = { 'linux-native-offline/1' = 17 }", "at most 16"),
             ("budget = { memory_mib = 1024 }", CMAKE.name),
             ("budget = { cpu_percent = 50 }", COMPUTE.name),
         ] {
-            let message = Config::parse(text).unwrap_err().to_string();
-            assert!(message.contains(cause), "{text}: {message}");
+            let message =
+                Config::parse(&format!("\u{feff}# é\r\n\r\n{text}")).unwrap_err().to_string();
+            assert!(message.contains(cause) && message.contains("line 3"), "{text}: {message}");
         }
     }
 }

@@ -7,4 +7,9 @@ pub mod syscalls;
 pub mod unit;
 pub mod verdict;
 
-pub use profile::{CMAKE, COMPUTE, Ceilings, DECODE, Limits, OutputLimits, PROFILES, Profile};
+pub use profile::{
+    CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, Limits, OutputLimits, PROFILES, Profile,
+};
+
+/// A shell script that fails, and says why, unless it finds itself in a job's sandbox.
+pub const ISOLATION_PROBE: &str = include_str!("isolation-probe.sh");

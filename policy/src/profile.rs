@@ -58,6 +58,8 @@ pub struct Profile {
     pub outputs: OutputLimits,
     /// Whether the source is also writable at `/work/src`, with the changes kept in scratch.
     pub overlays_source: bool,
+    /// Whether standard input is a pipe from the broker, and not empty.
+    pub takes_input: bool,
 }
 
 pub static COMPUTE: Profile = Profile {
@@ -73,6 +75,7 @@ pub static COMPUTE: Profile = Profile {
     },
     outputs: OutputLimits { files: 256, file_bytes: 64 * MIB, total_bytes: 80 * MIB },
     overlays_source: false,
+    takes_input: false,
 };
 
 pub static CMAKE: Profile = Profile {
@@ -88,6 +91,7 @@ pub static CMAKE: Profile = Profile {
     },
     outputs: OutputLimits { files: 256, file_bytes: 256 * MIB, total_bytes: 384 * MIB },
     overlays_source: true,
+    takes_input: false,
 };
 
 /// Runs only the worker's own decoders.
@@ -104,9 +108,19 @@ pub static DECODE: Profile = Profile {
     },
     outputs: OutputLimits { files: 1, file_bytes: MIB, total_bytes: MIB },
     overlays_source: false,
+    takes_input: false,
 };
 
-pub static PROFILES: &[&Profile] = &[&COMPUTE, &CMAKE, &DECODE];
+/// Root's shell beside an earlier job, tightened to that job's limits. Nothing comes out of it.
+pub static DEBUG: Profile = Profile {
+    name: "linux-debug-offline/1",
+    limits: Limits { wall_seconds: 3600, ..CMAKE.limits },
+    outputs: OutputLimits { files: 0, file_bytes: 0, total_bytes: 0 },
+    overlays_source: true,
+    takes_input: true,
+};
+
+pub static PROFILES: &[&Profile] = &[&COMPUTE, &CMAKE, &DECODE, &DEBUG];
 
 impl Profile {
     pub fn named(name: &str) -> Option<&'static Self> {

@@ -68,7 +68,7 @@ fn cpu_quota(percent: u64) -> u64 {
 }
 
 pub fn budget(budget: &Budget) -> Properties {
-    let cpu = budget.cpu_percent.map_or(INFINITY, |percent| cpu_quota(percent.into()));
+    let cpu = budget.cpu_percent().map_or(INFINITY, cpu_quota);
     vec![
         ("CPUQuotaPerSecUSec", Value::U64(cpu)),
         ("MemoryMax", Value::U64(budget.memory_bytes().unwrap_or(INFINITY))),

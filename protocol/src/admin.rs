@@ -5,21 +5,35 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, ExecutionId, Label, json,
+    Digest, ExecutionId, Label, Name, json,
     varlink::{Empty, interface},
-    worker,
+    worker::{self, Installation, InstalledRuntime, PlanReply},
 };
 
 pub const SOCKET: &str = "/run/stillmade/admin.sock";
 
 interface! {
-    "io.stillmade.Admin", descriptors: 1,
+    "io.stillmade.Admin", descriptors: 3,
     Collect -> Collected,
     Check -> Checked,
     Backup -> BackedUp,
     Restore -> Restored,
     ListUnknown -> UnknownJobs,
     Resolve -> Empty,
+    Drain -> Drained,
+    Resume -> Empty,
+    Debug -> Debugging,
+    AwaitDebug -> Debugged,
+    RotateKey -> Rotated,
+    RevokeKey -> Empty,
+    PlanRuntime -> PlanReply,
+    InstallRuntime -> Installation,
+    RepairRuntime -> Installation,
+    RemoveRuntime -> Empty,
+    BlockRuntime -> Blocked,
+    ListDependents -> Dependents,
+    ListPredecessors -> Predecessors,
+    Rebind -> Rebinding,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,6 +92,7 @@ pub struct Restored {
     pub receipts: u64,
     pub revoked_grants: u64,
     pub missing_runtimes: Vec<Digest>,
+    pub skipped_projects: Vec<Label>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,6 +119,145 @@ pub struct Resolve {
     pub force: Option<bool>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Drain {
+    pub timeout_seconds: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Drained {
+    pub remaining: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Debug {
+    pub execution: ExecutionId,
+    pub command: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Debugging {
+    pub commands: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AwaitDebug {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Debugged {
+    pub status: u8,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RotateKey {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rotated {
+    pub key: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeKey {
+    pub key: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanRuntime {
+    pub name: Option<Name>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InstallRuntime {
+    pub name: Option<Name>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RepairRuntime {
+    pub runtime: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RemoveRuntime {
+    pub runtime: String,
+    pub despite_history: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BlockRuntime {
+    pub runtime: String,
+    pub reason: Option<Label>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Blocked {
+    pub runtime: InstalledRuntime,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListDependents {
+    pub runtime: String,
+    pub skip: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dependents {
+    pub placements: Vec<Dependent>,
+    pub packages: Vec<Digest>,
+    pub jobs: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dependent {
+    pub project: Label,
+    pub placement: Label,
+    pub current: bool,
+    pub revisions: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListPredecessors {
+    pub name: Name,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Predecessors {
+    pub runtimes: Vec<Digest>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rebind {
+    pub project: Label,
+    pub placement: Label,
+    pub runtime: String,
+    pub operation: Option<Name>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rebinding {
+    pub execution: ExecutionId,
+    pub operation: Name,
+    pub checks_state: bool,
+}
+
 #[derive(Debug, zlink::ReplyError)]
 #[zlink(interface = "io.stillmade.Admin")]
 pub enum Error {
@@ -111,6 +265,9 @@ pub enum Error {
     RequestTooLarge { limit: u64 },
     BackupRefused { reason: String },
     StillUnknown { reason: String },
+    NotFound { kind: String, name: String },
+    RuntimeRefused { cause: String, reason: String },
+    Refused { reason: String },
     DiskFull { reason: String },
     Fault { reason: String },
 }
@@ -128,16 +285,31 @@ impl fmt::Display for Error {
             Self::StillUnknown { reason } => {
                 write!(f, "the job's processes may still exist: {reason}")
             }
-            Self::DiskFull { reason } | Self::Fault { reason } => write!(f, "{reason}"),
+            Self::NotFound { kind, name } => write!(f, "this worker has no {kind} {name:?}"),
+            Self::RuntimeRefused { reason, .. }
+            | Self::Refused { reason }
+            | Self::DiskFull { reason }
+            | Self::Fault { reason } => write!(f, "{reason}"),
         }
     }
 }
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        match worker::Error::from(error) {
-            worker::Error::DiskFull { reason } => Self::DiskFull { reason },
-            other => Self::Fault { reason: other.to_string() },
+        worker::Error::from(error).into()
+    }
+}
+
+impl From<worker::Error> for Error {
+    fn from(error: worker::Error) -> Self {
+        use worker::Error::*;
+        match error {
+            InvalidRequest { field, reason } => Self::InvalidRequest { field, reason },
+            NotFound { kind, name } => Self::NotFound { kind, name },
+            RuntimeRefused { cause, reason } => Self::RuntimeRefused { cause, reason },
+            DiskFull { .. } => Self::DiskFull { reason: error.to_string() },
+            Fault { reason } => Self::Fault { reason },
+            other => Self::Refused { reason: other.to_string() },
         }
     }
 }

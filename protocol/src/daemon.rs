@@ -11,15 +11,16 @@ use crate::journal;
 
 /// The status is `EX_CONFIG`, after which the units do not restart.
 pub fn read_config() -> Result<Config, ExitCode> {
-    let bytes = fs::read(config::PATH).map_err(|error| format!("{}: {error}", config::PATH));
-    // Only a comment can hold a byte that is not ASCII, and its encoding does not matter.
-    let parse = |bytes: Vec<u8>| {
-        Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|it| it.to_string())
-    };
-    bytes.and_then(parse).map_err(|error| {
+    load_config().map_err(|error| {
         error!(message_id = journal::WORKER_FAULT, "Cannot use the configuration: {error}");
         ExitCode::from(78)
     })
+}
+
+pub fn load_config() -> Result<Config, String> {
+    let bytes = fs::read(config::PATH).map_err(|error| format!("{}: {error}", config::PATH))?;
+    // Only a comment can hold a byte that is not ASCII, and its encoding does not matter.
+    Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| error.to_string())
 }
 
 pub struct Listener(UnixListener);

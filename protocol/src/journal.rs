@@ -1,4 +1,5 @@
-//! The `MESSAGE_ID` of each decision. Admins match on these, so none ever changes.
+//! The `MESSAGE_ID` of each decision. Admins match on these, so none ever changes, and each has
+//! an entry in `packaging/systemd/stillmade-worker.catalog`.
 //!
 //! Job output and secrets never enter the journal. Text from a caller goes into a field of its
 //! own, which the native protocol frames by length, so it cannot forge another field.
@@ -42,6 +43,20 @@ pub const STORE_COLLECTED: &str = "fd28faa20f66409dbf7bf9a1982f1bcb";
 pub const STORE_CHECKED: &str = "1d8ccde5d2204e8bb8ebda372289b089";
 pub const STORE_BACKED_UP: &str = "165c4537f336481984e6979ab13f4452";
 pub const STORE_RESTORED: &str = "22de8ea5123842ea9fb4485343675bfa";
+pub const LIMIT_REACHED: &str = "9e735247d52b460d9248104cfcec8f21";
+pub const RUNTIME_ENABLED: &str = "1d6b7c85a171424c80ddad62553cac08";
+pub const RUNTIME_BLOCKED: &str = "1bca44051d754223a634bf54bd025251";
+pub const RUNTIME_UNBLOCKED: &str = "8be7cf40e08a435896ce9777f8bd36d3";
+pub const RUNTIME_RETIRED: &str = "6b6d458e75c5404ca2df336ae4c60428";
+pub const RUNTIME_REMOVED: &str = "7c2f0719863549c6a05a1a6f1c5ee4ec";
+pub const RUNTIME_DAMAGED: &str = "701af694d2fc48998b4eadf7c9d77a45";
+pub const RUNTIME_BUILT: &str = "1a605b4a8adb4ded8fa2c6bf305f5126";
+pub const RUNTIME_REFUSED: &str = "b3f1c6a0d87e4e52a1c94f7d20e6b853";
+pub const KEY_IMPORTED: &str = "7e49d0c2a6b14f3b8d5e1c0f92a7e6d4";
+pub const KEY_REVOKED: &str = "b9d50ccae33f469786e088611ce86357";
+pub const DRAIN_CHANGED: &str = "331c21a5121e42b3af900afbd928b579";
+pub const JOURNAL_TESTED: &str = "5c0b7f0e6f4a4d0c9a3e81d2b7c46f19";
+pub const DEBUG_OPENED: &str = "f1983ac0b5014744af468815009e4475";
 
 /// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
 pub fn connect(identifier: &str) -> io::Result<()> {
@@ -51,6 +66,5 @@ pub fn connect(identifier: &str) -> io::Result<()> {
         .with_syslog_identifier(identifier.into())
         .with_priority_mappings(priorities);
     let ours = Targets::new().with_target("stillmade", Level::INFO);
-    tracing_subscriber::registry().with(ours).with(journal).init();
-    Ok(())
+    tracing_subscriber::registry().with(ours).with(journal).try_init().map_err(io::Error::other)
 }

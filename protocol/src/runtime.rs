@@ -1,27 +1,32 @@
 //! Where sealed runtimes are kept. Root writes this folder, and both daemons read it.
 
-use std::path::PathBuf;
+use std::{fmt::Display, fs::File, io, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Name};
+use crate::{Digest, HashingWriter};
 
 pub const FOLDER: &str = "/var/lib/stillmade/runtimes";
-pub const FORMAT_VERSION: u32 = 1;
 
-/// Says which image a name selects now. Earlier images stay, and are selected by digest.
+/// Why something was not done to a runtime. `docs/runtimes.md` lists the causes.
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Pointer {
-    pub format_version: u32,
-    pub name: Name,
-    pub digest: Digest,
+pub struct Refusal {
+    pub cause: String,
+    pub reason: String,
+}
+
+impl Refusal {
+    pub fn new(cause: &str, reason: impl Display) -> Self {
+        Self { cause: cause.into(), reason: reason.to_string() }
+    }
 }
 
 pub fn image_path(digest: Digest) -> PathBuf {
     format!("{FOLDER}/{digest}.erofs").into()
 }
 
-pub fn pointer_path(name: &Name) -> PathBuf {
-    format!("{FOLDER}/{name}.json").into()
+/// The digest that an image has now.
+pub fn hash_image(digest: Digest) -> io::Result<Digest> {
+    let image = File::open(image_path(digest))?;
+    HashingWriter::new(io::sink()).copy(&image, image.metadata()?.len())
 }

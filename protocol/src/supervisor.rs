@@ -7,6 +7,7 @@ use stillmade_policy::{Ceilings, Limits, layout::TreeMount};
 
 use crate::{
     CaptureId, Digest, ExecutionId, RelativePath, RunId, json,
+    runtime::Refusal as Refused,
     tree::Entry,
     varlink::{Empty, interface},
     worker::{OutputFile, Usage},
@@ -15,7 +16,7 @@ use crate::{
 pub const SOCKET: &str = "/run/stillmade/supervisor.sock";
 
 interface! {
-    "io.stillmade.Supervisor", descriptors: 2,
+    "io.stillmade.Supervisor", descriptors: 3,
     Prepare -> Prepared,
     Stage -> Staged,
     Release -> Released,
@@ -24,6 +25,8 @@ interface! {
     Resume -> Empty,
     Stop -> Stopped,
     Report -> Fences,
+    SealRuntime -> SealedRuntime,
+    RemoveRuntime -> Empty,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +50,7 @@ pub struct Role {
     pub uid: u32,
     pub stdout: usize,
     pub stderr: usize,
+    pub stdin: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -206,18 +210,34 @@ pub struct Fence {
     pub obstacle: Option<String>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SealRuntime {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SealedRuntime {
+    pub runtime: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveRuntime {
+    pub runtime: Digest,
+}
+
 #[derive(Debug, zlink::ReplyError)]
 #[zlink(interface = "io.stillmade.Supervisor")]
 pub enum Error {
     InvalidRequest { field: String, reason: String },
     RequestTooLarge { limit: u64 },
     OutOfOrder { phase: String },
-    Busy,
+    Busy { profile: String },
     PolicyMismatch { reason: String },
     TreeMismatch { reason: String },
     OutputRefused { path: RelativePath, refusal: Refusal },
     Ended { ending: Ending },
     StillFenced { reason: String },
+    RuntimeRefused { cause: String, reason: String },
     DiskFull { reason: String },
     Fault { reason: String },
 }
@@ -234,7 +254,7 @@ impl fmt::Display for Error {
             Self::OutOfOrder { phase } => {
                 write!(f, "the call does not fit the run's phase, which is {phase}")
             }
-            Self::Busy => write!(f, "no slot of the profile became free"),
+            Self::Busy { profile } => write!(f, "no slot of {profile} is free"),
             Self::PolicyMismatch { reason } => {
                 write!(f, "the sandbox differs from its profile: {reason}")
             }
@@ -244,7 +264,9 @@ impl fmt::Display for Error {
             Self::OutputRefused { path, refusal } => write!(f, "the output {path:?} {refusal}"),
             Self::Ended { ending } => write!(f, "the run was killed: {:?}", ending.cause),
             Self::StillFenced { reason } => write!(f, "the run could not be seen empty: {reason}"),
-            Self::DiskFull { reason } | Self::Fault { reason } => write!(f, "{reason}"),
+            Self::RuntimeRefused { reason, .. }
+            | Self::DiskFull { reason }
+            | Self::Fault { reason } => write!(f, "{reason}"),
         }
     }
 }
@@ -272,5 +294,11 @@ pub fn check_commands(commands: &[Vec<String>]) -> Result<(), String> {
         Err(format!("the arguments have more than {MAX_TOTAL_BYTES} bytes; pass a file instead"))
     } else {
         Ok(())
+    }
+}
+
+impl From<Refused> for Error {
+    fn from(Refused { cause, reason }: Refused) -> Self {
+        Self::RuntimeRefused { cause, reason }
     }
 }

@@ -46,6 +46,15 @@ impl Connection {
             (Request::Report(_), _) => {
                 server.reply(Fences { fences: supervisor.fences.list() }).await
             }
+            (Request::SealRuntime(_), _) => {
+                let Supervisor { runtimes, systemd, .. } = &**supervisor;
+                let sealed = async { runtimes.seal(systemd, regular_file(descriptors)?).await };
+                server.answer(sealed.await).await
+            }
+            (Request::RemoveRuntime(request), _) => {
+                let removed = supervisor.runtimes.remove(&supervisor.systemd, request.runtime);
+                server.answer(removed.await.map(|()| Empty {})).await
+            }
             (Request::Prepare(request), None) => self.prepare(*request).await,
             (Request::Prepare(_), Some(_)) => server.refuse(out_of_order("prepared")).await,
             (_, None) => server.refuse(out_of_order("unprepared")).await,
@@ -76,11 +85,14 @@ impl Connection {
 
     async fn prepare(&mut self, request: Prepare) -> io::Result<()> {
         match Run::prepare(&self.supervisor, request).await {
-            Ok((run, [stdout, stderr])) => {
-                let role = Role { name: "job".into(), uid: run.slot.uid, stdout: 0, stderr: 1 };
+            Ok((run, pipes)) => {
+                let (uid, stdin) = (run.slot.uid, pipes.get(2).map(|_| 2));
+                let role = Role { name: "job".into(), uid, stdout: 0, stderr: 1, stdin };
                 let prepared = Prepared { run: run.id, roles: vec![role] };
                 self.run = Some(run);
-                self.server.reply_with(prepared, &[stdout.as_fd(), stderr.as_fd()]).await
+                self.server
+                    .reply_with(prepared, &pipes.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+                    .await
             }
             Err(error) => self.server.refuse(error).await,
         }

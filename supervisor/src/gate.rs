@@ -108,10 +108,10 @@ impl Gate {
         &mut self,
         _: (Enclosed, &Limits),
         launch: &Launch,
-        [stdout, stderr]: [OwnedFd; 2],
+        pipes: Vec<OwnedFd>,
     ) -> Result<()> {
-        let logs = [stdout.as_fd(), stderr.as_fd()];
-        let sent = timeout(READY_TIMEOUT, self.channel.send(launch, &logs)).await;
+        let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
+        let sent = timeout(READY_TIMEOUT, self.channel.send(launch, &pipes)).await;
         sent.context("release the gate")?.context("release the gate")
     }
 

@@ -126,8 +126,10 @@ pub async fn watch(
         // Stop kills again, and is what confirms it.
         let _ = sandbox.cgroup.kill();
     }
+    use Cause::{Inodes, Memory, Scratch, Tasks, Wall};
+    let is_limit = matches!(ending.cause, Memory | Tasks | Scratch | Inodes | Wall);
     info!(
-        message_id = journal::RUN_ENDED,
+        message_id = if is_limit { journal::LIMIT_REACHED } else { journal::RUN_ENDED },
         stillmade_ending = ?ending.cause,
         stillmade_code = ending.code,
         stillmade_reason = ending.detail,

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    mem,
+    io, mem,
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::{MetadataExt, fchown},
@@ -62,8 +62,8 @@ enum Phase {
 struct Held {
     gate: Gate,
     runtime_device: u64,
-    /// The job's ends of its two log pipes.
-    logs: [OwnedFd; 2],
+    /// The job's ends.
+    pipes: Vec<OwnedFd>,
     copy: Option<(TreeMount, staging::Copy)>,
 }
 
@@ -74,11 +74,11 @@ struct Live {
 }
 
 impl Run {
-    /// Also returns the reading ends of the job's standard output and error.
+    /// Also returns the broker's ends of the job's standard output, its error and any input.
     pub async fn prepare(
         supervisor: &Arc<Supervisor>,
         request: Prepare,
-    ) -> Result<(Self, [OwnedFd; 2])> {
+    ) -> Result<(Self, Vec<OwnedFd>)> {
         let profile = Profile::named(&request.profile)
             .ok_or_else(|| Error::invalid("profile", "there is no such profile"))?
             .tightened(request.ceilings.unwrap_or_default())
@@ -99,7 +99,7 @@ impl Run {
 
         let start = async {
             let (Run { supervisor, slot, .. }, names) = (&run, Names::of(id));
-            let [stdout, stderr] = [log_pipe(slot.uid)?, log_pipe(slot.uid)?];
+            let (outer, pipes) = make_pipes(&profile, slot.uid).context("make the job's pipes")?;
             let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
             let theirs = theirs.into_std().context("make the gate's channel")?;
             theirs.set_nonblocking(false).context("make the gate's channel")?;
@@ -113,16 +113,12 @@ impl Run {
                 .await?;
             drop(theirs);
             let gate = Gate::await_ready(ours).await?;
-            let logs = [stdout.1, stderr.1];
-            Ok((
-                Held { gate, runtime_device: runtime.device, logs, copy: None },
-                [stdout.0, stderr.0],
-            ))
+            Ok((Held { gate, runtime_device: runtime.device, pipes, copy: None }, outer))
         };
         match start.instrument(run.span.clone()).await {
-            Ok((held, logs)) => {
+            Ok((held, pipes)) => {
                 run.phase = Phase::Held(held.into());
-                Ok((run, logs))
+                Ok((run, pipes))
             }
             Err(error) => {
                 // No job code has run, so the first failure is the one to report.
@@ -161,7 +157,10 @@ impl Run {
                     return Ok(Staged { staged: false });
                 }
                 let tree = Arc::new(blocking(|| copy.finish()).await?);
-                self.supervisor.trees.insert(tree.clone());
+                // State and inputs seldom come twice, and are a project's to delete.
+                if matches!(mount, TreeMount::App | TreeMount::Src) {
+                    self.supervisor.trees.insert(tree.clone());
+                }
                 tree
             }
         };
@@ -183,7 +182,7 @@ impl Run {
         let wall_seconds = profile
             .wall_seconds(request.timeout_seconds)
             .map_err(|reason| Error::invalid("timeoutSeconds", reason))?;
-        let Held { mut gate, runtime_device, logs, .. } =
+        let Held { mut gate, runtime_device, pipes, .. } =
             match mem::replace(&mut self.phase, Phase::Spoilt) {
                 Phase::Held(held) if held.copy.is_none() => *held,
                 other => {
@@ -211,7 +210,7 @@ impl Run {
         limits.wall_seconds = wall_seconds;
 
         let launch = Launch { commands, environment: layout::environment(&profile) };
-        gate.release((enclosed, &limits), &launch, logs).await?;
+        gate.release((enclosed, &limits), &launch, pipes).await?;
         info!(
             message_id = journal::RUN_RELEASED,
             "Released the run: the kernel's view is the profile's"
@@ -333,9 +332,12 @@ fn mismatch(mismatch: Mismatch) -> Error {
     Error::PolicyMismatch { reason }
 }
 
-/// The job owns the pipe, or it could not open `/dev/stdout`.
-fn log_pipe(uid: u32) -> Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = std::io::pipe().context("make a log pipe")?;
-    fchown(&writer, Some(uid), None).context("give the job its log pipe")?;
-    Ok((reader.into(), writer.into()))
+/// Returns the broker's ends, and the job's. The job owns them, or it could not open `/dev/stdout`.
+fn make_pipes(profile: &Profile, uid: u32) -> io::Result<(Vec<OwnedFd>, Vec<OwnedFd>)> {
+    let pipe = || {
+        let (reader, writer) = io::pipe()?;
+        fchown(&writer, Some(uid), None).map(|()| (OwnedFd::from(reader), OwnedFd::from(writer)))
+    };
+    let input = profile.takes_input.then(|| pipe().map(|(reader, writer)| (writer, reader)));
+    [pipe(), pipe()].into_iter().chain(input).collect()
 }

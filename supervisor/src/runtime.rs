@@ -1,4 +1,4 @@
-//! Mounts each sealed runtime once, after checking that the image still has its digest.
+//! Has runtimes sealed, removes them, and mounts each once, after checking its digest.
 
 use std::{
     collections::HashSet,
@@ -6,12 +6,17 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::Path,
+    process::Command,
 };
 
 use stillmade_policy::unit;
-use stillmade_protocol::{Digest, HashingWriter, journal, runtime::image_path};
+use stillmade_protocol::{
+    Digest, journal,
+    runtime::{hash_image, image_path},
+    supervisor::SealedRuntime,
+};
 use tokio::sync::Mutex;
-use tracing::info;
+use tracing::{error, info};
 
 use crate::{
     error::{Context, Error, Result, blocking},
@@ -19,41 +24,80 @@ use crate::{
 };
 
 const FOLDER: &str = "/run/stillmade/runtimes";
+const SEALER: &str = "/usr/libexec/stillmade/seal-runtime";
 
 pub struct Mounted {
     pub root: String,
     pub device: u64,
 }
 
-/// The digests of the images that this process has verified.
 #[derive(Default)]
-pub struct Runtimes(Mutex<HashSet<Digest>>);
+pub struct Runtimes {
+    /// The images that have been hashed since this process started.
+    verified: Mutex<HashSet<Digest>>,
+    /// Held while the folder of images changes.
+    writing: Mutex<()>,
+}
 
 impl Runtimes {
     pub async fn mount(&self, systemd: &Manager, digest: Digest) -> Result<Mounted> {
         let (image, root) = (image_path(digest), format!("{FOLDER}/{digest}"));
-        let mut verified = self.0.lock().await;
+        let mut verified = self.verified.lock().await;
         if !verified.contains(&digest) {
             blocking(move || verify(digest)).await?;
             verified.insert(digest);
         }
         if device_at(&root).is_none() {
-            let name = format!("{}.mount", root[1..].replace('/', "-"));
-            systemd.start(&name, unit::runtime_mount(&image.to_string_lossy())).await?;
+            systemd
+                .start(&mount_unit(digest), unit::runtime_mount(&image.to_string_lossy()))
+                .await?;
             info!(message_id = journal::RUNTIME_MOUNTED, "Mounted runtime {digest}");
         }
         let device = device_at(&root).ok_or("nothing is mounted").context(format!("use {root}"))?;
         Ok(Mounted { root, device })
     }
+
+    /// The release is parsed by a process of its own, which ends with the work.
+    pub async fn seal(&self, systemd: &Manager, release: File) -> Result<SealedRuntime> {
+        const STEP: &str = "seal the runtime";
+        let _turn = self.writing.lock().await;
+        let answer =
+            blocking(|| Command::new(SEALER).stdin(release).output().context(STEP)).await?;
+        let runtime = serde_json::from_slice::<Result<Digest>>(&answer.stdout).context(STEP)??;
+        info!(message_id = journal::RUNTIME_SEALED, stillmade_runtime = %runtime, "Sealed runtime {runtime}");
+        // A mount would go on showing the file that was replaced.
+        let mut verified = self.verified.lock().await;
+        systemd.stop(&mount_unit(runtime)).await?;
+        verified.insert(runtime);
+        Ok(SealedRuntime { runtime })
+    }
+
+    pub async fn remove(&self, systemd: &Manager, digest: Digest) -> Result<()> {
+        let (_turn, mut verified) = (self.writing.lock().await, self.verified.lock().await);
+        verified.remove(&digest);
+        systemd.stop(&mount_unit(digest)).await?;
+        blocking(move || match fs::remove_file(image_path(digest)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other.context("remove the image"),
+        })
+        .await?;
+        info!(message_id = journal::RUNTIME_REMOVED, stillmade_runtime = %digest, "Deleted runtime {digest}");
+        Ok(())
+    }
+}
+
+fn mount_unit(digest: Digest) -> String {
+    format!("{}-{digest}.mount", FOLDER[1..].replace('/', "-"))
 }
 
 fn verify(digest: Digest) -> Result<()> {
-    let path = image_path(digest);
-    let hash = |image: File| HashingWriter::new(io::sink()).copy(&image, image.metadata()?.len());
-    let step = format!("use {}", path.display());
-    match File::open(&path).and_then(hash) {
+    let step = format!("use runtime {digest}");
+    match hash_image(digest) {
         Ok(found) if found == digest => Ok(()),
-        Ok(found) => Err(format!("its digest is now {found}; seal it again")).context(step),
+        Ok(found) => {
+            error!(message_id = journal::RUNTIME_DAMAGED, "The runtime's digest is now {found}");
+            Err(format!("its digest is now {found}; run stillmadectl runtime repair")).context(step)
+        }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(Error::invalid("runtime", "no runtime with this digest is sealed"))
         }

@@ -1,78 +1,66 @@
-//! Root's one-shot that seals a runtime: it copies an image, names the copy by its digest, and
-//! points a name at it. Running jobs keep the image that they have.
+//! The supervisor's one-shot that seals the release on its standard input, and answers in JSON.
+//!
+//! The copy has no name until it is whole, verified and on disk, so no failure leaves anything.
 
 use std::{
-    env,
-    error::Error,
-    fs::{File, Permissions},
-    io::{self, Write},
-    os::unix::fs::{FileExt, PermissionsExt},
-    path::Path,
-    process::ExitCode,
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Seek},
+    os::fd::{AsFd, AsRawFd},
 };
 
-use stillmade_protocol::{Digest, HashingWriter, Name, journal, runtime};
-use tempfile::NamedTempFile;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, fchmod, linkat, open};
+use stillmade_protocol::{
+    Digest, HashingWriter,
+    runtime::{FOLDER, Refusal, image_path},
+    supervisor::Error,
+};
+use stillmade_release::Header;
 
-const MAX_IMAGE_BYTES: u64 = 32 << 30;
-const EROFS_MAGIC: [u8; 4] = 0xE0F5_E1E2_u32.to_le_bytes();
-const EROFS_MAGIC_OFFSET: u64 = 1024;
+fn main() -> io::Result<()> {
+    let sealed = seal().unwrap_or_else(|error| {
+        let reason = format!("cannot write to {FOLDER}: {error}");
+        Err(match error.kind() {
+            io::ErrorKind::StorageFull => Error::DiskFull { reason },
+            _ => Error::Fault { reason },
+        })
+    });
+    Ok(serde_json::to_writer(io::stdout(), &sealed)?)
+}
 
-fn main() -> ExitCode {
-    let arguments: Vec<_> = env::args_os().skip(1).collect();
-    let [name, image] = &arguments[..] else {
-        eprintln!("usage: seal-runtime NAME IMAGE");
-        return ExitCode::from(2);
+fn seal() -> io::Result<Result<Digest, Error>> {
+    let mut release = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    release.rewind()?;
+    let fitting = |header: Header| header.manifest.check_platform().map(|()| header.manifest);
+    let manifest = match Header::read(&mut release)?.and_then(fitting) {
+        Ok(manifest) => manifest,
+        Err(refusal) => return Ok(Err(refusal.into())),
     };
-    match seal(&name.to_string_lossy(), image.as_ref()) {
-        Ok(digest) => {
-            println!("{digest}");
-            ExitCode::SUCCESS
+
+    let unnamed = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let copy = File::from(open(FOLDER, unnamed, Mode::empty())?);
+    let found = match HashingWriter::new(&copy).copy(&mut release, manifest.download_bytes) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            return Ok(Err(Refusal::new("cut-short", "it ends before its image does").into()));
         }
-        Err(error) => {
-            eprintln!("seal-runtime: cannot seal {}: {error}", image.display());
-            ExitCode::FAILURE
-        }
+        found => found?,
+    };
+    if found != manifest.digest || !release.fill_buf()?.is_empty() {
+        let reason = format!("its image is not the signed one, {}", manifest.digest);
+        return Ok(Err(Refusal::new("digest-mismatch", reason).into()));
     }
+    publish(&copy, found)?;
+    Ok(Ok(found))
 }
 
-fn seal(name: &str, image: &Path) -> Result<Digest, Box<dyn Error>> {
-    let name: Name = name.parse()?;
-    if !nix::unistd::geteuid().is_root() {
-        return Err("only root seals a runtime".into());
-    }
-    journal::connect("stillmade-seal-runtime")?;
-    let image = File::open(image)?;
-    let length = image.metadata()?.len();
-    if length > MAX_IMAGE_BYTES {
-        return Err(format!("it is larger than {MAX_IMAGE_BYTES} bytes").into());
-    }
-    let mut magic = [0; 4];
-    if image.read_exact_at(&mut magic, EROFS_MAGIC_OFFSET).is_err() || magic != EROFS_MAGIC {
-        return Err("it is not an EROFS image".into());
-    }
-
-    let copy = NamedTempFile::new_in(runtime::FOLDER)?;
-    let digest = HashingWriter::new(copy.as_file()).copy(&image, length)?;
-    publish(copy, &runtime::image_path(digest))?;
-
-    let path = runtime::pointer_path(&name);
-    let pointer = runtime::Pointer { format_version: runtime::FORMAT_VERSION, name, digest };
-    let mut file = NamedTempFile::new_in(runtime::FOLDER)?;
-    writeln!(file, "{}", serde_json::to_string(&pointer)?)?;
-    publish(file, &path)?;
-    tracing::info!(
-        message_id = journal::RUNTIME_SEALED,
-        stillmade_runtime = %digest,
-        "Sealed runtime {} as {digest}",
-        pointer.name,
-    );
-    Ok(digest)
-}
-
-fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
-    file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(runtime::FOLDER)?.sync_all()
+/// A link cannot replace a damaged image, and a rename needs a name to start from.
+fn publish(copy: &File, digest: Digest) -> io::Result<()> {
+    fchmod(copy, Mode::from_raw_mode(0o444))?;
+    copy.sync_all()?;
+    let (unnamed, draft) =
+        (format!("/proc/self/fd/{}", copy.as_raw_fd()), format!("{FOLDER}/.new"));
+    // Only a crash leaves one.
+    let _ = fs::remove_file(&draft);
+    linkat(CWD, unnamed, CWD, &draft, AtFlags::SYMLINK_FOLLOW)?;
+    fs::rename(draft, image_path(digest))?;
+    File::open(FOLDER)?.sync_all()
 }

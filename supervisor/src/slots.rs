@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::error::{Context, Error, Result};
 
 /// The broker keeps its own queue, so this only covers a slot whose last run is still ending.
-const WAIT: Duration = Duration::from_secs(30);
+const WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Account {
@@ -57,7 +57,10 @@ impl Slots {
     pub async fn acquire(&self, profile: &Profile) -> Result<Slot> {
         let any =
             select_all(self.0[profile.name].iter().map(|it| Box::pin(it.clone().lock_owned())));
-        tokio::time::timeout(WAIT, any).await.map(|(slot, ..)| slot).map_err(|_| Error::Busy)
+        tokio::time::timeout(WAIT, any)
+            .await
+            .map(|(slot, ..)| slot)
+            .map_err(|_| Error::Busy { profile: profile.name.into() })
     }
 
     /// Takes the free slots that a fence from before this start may still be using.

@@ -1,36 +1,28 @@
 //! The commands for root: `gc`, `fsck`, `backup`, `restore` and `resolve`.
 
-use std::{
-    fs::{self, File},
-    io::{self, IsTerminal},
-    os::fd::AsFd,
-    path::Path,
-};
+use std::{fs::File, io, os::fd::AsFd, path::Path};
 
 use serde_json::json;
 use stillmade_protocol::{
     ExecutionId,
     admin::{
-        self, BackedUp, Backup, Check, Checked, Collect, Collected, ListUnknown, Request, Resolve,
-        Restore, Restored, UnknownJob,
+        BackedUp, Backup, Check, Checked, Collect, Collected, ListUnknown, Resolve, Restore,
+        Restored, UnknownJob,
     },
-    varlink::Client,
 };
-use tempfile::NamedTempFile;
 
 use crate::{
     arguments::Gc,
+    destination::{Destination, STANDARD_STREAM},
     output::Output,
     stop::{Status, Stop},
     worker,
 };
 
-const STANDARD_STREAM: &str = "-";
-
 pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result<Status, Stop> {
     let request =
         Collect { keep_results_seconds: keep_results, keep_uploads_seconds: keep_uploads };
-    let collected = connect().await?.call(&request).await?;
+    let collected = worker::connect_as_admin().await?.call(&request).await?;
     output.document(&collected);
     let Collected { results, events, blobs, trees, bytes } = collected;
     output.text(&format!(
@@ -40,7 +32,7 @@ pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result
 }
 
 pub async fn fsck(output: Output) -> Result<Status, Stop> {
-    let checked = connect().await?.call(&Check {}).await?;
+    let checked = worker::connect_as_admin().await?.call(&Check {}).await?;
     output.document(&checked);
     let Checked { problems, blobs, trees, revisions, receipts } = checked;
     problems.iter().for_each(|problem| output.text(&format!("{problem}\n")));
@@ -51,34 +43,15 @@ pub async fn fsck(output: Output) -> Result<Status, Stop> {
     if problems.is_empty() {
         return Ok(Status::Success);
     }
-    output.note("stillmadectl: restore --keep-newer mends what a backup has, and changes no state");
+    output.note("stillmadectl: restore --keep-newer mends what a backup has, and brings back what was deleted since");
     Ok(Status::Failed)
 }
 
 pub async fn backup(path: &Path, output: Output) -> Result<Status, Stop> {
-    let mut admin = connect().await?;
-    let done = if path == STANDARD_STREAM {
-        if output.json || io::stdout().is_terminal() {
-            return Err(Stop::refused("the archive cannot share standard output; name a file"));
-        }
-        admin.call_with(&Backup {}, &[io::stdout().as_fd()]).await?
-    } else if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
-        return Err(Stop::at(path)(
-            "it is not a regular file; for a device or a pipe, use - and redirect",
-        ));
-    } else {
-        // An earlier backup under this name stays until the new one is whole and on disk.
-        let folder = std::path::absolute(path).map_err(Stop::at(path))?.with_file_name("");
-        let file = NamedTempFile::new_in(&folder).map_err(Stop::at(&folder))?;
-        let done = admin.call_with(&Backup {}, &[file.as_fd()]).await?;
-        let keep = || {
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            File::open(&folder)?.sync_all()
-        };
-        keep().map_err(|error| Stop::new(Status::Fault, format!("{}: {error}", path.display())))?;
-        done
-    };
+    let (mut admin, destination) =
+        (worker::connect_as_admin().await?, Destination::open(path, output)?);
+    let done = admin.call_with(&Backup {}, &[destination.file().as_fd()]).await?;
+    destination.keep()?;
     output.document(&done);
     let BackedUp { files, bytes, runtimes, damaged } = done;
     output.note(format!(
@@ -92,7 +65,7 @@ pub async fn backup(path: &Path, output: Output) -> Result<Status, Stop> {
 }
 
 pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<Status, Stop> {
-    let mut admin = connect().await?;
+    let mut admin = worker::connect_as_admin().await?;
     let file = match path == STANDARD_STREAM {
         true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         false => File::open(path),
@@ -100,23 +73,28 @@ pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<St
     let (file, request) = (file.map_err(Stop::at(path))?, Restore { keep_newer: Some(keep_newer) });
     let restored = admin.call_with(&request, &[file.as_fd()]).await?;
     output.document(&restored);
-    let Restored { projects, revisions, returned, receipts, revoked_grants, missing_runtimes } =
-        restored;
+    let Restored { projects, revisions, returned, receipts, revoked_grants, .. } = restored;
     output.text(&format!(
         "Brought back {projects} projects, {revisions} revisions and {receipts} receipts.\n\
          {returned} placements returned to the backup's state; their later revisions are kept.\n\
          {revoked_grants} grants came back as revoked; the host must approve their work again.\n"
     ));
-    for runtime in missing_runtimes {
+    for project in &restored.skipped_projects {
         output.note(format!(
-            "stillmadectl: saved state needs runtime {runtime}; seal it on this worker"
+            "stillmadectl: project {:?} was left out, since it has another owner now",
+            project.as_str()
+        ));
+    }
+    for runtime in &restored.missing_runtimes {
+        output.note(format!(
+            "stillmadectl: saved state needs runtime {runtime}; see stillmadectl runtime repair"
         ));
     }
     Ok(Status::Success)
 }
 
 pub async fn list_unknown(output: Output) -> Result<Status, Stop> {
-    let unknown = connect().await?.call(&ListUnknown {}).await?;
+    let unknown = worker::connect_as_admin().await?.call(&ListUnknown {}).await?;
     output.document(&unknown);
     for UnknownJob { execution, project, placement, reason } in &unknown.jobs {
         let place = project.as_ref().zip(placement.as_ref());
@@ -131,15 +109,8 @@ pub async fn list_unknown(output: Output) -> Result<Status, Stop> {
 }
 
 pub async fn resolve(execution: ExecutionId, force: bool, output: Output) -> Result<Status, Stop> {
-    connect().await?.call(&Resolve { execution, force: Some(force) }).await?;
+    worker::connect_as_admin().await?.call(&Resolve { execution, force: Some(force) }).await?;
     output.document(&json!({"resolved": execution}));
     output.text(&format!("Resolved job {execution}. Nothing of it was accepted.\n"));
     Ok(Status::Success)
-}
-
-async fn connect() -> Result<Client<Request>, Stop> {
-    if !rustix::process::geteuid().is_root() {
-        return Err(Stop::refused("only root may do this"));
-    }
-    worker::connect_to(admin::SOCKET).await
 }

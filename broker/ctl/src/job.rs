@@ -90,7 +90,7 @@ pub async fn run_quietly(worker: &mut Worker, request: Submit) -> Result<JobResu
     expect_result(worker.call(&Follow { execution }).await?.job.result)
 }
 
-fn expect_result(result: Option<JobResult>) -> Result<JobResult, Stop> {
+pub fn expect_result(result: Option<JobResult>) -> Result<JobResult, Stop> {
     result.ok_or_else(|| lost(io::Error::other("it sent no result")))
 }
 

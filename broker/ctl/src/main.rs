@@ -2,17 +2,27 @@
 
 mod admin;
 mod arguments;
+mod audit;
 mod build;
+mod control;
+mod debug;
+mod destination;
 mod doctor;
 mod exec;
 mod input;
 mod job;
+mod key;
 mod media;
+mod metrics;
 mod output;
 mod project;
 mod receipt;
 mod run;
+mod runtime;
+mod setup;
+mod status;
 mod stop;
+mod tool;
 mod worker;
 
 use std::{env, process::ExitCode};
@@ -49,11 +59,24 @@ async fn run(command: Command, output: Output) -> Result<Status, Stop> {
         Command::Build(arguments) => build::build(arguments, output).await,
         Command::Exec(arguments) => exec::exec(arguments, output).await,
         Command::Run(arguments) => run::run(arguments, output).await,
+        Command::Setup => setup::setup(output).await,
         Command::Doctor => Ok(doctor::doctor(output).await),
+        Command::Status => status::status(output).await,
+        Command::Metrics => metrics::metrics(output).await,
+        Command::Jobs(arguments) => status::jobs(arguments, output).await,
+        Command::Logs { execution, follow } => control::logs(execution, follow, output).await,
+        Command::Cancel { execution } => control::cancel(execution, output).await,
+        Command::Drain { resume: true, .. } => control::resume(output).await,
+        Command::Drain { timeout, .. } => control::drain(timeout, output).await,
+        Command::Debug { execution, command } => debug::debug(execution, command, output).await,
+        Command::Runtime(command) => runtime::run(command, output).await,
+        Command::Key(command) => key::run(command, output).await,
+        Command::Receipt(ReceiptCommand::Export { file }) => audit::export(&file, output).await,
+        Command::Receipt(ReceiptCommand::Audit(arguments)) => audit::audit(arguments, output).await,
         Command::Receipt(ReceiptCommand::Verify(arguments)) => {
             receipt::verify(arguments, output).await
         }
-        Command::Receipt(ReceiptCommand::Key) => receipt::key(output).await,
+        Command::Receipt(ReceiptCommand::Key) => key::print(output).await,
         Command::Media(MediaCommand::Check { file, media_type }) => {
             media::check(&file, media_type, output).await
         }

@@ -33,6 +33,21 @@ impl Output {
         }
     }
 
+    /// The result, for a person, in aligned columns.
+    pub fn table<const N: usize>(
+        self,
+        heading: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) {
+        let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+        let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+        for row in &rows {
+            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+            self.text(&format!("{}\n", cells.collect::<String>().trim_end()));
+        }
+    }
+
     pub fn log(self, text: &str) {
         let _ = write(io::stderr(), text);
     }
@@ -58,6 +73,15 @@ fn print(text: &str) {
     }
 }
 
+/// A size for a person.
+pub fn size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / (1_u64 << shift) as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
 pub fn pretty(document: &impl Serialize) -> String {
     serde_json::to_string_pretty(document).expect("the protocol's types are JSON")
 }
@@ -68,7 +92,7 @@ fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     stream.write_all(text.as_bytes()).and_then(|()| stream.flush())
 }
 
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let mut shown = String::new();
     for c in text.chars() {
         match c {

@@ -1,4 +1,4 @@
-//! `stillmadectl receipt`.
+//! `stillmadectl receipt verify`.
 
 use std::{fmt::Display, fs::File, io, path::Path};
 
@@ -6,48 +6,30 @@ use serde_json::json;
 use stillmade_protocol::{
     HashingWriter, json,
     varlink::MAX_REPLY_BYTES,
-    worker::{Keys, ListKeys, OutputFile, Receipt},
+    worker::{OutputFile, Receipt},
 };
-use stillmade_receipt::{Predicate, PublicKey, Verified};
+use stillmade_receipt::{Predicate, Verified};
 
 use crate::{
     arguments::Verify,
     input::read_text,
+    key::Trust,
     output::Output,
     stop::{Status, Stop},
-    worker::{self, Worker},
 };
 
-const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
-
-pub async fn key(output: Output) -> Result<Status, Stop> {
-    let keys = worker::connect().await?.call(&ListKeys {}).await?;
-    output.document(&keys);
-    output.text(&pem(&keys));
-    Ok(Status::Success)
-}
-
-pub async fn trusted_keys(worker: &mut Worker) -> Result<Vec<PublicKey>, Stop> {
-    let keys = worker.call(&ListKeys {}).await?;
-    PublicKey::all_from_pem(&pem(&keys)).map_err(|error| Stop::new(Status::Fault, error))
-}
-
-fn pem(keys: &Keys) -> String {
-    keys.keys.iter().map(|key| key.public_key.as_str()).collect()
-}
-
 pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Result<Status, Stop> {
-    let trusted = match &key {
-        Some(path) => PublicKey::all_from_pem(&read_text(path, MAX_KEY_FILE_BYTES)?)
-            .map_err(Stop::at(path))?,
-        None => trusted_keys(&mut worker::connect().await?).await?,
-    };
+    let Trust { trusted, revoked } = Trust::load(key.as_deref()).await?;
     File::open(&file).map_err(Stop::at(&file))?;
     // From here on, whatever is wrong with the file is the check's result.
     let text = read_text(&file, MAX_REPLY_BYTES as u64)
         .map_err(|stop| Stop::new(Status::Failed, stop.message))?;
     let receipt: Receipt = json::parse(text.as_bytes())
         .map_err(|error| failed(&file, format!("it is not a receipt: {error}")))?;
+    if let Some(key) = receipt.signatures.iter().map(|it| it.keyid).find(|it| revoked.contains(it))
+    {
+        return Err(failed(&file, format!("its key, {key}, is revoked; see receipt audit")));
+    }
     let Verified { statement, digest } =
         stillmade_receipt::verify(&receipt, &trusted).map_err(|error| failed(&file, error))?;
     if let Some(folder) = &outputs {

@@ -12,7 +12,7 @@ use stillmade_protocol::{
 
 use crate::output::Output;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Success = 0,
     Failed = 1,
@@ -63,6 +63,11 @@ impl Stop {
         Self { error: Some(json!(error).into()), ..Self::new(status, error) }
     }
 
+    /// Whether it is a varlink error with this `cause`.
+    pub fn has_cause(&self, cause: &str) -> bool {
+        self.error.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)
+    }
+
     pub fn report(self, output: Output) -> Status {
         let name = match self.status {
             Status::Success | Status::Failed => "Failed",
@@ -105,6 +110,8 @@ impl<E: Into<Stop>> From<CallError<E>> for Stop {
 pub fn lost(error: io::Error) -> Stop {
     Stop::new(
         Status::Fault,
-        format!("lost the broker: {error}; see journalctl -u stillmade-broker"),
+        format!(
+            "lost the broker: {error}; see stillmadectl doctor, and journalctl -u stillmade-broker"
+        ),
     )
 }

@@ -1,15 +1,15 @@
 //! The connection to the broker, and moving files across it.
 
 use std::{
-    fs,
+    env, fs,
     io::{self, Read, Write},
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use stillmade_protocol::{
-    Digest, HashingWriter, RelativePath,
+    Digest, HashingWriter, RelativePath, admin,
     varlink::{Client, Interface, Mode},
     worker::{self, Download, File, Request, Upload},
 };
@@ -19,19 +19,43 @@ use crate::stop::{Status, Stop, lost};
 const CHUNK_BYTES: u64 = 1 << 20;
 
 pub type Worker = Client<Request>;
+pub type Admin = Client<admin::Request>;
 
 pub async fn connect() -> Result<Worker, Stop> {
-    connect_to(worker::SOCKET).await
+    connect_to(&forwarded_socket().unwrap_or(worker::SOCKET.into())).await
 }
 
-pub async fn connect_to<I: Interface>(socket: &str) -> Result<Client<I>, Stop> {
+pub async fn connect_as_admin() -> Result<Admin, Stop> {
+    expect_admin()?;
+    connect_to(admin::SOCKET.as_ref()).await
+}
+
+pub fn expect_admin() -> Result<(), Stop> {
+    if forwarded_socket().is_some() {
+        return Err(Stop::refused("only root may do this, on the worker; STILLMADE_SOCKET is set"));
+    }
+    if rustix::process::geteuid().is_root() {
+        Ok(())
+    } else {
+        Err(Stop::refused("only root may do this"))
+    }
+}
+
+pub fn forwarded_socket() -> Option<PathBuf> {
+    env::var_os("STILLMADE_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>, Stop> {
     Client::connect(socket).await.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             Stop::refused("only root and the group stillmade-host may use this worker")
         }
         _ => Stop::new(
             Status::Fault,
-            format!("cannot reach {socket}: {error}; see systemctl status stillmade-broker.socket"),
+            format!(
+                "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",
+                socket.display()
+            ),
         ),
     })
 }

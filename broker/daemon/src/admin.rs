@@ -1,126 +1,145 @@
 //! One connection from root, on `io.stillmade.Admin`.
 
-use std::{fs::File, io, os::fd::OwnedFd, time::Duration};
+use std::{fs::File, io, os::fd::AsFd, sync::Arc, time::Duration};
 
-use stillmade_jobs::runtimes;
+use serde_json::json;
+use stillmade_lifecycle::{Shell, ledger::Submission};
 use stillmade_protocol::{
-    Digest,
     admin::{
-        BackedUp, Checked, Collect, Collected, Error, Request, Resolve, Restored, UnknownJobs,
+        BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind, Rebinding, Request,
+        Resolve, Rotated, UnknownJobs,
     },
-    journal,
     varlink::{Call, Empty, Server},
+    worker::{self, Identities},
 };
-use stillmade_store::Store;
-use tracing::info;
 
-use crate::Broker;
+use crate::{
+    Broker, key,
+    runtimes::{self, Work},
+    upkeep,
+};
 
-const DAY_SECONDS: u32 = 24 * 60 * 60;
-const KEEP_RESULTS_SECONDS: u32 = 30 * DAY_SECONDS;
-
-pub async fn serve(broker: &Broker, mut server: Server<Request>) -> io::Result<()> {
-    while let Some(Call { request, descriptors, .. }) = server.next().await? {
-        match request {
-            Request::Collect(it) => server.answer(collect(broker, *it).await).await?,
-            Request::Check(_) => server.answer(check(broker).await).await?,
-            Request::Backup(_) => server.answer(backup(broker, descriptors).await).await?,
-            Request::Restore(it) => {
-                server
-                    .answer(restore(broker, descriptors, it.keep_newer == Some(true)).await)
-                    .await?
-            }
-            Request::ListUnknown(_) => {
-                let jobs = broker.lifecycle.unknowns().await;
-                server.answer(jobs.map(|jobs| UnknownJobs { jobs }).map_err(Error::from)).await?
-            }
-            Request::Resolve(it) => server.answer(resolve(broker, *it).await).await?,
+pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Result<()> {
+    use Request::*;
+    let (lifecycle, mut shell) = (&broker.lifecycle, None);
+    while let Some(Call { request, descriptors, mode, .. }) = server.next().await? {
+        /// Sends the future's result, as `$reply` if there is one.
+        macro_rules! answer {
+            ($future:expr $(, $reply:expr)?) => {
+                server.answer($future.await$(.map($reply))?.map_err(Error::from)).await
+            };
         }
+        let (file, done) = (descriptors.into_iter().next().map(File::from), |()| Empty {});
+        match request {
+            Collect(it) => answer!(upkeep::collect(broker, *it)),
+            Check(_) => answer!(upkeep::check(broker)),
+            Backup(_) => answer!(upkeep::backup(broker, file)),
+            Restore(it) => answer!(upkeep::restore(broker, file, it.keep_newer == Some(true))),
+            ListUnknown(_) => answer!(lifecycle.unknowns(), |jobs| UnknownJobs { jobs }),
+            Resolve(it) => answer!(resolve(broker, *it), done),
+
+            Drain(it) => {
+                lifecycle.set_draining(true);
+                let patience = Duration::from_secs(it.timeout_seconds.unwrap_or(u32::MAX).into());
+                server.reply(Drained { remaining: lifecycle.await_idle(patience).await }).await
+            }
+            Resume(_) => {
+                lifecycle.set_draining(false);
+                server.reply(Empty {}).await
+            }
+            Debug(it) => match lifecycle.debug(it.execution, it.command).await {
+                Ok(opened) => hand_over(&mut server, shell.insert(opened)).await,
+                Err(error) => server.refuse(error.into()).await,
+            },
+            AwaitDebug(_) => await_debug(&mut server, shell.take()).await,
+
+            RotateKey(_) => {
+                let _turn = broker.upkeep.lock().await;
+                answer!(lifecycle.with(key::rotate), |key| Rotated { key })
+            }
+            RevokeKey(it) => {
+                let _turn = broker.upkeep.lock().await;
+                answer!(lifecycle.with(move |ledger| key::revoke(ledger, it.key)), done)
+            }
+
+            PlanRuntime(it) => answer!(runtimes::plan(broker, it.name, file)),
+            InstallRuntime(it) => {
+                runtimes::carry_out(broker, &mut server, mode, Work::Install(it.name, file)).await
+            }
+            RepairRuntime(it) => {
+                runtimes::carry_out(broker, &mut server, mode, Work::Repair(it.runtime, file)).await
+            }
+            RemoveRuntime(it) => answer!(
+                runtimes::remove(broker, &it.runtime, it.despite_history == Some(true)),
+                done
+            ),
+            BlockRuntime(it) => answer!(block(broker, *it)),
+            ListDependents(it) => answer!(
+                lifecycle.with(move |ledger| ledger.dependents(&it.runtime, it.skip.unwrap_or(0)))
+            ),
+            ListPredecessors(it) => {
+                let runtimes = lifecycle.with(move |ledger| ledger.predecessors(&it.name));
+                answer!(runtimes, |runtimes| Predecessors { runtimes })
+            }
+            Rebind(it) => answer!(rebind(broker, *it)),
+        }?;
     }
     Ok(())
 }
 
-async fn collect(broker: &Broker, request: Collect) -> Result<Collected, Error> {
-    let seconds =
-        |given: Option<u32>, default| Duration::from_secs(given.unwrap_or(default).into());
-    let results = seconds(request.keep_results_seconds, KEEP_RESULTS_SECONDS);
-    let uploads = seconds(request.keep_uploads_seconds, DAY_SECONDS);
-    let _turn = broker.upkeep.lock().await;
-    let collected = broker.store.with(move |store| store.collect(results, uploads)).await?;
-    let Collected { results, bytes, .. } = collected;
-    info!(
-        message_id = journal::STORE_COLLECTED,
-        "Expired {results} results, and freed {bytes} bytes"
-    );
-    Ok(collected)
-}
-
-async fn check(broker: &Broker) -> Result<Checked, Error> {
-    let _turn = broker.upkeep.lock().await;
-    let mut checked = broker.lifecycle.with(|ledger| ledger.check_store()).await?;
-    let missing = broker.store.with(missing_runtimes).await?.into_iter();
-    checked
-        .problems
-        .extend(missing.map(|it| format!("state is bound to runtime {it}, which is missing")));
-    info!(
-        message_id = journal::STORE_CHECKED,
-        "Checked the store: {} problems",
-        checked.problems.len()
-    );
-    Ok(checked)
-}
-
-async fn backup(broker: &Broker, descriptors: Vec<OwnedFd>) -> Result<BackedUp, Error> {
-    let file = only_file(descriptors)?;
-    let _turn = broker.upkeep.lock().await;
-    let done = broker.store.with(|store| store.backup(file)).await?;
-    info!(
-        message_id = journal::STORE_BACKED_UP,
-        "Backed up {} bytes in {} files", done.bytes, done.files
-    );
-    Ok(done)
-}
-
-async fn restore(
-    broker: &Broker,
-    descriptors: Vec<OwnedFd>,
-    keep_newer: bool,
-) -> Result<Restored, Error> {
-    let (file, lifecycle) = (only_file(descriptors)?, &broker.lifecycle);
-    let _turn = broker.upkeep.lock().await;
-    let backup =
-        broker.store.with(|store| store.unpack(file)).await.map_err(|error| {
-            match error.kind() {
-                io::ErrorKind::InvalidData => Error::BackupRefused { reason: error.to_string() },
-                _ => error.into(),
-            }
-        })?;
-    let restored = lifecycle.with(move |ledger| ledger.merge(backup, keep_newer)).await?;
-    info!(
-        message_id = journal::STORE_RESTORED,
-        "Merged a backup: {} revisions came back, and {} placements returned to it",
-        restored.revisions,
-        restored.returned,
-    );
-    // The backup brings the jobs that were under way when it was made.
-    lifecycle.settle_leftovers().await?;
-    lifecycle.review_all().await?;
-    Ok(Restored { missing_runtimes: broker.store.with(missing_runtimes).await?, ..restored })
-}
-
-async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Result<Empty, Error> {
+async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Result<(), Error> {
     let job = broker.lifecycle.unknowns().await?.into_iter().find(|job| job.execution == execution);
     let job = job.ok_or_else(|| Error::invalid("execution", "no such job waits to be resolved"))?;
-    broker.lifecycle.resolve(job, force == Some(true)).await.map(|()| Empty {})
+    broker.lifecycle.resolve(job, force == Some(true)).await
 }
 
-fn missing_runtimes(store: &Store) -> io::Result<Vec<Digest>> {
-    let bound = store.read(|records| records.bound_runtimes())?;
-    Ok(bound.into_iter().filter(|runtime| !runtimes::is_sealed(*runtime)).collect())
+/// The broker keeps no pipe, so that closing one in the client is seen in the sandbox.
+async fn hand_over(server: &mut Server<Request>, shell: &mut Shell) -> io::Result<()> {
+    let quote = |word: &String| match word
+        .contains(|c: char| !c.is_alphanumeric() && !"/._-=".contains(c))
+        || word.is_empty()
+    {
+        true => format!("'{}'", word.replace('\'', r"'\''")),
+        false => word.clone(),
+    };
+    let line = |command: &Vec<String>| command.iter().map(quote).collect::<Vec<_>>().join(" ");
+    let (commands, pipes) =
+        (shell.commands.iter().map(line).collect(), std::mem::take(&mut shell.pipes));
+    server
+        .reply_with(Debugging { commands }, &pipes.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+        .await
 }
 
-fn only_file(descriptors: Vec<OwnedFd>) -> Result<File, Error> {
-    let [descriptor] =
-        descriptors.try_into().map_err(|_| Error::invalid("", "the call needs one descriptor"))?;
-    Ok(File::from(descriptor))
+async fn await_debug(server: &mut Server<Request>, shell: Option<Shell>) -> io::Result<()> {
+    let Some(shell) = shell else {
+        return server.refuse(Error::invalid("", "call Debug first")).await;
+    };
+    let ended = tokio::select! {
+        ended = shell.wait() => ended.map_err(Error::from),
+        () = server.stream().has_input() => Err(Error::invalid("", "the wait was given up")),
+    };
+    server.answer(ended).await
+}
+
+async fn block(
+    broker: &Broker,
+    BlockRuntime { runtime, reason }: BlockRuntime,
+) -> Result<Blocked, worker::Error> {
+    let (runtime, objection) =
+        broker.lifecycle.with(move |ledger| ledger.block_runtime(&runtime, reason)).await?;
+    if let Some(objection) = objection {
+        broker.lifecycle.stop_jobs_on(runtime.digest, objection.into()).await?;
+    }
+    Ok(Blocked { runtime })
+}
+
+async fn rebind(broker: &Broker, request: Rebind) -> Result<Rebinding, worker::Error> {
+    let mut submission = Submission::internal(&json!({"rebind": request}));
+    submission.project = Some(request.project.clone());
+    submission.placement = Some(request.placement.clone());
+    let (plan, operation, checks_state) =
+        broker.store.with(move |store| stillmade_jobs::rebind::plan(store, &request)).await?;
+    submission.revision = plan.restored.as_ref().map(|it| it.revision);
+    let execution = broker.lifecycle.submit(submission, Identities::default(), plan).await?;
+    Ok(Rebinding { execution, operation, checks_state })
 }

@@ -3,11 +3,14 @@
 use stillmade_policy::PROFILES;
 use stillmade_protocol::{
     journal,
-    worker::{Description, Error, Profile, SealPackage, SealSource, SealedPackage, SealedSource},
+    worker::{
+        Description, Error, Profile, Runtime, RuntimeDetails, Runtimes, SealPackage, SealSource,
+        SealedPackage, SealedSource,
+    },
 };
 use tracing::info;
 
-use crate::Broker;
+use crate::{Broker, runtimes};
 
 pub async fn describe(broker: &Broker) -> Result<Description, Error> {
     let profiles = PROFILES.iter().map(|profile| Profile {
@@ -17,8 +20,23 @@ pub async fn describe(broker: &Broker) -> Result<Description, Error> {
         outputs: profile.outputs,
     });
     let profiles = profiles.collect();
-    let runtimes = broker.store.with(|_| stillmade_jobs::runtimes::list()).await?;
+    let mut runtimes = list_runtimes(broker).await?.runtimes;
+    runtimes.retain(|it| it.current && it.blocked.is_none() && it.bytes.is_some());
+    let runtimes =
+        runtimes.into_iter().map(|it| Runtime { name: it.name, digest: it.digest }).collect();
     Ok(Description { version: env!("CARGO_PKG_VERSION").into(), profiles, runtimes })
+}
+
+pub async fn list_runtimes(broker: &Broker) -> Result<Runtimes, Error> {
+    let runtimes = broker.lifecycle.with(|ledger| ledger.runtimes()).await?;
+    Ok(Runtimes { runtimes, approved: broker.config.runtimes.approved.clone() })
+}
+
+pub async fn get_runtime(broker: &Broker, wanted: &str) -> Result<RuntimeDetails, Error> {
+    let runtime = runtimes::find(broker, wanted).await?;
+    let manifest =
+        broker.store.with(move |store| store.read(|it| it.manifest(runtime.digest))).await?;
+    Ok(RuntimeDetails { runtime, manifest })
 }
 
 pub async fn seal_source(broker: &Broker, request: SealSource) -> Result<SealedSource, Error> {

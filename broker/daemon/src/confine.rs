@@ -1,16 +1,26 @@
-//! The broker parses untrusted bytes, so it gives up every file and program that it does not need.
+//! The broker parses untrusted bytes, so it gives up every file, program and port that it does not need.
 
 use std::{error::Error, path::Path};
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, Scope,
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, PathBeneath, PathFd,
+    Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
 };
+use stillmade_policy::config::Config;
 use stillmade_protocol::runtime;
 
 const LANDLOCK: ABI = ABI::V6;
+/// Besides the runtimes: root's keys, the decoder, and what names and certificates are looked up in.
+const READABLE: &[&str] = &[
+    runtime::FOLDER,
+    "/etc",
+    "/usr",
+    "/run/systemd/resolve",
+    "/run/NetworkManager",
+    "/run/resolvconf",
+];
 
-pub fn confine() -> Result<(), Box<dyn Error>> {
+pub fn confine(config: &Config) -> Result<(), Box<dyn Error>> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let write = read
         | AccessFs::WriteFile
@@ -20,7 +30,6 @@ pub fn confine() -> Result<(), Box<dyn Error>> {
         | AccessFs::RemoveFile
         | AccessFs::RemoveDir
         | AccessFs::Refer;
-    let programs = Path::new(stillmade_jobs::INSTALLED_DECODER).with_file_name("");
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(LANDLOCK))
@@ -28,12 +37,14 @@ pub fn confine() -> Result<(), Box<dyn Error>> {
         .handle_access(AccessNet::from_all(LANDLOCK))?
         .scope(Scope::from_all(LANDLOCK))?
         .create()?
-        .add_rule(PathBeneath::new(PathFd::new(runtime::FOLDER)?, read))?
-        // The folder, because an upgrade replaces the decoder's file under a running broker.
-        .add_rule(PathBeneath::new(PathFd::new(programs)?, AccessFs::ReadFile))?;
-    for folder in ["blocks", "keys", "projects"] {
+        // Which of these exist depends on the system.
+        .add_rules(path_beneath_rules(READABLE, read))?;
+    for folder in ["blocks", "cache/downloads", "keys", "projects"] {
         let folder = PathFd::new(Path::new(stillmade_store::ROOT).join(folder))?;
         ruleset = ruleset.add_rule(PathBeneath::new(folder, write))?;
+    }
+    for port in config.runtimes.source().into_iter().flat_map(stillmade_jobs::releases::ports) {
+        ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
     }
     ruleset.restrict_self()?;
     Ok(())

@@ -1,6 +1,6 @@
 //! One host connection. It has a task of its own, so a slow client delays only itself.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use stillmade_jobs::placements;
 use stillmade_lifecycle::ledger::Ledger;
@@ -8,27 +8,45 @@ use stillmade_protocol::{
     Label,
     varlink::{Call, Empty, Mode, Server},
     worker::{
-        AssetReply, Assets, Error, GrantReply, Keys, PlacementReply, Placements, ProjectReply,
+        AssetReply, Assets, Error, GrantReply, Jobs, PlacementReply, Placements, ProjectReply,
         Projects, Request, RevisionReply, Revisions, TermsReply,
     },
 };
 
-use crate::{Broker, blobs, catalog, events, jobs};
+use crate::{
+    Broker, blobs, catalog, events, jobs,
+    runtimes::{self, Work},
+};
 
-pub async fn serve(broker: &Broker, mut server: Server<Request>) -> io::Result<()> {
+pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Result<()> {
     while let Some(call) = server.next().await? {
-        answer(broker, &mut server, call).await?;
+        match authorize(broker, &call.request).await {
+            Ok(()) => answer(broker, &mut server, call).await?,
+            Err(error) => server.refuse(error).await?,
+        }
     }
     Ok(())
 }
 
+async fn authorize(broker: &Broker, request: &Request) -> Result<(), Error> {
+    let runtime = match request {
+        Request::PlanRuntime(it) => it.name.as_str(),
+        Request::InstallRuntime(it) => it.name.as_str(),
+        Request::RepairRuntime(it) => &it.runtime,
+        Request::RemoveRuntime(it) => &it.runtime,
+        _ => return Ok(()),
+    };
+    runtimes::expect_approved(broker, runtime).await
+}
+
 async fn answer(
-    broker: &Broker,
+    broker: &Arc<Broker>,
     server: &mut Server<Request>,
     call: Call<Request>,
 ) -> io::Result<()> {
     use Request::*;
-    let (Call { request, parameters, mode, .. }, Broker { store, lifecycle, .. }) = (call, broker);
+    let (Call { request, parameters, mode, .. }, Broker { store, lifecycle, .. }) =
+        (call, &**broker);
     /// Sends the future's result, as `$reply` if there is one.
     macro_rules! answer {
         ($future:expr $(, $reply:expr)?) => {
@@ -38,9 +56,25 @@ async fn answer(
     let done = |()| Empty {};
     match request {
         Describe(_) => answer!(catalog::describe(broker)),
-        ListKeys(_) => answer!(store.with(|it| Ok(it.read(|it| it.keys())?)), |keys| Keys { keys }),
+        ListKeys(_) => answer!(store.with(|it| Ok(it.read(|it| it.keys())?))),
+        GetStatus(_) => answer!(async { Ok(lifecycle.status().await?) }),
+        ListJobs(it) => answer!(async { Ok(lifecycle.jobs(*it).await?) }, |jobs| Jobs { jobs }),
+        ListReceipts(it) => {
+            answer!(lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
+        }
         SealSource(it) => answer!(catalog::seal_source(broker, *it)),
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
+
+        ListRuntimes(_) => answer!(catalog::list_runtimes(broker)),
+        GetRuntime(it) => answer!(catalog::get_runtime(broker, &it.runtime)),
+        PlanRuntime(it) => answer!(runtimes::plan(broker, Some(it.name), None)),
+        InstallRuntime(it) => {
+            runtimes::carry_out(broker, server, mode, Work::Install(Some(it.name), None)).await
+        }
+        RepairRuntime(it) => {
+            runtimes::carry_out(broker, server, mode, Work::Repair(it.runtime, None)).await
+        }
+        RemoveRuntime(it) => answer!(runtimes::remove_for_host(broker, &it.runtime), done),
 
         PutBlob(it) => answer!(store.with(|store| blobs::put(store, *it))),
         GetBlob(it) => answer!(store.with(|store| blobs::get(store, *it))),
@@ -115,9 +149,9 @@ async fn answer(
             done
         ),
 
-        PutProject(it) => answer!(lifecycle.with(|ledger| ledger.put_project(*it)), |project| {
-            ProjectReply { project }
-        }),
+        PutProject(it) => {
+            answer!(lifecycle.put_project(*it), |project| { ProjectReply { project } })
+        }
         GetProject(it) => {
             answer!(lifecycle.with(move |ledger| ledger.project(&it.project)), |project| {
                 ProjectReply { project }
@@ -144,8 +178,13 @@ async fn answer(
                 Assets { assets }
             })
         }
-        DeleteAsset(it) => {
-            answer!(lifecycle.with(move |ledger| ledger.delete_asset(&it.project, it.asset)), done)
+        DeleteAsset(it) => answer!(
+            change(broker, it.project.clone(), move |ledger| ledger
+                .delete_asset(&it.project, it.asset)),
+            done
+        ),
+        DeleteResult(it) => {
+            answer!(lifecycle.with(move |ledger| ledger.delete_result(it.execution)), done)
         }
 
         CreateGrant(it) => {

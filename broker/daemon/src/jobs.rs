@@ -37,6 +37,7 @@ pub async fn submit(
         grant: request.grant,
         timeout_seconds: request.timeout_seconds,
         uses_applied: false,
+        is_internal: false,
     };
     let identities = request.identities.take();
     enqueue(broker, submission, identities, |store| stillmade_jobs::plan(store, request)).await
@@ -58,6 +59,7 @@ pub async fn execute(
         grant: Some(request.grant),
         timeout_seconds: request.timeout_seconds,
         uses_applied: true,
+        is_internal: false,
     };
     let identities = request.identities.take();
     enqueue(broker, submission, identities, |store| {
@@ -74,11 +76,11 @@ pub async fn follow(
 ) -> io::Result<()> {
     let mut follower = broker.lifecycle.follow(execution);
     if mode != Mode::More {
-        let job = follower.end().await;
+        let job = server.while_connected(follower.end()).await?;
         return server.answer(job.map(|job| Update { job, stdout: None, stderr: None })).await;
     }
     loop {
-        match follower.next().await {
+        match server.while_connected(follower.next()).await? {
             Ok(update) if update.job.result.is_none() => server.reply_and_continue(update).await?,
             last => return server.answer(last).await,
         }

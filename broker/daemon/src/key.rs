@@ -1,31 +1,54 @@
-//! The receipt key, which the broker makes on its first start and which never leaves the worker.
+//! The receipt key, which the broker makes itself and which never leaves the worker.
 
-use std::{error::Error, fs, io::Write, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
 
-use stillmade_protocol::{journal, worker::Key};
+use stillmade_lifecycle::ledger::Ledger;
+use stillmade_protocol::{Digest, journal, worker::Error};
 use stillmade_receipt::SigningKey;
-use stillmade_store::Store;
 use tracing::info;
 
+const FOLDER: &str = "/var/lib/stillmade/keys";
 const FILE: &str = "receipt-ed25519.pk8";
 
-pub fn load_or_create(store: &Store) -> Result<SigningKey, Box<dyn Error>> {
-    let folder = Path::new(stillmade_store::ROOT).join("keys");
-    let path = folder.join(FILE);
-    let is_new = !fs::exists(&path)?;
-    if is_new {
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(&SigningKey::generate())?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        fs::File::open(&folder)?.sync_all()?;
+pub fn load_or_create() -> io::Result<SigningKey> {
+    let path = Path::new(FOLDER).join(FILE);
+    if !fs::exists(&path)? {
+        return create();
     }
-    let key = SigningKey::from_pkcs8(&fs::read(&path)?)
-        .map_err(|error| format!("{}: {error}", path.display()))?;
-    let public = Key { key_id: key.public().id(), public_key: key.public().to_pem() };
-    store.write(|records| records.add_key(&public))?;
-    if is_new {
-        info!(message_id = journal::KEY_CREATED, stillmade_key_id = %public.key_id, "Made a receipt key");
+    SigningKey::from_pkcs8(&fs::read(&path)?)
+        .map_err(|it| io::Error::other(format!("{}: {it}", path.display())))
+}
+
+pub fn rotate(ledger: &Ledger) -> io::Result<Digest> {
+    ledger.use_key(create()?).map(|()| ledger.key_id())
+}
+
+/// A key file that was put back from a copy must not sign again.
+pub fn replace_if_retired(ledger: &Ledger) -> io::Result<()> {
+    let newest = ledger.store.read(|records| records.keys())?.keys.pop().map(|it| it.key_id);
+    if newest == Some(ledger.key_id()) { Ok(()) } else { rotate(ledger).map(drop) }
+}
+
+pub fn revoke(ledger: &Ledger, id: Digest) -> Result<(), Error> {
+    if ledger.key_id() == id {
+        rotate(ledger)?;
     }
+    ledger.revoke_key(id)
+}
+
+/// Replaces the file, so that no earlier private key remains.
+fn create() -> io::Result<SigningKey> {
+    let (der, mut file) = (SigningKey::generate(), tempfile::NamedTempFile::new_in(FOLDER)?);
+    file.write_all(&der)?;
+    file.as_file().sync_all()?;
+    file.persist(Path::new(FOLDER).join(FILE))?;
+    File::open(FOLDER)?.sync_all()?;
+    let key = SigningKey::from_pkcs8(&der).map_err(io::Error::other)?;
+    let id = key.public().id();
+    info!(message_id = journal::KEY_CREATED, stillmade_key_id = %id, "Made receipt key {id}");
     Ok(key)
 }

@@ -11,6 +11,9 @@ mod events;
 mod host;
 mod jobs;
 mod key;
+mod runtimes;
+mod unsigned;
+mod upkeep;
 
 use std::{
     convert::Infallible, error::Error, path::Path, process::ExitCode, sync::Arc, time::Duration,
@@ -41,8 +44,10 @@ pub struct Broker {
     store: Arc<Store>,
     lifecycle: Arc<Lifecycle>,
     seals: Semaphore,
-    /// Held to collect, check, back up or restore.
+    /// Held to collect, check, back up, restore or change the key.
     upkeep: Mutex<()>,
+    /// Held to install, repair or remove one.
+    runtimes: Mutex<()>,
 }
 
 fn main() -> ExitCode {
@@ -61,27 +66,29 @@ fn main() -> ExitCode {
 
 fn start(config: Config) -> Result<Infallible, Box<dyn Error>> {
     // Landlock binds one thread and its children, so it comes before any other thread.
-    confine::confine()?;
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().on_thread_stop(return_free_memory).build()?.block_on(serve(config))
-}
-
-/// A worker thread stops when a burst is over. glibc would keep the burst's memory for good.
-#[allow(unsafe_code)]
-fn return_free_memory() {
-    // SAFETY: it takes the allocator's own locks, and touches no memory that is in use.
-    unsafe { libc::malloc_trim(0) };
+    confine::confine(&config)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
 }
 
 async fn serve(config: Config) -> Result<Infallible, Box<dyn Error>> {
     let [hosts, admins] = Listener::from_systemd()?;
     let store = Store::open(Path::new(stillmade_store::ROOT))?;
-    let ledger = Ledger::new(store.clone(), key::load_or_create(&store)?);
+    let ledger = Ledger::new(store.clone(), key::load_or_create()?)?;
+    key::replace_if_retired(&ledger)?;
+    unsigned::adopt(&ledger)?;
     let lifecycle = Lifecycle::start(ledger, config.clone()).await?;
-    let (seals, upkeep) = (Semaphore::new(MAX_CONCURRENT_SEALS), Mutex::default());
-    let broker = Arc::new(Broker { config, store, lifecycle, seals, upkeep });
+    let (seals, (upkeep, runtimes)) = (Semaphore::new(MAX_CONCURRENT_SEALS), Default::default());
+    let broker = Arc::new(Broker { config, store, lifecycle, seals, upkeep, runtimes });
     daemon::notify_ready()?;
+    let sweep = async {
+        let turn = broker.runtimes.lock().await;
+        runtimes::sweep(&broker).await;
+        drop(turn);
+        std::future::pending().await
+    };
     tokio::select! {
+        biased;
+        never = sweep => never,
         never = serve_hosts(&broker, hosts) => Ok(never),
         never = serve_admins(&broker, admins) => Ok(never),
     }

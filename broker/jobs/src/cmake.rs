@@ -19,7 +19,7 @@ use stillmade_protocol::{
 use stillmade_receipt::{BuildFile, Claim, Source, digest};
 use stillmade_store::{Document, Store};
 
-use crate::{Scope, check, document, runtimes};
+use crate::{Scope, check, document};
 
 const BUILD_FILE: &str = "CMakeLists.txt";
 const BUILD_FOLDER: &str = "build";
@@ -61,7 +61,7 @@ pub(crate) fn plan(store: &Store, scope: Scope, request: Build) -> Result<Plan, 
     }
     let run = Run {
         profile,
-        runtime: runtimes::resolve(runtime.as_deref())?,
+        runtime: scope.runtime(store, runtime.as_deref())?,
         trees: vec![(TreeMount::Src, Tree::Stored(source.tree))],
         steps,
         outputs: artifacts.into_iter().map(Wanted::file).collect(),

@@ -10,7 +10,7 @@ use stillmade_protocol::{
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
-use crate::{Scope, check, files, runtimes};
+use crate::{Scope, check, files};
 
 pub(crate) fn plan(store: &Store, scope: Scope, request: Exec) -> Result<Plan, Error> {
     let Exec { command, files, outputs, runtime } = request;
@@ -19,7 +19,7 @@ pub(crate) fn plan(store: &Store, scope: Scope, request: Exec) -> Result<Plan, E
     let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
     let mut run = Run {
         profile: scope.tighten(COMPUTE)?,
-        runtime: runtimes::resolve(runtime.as_deref())?,
+        runtime: scope.runtime(store, runtime.as_deref())?,
         trees: Vec::new(),
         steps: vec![Step { stage: "run", command }],
         outputs: outputs.into_iter().map(Wanted::file).collect(),

@@ -103,7 +103,7 @@ impl Inputs {
         }));
         let (sha256, length) = (Digest::of(&request), request.len() as u64);
         let file = OutputFile { path: path(REQUEST_FILE), sha256, length, executable: false };
-        files.push((file, Bytes::Inline(request)));
+        files.push((file, Bytes::Inline(String::from_utf8(request).expect("JSON is UTF-8"))));
         Tree::Loose(files)
     }
 }

@@ -8,6 +8,8 @@ mod materialize;
 mod operation;
 mod packages;
 pub mod placements;
+pub mod rebind;
+pub mod releases;
 mod report;
 pub mod runtimes;
 mod sources;
@@ -30,14 +32,20 @@ pub use packages::seal_package;
 pub use sources::seal_source;
 
 /// What a request says about any kind of job.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Scope<'a> {
     project: Option<&'a Label>,
     placement: Option<&'a Label>,
     ceilings: Option<Ceilings>,
+    /// The worker's own choice, for a job that tries a runtime out. No request sets it.
+    runtime: Option<Digest>,
 }
 
 impl Scope<'_> {
+    fn runtime(&self, store: &Store, wanted: Option<&str>) -> Result<Digest, Error> {
+        self.runtime.map_or_else(|| store.read(|records| runtimes::resolve(records, wanted)), Ok)
+    }
+
     fn tighten(&self, profile: Profile) -> Result<Profile, Error> {
         profile
             .tightened(self.ceilings.unwrap_or_default())
@@ -53,7 +61,8 @@ pub fn plan(store: &Store, request: Submit) -> Result<Plan, Error> {
     if let Some(project) = &project {
         store.read(|records| expect_project(records, project))?;
     }
-    let scope = Scope { project: project.as_ref(), placement: placement.as_ref(), ceilings };
+    let scope =
+        Scope { project: project.as_ref(), placement: placement.as_ref(), ceilings, runtime: None };
     match (exec, build, run, media) {
         (Some(exec), None, None, None) => exec::plan(store, scope, exec),
         (None, Some(build), None, None) => cmake::plan(store, scope, build),

@@ -22,7 +22,7 @@ use stillmade_protocol::{
 use stillmade_receipt::{Claim, canonical, digest};
 use stillmade_store::Store;
 
-use crate::{Scope, path, runtimes};
+use crate::{Scope, path};
 
 pub const INSTALLED_DECODER: &str = "/usr/libexec/stillmade/decode";
 const DECODER: &str = "decode";
@@ -56,7 +56,7 @@ pub(crate) fn plan(
         file: OutputFile { path: path(MEDIA_PORT), sha256: blob, length, executable: false },
         at: store.content.blob_path(blob),
     };
-    let run = run(runtimes::resolve(None)?, vec![candidate], Products::default())?;
+    let run = run(scope.runtime(store, None)?, vec![candidate], Products::default())?;
     let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
     Ok(Plan {
         run: Run { profile: scope.tighten(DECODE)?, ..run },
@@ -97,11 +97,15 @@ pub(crate) fn run(
 }
 
 pub(crate) fn check_size(outputs: &Object) -> Result<(), Failure> {
-    if canonical(outputs).len() as u64 <= MAX_VALUES_BYTES {
-        return Ok(());
-    }
-    let message = format!("the outputs are larger than {MAX_VALUES_BYTES} bytes as JSON");
-    Err(Failure::new("output-too-large", message))
+    let text = canonical(outputs);
+    let reason = match json::check_parts(&text) {
+        _ if text.len() as u64 > MAX_VALUES_BYTES => {
+            format!("it is larger than {MAX_VALUES_BYTES} bytes")
+        }
+        Err(error) => error.reason,
+        Ok(()) => return Ok(()),
+    };
+    Err(Failure::new("output-too-large", format!("the outputs, as one JSON document: {reason}")))
 }
 
 /// It is staged like a package, so upgrading the worker changes no runtime.

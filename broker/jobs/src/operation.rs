@@ -46,12 +46,10 @@ pub(crate) fn plan(
         let place = scope.project.zip(scope.placement);
         let restored =
             place.map(|(project, it)| records.current_revision(project, it)).transpose()?.flatten();
-        let runtime = state::runtime_for(
-            records,
-            &package,
-            operation,
-            restored.as_ref().map(|it| &it.saved),
-        )?;
+        let saved = restored.as_ref().map(|it| &it.saved);
+        let runtime = scope
+            .runtime
+            .map_or_else(|| state::runtime_for(records, &package, operation, saved), Ok)?;
         let source =
             build.map(|it| attested(records, it)).transpose()?.and_then(|it| it.bindings.source);
         Ok((inputs, restored, runtime, source))
@@ -63,15 +61,26 @@ pub(crate) fn plan(
         (TreeMount::Inputs, inputs.tree(store, saved.map(|it| it.schema_version))),
     ];
     trees.extend(
-        saved.map(|it| state::tree(store, it)).transpose()?.map(|it| (TreeMount::Restore, it)),
+        saved
+            .map(|it| Tree::of_state(store, it.state))
+            .transpose()?
+            .map(|it| (TreeMount::Restore, it)),
     );
-    let keeper = saves.map(|declared| Keeper {
-        declared: declared.clone(),
-        application: application.clone(),
-        package: package.digest,
-        runtime,
-        before: saved.map(|it| it.state),
-    });
+    let keeper =
+        saves.zip(scope.project.zip(scope.placement)).map(|(declared, (project, placement))| {
+            Keeper {
+                declared: declared.clone(),
+                application: application.clone(),
+                package: package.digest,
+                runtime,
+                place: (project.clone(), placement.clone()),
+            }
+        });
+    if let Some((keeper, saved)) =
+        keeper.as_ref().zip(saved).filter(|_| operation.migrates_from.is_empty())
+    {
+        keeper.check_loses_nothing(store, saved)?;
+    }
     let is_optional =
         |port: &Name| operation.outputs.get(port.as_str()).is_ok_and(|it| it.optional);
     let exports = operation.files.iter().map(|ExportFile { port, path, mime_type }| Wanted {
@@ -90,6 +99,7 @@ pub(crate) fn plan(
         operation: Some(name.clone()),
         source,
         build: *build,
+        assets: inputs.images.iter().map(|(_, it)| it.asset).collect(),
         permissions: permissions
             .into_iter()
             .filter_map(|(it, needed)| needed.then_some(it))

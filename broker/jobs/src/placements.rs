@@ -46,7 +46,7 @@ pub fn apply_inputs(ledger: &Ledger, request: ApplyInputs) -> Result<Terms, Erro
             Inputs::resolve(records, Some(&project), (name, &operation.inputs), given)?,
         ))
     })?;
-    let scope = Scope { project: Some(&project), placement: Some(&placement), ceilings: None };
+    let scope = Scope { project: Some(&project), placement: Some(&placement), ..Scope::default() };
     let run = Run { package, operation, inputs: Some(applied.inputs.clone()), connections: None };
     let terms = operation::plan(&ledger.store, scope, run, "")?.terms();
     ledger.apply(&project, &placement, package, &applied)?;
@@ -63,7 +63,8 @@ pub fn plan(
         let (name, _) = package.manifest.operation(operation.as_ref())?;
         Ok((package.digest, records.applied(&project, &placement, name)?))
     })?;
-    let scope = Scope { project: Some(&project), placement: Some(&placement), ceilings };
+    let scope =
+        Scope { project: Some(&project), placement: Some(&placement), ceilings, runtime: None };
     operation::plan(
         store,
         scope,
@@ -97,8 +98,8 @@ pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revis
         declared: State { schema_version, ..own.clone() },
         application: manifest.name.clone(),
         package,
-        runtime: runtimes::resolve(Some(&manifest.runtime))?,
-        before: None,
+        runtime: store.read(|records| runtimes::resolve(records, Some(&manifest.runtime)))?,
+        place: (project.clone(), placement.clone()),
     };
     let (state, inventory) = keeper
         .describe(store, described, Origin::Import)?

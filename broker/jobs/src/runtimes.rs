@@ -1,41 +1,30 @@
-//! Finds the runtimes that root has sealed. A job is bound to a digest when it is submitted.
+//! Binds a job to a runtime's digest, and plans the job that probes a new one.
 
-use std::{fs, io, path::Path};
-
+use stillmade_lifecycle::{Plan, ledger::find_runtime};
+use stillmade_policy::ISOLATION_PROBE;
 use stillmade_protocol::{
     Digest,
-    runtime::{self, Pointer},
-    worker::{Error, Runtime},
+    runtime::Refusal,
+    worker::{Error, Exec},
 };
+use stillmade_release::Manifest;
+use stillmade_store::{Records, Store};
+
+use crate::{Scope, exec};
 
 const DEFAULT: &str = "base";
 
-pub fn list() -> io::Result<Vec<Runtime>> {
-    let mut runtimes = Vec::new();
-    for entry in fs::read_dir(runtime::FOLDER)? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "json") {
-            let Pointer { name, digest, .. } = read(&path)?;
-            runtimes.push(Runtime { name, digest });
-        }
-    }
-    runtimes.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(runtimes)
+/// Whether it is blocked is asked when the job is admitted, and again until it is accepted.
+pub(crate) fn resolve(records: &Records, name_or_digest: Option<&str>) -> Result<Digest, Error> {
+    let found = find_runtime(records, name_or_digest.unwrap_or(DEFAULT))?;
+    let missing =
+        format!("the image of {} is missing; run stillmadectl runtime repair", found.name);
+    found.bytes.map(|_| found.digest).ok_or(Refusal::new("runtime-missing", missing).into())
 }
 
-pub(crate) fn resolve(name_or_digest: Option<&str>) -> Result<Digest, Error> {
-    let wanted = name_or_digest.unwrap_or(DEFAULT);
-    let digest = match wanted.parse().map(|name| runtime::pointer_path(&name)) {
-        Ok(pointer) if pointer.exists() => Some(read(&pointer)?.digest),
-        _ => wanted.parse().ok(),
-    };
-    digest.filter(|digest| is_sealed(*digest)).ok_or_else(|| Error::not_found("runtime", wanted))
-}
-
-pub fn is_sealed(digest: Digest) -> bool {
-    runtime::image_path(digest).exists()
-}
-
-fn read(path: &Path) -> io::Result<Pointer> {
-    Ok(serde_json::from_slice(&fs::read(path)?)?)
+pub fn probe(store: &Store, manifest: &Manifest) -> Result<Plan, Error> {
+    let script = format!("{ISOLATION_PROBE}\n{}", manifest.probe);
+    let command = vec!["sh".into(), "-ec".into(), script];
+    let scope = Scope { runtime: Some(manifest.digest), ..Scope::default() };
+    exec::plan(store, scope, Exec { command, files: None, outputs: None, runtime: None })
 }

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, io};
 
-use stillmade_lifecycle::{Bytes, Captured, NewState, Products, Setback, Tree};
+use stillmade_lifecycle::{Captured, NewState, Products, Setback};
 use stillmade_package::{Manifest, Operation, State};
 use stillmade_protocol::{
-    Digest, Name, RelativePath,
+    Digest, Label, Name, RelativePath,
     supervisor::Wanted,
     tree::Inventory,
     worker::{Error, Failure, Origin, OutputFile, Saved},
@@ -30,7 +30,9 @@ pub(crate) fn fit<'a>(
     saved: Option<&Saved>,
 ) -> Result<Fit<'a>, Error> {
     let Manifest { name, state, runtime: wanted_runtime, .. } = &package.manifest;
-    let Some(saved) = saved else { return runtimes::resolve(Some(wanted_runtime)).map(Fit::Opens) };
+    let Some(saved) = saved else {
+        return runtimes::resolve(records, Some(wanted_runtime)).map(Fit::Opens);
+    };
     let Some(State { schema_version, .. }) = state.as_ref().filter(|_| *name == saved.application)
     else {
         let reason = format!(
@@ -42,7 +44,7 @@ pub(crate) fn fit<'a>(
     // A name such as "base" can come to mean another image. State stays with the one that saved it.
     let runtime = match Package::load(records, saved.package)?.manifest.runtime == *wanted_runtime {
         true => saved.runtime,
-        false => runtimes::resolve(Some(wanted_runtime))?,
+        false => runtimes::resolve(records, Some(wanted_runtime))?,
     };
     let reason = if saved.schema_version != *schema_version {
         format!(
@@ -51,7 +53,7 @@ pub(crate) fn fit<'a>(
         )
     } else if runtime != saved.runtime {
         format!("the state is bound to runtime {}, and the package uses {runtime}", saved.runtime)
-    } else if !runtimes::is_sealed(runtime) {
+    } else if runtimes::resolve(records, Some(&runtime.to_string())).is_err() {
         format!("the state is bound to runtime {runtime}, which this worker lacks")
     } else {
         return Ok(Fit::Opens(runtime));
@@ -74,21 +76,12 @@ pub(crate) fn runtime_for(
     let reason = match (fit(records, package, saved)?, saved) {
         (Fit::Opens(runtime), _) if migrates_from.is_empty() => return Ok(runtime),
         (_, Some(saved)) if migrates_from.contains(&saved.schema_version) => {
-            return runtimes::resolve(Some(&package.manifest.runtime));
+            return runtimes::resolve(records, Some(&package.manifest.runtime));
         }
         (Fit::Migrates { operation, reason }, _) => format!("{reason}; run {operation} first"),
         (Fit::Opens(_), _) => "the placement has no state that this operation migrates".into(),
     };
     Err(Error::StateMismatch { reason })
-}
-
-/// What `/restore` holds.
-pub(crate) fn tree(store: &Store, saved: &Saved) -> io::Result<Tree> {
-    let locate = |file: OutputFile| {
-        let bytes = Bytes::At(store.content.blob_path(file.sha256));
-        (file, bytes)
-    };
-    Ok(Tree::Loose(store.content.state(saved.state)?.files().map(locate).collect()))
 }
 
 /// Makes revisions of one package's state.
@@ -98,8 +91,8 @@ pub(crate) struct Keeper {
     pub application: Name,
     pub package: Digest,
     pub runtime: Digest,
-    /// The state at `/restore`.
-    pub before: Option<Digest>,
+    /// The project and placement.
+    pub place: (Label, Label),
 }
 
 impl Keeper {
@@ -112,6 +105,19 @@ impl Keeper {
         documents.into_iter().map(document).chain(assets.map(folder)).collect()
     }
 
+    /// Only a migration may leave out what the package has no place for.
+    pub fn check_loses_nothing(&self, store: &Store, saved: &Saved) -> Result<(), Error> {
+        let has_place =
+            |path| self.declared.is_asset(path) || self.declared.documents.contains(path);
+        let files: Vec<_> = store.content.state(saved.state)?.files().collect();
+        let Some(lost) = files.iter().find(|file| !has_place(&file.path)) else { return Ok(()) };
+        let reason = format!(
+            "saving would drop {:?}; give the package a new schema version and a migration",
+            lost.path
+        );
+        Err(Error::StateMismatch { reason })
+    }
+
     /// Assets carry over unless they are replaced or removed, so none has to fit in scratch twice.
     pub fn save(
         &self,
@@ -122,14 +128,15 @@ impl Keeper {
     ) -> Result<Products, Setback> {
         let invalid =
             |reason| Failure::new("state-invalid", format!("the state cannot be saved: {reason}"));
-        let before = self.before.map(|state| store.content.state(state)).transpose()?;
+        // That is the job's last checkpoint, if it has one. Were it another's, the job is stale.
+        let before =
+            store.read(|records| records.current_revision(&self.place.0, &self.place.1))?;
+        let before = before.map(|it| store.content.state(it.saved.state)).transpose()?;
         let carried =
             before.iter().flat_map(Inventory::files).filter(|it| self.declared.is_asset(&it.path));
         let mut files: BTreeMap<_, _> = carried.map(|file| (file.path.clone(), file)).collect();
         if let Some(path) = removed.iter().find(|path| files.remove(path).is_none()) {
-            return Err(
-                invalid(format!("removeAssets names {path:?}, which was not restored")).into()
-            );
+            return Err(invalid(format!("removeAssets names {path:?}, which is not saved")).into());
         }
         let (new, mut blobs): (Vec<_>, Vec<_>) = captured.into_iter().unzip();
         files.extend(new.into_iter().map(|file| (file.path.clone(), file)));

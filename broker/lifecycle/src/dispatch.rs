@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use stillmade_policy::{Ceilings, Limits, layout::TreeMount};
+use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CaptureId, RelativePath, RunId, journal,
     supervisor::{
         self, Capture, Cause, Command, Ending, Error, Prepare, Refusal, Release, Request, Resume,
-        Stage, Stop, Wait, Wanted,
+        Stop, Wait, Wanted,
     },
     varlink::{CallError, Client, Method, Mode},
     worker::{Checkpointed, Failure, Outcome, Usage},
@@ -20,14 +20,12 @@ use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tracing::info;
 
 use crate::{
-    Run, Setback, Tree,
+    Run, Setback,
     drive::Job,
     reconcile,
-    transfer::{Inbound, Outbound},
+    transfer::{self, Inbound},
 };
 
-/// Even with the longest paths, all escaped, a batch fits in one message.
-const STAGE_BATCH_ENTRIES: usize = 256;
 const LOG_GRACE: Duration = Duration::from_secs(2);
 
 /// The limits and usage are those of the job's first run, which is the job's own code.
@@ -96,10 +94,14 @@ impl<'a> Sandbox<'a> {
         };
         let unreachable = |error| Setback::fault(format!("cannot reach the supervisor: {error}"));
         let mut supervisor = Client::connect(supervisor::SOCKET).await.map_err(unreachable)?;
-        supervisor.send(&request, Mode::Reply, &[]).await.map_err(unreachable)?;
-        let (prepared, pipes) = match supervisor.receive::<Prepare>().await {
-            Err(CallError::Lost(error)) => return Err(unreachable(error)),
-            other => other?,
+        let (prepared, pipes) = loop {
+            supervisor.send(&request, Mode::Reply, &[]).await.map_err(unreachable)?;
+            match supervisor.receive::<Prepare>().await {
+                // A run that is still fenced has the slot. Nothing was started, so this is waiting.
+                Err(CallError::Refused(Error::Busy { .. })) => job.live.is_wanted()?,
+                Err(CallError::Lost(error)) => return Err(unreachable(error)),
+                other => break other?,
+            }
         };
         let role = prepared.roles.first().ok_or_else(|| Setback::fault("the run has no role"))?;
         for (index, pipe) in pipes.into_iter().enumerate() {
@@ -113,7 +115,8 @@ impl<'a> Sandbox<'a> {
     async fn execute(&mut self) -> Result<Harvest, Setback> {
         let Self { job, run, id, previous, .. } = *self;
         for (mount, tree) in &run.trees {
-            self.stage(*mount, tree.clone()).await?;
+            let store = &job.lifecycle.ledger.store;
+            transfer::stage(&mut self.supervisor, store, *mount, tree.clone(), &job.live).await?;
         }
         job.live.is_wanted()?;
         let execution = job.bindings.execution;
@@ -145,30 +148,6 @@ impl<'a> Sandbox<'a> {
         match (self.capture(wanted).await?, failure) {
             (Ok((_, capture)), failure) => Ok(Harvest { failure, capture }),
             (Err(refused), failure) => Err(failure.unwrap_or(refused).into()),
-        }
-    }
-
-    async fn stage(&mut self, mount: TreeMount, tree: Tree) -> Result<(), Setback> {
-        let store = &self.job.lifecycle.ledger.store;
-        let tree = store.with(|store| Outbound::open(store, tree)).await?;
-        let request =
-            |entries: &[_], last| Stage { mount, tree: tree.digest, entries: entries.into(), last };
-        if tree.is_costly()
-            && self.call(&request(&[], false), &[tree.contents.as_fd()]).await?.staged
-        {
-            return Ok(());
-        }
-        let tree = store.with(|_| tree.fill()).await?;
-        let mut rest = tree.inventory.entries();
-        loop {
-            self.job.live.is_wanted()?;
-            let batch;
-            (batch, rest) = rest.split_at(rest.len().min(STAGE_BATCH_ENTRIES));
-            let request =
-                Stage { mount, tree: tree.digest, entries: batch.into(), last: rest.is_empty() };
-            if self.call(&request, &[tree.contents.as_fd()]).await?.staged {
-                return Ok(());
-            }
         }
     }
 

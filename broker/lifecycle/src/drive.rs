@@ -47,10 +47,7 @@ impl Job {
     pub async fn check(&self) -> Result<(), Setback> {
         self.live.is_wanted()?;
         let execution = self.bindings.execution;
-        if self.bindings.project.is_some() {
-            self.lifecycle.with(move |ledger| ledger.check(execution)).await?;
-        }
-        Ok(())
+        Ok(self.lifecycle.with(move |ledger| ledger.check(execution)).await?)
     }
 
     /// Only the recording is tried again, for as long as the disk refuses it. The job is not.
@@ -70,6 +67,7 @@ impl Job {
             }
             sleep(RECORD_RETRY).await;
         }
+        lifecycle.table().tallies.count(&bindings, ending.result.as_ref().err());
         if ending.result.is_err_and(|setback| setback.outcome == Outcome::Unknown) {
             lifecycle.doubt.notify_one();
         }

@@ -4,9 +4,11 @@
 //! take a job through them and the supervisor. Only this crate calls the supervisor, signs or
 //! accepts; a kind of job supplies a [`Plan`].
 
+mod debug;
 mod dispatch;
 mod drive;
 mod follow;
+mod images;
 pub mod ledger;
 mod live;
 mod log;
@@ -15,6 +17,7 @@ mod queue;
 mod reconcile;
 mod setback;
 mod standing;
+mod status;
 mod transfer;
 
 use std::{
@@ -26,12 +29,13 @@ use std::{
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     ExecutionId, Label, journal,
-    worker::{Checkpointed, Error, Failure, Identities, State},
+    worker::{Checkpointed, Error, Failure, Identities, Project, PutProject, State},
 };
 use stillmade_receipt::Bindings;
 use tokio::sync::{Notify, oneshot};
 use tracing::{Instrument, Span, info, info_span};
 
+pub use debug::Shell;
 pub use follow::Follower;
 pub use plan::{
     Bytes, Captured, Evidence, Judge, NewState, Plan, Products, Provenance, Run, Saver, Step, Tree,
@@ -44,12 +48,14 @@ use crate::{
     ledger::{Admission, Admitted, Ledger, Submission},
     live::Live,
     queue::Queue,
+    status::Tallies,
 };
 
 /// Bounds on the jobs that have not ended. One project cannot take all of the room.
 const MAX_JOBS: usize = 1024;
 const MAX_JOBS_PER_PROJECT: usize = 512;
 const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES_PER_PROJECT: usize = 32 << 20;
 
 pub struct Lifecycle {
     pub ledger: Ledger,
@@ -62,20 +68,32 @@ struct Table {
     /// A job is here from before it is recorded until after its result is.
     jobs: HashMap<ExecutionId, Entry>,
     queue: Queue,
+    tallies: Tallies,
+    is_draining: bool,
 }
 
 struct Entry {
     live: Live,
     project: Option<Label>,
+    profile: String,
     bytes: usize,
+}
+
+impl Entry {
+    fn new(bindings: &Bindings, state: State, bytes: usize) -> Self {
+        let (project, profile) = (bindings.project.clone(), bindings.profile.clone());
+        Self { live: Live::new(state), project, profile, bytes }
+    }
 }
 
 impl Lifecycle {
     /// Also settles the jobs that an earlier broker left.
     pub async fn start(ledger: Ledger, config: Config) -> io::Result<Arc<Self>> {
-        let table = Mutex::new(Table { jobs: HashMap::new(), queue: Queue::new(config) });
+        let (jobs, tallies) = (HashMap::new(), Tallies::new(&config));
+        let table =
+            Mutex::new(Table { jobs, queue: Queue::new(config), tallies, is_draining: false });
         let lifecycle = Arc::new(Self { ledger, table, doubt: Notify::new() });
-        lifecycle.settle_leftovers().await?;
+        lifecycle.settle_leftovers(Setback::broker_restarted).await?;
         tokio::spawn(lifecycle.clone().watch_unknowns());
         Ok(lifecycle)
     }
@@ -97,10 +115,11 @@ impl Lifecycle {
         plan: Plan,
     ) -> Result<ExecutionId, Error> {
         let (timeout_seconds, bytes) = (submission.timeout_seconds, submission.parameters.len());
+        let is_internal = submission.is_internal;
         let admission = Admission::new(submission, identities, &plan)?;
         let bindings = Arc::new(admission.bindings.clone());
         let execution = bindings.execution;
-        let live = self.reserve(&bindings, bytes + plan.weight())?;
+        let live = self.reserve(&bindings, bytes + plan.weight(), is_internal)?;
         let admitted = self.with(|ledger| ledger.admit(admission)).await;
         if !matches!(admitted, Ok(Admitted::New { .. })) {
             self.table().jobs.remove(&execution);
@@ -135,15 +154,14 @@ impl Lifecycle {
     /// Follows every change to a project. It stops the jobs that may no longer go on, and returns
     /// once they have ended.
     pub async fn review(self: &Arc<Self>, project: Label) -> io::Result<()> {
-        let mut stopping = Vec::new();
-        for (execution, reason) in self.with(move |ledger| ledger.objections(&project)).await? {
-            self.halt(execution, reason);
-            stopping.push(self.follow(execution));
-        }
-        for mut follower in stopping {
-            follower.wait().await;
-        }
+        self.stop(self.with(move |ledger| ledger.objections(&project)).await?).await;
         Ok(())
+    }
+
+    pub async fn put_project(self: &Arc<Self>, request: PutProject) -> Result<Project, Error> {
+        let project = self.with(|ledger| ledger.put_project(request)).await?;
+        self.schedule(|queue| queue.set_slots(&project.project, project.slots));
+        Ok(project)
     }
 
     pub async fn checkpoint(
@@ -166,30 +184,47 @@ impl Lifecycle {
         answer.map_err(|it| Error::CheckpointFailed { cause: it.cause, reason: it.message })
     }
 
+    async fn stop(self: &Arc<Self>, jobs: Vec<(ExecutionId, Setback)>) {
+        let mut stopping = Vec::new();
+        for (execution, reason) in jobs {
+            self.halt(execution, reason);
+            stopping.push(self.follow(execution));
+        }
+        for mut follower in stopping {
+            follower.wait().await;
+        }
+    }
+
     fn halt(&self, execution: ExecutionId, reason: Setback) -> bool {
         self.table().jobs.get(&execution).map(|job| job.live.halt(reason)).is_some()
     }
 
-    fn reserve(&self, bindings: &Bindings, bytes: usize) -> Result<Live, Error> {
-        let (jobs, project) = (&mut self.table().jobs, bindings.project.clone());
-        let in_project = jobs.values().filter(|job| project.is_some() && job.project == project);
-        let reason = if in_project.count() >= MAX_JOBS_PER_PROJECT {
-            format!("the project has {MAX_JOBS_PER_PROJECT} jobs that have not ended")
+    fn reserve(&self, bindings: &Bindings, bytes: usize, is_internal: bool) -> Result<Live, Error> {
+        let (Table { jobs, is_draining, .. }, project) = (&mut *self.table(), &bindings.project);
+        let in_project = jobs.values().filter(|job| project.is_some() && job.project == *project);
+        let reason = if *is_draining && !is_internal {
+            "the worker is draining".into()
+        } else if in_project.clone().count() >= MAX_JOBS_PER_PROJECT
+            || in_project.map(|it| it.bytes).sum::<usize>() > MAX_BYTES_PER_PROJECT
+        {
+            let mib = MAX_BYTES_PER_PROJECT >> 20;
+            format!(
+                "the project has {MAX_JOBS_PER_PROJECT} jobs or {mib} MiB of requests that have not ended"
+            )
         } else if jobs.len() >= MAX_JOBS
             || jobs.values().map(|it| it.bytes).sum::<usize>() + bytes > MAX_BYTES
         {
             format!("the queue is full, at {MAX_JOBS} jobs or {} MiB of requests", MAX_BYTES >> 20)
         } else {
-            let live = Live::new(State::Queued);
-            jobs.insert(bindings.execution, Entry { live: live.clone(), project, bytes });
-            return Ok(live);
+            let entry = Entry::new(bindings, State::Queued, bytes);
+            return Ok(jobs.entry(bindings.execution).or_insert(entry).live.clone());
         };
         Err(Error::Busy { reason })
     }
 
     /// Changes the queue, and wakes whichever jobs can then start.
     fn schedule(&self, change: impl FnOnce(&mut Queue)) {
-        let Table { jobs, queue } = &mut *self.table();
+        let Table { jobs, queue, .. } = &mut *self.table();
         change(queue);
         while let Some(execution) = queue.admit() {
             jobs[&execution].live.admitted.notify_one();

@@ -1,10 +1,11 @@
 //! What a kind of job supplies. Everything else about a job is the same for all kinds.
 
-use std::path::PathBuf;
+use std::{io, path::PathBuf};
 
+use serde::{Deserialize, Serialize};
 use stillmade_policy::{Profile, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, ExecutionId, Invalid, Name, RelativePath,
+    AssetId, Digest, ExecutionId, Invalid, Name, RelativePath,
     supervisor::Wanted,
     worker::{Asset, Failure, Log, Object, Origin, OutputFile, Permission, Revision, Saved, Terms},
 };
@@ -39,16 +40,16 @@ pub struct Run {
     pub checkpoint: Option<(Vec<Wanted>, Saver)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Tree {
     Stored(Digest),
     /// Files whose digests are known. They are gathered only if the supervisor lacks the tree.
     Loose(Vec<(OutputFile, Bytes)>),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Bytes {
-    Inline(Vec<u8>),
+    Inline(String),
     At(PathBuf),
 }
 
@@ -115,11 +116,14 @@ pub struct Provenance {
     pub inputs: Digest,
     pub export_contract: Digest,
     pub permissions: Vec<Permission>,
+    /// Those that it reads.
+    pub assets: Vec<AssetId>,
 }
 
 impl Provenance {
     pub fn new(claim: Claim, inputs: Digest, export_contract: Digest) -> Self {
-        let (package, operation, source, build_file, build, permissions) = Default::default();
+        let (package, operation, source, build_file, build, permissions, assets) =
+            Default::default();
         Self {
             claim,
             package,
@@ -130,6 +134,7 @@ impl Provenance {
             inputs,
             export_contract,
             permissions,
+            assets,
         }
     }
 }
@@ -161,6 +166,17 @@ impl Plan {
             Bytes::At(_) => BYTES_PER_FILE,
         };
         files.map(weigh).sum()
+    }
+}
+
+impl Tree {
+    /// What `/restore` holds for a saved state.
+    pub fn of_state(store: &Store, state: Digest) -> io::Result<Self> {
+        let locate = |file: OutputFile| {
+            let bytes = Bytes::At(store.content.blob_path(file.sha256));
+            (file, bytes)
+        };
+        Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
     }
 }
 

@@ -56,6 +56,11 @@ impl Queue {
         }
     }
 
+    pub fn set_slots(&mut self, project: &Label, slots: u32) {
+        let waiting = self.lanes.iter_mut().flatten().filter_map(|(_, it)| it.project.as_mut());
+        waiting.filter(|(name, _)| name == project).for_each(|(_, quota)| *quota = slots);
+    }
+
     /// For a job of an earlier broker, until it is settled.
     pub fn lease(&mut self, job: ExecutionId, placement: (Label, Label)) {
         self.leases.entry(placement).or_default().push(job);
@@ -127,7 +132,7 @@ impl Queue {
         let cpu: u64 = all().map(|it| it.profile.limits.cpu_percent).sum();
         let budget = &self.config.budget;
         budget.memory_bytes().is_none_or(|most| memory + reserve <= most)
-            && budget.cpu_percent.is_none_or(|most| cpu <= most.into())
+            && budget.cpu_percent().is_none_or(|most| cpu <= most)
     }
 }
 

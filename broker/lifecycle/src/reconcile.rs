@@ -14,7 +14,7 @@ use stillmade_store::Unfinished;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
-use crate::{Entry, Lifecycle, Setback, Table, drive::Job, live::Live, span_of};
+use crate::{Entry, Lifecycle, Setback, Table, drive::Job, span_of};
 
 /// How long a job waits for proof before it ends as unknown. The search goes on afterwards.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -23,8 +23,8 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(5);
 const PROOF: &str = "the supervisor has seen its processes gone";
 
 impl Lifecycle {
-    /// Ends each recorded job that this broker is not driving.
-    pub async fn settle_leftovers(self: &Arc<Self>) -> io::Result<()> {
+    /// Ends each recorded job that this broker is not driving, with `reason` if it is seen gone.
+    pub async fn settle_leftovers(self: &Arc<Self>, reason: fn() -> Setback) -> io::Result<()> {
         let this = self.clone();
         let leftovers = self.ledger.store.with(move |store| {
             // Under the records' lock, so that no job can end between the two looks.
@@ -36,13 +36,13 @@ impl Lifecycle {
             })
         });
         for Unfinished { bindings, run } in leftovers.await? {
-            let live = Live::new(if run.is_some() { State::Running } else { State::Queued });
-            let (execution, project) = (bindings.execution, bindings.project.clone());
-            let Table { jobs, queue } = &mut *self.table();
-            if let Some(placement) = project.clone().zip(bindings.placement.clone()) {
+            let entry = Entry::new(&bindings, run.map_or(State::Queued, |_| State::Running), 0);
+            let (execution, live) = (bindings.execution, entry.live.clone());
+            let Table { jobs, queue, .. } = &mut *self.table();
+            if let Some(placement) = bindings.project.clone().zip(bindings.placement.clone()) {
                 queue.lease(execution, placement);
             }
-            jobs.insert(execution, Entry { live: live.clone(), project, bytes: 0 });
+            jobs.insert(execution, entry);
 
             let (span, lifecycle, bindings) = (span_of(&bindings), self.clone(), bindings.into());
             let job = Job { lifecycle, bindings, live, timeout_seconds: None, project_slots: None };
@@ -51,7 +51,7 @@ impl Lifecycle {
                     Some(run) => await_gone(execution, run).await.err(),
                     None => None,
                 };
-                job.end(Err(unknown.unwrap_or_else(Setback::broker_restarted)).into()).await;
+                job.end(Err(unknown.unwrap_or_else(reason)).into()).await;
             };
             tokio::spawn(settle.instrument(span));
         }

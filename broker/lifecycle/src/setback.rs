@@ -38,6 +38,16 @@ impl Setback {
         Self::new(Outcome::Interrupted, "broker-restarted", message)
     }
 
+    /// Not retryable, because it may have been accepted after the backup.
+    pub fn restored_unfinished() -> Self {
+        let message =
+            "the job had not ended when the backup was made; a later one may have its result";
+        Self {
+            outcome: Outcome::Interrupted,
+            failure: Failure::new("restored-unfinished", message),
+        }
+    }
+
     pub fn supervisor_lost() -> Self {
         let message = "the supervisor stopped before the job ended; nothing was accepted";
         Self::new(Outcome::Interrupted, "supervisor-lost", message)
@@ -142,7 +152,9 @@ impl From<worker::Error> for Setback {
     fn from(error: worker::Error) -> Self {
         use worker::Error::*;
         let (outcome, cause) = match &error {
-            GrantRefused { cause, .. } => (Outcome::Cancelled, cause.as_str()),
+            GrantRefused { cause, .. } | RuntimeRefused { cause, .. } => {
+                (Outcome::Cancelled, cause.as_str())
+            }
             StaleRevision { .. } => (Outcome::Cancelled, "stale-revision"),
             PlacementChanged { .. } => (Outcome::Cancelled, "placement-changed"),
             PlacementBlocked { .. } => (Outcome::Cancelled, "placement-blocked"),

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
-    ExecutionId, GrantId, Label, Name, RevisionId,
+    AssetId, ExecutionId, GrantId, Label, Name, RevisionId,
     worker::{Error, Grant, Terms},
 };
 
@@ -19,7 +19,10 @@ pub struct Warrant {
     pub revision: Option<RevisionId>,
     pub operation: Option<Name>,
     pub terms: Terms,
-    /// Absent only for the worker's own decoder.
+    /// Those that it reads.
+    #[serde(default)]
+    pub assets: Vec<AssetId>,
+    /// Absent only for the worker's own jobs: a decode, or the admin's change of runtime.
     pub approval: Option<(Label, GrantId)>,
     /// What the host did that the job cannot outlive. Undoing it does not bring the job back.
     pub voided: Option<String>,

@@ -3,23 +3,67 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, Write},
+    os::fd::AsFd,
+    sync::Arc,
 };
 
-use stillmade_protocol::{Digest, RelativePath, tree::Inventory, worker::OutputFile};
+use stillmade_policy::layout::TreeMount;
+use stillmade_protocol::{
+    Digest, RelativePath,
+    supervisor::{Request, Stage},
+    tree::Inventory,
+    varlink::Client,
+    worker::OutputFile,
+};
 use stillmade_store::Store;
 
-use crate::{Bytes, Captured, Tree};
+use crate::{Bytes, Captured, Setback, Tree, live::Live};
+
+/// Even with the longest paths, all escaped, a batch fits in one message.
+const STAGE_BATCH_ENTRIES: usize = 256;
+
+pub async fn stage(
+    supervisor: &mut Client<Request>,
+    store: &Arc<Store>,
+    mount: TreeMount,
+    tree: Tree,
+    live: &Live,
+) -> Result<(), Setback> {
+    let tree = store.with(|store| Outbound::open(store, tree)).await?;
+    let digest = tree.digest;
+    let request =
+        |entries: &[_], last| Stage { mount, tree: digest, entries: entries.into(), last };
+    if tree.is_costly()
+        && supervisor.call_with(&request(&[], false), &[tree.contents.as_fd()]).await?.staged
+    {
+        return Ok(());
+    }
+    let tree = store.with(|_| tree.fill()).await?;
+    let mut rest = tree.inventory.entries();
+    loop {
+        live.is_wanted()?;
+        let batch;
+        (batch, rest) = rest.split_at(rest.len().min(STAGE_BATCH_ENTRIES));
+        if supervisor
+            .call_with(&request(batch, rest.is_empty()), &[tree.contents.as_fd()])
+            .await?
+            .staged
+        {
+            return Ok(());
+        }
+    }
+}
 
 /// A tree to stage. For a loose one, `contents` is empty until it is filled.
-pub struct Outbound {
-    pub digest: Digest,
-    pub inventory: Inventory,
-    pub contents: File,
+struct Outbound {
+    digest: Digest,
+    inventory: Inventory,
+    contents: File,
     loose: Vec<(OutputFile, Bytes)>,
 }
 
 impl Outbound {
-    pub fn open(store: &Store, tree: Tree) -> io::Result<Self> {
+    fn open(store: &Store, tree: Tree) -> io::Result<Self> {
         match tree {
             Tree::Stored(digest) => {
                 let stillmade_store::Tree { inventory, contents } = store.content.tree(digest)?;
@@ -36,15 +80,15 @@ impl Outbound {
     }
 
     /// Whether filling it is enough work to ask first if the supervisor has the tree.
-    pub fn is_costly(&self) -> bool {
+    fn is_costly(&self) -> bool {
         self.loose.iter().any(|(_, bytes)| matches!(bytes, Bytes::At(_)))
     }
 
     /// The supervisor hashes its copy, so a stored file that has changed is found there.
-    pub fn fill(mut self) -> io::Result<Self> {
+    fn fill(mut self) -> io::Result<Self> {
         for (file, bytes) in self.loose.drain(..) {
             let copied = match bytes {
-                Bytes::Inline(bytes) => self.contents.write_all(&bytes),
+                Bytes::Inline(text) => self.contents.write_all(text.as_bytes()),
                 Bytes::At(path) => File::open(path)
                     .and_then(|source| io::copy(&mut source.take(file.length), &mut self.contents))
                     .map(drop),

@@ -75,6 +75,10 @@ impl Manifest {
         })
     }
 
+    pub fn operations(&self) -> impl Iterator<Item = (&Name, &Operation)> {
+        self.operations.iter()
+    }
+
     /// An operation that turns state of this schema version into the package's own.
     pub fn migration(&self, from: u32) -> Option<&Name> {
         let mut operations = self.operations.iter();

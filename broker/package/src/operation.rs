@@ -27,6 +27,8 @@ pub struct Operation {
     #[serde(default)]
     pub checkpoints: bool,
     #[serde(default)]
+    pub checks_state: bool,
+    #[serde(default)]
     pub migrates_from: Vec<u32>,
 }
 
@@ -80,6 +82,9 @@ impl Operation {
         }
         if saved.is_some_and(|it| self.migrates_from.iter().any(|from| *from > it.schema_version)) {
             return Err(Error::new("migratesFrom", "a version is later than the package's own"));
+        }
+        if self.checks_state && state.is_none() {
+            return Err(Error::new("checksState", "it needs the package's state"));
         }
         if self.checkpoints && !self.migrates_from.is_empty() {
             return Err(Error::new("checkpoints", "half of a migration is not a state"));

@@ -5,7 +5,7 @@ use ring::{
     rand::SystemRandom,
     signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey},
 };
-use stillmade_protocol::Digest;
+use stillmade_protocol::{Digest, worker::Key};
 
 use crate::Error;
 
@@ -29,6 +29,11 @@ impl SigningKey {
 
     pub fn public(&self) -> PublicKey {
         PublicKey([SPKI_PREFIX, self.0.public_key().as_ref()].concat())
+    }
+
+    /// Its public half, as `ListKeys` gives it.
+    pub fn to_listed(&self) -> Key {
+        Key { key_id: self.public().id(), public_key: self.public().to_pem() }
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Vec<u8> {

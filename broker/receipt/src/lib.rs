@@ -1,5 +1,6 @@
 //! A receipt is an in-toto statement about one job, in a DSSE envelope that the worker signs.
 
+mod chain;
 mod envelope;
 mod key;
 mod statement;
@@ -7,7 +8,8 @@ mod statement;
 use serde::Serialize;
 use stillmade_protocol::Digest;
 
-pub use envelope::{Error, Verified, sign, verify};
+pub use chain::{Audit, Findings};
+pub use envelope::{Envelope, Error, Verified, open, read_unverified, sign, verify};
 pub use key::{PublicKey, SigningKey};
 pub use statement::{Bindings, BuildFile, Claim, Link, Predicate, Source, Statement};
 

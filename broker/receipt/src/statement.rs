@@ -92,13 +92,15 @@ pub struct Bindings {
     pub state_before: Option<Digest>,
 }
 
-/// Building, running and decoding are different claims, and none admits a package.
+/// These are different claims, and none admits a package.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Claim {
     Build,
     Run,
     Decode,
+    /// A state opened on another runtime, and was bound to it.
+    Rebind,
 }
 
 /// A verified commit and its sealed files. A source's ID is the digest of this.

@@ -13,14 +13,14 @@ use stillmade_protocol::{Digest, HashingWriter, tree::Inventory};
 use tempfile::NamedTempFile;
 
 /// What new uploads and jobs leave free, so that the jobs under way can still be accepted.
-pub(crate) const HEADROOM_BYTES: u64 = 64 << 20;
+pub const HEADROOM_BYTES: u64 = 64 << 20;
 const UNFINISHED: &str = ".unfinished-";
 
 pub struct Content {
     /// Uploads, outputs, and the files and inventories of saved state.
-    blobs: PathBuf,
+    pub(crate) blobs: PathBuf,
     /// Sealed sources and packages: `DIGEST.json` is the inventory, `DIGEST.bytes` the content.
-    trees: PathBuf,
+    pub(crate) trees: PathBuf,
     incoming: PathBuf,
     /// Keeps a name from being renewed between the look at its age and its removal.
     naming: Mutex<()>,

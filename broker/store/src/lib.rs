@@ -6,6 +6,7 @@ mod collect;
 mod content;
 mod records;
 mod reserve;
+mod usage;
 
 use std::{
     io,
@@ -17,8 +18,11 @@ use rusqlite::Connection;
 use stillmade_protocol::{Label, worker::Event};
 
 pub use backup::Unpacked;
-pub use content::{Content, NewBlob, NewTree, Tree};
-pub use records::{Applied, Document, Execution, Head, Hold, Records, Setting, Unfinished};
+pub use content::{Content, HEADROOM_BYTES, NewBlob, NewTree, Tree};
+pub use records::{
+    Applied, Document, Execution, Head, Hold, Phase, Records, Runtime, Setting, Unfinished,
+    value_bytes,
+};
 
 pub const ROOT: &str = "/var/lib/stillmade";
 

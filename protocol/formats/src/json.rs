@@ -54,6 +54,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let text =
         str::from_utf8(bytes).map_err(|error| Error::new("", format!("not UTF-8: {error}")))?;
     let text = text.trim_start_matches('\u{feff}');
+    check_parts(text.as_bytes())?;
     decode::<UniqueKeys>(text)?;
     if let Some(number) = first_inexact_integer(text) {
         return Err(Error::new(
@@ -62,6 +63,36 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
         ));
     }
     decode(text)
+}
+
+/// Bounds what a document takes in memory, where a two-byte object can cost a kilobyte.
+pub fn check_parts(json: &[u8]) -> Result<(), Error> {
+    const MAX_OBJECTS: usize = 100_000;
+    const MAX_ITEMS: usize = 1_000_000;
+    let (mut strings, mut objects, mut items) = (Strings::default(), 0, 0);
+    for byte in json.iter().filter(|byte| !strings.contain(char::from(**byte))) {
+        objects += usize::from(*byte == b'{');
+        items += usize::from(b"{[,".contains(byte));
+    }
+    if objects <= MAX_OBJECTS && items <= MAX_ITEMS {
+        return Ok(());
+    }
+    Err(Error::new("", format!("it has more than {MAX_OBJECTS} objects or {MAX_ITEMS} values")))
+}
+
+/// Follows a document's characters in and out of its strings.
+#[derive(Default)]
+struct Strings {
+    inside: bool,
+    escaped: bool,
+}
+
+impl Strings {
+    fn contain(&mut self, next: char) -> bool {
+        self.inside ^= next == '"' && !self.escaped;
+        self.escaped = next == '\\' && !self.escaped;
+        self.inside
+    }
 }
 
 /// Decodes part of a document that [`parse`] has already admitted.
@@ -78,12 +109,9 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
 /// Looks at the text, because a parser has rounded the longest integers before anyone sees them.
 fn first_inexact_integer(json: &str) -> Option<&str> {
     const ALWAYS_EXACT_DIGITS: usize = 15;
-    let (mut in_string, mut escaped) = (false, false);
-    let ends_number = move |c: char| {
-        in_string ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-        in_string || !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E')
-    };
+    let mut strings = Strings::default();
+    let ends_number =
+        move |c: char| strings.contain(c) || !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E');
     json.split(ends_number).find(|number| {
         number.len() > ALWAYS_EXACT_DIGITS
             && !number.contains(['.', 'e', 'E'])
@@ -169,6 +197,15 @@ mod tests {
     fn a_file_from_windows_reads_like_a_clean_one() {
         assert_eq!(value("\u{feff}{\r\n\"é\": 1\r\n}\r\n").unwrap(), json!({"é": 1}));
         assert!(parse::<Value>(b"\xff\xfe{\0}\0").unwrap_err().reason.contains("UTF-8"));
+    }
+
+    #[test]
+    fn parts_are_counted_outside_strings_only() {
+        let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
+        assert!(value(&list("{}", 100_000)).is_ok() && value(&list(r#""\"{{""#, 100_001)).is_ok());
+        for text in [list("{}", 100_001), list("0", 1_000_001)] {
+            assert!(value(&text).unwrap_err().reason.contains("more than"));
+        }
     }
 
     #[test]

@@ -75,7 +75,8 @@ impl<I: Interface> Check<I> {
                 }
                 "run" => "6fa459eaee8a4ca4894edb77e160355e".into(),
                 "name" | "operation" | "port" | "application" | "migration" => "word".into(),
-                "at" | "createdAt" | "expiresAt" | "revokedAt" => "2030-01-01T00:00:00Z".into(),
+                "at" | "createdAt" | "expiresAt" | "revokedAt" | "installedAt" | "submittedAt" =>
+                    "2030-01-01T00:00:00Z".into(),
                 "mimeType" => "image/png".into(),
                 "permissions" => "asset.read".into(),
                 "event" => "lease-taken".into(),

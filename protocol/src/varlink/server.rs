@@ -30,7 +30,20 @@ pub struct Server<I> {
     /// Of the call that is being answered.
     method: String,
     mode: Mode,
+    subject: Subject,
     interface: PhantomData<fn() -> I>,
+}
+
+/// What a call is about, for the journal entry if it is refused.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Subject {
+    execution: Option<String>,
+    request_id: Option<String>,
+    project: Option<String>,
+    placement: Option<String>,
+    actor: Option<String>,
+    grant: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -49,13 +62,15 @@ struct GetInterfaceDescription {
 impl<I: Interface> Server<I> {
     pub fn new(socket: UnixStream) -> Self {
         let stream = Stream::new(socket, MAX_REQUEST_BYTES, I::MAX_DESCRIPTORS);
-        Self { stream, method: String::new(), mode: Mode::Reply, interface: PhantomData }
+        let (method, subject, interface) = Default::default();
+        Self { stream, method, mode: Mode::Reply, subject, interface }
     }
 
     /// Returns the next call, or `None` once the client has closed the connection.
     pub async fn next(&mut self) -> io::Result<Option<Call<I>>> {
         loop {
-            (self.method, self.mode) = (String::new(), Mode::Reply);
+            (self.method, self.mode, self.subject) =
+                (String::new(), Mode::Reply, Subject::default());
             match self.stream.receive().await? {
                 Message::Closed => return Ok(None),
                 Message::TooLarge => self.refuse(I::too_large(MAX_REQUEST_BYTES as u64)).await?,
@@ -108,6 +123,15 @@ impl<I: Interface> Server<I> {
         self.send_error(StandardError::PermissionDenied, "this account may not call").await
     }
 
+    /// Gives a wait up if its client goes, which would otherwise keep its connection until the end.
+    pub async fn while_connected<T>(&mut self, wait: impl Future<Output = T>) -> io::Result<T> {
+        tokio::select! {
+            biased;
+            value = wait => Ok(value),
+            () = self.stream.hung_up() => Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+
     pub fn stream(&mut self) -> &mut Stream {
         &mut self.stream
     }
@@ -120,6 +144,7 @@ impl<I: Interface> Server<I> {
         let Envelope { method, parameters } = call.method();
         let parameters = parameters.as_deref().map_or("{}", RawValue::get);
         self.method = json::shorten(method);
+        self.subject = serde_json::from_str(parameters).unwrap_or_default();
         self.mode = match (call.oneway(), call.upgrade(), call.more()) {
             (true, _, _) => Mode::Oneway,
             (_, true, _) => Mode::Upgrade,
@@ -187,11 +212,20 @@ impl<I: Interface> Server<I> {
         let field =
             error["parameters"]["field"].as_str().filter(|_| name.ends_with(".InvalidRequest"));
         let reason = field.map_or(reason.into(), |field| format!("invalid: {field}"));
+        let Subject { execution, request_id, project, placement, actor, grant } = &self.subject;
+        let short = |text: &Option<String>| text.as_ref().map(json::shorten);
         warn!(
             message_id = journal::REQUEST_REFUSED,
             stillmade_method = self.method,
             stillmade_error = name,
+            stillmade_cause = error["parameters"]["cause"].as_str(),
             stillmade_reason = reason,
+            stillmade_execution_id = short(execution),
+            stillmade_request_id = short(request_id),
+            stillmade_project = short(project),
+            stillmade_placement = short(placement),
+            stillmade_actor = short(actor),
+            stillmade_grant = short(grant),
             "Refused a call with {name}: {reason:?}",
         );
         // The reference clients expect the key, even for an error without fields.

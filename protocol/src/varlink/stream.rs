@@ -4,8 +4,10 @@ use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::{self, MaybeUninit},
     os::fd::{BorrowedFd, OwnedFd},
+    time::Duration,
 };
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -81,6 +83,19 @@ impl Stream {
         if self.buffer.is_empty() {
             // `receive` meets the same error or end of file next.
             let _ = self.fill().await;
+        }
+    }
+
+    /// Returns once the peer has closed its end. One that has only stopped writing still reads.
+    pub async fn hung_up(&mut self) {
+        const RECHECK: Duration = Duration::from_secs(1);
+        loop {
+            self.has_input().await;
+            let mut socket = [PollFd::new(&self.socket, PollFlags::empty())];
+            if poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
+                return;
+            }
+            tokio::time::sleep(RECHECK).await;
         }
     }
 

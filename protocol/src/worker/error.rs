@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use super::Receipt;
-use crate::{ExecutionId, RevisionId, json};
+use crate::{ExecutionId, RevisionId, json, runtime::Refusal};
 
 #[derive(Debug, zlink::ReplyError)]
 #[zlink(interface = "io.stillmade.Worker")]
@@ -25,6 +25,7 @@ pub enum Error {
     ResultExpired { execution: ExecutionId, receipt: Receipt },
     CursorExpired { oldest: u64 },
     QuotaExceeded { limit: u64, needed: u64 },
+    RuntimeRefused { cause: String, reason: String },
     Busy { reason: String },
     DiskFull { reason: String },
     Fault { reason: String },
@@ -71,6 +72,7 @@ impl fmt::Display for Error {
             | Self::StateMismatch { reason }
             | Self::PlacementChanged { reason }
             | Self::CheckpointFailed { reason, .. }
+            | Self::RuntimeRefused { reason, .. }
             | Self::Fault { reason } => write!(f, "{reason}"),
         }
     }
@@ -79,6 +81,12 @@ impl fmt::Display for Error {
 impl Error {
     pub fn not_found(kind: &str, name: impl fmt::Display) -> Self {
         Self::NotFound { kind: kind.into(), name: json::shorten(name) }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { cause, reason }: Refusal) -> Self {
+        Self::RuntimeRefused { cause, reason }
     }
 }
 

@@ -139,6 +139,12 @@ pub struct Cancel {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteResult {
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Cancelled {
     pub job: Job,
     pub accepted: bool,

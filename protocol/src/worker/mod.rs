@@ -5,11 +5,13 @@ mod error;
 mod job;
 mod placement;
 mod project;
+mod runtime;
+mod status;
 
 use serde::{Deserialize, Serialize};
 use stillmade_policy::{Limits, OutputLimits};
 
-pub use self::{content::*, error::Error, job::*, placement::*, project::*};
+pub use self::{content::*, error::Error, job::*, placement::*, project::*, runtime::*, status::*};
 use crate::{
     Digest, Name,
     varlink::{Empty, interface},
@@ -27,6 +29,15 @@ interface! {
     "io.stillmade.Worker", descriptors: 0,
     Describe -> Description,
     ListKeys -> Keys,
+    GetStatus -> Status,
+    ListJobs -> Jobs,
+    ListReceipts -> Receipts,
+    ListRuntimes -> Runtimes,
+    GetRuntime -> RuntimeDetails,
+    PlanRuntime -> PlanReply,
+    InstallRuntime -> Installation,
+    RepairRuntime -> Installation,
+    RemoveRuntime -> Empty,
     PutBlob -> Stored,
     GetBlob -> BlobPart,
     Upload -> Uploaded,
@@ -58,6 +69,7 @@ interface! {
     DeleteRevision -> Empty,
     GetAsset -> AssetReply,
     ListAssets -> Assets,
+    DeleteResult -> Empty,
     DeleteAsset -> Empty,
     CreateGrant -> GrantReply,
     GetGrant -> GrantReply,
@@ -97,6 +109,7 @@ pub struct ListKeys {}
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Keys {
     pub keys: Vec<Key>,
+    pub revoked: Vec<Key>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

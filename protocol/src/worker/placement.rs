@@ -56,6 +56,7 @@ pub enum Origin {
     Restore,
     Copy,
     Backup,
+    Upgrade,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -14,11 +14,12 @@ use stillmade_gate::{Launch, Report};
 
 use crate::Result;
 
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 
-pub struct Logs {
+pub struct Pipes {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
+    pub stdin: Option<OwnedFd>,
 }
 
 pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
@@ -34,7 +35,7 @@ pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
 }
 
 /// `None` if the supervisor gives the run up instead.
-pub fn await_release() -> Result<Option<(Launch, Logs)>> {
+pub fn await_release() -> Result<Option<(Launch, Pipes)>> {
     let (mut message, mut descriptors) = (Vec::new(), Vec::new());
     while message.pop_if(|last| *last == 0).is_none() {
         let mut chunk = [0; 16 << 10];
@@ -51,8 +52,9 @@ pub fn await_release() -> Result<Option<(Launch, Logs)>> {
             }
         }
     }
-    let [stdout, stderr] = descriptors.try_into().map_err(|_| "the release has no log pipes")?;
-    Ok(Some((serde_json::from_slice(&message)?, Logs { stdout, stderr })))
+    let mut pipes = descriptors.into_iter();
+    let (stdout, stderr) = pipes.next().zip(pipes.next()).ok_or("the release has no log pipes")?;
+    Ok(Some((serde_json::from_slice(&message)?, Pipes { stdout, stderr, stdin: pipes.next() })))
 }
 
 pub fn await_close() -> Result<()> {

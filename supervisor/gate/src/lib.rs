@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 pub const MAX_REPORT_BYTES: usize = 4096;
 
-/// The release. It carries the job's standard output and error, as descriptors.
+/// The release. It carries the job's standard output, its error and any input, as descriptors.
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub commands: Vec<Vec<String>>,

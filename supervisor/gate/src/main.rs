@@ -47,7 +47,7 @@ fn run() -> Result<()> {
 
     let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
     channel::send(&Report::Ready, &[myself.as_fd()])?;
-    let Some((launch, logs)) = channel::await_release()? else { return Ok(()) };
+    let Some((launch, pipes)) = channel::await_release()? else { return Ok(()) };
 
     // The supervisor has checked this from outside. The `kill` below is too wide to rest on that.
     if !getpid().is_init() || !caps::read(None, CapSet::Permitted)?.is_empty() {
@@ -58,8 +58,12 @@ fn run() -> Result<()> {
     for (index, command) in launch.commands.iter().enumerate() {
         let running = Report::Running { command: index };
         channel::send(&running, &[])?;
-        last = match spawn::confined(command, &launch.environment, &logs, confinement.duplicate()?)?
-        {
+        last = match spawn::confined(
+            command,
+            &launch.environment,
+            &pipes,
+            confinement.duplicate()?,
+        )? {
             Ok(child) => await_exit(child, &children, &running)?,
             Err(errno) => Report::NotStarted { errno },
         };

@@ -16,13 +16,14 @@ use crate::{Result, channel, confine::Confinement};
 pub fn confined(
     arguments: &[String],
     environment: &[(String, String)],
-    logs: &channel::Logs,
+    pipes: &channel::Pipes,
     confinement: Confinement,
 ) -> Result<std::result::Result<i32, i32>> {
     // No `execve` fails this way, so it tells our failure from the job's.
     const NOT_CONFINED: i32 = libc::ECANCELED;
 
     let (program, arguments) = arguments.split_first().ok_or("a command is empty")?;
+    let stdin = pipes.stdin.as_ref().map(|pipe| pipe.try_clone()).transpose()?;
     let mut command = Command::new(program);
     command
         .args(arguments)
@@ -30,9 +31,9 @@ pub fn confined(
         .envs(environment.iter().cloned())
         .current_dir(layout::WORK)
         .process_group(0)
-        .stdin(Stdio::null())
-        .stdout(logs.stdout.try_clone()?)
-        .stderr(logs.stderr.try_clone()?);
+        .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
+        .stdout(pipes.stdout.try_clone()?)
+        .stderr(pipes.stderr.try_clone()?);
     let before_exec = move || {
         SigSet::empty().thread_set_mask()?;
         confinement.enter().map_err(|error| {

@@ -8,8 +8,8 @@ use stillmade_protocol::{
     ExecutionId,
     worker::{Checkpointed, Conclusion, Event, EventKind, JobResult, Log, Outcome, Usage},
 };
-use stillmade_receipt::{Bindings, Link, Statement};
-use stillmade_store::{Execution, Head, Hold, Records, Setting};
+use stillmade_receipt::{Bindings, Claim, Link, Statement};
+use stillmade_store::{Execution, Head, Hold, Records, Setting, value_bytes};
 
 use super::{Ledger, audit, check, placements, projects::check_quota};
 use crate::{NewState, Products, Setback, standing::Warrant};
@@ -79,8 +79,20 @@ impl Ledger {
         }
         // A commit that reports an error may still have reached the disk.
         if self.store.read(|records| records.receipt(bindings.execution))?.is_none() {
+            // What it needed stays held with its result, so that it can be debugged.
             let (result, head) = self.write(|records| {
-                records.release(bindings.execution)?;
+                if bindings
+                    .project
+                    .as_ref()
+                    .map(|it| records.project(it))
+                    .transpose()?
+                    .is_some_and(|it| it.is_none())
+                {
+                    // Nothing of a deleted project is kept.
+                    ending.logs = Default::default();
+                    records.release(bindings.execution)?;
+                    records.forget_request(bindings.execution)?;
+                }
                 self.conclude(records, bindings, ending.limits, ending.conclusion())
             })?;
             audit::job_ended(&result.conclusion, head);
@@ -145,7 +157,8 @@ impl Ledger {
         let (execution, project) = (bindings.execution, bindings.project.as_ref());
         if let Some(project) = project {
             let stored = files.iter().chain(state.iter().flat_map(|it| &it.files));
-            let owner = check_quota(records, project, stored.map(Hold::from))?.owner;
+            let owner =
+                check_quota(records, project, stored.map(Hold::from), value_bytes(&outputs))?.owner;
             assets.iter_mut().for_each(|asset| asset.owner = Some(owner.clone()));
         }
         self.store.content.publish(blobs)?;
@@ -157,8 +170,10 @@ impl Ledger {
 
         let mut revision = None;
         if let Some((project, name)) = project.zip(bindings.placement.as_ref()) {
-            let setting = Setting { package: bindings.package, open: true };
-            placements::set(records, project, name, setting)?;
+            if bindings.claim != Claim::Rebind {
+                let setting = Setting { package: bindings.package, open: true };
+                placements::set(records, project, name, setting)?;
+            }
             if let Some(applied) = &applied {
                 records.apply(project, name, applied, Some(execution))?;
             }
@@ -178,15 +193,12 @@ impl Ledger {
         limits: Option<Limits>,
         conclusion: Conclusion,
     ) -> io::Result<(JobResult, Head)> {
-        let previous = records.head()?;
+        let (previous, key) = (records.head()?, self.key());
         let sequence = previous.map_or(1, |head| head.sequence + 1);
-        let link = Link {
-            sequence,
-            previous: previous.map(|it| it.digest),
-            key_id: self.key.public().id(),
-        };
+        let link =
+            Link { sequence, previous: previous.map(|it| it.digest), key_id: key.public().id() };
         let statement = Statement::new(link, bindings.clone(), limits, &conclusion);
-        let (receipt, digest) = stillmade_receipt::sign(&self.key, &statement);
+        let (receipt, digest) = stillmade_receipt::sign(&key, &statement);
         let (result, head) = (JobResult { conclusion, receipt }, Head { sequence, digest });
         records.end(bindings.execution, &result, head)?;
 

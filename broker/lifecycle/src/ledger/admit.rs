@@ -9,7 +9,7 @@ use stillmade_receipt::{Bindings, Claim};
 use stillmade_store::{Execution, Records, Setting};
 
 use super::{Ledger, check, expect_project, results};
-use crate::{Plan, standing::Warrant};
+use crate::{Plan, debug::Setup, standing::Warrant};
 
 /// A request as it was made, apart from what it asks to run.
 #[derive(Clone)]
@@ -25,6 +25,29 @@ pub struct Submission {
     pub timeout_seconds: Option<u64>,
     /// Whether its package and inputs came from the placement, and must still be the placement's.
     pub uses_applied: bool,
+    /// A drained worker still takes its own jobs, since that is when runtimes are changed.
+    pub is_internal: bool,
+}
+
+impl Submission {
+    /// For a job of the worker's own, which `parameters` describes.
+    pub fn internal(parameters: &serde_json::Value) -> Self {
+        let (request_id, project, placement, revision, actor, grant, timeout_seconds) =
+            Default::default();
+        Self {
+            parameters: parameters.to_string(),
+            digest: stillmade_receipt::digest(parameters),
+            uses_applied: false,
+            is_internal: true,
+            request_id,
+            project,
+            placement,
+            revision,
+            actor,
+            grant,
+            timeout_seconds,
+        }
+    }
 }
 
 /// A request and its plan, checked against each other and not yet against the records.
@@ -33,6 +56,7 @@ pub struct Admission {
     submission: Submission,
     warrant: Option<Warrant>,
     needs: Vec<Digest>,
+    setup: Setup,
 }
 
 pub enum Admitted {
@@ -87,29 +111,30 @@ impl Admission {
             revision: current,
             operation: provenance.operation.clone(),
             terms,
+            assets: provenance.assets.clone(),
             approval,
             voided: None,
         });
-        Ok(Self { bindings, submission, warrant, needs: needs.clone() })
+        Ok(Self { bindings, submission, warrant, needs: needs.clone(), setup: Setup::of(run) })
     }
 }
 
 /// Ignoring one of these would run a job outside the scope that its caller believes it has.
 fn approval(submission: &Submission, claim: Claim) -> Result<Option<(Label, GrantId)>, Error> {
     let Submission { project, placement, revision, actor, grant, .. } = submission;
-    let is_decoder = claim == Claim::Decode;
+    let is_own = matches!(claim, Claim::Decode | Claim::Rebind);
     for (field, is_given, may_be, reason) in [
         ("revision", revision.is_some(), placement.is_some(), "it needs a placement"),
         ("actor", actor.is_some(), project.is_some(), "it needs a project"),
         ("grant", grant.is_some(), project.is_some(), "it needs a project"),
-        ("grant", grant.is_some(), !is_decoder, "media runs no package, and takes none"),
+        ("grant", grant.is_some(), !is_own, "media runs no package, and takes none"),
     ] {
         if is_given && !may_be {
             return Err(Error::invalid(field, reason));
         }
     }
     let approval = actor.clone().zip(*grant);
-    if project.is_some() && !is_decoder && approval.is_none() {
+    if project.is_some() && !is_own && approval.is_none() {
         let reason = "a job in a project needs an actor and a grant".into();
         return Err(Error::GrantRefused { cause: "grant-missing".into(), reason });
     }
@@ -144,7 +169,7 @@ impl Ledger {
     }
 
     pub fn admit(&self, admission: Admission) -> Result<Admitted, Error> {
-        let Admission { bindings, submission, warrant, needs } = admission;
+        let Admission { bindings, submission, warrant, needs, setup } = admission;
         self.write(|records| {
             if let Some(first) = earlier(records, bindings.request_id.as_ref(), bindings.request)? {
                 return Ok(Admitted::Repeat(first));
@@ -165,6 +190,7 @@ impl Ledger {
             })?;
             check(records, bindings.execution)?;
             records.hold(bindings.execution, None, needs)?;
+            records.add_setup(bindings.execution, &setup)?;
             let grant = bindings.grant.map(|id| records.grant(id)).transpose()?.flatten();
             Ok(Admitted::New {
                 project_slots: project.map(|it| it.slots),

@@ -8,6 +8,7 @@ use stillmade_protocol::{
     worker::{CreateGrant, Error, Event, EventKind, Grant},
 };
 use stillmade_store::Records;
+use tracing::info_span;
 
 use super::{Ledger, expect_project};
 use crate::standing::Warrant;
@@ -19,6 +20,17 @@ impl Ledger {
         if expires_at <= now {
             return Err(Error::invalid("expiresAt", format!("it has passed; the time is {now}")));
         }
+        let _approved = info_span!(
+            "grant",
+            stillmade_package = terms.package.map(display),
+            stillmade_source = terms.source.map(display),
+            stillmade_runtime = %terms.runtime,
+            stillmade_profile = terms.profile,
+            stillmade_inputs = %terms.inputs,
+            stillmade_permissions = %serde_json::json!(terms.permissions),
+            stillmade_expires_at = %expires_at,
+        )
+        .entered();
         let grant =
             Grant { grant: GrantId::random(), project, actor, terms, expires_at, revoked_at: None };
         self.write(|records| {

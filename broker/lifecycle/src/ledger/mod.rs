@@ -5,13 +5,18 @@ mod accept;
 mod admit;
 mod audit;
 mod grants;
+mod keys;
 mod placements;
 mod projects;
 mod results;
 mod revisions;
+mod runtimes;
 mod upkeep;
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use jiff::Timestamp;
 use stillmade_protocol::{
@@ -27,6 +32,7 @@ pub use self::{
     admit::{Admission, Admitted, Submission},
     projects::{expect_placement, expect_project},
     results::{attested, retained},
+    runtimes::find_runtime,
 };
 use crate::{
     Setback,
@@ -35,14 +41,15 @@ use crate::{
 
 pub struct Ledger {
     pub store: Arc<Store>,
-    key: SigningKey,
+    key: Mutex<SigningKey>,
     /// Changes whenever a project has a new event, or is gone.
     pub news: watch::Sender<()>,
 }
 
 impl Ledger {
-    pub fn new(store: Arc<Store>, key: SigningKey) -> Self {
-        Self { store, key, news: watch::Sender::new(()) }
+    pub fn new(store: Arc<Store>, key: SigningKey) -> io::Result<Self> {
+        store.write(|records| records.add_key(&key.to_listed()))?;
+        Ok(Self { store, key: Mutex::new(key), news: watch::Sender::new(()) })
     }
 
     /// Whether a job may go on.
@@ -62,6 +69,10 @@ impl Ledger {
         })
     }
 
+    fn key(&self) -> MutexGuard<'_, SigningKey> {
+        self.key.lock().expect("a panic aborts")
+    }
+
     fn write<T, E: From<io::Error>>(
         &self,
         work: impl FnOnce(&Records) -> Result<T, E>,
@@ -79,6 +90,7 @@ impl Ledger {
 
 /// Returns the warrant of a job that has one, if it still stands.
 fn check(records: &Records, execution: ExecutionId) -> Result<Option<Warrant>, Error> {
+    records.runtime_of(execution)?.iter().try_for_each(runtimes::judge)?;
     let Some(warrant) = records.warrant(execution)? else { return Ok(None) };
     standing::judge(&warrant, &facts(records, &warrant)?)?;
     Ok(Some(warrant))

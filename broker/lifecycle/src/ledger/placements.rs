@@ -82,7 +82,7 @@ impl Ledger {
             records.put_setting(to_project, name, Setting { package, open: false })?;
             if let Some(saved) = chosen.or(original.revision).map(|it| it.saved) {
                 let inventory = self.store.content.state(saved.state)?;
-                check_quota(records, to_project, inventory.files().map(|it| Hold::from(&it)))?;
+                check_quota(records, to_project, inventory.files().map(|it| Hold::from(&it)), 0)?;
                 records.add_revision(to_project, name, saved, Origin::Copy, None)?;
             }
             expect_placement(records, to_project, name)

@@ -78,6 +78,9 @@ impl Ledger {
         self.write(|records| {
             records.expire_result(expect_asset(records, project, id)?.execution)?;
             records.delete_asset(id)?;
+            void(records, project, "an asset that it reads was deleted", |job| {
+                job.assets.contains(&id)
+            })?;
             let event = Event { asset: Some(id), ..Event::new(EventKind::AssetDeleted, None) };
             Ok(records.add_event(project, event)?)
         })
@@ -85,11 +88,12 @@ impl Ledger {
 
     pub fn events(&self, project: &Label, after: Option<u64>) -> Result<EventPage, Error> {
         self.store.read(|records| {
-            let (oldest, newest) =
-                records.cursors(project)?.ok_or_else(|| Error::not_found("project", project))?;
+            let oldest = records
+                .oldest_cursor(project)?
+                .ok_or_else(|| Error::not_found("project", project))?;
             let after = after.unwrap_or(oldest);
-            // A cursor from the future belongs to a store that this one has replaced.
-            if !(oldest..=newest).contains(&after) {
+            // Any other belongs to a project or a store that this one has replaced.
+            if after != oldest && !records.has_event(project, after)? {
                 return Err(Error::CursorExpired { oldest });
             }
             let events = records.events(project, after)?;
@@ -116,8 +120,10 @@ pub(super) fn check_quota(
     records: &Records,
     name: &Label,
     files: impl Iterator<Item = Hold>,
+    value_bytes: u64,
 ) -> Result<Project, Error> {
-    let (project, added) = (expect_project(records, name)?, records.new_bytes(name, files)?);
+    let (project, added) =
+        (expect_project(records, name)?, records.new_bytes(name, files)? + value_bytes);
     if added > 0 {
         let (limit, needed) = (project.storage_quota_bytes, records.stored_bytes(name)? + added);
         if needed > limit {

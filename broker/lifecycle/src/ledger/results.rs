@@ -3,13 +3,16 @@
 use std::io;
 
 use stillmade_protocol::{
-    Digest, ExecutionId,
-    worker::{Conclusion, Error, Job, JobResult, Outcome, Receipt, State},
+    Digest, ExecutionId, journal,
+    worker::{
+        Conclusion, Error, Job, JobResult, JobSummary, ListJobs, Outcome, Receipt, Receipts, State,
+    },
 };
-use stillmade_receipt::{Bindings, Predicate, PublicKey};
+use stillmade_receipt::{Bindings, Claim, Predicate};
 use stillmade_store::Records;
+use tracing::info;
 
-use super::Ledger;
+use super::{Ledger, keys};
 
 impl Ledger {
     /// A job that has ended, even if its result is now only history.
@@ -20,6 +23,55 @@ impl Ledger {
             let result = Some(JobResult { conclusion, receipt });
             Ok(Job { execution, state: State::Ended, stage: None, result, superseded })
         })
+    }
+
+    pub fn delete_result(&self, execution: ExecutionId) -> Result<(), Error> {
+        self.write(|records| {
+            ended(records, execution).and_then(|_| Ok(records.expire_result(execution)?))
+        })?;
+        info!(
+            message_id = journal::CONTENT_DELETED,
+            stillmade_event = "result-deleted",
+            stillmade_execution_id = %execution,
+            "Deleted the result of job {execution}",
+        );
+        Ok(())
+    }
+
+    /// One that has not ended is given as queued.
+    pub fn jobs(&self, filter: &ListJobs) -> io::Result<Vec<JobSummary>> {
+        self.store.read(|records| {
+            let summarize = |(number, job): (u64, Bindings)| {
+                let Bindings { execution, submitted_at, profile, request_id, .. } = job;
+                let Bindings { project, placement, actor, .. } = job;
+                // The receipt, since the result may have expired.
+                let end =
+                    records.receipt(execution)?.map(|it| stillmade_receipt::read_unverified(&it));
+                let end =
+                    end.transpose().map_err(io::Error::other)?.map(|it| it.statement.predicate);
+                Ok(JobSummary {
+                    execution,
+                    number,
+                    state: if end.is_some() { State::Ended } else { State::Queued },
+                    stage: None,
+                    outcome: end.as_ref().map(|it| it.outcome),
+                    cause: end.and_then(|it| it.cause),
+                    submitted_at,
+                    profile,
+                    request_id,
+                    project,
+                    placement,
+                    actor,
+                })
+            };
+            records.jobs(filter)?.into_iter().map(summarize).collect()
+        })
+    }
+
+    pub fn receipts(&self, cursor: u64) -> io::Result<Receipts> {
+        let page = self.store.read(|records| records.receipts_after(cursor))?;
+        let cursor = page.last().map_or(cursor, |(last, _)| *last);
+        Ok(Receipts { receipts: page.into_iter().map(|(_, receipt)| receipt).collect(), cursor })
     }
 }
 
@@ -39,13 +91,10 @@ pub fn retained(
 pub fn attested(records: &Records, digest: Digest) -> Result<Predicate, Error> {
     let receipt =
         records.receipt_by_digest(digest)?.ok_or_else(|| Error::not_found("receipt", digest))?;
-    let verified = stillmade_receipt::verify(&receipt, &trusted_keys(records)?);
-    Ok(verified.map_err(io::Error::other)?.statement.predicate)
-}
-
-pub(super) fn trusted_keys(records: &Records) -> io::Result<Vec<PublicKey>> {
-    let pems: String = records.keys()?.into_iter().map(|key| key.public_key).collect();
-    PublicKey::all_from_pem(&pems).map_err(io::Error::other)
+    match stillmade_receipt::verify(&receipt, &keys::parse(records.keys()?.keys)?) {
+        Ok(verified) => Ok(verified.statement.predicate),
+        Err(error) => Err(Error::invalid("manifest.build", format!("its receipt: {error}"))),
+    }
 }
 
 fn ended(
@@ -68,8 +117,8 @@ fn change_since(
     job: &Bindings,
     end: &Conclusion,
 ) -> io::Result<Option<&'static str>> {
-    let (Some(project), Some(name), Some(operation), Outcome::Succeeded) =
-        (&job.project, &job.placement, &job.operation, end.outcome)
+    let (Some(project), Some(name), Some(operation), Outcome::Succeeded, Claim::Run) =
+        (&job.project, &job.placement, &job.operation, end.outcome, job.claim)
     else {
         return Ok(None);
     };

@@ -19,7 +19,7 @@ impl Ledger {
         blobs: Vec<NewBlob>,
     ) -> Result<Revision, Error> {
         self.write(|records| {
-            check_quota(records, project, files.iter().map(Hold::from))?;
+            check_quota(records, project, files.iter().map(Hold::from), 0)?;
             expect_current(records, project, name, expected)?;
             if records.setting(project, name)?.is_none() {
                 let setting = Setting { package: Some(saved.package), open: false };

@@ -6,13 +6,13 @@ use stillmade_protocol::{
     ExecutionId,
     admin::{Checked, Restored, UnknownJob},
     journal,
-    worker::{Event, EventKind, Receipt},
+    worker::{Event, EventKind, Keys, Receipt},
 };
 use stillmade_receipt::{Link, PublicKey, Verified};
 use stillmade_store::{Head, Records, Unpacked};
 use tracing::info;
 
-use super::{Ledger, results::trusted_keys};
+use super::{Ledger, keys};
 
 const MAX_PROBLEMS: usize = 1000;
 
@@ -44,7 +44,14 @@ impl Ledger {
     }
 
     pub fn merge(&self, backup: Unpacked, keep_newer: bool) -> io::Result<Restored> {
+        let trusted = || {
+            io::Result::Ok(self.store.read(|it| it.keys())?.keys.into_iter().map(|it| it.key_id))
+        };
+        let before: Vec<_> = trusted()?.collect();
         let (restored, events) = self.store.merge(backup, keep_newer)?;
+        for id in trusted()?.filter(|id| !before.contains(id)) {
+            info!(message_id = journal::KEY_IMPORTED, stillmade_key_id = %id, "A backup brought receipt key {id}");
+        }
         self.announce(&events);
         Ok(restored)
     }
@@ -53,7 +60,9 @@ impl Ledger {
     pub fn check_store(&self) -> io::Result<Checked> {
         self.store.snapshot(|records| {
             let mut checked = self.store.check(records)?;
-            let keys = trusted_keys(records)?;
+            // A receipt that a revoked key signed is not damaged.
+            let Keys { keys: trusted, revoked } = records.keys()?;
+            let keys = keys::parse(trusted.into_iter().chain(revoked))?;
             records.each_receipt(|(execution, head, receipt)| {
                 checked.receipts += 1;
                 let problem = receipt_problem(records, &keys, execution, head, &receipt)?;
@@ -71,7 +80,7 @@ impl Ledger {
 fn receipt_problem(
     records: &Records,
     keys: &[PublicKey],
-    execution: ExecutionId,
+    execution: Option<ExecutionId>,
     head: Head,
     receipt: &Receipt,
 ) -> io::Result<Option<String>> {
@@ -82,13 +91,14 @@ fn receipt_problem(
     let signed = &statement.predicate;
     let Link { sequence, previous, .. } = signed.link;
     let before = previous.map_or(Ok(Some(0)), |digest| records.sequence_of(digest))?;
-    let problem = if (signed.bindings.execution, sequence, digest)
-        != (execution, head.sequence, head.digest)
+    let conclusion = execution.map(|it| records.conclusion(it)).transpose()?.flatten();
+    let problem = if (sequence, digest) != (head.sequence, head.digest)
+        || execution.is_some_and(|it| it != signed.bindings.execution)
     {
         "it is filed as another"
     } else if before != Some(sequence - 1) {
         "the one before it is missing"
-    } else if records.conclusion(execution)?.is_some_and(|it| !signed.attests(&it)) {
+    } else if conclusion.is_some_and(|it| !signed.attests(&it)) {
         "its job's result differs from it"
     } else {
         return Ok(None);

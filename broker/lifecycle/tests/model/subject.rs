@@ -12,8 +12,8 @@ use stillmade_protocol::{
     Digest, GrantId, Label, RevisionId, RunId,
     tree::{Builder, Inventory},
     worker::{
-        CreateGrant, Error, Identities, Key, Object, Origin, Outcome, OutputFile, PutProject,
-        Restore, Revision, Saved,
+        CreateGrant, Error, Identities, Object, Origin, Outcome, OutputFile, PutProject, Restore,
+        Revision, Saved,
     },
 };
 use stillmade_receipt::{Bindings, Claim, SigningKey};
@@ -42,9 +42,7 @@ fn project() -> Label {
 
 fn open(folder: &TempDir, key: &[u8]) -> Ledger {
     let (store, key) = (Store::open(folder.path()).unwrap(), SigningKey::from_pkcs8(key).unwrap());
-    let public = Key { key_id: key.public().id(), public_key: key.public().to_pem() };
-    store.write(|records| records.add_key(&public)).unwrap();
-    Ledger::new(store, key)
+    Ledger::new(store, key).unwrap()
 }
 
 fn answer<T>(result: Result<T, impl Into<Setback>>) -> String {
@@ -99,6 +97,7 @@ impl Subject {
             grant: Some(self.grants[request.grant]),
             timeout_seconds: None,
             uses_applied: false,
+            is_internal: false,
         };
         // The plan has the revision that the request names, as if the state had moved since.
         let is_current = request.revision == self.revisions(request.placement).len();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use stillmade_protocol::{
     Digest, ExecutionId, Label, RequestId, RunId,
     admin::UnknownJob,
-    worker::{Conclusion, JobResult, Receipt},
+    worker::{Conclusion, JobResult, ListJobs, Object, PAGE, Receipt},
 };
 
 use super::Records;
@@ -36,6 +36,11 @@ pub struct Head {
     pub digest: Digest,
 }
 
+/// What a job's output values count for in a quota.
+pub fn value_bytes(outputs: &Object) -> u64 {
+    outputs.values().map(|value| value.to_string().len() as u64).sum()
+}
+
 impl Records<'_> {
     /// The job that has this request ID, and the digest of its request.
     pub fn request(&self, id: &RequestId) -> io::Result<Option<(ExecutionId, Digest)>> {
@@ -54,6 +59,43 @@ impl Records<'_> {
 
     pub fn bindings<B: DeserializeOwned>(&self, id: ExecutionId) -> io::Result<Option<B>> {
         self.one("SELECT bindings FROM executions WHERE id = ?", [id])
+    }
+
+    pub fn add_setup(&self, id: ExecutionId, setup: &impl Serialize) -> io::Result<()> {
+        self.execute("INSERT INTO setups VALUES (?, ?)", (id, setup)).map(drop)
+    }
+
+    /// Forgets what the job was asked and given.
+    pub fn forget_request(&self, id: ExecutionId) -> io::Result<()> {
+        self.execute("DELETE FROM setups WHERE execution = ?", [id])?;
+        self.execute("UPDATE executions SET request = NULL WHERE id = ?", [id]).map(drop)
+    }
+
+    pub fn setup<S: DeserializeOwned>(&self, id: ExecutionId) -> io::Result<Option<S>> {
+        self.one("SELECT body FROM setups WHERE execution = ?", [id])
+    }
+
+    /// Each job's number and bindings, newest first.
+    pub fn jobs<B: DeserializeOwned>(&self, filter: &ListJobs) -> io::Result<Vec<(u64, B)>> {
+        // Each case has its own text, so that SQLite can use that case's index.
+        let scope = if filter.project.is_some() { "project = ?1" } else { "?1 IS NULL" };
+        let active = if filter.active == Some(true) { "AND ended_at IS NULL" } else { "" };
+        let sql = format!(
+            "SELECT json_array(rowid, json(bindings)) FROM executions
+             WHERE {scope} {active} AND rowid < ?2 ORDER BY rowid DESC LIMIT ?3"
+        );
+        self.all(&sql, (&filter.project, filter.before.unwrap_or(u64::MAX), PAGE))
+    }
+
+    /// Each with its cursor. A page of the largest receipts still fits in a reply.
+    pub fn receipts_after(&self, cursor: u64) -> io::Result<Vec<(u64, Receipt)>> {
+        const PAGE_BYTES: u64 = 8 << 20;
+        let sql = "SELECT json_array(place, json(envelope)) FROM (
+                       SELECT *, sum(length(envelope)) OVER (ORDER BY place) - length(envelope) AS before
+                       FROM (SELECT rowid AS place, envelope FROM receipts WHERE rowid > ?
+                             ORDER BY rowid LIMIT ?))
+                   WHERE before < ? ORDER BY place";
+        self.all(sql, (cursor, PAGE, PAGE_BYTES))
     }
 
     pub fn warrant<W: DeserializeOwned>(&self, id: ExecutionId) -> io::Result<Option<W>> {
@@ -105,12 +147,13 @@ impl Records<'_> {
     pub fn end(&self, id: ExecutionId, result: &JobResult, head: Head) -> io::Result<()> {
         let values = (id, head.sequence, head.digest, &result.receipt);
         self.execute("INSERT INTO receipts VALUES (?, ?, ?, ?)", values)?;
-        let sql = "INSERT INTO results SELECT id, projects.name, placements.name, ? FROM executions
+        let sql =
+            "INSERT INTO results SELECT id, projects.name, placements.name, ?, ? FROM executions
                    LEFT JOIN projects ON projects.name = executions.project
                    LEFT JOIN placements
                        ON (placements.project, placements.name) = (executions.project, placement)
                    WHERE id = ?";
-        self.execute(sql, (&result.conclusion, id))?;
+        self.execute(sql, (&result.conclusion, value_bytes(&result.conclusion.outputs), id))?;
         let sql = "UPDATE executions SET ended_at = unixepoch(), warrant = NULL WHERE id = ?";
         self.execute(sql, [id]).map(drop)
     }

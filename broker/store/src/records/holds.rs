@@ -48,8 +48,9 @@ impl Records<'_> {
     }
 
     pub fn stored_bytes(&self, project: &Label) -> io::Result<u64> {
-        let sql =
-            "SELECT sum(bytes) FROM (SELECT DISTINCT digest, bytes FROM holds WHERE project = ?)";
+        let sql = "SELECT sum(bytes) FROM (
+                       SELECT bytes FROM (SELECT DISTINCT digest, bytes FROM holds WHERE project = ?1)
+                       UNION ALL SELECT value_bytes FROM results WHERE project = ?1 AND value_bytes > 0)";
         self.number(sql, [project])
     }
 

@@ -8,6 +8,7 @@ mod holds;
 mod merge;
 mod placements;
 mod projects;
+mod runtimes;
 mod upkeep;
 
 use std::{cell::RefCell, io, path::Path};
@@ -21,17 +22,19 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use stillmade_protocol::{
     Digest, Label,
-    worker::{Event, Key},
+    worker::{Event, Key, Keys},
 };
 
-pub use executions::{Execution, Head, Unfinished};
+pub use executions::{Execution, Head, Unfinished, value_bytes};
 pub use holds::Hold;
 pub use placements::{Applied, Setting};
+pub use runtimes::{Phase, Runtime};
 
 use crate::Content;
 
 /// Released entries never change. A database from a later release is refused.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("schema-1.sql"))];
+const MIGRATIONS: &[M<'static>] =
+    &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
 
 pub struct Records<'a> {
     database: &'a Connection,
@@ -94,11 +97,17 @@ impl<'a> Records<'a> {
         self.execute(sql, (key.key_id, &key.public_key)).map(drop)
     }
 
-    pub fn keys(&self) -> io::Result<Vec<Key>> {
-        self.all(
-            "SELECT json_object('keyId', id, 'publicKey', public_key) FROM keys ORDER BY position",
-            (),
-        )
+    /// Oldest first.
+    pub fn keys(&self) -> io::Result<Keys> {
+        let sql = "SELECT json_object('keyId', id, 'publicKey', public_key) FROM keys
+                   WHERE (revoked_at NOT NULL) = ? ORDER BY position";
+        Ok(Keys { keys: self.all(sql, [0])?, revoked: self.all(sql, [1])? })
+    }
+
+    /// False if there is no such key.
+    pub fn revoke_key(&self, id: Digest) -> io::Result<bool> {
+        let sql = "UPDATE keys SET revoked_at = coalesce(revoked_at, unixepoch()) WHERE id = ?";
+        Ok(self.execute(sql, [id])? > 0)
     }
 
     pub fn add_document(

@@ -33,6 +33,18 @@ impl Records<'_> {
 
     /// Makes the placement if it is new. Another package takes the old one's inputs with it.
     pub fn put_setting(&self, project: &Label, name: &Label, setting: Setting) -> io::Result<()> {
+        if self.setting(project, name)?.and_then(|it| it.package) != setting.package {
+            setting.package.iter().try_for_each(|package| self.expect_stored(*package))?;
+        }
+        self.put_setting_unchecked(project, name, setting)
+    }
+
+    pub(super) fn put_setting_unchecked(
+        &self,
+        project: &Label,
+        name: &Label,
+        setting: Setting,
+    ) -> io::Result<()> {
         let before = self.setting(project, name)?.and_then(|it| it.package);
         let sql = "INSERT INTO placements VALUES (?1, ?2, NULL, ?3)
                    ON CONFLICT DO UPDATE SET setting = ?3";
@@ -42,7 +54,8 @@ impl Records<'_> {
             self.execute(sql, (project, name))?;
             let holder = serde_json::to_string(&(project, name))?;
             self.release(&holder)?;
-            self.hold(holder, None, setting.package)?;
+            let sql = "INSERT INTO holds SELECT ?1, ?2, NULL, 0 WHERE ?2 NOT NULL";
+            self.execute(sql, (holder, setting.package))?;
         }
         Ok(())
     }
@@ -114,7 +127,10 @@ impl Records<'_> {
         accepted: Option<ExecutionId>,
     ) -> io::Result<()> {
         let values = (project, name, operation, digest, accepted, inputs);
-        self.execute("REPLACE INTO applied_inputs VALUES (?, ?, ?, ?, ?, ?)", values).map(drop)
+        // Its result holds again if the same inputs return, so the last accepted job stays named.
+        let sql = "INSERT INTO applied_inputs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
+                   SET digest = ?4, execution = coalesce(?5, execution), inputs = ?6";
+        self.execute(sql, values).map(drop)
     }
 
     pub fn current_revision(&self, project: &Label, name: &Label) -> io::Result<Option<Revision>> {
@@ -165,20 +181,13 @@ impl Records<'_> {
         };
         let (id, Saved { state, package, .. }) = (revision.revision, &revision.saved);
         self.insert_revision(project, name, &revision)?;
-        self.set_current_revision(project, name, id)?;
+        self.set_current_revision(project, name, &revision, origin)?;
         self.hold(
             id,
             Some(project),
             self.content.state(*state)?.files().map(|it| Hold::from(&it)),
         )?;
         self.hold(id, None, [*state, *package])?;
-        let event = Event {
-            revision: Some(id),
-            execution,
-            detail: serde_json::to_value(origin)?.as_str().map(String::from),
-            ..Event::new(EventKind::Revision, Some(name))
-        };
-        self.add_event(project, event)?;
         Ok(revision)
     }
 
@@ -200,10 +209,18 @@ impl Records<'_> {
         &self,
         project: &Label,
         name: &Label,
-        id: RevisionId,
+        new: &Revision,
+        origin: Origin,
     ) -> io::Result<()> {
         let sql = "UPDATE placements SET revision = ? WHERE project = ? AND name = ?";
-        self.execute(sql, (id, project, name)).map(drop)
+        self.execute(sql, (new.revision, project, name))?;
+        let event = Event {
+            revision: Some(new.revision),
+            execution: new.execution,
+            detail: serde_json::to_value(origin)?.as_str().map(String::from),
+            ..Event::new(EventKind::Revision, Some(name))
+        };
+        self.add_event(project, event)
     }
 
     pub(super) fn next_number(&self, project: &Label, name: &Label) -> io::Result<u64> {

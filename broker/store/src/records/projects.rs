@@ -94,12 +94,13 @@ impl Records<'_> {
         self.all(sql, (project, after, PAGE))
     }
 
-    /// The lowest cursor from which none of the project's events is missing, and the highest
-    /// that this store has given out.
-    pub fn cursors(&self, project: &Label) -> io::Result<Option<(u64, u64)>> {
-        let sql = "SELECT json_array(events_floor, max(events_floor, coalesce(
-                       (SELECT seq FROM sqlite_sequence WHERE name = 'events'), 0)))
-                   FROM projects WHERE name = ?";
-        self.one(sql, [project])
+    /// The lowest cursor from which none of the project's events is missing.
+    pub fn oldest_cursor(&self, project: &Label) -> io::Result<Option<u64>> {
+        self.one("SELECT events_floor FROM projects WHERE name = ?", [project])
+    }
+
+    pub fn has_event(&self, project: &Label, cursor: u64) -> io::Result<bool> {
+        let sql = "SELECT count(*) FROM events WHERE cursor = ? AND project = ?";
+        Ok(self.number(sql, (cursor, project))? > 0)
     }
 }

@@ -17,7 +17,7 @@ const RULES: &[&str] = &[
     "SELECT format('a row of %s refers to a missing row of %s', \"table\", parent) AS fault
      FROM pragma_foreign_key_check",
     "SELECT format('job %s has an end without a receipt, or a receipt without an end', id) AS fault
-     FROM executions WHERE (ended_at NOT NULL) != (id IN (SELECT execution FROM receipts))",
+     FROM executions WHERE (ended_at NOT NULL) != EXISTS (SELECT 1 FROM receipts WHERE execution = id)",
     "SELECT format('placement %Q of %Q has lost its current revision', name, project) AS fault
      FROM placements WHERE revision NOT IN (SELECT id FROM revisions) AND revision NOT NULL",
     "SELECT format('asset %s does not hold its bytes', id) AS fault FROM assets
@@ -79,7 +79,7 @@ impl Records<'_> {
 
     pub fn each_receipt(
         &self,
-        visit: impl FnMut((ExecutionId, Head, Receipt)) -> io::Result<()>,
+        visit: impl FnMut((Option<ExecutionId>, Head, Receipt)) -> io::Result<()>,
     ) -> io::Result<()> {
         let sql =
             "SELECT json_array(execution, json_object('sequence', sequence, 'digest', digest),

@@ -1,0 +1,156 @@
+//! The command line. These comments are its help, and its manual pages.
+
+mod job;
+mod receipt;
+mod runtime;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use stillmade_protocol::{ExecutionId, Label, media::MediaType};
+
+pub use self::{job::*, receipt::*, runtime::*};
+
+/// Build and run untrusted software on this StillMade worker.
+#[derive(Parser)]
+#[command(name = "stillmadectl", version, after_help = NOTES)]
+pub struct Arguments {
+    /// Print one JSON document on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const NOTES: &str = "Exit status: 0 success; 1 the job or check failed; 2 the request was refused; \
+                     3 a worker fault or an unknown outcome.\n\n\
+                     STILLMADE_SOCKET names a forwarded socket, to use a worker on another machine.";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build a commit of a Git repository, and return its artifacts
+    Build(Build),
+    /// Run one program in the sandbox, and print its output
+    Exec(Exec),
+    /// Run an operation of a compute package, and print its outputs
+    Run(Run),
+    /// Take a newly installed worker to its first job (root)
+    Setup,
+    /// Try out everything that this worker needs, and say how to mend what fails
+    Doctor,
+    /// Show the queue, the runtimes and the store
+    Status,
+    /// Print the same in Prometheus's text format
+    Metrics,
+    /// List jobs, newest first
+    Jobs(Jobs),
+    /// Print a job's standard output and error
+    Logs {
+        /// The job's ID
+        execution: ExecutionId,
+        /// Go on until it ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Stop a job, and wait until its processes are gone
+    Cancel {
+        /// The job's ID
+        execution: ExecutionId,
+    },
+    /// Refuse new jobs, and wait for the others to end (root)
+    Drain {
+        /// Stop waiting after so long
+        #[arg(long, value_name = "SECONDS")]
+        timeout: Option<u32>,
+        /// Take new jobs again
+        #[arg(long, conflicts_with = "timeout")]
+        resume: bool,
+    },
+    /// Open a shell in a fresh sandbox with a job's files. Nothing is published (root)
+    Debug {
+        /// The job's ID
+        execution: ExecutionId,
+        /// Run this instead of a shell
+        #[arg(value_name = "PROGRAM", last = true)]
+        command: Vec<String>,
+    },
+    /// Manage the images that jobs run in
+    #[command(subcommand)]
+    Runtime(RuntimeCommand),
+    /// Verify, export and audit receipts
+    #[command(subcommand)]
+    Receipt(ReceiptCommand),
+    /// Manage the keys that sign receipts
+    #[command(subcommand)]
+    Key(KeyCommand),
+    /// Validate files
+    #[command(subcommand)]
+    Media(MediaCommand),
+    /// Remove expired results, and the bytes that nothing needs (root)
+    Gc(Gc),
+    /// Check every hash, signature and reference in the store (root)
+    Fsck,
+    /// Write the whole store to one file, while it is in use (root)
+    Backup {
+        /// The archive to write, or - for standard output
+        file: PathBuf,
+    },
+    /// Merge a backup into the store. No revocation or used request ID is forgotten (root)
+    Restore {
+        /// The archive, or - for standard input
+        file: PathBuf,
+        /// Leave each placement that has a state at it, instead of returning it to the backup's
+        #[arg(long)]
+        keep_newer: bool,
+    },
+    /// List the jobs whose outcome is unknown, or free the placement of one (root)
+    Resolve {
+        /// The job, whose processes are looked for again
+        execution: Option<ExecutionId>,
+        /// Free its placement even if they cannot be seen gone
+        #[arg(long, requires = "execution")]
+        force: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum MediaCommand {
+    /// Decode a file in full, in the sandbox, as a job's output would be
+    Check {
+        /// A PNG, JSON or UTF-8 text file
+        file: PathBuf,
+        /// image/png, application/json or text/plain [default: by the file's extension]
+        #[arg(long = "type", value_name = "TYPE")]
+        media_type: Option<MediaType>,
+    },
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// How long to keep results, events, and unused sources and packages [default: 30d]
+    #[arg(long, value_name = "AGE", value_parser = seconds)]
+    pub keep_results: Option<u32>,
+    /// How long to keep a blob that nothing refers to [default: 1d]
+    #[arg(long, value_name = "AGE", value_parser = seconds)]
+    pub keep_uploads: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    /// Only this project's
+    #[arg(long, value_name = "NAME")]
+    pub project: Option<Label>,
+    /// Only those that have not ended
+    #[arg(long)]
+    pub active: bool,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    pub limit: usize,
+}
+
+fn seconds(text: &str) -> Result<u32, &'static str> {
+    let units = [("s", 1), ("m", 60), ("h", 60 * 60), ("d", 24 * 60 * 60)];
+    let read = |(unit, seconds)| text.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(seconds);
+    let age = units.into_iter().find_map(read).or((text == "0").then_some(0));
+    age.ok_or("expected 0, or a whole number with s, m, h or d")
+}

@@ -1,0 +1,122 @@
+//! `stillmadectl receipt export` and `receipt audit`.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, BufWriter, Read, Write},
+    path::Path,
+};
+
+use serde_json::json;
+use stillmade_protocol::{
+    Digest, journal, json,
+    varlink::MAX_REPLY_BYTES,
+    worker::{ListReceipts, Receipt},
+};
+use stillmade_receipt::{Findings, canonical};
+
+use crate::{
+    arguments::Audit,
+    destination::Destination,
+    key::Trust,
+    output::Output,
+    stop::{Status, Stop},
+    tool, worker,
+};
+
+pub async fn export(path: &Path, output: Output) -> Result<Status, Stop> {
+    let destination = Destination::open(path, output)?;
+    let unwritten = |error| Stop::new(Status::Fault, format!("{}: {error}", path.display()));
+    let (mut file, mut count) = (BufWriter::new(destination.file()), 0);
+    each_stored(|receipt| {
+        count += 1;
+        file.write_all(&canonical(&receipt)).and_then(|()| writeln!(file)).map_err(unwritten)
+    })
+    .await?;
+    file.into_inner().map_err(|error| unwritten(error.into_error()))?;
+    destination.keep()?;
+    output.document(&json!({"receipts": count}));
+    output.note(format!("Exported {count} receipts."));
+    Ok(Status::Success)
+}
+
+pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Result<Status, Stop> {
+    // The journal is read first, so that a receipt that is made meanwhile is not missed.
+    if file.is_none() {
+        heads.extend(journalled()?);
+    }
+    let Trust { trusted, revoked } = Trust::load(key.as_deref()).await?;
+    let mut audit = stillmade_receipt::Audit::new(trusted, revoked);
+    let (mut unreadable, mut number) = (Vec::new(), 0);
+    let mut add = |receipt: Result<Receipt, String>| {
+        number += 1;
+        let added = receipt.and_then(|it| audit.add(&it).map_err(|error| error.to_string()));
+        unreadable.extend(added.err().map(|reason| format!("entry {number}: {reason}")));
+        Ok(())
+    };
+    match &file {
+        Some(path) => each_line(path, add)?,
+        None => each_stored(|receipt| add(Ok(receipt))).await?,
+    }
+
+    let witnessed = heads.len();
+    let mut findings = audit.finish(heads.into_iter().collect());
+    findings.problems.splice(..0, unreadable);
+    output.document(&findings);
+    let Findings { problems, receipts, vouched_by_hash, heads } = findings;
+    problems.iter().for_each(|problem| output.text(&format!("{problem}\n")));
+    output.text(&format!("Checked {receipts} receipts: {} problems.\n", problems.len()));
+    if vouched_by_hash > 0 {
+        output.text(&format!(
+            "{vouched_by_hash} have no trusted key, and are vouched for by their hash.\n"
+        ));
+    }
+    heads.iter().for_each(|head| output.text(&format!("The chain ends at {head}.\n")));
+    if witnessed == 0 {
+        output
+            .note("stillmadectl: without --head, receipts that were cut from the end do not show");
+    }
+    Ok(if problems.is_empty() { Status::Success } else { Status::Failed })
+}
+
+async fn each_stored(mut take: impl FnMut(Receipt) -> Result<(), Stop>) -> Result<(), Stop> {
+    let (mut worker, mut cursor) = (worker::connect().await?, None);
+    loop {
+        let page = worker.call(&ListReceipts { cursor }).await?;
+        if page.receipts.is_empty() {
+            return Ok(());
+        }
+        cursor = Some(page.cursor);
+        page.receipts.into_iter().try_for_each(&mut take)?;
+    }
+}
+
+fn each_line(
+    path: &Path,
+    mut take: impl FnMut(Result<Receipt, String>) -> Result<(), Stop>,
+) -> Result<(), Stop> {
+    let mut file = BufReader::new(File::open(path).map_err(Stop::at(path))?);
+    loop {
+        let mut line = Vec::new();
+        let mut bounded = file.by_ref().take(MAX_REPLY_BYTES as u64);
+        if bounded.read_until(b'\n', &mut line).map_err(Stop::at(path))? == 0 {
+            return Ok(());
+        }
+        if !line.trim_ascii().is_empty() {
+            take(json::parse(&line).map_err(|error| format!("it is not a receipt: {error}")))?;
+        }
+    }
+}
+
+/// The digest of each receipt that the journal still knows of. The kernel vouches for `_UID`.
+fn journalled() -> Result<Vec<Digest>, Stop> {
+    worker::expect_admin()?;
+    let broker = format!("_UID={}", tool::run("id", &["--user", "stillmade-broker"])?.trim());
+    let [job, checkpoint] =
+        [journal::JOB_ENDED, journal::CHECKPOINT_SIGNED].map(|id| format!("MESSAGE_ID={id}"));
+    tool::run("journalctl", &["--sync"])?;
+    let fields = ["--quiet", "--output=cat", "--output-fields=STILLMADE_RECEIPT"];
+    let lines = tool::run("journalctl", &[fields, [&broker, &job, &checkpoint]].concat())?;
+    let bad =
+        |error| Stop::new(Status::Fault, format!("the journal names a receipt wrongly: {error}"));
+    lines.lines().map(|line| line.parse().map_err(bad)).collect()
+}

@@ -1,0 +1,124 @@
+//! `stillmadectl debug`. The sandbox gets pipes, never root's terminal itself.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
+    thread,
+};
+
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use serde_json::json;
+use stillmade_protocol::{
+    ExecutionId,
+    admin::{AwaitDebug, Debug, Debugged},
+    varlink::Mode,
+};
+
+use crate::{
+    output::{Output, inert},
+    stop::{Status, Stop, lost},
+    worker,
+};
+
+/// Gives the shell a terminal of the sandbox's own. The values travel as variables, so stay text.
+const TERMINAL: &str = r#"export TERM="$1" LINES="$2" COLUMNS="$3"
+exec script --quiet --return --command 'stty rows $LINES cols $COLUMNS; exec bash' /dev/null"#;
+
+pub async fn debug(
+    execution: ExecutionId,
+    mut command: Vec<String>,
+    output: Output,
+) -> Result<Status, Stop> {
+    let is_shell = command.is_empty();
+    let is_interactive =
+        is_shell && !output.json && io::stdin().is_terminal() && io::stdout().is_terminal();
+    if is_shell {
+        command = if is_interactive { shell_on_terminal() } else { vec!["bash".into()] };
+    }
+    let mut admin = worker::connect_as_admin().await?;
+    admin.send(&Debug { execution, command }, Mode::Reply, &[]).await.map_err(lost)?;
+    let (opened, pipes) = admin.receive::<Debug>().await?;
+    let pipes: [_; 3] = pipes.try_into().map_err(|_| lost(io::Error::other("it sent no pipes")))?;
+    let [stdout, stderr, mut stdin] = pipes.map(File::from);
+    if is_shell {
+        output.note("==> nothing here is kept. The job ran:");
+        opened.commands.iter().for_each(|line| output.note(format!("    {line}")));
+    }
+
+    let raw = is_interactive
+        .then(RawTerminal::enter)
+        .transpose()
+        .map_err(|it| Stop::new(Status::Fault, it))?;
+    thread::spawn(move || io::copy(&mut io::stdin(), &mut stdin));
+    let relays = [
+        thread::spawn(move || match output.json {
+            true => relay(stdout, io::stderr(), is_interactive),
+            false => relay(stdout, io::stdout(), is_interactive),
+        }),
+        thread::spawn(move || relay(stderr, io::stderr(), is_interactive)),
+    ];
+    let Debugged { status, reason } = admin.call(&AwaitDebug {}).await?;
+    // The sandbox has gone, so its pipes end.
+    relays.into_iter().for_each(|relay| drop(relay.join()));
+    drop(raw);
+
+    output.document(&json!({"status": status, "reason": reason, "commands": opened.commands}));
+    if status != 0 {
+        output.note(format!(
+            "stillmadectl: {}",
+            reason.unwrap_or(format!("it exited with status {status}"))
+        ));
+        return Ok(Status::Failed);
+    }
+    Ok(Status::Success)
+}
+
+fn shell_on_terminal() -> Vec<String> {
+    let size = tcgetwinsize(io::stdout()).map_or([0, 0], |it| [it.ws_row, it.ws_col]);
+    let start = ["sh", "-c", TERMINAL, "sh"].map(String::from).into_iter();
+    start
+        .chain([env::var("TERM").unwrap_or("dumb".into())])
+        .chain(size.map(|it| it.to_string()))
+        .collect()
+}
+
+/// Only an interactive shell may command the terminal.
+fn relay(
+    mut pipe: File,
+    mut stream: impl Write + IsTerminal,
+    is_interactive: bool,
+) -> io::Result<()> {
+    let (mut chunk, is_escaped) = (vec![0; 1 << 16], stream.is_terminal() && !is_interactive);
+    loop {
+        match pipe.read(&mut chunk)? {
+            0 => return Ok(()),
+            length if is_escaped => {
+                write!(stream, "{}", inert(&String::from_utf8_lossy(&chunk[..length])))?
+            }
+            length => stream.write_all(&chunk[..length])?,
+        }
+        stream.flush()?;
+    }
+}
+
+/// Every key reaches the sandbox until this is dropped.
+struct RawTerminal(Termios);
+
+impl RawTerminal {
+    fn enter() -> io::Result<Self> {
+        let usual = tcgetattr(io::stdin())?;
+        let mut raw = usual.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
+        Ok(Self(usual))
+    }
+}
+
+impl Drop for RawTerminal {
+    /// Flushing drops any answer that the sandbox has drawn from the terminal, which root's own
+    /// shell would read as typed.
+    fn drop(&mut self) {
+        let _ = tcsetattr(io::stdin(), OptionalActions::Flush, &self.0);
+    }
+}

@@ -1,0 +1,59 @@
+//! Where an archive goes: standard output, or a file that is replaced whole or not at all.
+
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal},
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+use crate::{
+    output::Output,
+    stop::{Status, Stop},
+};
+
+pub const STANDARD_STREAM: &str = "-";
+
+pub enum Destination {
+    Stream(File),
+    Draft(NamedTempFile, PathBuf),
+}
+
+impl Destination {
+    pub fn open(path: &Path, output: Output) -> Result<Self, Stop> {
+        if path == STANDARD_STREAM {
+            if output.json || io::stdout().is_terminal() {
+                return Err(Stop::refused("the archive cannot share standard output; name a file"));
+            }
+            let stream = io::stdout().as_fd().try_clone_to_owned().map_err(Stop::at(path))?;
+            return Ok(Self::Stream(stream.into()));
+        }
+        if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
+            let reason = "it is not a regular file; for a device or a pipe, use - and redirect";
+            return Err(Stop::at(path)(reason));
+        }
+        let path = std::path::absolute(path).map_err(Stop::at(path))?;
+        let folder = path.with_file_name("");
+        Ok(Self::Draft(NamedTempFile::new_in(&folder).map_err(Stop::at(&folder))?, path))
+    }
+
+    pub fn file(&self) -> &File {
+        match self {
+            Self::Stream(file) => file,
+            Self::Draft(draft, _) => draft.as_file(),
+        }
+    }
+
+    /// An earlier file of this name stays until the new one is on disk.
+    pub fn keep(self) -> Result<(), Stop> {
+        let Self::Draft(draft, path) = self else { return Ok(()) };
+        let keep = || {
+            draft.as_file().sync_all()?;
+            draft.persist(&path)?;
+            File::open(path.with_file_name(""))?.sync_all()
+        };
+        keep().map_err(|error| Stop::new(Status::Fault, format!("{}: {error}", path.display())))
+    }
+}

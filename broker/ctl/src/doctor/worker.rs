@@ -1,0 +1,68 @@
+//! The worker's own parts, as a host meets them.
+
+use stillmade_policy::ISOLATION_PROBE;
+use stillmade_protocol::worker::{Describe, Exec, GetStatus, Receipt, Submit};
+
+use super::Checks;
+use crate::{
+    job,
+    key::Trust,
+    stop::Stop,
+    worker::{self, Worker},
+};
+
+const TOOLCHAIN_PROBE: &str = "printf 'int main(void) { return 0; }' | cc -x c -; ./a.out; \
+                               cmake --version; ninja --version; make --version; python3 -c ''";
+
+/// Each check needs the one before it.
+pub async fn examine(checks: &mut Checks) -> Option<()> {
+    let broker = async {
+        let mut worker = worker::connect().await?;
+        let description = worker.call(&Describe {}).await?;
+        Ok(((worker, description.runtimes), format!("version {}", description.version)))
+    };
+    let fix = "As root: journalctl -u stillmade-broker, then: systemctl reset-failed; systemctl restart stillmade-broker.socket";
+    let (mut worker, runtimes) = checks.record("broker", broker.await, fix)?;
+
+    let base = runtimes.iter().find(|runtime| runtime.name.as_str() == "base");
+    let base = base.map(|base| ((), format!("base is {}", base.digest)));
+    let base = base.ok_or_else(|| {
+        Stop::refused("the runtime base is not installed, or is blocked or missing")
+    });
+    checks.record(
+        "runtime",
+        base,
+        "As root: stillmadectl setup; or see stillmadectl runtime list",
+    )?;
+
+    let status = worker.call(&GetStatus {}).await.ok();
+    let fix = match &status {
+        Some(status) if status.draining => "As root: stillmadectl drain --resume",
+        _ => {
+            "Mend the failures above, remove any drop-in that changes all services, and see journalctl -u stillmade-supervisor"
+        }
+    };
+    if status.iter().flat_map(|it| &it.profiles).any(|it| it.running > 0) {
+        checks.output.note("==> other jobs are running, so the next check may wait for a slot");
+    }
+    let signed = checks.record("sandbox", probe(&mut worker).await, fix)?;
+
+    let verified = async {
+        let verified = stillmade_receipt::verify(&signed, &Trust::load(None).await?.trusted);
+        let link = verified.map_err(Stop::refused)?.statement.predicate.link;
+        Ok(((), format!("receipt {} verifies with key {}", link.sequence, link.key_id)))
+    };
+    checks.record("receipt", verified.await, "See journalctl -u stillmade-broker")
+}
+
+async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
+    let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
+    let exec = Exec { command, files: None, outputs: None, runtime: None };
+    let result = job::run_quietly(worker, Submit { exec: Some(exec), ..Submit::default() }).await?;
+    match result.conclusion.failure {
+        Some(failure) => Err(Stop::refused(
+            format!("{} {}", failure.message, result.conclusion.stderr.text).trim_end(),
+        )),
+        None => Ok((result.receipt, "a job was isolated, and compiled and ran a program")),
+    }
+}

@@ -1,0 +1,88 @@
+//! `stillmadectl key`, and the keys that receipts are checked with.
+
+use std::path::Path;
+
+use serde_json::json;
+use stillmade_protocol::{
+    Digest,
+    admin::{RevokeKey, RotateKey},
+    worker::{Keys, ListKeys},
+};
+use stillmade_receipt::PublicKey;
+
+use crate::{
+    arguments::KeyCommand,
+    input::read_text,
+    output::Output,
+    stop::{Status, Stop},
+    worker,
+};
+
+const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
+
+pub struct Trust {
+    pub trusted: Vec<PublicKey>,
+    pub revoked: Vec<Digest>,
+}
+
+impl Trust {
+    /// From a file of pinned keys, or else from this worker.
+    pub async fn load(file: Option<&Path>) -> Result<Self, Stop> {
+        if let Some(path) = file {
+            let trusted = PublicKey::all_from_pem(&read_text(path, MAX_KEY_FILE_BYTES)?);
+            return Ok(Self { trusted: trusted.map_err(Stop::at(path))?, revoked: Vec::new() });
+        }
+        let keys = list().await?;
+        let trusted =
+            PublicKey::all_from_pem(&pem(&keys)).map_err(|it| Stop::new(Status::Fault, it))?;
+        Ok(Self { trusted, revoked: keys.revoked.iter().map(|key| key.key_id).collect() })
+    }
+}
+
+pub async fn run(command: KeyCommand, output: Output) -> Result<Status, Stop> {
+    const ADVICE: &str =
+        "Pin the output of `stillmadectl receipt key` wherever receipts are verified.";
+    match command {
+        KeyCommand::List => {
+            let keys = list().await?;
+            output.document(&keys);
+            let states = ["signing"].into_iter().chain(std::iter::repeat("trusted"));
+            let rows = keys
+                .keys
+                .iter()
+                .rev()
+                .zip(states)
+                .chain(keys.revoked.iter().map(|it| (it, "revoked")));
+            output.table(
+                ["KEY", "STATE"],
+                rows.map(|(key, state)| [key.key_id.to_string(), state.into()]),
+            );
+        }
+        KeyCommand::Rotate => {
+            let rotated = worker::connect_as_admin().await?.call(&RotateKey {}).await?;
+            output.document(&rotated);
+            output.text(&format!("Key {} signs from now on.\n{ADVICE}\n", rotated.key));
+        }
+        KeyCommand::Revoke { key } => {
+            worker::connect_as_admin().await?.call(&RevokeKey { key }).await?;
+            output.document(&json!({"revoked": key}));
+            output.text(&format!("Key {key} is revoked.\n{ADVICE}\n"));
+        }
+    }
+    Ok(Status::Success)
+}
+
+pub async fn print(output: Output) -> Result<Status, Stop> {
+    let keys = list().await?;
+    output.document(&keys);
+    output.text(&pem(&keys));
+    Ok(Status::Success)
+}
+
+async fn list() -> Result<Keys, Stop> {
+    Ok(worker::connect().await?.call(&ListKeys {}).await?)
+}
+
+fn pem(keys: &Keys) -> String {
+    keys.keys.iter().map(|key| key.public_key.as_str()).collect()
+}

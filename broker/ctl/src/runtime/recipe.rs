@@ -1,0 +1,80 @@
+//! `runtime build`: runs the builder as root, with root's own key. No daemon has a way to do this.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{BufRead, BufReader},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use serde::Serialize;
+use stillmade_protocol::{Name, journal};
+use stillmade_release::{Header, KEYS, Manifest, architecture};
+use tracing::info;
+
+use crate::{
+    output::Output,
+    stop::{Status, Stop},
+    worker,
+};
+
+const BUILDER: &str = "/usr/share/stillmade/runtimes/build";
+const RELEASES: &str = "/var/lib/stillmade/releases";
+const PRIVATE_KEY: &str = "/var/lib/stillmade/signing/runtime-ed25519.pem";
+
+#[derive(Serialize)]
+pub struct Built {
+    pub release: PathBuf,
+    manifest: Manifest,
+}
+
+pub fn built_release(name: &Name) -> PathBuf {
+    Path::new(RELEASES).join(format!("{name}-{}.runtime", architecture()))
+}
+
+pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<Built, Stop> {
+    worker::expect_admin()?;
+    let mut builder = Command::new(BUILDER);
+    builder.args(["--recipes", "/etc/stillmade/recipes", "--key", PRIVATE_KEY]);
+    builder.arg("--public-key").arg(Path::new(KEYS).join("local.pem"));
+    builder.arg("--out").arg(out.unwrap_or(RELEASES.into())).args(["--", recipe]);
+    let release = run(builder, output)?;
+    let header = File::open(&release).and_then(|file| Header::read(BufReader::new(file)));
+    let Header { manifest, key_id, .. } =
+        header.map_err(Stop::at(&release))?.map_err(|it| Stop::at(&release)(it.reason))?;
+    // A journal that cannot be reached is for `doctor` to report.
+    let _ = journal::connect("stillmadectl");
+    info!(
+        message_id = journal::RUNTIME_BUILT,
+        stillmade_runtime = %manifest.digest,
+        stillmade_runtime_name = %manifest.name,
+        stillmade_key_id = %key_id,
+        "Built and signed runtime {} as {}", manifest.digest, manifest.name,
+    );
+    Ok(Built { release, manifest })
+}
+
+/// Shows the builder's progress, and returns the path that it prints.
+fn run(mut builder: Command, output: Output) -> Result<PathBuf, Stop> {
+    let fault = |error| {
+        Stop::new(Status::Fault, format!("cannot run {BUILDER}, which needs python3: {error}"))
+    };
+    let mut child = builder.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(fault)?;
+    let mut reason = String::from("the builder was stopped");
+    for line in BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n') {
+        let line = String::from_utf8_lossy(&line.map_err(fault)?).into_owned();
+        match line.strip_prefix("error: ") {
+            Some(error) => reason = error.into(),
+            None => output.note(line),
+        }
+    }
+    let done = child.wait_with_output().map_err(fault)?;
+    match done.status.code() {
+        Some(0) => Ok(OsStr::from_bytes(done.stdout.trim_ascii_end()).into()),
+        Some(1) => Err(Stop::new(Status::Failed, reason)),
+        Some(2) => Err(Stop::refused(reason)),
+        _ => Err(Stop::new(Status::Fault, reason)),
+    }
+}

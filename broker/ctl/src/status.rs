@@ -1,0 +1,109 @@
+//! `stillmadectl status` and `jobs`.
+
+use serde_json::json;
+use stillmade_protocol::worker::{
+    self as wire, Describe, GetStatus, JobSummary, ListJobs, Load, Outcome, Storage,
+};
+
+use crate::{
+    arguments::Jobs,
+    output::{Output, size},
+    stop::{Status, Stop},
+    worker,
+};
+
+pub async fn status(output: Output) -> Result<Status, Stop> {
+    let mut worker = worker::connect().await?;
+    let (about, status) = (worker.call(&Describe {}).await?, worker.call(&GetStatus {}).await?);
+    let mut document = json!(status);
+    (document["version"], document["runtimes"]) = (json!(about.version), json!(about.runtimes));
+    output.document(&document);
+
+    let wire::Status { draining, profiles, unknown, receipts, head, storage } = status;
+    let Storage { records, blobs, trees, runtimes, free } = storage;
+    let names: Vec<_> = about.runtimes.iter().map(|it| it.name.as_str()).collect();
+    let line = |label: &str, value: String| output.text(&format!("{label:9} {value}\n"));
+    line(
+        "Worker",
+        format!("{}, {}", about.version, if draining { "draining" } else { "taking jobs" }),
+    );
+    line(
+        "Runtimes",
+        if names.is_empty() { "none; run stillmadectl setup".into() } else { names.join(", ") },
+    );
+    line("Receipts", head.map_or("none".into(), |head| format!("{receipts}, up to {head}")));
+    line(
+        "Store",
+        format!(
+            "{}, and {} of runtimes; {} free",
+            size(records + blobs + trees),
+            size(runtimes),
+            size(free)
+        ),
+    );
+    if unknown > 0 {
+        line("Unknown", format!("{unknown} jobs; see stillmadectl resolve"));
+    }
+    let row = |Load { profile, slots, running, queued, outcomes, .. }| {
+        let ended = |well| {
+            outcomes
+                .iter()
+                .filter(|it| (it.outcome == Outcome::Succeeded) == well)
+                .map(|it| it.jobs)
+                .sum::<u64>()
+        };
+        [
+            profile,
+            format!("{running} of {slots}"),
+            queued.to_string(),
+            ended(true).to_string(),
+            ended(false).to_string(),
+        ]
+    };
+    output.text("\n");
+    output.table(
+        ["PROFILE", "RUNNING", "QUEUED", "SUCCEEDED", "DID NOT"],
+        profiles.into_iter().map(row),
+    );
+    Ok(Status::Success)
+}
+
+pub async fn jobs(Jobs { project, active, limit }: Jobs, output: Output) -> Result<Status, Stop> {
+    let (mut worker, mut jobs) = (worker::connect().await?, Vec::<JobSummary>::new());
+    while jobs.len() < limit {
+        let before = jobs.last().map(|job| job.number);
+        let page = worker
+            .call(&ListJobs { project: project.clone(), active: Some(active), before })
+            .await?
+            .jobs;
+        if page.is_empty() {
+            break;
+        }
+        jobs.extend(page);
+    }
+    jobs.truncate(limit);
+    output.document(&json!({"jobs": jobs}));
+    let heading = ["JOB", "SUBMITTED", "STATE", "PROFILE", "PROJECT", "PLACEMENT", "ACTOR"];
+    output.table(heading, jobs.into_iter().map(row));
+    Ok(Status::Success)
+}
+
+fn row(job: JobSummary) -> [String; 7] {
+    let state = match (job.outcome, job.cause, job.stage) {
+        (Some(outcome), Some(cause), _) => format!("{outcome} ({cause})"),
+        (Some(outcome), None, _) => outcome.to_string(),
+        (None, _, Some(stage)) => format!("running ({stage})"),
+        (None, _, None) => "queued".into(),
+    };
+    let [project, placement, actor] = [job.project, job.placement, job.actor]
+        .map(|it| it.map_or("-".into(), |it| it.to_string()));
+    [
+        job.execution.to_string(),
+        format!("{:.0}", job.submitted_at),
+        state,
+        job.profile,
+        project,
+        placement,
+        actor,
+    ]
+}

@@ -1,0 +1,259 @@
+//! Installs, repairs and removes runtimes, one at a time, for the host and for the admin.
+
+use std::{fs::File, io, sync::Arc};
+
+use serde_json::{Value, json};
+use stillmade_jobs::releases::{Origin, Release};
+use stillmade_lifecycle::{
+    Setback,
+    ledger::{Submission, find_runtime},
+};
+use stillmade_protocol::{
+    Digest, Name, journal,
+    runtime::{Refusal, hash_image},
+    varlink::{Interface, Mode, Server},
+    worker::{Error, Identities, Installation, InstalledRuntime, Outcome, PlanReply},
+};
+use tokio::sync::watch;
+use tracing::{Instrument, error, warn};
+
+use crate::Broker;
+
+type Progress = watch::Sender<Installation>;
+
+/// What to do, and from which of root's files. Without one, the release comes from the source.
+pub enum Work {
+    Install(Option<Name>, Option<File>),
+    Repair(String, Option<File>),
+}
+
+/// The host may touch only the names that the configuration lists.
+pub async fn expect_approved(broker: &Broker, wanted: &str) -> Result<(), Error> {
+    let name = find(broker, wanted).await.map_or(wanted.into(), |found| found.name.to_string());
+    if broker.config.runtimes.approved.contains(&name) {
+        return Ok(());
+    }
+    Err(Refusal::new("not-approved", "the admin has not listed that runtime under approved").into())
+}
+
+pub async fn find(broker: &Broker, wanted: &str) -> Result<InstalledRuntime, Error> {
+    let wanted = wanted.to_owned();
+    broker.store.with(move |store| store.read(|records| find_runtime(records, &wanted))).await
+}
+
+pub async fn plan(
+    broker: &Broker,
+    name: Option<Name>,
+    file: Option<File>,
+) -> Result<PlanReply, Error> {
+    let release = open(broker, name, file).await?;
+    let found = find(broker, &release.header.manifest.digest.to_string()).await;
+    let installed = found.is_ok_and(|it| it.bytes.is_some());
+    let plan = broker.lifecycle.with(move |ledger| {
+        let (mut plan, _) = release.plan(installed)?;
+        let refusal = ledger.check_install(&plan.name, plan.digest).err();
+        plan.obstacle = refusal.map(|it| it.to_string()).or(plan.obstacle);
+        Ok(PlanReply { plan })
+    });
+    plan.await
+}
+
+/// The work is a task of its own, so a client that leaves cannot stop it halfway.
+pub async fn carry_out<I: Interface<Error: From<Error>>>(
+    broker: &Arc<Broker>,
+    server: &mut Server<I>,
+    mode: Mode,
+    work: Work,
+) -> io::Result<()> {
+    let ((progress, mut news), broker) = (watch::channel(Installation::default()), broker.clone());
+    let task = async move {
+        let _turn = broker.runtimes.lock().await;
+        let done = match work {
+            Work::Install(name, file) => install(&broker, name, file, &progress).await,
+            Work::Repair(wanted, file) => repair(&broker, &wanted, file, &progress).await,
+        };
+        sweep(&broker).await;
+        let (digest, written) = done?;
+        let runtime = Some(find(&broker, &digest.to_string()).await?);
+        Ok::<_, Error>(Installation { runtime, written: Some(written), ..Installation::default() })
+    };
+    let task = tokio::spawn(task.in_current_span());
+    while mode == Mode::More && news.changed().await.is_ok() {
+        let update = news.borrow_and_update().clone();
+        server.reply_and_continue(update).await?;
+    }
+    server.answer(task.await?.map_err(Into::into)).await
+}
+
+pub async fn remove(broker: &Broker, wanted: &str, despite_history: bool) -> Result<(), Error> {
+    let _turn = broker.runtimes.lock().await;
+    let digest = find(broker, wanted).await?.digest;
+    broker.lifecycle.with(move |ledger| ledger.retire_runtime(digest, despite_history)).await?;
+    broker.lifecycle.delete_image(digest).await
+}
+
+/// The host may not bring an earlier version back into use.
+pub async fn remove_for_host(broker: &Broker, wanted: &str) -> Result<(), Error> {
+    let (found, all) =
+        (find(broker, wanted).await?, broker.lifecycle.with(|it| it.runtimes()).await?);
+    if found.current
+        && all.iter().any(|it| it.name == found.name && !it.current && it.bytes.is_some())
+    {
+        let reason = "its name would select an earlier version; remove those first";
+        return Err(Refusal::new("runtime-needed", reason).into());
+    }
+    remove(broker, &found.digest.to_string(), false).await
+}
+
+/// Deletes the images that a failure or a crash has left. The caller has the turn.
+pub async fn sweep(broker: &Broker) {
+    let sweep = async {
+        for digest in broker.lifecycle.with(|ledger| ledger.abandon_installs()).await? {
+            broker.lifecycle.delete_image(digest).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    if let Err(error) = sweep.await {
+        error!(message_id = journal::WORKER_FAULT, "Cannot delete an unused image yet: {error}");
+    }
+}
+
+/// Also says whether the image was written.
+async fn install(
+    broker: &Broker,
+    name: Option<Name>,
+    file: Option<File>,
+    progress: &Progress,
+) -> Result<(Digest, bool), Error> {
+    let release = open(broker, name, file).await?;
+    let (name, digest) = (release.header.manifest.name.clone(), release.header.manifest.digest);
+    let Value::Object(manifest) = json!(release.header.manifest) else {
+        unreachable!("it is a struct")
+    };
+    let signed = Some((manifest, release.header.key_id));
+    let is_sound =
+        find(broker, &digest.to_string()).await.is_ok() && verify(broker, digest, progress).await?;
+    put_in_place(broker, release, is_sound, progress).await?;
+    broker.lifecycle.with(move |ledger| ledger.enable_runtime(&name, digest, signed)).await?;
+    Ok((digest, !is_sound))
+}
+
+async fn repair(
+    broker: &Broker,
+    wanted: &str,
+    file: Option<File>,
+    progress: &Progress,
+) -> Result<(Digest, bool), Error> {
+    let InstalledRuntime { name, digest, .. } = find(broker, wanted).await?;
+    if verify(broker, digest, progress).await? {
+        return Ok((digest, false));
+    }
+    let unusable = |error| match error {
+        Error::RuntimeRefused { cause, reason } => Error::RuntimeRefused {
+            cause,
+            reason: format!("its image is damaged or missing, and {reason}"),
+        },
+        other => other,
+    };
+    let release = open(broker, file.is_none().then_some(name), file).await.map_err(unusable)?;
+    if release.header.manifest.digest != digest {
+        let other = release.header.manifest.digest;
+        let reason = format!("the release is version {other}; install it, and run runtime upgrade");
+        return Err(unusable(Refusal::new("other-version", reason).into()));
+    }
+    put_in_place(broker, release, false, progress).await.map(|()| (digest, true))
+}
+
+async fn open(broker: &Broker, name: Option<Name>, file: Option<File>) -> Result<Release, Error> {
+    let origin = match (name, file, broker.config.runtimes.source()) {
+        (None, Some(file), _) => Origin::File(file),
+        (Some(name), None, Some(folder)) => Origin::Source { folder: folder.into(), name },
+        (Some(_), None, None) => {
+            let reason = "no source of runtimes is configured; give a release's file, or build one";
+            return Err(Refusal::new("no-source", reason).into());
+        }
+        _ => return Err(Error::invalid("name", "give either a name or a descriptor")),
+    };
+    broker.store.with(|_| Release::open(origin)).await
+}
+
+/// A damaged image is deleted at once, so that nothing more runs in it.
+async fn verify(broker: &Broker, digest: Digest, progress: &Progress) -> Result<bool, Error> {
+    enter(progress, "verify", None);
+    match broker.store.with(move |_| hash_image(digest)).await {
+        Ok(found) if found == digest => return Ok(true),
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EIO)) => {
+            return Err(error.into());
+        }
+        _ => {}
+    }
+    error!(message_id = journal::RUNTIME_DAMAGED, stillmade_runtime = %digest, "Runtime {digest} is damaged or missing");
+    broker.lifecycle.stop_jobs_on(digest, Setback::fault("its runtime was damaged")).await?;
+    broker.lifecycle.delete_image(digest).await.map(|()| false)
+}
+
+/// A failure has an entry of its own, since the client may have left.
+async fn put_in_place(
+    broker: &Broker,
+    release: Release,
+    is_sealed: bool,
+    progress: &Progress,
+) -> Result<(), Error> {
+    let (name, digest) = (release.header.manifest.name.clone(), release.header.manifest.digest);
+    seal_and_probe(broker, release, is_sealed, progress).await.inspect_err(|error| {
+        warn!(
+            message_id = journal::RUNTIME_REFUSED,
+            stillmade_runtime = %digest,
+            stillmade_runtime_name = %name,
+            stillmade_reason = %error,
+            "Did not install runtime {digest} as {name}",
+        );
+    })
+}
+
+async fn seal_and_probe(
+    broker: &Broker,
+    release: Release,
+    is_sealed: bool,
+    progress: &Progress,
+) -> Result<(), Error> {
+    let (lifecycle, digest, release) =
+        (&broker.lifecycle, release.header.manifest.digest, Arc::new(release));
+    let (held, downloading) = (release.clone(), progress.clone());
+    let file = lifecycle.with(move |ledger| {
+        ledger.check_install(&held.header.manifest.name, digest)?;
+        held.plan(is_sealed)?.1.map_or(Ok(()), Err)?;
+        ledger.begin_install(&held.header.manifest.name, digest)?;
+        let report =
+            |left: u64| enter(&downloading, "download", Some(left.next_multiple_of(1 << 20)));
+        (!is_sealed).then(|| held.fetch(report)).transpose()
+    });
+    if let Some(file) = file.await? {
+        enter(progress, "seal", None);
+        lifecycle.seal_image(&file, digest).await?;
+    }
+
+    enter(progress, "probe", None);
+    let plan = broker
+        .store
+        .with(move |store| stillmade_jobs::runtimes::probe(store, &release.header.manifest));
+    let submission = Submission::internal(&json!({"probe": digest}));
+    let execution = lifecycle.submit(submission, Identities::default(), plan.await?).await?;
+    let end = lifecycle.follow(execution).end().await?.result.expect("it has ended").conclusion;
+    let Some(failure) = end.failure else { return Ok(()) };
+    let reason = format!("the probe, job {execution}, ended {}: {}", end.outcome, failure.message);
+    Err(match end.outcome {
+        Outcome::Failed => {
+            Refusal::new("probe-failed", format!("{reason}; see stillmadectl logs")).into()
+        }
+        _ => Error::Fault { reason: format!("{reason}; see stillmadectl doctor") },
+    })
+}
+
+fn enter(progress: &Progress, stage: &str, remaining_bytes: Option<u64>) {
+    progress.send_if_modified(|it| {
+        let is_news = (it.stage.as_deref(), it.remaining_bytes) != (Some(stage), remaining_bytes);
+        (it.stage, it.remaining_bytes) = (Some(stage.into()), remaining_bytes);
+        is_news
+    });
+}

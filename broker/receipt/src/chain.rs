@@ -1,0 +1,79 @@
+//! Checks a worker's receipts as a whole, in any order, with nothing but public keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use stillmade_protocol::{Digest, worker::Receipt};
+
+use crate::{Error, Link, PublicKey, Verified, read_unverified, verify};
+
+pub struct Audit {
+    trusted: Vec<PublicKey>,
+    revoked: Vec<Digest>,
+    /// By sequence number and digest: the previous receipt, and who signed it.
+    links: BTreeMap<(u64, Digest), (Option<Digest>, Signer)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Signer {
+    Trusted,
+    Revoked,
+    Unknown,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Findings {
+    pub problems: Vec<String>,
+    pub receipts: usize,
+    /// No trusted key signed these, but one that is vouched for leads back to them, or a witness has
+    /// the digest of a revoked key's.
+    pub vouched_by_hash: usize,
+    /// The receipts that none follows. There are several only after a restore.
+    pub heads: Vec<Digest>,
+}
+
+impl Audit {
+    pub fn new(trusted: Vec<PublicKey>, revoked: Vec<Digest>) -> Self {
+        Self { trusted, revoked, links: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, receipt: &Receipt) -> Result<(), Error> {
+        let is_revoked = receipt.signatures.iter().any(|it| self.revoked.contains(&it.keyid));
+        let (Verified { statement, digest }, signer) = match verify(receipt, &self.trusted) {
+            Err(Error::UnknownKey) if is_revoked => (read_unverified(receipt)?, Signer::Revoked),
+            Err(Error::UnknownKey) => (read_unverified(receipt)?, Signer::Unknown),
+            verified => (verified?, Signer::Trusted),
+        };
+        let Link { sequence, previous, .. } = statement.predicate.link;
+        self.links.insert((sequence, digest), (previous, signer));
+        Ok(())
+    }
+
+    /// `witnessed` are digests from elsewhere, without which the newest could go unnoticed.
+    pub fn finish(self, witnessed: BTreeSet<Digest>) -> Findings {
+        let mut findings = Findings { receipts: self.links.len(), ..Findings::default() };
+        let (mut followed, mut vouched) = (BTreeSet::new(), BTreeSet::new());
+        for (&(sequence, digest), &(previous, signer)) in self.links.iter().rev() {
+            let before = sequence.saturating_sub(1);
+            if previous.map_or(before != 0, |it| !self.links.contains_key(&(before, it))) {
+                findings.problems.push(format!("receipt {before} is missing, or was changed"));
+            }
+            let is_witnessed = signer == Signer::Revoked && witnessed.contains(&digest);
+            if signer == Signer::Trusted || is_witnessed || vouched.contains(&digest) {
+                findings.vouched_by_hash += usize::from(signer != Signer::Trusted);
+                vouched.extend(previous);
+            } else {
+                findings.problems.push(format!("no trusted key vouches for receipt {sequence}"));
+            }
+            findings.heads.extend((!followed.contains(&digest)).then_some(digest));
+            followed.extend(previous);
+        }
+        let present: BTreeSet<_> = self.links.keys().map(|(_, digest)| digest).collect();
+        let absent = witnessed.into_iter().filter(|digest| !present.contains(digest));
+        findings
+            .problems
+            .extend(absent.map(|it| format!("receipt {it} was issued, but is missing")));
+        findings
+    }
+}

@@ -1,0 +1,173 @@
+//! Decodes a PNG in full. The library forgives what follows the last row, and any palette index,
+//! so those are checked here.
+
+use std::{error::Error, io::Cursor, iter::repeat_n};
+
+use flate2::{Decompress, FlushDecompress, Status};
+use png::{ColorType, DecodeOptions, Decoder, Info, Limits};
+use stillmade_formats::media::Facts;
+
+const MAX_SIDE_PIXELS: u32 = 65_535;
+/// 16,384 squared. Rows are decoded one at a time, so this bounds time and not memory.
+const MAX_PIXELS: u64 = 1 << 28;
+const MAX_DECODER_BYTES: usize = 128 << 20;
+const SIGNATURE_BYTES: usize = 8;
+/// Each pass's first column and row, and its steps across and down.
+const ADAM7: [[usize; 4]; 7] = [
+    [0, 0, 8, 8],
+    [4, 0, 8, 8],
+    [0, 4, 4, 8],
+    [2, 0, 4, 4],
+    [0, 2, 2, 4],
+    [1, 0, 2, 2],
+    [0, 1, 1, 2],
+];
+
+pub fn png(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
+    let mut options = DecodeOptions::default();
+    options.set_ignore_adler32(false);
+    options.set_skip_ancillary_crc_failures(false);
+    // These can inflate past any limit, and hold no pixel. Their checksums are still compared.
+    options.set_ignore_text_chunk(true);
+    options.set_ignore_iccp_chunk(true);
+    let mut decoder = Decoder::new_with_options(Cursor::new(bytes), options);
+    decoder.set_limits(Limits { bytes: MAX_DECODER_BYTES });
+
+    let (width, height) = decoder.read_header_info()?.size();
+    if width.max(height) > MAX_SIDE_PIXELS || u64::from(width) * u64::from(height) > MAX_PIXELS {
+        let limit = format!("{MAX_SIDE_PIXELS} on a side and {MAX_PIXELS} in all");
+        return Err(format!("it claims {width} by {height} pixels; the limit is {limit}").into());
+    }
+    let mut reader = decoder.read_info()?;
+    if reader.info().animation_control.is_some() {
+        // Its still image need not be one of its frames, so two viewers could show different ones.
+        return Err("it is animated; save one frame".into());
+    }
+    let (colours, depth) = (palette_size(reader.info())?, reader.info().bit_depth as usize);
+    let (bits_per_pixel, mut filtered_bytes) = (reader.info().bits_per_pixel(), 0);
+    for pixels in row_widths(reader.info()) {
+        let row = reader.next_interlaced_row()?.ok_or("a row is missing")?.data();
+        let index = |bit: usize| usize::from(row[bit / 8] << (bit % 8) >> (8 - depth));
+        if colours.is_some_and(|colours| (0..pixels).any(|it| index(it * depth) >= colours)) {
+            return Err("a pixel's colour is not in the palette".into());
+        }
+        filtered_bytes += 1 + (pixels * bits_per_pixel).div_ceil(8) as u64;
+    }
+    reader.finish()?;
+    check_stream(bytes, filtered_bytes)?;
+    Ok(Facts { width: Some(width), height: Some(height) })
+}
+
+/// `None` unless the pixels are indices.
+fn palette_size(info: &Info) -> Result<Option<usize>, &'static str> {
+    match info.palette.as_ref().map(|palette| palette.len()) {
+        Some(bytes) if bytes % 3 != 0 => Err("its palette is not a whole number of colours"),
+        bytes => Ok((info.color_type == ColorType::Indexed).then(|| bytes.unwrap_or(0) / 3)),
+    }
+}
+
+/// In pixels, for each row in the order that it is stored.
+fn row_widths(info: &Info) -> Vec<usize> {
+    let passes = if info.interlaced { &ADAM7[..] } else { &[[0, 0, 1, 1]] };
+    let count = |side: u32, first, step| (side as usize).saturating_sub(first).div_ceil(step);
+    let rows = |&[x, y, across, down]: &[usize; 4]| {
+        repeat_n(count(info.width, x, across), count(info.height, y, down))
+    };
+    passes.iter().flat_map(rows).filter(|pixels| *pixels > 0).collect()
+}
+
+/// The compressed pixels must end, with their checksum, exactly where the last row does.
+fn check_stream(file: &[u8], filtered_bytes: u64) -> Result<(), Box<dyn Error>> {
+    let (mut rest, mut stream) = (&file[SIGNATURE_BYTES..], Vec::new());
+    while let Some((length, after)) =
+        rest.split_first_chunk().filter(|(_, it)| !it.starts_with(b"IEND"))
+    {
+        let (chunk, next) = after
+            .split_at_checked(u32::from_be_bytes(*length) as usize + 8)
+            .ok_or("it is cut short")?;
+        stream.extend(chunk[..chunk.len() - 4].strip_prefix(b"IDAT").unwrap_or_default());
+        rest = next;
+    }
+    let (mut inflater, mut ignored) = (Decompress::new(true), vec![0; 1 << 16]);
+    loop {
+        let before = (inflater.total_in(), inflater.total_out());
+        let status = inflater.decompress(
+            &stream[before.0 as usize..],
+            &mut ignored,
+            FlushDecompress::None,
+        )?;
+        if inflater.total_out() > filtered_bytes {
+            return Err("it has more rows than its header says".into());
+        } else if status == Status::StreamEnd {
+            return Ok(());
+        } else if before == (inflater.total_in(), inflater.total_out()) {
+            return Err("its pixels end without their checksum".into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    fn image(frames: u32) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut encoder = png::Encoder::new(&mut bytes, 3, 2);
+        encoder.add_text_chunk("Title".into(), "fixture".into()).unwrap();
+        if frames > 1 {
+            encoder.set_animated(frames, 0).unwrap();
+        }
+        let mut writer = encoder.write_header().unwrap();
+        (0..frames).for_each(|_| writer.write_image_data(&[1, 2, 3, 4, 5, 6]).unwrap());
+        writer.finish().unwrap();
+        bytes
+    }
+
+    #[test]
+    fn any_cut_or_changed_byte_of_a_png_is_refused() {
+        let whole = image(1);
+        assert_eq!(png(&whole).unwrap(), Facts { width: Some(3), height: Some(2) });
+        for offset in 0..whole.len() {
+            let mut changed = whole.clone();
+            changed[offset] ^= 1;
+            assert!(png(&changed).is_err(), "changed at {offset}");
+            assert!(png(&whole[..offset]).is_err(), "cut at {offset}");
+        }
+    }
+
+    #[test]
+    fn an_animation_is_refused() {
+        assert!(png(&image(2)).unwrap_err().to_string().contains("animated"));
+    }
+
+    #[test]
+    fn sound_chunks_do_not_excuse_unsound_pixels() {
+        let deflate = |rows: &[u8]| {
+            let mut stream = Vec::new();
+            flate2::read::ZlibEncoder::new(rows, Default::default())
+                .read_to_end(&mut stream)
+                .unwrap();
+            stream
+        };
+        let judge = |palette: &[u8], parts: &[&[u8]]| {
+            let mut bytes = Vec::new();
+            let mut encoder = png::Encoder::new(&mut bytes, 3, 1);
+            encoder.set_color(ColorType::Indexed);
+            encoder.set_depth(png::BitDepth::Two);
+            encoder.set_palette(palette);
+            let mut writer = encoder.write_header().unwrap();
+            parts.iter().for_each(|part| writer.write_chunk(png::chunk::IDAT, part).unwrap());
+            drop(writer);
+            png(&bytes).is_ok()
+        };
+        // Three pixels, and two bits of padding.
+        let good = deflate(&[0, 0b0001_0011]);
+        let (pixels, checksum) = good.split_at(good.len() - 4);
+        assert!(judge(&[0; 6], &[pixels, checksum]));
+        assert!(!judge(&[0; 6], &[pixels, &[0; 4]]) && !judge(&[0; 6], &[pixels]));
+        assert!(!judge(&[0; 3], &[&good]) && !judge(&[0; 7], &[&good]));
+        assert!(!judge(&[0; 6], &[&deflate(&[0; 4])]));
+    }
+}

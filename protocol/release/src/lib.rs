@@ -1,0 +1,112 @@
+//! A release is one file: a line with the signed manifest, and then the runtime's image.
+//!
+//! The manifest comes first, so that a release can be judged before it is downloaded.
+
+use std::{
+    env::consts::ARCH,
+    fs,
+    io::{self, BufRead},
+};
+
+use serde::{Deserialize, Serialize};
+use stillmade_protocol::{Digest, Name, json, runtime::Refusal};
+use stillmade_receipt::{Envelope, PublicKey};
+
+/// Root's trusted keys, as `*.pem`.
+pub const KEYS: &str = "/etc/stillmade/runtime-keys";
+/// Enough for tens of thousands of packages.
+const MAX_HEADER_BYTES: u64 = 8 << 20;
+const MAX_IMAGE_BYTES: u64 = 32 << 30;
+/// Its last part is the format's version.
+const PAYLOAD_TYPE: &str = "application/vnd.stillmade.runtime.v1+json";
+
+/// `docs/runtimes.md` describes each field.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub name: Name,
+    pub architecture: String,
+    pub digest: Digest,
+    pub download_bytes: u64,
+    pub disk_bytes: u64,
+    pub probe: String,
+    /// The suite, packages and data. They are for people, and decide nothing here.
+    #[serde(flatten)]
+    pub contents: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A release's first line, which one of root's keys has signed.
+pub struct Header {
+    pub line: Vec<u8>,
+    pub manifest: Manifest,
+    pub key_id: Digest,
+}
+
+impl Manifest {
+    pub fn check_platform(&self) -> Result<(), Refusal> {
+        if self.architecture == architecture() {
+            return Ok(());
+        }
+        let reason =
+            format!("it is for {}, and this worker is {}", self.architecture, architecture());
+        Err(Refusal::new("wrong-architecture", reason))
+    }
+}
+
+impl Header {
+    /// Leaves `release` at the image's first byte.
+    pub fn read(release: impl BufRead) -> io::Result<Result<Self, Refusal>> {
+        let mut line = Vec::new();
+        release.take(MAX_HEADER_BYTES).read_until(b'\n', &mut line)?;
+        Ok(Self::verify(line, &trusted_keys()?))
+    }
+
+    pub fn release_bytes(&self) -> u64 {
+        self.line.len() as u64 + self.manifest.download_bytes
+    }
+
+    fn verify(line: Vec<u8>, trusted: &[PublicKey]) -> Result<Self, Refusal> {
+        let malformed = |reason: &str| Refusal::new("not-a-release", reason);
+        let envelope: Envelope = json::parse(&line).map_err(|_| {
+            malformed("it does not start with a signed manifest; see runtime build")
+        })?;
+        let payload = stillmade_receipt::open(&envelope, PAYLOAD_TYPE, trusted).map_err(|it| {
+            Refusal::new("bad-signature", format!("{it}; root's keys are in {KEYS}"))
+        })?;
+        let manifest: Manifest =
+            json::parse(&payload).map_err(|it| malformed(&format!("its manifest: {it}")))?;
+        if manifest.download_bytes > MAX_IMAGE_BYTES {
+            return Err(malformed(&format!("its image is larger than {MAX_IMAGE_BYTES} bytes")));
+        }
+        let is_signer = |id: &Digest| envelope.signatures.iter().any(|it| it.keyid == *id);
+        let key_id = trusted.iter().map(PublicKey::id).find(is_signer).expect("one has signed");
+        Ok(Self { line, manifest, key_id })
+    }
+}
+
+/// By Debian's name for it.
+pub fn architecture() -> &'static str {
+    match ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+fn trusted_keys() -> io::Result<Vec<PublicKey>> {
+    let mut keys = Vec::new();
+    for entry in fs::read_dir(KEYS)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "pem") {
+            let parse = |text: String| PublicKey::all_from_pem(&text).map_err(io::Error::other);
+            let named = |error| {
+                io::Error::other(format!(
+                    "{} must hold public keys, and be readable by all: {error}",
+                    path.display()
+                ))
+            };
+            keys.extend(fs::read_to_string(&path).and_then(parse).map_err(named)?);
+        }
+    }
+    Ok(keys)
+}
