@@ -3,8 +3,8 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -16,7 +16,11 @@ MEMORY_MIB = 3072
 # Each is a subfolder of the guest's folder on the host, and of /mnt in the guest.
 SHARED_FOLDERS = {"control": "rw", "share": "rw", "vm": "ro"}
 
-KERNEL_ARGUMENTS = ("rw", "quiet", "systemd.show_status=error", "systemd.log_color=no")
+KERNEL_ARGUMENTS = (
+    *("rw", "quiet", "systemd.show_status=error", "systemd.log_color=no"),
+    "systemd.ssh_auto=no",
+)
+ONLINE_ARGUMENT = "systemd.wants=vm-network.service"
 
 # After such a line the guest is dead, but its process may linger.
 LAST_WORDS = re.compile(rb"(Kernel panic - not syncing|KVM internal error|KVM: entry failed).*\n")
@@ -28,6 +32,8 @@ class Launch:
     command: list[str | Path]
     # Where the engine puts its large unlinked files.
     temporary_files: Path
+    # What must run beside it.
+    companion: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class Engine(Protocol):
@@ -45,7 +51,13 @@ class Engine(Protocol):
 
     def without_disk(self, folder: Path) -> Launch: ...
 
-    def with_fresh_disk(self, folder: Path) -> Launch: ...
+    def with_fresh_disk(self, folder: Path, online: bool) -> Launch: ...
+
+    def lasting_files(self) -> list[Path]:
+        """What a folder needs its own copies of, to boot whatever becomes of the cache."""
+
+    def with_own_disk(self, folder: Path, ssh_port: int, arguments: Sequence[str]) -> Launch:
+        """Online, and with no shared folder."""
 
 
 def mount_argument(name: str, filesystem: str, options: str) -> str:
@@ -73,6 +85,7 @@ def power_on(launch: Launch, folder: Path, console: Path) -> Iterator[Machine]:
     command = ["prlimit", "--core=0", *launch.command]
     env = os.environ | {"TMPDIR": str(launch.temporary_files)}
     with (
+        launch.companion(),
         console.open("a+b") as log,
         spawn(command, stdout=log, stderr=log, ending=KILL_GROUP, cwd=folder, env=env) as process,
     ):

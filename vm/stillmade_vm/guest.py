@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from . import CHECKOUT, cache, images
+from . import cache, images
 from .engine import Engine, Machine, power_on
-from .process import run, temporary_folder
+from .process import temporary_folder
 from .report import VmError, hint, tail_of
 
 # As with env and timeout, 125 tells the machinery's failure from the command's.
@@ -19,13 +19,13 @@ FAILURE_STATUS = 125
 
 DEFAULT_LIMIT_SECONDS = 3600
 SET_UP_LIMIT_SECONDS = 900
-PACKAGE_LIMIT_SECONDS = 3600
 POLL_SECONDS = 0.02
 CHUNK_BYTES = 1 << 20
 
 WORKER_SET_UP = (
     ("dpkg", "--install", "/mnt/vm/stillmade-worker.deb"),
-    ("/usr/libexec/stillmade/seal-runtime", "base", "/mnt/vm/base.erofs"),
+    ("install", "--mode=644", "/mnt/vm/base.pem", "/etc/stillmade/runtime-keys"),
+    ("stillmadectl", "runtime", "install", "/mnt/vm/base-amd64.runtime"),
 )
 
 
@@ -35,6 +35,7 @@ def run_command(
     *,
     share: Path | None = None,
     bare: bool = False,
+    online: bool = False,
     power_cuts: bool = False,
     limit_seconds: float = DEFAULT_LIMIT_SECONDS,
 ) -> int:
@@ -51,7 +52,7 @@ def run_command(
         setup: Sequence[Sequence[str]] = () if bare else WORKER_SET_UP
         # So that a power cut takes only what the command wrote.
         setup = (*setup, ("sync",)) if power_cuts else setup
-        launch = engine.with_fresh_disk(folder)
+        launch = engine.with_fresh_disk(folder, online)
         with (control / "stdout").open("x+b") as stdout, (control / "stderr").open("x+b") as stderr:
             streams = ((stdout, sys.stdout.buffer), (stderr, sys.stderr.buffer))
             while not (control / "status").exists():
@@ -77,13 +78,10 @@ def run_command(
 def _fill_assets(assets: Path, bare: bool) -> None:
     assets.mkdir()
     if not bare:
-        hint("building the package")
-        package = run(
-            CHECKOUT / "packaging/build", cwd=CHECKOUT, limit_seconds=PACKAGE_LIMIT_SECONDS
-        )
         # A copy, since another build may replace the package meanwhile.
-        shutil.copy(CHECKOUT / package, assets / "stillmade-worker.deb")
-    (assets / "base.erofs").hardlink_to(images.base_runtime())
+        shutil.copy(images.package(), assets / "stillmade-worker.deb")
+    for file in images.runtime("base"):
+        (assets / file.name).hardlink_to(file)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""The guest's root disk and the base runtime, made from Debian packages."""
+"""What a guest is given: its root disk, runtimes, and the worker's package."""
 
 import os
+import sys
 from functools import partial
 from pathlib import Path
 
 from . import CHECKOUT, archive, cache, host
 from .process import run, temporary_folder
-from .report import VmError
+from .report import VmError, hint
 
 GUEST_FILES = CHECKOUT / "vm/guest"
 RUNTIMES = CHECKOUT / "packaging/runtimes"
@@ -14,16 +15,22 @@ BUILD_LIMIT_SECONDS = 3600
 GUEST_PACKAGES = (
     "binutils",
     "bubblewrap",
+    "ca-certificates",
     "dbus",
+    "erofs-utils",
     "file",
     "git",
     "iproute2",
     "jq",
+    "mmdebstrap",
     "mount",
+    "openssh-server",
     "procps",
     "python3",
     "python3-cryptography",
+    "python3-prometheus-client",
     "python3-pytest",
+    "rpm",
     "strace",
     "systemd-sysv",
     "util-linux",
@@ -32,21 +39,32 @@ GUEST_PACKAGES = (
 KERNEL_PACKAGES = ("initramfs-tools", "linux-image-amd64")
 
 
-def base_runtime() -> Path:
-    builder, recipe = RUNTIMES / "build", RUNTIMES / "base.toml"
+def runtime(name: str) -> list[Path]:
+    """A recipe's release, and the public half of a key that has signed nothing else."""
+    builder = RUNTIMES / "build"
 
     def build(output: Path) -> None:
-        _require_bootstrap_tools({"erofs-utils": "mkfs.erofs"})
-        run(builder, recipe, output / "base.erofs", limit_seconds=BUILD_LIMIT_SECONDS)
+        _require_bootstrap_tools({"erofs-utils": "mkfs.erofs", "openssl": "openssl"})
+        with temporary_folder(cache.root()) as secret:
+            keys = ("--key", secret / "key", "--public-key", output / f"{name}.pem")
+            command = (sys.executable, builder, name, "--out", output, *keys)
+            run(*command, limit_seconds=BUILD_LIMIT_SECONDS)
 
-    activity = "building the base runtime (once; about a minute)"
-    return cache.entry("base-runtime", [builder, recipe], activity, build) / "base.erofs"
+    inputs = [builder, *sorted(RUNTIMES.glob("builder/*.py")), *sorted(RUNTIMES.glob("*.toml"))]
+    activity = f"building the {name} runtime (once; a minute or more)"
+    return sorted(cache.entry(f"{name}-runtime", inputs, activity, build).iterdir())
+
+
+def package() -> Path:
+    hint("building the package")
+    build = (CHECKOUT / "packaging/build", "amd64.deb")
+    return Path(run(*build, cwd=CHECKOUT, limit_seconds=BUILD_LIMIT_SECONDS))
 
 
 def guest(*, with_kernel: bool) -> Path:
     """A folder with root.img, and with Debian's vmlinuz and initrd.img if asked."""
     packages = GUEST_PACKAGES + (KERNEL_PACKAGES if with_kernel else ())
-    files = (GUEST_FILES / "make-disk", GUEST_FILES / "vm-agent.service")
+    files = (GUEST_FILES / "make-disk", *sorted(GUEST_FILES.glob("*.service")))
     activity = "building the guest's disk (once; about a minute)"
     build = partial(_build_guest, packages, with_kernel)
     return cache.entry("guest", [archive.SUITE, *packages, *files], activity, build)

@@ -1,14 +1,23 @@
 """QEMU with Debian's own kernel, under KVM or emulated (TCG)."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from . import host, images
-from .engine import KERNEL_ARGUMENTS, MEMORY_MIB, SHARED_FOLDERS, Launch, mount_argument
+from .engine import (
+    KERNEL_ARGUMENTS,
+    MEMORY_MIB,
+    ONLINE_ARGUMENT,
+    SHARED_FOLDERS,
+    Launch,
+    mount_argument,
+)
 from .process import run
 
 MAX_CPUS = 4
+NETWORK = "user,model=virtio-net-pci"
 
 
 class Qemu:
@@ -19,14 +28,15 @@ class Qemu:
         self.files = images.guest(with_kernel=True)
 
     def without_disk(self, folder: Path) -> Launch:
-        return Launch(self._machine(), folder)
+        return Launch(self._machine(self.files), folder)
 
-    def with_fresh_disk(self, folder: Path) -> Launch:
+    def with_fresh_disk(self, folder: Path, online: bool) -> Launch:
         (folder / "root.img").symlink_to(self.files / "root.img")
         overlay = ("-f", "qcow2", "-F", "raw", "-b", "root.img", "root.cow")
         run("qemu-img", "create", *overlay, cwd=folder)
         mounts = (mount_argument(name, "9p", _mount_options(name)) for name in SHARED_FOLDERS)
-        command = self._machine("root=/dev/vda", *mounts, *KERNEL_ARGUMENTS)
+        arguments = ("root=/dev/vda", *mounts, *KERNEL_ARGUMENTS, *[ONLINE_ARGUMENT] * online)
+        command = self._machine(self.files, *arguments) + ["-nic", NETWORK] * online
         command += ["-initrd", self.files / "initrd.img"]
         command += ["-drive", "file=root.cow,format=qcow2,if=virtio"]
         for name, access in SHARED_FOLDERS.items():
@@ -34,14 +44,24 @@ class Qemu:
             command += ["-virtfs", export + (",readonly=on" if access == "ro" else "")]
         return Launch(command, folder)
 
-    def _machine(self, *kernel_arguments: str) -> list[str | Path]:
+    def lasting_files(self) -> list[Path]:
+        return [self.files / name for name in ("root.img", "vmlinuz", "initrd.img")]
+
+    def with_own_disk(self, folder: Path, ssh_port: int, arguments: Sequence[str]) -> Launch:
+        arguments = ("root=/dev/vda", *KERNEL_ARGUMENTS, ONLINE_ARGUMENT, *arguments)
+        command = self._machine(folder, *arguments)
+        command += ["-initrd", "initrd.img", "-drive", "file=root.img,format=raw,if=virtio"]
+        command += ["-nic", f"{NETWORK},hostfwd=tcp:127.0.0.1:{ssh_port}-:22"]
+        return Launch(command, folder)
+
+    def _machine(self, files: Path, *kernel_arguments: str) -> list[str | Path]:
         return [
             "qemu-system-x86_64",
             *("-nodefaults", "-no-user-config", "-no-reboot"),
             *("-machine", "q35", "-accel", self.name, "-cpu", "max"),
             *("-m", str(MEMORY_MIB), "-smp", str(min(len(os.sched_getaffinity(0)), MAX_CPUS))),
             *("-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci"),
-            *("-kernel", self.files / "vmlinuz"),
+            *("-kernel", files / "vmlinuz"),
             *("-append", " ".join(("console=ttyS0", "panic=-1", *kernel_arguments))),
         ]
 

@@ -1,15 +1,25 @@
 """User-mode Linux: a kernel that runs as an ordinary process."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from . import images, uml_kernel
-from .engine import KERNEL_ARGUMENTS, MEMORY_MIB, SHARED_FOLDERS, Launch, mount_argument
+from . import images, slirp, uml_kernel
+from .engine import (
+    KERNEL_ARGUMENTS,
+    MEMORY_MIB,
+    ONLINE_ARGUMENT,
+    SHARED_FOLDERS,
+    Launch,
+    mount_argument,
+)
 
 SHARED_MEMORY = Path("/dev/shm")
 UML_ARGUMENTS = (
-    # The guest's folder; hostfs needs an absolute path.
-    "hostfs=/proc/self/cwd",
+    *KERNEL_ARGUMENTS,
+    "root=/dev/ubda",
     # Every driver is built in: none can be loaded, and two would make network devices.
     "systemd.mask=systemd-modules-load.service",
     "systemd.mask=modprobe@.service",
@@ -31,11 +41,26 @@ class Uml:
     def without_disk(self, folder: Path) -> Launch:
         return self._launch(folder)
 
-    def with_fresh_disk(self, folder: Path) -> Launch:
+    def with_fresh_disk(self, folder: Path, online: bool) -> Launch:
         (folder / "root.img").symlink_to(self.disk)
-        disk = ("ubd0=root.cow,root.img", "root=/dev/ubda")
         mounts = (mount_argument(name, "hostfs", f"hostfs=/{name}") for name in SHARED_FOLDERS)
-        return self._launch(folder, *disk, *mounts, *UML_ARGUMENTS, *KERNEL_ARGUMENTS)
+        # hostfs needs an absolute path to the guest's folder.
+        arguments = ("ubd0=root.cow,root.img", "hostfs=/proc/self/cwd", *mounts, *UML_ARGUMENTS)
+        if online:
+            return self._online(folder, None, *arguments)
+        return self._launch(folder, *arguments)
+
+    def lasting_files(self) -> list[Path]:
+        return [self.disk]
+
+    def with_own_disk(self, folder: Path, ssh_port: int, arguments: Sequence[str]) -> Launch:
+        # Without a root of its own, hostfs would let the guest mount any of the host's folders.
+        machine = ("ubd0=root.img", "hostfs=/dev/null", *UML_ARGUMENTS)
+        return self._online(folder, ssh_port, *machine, *arguments)
+
+    def _online(self, folder: Path, ssh_port: int | None, *arguments: str) -> Launch:
+        launch = self._launch(folder, slirp.DEVICE, ONLINE_ARGUMENT, *arguments)
+        return replace(launch, companion=partial(slirp.serve, folder, ssh_port))
 
     def _launch(self, folder: Path, *arguments: str) -> Launch:
         # Each system call switches between host processes, which is several

@@ -1,0 +1,129 @@
+"""A guest that keeps its disk, shares no folder, and is reached through SSH alone."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from . import CHECKOUT, choice, host, images
+from .keeper import SCP, SSH
+from .process import run, temporary_folder
+from .report import VmError, step, tail_of
+
+FORMAT = 1
+BOOT_LIMIT_SECONDS = 600
+SHUT_DOWN_LIMIT_SECONDS = 120
+SET_UP_LIMIT_SECONDS = 900
+
+INSTALL = """cd /var/tmp
+dpkg --install --force-confold stillmade-worker_*.deb
+if ! stillmadectl runtime show base >/dev/null 2>&1; then
+    install --mode=644 base.pem /etc/stillmade/runtime-keys
+    stillmadectl runtime install base-amd64.runtime
+fi
+rm stillmade-worker_*.deb base.pem base-amd64.runtime
+stillmadectl setup"""
+
+
+def folder() -> Path:
+    states = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return Path(os.environ.get("STILLMADE_VM") or states / "stillmade/vm").resolve()
+
+
+def up(engine: str | None, upgrade: bool) -> None:
+    vm = folder()
+    host.require({"openssh-client": "ssh"})
+    if not (vm / "vm.json").exists():
+        _create(vm, engine)
+    if engine not in (None, made_for := _engine(vm)):
+        raise VmError(f"this VM was made for {made_for}; vm/down --delete removes it")
+    needs_worker = upgrade or not (vm / "installed").exists()
+    files = [images.package(), *images.runtime("base")] if needs_worker else []
+    if keeper(vm) is None:
+        with step("booting"):
+            _boot(vm)
+    if needs_worker:
+        with step("installing the worker"):
+            run(*SCP, *files, "worker:/var/tmp", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
+            run(*SSH, "worker", f"set -e; {INSTALL}", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
+        (vm / "installed").touch()
+
+
+def down(delete: bool) -> None:
+    vm = folder()
+    if pid := keeper(vm):
+        with step("shutting down"):
+            # The connection may end before the answer comes.
+            request = [*SSH, "worker", "systemctl poweroff"]
+            subprocess.call(request, cwd=vm, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            if not _within(SHUT_DOWN_LIMIT_SECONDS, lambda: keeper(vm) is None):
+                os.kill(pid, signal.SIGTERM)
+                _within(SHUT_DOWN_LIMIT_SECONDS, lambda: keeper(vm) is None)
+    if delete and (vm / "vm.json").exists():
+        shutil.rmtree(vm)
+
+
+def keeper(vm: Path) -> int | None:
+    """Its process ID, if the VM is running."""
+    try:
+        with (vm / "keeper.pid").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(lock.read() or 0) or None
+    except FileNotFoundError:
+        pass
+    return None
+
+
+def _create(vm: Path, name: str | None) -> None:
+    if vm.exists() and any(vm.iterdir()):
+        raise VmError(f"{vm} is neither a VM nor empty")
+    engine = choice.choose(name)
+    vm.parent.mkdir(parents=True, exist_ok=True)
+    with step(f"making a VM in {vm}"), temporary_folder(vm.parent) as draft:
+        run("cp", "--sparse=always", *engine.lasting_files(), draft)
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", draft / "key")
+        (draft / "vm.json").write_text(json.dumps({"format": FORMAT, "engine": engine.name}))
+        draft.rename(vm)
+
+
+def _engine(vm: Path) -> str:
+    description = json.loads((vm / "vm.json").read_text())
+    if description["format"] != FORMAT:
+        raise VmError(f"{vm} has format {description['format']}, and this reads {FORMAT}")
+    return str(description["engine"])
+
+
+def _boot(vm: Path) -> None:
+    # Whatever the engine has to build shows here, and not in the keeper's log.
+    choice.choose(_engine(vm))
+    for name in ("worker.sock", "console.log"):
+        (vm / name).unlink(missing_ok=True)
+    with (vm / "keeper.log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.keeper", vm, _engine(vm)],
+            cwd=CHECKOUT / "vm",
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    _within(BOOT_LIMIT_SECONDS, lambda: (vm / "worker.sock").exists() or process.poll() is not None)
+    if not (vm / "worker.sock").exists():
+        process.terminate()
+        logs = tail_of(vm / "keeper.log") + tail_of(vm / "console.log")
+        raise VmError(f"the VM did not come up:{logs}")
+
+
+def _within(seconds: int, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return condition()
