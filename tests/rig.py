@@ -1,5 +1,6 @@
 """Runs a command in a fresh worker, beside the tests and the outside software that they use."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,26 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parent
 CHECKOUT = TESTS.parent
 LIMIT_SECONDS = 2400
+# For the suites that run on the host, from the options of tests/run.
+ENGINE, SOAK = os.environ.get("STILLMADE_ENGINE"), bool(os.environ.get("STILLMADE_SOAK"))
 
 
-def in_worker(command, engine, *, fill=None, vm_options=(), limit_seconds=LIMIT_SECONDS):
-    """`fill` puts whatever else the command needs into its working directory."""
+def pytest(path):
+    return [
+        "python3",
+        "-m",
+        "pytest",
+        "-v",
+        "--tb=short",
+        "--durations=3",
+        "-p",
+        "no:cacheprovider",
+        f"tests/{path}",
+    ]
+
+
+def in_worker(command, engine, *, fill=None, keep=None, vm_options=(), limit_seconds=LIMIT_SECONDS):
+    """`fill` puts what the command needs into its working directory, and `keep` takes from it."""
     with tempfile.TemporaryDirectory(prefix="stillmade-tests-") as folder:
         share = Path(folder)
         shutil.copytree(TESTS, share / "tests", ignore=shutil.ignore_patterns("__pycache__"))
@@ -21,7 +38,11 @@ def in_worker(command, engine, *, fill=None, vm_options=(), limit_seconds=LIMIT_
         options = ["--share", folder, "--timeout", str(limit_seconds), *vm_options]
         options += ["--engine", engine] if engine else []
         environment = ["env", "PYTHONPATH=peers:tests/support", "PYTHONDONTWRITEBYTECODE=1"]
-        return subprocess.call([CHECKOUT / "vm/run", *options, "--", *environment, *command])
+        environment += ["STILLMADE_SOAK=1"] * SOAK
+        status = subprocess.call([CHECKOUT / "vm/run", *options, "--", *environment, *command])
+        if keep and status == 0:
+            keep(share)
+        return status
 
 
 def outside_software(share):

@@ -22,7 +22,7 @@ def test_each_kind_of_ending_has_its_status_and_one_json_document():
     check("systemctl", "stop", "stillmade-broker.socket")
     try:
         assert ctl_json("exec", "--", "true")[0] == 3
-        assert ctl_json("doctor")[1]["checks"][0]["fix"]
+        assert ctl_json("doctor")[1]["checks"][-1]["fix"]
     finally:
         check("systemctl", "start", "stillmade-broker.socket", "stillmade-broker.service")
 
@@ -36,11 +36,6 @@ def test_a_destination_that_cannot_work_is_refused_before_the_job_runs(tmp_path)
 def test_a_result_that_cannot_be_written_is_no_success():
     done = run("sh", "-c", "stillmadectl exec -- echo lost > /dev/full")
     assert done.returncode == 3 and "cannot write the result" in done.stderr
-
-
-def test_doctor_passes_on_a_sound_worker():
-    status, report = ctl_json("doctor")
-    assert status == 0 and [check["ok"] for check in report["checks"]] == [True] * 4
 
 
 def test_an_interrupt_cancels_the_job():

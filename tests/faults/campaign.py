@@ -92,11 +92,13 @@ class Campaign:
     def choose(self, choice):
         count = len(self.steps)
         if choice == ["soak"]:
+            assert len(FAULTS) * count >= 200
             return list(range(len(FAULTS) * count))
         if choice == ["sample"]:
             cuts = [3 * count + self.steps.index(step) for step in SAMPLED_POWER_CUTS]
             return [step % 3 * count + step for step in range(count)] + cuts
-        return list(map(int, choice))
+        names = [f"{fault} before {step}" for fault in FAULTS for step in self.steps]
+        return [int(seed) if seed.isdigit() else names.index(seed) for seed in choice]
 
     @contextmanager
     def tracing(self, step):
@@ -140,7 +142,7 @@ class Campaign:
         request, passed = self.place.request(self.package), []
         self.trial = {"fault": fault, "request": request, "execution": None, "passed": passed}
         victim = {KILL_BROKER: main_pid("broker"), KILL_SUPERVISOR: main_pid("supervisor")}
-        print(f"seed {seed:3}: {fault} before {step!r}: ", end="")
+        print(f"seed {seed:3}: {fault} before {step}: ", end="")
         with ThreadPoolExecutor(1) as pool, self.tracing(step) as stepper:
             client = pool.submit(self.act_as_client)
             client.add_done_callback(lambda _: stepper.kill())
@@ -180,6 +182,7 @@ class Campaign:
         )
         runs = [entry["STILLMADE_PROFILE"] for entry in entries]
         assert len(runs) == len(set(runs)), "the job ran twice"
+        assert len(runs) == 2 or ended["outcome"] != "succeeded" or fault in (CUT_POWER, FILL_DISK)
         # A power cut takes the journal's last entries too, so the tracer is the witness there.
         if fault == CUT_POWER and "supervisor: release the gate #1" in self.trial["passed"]:
             assert runs == [], "the job ran again after the boot"
@@ -211,7 +214,8 @@ class Campaign:
         ends = [it["execution"] for it in events(self.project) if it["event"] == "job-ended"]
         assert ends == list(self.acknowledged)
         numbers = [statement(it)["predicate"]["sequence"] for it in self.acknowledged.values()]
-        assert numbers == list(range(1, len(numbers) + 1))
+        # The first receipt is that of the runtime's probe.
+        assert numbers == list(range(2, len(numbers) + 2))
         # Each accepted job has an image, a document and an inventory. The rest has been collected.
         assert len(os.listdir(DATA / "projects/blobs-v1")) == 3 * len(self.accepted())
         counts = ", ".join(f"{self.outcomes.count(it)} {it}" for it in sorted(set(self.outcomes)))

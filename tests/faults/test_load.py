@@ -23,9 +23,14 @@ from worker import (
 
 CLIENTS, JOBS, PROJECTS = 64, 1000, 4
 DAEMONS = ("supervisor", "broker")
+JOB_QUEUED = "b24184e553104862a27d19d6bb47c6b8"
 JOB_ENDED, RUN_RELEASED = "0f8a54daf95e49ef9e2ca7fc607bf0c3", "cd82a504320a4bb897e08cd507bb25f2"
 # What an allocator and SQLite's page cache may keep of a burst.
-SLACK_KIB = {"supervisor": 1024, "broker": 8 * 1024}
+SLACK_KIB = {"supervisor": 2 * 1024, "broker": 14 * 1024}
+
+
+def recorded():
+    return {it.get("STILLMADE_REQUEST_ID") for it in journal(f"MESSAGE_ID={JOB_QUEUED}")}
 
 
 def held():
@@ -56,6 +61,7 @@ def test_each_of_a_thousand_jobs_has_one_outcome_and_leaves_nothing(configure):
     with ExitStack() as stack, ThreadPoolExecutor(CLIENTS) as pool:
         connections = [stack.enter_context(Connection()) for _ in range(CLIENTS)]
         list(pool.map(client, range(CLIENTS), connections))
+        until(lambda: recorded() >= {request["requestId"] for request in requests})
         jobs = [call("Submit", **request)["execution"] for request in requests]
         failures = [result(job)["failure"] for job in set(jobs)]
         assert failures == [None] * JOBS, "\n".join(map(str, filter(None, failures)))

@@ -12,12 +12,14 @@ from worker import (
     ctl,
     ctl_json,
     gate_pid,
+    journal,
     main_pid,
     refusal,
     residue,
     restart,
     result,
     stdout,
+    submit,
     until,
     verdict,
 )
@@ -53,6 +55,10 @@ def test_an_unknown_outcome_blocks_its_placement_until_there_is_proof(place):
         assert [job["execution"] for job in ctl_json("resolve")[1]["jobs"]] == [execution]
         refused = ctl("resolve", execution)
         assert refused.returncode == 3 and "outside the run's cgroup" in refused.stderr
+        # The only slot is taken, which is a reason to wait and none to fail.
+        waiting = submit("echo", "waited")
+        until(lambda: len(journal("STILLMADE_ERROR=io.stillmade.Supervisor.Busy")) > 1)
+    assert stdout(result(waiting)) == "waited\n"
     until(lambda: place.get()["blockedBy"] is None)
     told = [it["event"] for it in events(place.project) if it["execution"] == execution]
     assert told == ["lease-taken", "unknown", "job-ended", "resolved", "lease-released"]

@@ -10,7 +10,8 @@ FOLDER = SHARE / "pngsuite"
 def test_every_file_gets_its_verdict():
     with (FOLDER / "expected.tsv").open() as table:
         rows = list(csv.DictReader(table, delimiter="\t"))
-    assert {row["file"] for row in rows} == {path.name for path in FOLDER.glob("*.png")} != set()
+    assert {row["file"] for row in rows} == {path.name for path in FOLDER.glob("*.png")}
+    assert len(rows) == 175
     expected, found = {}, {}
     for row in rows:
         status, report = ctl_json("media", "check", FOLDER / row["file"])

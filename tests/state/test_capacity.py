@@ -1,9 +1,24 @@
 """Quotas, slots and turns."""
 
+import json
 import os
+import socket
 
 from host import APPEND, WAIT, Placement, package
-from worker import COMPUTE, call, first_output, refusal, result, start, statement, stdout, verdict
+from wire import Connection
+from worker import (
+    COMPUTE,
+    call,
+    first_output,
+    main_pid,
+    refusal,
+    result,
+    start,
+    statement,
+    stdout,
+    until,
+    verdict,
+)
 
 
 def states(jobs):
@@ -35,6 +50,8 @@ def test_a_project_takes_no_more_than_its_slots_and_a_placement_one(configure):
     jobs = [greedy.beside(name).submit(app) for name in "aabc"] + [modest.start(app)]
     first_output(jobs[2])
     assert states(jobs) == ["running", "queued", "running", "queued", "running"]
+    call("PutProject", project=greedy.project, owner="owner", slots=3)
+    first_output(jobs[3])
     cancel(jobs)
 
 
@@ -69,3 +86,51 @@ def test_one_project_cannot_fill_the_queue(place):
     assert len(call("RevokeGrant", grant=request["grant"])["stopped"]) == 512
     call("Cancel", execution=holder)
     stdout(result(other))
+
+
+def test_values_count_toward_the_quota_until_their_result_is_deleted():
+    place = Placement.new(storageQuotaBytes=1000)
+    script = """printf '{"outputs": {"text": "%600s"}}' > result.json"""
+    app = package(script, None, outputs={"text": {"type": "text"}})
+    first = place.submit(app)
+    stdout(result(first))
+    assert verdict(place.run(app)) == ("failed", "storage-quota")
+    call("DeleteResult", execution=first)
+    assert refusal(result, first).name == "ResultExpired"
+    stdout(place.run(app))
+
+
+def test_one_project_cannot_take_the_queues_memory(place):
+    holder, app = start(WAIT), package("true", None, inputs={"text": {"type": "text"}})
+    request = place.request(app, inputs={"text": "a" * (3 << 20)}) | {"requestId": None}
+    for _ in range(6):
+        call("Submit", **request)
+    assert "the project has" in refusal(call, "Submit", **request).parameters["reason"]
+    cancel([holder, Placement.new().submit(package("true"))])
+    call("RevokeGrant", grant=request["grant"])
+
+
+def test_a_follower_that_leaves_gives_its_connection_back():
+    job, descriptors = start(WAIT), f"/proc/{main_pid('broker')}/fd"
+    before = len(os.listdir(descriptors))
+    for more in [False, True] * 10:
+        with Connection() as connection:
+            connection.send("Follow", {"execution": job}, more=more)
+            more and connection.receive()
+    with Connection() as patient:
+        patient.send("Follow", {"execution": job})
+        patient.socket.shutdown(socket.SHUT_WR)
+        call("Describe")
+        until(lambda: len(os.listdir(descriptors)) <= before + 1)
+        cancel([job])
+        assert patient.receive()["parameters"]["job"]["state"] == "ended"
+
+
+def test_a_small_output_with_very_many_parts_fails_only_its_job():
+    report = {"result.json": json.dumps({"outputs": {"a": [{}] * 100_000}})}
+    ended = Placement.new().run(
+        package("cp /app/* .", None, report, outputs={"a": {"type": "json"}})
+    )
+    assert (
+        verdict(ended) == ("failed", "result-invalid") and "objects" in ended["failure"]["message"]
+    )

@@ -7,8 +7,8 @@ import os
 import pytest
 
 from host import APPEND, STATE, WAIT, Placement, inline, operation, package, seal_package, upload
+from releases import install
 from worker import (
-    DATA,
     JOBS_CGROUP,
     base_runtime,
     call,
@@ -25,8 +25,6 @@ from worker import (
     until,
     verdict,
 )
-
-SEAL = "/usr/libexec/stillmade/seal-runtime"
 
 
 def test_the_whole_lifecycle_saves_and_reopens(place):
@@ -195,16 +193,12 @@ def test_a_migration_is_an_ordinary_job_that_makes_a_revision(place):
 
 
 def test_state_stays_with_its_runtime_until_it_is_migrated(place):
-    # The same system under another digest.
-    check("sh", "-c", "cp /mnt/vm/base.erofs /var/tmp/other; truncate -s +4096 /var/tmp/other")
-    check(SEAL, "moving", "/mnt/vm/base.erofs")
+    first = install("moving")
     operations = {"edit": operation(APPEND), "rebind": operation(APPEND, migratesFrom=[1])}
     app = seal_package(operations, runtime="moving")
     place.run(app, operation="edit")
-    check(SEAL, "moving", "/var/tmp/other")
-    os.remove("/var/tmp/other")
-    other = json.loads((DATA / "runtimes/moving.json").read_text())["digest"]
-    assert place.run(app, operation="edit")["revision"]["runtime"] == base_runtime() != other
+    other = install("moving")
+    assert place.run(app, operation="edit")["revision"]["runtime"] == first != other
     pinned = seal_package({"edit": operation(APPEND)}, runtime=other)
     assert "bound to runtime" in str(refusal(place.run, pinned))
     assert place.run(app, operation="rebind")["revision"]["runtime"] == other

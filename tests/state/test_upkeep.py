@@ -9,7 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from host import APPEND, IMAGE_OUTPUT, WAIT, Placement, download, package, png, upload
+from host import APPEND, IMAGE_OUTPUT, WAIT, Placement, download, events, package, png, upload
+from releases import BASE
 from worker import (
     DATA,
     assert_store_is_sound,
@@ -39,7 +40,7 @@ def exporter(script=APPEND):
 
 
 def lose_the_store():
-    """What remains is a new worker, with a key of its own."""
+    """What remains is a new worker, with a key of its own and no record of the images."""
     check("systemctl", "stop", "stillmade-broker.service")
     for folder in ("projects", "blocks", "keys"):
         shutil.rmtree(DATA / folder)
@@ -50,6 +51,7 @@ def lose_the_store():
 @pytest.fixture(scope="module", autouse=True)
 def small_store():
     lose_the_store()
+    check("stillmadectl", "runtime", "install", BASE)
 
 
 def test_collection_takes_only_what_nothing_needs(place):
@@ -89,10 +91,19 @@ def test_upkeep_disturbs_no_running_or_queued_job(place, tmp_path):
     assert_store_is_sound()
     let_go()
     assert (stdout(result(running)), stdout(result(queued))) == ("up\n", "given")
+    accepted = result(running)
+    check("stillmadectl", "backup", tmp_path / "later")
 
     lose_the_store()
     check("stillmadectl", "restore", tmp_path / "backup")
-    assert {verdict(result(job))[0] for job in (running, queued)} == {"interrupted"}
+    for ended in map(result, (running, queued)):
+        assert (
+            verdict(ended) == ("interrupted", "restored-unfinished")
+            and not ended["failure"]["retryable"]
+        )
+    for _ in range(2):
+        check("stillmadectl", "restore", tmp_path / "later")
+        assert result(running) == accepted and place.files() == {"doc": b"line\n"}
     assert_store_is_sound()
 
 
@@ -201,3 +212,83 @@ def test_fsck_names_each_kind_of_damage_and_a_backup_mends_bytes(place, tmp_path
             assert words in problems()
             database.execute(f"UPDATE {table} SET {column} = ? {where}", (sound,))
     assert_store_is_sound()
+
+
+def test_a_checkpoints_assets_outlast_scratch_and_the_collection_of_the_revision_before(place):
+    app = package(
+        f"mkdir media; echo new > media/new; touch doc; {WAIT}; rm -r media", checkpoints=True
+    )
+    first = place.put(app, {"doc": os.urandom(9), "media/old": "old"})
+    running = place.start(app)
+    call("Checkpoint", execution=running)
+    place.call("DeleteRevision", revision=first["revision"])
+    check(*COLLECT_ALL)
+    let_go()
+    stdout(result(running))
+    assert place.files() == {"doc": b"", "media/old": b"old", "media/new": b"new\n"}
+    forgetful = package("touch doc", {"schemaVersion": 1, "documents": ["doc"]})
+    assert "would drop" in refusal(place.run, forgetful).parameters["reason"]
+
+
+def test_a_backup_without_one_damaged_package_restores_the_rest(place, tmp_path):
+    healthy, app = Placement.new(), package("echo damaged")
+    place.put(app, {"doc": "kept"})
+    healthy.run(package(APPEND))
+    check("stillmadectl", "backup", tmp_path / "whole")
+    with replaced(DATA / f"blocks/trees-v1/{app}.bytes", b"changed"):
+        assert ctl_json("backup", tmp_path / "backup")[1]["damaged"] == [app]
+    lose_the_store()
+    check("stillmadectl", "restore", tmp_path / "backup")
+    assert (place.files(), healthy.files()) == ({"doc": b"kept"}, {"doc": b"line\n"})
+    assert ctl_json("fsck")[1]["problems"] == [f"{app} is needed, but missing"]
+    check("stillmadectl", "restore", tmp_path / "whole")
+
+
+def test_a_backup_brings_its_revocations_and_no_project_to_another_owner(place, tmp_path):
+    app, reused, missed = package(APPEND), Placement.new(), place.beside("deleted")
+    request = place.request(app)
+    for it in (reused, missed):
+        it.put(app, {"doc": "private"})
+    call("RevokeGrant", grant=request["grant"])
+    check("stillmadectl", "backup", tmp_path / "backup")
+    missed.call("DeletePlacement")
+    cursor, old = (events(it.project)[-1]["cursor"] for it in (place, reused))
+    call("DeleteProject", project=reused.project)
+    call("PutProject", project=reused.project, owner="another")
+    assert refusal(events, reused.project, old).name == "CursorExpired"
+    # As a snapshot from before the revocation would have it.
+    with closing(sqlite3.connect(DATA / "projects/records.db", autocommit=True)) as database:
+        database.execute(
+            "UPDATE grants SET body = json_set(body, '$.revokedAt', null) WHERE id = ?",
+            [request["grant"]],
+        )
+
+    assert ctl_json("restore", tmp_path / "backup")[1]["skippedProjects"] == [reused.project]
+    assert refusal(reused.get).name == "NotFound"
+    assert refusal(call, "Submit", **request).parameters["cause"] == "grant-revoked"
+    assert [it["revision"] for it in events(place.project, cursor)] == [missed.revision()]
+    assert_store_is_sound()
+
+
+def test_a_ruined_database_is_replaced_from_a_backup(place, tmp_path):
+    place.run(package(APPEND))
+    check("stillmadectl", "backup", tmp_path / "backup")
+    check("systemctl", "stop", "stillmade-broker.socket")
+    for file in (DATA / "projects").glob("records.db*"):
+        shutil.move(file, tmp_path)
+    check("systemctl", "start", "stillmade-broker.socket")
+    check("stillmadectl", "restore", tmp_path / "backup")
+    place.run(package(APPEND))
+    assert place.files() == {"doc": b"line\n" * 2}
+    assert_store_is_sound()
+
+
+def test_deleting_an_asset_or_a_project_stops_its_jobs_and_keeps_none_of_their_data(place):
+    picture = place.run(exporter())["outputs"]["picture"]
+    reader = package(WAIT, None, inputs={"picture": {"type": "image"}})
+    reading = place.beside("reader").start(reader, inputs={"picture": picture})
+    call("DeleteAsset", project=place.project, asset=picture["asset"])
+    assert verdict(call("GetJob", execution=reading)["job"]["result"])[0] == "cancelled"
+    running = place.start(package(WAIT))
+    call("DeleteProject", project=place.project)
+    assert result(running)["stdout"]["text"] == ""

@@ -33,7 +33,8 @@ class Connection:
         call = {"method": f"{self.interface}.{method}", "parameters": parameters, **flags}
         message = json.dumps(call).encode() + b"\0"
         sent = socket.send_fds(self.socket, [message], descriptors) if descriptors else 0
-        self.socket.sendall(message[sent:])
+        if rest := message[sent:]:
+            self.socket.sendall(rest)
 
     def fill(self):
         chunk = self.socket.recv(1 << 20)

@@ -1,6 +1,7 @@
 """The installed worker, as a host and an admin see it."""
 
 import base64
+import functools
 import json
 import os
 import pwd
@@ -124,8 +125,9 @@ def assert_store_is_sound():
     assert (status, report.get("problems")) == (0, []), report
 
 
+@functools.cache
 def base_runtime():
-    return json.loads((DATA / "runtimes/base.json").read_text())["digest"]
+    return call("GetRuntime", runtime="base")["runtime"]["digest"]
 
 
 def blobs():

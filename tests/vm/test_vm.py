@@ -1,12 +1,15 @@
-"""vm/run and vm/demo, as a person uses them."""
+"""The programs in vm/, as a person uses them."""
 
 import base64
 import hashlib
 import json
+import os
 import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+
+from rig import ENGINE
 
 VM = Path(__file__).resolve().parents[2] / "vm"
 
@@ -39,3 +42,32 @@ class VmTest(unittest.TestCase):
         (subject,) = json.loads(base64.b64decode(envelope["payload"]))["subject"]
         self.assertEqual(library[:4], b"\x7fELF")
         self.assertEqual(subject["digest"]["sha256"], hashlib.sha256(library).hexdigest())
+
+    def test_the_lasting_vm_keeps_its_records_and_brings_its_socket_to_the_host(self):
+        environment = os.environ | {"STILLMADE_VM": str(self.folder / "vm")}
+
+        def run(*command, status=0):
+            done = subprocess.run(command, capture_output=True, text=True, env=environment)
+            self.assertEqual(done.returncode, status, done.stderr)
+            return done.stdout
+
+        self.addCleanup(run, VM / "down", "--delete")
+        up, ctl = (
+            [VM / "up", *["--engine", ENGINE] * bool(ENGINE)],
+            VM.parent / "target/release/stillmadectl",
+        )
+        environment["STILLMADE_SOCKET"] = run(*up).strip()
+        (given := self.folder / "given").write_bytes(os.urandom(20 << 20))
+        options = ("--file", given, "--output=copy", "--out", self.folder)
+        job = json.loads(run(ctl, "--json", "exec", *options, "--", "cp", "/app/given", "copy"))
+        self.assertTrue((self.folder / "copy").read_bytes() == given.read_bytes())
+        self.assertEqual(run(VM / "shell", "--", "echo", "'$HOME' é"), "'$HOME' é\n")
+        run(VM / "shell", "--", "grep", "-Ew", "hostfs|9p", "/proc/mounts", status=1)
+        run(VM / "shell", "--", "mount", "--types=hostfs", "none", "/mnt/share", status=32)
+
+        run(VM / "down")
+        run(VM / "shell", status=125)
+        run(ctl, "status", status=3)
+        run(*up)
+        self.assertIn(job["execution"], run(ctl, "jobs"))
+        run(ctl, "receipt", "verify", self.folder / "receipt.json")

@@ -1,0 +1,112 @@
+"""The host's half: checks the packages themselves, and gives each scenario a guest of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import unittest
+from functools import cache
+from pathlib import Path
+
+from rig import CHECKOUT, ENGINE, SOAK, in_worker, prepare, pytest
+from stillmade_vm import cache as vm_cache
+from stillmade_vm import host
+
+# The commit before this file came has the first schema, and runtimes without manifests.
+MILESTONE = "broker/store/src/records/schema-2.sql"
+# Optimising takes most of the time.
+UNOPTIMISED = {
+    "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS": "-C opt-level=0",
+    "CFLAGS_aarch64_unknown_linux_gnu": "-O0",
+}
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, text=True, **options).strip()
+
+
+@cache
+def built(kind):
+    host.require({"rpm": "rpmbuild"})
+    if kind.startswith("amd64"):
+        return Path(output(CHECKOUT / "packaging/build", kind))
+    host.require({"crossbuild-essential-arm64": "aarch64-linux-gnu-g++"})
+    prepare("rustup", "target", "add", "aarch64-unknown-linux-gnu")
+    environment = os.environ | ({} if SOAK else UNOPTIMISED)
+    # Out of target/packages, where it could be taken for a release.
+    package = output(CHECKOUT / "packaging/build", kind, env=environment)
+    return Path(shutil.move(package, CHECKOUT / "target" / f"tested-{kind}"))
+
+
+def earlier_package():
+    added = output("git", "log", "--diff-filter=A", "--format=%H", "--", MILESTONE, cwd=CHECKOUT)
+    commit = output("git", "rev-parse", f"{added}^", cwd=CHECKOUT)
+
+    def build(folder):
+        with tempfile.TemporaryDirectory(dir=folder) as tree:
+            prepare("git", "-C", CHECKOUT, "archive", "--output", f"{tree}/source.tar", commit)
+            prepare(
+                "tar", "--directory", tree, "--extract", "--touch", "--file", f"{tree}/source.tar"
+            )
+            # Most crates that it depends on are compiled already.
+            os.mkdir(f"{tree}/target")
+            prepare("cp", "--archive", CHECKOUT / "target/release", f"{tree}/target")
+            shutil.copy(output(f"{tree}/packaging/build"), folder / "earlier.deb")
+
+    return vm_cache.entry("earlier-package", [commit], f"building {commit}", build) / "earlier.deb"
+
+
+class PackagesTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def in_clean_guest(self, test, files, *vm_options, **options):
+        def fill(share):
+            prepare(CHECKOUT / "vm/debian-source", "cjson", share / "cjson")
+            for file in files:
+                shutil.copy(file, share)
+
+        command, vm_options = pytest(f"packaging/clean/{test}"), ["--bare", *vm_options]
+        self.assertEqual(in_worker(command, ENGINE, fill=fill, vm_options=vm_options, **options), 0)
+
+    def test_the_deb_in_a_clean_guest(self):
+        self.in_clean_guest(
+            "test_deb.py", [built("amd64.deb"), CHECKOUT / "docs/operations.md"], "--online"
+        )
+
+    def test_the_rpm_in_a_clean_guest_and_its_receipt_on_arm64(self):
+        def keep(share):
+            shutil.copytree(share / "result", self.folder, dirs_exist_ok=True)
+
+        self.in_clean_guest("test_rpm.py", [built("amd64.rpm")], keep=keep)
+        host.require({"qemu-user": "qemu-aarch64"})
+        prepare("dpkg-deb", "--extract", built("arm64.deb"), self.folder / "root")
+        ctl = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "root/usr/bin/stillmadectl"]
+        version = output("dpkg-deb", "--field", built("arm64.deb"), "Version")
+        self.assertEqual(output(*ctl, "--version", cwd=self.folder), f"stillmadectl {version}")
+        verify = [*ctl, "receipt", "verify", "receipt.json", "--key=worker.pub", "--outputs=."]
+        self.assertIn("(matches)", output(*verify, cwd=self.folder))
+        (self.folder / "libcjson.so.1.7.18").write_text("changed")
+        self.assertEqual(subprocess.run(verify, cwd=self.folder, capture_output=True).returncode, 1)
+
+    def test_an_upgrade_from_an_earlier_commit(self):
+        self.in_clean_guest("test_upgrade.py", [built("amd64.deb"), earlier_package()])
+
+    def test_an_installed_worker(self):
+        self.assertEqual(in_worker(pytest("packaging/worker"), ENGINE), 0)
+
+    def test_power_loss_during_an_install(self):
+        command = ["python3", "-u", "tests/packaging/power_loss.py"]
+        self.assertEqual(in_worker(command, ENGINE, vm_options=["--power-cuts"]), 0)
+
+    def test_the_linters_report_no_error(self):
+        host.require({"lintian": "lintian", "rpmlint": "rpmlint"})
+        prepare("lintian", "--fail-on=error", built("amd64.deb"), built("arm64.deb"))
+        settings = CHECKOUT / "packaging/rpm/rpmlint.toml"
+        prepare("rpmlint", "--config", settings, built("amd64.rpm"), built("arm64.rpm"))
+
+    def test_every_message_id_has_its_catalog_text(self):
+        ids = re.findall(r'"(\w{32})"', (CHECKOUT / "protocol/src/journal.rs").read_text())
+        catalog = (CHECKOUT / "packaging/systemd/stillmade-worker.catalog").read_text()
+        self.assertCountEqual(re.findall(r"^-- (\w+)\nSubject: ", catalog, re.M), set(ids))
