@@ -1,11 +1,14 @@
-//! Root's configuration. It says how many jobs run at once and where runtimes come from, never
-//! what a job may do.
+//! Root's configuration. It says how many jobs run at once and where runtimes and sources come
+//! from, never what a job may do.
+
+mod sources;
 
 use std::{collections::BTreeMap, ops::Range};
 
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::sources::{Private, Sources};
 use crate::{PROFILES, Profile, layout::ACCOUNTS};
 
 pub const PATH: &str = "/etc/stillmade/worker.toml";
@@ -21,6 +24,7 @@ pub struct Config {
     slots: BTreeMap<Spanned<String>, u32>,
     pub budget: Budget,
     pub runtimes: Runtimes,
+    pub sources: Sources,
 }
 
 /// What all jobs may use together. An absent value sets no bound.
@@ -77,7 +81,8 @@ impl Config {
                 return Err((name.span(), format!("[slots] needs {rule}")));
             }
         }
-        for Profile { name, limits, .. } in PROFILES {
+        self.sources.check()?;
+        for Profile { name, limits, .. } in PROFILES.iter().filter(|it| self.slots(it) > 0) {
             let Budget { cpu_percent, memory_mib } = &self.budget;
             for (most, needed) in
                 [(cpu_percent, limits.cpu_percent), (memory_mib, limits.memory_bytes >> 20)]
@@ -94,7 +99,7 @@ impl Config {
     }
 
     pub fn slots(&self, profile: &Profile) -> usize {
-        self.slots.get(profile.name).map_or(1, |count| *count as usize)
+        *self.slots.get(profile.name).unwrap_or(&profile.default_slots) as usize
     }
 }
 
@@ -138,10 +143,18 @@ mod tests {
             ("slots = { 'linux-native-offline/1' = 17 }", "at most 16"),
             ("budget = { memory_mib = 1024 }", CMAKE.name),
             ("budget = { cpu_percent = 50 }", COMPUTE.name),
+            ("slots.'linux-large-build-offline/1' = 1\nbudget.memory_mib = 4096", "needs 12288"),
+            ("sources.hosts = ['https://a.example']", "such as github.com"),
+            ("sources.private = [{ prefix = 'https://b/c', credential = 'stillmade.a' }]", "hosts"),
+            (
+                "sources.private = [{ prefix = 'https://github.com/c', credential = 'a' }]",
+                "stillmade.",
+            ),
         ] {
             let message =
                 Config::parse(&format!("\u{feff}# é\r\n\r\n{text}")).unwrap_err().to_string();
-            assert!(message.contains(cause) && message.contains("line 3"), "{text}: {message}");
+            let line = format!("line {}", 2 + text.lines().count());
+            assert!(message.contains(cause) && message.contains(&line), "{text}: {message}");
         }
     }
 }

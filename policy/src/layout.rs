@@ -1,5 +1,7 @@
 //! The machine as a job sees it: its folders, its account and its environment.
 
+use std::net::{Ipv4Addr, SocketAddrV4};
+
 use serde::{Deserialize, Serialize};
 
 use crate::Profile;
@@ -12,6 +14,9 @@ pub const WORK: &str = "/work";
 pub const HOME: &str = "/home/job";
 pub const SOURCE_OVERLAY: &str = "/work/src";
 pub const GATE: &str = "/run/stillmade/gate";
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Not 127.0.0.1, where a Git server on the worker itself could have the same port.
+pub const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 80), 8080);
 
 /// Everything that a job can write. All are folders of one tmpfs, so one cap holds for them.
 pub const SCRATCH: [&str; 5] = [WORK, HOME, "/tmp", "/var/tmp", "/dev/shm"];
@@ -59,6 +64,11 @@ impl TreeMount {
             Self::Inputs => "/inputs",
         }
     }
+
+    /// State and inputs seldom come twice, and are a project's to delete.
+    pub const fn is_cached(self) -> bool {
+        matches!(self, Self::App | Self::Src)
+    }
 }
 
 pub fn account_name(index: usize) -> String {
@@ -80,8 +90,11 @@ pub fn account_files(uid: u32, gid: u32) -> [String; 2] {
 /// A job's whole environment. Nothing is inherited from systemd.
 pub fn environment(profile: &Profile) -> Vec<(String, String)> {
     let parallelism = profile.parallelism().to_string();
+    // Compilers put this in place of the clock, so that builds repeat.
+    let date = STAGED_FILE_UNIX_SECONDS.to_string();
+    let date = profile.overlays_source.then_some(("SOURCE_DATE_EPOCH", date.as_str()));
     [
-        ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+        ("PATH", PATH),
         ("HOME", HOME),
         ("USER", "job"),
         ("LOGNAME", "job"),
@@ -95,6 +108,8 @@ pub fn environment(profile: &Profile) -> Vec<(String, String)> {
         ("CMAKE_BUILD_PARALLEL_LEVEL", &parallelism),
         ("OMP_NUM_THREADS", &parallelism),
     ]
+    .into_iter()
+    .chain(date)
     .map(|(name, value)| (name.into(), value.into()))
-    .into()
+    .collect()
 }

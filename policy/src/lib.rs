@@ -8,7 +8,8 @@ pub mod unit;
 pub mod verdict;
 
 pub use profile::{
-    CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, Limits, OutputLimits, PROFILES, Profile,
+    CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, LARGE_BUILD, Limits, MESON, OutputLimits,
+    PROFILES, Profile,
 };
 
 /// A shell script that fails, and says why, unless it finds itself in a job's sandbox.

@@ -49,6 +49,17 @@ impl Ceilings {
             scratch_mib: Some(limits.scratch_bytes / MIB),
         }
     }
+
+    /// The lower of each pair.
+    pub fn within(self, other: Self) -> Self {
+        let lower = |a: Option<u64>, b| a.into_iter().chain(b).min();
+        Self {
+            cpu_percent: lower(self.cpu_percent, other.cpu_percent),
+            memory_mib: lower(self.memory_mib, other.memory_mib),
+            tasks: lower(self.tasks, other.tasks),
+            scratch_mib: lower(self.scratch_mib, other.scratch_mib),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +71,10 @@ pub struct Profile {
     pub overlays_source: bool,
     /// Whether standard input is a pipe from the broker, and not empty.
     pub takes_input: bool,
+    /// Whether the broker answers at [`crate::layout::PROXY`] on the job's own loopback.
+    pub has_proxy: bool,
+    /// How many of its jobs run at once unless root says otherwise. With 0, none does.
+    pub default_slots: u32,
 }
 
 pub static COMPUTE: Profile = Profile {
@@ -76,6 +91,8 @@ pub static COMPUTE: Profile = Profile {
     outputs: OutputLimits { files: 256, file_bytes: 64 * MIB, total_bytes: 80 * MIB },
     overlays_source: false,
     takes_input: false,
+    has_proxy: false,
+    default_slots: 1,
 };
 
 pub static CMAKE: Profile = Profile {
@@ -91,10 +108,38 @@ pub static CMAKE: Profile = Profile {
     },
     outputs: OutputLimits { files: 256, file_bytes: 256 * MIB, total_bytes: 384 * MIB },
     overlays_source: true,
-    takes_input: false,
+    ..COMPUTE
 };
 
-/// Runs only the worker's own decoders.
+pub static MESON: Profile = Profile { name: "linux-meson-offline/1", ..CMAKE };
+
+/// For either build system.
+pub static LARGE_BUILD: Profile = Profile {
+    name: "linux-large-build-offline/1",
+    limits: Limits {
+        cpu_percent: 400,
+        memory_bytes: 12_288 * MIB,
+        swap_bytes: 0,
+        tasks: 512,
+        scratch_bytes: 6144 * MIB,
+        scratch_inodes: 524_288,
+        wall_seconds: 14_400,
+    },
+    outputs: OutputLimits { files: 256, file_bytes: 1024 * MIB, total_bytes: 2048 * MIB },
+    default_slots: 0,
+    ..CMAKE
+};
+
+/// Runs only the worker's own driver, and the runtime's Git.
+pub static FETCH: Profile = Profile {
+    name: "linux-git-fetch/1",
+    limits: Limits { scratch_bytes: 512 * MIB, ..DECODE.limits },
+    outputs: OutputLimits { files: 2, file_bytes: 480 * MIB, total_bytes: 481 * MIB },
+    has_proxy: true,
+    ..COMPUTE
+};
+
+/// Runs only the worker's own decoders and checks.
 pub static DECODE: Profile = Profile {
     name: "linux-decode-offline/1",
     limits: Limits {
@@ -107,8 +152,7 @@ pub static DECODE: Profile = Profile {
         wall_seconds: 600,
     },
     outputs: OutputLimits { files: 1, file_bytes: MIB, total_bytes: MIB },
-    overlays_source: false,
-    takes_input: false,
+    ..COMPUTE
 };
 
 /// Root's shell beside an earlier job, tightened to that job's limits. Nothing comes out of it.
@@ -116,11 +160,12 @@ pub static DEBUG: Profile = Profile {
     name: "linux-debug-offline/1",
     limits: Limits { wall_seconds: 3600, ..CMAKE.limits },
     outputs: OutputLimits { files: 0, file_bytes: 0, total_bytes: 0 },
-    overlays_source: true,
     takes_input: true,
+    ..CMAKE
 };
 
-pub static PROFILES: &[&Profile] = &[&COMPUTE, &CMAKE, &DECODE, &DEBUG];
+pub static PROFILES: &[&Profile] =
+    &[&COMPUTE, &CMAKE, &DECODE, &DEBUG, &MESON, &FETCH, &LARGE_BUILD];
 
 impl Profile {
     pub fn named(name: &str) -> Option<&'static Self> {

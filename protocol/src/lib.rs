@@ -17,4 +17,4 @@ pub use identifier::{
     AssetId, CaptureId, ExecutionId, GrantId, Invalid, Label, Name, RequestId, RevisionId, RunId,
 };
 pub use path::RelativePath;
-pub use stillmade_formats::{json, media};
+pub use stillmade_formats::{build, fetch, json, media};

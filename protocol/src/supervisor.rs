@@ -51,6 +51,7 @@ pub struct Role {
     pub stdout: usize,
     pub stderr: usize,
     pub stdin: Option<usize>,
+    pub proxy: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -66,6 +66,14 @@ impl Inventory {
         &self.entries
     }
 
+    /// Each entry, and where its content starts.
+    pub fn located(&self) -> impl Iterator<Item = (&Entry, u64)> {
+        self.entries.iter().scan(0, |end, entry| {
+            *end += entry.length;
+            Some((entry, *end - entry.length))
+        })
+    }
+
     pub fn find(&self, path: &str) -> Option<&Entry> {
         let index = self.entries.binary_search_by(|entry| entry.path.as_str().cmp(path)).ok()?;
         Some(&self.entries[index])

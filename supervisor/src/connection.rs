@@ -86,8 +86,9 @@ impl Connection {
     async fn prepare(&mut self, request: Prepare) -> io::Result<()> {
         match Run::prepare(&self.supervisor, request).await {
             Ok((run, pipes)) => {
-                let (uid, stdin) = (run.slot.uid, pipes.get(2).map(|_| 2));
-                let role = Role { name: "job".into(), uid, stdout: 0, stderr: 1, stdin };
+                let (uid, stdin) = (run.slot.uid, run.profile.takes_input.then_some(2));
+                let proxy = run.profile.has_proxy.then_some(pipes.len() - 1);
+                let role = Role { name: "job".into(), uid, stdout: 0, stderr: 1, stdin, proxy };
                 let prepared = Prepared { run: run.id, roles: vec![role] };
                 self.run = Some(run);
                 self.server

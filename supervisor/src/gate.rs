@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use stillmade_gate::{Launch, MAX_REPORT_BYTES, Report};
+use stillmade_gate::{Launch, MAX_REPORT_BYTES, Order, Report};
 use stillmade_policy::{
     Limits,
     verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Process},
@@ -49,6 +49,17 @@ impl Gate {
         let pid = pid.ok_or("it has died").context(STEP)?;
         let pidfd = reactor::register(pidfd.into(), Interest::READABLE).context(STEP)?;
         Ok(Self { channel, pidfd, pid })
+    }
+
+    /// Returns a socket that listens on the unit's own loopback.
+    pub async fn listen(&mut self) -> Result<OwnedFd> {
+        const STEP: &str = "open the proxy's port";
+        self.channel.send(&Order::Listen, &[]).await.context(STEP)?;
+        match timeout(READY_TIMEOUT, receive(&mut self.channel)).await.context(STEP)? {
+            Some((Report::Listening, Some(socket))) => Ok(socket),
+            Some((Report::Broken { reason }, _)) => Err(reason).context(STEP),
+            _ => Err("its unit ended first; see systemd's journal").context(STEP),
+        }
     }
 
     pub fn pidfd(&self) -> BorrowedFd<'_> {
@@ -107,11 +118,11 @@ impl Gate {
     pub async fn release(
         &mut self,
         _: (Enclosed, &Limits),
-        launch: &Launch,
+        launch: Launch,
         pipes: Vec<OwnedFd>,
     ) -> Result<()> {
         let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
-        let sent = timeout(READY_TIMEOUT, self.channel.send(launch, &pipes)).await;
+        let sent = timeout(READY_TIMEOUT, self.channel.send(&Order::Launch(launch), &pipes)).await;
         sent.context("release the gate")?.context("release the gate")
     }
 

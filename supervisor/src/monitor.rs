@@ -186,6 +186,8 @@ fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Opti
         Some(Report::Signaled { signal }) => Ending::with_code(Cause::Signaled, signal),
         Some(Report::NotStarted { errno }) => Ending::with_code(Cause::NotStarted, errno),
         Some(Report::Broken { reason }) => Ending::with_detail(Cause::Fault, reason),
-        Some(Report::Ready) | None => Ending::with_detail(Cause::GateLost, "it was killed"),
+        Some(Report::Ready | Report::Listening) | None => {
+            Ending::with_detail(Cause::GateLost, "it was killed")
+        }
     })
 }

@@ -46,8 +46,8 @@ pub struct Run {
     pub slot: Slot,
     /// Puts the run's IDs on every journal entry.
     pub span: Span,
+    pub profile: Profile,
     supervisor: Arc<Supervisor>,
-    profile: Profile,
     trees: BTreeMap<TreeMount, Arc<Tree>>,
     phase: Phase,
 }
@@ -74,7 +74,7 @@ struct Live {
 }
 
 impl Run {
-    /// Also returns the broker's ends of the job's standard output, its error and any input.
+    /// Also returns the broker's ends of the job's standard output, its error, and any input or proxy.
     pub async fn prepare(
         supervisor: &Arc<Supervisor>,
         request: Prepare,
@@ -99,7 +99,8 @@ impl Run {
 
         let start = async {
             let (Run { supervisor, slot, .. }, names) = (&run, Names::of(id));
-            let (outer, pipes) = make_pipes(&profile, slot.uid).context("make the job's pipes")?;
+            let (mut outer, pipes) =
+                make_pipes(&profile, slot.uid).context("make the job's pipes")?;
             let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
             let theirs = theirs.into_std().context("make the gate's channel")?;
             theirs.set_nonblocking(false).context("make the gate's channel")?;
@@ -112,7 +113,10 @@ impl Run {
                 .start_service(&names, unit::slice(&profile), service, theirs.as_fd())
                 .await?;
             drop(theirs);
-            let gate = Gate::await_ready(ours).await?;
+            let mut gate = Gate::await_ready(ours).await?;
+            if profile.has_proxy {
+                outer.push(gate.listen().await?);
+            }
             Ok((Held { gate, runtime_device: runtime.device, pipes, copy: None }, outer))
         };
         match start.instrument(run.span.clone()).await {
@@ -157,8 +161,7 @@ impl Run {
                     return Ok(Staged { staged: false });
                 }
                 let tree = Arc::new(blocking(|| copy.finish()).await?);
-                // State and inputs seldom come twice, and are a project's to delete.
-                if matches!(mount, TreeMount::App | TreeMount::Src) {
+                if mount.is_cached() {
                     self.supervisor.trees.insert(tree.clone());
                 }
                 tree
@@ -210,7 +213,7 @@ impl Run {
         limits.wall_seconds = wall_seconds;
 
         let launch = Launch { commands, environment: layout::environment(&profile) };
-        gate.release((enclosed, &limits), &launch, pipes).await?;
+        gate.release((enclosed, &limits), launch, pipes).await?;
         info!(
             message_id = journal::RUN_RELEASED,
             "Released the run: the kernel's view is the profile's"

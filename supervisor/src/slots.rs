@@ -55,8 +55,9 @@ impl Slots {
 
     /// Prefers the first free slot, whose account most likely has the job's trees staged.
     pub async fn acquire(&self, profile: &Profile) -> Result<Slot> {
-        let any =
-            select_all(self.0[profile.name].iter().map(|it| Box::pin(it.clone().lock_owned())));
+        let slots = self.0.get(profile.name);
+        let slots = slots.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
+        let any = select_all(slots.iter().map(|it| Box::pin(it.clone().lock_owned())));
         tokio::time::timeout(WAIT, any)
             .await
             .map(|(slot, ..)| slot)

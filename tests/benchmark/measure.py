@@ -31,7 +31,7 @@ SYSTEMD_RUN = [
 UNSANDBOXED = """root=$1; shift
 mount -t tmpfs none $root/work; mount -t tmpfs none $root/tmp
 mount --rbind /dev $root/dev; mount -t proc none $root/proc
-cp -R /mnt/share/cjson $root/work/src
+cp -R /mnt/share/cjson $root/work/src; mount --bind /usr/share/stillmade $root/inputs
 start=$(date +%s%N); chroot $root sh -ec "$*" >&2; echo $(($(date +%s%N) - start))"""
 
 
@@ -77,6 +77,7 @@ def noop_rows(connection):
 
 def build_row(connection):
     build = {"source": seal(SHARE / "cjson"), "test": True, "artifacts": ["libcjson.so.1.7.18"]}
+    build["cache"] = "refresh"
     ours, peer = [], []
     for _ in range(1 + BUILD_ROUNDS):
         milliseconds, result = timed(job, connection, build=build)

@@ -6,6 +6,7 @@ import hashlib
 import os
 import zlib
 
+from builds import project
 from worker import (
     DATA,
     SHARE,
@@ -23,12 +24,6 @@ from worker import (
     verdict,
     write,
 )
-
-HEADER = "cmake_minimum_required(VERSION 3.20)\n"
-
-
-def project(body, languages="NONE"):
-    return f"{HEADER}project(fixture {languages})\n{body}\n"
 
 
 def test_cjson_builds_passes_its_tests_and_works(tmp_path):
@@ -93,7 +88,7 @@ touch /work/build/out"""
     (tmp_path / "link").symlink_to("folder/file")
     repository(tmp_path, {"CMakeLists.txt": project(body)})
     for _ in ("first", "from the same staged copy"):
-        done = ctl("build", tmp_path, "--artifact", "out")
+        done = ctl("build", tmp_path, "--artifact", "out", "--refresh")
         assert done.returncode == 0, done.stderr
 
 
@@ -135,11 +130,11 @@ def test_what_cannot_be_built_is_refused_with_advice(tmp_path):
     nested = repository(tmp_path, {"build/cmake/CMakeLists.txt": project("")})
     for arguments, words in [
         ([nested], '["build/cmake"]'),
-        ([SHARE / "libinih"], "meson.build"),
+        ([SHARE / "libinih", "--system", "cmake"], 'no "CMakeLists.txt"'),
         ([nested, "--commit", "nope"], "nope"),
         ([nested, "--subdir", "build/cmake", "--target=--help"], "not a name"),
         ([nested / "build/cmake/CMakeLists.txt"], "bundle"),
-        (["https://example.invalid/a.git"], "clone it"),
+        (["https://example.invalid/a.git"], "is not among this worker's hosts"),
     ]:
         status, error = ctl_json("build", *arguments, "--artifact", "out")
         assert status == 2 and words in error["message"], error

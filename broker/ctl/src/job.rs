@@ -5,16 +5,21 @@ use std::{
     io::{self, IsTerminal, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use serde::Serialize;
 use stillmade_protocol::{
-    ExecutionId, RelativePath,
+    Digest, ExecutionId, RelativePath,
     varlink::{CallError, Mode},
-    worker::{Cancel, Conclusion, Follow, Job, JobResult, Outcome, State, Submit, Update},
+    worker::{Cancel, Conclusion, Failure, Follow, Job, JobResult, Outcome, State, Submit, Update},
 };
+use stillmade_receipt::read_unverified;
 use tempfile::NamedTempFile;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::Mutex,
+};
 
 use crate::{
     arguments::JobOptions,
@@ -23,7 +28,7 @@ use crate::{
     worker::{self, Worker},
 };
 
-const RECEIPT_FILE: &str = "receipt.json";
+pub const RECEIPT_FILE: &str = "receipt.json";
 
 /// What a kind of job puts on the terminal.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,11 +39,34 @@ pub enum Style {
     Narrated,
 }
 
+/// The job that a signal cancels. It is locked while one is submitted, so that none is missed.
+static RUNNING: Mutex<Option<ExecutionId>> = Mutex::const_new(None);
+
 #[derive(Serialize)]
-struct Document<'a> {
-    execution: ExecutionId,
+#[serde(rename_all = "camelCase")]
+pub struct Ended {
+    pub execution: ExecutionId,
+    pub receipt_digest: Digest,
     #[serde(flatten)]
-    result: &'a JobResult,
+    pub result: JobResult,
+}
+
+impl Ended {
+    /// For a job that is only a step of the command.
+    pub fn expect_success(self) -> Result<Self, Stop> {
+        match self.failure() {
+            None => Ok(self),
+            Some(message) => Err(Stop::of_job(self.result.conclusion.outcome, message, &self)),
+        }
+    }
+
+    fn failure(&self) -> Option<String> {
+        let (execution, Conclusion { outcome, failure, .. }) =
+            (self.execution, &self.result.conclusion);
+        let Failure { stage, cause, message, .. } = failure.as_ref()?;
+        let stage = stage.as_ref().map(|stage| format!(" in {stage}")).unwrap_or_default();
+        Some(format!("job {execution} {outcome}{stage} ({cause}): {message}"))
+    }
 }
 
 /// Finds a folder that cannot take the outputs now, and not after the job has run.
@@ -52,36 +80,62 @@ pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Resu
     new_file(&folder.join(RECEIPT_FILE), false).map(drop)
 }
 
+/// For a command whose result is this one job.
 pub async fn run(
-    mut worker: Worker,
     request: Submit,
-    JobOptions { out, timeout, request_id }: JobOptions,
+    options: JobOptions,
     style: Style,
     output: Output,
 ) -> Result<Conclusion, Stop> {
-    let listen = |kind| signal(kind).map_err(|error| Stop::new(Status::Fault, error));
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let ended = perform(request, &options, style, output).await?;
+    present(&ended, &options, style, output);
+    Ok(ended.result.conclusion)
+}
+
+/// Submits the job, shows its progress, and saves its outputs.
+pub async fn perform(
+    request: Submit,
+    options: &JobOptions,
+    style: Style,
+    output: Output,
+) -> Result<Ended, Stop> {
+    let (JobOptions { out, timeout, request_id }, mut worker) =
+        (options.clone(), worker::connect().await?);
+    let mut running = RUNNING.lock().await;
+    cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
     let execution =
         worker.call(&Submit { request_id, timeout_seconds: timeout, ..request }).await?.execution;
+    *running = Some(execution);
+    drop(running);
+    let result = collect(worker, execution, out.as_deref(), style, output).await;
+    let result = result.map_err(|stop| stop.after_submitting(execution))?;
+    *RUNNING.lock().await = None;
+    let receipt =
+        read_unverified(&result.receipt).map_err(|error| lost(io::Error::other(error)))?;
+    Ok(Ended { execution, receipt_digest: receipt.digest, result })
+}
+
+/// A second signal, or one between jobs, ends the command.
+fn cancel_on_signal() -> io::Result<()> {
+    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+    if IS_LISTENING.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::spawn(async move {
-        for is_first in [true, false] {
+        loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            if !is_first {
-                std::process::exit(Status::Fault as i32);
-            }
+            let Some(execution) = RUNNING.lock().await.take() else {
+                std::process::exit(Status::Fault as i32)
+            };
             // Its outcome arrives through Follow.
             if let Ok(mut worker) = worker::connect().await {
                 let _ = worker.send(&Cancel { execution }, Mode::Oneway, &[]).await;
             }
         }
     });
-
-    let result = collect(worker, execution, out.as_deref(), style, output).await;
-    let result = result.map_err(|stop| stop.after_submitting(execution))?;
-    output.document(&Document { execution, result: &result });
-    summarize(execution, &result.conclusion, out.as_deref(), style, output);
-    Ok(result.conclusion)
+    Ok(())
 }
 
 /// Runs a job and shows nothing of it.
@@ -175,13 +229,9 @@ fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
         .map_err(Stop::at(folder))
 }
 
-fn summarize(
-    execution: ExecutionId,
-    end: &Conclusion,
-    out: Option<&Path>,
-    style: Style,
-    output: Output,
-) {
+pub fn present(ended: &Ended, JobOptions { out, .. }: &JobOptions, style: Style, output: Output) {
+    let (execution, end) = (ended.execution, &ended.result.conclusion);
+    output.document(ended);
     if end.stdout.binary && style == Style::Transparent {
         output.note(
             "\nstillmadectl: binary output was replaced; write it to a file and use --output",
@@ -194,16 +244,13 @@ fn summarize(
     if let Some(revision) = &end.revision {
         output.note(format!("==> saved revision {} as {}", revision.number, revision.revision));
     }
-    match (&end.failure, end.usage) {
-        (Some(failure), _) => {
-            let stage =
-                failure.stage.as_ref().map(|stage| format!(" in {stage}")).unwrap_or_default();
-            let (outcome, cause) = (end.outcome, &failure.cause);
-            output.note(format!(
-                "stillmadectl: job {execution} {outcome}{stage} ({cause}): {}",
-                failure.message
-            ));
-        }
+    if let Some(receipt) = end.findings.cached_from {
+        output.note(format!(
+            "==> job {execution} ran nothing, and repeats the result of receipt {receipt}"
+        ));
+    }
+    match (ended.failure(), end.usage) {
+        (Some(failure), _) => output.note(format!("stillmadectl: {failure}")),
         (None, Some(usage)) if style == Style::Narrated => {
             let seconds = usage.wall_milliseconds as f64 / 1000.0;
             output.note(format!("==> job {execution} {} in {seconds:.1} s", Outcome::Succeeded));

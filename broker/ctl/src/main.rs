@@ -15,11 +15,14 @@ mod key;
 mod media;
 mod metrics;
 mod output;
+mod package;
+mod preflight;
 mod project;
 mod receipt;
 mod run;
 mod runtime;
 mod setup;
+mod source;
 mod status;
 mod stop;
 mod tool;
@@ -30,7 +33,7 @@ use std::{env, process::ExitCode};
 use clap::Parser;
 
 use crate::{
-    arguments::{Arguments, Command, MediaCommand, ReceiptCommand},
+    arguments::{Arguments, Command, MediaCommand, PackageCommand, ReceiptCommand},
     output::Output,
     stop::{Status, Stop},
 };
@@ -56,7 +59,11 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command, output: Output) -> Result<Status, Stop> {
     match command {
-        Command::Build(arguments) => build::build(arguments, output).await,
+        Command::Build(arguments) => build::build(*arguments, output).await,
+        Command::Source(command) => source::run(command, output).await,
+        Command::Package(PackageCommand::Create(arguments)) => {
+            package::create(arguments, output).await
+        }
         Command::Exec(arguments) => exec::exec(arguments, output).await,
         Command::Run(arguments) => run::run(arguments, output).await,
         Command::Setup => setup::setup(output).await,

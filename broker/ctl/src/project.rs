@@ -4,13 +4,26 @@ use jiff::{SignedDuration, Timestamp};
 use stillmade_protocol::{
     Label,
     varlink::CallError,
-    worker::{CreateGrant, Error, GetPlacement, GetProject, Prepare, PutProject, Run, Submit},
+    worker::{
+        CreateGrant, Error, GetPlacement, GetProject, Prepare, PutProject, RevokeGrant, Submit,
+    },
 };
 
-use crate::{stop::Stop, worker::Worker};
+use crate::{
+    arguments::JobOptions,
+    job::{self, Ended, Style},
+    output::Output,
+    stop::Stop,
+    worker::{self, Worker},
+};
 
 /// Long enough for a full queue.
 const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+
+/// On whose behalf a command works unless it is told.
+pub fn own_actor() -> Label {
+    env!("CARGO_PKG_NAME").parse().expect("it is a constant")
+}
 
 pub async fn ensure(worker: &mut Worker, project: &Label, owner: &Label) -> Result<(), Stop> {
     if if_found(worker.call(&GetProject { project: project.clone() }).await)?.is_none() {
@@ -20,33 +33,60 @@ pub async fn ensure(worker: &mut Worker, project: &Label, owner: &Label) -> Resu
     Ok(())
 }
 
-/// Returns the request for `run` on the placement's current revision, with a grant of its own.
-pub async fn approve(
+/// Returns the request for that work on the placement's current revision, with a grant of its own.
+async fn approve(
     worker: &mut Worker,
     project: Label,
-    placement: Option<Label>,
     actor: Label,
-    run: Run,
+    work: Submit,
 ) -> Result<Submit, Stop> {
+    let Submit { placement, exec, build, run, glue, .. } = work;
     let mut revision = None;
     if let Some(placement) = placement.clone() {
         let found =
             if_found(worker.call(&GetPlacement { project: project.clone(), placement }).await)?;
         revision = found.and_then(|it| it.placement.revision).map(|it| it.revision);
     }
-    let prepare = Prepare {
-        project: Some(project.clone()),
-        placement,
-        exec: None,
-        build: None,
-        run: Some(run),
-    };
+    let prepare = Prepare { project: Some(project.clone()), placement, exec, build, run, glue };
     let (terms, expires_at) =
         (worker.call(&prepare).await?.terms, Timestamp::now() + GRANT_LIFETIME);
     let grant = worker.call(&CreateGrant { project, actor, terms, expires_at }).await?.grant;
-    let Prepare { project, placement, run, .. } = prepare;
+    let Prepare { project, placement, exec, build, run, glue } = prepare;
     let (actor, grant) = (Some(grant.actor), Some(grant.grant));
-    Ok(Submit { project, placement, revision, actor, grant, run, ..Submit::default() })
+    Ok(Submit {
+        project,
+        placement,
+        revision,
+        actor,
+        grant,
+        exec,
+        build,
+        run,
+        glue,
+        ..Submit::default()
+    })
+}
+
+/// Performs a job in the project, if there is one, under a grant that ends with it.
+pub async fn perform(
+    project: Option<&Label>,
+    actor: &Label,
+    mut work: Submit,
+    options: &JobOptions,
+    output: Output,
+) -> Result<Ended, Stop> {
+    if let Some(project) = project {
+        work = approve(&mut worker::connect().await?, project.clone(), actor.clone(), work).await?;
+    }
+    let grant = work.grant;
+    let ended = job::perform(work, options, Style::Narrated, output).await?;
+    if let Some(grant) = grant
+        && let Ok(mut worker) = worker::connect().await
+    {
+        // Should this fail, the grant still expires.
+        let _ = worker.call(&RevokeGrant { grant }).await;
+    }
+    Ok(ended)
 }
 
 fn if_found<T>(reply: Result<T, CallError<Error>>) -> Result<Option<T>, Stop> {

@@ -4,15 +4,16 @@ use std::{fmt::Display, fs::File, io, path::Path};
 
 use serde_json::json;
 use stillmade_protocol::{
-    HashingWriter, json,
+    Digest, HashingWriter, json,
     varlink::MAX_REPLY_BYTES,
-    worker::{OutputFile, Receipt},
+    worker::{Fetched, OutputFile, Receipt},
 };
 use stillmade_receipt::{Predicate, Verified};
 
 use crate::{
     arguments::Verify,
     input::read_text,
+    job::RECEIPT_FILE,
     key::Trust,
     output::Output,
     stop::{Status, Stop},
@@ -40,6 +41,18 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
     Ok(Status::Success)
 }
 
+/// The digest of the receipt that a person names by that, by its file or by its folder.
+pub fn digest_of(named: &str) -> Result<Digest, Stop> {
+    let path = Path::new(named);
+    let path = if path.is_dir() { &path.join(RECEIPT_FILE) } else { path };
+    named.parse().or_else(|_| {
+        let receipt = json::parse(read_text(path, MAX_REPLY_BYTES as u64)?.as_bytes());
+        let receipt =
+            receipt.map_err(|error| Stop::at(path)(format!("it is not a receipt: {error}")))?;
+        Ok(stillmade_receipt::read_unverified(&receipt).map_err(Stop::at(path))?.digest)
+    })
+}
+
 fn failed(path: &Path, reason: impl Display) -> Stop {
     Stop::new(Status::Failed, format!("{}: {reason}", path.display()))
 }
@@ -55,7 +68,7 @@ fn check_output(folder: &Path, output: &OutputFile) -> Result<(), Stop> {
 }
 
 fn describe(
-    Predicate { link, bindings, outcome, cause, files, revision_after, .. }: &Predicate,
+    Predicate { link, bindings, outcome, cause, files, revision_after, findings, .. }: &Predicate,
     files_checked: bool,
 ) -> String {
     let mut text = format!("Receipt {} is signed by key {}\n", link.sequence, link.key_id);
@@ -66,7 +79,32 @@ fn describe(
     cause.iter().for_each(|cause| row("cause", cause));
     row("profile", &bindings.profile);
     row("runtime", &bindings.runtime);
-    bindings.source.iter().for_each(|source| row("commit", &source.commit));
+    if let Some(Fetched { url, reference, sealed, .. }) = &findings.fetched {
+        row("url", url);
+        reference.iter().for_each(|reference| row("ref", reference));
+        row("commit", &sealed.commit);
+    }
+    if let Some(source) = &bindings.source {
+        source.url.iter().for_each(|url| row("url", url));
+        row("commit", &source.commit);
+        source
+            .submodules
+            .iter()
+            .for_each(|it| row("submodule", &format!("{} {:?}", it.commit, it.path)));
+        source
+            .edits
+            .iter()
+            .flat_map(|it| &it.files)
+            .for_each(|it| row("edited", &format!("{:?}", it.path)));
+    }
+    bindings
+        .dependencies
+        .iter()
+        .flatten()
+        .for_each(|it| row("uses", &format!("{} {}", it.build, it.name)));
+    bindings.data.iter().flatten().for_each(|it| row("data", &it.commit));
+    findings.report.iter().flat_map(|it| &it.probe_reasons).for_each(|reason| row("probe", reason));
+    findings.cached_from.iter().for_each(|receipt| row("repeats", receipt));
     bindings.package.iter().for_each(|package| row("package", package));
     bindings.project.iter().for_each(|project| row("project", project));
     bindings.placement.iter().for_each(|placement| row("placement", placement));

@@ -8,7 +8,7 @@ use stillmade_package::{
 };
 use stillmade_protocol::{
     Digest, json,
-    worker::{self as wire, Error, Object, Outcome, RevokeGrant, SealPackage, Submit},
+    worker::{self as wire, Error, Object, Outcome, SealPackage, Submit},
 };
 
 use crate::{
@@ -63,18 +63,10 @@ pub async fn run(arguments: Run, output: Output) -> Result<Status, Stop> {
     let package = seal(&mut worker, &folder, &manifest, raw).await?;
 
     let run = wire::Run { package, operation, inputs: Some(inputs), connections: None };
-    let request = match project {
-        Some(project) => project::approve(&mut worker, project, placement, actor, run).await?,
-        None => Submit { run: Some(run), ..Submit::default() },
-    };
-    let grant = request.grant;
-    let end = job::run(worker, request, job, Style::Narrated, output).await?;
-    if let Some(grant) = grant
-        && let Ok(mut worker) = worker::connect().await
-    {
-        // Should this fail, the grant still expires.
-        let _ = worker.call(&RevokeGrant { grant }).await;
-    }
+    let work = Submit { placement, run: Some(run), ..Submit::default() };
+    let ended = project::perform(project.as_ref(), &actor, work, &job, output).await?;
+    job::present(&ended, &job, Style::Narrated, output);
+    let end = ended.result.conclusion;
     if end.outcome == Outcome::Succeeded {
         output.text(&(pretty(&end.outputs) + "\n"));
     }

@@ -63,6 +63,11 @@ impl Stop {
         Self { error: Some(json!(error).into()), ..Self::new(status, error) }
     }
 
+    /// Its document is the job's.
+    pub fn of_job(outcome: Outcome, message: String, job: &impl Serialize) -> Self {
+        Self { error: Some(json!(job).into()), ..Self::new(outcome.into(), message) }
+    }
+
     /// Whether it is a varlink error with this `cause`.
     pub fn has_cause(&self, cause: &str) -> bool {
         self.error.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)

@@ -73,6 +73,22 @@ pub async fn reconnect() -> Result<Worker, Stop> {
     connect().await
 }
 
+/// Uploads files for a job to find side by side, each under its own name.
+pub async fn upload_by_name(worker: &mut Worker, locals: &[PathBuf]) -> Result<Vec<File>, Stop> {
+    let mut files: Vec<File> = Vec::new();
+    for local in locals {
+        let name = local.file_name().ok_or("it is not a regular file").map_err(Stop::at(local))?;
+        let name = name.to_str().ok_or("its name is not UTF-8").map_err(Stop::at(local))?;
+        if files.iter().any(|file| file.path.as_str() == name) {
+            return Err(Stop::at(local)(
+                "another file has the same name, and the job gets no folders",
+            ));
+        }
+        files.push(upload_file(worker, local, name.parse().map_err(Stop::at(local))?).await?);
+    }
+    Ok(files)
+}
+
 /// Uploads a file as its bytes are, for a job to find at `path`.
 pub async fn upload_file(
     worker: &mut Worker,

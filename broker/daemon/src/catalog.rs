@@ -1,13 +1,15 @@
 //! What the worker can run: its profiles and runtimes, and the sources and packages that it seals.
 
+use stillmade_lifecycle::ledger::expect_project;
 use stillmade_policy::PROFILES;
 use stillmade_protocol::{
-    journal,
+    Label, journal,
     worker::{
-        Description, Error, Profile, Runtime, RuntimeDetails, Runtimes, SealPackage, SealSource,
-        SealedPackage, SealedSource,
+        Allowance, Description, Error, Profile, Runtime, RuntimeDetails, Runtimes, SealPackage,
+        SealedPackage,
     },
 };
+use stillmade_store::{Records, Store};
 use tracing::info;
 
 use crate::{Broker, runtimes};
@@ -39,18 +41,23 @@ pub async fn get_runtime(broker: &Broker, wanted: &str) -> Result<RuntimeDetails
     Ok(RuntimeDetails { runtime, manifest })
 }
 
-pub async fn seal_source(broker: &Broker, request: SealSource) -> Result<SealedSource, Error> {
+/// For work that reads a whole source.
+pub async fn with_source<T: Send + 'static>(
+    broker: &Broker,
+    work: impl FnOnce(&Store) -> T + Send + 'static,
+) -> T {
     let _turn = broker.seals.acquire().await;
-    let sealed = broker.store.with(|store| stillmade_jobs::seal_source(store, request)).await?;
-    info!(
-        message_id = journal::SOURCE_SEALED,
-        stillmade_source = %sealed.source,
-        stillmade_commit = sealed.commit,
-        stillmade_tree = %sealed.tree,
-        "Verified and sealed commit {}",
-        sealed.commit,
-    );
-    Ok(sealed)
+    broker.store.with(work).await
+}
+
+pub async fn allowance(broker: &Broker, project: Option<Label>) -> Result<Allowance, Error> {
+    let limit = stillmade_jobs::allowance(&broker.config.sources);
+    let read = move |records: &Records| {
+        project.iter().try_for_each(|it| expect_project(records, it).map(drop))?;
+        let [measured, reserved] = records.traffic(project.as_ref())?;
+        Ok(Allowance { limit, measured, reserved })
+    };
+    broker.store.with(|store| store.read(read)).await
 }
 
 pub async fn seal_package(broker: &Broker, request: SealPackage) -> Result<SealedPackage, Error> {

@@ -1,6 +1,6 @@
 //! The broker parses untrusted bytes, so it gives up every file, program and port that it does not need.
 
-use std::{error::Error, path::Path};
+use std::{env, error::Error, path::Path};
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, PathBeneath, PathFd,
@@ -10,7 +10,7 @@ use stillmade_policy::config::Config;
 use stillmade_protocol::runtime;
 
 const LANDLOCK: ABI = ABI::V6;
-/// Besides the runtimes: root's keys, the decoder, and what names and certificates are looked up in.
+/// Besides the runtimes: root's keys, the jobs' tools, and what names and certificates are looked up in.
 const READABLE: &[&str] = &[
     runtime::FOLDER,
     "/etc",
@@ -38,12 +38,13 @@ pub fn confine(config: &Config) -> Result<(), Box<dyn Error>> {
         .scope(Scope::from_all(LANDLOCK))?
         .create()?
         // Which of these exist depends on the system.
-        .add_rules(path_beneath_rules(READABLE, read))?;
+        .add_rules(path_beneath_rules(READABLE, read))?
+        .add_rules(path_beneath_rules(env::var_os("CREDENTIALS_DIRECTORY"), read))?;
     for folder in ["blocks", "cache/downloads", "keys", "projects"] {
         let folder = PathFd::new(Path::new(stillmade_store::ROOT).join(folder))?;
         ruleset = ruleset.add_rule(PathBeneath::new(folder, write))?;
     }
-    for port in config.runtimes.source().into_iter().flat_map(stillmade_jobs::releases::ports) {
+    for port in stillmade_jobs::https::ports(config) {
         ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
     }
     ruleset.restrict_self()?;

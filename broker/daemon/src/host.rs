@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use stillmade_jobs::placements;
+use stillmade_jobs::{placements, sources};
 use stillmade_lifecycle::ledger::Ledger;
 use stillmade_protocol::{
     Label,
@@ -14,7 +14,9 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    Broker, blobs, catalog, events, jobs,
+    Broker, blobs,
+    catalog::{self, with_source},
+    events, jobs,
     runtimes::{self, Work},
 };
 
@@ -62,8 +64,17 @@ async fn answer(
         ListReceipts(it) => {
             answer!(lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
         }
-        SealSource(it) => answer!(catalog::seal_source(broker, *it)),
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
+
+        SealSource(it) => answer!(with_source(broker, |store| sources::seal(store, *it))),
+        EditSource(it) => answer!(with_source(broker, |store| sources::edit(store, *it))),
+        SealPreview(it) => answer!(with_source(broker, |store| sources::seal_preview(store, *it))),
+        ComparePreview(it) => answer!(with_source(broker, |store| sources::compare(store, *it))),
+        Preflight(it) => answer!(with_source(broker, |store| sources::preflight(store, *it))),
+        GetAllowance(it) => answer!(catalog::allowance(broker, it.project)),
+        GetBuild(it) => {
+            answer!(store.with(move |store| stillmade_jobs::candidate(store, it.execution)))
+        }
 
         ListRuntimes(_) => answer!(catalog::list_runtimes(broker)),
         GetRuntime(it) => answer!(catalog::get_runtime(broker, &it.runtime)),

@@ -16,9 +16,10 @@ use stillmade_store::Store;
 use crate::Broker;
 
 pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> {
-    let Prepare { project, placement, exec, build, run } = request;
-    let request = Submit { project, placement, exec, build, run, ..Submit::default() };
-    broker.store.with(|store| Ok(stillmade_jobs::plan(store, request)?.terms())).await
+    let Prepare { project, placement, exec, build, run, glue } = request;
+    let request = Submit { project, placement, exec, build, run, glue, ..Submit::default() };
+    let config = broker.config.clone();
+    broker.store.with(move |store| Ok(stillmade_jobs::plan(store, &config, request)?.terms())).await
 }
 
 pub async fn submit(
@@ -39,8 +40,11 @@ pub async fn submit(
         uses_applied: false,
         is_internal: false,
     };
-    let identities = request.identities.take();
-    enqueue(broker, submission, identities, |store| stillmade_jobs::plan(store, request)).await
+    let (identities, config) = (request.identities.take(), broker.config.clone());
+    enqueue(broker, submission, identities, move |store| {
+        stillmade_jobs::plan(store, &config, request)
+    })
+    .await
 }
 
 pub async fn execute(

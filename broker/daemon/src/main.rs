@@ -40,7 +40,7 @@ const TURN_AWAY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONCURRENT_SEALS: usize = 2;
 
 pub struct Broker {
-    config: Config,
+    config: Arc<Config>,
     store: Arc<Store>,
     lifecycle: Arc<Lifecycle>,
     seals: Semaphore,
@@ -78,7 +78,8 @@ async fn serve(config: Config) -> Result<Infallible, Box<dyn Error>> {
     unsigned::adopt(&ledger)?;
     let lifecycle = Lifecycle::start(ledger, config.clone()).await?;
     let (seals, (upkeep, runtimes)) = (Semaphore::new(MAX_CONCURRENT_SEALS), Default::default());
-    let broker = Arc::new(Broker { config, store, lifecycle, seals, upkeep, runtimes });
+    let broker =
+        Arc::new(Broker { config: config.into(), store, lifecycle, seals, upkeep, runtimes });
     daemon::notify_ready()?;
     let sweep = async {
         let turn = broker.runtimes.lock().await;

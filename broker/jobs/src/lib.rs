@@ -1,8 +1,10 @@
 //! The kinds of job. Each turns a request into a plan, or refuses it. Every call here blocks.
 
-mod cmake;
+mod build;
 mod exec;
+mod fetch;
 mod files;
+pub mod https;
 mod inputs;
 mod materialize;
 mod operation;
@@ -12,13 +14,14 @@ pub mod rebind;
 pub mod releases;
 mod report;
 pub mod runtimes;
-mod sources;
+pub mod sources;
 mod state;
+mod tools;
 
 use std::collections::HashSet;
 
 use stillmade_lifecycle::{Plan, Run, ledger::expect_project};
-use stillmade_policy::{Ceilings, Profile};
+use stillmade_policy::{Ceilings, Profile, config::Config};
 use stillmade_protocol::{
     Digest, Label, RelativePath,
     supervisor::check_commands,
@@ -26,10 +29,10 @@ use stillmade_protocol::{
 };
 use stillmade_store::{Document, Records, Store};
 
+pub use build::candidate;
+pub use fetch::allowance;
 pub use files::decode_base64;
-pub use materialize::INSTALLED_DECODER;
 pub use packages::seal_package;
-pub use sources::seal_source;
 
 /// What a request says about any kind of job.
 #[derive(Clone, Copy, Default)]
@@ -53,8 +56,9 @@ impl Scope<'_> {
     }
 }
 
-pub fn plan(store: &Store, request: Submit) -> Result<Plan, Error> {
-    let Submit { project, placement, ceilings, exec, build, run, media, .. } = request;
+pub fn plan(store: &Store, config: &Config, request: Submit) -> Result<Plan, Error> {
+    let Submit { project, placement, ceilings, timeout_seconds, .. } = request;
+    let Submit { exec, build, run, media, fetch, glue, .. } = request;
     if placement.is_some() && (project.is_none() || run.is_none()) {
         return Err(Error::invalid("placement", "it needs a project, and only run has one"));
     }
@@ -63,12 +67,16 @@ pub fn plan(store: &Store, request: Submit) -> Result<Plan, Error> {
     }
     let scope =
         Scope { project: project.as_ref(), placement: placement.as_ref(), ceilings, runtime: None };
-    match (exec, build, run, media) {
-        (Some(exec), None, None, None) => exec::plan(store, scope, exec),
-        (None, Some(build), None, None) => cmake::plan(store, scope, build),
-        (None, None, Some(run), None) => operation::plan(store, scope, run, "run"),
-        (None, None, None, Some(media)) => materialize::plan(store, scope, media),
-        _ => Err(Error::invalid("", "give exactly one of exec, build, run and media")),
+    match (exec, build, run, media, fetch, glue) {
+        (Some(it), None, None, None, None, None) => exec::plan(store, scope, it),
+        (None, Some(it), None, None, None, None) => build::plan(store, config, scope, it),
+        (None, None, Some(it), None, None, None) => operation::plan(store, scope, it, "run"),
+        (None, None, None, Some(it), None, None) => materialize::plan(store, scope, it),
+        (None, None, None, None, Some(it), None) => {
+            fetch::plan(store, &config.sources, scope, timeout_seconds, it)
+        }
+        (None, None, None, None, None, Some(it)) => build::glue::plan(store, scope, it),
+        _ => Err(Error::invalid("", "give exactly one of exec, build, run, media, fetch and glue")),
     }
 }
 

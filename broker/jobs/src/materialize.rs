@@ -2,8 +2,7 @@
 //! supervisor hashes what that decoder gets. So the accepted bytes are the stored and decoded ones.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +13,7 @@ use stillmade_lifecycle::{
 use stillmade_package::{MAX_VALUES_BYTES, PortType, RESULT_FILE};
 use stillmade_policy::{DECODE, layout::TreeMount};
 use stillmade_protocol::{
-    AssetId, Digest, HashingWriter, Name, json,
+    AssetId, Digest, Name, json,
     media::{Facts, Finding, MediaType},
     supervisor::Wanted,
     worker::{Asset, Error, Failure, Media, Object, OutputFile},
@@ -22,10 +21,8 @@ use stillmade_protocol::{
 use stillmade_receipt::{Claim, canonical, digest};
 use stillmade_store::Store;
 
-use crate::{Scope, path};
+use crate::{Scope, path, tools};
 
-pub const INSTALLED_DECODER: &str = "/usr/libexec/stillmade/decode";
-const DECODER: &str = "decode";
 const MEDIA_PORT: &str = "media";
 
 /// A stored file that claims a format.
@@ -58,12 +55,8 @@ pub(crate) fn plan(
     };
     let run = run(scope.runtime(store, None)?, vec![candidate], Products::default())?;
     let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
-    Ok(Plan {
-        run: Run { profile: scope.tighten(DECODE)?, ..run },
-        provenance: Provenance::new(Claim::Decode, digest(&inputs), digest(&contract)),
-        restored: None,
-        needs: vec![blob],
-    })
+    let provenance = Provenance::new(Claim::Decode, digest(&inputs), digest(&contract));
+    Ok(Plan::new(Run { profile: scope.tighten(DECODE)?, ..run }, provenance, vec![blob]))
 }
 
 /// The run that adds the candidates to `products`, or fails them all.
@@ -75,24 +68,22 @@ pub(crate) fn run(
     let inputs = candidates.iter().enumerate().map(|(index, Candidate { file, at, .. })| {
         (OutputFile { path: path(index), executable: false, ..file.clone() }, Bytes::At(at.clone()))
     });
-    let program = format!("{}/{DECODER}", TreeMount::App.path());
+    let program = format!("{}/{}", TreeMount::App.path(), tools::DECODER.name);
     let types = candidates.iter().map(|it| it.mime_type.to_string());
+    let steps =
+        vec![Step { stage: "decode", command: [program].into_iter().chain(types).collect() }];
     Ok(Run {
-        profile: DECODE,
-        runtime,
         trees: vec![
-            (TreeMount::App, decoder()?),
+            (TreeMount::App, Tree::Loose(vec![tools::DECODER.file()?])),
             (TreeMount::Inputs, Tree::Loose(inputs.collect())),
         ],
-        steps: vec![Step {
-            stage: "decode",
-            command: [program].into_iter().chain(types).collect(),
-        }],
-        outputs: Vec::new(),
-        output_folder: None,
         report: Some(Wanted::file(path(RESULT_FILE))),
-        judge: Box::new(|_, evidence| judge(candidates, products, evidence)),
-        checkpoint: None,
+        ..Run::new(
+            DECODE,
+            runtime,
+            steps,
+            Box::new(|_, evidence| judge(candidates, products, evidence)),
+        )
     })
 }
 
@@ -106,15 +97,6 @@ pub(crate) fn check_size(outputs: &Object) -> Result<(), Failure> {
         Ok(()) => return Ok(()),
     };
     Err(Failure::new("output-too-large", format!("the outputs, as one JSON document: {reason}")))
-}
-
-/// It is staged like a package, so upgrading the worker changes no runtime.
-fn decoder() -> io::Result<Tree> {
-    let program = File::open(INSTALLED_DECODER)?;
-    let length = program.metadata()?.len();
-    let sha256 = HashingWriter::new(io::sink()).copy(program, length)?;
-    let file = OutputFile { path: path(DECODER), sha256, length, executable: true };
-    Ok(Tree::Loose(vec![(file, Bytes::At(INSTALLED_DECODER.into()))]))
 }
 
 fn judge(

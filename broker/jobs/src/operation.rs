@@ -50,8 +50,10 @@ pub(crate) fn plan(
         let runtime = scope
             .runtime
             .map_or_else(|| state::runtime_for(records, &package, operation, saved), Ok)?;
-        let source =
-            build.map(|it| attested(records, it)).transpose()?.and_then(|it| it.bindings.source);
+        let source = build
+            .map(|it| attested(records, "manifest.build", it))
+            .transpose()?
+            .and_then(|it| it.bindings.source);
         Ok((inputs, restored, runtime, source))
     })?;
     let saved = restored.as_ref().map(|it| &it.saved);
@@ -114,22 +116,24 @@ pub(crate) fn plan(
         keeper: keeper.clone(),
         applied: scope.placement.map(|_| inputs.applied),
     };
+    let steps = vec![Step { stage: "run", command: operation.command.clone() }];
     let run = Run {
-        profile: scope.tighten(COMPUTE)?,
-        runtime,
         trees,
-        steps: vec![Step { stage: "run", command: operation.command.clone() }],
         outputs: exports.chain(keeper.iter().flat_map(Keeper::wanted)).collect(),
-        output_folder: None,
         report: Some(Wanted {
             max_bytes: Some(MAX_VALUES_BYTES),
             optional: Some(true),
             ..Wanted::file(path(RESULT_FILE))
         }),
-        judge: Box::new(|store, evidence| expectation.judge(store, evidence)),
         checkpoint: keeper.filter(|_| operation.checkpoints).map(checkpoint),
+        ..Run::new(
+            scope.tighten(COMPUTE)?,
+            runtime,
+            steps,
+            Box::new(|store, evidence| expectation.judge(store, evidence)),
+        )
     };
-    Ok(Plan { run, provenance, restored, needs })
+    Ok(Plan { restored, ..Plan::new(run, provenance, needs) })
 }
 
 fn checkpoint(keeper: Keeper) -> (Vec<Wanted>, Saver) {

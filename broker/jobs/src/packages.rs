@@ -55,7 +55,7 @@ pub fn seal_package(store: &Store, request: SealPackage) -> Result<Digest, Error
 
 /// A package cannot borrow the provenance of a build that gave it nothing.
 fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Error> {
-    let build = store.read(|records| attested(records, receipt))?;
+    let build = store.read(|records| attested(records, "manifest.build", receipt))?;
     let artifacts: BTreeSet<_> = build.files.iter().map(|file| file.sha256).collect();
     let inventory = store.content.tree(package)?.inventory;
     let reason = if build.bindings.claim != Claim::Build {

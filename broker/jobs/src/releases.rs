@@ -6,7 +6,6 @@ use std::{
     io::{self, BufReader, Read, Seek, Write},
     os::unix::fs::FileExt,
     path::PathBuf,
-    sync::Arc,
     time::Duration,
 };
 
@@ -18,14 +17,14 @@ use stillmade_protocol::{
 use stillmade_release::{Header, architecture};
 use stillmade_store::HEADROOM_BYTES;
 use ureq::{
-    Agent, Body, Proxy,
-    http::{Response, StatusCode, Uri},
-    tls::{RootCerts, TlsConfig},
+    Body,
+    http::{Response, StatusCode},
 };
+
+use crate::https::{self, ANSWER_TIMEOUT};
 
 /// It holds at most one unfinished download for each name.
 pub const DOWNLOADS: &str = "/var/lib/stillmade/cache/downloads";
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A longer download goes on in another request, so this only bounds one that has stalled.
 const BODY_TIMEOUT: Duration = Duration::from_secs(600);
 const CHUNK_BYTES: usize = 256 << 10;
@@ -174,27 +173,12 @@ pub fn discard_downloads(older_than: Duration) -> io::Result<u64> {
     Ok(bytes)
 }
 
-/// The TCP ports that a download can need: for a long DNS answer, a redirect, the source and a proxy.
-pub fn ports(source: &str) -> impl Iterator<Item = u16> + use<> {
-    let own = source.parse::<Uri>().ok().and_then(|uri| uri.port_u16());
-    [53, 443].into_iter().chain(own).chain(Proxy::try_from_env().map(|proxy| proxy.port()))
-}
-
 fn url(folder: &str, name: &Name) -> String {
     format!("{folder}/{name}-{}.runtime", architecture())
 }
 
-#[allow(deprecated, reason = "it lacks post-quantum key exchange, and a release is no secret")]
 fn get(url: &str, start: u64) -> Result<Response<Body>, Error> {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let settings = Agent::config_builder()
-        .https_only(true)
-        .http_status_as_error(false)
-        .tls_config(tls.build())
-        .timeout_resolve(Some(ANSWER_TIMEOUT))
-        .timeout_connect(Some(ANSWER_TIMEOUT))
+    let settings = https::settings()
         .timeout_recv_response(Some(ANSWER_TIMEOUT))
         .timeout_recv_body(Some(BODY_TIMEOUT));
     let request = settings.build().new_agent().get(url).header("Range", format!("bytes={start}-"));

@@ -5,7 +5,7 @@ use stillmade_policy::ISOLATION_PROBE;
 use stillmade_protocol::{
     Digest,
     runtime::Refusal,
-    worker::{Error, Exec},
+    worker::{Error, Exec, InstalledRuntime},
 };
 use stillmade_release::Manifest;
 use stillmade_store::{Records, Store};
@@ -20,6 +20,17 @@ pub(crate) fn resolve(records: &Records, name_or_digest: Option<&str>) -> Result
     let missing =
         format!("the image of {} is missing; run stillmadectl runtime repair", found.name);
     found.bytes.map(|_| found.digest).ok_or(Refusal::new("runtime-missing", missing).into())
+}
+
+/// For a runtime that only a job's later run will use, and that admission therefore never sees.
+pub(crate) fn usable(store: &Store, name_or_digest: &str) -> Result<Digest, Error> {
+    store.read(|records| match find_runtime(records, name_or_digest)? {
+        InstalledRuntime { name, blocked: Some(reason), .. } => {
+            Err(Refusal::new("runtime-blocked", format!("the admin has blocked {name}: {reason}"))
+                .into())
+        }
+        _ => resolve(records, Some(name_or_digest)),
+    })
 }
 
 pub fn probe(store: &Store, manifest: &Manifest) -> Result<Plan, Error> {

@@ -1,38 +1,194 @@
-//! Seals a commit from an uploaded Git bundle.
+//! Seals sources, previews and edits, and finds them again for the project that may see them.
 
-use stillmade_protocol::worker::{Error, SealSource, SealedSource};
-use stillmade_receipt::Source;
-use stillmade_store::{Document, NewTree, Store};
+use serde::{Deserialize, Serialize};
+use stillmade_lifecycle::{Bytes, Tree};
+use stillmade_protocol::{
+    Digest, Label, journal,
+    worker::{
+        ComparePreview, Comparison, EditSource, Error, OutputFile, Preflight, PreflightReport,
+        SealPreview, SealSource, SealedPreview, SealedSource,
+    },
+};
+use stillmade_receipt::{EditedFile, Edits, Private, Source, digest};
+use stillmade_source::{
+    self as git, Choice, Container, Files, Sealed, archive, data, edits, preflight,
+};
+use stillmade_store::{Document, NewTree, Records, Store};
+use tracing::info;
 
-pub fn seal_source(
-    store: &Store,
-    SealSource { bundle, commit }: SealSource,
-) -> Result<SealedSource, Error> {
-    let (_, length) =
-        store.content.blob(bundle)?.ok_or_else(|| Error::not_found("blob", bundle))?;
-    store.content.check_room(length)?;
-    let contents = store.content.tree_file()?;
-    let (path, scratch) = (store.content.blob_path(bundle), store.content.incoming());
-    let (commit, inventory) =
-        stillmade_source::seal(&path, commit.as_deref(), scratch, contents.as_file())
-            .map_err(refusal)?;
+use crate::document;
 
-    let files = inventory.entries().len();
-    let tree = store.content.seal(NewTree { inventory, contents })?;
-    let record = Source { commit: commit.id, git_tree: commit.tree, tree };
-    let source = stillmade_receipt::digest(&record);
-    store.write(|records| records.add_document(Document::Source, source, tree, &record))?;
-    Ok(SealedSource { source, commit: record.commit, tree, files })
+/// Its ID is its tree's digest, and nothing else is known of it.
+#[derive(Serialize, Deserialize)]
+struct Preview {}
+
+pub fn seal(store: &Store, request: SealSource) -> Result<SealedSource, Error> {
+    let SealSource { bundle, commit, submodule_bundles, without_submodules, data } = request;
+    data.iter().try_for_each(data::validate).map_err(|it| it.within("data"))?;
+    let (mut containers, mut total) = (Vec::new(), 0);
+    for blob in [bundle].into_iter().chain(submodule_bundles.into_iter().flatten()) {
+        total += store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?.1;
+        containers.push(Container::Bundle(store.content.blob_path(blob)));
+    }
+    store.content.check_room(total)?;
+    let without_submodules = &without_submodules.unwrap_or_default();
+    let choice = Choice { url: None, without_submodules, data: data.as_ref() };
+    Ok(verify(store, &containers, commit.as_deref(), choice, None)??)
 }
 
-fn refusal(error: stillmade_source::Error) -> Error {
-    let reason = error.to_string();
-    if error.is_worker_fault() {
-        return Error::Fault { reason };
+/// The inner error is the source's own fault.
+pub(crate) fn verify(
+    store: &Store,
+    containers: &[Container],
+    revision: Option<&str>,
+    choice: Choice,
+    private: Option<Private>,
+) -> Result<Result<SealedSource, git::Error>, Error> {
+    let contents = store.content.tree_file()?;
+    let Sealed { commit, inventory, submodules, missing } =
+        match git::seal(containers, revision, choice, store.content.incoming(), contents.as_file())
+        {
+            Ok(sealed) => sealed,
+            Err(error) if error.is_worker_fault() => return Err(error.into()),
+            Err(error) => return Ok(Err(error)),
+        };
+    let files = inventory.entries().len();
+    let source = Source {
+        commit: commit.id,
+        git_tree: commit.tree,
+        tree: store.content.seal(NewTree { inventory, contents })?,
+        url: choice.url.map(ToString::to_string),
+        submodules,
+        missing,
+        private,
+        data: choice.data.cloned(),
+        edits: None,
+    };
+    record(store, source, files).map(Ok)
+}
+
+pub fn edit(
+    store: &Store,
+    EditSource { source: id, project, edits }: EditSource,
+) -> Result<SealedSource, Error> {
+    let original = store.read(|records| load(records, id, project.as_ref()))?;
+    if original.edits.is_some() {
+        return Err(Error::invalid(
+            "source",
+            "it has edits already; give them all for the original",
+        ));
     }
-    Error::SourceRefused {
-        cause: error.cause().into(),
-        path: error.path().map(String::from),
-        reason,
+    let files = open(store, original.tree)?;
+    // The blobs are temporary files, which must last until the tree is sealed.
+    let (mut changed, mut loose, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+    for (path, edits) in edits::by_file(&edits)? {
+        let bytes = edits::apply(&files, path, &edits)?;
+        let entry = files.inventory.find(path.as_str()).expect("it has been edited");
+        let length = bytes.len() as u64;
+        let blob = store.content.receive(&bytes[..], length)?;
+        let file = OutputFile {
+            path: path.clone(),
+            sha256: blob.digest(),
+            length,
+            executable: entry.executable,
+        };
+        changed.push(EditedFile {
+            path: path.clone(),
+            original: entry.sha256,
+            derived: file.sha256,
+        });
+        loose.push((file, Bytes::At(blob.path().into())));
+        blobs.push(blob);
     }
+    let joined =
+        Tree::Joined(vec![(None, Tree::Stored(original.tree)), (None, Tree::Loose(loose))]);
+    let tree =
+        joined.gather(store)?.map_err(|reason| Error::invalid("edits", reason))?.seal(store)?;
+    let edits =
+        Edits { original: id, original_tree: original.tree, patch: digest(&edits), files: changed };
+    record(store, Source { tree, edits: Some(edits), ..original }, files.inventory.entries().len())
+}
+
+pub fn seal_preview(
+    store: &Store,
+    SealPreview { archive }: SealPreview,
+) -> Result<SealedPreview, Error> {
+    let (file, length) =
+        store.content.blob(archive)?.ok_or_else(|| Error::not_found("blob", archive))?;
+    store.content.check_room(length)?;
+    let contents = store.content.tree_file()?;
+    let inventory =
+        archive::seal(file, archive::Top::Unwrapped, store.content.incoming(), contents.as_file())?;
+    let files = inventory.entries().len();
+    let preview = store.content.seal(NewTree { inventory, contents })?;
+    store
+        .write(|records| records.add_document(Document::Preview, preview, preview, &Preview {}))?;
+    info!(message_id = journal::PREVIEW_SEALED, stillmade_tree = %preview, "Sealed archive {archive} as a preview");
+    Ok(SealedPreview { preview, files })
+}
+
+pub fn compare(
+    store: &Store,
+    ComparePreview { preview, source, project }: ComparePreview,
+) -> Result<Comparison, Error> {
+    let Preview {} = store.read(|records| document(records, Document::Preview, preview))?;
+    let source = store.read(|records| load(records, source, project.as_ref()))?;
+    Ok(git::compare(&open(store, preview)?, &open(store, source.tree)?)?)
+}
+
+pub fn preflight(
+    store: &Store,
+    Preflight { source: id, project, subdir }: Preflight,
+) -> Result<PreflightReport, Error> {
+    let (tree, commit, missing) =
+        store.read(|records| match records.document(Document::Preview, id)? {
+            Some(Preview {}) => Ok((id, None, Vec::new())),
+            None => {
+                load(records, id, project.as_ref()).map(|it| (it.tree, Some(it.commit), it.missing))
+            }
+        })?;
+    let files = open(store, tree)?;
+    if let Some(subdir) = &subdir
+        && !files.inventory.entries().iter().any(|entry| entry.path.is_below(subdir))
+    {
+        return Err(Error::invalid("subdir", format!("the source has no folder {subdir:?}")));
+    }
+    Ok(preflight::report(&files, subdir.as_ref(), id, commit, missing)?)
+}
+
+/// To any other project, a private source does not exist.
+pub(crate) fn load(
+    records: &Records,
+    id: Digest,
+    project: Option<&Label>,
+) -> Result<Source, Error> {
+    match records.document::<Source>(Document::Source, id)? {
+        Some(source) if source.private.iter().all(|it| it.project.as_ref() == project) => {
+            Ok(source)
+        }
+        None if records.document::<Preview>(Document::Preview, id)?.is_some() => {
+            Err(git::Error::Preview.into())
+        }
+        _ => Err(Error::not_found(Document::Source.name(), id)),
+    }
+}
+
+pub(crate) fn open(store: &Store, tree: Digest) -> Result<Files, Error> {
+    let stillmade_store::Tree { inventory, contents } = store.content.tree(tree)?;
+    Ok(Files::new(inventory, contents))
+}
+
+fn record(store: &Store, record: Source, files: usize) -> Result<SealedSource, Error> {
+    let source = digest(&record);
+    store.write(|records| records.add_document(Document::Source, source, record.tree, &record))?;
+    let Source { commit, tree, submodules, missing, edits, .. } = record;
+    info!(
+        message_id = journal::SOURCE_SEALED,
+        stillmade_source = %source,
+        stillmade_commit = commit,
+        stillmade_tree = %tree,
+        "{} and sealed commit {commit}",
+        if edits.is_some() { "Edited" } else { "Verified" },
+    );
+    Ok(SealedSource { source, commit, tree, files, submodules, missing })
 }

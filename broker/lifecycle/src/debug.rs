@@ -53,11 +53,11 @@ impl Setup {
                 .trees
                 .push((TreeMount::Restore, Tree::of_state(store, state).map_err(|_| gone())?));
         }
-        let is_kept = |(_, tree): &(_, Tree)| match tree {
-            Tree::Stored(digest) => store.content.tree(*digest).is_ok(),
-            Tree::Loose(files) => {
-                files.iter().all(|(_, it)| !matches!(it, Bytes::At(path) if !path.exists()))
-            }
+        let is_kept = |(_, tree): &(_, Tree)| {
+            tree.stored_trees().all(|digest| store.content.tree(digest).is_ok())
+                && tree
+                    .loose_files()
+                    .all(|(_, it)| !matches!(it, Bytes::At(path) if !path.exists()))
         };
         if setup.trees.iter().all(is_kept) { Ok((job, setup)) } else { Err(gone()) }
     }
@@ -80,7 +80,8 @@ impl Lifecycle {
             info!(message_id = journal::DEBUG_OPENED, stillmade_debug_id = %id, "Opened a shell beside job {execution}");
         });
         let mut supervisor = Client::connect(supervisor::SOCKET).await.map_err(fault)?;
-        let (profile, ceilings) = (DEBUG.name.into(), Some(ceilings));
+        let (profile, ceilings) =
+            (DEBUG.name.into(), Some(ceilings.within(Ceilings::of(&DEBUG.limits))));
         let request = Prepare { execution: id, profile, runtime: job.runtime, ceilings };
         supervisor.send(&request, Mode::Reply, &[]).await.map_err(fault)?;
         let (_, pipes) = supervisor.receive::<Prepare>().await.map_err(|error| match error {

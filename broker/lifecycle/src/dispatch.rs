@@ -2,8 +2,10 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd},
-    time::Duration,
+    net::TcpStream,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use stillmade_policy::{Ceilings, Limits};
@@ -16,11 +18,11 @@ use stillmade_protocol::{
     varlink::{CallError, Client, Method, Mode},
     worker::{Checkpointed, Failure, Outcome, Usage},
 };
-use tokio::{sync::mpsc, task::JoinSet, time::timeout};
-use tracing::info;
+use tokio::{net::TcpListener, sync::mpsc, task::JoinSet, time::timeout};
+use tracing::{Instrument, Span, info};
 
 use crate::{
-    Run, Setback,
+    Proxy, Run, Setback,
     drive::Job,
     reconcile,
     transfer::{self, Inbound},
@@ -38,6 +40,8 @@ pub struct Observed {
 
 /// What a run left when its commands ended by themselves.
 pub struct Harvest {
+    pub step: usize,
+    pub elapsed: Duration,
     pub failure: Option<Failure>,
     /// The outputs unless there is a failure, and the report if there was one.
     pub capture: Inbound,
@@ -53,6 +57,8 @@ struct Sandbox<'a> {
     limits: Option<Limits>,
     /// A Wait has been sent and not answered.
     waiting: bool,
+    /// Dropping it closes the proxy's port.
+    _proxy: JoinSet<io::Result<()>>,
 }
 
 /// Unless the setback is unknown, none of the run's processes remains afterwards.
@@ -77,6 +83,19 @@ pub async fn dispatch(job: &Job, run: &Run, observed: &mut Observed) -> Result<H
         (observed.limits, observed.usage) = (sandbox.limits, usage);
     }
     result
+}
+
+/// Only the run's own processes can reach this socket. One connection is answered at a time.
+async fn answer(socket: OwnedFd, serve: Arc<dyn Fn(TcpStream) + Send + Sync>) -> io::Result<()> {
+    let listener = std::net::TcpListener::from(socket);
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
+    loop {
+        let (connection, serve, span) =
+            (listener.accept().await?.0.into_std()?, serve.clone(), Span::current());
+        connection.set_nonblocking(false)?;
+        tokio::task::spawn_blocking(move || span.in_scope(|| serve(connection))).await?;
+    }
 }
 
 impl<'a> Sandbox<'a> {
@@ -104,12 +123,24 @@ impl<'a> Sandbox<'a> {
             }
         };
         let role = prepared.roles.first().ok_or_else(|| Setback::fault("the run has no role"))?;
+        let mut _proxy = JoinSet::new();
         for (index, pipe) in pipes.into_iter().enumerate() {
             if let Some(stream) = [role.stdout, role.stderr].iter().position(|it| *it == index) {
                 logs.spawn(job.live.clone().drain(stream, pipe));
+            } else if let Some(proxy) = run.proxy.as_ref().filter(|_| role.proxy == Some(index)) {
+                _proxy.spawn(answer(pipe, proxy.serve.clone()).in_current_span());
             }
         }
-        Ok(Self { job, run, id: prepared.run, previous, supervisor, limits: None, waiting: false })
+        Ok(Self {
+            job,
+            run,
+            id: prepared.run,
+            previous,
+            supervisor,
+            limits: None,
+            waiting: false,
+            _proxy,
+        })
     }
 
     async fn execute(&mut self) -> Result<Harvest, Setback> {
@@ -120,13 +151,22 @@ impl<'a> Sandbox<'a> {
         }
         job.live.is_wanted()?;
         let execution = job.bindings.execution;
+        if let Some(&Proxy { most, allowance, .. }) = run.proxy.as_ref() {
+            let bindings = job.bindings.clone();
+            job.lifecycle
+                .with(move |ledger| ledger.reserve_traffic(&bindings, most, allowance))
+                .await?;
+        }
         job.lifecycle.with(move |ledger| ledger.dispatch(execution, previous, id)).await?;
         info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %id, "Dispatched as run {id}");
         let commands = run.commands().into_iter().map(|arguments| Command { arguments }).collect();
-        let timeout_seconds = job.timeout_seconds.filter(|_| previous.is_none());
+        let timeout_seconds =
+            if previous.is_none() { job.timeout_seconds } else { run.timeout_seconds };
         self.limits = Some(self.call(&Release { commands, timeout_seconds }, &[]).await?.limits);
 
+        let released = Instant::now();
         let (step, ending) = self.await_ending().await?;
+        let elapsed = released.elapsed();
         let failure = match self.setback_of(step, &ending) {
             Some(setback) if !matches!(ending.cause, Cause::Exited | Cause::Signaled) => {
                 return Err(setback);
@@ -139,14 +179,14 @@ impl<'a> Sandbox<'a> {
                 let path = run.locate(&output.path).map_err(Setback::fault)?;
                 wanted.push(Wanted { path, ..output.clone() });
             }
-            if !wanted.is_empty() || previous.is_none() {
+            if run.proxy.is_none() && (!wanted.is_empty() || previous.is_none()) {
                 job.live.enter("capture");
             }
         }
         wanted.extend(run.report.clone());
         // Even with nothing to take, the capture checks the limits again.
         match (self.capture(wanted).await?, failure) {
-            (Ok((_, capture)), failure) => Ok(Harvest { failure, capture }),
+            (Ok((_, capture)), failure) => Ok(Harvest { step, elapsed, failure, capture }),
             (Err(refused), failure) => Err(failure.unwrap_or(refused).into()),
         }
     }

@@ -3,13 +3,16 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stillmade_protocol::{journal, worker::Outcome};
+use stillmade_protocol::{
+    Digest, ExecutionId, journal,
+    worker::{CacheUse, Outcome},
+};
 use stillmade_receipt::Bindings;
-use tokio::time::sleep;
+use tokio::{sync::OwnedMutexGuard, time::sleep};
 use tracing::error;
 
 use crate::{
-    Evidence, Lifecycle, Products, Run, Setback, Verdict,
+    Caching, Evidence, Lifecycle, Products, Run, Setback, Verdict, cache,
     dispatch::{self, Harvest, Observed},
     ledger::Ending,
     live::Live,
@@ -29,18 +32,58 @@ pub struct Job {
 }
 
 impl Job {
-    pub async fn drive(self, run: Run, expires_at: Option<Timestamp>) {
-        let mut observed = Observed::default();
-        let result = tokio::select! {
-            result = self.produce(run, &mut observed) => result,
+    pub async fn drive(self, run: Run, caching: Option<Caching>, expires_at: Option<Timestamp>) {
+        // It is held until the result is recorded.
+        let mut turn = None;
+        let work = async {
+            let Some(Caching { key, usage }) = caching else { return self.perform(run).await };
+            let mut ending = match self.await_turn(key, usage, &mut turn).await {
+                Ok(None) => self.perform(run).await,
+                Ok(Some(stored)) => stored,
+                Err(setback) => Err(setback).into(),
+            };
+            if let Ok(products) = &mut ending.result {
+                products.cache_key = (usage != CacheUse::Check).then_some(key);
+            }
+            ending
+        };
+        let ending = tokio::select! {
+            ending = work => ending,
             never = self.halt_at_expiry(expires_at) => match never {},
         };
-        let (stage, logs) = {
-            let progress = self.live.progress.borrow();
-            (progress.stage, progress.logs.each_ref().map(|log| log.to_log()))
+        self.end(ending).await;
+    }
+
+    /// Returns the ending that this job can repeat, if there is one.
+    async fn await_turn(
+        &self,
+        key: Digest,
+        usage: CacheUse,
+        held: &mut Option<OwnedMutexGuard<Option<ExecutionId>>>,
+    ) -> Result<Option<Ending>, Setback> {
+        let turn = self.lifecycle.table().turns.of(key);
+        let last = tokio::select! {
+            biased;
+            setback = self.live.halted() => return Err(setback),
+            last = turn.lock_owned() => held.insert(last),
         };
+        if usage != CacheUse::Reuse {
+            return Ok(None);
+        }
+        let awaited = last.replace(self.bindings.execution);
+        let store = &self.lifecycle.ledger.store;
+        Ok(store
+            .with(move |store| store.read(|records| cache::recall(records, key, awaited)))
+            .await?)
+    }
+
+    async fn perform(&self, run: Run) -> Ending {
+        let mut observed = Observed::default();
+        let result = self.produce(run, &mut observed).await;
+        let progress = self.live.progress.borrow();
+        let (stage, logs) = (progress.stage, progress.logs.each_ref().map(|log| log.to_log()));
         let Observed { limits, usage, .. } = observed;
-        self.end(Ending { result, stage, limits, usage, logs }).await;
+        Ending { result, stage, limits, usage, logs, cached_from: None }
     }
 
     /// Whether the job is still wanted, permitted and current.
@@ -81,7 +124,7 @@ impl Job {
         loop {
             let harvest = self.run_in_turn(&run, observed).await;
             self.lifecycle.schedule(|queue| queue.vacate(execution));
-            let Harvest { failure, capture } = harvest?;
+            let Harvest { step, elapsed, failure, capture } = harvest?;
             let [stdout, stderr] =
                 self.live.progress.borrow().logs.each_ref().map(|it| it.to_log());
             let judge = self.lifecycle.ledger.store.with(move |store| {
@@ -89,7 +132,16 @@ impl Job {
                 let (captured, report) = capture.store(store, run.output_folder, report)?;
                 (run.judge)(
                     store,
-                    Evidence { execution, failure, report, captured, stdout, stderr },
+                    Evidence {
+                        execution,
+                        step,
+                        elapsed,
+                        failure,
+                        report,
+                        captured,
+                        stdout,
+                        stderr,
+                    },
                 )
             });
             match judge.await? {

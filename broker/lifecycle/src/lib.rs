@@ -4,6 +4,7 @@
 //! take a job through them and the supervisor. Only this crate calls the supervisor, signs or
 //! accepts; a kind of job supplies a [`Plan`].
 
+mod cache;
 mod debug;
 mod dispatch;
 mod drive;
@@ -19,6 +20,7 @@ mod setback;
 mod standing;
 mod status;
 mod transfer;
+mod tree;
 
 use std::{
     collections::HashMap,
@@ -38,10 +40,11 @@ use tracing::{Instrument, Span, info, info_span};
 pub use debug::Shell;
 pub use follow::Follower;
 pub use plan::{
-    Bytes, Captured, Evidence, Judge, NewState, Plan, Products, Provenance, Run, Saver, Step, Tree,
-    Verdict,
+    Caching, Captured, Evidence, Judge, NewState, Plan, Products, Provenance, Proxy, Run, Saver,
+    Step, Verdict,
 };
 pub use setback::Setback;
+pub use tree::{Bytes, Tree};
 
 use crate::{
     drive::Job,
@@ -69,6 +72,7 @@ struct Table {
     jobs: HashMap<ExecutionId, Entry>,
     queue: Queue,
     tallies: Tallies,
+    turns: cache::Turns,
     is_draining: bool,
 }
 
@@ -90,8 +94,13 @@ impl Lifecycle {
     /// Also settles the jobs that an earlier broker left.
     pub async fn start(ledger: Ledger, config: Config) -> io::Result<Arc<Self>> {
         let (jobs, tallies) = (HashMap::new(), Tallies::new(&config));
-        let table =
-            Mutex::new(Table { jobs, queue: Queue::new(config), tallies, is_draining: false });
+        let table = Mutex::new(Table {
+            jobs,
+            queue: Queue::new(config),
+            tallies,
+            turns: Default::default(),
+            is_draining: false,
+        });
         let lifecycle = Arc::new(Self { ledger, table, doubt: Notify::new() });
         lifecycle.settle_leftovers(Setback::broker_restarted).await?;
         tokio::spawn(lifecycle.clone().watch_unknowns());
@@ -131,7 +140,7 @@ impl Lifecycle {
         let span = span_of(&bindings);
         span.in_scope(|| info!(message_id = journal::JOB_QUEUED, "Queued job {execution}"));
         let job = Job { lifecycle: self.clone(), bindings, live, timeout_seconds, project_slots };
-        tokio::spawn(job.drive(plan.run, expires_at).instrument(span));
+        tokio::spawn(job.drive(plan.run, plan.caching, expires_at).instrument(span));
         Ok(execution)
     }
 

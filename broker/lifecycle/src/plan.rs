@@ -1,18 +1,20 @@
 //! What a kind of job supplies. Everything else about a job is the same for all kinds.
 
-use std::{io, path::PathBuf};
+use std::{net::TcpStream, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
 use stillmade_policy::{Profile, layout::TreeMount};
 use stillmade_protocol::{
     AssetId, Digest, ExecutionId, Invalid, Name, RelativePath,
     supervisor::Wanted,
-    worker::{Asset, Failure, Log, Object, Origin, OutputFile, Permission, Revision, Saved, Terms},
+    worker::{
+        Asset, CacheUse, Dependency, Failure, Fetch, Findings, Log, Object, Origin, OutputFile,
+        Permission, Revision, Saved, Terms, Traffic,
+    },
 };
 use stillmade_receipt::{BuildFile, Claim, Source};
 use stillmade_store::{Applied, NewBlob, Store};
 
-use crate::Setback;
+use crate::{Bytes, Setback, Tree};
 
 pub struct Plan {
     pub run: Run,
@@ -21,6 +23,7 @@ pub struct Plan {
     pub restored: Option<Revision>,
     /// Blobs and trees that must not be collected before the job ends.
     pub needs: Vec<Digest>,
+    pub caching: Option<Caching>,
 }
 
 /// One sandbox's work.
@@ -38,21 +41,29 @@ pub struct Run {
     pub judge: Judge,
     /// What to capture when the host asks for a checkpoint, if it may.
     pub checkpoint: Option<(Vec<Wanted>, Saver)>,
+    pub proxy: Option<Proxy>,
+    /// For a job's later run: a wall limit below the profile's. The first has the request's.
+    pub timeout_seconds: Option<u64>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Tree {
-    Stored(Digest),
-    /// Files whose digests are known. They are gathered only if the supervisor lacks the tree.
-    Loose(Vec<(OutputFile, Bytes)>),
+/// The way out of a run that has one.
+pub struct Proxy {
+    /// What it will let through at most, which is reserved before the run is released.
+    pub most: Traffic,
+    /// What the job's project may use in 24 hours.
+    pub allowance: Traffic,
+    /// Answers one connection. It may block.
+    pub serve: Arc<dyn Fn(TcpStream) + Send + Sync>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Bytes {
-    Inline(String),
-    At(PathBuf),
+/// Jobs with one key have the same products, so they take turns and share a result.
+#[derive(Clone, Copy)]
+pub struct Caching {
+    pub key: Digest,
+    pub usage: CacheUse,
 }
 
+#[derive(Clone)]
 pub struct Step {
     /// What progress and failures call it.
     pub stage: &'static str,
@@ -63,12 +74,14 @@ pub struct Step {
 pub type Judge = Box<dyn FnOnce(&Store, Evidence) -> Result<Verdict, Setback> + Send + Sync>;
 
 /// Turns what a checkpoint captured into products.
-pub type Saver =
-    std::sync::Arc<dyn Fn(&Store, Captured) -> Result<Products, Setback> + Send + Sync>;
+pub type Saver = Arc<dyn Fn(&Store, Captured) -> Result<Products, Setback> + Send + Sync>;
 
-/// All of it but `execution` and `failure` is the job's own word.
+/// Its report, files and logs are the job's own word.
 pub struct Evidence {
     pub execution: ExecutionId,
+    /// The index of the last step that ran.
+    pub step: usize,
+    pub elapsed: Duration,
     /// Present if a command did not succeed.
     pub failure: Option<Failure>,
     pub report: Option<Vec<u8>>,
@@ -97,6 +110,9 @@ pub struct Products {
     pub applied: Option<Applied>,
     /// Those of the files and the state that are not stored yet.
     pub blobs: Vec<NewBlob>,
+    pub findings: Findings,
+    /// Under which key later jobs may find these.
+    pub cache_key: Option<Digest>,
 }
 
 pub struct NewState {
@@ -113,6 +129,9 @@ pub struct Provenance {
     pub source: Option<Source>,
     pub build_file: Option<BuildFile>,
     pub build: Option<Digest>,
+    pub dependencies: Option<Vec<Dependency>>,
+    pub data: Option<Vec<Source>>,
+    pub fetch: Option<Fetch>,
     pub inputs: Digest,
     pub export_contract: Digest,
     pub permissions: Vec<Permission>,
@@ -124,7 +143,11 @@ impl Provenance {
     pub fn new(claim: Claim, inputs: Digest, export_contract: Digest) -> Self {
         let (package, operation, source, build_file, build, permissions, assets) =
             Default::default();
+        let (dependencies, data, fetch) = Default::default();
         Self {
+            dependencies,
+            data,
+            fetch,
             claim,
             package,
             operation,
@@ -140,6 +163,10 @@ impl Provenance {
 }
 
 impl Plan {
+    pub fn new(run: Run, provenance: Provenance, needs: Vec<Digest>) -> Self {
+        Self { run, provenance, restored: None, needs, caching: None }
+    }
+
     pub fn terms(&self) -> Terms {
         let Provenance { package, build, inputs, export_contract, .. } = self.provenance;
         Terms {
@@ -157,10 +184,7 @@ impl Plan {
     /// About how much memory it takes while it waits.
     pub(crate) fn weight(&self) -> usize {
         const BYTES_PER_FILE: usize = 512;
-        let files = self.run.trees.iter().flat_map(|(_, tree)| match tree {
-            Tree::Stored(_) => &[][..],
-            Tree::Loose(files) => files,
-        });
+        let files = self.run.trees.iter().flat_map(|(_, tree)| tree.loose_files());
         let weigh = |(_, bytes): &(_, Bytes)| match bytes {
             Bytes::Inline(bytes) => BYTES_PER_FILE + bytes.len(),
             Bytes::At(_) => BYTES_PER_FILE,
@@ -169,18 +193,26 @@ impl Plan {
     }
 }
 
-impl Tree {
-    /// What `/restore` holds for a saved state.
-    pub fn of_state(store: &Store, state: Digest) -> io::Result<Self> {
-        let locate = |file: OutputFile| {
-            let bytes = Bytes::At(store.content.blob_path(file.sha256));
-            (file, bytes)
-        };
-        Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
-    }
-}
-
 impl Run {
+    /// One that is given nothing, and returns nothing.
+    pub fn new(profile: Profile, runtime: Digest, steps: Vec<Step>, judge: Judge) -> Self {
+        let (trees, outputs, output_folder, report, checkpoint, proxy, timeout_seconds) =
+            Default::default();
+        Self {
+            profile,
+            runtime,
+            trees,
+            steps,
+            outputs,
+            output_folder,
+            report,
+            judge,
+            checkpoint,
+            proxy,
+            timeout_seconds,
+        }
+    }
+
     pub fn commands(&self) -> Vec<Vec<String>> {
         self.steps.iter().map(|step| step.command.clone()).collect()
     }

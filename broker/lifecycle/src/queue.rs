@@ -140,7 +140,7 @@ impl Queue {
 mod tests {
     use std::iter::from_fn;
 
-    use stillmade_policy::{CMAKE, COMPUTE, PROFILES};
+    use stillmade_policy::{CMAKE, COMPUTE, FETCH};
 
     use super::*;
 
@@ -192,7 +192,7 @@ mod tests {
             let (mut waiting, mut leased) = (HashMap::new(), Vec::new());
             for step in 0..400 {
                 if step < 100 && random.bool() {
-                    let profile = **random.choice(PROFILES).unwrap();
+                    let profile = random.choice([COMPUTE, CMAKE, DECODE, FETCH]).unwrap();
                     let project = random.choice(["a", "b"]).unwrap();
                     let placement = random.choice([None, Some("x"), Some("y")]).unwrap();
                     waiting.insert(

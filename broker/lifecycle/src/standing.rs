@@ -22,7 +22,7 @@ pub struct Warrant {
     /// Those that it reads.
     #[serde(default)]
     pub assets: Vec<AssetId>,
-    /// Absent only for the worker's own jobs: a decode, or the admin's change of runtime.
+    /// Absent only for the worker's own jobs: a decode, a fetch, or the admin's change of runtime.
     pub approval: Option<(Label, GrantId)>,
     /// What the host did that the job cannot outlive. Undoing it does not bring the job back.
     pub voided: Option<String>,

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Seek},
     os::fd::AsFd,
     sync::Arc,
 };
@@ -17,7 +17,7 @@ use stillmade_protocol::{
 };
 use stillmade_store::Store;
 
-use crate::{Bytes, Captured, Setback, Tree, live::Live};
+use crate::{Captured, Setback, Tree, live::Live, tree::Gathered};
 
 /// Even with the longest paths, all escaped, a batch fits in one message.
 const STAGE_BATCH_ENTRIES: usize = 256;
@@ -29,73 +29,58 @@ pub async fn stage(
     tree: Tree,
     live: &Live,
 ) -> Result<(), Setback> {
-    let tree = store.with(|store| Outbound::open(store, tree)).await?;
-    let digest = tree.digest;
+    let Outbound { digest, contents, listing } =
+        store.with(|store| Outbound::open(store, tree)).await?;
     let request =
         |entries: &[_], last| Stage { mount, tree: digest, entries: entries.into(), last };
-    if tree.is_costly()
-        && supervisor.call_with(&request(&[], false), &[tree.contents.as_fd()]).await?.staged
-    {
-        return Ok(());
-    }
-    let tree = store.with(|_| tree.fill()).await?;
-    let mut rest = tree.inventory.entries();
+    let inventory = match listing {
+        Listing::Written(inventory) => inventory,
+        Listing::Unwritten(gathered) => {
+            let may_be_cached = mount.is_cached() && gathered.is_costly();
+            if may_be_cached
+                && supervisor.call_with(&request(&[], false), &[contents.as_fd()]).await?.staged
+            {
+                return Ok(());
+            }
+            let contents = contents.try_clone()?;
+            store.with(move |_| gathered.write(&contents)).await?
+        }
+    };
+    let mut rest = inventory.entries();
     loop {
         live.is_wanted()?;
         let batch;
         (batch, rest) = rest.split_at(rest.len().min(STAGE_BATCH_ENTRIES));
-        if supervisor
-            .call_with(&request(batch, rest.is_empty()), &[tree.contents.as_fd()])
-            .await?
-            .staged
+        if supervisor.call_with(&request(batch, rest.is_empty()), &[contents.as_fd()]).await?.staged
         {
             return Ok(());
         }
     }
 }
 
-/// A tree to stage. For a loose one, `contents` is empty until it is filled.
 struct Outbound {
     digest: Digest,
-    inventory: Inventory,
     contents: File,
-    loose: Vec<(OutputFile, Bytes)>,
+    listing: Listing,
+}
+
+enum Listing {
+    Written(Inventory),
+    Unwritten(Gathered),
 }
 
 impl Outbound {
     fn open(store: &Store, tree: Tree) -> io::Result<Self> {
-        match tree {
-            Tree::Stored(digest) => {
-                let stillmade_store::Tree { inventory, contents } = store.content.tree(digest)?;
-                Ok(Self { digest, inventory, contents, loose: Vec::new() })
-            }
-            Tree::Loose(mut loose) => {
-                loose.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
-                let files = loose.iter().map(|(file, _)| file.clone());
-                let inventory = Inventory::of(files).map_err(io::Error::other)?;
-                let contents = tempfile::tempfile_in(store.content.incoming())?;
-                Ok(Self { digest: inventory.write(io::sink())?, inventory, contents, loose })
-            }
+        if let Tree::Stored(digest) = tree {
+            let stillmade_store::Tree { inventory, contents } = store.content.tree(digest)?;
+            return Ok(Self { digest, contents, listing: Listing::Written(inventory) });
         }
-    }
-
-    /// Whether filling it is enough work to ask first if the supervisor has the tree.
-    fn is_costly(&self) -> bool {
-        self.loose.iter().any(|(_, bytes)| matches!(bytes, Bytes::At(_)))
-    }
-
-    /// The supervisor hashes its copy, so a stored file that has changed is found there.
-    fn fill(mut self) -> io::Result<Self> {
-        for (file, bytes) in self.loose.drain(..) {
-            let copied = match bytes {
-                Bytes::Inline(text) => self.contents.write_all(text.as_bytes()),
-                Bytes::At(path) => File::open(path)
-                    .and_then(|source| io::copy(&mut source.take(file.length), &mut self.contents))
-                    .map(drop),
-            };
-            copied.map_err(|it| io::Error::new(it.kind(), format!("{:?}: {it}", file.path)))?;
-        }
-        Ok(self)
+        let gathered = tree.gather(store)?.map_err(io::Error::other)?;
+        let (digest, contents) = (
+            gathered.inventory.write(io::sink())?,
+            tempfile::tempfile_in(store.content.incoming())?,
+        );
+        Ok(Self { digest, contents, listing: Listing::Unwritten(gathered) })
     }
 }
 

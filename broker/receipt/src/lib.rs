@@ -3,6 +3,7 @@
 mod chain;
 mod envelope;
 mod key;
+mod source;
 mod statement;
 
 use serde::Serialize;
@@ -11,7 +12,8 @@ use stillmade_protocol::Digest;
 pub use chain::{Audit, Findings};
 pub use envelope::{Envelope, Error, Verified, open, read_unverified, sign, verify};
 pub use key::{PublicKey, SigningKey};
-pub use statement::{Bindings, BuildFile, Claim, Link, Predicate, Source, Statement};
+pub use source::{EditedFile, Edits, Private, Source};
+pub use statement::{Bindings, BuildFile, Claim, Link, Predicate, Statement};
 
 /// RFC 8785. Every value came through `protocol::json`, so no integer is rounded here.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {

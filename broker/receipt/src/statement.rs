@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use stillmade_policy::Limits;
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
-    worker::{Asset, Conclusion, Log, Outcome, OutputFile, Usage},
+    worker::{Asset, Conclusion, Dependency, Fetch, Findings, Log, Outcome, OutputFile, Usage},
 };
+
+use crate::Source;
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 pub(crate) const PREDICATE_TYPE: &str = "urn:stillmade:worker:receipt:1";
@@ -51,6 +53,8 @@ pub struct Predicate {
     pub assets: Vec<Asset>,
     pub revision_after: Option<RevisionId>,
     pub state_after: Option<Digest>,
+    #[serde(flatten)]
+    pub findings: Findings,
 }
 
 /// A receipt's place in its worker's chain.
@@ -86,6 +90,9 @@ pub struct Bindings {
     pub source: Option<Source>,
     pub build_file: Option<BuildFile>,
     pub build: Option<Digest>,
+    pub dependencies: Option<Vec<Dependency>>,
+    pub data: Option<Vec<Source>>,
+    pub fetch: Option<Fetch>,
     pub inputs: Digest,
     pub export_contract: Digest,
     pub revision_before: Option<RevisionId>,
@@ -99,17 +106,9 @@ pub enum Claim {
     Build,
     Run,
     Decode,
+    Fetch,
     /// A state opened on another runtime, and was bound to it.
     Rebind,
-}
-
-/// A verified commit and its sealed files. A source's ID is the digest of this.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Source {
-    pub commit: String,
-    pub git_tree: String,
-    pub tree: Digest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +122,7 @@ impl Predicate {
         let state = end.revision.as_ref().map(|it| (it.revision, it.saved.state));
         (self.outcome, self.outputs) == (end.outcome, crate::digest(&end.outputs))
             && (&self.files, &self.assets) == (&end.files, &end.assets)
+            && self.findings == end.findings
             && self.revision_after.zip(self.state_after) == state
             && [self.stdout, self.stderr]
                 == [&end.stdout, &end.stderr].map(|it| Digest::of(&it.text))
@@ -161,6 +161,7 @@ impl Statement {
             assets: end.assets.clone(),
             revision_after: end.revision.as_ref().map(|it| it.revision),
             state_after: end.revision.as_ref().map(|it| it.saved.state),
+            findings: end.findings.clone(),
         };
         Self {
             kind: STATEMENT_TYPE.into(),

@@ -7,7 +7,8 @@ use std::{
     path::Path,
 };
 
-use gix_object::{Kind, tree::EntryKind};
+use gix_hash::ObjectId;
+use gix_object::Kind;
 use gix_pack::data::{self, entry};
 use gix_zlib::{
     Compression, Status,
@@ -21,31 +22,27 @@ use crate::{
     limits::{Budget, MAX_BUNDLE_BYTES},
     objects::Objects,
     repository::Repository,
-    walk,
+    walk::{self, Choice, Listing},
 };
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 
-/// Writes a bundle that holds one commit of the repository at `folder`, with its trees and blobs
-/// and no history. Returns the commit's ID, which is the revision to give to [`crate::seal`].
+/// Writes a bundle that holds one commit of the repository at `folder`, with its trees, blobs
+/// and submodules, and no history. Returns the commit's ID, which is the revision to give to [`crate::seal`].
 pub fn bundle_folder(
     folder: &Path,
     revision: Option<&str>,
+    choice: Choice,
     bundle: &mut File,
 ) -> Result<String, Error> {
-    let mut repository = Repository::open(folder)?;
-    let (commit, root) = repository.resolve(revision)?;
-    let mut objects = vec![
-        (Object::new(commit, ""), Kind::Commit, entry::Header::Commit),
-        (Object::new(root, ""), Kind::Tree, entry::Header::Tree),
-    ];
+    let mut repositories = vec![Repository::open(folder)?];
+    let (commit, root) = repositories[0].resolve(revision)?;
+    let mut objects =
+        vec![(Object::new(commit, ""), Kind::Commit), (Object::new(root, ""), Kind::Tree)];
     let mut seen = HashSet::new();
-    for node in walk::list(&mut repository, root)? {
-        let (kind, header) = match node.kind {
-            EntryKind::Tree => (Kind::Tree, entry::Header::Tree),
-            _ => (Kind::Blob, entry::Header::Blob),
-        };
-        objects.extend(seen.insert((node.id, kind)).then(|| (node.object(), kind, header)));
+    for node in list(&mut repositories, folder, root, choice)?.nodes {
+        let kind = node.object_kind();
+        objects.extend(seen.insert((node.id, kind)).then(|| (node.object(), kind)));
     }
 
     let failed = Error::io("write the bundle");
@@ -58,8 +55,13 @@ pub fn bundle_folder(
     // The bundle stays on this machine, where compressing takes longer than copying.
     let mut zlib = Compress::new(Compression::NONE);
     let mut buffer = vec![0; WRITE_BUFFER_BYTES];
-    for (object, kind, header) in objects {
-        let bytes = repository.read_as(&object, kind, MAX_FILE_BYTES)?;
+    for (object, kind) in objects {
+        let bytes = repositories.read_as(&object, kind, MAX_FILE_BYTES)?;
+        let header = match kind {
+            Kind::Commit => entry::Header::Commit,
+            Kind::Tree => entry::Header::Tree,
+            _ => entry::Header::Blob,
+        };
         total.spend(bytes.len() as u64)?;
         header.write_to(bytes.len() as u64, &mut pack).map_err(failed)?;
         deflate(&mut zlib, &bytes, &mut buffer, &mut pack).map_err(failed)?;
@@ -67,6 +69,34 @@ pub fn bundle_folder(
     let checksum = pack.hash.try_finalize().map_err(|error| failed(io::Error::other(error)))?;
     pack.inner.write_all(checksum.as_slice()).and_then(|()| pack.inner.flush()).map_err(failed)?;
     Ok(commit.to_string())
+}
+
+/// Adds the repository of each submodule: one that is checked out, or one that Git has put away.
+fn list(
+    repositories: &mut Vec<Repository>,
+    folder: &Path,
+    root: ObjectId,
+    choice: Choice,
+) -> Result<Listing, Error> {
+    loop {
+        let mut lacking = match walk::list(repositories, root, choice) {
+            Err(Error::Submodules(lacking)) => lacking,
+            other => return other,
+        };
+        let git_folder = repositories[0].git_folder.clone();
+        lacking.retain(|it| {
+            let places = it.store.iter().map(|store| git_folder.join(store));
+            let places = places.chain([folder.join(&it.submodule.path)]);
+            let has_it = |repository: &Repository| {
+                it.submodule.commit.parse().is_ok_and(|id| repository.has(id))
+            };
+            let found = places.filter_map(|place| Repository::open(&place).ok()).find(has_it);
+            found.map(|repository| repositories.push(repository)).is_none()
+        });
+        if !lacking.is_empty() {
+            return Err(Error::Submodules(lacking));
+        }
+    }
 }
 
 /// Writes one zlib stream. Reusing `zlib` and `buffer` saves two large allocations for each file.

@@ -3,7 +3,9 @@
 use std::{fmt, io};
 
 use gix_hash::ObjectId;
-use stillmade_protocol::tree;
+use stillmade_protocol::{tree, worker};
+
+use crate::submodules::Lacking;
 
 const REMAKE: &str = "make it with `git bundle create FILE HEAD`";
 
@@ -48,8 +50,23 @@ pub enum Error {
     BadPath { path: Text, fault: &'static str },
     #[error("the link {path} to {target} {fault}; point it inside the tree, and commit")]
     BadLink { path: Text, target: Text, fault: &'static str },
-    #[error("{0} is a submodule, whose files the source lacks; commit them in its place")]
-    Submodule(Text),
+    #[error(
+        "the source lacks the submodule {}{}; run `git submodule update --init --recursive`, \
+         give its bundle, or leave it out with --without-submodule",
+        .0[0],
+        if .0.len() > 1 { format!(", and {} more", .0.len() - 1) } else { String::new() },
+    )]
+    Submodules(Vec<Lacking>),
+    #[error("{path} cannot be a data dependency: it {fault}")]
+    NotData { path: Text, fault: &'static str },
+    #[error("cannot edit {path}: {fault}")]
+    BadEdit { path: Text, cause: &'static str, fault: String },
+    #[error("the file is not a sound tar, tar.gz or ZIP archive: {0}")]
+    BadArchive(Text),
+    #[error(
+        "an archive is only a preview, since export rules can leave files out; name the repository that backs it"
+    )]
+    Preview,
     #[error("the source is past the limit of {limit} {unit}; leave out history or files")]
     TooLarge { limit: u64, unit: &'static str },
     #[error("{object} is larger than the limit of {limit} bytes; leave it out of the commit")]
@@ -78,7 +95,11 @@ impl Error {
             Self::CorruptObject { .. } => "corrupt-object",
             Self::BadPath { .. } => "bad-path",
             Self::BadLink { .. } => "bad-link",
-            Self::Submodule(_) => "submodule",
+            Self::Submodules(_) => "submodule",
+            Self::NotData { .. } => "not-data",
+            Self::BadEdit { cause, .. } => cause,
+            Self::BadArchive(_) => "bad-archive",
+            Self::Preview => "preview-only",
             Self::TooLarge { .. } | Self::ObjectTooLarge { .. } => "too-large",
             Self::Io { .. } => "io",
         }
@@ -87,7 +108,11 @@ impl Error {
     /// The path in the repository, where one is at fault.
     pub fn path(&self) -> Option<&str> {
         let path = match self {
-            Self::BadPath { path, .. } | Self::BadLink { path, .. } | Self::Submodule(path) => path,
+            Self::BadPath { path, .. }
+            | Self::BadLink { path, .. }
+            | Self::NotData { path, .. }
+            | Self::BadEdit { path, .. } => path,
+            Self::Submodules(lacking) => return Some(lacking[0].submodule.path.as_str()),
             Self::CorruptBundle { path, .. } => path.as_ref()?,
             Self::IncompleteBundle(object)
             | Self::MissingObject(object)
@@ -106,6 +131,18 @@ impl Error {
 
     pub(crate) fn io(step: &'static str) -> impl Fn(io::Error) -> Self + Copy {
         move |source| Self::Io { step, source }
+    }
+}
+
+impl From<Error> for worker::Error {
+    fn from(error: Error) -> Self {
+        let (cause, path) = (error.cause().into(), error.path().map(String::from));
+        match error {
+            Error::Io { step, source } => {
+                io::Error::new(source.kind(), format!("cannot {step}: {source}")).into()
+            }
+            _ => Self::SourceRefused { cause, path, reason: error.to_string() },
+        }
     }
 }
 

@@ -54,6 +54,12 @@ impl Header {
         }
     }
 
+    /// What a pack that has no header would have.
+    pub fn of_pack(is_sha256: bool) -> Self {
+        let hash = if is_sha256 { Kind::Sha256 } else { Kind::Sha1 };
+        Self { hash, refs: BTreeMap::new(), is_partial: false, length: 0 }
+    }
+
     /// The header of a bundle whose only ref is HEAD.
     pub fn text_for(commit: ObjectId) -> String {
         format!("# v3 git bundle\n@object-format={}\n{commit} HEAD\n\n", commit.kind())

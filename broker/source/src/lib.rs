@@ -1,23 +1,36 @@
-//! Verifies a Git commit and seals its tree.
+//! Verifies a Git commit, seals its tree, and looks into it. Nothing here runs a program.
 //!
-//! A client turns a folder into a bundle with [`bundle_folder`], and the broker turns a bundle
-//! into a sealed tree with [`seal`]. Both find the commit in `revision` and check it in `walk`.
+//! A client turns a folder into a bundle with [`bundle_folder`], and the broker turns bundles or
+//! fetched packs into a sealed tree with [`seal`]. Both find the commit in `revision` and check it
+//! in `walk`. Every route ends in the same tree, under the same limits.
 
+pub mod archive;
 mod bundle;
+mod compare;
+pub mod data;
+pub mod edits;
 mod error;
+mod files;
 mod header;
 pub mod limits;
 mod links;
 mod objects;
 mod pack;
+pub mod preflight;
 mod repository;
 mod revision;
 mod seal;
+pub mod submodules;
+mod url;
 mod walk;
 
 pub use bundle::bundle_folder;
+pub use compare::compare;
 pub use error::Error;
-pub use seal::seal;
+pub use files::Files;
+pub use seal::{Container, Sealed, lacking_blobs, seal};
+pub use url::Url;
+pub use walk::Choice;
 
 /// A verified commit. Both IDs are full, in lowercase hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq)]

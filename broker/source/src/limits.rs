@@ -1,7 +1,8 @@
-//! Limits on a bundle. Those on the tree inside it are in [`stillmade_protocol::tree`].
+//! Limits on what carries a source, by any route. Those on the tree inside it are in [`stillmade_protocol::tree`].
 
 use crate::Error;
 
+/// All of a source's bundles or packs together, or an archive.
 pub const MAX_BUNDLE_BYTES: u64 = 4 << 30;
 /// The list of refs before the pack.
 pub const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -14,6 +15,7 @@ pub const MAX_PARSED_BYTES: u64 = 32 << 20;
 pub const MAX_DELTA_DEPTH: u64 = 4095;
 /// Bytes read, inflated and rebuilt from deltas in one seal, with a charge for each step.
 pub const MAX_WORK_BYTES: u64 = 64 << 30;
+pub const MAX_SUBMODULES: u64 = 256;
 pub const MAX_TAG_DEPTH: u64 = 16;
 /// Linux follows no more than this.
 pub const MAX_LINK_DEPTH: usize = 40;
@@ -21,6 +23,7 @@ pub const MAX_LINK_DEPTH: usize = 40;
 pub const MAX_LINK_WORK_BYTES: u64 = 256 << 20;
 
 /// A running total that may not pass its limit.
+#[derive(Clone)]
 pub(crate) struct Budget {
     used: u64,
     limit: u64,

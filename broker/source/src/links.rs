@@ -60,6 +60,7 @@ fn follow<'a>(
             b"" | b"." => {}
             b".." if place.is_empty() => return Err(LEAVES),
             b".." => go_up(place),
+            _ if name.eq_ignore_ascii_case(b".git") => return Err(Stop::Refused("enters .git")),
             _ => {
                 place.extend((!place.is_empty()).then_some(b'/'));
                 place.extend(name);

@@ -13,6 +13,8 @@ pub trait Objects {
 
     fn reference_names(&self) -> Names;
 
+    fn has(&self, id: ObjectId) -> bool;
+
     /// The commits and tags whose IDs start so.
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error>;
 
@@ -28,6 +30,39 @@ pub trait Objects {
         check_kind(object, found, kind)?;
         Ok(bytes)
     }
+}
+
+/// A repository's objects, and then its submodules'. Only the first has refs.
+impl<T: Objects> Objects for Vec<T> {
+    fn hash(&self) -> gix_hash::Kind {
+        self[0].hash()
+    }
+
+    fn reference(&self, name: &str) -> Result<Option<ObjectId>, Error> {
+        self[0].reference(name)
+    }
+
+    fn reference_names(&self) -> Names {
+        self[0].reference_names()
+    }
+
+    fn has(&self, id: ObjectId) -> bool {
+        self.iter().any(|objects| objects.has(id))
+    }
+
+    fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {
+        self[0].revisions_with(prefix)
+    }
+
+    fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
+        let holder = holder(self, object.id);
+        self[holder].read(object, limit)
+    }
+}
+
+/// If none has the object, the first is asked, and says why it does not.
+pub fn holder(all: &[impl Objects], id: ObjectId) -> usize {
+    all.iter().position(|objects| all.len() == 1 || objects.has(id)).unwrap_or(0)
 }
 
 pub fn check_kind(object: &Object, found: Kind, expected: Kind) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use gix_hash::{ObjectId, Prefix};
-use gix_object::{Find, Kind};
+use gix_object::{Exists, Find, Kind};
 use gix_odb::Header;
 use gix_pack::cache::lru::MemoryCappedHashmap;
 use gix_ref::{FullName, Target};
@@ -33,6 +33,7 @@ pub struct Repository {
     refs: gix_ref::file::Store,
     hash: gix_hash::Kind,
     has_reftable: bool,
+    pub git_folder: PathBuf,
 }
 
 impl Repository {
@@ -56,11 +57,12 @@ impl Repository {
         let objects = gix_odb::at_opts(shared.join("objects"), hash, None, options)
             .map_err(unreadable)?
             .with_pack_cache(|| Box::new(MemoryCappedHashmap::new(DELTA_CACHE_BYTES)));
+        let git_folder = private.clone();
         let refs = match common {
             Some(common) => gix_ref::file::Store::for_linked_worktree(private, common, hash),
             None => gix_ref::file::Store::at(private, hash),
         };
-        Ok(Self { objects, refs, hash, has_reftable })
+        Ok(Self { objects, refs, hash, has_reftable, git_folder })
     }
 
     /// The IDs of a commit and its tree.
@@ -106,6 +108,10 @@ impl Objects for Repository {
         let store = self.refs.iter().ok();
         let refs = store.iter().filter_map(|store| store.all().ok()).flatten();
         refs.map_while(Result::ok).map(|found| found.name.into_inner()).collect()
+    }
+
+    fn has(&self, id: ObjectId) -> bool {
+        id.kind() == self.hash && self.objects.exists(&id)
     }
 
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {

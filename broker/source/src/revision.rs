@@ -25,10 +25,7 @@ pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, 
     for _ in 0..=MAX_TAG_DEPTH {
         let object = Object::new(id, "");
         match objects.read(&object, MAX_PARSED_BYTES)? {
-            (Kind::Commit, bytes) => {
-                let tree = CommitRefIter::from_bytes(&bytes, id.kind()).tree_id();
-                return Ok((id, tree.map_err(|_| object.corrupt("the commit names no tree"))?));
-            }
+            (Kind::Commit, bytes) => return Ok((id, tree_of(&object, &bytes)?)),
             (Kind::Tag, bytes) => {
                 let target = TagRefIter::from_bytes(&bytes, id.kind()).target_id();
                 id = target.map_err(|_| object.corrupt("the tag names no object"))?;
@@ -37,6 +34,11 @@ pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, 
         }
     }
     Err(Error::TooLarge { limit: MAX_TAG_DEPTH, unit: "nested tags" })
+}
+
+pub fn tree_of(commit: &Object, bytes: &[u8]) -> Result<ObjectId, Error> {
+    let tree = CommitRefIter::from_bytes(bytes, commit.id.kind()).tree_id();
+    tree.map_err(|_| commit.corrupt("the commit names no tree"))
 }
 
 /// Everything that `revision` could mean, each with a name that means only it.

@@ -1,60 +1,173 @@
-//! The broker's side: from a bundle to a sealed tree.
+//! The broker's side: from bundles or packs to a sealed tree.
 
 use std::{
     collections::BTreeSet,
     fs::File,
     io::{BufReader, BufWriter, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use gix_hash::{ObjectId, Prefix};
 use gix_object::{Kind, tree::EntryKind};
 use stillmade_protocol::{
-    Digest, HashingWriter,
+    Digest, HashingWriter, RelativePath,
+    build::{Need, Requirement},
     tree::{self, Builder, Inventory, MAX_FILE_BYTES},
+    worker::Submodule,
 };
 
 use crate::{
-    Commit,
+    Commit, data,
     error::{Damage, Error, Names, Object},
     header::Header,
-    limits::{self, Budget, MAX_BUNDLE_BYTES, MAX_WORK_BYTES},
-    objects::{Objects, check_kind},
+    limits::{self, Budget, MAX_BUNDLE_BYTES, MAX_OBJECTS, MAX_SUBMODULES, MAX_WORK_BYTES},
+    objects::{Objects, check_kind, holder},
     pack::{Found, Pack},
-    revision,
-    walk::{self, Node},
+    revision, submodules,
+    walk::{self, Choice, Listing, Node},
 };
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
+/// By the specification of Git LFS.
+const MAX_POINTER_BYTES: usize = 1024;
+const MAX_LISTED_POINTERS: usize = 100;
 
-/// Verifies one commit of `bundle`, and writes its files to `contents` in the inventory's order.
+/// A file of untrusted bytes, which must not change while it is read.
+pub enum Container {
+    Bundle(PathBuf),
+    Pack { path: PathBuf, is_sha256: bool },
+}
+
+#[derive(Debug)]
+pub struct Sealed {
+    pub commit: Commit,
+    pub inventory: Inventory,
+    pub submodules: Vec<Submodule>,
+    pub missing: Vec<Requirement>,
+}
+
+/// Verifies one commit of the first container, and writes its files to `contents` in the
+/// inventory's order. The others supply what the first lacks.
 ///
-/// `bundle` holds untrusted bytes and must not change meanwhile. `scratch` is a folder for
-/// temporary files. After an error, whatever reached `contents` is to be thrown away.
+/// `scratch` is a folder for temporary files. After an error, whatever reached `contents` is to be
+/// thrown away.
 pub fn seal(
-    bundle: &Path,
+    containers: &[Container],
     revision: Option<&str>,
+    choice: Choice,
     scratch: &Path,
     contents: impl Write,
-) -> Result<(Commit, Inventory), Error> {
-    let mut bundle = Bundle::open(bundle, scratch)?;
+) -> Result<Sealed, Error> {
+    let mut bundles = open_all(containers, scratch)?;
     // Damage is never accepted, but the checks run first to find the path that it hit.
-    let (commit, files) = match (bundle.check(revision), bundle.damage()) {
-        (checked, None) => checked?,
-        (Err(error), _) if error.path().is_some() || error.is_worker_fault() => return Err(error),
-        (_, Some(damage)) => return Err(damage.into()),
-    };
+    let checked = check(&mut bundles, revision, choice);
+    let (commit, Listing { nodes, submodules, omitted }) =
+        match (checked, bundles.iter().find_map(Bundle::damage)) {
+            (checked, None) => checked?,
+            (Err(Error::Submodules(_)), Some(damage)) => return Err(damage.into()),
+            (Err(error), _) if error.path().is_some() || error.is_worker_fault() => {
+                return Err(error);
+            }
+            (_, Some(damage)) => return Err(damage.into()),
+        };
 
     let failed = Error::io("write the sealed tree");
     let mut contents = BufWriter::with_capacity(WRITE_BUFFER_BYTES, contents);
-    let mut sealed = Builder::default();
-    for (node, blob) in files {
-        let mut output = HashingWriter::new(&mut contents);
-        bundle.pack.copy(blob, &mut |bytes| output.write_all(bytes).map_err(failed))?;
+    let (mut sealed, mut pointers, mut current) =
+        (Builder::default(), Vec::new(), bundles.len() - 1);
+    for node in nodes {
+        let (index, blob) = find_blob(&bundles, &node)?;
+        if index != current {
+            let work = bundles[current].pack.hand_over();
+            bundles[index].pack.take_over(work);
+            current = index;
+        }
+        let (mut output, mut head) = (HashingWriter::new(&mut contents), Vec::new());
+        bundles[index].pack.copy(blob, &mut |bytes| {
+            head.extend(bytes.iter().take(MAX_POINTER_BYTES - head.len()));
+            output.write_all(bytes).map_err(failed)
+        })?;
         add(&mut sealed, &node, blob, output.digest())?;
+        let pointer = lfs_pointer(&node.path, &head);
+        if choice.data.is_some() {
+            data::check_content(&node.path, &head, pointer.is_some())?;
+        }
+        pointers.extend(pointer.filter(|_| pointers.len() < MAX_LISTED_POINTERS));
     }
     contents.flush().map_err(failed)?;
-    Ok((commit, sealed.finish()))
+    let missing = omitted.iter().map(submodules::requirement).chain(pointers).collect();
+    Ok(Sealed { commit, inventory: sealed.finish(), submodules, missing })
+}
+
+/// The IDs of the chosen files that a fetch without blobs has still to bring.
+pub fn lacking_blobs(
+    containers: &[Container],
+    revision: &str,
+    choice: Choice,
+    scratch: &Path,
+) -> Result<Vec<String>, Error> {
+    let mut bundles = open_all(containers, scratch)?;
+    let (_, listing) = list_files(&mut bundles, revision, choice)?;
+    let ids: BTreeSet<_> =
+        listing.nodes.iter().map(|it| it.id).filter(|id| !bundles.has(*id)).collect();
+    Ok(ids.iter().map(ObjectId::to_string).collect())
+}
+
+fn open_all(containers: &[Container], scratch: &Path) -> Result<Vec<Bundle>, Error> {
+    limits::check(containers.len() as u64, MAX_SUBMODULES + 1, "bundles")?;
+    let mut bytes = Budget::new(MAX_BUNDLE_BYTES, "bytes in bundles");
+    let mut objects = Budget::new(MAX_OBJECTS, "objects");
+    let (mut work, mut bundles) = (Budget::new(MAX_WORK_BYTES, "bytes of unpacking"), Vec::new());
+    for container in containers {
+        let mut bundle = Bundle::open(container, scratch, &mut bytes, work)?;
+        objects.spend(bundle.pack.objects.len() as u64)?;
+        work = bundle.pack.hand_over();
+        bundles.push(bundle);
+    }
+    Ok(bundles)
+}
+
+fn list_files(
+    bundles: &mut Vec<Bundle>,
+    revision: &str,
+    choice: Choice,
+) -> Result<(Commit, Listing), Error> {
+    let (commit, root) = revision::resolve(bundles, revision)?;
+    let mut listing = walk::list(bundles, root, choice)?;
+    listing.nodes.retain(|node| node.object_kind() == Kind::Blob);
+    Ok((Commit { id: commit.to_string(), tree: root.to_string() }, listing))
+}
+
+/// Checks the whole tree, so that a bad one writes nothing.
+fn check(
+    bundles: &mut Vec<Bundle>,
+    revision: Option<&str>,
+    choice: Choice,
+) -> Result<(Commit, Listing), Error> {
+    let revision = revision.map_or_else(|| bundles[0].default_revision(), |it| Ok(it.into()))?;
+    let (commit, listing) = list_files(bundles, &revision, choice)?;
+    let (mut rehearsal, no_digest) = (Builder::default(), Digest::of(""));
+    for node in &listing.nodes {
+        add(&mut rehearsal, node, find_blob(bundles, node)?.1, no_digest)?;
+    }
+    Ok((commit, listing))
+}
+
+/// Also returns which bundle has it.
+fn find_blob(bundles: &[Bundle], node: &Node) -> Result<(usize, Found), Error> {
+    let (index, object) = (holder(bundles, node.id), node.object());
+    let blob = bundles[index].find(&object, MAX_FILE_BYTES)?;
+    check_kind(&object, blob.kind, Kind::Blob).map(|()| (index, blob))
+}
+
+fn lfs_pointer(path: &RelativePath, head: &[u8]) -> Option<Requirement> {
+    let fields = head.strip_prefix(b"version https://git-lfs.github.com/spec/v1")?;
+    let fields = str::from_utf8(fields).ok().filter(|_| head.len() < MAX_POINTER_BYTES)?;
+    let field = |key| fields.lines().find_map(|line| line.strip_prefix(key));
+    let (sha256, size): (Digest, u64) =
+        (field("oid sha256:")?.parse().ok()?, field("size ")?.parse().ok()?);
+    let detail = format!("Git has only a pointer to its {size} bytes, with SHA-256 {sha256}");
+    Some(Requirement::new(Need::LfsObject, path).with(detail))
 }
 
 fn add(tree: &mut Builder, node: &Node, blob: Found, digest: Digest) -> Result<(), Error> {
@@ -71,13 +184,21 @@ struct Bundle {
 }
 
 impl Bundle {
-    fn open(path: &Path, scratch: &Path) -> Result<Self, Error> {
+    fn open(
+        container: &Container,
+        scratch: &Path,
+        bytes: &mut Budget,
+        work: Budget,
+    ) -> Result<Self, Error> {
         let failed = Error::io("read the bundle");
+        let (Container::Bundle(path) | Container::Pack { path, .. }) = container;
         let file = File::open(path).map_err(failed)?;
         let length = file.metadata().map_err(failed)?.len();
-        limits::check(length, MAX_BUNDLE_BYTES, "bytes in a bundle")?;
-        let header = Header::read(BufReader::new(&file))?;
-        let work = Budget::new(MAX_WORK_BYTES, "bytes of unpacking");
+        bytes.spend(length)?;
+        let header = match container {
+            Container::Bundle(_) => Header::read(BufReader::new(&file))?,
+            Container::Pack { is_sha256, .. } => Header::of_pack(*is_sha256),
+        };
         let (pack, framing_damage) =
             Pack::index(file, header.length..length, header.hash, scratch, work)?;
         Ok(Self { header, pack, framing_damage })
@@ -85,22 +206,6 @@ impl Bundle {
 
     fn damage(&self) -> Option<Damage> {
         self.pack.damage.or(self.framing_damage)
-    }
-
-    /// Checks the whole tree, so that a bad one writes nothing.
-    fn check(&mut self, revision: Option<&str>) -> Result<(Commit, Vec<(Node, Found)>), Error> {
-        let revision = revision.map_or_else(|| self.default_revision(), |r| Ok(r.into()))?;
-        let (commit, root) = revision::resolve(self, &revision)?;
-        let (mut rehearsal, no_digest) = (Builder::default(), Digest::of(""));
-        let mut files = Vec::new();
-        for node in walk::list(self, root)?.into_iter().filter(|n| n.kind != EntryKind::Tree) {
-            let object = node.object();
-            let blob = self.find(&object, MAX_FILE_BYTES)?;
-            check_kind(&object, blob.kind, Kind::Blob)?;
-            add(&mut rehearsal, &node, blob, no_digest)?;
-            files.push((node, blob));
-        }
-        Ok((Commit { id: commit.to_string(), tree: root.to_string() }, files))
     }
 
     fn default_revision(&self) -> Result<String, Error> {
@@ -135,6 +240,10 @@ impl Objects for Bundle {
 
     fn reference_names(&self) -> Names {
         self.header.refs.keys().collect()
+    }
+
+    fn has(&self, id: ObjectId) -> bool {
+        self.pack.objects.contains_key(&id)
     }
 
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {

@@ -5,20 +5,41 @@ use std::collections::{BTreeMap, HashSet};
 use gix_hash::ObjectId;
 use gix_object::{Kind, TreeRefIter, tree::EntryKind};
 use stillmade_protocol::{
-    RelativePath,
+    RelativePath, json,
     tree::{MAX_LINK_BYTES, MAX_NODES, MAX_PATH_TOTAL_BYTES},
+    worker::{Data, Submodule},
 };
 
 use crate::{
+    Url, data,
     error::{Error, Object, Text},
-    limits::{Budget, MAX_PARSED_BYTES},
+    limits::{Budget, MAX_PARSED_BYTES, MAX_SUBMODULES},
     links,
     objects::Objects,
+    revision,
+    submodules::{self, Declared, Lacking},
 };
 
 const SUBMODULE_MODE: u16 = 0o160000;
 
-/// A file, link or folder.
+/// Which parts of a commit are wanted.
+#[derive(Clone, Copy, Default)]
+pub struct Choice<'a> {
+    /// What relative submodule addresses are relative to.
+    pub url: Option<&'a Url>,
+    pub without_submodules: &'a [RelativePath],
+    pub data: Option<&'a Data>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// In path order.
+    pub nodes: Vec<Node>,
+    pub submodules: Vec<Submodule>,
+    pub omitted: Vec<Submodule>,
+}
+
+/// A file, link or folder, or a submodule's commit.
 pub struct Node {
     pub path: RelativePath,
     pub kind: EntryKind,
@@ -29,53 +50,162 @@ impl Node {
     pub fn object(&self) -> Object {
         Object::new(self.id, self.path.as_str())
     }
-}
 
-/// Every node below `root`, in path order. It reads trees and links but no file, so a tree that
-/// expands hugely is refused before any content moves.
-pub fn list(objects: &mut impl Objects, root: ObjectId) -> Result<Vec<Node>, Error> {
-    let mut node_count = Budget::new(MAX_NODES, "files and folders");
-    let mut path_bytes = Budget::new(MAX_PATH_TOTAL_BYTES, "bytes of paths and link targets");
-    let mut nodes = Vec::new();
-    let mut folders = vec![(String::new(), root)];
-    while let Some((folder, id)) = folders.pop() {
-        let tree = Object::new(id, &folder);
-        let bytes = objects.read_as(&tree, Kind::Tree, MAX_PARSED_BYTES)?;
-        let mut names = HashSet::new();
-        for entry in TreeRefIter::from_bytes(&bytes, id.kind()) {
-            let entry = entry.map_err(|_| tree.corrupt("the tree is malformed"))?;
-            let path = join(&folder, entry.filename)?;
-            node_count.spend(1)?;
-            path_bytes.spend(path.as_str().len() as u64)?;
-            let node = Node { path, kind: entry.mode.kind(), id: entry.oid.into() };
-            let path = node.path.as_str();
-            if !names.insert(entry.filename) {
-                return Err(Error::BadPath { path: Text::new(path), fault: "is given twice" });
-            }
-            match node.kind {
-                EntryKind::Tree => folders.push((path.into(), node.id)),
-                EntryKind::Commit if entry.mode.value() == SUBMODULE_MODE => {
-                    return Err(Error::Submodule(Text::new(path)));
-                }
-                EntryKind::Commit => return Err(node.object().corrupt("its mode is unknown")),
-                EntryKind::Blob | EntryKind::BlobExecutable | EntryKind::Link => {}
-            }
-            nodes.push(node);
+    pub fn object_kind(&self) -> Kind {
+        match self.kind {
+            EntryKind::Tree => Kind::Tree,
+            EntryKind::Commit => Kind::Commit,
+            EntryKind::Blob | EntryKind::BlobExecutable | EntryKind::Link => Kind::Blob,
         }
     }
-    nodes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+}
+
+/// The top repository, or a submodule.
+struct Module {
+    top: String,
+    root: ObjectId,
+    url: Option<Url>,
+    store: String,
+}
+
+struct Walk<'a, O> {
+    objects: &'a mut O,
+    choice: Choice<'a>,
+    listing: Listing,
+    lacking: Vec<Lacking>,
+    node_count: Budget,
+    path_bytes: Budget,
+    submodule_count: Budget,
+}
+
+/// Every node below `root`. It reads trees and links but no file, so a tree that expands hugely is
+/// refused before any content moves.
+pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Result<Listing, Error> {
+    let mut walk = Walk {
+        objects,
+        choice,
+        listing: Listing::default(),
+        lacking: Vec::new(),
+        node_count: Budget::new(MAX_NODES, "files and folders"),
+        path_bytes: Budget::new(MAX_PATH_TOTAL_BYTES, "bytes of paths and link targets"),
+        submodule_count: Budget::new(MAX_SUBMODULES, "submodules"),
+    };
+    let mut modules =
+        vec![Module { top: String::new(), root, url: choice.url.cloned(), store: String::new() }];
+    while let Some(module) = modules.pop() {
+        let first = walk.listing.nodes.len();
+        walk.list_folders(&module)?;
+        if choice.data.is_none() {
+            modules.extend(walk.enter_submodules(&module, first)?);
+        }
+    }
+    let Walk { objects, mut listing, lacking, mut path_bytes, .. } = walk;
+    if !lacking.is_empty() {
+        return Err(Error::Submodules(lacking));
+    }
+    listing.nodes.sort_by(|a, b| a.path.cmp(&b.path));
+    listing.submodules.sort_by(|a, b| a.path.cmp(&b.path));
+    if let Some(data) = choice.data {
+        listing.nodes = data::select(listing.nodes, data)?;
+    }
 
     let mut targets = BTreeMap::new();
-    for link in nodes.iter().filter(|node| node.kind == EntryKind::Link) {
+    for link in listing.nodes.iter().filter(|node| node.kind == EntryKind::Link) {
         let target = objects.read_as(&link.object(), Kind::Blob, MAX_LINK_BYTES)?;
         path_bytes.spend(target.len() as u64)?;
         targets.insert(link.path.as_str().as_bytes(), target);
     }
     links::check(&targets)?;
-    Ok(nodes)
+    Ok(listing)
 }
 
-fn join(folder: &str, name: &[u8]) -> Result<RelativePath, Error> {
+impl<O: Objects> Walk<'_, O> {
+    fn list_folders(&mut self, module: &Module) -> Result<(), Error> {
+        let mut folders = vec![(module.top.clone(), module.root)];
+        while let Some((folder, id)) = folders.pop() {
+            let tree = Object::new(id, &folder);
+            let bytes = self.objects.read_as(&tree, Kind::Tree, MAX_PARSED_BYTES)?;
+            let mut names = HashSet::new();
+            for entry in TreeRefIter::from_bytes(&bytes, id.kind()) {
+                let entry = entry.map_err(|_| tree.corrupt("the tree is malformed"))?;
+                let path = join(&folder, entry.filename)?;
+                self.node_count.spend(1)?;
+                self.path_bytes.spend(path.as_str().len() as u64)?;
+                let node = Node { path, kind: entry.mode.kind(), id: entry.oid.into() };
+                let path = node.path.as_str();
+                if !names.insert(entry.filename) {
+                    return Err(Error::BadPath { path: Text::new(path), fault: "is given twice" });
+                }
+                match node.kind {
+                    EntryKind::Tree => folders.push((path.into(), node.id)),
+                    EntryKind::Commit if entry.mode.value() != SUBMODULE_MODE => {
+                        return Err(node.object().corrupt("its mode is unknown"));
+                    }
+                    _ => {}
+                }
+                self.listing.nodes.push(node);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the gitlinks from node `first` on, which are `parent`'s, by what is at hand of them.
+    fn enter_submodules(&mut self, parent: &Module, first: usize) -> Result<Vec<Module>, Error> {
+        let is_gitlink = |node: &mut Node| node.kind == EntryKind::Commit;
+        let gitlinks: Vec<_> = self.listing.nodes.extract_if(first.., is_gitlink).collect();
+        if gitlinks.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.submodule_count.spend(gitlinks.len() as u64)?;
+        let (declarations, mut modules) = (self.declarations(parent, first)?, Vec::new());
+        for node in gitlinks {
+            let local = node.path.as_str()[parent.top.len()..].trim_start_matches('/');
+            let Declared { name, url: text, is_skipped } =
+                declarations.get(local).cloned().unwrap_or_default();
+            let resolve =
+                |text: &String| parent.url.as_ref().map_or(text.parse(), |it| it.join(text)).ok();
+            let url = text.as_ref().and_then(resolve);
+            let shown = url.as_ref().map(Url::to_string).or(text.map(json::shorten));
+            let submodule =
+                Submodule { path: node.path.clone(), url: shown, commit: node.id.to_string() };
+            let store = format!("{}modules/{name}", parent.store);
+
+            let is_it = |path: &RelativePath| *path == node.path || path.as_str() == "*";
+            if is_skipped || self.choice.without_submodules.iter().any(is_it) {
+                self.listing.omitted.push(submodule);
+            } else if self.objects.has(node.id) {
+                let commit =
+                    self.objects.read_as(&node.object(), Kind::Commit, MAX_PARSED_BYTES)?;
+                let root = revision::tree_of(&node.object(), &commit)?;
+                modules.push(Module { top: node.path.to_string(), root, url, store: store + "/" });
+                self.listing.submodules.push(submodule);
+                let folder = Node { path: node.path.clone(), kind: EntryKind::Tree, id: root };
+                self.listing.nodes.extend([node, folder]);
+            } else {
+                self.lacking.push(Lacking { submodule, store: store.parse().ok() });
+            }
+        }
+        Ok(modules)
+    }
+
+    fn declarations(
+        &mut self,
+        module: &Module,
+        first: usize,
+    ) -> Result<BTreeMap<String, Declared>, Error> {
+        let is_it = |node: &&Node| {
+            node.path.split() == (&module.top, submodules::FILE) && node.object_kind() == Kind::Blob
+        };
+        let Some(file) = self.listing.nodes[first..].iter().find(is_it).map(Node::object) else {
+            return Ok(BTreeMap::new());
+        };
+        let bytes = self.objects.read_as(&file, Kind::Blob, submodules::MAX_FILE_BYTES)?;
+        // Git, too, then knows no address. Each submodule is reported as lacking one.
+        Ok(submodules::parse(&bytes).unwrap_or_default())
+    }
+}
+
+pub fn join(folder: &str, name: &[u8]) -> Result<RelativePath, Error> {
     let path = [folder.as_bytes(), if folder.is_empty() { b"" } else { b"/" }, name].concat();
     let refuse = |fault| Error::BadPath { path: Text::new(&path), fault };
     if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') {
@@ -85,5 +215,5 @@ fn join(folder: &str, name: &[u8]) -> Result<RelativePath, Error> {
         return Err(refuse("has the name that Git keeps for itself"));
     }
     let text = str::from_utf8(&path).map_err(|_| refuse("is not UTF-8"))?;
-    text.parse().map_err(|_| refuse("is too long or too deep"))
+    text.parse().map_err(|_| refuse("is past 2048 bytes, 64 levels, or 255 bytes in a name"))
 }

@@ -36,6 +36,17 @@ def describe(root: Path, records: str, data: list[tuple[Data, Path]]) -> dict[st
     return {"packages": [packages[name] for name in sorted(packages)], "data": files}
 
 
+def index(archive: str) -> str:
+    """A line for each package: its name, its source package, and the names that it provides."""
+    lines = set()
+    for record in archive.strip().split("\n\n"):
+        fields = dict(re.findall(r"^(Package|Source|Provides): (.+)", record, re.M))
+        names = [fields["Package"], fields.get("Source", fields["Package"])]
+        names += fields["Provides"].split(",") if "Provides" in fields else []
+        lines.add(" ".join(name.split()[0] for name in names) + "\n")
+    return "".join(sorted(lines))
+
+
 def _licences(root: Path, package: str) -> list[str]:
     """The names in its copyright file; where that is free text, a pointer to it too."""
     notice = f"usr/share/doc/{package}/copyright"

@@ -1,4 +1,6 @@
-//! The part of the protocol that the sandboxed decoder shares with the daemons.
+//! The part of the protocol that the programs inside jobs share with the daemons.
 
+pub mod build;
+pub mod fetch;
 pub mod json;
 pub mod media;

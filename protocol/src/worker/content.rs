@@ -1,4 +1,4 @@
-//! Blobs, and the sources and packages that are sealed from them.
+//! Blobs, and the packages that are sealed from them.
 
 use serde::{Deserialize, Serialize};
 
@@ -53,21 +53,6 @@ pub struct Downloading {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct SealSource {
-    pub bundle: Digest,
-    pub commit: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SealedSource {
-    pub source: Digest,
-    pub commit: String,
-    pub tree: Digest,
-    pub files: usize,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct SealPackage {
     pub manifest: Object,
     pub files: Vec<File>,
@@ -78,7 +63,7 @@ pub struct SealedPackage {
     pub package: Digest,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
     pub path: RelativePath,

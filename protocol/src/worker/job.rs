@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use stillmade_policy::Ceilings;
 
-use super::{Asset, File, Object, Revision};
+use super::{Asset, Build, BuildReport, Fetch, Fetched, File, Glue, Object, Revision};
 use crate::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
-    media::MediaType,
+    build::Requirement, media::MediaType,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub struct Submit {
     pub build: Option<Build>,
     pub run: Option<Run>,
     pub media: Option<Media>,
+    pub fetch: Option<Fetch>,
+    pub glue: Option<Glue>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +39,7 @@ pub struct Prepare {
     pub exec: Option<Exec>,
     pub build: Option<Build>,
     pub run: Option<Run>,
+    pub glue: Option<Glue>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,18 +73,6 @@ pub struct Exec {
     pub command: Vec<String>,
     pub files: Option<Vec<File>>,
     pub outputs: Option<Vec<RelativePath>>,
-    pub runtime: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Build {
-    pub source: Digest,
-    pub subdir: Option<RelativePath>,
-    pub definitions: Option<BTreeMap<String, String>>,
-    pub targets: Option<Vec<String>>,
-    pub test: Option<bool>,
-    pub artifacts: Vec<RelativePath>,
     pub runtime: Option<String>,
 }
 
@@ -203,6 +194,17 @@ pub struct Conclusion {
     pub stdout: Log,
     pub stderr: Log,
     pub usage: Option<Usage>,
+    #[serde(flatten)]
+    pub findings: Findings,
+}
+
+/// What the worker itself has established about a job's products.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Findings {
+    pub fetched: Option<Fetched>,
+    pub report: Option<BuildReport>,
+    pub cached_from: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -231,6 +233,8 @@ pub struct Failure {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub path: Option<RelativePath>,
+    pub line: Option<u32>,
+    pub missing: Option<Vec<Requirement>>,
     pub code: Option<String>,
     pub retryable: bool,
 }

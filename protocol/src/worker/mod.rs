@@ -1,17 +1,22 @@
 //! The types of `io.stillmade.Worker`. The interface file documents each field.
 
+mod build;
 mod content;
 mod error;
 mod job;
 mod placement;
 mod project;
 mod runtime;
+mod source;
 mod status;
 
 use serde::{Deserialize, Serialize};
 use stillmade_policy::{Limits, OutputLimits};
 
-pub use self::{content::*, error::Error, job::*, placement::*, project::*, runtime::*, status::*};
+pub use self::{
+    build::*, content::*, error::Error, job::*, placement::*, project::*, runtime::*, source::*,
+    status::*,
+};
 use crate::{
     Digest, Name,
     varlink::{Empty, interface},
@@ -43,6 +48,12 @@ interface! {
     Upload -> Uploaded,
     Download -> Downloading,
     SealSource -> SealedSource,
+    EditSource -> SealedSource,
+    SealPreview -> SealedPreview,
+    ComparePreview -> Comparison,
+    Preflight -> PreflightReport,
+    GetAllowance -> Allowance,
+    GetBuild -> Candidate,
     SealPackage -> SealedPackage,
     Submit -> Submitted,
     Follow -> Update,

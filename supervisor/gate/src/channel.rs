@@ -3,14 +3,16 @@
 use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
-    os::fd::{BorrowedFd, OwnedFd},
+    net::TcpListener,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use stillmade_gate::{Launch, Report};
+use stillmade_gate::{Launch, Order, Report};
+use stillmade_policy::layout;
 
 use crate::Result;
 
@@ -36,6 +38,20 @@ pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
 
 /// `None` if the supervisor gives the run up instead.
 pub fn await_release() -> Result<Option<(Launch, Pipes)>> {
+    while let Some((order, descriptors)) = receive()? {
+        let Order::Launch(launch) = order else {
+            send(&Report::Listening, &[TcpListener::bind(layout::PROXY)?.as_fd()])?;
+            continue;
+        };
+        let mut pipes = descriptors.into_iter();
+        let (stdout, stderr) =
+            pipes.next().zip(pipes.next()).ok_or("the release has no log pipes")?;
+        return Ok(Some((launch, Pipes { stdout, stderr, stdin: pipes.next() })));
+    }
+    Ok(None)
+}
+
+fn receive() -> Result<Option<(Order, Vec<OwnedFd>)>> {
     let (mut message, mut descriptors) = (Vec::new(), Vec::new());
     while message.pop_if(|last| *last == 0).is_none() {
         let mut chunk = [0; 16 << 10];
@@ -52,9 +68,7 @@ pub fn await_release() -> Result<Option<(Launch, Pipes)>> {
             }
         }
     }
-    let mut pipes = descriptors.into_iter();
-    let (stdout, stderr) = pipes.next().zip(pipes.next()).ok_or("the release has no log pipes")?;
-    Ok(Some((serde_json::from_slice(&message)?, Pipes { stdout, stderr, stdin: pipes.next() })))
+    Ok(Some((serde_json::from_slice(&message)?, descriptors)))
 }
 
 pub fn await_close() -> Result<()> {

@@ -9,6 +9,13 @@ use serde::{Deserialize, Serialize};
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 pub const MAX_REPORT_BYTES: usize = 4096;
 
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Open the proxy's port. A socket belongs to the network namespace that it was made in.
+    Listen,
+    Launch(Launch),
+}
+
 /// The release. It carries the job's standard output, its error and any input, as descriptors.
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
@@ -20,6 +27,8 @@ pub struct Launch {
 pub enum Report {
     /// Holding. It carries the gate's pidfd.
     Ready,
+    /// It carries the socket, of which the gate keeps no copy.
+    Listening,
     Running {
         command: usize,
     },

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use stillmade_protocol::{Invalid, Label, Name, RelativePath, RequestId};
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub struct JobOptions {
     /// Write the outputs and receipt.json to this folder
     #[arg(long, value_name = "DIR")]
@@ -16,35 +16,6 @@ pub struct JobOptions {
     /// Return the earlier job, if the same request was made under this ID
     #[arg(long, value_name = "ID")]
     pub request_id: Option<RequestId>,
-}
-
-#[derive(Args)]
-pub struct Build {
-    /// A Git folder or bundle. Only what is committed is built
-    pub source: PathBuf,
-    /// A commit ID, branch or tag [default: HEAD]
-    #[arg(long, value_name = "ID")]
-    pub commit: Option<String>,
-    /// The folder with the top CMakeLists.txt
-    #[arg(long, value_name = "DIR", value_parser = folder)]
-    pub subdir: Option<Folder>,
-    /// Set a CMake cache variable
-    #[arg(short = 'D', value_name = "K=V", value_parser = assignment)]
-    pub definitions: Vec<(String, String)>,
-    /// Build this target instead of the default ones
-    #[arg(long = "target", value_name = "T")]
-    pub targets: Vec<String>,
-    /// Run CTest after building
-    #[arg(long)]
-    pub test: bool,
-    /// Return this file, relative to the build folder
-    #[arg(long = "artifact", value_name = "PATH", required = true, value_parser = path)]
-    pub artifacts: Vec<RelativePath>,
-    /// The runtime's name or digest [default: base]
-    #[arg(long)]
-    pub runtime: Option<String>,
-    #[command(flatten)]
-    pub job: JobOptions,
 }
 
 #[derive(Args)]
@@ -95,17 +66,21 @@ pub struct Run {
 #[derive(Clone)]
 pub struct Folder(pub Option<RelativePath>);
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected a name, '=' and a value")?;
     Ok((name.into(), value.into()))
 }
 
 /// Shells complete paths with `./` before them and `/` after.
-fn path(text: &str) -> Result<RelativePath, Invalid> {
+pub(super) fn path(text: &str) -> Result<RelativePath, Invalid> {
     text.trim_start_matches("./").parse()
 }
 
-fn folder(text: &str) -> Result<Folder, Invalid> {
+pub(super) fn file_or_folder(text: &str) -> Result<RelativePath, Invalid> {
+    path(text.trim_end_matches('/'))
+}
+
+pub(super) fn folder(text: &str) -> Result<Folder, Invalid> {
     match text.strip_suffix('/').unwrap_or(text) {
         "." => Ok(Folder(None)),
         text => path(text).map(|path| Folder(Some(path))),

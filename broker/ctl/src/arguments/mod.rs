@@ -1,15 +1,17 @@
 //! The command line. These comments are its help, and its manual pages.
 
+mod build;
 mod job;
 mod receipt;
 mod runtime;
+mod source;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use stillmade_protocol::{ExecutionId, Label, media::MediaType};
 
-pub use self::{job::*, receipt::*, runtime::*};
+pub use self::{build::*, job::*, receipt::*, runtime::*, source::*};
 
 /// Build and run untrusted software on this StillMade worker.
 #[derive(Parser)]
@@ -29,11 +31,17 @@ const NOTES: &str = "Exit status: 0 success; 1 the job or check failed; 2 the re
 #[derive(Subcommand)]
 pub enum Command {
     /// Build a commit of a Git repository, and return its artifacts
-    Build(Build),
+    Build(Box<Build>),
     /// Run one program in the sandbox, and print its output
     Exec(Exec),
     /// Run an operation of a compute package, and print its outputs
     Run(Run),
+    /// Verify and inspect sources
+    #[command(subcommand)]
+    Source(SourceCommand),
+    /// Make compute packages
+    #[command(subcommand)]
+    Package(PackageCommand),
     /// Take a newly installed worker to its first job (root)
     Setup,
     /// Try out everything that this worker needs, and say how to mend what fails

@@ -5,8 +5,10 @@ use std::{io, mem};
 use jiff::Timestamp;
 use stillmade_policy::Limits;
 use stillmade_protocol::{
-    ExecutionId,
-    worker::{Checkpointed, Conclusion, Event, EventKind, JobResult, Log, Outcome, Usage},
+    Digest, ExecutionId,
+    worker::{
+        Checkpointed, Conclusion, Event, EventKind, Findings, JobResult, Log, Outcome, Usage,
+    },
 };
 use stillmade_receipt::{Bindings, Claim, Link, Statement};
 use stillmade_store::{Execution, Head, Hold, Records, Setting, value_bytes};
@@ -22,11 +24,20 @@ pub struct Ending {
     pub usage: Option<Usage>,
     /// Standard output, then standard error.
     pub logs: [Log; 2],
+    /// The receipt of the job whose ending this repeats.
+    pub cached_from: Option<Digest>,
 }
 
 impl From<Result<Products, Setback>> for Ending {
     fn from(result: Result<Products, Setback>) -> Self {
-        Self { result, stage: None, limits: None, usage: None, logs: Default::default() }
+        Self {
+            result,
+            stage: None,
+            limits: None,
+            usage: None,
+            logs: Default::default(),
+            cached_from: None,
+        }
     }
 }
 
@@ -34,7 +45,9 @@ impl Ending {
     fn conclusion(&self) -> Conclusion {
         let setback = self.result.as_ref().err();
         let mut failure = setback.map(|it| it.failure.clone());
-        failure.iter_mut().for_each(|it| it.stage = self.stage.map(String::from));
+        failure
+            .iter_mut()
+            .for_each(|it| it.stage = it.stage.take().or(self.stage.map(String::from)));
         let ([stdout, stderr], (outputs, files, assets, revision)) =
             (self.logs.clone(), Default::default());
         let outcome = setback.map_or(Outcome::Succeeded, |it| it.outcome);
@@ -48,6 +61,7 @@ impl Ending {
             stdout,
             stderr,
             usage: self.usage,
+            findings: Findings { cached_from: self.cached_from, ..Findings::default() },
         }
     }
 }
@@ -66,8 +80,11 @@ impl Ledger {
             let accepted = self.write(|records| {
                 is_wanted()?;
                 check(records, bindings.execution)?;
+                let cache_key = products.cache_key;
                 let conclusion = self.publish(records, bindings, products, ending.conclusion())?;
-                Ok(self.conclude(records, bindings, ending.limits, conclusion)?)
+                let concluded = self.conclude(records, bindings, ending.limits, conclusion)?;
+                cache_key.iter().try_for_each(|key| records.cache(*key, bindings.execution))?;
+                Ok(concluded)
             });
             match accepted {
                 Ok((result, head)) => {
@@ -153,7 +170,7 @@ impl Ledger {
         products: Products,
         conclusion: Conclusion,
     ) -> Result<Conclusion, Setback> {
-        let Products { outputs, files, mut assets, state, applied, blobs } = products;
+        let Products { outputs, files, mut assets, state, applied, blobs, findings, .. } = products;
         let (execution, project) = (bindings.execution, bindings.project.as_ref());
         if let Some(project) = project {
             let stored = files.iter().chain(state.iter().flat_map(|it| &it.files));
@@ -166,6 +183,19 @@ impl Ledger {
         records.hold(execution, project, &files)?;
         // A consumer looks up the types of this result's ports there.
         records.hold(execution, None, bindings.operation.as_ref().and(bindings.package))?;
+        if let Some(fetched) = &findings.fetched {
+            records.hold(execution, None, [fetched.sealed.source])?;
+            records.settle_traffic(execution, fetched.traffic)?;
+        }
+        // A build that depends on this one needs its tree, and for FetchContent its source.
+        if let Some(tree) = findings.report.as_ref().and_then(|it| it.tree) {
+            records.hold(execution, None, [tree])?;
+            records.hold(
+                execution,
+                None,
+                bindings.source.as_ref().filter(|_| bindings.build.is_none()).map(|it| it.tree),
+            )?;
+        }
         assets.iter().try_for_each(|asset| records.add_asset(project, asset))?;
 
         let mut revision = None;
@@ -182,7 +212,8 @@ impl Ledger {
                     Some(records.add_revision(project, name, saved, origin, Some(execution))?);
             }
         }
-        Ok(Conclusion { outputs, files, assets, revision, ..conclusion })
+        let findings = Findings { cached_from: conclusion.findings.cached_from, ..findings };
+        Ok(Conclusion { outputs, files, assets, revision, findings, ..conclusion })
     }
 
     /// Signs the next receipt of the chain, whose head cannot move until the commit.

@@ -70,7 +70,7 @@ pub enum Admitted {
 
 impl Admission {
     pub fn new(submission: Submission, identities: Identities, plan: &Plan) -> Result<Self, Error> {
-        let Plan { run, provenance, restored, needs } = plan;
+        let Plan { run, provenance, restored, needs, .. } = plan;
         let terms = plan.terms();
         compare(identities, &terms)?;
         run.profile
@@ -100,6 +100,9 @@ impl Admission {
             source: provenance.source.clone(),
             build_file: provenance.build_file.clone(),
             build: provenance.build,
+            dependencies: provenance.dependencies.clone(),
+            data: provenance.data.clone(),
+            fetch: provenance.fetch.clone(),
             inputs: provenance.inputs,
             export_contract: provenance.export_contract,
             revision_before: current,
@@ -122,12 +125,12 @@ impl Admission {
 /// Ignoring one of these would run a job outside the scope that its caller believes it has.
 fn approval(submission: &Submission, claim: Claim) -> Result<Option<(Label, GrantId)>, Error> {
     let Submission { project, placement, revision, actor, grant, .. } = submission;
-    let is_own = matches!(claim, Claim::Decode | Claim::Rebind);
+    let is_own = matches!(claim, Claim::Decode | Claim::Fetch | Claim::Rebind);
     for (field, is_given, may_be, reason) in [
         ("revision", revision.is_some(), placement.is_some(), "it needs a placement"),
         ("actor", actor.is_some(), project.is_some(), "it needs a project"),
         ("grant", grant.is_some(), project.is_some(), "it needs a project"),
-        ("grant", grant.is_some(), !is_own, "media runs no package, and takes none"),
+        ("grant", grant.is_some(), !is_own, "media and fetch run no package, and take none"),
     ] {
         if is_given && !may_be {
             return Err(Error::invalid(field, reason));

@@ -11,6 +11,7 @@ mod projects;
 mod results;
 mod revisions;
 mod runtimes;
+mod traffic;
 mod upkeep;
 
 use std::{

@@ -88,12 +88,12 @@ pub fn retained(
 }
 
 /// What the receipt with this digest says. It outlasts the job's result.
-pub fn attested(records: &Records, digest: Digest) -> Result<Predicate, Error> {
+pub fn attested(records: &Records, field: &str, digest: Digest) -> Result<Predicate, Error> {
     let receipt =
         records.receipt_by_digest(digest)?.ok_or_else(|| Error::not_found("receipt", digest))?;
     match stillmade_receipt::verify(&receipt, &keys::parse(records.keys()?.keys)?) {
         Ok(verified) => Ok(verified.statement.predicate),
-        Err(error) => Err(Error::invalid("manifest.build", format!("its receipt: {error}"))),
+        Err(error) => Err(Error::invalid(field, format!("its receipt: {error}"))),
     }
 }
 

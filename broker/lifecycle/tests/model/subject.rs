@@ -224,24 +224,14 @@ impl Subject {
     }
 
     fn plan(&self, input: u8, restored: Option<Revision>) -> Plan {
-        let (trees, steps, outputs, output_folder, report, checkpoint) = Default::default();
-        let run = Run {
-            profile: COMPUTE,
-            runtime: Digest::of("runtime"),
-            judge: Box::new(|_, _| unreachable!("the ledger runs nothing")),
-            trees,
-            steps,
-            outputs,
-            output_folder,
-            report,
-            checkpoint,
-        };
+        let judge = Box::new(|_: &_, _| unreachable!("the ledger runs nothing"));
+        let run = Run::new(COMPUTE, Digest::of("runtime"), Vec::new(), judge);
         let provenance = Provenance {
             package: Some(self.package),
             operation: "edit".parse().ok(),
             ..Provenance::new(Claim::Run, Digest::of([input]), Digest::of("contract"))
         };
-        Plan { run, provenance, restored, needs: vec![self.package] }
+        Plan { restored, ..Plan::new(run, provenance, vec![self.package]) }
     }
 
     fn products(&self, text: &str) -> Products {

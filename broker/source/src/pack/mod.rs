@@ -13,7 +13,10 @@ use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 use gix_hash::ObjectId;
 use gix_object::Kind;
 
-use crate::error::{Damage, Error};
+use crate::{
+    error::{Damage, Error},
+    limits::Budget,
+};
 use body::{Body, Cache};
 use reader::Reader;
 
@@ -46,6 +49,16 @@ pub struct Pack {
 }
 
 impl Pack {
+    /// The packs of one source share one budget of work, and one pack's worth of memory.
+    pub fn hand_over(&mut self) -> Budget {
+        self.cache = Cache::default();
+        self.reader.work.clone()
+    }
+
+    pub fn take_over(&mut self, work: Budget) {
+        self.reader.work = work;
+    }
+
     pub fn copy(&mut self, object: Found, sink: &mut Sink) -> Result<(), Error> {
         let number = object.number as usize;
         if self.entries[number].base.is_some() {

@@ -1,6 +1,6 @@
 use std::{collections::HashMap, fs::File, path::Path};
 
-use stillmade_source::{limits, seal};
+use stillmade_source::limits;
 
 use crate::support::*;
 

@@ -9,7 +9,7 @@ use std::{
 use gix_pack::data::{self, entry::Header};
 use gix_zlib::{Compression, stream::deflate};
 use stillmade_protocol::{Digest, tree::Kind};
-use stillmade_source::{Commit, Error, bundle_folder, seal};
+use stillmade_source::{Choice, Commit, Container, Error, bundle_folder};
 use tempfile::{NamedTempFile, TempDir};
 
 /// A commit, and each file's mode, path and content.
@@ -138,11 +138,26 @@ pub fn file_with(bytes: &[u8]) -> NamedTempFile {
     file
 }
 
+pub fn seal(
+    bundle: &Path,
+    revision: Option<&str>,
+    scratch: &Path,
+    contents: impl Write,
+) -> Result<stillmade_source::Sealed, Error> {
+    stillmade_source::seal(
+        &[Container::Bundle(bundle.into())],
+        revision,
+        Choice::default(),
+        scratch,
+        contents,
+    )
+}
+
 pub fn seal_bytes(bundle: &[u8], revision: Option<&str>) -> Result<Sealed, Error> {
     let mut contents = Vec::new();
     let result = seal(file_with(bundle).path(), revision, &std::env::temp_dir(), &mut contents);
     assert!(result.is_ok() || contents.is_empty(), "a refused source wrote content");
-    let (commit, inventory) = result?;
+    let stillmade_source::Sealed { commit, inventory, .. } = result?;
     let (mut rest, mut files) = (&contents[..], Vec::new());
     for entry in inventory.entries() {
         let content = rest.split_off(..entry.length as usize).unwrap();
@@ -160,7 +175,8 @@ pub fn seal_bytes(bundle: &[u8], revision: Option<&str>) -> Result<Sealed, Error
 
 pub fn bundle_bytes(folder: &Path, revision: Option<&str>) -> Result<(String, Vec<u8>), Error> {
     let bundle = NamedTempFile::new().unwrap();
-    let id = bundle_folder(folder, revision, &mut File::create(&bundle).unwrap())?;
+    let id =
+        bundle_folder(folder, revision, Choice::default(), &mut File::create(&bundle).unwrap())?;
     Ok((id, fs::read(&bundle).unwrap()))
 }
 

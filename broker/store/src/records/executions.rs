@@ -61,6 +61,24 @@ impl Records<'_> {
         self.one("SELECT bindings FROM executions WHERE id = ?", [id])
     }
 
+    /// The parameters that it was submitted with.
+    pub fn parameters<P: DeserializeOwned>(&self, id: ExecutionId) -> io::Result<Option<P>> {
+        Ok(self.one("SELECT request FROM executions WHERE id = ?", [id])?.flatten())
+    }
+
+    pub fn cached(&self, key: Digest) -> io::Result<Option<ExecutionId>> {
+        self.one("SELECT json_quote(execution) FROM cached WHERE key = ?", [key])
+    }
+
+    /// For as long as the job's result is kept.
+    pub fn cache(&self, key: Digest, id: ExecutionId) -> io::Result<()> {
+        self.execute("REPLACE INTO cached VALUES (?, ?)", (key, id)).map(drop)
+    }
+
+    pub fn receipt_digest(&self, id: ExecutionId) -> io::Result<Option<Digest>> {
+        self.one("SELECT json_quote(digest) FROM receipts WHERE execution = ?", [id])
+    }
+
     pub fn add_setup(&self, id: ExecutionId, setup: &impl Serialize) -> io::Result<()> {
         self.execute("INSERT INTO setups VALUES (?, ?)", (id, setup)).map(drop)
     }

@@ -46,6 +46,7 @@ const OVERRULED: &str = "SELECT execution FROM backup.results JOIN backup.receip
 
 const LAST: &[&str] = &[
     "INSERT OR IGNORE INTO main.assets SELECT * FROM backup.assets",
+    "INSERT OR IGNORE INTO main.traffic SELECT * FROM backup.traffic",
     "INSERT OR IGNORE INTO main.results SELECT * FROM backup.results WHERE execution IN (
          SELECT execution FROM backup.receipts JOIN main.receipts USING (execution, digest))",
     "INSERT OR IGNORE INTO main.setups SELECT * FROM backup.setups

@@ -9,6 +9,7 @@ mod merge;
 mod placements;
 mod projects;
 mod runtimes;
+mod traffic;
 mod upkeep;
 
 use std::{cell::RefCell, io, path::Path};
@@ -33,8 +34,11 @@ pub use runtimes::{Phase, Runtime};
 use crate::Content;
 
 /// Released entries never change. A database from a later release is refused.
-const MIGRATIONS: &[M<'static>] =
-    &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
+const MIGRATIONS: &[M<'static>] = &[
+    M::up(include_str!("schema-1.sql")),
+    M::up(include_str!("schema-2.sql")),
+    M::up(include_str!("schema-3.sql")),
+];
 
 pub struct Records<'a> {
     database: &'a Connection,
@@ -47,6 +51,7 @@ pub struct Records<'a> {
 pub enum Document {
     Source,
     Package,
+    Preview,
 }
 
 impl Document {
@@ -54,6 +59,7 @@ impl Document {
         match self {
             Self::Source => "source",
             Self::Package => "package",
+            Self::Preview => "preview",
         }
     }
 }

@@ -37,6 +37,9 @@ impl Records<'_> {
     }
 
     pub fn delete_project(&self, name: &Label) -> io::Result<()> {
+        let sql =
+            "DELETE FROM documents WHERE kind = 'source' AND body ->> '$.private.project' = ?";
+        self.execute(sql, [name])?;
         self.execute("DELETE FROM projects WHERE name = ?", [name]).map(drop)
     }
 

@@ -1,0 +1,141 @@
+//! The arguments of `build` and `package`.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Subcommand};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use stillmade_package::PortType;
+use stillmade_protocol::{Digest, ExecutionId, Label, Name, RelativePath, worker::System};
+
+use super::{
+    job::{Folder, JobOptions, assignment, file_or_folder, folder, path},
+    source::{SOURCE_HELP, SourceOptions},
+};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("wanted").required(true).multiple(true))]
+pub struct Build {
+    #[arg(help = SOURCE_HELP, required_unless_present = "resume")]
+    pub source: Option<PathBuf>,
+    #[command(flatten)]
+    pub options: SourceOptions,
+    #[command(flatten)]
+    pub recipe: Recipe,
+    /// Submit this job's build again, once what it lacked is there
+    #[arg(long, value_name = "JOB", group = "wanted", conflicts_with_all = ["source", "SourceOptions", "Recipe"])]
+    pub resume: Option<ExecutionId>,
+    /// The runtime's name or digest [default: qt5 if the build files ask for it, or else base]
+    #[arg(long)]
+    pub runtime: Option<String>,
+    /// Use the large build profile, if the admin has enabled it
+    #[arg(long)]
+    pub large: bool,
+    /// Build again, and name the files that differ from the stored result
+    #[arg(long, conflicts_with = "request_id")]
+    pub check: bool,
+    /// Build again, and store this result instead
+    #[arg(long, conflicts_with = "check")]
+    pub refresh: bool,
+    #[command(flatten)]
+    pub job: JobOptions,
+}
+
+#[derive(Args)]
+pub struct Recipe {
+    /// The folder with the top CMakeLists.txt or meson.build
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub subdir: Option<Folder>,
+    /// cmake or meson, for a project that has both [default: cmake]
+    #[arg(long, value_parser = word::<System>)]
+    pub system: Option<System>,
+    /// Set a CMake cache variable or a Meson option
+    #[arg(short = 'D', value_name = "K=V", value_parser = assignment)]
+    pub definitions: Vec<(String, String)>,
+    /// Build this target instead of the default ones
+    #[arg(long = "target", value_name = "T")]
+    pub targets: Vec<String>,
+    /// Run the project's tests after building
+    #[arg(long)]
+    pub test: bool,
+    /// Return this file, relative to the build folder
+    #[arg(long = "artifact", value_name = "PATH", group = "wanted", value_parser = path)]
+    pub artifacts: Vec<RelativePath>,
+    /// Return this file, which the build writes into its source folder
+    #[arg(long = "source-artifact", value_name = "PATH", group = "wanted", value_parser = path)]
+    pub source_artifacts: Vec<RelativePath>,
+    /// Return the install tree, as install.tar
+    #[arg(long, group = "wanted")]
+    pub install: bool,
+    /// Use an earlier build's install tree, and serve its source to FetchContent as NAME. BUILD is
+    /// its receipt: the digest, the file, or the --out folder
+    #[arg(long = "dependency", value_name = "NAME=BUILD", value_parser = named)]
+    pub dependencies: Vec<(Name, String)>,
+    /// Put this data in /app; see source data
+    #[arg(long, value_name = "ID")]
+    pub data: Vec<Digest>,
+    /// Check that this file or folder is in /app afterwards
+    #[arg(long = "data-file", value_name = "PATH", value_parser = file_or_folder)]
+    pub data_files: Vec<RelativePath>,
+    /// An optional package whose absence does not make the build a probe
+    #[arg(long, value_name = "PACKAGE")]
+    pub without: Vec<String>,
+    /// Mark the build as partial, and return its artifacts whatever they lack
+    #[arg(long)]
+    pub probe: bool,
+    /// The runtime that the artifacts must work in [default: the build's]
+    #[arg(long, value_name = "RUNTIME")]
+    pub target_runtime: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum PackageCommand {
+    /// Compile a glue program against a build, and write a compute package with both
+    Create(CreatePackage),
+}
+
+#[derive(Args)]
+pub struct CreatePackage {
+    /// The receipt of a build with --install: its digest, its file, or the --out folder
+    pub build: String,
+    /// A C or C++ source or header. It can include <stillmade.h>
+    #[arg(long, value_name = "FILE", required = true)]
+    pub glue: Vec<PathBuf>,
+    /// The package's name
+    #[arg(long)]
+    pub name: Name,
+    /// Its operation's name
+    #[arg(long, value_name = "NAME", default_value = "main")]
+    pub operation: Name,
+    /// An input port: text, integer, number, boolean, json or image
+    #[arg(long = "input", value_name = "PORT=TYPE", value_parser = port)]
+    pub inputs: Vec<(Name, PortType)>,
+    /// An output port. The glue writes an image to /work/PORT.png
+    #[arg(long = "output", value_name = "PORT=TYPE", value_parser = port)]
+    pub outputs: Vec<(Name, PortType)>,
+    /// Link with this library, instead of all that the build installed
+    #[arg(long = "library", value_name = "NAME")]
+    pub libraries: Vec<String>,
+    /// The runtime that the package runs in [default: the one that the build was checked against]
+    #[arg(long)]
+    pub runtime: Option<String>,
+    /// The build's project
+    #[arg(long, value_name = "NAME")]
+    pub project: Option<Label>,
+    /// The package's folder, which must be new or empty
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+}
+
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.into_deserializer())
+}
+
+fn named(text: &str) -> Result<(Name, String), String> {
+    let (name, value) = assignment(text)?;
+    Ok((name.parse::<Name>().map_err(|it| it.to_string())?, value))
+}
+
+fn port(text: &str) -> Result<(Name, PortType), String> {
+    let (name, kind) = named(text)?;
+    Ok((name, word(&kind).map_err(|it| it.to_string())?))
+}

@@ -1,0 +1,86 @@
+//! The arguments that name a source.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use stillmade_protocol::{Label, RelativePath};
+
+use super::job::{Folder, file_or_folder, folder};
+
+pub(super) const SOURCE_HELP: &str = "A Git URL, folder or bundle, a tar or ZIP archive, or a sealed source's ID. \
+                                      Only what is committed counts";
+
+#[derive(Subcommand)]
+pub enum SourceCommand {
+    /// Verify a commit, and print the ID to build it by
+    Seal {
+        #[arg(help = SOURCE_HELP)]
+        source: PathBuf,
+        #[command(flatten)]
+        options: SourceOptions,
+    },
+    /// Seal whole trees of resource files, and print the ID for build --data
+    Data {
+        /// A Git URL, folder or bundle
+        source: PathBuf,
+        /// A commit ID, branch or tag [default: HEAD]
+        #[arg(long, value_name = "ID")]
+        commit: Option<String>,
+        /// Take this folder or file
+        #[arg(long = "tree", value_name = "PATH", required = true, value_parser = file_or_folder)]
+        trees: Vec<RelativePath>,
+        /// Take this notice too, beside the licence files above the trees
+        #[arg(long = "notice", value_name = "PATH", value_parser = file_or_folder)]
+        notices: Vec<RelativePath>,
+        /// Where the repository's top appears, below /app
+        #[arg(long, value_name = "DIR", value_parser = file_or_folder)]
+        folder: RelativePath,
+        /// Set this environment variable to that place
+        #[arg(long, value_name = "NAME")]
+        variable: Option<String>,
+        /// Let the variable name this selected file or folder instead
+        #[arg(long, requires = "variable", value_parser = file_or_folder)]
+        path: Option<RelativePath>,
+        /// Fetch for this project
+        #[arg(long, value_name = "NAME")]
+        project: Option<Label>,
+    },
+    /// Read the root build files for browser candidates and native requirements. Nothing runs
+    Preflight {
+        #[arg(help = SOURCE_HELP)]
+        source: PathBuf,
+        /// The folder with the root build files
+        #[arg(long, value_name = "DIR", value_parser = folder)]
+        subdir: Option<Folder>,
+        #[command(flatten)]
+        options: SourceOptions,
+    },
+    /// Show what has been fetched in the last 24 hours, and what may be
+    Allowance {
+        /// This project's, instead of that of the jobs outside any
+        #[arg(long, value_name = "NAME")]
+        project: Option<Label>,
+    },
+}
+
+#[derive(Args, Clone, Default)]
+pub struct SourceOptions {
+    /// A commit ID, branch or tag [default: HEAD]
+    #[arg(long, value_name = "ID")]
+    pub commit: Option<String>,
+    /// A bundle with a submodule's commit, where SOURCE is a bundle
+    #[arg(long = "submodule-bundle", value_name = "FILE")]
+    pub submodule_bundles: Vec<PathBuf>,
+    /// Leave this submodule out, or all with '*'. A build is then a probe
+    #[arg(long = "without-submodule", value_name = "PATH", value_parser = file_or_folder)]
+    pub without_submodules: Vec<RelativePath>,
+    /// The Git URL, folder or bundle that an archive came from
+    #[arg(long, value_name = "SOURCE")]
+    pub backed_by: Option<PathBuf>,
+    /// Apply this JSON list of {path, sha256, find, replace}
+    #[arg(long, value_name = "FILE")]
+    pub edits: Option<PathBuf>,
+    /// Work in this project, which is made if it is new
+    #[arg(long, value_name = "NAME")]
+    pub project: Option<Label>,
+}

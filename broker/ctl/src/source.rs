@@ -1,0 +1,282 @@
+//! `stillmadectl source`, and the way from what a person names to a sealed source.
+
+use std::{fs::File, path::Path};
+
+use serde::Serialize;
+use stillmade_protocol::{
+    Digest, RelativePath, json,
+    varlink::MAX_REQUEST_BYTES,
+    worker::{
+        Allowance, ComparePreview, Comparison, Data, EditSource, Error, Fetch, GetAllowance,
+        Receipt, SealPreview, SealSource, SealedSource, Submit,
+    },
+};
+use stillmade_source::{Choice, archive};
+
+use crate::{
+    arguments::{JobOptions, SourceCommand, SourceOptions},
+    input::read_text,
+    job::{self, Style},
+    output::{Output, size},
+    preflight, project,
+    stop::{Status, Stop, lost},
+    worker::{self, Worker},
+};
+
+/// What the caller's word turned out to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Url,
+    Id(Digest),
+    Folder,
+    Bundle,
+    Archive,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Found {
+    /// A source that was sealed before, or a preview.
+    Known { source: Digest },
+    Sealed {
+        #[serde(flatten)]
+        sealed: Box<SealedSource>,
+        reference: Option<String>,
+        /// The fetch's.
+        receipt: Option<Receipt>,
+    },
+}
+
+impl Found {
+    pub fn id(&self) -> Digest {
+        match self {
+            Self::Known { source } => *source,
+            Self::Sealed { sealed, .. } => sealed.source,
+        }
+    }
+}
+
+impl Kind {
+    pub fn of(source: &Path) -> Result<Self, Stop> {
+        let text = source.to_string_lossy();
+        Ok(match (source.metadata(), text.parse()) {
+            (Err(_), Ok(id)) => Self::Id(id),
+            (Err(_), _) if text.contains(':') => Self::Url,
+            (Err(error), _) => return Err(Stop::at(source)(error)),
+            (Ok(it), _) if it.is_dir() => Self::Folder,
+            (Ok(it), _)
+                if it.is_file()
+                    && File::open(source)
+                        .and_then(|it| archive::is_archive(&it))
+                        .map_err(Stop::at(source))? =>
+            {
+                Self::Archive
+            }
+            (Ok(_), _) => Self::Bundle,
+        })
+    }
+}
+
+pub async fn run(command: SourceCommand, output: Output) -> Result<Status, Stop> {
+    let found = match command {
+        SourceCommand::Preflight { source, subdir, options } => {
+            return preflight::preflight(&source, subdir.and_then(|it| it.0), options, output)
+                .await;
+        }
+        SourceCommand::Allowance { project } => {
+            return allowance(GetAllowance { project }, output).await;
+        }
+        SourceCommand::Seal { source, options } => find(&source, options, None, output).await?,
+        SourceCommand::Data { source, commit, trees, notices, folder, variable, path, project } => {
+            let data = Data { trees, notices: Some(notices), folder, variable, path };
+            stillmade_source::data::validate(&data).map_err(|it| Error::from(it.within("data")))?;
+            find(
+                &source,
+                SourceOptions { commit, project, ..SourceOptions::default() },
+                Some(data),
+                output,
+            )
+            .await?
+        }
+    };
+    output.document(&found);
+    output.text(&format!("{}\n", found.id()));
+    Ok(Status::Success)
+}
+
+pub async fn find(
+    source: &Path,
+    options: SourceOptions,
+    data: Option<Data>,
+    output: Output,
+) -> Result<Found, Stop> {
+    let read = |path: &Path| {
+        json::parse(read_text(path, MAX_REQUEST_BYTES as u64)?.as_bytes()).map_err(Stop::at(path))
+    };
+    let (edits, project) =
+        (options.edits.as_deref().map(read).transpose()?, options.project.clone());
+    let mut worker = worker::connect().await?;
+    if let Some(project) = &project {
+        project::ensure(&mut worker, project, &project::own_actor()).await?;
+    }
+    let mut found = match (Kind::of(source)?, &options.backed_by) {
+        (Kind::Archive, backing) if data.is_none() => {
+            let archive = worker::upload(&mut worker, source).await?;
+            let preview = worker.call(&SealPreview { archive }).await?.preview;
+            let Some(backing) = backing else {
+                if options.commit.is_some() {
+                    return Err(Stop::at(source)(
+                        "an archive has no commits; name its repository with --backed-by",
+                    ));
+                }
+                output.note(
+                    "An archive is only a preview; --backed-by names the repository to build",
+                );
+                return Ok(Found::Known { source: preview });
+            };
+            let found = seal(&mut worker, backing, &options, None, output).await?;
+            let comparison = worker
+                .call(&ComparePreview { preview, source: found.id(), project: project.clone() })
+                .await?;
+            expect_backed(comparison, output).map(|()| found)?
+        }
+        (_, Some(_)) => {
+            return Err(Stop::at(source)("--backed-by is for an archive, and this is none"));
+        }
+        (_, None) => seal(&mut worker, source, &options, data, output).await?,
+    };
+    if let Some(edits) = edits {
+        let sealed = worker.call(&EditSource { source: found.id(), project, edits }).await?;
+        output.note(format!("Edited it into source {}", sealed.source));
+        found = Found::Sealed { sealed: sealed.into(), reference: None, receipt: None };
+    }
+    Ok(found)
+}
+
+async fn seal(
+    worker: &mut Worker,
+    source: &Path,
+    options: &SourceOptions,
+    data: Option<Data>,
+    output: Output,
+) -> Result<Found, Stop> {
+    let SourceOptions { mut commit, submodule_bundles, without_submodules, project, .. } =
+        options.clone();
+    let kind = Kind::of(source)?;
+    if kind != Kind::Bundle && !submodule_bundles.is_empty() {
+        return Err(Stop::at(source)("--submodule-bundle is for a bundle, and this is none"));
+    }
+    let (sealed, reference, receipt) = match kind {
+        Kind::Id(source) if commit.is_none() && without_submodules.is_empty() && data.is_none() => {
+            return Ok(Found::Known { source });
+        }
+        Kind::Id(_) => {
+            return Err(Stop::refused("a sealed source's commit and files are chosen already"));
+        }
+        Kind::Archive => {
+            return Err(Stop::at(source)("it is an archive; name a Git URL, folder or bundle"));
+        }
+        Kind::Url => {
+            let (url, without_submodules) =
+                (source.to_string_lossy().into(), Some(without_submodules));
+            let fetch = Fetch {
+                url,
+                commit,
+                without_submodules,
+                data,
+                max_requests: None,
+                max_bytes: None,
+            };
+            let request = Submit { project, fetch: Some(fetch), ..Submit::default() };
+            let result = job::perform(request, &JobOptions::default(), Style::Narrated, output)
+                .await?
+                .expect_success()?
+                .result;
+            let fetched = result
+                .conclusion
+                .findings
+                .fetched
+                .ok_or_else(|| lost(std::io::Error::other("it named no source")))?;
+            (fetched.sealed, fetched.reference, Some(result.receipt))
+        }
+        Kind::Folder | Kind::Bundle => {
+            output.note(format!("==> verify {}", source.display()));
+            // The broker reads no path of the caller's, so a folder travels as a bundle of one commit.
+            let bundle = if kind == Kind::Folder {
+                let mut file =
+                    tempfile::NamedTempFile::new().map_err(Stop::at(&std::env::temp_dir()))?;
+                let choice = Choice {
+                    url: None,
+                    without_submodules: &without_submodules,
+                    data: data.as_ref(),
+                };
+                commit = Some(
+                    stillmade_source::bundle_folder(
+                        source,
+                        commit.as_deref(),
+                        choice,
+                        file.as_file_mut(),
+                    )
+                    .map_err(Error::from)?,
+                );
+                worker::upload(worker, file.path()).await?
+            } else {
+                worker::upload(worker, source).await?
+            };
+            let mut others = Vec::new();
+            for file in &submodule_bundles {
+                others.push(worker::upload(worker, file).await?);
+            }
+            let (submodule_bundles, without_submodules) = (Some(others), Some(without_submodules));
+            (
+                worker
+                    .call(&SealSource {
+                        bundle,
+                        commit,
+                        submodule_bundles,
+                        without_submodules,
+                        data,
+                    })
+                    .await?,
+                None,
+                None,
+            )
+        }
+    };
+    let named = reference.as_ref().map_or(String::new(), |it| format!(", which is {it}"));
+    output.note(format!("Sealed {} files of commit {}{named}", sealed.files, sealed.commit));
+    sealed.missing.iter().for_each(|it| output.note(format!("It lacks {it}")));
+    Ok(Found::Sealed { sealed: sealed.into(), reference, receipt })
+}
+
+fn expect_backed(
+    Comparison { backed, changed, added, omitted, rewritten }: Comparison,
+    output: Output,
+) -> Result<(), Stop> {
+    const SHOWN: usize = 10;
+    if backed {
+        let (omitted, rewritten) = (omitted.len(), rewritten.len());
+        output.note(format!("The commit backs the archive, which omits {omitted} of its files and rewrites {rewritten}"));
+        return Ok(());
+    }
+    let first = |paths: &[RelativePath]| format!("{:?}", &paths[..paths.len().min(SHOWN)]);
+    let reason = format!(
+        "the commit does not back the archive, which changes {} and adds {}",
+        first(&changed),
+        first(&added)
+    );
+    let path = changed.first().or(added.first()).map(ToString::to_string);
+    Err(Error::SourceRefused { cause: "not-backed".into(), path, reason }.into())
+}
+
+async fn allowance(request: GetAllowance, output: Output) -> Result<Status, Stop> {
+    let reply @ Allowance { limit, measured, reserved } =
+        worker::connect().await?.call(&request).await?;
+    output.document(&reply);
+    let rows = [("measured", measured), ("reserved", reserved), ("limit", limit)];
+    output.table(
+        ["LAST 24 HOURS", "REQUESTS", "BYTES"],
+        rows.into_iter().map(|(name, it)| [name.into(), it.requests.to_string(), size(it.bytes)]),
+    );
+    Ok(Status::Success)
+}

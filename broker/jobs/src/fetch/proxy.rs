@@ -1,0 +1,229 @@
+//! One run's way to one repository. The job speaks plain HTTP to this, and this is the HTTPS client.
+
+use std::{
+    io::{BufReader, Read, Write},
+    net::{TcpStream, ToSocketAddrs},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use stillmade_protocol::{
+    journal,
+    json::shorten,
+    worker::{Failure, Traffic},
+};
+use stillmade_source::Url;
+use tracing::info;
+use ureq::{
+    Agent, Body,
+    http::{self, Response, StatusCode, Uri, header},
+};
+
+use super::{
+    access::Access,
+    request::{self, Exchange, Request},
+};
+use crate::https;
+
+const MAX_REDIRECTS: usize = 5;
+const CHUNK_BYTES: usize = 64 << 10;
+/// Some hosts serve Git's protocol only to an agent whose name starts so.
+const USER_AGENT: &str = concat!("git/stillmade-worker-", env!("CARGO_PKG_VERSION"));
+
+pub struct Gateway {
+    access: Arc<Access>,
+    agent: Agent,
+    most: Traffic,
+    timeout: Duration,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    /// As Git does, this goes on asking where a redirect has led.
+    repository: Url,
+    pub used: Traffic,
+    /// Git sees only a closed connection, so the first fault is the true account of its failure.
+    pub fault: Option<Failure>,
+}
+
+impl Gateway {
+    pub fn new(access: Arc<Access>, repository: Url, most: Traffic, timeout: Duration) -> Self {
+        let settings =
+            https::settings().max_redirects(0).user_agent(USER_AGENT).timeout_global(Some(timeout));
+        let state = Mutex::new(State { repository, used: Traffic::default(), fault: None });
+        Self { access, agent: settings.build().new_agent(), most, timeout, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic aborts")
+    }
+
+    pub fn serve(&self, job: TcpStream) {
+        let timeout = Some(self.timeout);
+        let ready = job.set_read_timeout(timeout).and_then(|()| job.set_write_timeout(timeout));
+        let served = match ready.ok().and_then(|()| request::read(BufReader::new(&job))) {
+            Some(Request::Probe) => self.name_addresses(&job),
+            Some(Request::Git(exchange)) => self.forward(&exchange, &job),
+            None => Err(Failure::new(
+                "request-refused",
+                "the job asked the proxy for something other than a fetch",
+            )),
+        };
+        if let Err(fault) = served {
+            self.state().fault.get_or_insert(fault);
+        }
+    }
+
+    /// Those that the broker itself connects to, and the job must be unable to.
+    fn name_addresses(&self, mut job: &TcpStream) -> Result<(), Failure> {
+        let url = self.state().repository.to_string();
+        let uri: Uri = url.parse().map_err(|error| unreachable(&url, error))?;
+        let next_hop = match self.agent.config().proxy().filter(|proxy| !proxy.is_no_proxy(&uri)) {
+            Some(proxy) => (proxy.host(), proxy.port()),
+            None => (uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(https::PORT)),
+        };
+        let addresses = next_hop.to_socket_addrs().map_err(|error| unreachable(&url, error))?;
+        let lines: String = addresses.map(|address| format!("{address}\n")).collect();
+        // A job that has stopped listening fails by itself.
+        let _ = job.write_all(format!("{}{lines}", head("text/plain")).as_bytes());
+        Ok(())
+    }
+
+    fn forward(&self, exchange: &Exchange, job: &TcpStream) -> Result<(), Failure> {
+        for _ in 0..=MAX_REDIRECTS {
+            let url = self.state().repository.clone();
+            let response = self.send(&url, exchange)?;
+            let is_git = response.body().mime_type() == Some(exchange.answer_type());
+            // The body of an error is never relayed, since it could repeat the token.
+            let (cause, message) = match response.status() {
+                StatusCode::OK if is_git => {
+                    return self.relay(&url, response.into_body(), exchange, job);
+                }
+                status if status.is_redirection() => {
+                    let next = self.redirected(&url, &response, exchange).map_err(|reason| {
+                        Failure::new(
+                            "redirect-refused",
+                            format!("{url} redirects elsewhere, and {reason}"),
+                        )
+                    })?;
+                    self.state().repository = next;
+                    continue;
+                }
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+                    if self.access.authorization(&url).is_some() =>
+                {
+                    ("access-denied", "refuses the admin's token")
+                }
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => (
+                    "access-denied",
+                    "is private or does not exist, and no token serves this fetch",
+                ),
+                StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::GONE => (
+                    "not-a-repository",
+                    "is not a Git repository; give the address that git clone takes",
+                ),
+                status => return Err(unreachable(&url, format!("it answers {status}"))),
+            };
+            return Err(Failure::new(cause, format!("{url} {message}")));
+        }
+        Err(Failure::new(
+            "redirect-refused",
+            format!("there are more than {MAX_REDIRECTS} redirects"),
+        ))
+    }
+
+    fn send(&self, url: &Url, exchange: &Exchange) -> Result<Response<Body>, Failure> {
+        let Exchange { body, is_gzip, is_version_2 } = exchange;
+        self.spend(Traffic { requests: 1, bytes: body.as_ref().map_or(0, |it| it.len() as u64) })?;
+        let headers = [
+            ("Authorization", self.access.authorization(url)),
+            ("Git-Protocol", is_version_2.then_some("version=2")),
+            ("Content-Encoding", is_gzip.then_some("gzip")),
+            ("Content-Type", body.as_ref().map(|_| "application/x-git-upload-pack-request")),
+        ];
+        let mut request = http::Request::builder().uri(format!("{url}{}", exchange.suffix()));
+        for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            request = request.header(name, value);
+        }
+        let sent = match body {
+            Some(body) => request.method("POST").body(&body[..]).map(|it| self.agent.run(it)),
+            None => request.body(()).map(|it| self.agent.run(it)),
+        };
+        let response = sent.map_err(ureq::Error::from).flatten();
+        let status = response.as_ref().map_or(0, |it| it.status().as_u16());
+        info!(
+            message_id = journal::FETCH_FORWARDED,
+            stillmade_url = %url,
+            stillmade_status = status,
+            "Asked {} for a repository",
+            url.host(),
+        );
+        response.map_err(|error| unreachable(url, error))
+    }
+
+    fn redirected(
+        &self,
+        from: &Url,
+        response: &Response<Body>,
+        exchange: &Exchange,
+    ) -> Result<Url, String> {
+        let location = response.headers().get(header::LOCATION).and_then(|it| it.to_str().ok());
+        let location = match location.ok_or("it names no address")? {
+            path if path.starts_with('/') => format!("https://{}{path}", from.host()),
+            address if address.starts_with("https://") => address.into(),
+            _ => return Err("not to an HTTPS address".into()),
+        };
+        let url: Url =
+            location.strip_suffix(exchange.suffix()).ok_or("not to a repository")?.parse()?;
+        self.access.check_host(url.host()).map(|()| url)
+    }
+
+    fn relay(
+        &self,
+        url: &Url,
+        body: Body,
+        exchange: &Exchange,
+        mut job: &TcpStream,
+    ) -> Result<(), Failure> {
+        let (mut body, mut chunk) = (body.into_reader(), vec![0; CHUNK_BYTES]);
+        let mut is_heard = job.write_all(head(exchange.answer_type()).as_bytes()).is_ok();
+        while is_heard {
+            let length = body.read(&mut chunk).map_err(|error| Failure {
+                retryable: true,
+                ..Failure::new("transfer-cut", format!("the answer of {url} broke off: {error}"))
+            })?;
+            self.spend(Traffic { requests: 0, bytes: length as u64 })?;
+            is_heard = length > 0 && job.write_all(&chunk[..length]).is_ok();
+        }
+        Ok(())
+    }
+
+    fn spend(&self, more: Traffic) -> Result<(), Failure> {
+        let used = &mut self.state().used;
+        let total =
+            Traffic { requests: used.requests + more.requests, bytes: used.bytes + more.bytes };
+        let (limit, unit) = match self.most {
+            Traffic { requests, .. } if total.requests > requests => (requests, "requests"),
+            Traffic { bytes, .. } if total.bytes > bytes => (bytes, "bytes"),
+            _ => {
+                *used = total;
+                return Ok(());
+            }
+        };
+        Err(Failure::new(
+            "fetch-limit",
+            format!("the repository needs more than the {limit} {unit} that this fetch has for it"),
+        ))
+    }
+}
+
+fn head(content_type: &str) -> String {
+    format!("HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nConnection: close\r\n\r\n")
+}
+
+fn unreachable(url: impl std::fmt::Display, reason: impl std::fmt::Display) -> Failure {
+    Failure {
+        retryable: true,
+        ..Failure::new("host-unreachable", format!("cannot reach {url}: {}", shorten(reason)))
+    }
+}

@@ -1,0 +1,157 @@
+//! What a job finds at one mount, and how that is gathered into one file.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use stillmade_protocol::{
+    Digest, RelativePath,
+    tree::{self, Builder, Entry, Inventory, Kind},
+    worker::OutputFile,
+};
+use stillmade_store::{NewTree, Store};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Tree {
+    Stored(Digest),
+    /// Files whose digests are known. They are gathered only if the supervisor lacks the tree.
+    Loose(Vec<(OutputFile, Bytes)>),
+    /// Each tree at the top, or below a folder. Where two have one path, the later holds.
+    Joined(Vec<(Option<RelativePath>, Tree)>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Bytes {
+    Inline(String),
+    At(PathBuf),
+}
+
+/// A tree's inventory, and where each entry's content lies.
+pub struct Gathered {
+    pub inventory: Inventory,
+    pieces: Vec<Piece>,
+    stored: Vec<File>,
+}
+
+enum Piece {
+    Loose(Bytes),
+    Stored { tree: usize, offset: u64 },
+}
+
+impl Tree {
+    /// What `/restore` holds for a saved state.
+    pub fn of_state(store: &Store, state: Digest) -> io::Result<Self> {
+        let locate = |file: OutputFile| {
+            let bytes = Bytes::At(store.content.blob_path(file.sha256));
+            (file, bytes)
+        };
+        Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
+    }
+
+    /// The stored and loose trees that it consists of.
+    pub fn parts(&self) -> Vec<&Self> {
+        match self {
+            Self::Joined(trees) => trees.iter().flat_map(|(_, tree)| tree.parts()).collect(),
+            _ => vec![self],
+        }
+    }
+
+    pub fn loose_files(&self) -> impl Iterator<Item = &(OutputFile, Bytes)> {
+        self.parts()
+            .into_iter()
+            .flat_map(|part| if let Self::Loose(files) = part { &files[..] } else { &[] })
+    }
+
+    pub fn stored_trees(&self) -> impl Iterator<Item = Digest> {
+        self.parts()
+            .into_iter()
+            .filter_map(|part| if let Self::Stored(digest) = part { Some(*digest) } else { None })
+    }
+
+    /// The inner error is why the parts do not make one tree.
+    pub fn gather(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+        let (mut entries, mut stored, mut pending) =
+            (BTreeMap::new(), Vec::new(), vec![(String::new(), self)]);
+        while let Some((prefix, tree)) = pending.pop() {
+            // The last part is taken first, so what is there already holds.
+            let mut add = |entry: Entry, piece| {
+                entries.entry(format!("{prefix}{}", entry.path)).or_insert((entry, piece));
+            };
+            match tree {
+                Self::Stored(digest) => {
+                    let stillmade_store::Tree { inventory, contents } =
+                        store.content.tree(digest)?;
+                    let tree = stored.len();
+                    inventory
+                        .located()
+                        .for_each(|(it, offset)| add(it.clone(), Piece::Stored { tree, offset }));
+                    stored.push(contents);
+                }
+                Self::Loose(files) => {
+                    for (OutputFile { path, sha256, length, executable }, bytes) in files {
+                        add(
+                            Entry { executable, kind: Kind::File, length, path, sha256 },
+                            Piece::Loose(bytes),
+                        );
+                    }
+                }
+                Self::Joined(trees) => pending.extend(trees.into_iter().map(|(folder, tree)| {
+                    (folder.map_or(prefix.clone(), |folder| format!("{prefix}{folder}/")), tree)
+                })),
+            }
+            if entries.len() as u64 > tree::MAX_NODES {
+                break;
+            }
+        }
+        let (mut builder, mut pieces) = (Builder::default(), Vec::new());
+        for (path, (Entry { executable, kind, length, sha256, .. }, piece)) in entries {
+            let path = path.parse().map_err(|it: stillmade_protocol::Invalid| it.to_string());
+            let add = |path| {
+                builder
+                    .add_with(path, kind, executable, length, |_| Ok(sha256))
+                    .map_err(|it| it.to_string())
+            };
+            if let Err(reason) = path.and_then(add) {
+                return Ok(Err(reason));
+            }
+            pieces.push(piece);
+        }
+        Ok(Ok(Gathered { inventory: builder.finish(), pieces, stored }))
+    }
+}
+
+impl Gathered {
+    /// Whether writing it is more than a little work.
+    pub fn is_costly(&self) -> bool {
+        self.pieces.iter().any(|piece| !matches!(piece, Piece::Loose(Bytes::Inline(_))))
+    }
+
+    /// The supervisor hashes its copy, so a stored file that has changed is found there.
+    pub fn write(self, mut contents: &File) -> io::Result<Inventory> {
+        for (Entry { path, length, .. }, piece) in self.inventory.entries().iter().zip(self.pieces)
+        {
+            let mut copy =
+                |source: &File| io::copy(&mut source.take(*length), &mut contents).map(drop);
+            let copied = match piece {
+                Piece::Loose(Bytes::Inline(text)) => contents.write_all(text.as_bytes()),
+                Piece::Loose(Bytes::At(path)) => File::open(path).and_then(|source| copy(&source)),
+                Piece::Stored { tree, offset } => {
+                    let mut source = &self.stored[tree];
+                    source.seek(SeekFrom::Start(offset)).and_then(|_| copy(source))
+                }
+            };
+            copied.map_err(|it| io::Error::new(it.kind(), format!("{path:?}: {it}")))?;
+        }
+        Ok(self.inventory)
+    }
+
+    pub fn seal(self, store: &Store) -> io::Result<Digest> {
+        store.content.check_room(self.inventory.entries().iter().map(|it| it.length).sum())?;
+        let contents = store.content.tree_file()?;
+        store.content.seal(NewTree { inventory: self.write(contents.as_file())?, contents })
+    }
+}

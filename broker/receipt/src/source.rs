@@ -1,0 +1,51 @@
+//! A source's provenance. Its ID is the digest of this, so a field that does not apply is absent.
+
+use serde::{Deserialize, Serialize};
+use stillmade_protocol::{
+    Digest, Label, RelativePath,
+    build::Requirement,
+    worker::{Data, Submodule},
+};
+
+/// A verified commit and its sealed files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    pub commit: String,
+    pub git_tree: String,
+    pub tree: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub submodules: Vec<Submodule>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<Requirement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private: Option<Private>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Data>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edits: Option<Edits>,
+}
+
+/// It was fetched with a token, and serves only this project, or only the jobs outside any.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Private {
+    pub project: Option<Label>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Edits {
+    pub original: Digest,
+    pub original_tree: Digest,
+    pub patch: Digest,
+    pub files: Vec<EditedFile>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EditedFile {
+    pub path: RelativePath,
+    pub original: Digest,
+    pub derived: Digest,
+}

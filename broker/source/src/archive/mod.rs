@@ -1,0 +1,209 @@
+//! Seals the files of a tar or ZIP archive, under the rules and limits of any other tree.
+//!
+//! An archive's order is its own, so its content waits in a scratch file until all is checked.
+
+mod tar;
+mod zip;
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    fs::File,
+    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use flate2::bufread::MultiGzDecoder;
+use stillmade_protocol::{
+    RelativePath,
+    tree::{
+        Builder, Inventory, Kind, MAX_FILE_BYTES, MAX_LINK_BYTES, MAX_NODES, MAX_PATH_TOTAL_BYTES,
+        MAX_TOTAL_BYTES,
+    },
+};
+
+use crate::{
+    error::{Error, Text},
+    limits::{self, Budget},
+    links, walk,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Top {
+    AsItIs,
+    /// A single folder around everything is dropped, as downloads of a repository have one.
+    Unwrapped,
+}
+
+enum Format {
+    Tar,
+    TarGz,
+    Zip,
+    Other(&'static str),
+}
+
+#[derive(Clone, Copy)]
+struct Member {
+    kind: Kind,
+    executable: bool,
+    offset: u64,
+    length: u64,
+}
+
+struct Spool {
+    file: BufWriter<File>,
+    end: u64,
+    members: BTreeMap<RelativePath, Member>,
+    entries: Budget,
+    bytes: Budget,
+    path_bytes: Budget,
+}
+
+/// By its first bytes, whatever its name is.
+pub fn is_archive(file: &File) -> io::Result<bool> {
+    Ok(format_of(file)?.is_some())
+}
+
+pub fn seal(
+    archive: File,
+    top: Top,
+    scratch: &Path,
+    contents: impl Write,
+) -> Result<Inventory, Error> {
+    let mut spool = Spool {
+        file: BufWriter::new(tempfile::tempfile_in(scratch).map_err(spool_failed)?),
+        end: 0,
+        members: BTreeMap::new(),
+        entries: Budget::new(MAX_NODES, "files and folders"),
+        bytes: Budget::new(MAX_TOTAL_BYTES, "bytes"),
+        path_bytes: Budget::new(MAX_PATH_TOTAL_BYTES, "bytes of paths and link targets"),
+    };
+    match format_of(&archive).map_err(Error::io("read the archive"))? {
+        Some(Format::Tar) => tar::read(BufReader::new(archive), &mut spool)?,
+        Some(Format::TarGz) => tar::read(MultiGzDecoder::new(BufReader::new(archive)), &mut spool)?,
+        Some(Format::Zip) => zip::read(archive, &mut spool)?,
+        Some(Format::Other(name)) => {
+            return Err(bad(format!("it is compressed with {name}; decompress it first")));
+        }
+        None => return Err(bad("it starts like none of them")),
+    }
+    spool.finish(top, contents)
+}
+
+fn format_of(file: &File) -> io::Result<Option<Format>> {
+    let mut head = [0; 512];
+    let length = file.read_at(&mut head, 0)?;
+    Ok(match &head[..length] {
+        [b'#', b' ', b'v', ..] => None,
+        [0x1f, 0x8b, ..] => Some(Format::TarGz),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Format::Zip),
+        head if head.get(257..262) == Some(b"ustar") => Some(Format::Tar),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some(Format::Other("xz")),
+        [b'B', b'Z', b'h', ..] => Some(Format::Other("bzip2")),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Format::Other("zstd")),
+        _ => None,
+    })
+}
+
+impl Spool {
+    fn add(
+        &mut self,
+        name: &[u8],
+        kind: Kind,
+        executable: bool,
+        length: u64,
+        mut content: impl Read,
+    ) -> Result<(), Error> {
+        match kind {
+            Kind::File => limits::check(length, MAX_FILE_BYTES, "bytes in one file")?,
+            Kind::Link => limits::check(length, MAX_LINK_BYTES, "bytes in a link")
+                .and(self.path_bytes.spend(length))?,
+        }
+        self.insert(name, Member { kind, executable, offset: self.end, length })?;
+        let (mut chunk, mut left) = ([0; 32 << 10], length);
+        // Reading on to the end is what makes a ZIP entry compare its checksum.
+        while let read @ 1.. = content.read(&mut chunk).map_err(bad)? {
+            left = left
+                .checked_sub(read as u64)
+                .ok_or_else(|| bad("a file is longer than it declares"))?;
+            self.file.write_all(&chunk[..read]).map_err(spool_failed)?;
+        }
+        self.end += length;
+        if left == 0 { Ok(()) } else { Err(bad("it is cut short")) }
+    }
+
+    fn add_hard_link(&mut self, name: &[u8], target: &[u8]) -> Result<(), Error> {
+        let member = self
+            .members
+            .get(&parse(target)?)
+            .ok_or_else(|| bad("a hard link names no earlier file"))?;
+        self.insert(name, *member)
+    }
+
+    fn insert(&mut self, name: &[u8], member: Member) -> Result<(), Error> {
+        self.bytes.spend(member.length)?;
+        self.path_bytes.spend(name.len() as u64)?;
+        match self.members.insert(parse(name)?, member) {
+            None => Ok(()),
+            Some(_) => Err(Error::BadPath { path: Text::new(name), fault: "is given twice" }),
+        }
+    }
+
+    fn finish(self, top: Top, contents: impl Write) -> Result<Inventory, Error> {
+        let mut file = self.file.into_inner().map_err(|it| spool_failed(it.into_error()))?;
+        // The Finder adds these beside what it was asked to compress.
+        let members =
+            || self.members.iter().filter(|(path, _)| !path.as_str().starts_with("__MACOSX/"));
+        let outer = members().next().and_then(|(path, _)| path.folders().next());
+        let outer = outer.filter(|_| {
+            top == Top::Unwrapped && members().all(|(path, _)| path.folders().next() == outer)
+        });
+        let inner =
+            |path: &RelativePath| path.as_str()[outer.map_or(0, |it| it.len() + 1)..].to_owned();
+
+        let (mut builder, mut contents, mut targets) =
+            (Builder::default(), BufWriter::new(contents), Vec::new());
+        for (path, &Member { kind, executable, offset, length }) in members() {
+            if kind == Kind::Link {
+                let mut target = vec![0; length as usize];
+                file.read_exact_at(&mut target, offset).map_err(spool_failed)?;
+                targets.push((inner(path), target));
+            }
+            file.seek(SeekFrom::Start(offset)).map_err(spool_failed)?;
+            builder.add(
+                parse(inner(path).as_bytes())?,
+                kind,
+                executable,
+                length,
+                &file,
+                &mut contents,
+            )?;
+        }
+        links::check(
+            &targets.iter().map(|(path, target)| (path.as_bytes(), target.clone())).collect(),
+        )?;
+        contents.flush().map_err(spool_failed)?;
+        Ok(builder.finish())
+    }
+}
+
+fn parse(name: &[u8]) -> Result<RelativePath, Error> {
+    let name = name.strip_prefix(b"./").unwrap_or(name);
+    let mut names = name.split(|byte| *byte == b'/');
+    let first = walk::join("", names.next().unwrap_or_default());
+    let path = first
+        .and_then(|first| names.try_fold(first, |folder, name| walk::join(folder.as_str(), name)));
+    path.map_err(|error| match error {
+        Error::BadPath { fault, .. } => Error::BadPath { path: Text::new(name), fault },
+        other => other,
+    })
+}
+
+fn bad(reason: impl Display) -> Error {
+    Error::BadArchive(Text::new(reason.to_string()))
+}
+
+fn spool_failed(source: io::Error) -> Error {
+    Error::Io { step: "unpack the archive", source }
+}

@@ -1,0 +1,59 @@
+use std::{
+    cell::Cell,
+    io::{self, Read},
+};
+
+use stillmade_protocol::tree::Kind;
+use tar::{Archive, EntryType};
+
+use super::{Spool, bad};
+use crate::error::{Error, Text};
+
+/// The library keeps long names and extended headers in memory, however long they are.
+const MAX_HEADER_BYTES: u64 = 64 << 10;
+
+struct Metered<'a, R> {
+    input: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.input.read(buffer)?;
+        let left = self.allowance.get().checked_sub(read as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
+        Ok(read)
+    }
+}
+
+pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = Archive::new(Metered { input, allowance: &allowance });
+    for entry in archive.entries().map_err(bad)? {
+        let entry = entry.map_err(bad)?;
+        spool.entries.spend(1)?;
+        let (name, length) = (entry.path_bytes().into_owned(), entry.size());
+        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+        match entry.header().entry_type() {
+            EntryType::Directory | EntryType::XGlobalHeader => {}
+            EntryType::Regular | EntryType::Continuous => {
+                let executable = entry.header().mode().map_err(bad)? & 0o100 != 0;
+                allowance.set(length);
+                spool.add(&name, Kind::File, executable, length, entry)?;
+            }
+            EntryType::Symlink => {
+                spool.add(&name, Kind::Link, false, target.len() as u64, &target[..])?
+            }
+            EntryType::Link => spool.add_hard_link(&name, &target)?,
+            _ => {
+                return Err(Error::BadPath {
+                    path: Text::new(name),
+                    fault: "is no file, folder or link",
+                });
+            }
+        }
+        allowance.set(MAX_HEADER_BYTES);
+    }
+    // Gzip's checksum comes after the padding.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(bad)
+}

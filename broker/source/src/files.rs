@@ -1,0 +1,35 @@
+//! Reads single files of a sealed tree.
+
+use std::{fs::File, io, os::unix::fs::FileExt};
+
+use stillmade_protocol::{
+    Digest,
+    tree::{Entry, Inventory},
+};
+
+use crate::Error;
+
+pub struct Files {
+    pub inventory: Inventory,
+    contents: File,
+    offsets: Vec<u64>,
+}
+
+impl Files {
+    pub fn new(inventory: Inventory, contents: File) -> Self {
+        let offsets = inventory.located().map(|(_, offset)| offset).collect();
+        Self { inventory, contents, offsets }
+    }
+
+    /// `entry` is one of this tree's, and the caller has bounded its length.
+    pub fn read(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
+        let failed = Error::io("read the sealed tree");
+        let index = self.inventory.entries().partition_point(|it| it.path < entry.path);
+        let mut bytes = vec![0; entry.length as usize];
+        self.contents.read_exact_at(&mut bytes, self.offsets[index]).map_err(failed)?;
+        if Digest::of(&bytes) != entry.sha256 {
+            return Err(failed(io::Error::other(format!("{:?} has changed", entry.path))));
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,65 @@
+//! What `.gitmodules` declares. Which commit a submodule has is the tree's word alone.
+
+use std::{collections::BTreeMap, fmt};
+
+use gix_config::file::{Metadata, SectionRef};
+use stillmade_protocol::{
+    RelativePath,
+    build::{Need, Requirement},
+    worker::Submodule,
+};
+
+use crate::error::Text;
+
+pub const FILE: &str = ".gitmodules";
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Declared {
+    pub name: String,
+    pub url: Option<String>,
+    /// Git leaves such a submodule out unless it is asked for by name.
+    pub is_skipped: bool,
+}
+
+/// By path. `None` if the text is malformed.
+pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
+    let file = gix_config::File::from_bytes_no_includes(bytes, Metadata::api(), Default::default());
+    let declare = |section: SectionRef| {
+        let value = |key| section.value(key).map(|it| it.to_string());
+        let name = section.header().subsection_name()?.to_string();
+        let is_skipped = value("update").is_some_and(|it| it == "none");
+        let path = value("path")?.trim_start_matches("./").trim_end_matches('/').into();
+        Some((path, Declared { name, url: value("url"), is_skipped }))
+    };
+    Some(
+        file.ok()?
+            .sections_by_name("submodule")
+            .into_iter()
+            .flatten()
+            .filter_map(declare)
+            .collect(),
+    )
+}
+
+/// A submodule whose commit is not at hand.
+#[derive(Debug)]
+pub struct Lacking {
+    pub submodule: Submodule,
+    /// Where Git keeps its objects, below the top repository's own folder.
+    pub(crate) store: Option<RelativePath>,
+}
+
+pub fn requirement(Submodule { path, url, commit }: &Submodule) -> Requirement {
+    let origin =
+        url.as_ref().map_or(format!(", which {FILE} gives no URL for"), |it| format!(" of {it}"));
+    Requirement::new(Need::Submodule, path).with(format!("commit {commit}{origin}"))
+}
+
+impl fmt::Display for Lacking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Submodule { path, url, commit } = &self.submodule;
+        write!(f, "{} at commit {commit}", Text::new(path.as_str()))?;
+        url.iter().try_for_each(|url| write!(f, " of {}", Text::new(url)))
+    }
+}

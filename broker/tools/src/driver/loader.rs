@@ -1,0 +1,95 @@
+//! Finds a binary's libraries where the runtime's loader would, and runs none of them.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use stillmade_formats::build::{Need, Requirement};
+
+use crate::binary::{self, Elf, own_architecture};
+
+/// A package runs with this as its `LD_LIBRARY_PATH`.
+const OWN_LIBRARIES: &str = "/app/lib";
+
+pub struct Loader {
+    system: Vec<PathBuf>,
+    read: HashMap<PathBuf, Option<Rc<Elf>>>,
+}
+
+impl Loader {
+    pub fn new() -> Self {
+        let lists = fs::read_dir("/etc/ld.so.conf.d").into_iter().flatten().flatten();
+        let lists: String =
+            lists.filter_map(|it| fs::read_to_string(it.path()).ok()).map(|it| it + "\n").collect();
+        let listed = lists.lines().filter(|line| line.starts_with('/')).map(PathBuf::from);
+        let own = format!("{}-linux-gnu", std::env::consts::ARCH);
+        let built_in =
+            ["/lib", "/usr/lib"].into_iter().flat_map(|it| [Path::new(it).join(&own), it.into()]);
+        Self { system: listed.chain(built_in).collect(), read: HashMap::new() }
+    }
+
+    /// `at_hand` are the libraries that count as loaded already, wherever they lie.
+    pub fn check(
+        &mut self,
+        path: &Path,
+        shown: &str,
+        elf: &Elf,
+        at_hand: &[&Elf],
+    ) -> Vec<Requirement> {
+        let lack =
+            |kind, name: &str| Requirement::new(kind, name).with(format!("{shown} needs it"));
+        if elf.architecture != own_architecture() {
+            let detail =
+                format!("{shown} is built for it, and the runtime is {}", own_architecture());
+            return vec![Requirement::new(Need::Architecture, &elf.architecture).with(detail)];
+        }
+        let interpreter = elf
+            .interpreter
+            .iter()
+            .filter(|it| !it.starts_with('/') || self.load(it.into()).is_none());
+        let mut missing: Vec<_> = interpreter.map(|it| lack(Need::Interpreter, it)).collect();
+        for name in &elf.needs {
+            let found = self.candidates(path, elf, name).into_iter().find_map(|it| self.load(it));
+            let given = at_hand.iter().copied().find(|it| it.soname.as_ref() == Some(name));
+            let Some(library) = given.or(found.as_deref()) else {
+                missing.push(lack(Need::Library, name));
+                continue;
+            };
+            let lacking = elf
+                .needed_versions
+                .iter()
+                .filter(|(of, it)| of == name && !library.defined_versions.contains(it));
+            missing
+                .extend(lacking.map(|(_, it)| lack(Need::SymbolVersion, &format!("{name} {it}"))));
+        }
+        missing
+    }
+
+    fn candidates(&self, path: &Path, elf: &Elf, name: &str) -> Vec<PathBuf> {
+        let origin = path.parent().unwrap_or(path).to_string_lossy();
+        let expand = |text: &str| {
+            PathBuf::from(text.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin))
+        };
+        if name.contains('/') {
+            return Vec::from_iter(Some(expand(name)).filter(|it| it.is_absolute()));
+        }
+        let rpath = elf.rpath.as_deref().filter(|_| elf.runpath.is_none());
+        let lists = [rpath, Some(OWN_LIBRARIES), elf.runpath.as_deref()].into_iter().flatten();
+        let own = lists.flat_map(|list| list.split(':')).map(expand).filter(|it| it.is_absolute());
+        own.chain(self.system.iter().cloned()).map(|folder| folder.join(name)).collect()
+    }
+
+    /// The loader passes over a file of another architecture.
+    fn load(&mut self, path: PathBuf) -> Option<Rc<Elf>> {
+        if !path.is_file() {
+            return None;
+        }
+        let read = |path: &PathBuf| {
+            binary::read(path).ok()?.filter(|it| it.architecture == own_architecture()).map(Rc::new)
+        };
+        self.read.entry(path).or_insert_with_key(read).clone()
+    }
+}

@@ -1,0 +1,51 @@
+//! The worker's own steps of a fetch or a build. It is staged into the job, at `/inputs/driver`.
+//!
+//! `fetch` and `inspect` read `/inputs/order.json`, and answer in `/work/result.json`.
+
+mod binary;
+mod fetch;
+mod inspect;
+mod loader;
+mod pack;
+mod probe;
+mod suppliers;
+
+use std::{env, fs, process::ExitCode};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    match run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("stillmade: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    match *arguments {
+        ["probe", proxy] => probe::probe(proxy.parse()?),
+        ["fetch", proxy] => {
+            let delivery = fetch::fetch(proxy, order()?);
+            answer(&delivery)?;
+            delivery.map(drop).map_err(|_| "Git brought nothing".into())
+        }
+        ["pack-install", root, archive] => pack::install_tree(root.as_ref(), archive.as_ref()),
+        ["pack-package", glue, archive] => pack::package(glue.as_ref(), archive.as_ref()),
+        ["inspect"] => answer(&inspect::inspect(order()?)?),
+        _ => Err("there is no such step".into()),
+    }
+}
+
+fn order<T: DeserializeOwned>() -> Result<T> {
+    Ok(serde_json::from_slice(&fs::read("/inputs/order.json")?)?)
+}
+
+fn answer(result: &impl Serialize) -> Result<()> {
+    Ok(fs::write("/work/result.json", serde_json::to_vec(result)?)?)
+}

@@ -1,0 +1,93 @@
+//! Packs a tree into one tar file, whose bytes follow from the files alone.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, BufWriter},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use tar::{Builder, EntryType, Header};
+
+use crate::Result;
+
+pub const PREFIX: &str = "/app";
+
+/// Each file and link below `root`, by its path there. Links are not followed.
+pub fn list(root: &Path) -> io::Result<BTreeMap<PathBuf, PathBuf>> {
+    let (mut files, mut folders) =
+        (BTreeMap::new(), Vec::from_iter(root.is_dir().then(PathBuf::new)));
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(root.join(&folder))? {
+            let entry = entry?;
+            match entry.file_type()?.is_dir() {
+                true => folders.push(folder.join(entry.file_name())),
+                false => drop(files.insert(folder.join(entry.file_name()), entry.path())),
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// `root` stands for `/`. What a project installs outside its prefix keeps its whole path.
+pub fn install_tree(root: &Path, archive: &Path) -> Result<()> {
+    let files = list(root)?
+        .into_iter()
+        .map(|(path, file)| (within_prefix(&Path::new("/").join(path)), file));
+    let files: BTreeMap<_, _> = files.collect();
+    if files.is_empty() {
+        return Err("the project installs nothing; name its artifacts instead".into());
+    }
+    write(&files, archive)
+}
+
+/// All of `/app` that a running program could need, and the glue.
+pub fn package(glue: &Path, archive: &Path) -> Result<()> {
+    const FOR_BUILDS: [&str; 6] =
+        ["include", "lib/cmake", "lib/pkgconfig", "share/cmake", "share/man", "share/pkgconfig"];
+    let mut files = list(PREFIX.as_ref())?;
+    files.retain(|path, _| {
+        let is_static = path.starts_with("lib") && path.extension().is_some_and(|it| it == "a");
+        !is_static && !FOR_BUILDS.iter().any(|folder| path.starts_with(folder))
+    });
+    files.insert(glue.file_name().ok_or("the glue has no name")?.into(), glue.into());
+    write(&files, archive)
+}
+
+fn within_prefix(absolute: &Path) -> PathBuf {
+    absolute.strip_prefix(PREFIX).or(absolute.strip_prefix("/")).unwrap_or(absolute).into()
+}
+
+fn write(files: &BTreeMap<PathBuf, PathBuf>, archive: &Path) -> Result<()> {
+    let mut builder = Builder::new(BufWriter::new(File::create(archive)?));
+    for (path, file) in files {
+        let (metadata, mut header) = (file.symlink_metadata()?, Header::new_gnu());
+        header.set_mode(if metadata.permissions().mode() & 0o100 != 0 { 0o755 } else { 0o644 });
+        header.set_mtime(std::env::var("SOURCE_DATE_EPOCH")?.parse()?);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_size(if metadata.is_file() { metadata.len() } else { 0 });
+        if metadata.is_file() {
+            builder.append_data(&mut header, path, File::open(file)?)?;
+        } else {
+            let mut target =
+                fs::read_link(file).map_err(|_| format!("{path:?} is no file or link"))?;
+            // The tree may be unpacked anywhere. A link to the runtime stays, and is refused.
+            if target.starts_with(PREFIX)
+                || target.is_absolute() && files.contains_key(&within_prefix(&target))
+            {
+                target = path
+                    .iter()
+                    .skip(1)
+                    .map(|_| "..")
+                    .collect::<PathBuf>()
+                    .join(within_prefix(&target));
+            }
+            header.set_entry_type(EntryType::Symlink);
+            builder.append_link(&mut header, path, target)?;
+        }
+    }
+    builder.into_inner()?.into_inner()?;
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Suggests Debian packages for what is missing, by Debian's habits of naming.
+//!
+//! Only names from the runtime's own list of its archive are given, so each one exists.
+
+use std::fs;
+
+use stillmade_formats::build::{Need, Requirement};
+
+/// A line for each package: its name, its source package, and the names that it provides.
+const INDEX: &str = "/usr/share/stillmade/debian-packages";
+const MAX_SUGGESTIONS: usize = 3;
+/// Common things whose names do not lead to their package's.
+const ALIASES: &[(&str, &str)] = &[
+    ("aclocal", "automake"),
+    ("autoreconf", "autoconf"),
+    ("bzlib", "bz2"),
+    ("curses", "ncurses"),
+    ("fortran", "gfortran"),
+    ("ft2build", "freetype"),
+    ("intl", "gettext"),
+    ("java", "default-jdk"),
+    ("javac", "default-jdk"),
+    ("jni", "default-jdk"),
+    ("lex", "flex"),
+    ("libtoolize", "libtool"),
+    ("lrelease", "qttools5-dev-tools"),
+    ("makeinfo", "texinfo"),
+    ("msgfmt", "gettext"),
+    ("node", "nodejs"),
+    ("opengl", "gl"),
+    ("protoc", "protobuf-compiler"),
+    ("pythonlibs", "python3"),
+    ("qt5", "qtbase5"),
+    ("qt6", "qt6-base"),
+    ("sphinx-build", "python3-sphinx"),
+    ("yacc", "bison"),
+];
+
+struct Package<'a> {
+    name: &'a str,
+    source: &'a str,
+    provides: Vec<&'a str>,
+}
+
+pub fn suggest(missing: &mut [Requirement]) {
+    if missing.iter().any(|it| it.kind.is_packaged()) {
+        // A runtime from another builder need not have the list.
+        let index = fs::read_to_string(INDEX).unwrap_or_default();
+        let packages = parse(&index);
+        missing.iter_mut().for_each(|it| it.debian_packages = best(&packages, it.kind, &it.name));
+    }
+}
+
+fn parse(index: &str) -> Vec<Package<'_>> {
+    let lines = index.lines().map(str::split_whitespace);
+    lines
+        .filter_map(|mut it| {
+            Some(Package { name: it.next()?, source: it.next()?, provides: it.collect() })
+        })
+        .collect()
+}
+
+fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
+    let name = name.to_ascii_lowercase();
+    let named = |wanted: &str| {
+        let wanted = alias(wanted).replace('_', "-");
+        lowest(packages, |it| {
+            (it.name == wanted).then_some(0).or(it.provides.contains(&&*wanted).then_some(1))
+        })
+    };
+    let development = |wanted: &str| {
+        let wanted = key(alias(wanted));
+        lowest(packages, |it| development_rank(it, &wanted))
+    };
+    let or = |found: Vec<String>, other: &dyn Fn() -> Vec<String>| {
+        if found.is_empty() { other() } else { found }
+    };
+    match (kind, name.split_once(".so.")) {
+        (Need::Library, Some((stem, version))) => {
+            let wanted = key(&format!("{stem}{version}"));
+            lowest(packages, |it| {
+                let own =
+                    it.name.starts_with("lib") && key(it.name.trim_end_matches("t64")) == wanted;
+                own.then_some(0)
+            })
+        }
+        (Need::Library, None) => development(name.trim_end_matches(".so")),
+        (Need::Package, _) => or(development(&name), &|| named(&name)),
+        (Need::Header, _) => {
+            let path = name.rsplit_once('.').map_or(&*name, |(path, _)| path);
+            let (folder, file) =
+                (path.split('/').next().unwrap_or(path), path.rsplit('/').next().unwrap_or(path));
+            or(or(development(path), &|| development(folder)), &|| development(file))
+        }
+        (Need::Tool, _) => named(name.rsplit('/').next().unwrap_or(&name)),
+        (Need::PythonModule, _) => named(&format!("python3-{name}")),
+        _ => Vec::new(),
+    }
+}
+
+/// Lower is better: its own name, a name that it provides, its source's; then each less its version.
+fn development_rank(package: &Package, wanted: &str) -> Option<usize> {
+    let own = key(package.name.strip_suffix("-dev")?);
+    let provided =
+        package.provides.iter().filter_map(|it| it.strip_suffix("-dev")).map(|it| (1, key(it)));
+    let names = [(0, own), (2, key(package.source))].into_iter().chain(provided);
+    let bare = |text: &'_ str| text.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
+    let rank = |(rank, name): (usize, String)| match name == wanted
+        || name == wanted.trim_end_matches('0')
+    {
+        true => Some(rank),
+        false => (bare(&name) == bare(wanted) && bare(wanted).len() > 1).then_some(3 + rank),
+    };
+    names.filter_map(rank).min()
+}
+
+fn lowest(packages: &[Package], rank: impl Fn(&Package) -> Option<usize>) -> Vec<String> {
+    let mut ranked: Vec<_> =
+        packages.iter().filter_map(|it| Some((rank(it)?, it.name.len(), it.name))).collect();
+    ranked.sort();
+    let best = ranked.iter().take_while(|it| it.0 == ranked[0].0);
+    best.take(MAX_SUGGESTIONS).map(|it| it.2.into()).collect()
+}
+
+fn alias(name: &str) -> &str {
+    ALIASES.iter().find(|(from, _)| *from == name).map_or(name, |(_, to)| to)
+}
+
+/// Letters and digits, without a `lib` at either end.
+fn key(name: &str) -> String {
+    let plain: String =
+        name.replace("++", "pp").chars().filter(char::is_ascii_alphanumeric).collect();
+    let bare = plain.strip_prefix("lib").or(plain.strip_suffix("lib")).unwrap_or(&plain);
+    if bare.is_empty() { plain } else { bare.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A fixture, with names from Debian 13.
+    const PACKAGES: &str = "bison bison\nlibpng-dev libpng1.6\nlibpng16-16t64 libpng1.6\n\
+        libssl-dev openssl\nopenssl openssl\nzlib1g-dev zlib libz-dev\nlibxml2-dev libxml2\n\
+        libcurl4-openssl-dev curl libcurl-dev\nlibjpeg-dev libjpeg-turbo\npython3-yaml pyyaml\n";
+
+    #[test]
+    fn each_kind_of_name_leads_to_its_package() {
+        for (kind, name, expected) in [
+            (Need::Package, "PNG", "libpng-dev"),
+            (Need::Package, "OpenSSL", "libssl-dev"),
+            (Need::Package, "libxml-2.0", "libxml2-dev"),
+            (Need::Package, "BISON", "bison"),
+            (Need::Header, "curl/curl.h", "libcurl4-openssl-dev"),
+            (Need::Header, "jpeglib.h", "libjpeg-dev"),
+            (Need::Header, "zlib.h", "zlib1g-dev"),
+            (Need::Library, "z", "zlib1g-dev"),
+            (Need::Library, "libpng16.so.16", "libpng16-16t64"),
+            (Need::Tool, "/usr/bin/yacc", "bison"),
+            (Need::PythonModule, "yaml", "python3-yaml"),
+            (Need::Header, "mine.h", ""),
+        ] {
+            assert_eq!(best(&parse(PACKAGES), kind, name).concat(), expected, "{name}");
+        }
+    }
+}

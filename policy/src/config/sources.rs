@@ -1,0 +1,86 @@
+//! Where Git repositories may be fetched from, and how much.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Fault;
+
+/// The broker's unit imports the credentials whose names start so.
+const CREDENTIAL_PREFIX: &str = "stillmade.";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sources {
+    hosts: Vec<Spanned<String>>,
+    /// What one project may fetch in 24 hours.
+    pub daily_requests: u32,
+    pub daily_mib: u32,
+    pub private: Vec<Private>,
+}
+
+/// The repositories that one token opens.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Private {
+    prefix: Spanned<String>,
+    credential: Spanned<String>,
+    pub user: Option<String>,
+    /// Who may use it. If this is empty, only jobs outside any project may.
+    #[serde(default)]
+    pub projects: Vec<String>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            hosts: vec![Spanned::new(0..0, "github.com".into())],
+            daily_requests: 20_000,
+            daily_mib: 256 << 10,
+            private: Vec::new(),
+        }
+    }
+}
+
+impl Sources {
+    /// Each has a port unless that is 443.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.hosts.iter().map(|host| host.get_ref().trim_end_matches(":443"))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        for host in &self.hosts {
+            let (name, port) = host.get_ref().split_once(':').unwrap_or((host.get_ref(), "443"));
+            let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-');
+            if name.is_empty() || !name.chars().all(is_allowed) || port.parse::<u16>().is_err() {
+                let rule =
+                    "a host is a name in small letters, such as github.com or git.example:8443";
+                return Err((host.span(), rule.into()));
+            }
+        }
+        for private @ Private { prefix, credential, .. } in &self.private {
+            let host =
+                private.prefix().strip_prefix("https://").and_then(|it| it.split('/').next());
+            if !self.hosts().any(|listed| Some(listed) == host) {
+                let rule = "a prefix starts with https:// and one of the hosts";
+                return Err((prefix.span(), rule.into()));
+            }
+            if !credential.get_ref().starts_with(CREDENTIAL_PREFIX)
+                || private.credential().contains('/')
+            {
+                let rule = format!("a credential's name starts with {CREDENTIAL_PREFIX:?}");
+                return Err((credential.span(), rule));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Private {
+    pub fn prefix(&self) -> &str {
+        self.prefix.get_ref().trim_end_matches('/')
+    }
+
+    pub fn credential(&self) -> &str {
+        self.credential.get_ref()
+    }
+}

@@ -1,0 +1,117 @@
+//! What a build lacks, and what its artifacts are.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::shorten;
+
+/// Something that is missing. The host interface documents each field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Requirement {
+    pub kind: Need,
+    pub name: String,
+    pub detail: Option<String>,
+    pub debian_packages: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Need {
+    Package,
+    Header,
+    Library,
+    Tool,
+    PythonModule,
+    Runtime,
+    Submodule,
+    LfsObject,
+    SourceFile,
+    GitTree,
+    Download,
+    DataFile,
+    Architecture,
+    Interpreter,
+    SymbolVersion,
+    SoundBinary,
+}
+
+impl Requirement {
+    pub fn new(kind: Need, name: impl Display) -> Self {
+        Self { kind, name: shorten(name), detail: None, debian_packages: Vec::new() }
+    }
+
+    pub fn with(self, detail: impl Display) -> Self {
+        Self { detail: Some(shorten(detail)), ..self }
+    }
+}
+
+impl Need {
+    /// For a person.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Package => "package",
+            Self::Header => "header",
+            Self::Library => "library",
+            Self::Tool => "tool",
+            Self::PythonModule => "Python module",
+            Self::Runtime => "runtime",
+            Self::Submodule => "submodule",
+            Self::LfsObject => "LFS object",
+            Self::SourceFile => "source file",
+            Self::GitTree => "Git tree",
+            Self::Download => "download",
+            Self::DataFile => "data file",
+            Self::Architecture => "architecture",
+            Self::Interpreter => "interpreter",
+            Self::SymbolVersion => "symbol version",
+            Self::SoundBinary => "sound binary",
+        }
+    }
+
+    /// Whether Debian could have it.
+    pub fn is_packaged(self) -> bool {
+        matches!(
+            self,
+            Self::Package | Self::Header | Self::Library | Self::Tool | Self::PythonModule
+        )
+    }
+}
+
+impl Display for Requirement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the {} {:?}", self.kind.noun(), self.name)?;
+        self.detail.iter().try_for_each(|detail| write!(f, ": {detail}"))?;
+        match self.debian_packages.is_empty() {
+            true => Ok(()),
+            false => write!(f, " (Debian: {})", self.debian_packages.join(" or ")),
+        }
+    }
+}
+
+/// An ELF file, as its own headers describe it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binary {
+    pub path: String,
+    pub architecture: String,
+    pub interpreter: Option<String>,
+    pub soname: Option<String>,
+    pub needs: Vec<String>,
+    pub versions: Vec<String>,
+}
+
+/// What the driver's `inspect` finds at `/inputs/order.json`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Inspection {
+    /// Those that are known already, and only lack their Debian packages.
+    pub missing: Vec<Requirement>,
+    /// Paths below `/app`.
+    pub data_files: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Inspected {
+    pub binaries: Vec<Binary>,
+    pub missing: Vec<Requirement>,
+}
