@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("worker", "host")
+pytest.register_assert_rewrite("worker", "host", "builds")
 
 from host import Placement  # noqa: E402
 from worker import check, residue, restart, until  # noqa: E402

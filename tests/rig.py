@@ -45,9 +45,13 @@ def in_worker(command, engine, *, fill=None, keep=None, vm_options=(), limit_sec
         return status
 
 
-def outside_software(share):
-    for name in ("cjson", "libinih"):
+def debian_sources(share, names):
+    for name in names:
         prepare(CHECKOUT / "vm/debian-source", name, share / name)
+
+
+def outside_software(share):
+    debian_sources(share, ["cjson", "libinih"])
     prepare(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
         *("--target", share / "peers", "--requirement", TESTS / "requirements.txt"),

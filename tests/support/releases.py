@@ -7,9 +7,7 @@ import json
 import os
 import re
 import shutil
-import ssl
 import tempfile
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,7 +15,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from worker import DATA, check, ctl_json, replaced
+from tls import over_https
+from worker import DATA, check, ctl_json
 
 BASE = Path("/mnt/vm/base-amd64.runtime")
 KEY = Ed25519PrivateKey.generate()
@@ -129,22 +128,5 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-@contextmanager
 def https_source(trusted=True):
-    """On this guest's loopback, under an authority that the guest trusts meanwhile."""
-    bundle = Path("/etc/ssl/certs/ca-certificates.crt")
-    with tempfile.TemporaryDirectory() as folder, Source() as source:
-        new = "openssl req -x509 -newkey ed25519 -noenc"
-        leaf = "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false"
-        for command in (
-            f"{new} -subj /CN=fixture -keyout ca.key -out ca.crt",
-            f"{new} -subj /CN=localhost -keyout key -out crt -CA ca.crt -CAkey ca.key {leaf}",
-        ):
-            check(*command.split(), cwd=folder)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(f"{folder}/crt", f"{folder}/key")
-        source.socket = context.wrap_socket(source.socket, server_side=True)
-        threading.Thread(target=source.serve_forever, daemon=True).start()
-        with replaced(bundle, bundle.read_bytes() + trusted * Path(folder, "ca.crt").read_bytes()):
-            yield source
-        source.shutdown()
+    return over_https(Source(), trusted)

@@ -39,18 +39,18 @@ GUEST_PACKAGES = (
 KERNEL_PACKAGES = ("initramfs-tools", "linux-image-amd64")
 
 
-def runtime(name: str) -> list[Path]:
+def runtime(name: str, folder: Path = RUNTIMES) -> list[Path]:
     """A recipe's release, and the public half of a key that has signed nothing else."""
-    builder = RUNTIMES / "build"
+    builder, recipes = RUNTIMES / "build", {*RUNTIMES.glob("*.toml"), folder / f"{name}.toml"}
 
     def build(output: Path) -> None:
         _require_bootstrap_tools({"erofs-utils": "mkfs.erofs", "openssl": "openssl"})
         with temporary_folder(cache.root()) as secret:
             keys = ("--key", secret / "key", "--public-key", output / f"{name}.pem")
-            command = (sys.executable, builder, name, "--out", output, *keys)
+            command = (sys.executable, builder, name, "--recipes", folder, "--out", output, *keys)
             run(*command, limit_seconds=BUILD_LIMIT_SECONDS)
 
-    inputs = [builder, *sorted(RUNTIMES.glob("builder/*.py")), *sorted(RUNTIMES.glob("*.toml"))]
+    inputs = [builder, *sorted(RUNTIMES.glob("builder/*.py")), *sorted(recipes)]
     activity = f"building the {name} runtime (once; a minute or more)"
     return sorted(cache.entry(f"{name}-runtime", inputs, activity, build).iterdir())
 

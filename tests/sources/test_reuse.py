@@ -1,0 +1,85 @@
+"""The cache, and one build as another's dependency. The projects are fixtures."""
+
+import json
+
+from builds import built, predicate, project, refused, sealed, sha256, writing
+from worker import assert_store_is_sound, call, ctl, ctl_json, journal, repository, result
+
+
+def has_run(ended):
+    entries = journal(f"STILLMADE_EXECUTION_ID={predicate(ended)['execution']}")
+    return any("STILLMADE_RUN_ID" in entry for entry in entries)
+
+
+def test_the_same_request_returns_the_stored_result_and_any_other_builds(tmp_path):
+    files = writing("cat word") | {"word": "one"}
+    source, out = repository(tmp_path / "source", files), tmp_path / "out"
+    options = [source, "--artifact", "out", "--out", out]
+    first, second = built(*options), built(*options, "--runtime", "base")
+    assert has_run(first) and not has_run(second) and second["files"] == first["files"]
+    assert predicate(second)["cachedFrom"] == first["receiptDigest"]
+    verified = ctl("receipt", "verify", out / "receipt.json", "--outputs", out)
+    assert verified.returncode == 0 and first["receiptDigest"] in verified.stdout
+
+    edit = {"path": "word", "sha256": sha256("one"), "find": "one", "replace": "two"}
+    (tmp_path / "edits").write_text(json.dumps([edit]))
+    for change in (["-DA=1"], ["--edits", tmp_path / "edits"], ["--refresh"]):
+        last = built(*options, *change)
+        assert last["cachedFrom"] is None, change
+    build = {"source": sealed(source)["source"], "artifacts": ["out"]}
+    execution = call("Submit", build=build)["execution"]
+    assert result(execution)["cachedFrom"] == last["receiptDigest"]
+    assert has_run(result(call("Submit", build=build, ceilings={"tasks": 100})["execution"]))
+    call("DeleteResult", execution=execution)
+    assert has_run(built(*options))
+
+
+def test_identical_requests_at_once_build_once(tmp_path, configure):
+    configure('[slots]\n"linux-cmake-offline/1" = 4')
+    for name, script in [("good", "sleep 2"), ("bad", "sleep 2; false")]:
+        source = sealed(repository(tmp_path / name, writing(script)))["source"]
+        jobs = [call("Submit", build={"source": source, "artifacts": ["out"]}) for _ in range(4)]
+        call("Cancel", **jobs.pop())
+        ended = [result(job["execution"]) for job in jobs]
+        assert [has_run(it) for it in ended] == [True, False, False]
+        assert {it["outcome"] for it in ended} == {"succeeded" if name == "good" else "failed"}
+    assert has_run(ctl_json("build", source, "--artifact", "out")[1])
+
+
+def test_check_builds_again_and_names_the_files_that_differ(tmp_path):
+    body = """string(RANDOM LENGTH 30 NOISE)
+string(TIMESTAMP NOW)
+file(WRITE /work/src/varies ${NOISE})
+file(WRITE /work/src/stays ${NOW})
+install(FILES varies stays TYPE DATA)"""
+    source = repository(tmp_path, {"CMakeLists.txt": project(body)})
+    status, ended = ctl_json("build", source, "--install", "--check")
+    assert (status, ended["report"]["differences"]) == (1, ["/app/share/varies", "install.tar"])
+    ended = built(source, "--source-artifact", "stays", "--check")
+    assert ended["report"]["differences"] == [] and has_run(ended)
+
+
+LIBRARY = """file(WRITE generated "FetchContent may write here")
+install(FILES word.cmake DESTINATION lib/cmake/word RENAME wordConfig.cmake)"""
+USER = """include(FetchContent)
+FetchContent_Declare(Word GIT_REPOSITORY https://git.invalid/word GIT_TAG v1)
+FetchContent_MakeAvailable(Word)
+find_package(word REQUIRED)
+file(READ ${word_SOURCE_DIR}/generated TEXT)
+file(WRITE /work/build/out "${WORD}: ${TEXT}")"""
+
+
+def test_a_pinned_build_serves_find_package_and_fetchcontent(tmp_path, place):
+    files = {"CMakeLists.txt": project(LIBRARY), "word.cmake": "set(WORD found)"}
+    library = built(repository(tmp_path / "a", files), "--install", "--out", tmp_path / "word")
+    user = repository(tmp_path / "b", {"CMakeLists.txt": project(USER)})
+    assert ctl("gc", "--keep-uploads", "0").returncode == 0
+    options = [user, "--artifact", "out", "--dependency", f"word={tmp_path / 'word'}"]
+    ended = built(*options, "--out", tmp_path)
+    assert (tmp_path / "out").read_text() == "found: FetchContent may write here"
+    assert predicate(ended)["dependencies"] == [{"name": "word", "build": library["receiptDigest"]}]
+    assert_store_is_sound()
+
+    assert refused("build", *options, "--project", place.project)["error"].endswith("NotFound")
+    loose = ["--dependency", f"other={ended['receiptDigest']}"]
+    assert "with an install tree" in refused("build", *options, *loose)["message"]
