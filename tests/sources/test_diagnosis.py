@@ -3,7 +3,7 @@
 import pytest
 
 from builds import built, cmake_failure, failure, lacks, project, refused
-from releases import install
+from releases import https_source, install, release
 from worker import SHARE, check, ctl, ctl_json, repository
 
 LINKED = "add_executable(out a.c)"
@@ -109,6 +109,22 @@ def test_a_build_resumes_once_root_has_extended_the_runtime(tmp_path):
     assert {"kind": "package", "name": "PNG", "found": True} in report["features"]
     assert report["checked"] and "libpng16.so.16" in report["binaries"][0]["needs"]
     check("stillmadectl", "runtime", "remove", "with-png")
+
+
+def test_an_approved_runtime_is_installed_and_the_build_goes_on(tmp_path, configure):
+    """The runtime is a fixture: another image under that name, and libpng stands for Qt."""
+    body = "find_package(PNG)\nif(NOT PNG_FOUND)\nfind_package(Qt5 REQUIRED Core)\nendif()"
+    source = repository(tmp_path, {"CMakeLists.txt": project(body, "C")})
+    image = (SHARE / "with-png-amd64.runtime").read_bytes().partition(b"\n")[2]
+    with https_source() as releases:
+        releases.offer("qt5", release("qt5", image))
+        configure(f'[runtimes]\nsource = "{releases.url}"')
+        assert failure(source, "--artifact", "build.ninja")["cause"] == "missing-runtime"
+        assert releases.starts == []
+        configure(f'[runtimes]\nsource = "{releases.url}"\napproved = ["qt5"]')
+        report = built(source, "--artifact", "build.ninja")["report"]
+    assert {"kind": "package", "name": "PNG", "found": True} in report["features"]
+    check("stillmadectl", "runtime", "remove", "qt5")
 
 
 def test_what_a_build_went_without_makes_it_a_probe(tmp_path):
