@@ -21,7 +21,8 @@ from worker import (
     until,
 )
 
-CLIENTS, JOBS, PROJECTS = 64, 1000, 4
+CLIENTS, PROJECTS = 64, 4
+JOBS = 1000 if "STILLMADE_SOAK" in os.environ else 256
 DAEMONS = ("supervisor", "broker")
 JOB_QUEUED = "b24184e553104862a27d19d6bb47c6b8"
 JOB_ENDED, RUN_RELEASED = "0f8a54daf95e49ef9e2ca7fc607bf0c3", "cd82a504320a4bb897e08cd507bb25f2"
@@ -40,7 +41,7 @@ def held():
     return pids, descriptors, mounts
 
 
-def test_each_of_a_thousand_jobs_has_one_outcome_and_leaves_nothing(configure):
+def test_each_of_many_jobs_has_one_outcome_and_leaves_nothing(configure):
     configure(f'slots = {{ "{COMPUTE}" = 4 }}')
     app, places = package("echo done", None), [Placement.new() for _ in range(PROJECTS)]
     approved = [place.request(app) | {"placement": None} for place in places]
@@ -75,4 +76,5 @@ def test_each_of_a_thousand_jobs_has_one_outcome_and_leaves_nothing(configure):
     until(lambda: held() == idle and not residue())
     limits = {daemon: idle_kib[daemon] + SLACK_KIB[daemon] for daemon in DAEMONS}
     until(lambda: all(resident_kib(daemon) < limits[daemon] for daemon in DAEMONS))
+    print({daemon: resident_kib(daemon) - idle_kib[daemon] for daemon in DAEMONS}, "KiB more")
     assert_store_is_sound()

@@ -8,6 +8,7 @@ mod blobs;
 mod catalog;
 mod confine;
 mod events;
+mod heap;
 mod host;
 mod jobs;
 mod key;
@@ -81,15 +82,15 @@ async fn serve(config: Config) -> Result<Infallible, Box<dyn Error>> {
     let broker =
         Arc::new(Broker { config: config.into(), store, lifecycle, seals, upkeep, runtimes });
     daemon::notify_ready()?;
-    let sweep = async {
+    let tidy = async {
         let turn = broker.runtimes.lock().await;
         runtimes::sweep(&broker).await;
         drop(turn);
-        std::future::pending().await
+        heap::trim_now_and_then().await
     };
     tokio::select! {
         biased;
-        never = sweep => never,
+        never = tidy => Ok(never),
         never = serve_hosts(&broker, hosts) => Ok(never),
         never = serve_admins(&broker, admins) => Ok(never),
     }

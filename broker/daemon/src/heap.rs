@@ -1,0 +1,17 @@
+//! Gives back what a burst of work has freed. This is the broker's only `unsafe`.
+
+use std::{convert::Infallible, time::Duration};
+
+use tokio::time::sleep;
+
+const INTERVAL: Duration = Duration::from_secs(30);
+
+/// By itself, glibc returns only the free pages above the last one in use.
+#[allow(unsafe_code)]
+pub async fn trim_now_and_then() -> Infallible {
+    loop {
+        sleep(INTERVAL).await;
+        // SAFETY: it takes no pointer, and locks each arena that it works on.
+        unsafe { libc::malloc_trim(0) };
+    }
+}
