@@ -162,10 +162,14 @@ def test_a_blob_that_does_not_match_its_hash_is_refused_by_path(tmp_path):
 
 def test_a_sealed_source_is_checked_again_before_it_is_built(tmp_path):
     marker = os.urandom(8).hex()
-    source = seal(repository(tmp_path, {"CMakeLists.txt": project(f"# {marker}")}))
+    source = seal(repository(tmp_path, {"CMakeLists.txt": project(""), "a.c": marker}))
+    build = {"source": source, "artifacts": ["a"]}
     trees = (DATA / "blocks/trees-v1").glob("*.bytes")
     (stored,) = [path for path in trees if marker.encode() in path.read_bytes()]
     with replaced(stored, stored.read_bytes().replace(b"NONE", b"CXX ")):
-        ended = result(call("Submit", build={"source": source, "artifacts": ["a"]})["execution"])
+        assert "CMakeLists.txt" in refusal(call, "Submit", build=build).parameters["reason"]
+    # The broker reads only the build files, so this one is left to the supervisor.
+    with replaced(stored, stored.read_bytes().replace(marker.encode(), b"x" * len(marker))):
+        ended = result(call("Submit", build=build)["execution"])
     assert (verdict(ended), ended["stdout"]["length"]) == (("faulted", "storage-fault"), 0)
-    assert "CMakeLists.txt" in ended["failure"]["message"]
+    assert "a.c" in ended["failure"]["message"]

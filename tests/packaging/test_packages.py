@@ -52,6 +52,12 @@ def earlier_package():
             # Most crates that it depends on are compiled already.
             os.mkdir(f"{tree}/target")
             prepare("cp", "--archive", CHECKOUT / "target/release", f"{tree}/target")
+            # Its own crates need not be fast.
+            own = re.findall(r'name = "(stillmade.*)"', Path(tree, "Cargo.lock").read_text())
+            with open(f"{tree}/Cargo.toml", "a") as manifest:
+                manifest.writelines(
+                    f"[profile.release.package.{it}]\nopt-level = 0\n" for it in own
+                )
             shutil.copy(output(f"{tree}/packaging/build"), folder / "earlier.deb")
 
     return vm_cache.entry("earlier-package", [commit], f"building {commit}", build) / "earlier.deb"

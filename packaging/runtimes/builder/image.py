@@ -123,7 +123,8 @@ def install(recipe: Recipe, scratch: Path) -> tuple[Path, str]:
 
 def furnish(root: Path, data: list[tuple[Data, Path]]) -> None:
     """Turns an installed Debian system into a job's root."""
-    index = inventory.index((root / ARCHIVE_LIST).read_text(encoding="utf-8"))
+    with (root / ARCHIVE_LIST).open(encoding="utf-8") as packages:
+        index = inventory.index(packages)
     patterns = (*LEFTOVERS, RECORDS, ARCHIVE_LIST, str(Path(PACKAGE_INDEX).parent))
     for leftover in [path for pattern in patterns for path in root.glob(pattern)]:
         _remove(leftover)

@@ -1,7 +1,9 @@
 """Lists what an image holds, and under which licences."""
 
 import re
+from collections.abc import Iterable
 from email.parser import HeaderParser
+from itertools import groupby
 from pathlib import Path
 
 from .recipes import Data
@@ -36,10 +38,12 @@ def describe(root: Path, records: str, data: list[tuple[Data, Path]]) -> dict[st
     return {"packages": [packages[name] for name in sorted(packages)], "data": files}
 
 
-def index(archive: str) -> str:
+def index(archive: Iterable[str]) -> str:
     """A line for each package: its name, its source package, and the names that it provides."""
     lines = set()
-    for record in archive.strip().split("\n\n"):
+    # Record by record, since the list has tens of thousands.
+    records = ("".join(it) for is_blank, it in groupby(archive, str.isspace) if not is_blank)
+    for record in records:
         fields = dict(re.findall(r"^(Package|Source|Provides): (.+)", record, re.M))
         names = [fields["Package"], fields.get("Source", fields["Package"])]
         names += fields["Provides"].split(",") if "Provides" in fields else []

@@ -39,7 +39,8 @@ def test_every_project_opens_and_every_receipt_verifies(tmp_path):
     check("stillmadectl", "backup", tmp_path / "backup")
 
     def assert_nothing_is_lost():
-        assert result(first) == acknowledged[0]
+        # A later release may add fields.
+        assert acknowledged[0].items() <= result(first).items()
         for place in places:
             lines = place.files()["doc"]
             assert lines.count(b"line\n") == len(place.history())
