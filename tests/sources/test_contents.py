@@ -6,6 +6,7 @@ import json
 import os
 import struct
 import tarfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def test_data_brings_whole_trees_with_their_notices_and_nothing_else(forge, tmp_
     assert (tmp_path / "out").read_text() == "/app/share/ocio/luts/config.ocio\né"
     assert [it["commit"] for it in predicate(ended)["data"]] == [head(data)]
     assert lacks(failure(*options, "--data-file", "share/nope")) == [("dataFile", "share/nope")]
+    assert "could clash" in refused("build", *options, "--data", local["source"])["message"]
     assert "as data" in refused("build", fetched["source"], "--install")["message"]
 
     selection = {"trees": ["other/large"], "folder": "a"}
@@ -86,6 +88,11 @@ def test_data_needs_a_notice_an_existing_tree_and_a_harmless_variable(tmp_path):
         (["luts", "--variable", "LD_PRELOAD"], "data.variable"),
     ]:
         assert words in refused(*command, *options)["message"]
+    (write(tmp_path, {"COPYING": "CC0"}) / "COPYING").chmod(0o755)
+    git(tmp_path, "add", "--all")
+    git(tmp_path, "commit", "--quiet", "--message", "Add a licence")
+    tree = sealed(*command[2:], "luts", command="data")["tree"]
+    assert stored_tree(tree)["COPYING"] == ("100644", b"CC0")
 
 
 def test_an_lfs_pointer_is_a_named_requirement(tmp_path):
@@ -152,9 +159,17 @@ def test_preflight_cites_real_projects_by_blob_hash_and_line():
     assert "Native requirements\n  qt5" in ctl("source", "preflight", SHARE / "qt5ct").stdout
 
 
+def test_archives_from_macos_and_windows_are_read_like_others(tmp_path):
+    for names in (["._p", "p/._a", "p/CMakeLists.txt"], ["p\\a", "p\\CMakeLists.txt"]):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            for name in names:
+                archive.writestr(name, "find_package(Qt5)")
+        assert preflight(tmp_path / "a.zip")["route"] == "tryNative"
+
+
 def test_preflight_reads_only_the_root_and_within_its_bounds(forge):
     files = {
-        "CMakeLists.txt": project("# find_package(Qt5)", "CXX"),
+        "CMakeLists.txt": project("# Qt5\n#[[\nQt5\n]]\nadd_subdirectory(examples/wasm)", "CXX"),
         "examples/web/package.json": '{"dependencies": {"vite": "5"}}',
         "examples/CMakeLists.txt": "\ufeffproject(a)\r\nfind_package(Qt5)\r\n",
         "Makefile": "emcc\n" + " " * (128 << 10),
@@ -236,7 +251,7 @@ def test_memory_does_not_grow_with_the_blobs(tmp_path):
     assert peaks[1] < peaks[0] + 16
 
 
-def test_a_tree_past_a_limit_is_refused_before_its_content_is_written(tmp_path):
+def test_a_tree_past_a_limit_is_refused_however_far_it_would_expand(tmp_path):
     source = repository(tmp_path, {"a": bytes(1 << 20), "empty": ""})
 
     def tree(entries):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from builds import built, cmake_failure, failure, lacks, project, refused
+from builds import built, cmake_failure, failure, lacks, predicate, project, refused
 from releases import https_source, install, release
-from worker import SHARE, check, ctl, ctl_json, repository
+from worker import SHARE, call, check, ctl, ctl_json, repository
 
 LINKED = "add_executable(out a.c)"
 DOWNLOAD = """include(FetchContent)
@@ -28,6 +28,11 @@ FetchContent_MakeAvailable(dep)"""
             'add_custom_target(a ALL python3 -c "import yaml")',
             "missing-python-module",
             ("pythonModule", "yaml", "python3-yaml"),
+        ),
+        (
+            "find_program(NASM nasm)\nadd_custom_target(a ALL ${NASM})",
+            "missing-tool",
+            ("tool", "NASM", "nasm"),
         ),
         (DOWNLOAD, "download-attempt", ("download", "dep")),
         ("find_package(Qt5 REQUIRED Core)", "missing-runtime", ("runtime", "qt5")),
@@ -58,6 +63,12 @@ def test_a_failure_has_its_stage_file_and_line(tmp_path, body, code, expected):
     assert "missing" not in found["cause"] or lacks(found)[0][2] == "zlib1g-dev"
 
 
+def test_what_a_test_lacks_is_named(tmp_path):
+    body = 'enable_testing()\nadd_test(NAME a COMMAND python3 -c "import yaml")'
+    found = cmake_failure(tmp_path, body, "--test")
+    assert (found["stage"], lacks(found)) == ("test", [("pythonModule", "yaml", "python3-yaml")])
+
+
 def test_meson_is_diagnosed_too(tmp_path):
     wrap = "[wrap-git]\nurl = https://git.invalid/dep\nrevision = head\n"
     for index, (body, cause, line) in enumerate(
@@ -65,6 +76,11 @@ def test_meson_is_diagnosed_too(tmp_path):
             ("dependency('libpng')", "missing-package", 2),
             ("\nfind_program('flex')", "missing-tool", 3),
             ("subproject('dep')", "download-attempt", 2),
+            (
+                "dependency('dep', required: false, allow_fallback: true)\nnope",
+                "configure-error",
+                3,
+            ),
             ("", "test-failed", None),
         ]
     ):
@@ -74,11 +90,38 @@ def test_meson_is_diagnosed_too(tmp_path):
         assert (found["cause"], found["line"]) == (cause, line), found
 
 
+def test_a_project_for_make_is_built_and_diagnosed_with_make(tmp_path):
+    body = f"add_custom_target(a ALL $(MAKE) -f /work/src/rules)\n{LINKED}"
+    files = {"CMakeLists.txt": project(body, "C"), "rules": "made:\n\ttouch made"}
+    source = repository(
+        tmp_path, files | {"a.c": "#ifndef OK\n#include <zlib.h>\n#endif\nint main() {}"}
+    )
+    done = ctl("build", source, "--artifact", "made")
+    assert done.returncode == 1 and "--generator make" in done.stderr
+    again = [*done.stderr.split()[-2:], "--generator", "make"]
+    found = failure(*again)
+    assert (found["cause"], found["path"], found["line"]) == ("missing-header", "a.c", 2)
+    assert built(*again, "-DCMAKE_C_FLAGS=-DOK")["files"][0]["path"] == "made"
+
+
 def test_a_submodule_that_was_left_out_is_the_cause(forge):
     files = {"CMakeLists.txt": project("add_subdirectory(deps/lib)")}
     source = forge.new(files, links={"deps/lib": ("../lib", forge.new({"a": ""}))})
     found = failure(source, "--without-submodule", "*", "--install")
     assert (found["cause"], lacks(found)) == ("missing-submodule", [("submodule", "deps/lib")])
+
+    # Its name is part of every path of CMake's own.
+    files = {"CMakeLists.txt": project("find_package(PNG REQUIRED)")}
+    source = forge.new(files, links={"cmake": ("../lib", forge.new({"a": ""}))})
+    assert failure(source, "--without-submodule", "*", "--install")["cause"] == "missing-package"
+
+
+def test_an_error_is_found_in_a_log_that_was_cut(tmp_path):
+    body = f"add_custom_target(noise ALL seq 60000)\n{LINKED}\nadd_dependencies(out noise)"
+    code = "".join(f"int f{n}(void) {{ return nope{n}; }}\n" for n in range(1200))
+    found = cmake_failure(tmp_path, body, languages="C", files={"a.c": code})
+    assert (found["cause"], found["path"]) == ("compiler-error", "a.c")
+    assert "undeclared" in found["message"]
 
 
 def test_a_limit_is_the_cause_and_the_large_profile_is_off_until_enabled(tmp_path, configure):
@@ -111,30 +154,31 @@ def test_a_build_resumes_once_root_has_extended_the_runtime(tmp_path):
     check("stillmadectl", "runtime", "remove", "with-png")
 
 
-def test_an_approved_runtime_is_installed_and_the_build_goes_on(tmp_path, configure):
-    """The runtime is a fixture: another image under that name, and libpng stands for Qt."""
-    body = "find_package(PNG)\nif(NOT PNG_FOUND)\nfind_package(Qt5 REQUIRED Core)\nendif()"
-    source = repository(tmp_path, {"CMakeLists.txt": project(body, "C")})
-    image = (SHARE / "with-png-amd64.runtime").read_bytes().partition(b"\n")[2]
+def test_an_approved_runtime_is_installed_and_the_build_goes_on_in_it(tmp_path, configure):
+    """The runtime is a fixture without CMake. The long builds have the real one."""
+    files = {"CMakeLists.txt": project("include(a.cmake)"), "a.cmake": "find_package(Qt5 REQUIRED)"}
+    source = repository(tmp_path, files)
     with https_source() as releases:
-        releases.offer("qt5", release("qt5", image))
+        releases.offer("qt5", release("qt5"))
         configure(f'[runtimes]\nsource = "{releases.url}"')
-        assert failure(source, "--artifact", "build.ninja")["cause"] == "missing-runtime"
+        assert failure(source, "--install")["cause"] == "missing-runtime"
         assert releases.starts == []
         configure(f'[runtimes]\nsource = "{releases.url}"\napproved = ["qt5"]')
-        report = built(source, "--artifact", "build.ninja")["report"]
-    assert {"kind": "package", "name": "PNG", "found": True} in report["features"]
+        _, ended = ctl_json("build", source, "--install")
+    assert predicate(ended)["runtime"] == call("GetRuntime", runtime="qt5")["runtime"]["digest"]
     check("stillmadectl", "runtime", "remove", "qt5")
 
 
 def test_what_a_build_went_without_makes_it_a_probe(tmp_path):
     body = "find_package(JPEG QUIET)\nfind_package(Git)\nfile(TOUCH ${CMAKE_BINARY_DIR}/out)"
+    body += '\nfind_library(SOUND_LIB sndfile DOC "For sound")'
     options = [repository(tmp_path, {"CMakeLists.txt": project(body)}), "--artifact", "out"]
     report = built(*options)["report"]
     packages = {it["name"]: it["found"] for it in report["features"] if it["kind"] == "package"}
     assert packages == {"JPEG": False, "Git": True}
     assert report["probe"] and "JPEG" in report["probeReasons"][0]
-    assert not built(*options, "--without", "JPEG")["report"]["probe"]
+    assert len(report["probeReasons"]) == 2 and "SOUND_LIB" in report["probeReasons"][1]
+    assert not built(*options, "--without", "JPEG", "--without", "SOUND_LIB")["report"]["probe"]
 
 
 PLUGINS = """add_library(helper SHARED helper.c)
@@ -176,6 +220,23 @@ def test_artifacts_are_read_for_what_they_are_and_held_to_the_target(tmp_path):
     kinds = {it["path"]: it["architecture"] for it in report["binaries"]}
     assert kinds["/app/plugins/Linux-arm64/libplugin.so"] == "amd64"
     assert kinds["/app/plugins/Linux-x86-64/foreign"] == "arm64"
+
+
+CHAIN = """add_library(inner SHARED inner.c)
+add_library(outer SHARED outer.c)
+target_link_libraries(outer PRIVATE inner)
+add_executable(out main.c)
+target_link_libraries(out outer)
+install(TARGETS out outer)
+install(TARGETS inner DESTINATION lib/private)"""
+
+
+def test_a_programs_libraries_must_find_theirs(tmp_path):
+    files = {"CMakeLists.txt": project(CHAIN, "C"), "inner.c": "int inner() { return 0; }"}
+    files |= {"outer.c": "int inner(); int outer() { return inner(); }"}
+    source = repository(tmp_path, files | {"main.c": "int outer(); int main() { return outer(); }"})
+    assert lacks(failure(source, "--install")) == [("library", "libinner.so")]
+    assert built(source, "--install", "-DCMAKE_INSTALL_RPATH=/app/lib/private")["report"]["checked"]
 
 
 def test_an_install_tree_cannot_link_out_or_be_empty(tmp_path):

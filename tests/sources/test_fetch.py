@@ -9,6 +9,7 @@ import pytest
 
 from builds import built, git_tree, lacks, predicate, refused, sealed, stored_tree, writing
 from forge import TOKEN, Forge, fetch, head
+from host import Placement
 from tls import over_https
 from worker import (
     DATA,
@@ -196,6 +197,14 @@ def test_the_allowance_is_reserved_before_any_request(forge, place, configure):
     forge.reset()
     assert verdict(fetch(url, place.project)) == ("failed", "allowance-used")
     assert forge.requests == []
+
+
+def test_a_fetched_source_counts_toward_its_projects_quota(forge):
+    project = Placement.new(storageQuotaBytes=1000).project
+    first, second = (forge.url(forge.new({"a": os.urandom(600)})) for _ in range(2))
+    assert fetch(first, project)["outcome"] == "succeeded"
+    assert call("GetProject", project=project)["project"]["storedBytes"] == 600
+    assert verdict(fetch(second, project)) == ("failed", "storage-quota")
 
 
 def test_the_probe_fails_wherever_the_host_can_be_reached(forge):

@@ -18,7 +18,7 @@ LONG = [
     ("libzstd", ["--subdir", "build/cmake"], "bin/zstd"),
     ("meshoptimizer", [], "lib/libmeshoptimizer.a"),
 ]
-GLUE = r"""#include <cjson/cJSON.h>
+GLUE = r"""#include <cJSON.h>
 #include <stillmade.h>
 
 int main(void) {
@@ -108,7 +108,9 @@ if SOAK:
     def test_benchmark_builds_once_googletest_is_a_pinned_build(tmp_path):
         installed("googletest", out=tmp_path / "googletest")
         options = ["--dependency", f"googletest={tmp_path / 'googletest'}"]
-        options += ["-DBENCHMARK_USE_BUNDLED_GTEST=OFF"]
+        options += ["-DBENCHMARK_USE_BUNDLED_GTEST=OFF", "--target", "benchmark_main"]
+        # One test links GoogleTest. Those with GoogleMock crash the compiler in user-mode Linux.
+        options += ["--target", "statistics_gtest", "--artifact", "test/statistics_gtest"]
         ended, files = installed("benchmark", *options, out=tmp_path)
         assert "lib/libbenchmark.a" in files
         assert {"kind": "package", "name": "GTest", "found": True} in ended["report"]["features"]
@@ -118,7 +120,8 @@ if SOAK:
         assert (status, ended["failure"]["cause"]) == (1, "missing-runtime")
         shutil.copy(SHARE / "qt5.pem", "/etc/stillmade/runtime-keys")
         check("stillmadectl", "runtime", "install", SHARE / "qt5-amd64.runtime")
-        resumed = built("--resume", ended["execution"], "--out", tmp_path)
+        # Its tray icon calls a private function that Debian's Qt has renamed.
+        resumed = built("--resume", ended["execution"], "-DDISABLE_DBUS=ON", "--out", tmp_path)
         print(
             resumed["usage"], resumed["report"]["probeReasons"], len(resumed["report"]["binaries"])
         )

@@ -77,9 +77,43 @@ def test_a_pinned_build_serves_find_package_and_fetchcontent(tmp_path, place):
     options = [user, "--artifact", "out", "--dependency", f"word={tmp_path / 'word'}"]
     ended = built(*options, "--out", tmp_path)
     assert (tmp_path / "out").read_text() == "found: FetchContent may write here"
-    assert predicate(ended)["dependencies"] == [{"name": "word", "build": library["receiptDigest"]}]
+    used = {
+        "name": "word",
+        "build": library["receiptDigest"],
+        "source": predicate(library)["source"],
+    }
+    assert predicate(ended)["dependencies"] == [used]
     assert_store_is_sound()
 
     assert refused("build", *options, "--project", place.project)["error"].endswith("NotFound")
     loose = ["--dependency", f"other={ended['receiptDigest']}"]
     assert "with an install tree" in refused("build", *options, *loose)["message"]
+
+
+def test_a_build_resumes_with_a_source_for_fetchcontent_or_a_wrap(tmp_path):
+    files = {"word": "served", "meson.build": "project('word')\nword = files('word')"}
+    word = sealed(repository(tmp_path / "word", files))
+    cmake = USER.partition("find_package")[0].replace("v1", "v1 PATCH_COMMAND true")
+    cmake += "configure_file(${word_SOURCE_DIR}/word out)"
+    meson = "project('a')\nword = subproject('word').get_variable('word')\n"
+    meson += "configure_file(input: word, output: 'out', copy: true)"
+    wrap = "[wrap-git]\nurl = https://git.invalid/word\nrevision = head\n"
+    files = {"CMakeLists.txt": project(cmake), "meson.build": meson, "subprojects/word.wrap": wrap}
+    user = repository(tmp_path / "user", files)
+    for system in ("cmake", "meson"):
+        done = ctl("build", user, "--system", system, "--artifact", "out")
+        assert done.returncode == 1 and "--source-dependency" in done.stderr
+        options = ["--source-dependency", f"word={word['source']}", "--out", tmp_path / system]
+        ended = built(*done.stderr.split()[-2:], *options)
+        assert ("patch" in str(ended["report"]["probeReasons"])) == (system == "cmake")
+        assert (tmp_path / system / "out").read_text().strip() == "served"
+        assert predicate(ended)["dependencies"][0]["source"]["commit"] == word["commit"]
+
+
+def test_two_versions_of_a_library_are_not_mixed(tmp_path):
+    options = []
+    for name in "ab":
+        files = {"CMakeLists.txt": project("install(FILES z.h TYPE INCLUDE)"), "z.h": name}
+        library = built(repository(tmp_path / name, files), "--install")
+        options += ["--dependency", f"{name}={library['receiptDigest']}"]
+    assert "include/z.h" in refused("build", tmp_path / "a", "--install", *options)["message"]

@@ -21,7 +21,7 @@ def writing(command):
 
 def built(*arguments):
     status, ended = ctl_json("build", *arguments)
-    assert status == 0, ended.get("failure") or ended
+    assert status == 0, json.dumps(ended.get("failure") or ended)
     return ended
 
 

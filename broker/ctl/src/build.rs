@@ -1,7 +1,7 @@
 //! `stillmadectl build`.
 
 use stillmade_protocol::{
-    Digest, Label, Name,
+    Label, Name,
     build::Need,
     worker::{
         self as wire, BuildReport, CacheUse, Candidate, Dependency, Failure, GetBuild,
@@ -23,19 +23,16 @@ use crate::{
 pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
     let Build { source, options, recipe, resume, runtime, large, check, refresh, job } = arguments;
     job::check_destination(&job, &[&recipe.artifacts[..], &recipe.source_artifacts].concat())?;
+    let dependencies = dependencies(&recipe)?;
     let Candidate { project, mut build } = match resume {
         Some(execution) => worker::connect().await?.call(&GetBuild { execution }).await?,
         None => {
-            let (project, mut dependencies) = (options.project.clone(), Vec::new());
-            for (name, build) in &recipe.dependencies {
-                dependencies
-                    .push(Dependency { name: name.clone(), build: receipt::digest_of(build)? });
-            }
-            let source =
-                source::find(&source.unwrap_or_default(), options, None, output).await?.id();
-            Candidate { project, build: request(source, recipe, dependencies) }
+            let project = options.project.clone();
+            let source = source::find(&source.unwrap_or_default(), options, None, output).await?;
+            Candidate { project, build: wire::Build::of(source.id()) }
         }
     };
+    amend(&mut build, recipe, dependencies);
     if project.is_some() && job.request_id.is_some() {
         return Err(Stop::refused(
             "--request-id cannot repeat a job in a project, since each has a new grant",
@@ -79,28 +76,41 @@ pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
     Ok(if differs { Status::Failed } else { end.outcome.into() })
 }
 
-fn request(source: Digest, recipe: Recipe, dependencies: Vec<Dependency>) -> wire::Build {
-    wire::Build {
-        source,
-        subdir: recipe.subdir.and_then(|folder| folder.0),
-        system: recipe.system,
-        // As for the build systems, the last of two definitions holds.
-        definitions: Some(recipe.definitions.into_iter().collect()),
-        targets: Some(recipe.targets),
-        test: Some(recipe.test),
-        artifacts: Some(recipe.artifacts),
-        source_artifacts: Some(recipe.source_artifacts),
-        install: Some(recipe.install),
-        dependencies: Some(dependencies),
-        data: Some(recipe.data),
-        data_files: Some(recipe.data_files),
-        without: Some(recipe.without),
-        probe: Some(recipe.probe),
-        target_runtime: recipe.target_runtime,
-        large: None,
-        runtime: None,
-        cache: None,
+fn dependencies(recipe: &Recipe) -> Result<Vec<Dependency>, Stop> {
+    let built = recipe.dependencies.iter().map(|(name, build)| {
+        Ok(Dependency { name: name.clone(), build: Some(receipt::digest_of(build)?), source: None })
+    });
+    let unbuilt = recipe.source_dependencies.iter().map(|(name, source)| {
+        Ok(Dependency { name: name.clone(), build: None, source: Some(*source) })
+    });
+    built.chain(unbuilt).collect()
+}
+
+/// Lists grow, and a later choice, definition or dependency replaces an earlier one.
+fn amend(build: &mut wire::Build, recipe: Recipe, dependencies: Vec<Dependency>) {
+    fn add<T: PartialEq>(list: &mut Option<Vec<T>>, mut more: Vec<T>) {
+        let list = list.get_or_insert_default();
+        more.retain(|it| !list.contains(it));
+        list.extend(more);
     }
+    build.subdir = recipe.subdir.map_or(build.subdir.take(), |folder| folder.0);
+    build.system = recipe.system.or(build.system);
+    build.generator = recipe.generator.or(build.generator);
+    build.target_runtime = recipe.target_runtime.or(build.target_runtime.take());
+    build.definitions.get_or_insert_default().extend(recipe.definitions);
+    if let Some(earlier) = &mut build.dependencies {
+        earlier.retain(|old| dependencies.iter().all(|new| new.name != old.name));
+    }
+    add(&mut build.dependencies, dependencies);
+    add(&mut build.targets, recipe.targets);
+    add(&mut build.artifacts, recipe.artifacts);
+    add(&mut build.source_artifacts, recipe.source_artifacts);
+    add(&mut build.data, recipe.data);
+    add(&mut build.data_files, recipe.data_files);
+    add(&mut build.without, recipe.without);
+    *build.test.get_or_insert_default() |= recipe.test;
+    *build.install.get_or_insert_default() |= recipe.install;
+    *build.probe.get_or_insert_default() |= recipe.probe;
 }
 
 async fn perform(
@@ -129,8 +139,10 @@ fn advise(Ended { execution, .. }: &Ended, failure: &Failure, output: Output) {
     let is_packaged = failure.missing.iter().flatten().any(|it| !it.debian_packages.is_empty());
     let remedy = match missing_runtime(failure) {
         Some(name) => format!("Once root has built or installed the runtime {name}, go on with"),
+        None if failure.cause == "download-attempt" => "Seal what it wants, and add --source-dependency NAME=ID to".into(),
         None if is_packaged => "Once root has extended a runtime with that package, go on with its name as --runtime in".into(),
         None if failure.cause.ends_with("-limit") => "If the admin has enabled the large profile, add --large to".into(),
+        None if failure.missing.is_none() && failure.message.contains("ninja: error") => "If this CMake project is written for Make, add --generator make to".into(),
         None => return,
     };
     output.note(format!("{remedy}: stillmadectl build --resume {execution}"));

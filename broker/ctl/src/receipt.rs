@@ -101,7 +101,7 @@ fn describe(
         .dependencies
         .iter()
         .flatten()
-        .for_each(|it| row("uses", &format!("{} {}", it.build, it.name)));
+        .for_each(|it| row("uses", &format!("{} {}", it.source.commit, it.name)));
     bindings.data.iter().flatten().for_each(|it| row("data", &it.commit));
     findings.report.iter().flat_map(|it| &it.probe_reasons).for_each(|reason| row("probe", reason));
     findings.cached_from.iter().for_each(|receipt| row("repeats", receipt));

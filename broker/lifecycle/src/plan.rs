@@ -7,11 +7,11 @@ use stillmade_protocol::{
     AssetId, Digest, ExecutionId, Invalid, Name, RelativePath,
     supervisor::Wanted,
     worker::{
-        Asset, CacheUse, Dependency, Failure, Fetch, Findings, Log, Object, Origin, OutputFile,
-        Permission, Revision, Saved, Terms, Traffic,
+        Asset, CacheUse, Failure, Fetch, Findings, Log, Object, Origin, OutputFile, Permission,
+        Revision, Saved, Terms, Traffic,
     },
 };
-use stillmade_receipt::{BuildFile, Claim, Source};
+use stillmade_receipt::{BuildFile, Claim, Dependency, Source};
 use stillmade_store::{Applied, NewBlob, Store};
 
 use crate::{Bytes, Setback, Tree};

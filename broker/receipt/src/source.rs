@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
-    Digest, Label, RelativePath,
+    Digest, Label, Name, RelativePath,
     build::Requirement,
     worker::{Data, Submodule},
 };
@@ -26,6 +26,15 @@ pub struct Source {
     pub data: Option<Data>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edits: Option<Edits>,
+}
+
+/// What a build used. `build` is the digest of a receipt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dependency {
+    pub name: Name,
+    pub source: Source,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<Digest>,
 }
 
 /// It was fetched with a token, and serves only this project, or only the jobs outside any.

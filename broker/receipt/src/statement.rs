@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use stillmade_policy::Limits;
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
-    worker::{Asset, Conclusion, Dependency, Fetch, Findings, Log, Outcome, OutputFile, Usage},
+    worker::{Asset, Conclusion, Fetch, Findings, Log, Outcome, OutputFile, Usage},
 };
 
-use crate::Source;
+use crate::{Dependency, Source};
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 pub(crate) const PREDICATE_TYPE: &str = "urn:stillmade:worker:receipt:1";

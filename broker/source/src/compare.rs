@@ -33,8 +33,9 @@ pub fn compare(archive: &Files, git: &Files) -> Result<Comparison, Error> {
 
 /// Whether line ends and `$Format:…$` placeholders explain every difference.
 fn is_export_of(exported: &[u8], original: &[u8]) -> bool {
-    let [exported, original] =
-        [exported, original].map(|it| String::from_utf8_lossy(it).replace("\r\n", "\n"));
+    // A character for each byte, so that no two bytes look alike.
+    let text = |bytes: &[u8]| String::from_iter(bytes.iter().copied().map(char::from));
+    let [exported, original] = [exported, original].map(|it| text(it).replace("\r\n", "\n"));
     let mut pieces = original.split("$Format:");
     let Some(mut rest) = exported.strip_prefix(pieces.next().unwrap_or_default()) else {
         return false;
@@ -57,6 +58,7 @@ mod tests {
         for changed in [&b"x 12ab b \nc\n"[..], b"a 12ab\nc\n", b"a 12ab b \nc\nmore"] {
             assert!(!is_export_of(changed, original));
         }
+        assert!(!is_export_of(b"\x80", b"\x90"));
         assert!(is_export_of(b"a\r\n", b"a\n") && !is_export_of(b"a\nb", b"a\n"));
     }
 }

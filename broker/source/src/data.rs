@@ -34,8 +34,8 @@ const SENSITIVE_NAMES: &[&str] = &[
 ];
 const SENSITIVE_ENDINGS: &[&str] = &[".jks", ".kdbx", ".key", ".keystore", ".p12", ".pem", ".pfx"];
 /// A data dependency must not choose what code runs.
-const RESERVED_VARIABLES: &[&str] =
-    &["BASH_ENV", "ENV", "HOME", "PATH", "PYTHONHOME", "PYTHONPATH"];
+const RESERVED_VARIABLES: &[&str] = &["BASH_ENV", "ENV", "HOME", "PATH"];
+const RESERVED_PREFIXES: &[&str] = &["GCONV_", "LD_", "NODE_", "PERL", "PYTHON"];
 
 /// What can be refused before any repository is read.
 pub fn validate(Data { trees, notices, variable, path, .. }: &Data) -> Result<(), json::Error> {
@@ -43,7 +43,7 @@ pub fn validate(Data { trees, notices, variable, path, .. }: &Data) -> Result<()
         name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.len() <= MAX_VARIABLE_BYTES
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && !name.starts_with("LD_")
+            && !RESERVED_PREFIXES.iter().any(|it| name.starts_with(it))
             && !RESERVED_VARIABLES.contains(&name.as_str())
     };
     let (field, reason) = if !(1..=MAX_PATHS).contains(&trees.len()) {
@@ -52,7 +52,12 @@ pub fn validate(Data { trees, notices, variable, path, .. }: &Data) -> Result<()
         ("notices", format!("name at most {MAX_PATHS}"))
     } else if !variable.iter().all(is_allowed) {
         let rule = format!("up to {MAX_VARIABLE_BYTES} ASCII letters, digits and '_'");
-        ("variable", format!("use {rule}, and none of LD_* and {RESERVED_VARIABLES:?}"))
+        (
+            "variable",
+            format!(
+                "use {rule}, none of {RESERVED_VARIABLES:?}, and no start among {RESERVED_PREFIXES:?}"
+            ),
+        )
     } else if path.is_some() && variable.is_none() {
         ("path", "it needs a variable".into())
     } else {
@@ -86,6 +91,12 @@ pub(crate) fn select(mut nodes: Vec<Node>, data: &Data) -> Result<Vec<Node>, Err
             &notice.as_str()[..lower.trim_end_matches("licenses").trim_end_matches('/').len()];
         folder.is_empty() || data.trees.iter().any(|tree| tree.folders().any(|it| it == folder))
     };
+    // A licence that was committed from Windows often has the executable bit.
+    for node in nodes.iter_mut().filter(|it| it.kind == EntryKind::BlobExecutable) {
+        if is_notice(&node.path) && covers(&node.path) {
+            node.kind = EntryKind::Blob;
+        }
+    }
     nodes.retain(|Node { path, kind, .. }| match kind {
         EntryKind::Tree => true,
         EntryKind::Commit => named().any(|top| within(path, top) || top.is_below(path)),

@@ -25,21 +25,17 @@ pub struct Declared {
 /// By path. `None` if the text is malformed.
 pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
     let file = gix_config::File::from_bytes_no_includes(bytes, Metadata::api(), Default::default());
+    let file = file.ok()?;
+    // A submodule's keys may be spread over several sections.
     let declare = |section: SectionRef| {
-        let value = |key| section.value(key).map(|it| it.to_string());
-        let name = section.header().subsection_name()?.to_string();
+        let name = section.header().subsection_name()?;
+        let value = |key| file.string_by("submodule", Some(name), key).map(|it| it.to_string());
         let is_skipped = value("update").is_some_and(|it| it == "none");
-        let path = value("path")?.trim_start_matches("./").trim_end_matches('/').into();
-        Some((path, Declared { name, url: value("url"), is_skipped }))
+        let path = section.value("path")?.to_string();
+        let path = path.trim_start_matches("./").trim_end_matches('/').into();
+        Some((path, Declared { name: name.to_string(), url: value("url"), is_skipped }))
     };
-    Some(
-        file.ok()?
-            .sections_by_name("submodule")
-            .into_iter()
-            .flatten()
-            .filter_map(declare)
-            .collect(),
-    )
+    Some(file.sections_by_name("submodule").into_iter().flatten().filter_map(declare).collect())
 }
 
 /// A submodule whose commit is not at hand.

@@ -183,6 +183,10 @@ impl Content {
         Ok(Tree { inventory: serde_json::from_reader(listing)?, contents })
     }
 
+    pub fn tree_bytes(&self, digest: Digest) -> io::Result<u64> {
+        Ok(self.tree_path(digest, "bytes").metadata()?.len())
+    }
+
     pub(crate) fn verify_tree(&self, digest: Digest) -> io::Result<()> {
         let Tree { inventory, contents } = self.tree(digest)?;
         verify_tree(digest, &inventory, &contents)

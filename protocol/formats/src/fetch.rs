@@ -34,5 +34,6 @@ pub enum Obstacle {
     Ambiguous(Vec<String>),
     /// With Git's last words.
     Corrupt(String),
+    Stalled,
     Other(String),
 }

@@ -21,6 +21,7 @@ pub struct Build {
     pub source: Digest,
     pub subdir: Option<RelativePath>,
     pub system: Option<System>,
+    pub generator: Option<Generator>,
     pub definitions: Option<BTreeMap<String, String>>,
     pub targets: Option<Vec<String>>,
     pub test: Option<bool>,
@@ -36,6 +37,12 @@ pub struct Build {
     pub runtime: Option<String>,
     pub target_runtime: Option<String>,
     pub cache: Option<CacheUse>,
+}
+
+impl Build {
+    pub fn of(source: Digest) -> Self {
+        serde_json::from_value(serde_json::json!({"source": source})).expect("the rest is optional")
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,6 +61,13 @@ pub enum System {
     Meson,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Generator {
+    Ninja,
+    Make,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CacheUse {
@@ -67,7 +81,8 @@ pub enum CacheUse {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Dependency {
     pub name: Name,
-    pub build: Digest,
+    pub build: Option<Digest>,
+    pub source: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

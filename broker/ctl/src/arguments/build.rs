@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Subcommand};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use stillmade_package::PortType;
-use stillmade_protocol::{Digest, ExecutionId, Label, Name, RelativePath, worker::System};
+use stillmade_protocol::{
+    Digest, ExecutionId, Label, Name, RelativePath,
+    worker::{Generator, System},
+};
 
 use super::{
     job::{Folder, JobOptions, assignment, file_or_folder, folder, path},
@@ -21,8 +24,8 @@ pub struct Build {
     pub options: SourceOptions,
     #[command(flatten)]
     pub recipe: Recipe,
-    /// Submit this job's build again, once what it lacked is there
-    #[arg(long, value_name = "JOB", group = "wanted", conflicts_with_all = ["source", "SourceOptions", "Recipe"])]
+    /// Submit this job's build again, with any further options
+    #[arg(long, value_name = "JOB", group = "wanted", conflicts_with_all = ["source", "SourceOptions"])]
     pub resume: Option<ExecutionId>,
     /// The runtime's name or digest [default: qt5 if the build files ask for it, or else base]
     #[arg(long)]
@@ -48,6 +51,9 @@ pub struct Recipe {
     /// cmake or meson, for a project that has both [default: cmake]
     #[arg(long, value_parser = word::<System>)]
     pub system: Option<System>,
+    /// ninja or make, for CMake [default: ninja]
+    #[arg(long, value_parser = word::<Generator>)]
+    pub generator: Option<Generator>,
     /// Set a CMake cache variable or a Meson option
     #[arg(short = 'D', value_name = "K=V", value_parser = assignment)]
     pub definitions: Vec<(String, String)>,
@@ -70,13 +76,16 @@ pub struct Recipe {
     /// its receipt: the digest, the file, or the --out folder
     #[arg(long = "dependency", value_name = "NAME=BUILD", value_parser = named)]
     pub dependencies: Vec<(Name, String)>,
+    /// Serve a sealed source, unbuilt, to FetchContent or a Meson wrap as NAME; see source seal
+    #[arg(long = "source-dependency", value_name = "NAME=ID", value_parser = named_digest)]
+    pub source_dependencies: Vec<(Name, Digest)>,
     /// Put this data in /app; see source data
     #[arg(long, value_name = "ID")]
     pub data: Vec<Digest>,
     /// Check that this file or folder is in /app afterwards
     #[arg(long = "data-file", value_name = "PATH", value_parser = file_or_folder)]
     pub data_files: Vec<RelativePath>,
-    /// An optional package whose absence does not make the build a probe
+    /// An optional package or library whose absence does not make the build a probe
     #[arg(long, value_name = "PACKAGE")]
     pub without: Vec<String>,
     /// Mark the build as partial, and return its artifacts whatever they lack
@@ -133,6 +142,11 @@ fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
 fn named(text: &str) -> Result<(Name, String), String> {
     let (name, value) = assignment(text)?;
     Ok((name.parse::<Name>().map_err(|it| it.to_string())?, value))
+}
+
+fn named_digest(text: &str) -> Result<(Name, Digest), String> {
+    let (name, digest) = named(text)?;
+    Ok((name, digest.parse::<Digest>().map_err(|it| it.to_string())?))
 }
 
 fn port(text: &str) -> Result<(Name, PortType), String> {

@@ -168,11 +168,9 @@ impl Checks {
         }
         let is_promised =
             |it: &&Feature| !without.iter().any(|name| name.eq_ignore_ascii_case(&it.name));
-        let left_out =
-            features.iter().filter(|it| !it.found && it.kind == "package").filter(is_promised);
-        probe_reasons.extend(
-            left_out.map(|it| format!("it went without the optional package {:?}", it.name)),
-        );
+        let left_out = features::left_out(&features).filter(is_promised);
+        probe_reasons
+            .extend(left_out.map(|it| format!("it went without the {} {:?}", it.kind, it.name)));
         probe_reasons.extend((!missing.is_empty()).then(|| "its artifacts lack something".into()));
         probe_reasons.truncate(MAX_PROBE_REASONS);
         let differences = earlier.map(|it| {

@@ -12,7 +12,8 @@ use stillmade_protocol::{
 use stillmade_store::Store;
 
 use super::rules::{
-    DOWNLOAD_NAMES, DOWNLOAD_SIGNS, EXCERPT_MARKERS, GUESSED, LINK_SIGNS, MISSING, PLACE,
+    AFTER_DOWNLOAD, DOWNLOAD_NAMES, EXCERPT_MARKERS, GUESSED, LINK_SIGNS, MISSING, NETWORK_SIGNS,
+    NO_NAMES, PLACE, TEST_NEEDS, WRAP_NEEDED,
 };
 
 const MAX_MISSING: usize = 32;
@@ -42,6 +43,12 @@ pub fn diagnose(
     let lines = match stage {
         "configure" => configure_errors(logs),
         "compile" => compile_errors(logs),
+        // Tests print all kinds of errors on purpose.
+        "test" => logs
+            .iter()
+            .flat_map(|it| it.lines())
+            .filter(|line| TEST_NEEDS.iter().any(|it| line.contains(it)))
+            .collect(),
         _ => Vec::new(),
     };
     let errors = join_errors(&lines);
@@ -60,7 +67,9 @@ pub fn diagnose(
         (None, "configure") => "configure-error".into(),
         (None, "link") => "link-error".into(),
         (None, "compile")
-            if lines.iter().any(|it| it.contains(" error: ") && !it.starts_with("ninja")) =>
+            if lines
+                .iter()
+                .any(|it| it.to_lowercase().contains(" error: ") && !it.starts_with("ninja")) =>
         {
             "compiler-error".into()
         }
@@ -70,7 +79,9 @@ pub fn diagnose(
     let marked = EXCERPT_MARKERS
         .iter()
         .find_map(|marker| logs.iter().rev().find_map(|log| excerpt(log, marker)));
-    if let Some(excerpt) = marked.or_else(|| excerpt(logs[1], "")) {
+    let first = lines.iter().find(|it| it.contains("error")).or(lines.first()).unwrap_or(&"");
+    let own = || logs.iter().rev().find_map(|log| excerpt(log, first));
+    if let Some(excerpt) = marked.or_else(own) {
         failure.message = format!("{}:\n{excerpt}", failure.message);
     }
     let (path, line) = place.unzip();
@@ -100,10 +111,14 @@ fn configure_errors([stdout, stderr]: [&str; 2]) -> Vec<&str> {
         .collect()
 }
 
-/// Ninja passes each failed command's words to its own output. A lone compiler uses standard error.
+/// Ninja passes each failed command's words to its own output. Make and a lone compiler leave them
+/// on standard error.
 fn compile_errors([stdout, stderr]: [&str; 2]) -> Vec<&str> {
-    let failed = stdout.lines().skip_while(|line| !line.starts_with("FAILED: "));
-    let own = stderr.lines().filter(|line| stdout.is_empty() || line.starts_with("ninja: error"));
+    let is_ninjas = stdout.contains("\nFAILED: ") || stdout.starts_with("FAILED: ");
+    // In a very long log, that line may be in the part that was cut.
+    let start = if is_ninjas { "FAILED: " } else { "[stillmade: output cut here" };
+    let failed = stdout.lines().skip_while(|line| !line.starts_with(start));
+    let own = stderr.lines().filter(|line| !is_ninjas && !line.starts_with("CMake Warning"));
     // Warnings and quoted source can run to thousands of lines.
     failed
         .chain(own)
@@ -139,30 +154,27 @@ fn find_missing(
     errors: &[String],
     logs: [&str; 2],
 ) -> Vec<Requirement> {
-    let mut found = apply(MISSING, errors);
-    if DOWNLOAD_SIGNS.iter().any(|sign| logs.iter().any(|log| log.contains(sign))) {
-        let name = DOWNLOAD_NAMES
-            .iter()
-            .map(|it| pattern(it))
-            .find_map(|it| logs.iter().rev().find_map(|log| Some(it.captures(log)?[1].to_owned())));
-        let advice = "builds have no network; supply it as a dependency";
-        found.insert(
-            0,
-            Requirement::new(Need::Download, name.as_deref().unwrap_or("unnamed")).with(advice),
-        );
-    }
+    let mut found = downloads(errors, logs);
+    found.extend(apply(MISSING, errors));
     let is_named = |it: &&Requirement| {
+        let path = regex_lite::escape(&it.name);
+        let whole = Regex::new(&format!(r#"(?:^|[\s"'(]|src/|\.\./){path}(?:$|[\s/"',:)]|\. )"#));
         errors.iter().any(|error| {
-            error.contains(&it.name) || it.kind == Need::Submodule && error.contains("submodule")
+            error.contains(&it.name) && whole.as_ref().is_ok_and(|it| it.is_match(error))
+                || it.kind == Need::Submodule && error.contains("submodule")
         })
     };
     let lacking: Vec<_> = suspects.lacking.iter().filter(is_named).cloned().collect();
     found.retain(|it| it.kind != Need::SourceFile || lacking.is_empty());
     if found.is_empty() && lacking.is_empty() && stage == "configure" {
-        found = apply(GUESSED, errors);
+        let guesses = apply(GUESSED, errors)
+            .into_iter()
+            .filter(|it| !NO_NAMES.contains(&&*it.name.to_lowercase()));
+        found = guesses.map(|it| it.with("to judge by the project's own message")).collect();
     }
     let wants_qt = found.iter().any(|it| {
-        ["qt", "qmake", "moc"].iter().any(|word| it.name.to_lowercase().starts_with(word))
+        let name = it.name.to_lowercase();
+        !name.starts_with("qt6") && ["qt", "qmake", "moc"].iter().any(|it| name.starts_with(it))
     });
     suspects
         .absent_runtime
@@ -172,6 +184,31 @@ fn find_missing(
         .chain(lacking)
         .chain(found)
         .collect()
+}
+
+/// A build can go on after a download has failed, so one counts only if an error is about it.
+fn downloads(errors: &[String], logs: [&str; 2]) -> Vec<Requirement> {
+    let download = |name: Option<&str>| {
+        Requirement::new(Need::Download, name.unwrap_or("unnamed"))
+            .with("builds have no network; supply it as a dependency")
+    };
+    let wrap = pattern(WRAP_NEEDED);
+    if errors.iter().any(|it| wrap.is_match(it)) {
+        let name = wrap.captures(logs[0]).and_then(|it| Some(it.get(1)?.as_str()));
+        let instead = name.map(|it| Requirement::new(Need::Package, it));
+        return [download(name)].into_iter().chain(instead).collect();
+    }
+    let has_sign = |text: &str| NETWORK_SIGNS.iter().any(|sign| text.contains(sign));
+    let (follows, has_failed) = (pattern(AFTER_DOWNLOAD), logs.into_iter().any(has_sign));
+    if !errors.iter().any(|it| has_sign(it) || has_failed && follows.is_match(it)) {
+        return Vec::new();
+    }
+    let texts = || errors.iter().map(String::as_str).chain(logs.into_iter().rev());
+    let name = DOWNLOAD_NAMES
+        .iter()
+        .map(|it| pattern(it))
+        .find_map(|it| texts().find_map(|text| Some(it.captures(text)?.get(1)?.as_str())));
+    vec![download(name)]
 }
 
 fn apply(rules: &[(Need, &str)], errors: &[String]) -> Vec<Requirement> {
@@ -280,6 +317,32 @@ mod tests {
                       CMake Error at b:2 (message):\n  The following required packages were\n  not found:\n\n   - one>=1.2\n   - two\n";
         let found = apply(MISSING, &join_errors(&configure_errors(["", stderr])));
         assert_eq!(Vec::from_iter(found.iter().map(|it| it.name.as_str())), ["one", "two"]);
+    }
+
+    #[test]
+    fn a_download_that_the_build_got_over_is_not_its_cause() {
+        let names = |stdout: &str, stderr: &str| {
+            let found =
+                downloads(&join_errors(&configure_errors([stdout, stderr])), [stdout, stderr]);
+            Vec::from_iter(found.into_iter().map(|it| it.name))
+        };
+        let asked = |name| format!("Looking for a fallback subproject for the dependency {name}\n");
+        let refused = "Automatic wrap-based subproject downloading is disabled\n";
+        let optional = asked("a") + refused;
+        assert!(
+            names(&format!("{optional}meson.build:3:0: ERROR: Unknown variable"), "").is_empty()
+        );
+        assert_eq!(
+            names(&format!("{optional}{}\nmeson.build:3:0: ERROR: {refused}", asked("b")), ""),
+            ["b", "b"]
+        );
+        assert!(
+            names("-- Could not resolve host", "CMake Error at a:1 (x):\n  Unknown").is_empty()
+        );
+        assert_eq!(
+            names("Could not resolve host", "CMake Error:\n  Build step for c failed"),
+            ["c"]
+        );
     }
 
     #[test]

@@ -11,7 +11,7 @@ const MAX_LINE_BYTES: usize = 300;
 const PATTERNS: [(&str, &str); 6] = [
     (
         "",
-        r"^-- stillmade: (?:found|(?<no>without)) (?<kind>package|feature|library|file|program) (?<name>.+)",
+        r"^-- stillmade: (?:found|(?<no>without)) (?<kind>package|feature|library|file|program|patch) (?<name>.+)",
     ),
     ("header", r"^-- Looking for (?:C\+\+ include )?(?<name>\S+\.h\w*) - (?<no>not )?found$"),
     (
@@ -29,6 +29,9 @@ pub fn read(log: &str) -> Vec<Feature> {
         PATTERNS.map(|(kind, pattern)| (kind, Regex::new(pattern).expect("it is a constant")));
     let mut seen = BTreeMap::new();
     for line in log.lines().filter(|line| line.len() <= MAX_LINE_BYTES) {
+        // Meson puts a subproject's name before its lines.
+        let line =
+            line.split_once("| ").filter(|(name, _)| !name.contains(' ')).map_or(line, |it| it.1);
         if let Some((kind, found)) =
             patterns.iter().find_map(|(kind, it)| Some((*kind, it.captures(line)?)))
         {
@@ -47,6 +50,19 @@ pub fn read(log: &str) -> Vec<Feature> {
     features
 }
 
+/// Those whose absence changes what is built. A package answers for the libraries that it looked for.
+pub fn left_out(features: &[Feature]) -> impl Iterator<Item = &Feature> {
+    let is_its_own = |library: &Feature| {
+        let name = library.name.to_lowercase();
+        let mut packages = features.iter().filter(|it| it.kind == "package");
+        !name.ends_with("_debug") && !packages.any(|it| name.contains(&it.name.to_lowercase()))
+    };
+    let counts = move |it: &&Feature| {
+        ["package", "patch"].contains(&&*it.kind) || it.kind == "library" && is_its_own(it)
+    };
+    features.iter().filter(|it| !it.found).filter(counts)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -55,7 +71,7 @@ mod tests {
     fn both_systems_are_read_and_one_find_is_enough() {
         let log = "-- stillmade: without package PNG\n-- Looking for sys/a.h - not found\n\
                    Run-time dependency z found: NO (tried pkgconfig)\nDependency z found: YES 1.3 (overridden)\n\
-                   Dependency x11 skipped: feature x disabled\nProgram sh found: YES (/bin/sh)\nsomething else\n";
+                   Dependency x11 skipped: feature x disabled\nsub| Program sh found: YES (/bin/sh)\nsomething else\n";
         let said: Vec<_> =
             read(log).iter().map(|it| format!("{} {} {}", it.kind, it.name, it.found)).collect();
         assert_eq!(

@@ -44,10 +44,8 @@ pub(crate) fn plan(
             format!("none has one of the endings {SOURCE_ENDINGS:?}"),
         ));
     }
-    let libraries = match libraries {
-        Some(named) => named,
-        None => libraries_in(&store.content.tree(tree)?.inventory),
-    };
+    let installed = store.content.tree(tree)?.inventory;
+    let libraries = libraries.unwrap_or_else(|| libraries_in(&installed));
     check_names("glue.libraries", libraries.iter(), MAX_LIBRARIES)?;
     let runtime = scope.runtime(store, Some(&receipt.bindings.runtime.to_string()))?;
     let target =
@@ -63,6 +61,7 @@ pub(crate) fn plan(
         format!("-I{app}/include"),
         format!("-L{app}/lib"),
     ]);
+    command.extend(header_folders(&installed).map(|it| format!("-idirafter{app}/{it}")));
     command.extend(
         sources.into_iter().chain([format!("-Wl,--as-needed,-rpath,{app}/lib,--start-group")]),
     );
@@ -128,6 +127,15 @@ pub(crate) fn plan(
         caching: Some(Caching { key, usage: CacheUse::Reuse }),
         ..Plan::new(run, provenance, vec![glue, tree])
     })
+}
+
+/// Where a library's pkg-config file usually points, such as `include/glib-2.0`.
+fn header_folders(inventory: &Inventory) -> impl Iterator<Item = &str> {
+    let is_usual = |folder: &&str| {
+        matches!(Vec::from_iter(folder.split('/'))[..], ["include", _] | ["lib", _, "include"])
+    };
+    let folders = inventory.entries().iter().flat_map(|it| it.path.folders());
+    folders.filter(is_usual).collect::<BTreeSet<_>>().into_iter().take(MAX_LIBRARIES)
 }
 
 fn libraries_in(inventory: &Inventory) -> Vec<String> {

@@ -157,7 +157,7 @@ pub(crate) fn plan(
     let provenance = Provenance {
         source: Some(source),
         build_file: Some(build_file),
-        dependencies: request.dependencies.filter(|it| !it.is_empty()),
+        dependencies: Some(prefix.dependencies).filter(|it| !it.is_empty()),
         data: Some(prefix.data).filter(|it| !it.is_empty()),
         ..Provenance::new(Claim::Build, inputs, contract)
     };

@@ -6,15 +6,16 @@ use serde_json::{Value, json};
 use stillmade_lifecycle::{Tree, ledger::attested};
 use stillmade_policy::layout::{PATH, TreeMount};
 use stillmade_protocol::{
-    Digest, Label, Name,
+    Digest, Label,
     worker::{Build, BuildReport, Data, Dependency, Error},
 };
-use stillmade_receipt::{Predicate, Source};
+use stillmade_receipt::{self as receipt, Predicate, Source};
 use stillmade_store::{Records, Store};
 
 use crate::{path, sources, tools::LooseFile};
 
 const MAX_PARTS: usize = 64;
+const SOURCES: &str = "sources";
 
 #[derive(Default)]
 pub struct Prefix {
@@ -23,8 +24,9 @@ pub struct Prefix {
     pub environment: BTreeMap<String, String>,
     pub probe_reasons: Vec<String>,
     pub needs: Vec<Digest>,
-    /// Each dependency's source and install tree, in the caller's order.
-    dependencies: Vec<(Name, Digest, Digest)>,
+    pub dependencies: Vec<receipt::Dependency>,
+    /// In the caller's order.
+    install_trees: Vec<Digest>,
 }
 
 /// An earlier build whose install tree is still stored.
@@ -77,26 +79,14 @@ impl Prefix {
                 format!("there are more than {MAX_PARTS}"),
             ));
         }
-        let (mut prefix, mut parts) = (Self::default(), Vec::new());
-        for (index, Dependency { name, build }) in dependencies.iter().enumerate() {
+        let mut prefix = Self::default();
+        for (index, dependency) in dependencies.iter().enumerate() {
             let field = format!("build.dependencies[{index}]");
-            if prefix
-                .dependencies
-                .iter()
-                .any(|(other, ..)| other.as_str().eq_ignore_ascii_case(name.as_str()))
-            {
-                return Err(Error::invalid(field, format!("{name} is given twice")));
-            }
-            let Installed { source, report, tree, .. } =
-                store.read(|records| Installed::load(records, &field, *build, project))?;
-            prefix
-                .probe_reasons
-                .extend(report.probe.then(|| format!("its dependency {name} is a probe")));
-            prefix.environment.extend(report.environment);
-            prefix.needs.extend([tree, source.tree]);
-            prefix.dependencies.push((name.clone(), source.tree, tree));
-            parts.push((None, Tree::Stored(tree)));
+            store.read(|records| prefix.add(records, project, &field, dependency))?;
         }
+        check_for_clashes(store, &prefix.install_trees)?;
+        let mut parts: Vec<_> =
+            prefix.install_trees.iter().map(|tree| (None, Tree::Stored(*tree))).collect();
         for (index, id) in data.iter().enumerate() {
             let source = store.read(|records| sources::load(records, *id, project))?;
             let Some(Data { folder, variable, path, .. }) = &source.data else {
@@ -105,6 +95,10 @@ impl Prefix {
                     "it was not sealed as data",
                 ));
             };
+            if prefix.data.iter().flat_map(|it| &it.data).any(|it| it.folder == *folder) {
+                let reason = format!("other data is in {folder:?}, and their notices could clash");
+                return Err(Error::invalid(format!("build.data[{index}]"), reason));
+            }
             let place = format!("{}/{folder}", TreeMount::App.path());
             let place = path.as_ref().map_or(place.clone(), |path| format!("{place}/{path}"));
             prefix.environment.extend(variable.clone().map(|variable| (variable, place)));
@@ -124,16 +118,50 @@ impl Prefix {
         Ok(prefix)
     }
 
-    /// By content, so that a dependency which was built again changes no cache key.
-    pub fn identity(&self) -> Value {
-        json!([self.dependencies, self.probe_reasons, self.environment])
+    fn add(
+        &mut self,
+        records: &Records,
+        project: Option<&Label>,
+        field: &str,
+        Dependency { name, build, source }: &Dependency,
+    ) -> Result<(), Error> {
+        if self.dependencies.iter().any(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str())) {
+            return Err(Error::invalid(field, format!("{name} is given twice")));
+        }
+        let (source, is_partial) = match (build, source) {
+            (Some(build), None) => {
+                let Installed { source, report, tree, .. } =
+                    Installed::load(records, field, *build, project)?;
+                self.environment.extend(report.environment);
+                self.install_trees.push(tree);
+                self.needs.push(tree);
+                (source, report.probe)
+            }
+            (None, Some(id)) => {
+                let source = sources::load(records, *id, project)?;
+                let is_partial = !source.missing.is_empty();
+                (source, is_partial)
+            }
+            _ => return Err(Error::invalid(field, "give either a build or a source")),
+        };
+        self.probe_reasons.extend(is_partial.then(|| format!("its dependency {name} is partial")));
+        self.needs.push(source.tree);
+        self.dependencies.push(receipt::Dependency { name: name.clone(), source, build: *build });
+        Ok(())
     }
 
-    /// `/inputs`, with the sources that FetchContent is served from.
+    /// By content, so that a dependency which was built again changes no cache key.
+    pub fn identity(&self) -> Value {
+        let sources = Vec::from_iter(self.dependencies.iter().map(|it| (&it.name, it.source.tree)));
+        json!([sources, self.install_trees, self.probe_reasons, self.environment])
+    }
+
+    /// `/inputs`, with the sources that FetchContent and Meson's wraps are served from.
     pub fn inputs(&self, tools: Vec<LooseFile>) -> Tree {
-        let sources = self.dependencies.iter().map(|(name, source, _)| {
-            (Some(path(format!("sources/{name}"))), Tree::Stored(*source))
-        });
+        let sources = self
+            .dependencies
+            .iter()
+            .map(|it| (Some(path(format!("{SOURCES}/{}", it.name))), Tree::Stored(it.source.tree)));
         Tree::Joined(sources.chain([(None, Tree::Loose(tools))]).collect())
     }
 
@@ -149,8 +177,25 @@ impl Prefix {
             format!("CPLUS_INCLUDE_PATH={app}/include"),
             format!("LIBRARY_PATH={app}/lib"),
             format!("LD_LIBRARY_PATH={app}/lib"),
+            format!("MESON_PACKAGE_CACHE_DIR={}/{SOURCES}", TreeMount::Inputs.path()),
         ];
         let data = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
-        search.into_iter().chain(data).filter(|_| self.tree.is_some()).collect()
+        let is_needed = self.tree.is_some() || !self.dependencies.is_empty();
+        search.into_iter().chain(data).filter(|_| is_needed).collect()
     }
+}
+
+/// Two versions of one library would be mixed. Of any other file, the later one holds.
+fn check_for_clashes(store: &Store, trees: &[Digest]) -> Result<(), Error> {
+    let mut seen = BTreeMap::new();
+    for tree in trees {
+        for entry in store.content.tree(*tree)?.inventory.entries() {
+            let is_code = matches!(entry.path.folders().next(), Some("bin" | "include" | "lib"));
+            if is_code && *seen.entry(entry.path.clone()).or_insert(entry.sha256) != entry.sha256 {
+                let reason = format!("two of them install a different {:?}", entry.path);
+                return Err(Error::invalid("build.dependencies", reason));
+            }
+        }
+    }
+    Ok(())
 }

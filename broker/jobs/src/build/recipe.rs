@@ -7,7 +7,7 @@ use stillmade_policy::{
     Profile,
     layout::{SOURCE_OVERLAY, TreeMount, WORK},
 };
-use stillmade_protocol::worker::{Build, Error, INSTALL_FILE, System};
+use stillmade_protocol::worker::{Build, Error, Generator, INSTALL_FILE, System};
 
 use super::prefix::Prefix;
 use crate::tools;
@@ -29,6 +29,13 @@ pub fn steps(
         request.targets.clone().unwrap_or_default(),
     );
     check_arguments(&definitions, &targets)?;
+    let generator = match (system, request.generator) {
+        (System::Meson, Some(Generator::Make)) => {
+            return Err(Error::invalid("build.generator", "Meson cannot use Make"));
+        }
+        (_, Some(Generator::Make)) => "Unix Makefiles",
+        _ => "Ninja",
+    };
     let top = request
         .subdir
         .as_ref()
@@ -67,7 +74,7 @@ pub fn steps(
             add(
                 true,
                 "configure",
-                &["cmake", "-S", &top, "-B", &folder, "-G", "Ninja"],
+                &["cmake", "-S", &top, "-B", &folder, "-G", generator],
                 define(&defaults),
             );
             add(true, "compile", &["cmake", "--build", &folder, "--parallel", &jobs], targets);

@@ -8,10 +8,13 @@ pub const MISSING: &[(Need, &str)] = &[
     (Header, r":\d+: fatal error: (\S+): No such file or directory"),
     (Library, r"cannot find -l:?([^\s:]+)"),
     (Library, r"error while loading shared libraries: ([^\s:]+)"),
+    (Tool, r": (\w+?)(?:_EXECUTABLE|_PROGRAM|_COMMAND|_EXE|_BIN)?-NOTFOUND: (?:not found|No such)"),
     (Tool, r"(?:sh: \d+|line \d+): ([^\s:]+): (?:command )?not found"),
     (Tool, r"env: [‘']([^\s’']+)[’']: No such file"),
     (PythonModule, r"No module named '([^'.]+)"),
-    (SourceFile, r"'([^']+)', needed by .* missing and no known rule"),
+    (Tool, r"make(?:\[\d+\])?: ([^\s:]+): No such file"),
+    (SourceFile, r"'((?:/work|\.\.)/src/[^']+)', needed by "),
+    (Library, r"'/usr/[^']*/(lib[^/']+)', needed by "),
     // CMake
     (SourceFile, r"(?:Cannot find source file|could not find requested file): (\S+)"),
     (SourceFile, r#"given source "([^"]+)" which is not an existing directory"#),
@@ -50,20 +53,24 @@ pub const GUESSED: &[(Need, &str)] = &[
     ),
 ];
 
-pub const DOWNLOAD_SIGNS: &[&str] = &[
+pub const NO_NAMES: &[&str] = &["any", "directory", "file", "files", "path", "version"];
+
+pub const NETWORK_SIGNS: &[&str] = &[
     "Could not resolve host",
     "Couldn't resolve host",
     "Network is unreachable",
     "Temporary failure in name resolution",
-    "subproject downloading is disabled",
     "unable to resolve host",
 ];
-/// What was to be downloaded: FetchContent's or Meson's name for it, or else its address.
-pub const DOWNLOAD_NAMES: &[&str] = &[
-    r"Build step for (\S+) failed",
-    r"(?:fallback subproject for the dependency|Executing subproject|Subproject) (\S+)",
-    r#"((?:https?|git|ftp)://[^\s'"]+)"#,
-];
+/// An error that follows from a failure of the network, which may stand elsewhere in the logs.
+pub const AFTER_DOWNLOAD: &str = r"(?i)download|clone|Build step for";
+/// What was to be downloaded: FetchContent's name for it, or else its address.
+pub const DOWNLOAD_NAMES: &[&str] =
+    &[r"Build step for (\S+) failed", r#"((?:https?|git|ftp)://[^\s'"]+)"#];
+/// Group 1 is the dependency that the wrap stands in for, if it does.
+pub const WRAP_NEEDED: &str = r"(?:fallback subproject for the dependency (\S+).*\s+(?:Use of fallback.*\s+)?)?.*ERROR: Automatic wrap-based subproject downloading";
+
+pub const TEST_NEEDS: &[&str] = &["ModuleNotFoundError", "error while loading shared libraries"];
 
 pub const LINK_SIGNS: &[&str] =
     &["ld returned 1 exit status", "undefined reference to", "multiple definition of"];

@@ -320,6 +320,10 @@ fn explain(obstacle: Obstacle, revision: Option<&String>) -> Failure {
         Obstacle::Corrupt(said) => {
             ("corrupt-object", format!("the repository is damaged: {}", shorten(said)))
         }
+        Obstacle::Stalled => {
+            let failure = Failure::new("transfer-cut", "the host sent nothing for two minutes");
+            return Failure { retryable: true, ..failure };
+        }
         Obstacle::Other(said) => ("fetch-failed", format!("Git failed: {}", shorten(said))),
     };
     Failure::new(cause, message)

@@ -172,10 +172,20 @@ impl Ledger {
     ) -> Result<Conclusion, Setback> {
         let Products { outputs, files, mut assets, state, applied, blobs, findings, .. } = products;
         let (execution, project) = (bindings.execution, bindings.project.as_ref());
+        let source = findings.fetched.as_ref().map(|it| -> io::Result<_> {
+            let bytes = self.store.content.tree_bytes(it.sealed.tree)?;
+            Ok(Hold { digest: it.sealed.source, bytes })
+        });
+        let source = source.transpose()?;
         if let Some(project) = project {
             let stored = files.iter().chain(state.iter().flat_map(|it| &it.files));
-            let owner =
-                check_quota(records, project, stored.map(Hold::from), value_bytes(&outputs))?.owner;
+            let owner = check_quota(
+                records,
+                project,
+                stored.map(Hold::from).chain(source),
+                value_bytes(&outputs),
+            )?
+            .owner;
             assets.iter_mut().for_each(|asset| asset.owner = Some(owner.clone()));
         }
         self.store.content.publish(blobs)?;
@@ -183,8 +193,8 @@ impl Ledger {
         records.hold(execution, project, &files)?;
         // A consumer looks up the types of this result's ports there.
         records.hold(execution, None, bindings.operation.as_ref().and(bindings.package))?;
+        records.hold(execution, project, source)?;
         if let Some(fetched) = &findings.fetched {
-            records.hold(execution, None, [fetched.sealed.source])?;
             records.settle_traffic(execution, fetched.traffic)?;
         }
         // A build that depends on this one needs its tree, and for FetchContent its source.

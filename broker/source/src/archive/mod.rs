@@ -152,9 +152,11 @@ impl Spool {
 
     fn finish(self, top: Top, contents: impl Write) -> Result<Inventory, Error> {
         let mut file = self.file.into_inner().map_err(|it| spool_failed(it.into_error()))?;
-        // The Finder adds these beside what it was asked to compress.
-        let members =
-            || self.members.iter().filter(|(path, _)| !path.as_str().starts_with("__MACOSX/"));
+        // The Finder and macOS's tar add these beside what they were asked to pack.
+        let is_apples = |path: &RelativePath| {
+            path.as_str().starts_with("__MACOSX/") || path.split().1.starts_with("._")
+        };
+        let members = || self.members.iter().filter(|(it, _)| top == Top::AsItIs || !is_apples(it));
         let outer = members().next().and_then(|(path, _)| path.folders().next());
         let outer = outer.filter(|_| {
             top == Top::Unwrapped && members().all(|(path, _)| path.folders().next() == outer)

@@ -31,13 +31,11 @@ pub fn read(file: File, spool: &mut Spool) -> Result<(), Error> {
         let (mode, length) = (record.mode(), record.uncompressed_size_hint());
         let kind = if mode.is_symlink() { Kind::Link } else { Kind::File };
         let executable = mode.permissions() & 0o100 != 0;
-        spool.add(
-            record.file_path().as_bytes(),
-            kind,
-            executable,
-            length,
-            entry.verifying_reader(content),
-        )?;
+        // Some of Windows' own tools write its separator.
+        let name = Vec::from_iter(
+            record.file_path().as_bytes().iter().map(|it| if *it == b'\\' { b'/' } else { *it }),
+        );
+        spool.add(&name, kind, executable, length, entry.verifying_reader(content))?;
     }
     Ok(())
 }

@@ -34,6 +34,7 @@ pub fn report(
     let (mut inspected, mut skipped, mut budget) = (Vec::new(), Vec::new(), MAX_BYTES);
     let (mut browser_candidates, mut native_requirements) = (Vec::new(), Vec::new());
     let rules: Vec<_> = RULES.iter().map(|rule| (rule, pattern(rule.pattern))).collect();
+    let example = pattern(r"\b(examples?|samples?|demos?|tests?)/");
     for entry in root_build_files(files, subdir) {
         if inspected.len() == MAX_FILES || entry.length > budget {
             skipped.extend((skipped.len() < MAX_SKIPPED).then(|| entry.path.clone()));
@@ -43,7 +44,9 @@ pub fn report(
         let bytes = files.read(entry)?;
         let (file, text) = (cite(entry, &bytes, hash)?, String::from_utf8_lossy(&bytes));
         for (Rule { name, is_browser, reason, next_action, .. }, pattern) in &rules {
-            let Some((line, text)) = code_lines(&text).find(|(_, it)| pattern.is_match(it)) else {
+            let Some((line, text)) =
+                code_lines(&text).find(|(_, it)| pattern.is_match(it) && !example.is_match(it))
+            else {
                 continue;
             };
             let text = text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].replace('\0', "");
@@ -106,20 +109,25 @@ pub fn asks_for_qt5(
     subdir: Option<&RelativePath>,
     build_file: &str,
 ) -> Result<Option<(RelativePath, usize)>, Error> {
-    const MAX_FILES: usize = 32;
+    const MAX_FILES: usize = 128;
     const MAX_FILE_BYTES: u64 = 256 << 10;
     let aside = pattern(
         r"(^|/)(examples?|samples?|demos?|tests?|docs?|contrib|vendor|extern(al)?s?|(third|3rd)[-_]?party|subprojects)/",
     );
     let top = subdir.map_or(String::new(), |it| format!("{it}/"));
     let is_own = |entry: &&Entry| {
-        entry.path.split().1 == build_file
+        let name = entry.path.split().1;
+        // A find module says how to look for something, and not that the project does.
+        let is_included =
+            build_file == "CMakeLists.txt" && name.ends_with(".cmake") && !name.starts_with("Find");
+        (name == build_file || is_included)
             && entry.length <= MAX_FILE_BYTES
             && entry.path.as_str().strip_prefix(&top).is_some_and(|rest| !aside.is_match(rest))
     };
     let mut candidates: Vec<_> = files.inventory.entries().iter().filter(is_own).collect();
     candidates.sort_by_key(|entry| entry.path.folders().count());
-    let qt5 = pattern(QT5);
+    // Where a variable holds the version, the one Qt that the worker has is worth a try.
+    let qt5 = pattern(&format!(r"{QT5}|find_package\s*\(\s*qt\$\{{"));
     for entry in candidates.into_iter().take(MAX_FILES) {
         let bytes = files.read(entry)?;
         if let Some((line, _)) =
@@ -166,7 +174,16 @@ fn cite(entry: &Entry, bytes: &[u8], hash: Hash) -> Result<Cited, Error> {
 
 /// Each with its number, from 1.
 fn code_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let code = text.trim_start_matches('\u{feff}').lines().map(|line| {
+    let mut is_in_block = false;
+    let code = text.trim_start_matches('\u{feff}').lines().map(move |line| {
+        // CMake's block comments.
+        if is_in_block
+            || line.trim_start().starts_with("#[[")
+            || line.trim_start().starts_with("#[=")
+        {
+            is_in_block = !line.contains("]]") && !line.contains("=]");
+            return "";
+        }
         let is_comment = |(at, _): &(usize, _)| *at == 0 || line[..*at].ends_with([' ', '\t', ')']);
         line.match_indices('#').find(is_comment).map_or(line, |(at, _)| &line[..at]).trim()
     });

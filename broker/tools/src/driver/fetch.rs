@@ -171,6 +171,8 @@ fn classify(obstacle: Obstacle) -> Obstacle {
     let has_any = |words: &[&str]| words.iter().any(|word| said.contains(word));
     if has_any(&["not our ref", "couldn't find remote ref", "mismatched algorithms"]) {
         Obstacle::Unknown(Vec::new())
+    } else if has_any(&["Operation too slow"]) {
+        Obstacle::Stalled
     } else if has_any(&["corrupt", "inflate", "bad object", "unresolved delta", "collision"]) {
         Obstacle::Corrupt(said)
     } else {

@@ -43,6 +43,16 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
         // A plug-in can rely on what its host has loaded, and a loose artifact has no place yet.
         let is_on_its_own = elf.interpreter.is_some() && file.starts_with(PREFIX);
         missing.extend(loader.check(file, shown, elf, if is_on_its_own { &[] } else { &all }));
+        let unreachable = if is_on_its_own { loader.unreachable(file, elf) } else { Vec::new() };
+        // One that is nowhere is named when its library is checked.
+        for (library, name) in unreachable {
+            let detail =
+                format!("{} needs it, and the loader does not look where it is", library.display());
+            let lack = Requirement::new(Need::Library, &name).with(detail);
+            if all.iter().any(|it| it.soname.as_ref() == Some(&name)) && !missing.contains(&lack) {
+                missing.push(lack);
+            }
+        }
     }
     missing.truncate(MAX_LISTED_MISSING);
     suppliers::suggest(&mut missing);

@@ -1,7 +1,7 @@
 //! Finds a binary's libraries where the runtime's loader would, and runs none of them.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet, VecDeque},
     fs,
     path::{Path, PathBuf},
     rc::Rc,
@@ -9,7 +9,10 @@ use std::{
 
 use stillmade_formats::build::{Need, Requirement};
 
-use crate::binary::{self, Elf, own_architecture};
+use crate::{
+    binary::{self, Elf, own_architecture},
+    pack::PREFIX,
+};
 
 /// A package runs with this as its `LD_LIBRARY_PATH`.
 const OWN_LIBRARIES: &str = "/app/lib";
@@ -52,7 +55,7 @@ impl Loader {
             .filter(|it| !it.starts_with('/') || self.load(it.into()).is_none());
         let mut missing: Vec<_> = interpreter.map(|it| lack(Need::Interpreter, it)).collect();
         for name in &elf.needs {
-            let found = self.candidates(path, elf, name).into_iter().find_map(|it| self.load(it));
+            let found = self.find(path, elf, name).map(|(_, it)| it);
             let given = at_hand.iter().copied().find(|it| it.soname.as_ref() == Some(name));
             let Some(library) = given.or(found.as_deref()) else {
                 missing.push(lack(Need::Library, name));
@@ -66,6 +69,33 @@ impl Loader {
                 .extend(lacking.map(|(_, it)| lack(Need::SymbolVersion, &format!("{name} {it}"))));
         }
         missing
+    }
+
+    /// What a program's own libraries need, and its start would not find. Each is given with the
+    /// library that needs it.
+    pub fn unreachable(&mut self, path: &Path, program: &Elf) -> Vec<(PathBuf, String)> {
+        let mut seen: HashSet<_> = program.needs.iter().cloned().collect();
+        let mut waiting: VecDeque<_> =
+            program.needs.iter().filter_map(|name| self.find(path, program, name)).collect();
+        // Unlike a RUNPATH, an RPATH also serves the libraries below.
+        let inherits = program.runpath.is_none();
+        let mut lacking = Vec::new();
+        while let Some((place, library)) = waiting.pop_front() {
+            let needs = library.needs.iter().filter(|_| place.starts_with(PREFIX));
+            for name in needs.filter(|name| seen.insert(name.to_string())) {
+                let own = self.find(&place, &library, name);
+                match own.or_else(|| self.find(path, program, name).filter(|_| inherits)) {
+                    Some(found) => waiting.push_back(found),
+                    None => lacking.push((place.clone(), name.clone())),
+                }
+            }
+        }
+        lacking
+    }
+
+    fn find(&mut self, path: &Path, elf: &Elf, name: &str) -> Option<(PathBuf, Rc<Elf>)> {
+        let candidates = self.candidates(path, elf, name);
+        candidates.into_iter().find_map(|it| Some((it.clone(), self.load(it)?)))
     }
 
     fn candidates(&self, path: &Path, elf: &Elf, name: &str) -> Vec<PathBuf> {

@@ -32,10 +32,15 @@ pub fn list(root: &Path) -> io::Result<BTreeMap<PathBuf, PathBuf>> {
 
 /// `root` stands for `/`. What a project installs outside its prefix keeps its whole path.
 pub fn install_tree(root: &Path, archive: &Path) -> Result<()> {
-    let files = list(root)?
-        .into_iter()
-        .map(|(path, file)| (within_prefix(&Path::new("/").join(path)), file));
-    let files: BTreeMap<_, _> = files.collect();
+    let mut files = BTreeMap::new();
+    for (path, file) in list(root)? {
+        let path = within_prefix(&Path::new("/").join(path));
+        if files.insert(path.clone(), file).is_some() {
+            return Err(
+                format!("the project installs {path:?} both in and outside {PREFIX}").into()
+            );
+        }
+    }
     if files.is_empty() {
         return Err("the project installs nothing; name its artifacts instead".into());
     }

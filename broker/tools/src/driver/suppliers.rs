@@ -36,6 +36,9 @@ const ALIASES: &[(&str, &str)] = &[
     ("yacc", "bison"),
 ];
 
+/// Projects generate these themselves, whatever Debian has under such a name.
+const OWN_HEADERS: [&str; 5] = ["common.h", "config.h", "export.h", "utils.h", "version.h"];
+
 struct Package<'a> {
     name: &'a str,
     source: &'a str,
@@ -85,8 +88,12 @@ fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
             })
         }
         (Need::Library, None) => development(name.trim_end_matches(".so")),
-        (Need::Package, _) => or(development(&name), &|| named(&name)),
-        (Need::Header, _) => {
+        (Need::Package, _) => {
+            // Qt5Multimedia is in qtmultimedia5-dev.
+            let other = name.strip_prefix("qt5").map(|it| format!("qt{it}5-dev"));
+            or(development(&name), &|| named(other.as_ref().unwrap_or(&name)))
+        }
+        (Need::Header, _) if !OWN_HEADERS.contains(&&*name) => {
             let path = name.rsplit_once('.').map_or(&*name, |(path, _)| path);
             let (folder, file) =
                 (path.split('/').next().unwrap_or(path), path.rsplit('/').next().unwrap_or(path));
@@ -141,7 +148,8 @@ mod tests {
     /// A fixture, with names from Debian 13.
     const PACKAGES: &str = "bison bison\nlibpng-dev libpng1.6\nlibpng16-16t64 libpng1.6\n\
         libssl-dev openssl\nopenssl openssl\nzlib1g-dev zlib libz-dev\nlibxml2-dev libxml2\n\
-        libcurl4-openssl-dev curl libcurl-dev\nlibjpeg-dev libjpeg-turbo\npython3-yaml pyyaml\n";
+        libcurl4-openssl-dev curl libcurl-dev\nlibjpeg-dev libjpeg-turbo\npython3-yaml pyyaml\n\
+        libconfig-dev libconfig\n";
 
     #[test]
     fn each_kind_of_name_leads_to_its_package() {
@@ -158,6 +166,7 @@ mod tests {
             (Need::Tool, "/usr/bin/yacc", "bison"),
             (Need::PythonModule, "yaml", "python3-yaml"),
             (Need::Header, "mine.h", ""),
+            (Need::Header, "config.h", ""),
         ] {
             assert_eq!(best(&parse(PACKAGES), kind, name).concat(), expected, "{name}");
         }
