@@ -9,9 +9,18 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent
 CHECKOUT = TESTS.parent
-LIMIT_SECONDS = 2400
+LIMIT_SECONDS, SOAK_LIMIT_SECONDS = 2400, 4 * 3600
 # For the suites that run on the host, from the options of tests/run.
-ENGINE, SOAK = os.environ.get("STILLMADE_ENGINE"), bool(os.environ.get("STILLMADE_SOAK"))
+ENGINE = os.environ.get("STILLMADE_ENGINE")
+
+
+def soaking():
+    return bool(os.environ.get("STILLMADE_SOAK"))
+
+
+def soak(test):
+    """For unittest, what the marker of that name is for pytest."""
+    return test if soaking() else None
 
 
 def pytest(path):
@@ -22,23 +31,27 @@ def pytest(path):
         "-v",
         "--tb=short",
         "--durations=3",
+        "--strict-markers",
+        "--override-ini=markers=soak: runs only with --soak",
+        *([] if soaking() else ["-m", "not soak"]),
         "-p",
         "no:cacheprovider",
         f"tests/{path}",
     ]
 
 
-def in_worker(command, engine, *, fill=None, keep=None, vm_options=(), limit_seconds=LIMIT_SECONDS):
+def in_worker(command, engine, *, fill=None, keep=None, vm_options=()):
     """`fill` puts what the command needs into its working directory, and `keep` takes from it."""
     with tempfile.TemporaryDirectory(prefix="stillmade-tests-") as folder:
         share = Path(folder)
         shutil.copytree(TESTS, share / "tests", ignore=shutil.ignore_patterns("__pycache__"))
         if fill:
             fill(share)
+        limit_seconds = SOAK_LIMIT_SECONDS if soaking() else LIMIT_SECONDS
         options = ["--share", folder, "--timeout", str(limit_seconds), *vm_options]
         options += ["--engine", engine] if engine else []
         environment = ["env", "PYTHONPATH=peers:tests/support", "PYTHONDONTWRITEBYTECODE=1"]
-        environment += ["STILLMADE_SOAK=1"] * SOAK
+        environment += ["STILLMADE_SOAK=1"] * soaking()
         status = subprocess.call([CHECKOUT / "vm/run", *options, "--", *environment, *command])
         if keep and status == 0:
             keep(share)

@@ -47,6 +47,7 @@ def test_a_limit_ends_the_job_even_if_the_job_ignores_it(script, cause):
     assert_nothing_remains()
 
 
+@pytest.mark.soak
 def test_the_profiles_wall_limit_ends_a_job_that_resists():
     ended = shell("trap '' TERM HUP INT; setsid sleep 600 & sleep 600")
     assert verdict(ended) == ("failed", "wall-limit")
@@ -56,8 +57,9 @@ def test_the_profiles_wall_limit_ends_a_job_that_resists():
 
 
 def test_a_timeout_can_only_tighten_the_profile():
-    ended = shell("sleep 600", timeout=1)
+    ended = shell("trap '' TERM HUP INT; setsid sleep 600 & sleep 600", timeout=1)
     assert verdict(ended) == ("failed", "wall-limit")
+    assert_nothing_remains()
     assert statement(ended)["predicate"]["limits"]["wallSeconds"] == 1
     for seconds in (0, 61):
         assert refusal(submit, "true", timeout=seconds).parameters["field"] == "timeoutSeconds"

@@ -9,17 +9,12 @@ import unittest
 from functools import cache
 from pathlib import Path
 
-from rig import CHECKOUT, ENGINE, SOAK, in_worker, prepare, pytest
+from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soak, soaking
 from stillmade_vm import cache as vm_cache
 from stillmade_vm import host
 
 # The commit before this file came has the first schema, and runtimes without manifests.
 MILESTONE = "broker/store/src/records/schema-2.sql"
-# Optimising takes most of the time.
-UNOPTIMISED = {
-    "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS": "-C opt-level=0",
-    "CFLAGS_aarch64_unknown_linux_gnu": "-O0",
-}
 
 
 def output(*command, **options):
@@ -29,14 +24,10 @@ def output(*command, **options):
 @cache
 def built(kind):
     host.require({"rpm": "rpmbuild"})
-    if kind.startswith("amd64"):
-        return Path(output(CHECKOUT / "packaging/build", kind))
-    host.require({"crossbuild-essential-arm64": "aarch64-linux-gnu-g++"})
-    prepare("rustup", "target", "add", "aarch64-unknown-linux-gnu")
-    environment = os.environ | ({} if SOAK else UNOPTIMISED)
-    # Out of target/packages, where it could be taken for a release.
-    package = output(CHECKOUT / "packaging/build", kind, env=environment)
-    return Path(shutil.move(package, CHECKOUT / "target" / f"tested-{kind}"))
+    if kind.startswith("arm64"):
+        host.require({"crossbuild-essential-arm64": "aarch64-linux-gnu-g++"})
+        prepare("rustup", "target", "add", "aarch64-unknown-linux-gnu")
+    return Path(output(CHECKOUT / "packaging/build", kind))
 
 
 def earlier_package():
@@ -81,7 +72,11 @@ class PackagesTest(unittest.TestCase):
             "test_deb.py", [built("amd64.deb"), CHECKOUT / "docs/operations.md"], "--online"
         )
 
-    def test_the_rpm_in_a_clean_guest_and_its_receipt_on_arm64(self):
+    def test_the_rpm_in_a_clean_guest(self):
+        self.in_clean_guest("test_rpm.py", [built("amd64.rpm")])
+
+    @soak
+    def test_a_receipt_verifies_on_arm64(self):
         def keep(share):
             shutil.copytree(share / "result", self.folder, dirs_exist_ok=True)
 
@@ -108,9 +103,10 @@ class PackagesTest(unittest.TestCase):
 
     def test_the_linters_report_no_error(self):
         host.require({"lintian": "lintian", "rpmlint": "rpmlint"})
-        prepare("lintian", "--fail-on=error", built("amd64.deb"), built("arm64.deb"))
         settings = CHECKOUT / "packaging/rpm/rpmlint.toml"
-        prepare("rpmlint", "--config", settings, built("amd64.rpm"), built("arm64.rpm"))
+        for architecture in ["amd64", "arm64"] if soaking() else ["amd64"]:
+            prepare("lintian", "--fail-on=error", built(f"{architecture}.deb"))
+            prepare("rpmlint", "--config", settings, built(f"{architecture}.rpm"))
 
     def test_every_message_id_has_its_catalog_text(self):
         ids = re.findall(r'"(\w{32})"', (CHECKOUT / "protocol/src/journal.rs").read_text())

@@ -10,7 +10,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from rig import CHECKOUT, ENGINE, SOAK, in_worker
+from rig import CHECKOUT, ENGINE, in_worker, soak
 from stillmade_vm import archive, images
 
 SMALL = 'format = 1\nsuite = "trixie"\n'
@@ -83,15 +83,14 @@ class RecipesTest(unittest.TestCase):
             self.assertIn(words, done.stderr)
             self.assertEqual(list(self.folder.glob("out/*")), [])
 
-    if SOAK:
+    @soak
+    def test_every_recipe_builds_installs_and_passes_its_probe(self):
+        def fill(share):
+            for name in ("qt5", "desktop", "media"):
+                for file in images.runtime(name):
+                    shutil.copy(file, share)
 
-        def test_every_recipe_builds_installs_and_passes_its_probe(self):
-            def fill(share):
-                for name in ("qt5", "desktop", "media"):
-                    for file in images.runtime(name):
-                        shutil.copy(file, share)
-
-            script = """cp *.pem /etc/stillmade/runtime-keys
-            for file in *.runtime; do stillmadectl runtime install $file; done
-            stillmadectl runtime list"""
-            self.assertEqual(in_worker(["sh", "-ec", script], ENGINE, fill=fill), 0)
+        script = """cp *.pem /etc/stillmade/runtime-keys
+        for file in *.runtime; do stillmadectl runtime install $file; done
+        stillmadectl runtime list"""
+        self.assertEqual(in_worker(["sh", "-ec", script], ENGINE, fill=fill), 0)

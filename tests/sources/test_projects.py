@@ -11,9 +11,8 @@ from builds import built, failure, lacks, predicate, refused, sha256
 from forge import head
 from worker import SHARE, check, ctl, ctl_json
 
-SOAK = bool(os.environ.get("STILLMADE_SOAK"))
-QUICK = [("libinih", ["--test"], "lib/libinih.so.0")]
-LONG = [
+PROJECTS = [
+    ("libinih", ["--test"], "lib/libinih.so.0"),
     ("lz4", ["--subdir", "build/cmake"], "bin/lz4"),
     ("libzstd", ["--subdir", "build/cmake"], "bin/zstd"),
     ("meshoptimizer", [], "lib/libmeshoptimizer.a"),
@@ -44,11 +43,13 @@ def installed(name, *options, out):
         return ended, archive.getnames()
 
 
-@pytest.mark.parametrize("name, options, file", QUICK + LONG * SOAK)
+@pytest.mark.soak
+@pytest.mark.parametrize("name, options, file", PROJECTS)
 def test_it_builds_and_installs(tmp_path, name, options, file):
     assert file in installed(name, *options, out=tmp_path)[1]
 
 
+@pytest.mark.soak
 def test_zlib_names_the_file_that_debian_removed_and_builds_with_an_edit(tmp_path):
     found = failure(SHARE / "zlib", "--install")
     assert lacks(found) == [("sourceFile", "win32/zlib1.rc")]
@@ -96,6 +97,7 @@ def test_a_library_goes_from_its_url_to_a_package_to_a_typed_result(forge, tmp_p
     assert sorted(os.listdir(tmp_path)) == ["a package", "again", "built", glue.name]
 
 
+@pytest.mark.soak
 def test_benchmark_names_googletest():
     found = failure(SHARE / "benchmark", "--install")
     assert (found["stage"], found["cause"]) == ("configure", "missing-package"), found
@@ -103,39 +105,38 @@ def test_benchmark_names_googletest():
     assert "libgtest-dev" in found["missing"][0]["debianPackages"]
 
 
-if SOAK:
+@pytest.mark.soak
+def test_benchmark_builds_once_googletest_is_a_pinned_build(tmp_path):
+    installed("googletest", out=tmp_path / "googletest")
+    options = ["--dependency", f"googletest={tmp_path / 'googletest'}"]
+    options += ["-DBENCHMARK_USE_BUNDLED_GTEST=OFF", "--target", "benchmark_main"]
+    # One test links GoogleTest. Those with GoogleMock crash the compiler in user-mode Linux.
+    options += ["--target", "statistics_gtest", "--artifact", "test/statistics_gtest"]
+    ended, files = installed("benchmark", *options, out=tmp_path)
+    assert "lib/libbenchmark.a" in files
+    assert {"kind": "package", "name": "GTest", "found": True} in ended["report"]["features"]
 
-    def test_benchmark_builds_once_googletest_is_a_pinned_build(tmp_path):
-        installed("googletest", out=tmp_path / "googletest")
-        options = ["--dependency", f"googletest={tmp_path / 'googletest'}"]
-        options += ["-DBENCHMARK_USE_BUNDLED_GTEST=OFF", "--target", "benchmark_main"]
-        # One test links GoogleTest. Those with GoogleMock crash the compiler in user-mode Linux.
-        options += ["--target", "statistics_gtest", "--artifact", "test/statistics_gtest"]
-        ended, files = installed("benchmark", *options, out=tmp_path)
-        assert "lib/libbenchmark.a" in files
-        assert {"kind": "package", "name": "GTest", "found": True} in ended["report"]["features"]
 
-    def test_qt5ct_resumes_in_the_qt5_runtime_and_qt_loads_its_plug_in(tmp_path):
-        status, ended = ctl_json("build", SHARE / "qt5ct", "--install")
-        assert (status, ended["failure"]["cause"]) == (1, "missing-runtime")
-        shutil.copy(SHARE / "qt5.pem", "/etc/stillmade/runtime-keys")
-        check("stillmadectl", "runtime", "install", SHARE / "qt5-amd64.runtime")
-        # Its tray icon calls a private function that Debian's Qt has renamed.
-        resumed = built("--resume", ended["execution"], "-DDISABLE_DBUS=ON", "--out", tmp_path)
-        print(
-            resumed["usage"], resumed["report"]["probeReasons"], len(resumed["report"]["binaries"])
-        )
-        (plugin,) = (it for it in resumed["report"]["binaries"] if "platformthemes" in it["path"])
-        assert resumed["report"]["checked"] and "libQt5Gui.so.5" in plugin["needs"]
+@pytest.mark.soak
+def test_qt5ct_resumes_in_the_qt5_runtime_and_qt_loads_its_plug_in(tmp_path):
+    status, ended = ctl_json("build", SHARE / "qt5ct", "--install")
+    assert (status, ended["failure"]["cause"]) == (1, "missing-runtime")
+    shutil.copy(SHARE / "qt5.pem", "/etc/stillmade/runtime-keys")
+    check("stillmadectl", "runtime", "install", SHARE / "qt5-amd64.runtime")
+    # Its tray icon calls a private function that Debian's Qt has renamed.
+    resumed = built("--resume", ended["execution"], "-DDISABLE_DBUS=ON", "--out", tmp_path)
+    print(resumed["usage"], resumed["report"]["probeReasons"], len(resumed["report"]["binaries"]))
+    (plugin,) = (it for it in resumed["report"]["binaries"] if "platformthemes" in it["path"])
+    assert resumed["report"]["checked"] and "libQt5Gui.so.5" in plugin["needs"]
 
-        folder = plugin["path"].removeprefix("/app/").partition("/platformthemes")[0]
-        script = f"""tar xf /app/install.tar
+    folder = plugin["path"].removeprefix("/app/").partition("/platformthemes")[0]
+    script = f"""tar xf /app/install.tar
 export QT_PLUGIN_PATH=/work/{folder} LD_LIBRARY_PATH=/work/lib QT_QPA_PLATFORM=offscreen
 mkdir -p ~/.config/qt5ct
 printf '[Interface]\\ndouble_click_interval=1234\\n' > ~/.config/qt5ct/qt5ct.conf
 for theme in none qt5ct; do QT_QPA_PLATFORMTHEME=$theme python3 -c "
 from PyQt5.QtWidgets import QApplication
 print(QApplication([]).doubleClickInterval())"; done"""
-        options = ["--runtime", "qt5", "--file", tmp_path / "install.tar"]
-        done = ctl("exec", *options, "--", "sh", "-ec", script)
-        assert [json.loads(it) for it in done.stdout.split()] == [400, 1234], done.stderr
+    options = ["--runtime", "qt5", "--file", tmp_path / "install.tar"]
+    done = ctl("exec", *options, "--", "sh", "-ec", script)
+    assert [json.loads(it) for it in done.stdout.split()] == [400, 1234], done.stderr

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from main_job import run_the_main_job
 
 from releases import BASE
@@ -35,7 +36,7 @@ def test_one_package_and_one_command_lead_to_the_main_job():
     shutil.copy(*SHARE.glob("*_amd64.deb"), HOME)
     check("useradd", "stillmade")
     if not (soak := "STILLMADE_SOAK" in os.environ):
-        # Building base takes minutes here. The next test builds a smaller recipe the same way.
+        # Building base takes minutes here.
         write(DATA / "releases", {BASE.name: BASE.read_bytes()})
         write(
             Path("/etc/stillmade/runtime-keys"),
@@ -59,6 +60,7 @@ def test_one_package_and_one_command_lead_to_the_main_job():
     )
 
 
+@pytest.mark.soak
 def test_every_other_command_of_the_manual_works():
     follow(commands())
 
