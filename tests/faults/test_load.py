@@ -10,6 +10,7 @@ from host import Placement, events, package
 from wire import Connection
 from worker import (
     COMPUTE,
+    SOAK,
     assert_store_is_sound,
     call,
     journal,
@@ -22,7 +23,7 @@ from worker import (
 )
 
 CLIENTS, PROJECTS = 64, 4
-JOBS = 1000 if "STILLMADE_SOAK" in os.environ else 128
+JOBS = 1000 if SOAK else 128
 DAEMONS = ("supervisor", "broker")
 JOB_QUEUED = "b24184e553104862a27d19d6bb47c6b8"
 JOB_ENDED, RUN_RELEASED = "0f8a54daf95e49ef9e2ca7fc607bf0c3", "cd82a504320a4bb897e08cd507bb25f2"

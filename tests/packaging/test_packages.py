@@ -9,7 +9,7 @@ import unittest
 from functools import cache
 from pathlib import Path
 
-from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soak, soaking
+from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soaking
 from stillmade_vm import cache as vm_cache
 from stillmade_vm import host
 
@@ -73,14 +73,14 @@ class PackagesTest(unittest.TestCase):
         )
 
     def test_the_rpm_in_a_clean_guest(self):
-        self.in_clean_guest("test_rpm.py", [built("amd64.rpm")])
-
-    @soak
-    def test_a_receipt_verifies_on_arm64(self):
         def keep(share):
             shutil.copytree(share / "result", self.folder, dirs_exist_ok=True)
 
         self.in_clean_guest("test_rpm.py", [built("amd64.rpm")], keep=keep)
+        if soaking():
+            self.assert_the_receipt_verifies_on_arm64()
+
+    def assert_the_receipt_verifies_on_arm64(self):
         host.require({"qemu-user": "qemu-aarch64"})
         prepare("dpkg-deb", "--extract", built("arm64.deb"), self.folder / "root")
         ctl = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "root/usr/bin/stillmadectl"]

@@ -19,6 +19,7 @@ DATA = Path("/var/lib/stillmade")
 JOBS_CGROUP = Path("/sys/fs/cgroup/stillmade.slice/stillmade-jobs.slice")
 SHARE = Path("/mnt/share")
 COMPUTE = "linux-native-offline/1"
+SOAK = "STILLMADE_SOAK" in os.environ
 
 
 def call(method, **parameters):

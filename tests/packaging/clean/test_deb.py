@@ -1,6 +1,5 @@
 """A clean guest, the .deb, and every command of docs/operations.md. The tests run in order."""
 
-import os
 import re
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 from main_job import run_the_main_job
 
 from releases import BASE
-from worker import DATA, SHARE, check, run, write
+from worker import DATA, SHARE, SOAK, check, run, write
 
 MANUAL = SHARE / "operations.md"
 HOME = Path("/root")
@@ -35,7 +34,7 @@ def test_one_package_and_one_command_lead_to_the_main_job():
     assert not any(map(shutil.which, ["cc", "cargo", "cmake", "stillmadectl"]))
     shutil.copy(*SHARE.glob("*_amd64.deb"), HOME)
     check("useradd", "stillmade")
-    if not (soak := "STILLMADE_SOAK" in os.environ):
+    if not SOAK:
         # Building base takes minutes here.
         write(DATA / "releases", {BASE.name: BASE.read_bytes()})
         write(
@@ -43,7 +42,7 @@ def test_one_package_and_one_command_lead_to_the_main_job():
             {"host.pem": BASE.with_name("base.pem").read_bytes()},
         )
     said = follow(commands("Install"))
-    assert Path("/etc/stillmade/runtime-keys/local.pem").exists() == soak
+    assert Path("/etc/stillmade/runtime-keys/local.pem").exists() == SOAK
     assert "The worker is ready" in said and "FAILED" not in said
     run_the_main_job()
     assert (
