@@ -1,6 +1,7 @@
-//! Root's configuration. It says how many jobs run at once and where runtimes and sources come
-//! from, never what a job may do.
+//! Root's configuration. It says how many jobs run at once, where runtimes and sources come from,
+//! where sessions are shown and which extensions are on, never what a job may do.
 
+mod sessions;
 mod sources;
 
 use std::{collections::BTreeMap, ops::Range};
@@ -8,8 +9,11 @@ use std::{collections::BTreeMap, ops::Range};
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use self::sources::{Private, Sources};
-use crate::{PROFILES, Profile, layout::ACCOUNTS};
+pub use self::{
+    sessions::Sessions,
+    sources::{Private, Sources},
+};
+use crate::{PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
 
 pub const PATH: &str = "/etc/stillmade/worker.toml";
 
@@ -23,7 +27,9 @@ pub struct Config {
     format_version: Option<Spanned<u32>>,
     slots: BTreeMap<Spanned<String>, u32>,
     pub budget: Budget,
+    pub desktop: Desktop,
     pub runtimes: Runtimes,
+    pub sessions: Sessions,
     pub sources: Sources,
 }
 
@@ -41,6 +47,12 @@ pub struct Runtimes {
     source: Option<Spanned<String>>,
     /// The names that the host may install, repair and remove.
     pub approved: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Desktop {
+    extensions: Vec<Spanned<String>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,27 +83,24 @@ impl Config {
         }
         let mut total = 0;
         for (name, count) in &self.slots {
-            total += u64::from(*count);
-            if Profile::named(name.get_ref()).is_none() {
+            let Some(profile) = Profile::named(name.get_ref()) else {
                 return Err((name.span(), format!("{:?} is not a profile", name.get_ref())));
+            };
+            if *count == 0 && !profile.is_optional {
+                return Err((name.span(), format!("{} needs at least 1 slot", profile.name)));
             }
-            if *count == 0 || total > MAX_NAMED_SLOTS {
-                let rule =
-                    format!("at least 1 for each profile, and at most {MAX_NAMED_SLOTS} in all");
-                return Err((name.span(), format!("[slots] needs {rule}")));
+            total += u64::from(*count) * profile.roles.len() as u64;
+            if total > MAX_NAMED_SLOTS {
+                let rule = format!("at most {MAX_NAMED_SLOTS} in all, and a session counts twice");
+                return Err((name.span(), format!("[slots] allows {rule}")));
             }
         }
+        for id in &self.desktop.extensions {
+            Tool::named(id.get_ref()).map_err(|reason| (id.span(), reason))?;
+        }
+        self.sessions.check()?;
         self.sources.check()?;
-        for Profile { name, limits, .. } in PROFILES.iter().filter(|it| self.slots(it) > 0) {
-            let Budget { cpu_percent, memory_mib } = &self.budget;
-            for (most, needed) in
-                [(cpu_percent, limits.cpu_percent), (memory_mib, limits.memory_bytes >> 20)]
-            {
-                if let Some(most) = most.as_ref().filter(|it| u64::from(*it.get_ref()) < needed) {
-                    return Err((most.span(), format!("one job of {name} needs {needed}")));
-                }
-            }
-        }
+        PROFILES.iter().filter(|it| self.slots(it) > 0).try_for_each(|it| self.budget.hold(it))?;
         match self.runtimes.source.as_ref().filter(|it| !it.get_ref().starts_with("https://")) {
             Some(source) => Err((source.span(), "the source must start with https://".into())),
             None => Ok(()),
@@ -99,17 +108,36 @@ impl Config {
     }
 
     pub fn slots(&self, profile: &Profile) -> usize {
-        *self.slots.get(profile.name).unwrap_or(&profile.default_slots) as usize
+        let is_left_out = profile.is_optional && self.budget.hold(profile).is_err();
+        let default = if is_left_out { 0 } else { profile.default_slots };
+        *self.slots.get(profile.name).unwrap_or(&default) as usize
     }
 }
 
 impl Budget {
+    fn hold(&self, Profile { name, limits, .. }: &Profile) -> Result<(), Fault> {
+        for (most, needed) in
+            [(&self.cpu_percent, limits.cpu_percent), (&self.memory_mib, limits.memory_bytes >> 20)]
+        {
+            if let Some(most) = most.as_ref().filter(|it| u64::from(*it.get_ref()) < needed) {
+                return Err((most.span(), format!("one job of {name} needs {needed}")));
+            }
+        }
+        Ok(())
+    }
+
     pub fn cpu_percent(&self) -> Option<u64> {
         self.cpu_percent.as_ref().map(|percent| u64::from(*percent.get_ref()))
     }
 
     pub fn memory_bytes(&self) -> Option<u64> {
         self.memory_mib.as_ref().map(|mib| u64::from(*mib.get_ref()) << 20)
+    }
+}
+
+impl Desktop {
+    pub fn allows(&self, tool: &Tool) -> bool {
+        !tool.is_extension || self.extensions.iter().any(|id| id.get_ref() == tool.id)
     }
 }
 
@@ -123,13 +151,29 @@ impl Runtimes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{CMAKE, COMPUTE};
+    use crate::{CMAKE, COMPUTE, INTERACTIVE};
 
     #[test]
     fn reads_a_file_saved_on_windows() {
         let config =
             Config::parse("\u{feff}[slots]\r\n\"linux-native-offline/1\" = 4\r\n").unwrap();
         assert_eq!((config.slots(&COMPUTE), config.slots(&CMAKE)), (4, 1));
+    }
+
+    #[test]
+    fn a_small_budget_leaves_out_only_what_a_worker_can_do_without() {
+        let config = Config::parse("budget.memory_mib = 1536").unwrap();
+        assert_eq!((config.slots(&CMAKE), config.slots(&INTERACTIVE)), (1, 0));
+    }
+
+    #[test]
+    fn origins_are_spelt_as_a_browser_sends_them() {
+        let text = "[sessions]\npublic_url = 'https://Worker.Example:443/Sessions/'\n\
+                    embedding_origins = ['http://[::1]:80/', 'https://app.example:8443']";
+        let sessions = Config::parse(text).unwrap().sessions;
+        assert_eq!(sessions.public_url(), "https://worker.example/Sessions");
+        assert_eq!(sessions.own_origin(), "https://worker.example");
+        assert_eq!(sessions.embedding_origins(), ["http://[::1]", "https://app.example:8443"]);
     }
 
     #[test]
@@ -141,7 +185,15 @@ mod tests {
             ("slots = { nope = 1 }", "\"nope\""),
             ("slots = { 'linux-native-offline/1' = 0 }", "at least 1"),
             ("slots = { 'linux-native-offline/1' = 17 }", "at most 16"),
+            ("slots = { 'linux-native-interactive-offline/1' = 9 }", "counts twice"),
             ("budget = { memory_mib = 1024 }", CMAKE.name),
+            ("sessions.listen = 'localhost'", "socket address"),
+            ("sessions.public_url = 'worker.example'", "such as https://"),
+            ("sessions.public_url = 'https://worker.example/?a'", "such as https://"),
+            ("sessions.embedding_origins = ['https://app.example/blocks']", "no path"),
+            ("sessions.embedding_origins = ['*']", "no path"),
+            ("desktop.extensions = ['melt']", "org.mltframework.melt"),
+            ("sessions.idle_seconds = 0", "at least 1"),
             ("budget = { cpu_percent = 50 }", COMPUTE.name),
             ("slots.'linux-large-build-offline/1' = 1\nbudget.memory_mib = 4096", "needs 12288"),
             ("sources.hosts = ['https://a.example']", "such as github.com"),

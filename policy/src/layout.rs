@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Profile;
+use crate::{Profile, display};
 
-/// How many job accounts the package creates. Each run has one to itself.
+/// How many job accounts the package creates. Each role of a run has one to itself.
 pub const ACCOUNTS: usize = 32;
 
 pub const HOSTNAME: &str = "stillmade";
@@ -110,6 +110,8 @@ pub fn environment(profile: &Profile) -> Vec<(String, String)> {
     ]
     .into_iter()
     .chain(date)
+    .chain(display::ENVIRONMENT.into_iter().filter(|_| profile.has_display()))
+    .chain(profile.has_display().then_some(("LP_NUM_THREADS", parallelism.as_str())))
     .map(|(name, value)| (name.into(), value.into()))
     .collect()
 }

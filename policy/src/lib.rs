@@ -1,6 +1,8 @@
 //! What a job may do, as constant data and pure functions. Nothing here performs I/O.
 
 pub mod config;
+pub mod desktop;
+pub mod display;
 pub mod layout;
 mod profile;
 pub mod syscalls;
@@ -8,8 +10,8 @@ pub mod unit;
 pub mod verdict;
 
 pub use profile::{
-    CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, LARGE_BUILD, Limits, MESON, OutputLimits,
-    PROFILES, Profile,
+    CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, Limits, MESON,
+    OutputLimits, PROFILES, Profile, RENDER, Role,
 };
 
 /// A shell script that fails, and says why, unless it finds itself in a job's sandbox.

@@ -62,9 +62,29 @@ impl Ceilings {
     }
 }
 
+/// One unit of a run, with an account and namespaces of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Runs the broker's commands, and alone sees the staged trees.
+    Job,
+    /// Runs [`crate::display::COMMAND`].
+    Display,
+}
+
+impl Role {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Job => "job",
+            Self::Display => "display",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub name: &'static str,
+    /// The job comes first.
+    pub roles: &'static [Role],
     pub limits: Limits,
     pub outputs: OutputLimits,
     /// Whether the source is also writable at `/work/src`, with the changes kept in scratch.
@@ -75,10 +95,13 @@ pub struct Profile {
     pub has_proxy: bool,
     /// How many of its jobs run at once unless root says otherwise. With 0, none does.
     pub default_slots: u32,
+    /// Whether a worker can do without it: root may give it no slot, and so may a small budget.
+    pub is_optional: bool,
 }
 
 pub static COMPUTE: Profile = Profile {
     name: "linux-native-offline/1",
+    roles: &[Role::Job],
     limits: Limits {
         cpu_percent: 100,
         memory_bytes: 512 * MIB,
@@ -93,6 +116,7 @@ pub static COMPUTE: Profile = Profile {
     takes_input: false,
     has_proxy: false,
     default_slots: 1,
+    is_optional: false,
 };
 
 pub static CMAKE: Profile = Profile {
@@ -127,6 +151,7 @@ pub static LARGE_BUILD: Profile = Profile {
     },
     outputs: OutputLimits { files: 256, file_bytes: 1024 * MIB, total_bytes: 2048 * MIB },
     default_slots: 0,
+    is_optional: true,
     ..CMAKE
 };
 
@@ -164,12 +189,50 @@ pub static DEBUG: Profile = Profile {
     ..CMAKE
 };
 
+pub static INTERACTIVE: Profile = Profile {
+    name: "linux-native-interactive-offline/1",
+    roles: &[Role::Job, Role::Display],
+    limits: Limits {
+        cpu_percent: 200,
+        memory_bytes: 2048 * MIB,
+        swap_bytes: 0,
+        tasks: 256,
+        scratch_bytes: 256 * MIB,
+        scratch_inodes: 32_768,
+        wall_seconds: 7200,
+    },
+    outputs: OutputLimits { files: 256, file_bytes: 128 * MIB, total_bytes: 192 * MIB },
+    is_optional: true,
+    ..COMPUTE
+};
+
+/// Runs only a [reviewed tool](crate::desktop), though a document may bring code for that.
+pub static RENDER: Profile = Profile {
+    name: "linux-native-render-offline/1",
+    limits: Limits {
+        cpu_percent: 200,
+        memory_bytes: 3072 * MIB,
+        swap_bytes: 0,
+        tasks: 256,
+        scratch_bytes: 1024 * MIB,
+        scratch_inodes: 32_768,
+        wall_seconds: 1800,
+    },
+    outputs: OutputLimits { files: 8, file_bytes: 1024 * MIB, total_bytes: 1024 * MIB },
+    is_optional: true,
+    ..COMPUTE
+};
+
 pub static PROFILES: &[&Profile] =
-    &[&COMPUTE, &CMAKE, &DECODE, &DEBUG, &MESON, &FETCH, &LARGE_BUILD];
+    &[&COMPUTE, &CMAKE, &DECODE, &DEBUG, &MESON, &FETCH, &LARGE_BUILD, &INTERACTIVE, &RENDER];
 
 impl Profile {
     pub fn named(name: &str) -> Option<&'static Self> {
         PROFILES.iter().copied().find(|profile| profile.name == name)
+    }
+
+    pub fn has_display(&self) -> bool {
+        self.roles.contains(&Role::Display)
     }
 
     /// The same profile with lower limits. Each floor leaves room for the gate and one program.

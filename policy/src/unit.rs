@@ -3,9 +3,11 @@
 //! These are requests. systemd skips what it cannot apply and a drop-in overrides the rest, so
 //! [`crate::verdict`] judges the result.
 
-use crate::{Profile, config::Budget, layout};
+use crate::{Profile, Role, config::Budget, layout};
 
 pub const SUPERVISOR: &str = "stillmade-supervisor.service";
+/// Saves the sessions as it stops, which is before either daemon does.
+const SESSIONS_GUARD: &str = "stillmade-sessions.service";
 /// The parent of every run's slice.
 pub const JOBS_SLICE: &str = "stillmade-jobs.slice";
 /// [`JOBS_SLICE`] below the root of the cgroup tree.
@@ -39,14 +41,18 @@ pub type Properties = Vec<(&'static str, Value)>;
 /// The names of one run's units. A name is never used again.
 pub struct Names {
     pub slice: String,
-    pub service: String,
+    run: String,
 }
 
 impl Names {
     pub fn of(run: impl std::fmt::Display) -> Self {
-        Self {
-            slice: format!("stillmade-jobs-{run}.slice"),
-            service: format!("stillmade-job-{run}.service"),
+        Self { slice: format!("stillmade-jobs-{run}.slice"), run: run.to_string() }
+    }
+
+    pub fn service(&self, role: Role) -> String {
+        match role {
+            Role::Job => format!("stillmade-job-{}.service", self.run),
+            _ => format!("stillmade-job-{}-{}.service", self.run, role.name()),
         }
     }
 
@@ -54,8 +60,8 @@ impl Names {
         format!("{JOBS_CGROUP}/{}", self.slice)
     }
 
-    pub fn service_cgroup(&self) -> String {
-        format!("{}/{}", self.slice_cgroup(), self.service)
+    pub fn service_cgroup(&self, role: Role) -> String {
+        format!("{}/{}", self.slice_cgroup(), self.service(role))
     }
 }
 
@@ -89,6 +95,7 @@ pub fn slice(Profile { limits, name, .. }: &Profile) -> Properties {
 /// The service holds the runtime and the gate, and nothing of the job.
 pub fn service(
     profile: &Profile,
+    role: Role,
     names: &Names,
     account: &str,
     runtime_root: &str,
@@ -96,12 +103,14 @@ pub fn service(
 ) -> Properties {
     use Value::{Bind, Bool, Command, I32, Signal, Texts, U32, U64};
     let backstop_seconds = profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
+    let outlives = profile.has_display().then(|| SESSIONS_GUARD.into());
     vec![
-        ("Description", Value::Text(format!("StillMade job {execution}"))),
+        ("Description", Value::Text(format!("StillMade {} {execution}", role.name()))),
         // Lifetime.
         ("Slice", text(&names.slice)),
         ("BindsTo", Texts(vec![SUPERVISOR.into()])),
         ("After", Texts(vec![SUPERVISOR.into()])),
+        ("Before", Texts(Vec::from_iter(outlives))),
         // PrivatePIDs= forks. If systemd 257 reaps the parent before it hears of the child, it takes
         // the main process for ended. ExitType=main would then kill the gate, and so would
         // Type=exec, by closing a pipe that the child has yet to write to.

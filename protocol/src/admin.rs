@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Digest, ExecutionId, Label, Name, json,
     varlink::{Empty, interface},
-    worker::{self, Installation, InstalledRuntime, PlanReply},
+    worker::{self, Installation, InstalledRuntime, PlanReply, Submitted},
 };
 
 pub const SOCKET: &str = "/run/stillmade/admin.sock";
@@ -34,6 +34,7 @@ interface! {
     ListDependents -> Dependents,
     ListPredecessors -> Predecessors,
     Rebind -> Rebinding,
+    AcceptTool -> Submitted,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,6 +51,12 @@ pub struct Collected {
     pub blobs: u64,
     pub trees: u64,
     pub bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AcceptTool {
+    pub tool: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

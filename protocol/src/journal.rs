@@ -60,6 +60,14 @@ pub const KEY_REVOKED: &str = "b9d50ccae33f469786e088611ce86357";
 pub const DRAIN_CHANGED: &str = "331c21a5121e42b3af900afbd928b579";
 pub const JOURNAL_TESTED: &str = "5c0b7f0e6f4a4d0c9a3e81d2b7c46f19";
 pub const DEBUG_OPENED: &str = "f1983ac0b5014744af468815009e4475";
+pub const ADAPTER_ASKED: &str = "0c5e3f1b7a9d4e26b8f04a6d92c7e513";
+pub const SESSION_CLOSING: &str = "a7d2946e0b3c4f18952e6c1d8b40f7a9";
+pub const SAVE_FAILED: &str = "3e81b5c9f62d47a0ad4c07e9b1f58d26";
+pub const LEASE_CHANGED: &str = "d94f0a27c58e41b3867b2e5a0c3d9f14";
+pub const TOKEN_CREATED: &str = "58b6e1d40f7a4c929e3d5b8a6f21c0e7";
+pub const VIEWER_REVOKED: &str = "c2a07d93e4b14865b1f9d6e37a58c402";
+pub const STREAM_CHANGED: &str = "71f3c8a5d02e4b6fa9c4e8b25d1706f3";
+pub const STREAM_REFUSED: &str = "e6049b7c1a3f4d85b72a9f0c4e6d318b";
 
 /// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
 pub fn connect(identifier: &str) -> io::Result<()> {

@@ -42,6 +42,7 @@ pub struct Prepare {
 pub struct Prepared {
     pub run: RunId,
     pub roles: Vec<Role>,
+    pub channels: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,6 +116,8 @@ pub enum Cause {
     Inodes,
     Wall,
     GateLost,
+    DisplayLost,
+    Stopping,
     Fault,
 }
 
@@ -145,11 +148,25 @@ pub struct Wanted {
     pub max_bytes: Option<u64>,
     pub optional: Option<bool>,
     pub folder: Option<bool>,
+    pub changed: Option<Period>,
+}
+
+/// In microseconds of Unix time, with both ends.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Period {
+    pub start: i64,
+    pub end: i64,
 }
 
 impl Wanted {
     pub fn file(path: RelativePath) -> Self {
-        Self { path, max_bytes: None, optional: None, folder: None }
+        Self { path, max_bytes: None, optional: None, folder: None, changed: None }
+    }
+
+    /// What a folder holds may be of any age.
+    pub fn changed_within(self, period: Option<Period>) -> Self {
+        Self { changed: period.filter(|_| self.folder != Some(true)), ..self }
     }
 }
 
@@ -178,6 +195,10 @@ pub enum Refusal {
     TooMany,
     #[error("holds a name that is not UTF-8, or a path that is too long")]
     BadName,
+    #[error("was not written for this request")]
+    ChangedEarlier,
+    #[error("was still being written after the acknowledgement")]
+    ChangedLater,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use rustix::{
 use stillmade_policy::OutputLimits;
 use stillmade_protocol::{
     HashingWriter, RelativePath,
-    supervisor::{Refusal, Wanted},
+    supervisor::{Period, Refusal, Wanted},
     worker::OutputFile,
 };
 
@@ -30,7 +30,7 @@ pub fn copy(
     // A folder's entries join the end. The profile's cap on inodes bounds how many there are.
     let mut pending: VecDeque<_> = wanted.into_iter().map(|wanted| (wanted, false)).collect();
     while let Some((wanted, was_listed)) = pending.pop_front() {
-        let Wanted { path, max_bytes, optional, folder } = wanted;
+        let Wanted { path, max_bytes, optional, folder, changed } = wanted;
         let refuse = |refusal| Err(Error::OutputRefused { path: path.clone(), refusal });
         // `O_PATH` opens nothing for real, so a FIFO cannot block and a device cannot act.
         let flags = OFlags::PATH | OFlags::CLOEXEC;
@@ -54,6 +54,15 @@ pub fn copy(
         }
         if !inodes.insert(metadata.ino()) {
             return refuse(Refusal::Aliased);
+        }
+        // Unlike the other times of a file, its owner cannot set this one.
+        let changed_at = metadata.ctime() * 1_000_000 + metadata.ctime_nsec() / 1000;
+        match changed {
+            Some(Period { start, .. }) if changed_at < start => {
+                return refuse(Refusal::ChangedEarlier);
+            }
+            Some(Period { end, .. }) if changed_at > end => return refuse(Refusal::ChangedLater),
+            _ => {}
         }
         if accepted.len() as u64 == limits.files {
             return refuse(Refusal::TooMany);

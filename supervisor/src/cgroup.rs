@@ -7,7 +7,8 @@ use std::{fs, io, os::unix::fs::FileExt, path::PathBuf, time::Duration};
 
 use cgroups_rs::fs::{freezer::FreezerController, hierarchies::V2};
 use rustix::io::Errno;
-use stillmade_policy::unit::Names;
+use stillmade_policy::{Role, unit::Names};
+use stillmade_protocol::RunId;
 use tokio::{
     io::Interest,
     time::{Instant, timeout},
@@ -25,13 +26,13 @@ const RECHECK: Duration = Duration::from_millis(250);
 
 pub struct Cgroup {
     slice: PathBuf,
-    service: PathBuf,
+    names: Names,
 }
 
 impl Cgroup {
-    pub fn of(names: &Names) -> Self {
-        let at = |cgroup| format!("{ROOT}{cgroup}").into();
-        Self { slice: at(names.slice_cgroup()), service: at(names.service_cgroup()) }
+    pub fn of(run: RunId) -> Self {
+        let names = Names::of(run);
+        Self { slice: format!("{ROOT}{}", names.slice_cgroup()).into(), names }
     }
 
     pub fn read(&self, file: &str) -> Result<String> {
@@ -39,8 +40,8 @@ impl Cgroup {
     }
 
     /// `None` if the service has no such file.
-    pub fn read_service(&self, file: &str) -> Result<Option<String>> {
-        match fs::read_to_string(self.service.join(file)) {
+    pub fn read_service(&self, role: Role, file: &str) -> Result<Option<String>> {
+        match fs::read_to_string(self.slice.join(self.names.service(role)).join(file)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             other => other.map(Some).context(format!("read the service's {file}")),
         }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use stillmade_protocol::{
-    supervisor::{Fences, Prepare, Prepared, Request, Role},
+    supervisor::{Fences, Prepare, Request},
     varlink::{Call, Empty, Server},
 };
 use tracing::{Instrument, Span};
@@ -85,15 +85,10 @@ impl Connection {
 
     async fn prepare(&mut self, request: Prepare) -> io::Result<()> {
         match Run::prepare(&self.supervisor, request).await {
-            Ok((run, pipes)) => {
-                let (uid, stdin) = (run.slot.uid, run.profile.takes_input.then_some(2));
-                let proxy = run.profile.has_proxy.then_some(pipes.len() - 1);
-                let role = Role { name: "job".into(), uid, stdout: 0, stderr: 1, stdin, proxy };
-                let prepared = Prepared { run: run.id, roles: vec![role] };
+            Ok((run, prepared, descriptors)) => {
                 self.run = Some(run);
-                self.server
-                    .reply_with(prepared, &pipes.iter().map(AsFd::as_fd).collect::<Vec<_>>())
-                    .await
+                let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+                self.server.reply_with(prepared, &descriptors).await
             }
             Err(error) => self.server.refuse(error).await,
         }

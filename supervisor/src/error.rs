@@ -2,7 +2,10 @@
 
 use std::{fmt::Display, io};
 
+use stillmade_policy::verdict::Mismatch;
+use stillmade_protocol::journal;
 pub use stillmade_protocol::supervisor::Error;
+use tracing::error;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -24,6 +27,16 @@ pub fn storage(step: impl Display, error: io::Error) -> Error {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull { reason },
         _ => Error::Fault { reason },
     }
+}
+
+pub fn mismatch(mismatch: Mismatch) -> Error {
+    let reason = mismatch.to_string();
+    error!(
+        message_id = journal::POLICY_MISMATCH,
+        stillmade_reason = reason,
+        "The sandbox differs from its profile: {reason}",
+    );
+    Error::PolicyMismatch { reason }
 }
 
 /// Keeps the disk off the event loop, which every run's deadline depends on.

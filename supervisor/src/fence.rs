@@ -1,7 +1,7 @@
 //! A fence is a durable note that a run may have processes.
 //!
 //! It is written before the run's units start, and removed only on seeing their cgroup empty or
-//! gone, or a different boot. Until then the run's account is not used again.
+//! gone, or a different boot. Until then the run's accounts are not used again.
 
 use std::{
     collections::HashMap,
@@ -50,14 +50,14 @@ impl Fences {
         run: RunId,
         execution: ExecutionId,
         profile: &Profile,
-        account: &Account,
+        accounts: &[Account],
     ) -> Result<()> {
         let record = Record {
             format_version: FORMAT_VERSION,
             boot_id: boot_id()?,
             execution,
             profile: profile.name.into(),
-            uids: vec![account.uid],
+            uids: accounts.iter().map(|account| account.uid).collect(),
         };
         self.note(run, Some(execution));
         let write = move || -> io::Result<()> {
@@ -67,7 +67,11 @@ impl Fences {
             File::open(FOLDER)?.sync_all()
         };
         blocking(move || write().map_err(|it| storage("write the fence", it))).await?;
-        info!(message_id = journal::FENCE_WRITTEN, stillmade_uid = account.uid, "Fenced run {run}");
+        info!(
+            message_id = journal::FENCE_WRITTEN,
+            stillmade_uid = accounts[0].uid,
+            "Fenced run {run}"
+        );
         Ok(())
     }
 
@@ -118,13 +122,12 @@ pub async fn retire(
 }
 
 async fn try_retire(supervisor: &Supervisor, run: RunId, owners: &[u32]) -> Result<()> {
-    let names = Names::of(run);
-    let cgroup = Cgroup::of(&names);
+    let cgroup = Cgroup::of(run);
     cgroup.drain().await?;
     // A slice stays frozen when it is empty, and systemd hangs if it starts a unit in one.
     // This fails only where the cgroup is gone.
     let _ = cgroup.thaw();
-    supervisor.systemd.stop(&names.slice).await?;
+    supervisor.systemd.stop(&Names::of(run).slice).await?;
     // A start that was still pending could have filled it again before the stop.
     cgroup.drain().await?;
     strays::expect_none(owners).await?;

@@ -11,7 +11,7 @@ use std::{
 
 use stillmade_gate::{Launch, MAX_REPORT_BYTES, Order, Report};
 use stillmade_policy::{
-    Limits,
+    Limits, Role,
     verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Process},
 };
 use stillmade_protocol::varlink::{Message, Stream};
@@ -29,6 +29,7 @@ use crate::{
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Gate {
+    pub role: Role,
     channel: Stream,
     /// systemd keeps a copy of the gate's end of the channel, so only this tells of its death.
     pidfd: AsyncFd<fs::File>,
@@ -36,7 +37,7 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub async fn await_ready(socket: UnixStream) -> Result<Self> {
+    pub async fn await_ready(role: Role, socket: UnixStream) -> Result<Self> {
         const STEP: &str = "hold the run at its gate";
         let mut channel = Stream::new(socket, MAX_REPORT_BYTES, 1);
         let pidfd = match timeout(READY_TIMEOUT, receive(&mut channel)).await.context(STEP)? {
@@ -48,7 +49,7 @@ impl Gate {
         let pid = info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
         let pid = pid.ok_or("it has died").context(STEP)?;
         let pidfd = reactor::register(pidfd.into(), Interest::READABLE).context(STEP)?;
-        Ok(Self { channel, pidfd, pid })
+        Ok(Self { role, channel, pidfd, pid })
     }
 
     /// Returns a socket that listens on the unit's own loopback.
@@ -119,10 +120,9 @@ impl Gate {
         &mut self,
         _: (Enclosed, &Limits),
         launch: Launch,
-        pipes: Vec<OwnedFd>,
+        pipes: &[BorrowedFd<'_>],
     ) -> Result<()> {
-        let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
-        let sent = timeout(READY_TIMEOUT, self.channel.send(&Order::Launch(launch), &pipes)).await;
+        let sent = timeout(READY_TIMEOUT, self.channel.send(&Order::Launch(launch), pipes)).await;
         sent.context("release the gate")?.context("release the gate")
     }
 

@@ -4,10 +4,12 @@
 
 mod capture;
 mod cgroup;
+mod channels;
 mod connection;
 mod error;
 mod fence;
 mod gate;
+mod hold;
 mod monitor;
 mod mounts;
 mod reactor;
@@ -30,6 +32,7 @@ const BROKER_ACCOUNT: &str = "stillmade-broker";
 const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Supervisor {
+    broker: slots::Account,
     systemd: systemd::Manager,
     fences: fence::Fences,
     runtimes: runtime::Runtimes,
@@ -65,6 +68,7 @@ async fn serve(config: Config) -> Result<()> {
         runtimes: runtime::Runtimes::default(),
         slots: slots::Slots::new(&config, &broker)?,
         trees: staging::Cache::default(),
+        broker,
     });
     // Before readiness, so that nobody takes a missing fence for a finished run.
     fence::retire_leftovers(&supervisor).await?;
@@ -75,7 +79,7 @@ async fn serve(config: Config) -> Result<()> {
         loop {
             let (socket, uid) = listener.accept().await;
             let server = Server::<Request>::new(socket);
-            if uid == broker.uid {
+            if uid == supervisor.broker.uid {
                 tokio::spawn(connection::serve(supervisor.clone(), server));
             } else {
                 let denial = tokio::time::timeout(DENIAL_TIMEOUT, server.deny());

@@ -8,9 +8,13 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::select_all;
 use rustix::fs::fstatvfs;
 use stillmade_gate::Report;
-use stillmade_policy::verdict::{LimitFiles, SERVICE_LIMITS};
+use stillmade_policy::{
+    Role,
+    verdict::{LimitFiles, SERVICE_LIMITS},
+};
 use stillmade_protocol::{
     CaptureId, journal,
     supervisor::{Cause, Ending, Progress},
@@ -23,6 +27,7 @@ use tokio::{
 use tracing::info;
 
 use crate::{
+    Supervisor,
     cgroup::Cgroup,
     error::{Context, Result},
     gate::Gate,
@@ -62,11 +67,15 @@ impl Sandbox {
         *self.freeze.lock().expect("a panic aborts") = capture.map(|id| (id, Instant::now()));
     }
 
-    pub fn observe_limits(&self) -> Result<LimitFiles> {
+    pub fn observe_limits(&self, roles: &[Role]) -> Result<LimitFiles> {
         let scratch = fstatvfs(&self.work).context("measure scratch")?;
-        let [cpu, memory, throttle, pids] = SERVICE_LIMITS.map(|it| self.cgroup.read_service(it));
+        let service = |role: &Role| {
+            let [cpu, memory, throttle, pids] =
+                SERVICE_LIMITS.map(|file| self.cgroup.read_service(*role, file));
+            Ok([cpu?, memory?, throttle?, pids?])
+        };
         Ok(LimitFiles {
-            service: [cpu?, memory?, throttle?, pids?],
+            services: roles.iter().map(service).collect::<Result<_>>()?,
             cpu_max: self.cgroup.read("cpu.max")?,
             memory_max: self.cgroup.read("memory.max")?,
             memory_swap_max: self.cgroup.read("memory.swap.max")?,
@@ -113,18 +122,24 @@ pub fn is_natural(ending: &Ending) -> bool {
     matches!(ending.cause, Cause::Exited | Cause::Signaled | Cause::NotStarted)
 }
 
-/// Never returns: the gate exits when its channel closes, and must stay for the capture.
+/// Never returns: a gate exits when its channel closes, and must stay for the capture.
 pub async fn watch(
+    supervisor: Arc<Supervisor>,
     sandbox: Arc<Sandbox>,
-    mut gate: Gate,
+    mut gates: Vec<Gate>,
     wall: Duration,
     progress: watch::Sender<Progress>,
 ) {
-    let ending = await_ending(&sandbox, &mut gate, wall, &progress).await;
+    let mut ending = await_ending(&sandbox, &mut gates, wall, &progress).await;
     sandbox.ended.get_or_init(Instant::now);
     if !is_natural(&ending) {
         // Stop kills again, and is what confirms it.
         let _ = sandbox.cgroup.kill();
+    }
+    // systemd ends a run's units before the supervisor's own, and the job is not to blame.
+    let was_cut_off = matches!(ending.cause, Cause::GateLost | Cause::DisplayLost);
+    if was_cut_off && supervisor.systemd.is_stopping_us().await {
+        ending = Ending::new(Cause::Stopping);
     }
     use Cause::{Inodes, Memory, Scratch, Tasks, Wall};
     let is_limit = matches!(ending.cause, Memory | Tasks | Scratch | Inodes | Wall);
@@ -142,22 +157,29 @@ pub async fn watch(
 
 async fn await_ending(
     sandbox: &Sandbox,
-    gate: &mut Gate,
+    gates: &mut [Gate],
     wall: Duration,
     progress: &watch::Sender<Progress>,
 ) -> Ending {
-    let mut last_heard = Instant::now();
+    let mut last_heard = vec![Instant::now(); gates.len()];
     loop {
+        // The display comes first, because its end explains the job's.
+        let reports = gates.iter_mut().enumerate().rev().map(|(index, gate)| {
+            Box::pin(async move { (index, gate.role, gate.next_report().await) })
+        });
         let reported = tokio::select! {
-            report = gate.next_report() => {
-                last_heard = Instant::now();
-                interpret(report, progress)
+            ((index, role, report), ..) = select_all(reports) => {
+                last_heard[index] = Instant::now();
+                match role {
+                    Role::Job => interpret(report, progress),
+                    Role::Display => display_ending(report),
+                }
             }
             () = sleep(SAMPLE_INTERVAL) => None,
         };
         let frozen_for = sandbox.freeze().map(|(_, since)| since.elapsed());
         if frozen_for.is_some() {
-            last_heard = Instant::now();
+            last_heard.fill(Instant::now());
         }
         // A breach comes first, because it explains whatever the job did next.
         return match (sandbox.breach(), reported) {
@@ -165,7 +187,7 @@ async fn await_ending(
             (Err(error), _) => Ending::with_detail(Cause::Fault, error),
             (_, Some(ending)) => ending,
             _ if sandbox.released.elapsed() >= wall => Ending::new(Cause::Wall),
-            _ if last_heard.elapsed() >= MAX_SILENCE => {
+            _ if last_heard.iter().any(|at| at.elapsed() >= MAX_SILENCE) => {
                 Ending::with_detail(Cause::GateLost, "it stopped answering")
             }
             _ if frozen_for >= Some(MAX_FREEZE) => {
@@ -190,4 +212,17 @@ fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Opti
             Ending::with_detail(Cause::GateLost, "it was killed")
         }
     })
+}
+
+/// `None` while the display runs.
+pub fn display_ending(report: Option<Report>) -> Option<Ending> {
+    let detail = match report {
+        Some(Report::Running { .. }) => return None,
+        Some(Report::Exited { status: 127 }) => "the runtime lacks Xtigervnc or Openbox".into(),
+        Some(Report::Exited { status }) => format!("it exited with status {status}"),
+        Some(Report::Signaled { signal }) => format!("signal {signal} ended it"),
+        Some(Report::Broken { reason }) => return Some(Ending::with_detail(Cause::Fault, reason)),
+        _ => String::from("it could not start, or its gate was killed"),
+    };
+    Some(Ending::with_detail(Cause::DisplayLost, detail))
 }

@@ -1,4 +1,4 @@
-//! Makes a run's scratch, and attaches it and the staged trees to a held unit.
+//! Makes a run's scratch, and attaches it and the staged trees to its held units.
 //!
 //! It all happens on one short-lived thread, in a mount namespace that dies with the thread. So
 //! scratch is in no mount table but the job's, and lives exactly as long as it is held open.
@@ -7,7 +7,7 @@ use std::{
     fs::{self, File, Permissions},
     io,
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, OwnedFd},
         unix::fs::{PermissionsExt, chown},
     },
     path::{Path, PathBuf},
@@ -27,7 +27,7 @@ use rustix::{
     },
 };
 use stillmade_policy::{
-    Profile,
+    Profile, Role,
     layout::{self, TreeMount},
     verdict::Isolated,
 };
@@ -40,48 +40,68 @@ use crate::{
 const ASSEMBLY: &str = "/run/stillmade/assembly";
 const INERT: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+pub const SEALED: MountFlags =
+    MountFlags::RDONLY.union(MountFlags::NOSUID).union(MountFlags::NODEV);
 
-pub struct Plan {
-    pub profile: Profile,
+/// What one role is to see.
+pub struct View {
+    pub role: Role,
     pub account: Account,
+    pub gate: OwnedFd,
     pub trees: Vec<(TreeMount, PathBuf)>,
+    pub channels: Vec<Loose>,
     pub surplus: Vec<String>,
 }
 
+/// A mount that is not attached anywhere yet.
+pub struct Loose {
+    pub mount: OwnedFd,
+    pub point: &'static str,
+    /// The flags that it gets in place of its own.
+    pub restriction: Option<MountFlags>,
+}
+
 /// Returns the job's `/work`, for capture.
-pub async fn attach(_: &Isolated, gate: BorrowedFd<'_>, plan: Plan) -> Result<File> {
-    let gate = gate.try_clone_to_owned().context("hold the gate")?;
+pub async fn attach(_: &[Isolated], profile: Profile, mut views: Vec<View>) -> Result<File> {
+    in_own_namespace(move || {
+        let (work, mounts) = assemble(&profile, &mut views).context("make scratch")?;
+        views.iter().zip(mounts).try_for_each(|(view, mounts)| furnish(view, mounts))?;
+        Ok(work)
+    })
+    .await
+}
+
+pub async fn in_own_namespace<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (sender, result) = tokio::sync::oneshot::channel();
-    let work = move || {
-        let attach = || {
-            let (work, mounts) = assemble(&plan).context("make scratch")?;
-            furnish(&gate, &plan.surplus, mounts)?;
-            Ok(work)
-        };
-        let _ = sender.send(attach());
+    let thread = move || {
+        let own = unshare(CloneFlags::CLONE_NEWNS).context("make a mount namespace");
+        let _ = sender.send(own.and_then(|()| stop_propagation()).and_then(|()| work()));
     };
-    std::thread::Builder::new().spawn(work).context("start the mounting thread")?;
+    std::thread::Builder::new().spawn(thread).context("start the mounting thread")?;
     result.await.context("hear from the mounting thread")?
 }
 
-/// A mount that is not attached anywhere yet.
-struct Loose {
-    mount: OwnedFd,
-    point: &'static str,
-    read_only: bool,
-}
-
-fn assemble(Plan { profile, account, trees, .. }: &Plan) -> io::Result<(File, Vec<Loose>)> {
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+/// Each role has folders of its own in the one tmpfs.
+fn assemble(profile: &Profile, views: &mut [View]) -> io::Result<(File, Vec<Vec<Loose>>)> {
     let (bytes, inodes) = (profile.limits.scratch_bytes, profile.limits.scratch_inodes);
     let options =
         [("size", &*bytes.to_string()), ("nr_inodes", &inodes.to_string()), ("mode", "700")];
     place(create("tmpfs", &options, INERT)?, ASSEMBLY)?;
+    let mounts =
+        views.iter_mut().map(|view| mounts_of(profile, view)).collect::<io::Result<_>>()?;
+    Ok((File::open(within(Role::Job, layout::WORK))?, mounts))
+}
 
-    let within = |point: &str| Path::new(ASSEMBLY).join(point.trim_start_matches('/'));
+fn within(role: Role, point: &str) -> PathBuf {
+    Path::new(ASSEMBLY).join(role.name()).join(point.trim_start_matches('/'))
+}
+
+fn mounts_of(profile: &Profile, view: &mut View) -> io::Result<Vec<Loose>> {
+    let View { role, account, trees, channels, .. } = view;
     let make_folder = |point: &str| -> io::Result<PathBuf> {
-        let path = within(point);
+        let path = within(*role, point);
         fs::create_dir_all(&path)?;
         let is_shared = ![layout::WORK, layout::HOME, "upper"].contains(&point);
         fs::set_permissions(&path, Permissions::from_mode(if is_shared { 0o1777 } else { 0o755 }))?;
@@ -89,24 +109,24 @@ fn assemble(Plan { profile, account, trees, .. }: &Plan) -> io::Result<(File, Ve
         Ok(path)
     };
     let mut mounts = Vec::new();
-    let mut add = |mount, point, read_only| mounts.push(Loose { mount, point, read_only });
+    let mut add = |mount, point, restriction| mounts.push(Loose { mount, point, restriction });
     for point in layout::SCRATCH {
-        add(clone(&make_folder(point)?)?, point, false);
+        add(clone(&make_folder(point)?)?, point, None);
     }
     let texts = layout::account_files(account.uid, account.gid);
     for (point, text) in layout::ACCOUNT_FILES.into_iter().zip(texts) {
-        let path = within(&point.replace('/', "-"));
+        let path = within(*role, &point.replace('/', "-"));
         fs::write(&path, text)?;
         fs::set_permissions(&path, Permissions::from_mode(0o644))?;
-        add(clone(&path)?, point, true);
+        add(clone(&path)?, point, Some(SEALED));
     }
     for (tree, path) in trees {
-        add(clone(path)?, tree.path(), true);
+        add(clone(path)?, tree.path(), Some(SEALED));
         if *tree == TreeMount::Src && profile.overlays_source {
             make_folder(layout::SOURCE_OVERLAY)?;
-            let (upper, work) = (make_folder("upper")?, within("overlay"));
+            let (upper, work) = (make_folder("upper")?, within(*role, "overlay"));
             fs::create_dir(&work)?;
-            let [lower, upper, work] = [path, &upper, &work].map(|path| path.to_string_lossy());
+            let [lower, upper, work] = [&*path, &upper, &work].map(|path| path.to_string_lossy());
             // `redirect_dir` lets the job rename a folder of its source.
             let options = [
                 ("lowerdir", &*lower),
@@ -114,22 +134,24 @@ fn assemble(Plan { profile, account, trees, .. }: &Plan) -> io::Result<(File, Ve
                 ("workdir", &work),
                 ("redirect_dir", "on"),
             ];
-            add(create("overlay", &options, INERT)?, layout::SOURCE_OVERLAY, false);
+            add(create("overlay", &options, INERT)?, layout::SOURCE_OVERLAY, None);
         }
     }
     let inert_devices = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     // Terminals come from one pool for the whole worker.
-    add(create("devpts", &[("max", "32"), ("ptmxmode", "666")], inert_devices)?, "/dev/pts", false);
-    Ok((File::open(within(layout::WORK))?, mounts))
+    add(create("devpts", &[("max", "32"), ("ptmxmode", "666")], inert_devices)?, "/dev/pts", None);
+    // Those in scratch need a folder to cover.
+    channels.iter().try_for_each(|channel| fs::create_dir_all(within(*role, channel.point)))?;
+    mounts.append(channels);
+    Ok(mounts)
 }
 
-/// Joins the unit, for the rest of this thread's life, and completes its view.
-fn furnish(gate: &OwnedFd, surplus: &[String], mounts: Vec<Loose>) -> Result<()> {
+/// Joins the unit, and completes its view.
+fn furnish(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> {
     setns(gate, CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS).context("enter the unit")?;
     sethostname(layout::HOSTNAME).context("name the job's host")?;
     // From here on, nothing that the worker mounts can appear in the job.
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .context("stop mount propagation")?;
+    stop_propagation()?;
     for point in surplus {
         match unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
             // It went with its parent. In any case, the verdict on the final table decides.
@@ -137,18 +159,24 @@ fn furnish(gate: &OwnedFd, surplus: &[String], mounts: Vec<Loose>) -> Result<()>
             Err(error) => return Err(error).context(format!("unmount {point}")),
         }
     }
-    let sealed = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-    mount_remount("/sys", sealed | MountFlags::NOEXEC, "").context("make /sys read-only")?;
-    for Loose { mount, point, read_only } in mounts {
+    let restrict = |point, flags| {
+        mount_remount(point, MountFlags::BIND | flags, "")
+            .context(format!("make {point} read-only"))
+    };
+    restrict("/sys", SEALED | MountFlags::NOEXEC)?;
+    for Loose { mount, point, restriction } in mounts {
         place(mount, point).context(format!("attach {point}"))?;
-        if read_only {
-            mount_remount(point, sealed, "").context(format!("make {point} read-only"))?;
-        }
+        restriction.into_iter().try_for_each(|flags| restrict(point, flags))?;
     }
     Ok(())
 }
 
-fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {
+fn stop_propagation() -> Result<()> {
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .context("stop mount propagation")
+}
+
+pub fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {
     let named = |error: Errno| io::Error::other(format!("{kind}: {error}"));
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).map_err(named)?;
     for (key, value) in options {
@@ -158,10 +186,10 @@ fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Re
     fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags).map_err(named)
 }
 
-fn clone(path: &Path) -> io::Result<OwnedFd> {
+pub fn clone(path: &Path) -> io::Result<OwnedFd> {
     Ok(open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
 }
 
-fn place(mount: OwnedFd, point: &str) -> io::Result<()> {
+pub fn place(mount: OwnedFd, point: &str) -> io::Result<()> {
     Ok(move_mount(mount.as_fd(), "", CWD, point, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }

@@ -1,52 +1,34 @@
 //! One sandbox, from its fence to its teardown. Each verb is allowed only in its phase.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io, mem,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::fs::{MetadataExt, fchown},
-    },
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fs::File, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use stillmade_gate::Launch;
-use stillmade_policy::{
-    Profile,
-    layout::{self, TreeMount},
-    unit::{self, Names},
-    verdict::{self, Mismatch},
-};
+use stillmade_policy::{Profile, layout::TreeMount, unit::Names, verdict};
 use stillmade_protocol::{
     CaptureId, RunId, journal,
     supervisor::{
-        Capture, Captured, Prepare, Progress, Release, Released, Stage, Staged, Stopped,
+        Capture, Captured, Prepare, Prepared, Progress, Release, Released, Stage, Staged, Stopped,
         check_commands,
     },
 };
-use tokio::{net::UnixStream, sync::watch, task::JoinHandle};
-use tracing::{Instrument, Span, error, info, info_span};
+use tokio::{sync::watch, task::JoinHandle};
+use tracing::{Instrument, Span, info, info_span};
 
 use crate::{
     Supervisor, capture,
-    cgroup::Cgroup,
-    error::{Context, Error, Result, blocking},
+    error::{Error, Result, blocking, mismatch},
     fence,
-    gate::Gate,
+    hold::Hold,
     monitor::{self, Sandbox},
-    mounts,
     slots::Slot,
     staging::{self, Tree},
 };
 
 pub struct Run {
-    pub id: RunId,
-    pub slot: Slot,
+    id: RunId,
+    slot: Slot,
     /// Puts the run's IDs on every journal entry.
     pub span: Span,
-    pub profile: Profile,
+    profile: Profile,
     supervisor: Arc<Supervisor>,
     trees: BTreeMap<TreeMount, Arc<Tree>>,
     phase: Phase,
@@ -60,10 +42,7 @@ enum Phase {
 }
 
 struct Held {
-    gate: Gate,
-    runtime_device: u64,
-    /// The job's ends.
-    pipes: Vec<OwnedFd>,
+    hold: Hold,
     copy: Option<(TreeMount, staging::Copy)>,
 }
 
@@ -74,11 +53,11 @@ struct Live {
 }
 
 impl Run {
-    /// Also returns the broker's ends of the job's standard output, its error, and any input or proxy.
+    /// Also returns the reply, and the descriptors that it refers to.
     pub async fn prepare(
         supervisor: &Arc<Supervisor>,
         request: Prepare,
-    ) -> Result<(Self, Vec<OwnedFd>)> {
+    ) -> Result<(Self, Prepared, Vec<OwnedFd>)> {
         let profile = Profile::named(&request.profile)
             .ok_or_else(|| Error::invalid("profile", "there is no such profile"))?
             .tightened(request.ceilings.unwrap_or_default())
@@ -98,31 +77,14 @@ impl Run {
         let mut run = Self { id, slot, span, supervisor, profile, trees, phase: Phase::Spoilt };
 
         let start = async {
-            let (Run { supervisor, slot, .. }, names) = (&run, Names::of(id));
-            let (mut outer, pipes) =
-                make_pipes(&profile, slot.uid).context("make the job's pipes")?;
-            let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
-            let theirs = theirs.into_std().context("make the gate's channel")?;
-            theirs.set_nonblocking(false).context("make the gate's channel")?;
-
+            let Run { supervisor, slot, .. } = &run;
             supervisor.fences.write(id, request.execution, &profile, slot).await?;
-            let execution = request.execution.to_string();
-            let service = unit::service(&profile, &names, &slot.name, &runtime.root, &execution);
-            supervisor
-                .systemd
-                .start_service(&names, unit::slice(&profile), service, theirs.as_fd())
-                .await?;
-            drop(theirs);
-            let mut gate = Gate::await_ready(ours).await?;
-            if profile.has_proxy {
-                outer.push(gate.listen().await?);
-            }
-            Ok((Held { gate, runtime_device: runtime.device, pipes, copy: None }, outer))
+            Hold::start(supervisor, id, request.execution, profile, slot, &runtime).await
         };
         match start.instrument(run.span.clone()).await {
-            Ok((held, pipes)) => {
-                run.phase = Phase::Held(held.into());
-                Ok((run, pipes))
+            Ok((hold, prepared, descriptors)) => {
+                run.phase = Phase::Held(Held { hold, copy: None }.into());
+                Ok((run, prepared, descriptors))
             }
             Err(error) => {
                 // No job code has run, so the first failure is the one to report.
@@ -143,12 +105,12 @@ impl Run {
             return Err(Error::invalid("tree", "another tree is not finished"));
         }
         let copy = held.copy.take().map(|(_, copy)| copy);
-        let cached = self.supervisor.trees.get(digest, &self.slot).filter(|_| copy.is_none());
+        let cached = self.supervisor.trees.get(digest, &self.slot[0]).filter(|_| copy.is_none());
         let was_cached = cached.is_some();
         let tree = match cached {
             Some(tree) => tree,
             None => {
-                let account = self.slot.clone();
+                let account = self.slot[0].clone();
                 let copy = blocking(move || {
                     let mut copy =
                         copy.map_or_else(|| staging::Copy::begin(digest, account), Ok)?;
@@ -185,43 +147,25 @@ impl Run {
         let wall_seconds = profile
             .wall_seconds(request.timeout_seconds)
             .map_err(|reason| Error::invalid("timeoutSeconds", reason))?;
-        let Held { mut gate, runtime_device, pipes, .. } =
-            match mem::replace(&mut self.phase, Phase::Spoilt) {
-                Phase::Held(held) if held.copy.is_none() => *held,
-                other => {
-                    self.phase = other;
-                    return Err(self.out_of_order());
-                }
-            };
-
-        let (names, account) = (Names::of(self.id), self.slot.clone());
-        let process = gate.observe_process()?;
-        let isolated =
-            verdict::process(&names, account.uid, account.gid, &process).map_err(mismatch)?;
+        let Held { hold, .. } = match mem::replace(&mut self.phase, Phase::Spoilt) {
+            Phase::Held(held) if held.copy.is_none() => *held,
+            other => {
+                self.phase = other;
+                return Err(self.out_of_order());
+            }
+        };
 
         let trees = self.trees.iter().map(|(mount, tree)| (*mount, tree.path().into())).collect();
-        let surplus = verdict::surplus_mounts(&gate.mountinfo()?).map_err(mismatch)?;
-        let plan = mounts::Plan { profile, account, trees, surplus };
-        let work = mounts::attach(&isolated, gate.pidfd(), plan).await?;
-        let tables =
-            gate.observe_mounts(runtime_device, work.metadata().context("inspect scratch")?.dev())?;
-        let trees: Vec<_> = self.trees.keys().copied().collect();
-        let enclosed = verdict::mounts(isolated, &profile, &trees, &tables).map_err(mismatch)?;
-
-        let sandbox = Arc::new(Sandbox::new(Cgroup::of(&names), work));
-        let mut limits = verdict::limits(&profile, &sandbox.observe_limits()?).map_err(mismatch)?;
+        let (sandbox, gates, mut limits) = hold.release(trees, commands).await?;
         limits.wall_seconds = wall_seconds;
-
-        let launch = Launch { commands, environment: layout::environment(&profile) };
-        gate.release((enclosed, &limits), launch, pipes).await?;
         info!(
             message_id = journal::RUN_RELEASED,
             "Released the run: the kernel's view is the profile's"
         );
 
         let (sender, progress) = watch::channel(Progress::default());
-        let monitor =
-            monitor::watch(sandbox.clone(), gate, Duration::from_secs(wall_seconds), sender);
+        let (supervisor, wall) = (self.supervisor.clone(), Duration::from_secs(wall_seconds));
+        let monitor = monitor::watch(supervisor, sandbox.clone(), gates, wall, sender);
         let monitor = tokio::spawn(monitor.in_current_span());
         self.phase = Phase::Released(Live { sandbox, progress, monitor });
         Ok(Released { limits })
@@ -260,7 +204,7 @@ impl Run {
             if let Some(ending) = killed.or(sandbox.breach()?) {
                 return Err(Error::Ended { ending });
             }
-            verdict::limits(&profile, &sandbox.observe_limits()?).map_err(mismatch)?;
+            verdict::limits(&profile, &sandbox.observe_limits(profile.roles)?).map_err(mismatch)?;
             let sandbox = sandbox.clone();
             blocking(move || capture::copy(&sandbox.work, request.files, outputs, &destination))
                 .await
@@ -287,26 +231,33 @@ impl Run {
         let Phase::Released(Live { sandbox, .. }) = &self.phase else {
             return Err(self.out_of_order());
         };
-        match sandbox.freeze() {
-            None => return Err(self.out_of_order()),
-            Some((current, _)) if current != capture => {
-                return Err(Error::invalid("capture", "this is not the current freeze"));
-            }
-            Some(_) => sandbox.cgroup.thaw()?,
+        let (current, since) = sandbox.freeze().ok_or_else(|| self.out_of_order())?;
+        if current != capture {
+            return Err(Error::invalid("capture", "this is not the current freeze"));
         }
+        sandbox.cgroup.thaw()?;
         sandbox.set_freeze(None);
-        info!(message_id = journal::RUN_RESUMED, "Thawed the run");
+        info!(
+            message_id = journal::RUN_RESUMED,
+            stillmade_frozen_microseconds = since.elapsed().as_micros() as u64,
+            "Thawed the run"
+        );
         Ok(())
     }
 
     pub async fn stop(self) -> Result<Stopped> {
-        let Self { id, slot, span, supervisor, trees, phase, .. } = self;
+        let Self { id, slot, span, supervisor, trees, phase, profile } = self;
         let mut usage = None;
         if let Phase::Released(Live { sandbox, monitor, .. }) = &phase {
             monitor.abort();
             // The counters go with the slice, so they are read first.
             let _ = sandbox.cgroup.kill();
             usage = sandbox.usage().ok();
+        }
+        // These are ordered to outlive the unit that saves the sessions, which may be waiting for this.
+        for role in profile.roles.iter().filter(|_| profile.has_display()) {
+            // Only retiring the run decides whether it is gone.
+            let _ = supervisor.systemd.stop_out_of_turn(&Names::of(id).service(*role)).await;
         }
         let retired = fence::retire(&supervisor, id, vec![slot], Vec::new()).instrument(span).await;
         staging::discard((phase, trees));
@@ -323,24 +274,4 @@ impl Run {
         };
         Error::OutOfOrder { phase: phase.into() }
     }
-}
-
-fn mismatch(mismatch: Mismatch) -> Error {
-    let reason = mismatch.to_string();
-    error!(
-        message_id = journal::POLICY_MISMATCH,
-        stillmade_reason = reason,
-        "The sandbox differs from its profile: {reason}",
-    );
-    Error::PolicyMismatch { reason }
-}
-
-/// Returns the broker's ends, and the job's. The job owns them, or it could not open `/dev/stdout`.
-fn make_pipes(profile: &Profile, uid: u32) -> io::Result<(Vec<OwnedFd>, Vec<OwnedFd>)> {
-    let pipe = || {
-        let (reader, writer) = io::pipe()?;
-        fchown(&writer, Some(uid), None).map(|()| (OwnedFd::from(reader), OwnedFd::from(writer)))
-    };
-    let input = profile.takes_input.then(|| pipe().map(|(reader, writer)| (writer, reader)));
-    [pipe(), pipe()].into_iter().chain(input).collect()
 }

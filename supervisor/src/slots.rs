@@ -1,4 +1,5 @@
-//! A slot is an account. Whoever holds it has that UID alone, until the run's fence is released.
+//! A slot is an account for each role. Its holder has those UIDs alone, until the run's fence is
+//! released.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -32,23 +33,27 @@ impl Account {
     }
 }
 
-pub type Slot = OwnedMutexGuard<Account>;
+/// In the order of the profile's roles.
+pub type Slot = OwnedMutexGuard<Vec<Account>>;
 
-pub struct Slots(HashMap<&'static str, Vec<Arc<Mutex<Account>>>>);
+pub struct Slots(HashMap<&'static str, Vec<Arc<Mutex<Vec<Account>>>>>);
 
 impl Slots {
     pub fn new(config: &Config, broker: &Account) -> Result<Self> {
         let mut taken = vec![broker.uid];
-        let mut slots = HashMap::<_, Vec<_>>::new();
-        let wanted = PROFILES.iter().flat_map(|it| std::iter::repeat_n(it.name, config.slots(it)));
-        for (index, profile) in wanted.enumerate() {
-            let account = Account::look_up(layout::account_name(index))?;
+        let mut next_account = || {
+            let account = Account::look_up(layout::account_name(taken.len() - 1))?;
             if taken.contains(&account.uid) {
                 return Err("it shares its UID")
                     .context(format!("use the account {}", account.name));
             }
             taken.push(account.uid);
-            slots.entry(profile).or_default().push(Arc::new(Mutex::new(account)));
+            Ok(account)
+        };
+        let mut slots = HashMap::<_, Vec<_>>::new();
+        for profile in PROFILES.iter().flat_map(|it| std::iter::repeat_n(it, config.slots(it))) {
+            let accounts = profile.roles.iter().map(|_| next_account()).collect::<Result<_>>()?;
+            slots.entry(profile.name).or_default().push(Arc::new(Mutex::new(accounts)));
         }
         Ok(Self(slots))
     }
@@ -67,6 +72,6 @@ impl Slots {
     /// Takes the free slots that a fence from before this start may still be using.
     pub fn reserve(&self, may_be_in_use: impl Fn(&Account) -> bool) -> Vec<Slot> {
         let free = self.0.values().flatten().filter_map(|slot| slot.clone().try_lock_owned().ok());
-        free.filter(|slot| may_be_in_use(slot)).collect()
+        free.filter(|slot| slot.iter().any(&may_be_in_use)).collect()
     }
 }

@@ -15,6 +15,8 @@ use crate::error::{Context, Result};
 const JOB_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Wire<'a> = Vec<(&'static str, Value<'a>)>;
+/// ID, unit, type, state, and the paths of the job and its unit.
+type Job = (u32, String, String, String, OwnedObjectPath, OwnedObjectPath);
 
 #[zbus::proxy(
     interface = "org.freedesktop.systemd1.Manager",
@@ -33,6 +35,8 @@ trait Systemd {
     fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
 
     fn set_unit_properties(&self, name: &str, runtime: bool, values: Wire<'_>) -> zbus::Result<()>;
+
+    fn list_jobs(&self) -> zbus::Result<Vec<Job>>;
 
     #[zbus(signal)]
     fn job_removed(&self, id: u32, job: OwnedObjectPath, unit: &str, result: &str);
@@ -69,19 +73,19 @@ impl Manager {
         Ok((Self { proxy, jobs }, async { drop(relay.await) }))
     }
 
-    /// The slice is an auxiliary unit, so that it never exists without its limits.
+    /// A new slice is an auxiliary unit, so that it never exists without its limits.
     pub async fn start_service(
         &self,
-        names: &unit::Names,
-        slice: Properties,
+        name: &str,
         service: Properties,
+        new_slice: Option<(&str, Properties)>,
         stdin: BorrowedFd<'_>,
     ) -> Result<()> {
         let mut service = to_wire(service);
         service.push(("StandardInputFileDescriptor", Fd::from(stdin).into()));
-        let slice = vec![(names.slice.as_str(), to_wire(slice))];
-        let call = self.proxy.start_transient_unit(&names.service, "fail", service, slice);
-        self.finish(call).await.context(format!("start {}", names.service))
+        let slice = Vec::from_iter(new_slice.map(|(name, slice)| (name, to_wire(slice))));
+        let call = self.proxy.start_transient_unit(name, "fail", service, slice);
+        self.finish(call).await.context(format!("start {name}"))
     }
 
     pub async fn start(&self, name: &str, properties: Properties) -> Result<()> {
@@ -91,10 +95,25 @@ impl Manager {
 
     /// Also cancels a pending start. A unit that does not exist counts as stopped.
     pub async fn stop(&self, name: &str) -> Result<()> {
-        match self.finish(self.proxy.stop_unit(name, "replace")).await {
+        self.stop_in_mode(name, "replace").await
+    }
+
+    /// Without waiting for the units that are ordered to stop before it.
+    pub async fn stop_out_of_turn(&self, name: &str) -> Result<()> {
+        self.stop_in_mode(name, "ignore-dependencies").await
+    }
+
+    async fn stop_in_mode(&self, name: &str, mode: &str) -> Result<()> {
+        match self.finish(self.proxy.stop_unit(name, mode)).await {
             Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".NoSuchUnit") => Ok(()),
             other => other.context(format!("stop {name}")),
         }
+    }
+
+    /// A running supervisor has a job only when it is to be stopped or restarted.
+    pub async fn is_stopping_us(&self) -> bool {
+        let jobs = self.proxy.list_jobs().await.unwrap_or_default();
+        jobs.iter().any(|(_, unit, ..)| unit == unit::SUPERVISOR)
     }
 
     pub async fn set_properties(&self, name: &str, properties: Properties) -> Result<()> {

@@ -11,8 +11,11 @@ use std::{
 use serde::Serialize;
 use stillmade_protocol::{
     Digest, ExecutionId, RelativePath,
-    varlink::{CallError, Mode},
-    worker::{Cancel, Conclusion, Failure, Follow, Job, JobResult, Outcome, State, Submit, Update},
+    varlink::{CallError, Method, Mode},
+    worker::{
+        Cancel, Conclusion, Failure, Follow, Job, JobResult, Outcome, Request, State, Submit,
+        Submitted, Update,
+    },
 };
 use stillmade_receipt::read_unverified;
 use tempfile::NamedTempFile;
@@ -99,15 +102,35 @@ pub async fn perform(
     style: Style,
     output: Output,
 ) -> Result<Ended, Stop> {
-    let (JobOptions { out, timeout, request_id }, mut worker) =
-        (options.clone(), worker::connect().await?);
+    let JobOptions { out, timeout, request_id } = options.clone();
+    let request = Submit { request_id, timeout_seconds: timeout, ..request };
+    perform_call(&request, out.as_deref(), style, output).await
+}
+
+/// The same for any call that makes a job.
+pub async fn perform_call(
+    request: &impl Method<Interface = Request, Reply = Submitted>,
+    out: Option<&Path>,
+    style: Style,
+    output: Output,
+) -> Result<Ended, Stop> {
+    let submit = async { Ok(worker::connect().await?.call(request).await?.execution) };
+    perform_submitted(submit, out, style, output).await
+}
+
+pub async fn perform_submitted(
+    submit: impl Future<Output = Result<ExecutionId, Stop>>,
+    out: Option<&Path>,
+    style: Style,
+    output: Output,
+) -> Result<Ended, Stop> {
+    let worker = worker::connect().await?;
     let mut running = RUNNING.lock().await;
     cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
-    let execution =
-        worker.call(&Submit { request_id, timeout_seconds: timeout, ..request }).await?.execution;
+    let execution = submit.await?;
     *running = Some(execution);
     drop(running);
-    let result = collect(worker, execution, out.as_deref(), style, output).await;
+    let result = collect(worker, execution, out, style, output).await;
     let result = result.map_err(|stop| stop.after_submitting(execution))?;
     *RUNNING.lock().await = None;
     let receipt =
@@ -221,8 +244,8 @@ async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<
 }
 
 /// A file that will replace `path` whole, or not at all.
-fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
-    let folder = path.parent().unwrap_or(path);
+pub fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
+    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
     let permissions = Permissions::from_mode(if executable { 0o777 } else { 0o666 });
     fs::create_dir_all(folder)
         .and_then(|()| tempfile::Builder::new().permissions(permissions).tempfile_in(folder))

@@ -6,12 +6,14 @@ mod audit;
 mod build;
 mod control;
 mod debug;
+mod desktop;
 mod destination;
 mod doctor;
 mod exec;
 mod input;
 mod job;
 mod key;
+mod local;
 mod media;
 mod metrics;
 mod output;
@@ -21,6 +23,7 @@ mod project;
 mod receipt;
 mod run;
 mod runtime;
+mod session;
 mod setup;
 mod source;
 mod status;
@@ -33,7 +36,7 @@ use std::{env, process::ExitCode};
 use clap::Parser;
 
 use crate::{
-    arguments::{Arguments, Command, MediaCommand, PackageCommand, ReceiptCommand},
+    arguments::{Arguments, Command, MediaCommand, ReceiptCommand},
     output::Output,
     stop::{Status, Stop},
 };
@@ -61,11 +64,11 @@ async fn run(command: Command, output: Output) -> Result<Status, Stop> {
     match command {
         Command::Build(arguments) => build::build(*arguments, output).await,
         Command::Source(command) => source::run(command, output).await,
-        Command::Package(PackageCommand::Create(arguments)) => {
-            package::create(arguments, output).await
-        }
+        Command::Package(command) => package::run(command, output).await,
+        Command::Desktop(command) => desktop::run(command, output).await,
         Command::Exec(arguments) => exec::exec(arguments, output).await,
         Command::Run(arguments) => run::run(arguments, output).await,
+        Command::Session(command) => session::run(command, output).await,
         Command::Setup => setup::setup(output).await,
         Command::Doctor => Ok(doctor::doctor(output).await),
         Command::Status => status::status(output).await,

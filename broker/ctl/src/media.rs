@@ -3,9 +3,10 @@
 use std::{fs, path::Path};
 
 use serde_json::json;
+use stillmade_package::PortType;
 use stillmade_protocol::{
     Label,
-    media::MediaType,
+    media::{Facts, MediaType},
     worker::{Asset, Conclusion, JobResult, Media, Submit},
 };
 
@@ -23,7 +24,7 @@ pub async fn check(
 ) -> Result<Status, Stop> {
     let media_type = media_type.or_else(|| by_extension(file));
     let media_type = media_type
-        .ok_or("it is not named .png, .json or .txt; give --type")
+        .ok_or("its extension names no format that the worker reads; give --type")
         .map_err(Stop::at(file))?;
     let JobResult { conclusion, receipt } =
         decode(&mut worker::connect().await?, None, file, media_type).await?;
@@ -33,12 +34,10 @@ pub async fn check(
         "valid": asset.is_some(), "outcome": outcome, "failure": failure,
         "asset": asset, "usage": usage, "receipt": receipt,
     }));
-    if let Some(Asset { bytes, sha256, width, height, .. }) = asset {
-        let size =
-            width.zip(*height).map(|(width, height)| format!("{width} by {height} pixels, "));
-        let (file, size) = (file.display(), size.unwrap_or_default());
+    if let Some(Asset { mime_type, bytes, sha256, facts, .. }) = asset {
+        let (file, facts) = (file.display(), describe(facts));
         output
-            .text(&format!("{file}: valid {media_type}, {size}{bytes} bytes, SHA-256 {sha256}\n"));
+            .text(&format!("{file}: valid {mime_type}, {facts}{bytes} bytes, SHA-256 {sha256}\n"));
     }
     if let Some(failure) = failure {
         output.note(format!("stillmadectl: {}: {}", file.display(), failure.message));
@@ -46,14 +45,22 @@ pub async fn check(
     Ok(outcome.into())
 }
 
-/// Makes a PNG file an asset that a job can take.
-pub async fn import_image(
+/// Makes a file an asset that a port of this type can take.
+pub async fn import(
     worker: &mut Worker,
     project: Option<&Label>,
+    port: PortType,
     file: &Path,
 ) -> Result<Asset, Stop> {
+    let usual = match port {
+        PortType::Video => MediaType::Mp4,
+        PortType::Audio => MediaType::Wav,
+        _ => MediaType::Png,
+    };
+    let media_type =
+        by_extension(file).filter(|it| PortType::of_file(*it) == port).unwrap_or(usual);
     let Conclusion { outcome, failure, mut assets, .. } =
-        decode(worker, project, file, MediaType::Png).await?.conclusion;
+        decode(worker, project, file, media_type).await?.conclusion;
     assets.pop().ok_or_else(|| {
         let status =
             if Status::from(outcome) == Status::Fault { Status::Fault } else { Status::Refused };
@@ -76,10 +83,24 @@ async fn decode(
 }
 
 fn by_extension(file: &Path) -> Option<MediaType> {
-    match file.extension()?.to_ascii_lowercase().to_str()? {
-        "png" => Some(MediaType::Png),
-        "json" => Some(MediaType::Json),
-        "txt" => Some(MediaType::Text),
-        _ => None,
-    }
+    MediaType::of_extension(file.extension()?.to_str()?)
+}
+
+fn describe(facts: &Facts) -> String {
+    let about = if facts.variable_rate == Some(true) { "a varying " } else { "" };
+    let parts = [
+        facts.codec.clone(),
+        facts.width.zip(facts.height).map(|(width, height)| format!("{width} by {height} pixels")),
+        facts.rotation.filter(|it| *it > 0).map(|it| format!("turned {it} degrees")),
+        facts
+            .frames
+            .zip(facts.frame_rate.as_ref())
+            .map(|(n, rate)| format!("{n} frames at {about}{rate}")),
+        facts
+            .channels
+            .zip(facts.sample_rate)
+            .map(|(n, rate)| format!("{n}-channel sound at {rate} Hz")),
+        facts.milliseconds.map(|it| format!("{:.3} s", it as f64 / 1000.0)),
+    ];
+    parts.into_iter().flatten().map(|part| part + ", ").collect()
 }

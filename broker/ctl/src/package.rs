@@ -1,4 +1,4 @@
-//! `stillmadectl package create`.
+//! `stillmadectl package`, and its `create`.
 
 use std::{fs, io::Seek, os::unix::fs::PermissionsExt, path::Path};
 
@@ -12,15 +12,40 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    arguments::{CreatePackage, JobOptions},
+    arguments::{CreatePackage, JobOptions, PackageCommand},
     build,
+    desktop::{
+        checks,
+        render::{self, Purpose},
+    },
     output::{Output, pretty},
     project, receipt,
     stop::{Status, Stop, lost},
     worker::{self, Worker},
 };
 
-pub async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop> {
+pub async fn run(command: PackageCommand, output: Output) -> Result<Status, Stop> {
+    use PackageCommand::*;
+    match command {
+        Create(arguments) => create(arguments, output).await,
+        Test { project: None, inputs, .. }
+            if !inputs.inputs.is_empty() || !inputs.input_files.is_empty() =>
+        {
+            Err(Stop::refused("inputs are for running the fixtures; give --project"))
+        }
+        Validate { package } | Test { package, project: None, .. } => {
+            checks::validate(&package, output)
+        }
+        Test { package, project: Some(project), inputs } => {
+            checks::test(&package, project, inputs, output).await
+        }
+        Pack { package, out } => checks::pack(&package, &out, output),
+        Seal { origin, project } => checks::seal(origin, project, output).await,
+        Preview(arguments) => render::run(arguments, Purpose::Preview, output).await,
+    }
+}
+
+async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop> {
     let CreatePackage {
         build,
         glue,

@@ -2,10 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use stillmade_protocol::{
-    Label,
+    Label, RevisionId,
     varlink::CallError,
     worker::{
-        CreateGrant, Error, GetPlacement, GetProject, Prepare, PutProject, RevokeGrant, Submit,
+        CreateGrant, Error, GetPlacement, GetProject, Grant, Prepare, PutProject, RevokeGrant,
+        Submit, Terms,
     },
 };
 
@@ -33,6 +34,26 @@ pub async fn ensure(worker: &mut Worker, project: &Label, owner: &Label) -> Resu
     Ok(())
 }
 
+pub async fn grant(
+    worker: &mut Worker,
+    project: Label,
+    actor: Label,
+    terms: Terms,
+) -> Result<Grant, Stop> {
+    let expires_at = Timestamp::now() + GRANT_LIFETIME;
+    Ok(worker.call(&CreateGrant { project, actor, terms, expires_at }).await?.grant)
+}
+
+pub async fn current_revision(
+    worker: &mut Worker,
+    project: &Label,
+    placement: &Label,
+) -> Result<Option<RevisionId>, Stop> {
+    let request = GetPlacement { project: project.clone(), placement: placement.clone() };
+    let found = if_found(worker.call(&request).await)?;
+    Ok(found.and_then(|it| it.placement.revision).map(|it| it.revision))
+}
+
 /// Returns the request for that work on the placement's current revision, with a grant of its own.
 async fn approve(
     worker: &mut Worker,
@@ -40,18 +61,16 @@ async fn approve(
     actor: Label,
     work: Submit,
 ) -> Result<Submit, Stop> {
-    let Submit { placement, exec, build, run, glue, .. } = work;
-    let mut revision = None;
-    if let Some(placement) = placement.clone() {
-        let found =
-            if_found(worker.call(&GetPlacement { project: project.clone(), placement }).await)?;
-        revision = found.and_then(|it| it.placement.revision).map(|it| it.revision);
-    }
-    let prepare = Prepare { project: Some(project.clone()), placement, exec, build, run, glue };
-    let (terms, expires_at) =
-        (worker.call(&prepare).await?.terms, Timestamp::now() + GRANT_LIFETIME);
-    let grant = worker.call(&CreateGrant { project, actor, terms, expires_at }).await?.grant;
-    let Prepare { project, placement, exec, build, run, glue } = prepare;
+    let Submit { placement, exec, build, run, glue, desktop, .. } = work;
+    let revision = match &placement {
+        Some(placement) => current_revision(worker, &project, placement).await?,
+        None => None,
+    };
+    let prepare =
+        Prepare { project: Some(project.clone()), placement, exec, build, run, glue, desktop };
+    let terms = worker.call(&prepare).await?.terms;
+    let grant = grant(worker, project, actor, terms).await?;
+    let Prepare { project, placement, exec, build, run, glue, desktop } = prepare;
     let (actor, grant) = (Some(grant.actor), Some(grant.grant));
     Ok(Submit {
         project,
@@ -63,6 +82,7 @@ async fn approve(
         build,
         run,
         glue,
+        desktop,
         ..Submit::default()
     })
 }

@@ -58,8 +58,7 @@ impl Stop {
         Self { status: Status::Fault, message, execution: Some(execution), ..self }
     }
 
-    fn of_error(error: impl Display + Serialize, is_fault: bool) -> Self {
-        let status = if is_fault { Status::Fault } else { Status::Refused };
+    fn of_error(error: impl Display + Serialize, status: Status) -> Self {
         Self { error: Some(json!(error).into()), ..Self::new(status, error) }
     }
 
@@ -90,8 +89,12 @@ impl Stop {
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        let is_fault = matches!(error, Error::Fault { .. } | Error::DiskFull { .. });
-        Self::of_error(error, is_fault)
+        let status = match error {
+            Error::Fault { .. } | Error::DiskFull { .. } => Status::Fault,
+            Error::CheckpointFailed { .. } => Status::Failed,
+            _ => Status::Refused,
+        };
+        Self::of_error(error, status)
     }
 }
 
@@ -99,7 +102,7 @@ impl From<admin::Error> for Stop {
     fn from(error: admin::Error) -> Self {
         use admin::Error::{DiskFull, Fault, StillUnknown};
         let is_fault = matches!(error, Fault { .. } | DiskFull { .. } | StillUnknown { .. });
-        Self::of_error(error, is_fault)
+        Self::of_error(error, if is_fault { Status::Fault } else { Status::Refused })
     }
 }
 

@@ -106,7 +106,10 @@ pub async fn upload(worker: &mut Worker, local: &Path) -> Result<Digest, Stop> {
         return Err(Stop::at(local)("it is not a regular file"));
     }
     let mut file = fs::File::open(local).map_err(Stop::at(local))?;
-    worker.send(&Upload { length: metadata.len() }, Mode::Upgrade, &[]).await.map_err(lost)?;
+    worker
+        .send(&Upload { length: metadata.len(), resume: None }, Mode::Upgrade, &[])
+        .await
+        .map_err(lost)?;
     worker.receive::<Upload>().await?;
     for mut chunk in chunks(metadata.len()) {
         file.read_exact(&mut chunk).map_err(Stop::at(local))?;
@@ -123,7 +126,7 @@ pub async fn download(
     file: &fs::File,
     local: &Path,
 ) -> Result<(), Stop> {
-    worker.send(&Download { blob }, Mode::Upgrade, &[]).await.map_err(lost)?;
+    worker.send(&Download { blob, offset: None }, Mode::Upgrade, &[]).await.map_err(lost)?;
     let (reply, _) = worker.receive::<Download>().await?;
     let mut file = HashingWriter::new(file);
     for mut chunk in chunks(reply.length) {

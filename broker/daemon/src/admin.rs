@@ -6,12 +6,13 @@ use serde_json::json;
 use stillmade_lifecycle::{Shell, ledger::Submission};
 use stillmade_protocol::{
     admin::{
-        BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind, Rebinding, Request,
-        Resolve, Rotated, UnknownJobs,
+        AcceptTool, BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind,
+        Rebinding, Request, Resolve, Rotated, UnknownJobs,
     },
     varlink::{Call, Empty, Server},
-    worker::{self, Identities},
+    worker::{self, Identities, Submitted},
 };
+use stillmade_session::Closing;
 
 use crate::{
     Broker, key,
@@ -40,6 +41,9 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
 
             Drain(it) => {
                 lifecycle.set_draining(true);
+                let sessions = broker.sessions.clone();
+                // One that cannot save goes on, and is among those that remain.
+                tokio::spawn(async move { sessions.close_all(Closing::Drain, |_| true).await });
                 let patience = Duration::from_secs(it.timeout_seconds.unwrap_or(u32::MAX).into());
                 server.reply(Drained { remaining: lifecycle.await_idle(patience).await }).await
             }
@@ -82,6 +86,7 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
                 answer!(runtimes, |runtimes| Predecessors { runtimes })
             }
             Rebind(it) => answer!(rebind(broker, *it)),
+            AcceptTool(it) => answer!(accept_tool(broker, *it)),
         }?;
     }
     Ok(())
@@ -142,4 +147,13 @@ async fn rebind(broker: &Broker, request: Rebind) -> Result<Rebinding, worker::E
     submission.revision = plan.restored.as_ref().map(|it| it.revision);
     let execution = broker.lifecycle.submit(submission, Identities::default(), plan).await?;
     Ok(Rebinding { execution, operation, checks_state })
+}
+
+async fn accept_tool(broker: &Broker, request: AcceptTool) -> Result<Submitted, worker::Error> {
+    let (submission, config) =
+        (Submission::internal(&json!({"accept": request})), broker.config.clone());
+    let plan = move |store: &_| stillmade_jobs::desktop::acceptance(store, &config, &request.tool);
+    let plan = broker.store.with(plan).await?;
+    let execution = broker.lifecycle.submit(submission, Identities::default(), plan).await?;
+    Ok(Submitted { execution })
 }

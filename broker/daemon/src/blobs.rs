@@ -1,28 +1,23 @@
-//! Moves blobs in and out: small ones inline, large ones as raw bytes in flat memory.
+//! Takes small blobs, and gives any: inline, or as raw bytes in flat memory.
 
 use std::{
     fs::File,
-    io::{self, Write},
-    os::unix::fs::FileExt,
+    io::{self, Read, Seek, SeekFrom},
     sync::Arc,
-    time::Duration,
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_protocol::{
-    Digest, HashingWriter,
+    Digest,
     varlink::Server,
     worker::{
         BlobPart, Download, Downloading, Error, GetBlob, MAX_BLOB_BYTES, PutBlob, Request, Stored,
-        Upload, Uploaded,
     },
 };
 use stillmade_store::{NewBlob, Store};
-use tokio::{io::AsyncReadExt, time::timeout};
+use tokio::io::AsyncReadExt;
 
-const CHUNK_BYTES: u64 = 1 << 20;
-/// An upload that stalls gives its disk space back.
-const CHUNK_TIMEOUT: Duration = Duration::from_secs(300);
+pub const CHUNK_BYTES: u64 = 1 << 20;
 
 pub fn put(store: &Store, PutBlob { base64 }: PutBlob) -> Result<Stored, Error> {
     let bytes = stillmade_jobs::decode_base64("base64", &base64)?;
@@ -31,53 +26,18 @@ pub fn put(store: &Store, PutBlob { base64 }: PutBlob) -> Result<Stored, Error> 
 }
 
 pub fn get(store: &Store, GetBlob { blob, offset }: GetBlob) -> Result<BlobPart, Error> {
-    let ((file, length), offset) = (open(store, blob)?, offset.unwrap_or(0));
-    let rest = length
-        .checked_sub(offset)
-        .ok_or_else(|| Error::invalid("offset", format!("the blob has {length} bytes")))?;
-    let mut bytes = vec![0; rest.min(CHUNK_BYTES) as usize];
-    file.read_exact_at(&mut bytes, offset)?;
+    let (mut file, rest) = open(store, blob, offset)?;
+    let (mut bytes, length) = (vec![0; rest.min(CHUNK_BYTES) as usize], rest + offset.unwrap_or(0));
+    file.read_exact(&mut bytes)?;
     Ok(BlobPart { base64: BASE64_STANDARD.encode(bytes), length })
-}
-
-pub async fn upload(
-    store: &Arc<Store>,
-    server: &mut Server<Request>,
-    Upload { length }: Upload,
-) -> io::Result<()> {
-    let begin = move |store: &Store| {
-        check_room(store, length)?;
-        Ok(store.content.blob_file()?)
-    };
-    let mut file = match store.with(begin).await {
-        Ok(file) => Ok(HashingWriter::new(file)),
-        Err(error) => return server.refuse(error).await,
-    };
-    server.reply(Uploaded { blob: None }).await?;
-
-    // After a failed write the rest is still read, so that the client gets to hear the error.
-    let mut remaining = length;
-    while remaining > 0 {
-        let mut chunk = vec![0; remaining.min(CHUNK_BYTES) as usize];
-        timeout(CHUNK_TIMEOUT, server.stream().read_raw(&mut chunk)).await??;
-        remaining -= chunk.len() as u64;
-        file = store
-            .with(move |_| file.and_then(|mut file| file.write_all(&chunk).map(|()| file)))
-            .await;
-    }
-    let finish = |store: &Store| {
-        let (file, digest) = file?.finish();
-        Ok(Uploaded { blob: Some(publish(store, NewBlob::finish(file, digest)?)?) })
-    };
-    server.answer(store.with(finish).await).await
 }
 
 pub async fn download(
     store: &Arc<Store>,
     server: &mut Server<Request>,
-    Download { blob }: Download,
+    Download { blob, offset }: Download,
 ) -> io::Result<()> {
-    let (mut file, length) = match store.with(move |store| open(store, blob)).await {
+    let (mut file, length) = match store.with(move |store| open(store, blob, offset)).await {
         Ok((file, length)) => (tokio::fs::File::from_std(file), length),
         Err(error) => return server.refuse(error).await,
     };
@@ -91,16 +51,23 @@ pub async fn download(
     }
 }
 
-fn open(store: &Store, blob: Digest) -> Result<(File, u64), Error> {
-    store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))
+/// Also returns how many bytes follow the offset.
+fn open(store: &Store, blob: Digest, offset: Option<u64>) -> Result<(File, u64), Error> {
+    let (mut file, length) =
+        store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+    let offset = offset.unwrap_or(0);
+    let too_far = || Error::invalid("offset", format!("the blob has {length} bytes"));
+    let rest = length.checked_sub(offset).ok_or_else(too_far)?;
+    file.seek(SeekFrom::Start(offset))?;
+    Ok((file, rest))
 }
 
-fn publish(store: &Store, blob: NewBlob) -> io::Result<Digest> {
+pub fn publish(store: &Store, blob: NewBlob) -> io::Result<Digest> {
     let digest = blob.digest();
     store.content.publish(vec![blob]).map(|()| digest)
 }
 
-fn check_room(store: &Store, length: u64) -> Result<(), Error> {
+pub fn check_room(store: &Store, length: u64) -> Result<(), Error> {
     if length > MAX_BLOB_BYTES {
         return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
     }

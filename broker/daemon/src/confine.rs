@@ -6,7 +6,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, PathBeneath, PathFd,
     Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
 };
-use stillmade_policy::config::Config;
+use stillmade_policy::{config::Config, display};
 use stillmade_protocol::runtime;
 
 const LANDLOCK: ABI = ABI::V6;
@@ -44,6 +44,13 @@ pub fn confine(config: &Config) -> Result<(), Box<dyn Error>> {
         let folder = PathFd::new(Path::new(stillmade_store::ROOT).join(folder))?;
         ruleset = ruleset.add_rule(PathBeneath::new(folder, write))?;
     }
+    let requests = AccessFs::WriteFile
+        | AccessFs::Truncate
+        | AccessFs::MakeReg
+        | AccessFs::MakeSock
+        | AccessFs::RemoveFile;
+    ruleset =
+        ruleset.add_rule(PathBeneath::new(PathFd::new(display::CHANNELS_FOLDER)?, requests))?;
     for port in stillmade_jobs::https::ports(config) {
         ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
     }

@@ -2,14 +2,13 @@
 
 use std::{io, sync::Arc};
 
-use stillmade_jobs::{placements, sources};
-use stillmade_lifecycle::ledger::Ledger;
+use stillmade_jobs::{desktop, placements, sources};
 use stillmade_protocol::{
-    Label,
     varlink::{Call, Empty, Mode, Server},
     worker::{
-        AssetReply, Assets, Error, GrantReply, Jobs, PlacementReply, Placements, ProjectReply,
-        Projects, Request, RevisionReply, Revisions, TermsReply,
+        AssetReply, Assets, DesktopTools, Error, GrantReply, Jobs, LeaseReply, PlacementReply,
+        Placements, ProjectReply, Projects, Request, RevisionReply, Revisions, SessionOpened,
+        Sessions, TermsReply,
     },
 };
 
@@ -18,6 +17,7 @@ use crate::{
     catalog::{self, with_source},
     events, jobs,
     runtimes::{self, Work},
+    sessions, uploads,
 };
 
 pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Result<()> {
@@ -47,7 +47,7 @@ async fn answer(
     call: Call<Request>,
 ) -> io::Result<()> {
     use Request::*;
-    let (Call { request, parameters, mode, .. }, Broker { store, lifecycle, .. }) =
+    let (Call { request, parameters, mode, .. }, Broker { store, lifecycle, sessions: open, .. }) =
         (call, &**broker);
     /// Sends the future's result, as `$reply` if there is one.
     macro_rules! answer {
@@ -55,7 +55,7 @@ async fn answer(
             server.answer($future.await$(.map($reply))?).await
         };
     }
-    let done = |()| Empty {};
+    let (done, lease) = (|()| Empty {}, |lease| LeaseReply { lease });
     match request {
         Describe(_) => answer!(catalog::describe(broker)),
         ListKeys(_) => answer!(store.with(|it| Ok(it.read(|it| it.keys())?))),
@@ -65,6 +65,18 @@ async fn answer(
             answer!(lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
         }
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
+
+        ListDesktopTools(_) => {
+            let config = broker.config.clone();
+            answer!(store.with(move |it| desktop::list_tools(it, &config)), |tools| DesktopTools {
+                tools
+            })
+        }
+        SealDesktopPackage(it) => answer!(catalog::seal_desktop_package(broker, *it)),
+        ImportDocument(it) => answer!(
+            broker.change(it.project.clone(), |ledger| desktop::import_document(ledger, *it)),
+            |revision| RevisionReply { revision }
+        ),
 
         SealSource(it) => answer!(with_source(broker, |store| sources::seal(store, *it))),
         EditSource(it) => answer!(with_source(broker, |store| sources::edit(store, *it))),
@@ -92,7 +104,7 @@ async fn answer(
         Upload(_) | Download(_) if mode != Mode::Upgrade => {
             server.refuse(Error::invalid("upgrade", "this method needs the flag")).await
         }
-        Upload(it) => blobs::upload(store, server, *it).await,
+        Upload(it) => uploads::upload(broker, server, *it).await,
         Download(it) => blobs::download(store, server, *it).await,
 
         Prepare(it) => answer!(jobs::prepare(broker, *it), |terms| TermsReply { terms }),
@@ -101,20 +113,39 @@ async fn answer(
         Follow(it) => jobs::follow(broker, server, it.execution, mode).await,
         GetJob(it) => answer!(jobs::get(broker, it.execution)),
         Cancel(it) => answer!(jobs::cancel(broker, it.execution)),
-        Checkpoint(it) => answer!(lifecycle.checkpoint(it.execution)),
+        Checkpoint(it) => answer!(sessions::checkpoint(broker, it.execution)),
 
-        Open(it) => {
-            answer!(change(broker, it.project.clone(), move |ledger| placements::open(ledger, &it)))
+        PrepareSession(it) => answer!(open.prepare(*it), |terms| TermsReply { terms }),
+        OpenSession(it) => answer!(open.open(*it, parameters), |session| SessionOpened { session }),
+        GetSession(it) => sessions::follow(broker, server, it.session, mode).await,
+        ListSessions(it) => {
+            server.reply(Sessions { sessions: open.list(it.project.as_ref()) }).await
         }
-        ApplyInputs(it) => answer!(
-            change(broker, it.project.clone(), |ledger| placements::apply_inputs(ledger, *it)),
-            |terms| TermsReply { terms }
-        ),
-        Dispose(it) => answer!(
-            change(broker, it.project.clone(), move |ledger| ledger
-                .dispose(&it.project, &it.placement)),
-            done
-        ),
+        SaveSession(it) => answer!(async { open.get(it.session)?.save(it.actor).await }),
+        ExportSession(it) => answer!(sessions::export(broker, *it, parameters)),
+        CloseSession(it) => answer!(sessions::close(broker, it.session)),
+        CreateToken(it) => server.answer(open.create_token(*it)).await,
+        RevokeViewer(it) => {
+            answer!(async { open.get(it.session).map(|session| session.revoke(&it.actor)) }, done)
+        }
+        AcquireLease(it) => {
+            answer!(async { open.get(it.session)?.acquire_lease(*it).await }, lease)
+        }
+        RenewLease(it) => {
+            answer!(async { open.get(it.session)?.renew_lease(it.actor, it.seconds) }, lease)
+        }
+        ReleaseLease(it) => {
+            answer!(
+                async { open.get(it.session).map(|session| session.release_lease(&it.actor)) },
+                done
+            )
+        }
+
+        Open(it) => answer!(sessions::open_package(broker, *it)),
+        ApplyInputs(it) => {
+            answer!(sessions::apply_inputs(broker, *it), |terms| TermsReply { terms })
+        }
+        Dispose(it) => answer!(sessions::dispose(broker, it.project, it.placement), done),
         GetPlacement(it) => answer!(
             lifecycle.with(move |ledger| ledger.placement(&it.project, &it.placement)),
             |placement| PlacementReply { placement }
@@ -129,17 +160,17 @@ async fn answer(
             })
         }
         DeletePlacement(it) => answer!(
-            change(broker, it.project.clone(), move |ledger| ledger
+            broker.change(it.project.clone(), move |ledger| ledger
                 .delete_placement(&it.project, &it.placement)),
             done
         ),
 
         ImportRevision(it) => answer!(
-            change(broker, it.project.clone(), |ledger| placements::import_revision(ledger, *it)),
+            broker.change(it.project.clone(), |ledger| placements::import_revision(ledger, *it)),
             |revision| RevisionReply { revision }
         ),
         Restore(it) => answer!(
-            change(broker, it.project.clone(), move |ledger| ledger.restore(&it)),
+            broker.change(it.project.clone(), move |ledger| ledger.restore(&it)),
             |revision| RevisionReply { revision }
         ),
         GetRevision(it) => answer!(lifecycle.with(move |ledger| ledger.revision(
@@ -174,7 +205,7 @@ async fn answer(
             })
         }
         DeleteProject(it) => answer!(
-            change(broker, it.project.clone(), move |ledger| ledger.delete_project(&it.project)),
+            broker.change(it.project.clone(), move |ledger| ledger.delete_project(&it.project)),
             done
         ),
         Events(it) => events::follow(broker, server, *it, mode).await,
@@ -189,11 +220,7 @@ async fn answer(
                 Assets { assets }
             })
         }
-        DeleteAsset(it) => answer!(
-            change(broker, it.project.clone(), move |ledger| ledger
-                .delete_asset(&it.project, it.asset)),
-            done
-        ),
+        DeleteAsset(it) => answer!(sessions::delete_asset(broker, *it), done),
         DeleteResult(it) => {
             answer!(lifecycle.with(move |ledger| ledger.delete_result(it.execution)), done)
         }
@@ -206,15 +233,4 @@ async fn answer(
         }),
         RevokeGrant(it) => answer!(jobs::revoke(broker, it.grant)),
     }
-}
-
-/// Commits a change, and returns once the jobs that it has overtaken are gone.
-async fn change<T: Send + 'static>(
-    broker: &Broker,
-    project: Label,
-    work: impl FnOnce(&Ledger) -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    let value = broker.lifecycle.with(work).await?;
-    broker.lifecycle.review(project).await?;
-    Ok(value)
 }

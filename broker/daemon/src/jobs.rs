@@ -4,7 +4,7 @@ use std::io;
 
 use stillmade_lifecycle::{Plan, ledger::Submission};
 use stillmade_protocol::{
-    Digest, ExecutionId, GrantId, json,
+    ExecutionId, GrantId,
     varlink::{Mode, Server},
     worker::{
         Cancelled, Error, Execute, Identities, JobReply, Outcome, Prepare, Request, Revoked,
@@ -16,8 +16,9 @@ use stillmade_store::Store;
 use crate::Broker;
 
 pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> {
-    let Prepare { project, placement, exec, build, run, glue } = request;
-    let request = Submit { project, placement, exec, build, run, glue, ..Submit::default() };
+    let Prepare { project, placement, exec, build, run, glue, desktop } = request;
+    let request =
+        Submit { project, placement, exec, build, run, glue, desktop, ..Submit::default() };
     let config = broker.config.clone();
     broker.store.with(move |store| Ok(stillmade_jobs::plan(store, &config, request)?.terms())).await
 }
@@ -27,18 +28,17 @@ pub async fn submit(
     mut request: Submit,
     parameters: String,
 ) -> Result<Submitted, Error> {
+    if request.desktop.is_some() && request.request_id.is_none() {
+        return Err(Error::invalid("requestId", "a desktop action needs one for its receipt"));
+    }
     let submission = Submission {
-        request_id: request.request_id.take(),
-        digest: digest_of(&parameters)?,
-        parameters,
         project: request.project.clone(),
         placement: request.placement.clone(),
         revision: request.revision,
         actor: request.actor.take(),
         grant: request.grant,
         timeout_seconds: request.timeout_seconds,
-        uses_applied: false,
-        is_internal: false,
+        ..Submission::new(request.request_id.clone(), parameters)?
     };
     let (identities, config) = (request.identities.take(), broker.config.clone());
     enqueue(broker, submission, identities, move |store| {
@@ -53,9 +53,6 @@ pub async fn execute(
     parameters: String,
 ) -> Result<Submitted, Error> {
     let submission = Submission {
-        request_id: request.request_id.take(),
-        digest: digest_of(&parameters)?,
-        parameters,
         project: Some(request.project.clone()),
         placement: Some(request.placement.clone()),
         revision: request.revision,
@@ -63,7 +60,7 @@ pub async fn execute(
         grant: Some(request.grant),
         timeout_seconds: request.timeout_seconds,
         uses_applied: true,
-        is_internal: false,
+        ..Submission::new(request.request_id.take(), parameters)?
     };
     let identities = request.identities.take();
     enqueue(broker, submission, identities, |store| {
@@ -109,28 +106,19 @@ pub async fn revoke(broker: &Broker, id: GrantId) -> Result<Revoked, Error> {
     Ok(Revoked { stopped })
 }
 
-/// Of the parameters as they were sent, so that the host can compute it too.
-fn digest_of(parameters: &str) -> Result<Digest, Error> {
-    Ok(stillmade_receipt::digest(&json::decode::<serde_json::Value>(parameters)?))
-}
-
 async fn enqueue(
     broker: &Broker,
     submission: Submission,
     identities: Option<Identities>,
     plan: impl FnOnce(&Store) -> Result<Plan, Error> + Send + 'static,
 ) -> Result<Submitted, Error> {
-    let (id, digest) = (submission.request_id.clone(), submission.digest);
-    let earlier = || {
-        let id = id.clone();
-        broker.lifecycle.with(move |ledger| ledger.earlier(id.as_ref(), digest))
-    };
+    let earlier = || broker.lifecycle.earlier(&submission);
     if let Some(execution) = earlier().await? {
         return Ok(Submitted { execution });
     }
     let attempt = async {
         let plan = broker.store.with(plan).await?;
-        broker.lifecycle.submit(submission, identities.unwrap_or_default(), plan).await
+        broker.lifecycle.submit(submission.clone(), identities.unwrap_or_default(), plan).await
     };
     let execution = match attempt.await {
         Ok(execution) => execution,

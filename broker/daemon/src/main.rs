@@ -1,7 +1,8 @@
 //! The unprivileged half of the worker, which serves the host and the admin.
 //!
 //! There is no orderly shutdown: its runs die with its connections to the supervisor, and the
-//! next start gives each unfinished job its receipt.
+//! next start gives each unfinished job its receipt. `stillmade-sessions.service` saves the
+//! sessions beforehand.
 
 mod admin;
 mod blobs;
@@ -13,21 +14,26 @@ mod host;
 mod jobs;
 mod key;
 mod runtimes;
+mod sessions;
 mod unsigned;
 mod upkeep;
+mod uploads;
 
 use std::{
-    convert::Infallible, error::Error, path::Path, process::ExitCode, sync::Arc, time::Duration,
+    convert::Infallible, error::Error, net::TcpListener, path::Path, process::ExitCode, sync::Arc,
+    time::Duration,
 };
 
 use stillmade_lifecycle::{Lifecycle, ledger::Ledger};
-use stillmade_policy::config::Config;
+use stillmade_policy::{INTERACTIVE, config::Config};
 use stillmade_protocol::{
+    Label,
     daemon::{self, Listener},
     journal,
     varlink::Server,
     worker,
 };
+use stillmade_session::{Sessions, web};
 use stillmade_store::Store;
 use tokio::{
     sync::{Mutex, Semaphore},
@@ -44,11 +50,26 @@ pub struct Broker {
     config: Arc<Config>,
     store: Arc<Store>,
     lifecycle: Arc<Lifecycle>,
+    sessions: Arc<Sessions>,
+    uploads: uploads::Uploads,
     seals: Semaphore,
     /// Held to collect, check, back up, restore or change the key.
     upkeep: Mutex<()>,
     /// Held to install, repair or remove one.
     runtimes: Mutex<()>,
+}
+
+impl Broker {
+    /// Commits a change, and returns once the jobs that it has overtaken are gone.
+    async fn change<T: Send + 'static>(
+        &self,
+        project: Label,
+        work: impl FnOnce(&Ledger) -> Result<T, worker::Error> + Send + 'static,
+    ) -> Result<T, worker::Error> {
+        let value = self.lifecycle.with(work).await?;
+        self.lifecycle.review(project).await?;
+        Ok(value)
+    }
 }
 
 fn main() -> ExitCode {
@@ -66,21 +87,51 @@ fn main() -> ExitCode {
 }
 
 fn start(config: Config) -> Result<Infallible, Box<dyn Error>> {
+    // Once it is confined, the broker can open no port.
+    let browsers = listen(&config);
     // Landlock binds one thread and its children, so it comes before any other thread.
     confine::confine(&config)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(serve(config, browsers))
 }
 
-async fn serve(config: Config) -> Result<Infallible, Box<dyn Error>> {
+/// Jobs need no port, so a worker without one still runs them. The error is why it has none.
+fn listen(config: &Config) -> Result<TcpListener, String> {
+    if config.slots(&INTERACTIVE) == 0 {
+        return Err("sessions have no slot; see [slots] and [budget] in worker.toml".into());
+    }
+    let address = config.sessions.listen;
+    TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it)).map_err(
+        |error| {
+            let reason =
+                format!("the broker cannot listen on {address}: {error}; see [sessions] listen");
+            error!(message_id = journal::WORKER_FAULT, "Sessions are off: {reason}");
+            reason
+        },
+    )
+}
+
+async fn serve(
+    config: Config,
+    browsers: Result<TcpListener, String>,
+) -> Result<Infallible, Box<dyn Error>> {
     let [hosts, admins] = Listener::from_systemd()?;
     let store = Store::open(Path::new(stillmade_store::ROOT))?;
     let ledger = Ledger::new(store.clone(), key::load_or_create()?)?;
     key::replace_if_retired(&ledger)?;
     unsigned::adopt(&ledger)?;
     let lifecycle = Lifecycle::start(ledger, config.clone()).await?;
-    let (seals, (upkeep, runtimes)) = (Semaphore::new(MAX_CONCURRENT_SEALS), Default::default());
+    let (seals, (uploads, upkeep, runtimes)) =
+        (Semaphore::new(MAX_CONCURRENT_SEALS), Default::default());
+    let (config, outage) = (Arc::new(config), browsers.as_ref().err().cloned());
+    let sessions = Arc::new(Sessions::new(lifecycle.clone(), config.clone(), outage));
+    if let Ok(listener) = browsers {
+        tokio::spawn(web::serve(sessions.clone(), tokio::net::TcpListener::from_std(listener)?));
+    }
     let broker =
-        Arc::new(Broker { config: config.into(), store, lifecycle, seals, upkeep, runtimes });
+        Arc::new(Broker { config, store, lifecycle, sessions, uploads, seals, upkeep, runtimes });
     daemon::notify_ready()?;
     let tidy = async {
         let turn = broker.runtimes.lock().await;

@@ -7,7 +7,7 @@ use stillmade_lifecycle::{Bytes, Tree, ledger::retained};
 use stillmade_package::{MAX_VALUES_BYTES, PortType, Ports};
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
-    Digest, Label, Name, json,
+    Digest, Label, Name, RelativePath, json,
     media::MediaType,
     worker::{Asset, Connection, Error, Object, Outcome, OutputFile},
 };
@@ -18,8 +18,9 @@ use crate::{packages::Package, path};
 
 const REQUEST_FILE: &str = "request.json";
 const REQUEST_FORMAT_VERSION: u32 = 1;
-/// All of one job's images together.
-const MAX_IMAGE_BYTES: u64 = 4 << 20;
+/// All of one job's PNG images together, as StillMade's contract has it.
+const MAX_PNG_BYTES: u64 = 4 << 20;
+const MAX_MEDIA_BYTES: u64 = 4 << 30;
 
 pub(crate) struct Given {
     pub values: Option<Object>,
@@ -30,7 +31,11 @@ pub(crate) struct Given {
 
 pub(crate) struct Inputs {
     pub applied: Applied,
-    pub images: Vec<(Name, Asset)>,
+    /// With connections and defaults, and each asset as it was given.
+    pub validated: Object,
+    pub media: Vec<(Name, Asset)>,
+    /// For each video: the digest of the receipt of the job that made it.
+    receipts: BTreeMap<Name, Option<Digest>>,
 }
 
 impl Inputs {
@@ -56,19 +61,25 @@ impl Inputs {
                 return Err(refuse_it("the port also has a value".into()));
             }
         }
-        let mut values = ports.check(values).map_err(|error| refuse("inputs", error))?;
+        let validated = ports.check(values).map_err(|error| refuse("inputs", error))?;
 
-        let mut images = Vec::new();
-        for (name, _) in ports.iter().filter(|(_, port)| port.kind == PortType::Image) {
+        let (mut values, mut media, mut receipts) =
+            (validated.clone(), Vec::new(), BTreeMap::new());
+        for (name, port) in ports.iter().filter(|(_, port)| port.kind.is_media()) {
             let Some(value) = values.get_mut(name.as_str()) else { continue };
-            let asset = image(records, project, value)?;
+            let asset = asset_in(records, project, port.kind, value)?;
             let asset = asset.map_err(|reason| refuse("inputs", json::Error::new(name, reason)))?;
             *value = json!({"asset": asset.asset, "sha256": asset.sha256});
-            images.push((name.clone(), asset));
+            if port.kind == PortType::Video {
+                receipts.insert(name.clone(), records.receipt_digest(asset.execution)?);
+            }
+            media.push((name.clone(), asset));
         }
-        let text = canonical(&values);
+        let (text, assets) = (canonical(&values), media.iter().map(|(_, asset)| asset));
+        let pngs = assets.clone().filter(|it| it.mime_type == MediaType::Png);
         for (what, bytes, most) in [
-            ("the images", images.iter().map(|(_, it)| it.bytes).sum(), MAX_IMAGE_BYTES),
+            ("the PNG images", pngs.map(|it| it.bytes).sum(), MAX_PNG_BYTES),
+            ("the assets", assets.map(|it| it.bytes).sum(), MAX_MEDIA_BYTES),
             ("the values", text.len() as u64, MAX_VALUES_BYTES),
         ] {
             if bytes > most {
@@ -78,27 +89,34 @@ impl Inputs {
         }
         let applied =
             Applied { operation: operation.clone(), digest: Digest::of(text), inputs: values };
-        Ok(Self { applied, images })
+        Ok(Self { applied, validated, media, receipts })
     }
 
-    /// What `/inputs` holds. No asset's ID is in it.
+    /// The values as a job sees them. No asset's ID is among them.
+    pub fn as_seen(&self) -> Object {
+        let mut values = self.applied.inputs.clone();
+        for (port, asset) in &self.media {
+            let mut value = asset.value();
+            value.as_object_mut().map(|fields| fields.remove("asset"));
+            value["path"] =
+                format!("{}/{}", TreeMount::Inputs.path(), file_name(port, asset)).into();
+            self.receipts.get(port).iter().for_each(|it| value["receipt"] = json!(it));
+            values[port.as_str()] = value;
+        }
+        values
+    }
+
+    /// What `/inputs` holds.
     pub fn tree(&self, store: &Store, restored_schema: Option<u32>) -> Tree {
-        let (mut values, mut files) = (self.applied.inputs.clone(), Vec::new());
-        for (port, Asset { mime_type, width, height, bytes, sha256, .. }) in &self.images {
-            let name = format!("{port}.png");
-            values[port.as_str()] = json!({
-                "kind": "image", "path": format!("{}/{name}", TreeMount::Inputs.path()),
-                "mimeType": mime_type, "width": width, "height": height,
-                "bytes": bytes, "sha256": sha256,
-            });
-            let file =
-                OutputFile { path: path(name), sha256: *sha256, length: *bytes, executable: false };
-            files.push((file, Bytes::At(store.content.blob_path(*sha256))));
+        let mut files = Vec::new();
+        for (port, asset) in &self.media {
+            let bytes = Bytes::At(store.content.blob_path(asset.sha256));
+            files.push((asset.file(file_name(port, asset)), bytes));
         }
         let request = canonical(&json!({
             "formatVersion": REQUEST_FORMAT_VERSION,
             "operation": self.applied.operation,
-            "inputs": values,
+            "inputs": self.as_seen(),
             "restored": restored_schema.map(|version| json!({"schemaVersion": version})),
         }));
         let (sha256, length) = (Digest::of(&request), request.len() as u64);
@@ -106,6 +124,10 @@ impl Inputs {
         files.push((file, Bytes::Inline(String::from_utf8(request).expect("JSON is UTF-8"))));
         Tree::Loose(files)
     }
+}
+
+fn file_name(port: &Name, asset: &Asset) -> RelativePath {
+    path(format!("{port}.{}", asset.mime_type.extension()))
 }
 
 /// With the type that its producer declared. The inner error is why it cannot be an input.
@@ -127,7 +149,9 @@ fn output_of(
         let names: Vec<_> = end.outputs.keys().collect();
         return Ok(Err(format!("the job returned nothing at {port}; its outputs are {names:?}")));
     };
-    if let Some(asset) = end.assets.iter().find(|asset| asset.port == *port) {
+    // A desktop action gives its one asset to every port.
+    let is_it = |asset: &&Asset| asset.port == *port || end.findings.desktop_receipt.is_some();
+    if let Some(asset) = end.assets.iter().find(is_it) {
         return Ok(Ok((PortType::of_file(asset.mime_type), value)));
     }
     let package = bindings.package.ok_or_else(|| Error::not_found("package of job", execution))?;
@@ -136,18 +160,19 @@ fn output_of(
     Ok(Ok((operation.outputs.get(port.as_str())?.kind, value)))
 }
 
-/// An output's value will do as it is. The inner error is why the value names no image.
-fn image(
+/// An output's value will do as it is. The inner error is why the value names no such asset.
+fn asset_in(
     records: &Records,
     project: Option<&Label>,
+    kind: PortType,
     value: &Value,
 ) -> Result<Result<Asset, String>, Error> {
     let Some(Ok(id)) = value["asset"].as_str().map(str::parse) else {
         return Ok(Err("its \"asset\" is not a UUID".into()));
     };
     let asset = records.asset(project, id)?.ok_or_else(|| Error::not_found("asset", id))?;
-    Ok(if asset.mime_type != MediaType::Png {
-        Err(format!("the asset is {}, not an image", asset.mime_type))
+    Ok(if PortType::of_file(asset.mime_type) != kind {
+        Err(format!("the asset is {}, not {kind}", asset.mime_type))
     } else if value.get("sha256").is_some_and(|it| *it != json!(asset.sha256)) {
         Err(format!("the asset's sha256 is {}", asset.sha256))
     } else {

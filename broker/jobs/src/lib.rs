@@ -1,6 +1,7 @@
 //! The kinds of job. Each turns a request into a plan, or refuses it. Every call here blocks.
 
 mod build;
+pub mod desktop;
 mod exec;
 mod fetch;
 mod files;
@@ -14,6 +15,7 @@ pub mod rebind;
 pub mod releases;
 mod report;
 pub mod runtimes;
+mod session;
 pub mod sources;
 mod state;
 mod tools;
@@ -33,6 +35,7 @@ pub use build::candidate;
 pub use fetch::allowance;
 pub use files::decode_base64;
 pub use packages::seal_package;
+pub use session::Blueprint;
 
 /// What a request says about any kind of job.
 #[derive(Clone, Copy, Default)]
@@ -40,8 +43,17 @@ struct Scope<'a> {
     project: Option<&'a Label>,
     placement: Option<&'a Label>,
     ceilings: Option<Ceilings>,
-    /// The worker's own choice, for a job that tries a runtime out. No request sets it.
+    /// The worker's own choice, to try a runtime out or to stay on one. No request sets it.
     runtime: Option<Digest>,
+    /// Present for a session and its exports.
+    sitting: Option<Sitting>,
+}
+
+/// What a session may publish.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sitting {
+    DraftOnly,
+    Full,
 }
 
 impl Scope<'_> {
@@ -57,26 +69,36 @@ impl Scope<'_> {
 }
 
 pub fn plan(store: &Store, config: &Config, request: Submit) -> Result<Plan, Error> {
-    let Submit { project, placement, ceilings, timeout_seconds, .. } = request;
-    let Submit { exec, build, run, media, fetch, glue, .. } = request;
+    let Submit { request_id, project, placement, ceilings, timeout_seconds, .. } = request;
+    let Submit { exec, build, run, media, fetch, glue, desktop, .. } = request;
     if placement.is_some() && (project.is_none() || run.is_none()) {
         return Err(Error::invalid("placement", "it needs a project, and only run has one"));
     }
     if let Some(project) = &project {
         store.read(|records| expect_project(records, project))?;
     }
-    let scope =
-        Scope { project: project.as_ref(), placement: placement.as_ref(), ceilings, runtime: None };
-    match (exec, build, run, media, fetch, glue) {
-        (Some(it), None, None, None, None, None) => exec::plan(store, scope, it),
-        (None, Some(it), None, None, None, None) => build::plan(store, config, scope, it),
-        (None, None, Some(it), None, None, None) => operation::plan(store, scope, it, "run"),
-        (None, None, None, Some(it), None, None) => materialize::plan(store, scope, it),
-        (None, None, None, None, Some(it), None) => {
+    let scope = Scope {
+        project: project.as_ref(),
+        placement: placement.as_ref(),
+        ceilings,
+        ..Scope::default()
+    };
+    match (exec, build, run, media, fetch, glue, desktop) {
+        (Some(it), None, None, None, None, None, None) => exec::plan(store, scope, it),
+        (None, Some(it), None, None, None, None, None) => build::plan(store, config, scope, it),
+        (None, None, Some(it), None, None, None, None) => operation::plan(store, scope, it, "run"),
+        (None, None, None, Some(it), None, None, None) => materialize::plan(store, scope, it),
+        (None, None, None, None, Some(it), None, None) => {
             fetch::plan(store, &config.sources, scope, timeout_seconds, it)
         }
-        (None, None, None, None, None, Some(it)) => build::glue::plan(store, scope, it),
-        _ => Err(Error::invalid("", "give exactly one of exec, build, run, media, fetch and glue")),
+        (None, None, None, None, None, Some(it), None) => build::glue::plan(store, scope, it),
+        (None, None, None, None, None, None, Some(it)) => {
+            desktop::plan(store, config, scope, request_id, it)
+        }
+        _ => Err(Error::invalid(
+            "",
+            "give exactly one of exec, build, run, media, fetch, glue and desktop",
+        )),
     }
 }
 

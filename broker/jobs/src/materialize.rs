@@ -7,23 +7,23 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use stillmade_lifecycle::{
-    Bytes, Evidence, Plan, Products, Provenance, Run, Setback, Step, Tree, Verdict,
-};
+use stillmade_lifecycle::{Bytes, Evidence, Plan, Products, Provenance, Run, Setback, Step, Tree};
 use stillmade_package::{MAX_VALUES_BYTES, PortType, RESULT_FILE};
 use stillmade_policy::{DECODE, layout::TreeMount};
 use stillmade_protocol::{
     AssetId, Digest, Name, json,
-    media::{Facts, Finding, MediaType},
+    media::{Finding, MediaType},
     supervisor::Wanted,
     worker::{Asset, Error, Failure, Media, Object, OutputFile},
 };
 use stillmade_receipt::{Claim, canonical, digest};
 use stillmade_store::Store;
 
-use crate::{Scope, path, tools};
+use crate::{Scope, path, runtimes, tools};
 
 const MEDIA_PORT: &str = "media";
+/// Video is decoded by this runtime's FFmpeg. Any runtime will do for the other formats.
+pub(crate) const VIDEO_RUNTIME: &str = "media";
 
 /// A stored file that claims a format.
 pub(crate) struct Candidate {
@@ -53,17 +53,29 @@ pub(crate) fn plan(
         file: OutputFile { path: path(MEDIA_PORT), sha256: blob, length, executable: false },
         at: store.content.blob_path(blob),
     };
-    let run = run(scope.runtime(store, None)?, vec![candidate], Products::default())?;
+    let runtime =
+        video_runtime(store, [mime_type])?.map_or_else(|| scope.runtime(store, None), Ok)?;
+    let run = run(runtime, vec![candidate], Products::default(), Ok)?;
     let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
     let provenance = Provenance::new(Claim::Decode, digest(&inputs), digest(&contract));
     Ok(Plan::new(Run { profile: scope.tighten(DECODE)?, ..run }, provenance, vec![blob]))
 }
 
-/// The run that adds the candidates to `products`, or fails them all.
+/// The runtime that a decoder needs for these, if any is a video.
+pub(crate) fn video_runtime(
+    store: &Store,
+    types: impl IntoIterator<Item = MediaType>,
+) -> Result<Option<Digest>, Error> {
+    let has_video = types.into_iter().any(MediaType::is_video);
+    has_video.then(|| runtimes::usable(store, VIDEO_RUNTIME)).transpose()
+}
+
+/// The run that adds the candidates to `products` and hands those to `finish`, or fails them all.
 pub(crate) fn run(
     runtime: Digest,
     candidates: Vec<Candidate>,
     products: Products,
+    finish: impl FnOnce(Products) -> Result<Products, Failure> + Send + Sync + 'static,
 ) -> io::Result<Run> {
     let inputs = candidates.iter().enumerate().map(|(index, Candidate { file, at, .. })| {
         (OutputFile { path: path(index), executable: false, ..file.clone() }, Bytes::At(at.clone()))
@@ -82,7 +94,7 @@ pub(crate) fn run(
             DECODE,
             runtime,
             steps,
-            Box::new(|_, evidence| judge(candidates, products, evidence)),
+            Box::new(|_, evidence| Ok(finish(judge(candidates, products, evidence)?)?.into())),
         )
     })
 }
@@ -103,7 +115,7 @@ fn judge(
     candidates: Vec<Candidate>,
     mut products: Products,
     evidence: Evidence,
-) -> Result<Verdict, Setback> {
+) -> Result<Products, Setback> {
     let Evidence { execution, failure, report, .. } = evidence;
     let findings =
         report.filter(|_| failure.is_none()).and_then(|it| json::parse::<Vec<Finding>>(&it).ok());
@@ -122,13 +134,14 @@ fn judge(
                 ),
             )
         };
-        let Facts { width, height } = finding.map_err(invalid)?;
-        let (asset, sha256, bytes) = (AssetId::random(), file.sha256, file.length);
+        let (facts, sha256, bytes) = (finding.map_err(invalid)?, file.sha256, file.length);
+        // Cameras and browsers often name a video after its container's sibling.
+        let container = facts.container.as_deref().and_then(MediaType::of_extension);
+        let mime_type =
+            container.filter(|it| it.is_video() && mime_type.is_video()).unwrap_or(mime_type);
+        let (asset, owner, port) = (AssetId::random(), None, port.clone());
+        let asset = Asset { asset, owner, mime_type, sha256, bytes, facts, execution, port };
         let value = match mime_type {
-            MediaType::Png => json!({
-                "kind": "image", "asset": asset, "mimeType": mime_type,
-                "width": width, "height": height, "bytes": bytes, "sha256": sha256,
-            }),
             MediaType::Json => {
                 json::parse(&read(&at, sha256)?).map_err(|it| invalid(it.to_string()))?
             }
@@ -137,24 +150,15 @@ fn judge(
                     String::from_utf8(read(&at, sha256)?).map_err(|it| invalid(it.to_string()))?;
                 Value::from(text.strip_prefix('\u{feff}').unwrap_or(&text))
             }
+            _ => asset.value(),
         };
         PortType::of_file(mime_type).check(&value).map_err(invalid)?;
-        products.outputs.insert(port.to_string(), value);
+        products.outputs.insert(asset.port.to_string(), value);
         check_size(&products.outputs)?;
-        products.assets.push(Asset {
-            asset,
-            owner: None,
-            mime_type,
-            sha256,
-            bytes,
-            width,
-            height,
-            execution,
-            port,
-        });
+        products.assets.push(asset);
         products.files.push(file);
     }
-    Ok(products.into())
+    Ok(products)
 }
 
 fn read(at: &Path, sha256: Digest) -> io::Result<Vec<u8>> {

@@ -1,12 +1,12 @@
-//! Plans one operation of a compute package.
+//! Plans one operation of a package.
 
 use std::sync::Arc;
 
 use stillmade_lifecycle::{Plan, Provenance, Run, Saver, Step, Tree, ledger::attested};
-use stillmade_package::{ExportFile, MAX_VALUES_BYTES, Manifest, RESULT_FILE};
-use stillmade_policy::{COMPUTE, layout::TreeMount};
+use stillmade_package::{ExportFile, Kind, MAX_VALUES_BYTES, Manifest, RESULT_FILE};
+use stillmade_policy::{COMPUTE, INTERACTIVE, layout::TreeMount};
 use stillmade_protocol::{
-    Name,
+    Name, json,
     supervisor::Wanted,
     worker::{self, Error, Origin, Permission},
 };
@@ -14,8 +14,9 @@ use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
 use crate::{
-    Scope,
+    Scope, Sitting,
     inputs::{Given, Inputs},
+    materialize::video_runtime,
     packages::Package,
     path,
     report::Expectation,
@@ -33,6 +34,11 @@ pub(crate) fn plan(
     let Manifest { name: application, state: declared, build, .. } = &package.manifest;
     let (name, operation) =
         package.manifest.operation(request.operation.as_ref()).map_err(|it| it.within(parent))?;
+    let is_compute = operation.kind == Kind::Compute;
+    if !is_compute && scope.sitting.is_none() {
+        let reason = format!("{name} needs the application's interface; open a session");
+        return Err(json::Error::new("operation", reason).within(parent).into());
+    }
     let saves = operation.saves(declared.as_ref());
     if saves.is_some() && scope.placement.is_none() {
         return Err(Error::invalid(
@@ -42,7 +48,7 @@ pub(crate) fn plan(
     }
     let given = Given { values: request.inputs, connections: request.connections, parent };
     let (inputs, restored, runtime, source) = store.read(|records| -> Result<_, Error> {
-        let inputs = Inputs::resolve(records, scope.project, (name, &operation.inputs), given)?;
+        let inputs = Inputs::resolve(records, scope.project, package.ports_of(Some(name))?, given)?;
         let place = scope.project.zip(scope.placement);
         let restored =
             place.map(|(project, it)| records.current_revision(project, it)).transpose()?.flatten();
@@ -90,44 +96,55 @@ pub(crate) fn plan(
         optional: Some(is_optional(port)),
         ..Wanted::file(path.clone())
     });
+    // One grant covers a session and all of its exports.
+    let (contract, writes_assets) = match scope.sitting.map(|it| it == Sitting::Full) {
+        None => (operation.export_contract(name, declared.as_ref()), !operation.files.is_empty()),
+        Some(is_full) => (
+            package.manifest.session_contract(is_full),
+            is_full && package.manifest.exports().count() > 0,
+        ),
+    };
     let permissions = [
-        (Permission::AssetRead, !inputs.images.is_empty()),
-        (Permission::AssetWrite, !operation.files.is_empty()),
+        (Permission::AssetRead, !inputs.media.is_empty()),
+        (Permission::AssetWrite, writes_assets),
         (Permission::StateWrite, saves.is_some()),
     ];
-    let contract = digest(&operation.export_contract(name, declared.as_ref()));
     let provenance = Provenance {
         package: Some(package.digest),
         operation: Some(name.clone()),
         source,
         build: *build,
-        assets: inputs.images.iter().map(|(_, it)| it.asset).collect(),
+        assets: inputs.media.iter().map(|(_, it)| it.asset).collect(),
         permissions: permissions
             .into_iter()
             .filter_map(|(it, needed)| needed.then_some(it))
             .collect(),
-        ..Provenance::new(Claim::Run, inputs.applied.digest, contract)
+        ..Provenance::new(Claim::Run, inputs.applied.digest, digest(&contract))
     };
     let needs =
-        inputs.images.iter().map(|(_, asset)| asset.sha256).chain([package.digest]).collect();
+        inputs.media.iter().map(|(_, asset)| asset.sha256).chain([package.digest]).collect();
     let expectation = Expectation {
         operation: operation.clone(),
-        runtime,
+        decoder_runtime: video_runtime(store, operation.files.iter().map(|it| it.mime_type))?
+            .unwrap_or(runtime),
         keeper: keeper.clone(),
         applied: scope.placement.map(|_| inputs.applied),
     };
     let steps = vec![Step { stage: "run", command: operation.command.clone() }];
     let run = Run {
         trees,
-        outputs: exports.chain(keeper.iter().flat_map(Keeper::wanted)).collect(),
-        report: Some(Wanted {
+        // A session's state leaves it only when its adapter has saved.
+        outputs: exports
+            .chain(keeper.iter().filter(|_| is_compute).flat_map(Keeper::wanted))
+            .collect(),
+        report: is_compute.then(|| Wanted {
             max_bytes: Some(MAX_VALUES_BYTES),
             optional: Some(true),
             ..Wanted::file(path(RESULT_FILE))
         }),
         checkpoint: keeper.filter(|_| operation.checkpoints).map(checkpoint),
         ..Run::new(
-            scope.tighten(COMPUTE)?,
+            scope.tighten(if is_compute { COMPUTE } else { INTERACTIVE })?,
             runtime,
             steps,
             Box::new(|store, evidence| expectation.judge(store, evidence)),

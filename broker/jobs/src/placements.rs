@@ -4,18 +4,18 @@ use stillmade_lifecycle::{
     Plan,
     ledger::{Ledger, expect_placement, expect_project},
 };
-use stillmade_package::State;
+use stillmade_package::{Kind, State};
 use stillmade_protocol::{
-    Label,
+    Digest, Label, Name,
     worker::{
         ApplyInputs, Error, Execute, ImportRevision, Open, Opened, Origin, OutputFile, Placement,
         Revision, Run, Terms,
     },
 };
-use stillmade_store::{Records, Store};
+use stillmade_store::{Applied, Records, Store};
 
 use crate::{
-    Scope, files,
+    Scope, Sitting, files,
     inputs::{Given, Inputs},
     operation,
     packages::Package,
@@ -23,34 +23,56 @@ use crate::{
     state::{self, Fit, Keeper},
 };
 
-pub fn open(ledger: &Ledger, Open { project, placement, package }: &Open) -> Result<Opened, Error> {
-    let migration = ledger.store.read(|records| -> Result<_, Error> {
+/// Refuses a package that cannot have the placement's state. Returns any migration that it needs.
+pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Error> {
+    let Open { project, placement, package } = request;
+    store.read(|records| {
         let (package, current) =
             (Package::load(records, *package)?, records.current_revision(project, placement)?);
         Ok(match state::fit(records, &package, current.as_ref().map(|it| &it.saved))? {
             Fit::Opens(_) => None,
             Fit::Migrates { operation, .. } => Some(operation.clone()),
         })
-    })?;
+    })
+}
+
+pub fn open(ledger: &Ledger, request: &Open) -> Result<Opened, Error> {
+    let (migration, Open { project, placement, package }) =
+        (check_package(&ledger.store, request)?, request);
     Ok(Opened { placement: ledger.open(project, placement, *package)?, migration })
 }
 
-pub fn apply_inputs(ledger: &Ledger, request: ApplyInputs) -> Result<Terms, Error> {
+/// Inputs that fit their ports, and have not been applied yet.
+pub struct Checked {
+    pub package: Digest,
+    pub applied: Applied,
+    pub terms: Terms,
+    pub is_for_session: bool,
+}
+
+pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<Checked, Error> {
     let ApplyInputs { project, placement, operation, inputs, connections } = request;
-    let (package, Inputs { applied, .. }) = ledger.store.read(|records| -> Result<_, Error> {
+    let (package, Inputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
-        let (name, operation) = package.manifest.operation(operation.as_ref())?;
         let given = Given { values: inputs, connections, parent: "" };
-        Ok((
-            package.digest,
-            Inputs::resolve(records, Some(&project), (name, &operation.inputs), given)?,
-        ))
+        let ports = package.ports_of(operation.as_ref())?;
+        let inputs = Inputs::resolve(records, Some(&project), ports, given)?;
+        Ok((package, inputs))
     })?;
-    let scope = Scope { project: Some(&project), placement: Some(&placement), ..Scope::default() };
+    let (operation, package, is_for_session) = (
+        Some(applied.operation.clone()),
+        package.digest,
+        package.manifest.operation(Some(&applied.operation))?.1.kind == Kind::Session,
+    );
+    let scope = Scope {
+        project: Some(&project),
+        placement: Some(&placement),
+        sitting: is_for_session.then_some(Sitting::Full),
+        ..Scope::default()
+    };
     let run = Run { package, operation, inputs: Some(applied.inputs.clone()), connections: None };
-    let terms = operation::plan(&ledger.store, scope, run, "")?.terms();
-    ledger.apply(&project, &placement, package, &applied)?;
-    Ok(terms)
+    let terms = operation::plan(store, scope, run, "")?.terms();
+    Ok(Checked { package, applied, terms, is_for_session })
 }
 
 /// With the inputs that were applied, or else with the defaults.
@@ -63,8 +85,12 @@ pub fn plan(
         let (name, _) = package.manifest.operation(operation.as_ref())?;
         Ok((package.digest, records.applied(&project, &placement, name)?))
     })?;
-    let scope =
-        Scope { project: Some(&project), placement: Some(&placement), ceilings, runtime: None };
+    let scope = Scope {
+        project: Some(&project),
+        placement: Some(&placement),
+        ceilings,
+        ..Scope::default()
+    };
     operation::plan(
         store,
         scope,
@@ -122,7 +148,11 @@ fn check_documents(state: &State, files: &[OutputFile]) -> Result<(), String> {
     }
 }
 
-fn open_package(records: &Records, project: &Label, name: &Label) -> Result<Package, Error> {
+pub(crate) fn open_package(
+    records: &Records,
+    project: &Label,
+    name: &Label,
+) -> Result<Package, Error> {
     match expect_placement(records, project, name)? {
         Placement { package: Some(package), open: true, .. } => Package::load(records, package),
         _ => Err(Error::PlacementChanged { reason: "the placement is not open; call Open".into() }),

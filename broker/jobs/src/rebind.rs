@@ -1,6 +1,7 @@
 //! Moves a placement's state to another runtime, once its package has really opened it there.
 
 use stillmade_lifecycle::{Judge, NewState, Plan, Products, Verdict, ledger::expect_placement};
+use stillmade_package::Kind;
 use stillmade_protocol::{
     Label, Name,
     admin::Rebind,
@@ -19,8 +20,8 @@ pub fn plan(store: &Store, request: &Rebind) -> Result<(Plan, Name, bool), Error
     let scope = Scope {
         project: Some(project),
         placement: Some(placement),
-        ceilings: None,
         runtime: Some(runtime),
+        ..Scope::default()
     };
     let mut obstacle = String::from("its package has no such operation");
     let mut candidates = candidates(store, project, placement)?;
@@ -51,7 +52,7 @@ fn candidates(
         let is_own_version =
             manifest.state.as_ref().is_some_and(|it| it.schema_version == schema_version);
         let mut ranked = Vec::new();
-        for (name, operation) in manifest.operations() {
+        for (name, operation) in manifest.operations().filter(|(_, it)| it.kind == Kind::Compute) {
             let migrates = &operation.migrates_from;
             if migrates.contains(&schema_version) || (migrates.is_empty() && is_own_version) {
                 let inputs = records.applied(project, placement, name)?.map(|it| it.inputs);

@@ -32,14 +32,14 @@ struct ReportedError {
 
 pub(crate) struct Expectation {
     pub operation: Operation,
-    pub runtime: Digest,
+    pub decoder_runtime: Digest,
     pub keeper: Option<Keeper>,
     pub applied: Option<Applied>,
 }
 
 impl Expectation {
     pub fn judge(self, store: &Store, evidence: Evidence) -> Result<Verdict, Setback> {
-        let Self { operation, runtime, keeper, applied } = self;
+        let Self { operation, decoder_runtime, keeper, applied } = self;
         let Evidence { failure, report, captured, .. } = evidence;
         let (outputs, removed) = read(report, failure, &operation.value_ports())?;
 
@@ -73,7 +73,7 @@ impl Expectation {
             materialize::check_size(&products.outputs)?;
             return Ok(products.into());
         }
-        Ok(Verdict::Examine(materialize::run(runtime, candidates, products)?.into()))
+        Ok(Verdict::Examine(materialize::run(decoder_runtime, candidates, products, Ok)?.into()))
     }
 }
 

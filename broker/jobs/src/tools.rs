@@ -14,7 +14,7 @@ pub(crate) type LooseFile = (OutputFile, Bytes);
 pub(crate) struct Tool {
     /// Its path below the mount.
     pub name: &'static str,
-    installed: &'static str,
+    pub installed: &'static str,
     executable: bool,
 }
 
@@ -29,6 +29,25 @@ pub(crate) const GLUE_HEADER: Tool = Tool {
     installed: "/usr/share/stillmade/include/stillmade.h",
     executable: false,
 };
+
+macro_rules! desktop_adapters {
+    ($($name:literal),*) => {
+        [$(Tool {
+            name: $name,
+            installed: concat!("/usr/share/stillmade/desktop/", $name),
+            executable: false,
+        }),*]
+    };
+}
+pub(crate) const DESKTOP_ADAPTERS: [Tool; 7] = desktop_adapters![
+    "acceptance.py",
+    "adapter.py",
+    "document.py",
+    "melt.py",
+    "melt_trial.py",
+    "mlt.py",
+    "natron.py"
+];
 
 impl Tool {
     pub fn file(&self) -> io::Result<LooseFile> {
@@ -52,8 +71,13 @@ pub(crate) fn driver_step(stage: &'static str, arguments: &[&str]) -> Step {
 
 /// The driver, and what it is to do.
 pub(crate) fn driver_with(order: &impl Serialize) -> io::Result<Vec<LooseFile>> {
+    Ok(vec![DRIVER.file()?, self::order(order)?])
+}
+
+/// What a tool is to do, as a file for `/inputs`.
+pub(crate) fn order(order: &impl Serialize) -> io::Result<LooseFile> {
     let text = serde_json::to_string(order)?;
     let (sha256, length) = (Digest::of(&text), text.len() as u64);
     let order = OutputFile { path: path("order.json"), sha256, length, executable: false };
-    Ok(vec![DRIVER.file()?, (order, Bytes::Inline(text))])
+    Ok((order, Bytes::Inline(text)))
 }

@@ -4,25 +4,27 @@ use std::{
     io,
     net::TcpStream,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
-    CaptureId, RelativePath, RunId, journal,
+    CaptureId, Label, RelativePath, RunId,
     supervisor::{
-        self, Capture, Cause, Command, Ending, Error, Prepare, Refusal, Release, Request, Resume,
-        Stop, Wait, Wanted,
+        self, Capture, Cause, Command, Ending, Error, Period, Prepare, Refusal, Release, Request,
+        Resume, Stop, Wait, Wanted,
     },
     varlink::{CallError, Client, Method, Mode},
     worker::{Checkpointed, Failure, Outcome, Usage},
 };
+use stillmade_receipt::Bindings;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet, time::timeout};
-use tracing::{Instrument, Span, info};
+use tracing::{Instrument, Span};
 
 use crate::{
-    Proxy, Run, Setback,
+    Channels, Proxy, Run, Setback,
     drive::Job,
     reconcile,
     transfer::{self, Inbound},
@@ -38,6 +40,13 @@ pub struct Observed {
     last_run: Option<RunId>,
 }
 
+impl Observed {
+    /// For a job whose first run is another's.
+    pub fn after(sandbox: &Sandbox) -> Self {
+        Self { limits: sandbox.limits, usage: None, last_run: Some(sandbox.id) }
+    }
+}
+
 /// What a run left when its commands ended by themselves.
 pub struct Harvest {
     pub step: usize,
@@ -47,42 +56,26 @@ pub struct Harvest {
     pub capture: Inbound,
 }
 
-struct Sandbox<'a> {
-    job: &'a Job,
+pub struct Sandbox<'a> {
+    pub job: &'a Job,
     run: &'a Run,
-    id: RunId,
+    pub id: RunId,
+    pub channels: Option<Channels>,
     /// The job's run before this one.
     previous: Option<RunId>,
     supervisor: Client<Request>,
     limits: Option<Limits>,
     /// A Wait has been sent and not answered.
     waiting: bool,
+    logs: JoinSet<io::Result<()>>,
     /// Dropping it closes the proxy's port.
     _proxy: JoinSet<io::Result<()>>,
 }
 
-/// Unless the setback is unknown, none of the run's processes remains afterwards.
 pub async fn dispatch(job: &Job, run: &Run, observed: &mut Observed) -> Result<Harvest, Setback> {
-    let (previous, mut logs) = (observed.last_run, JoinSet::new());
-    job.live.enter(if previous.is_some() { run.steps[0].stage } else { "prepare" });
-    let mut sandbox = Sandbox::prepare(job, run, previous, &mut logs).await?;
+    let mut sandbox = Sandbox::prepare(job, run, observed).await?;
     let result = sandbox.execute().await;
-    let (result, usage) = match sandbox.call(&Stop {}, &[]).await {
-        Ok(stopped) => (result, stopped.usage),
-        Err(error) => {
-            match (reconcile::await_gone(job.bindings.execution, sandbox.id).await, error) {
-                (Err(unknown), _) => (Err(unknown), None),
-                (Ok(()), CallError::Lost(_)) => (Err(Setback::supervisor_lost()), None),
-                (Ok(()), CallError::Refused(_)) => (result, None),
-            }
-        }
-    };
-    // With the job gone, the pipes end at once, unless it left one in flight inside a socket.
-    let _ = timeout(LOG_GRACE, logs.join_all()).await;
-    if observed.last_run.replace(sandbox.id).is_none() {
-        (observed.limits, observed.usage) = (sandbox.limits, usage);
-    }
-    result
+    sandbox.stop(result, observed).await
 }
 
 /// Only the run's own processes can reach this socket. One connection is answered at a time.
@@ -99,12 +92,9 @@ async fn answer(socket: OwnedFd, serve: Arc<dyn Fn(TcpStream) + Send + Sync>) ->
 }
 
 impl<'a> Sandbox<'a> {
-    async fn prepare(
-        job: &'a Job,
-        run: &'a Run,
-        previous: Option<RunId>,
-        logs: &mut JoinSet<io::Result<()>>,
-    ) -> Result<Self, Setback> {
+    pub async fn prepare(job: &'a Job, run: &'a Run, observed: &Observed) -> Result<Self, Setback> {
+        let previous = observed.last_run;
+        job.live.enter(if previous.is_some() { run.steps[0].stage } else { "prepare" });
         let request = Prepare {
             execution: job.bindings.execution,
             profile: run.profile.name.into(),
@@ -123,47 +113,84 @@ impl<'a> Sandbox<'a> {
             }
         };
         let role = prepared.roles.first().ok_or_else(|| Setback::fault("the run has no role"))?;
-        let mut _proxy = JoinSet::new();
+        let (mut logs, mut _proxy, mut channels) = (JoinSet::new(), JoinSet::new(), None);
         for (index, pipe) in pipes.into_iter().enumerate() {
             if let Some(stream) = [role.stdout, role.stderr].iter().position(|it| *it == index) {
                 logs.spawn(job.live.clone().drain(stream, pipe));
             } else if let Some(proxy) = run.proxy.as_ref().filter(|_| role.proxy == Some(index)) {
                 _proxy.spawn(answer(pipe, proxy.serve.clone()).in_current_span());
+            } else if let ([job, display], true) =
+                (&prepared.roles[..], prepared.channels == Some(index))
+            {
+                channels =
+                    Some(Channels { folder: pipe, job_uid: job.uid, display_uid: display.uid });
             }
         }
         Ok(Self {
             job,
             run,
             id: prepared.run,
+            channels,
             previous,
             supervisor,
             limits: None,
             waiting: false,
+            logs,
             _proxy,
         })
     }
 
-    async fn execute(&mut self) -> Result<Harvest, Setback> {
+    /// Unless the setback is unknown, none of the run's processes remains afterwards.
+    pub async fn stop<T>(
+        mut self,
+        result: Result<T, Setback>,
+        observed: &mut Observed,
+    ) -> Result<T, Setback> {
+        let (result, usage) = match self.call(&Stop {}, &[]).await {
+            Ok(stopped) => (result, stopped.usage),
+            Err(error) => {
+                match (reconcile::await_gone(self.job.bindings.execution, self.id).await, error) {
+                    (Err(unknown), _) => (Err(unknown), None),
+                    (Ok(()), CallError::Lost(_)) => (Err(Setback::supervisor_lost()), None),
+                    (Ok(()), CallError::Refused(_)) => (result, None),
+                }
+            }
+        };
+        // With the job gone, the pipes end at once, unless it left one in flight inside a socket.
+        let _ = timeout(LOG_GRACE, self.logs.join_all()).await;
+        if observed.last_run.replace(self.id).is_none() {
+            (observed.limits, observed.usage) = (self.limits, usage);
+        }
+        result
+    }
+
+    pub async fn release(&mut self) -> Result<(), Setback> {
         let Self { job, run, id, previous, .. } = *self;
         for (mount, tree) in &run.trees {
             let store = &job.lifecycle.ledger.store;
             transfer::stage(&mut self.supervisor, store, *mount, tree.clone(), &job.live).await?;
         }
         job.live.is_wanted()?;
-        let execution = job.bindings.execution;
         if let Some(&Proxy { most, allowance, .. }) = run.proxy.as_ref() {
             let bindings = job.bindings.clone();
             job.lifecycle
                 .with(move |ledger| ledger.reserve_traffic(&bindings, most, allowance))
                 .await?;
         }
-        job.lifecycle.with(move |ledger| ledger.dispatch(execution, previous, id)).await?;
-        info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %id, "Dispatched as run {id}");
+        job.dispatch(previous, id).await?;
+        run.frames.iter().for_each(|total| job.live.count_frames(*total));
         let commands = run.commands().into_iter().map(|arguments| Command { arguments }).collect();
         let timeout_seconds =
             if previous.is_none() { job.timeout_seconds } else { run.timeout_seconds };
-        self.limits = Some(self.call(&Release { commands, timeout_seconds }, &[]).await?.limits);
+        let released = self.call(&Release { commands, timeout_seconds }, &[]).await;
+        self.limits = Some(released.map_err(|error| self.setback_of_call(error))?.limits);
+        job.live.enter(run.steps[0].stage);
+        Ok(())
+    }
 
+    async fn execute(&mut self) -> Result<Harvest, Setback> {
+        let Self { job, run, previous, .. } = *self;
+        self.release().await?;
         let released = Instant::now();
         let (step, ending) = self.await_ending().await?;
         let elapsed = released.elapsed();
@@ -175,66 +202,80 @@ impl<'a> Sandbox<'a> {
         };
         let mut wanted = Vec::new();
         if failure.is_none() {
-            for output in &run.outputs {
-                let path = run.locate(&output.path).map_err(Setback::fault)?;
-                wanted.push(Wanted { path, ..output.clone() });
-            }
+            wanted = run.located_outputs()?;
             if run.proxy.is_none() && (!wanted.is_empty() || previous.is_none()) {
                 job.live.enter("capture");
             }
         }
         wanted.extend(run.report.clone());
         // Even with nothing to take, the capture checks the limits again.
-        match (self.capture(wanted).await?, failure) {
+        match (self.capture(run, wanted).await?, failure) {
             (Ok((_, capture)), failure) => Ok(Harvest { step, elapsed, failure, capture }),
             (Err(refused), failure) => Err(failure.unwrap_or(refused).into()),
         }
     }
 
-    /// Also returns the index of the step that was running.
+    /// Takes checkpoints meanwhile. Also returns the index of the step that was running.
     async fn await_ending(&mut self) -> Result<(usize, Ending), Setback> {
-        let (steps, live) = (&self.run.steps, &self.job.live);
         let (inbox, mut checkpoints) = mpsc::unbounded_channel();
-        live.take_checkpoints(inbox);
-        live.enter(steps[0].stage);
+        self.job.live.take_checkpoints(inbox);
+        loop {
+            let request = match self.during(checkpoints.recv()).await? {
+                Ok(request) => request.expect("the job's progress holds a sender"),
+                Err(ended) => return Ok(ended),
+            };
+            let taken = self.checkpoint(None, None).await;
+            let _ = request.send(match &taken {
+                Ok(answer) => answer.clone(),
+                Err(setback) => Err(setback.failure.clone()),
+            });
+            drop(taken?);
+        }
+    }
+
+    /// The inner error is the step in which the commands ended before `work` did, and how.
+    pub async fn during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<Result<T, (usize, Ending)>, Setback> {
+        let (steps, live, mut work) = (&self.run.steps, &self.job.live, pin!(work));
         loop {
             if !std::mem::replace(&mut self.waiting, true) {
                 self.supervisor.send(&Wait {}, Mode::Reply, &[]).await.map_err(CallError::Lost)?;
             }
             let reply = tokio::select! {
-                reply = self.supervisor.receive::<Wait>() => reply,
+                biased;
                 setback = live.halted() => return Err(setback),
-                Some(request) = checkpoints.recv() => {
-                    let taken = self.checkpoint().await;
-                    let _ = request.send(match &taken {
-                        Ok(answer) => answer.clone(),
-                        Err(setback) => Err(setback.failure.clone()),
-                    });
-                    drop(taken?);
-                    continue;
-                }
+                reply = self.supervisor.receive::<Wait>() => reply,
+                value = &mut work => return Ok(Ok(value)),
             };
             self.waiting = false;
             let (progress, _) = reply?;
             let step = progress.command.min(steps.len() - 1);
             live.enter(steps[step].stage);
             if let Some(ending) = progress.ending {
-                return Ok((step, ending));
+                return Ok(Err((step, ending)));
             }
         }
     }
 
     /// The run stays frozen until the revision is accepted. After the inner error it goes on.
-    async fn checkpoint(&mut self) -> Result<Result<Checkpointed, Failure>, Setback> {
+    pub async fn checkpoint(
+        &mut self,
+        saved: Option<Period>,
+        actor: Option<Label>,
+    ) -> Result<Result<Checkpointed, Failure>, Setback> {
         let Some((wanted, saver)) = self.run.checkpoint.clone() else {
             return Ok(Err(Failure::new("not-declared", "the operation allows no checkpoints")));
         };
-        let (capture, inbound) = match self.capture(wanted).await? {
+        let wanted = wanted.into_iter().map(|it| it.changed_within(saved)).collect();
+        let (capture, inbound) = match self.capture(self.run, wanted).await? {
             Ok(captured) => captured,
             Err(refused) => return Ok(Err(refused)),
         };
-        let (bindings, live, limits) =
-            (self.job.bindings.clone(), self.job.live.clone(), self.limits);
+        let (mut bindings, live, limits) =
+            (Bindings::clone(&self.job.bindings), self.job.live.clone(), self.limits);
+        bindings.actor = actor.or(bindings.actor);
         let accepted = self.job.lifecycle.with(move |ledger| {
             let (captured, _) = inbound.store(&ledger.store, None, None)?;
             let products = saver(&ledger.store, captured)?;
@@ -243,16 +284,21 @@ impl<'a> Sandbox<'a> {
         match accepted.await {
             Err(setback) if setback.outcome == Outcome::Cancelled => Err(setback),
             accepted => {
-                // An accepted revision must be reported. A run that stays frozen ends by itself.
-                let _ = self.call(&Resume { capture }, &[]).await;
+                self.resume(capture).await;
                 Ok(accepted.map_err(|setback| setback.failure))
             }
         }
     }
 
-    /// The inner error is a file that was refused, after which the run is thawed.
-    async fn capture(
+    /// What was accepted must be reported even if this fails. A run that stays frozen ends by itself.
+    pub async fn resume(&mut self, capture: CaptureId) {
+        let _ = self.call(&Resume { capture }, &[]).await;
+    }
+
+    /// The inner error is a file that was refused, as `run` names it. The run is then thawed.
+    pub async fn capture(
         &mut self,
+        run: &Run,
         files: Vec<Wanted>,
     ) -> Result<Result<(CaptureId, Inbound), Failure>, Setback> {
         self.job.check().await?;
@@ -262,12 +308,9 @@ impl<'a> Sandbox<'a> {
         match self.call(&request, &[bytes.as_fd()]).await {
             Ok(taken) => Ok(Ok((taken.capture, Inbound { files: taken.files, bytes }))),
             Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {
-                Ok(Err(self.refusal_of(&request.files, path, refusal)))
+                Ok(Err(refusal_of(run, &request.files, path, refusal)))
             }
-            Err(CallError::Refused(Error::Ended { ending })) => Err(self
-                .setback_of(0, &ending)
-                .unwrap_or_else(|| Setback::fault("the run was killed"))),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(self.setback_of_call(error)),
         }
     }
 
@@ -284,17 +327,26 @@ impl<'a> Sandbox<'a> {
         Ok(self.supervisor.receive::<M>().await?.0)
     }
 
-    fn setback_of(&self, step: usize, ending: &Ending) -> Option<Setback> {
+    pub fn setback_of(&self, step: usize, ending: &Ending) -> Option<Setback> {
         let limits = self.limits.unwrap_or(self.run.profile.limits);
         Setback::of_ending(ending, &self.run.steps[step], &limits)
     }
 
-    fn refusal_of(&self, wanted: &[Wanted], path: RelativePath, refusal: Refusal) -> Failure {
-        let mut limits = self.run.profile.outputs;
-        let most = wanted.iter().find(|it| it.path == path).and_then(|it| it.max_bytes);
-        limits.file_bytes = most.unwrap_or(limits.file_bytes);
-        let is_it = |it: &&Wanted| self.run.locate(&it.path).is_ok_and(|located| located == path);
-        let name = self.run.outputs.iter().find(is_it).map(|it| it.path.clone());
-        Setback::of_output(name.unwrap_or(path), refusal, &limits).failure
+    fn setback_of_call(&self, error: CallError<Error>) -> Setback {
+        match error {
+            CallError::Refused(Error::Ended { ending }) => {
+                self.setback_of(0, &ending).unwrap_or_else(|| Setback::fault("the run was killed"))
+            }
+            other => other.into(),
+        }
     }
+}
+
+fn refusal_of(run: &Run, wanted: &[Wanted], path: RelativePath, refusal: Refusal) -> Failure {
+    let mut limits = run.profile.outputs;
+    let most = wanted.iter().find(|it| it.path == path).and_then(|it| it.max_bytes);
+    limits.file_bytes = most.unwrap_or(limits.file_bytes);
+    let is_it = |it: &&Wanted| run.locate(&it.path).is_ok_and(|located| located == path);
+    let name = run.outputs.iter().find(is_it).map(|it| it.path.clone());
+    Setback::of_output(name.unwrap_or(path), refusal, &limits).failure
 }

@@ -4,12 +4,13 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use stillmade_protocol::{
-    Digest, ExecutionId, journal,
-    worker::{CacheUse, Outcome},
+    Digest, ExecutionId, RunId, journal,
+    worker::{CacheUse, Failure, Outcome},
 };
 use stillmade_receipt::Bindings;
+use stillmade_store::Store;
 use tokio::{sync::OwnedMutexGuard, time::sleep};
-use tracing::error;
+use tracing::{error, info};
 
 use crate::{
     Caching, Evidence, Lifecycle, Products, Run, Setback, Verdict, cache,
@@ -29,10 +30,12 @@ pub struct Job {
     pub live: Live,
     pub timeout_seconds: Option<u64>,
     pub project_slots: Option<u32>,
+    /// That of its grant.
+    pub expires_at: Option<Timestamp>,
 }
 
 impl Job {
-    pub async fn drive(self, run: Run, caching: Option<Caching>, expires_at: Option<Timestamp>) {
+    pub async fn drive(self, run: Run, caching: Option<Caching>) {
         // It is held until the result is recorded.
         let mut turn = None;
         let work = async {
@@ -47,11 +50,16 @@ impl Job {
             }
             ending
         };
-        let ending = tokio::select! {
-            ending = work => ending,
-            never = self.halt_at_expiry(expires_at) => match never {},
-        };
+        let ending = self.until_expiry(work).await;
         self.end(ending).await;
+    }
+
+    /// Halts the job if its grant expires while `work` goes on.
+    pub async fn until_expiry<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            value = work => value,
+            never = self.halt_at_expiry() => match never {},
+        }
     }
 
     /// Returns the ending that this job can repeat, if there is one.
@@ -80,6 +88,10 @@ impl Job {
     async fn perform(&self, run: Run) -> Ending {
         let mut observed = Observed::default();
         let result = self.produce(run, &mut observed).await;
+        self.ending(result, observed)
+    }
+
+    pub fn ending(&self, result: Result<Products, Setback>, observed: Observed) -> Ending {
         let progress = self.live.progress.borrow();
         let (stage, logs) = (progress.stage, progress.logs.each_ref().map(|log| log.to_log()));
         let Observed { limits, usage, .. } = observed;
@@ -93,8 +105,16 @@ impl Job {
         Ok(self.lifecycle.with(move |ledger| ledger.check(execution)).await?)
     }
 
+    /// Comes before any of the job's code runs in `run`.
+    pub async fn dispatch(&self, previous: Option<RunId>, run: RunId) -> Result<(), Setback> {
+        let execution = self.bindings.execution;
+        self.lifecycle.with(move |ledger| ledger.dispatch(execution, previous, run)).await?;
+        info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %run, "Dispatched as run {run}");
+        Ok(())
+    }
+
     /// Only the recording is tried again, for as long as the disk refuses it. The job is not.
-    pub async fn end(self, mut ending: Ending) {
+    pub async fn end(self, mut ending: Ending) -> Option<Failure> {
         let Self { lifecycle, bindings, live, .. } = self;
         for attempt in 0_u64.. {
             let (bindings, live) = (bindings.clone(), live.clone());
@@ -110,63 +130,66 @@ impl Job {
             }
             sleep(RECORD_RETRY).await;
         }
-        lifecycle.table().tallies.count(&bindings, ending.result.as_ref().err());
-        if ending.result.is_err_and(|setback| setback.outcome == Outcome::Unknown) {
+        let setback = ending.result.err();
+        lifecycle.table().tallies.count(&bindings, setback.as_ref());
+        if setback.as_ref().is_some_and(|setback| setback.outcome == Outcome::Unknown) {
             lifecycle.doubt.notify_one();
         }
         lifecycle.schedule(|queue| queue.remove(bindings.execution));
         // With `live`, this drops the last sender of its progress, which wakes its followers.
         lifecycle.table().jobs.remove(&bindings.execution);
+        setback.map(|setback| setback.failure)
     }
 
-    async fn produce(&self, mut run: Run, observed: &mut Observed) -> Result<Products, Setback> {
-        let execution = self.bindings.execution;
+    pub async fn produce(
+        &self,
+        mut run: Run,
+        observed: &mut Observed,
+    ) -> Result<Products, Setback> {
         loop {
-            let harvest = self.run_in_turn(&run, observed).await;
-            self.lifecycle.schedule(|queue| queue.vacate(execution));
-            let Harvest { step, elapsed, failure, capture } = harvest?;
-            let [stdout, stderr] =
-                self.live.progress.borrow().logs.each_ref().map(|it| it.to_log());
-            let judge = self.lifecycle.ledger.store.with(move |store| {
-                let report = run.report.as_ref().map(|wanted| &wanted.path);
-                let (captured, report) = capture.store(store, run.output_folder, report)?;
-                (run.judge)(
-                    store,
-                    Evidence {
-                        execution,
-                        step,
-                        elapsed,
-                        failure,
-                        report,
-                        captured,
-                        stdout,
-                        stderr,
-                    },
-                )
-            });
-            match judge.await? {
+            let harvest = async {
+                self.await_slot(&run).await?;
+                dispatch::dispatch(self, &run, observed).await
+            };
+            let harvest = harvest.await;
+            self.lifecycle.schedule(|queue| queue.vacate(self.bindings.execution));
+            match self.judge(run, harvest?).await? {
                 Verdict::Accept(products) => return Ok(*products),
                 Verdict::Examine(next) => run = *next,
             }
         }
     }
 
-    async fn run_in_turn(&self, run: &Run, observed: &mut Observed) -> Result<Harvest, Setback> {
-        let Bindings { execution, project, placement, .. } = &*self.bindings;
+    pub async fn judge(&self, run: Run, harvest: Harvest) -> Result<Verdict, Setback> {
+        let (execution, Harvest { step, elapsed, failure, capture }) =
+            (self.bindings.execution, harvest);
+        let [stdout, stderr] = self.live.progress.borrow().logs.each_ref().map(|it| it.to_log());
+        let judge = move |store: &Store| {
+            let report = run.report.as_ref().map(|wanted| &wanted.path);
+            let (captured, report) = capture.store(store, run.output_folder.as_deref(), report)?;
+            let evidence =
+                Evidence { execution, step, elapsed, failure, report, captured, stdout, stderr };
+            (run.judge)(store, evidence)
+        };
+        self.lifecycle.ledger.store.with(judge).await
+    }
+
+    pub async fn await_slot(&self, run: &Run) -> Result<(), Setback> {
+        let Bindings { execution, project, placement, export_of, .. } = &*self.bindings;
         let project = project.clone().zip(self.project_slots);
-        let demand = Demand { profile: run.profile, project, placement: placement.clone() };
+        // An export's session has the placement, and waits for it.
+        let placement = placement.clone().filter(|_| export_of.is_none());
+        let demand = Demand { profile: run.profile, project, placement };
         self.lifecycle.schedule(|queue| queue.push(*execution, demand));
         tokio::select! {
             biased;
-            setback = self.live.halted() => return Err(setback),
-            () = self.live.admitted.notified() => {}
+            setback = self.live.halted() => Err(setback),
+            () = self.live.admitted.notified() => self.check().await,
         }
-        self.check().await?;
-        dispatch::dispatch(self, run, observed).await
     }
 
-    async fn halt_at_expiry(&self, expires_at: Option<Timestamp>) -> Infallible {
-        while let Some(expiry) = expires_at.filter(|_| self.live.is_wanted().is_ok()) {
+    async fn halt_at_expiry(&self) -> Infallible {
+        while let Some(expiry) = self.expires_at.filter(|_| self.live.is_wanted().is_ok()) {
             match Duration::try_from(Timestamp::now().duration_until(expiry)) {
                 Ok(left) => sleep(left.min(EXPIRY_RECHECK)).await,
                 Err(_) => self.check().await.unwrap_or_else(|setback| self.live.halt(setback)),

@@ -35,11 +35,12 @@ impl Follower {
         if let Some(receiver) = &mut self.progress
             && receiver.changed().await.is_ok()
         {
-            let Progress { state, stage, logs, .. } = &*receiver.borrow_and_update();
+            let Progress { state, stage, frames, logs, .. } = &*receiver.borrow_and_update();
             let job = Job {
                 execution,
                 state: *state,
                 stage: stage.map(String::from),
+                progress: *frames,
                 result: None,
                 superseded: None,
             };

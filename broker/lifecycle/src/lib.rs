@@ -2,8 +2,9 @@
 //!
 //! `standing` and `queue` decide, without I/O. `ledger` commits each step. `drive` and `dispatch`
 //! take a job through them and the supervisor. Only this crate calls the supervisor, signs or
-//! accepts; a kind of job supplies a [`Plan`].
+//! accepts; a kind of job supplies a [`Plan`], and a session also an [`Attendant`].
 
+mod attend;
 mod cache;
 mod debug;
 mod dispatch;
@@ -37,6 +38,7 @@ use stillmade_receipt::Bindings;
 use tokio::sync::{Notify, oneshot};
 use tracing::{Instrument, Span, info, info_span};
 
+pub use attend::{Attendant, Channels, Console, Export};
 pub use debug::Shell;
 pub use follow::Follower;
 pub use plan::{
@@ -83,6 +85,12 @@ struct Entry {
     bytes: usize,
 }
 
+enum Enrolment {
+    New(Job),
+    /// The job that the same request made before.
+    Repeat(ExecutionId),
+}
+
 impl Entry {
     fn new(bindings: &Bindings, state: State, bytes: usize) -> Self {
         let (project, profile) = (bindings.project.clone(), bindings.profile.clone());
@@ -116,6 +124,15 @@ impl Lifecycle {
         self.ledger.store.with(move |_| work(&this.ledger)).await
     }
 
+    /// The job that an earlier submission of this same request made.
+    pub async fn earlier(
+        self: &Arc<Self>,
+        submission: &Submission,
+    ) -> Result<Option<ExecutionId>, Error> {
+        let (id, digest) = (submission.request_id.clone(), submission.digest);
+        self.with(move |ledger| ledger.earlier(id.as_ref(), digest)).await
+    }
+
     /// Returns once the job is durably recorded.
     pub async fn submit(
         self: &Arc<Self>,
@@ -123,9 +140,24 @@ impl Lifecycle {
         identities: Identities,
         plan: Plan,
     ) -> Result<ExecutionId, Error> {
+        let job = match self.enrol(submission, identities, &plan).await? {
+            Enrolment::New(job) => job,
+            Enrolment::Repeat(first) => return Ok(first),
+        };
+        let (execution, span) = (job.bindings.execution, span_of(&job.bindings));
+        tokio::spawn(job.drive(plan.run, plan.caching).instrument(span));
+        Ok(execution)
+    }
+
+    async fn enrol(
+        self: &Arc<Self>,
+        submission: Submission,
+        identities: Identities,
+        plan: &Plan,
+    ) -> Result<Enrolment, Error> {
         let (timeout_seconds, bytes) = (submission.timeout_seconds, submission.parameters.len());
         let is_internal = submission.is_internal;
-        let admission = Admission::new(submission, identities, &plan)?;
+        let admission = Admission::new(submission, identities, plan)?;
         let bindings = Arc::new(admission.bindings.clone());
         let execution = bindings.execution;
         let live = self.reserve(&bindings, bytes + plan.weight(), is_internal)?;
@@ -135,13 +167,19 @@ impl Lifecycle {
         }
         let (project_slots, expires_at) = match admitted? {
             Admitted::New { project_slots, expires_at } => (project_slots, expires_at),
-            Admitted::Repeat(first) => return Ok(first),
+            Admitted::Repeat(first) => return Ok(Enrolment::Repeat(first)),
         };
-        let span = span_of(&bindings);
-        span.in_scope(|| info!(message_id = journal::JOB_QUEUED, "Queued job {execution}"));
-        let job = Job { lifecycle: self.clone(), bindings, live, timeout_seconds, project_slots };
-        tokio::spawn(job.drive(plan.run, plan.caching, expires_at).instrument(span));
-        Ok(execution)
+        span_of(&bindings)
+            .in_scope(|| info!(message_id = journal::JOB_QUEUED, "Queued job {execution}"));
+        let lifecycle = self.clone();
+        Ok(Enrolment::New(Job {
+            lifecycle,
+            bindings,
+            live,
+            timeout_seconds,
+            project_slots,
+            expires_at,
+        }))
     }
 
     pub fn follow(self: &Arc<Self>, execution: ExecutionId) -> Follower {
@@ -190,7 +228,7 @@ impl Lifecycle {
         drop(inbox.flatten().map(move |inbox| inbox.send(request)));
         let not_running = |_| Failure::new("not-running", "the job's commands are not running");
         let answer = answer.await.map_err(not_running).flatten();
-        answer.map_err(|it| Error::CheckpointFailed { cause: it.cause, reason: it.message })
+        answer.map_err(Error::of_checkpoint)
     }
 
     async fn stop(self: &Arc<Self>, jobs: Vec<(ExecutionId, Setback)>) {
@@ -250,6 +288,7 @@ fn span_of(bindings: &Bindings) -> Span {
     info_span!(
         "job",
         stillmade_execution_id = %bindings.execution,
+        stillmade_session_id = bindings.export_of.map(display),
         stillmade_request_id = bindings.request_id.as_ref().map(display),
         stillmade_project = bindings.project.as_ref().map(display),
         stillmade_placement = bindings.placement.as_ref().map(display),

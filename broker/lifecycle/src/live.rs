@@ -5,7 +5,7 @@
 
 use std::{os::fd::OwnedFd, sync::Arc};
 
-use stillmade_protocol::worker::{Checkpointed, Failure, State};
+use stillmade_protocol::worker::{Checkpointed, Failure, Frames, State};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
@@ -20,10 +20,13 @@ pub type CheckpointRequest = oneshot::Sender<Result<Checkpointed, Failure>>;
 pub struct Progress {
     pub state: State,
     pub stage: Option<&'static str>,
+    pub frames: Option<Frames>,
     /// Standard output, then standard error.
     pub logs: [LogBuffer; 2],
     /// Present once its commands run. It closes when they end.
     pub checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
+    /// An export from this job, which gets a copy of what the job logs meanwhile.
+    echo: Option<watch::Sender<Progress>>,
 }
 
 #[derive(Clone)]
@@ -34,9 +37,21 @@ pub struct Live {
     halted: watch::Sender<Option<Setback>>,
 }
 
+impl Progress {
+    /// Returns whether that is news.
+    fn hear(&mut self, stream: usize, bytes: &[u8]) -> bool {
+        let before = self.frames;
+        if let Some(Frames { done, total }) = self.frames.as_mut().filter(|_| stream == 0) {
+            *done = (*done + bytes.iter().filter(|it| **it == b'\n').count() as u64).min(*total);
+        }
+        self.logs[stream].push(bytes) || self.frames != before
+    }
+}
+
 impl Live {
     pub fn new(state: State) -> Self {
-        let progress = Progress { state, stage: None, logs: Default::default(), checkpoints: None };
+        let (stage, frames, logs, checkpoints, echo) = Default::default();
+        let progress = Progress { state, stage, frames, logs, checkpoints, echo };
         Self {
             progress: watch::Sender::new(progress),
             admitted: Arc::default(),
@@ -51,10 +66,21 @@ impl Live {
         });
     }
 
+    pub fn count_frames(&self, total: u64) {
+        self.progress.send_modify(|progress| progress.frames = Some(Frames { done: 0, total }));
+    }
+
     pub fn take_checkpoints(&self, inbox: mpsc::UnboundedSender<CheckpointRequest>) {
         // This is no news to a follower.
         self.progress.send_if_modified(|progress| {
             progress.checkpoints = Some(inbox);
+            false
+        });
+    }
+
+    pub fn echo_to(&self, export: Option<&Self>) {
+        self.progress.send_if_modified(|progress| {
+            progress.echo = export.map(|export| export.progress.clone());
             false
         });
     }
@@ -82,7 +108,9 @@ impl Live {
             match pipe.read(&mut chunk).await? {
                 0 => return Ok(()),
                 length => {
-                    self.progress.send_if_modified(|it| it.logs[stream].push(&chunk[..length]))
+                    let log = |it: &mut Progress| it.hear(stream, &chunk[..length]);
+                    self.progress.send_if_modified(log);
+                    self.progress.borrow().echo.as_ref().map(|echo| echo.send_if_modified(log))
                 }
             };
             // A job that floods its pipe gets no more than its turn.

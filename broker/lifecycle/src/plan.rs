@@ -11,7 +11,7 @@ use stillmade_protocol::{
         Revision, Saved, Terms, Traffic,
     },
 };
-use stillmade_receipt::{BuildFile, Claim, Dependency, Source};
+use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Source};
 use stillmade_store::{Applied, NewBlob, Store};
 
 use crate::{Bytes, Setback, Tree};
@@ -35,7 +35,7 @@ pub struct Run {
     /// Files to capture if every step succeeds, as the caller named them.
     pub outputs: Vec<Wanted>,
     /// The folder below `/work` that `outputs` are relative to.
-    pub output_folder: Option<&'static str>,
+    pub output_folder: Option<String>,
     /// A file for the judge, which is captured even after a command has failed.
     pub report: Option<Wanted>,
     pub judge: Judge,
@@ -44,6 +44,8 @@ pub struct Run {
     pub proxy: Option<Proxy>,
     /// For a job's later run: a wall limit below the profile's. The first has the request's.
     pub timeout_seconds: Option<u64>,
+    /// For a render: how many frames it has. Each line of its standard output stands for one.
+    pub frames: Option<u64>,
 }
 
 /// The way out of a run that has one.
@@ -132,6 +134,7 @@ pub struct Provenance {
     pub dependencies: Option<Vec<Dependency>>,
     pub data: Option<Vec<Source>>,
     pub fetch: Option<Fetch>,
+    pub document: Option<Document>,
     pub inputs: Digest,
     pub export_contract: Digest,
     pub permissions: Vec<Permission>,
@@ -143,11 +146,12 @@ impl Provenance {
     pub fn new(claim: Claim, inputs: Digest, export_contract: Digest) -> Self {
         let (package, operation, source, build_file, build, permissions, assets) =
             Default::default();
-        let (dependencies, data, fetch) = Default::default();
+        let (dependencies, data, fetch, document) = Default::default();
         Self {
             dependencies,
             data,
             fetch,
+            document,
             claim,
             package,
             operation,
@@ -176,6 +180,7 @@ impl Plan {
             runtime: self.run.runtime,
             profile: self.run.profile.name.into(),
             inputs,
+            document: self.provenance.document.as_ref().map(|it| it.state),
             export_contract,
             permissions: self.provenance.permissions.clone(),
         }
@@ -196,7 +201,7 @@ impl Plan {
 impl Run {
     /// One that is given nothing, and returns nothing.
     pub fn new(profile: Profile, runtime: Digest, steps: Vec<Step>, judge: Judge) -> Self {
-        let (trees, outputs, output_folder, report, checkpoint, proxy, timeout_seconds) =
+        let (trees, outputs, output_folder, report, checkpoint, proxy, timeout_seconds, frames) =
             Default::default();
         Self {
             profile,
@@ -210,6 +215,7 @@ impl Run {
             checkpoint,
             proxy,
             timeout_seconds,
+            frames,
         }
     }
 
@@ -219,7 +225,13 @@ impl Run {
 
     /// Where an output lies, relative to `/work`.
     pub fn locate(&self, output: &RelativePath) -> Result<RelativePath, Invalid> {
-        self.output_folder.map_or(Ok(output.clone()), |folder| format!("{folder}/{output}").parse())
+        let folder = self.output_folder.as_ref();
+        folder.map_or(Ok(output.clone()), |folder| format!("{folder}/{output}").parse())
+    }
+
+    pub(crate) fn located_outputs(&self) -> Result<Vec<Wanted>, Setback> {
+        let locate = |it: &Wanted| self.locate(&it.path).map(|path| Wanted { path, ..it.clone() });
+        self.outputs.iter().map(locate).collect::<Result<_, _>>().map_err(Setback::fault)
     }
 }
 

@@ -45,7 +45,8 @@ impl Lifecycle {
             jobs.insert(execution, entry);
 
             let (span, lifecycle, bindings) = (span_of(&bindings), self.clone(), bindings.into());
-            let job = Job { lifecycle, bindings, live, timeout_seconds: None, project_slots: None };
+            let (timeout_seconds, project_slots, expires_at) = Default::default();
+            let job = Job { lifecycle, bindings, live, timeout_seconds, project_slots, expires_at };
             let settle = async move {
                 let unknown = match run {
                     Some(run) => await_gone(execution, run).await.err(),

@@ -1,6 +1,6 @@
 //! Names the outcome and cause of whatever keeps a job from succeeding. There is no I/O here.
 
-use std::{fmt::Display, io};
+use std::{fmt::Display, io, time::Duration};
 
 use nix::{errno::Errno, sys::signal::Signal};
 use stillmade_policy::{Limits, OutputLimits};
@@ -53,6 +53,12 @@ impl Setback {
         Self::new(Outcome::Interrupted, "supervisor-lost", message)
     }
 
+    pub fn decoder_late(patience: Duration) -> Self {
+        let message =
+            format!("the outputs were not decoded within {patience:?}, so the session goes on");
+        Self::new(Outcome::Faulted, "decoder-late", message)
+    }
+
     pub fn unconfirmed(reason: impl Display) -> Self {
         let message =
             format!("the job's processes may still exist: {reason}; see stillmadectl resolve");
@@ -91,6 +97,10 @@ impl Setback {
             Cause::GateLost => {
                 Failure::new("gate-lost", format!("the job lost its PID 1: {detail}"))
             }
+            Cause::DisplayLost => {
+                Failure::new("display-lost", format!("the display is gone: {detail}"))
+            }
+            Cause::Stopping => return Some(Self::supervisor_lost()),
             Cause::Fault => return Some(Self::fault(detail)),
         };
         Some(failure.into())
@@ -106,6 +116,8 @@ impl Setback {
             Refusal::TooLarge => "output-too-large",
             Refusal::TooMany => "output-too-many",
             Refusal::BadName => "output-bad-name",
+            Refusal::ChangedEarlier => "output-stale",
+            Refusal::ChangedLater => "output-unsettled",
         };
         let mut message = format!("the output {path:?} {refusal}");
         if refusal == Refusal::TooLarge {

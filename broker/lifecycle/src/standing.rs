@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
-    AssetId, ExecutionId, GrantId, Label, Name, RevisionId,
+    AssetId, Digest, ExecutionId, GrantId, Label, Name, RevisionId,
     worker::{Error, Grant, Terms},
 };
 
@@ -22,6 +22,8 @@ pub struct Warrant {
     /// Those that it reads.
     #[serde(default)]
     pub assets: Vec<AssetId>,
+    /// The placement whose state it reads as a document.
+    pub document: Option<Label>,
     /// Absent only for the worker's own jobs: a decode, a fetch, or the admin's change of runtime.
     pub approval: Option<(Label, GrantId)>,
     /// What the host did that the job cannot outlive. Undoing it does not bring the job back.
@@ -33,6 +35,7 @@ pub struct Facts {
     pub now: Timestamp,
     pub grant: Option<Grant>,
     pub revision: Option<RevisionId>,
+    pub document: Option<Digest>,
     pub blocker: Option<ExecutionId>,
 }
 
@@ -49,6 +52,9 @@ pub fn judge(warrant: &Warrant, facts: &Facts) -> Result<(), Error> {
     if facts.revision != warrant.revision {
         return Err(Error::StaleRevision { current: facts.revision });
     }
+    if facts.document != warrant.terms.document {
+        return Err(Error::PlacementChanged { reason: "its document has changed".into() });
+    }
     Ok(())
 }
 
@@ -64,8 +70,17 @@ fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Er
         return refuse("grant-expired", format!("the grant expired at {}", grant.expires_at));
     }
     // Without `..`, so that a new term cannot be forgotten here.
-    let Terms { package, source, build, runtime, profile, inputs, export_contract, permissions } =
-        &grant.terms;
+    let Terms {
+        package,
+        source,
+        build,
+        runtime,
+        profile,
+        inputs,
+        document,
+        export_contract,
+        permissions,
+    } = &grant.terms;
     let wanted = &warrant.terms;
     for (what, is_same) in [
         ("project", grant.project == warrant.project),
@@ -77,6 +92,7 @@ fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Er
         ("profile", *profile == wanted.profile),
         ("export contract", *export_contract == wanted.export_contract),
         ("set of inputs", *inputs == wanted.inputs),
+        ("document", *document == wanted.document),
     ] {
         if !is_same {
             return refuse("grant-mismatch", format!("the grant is for another {what}"));

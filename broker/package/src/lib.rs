@@ -1,11 +1,14 @@
-//! Compute packages: a manifest, its files, its state, and operations with typed ports.
+//! Packages: a manifest, its files, its state, and operations with typed ports.
 
+pub mod desktop;
 mod manifest;
 mod operation;
 mod port;
+mod session;
 mod state;
 
 pub use manifest::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest};
-pub use operation::{ExportFile, Operation, RESULT_FILE};
+pub use operation::{ExportFile, Kind, Operation, RESULT_FILE};
 pub use port::{MAX_VALUES_BYTES, Port, PortType, Ports};
+pub use session::{EXPORTS_FOLDER, Launch, SESSION};
 pub use state::State;

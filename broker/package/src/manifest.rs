@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 use stillmade_protocol::{Digest, Name, RelativePath, json, json::Error};
 
-use crate::{Operation, State};
+use crate::{Kind, Launch, Operation, SESSION, State, session::Export};
 
 pub const MANIFEST_FILE: &str = "stillmade.json";
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -26,6 +27,11 @@ pub struct Manifest {
     /// The receipt of the build that made its files.
     pub build: Option<Digest>,
     pub state: Option<State>,
+    pub session: Option<Launch>,
+    /// Emptied into `operations`, which the session joins too.
+    #[serde(default)]
+    exports: BTreeMap<Name, Export>,
+    #[serde(default)]
     operations: BTreeMap<Name, Operation>,
 }
 
@@ -47,27 +53,42 @@ impl Manifest {
                 format!("this release reads {FORMAT_VERSION}"),
             ));
         }
-        let manifest: Self = json::parse(bytes)?;
+        let mut manifest: Self = json::parse(bytes)?;
         manifest.validate_files()?;
+        manifest.adopt_session()?;
         if !(1..=MAX_OPERATIONS).contains(&manifest.operations.len()) {
             return Err(Error::new("operations", format!("a package has 1 to {MAX_OPERATIONS}")));
         }
         if let Some(state) = &manifest.state {
             state.validate().map_err(|error| error.within("state"))?;
         }
-        for (name, operation) in &manifest.operations {
-            operation
-                .validate(manifest.state.as_ref())
-                .map_err(|error| error.within(&format!("operations.{name}")))?;
+        // An export repeats its session's faults, so those are looked for first.
+        let mut operations = Vec::from_iter(&manifest.operations);
+        operations.sort_by_key(|(_, it)| it.kind == Kind::Export);
+        for (name, operation) in operations {
+            let place = match operation.kind {
+                Kind::Compute => format!("operations.{name}"),
+                Kind::Session => SESSION.into(),
+                Kind::Export => format!("exports.{name}"),
+            };
+            operation.validate(manifest.state.as_ref()).map_err(|error| error.within(&place))?;
         }
         Ok(manifest)
     }
 
-    /// The named operation, or the only one.
+    /// For one that passed [`Self::parse`] when it was sealed. A later release's rules do not apply.
+    pub fn of_sealed(sealed: Value) -> Result<Self, Error> {
+        let mut manifest = Self::deserialize(sealed).map_err(|error| Error::new("", error))?;
+        manifest.adopt_session().map(|()| manifest)
+    }
+
+    /// The named operation, or else the session, or else the only one.
     pub fn operation(&self, name: Option<&Name>) -> Result<(&Name, &Operation), Error> {
         let found = match name {
             Some(name) => self.operations.get_key_value(name),
-            None => self.operations.first_key_value().filter(|_| self.operations.len() == 1),
+            None => self
+                .operations()
+                .find(|(_, it)| it.kind == Kind::Session || self.operations.len() == 1),
         };
         found.ok_or_else(|| {
             let names: Vec<_> = self.operations.keys().map(Name::as_str).collect();
@@ -79,10 +100,46 @@ impl Manifest {
         self.operations.iter()
     }
 
+    pub fn exports(&self) -> impl Iterator<Item = (&Name, &Operation)> {
+        self.operations().filter(|(_, it)| it.kind == Kind::Export)
+    }
+
+    /// Everything that can leave a session.
+    pub fn session_contract(&self, with_exports: bool) -> Value {
+        let exports = self.exports().filter(|_| with_exports);
+        let exports: Vec<_> = exports.map(|(name, it)| it.export_contract(name, None)).collect();
+        let state: Vec<_> = self.state.iter().flat_map(State::paths).collect();
+        json!({"exports": exports, "state": state})
+    }
+
     /// An operation that turns state of this schema version into the package's own.
     pub fn migration(&self, from: u32) -> Option<&Name> {
         let mut operations = self.operations.iter();
         operations.find(|(_, it)| it.migrates_from.contains(&from)).map(|(name, _)| name)
+    }
+
+    fn adopt_session(&mut self) -> Result<(), Error> {
+        let exports = std::mem::take(&mut self.exports);
+        let launch = match (&self.session, &self.state) {
+            (None, _) if exports.is_empty() => return Ok(()),
+            (None, _) => return Err(Error::new("exports", "they need a session")),
+            (Some(_), None) => {
+                return Err(Error::new("state", "a session needs documents to save"));
+            }
+            (Some(launch), Some(_)) => launch,
+        };
+        let (name, session) = launch.operation().map_err(|error| error.within(SESSION))?;
+        if self.operations.insert(name, session).is_some() {
+            return Err(Error::new(format!("operations.{SESSION}"), "the session has that name"));
+        }
+        for (name, export) in exports {
+            let place = format!("exports.{name}");
+            let export = launch.export(export).map_err(|error| error.within(&place))?;
+            if self.operations.insert(name, export).is_some() {
+                return Err(Error::new(place, "the session or an operation has that name"));
+            }
+        }
+        Ok(())
     }
 
     fn validate_files(&self) -> Result<(), Error> {
@@ -121,6 +178,42 @@ mod tests {
         let manifest = Manifest::parse(CLEAN.as_bytes()).unwrap();
         assert_eq!(manifest.operation(None).unwrap().0.as_str(), "sum");
         assert!(manifest.operation(Some(&"other".parse().unwrap())).is_err());
+    }
+
+    const INTERACTIVE: &str = r#"{
+        "formatVersion": 1, "name": "draw", "runtime": "desktop", "profile": "", "files": [],
+        "state": {"schemaVersion": 1, "documents": ["doc"]},
+        "session": {"command": ["draw"], "inputs": {"a": {"type": "image"}}},
+        "exports": {"png": {
+            "outputs": {"c": {"type": "image"}},
+            "files": [{"port": "c", "path": "c.png", "mimeType": "image/png"}]
+        }},
+        "operations": {"check": {"command": ["true"]}}
+    }"#;
+
+    #[test]
+    fn a_draft_has_another_contract_than_a_session_that_exports() {
+        let manifest = Manifest::parse(INTERACTIVE.as_bytes()).unwrap();
+        assert_eq!(manifest.operation(None).unwrap().1.kind, Kind::Session);
+        assert_eq!(manifest.session_contract(false), json!({"exports": [], "state": ["doc"]}));
+        assert_eq!(manifest.session_contract(true)["exports"][0]["files"][0]["path"], "c.png");
+    }
+
+    #[test]
+    fn a_fault_in_a_session_or_export_names_its_place() {
+        for (good, bad, field) in [
+            (r#"["draw"]"#, "[]", "session.command"),
+            (r#"["draw"]"#, r#"["draw"], "acknowledgeSeconds": 11"#, "session.acknowledgeSeconds"),
+            (r#"{"schemaVersion": 1, "documents": ["doc"]}"#, "null", "state"),
+            (r#"["doc"]"#, r#"[".stillmade-exports/doc"]"#, "state.documents[0]"),
+            (r#""c.png""#, r#""doc""#, "exports.png.files[0].path"),
+            (r#"{"c": {"#, r#"{"n": {"type": "text"}, "c": {"#, "exports.png.outputs.n"),
+            (r#""check""#, r#""png""#, "exports.png"),
+            (r#""check""#, r#""session""#, "operations.session"),
+        ] {
+            let error = Manifest::parse(INTERACTIVE.replace(good, bad).as_bytes()).unwrap_err();
+            assert_eq!(error.field, field, "{error}");
+        }
     }
 
     #[test]

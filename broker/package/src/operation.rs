@@ -12,9 +12,22 @@ use crate::{PortType, Ports, State, state::check_apart};
 pub const RESULT_FILE: &str = "result.json";
 const MAX_FILES: usize = 64;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// A command that runs to its end, without a display.
+    #[default]
+    Compute,
+    /// An application with its interface.
+    Session,
+    /// What that application does when its adapter is asked to.
+    Export,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Operation {
+    #[serde(skip)]
+    pub kind: Kind,
     pub description: Option<String>,
     pub command: Vec<String>,
     #[serde(default)]
@@ -23,7 +36,7 @@ pub struct Operation {
     pub outputs: Ports,
     #[serde(default)]
     pub files: Vec<ExportFile>,
-    saves_state: Option<bool>,
+    pub(crate) saves_state: Option<bool>,
     #[serde(default)]
     pub checkpoints: bool,
     #[serde(default)]
@@ -110,14 +123,12 @@ impl Operation {
                 state.into_iter().flat_map(State::paths).chain(earlier.iter().map(|it| &it.path));
             check_apart(path, taken).map_err(|reason| fault("path", reason))?;
         }
-        match self
-            .outputs
-            .iter()
-            .find(|(name, it)| it.kind == PortType::Image && !self.has_file(name))
-        {
-            Some((name, _)) => {
-                Err(Error::new(format!("outputs.{name}"), "an image needs an entry in files"))
-            }
+        let needs_file = |kind: PortType| kind.is_media() || self.kind == Kind::Export;
+        match self.outputs.iter().find(|(name, it)| needs_file(it.kind) && !self.has_file(name)) {
+            Some((name, _)) => Err(Error::new(
+                format!("outputs.{name}"),
+                "an image, audio or video, and every output of an export, needs an entry in files",
+            )),
             None => Ok(()),
         }
     }

@@ -23,6 +23,8 @@ pub enum PortType {
     Boolean,
     Json,
     Image,
+    Audio,
+    Video,
 }
 
 impl PortType {
@@ -30,15 +32,22 @@ impl PortType {
         match media_type {
             MediaType::Text => Self::Text,
             MediaType::Json => Self::Json,
-            MediaType::Png => Self::Image,
+            MediaType::Png | MediaType::Jpeg => Self::Image,
+            MediaType::Wav => Self::Audio,
+            MediaType::Mp4 | MediaType::Mov | MediaType::WebM | MediaType::Mkv => Self::Video,
         }
+    }
+
+    /// Whether its values name an asset, and do not hold the content.
+    pub fn is_media(self) -> bool {
+        matches!(self, Self::Image | Self::Audio | Self::Video)
     }
 
     /// Whether every value of this type is also one of `input`'s.
     pub fn feeds(self, input: Self) -> bool {
         self == input
             || (self, input) == (Self::Integer, Self::Number)
-            || (self != Self::Image && input == Self::Json)
+            || (!self.is_media() && input == Self::Json)
     }
 
     pub fn check(self, value: &Value) -> Result<(), String> {
@@ -55,7 +64,7 @@ impl PortType {
             Self::Number => value.is_number(),
             Self::Boolean => value.is_boolean(),
             Self::Json => true,
-            Self::Image => value["asset"].is_string(),
+            Self::Image | Self::Audio | Self::Video => value["asset"].is_string(),
         }
     }
 }
@@ -69,6 +78,8 @@ impl fmt::Display for PortType {
             Self::Boolean => "true or false",
             Self::Json => "JSON",
             Self::Image => "an image asset",
+            Self::Audio => "an audio asset",
+            Self::Video => "a video asset",
         })
     }
 }
@@ -133,7 +144,7 @@ impl Ports {
             let refuse = |reason| Err(Error::new(format!("{name}.default"), reason));
             match default {
                 Some(_) if !allow_defaults => return refuse("an output has no default".into()),
-                Some(_) if *kind == PortType::Image => return refuse("an image has none".into()),
+                Some(_) if kind.is_media() => return refuse(format!("{kind} has none")),
                 Some(default) if !kind.admits(default) => {
                     return refuse(format!("expected {kind}"));
                 }

@@ -3,10 +3,9 @@
 use serde::Deserialize;
 use stillmade_protocol::{RelativePath, json::Error, worker::OutputFile};
 
-use crate::RESULT_FILE;
+use crate::{EXPORTS_FOLDER, RESULT_FILE};
 
 const MAX_DOCUMENTS: usize = 8;
-const MAX_ASSETS: usize = 10_000;
 
 /// A job finds these paths below `/restore`, and writes them below `/work`.
 #[derive(Clone, Debug, Deserialize)]
@@ -21,6 +20,7 @@ pub struct State {
 impl State {
     /// All documents together.
     pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+    pub const MAX_ASSETS: usize = 10_000;
 
     pub fn is_asset(&self, path: &RelativePath) -> bool {
         self.assets.as_ref().is_some_and(|folder| path.is_below(folder))
@@ -35,8 +35,8 @@ impl State {
             Err(format!("there are more than {MAX_DOCUMENTS} documents; make the rest assets"))
         } else if bytes > most {
             Err(format!("the documents have {bytes} bytes, over {most}; make large files assets"))
-        } else if files.len() - documents().count() > MAX_ASSETS {
-            Err(format!("there are more than {MAX_ASSETS} assets"))
+        } else if files.len() - documents().count() > Self::MAX_ASSETS {
+            Err(format!("there are more than {} assets", Self::MAX_ASSETS))
         } else {
             Ok(())
         }
@@ -66,8 +66,10 @@ pub(crate) fn check_apart<'a>(
     path: &RelativePath,
     mut others: impl Iterator<Item = &'a RelativePath>,
 ) -> Result<(), String> {
-    if path.as_str().split('/').next() == Some(RESULT_FILE) {
-        return Err(format!("{RESULT_FILE} is where the operation answers"));
+    match path.as_str().split('/').next() {
+        Some(RESULT_FILE) => return Err(format!("{RESULT_FILE} is where the operation answers")),
+        Some(EXPORTS_FOLDER) => return Err(format!("{EXPORTS_FOLDER} is the worker's to name")),
+        _ => {}
     }
     match others.find(|other| *other == path || other.is_below(path) || path.is_below(other)) {
         Some(other) => Err(format!("{path:?} overlaps {other:?}")),

@@ -13,7 +13,7 @@ pub use chain::{Audit, Findings};
 pub use envelope::{Envelope, Error, Verified, open, read_unverified, sign, verify};
 pub use key::{PublicKey, SigningKey};
 pub use source::{Dependency, EditedFile, Edits, Private, Source};
-pub use statement::{Bindings, BuildFile, Claim, Link, Predicate, Statement};
+pub use statement::{Bindings, BuildFile, Claim, Document, Link, Predicate, Statement};
 
 /// RFC 8785. Every value came through `protocol::json`, so no integer is rounded here.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {

@@ -81,6 +81,8 @@ pub struct Bindings {
     pub grant: Option<GrantId>,
     /// For a checkpoint: the job that it was taken from.
     pub checkpoint_of: Option<ExecutionId>,
+    /// For an export: the session that it was taken from.
+    pub export_of: Option<ExecutionId>,
     pub claim: Claim,
     pub profile: String,
     pub runtime: Digest,
@@ -93,6 +95,7 @@ pub struct Bindings {
     pub dependencies: Option<Vec<Dependency>>,
     pub data: Option<Vec<Source>>,
     pub fetch: Option<Fetch>,
+    pub document: Option<Document>,
     pub inputs: Digest,
     pub export_contract: Digest,
     pub revision_before: Option<RevisionId>,
@@ -109,6 +112,18 @@ pub enum Claim {
     Fetch,
     /// A state opened on another runtime, and was bound to it.
     Rebind,
+    /// A desktop action was rendered to be looked at. It has no outputs.
+    Preview,
+    /// A desktop tool passed the admin's check.
+    Acceptance,
+}
+
+/// What a desktop action read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Document {
+    pub placement: Label,
+    pub revision: RevisionId,
+    pub state: Digest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,7 +4,8 @@ use std::{fs::File, io, os::unix::fs::FileExt};
 
 use stillmade_protocol::{
     Digest,
-    tree::{Entry, Inventory},
+    tree::{Entry, Inventory, Kind},
+    worker,
 };
 
 use crate::Error;
@@ -19,6 +20,18 @@ impl Files {
     pub fn new(inventory: Inventory, contents: File) -> Self {
         let offsets = inventory.located().map(|(_, offset)| offset).collect();
         Self { inventory, contents, offsets }
+    }
+
+    pub fn lengths(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.inventory.entries().iter().map(|it| (it.path.as_str(), it.length))
+    }
+
+    /// The caller has bounded its length.
+    pub fn read_regular(&self, path: &str) -> Result<Vec<u8>, worker::Error> {
+        match self.inventory.find(path).filter(|it| it.kind == Kind::File) {
+            Some(entry) => Ok(self.read(entry)?),
+            None => Err(worker::Error::invalid("", format!("{path}: it is a link"))),
+        }
     }
 
     /// `entry` is one of this tree's, and the caller has bounded its length.

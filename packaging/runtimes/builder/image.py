@@ -48,6 +48,7 @@ MOUNT_POINTS = (
     "proc",
     "restore",
     "run",
+    "run/stillmade-adapter",
     "src",
     "sys",
     "tmp",
@@ -143,7 +144,10 @@ def furnish(root: Path, data: list[tuple[Data, Path]]) -> None:
         if place.resolve() != root.resolve() / item.path[1:] or place.exists():
             raise BuildError(f"a package has put a file or a link at {item.path}")
         place.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(copy, place)
+        if item.unpack:
+            _unpack(item, copy, place)
+        else:
+            shutil.copyfile(copy, place)
     for path in (root, *root.rglob("*")):
         os.utime(path, (FILE_DATE, FILE_DATE), follow_symlinks=False)
         if not path.is_symlink():
@@ -156,6 +160,24 @@ def pack(root: Path) -> Path:
     mkfs = ("mkfs.erofs", "--quiet", "-zlz4hc", "--all-root", no_xattrs, no_uuid)
     run("writing the image", *mkfs, image, root)
     return image
+
+
+def _unpack(item: Data, archive: Path, place: Path) -> None:
+    """The archive's one folder becomes `place`. Of its modes, only who may execute is kept."""
+    (spread := archive.with_suffix(".d")).mkdir()
+    tar = ("tar", "--extract", "--no-same-owner", "--file", archive, "--directory", spread)
+    run(f"unpacking {item.name}", *tar)
+    top, *others = [*spread.iterdir()] or [archive]
+    if others or top.is_symlink() or not top.is_dir():
+        raise BuildError(f"{item.url} must hold one folder, with everything in it")
+    for path in (top, *top.rglob("*")):
+        mode = path.lstat().st_mode
+        if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
+            path.chmod(0o755 if stat.S_ISDIR(mode) or mode & stat.S_IXUSR else 0o644)
+        elif not stat.S_ISLNK(mode):
+            raise BuildError(f"{item.url} has a device or a pipe, {path.relative_to(spread)}")
+    top.rename(place)
+    spread.rmdir()
 
 
 def _isolation() -> tuple[str, ...]:

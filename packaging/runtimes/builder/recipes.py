@@ -33,6 +33,7 @@ class Data:
     sha256: str
     path: str
     licence: str
+    unpack: bool
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,11 @@ def _extend(parent: Recipe, name: str, fields: dict[str, Any]) -> Recipe:
 def _data(fields: object) -> Data:
     if not isinstance(fields, dict):
         raise ValueError("each `data` entry must be a table")
-    _expect_only(fields, set(DATA_KEYS))
-    return Data(**{key: _text(f"data.{key}", fields.get(key), it) for key, it in DATA_KEYS.items()})
+    _expect_only(fields, {*DATA_KEYS, "unpack"})
+    if not isinstance(unpack := fields.get("unpack", False), bool):
+        raise ValueError(f"data.unpack: expected true or false, not {unpack!r}")
+    texts = {key: _text(f"data.{key}", fields.get(key), it) for key, it in DATA_KEYS.items()}
+    return Data(**texts, unpack=unpack)
 
 
 def _expect_only(fields: dict[str, Any], keys: set[str]) -> None:

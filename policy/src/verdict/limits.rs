@@ -1,7 +1,7 @@
 use super::{Mismatch, expect};
 use crate::{Limits, Profile};
 
-/// The service lies below the slice, and must not limit the job by itself.
+/// A service lies below the slice, and must not limit its role by itself.
 pub const SERVICE_LIMITS: [&str; 4] = ["cpu.max", "memory.max", "memory.high", "pids.max"];
 
 /// The control files of a run's slice, and `statfs` of its scratch.
@@ -13,8 +13,8 @@ pub struct LimitFiles {
     pub pids_max: String,
     pub scratch_bytes: u64,
     pub scratch_inodes: u64,
-    /// Each of [`SERVICE_LIMITS`], unless its controller is off there.
-    pub service: [Option<String>; SERVICE_LIMITS.len()],
+    /// For each role: each of [`SERVICE_LIMITS`], unless its controller is off there.
+    pub services: Vec<[Option<String>; SERVICE_LIMITS.len()]>,
 }
 
 /// Returns the limits in force. A tighter one is a mismatch too: a receipt names the profile.
@@ -32,7 +32,7 @@ pub fn limits(profile: &Profile, seen: &LimitFiles) -> Result<Limits, Mismatch> 
     ] {
         expect(what, found, &wanted.to_string())?;
     }
-    for (file, text) in SERVICE_LIMITS.iter().zip(&seen.service) {
+    for (file, text) in seen.services.iter().flat_map(|it| SERVICE_LIMITS.iter().zip(it)) {
         let limit = text.as_ref().and_then(|text| text.split_whitespace().next());
         expect(&format!("the service's {file}"), limit.unwrap_or("max"), "max")?;
     }
@@ -53,7 +53,7 @@ mod tests {
             pids_max: "64\n".into(),
             scratch_bytes: 100_663_296,
             scratch_inodes: 16_384,
-            service: [Some("max 100000\n".into()), Some("max\n".into()), None, None],
+            services: vec![[Some("max 100000\n".into()), Some("max\n".into()), None, None]],
         };
         assert_eq!(limits(&COMPUTE, &good), Ok(COMPUTE.limits));
         let same = || good.clone();
@@ -66,7 +66,10 @@ mod tests {
             (LimitFiles { scratch_bytes: 0, ..same() }, "size of scratch"),
             (LimitFiles { scratch_inodes: 0, ..same() }, "inode count"),
             (
-                LimitFiles { service: [None, None, None, Some("8".into())], ..same() },
+                LimitFiles {
+                    services: vec![Default::default(), [None, None, None, Some("8".into())]],
+                    ..same()
+                },
                 "service's pids",
             ),
         ] {

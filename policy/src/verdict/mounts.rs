@@ -1,6 +1,6 @@
 use super::{Enclosed, Isolated, Mismatch};
 use crate::{
-    Profile,
+    Profile, Role, display,
     layout::{self, TreeMount},
 };
 
@@ -40,10 +40,13 @@ struct Mount<'a> {
 const CGROUP: &str = "/sys/fs/cgroup";
 const SEALED: &[&str] = &["ro", "nosuid", "nodev"];
 const WRITABLE: &[&str] = &["rw", "nosuid", "nodev"];
+const READ_CHANNEL: &[&str] = &["ro", "nosuid", "nodev", "noexec", "nosymfollow"];
+const WRITE_CHANNEL: &[&str] = &["rw", "nosuid", "nodev", "noexec", "nosymfollow"];
 
-/// Every mount that a job has, with the options that it must have.
+/// Every mount that a role has, with the options that it must have.
 fn allowed(
     profile: &Profile,
+    role: Role,
     trees: &[TreeMount],
 ) -> Vec<(&'static str, Origin, &'static [&'static str])> {
     let mut all = vec![
@@ -60,6 +63,14 @@ fn allowed(
     all.extend(trees.iter().map(|tree| (tree.path(), Origin::Staged, SEALED)));
     if profile.overlays_source && trees.contains(&TreeMount::Src) {
         all.push((layout::SOURCE_OVERLAY, Origin::Fresh("overlay"), WRITABLE));
+    }
+    for channel in display::CHANNELS.iter().filter(|it| it.roles.contains(&role)) {
+        let options = if channel.writer == Some(role) { WRITE_CHANNEL } else { READ_CHANNEL };
+        all.extend(profile.has_display().then_some((
+            channel.point,
+            Origin::Fresh("tmpfs"),
+            options,
+        )));
     }
     all
 }
@@ -79,11 +90,12 @@ pub fn surplus_mounts(gate_mountinfo: &str) -> Result<Vec<String>, Mismatch> {
 pub fn mounts(
     _: Isolated,
     profile: &Profile,
+    role: Role,
     trees: &[TreeMount],
     seen: &MountTables,
 ) -> Result<Enclosed, Mismatch> {
     let workers = parse(&seen.worker)?;
-    let mut unmet = allowed(profile, trees);
+    let mut unmet = allowed(profile, role, trees);
     for Mount { device, root, point, options, kind } in parse(&seen.gate)? {
         let Some(index) = unmet.iter().position(|(allowed, ..)| *allowed == point) else {
             return Err(Mismatch(format!("the mount at {point} ({kind}) is not allowed")));
@@ -127,7 +139,7 @@ fn parse(mountinfo: &str) -> Result<Vec<Mount<'_>>, Mismatch> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{CMAKE, COMPUTE, verdict::process::tests::isolated};
+    use crate::{CMAKE, COMPUTE, INTERACTIVE, verdict::process::tests::isolated};
 
     /// A fixture in the kernel's format.
     const GATE: &str = "\
@@ -156,13 +168,32 @@ mod tests {
             runtime_device: "7:0".into(),
             scratch_device: "0:50".into(),
         };
-        mounts(isolated(), profile, &[TreeMount::Src], &seen)
+        mounts(isolated(), profile, Role::Job, &[TreeMount::Src], &seen)
     }
 
     #[test]
     fn only_a_build_profile_has_the_overlay() {
         assert!(judge(&CMAKE, GATE.into()).is_ok());
         assert!(judge(&COMPUTE, GATE.into()).is_err());
+    }
+
+    #[test]
+    fn an_application_only_reads_its_channels_and_never_sees_the_displays() {
+        const OPTIONS: &str = "ro,nosuid,nodev,noexec,nosymfollow - tmpfs none rw";
+        let (without_overlay, _) = GATE.split_once("15 7").unwrap();
+        let table = format!(
+            "{without_overlay}15 1 0:52 / /run/stillmade-adapter {OPTIONS}\n\
+             16 9 0:53 / /tmp/.X11-unix {OPTIONS}\n"
+        );
+        assert!(judge(&INTERACTIVE, table.clone()).is_ok());
+        assert!(judge(&COMPUTE, table.clone()).is_err());
+        for bad in [
+            table.replace("adapter ro", "adapter rw"),
+            table.replace(",nosymfollow", ""),
+            format!("{table}17 9 0:54 / /tmp/vnc {OPTIONS}\n"),
+        ] {
+            assert!(judge(&INTERACTIVE, bad).is_err());
+        }
     }
 
     #[test]

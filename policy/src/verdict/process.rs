@@ -1,5 +1,4 @@
 use super::{Isolated, Mismatch, expect};
-use crate::unit::Names;
 
 /// The namespaces that a job shares with nobody, by their names in `/proc/PID/ns`.
 pub const NAMESPACES: [&str; 6] = ["mnt", "net", "pid", "ipc", "uts", "cgroup"];
@@ -34,8 +33,8 @@ pub struct Process {
     pub namespaces: [Namespace; NAMESPACES.len()],
 }
 
-pub fn process(names: &Names, uid: u32, gid: u32, seen: &Process) -> Result<Isolated, Mismatch> {
-    expect("the cgroup", seen.cgroup.trim(), &format!("0::{}", names.service_cgroup()))?;
+pub fn process(cgroup: &str, uid: u32, gid: u32, seen: &Process) -> Result<Isolated, Mismatch> {
+    expect("the cgroup", seen.cgroup.trim(), &format!("0::{cgroup}"))?;
 
     for Namespace { kind, gate, worker, supervisor, members } in &seen.namespaces {
         let is_pinned = seen.worker_mounts.contains(&format!(" {kind}:[{gate}] "));
@@ -84,7 +83,7 @@ pub(super) mod tests {
                      CapPrm:\t0000000000000000\nCapEff:\t0000000000000000\n\
                      CapBnd:\t0000000000000000\nCapAmb:\t0000000000000000\nNoNewPrivs:\t1\n"
                 .into(),
-            cgroup: format!("0::{}\n", Names::of("r").service_cgroup()),
+            cgroup: "0::/run.slice/job.service\n".into(),
             net_dev: "Inter-|   Receive\n face |bytes\n    lo: 0 0\n  sit0: 0 0\n".into(),
             limits: "Max core file size        1                    1                    bytes \n"
                 .into(),
@@ -100,7 +99,7 @@ pub(super) mod tests {
     }
 
     fn judge(seen: &Process) -> Result<Isolated, Mismatch> {
-        process(&Names::of("r"), 990, 991, seen)
+        process("/run.slice/job.service", 990, 991, seen)
     }
 
     pub fn isolated() -> Isolated {

@@ -69,14 +69,16 @@ impl<I: Interface> Check<I> {
             Type::Bool => json!(true),
             Type::Int => json!(7),
             Type::String => json!(match field {
-                "execution" | "capture" | "revision" | "parent" | "to" | "current" | "grant"
-                | "asset" | "after" | "lease" | "blockedBy" | "stopped" => {
+                "execution" | "executionId" | "capture" | "revision" | "parent" | "to"
+                | "current" | "grant" | "asset" | "after" | "lease" | "blockedBy" | "stopped"
+                | "session" => {
                     "6fa459ea-ee8a-4ca4-894e-db77e160355e".into()
                 }
                 "run" => "6fa459eaee8a4ca4894edb77e160355e".into(),
-                "name" | "operation" | "port" | "application" | "migration" => "word".into(),
-                "at" | "createdAt" | "expiresAt" | "revokedAt" | "installedAt" | "submittedAt" =>
-                    "2030-01-01T00:00:00Z".into(),
+                "name" | "operation" | "port" | "application" | "migration" | "exports" =>
+                    "word".into(),
+                "at" | "createdAt" | "expiresAt" | "revokedAt" | "installedAt" | "submittedAt"
+                | "endsAt" => "2030-01-01T00:00:00Z".into(),
                 "mimeType" => "image/png".into(),
                 "permissions" => "asset.read".into(),
                 "event" => "lease-taken".into(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Object;
-use crate::{Digest, RelativePath};
+use crate::{Digest, RelativePath, RequestId};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,17 +33,20 @@ pub struct BlobPart {
 #[serde(deny_unknown_fields)]
 pub struct Upload {
     pub length: u64,
+    pub resume: Option<RequestId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Uploaded {
     pub blob: Option<Digest>,
+    pub offset: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Download {
     pub blob: Digest,
+    pub offset: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,4 +74,10 @@ pub struct File {
     pub text: Option<String>,
     pub base64: Option<String>,
     pub blob: Option<Digest>,
+}
+
+impl File {
+    pub fn of_text(path: RelativePath, text: String) -> Self {
+        Self { path, executable: None, text: Some(text), base64: None, blob: None }
+    }
 }

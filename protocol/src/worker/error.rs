@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use super::Receipt;
+use super::{Failure, Receipt};
 use crate::{ExecutionId, RevisionId, json, runtime::Refusal};
 
 #[derive(Debug, zlink::ReplyError)]
@@ -21,6 +21,9 @@ pub enum Error {
     PlacementChanged { reason: String },
     PlacementBlocked { execution: ExecutionId },
     CheckpointFailed { cause: String, reason: String },
+    SessionRefused { cause: String, reason: String },
+    DesktopExecutionRequired { code: String, reason: String },
+    ToolUnavailable { tool: String, reason: String },
     ResultSuperseded { execution: ExecutionId, reason: String },
     ResultExpired { execution: ExecutionId, receipt: Receipt },
     CursorExpired { oldest: u64 },
@@ -65,6 +68,8 @@ impl fmt::Display for Error {
             Self::DiskFull { reason } => {
                 write!(f, "{reason}; free some space, as with stillmadectl gc, and try again")
             }
+            Self::DesktopExecutionRequired { code, reason } => write!(f, "{code}: {reason}"),
+            Self::ToolUnavailable { tool, reason } => write!(f, "{tool} cannot run here: {reason}"),
             Self::Busy { reason } => write!(f, "{reason}; try again later"),
             Self::SourceRefused { reason, .. }
             | Self::IdentityMismatch { reason, .. }
@@ -72,6 +77,7 @@ impl fmt::Display for Error {
             | Self::StateMismatch { reason }
             | Self::PlacementChanged { reason }
             | Self::CheckpointFailed { reason, .. }
+            | Self::SessionRefused { reason, .. }
             | Self::RuntimeRefused { reason, .. }
             | Self::Fault { reason } => write!(f, "{reason}"),
         }
@@ -81,6 +87,19 @@ impl fmt::Display for Error {
 impl Error {
     pub fn not_found(kind: &str, name: impl fmt::Display) -> Self {
         Self::NotFound { kind: kind.into(), name: json::shorten(name) }
+    }
+
+    pub fn session(cause: &str, reason: impl fmt::Display) -> Self {
+        Self::SessionRefused { cause: cause.into(), reason: reason.to_string() }
+    }
+
+    pub fn desktop_required(reason: &str) -> Self {
+        let code = "DESKTOP_EXECUTION_REQUIRED".into();
+        Self::DesktopExecutionRequired { code, reason: reason.into() }
+    }
+
+    pub fn of_checkpoint(Failure { cause, message, .. }: Failure) -> Self {
+        Self::CheckpointFailed { cause, reason: message }
     }
 }
 

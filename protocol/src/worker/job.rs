@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use stillmade_policy::Ceilings;
 
-use super::{Asset, Build, BuildReport, Fetch, Fetched, File, Glue, Object, Revision};
+use super::{
+    Asset, Build, BuildReport, Desktop, DesktopReceipt, Fetch, Fetched, File, Frames, Glue, Object,
+    Revision,
+};
 use crate::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
     build::Requirement, media::MediaType,
@@ -29,6 +32,7 @@ pub struct Submit {
     pub media: Option<Media>,
     pub fetch: Option<Fetch>,
     pub glue: Option<Glue>,
+    pub desktop: Option<Desktop>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +44,7 @@ pub struct Prepare {
     pub build: Option<Build>,
     pub run: Option<Run>,
     pub glue: Option<Glue>,
+    pub desktop: Option<Desktop>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -163,6 +168,7 @@ pub struct Job {
     pub execution: ExecutionId,
     pub state: State,
     pub stage: Option<String>,
+    pub progress: Option<Frames>,
     pub result: Option<JobResult>,
     pub superseded: Option<String>,
 }
@@ -205,6 +211,7 @@ pub struct Findings {
     pub fetched: Option<Fetched>,
     pub report: Option<BuildReport>,
     pub cached_from: Option<Digest>,
+    pub desktop_receipt: Option<DesktopReceipt>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,11 +2,13 @@
 
 mod build;
 mod content;
+mod desktop;
 mod error;
 mod job;
 mod placement;
 mod project;
 mod runtime;
+mod session;
 mod source;
 mod status;
 
@@ -14,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use stillmade_policy::{Limits, OutputLimits};
 
 pub use self::{
-    build::*, content::*, error::Error, job::*, placement::*, project::*, runtime::*, source::*,
-    status::*,
+    build::*, content::*, desktop::*, error::Error, job::*, placement::*, project::*, runtime::*,
+    session::*, source::*, status::*,
 };
 use crate::{
     Digest, Name,
@@ -55,6 +57,9 @@ interface! {
     GetAllowance -> Allowance,
     GetBuild -> Candidate,
     SealPackage -> SealedPackage,
+    ListDesktopTools -> DesktopTools,
+    SealDesktopPackage -> SealedPackage,
+    ImportDocument -> RevisionReply,
     Submit -> Submitted,
     Follow -> Update,
     GetJob -> JobReply,
@@ -66,6 +71,18 @@ interface! {
     Checkpoint -> Checkpointed,
     Restore -> RevisionReply,
     Dispose -> Empty,
+    PrepareSession -> TermsReply,
+    OpenSession -> SessionOpened,
+    GetSession -> SessionReply,
+    ListSessions -> Sessions,
+    SaveSession -> Checkpointed,
+    ExportSession -> Submitted,
+    CloseSession -> SessionReply,
+    CreateToken -> Token,
+    RevokeViewer -> Empty,
+    AcquireLease -> LeaseReply,
+    RenewLease -> LeaseReply,
+    ReleaseLease -> Empty,
     PutProject -> ProjectReply,
     GetProject -> ProjectReply,
     ListProjects -> Projects,

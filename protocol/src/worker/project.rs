@@ -4,8 +4,13 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::{AssetId, Digest, ExecutionId, GrantId, Label, Name, RevisionId, media::MediaType};
+use super::OutputFile;
+use crate::{
+    AssetId, Digest, ExecutionId, GrantId, Label, Name, RelativePath, RevisionId,
+    media::{Facts, MediaType},
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -62,10 +67,29 @@ pub struct Asset {
     pub mime_type: MediaType,
     pub sha256: Digest,
     pub bytes: u64,
-    pub width: Option<u32>,
-    pub height: Option<u32>,
+    #[serde(flatten)]
+    pub facts: Facts,
     pub execution: ExecutionId,
     pub port: Name,
+}
+
+impl Asset {
+    /// As a port of the type image, audio or video has it.
+    pub fn value(&self) -> Value {
+        let Self { asset, mime_type, sha256, bytes, facts, .. } = self;
+        let kind = mime_type.to_string().split('/').next().map(String::from);
+        let mut value = json!({
+            "kind": kind, "asset": asset, "mimeType": mime_type, "bytes": bytes, "sha256": sha256,
+        });
+        let facts = json!(facts);
+        let known = facts.as_object().into_iter().flatten().filter(|(_, fact)| !fact.is_null());
+        known.for_each(|(name, fact)| value[name] = fact.clone());
+        value
+    }
+
+    pub fn file(&self, path: RelativePath) -> OutputFile {
+        OutputFile { path, sha256: self.sha256, length: self.bytes, executable: false }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -109,6 +133,7 @@ pub struct Terms {
     pub runtime: Digest,
     pub profile: String,
     pub inputs: Digest,
+    pub document: Option<Digest>,
     pub export_contract: Digest,
     pub permissions: Vec<Permission>,
 }
@@ -121,6 +146,10 @@ pub enum Permission {
     AssetWrite,
     #[serde(rename = "state.write")]
     StateWrite,
+    #[serde(rename = "clipboard")]
+    Clipboard,
+    #[serde(rename = "native.tools")]
+    NativeTools,
 }
 
 impl fmt::Display for Permission {

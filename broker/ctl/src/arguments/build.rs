@@ -11,6 +11,8 @@ use stillmade_protocol::{
 };
 
 use super::{
+    Inputs, PackageOrigin, Render,
+    desktop::PACKAGE_HELP,
     job::{Folder, JobOptions, assignment, file_or_folder, folder, path},
     source::{SOURCE_HELP, SourceOptions},
 };
@@ -100,6 +102,39 @@ pub struct Recipe {
 pub enum PackageCommand {
     /// Compile a glue program against a build, and write a compute package with both
     Create(CreatePackage),
+    /// Check a package and its fixtures' contracts. It needs no worker, and nothing runs
+    Validate {
+        #[arg(help = format!("{PACKAGE_HELP}; or a folder with a stillmade.json"))]
+        package: PathBuf,
+    },
+    /// The same. With --project, also preview each fixture of a desktop package
+    Test {
+        #[arg(help = format!("{PACKAGE_HELP}; or a folder with a stillmade.json"))]
+        package: PathBuf,
+        /// Run the fixtures in this project, with the inputs given here in place of their own
+        #[arg(long, value_name = "NAME")]
+        project: Option<Label>,
+        #[command(flatten)]
+        inputs: Inputs,
+    },
+    /// Check a desktop package, and write it as one JSON file. It needs no worker
+    Pack {
+        #[arg(help = PACKAGE_HELP)]
+        package: PathBuf,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Give a desktop package to the worker, and print its digest
+    Seal {
+        #[command(flatten)]
+        origin: PackageOrigin,
+        /// Fetch for this project
+        #[arg(long, value_name = "NAME")]
+        project: Option<Label>,
+    },
+    /// Render a desktop package with the real tool, to look at. It makes no output
+    Preview(Render),
 }
 
 #[derive(Args)]

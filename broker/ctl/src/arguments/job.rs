@@ -36,6 +36,16 @@ pub struct Exec {
     pub command: Vec<String>,
 }
 
+#[derive(Args, Default)]
+pub struct Inputs {
+    /// Give an input: as it is for a text port, and as JSON for any other
+    #[arg(long = "input", value_name = "PORT=VALUE", value_parser = assignment)]
+    pub inputs: Vec<(String, String)>,
+    /// Give an input from a file: as an asset for an image, audio or video port, and else as UTF-8
+    #[arg(long = "input-file", value_name = "PORT=FILE", value_parser = assignment)]
+    pub input_files: Vec<(String, String)>,
+}
+
 #[derive(Args)]
 pub struct Run {
     /// A folder with a stillmade.json
@@ -43,12 +53,8 @@ pub struct Run {
     /// The operation, if the package has several
     #[arg(long, value_name = "NAME")]
     pub operation: Option<Name>,
-    /// Give an input: as it is for a text port, and as JSON for any other
-    #[arg(long = "input", value_name = "PORT=VALUE", value_parser = assignment)]
-    pub inputs: Vec<(String, String)>,
-    /// Give an input from a file: PNG for an image port, and UTF-8 for any other
-    #[arg(long = "input-file", value_name = "PORT=FILE", value_parser = assignment)]
-    pub input_files: Vec<(String, String)>,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// Run in this project, which is made if it is new, under a grant for this one job
     #[arg(long, value_name = "NAME", conflicts_with = "request_id")]
     pub project: Option<Label>,

@@ -1,9 +1,11 @@
 //! The command line. These comments are its help, and its manual pages.
 
 mod build;
+mod desktop;
 mod job;
 mod receipt;
 mod runtime;
+mod session;
 mod source;
 
 use std::path::PathBuf;
@@ -11,7 +13,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use stillmade_protocol::{ExecutionId, Label, media::MediaType};
 
-pub use self::{build::*, job::*, receipt::*, runtime::*, source::*};
+pub use self::{build::*, desktop::*, job::*, receipt::*, runtime::*, session::*, source::*};
 
 /// Build and run untrusted software on this StillMade worker.
 #[derive(Parser)]
@@ -36,10 +38,16 @@ pub enum Command {
     Exec(Exec),
     /// Run an operation of a compute package, and print its outputs
     Run(Run),
+    /// Show an application in a browser, and save and export from it
+    #[command(subcommand)]
+    Session(SessionCommand),
+    /// Render with a reviewed desktop tool, such as Natron
+    #[command(subcommand)]
+    Desktop(DesktopCommand),
     /// Verify and inspect sources
     #[command(subcommand)]
     Source(SourceCommand),
-    /// Make compute packages
+    /// Make, check and preview packages
     #[command(subcommand)]
     Package(PackageCommand),
     /// Take a newly installed worker to its first job (root)
@@ -65,7 +73,7 @@ pub enum Command {
         /// The job's ID
         execution: ExecutionId,
     },
-    /// Refuse new jobs, and wait for the others to end (root)
+    /// Refuse new jobs, save and close the sessions, and wait for the others to end (root)
     Drain {
         /// Stop waiting after so long
         #[arg(long, value_name = "SECONDS")]
@@ -125,9 +133,9 @@ pub enum Command {
 pub enum MediaCommand {
     /// Decode a file in full, in the sandbox, as a job's output would be
     Check {
-        /// A PNG, JSON or UTF-8 text file
+        /// A PNG, JPEG, WAV, MP4, MOV, WebM, Matroska, JSON or UTF-8 text file
         file: PathBuf,
-        /// image/png, application/json or text/plain [default: by the file's extension]
+        /// Such as image/png or video/mp4 [default: by the file's extension]
         #[arg(long = "type", value_name = "TYPE")]
         media_type: Option<MediaType>,
     },

@@ -144,7 +144,7 @@ pub(crate) fn plan(
     let run = Run {
         trees,
         outputs: artifacts.into_iter().map(Wanted::file).collect(),
-        output_folder: Some(recipe::BUILD_FOLDER),
+        output_folder: Some(recipe::BUILD_FOLDER.into()),
         ..Run::new(profile, runtime, steps.clone(), checks.into_judge(&steps))
     };
     check(&run, "build", "build.artifacts")?;

@@ -82,6 +82,7 @@ impl Ledger {
                 check(records, bindings.execution)?;
                 let cache_key = products.cache_key;
                 let conclusion = self.publish(records, bindings, products, ending.conclusion())?;
+                bindings.export_of.iter().try_for_each(|it| advance(records, *it, &conclusion))?;
                 let concluded = self.conclude(records, bindings, ending.limits, conclusion)?;
                 cache_key.iter().try_for_each(|key| records.cache(*key, bindings.execution))?;
                 Ok(concluded)
@@ -127,7 +128,7 @@ impl Ledger {
     ) -> Result<Checkpointed, Setback> {
         let (result, head) = self.write(|records| -> Result<_, Setback> {
             is_wanted()?;
-            let Some(mut warrant) = check(records, job.execution)? else {
+            let Some(warrant) = check(records, job.execution)? else {
                 return Err(Setback::fault("a checkpoint needs a placement"));
             };
             let before =
@@ -153,8 +154,7 @@ impl Ledger {
             })?;
             let blank = Ending::from(Ok(Products::default())).conclusion();
             let conclusion = self.publish(records, &bindings, products, blank)?;
-            warrant.revision = conclusion.revision.as_ref().map(|it| it.revision);
-            records.set_warrant(job.execution, &warrant)?;
+            advance(records, job.execution, &conclusion)?;
             Ok(self.conclude(records, &bindings, limits, conclusion)?)
         })?;
         audit::checkpoint_signed(head);
@@ -244,13 +244,20 @@ impl Ledger {
         records.end(bindings.execution, &result, head)?;
 
         let Conclusion { outcome, failure, outputs, files, .. } = &result.conclusion;
+        if bindings.claim == Claim::Acceptance
+            && matches!(outcome, Outcome::Succeeded | Outcome::Failed)
+        {
+            records
+                .set_acceptance(bindings.inputs, failure.is_none().then_some(bindings.execution))?;
+        }
         let doubt = failure.as_ref().filter(|_| *outcome == Outcome::Unknown).map(|it| &it.message);
         if let Some(reason) = doubt {
             records.add_unknown(bindings.execution, reason)?;
         }
         if let Some(project) = &bindings.project {
-            let had_lease =
-                bindings.placement.is_some() && records.last_run(bindings.execution)?.is_some();
+            let had_lease = bindings.placement.is_some()
+                && bindings.export_of.is_none()
+                && records.last_run(bindings.execution)?.is_some();
             for (kind, applies, detail) in [
                 (EventKind::Outputs, !outputs.is_empty() || !files.is_empty(), None),
                 (EventKind::Unknown, doubt.is_some(), doubt.cloned()),
@@ -271,4 +278,11 @@ impl Ledger {
         }
         Ok((result, head))
     }
+}
+
+/// Lets a running job go on from the revision that was just taken from it.
+fn advance(records: &Records, job: ExecutionId, taken: &Conclusion) -> Result<(), Setback> {
+    let warrant = records.warrant(job)?.ok_or_else(|| Setback::fault("its job has ended"))?;
+    let revision = taken.revision.as_ref().map(|it| it.revision);
+    Ok(records.set_warrant(job, &Warrant { revision, ..warrant })?)
 }

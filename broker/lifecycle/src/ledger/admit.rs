@@ -1,8 +1,10 @@
 //! Records a job once, and binds it to each of its runs once.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use stillmade_protocol::{
-    Digest, ExecutionId, GrantId, Label, RequestId, RevisionId, RunId,
+    Digest, ExecutionId, GrantId, Label, RequestId, RevisionId, RunId, json,
     worker::{Error, Event, EventKind, Identities, Terms},
 };
 use stillmade_receipt::{Bindings, Claim};
@@ -27,26 +29,38 @@ pub struct Submission {
     pub uses_applied: bool,
     /// A drained worker still takes its own jobs, since that is when runtimes are changed.
     pub is_internal: bool,
+    /// For an export: its session, whose grant it runs under.
+    pub session: Option<Arc<Bindings>>,
 }
 
 impl Submission {
-    /// For a job of the worker's own, which `parameters` describes.
-    pub fn internal(parameters: &serde_json::Value) -> Self {
-        let (request_id, project, placement, revision, actor, grant, timeout_seconds) =
+    /// Outside any project. The digest is of the parameters as they were sent, so that the host
+    /// can compute it too.
+    pub fn new(request_id: Option<RequestId>, parameters: String) -> Result<Self, Error> {
+        let digest = stillmade_receipt::digest(&json::decode::<serde_json::Value>(&parameters)?);
+        let (project, placement, revision, actor, grant, timeout_seconds, session) =
             Default::default();
-        Self {
-            parameters: parameters.to_string(),
-            digest: stillmade_receipt::digest(parameters),
+        Ok(Self {
             uses_applied: false,
-            is_internal: true,
+            is_internal: false,
             request_id,
+            parameters,
+            digest,
             project,
             placement,
             revision,
             actor,
             grant,
             timeout_seconds,
-        }
+            session,
+        })
+    }
+
+    /// For a job of the worker's own, which `parameters` describes.
+    pub fn internal(parameters: &serde_json::Value) -> Self {
+        let submission =
+            Self::new(None, parameters.to_string()).expect("it is the worker's own JSON");
+        Self { is_internal: true, ..submission }
     }
 }
 
@@ -91,6 +105,7 @@ impl Admission {
             actor: submission.actor.clone(),
             grant: submission.grant,
             checkpoint_of: None,
+            export_of: submission.session.as_ref().map(|session| session.execution),
             claim: provenance.claim,
             profile: terms.profile.clone(),
             runtime: run.runtime,
@@ -103,6 +118,7 @@ impl Admission {
             dependencies: provenance.dependencies.clone(),
             data: provenance.data.clone(),
             fetch: provenance.fetch.clone(),
+            document: provenance.document.clone(),
             inputs: provenance.inputs,
             export_contract: provenance.export_contract,
             revision_before: current,
@@ -115,6 +131,7 @@ impl Admission {
             operation: provenance.operation.clone(),
             terms,
             assets: provenance.assets.clone(),
+            document: provenance.document.as_ref().map(|it| it.placement.clone()),
             approval,
             voided: None,
         });
@@ -124,7 +141,8 @@ impl Admission {
 
 /// Ignoring one of these would run a job outside the scope that its caller believes it has.
 fn approval(submission: &Submission, claim: Claim) -> Result<Option<(Label, GrantId)>, Error> {
-    let Submission { project, placement, revision, actor, grant, .. } = submission;
+    let Submission { project, placement, revision, actor, grant, session, .. } = submission;
+    let actor = session.as_ref().map_or(actor, |session| &session.actor);
     let is_own = matches!(claim, Claim::Decode | Claim::Fetch | Claim::Rebind);
     for (field, is_given, may_be, reason) in [
         ("revision", revision.is_some(), placement.is_some(), "it needs a placement"),
@@ -210,7 +228,9 @@ impl Ledger {
         run: RunId,
     ) -> Result<(), Error> {
         self.write(|records| {
-            let warrant = check(records, execution)?.filter(|_| previous.is_none());
+            let has_lease = previous.is_some()
+                || records.bindings(execution)?.is_some_and(|it: Bindings| it.export_of.is_some());
+            let warrant = check(records, execution)?.filter(|_| !has_lease);
             records.dispatch(execution, previous, run)?;
             if let Some(Warrant { project, placement: Some(placement), approval, .. }) = warrant {
                 let event = Event {

@@ -98,7 +98,8 @@ fn check(records: &Records, execution: ExecutionId) -> Result<Option<Warrant>, E
 }
 
 fn facts(records: &Records, warrant: &Warrant) -> io::Result<Facts> {
-    let mut facts = Facts { now: Timestamp::now(), grant: None, revision: None, blocker: None };
+    let mut facts =
+        Facts { now: Timestamp::now(), grant: None, revision: None, document: None, blocker: None };
     if let Some((_, grant)) = warrant.approval {
         facts.grant = records.grant(grant)?;
     }
@@ -106,6 +107,10 @@ fn facts(records: &Records, warrant: &Warrant) -> io::Result<Facts> {
         let current = records.current_revision(&warrant.project, placement)?;
         facts.revision = current.map(|it| it.revision);
         facts.blocker = records.blocker(&warrant.project, placement)?;
+    }
+    if let Some(placement) = &warrant.document {
+        let current = records.current_revision(&warrant.project, placement)?;
+        facts.document = current.map(|it| it.saved.state);
     }
     Ok(facts)
 }

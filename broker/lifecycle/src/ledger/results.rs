@@ -21,7 +21,14 @@ impl Ledger {
             let (bindings, conclusion, receipt) = ended(records, execution)?;
             let superseded = change_since(records, &bindings, &conclusion)?.map(String::from);
             let result = Some(JobResult { conclusion, receipt });
-            Ok(Job { execution, state: State::Ended, stage: None, result, superseded })
+            Ok(Job {
+                execution,
+                state: State::Ended,
+                stage: None,
+                progress: None,
+                result,
+                superseded,
+            })
         })
     }
 
@@ -111,21 +118,35 @@ fn ended(
     }
 }
 
-/// Only an accepted result in a placement can be overtaken.
+/// Only an accepted result in a placement, or from a placement's document, can be overtaken.
 fn change_since(
     records: &Records,
     job: &Bindings,
     end: &Conclusion,
 ) -> io::Result<Option<&'static str>> {
+    if let (Some(project), Some(read), Outcome::Succeeded) =
+        (&job.project, &job.document, end.outcome)
+    {
+        let current = records.current_revision(project, &read.placement)?;
+        return Ok(current.is_none_or(|it| it.saved.state != read.state).then_some("state"));
+    }
+    // An export's inputs are applied to its session.
+    let session: Option<Bindings> = job.export_of.map_or(Ok(None), |it| records.bindings(it))?;
+    let operation = &session.as_ref().unwrap_or(job).operation;
     let (Some(project), Some(name), Some(operation), Outcome::Succeeded, Claim::Run) =
-        (&job.project, &job.placement, &job.operation, end.outcome, job.claim)
+        (&job.project, &job.placement, operation, end.outcome, job.claim)
     else {
         return Ok(None);
     };
     let left_at = end.revision.as_ref().map(|it| it.revision).or(job.revision_before);
+    let current = records.current_revision(project, name)?;
+    // A session saves as it closes, even if it was only looked at.
+    let is_saved_again = session.is_some()
+        && current.as_ref().map(|it| it.saved.state)
+            == end.revision.as_ref().map(|it| it.saved.state);
     Ok(if records.setting(project, name)?.and_then(|it| it.package) != job.package {
         Some("package")
-    } else if records.current_revision(project, name)?.map(|it| it.revision) != left_at {
+    } else if current.map(|it| it.revision) != left_at && !is_saved_again {
         Some("state")
     } else if records.applied_digest(project, name, operation)? != Some(job.inputs) {
         Some("input")

@@ -98,6 +98,7 @@ impl Subject {
             timeout_seconds: None,
             uses_applied: false,
             is_internal: false,
+            session: None,
         };
         // The plan has the revision that the request names, as if the state had moved since.
         let is_current = request.revision == self.revisions(request.placement).len();

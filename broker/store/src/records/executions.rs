@@ -75,6 +75,18 @@ impl Records<'_> {
         self.execute("REPLACE INTO cached VALUES (?, ?)", (key, id)).map(drop)
     }
 
+    pub fn acceptance(&self, subject: Digest) -> io::Result<Option<ExecutionId>> {
+        self.one("SELECT json_quote(execution) FROM acceptances WHERE subject = ?", [subject])
+    }
+
+    pub fn set_acceptance(&self, subject: Digest, passed: Option<ExecutionId>) -> io::Result<()> {
+        match passed {
+            Some(id) => self.execute("REPLACE INTO acceptances VALUES (?, ?)", (subject, id)),
+            None => self.execute("DELETE FROM acceptances WHERE subject = ?", [subject]),
+        }
+        .map(drop)
+    }
+
     pub fn receipt_digest(&self, id: ExecutionId) -> io::Result<Option<Digest>> {
         self.one("SELECT json_quote(digest) FROM receipts WHERE execution = ?", [id])
     }

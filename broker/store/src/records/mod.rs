@@ -38,6 +38,7 @@ const MIGRATIONS: &[M<'static>] = &[
     M::up(include_str!("schema-1.sql")),
     M::up(include_str!("schema-2.sql")),
     M::up(include_str!("schema-3.sql")),
+    M::up(include_str!("schema-4.sql")),
 ];
 
 pub struct Records<'a> {
@@ -51,6 +52,7 @@ pub struct Records<'a> {
 pub enum Document {
     Source,
     Package,
+    DesktopPackage,
     Preview,
 }
 
@@ -59,6 +61,7 @@ impl Document {
         match self {
             Self::Source => "source",
             Self::Package => "package",
+            Self::DesktopPackage => "desktop package",
             Self::Preview => "preview",
         }
     }

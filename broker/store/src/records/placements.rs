@@ -64,8 +64,10 @@ impl Records<'_> {
         let Some(Setting { package, open }) = self.setting(project, name)? else {
             return Ok(None);
         };
-        let lease = "SELECT json_quote(id) FROM executions
-                     WHERE project = ? AND placement = ? AND ended_at IS NULL AND run NOT NULL";
+        // A session is older than its exports.
+        let lease = "SELECT json_quote(id) FROM executions INDEXED BY unfinished_executions
+                     WHERE project = ? AND placement = ? AND ended_at IS NULL AND run NOT NULL
+                     ORDER BY rowid LIMIT 1";
         Ok(Some(Placement {
             project: project.clone(),
             placement: name.clone(),

@@ -2,9 +2,16 @@
 //!
 //! Argument N is the media type of `/inputs/N`, from 0. The findings go to `/work/result.json`.
 
-mod image;
+mod jpeg;
+mod png;
+mod video;
+mod wav;
 
-use std::{env, error::Error, fs};
+use std::{
+    env,
+    error::Error,
+    fs::{self, File},
+};
 
 use stillmade_formats::{
     json,
@@ -12,20 +19,24 @@ use stillmade_formats::{
 };
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let mut findings = Vec::new();
+    let mut findings: Vec<Finding> = Vec::new();
     for (index, media_type) in env::args().skip(1).enumerate() {
-        findings.push(decode(media_type.parse()?, &fs::read(format!("/inputs/{index}"))?));
+        let found = decode(media_type.parse()?, &format!("/inputs/{index}"));
+        findings.push(found.map_err(json::shorten));
     }
     Ok(fs::write("/work/result.json", serde_json::to_vec(&findings)?)?)
 }
 
-fn decode(media_type: MediaType, bytes: &[u8]) -> Finding {
-    let found = match media_type {
-        MediaType::Text => text(bytes),
-        MediaType::Json => json(bytes),
-        MediaType::Png => image::png(bytes),
-    };
-    found.map_err(json::shorten)
+fn decode(media_type: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
+    use MediaType::*;
+    match media_type {
+        Text => text(&fs::read(path)?),
+        Json => json(&fs::read(path)?),
+        Png => png::decode(&fs::read(path)?),
+        Jpeg => jpeg::decode(&fs::read(path)?),
+        Wav => wav::decode(File::open(path)?),
+        Mp4 | Mov | WebM | Mkv => video::decode(media_type, path),
+    }
 }
 
 fn text(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
@@ -46,8 +57,8 @@ mod tests {
 
     #[test]
     fn text_may_have_a_bom_but_not_be_utf_16() {
-        assert!(decode(MediaType::Text, "\u{feff}é\r\n".as_bytes()).is_ok());
-        assert!(decode(MediaType::Text, b"a\0b\0").unwrap_err().contains("UTF-16"));
-        assert!(decode(MediaType::Text, b"caf\xe9").unwrap_err().contains("UTF-8"));
+        assert!(text("\u{feff}é\r\n".as_bytes()).is_ok());
+        assert!(text(b"a\0b\0").unwrap_err().to_string().contains("UTF-16"));
+        assert!(text(b"caf\xe9").unwrap_err().to_string().contains("UTF-8"));
     }
 }

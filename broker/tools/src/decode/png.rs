@@ -23,7 +23,7 @@ const ADAM7: [[usize; 4]; 7] = [
     [0, 1, 1, 2],
 ];
 
-pub fn png(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
+pub fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
     let mut options = DecodeOptions::default();
     options.set_ignore_adler32(false);
     options.set_skip_ancillary_crc_failures(false);
@@ -55,7 +55,7 @@ pub fn png(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
     }
     reader.finish()?;
     check_stream(bytes, filtered_bytes)?;
-    Ok(Facts { width: Some(width), height: Some(height) })
+    Ok(Facts { width: Some(width), height: Some(height), ..Facts::default() })
 }
 
 /// `None` unless the pixels are indices.
@@ -128,18 +128,21 @@ mod tests {
     #[test]
     fn any_cut_or_changed_byte_of_a_png_is_refused() {
         let whole = image(1);
-        assert_eq!(png(&whole).unwrap(), Facts { width: Some(3), height: Some(2) });
+        assert_eq!(
+            decode(&whole).unwrap(),
+            Facts { width: Some(3), height: Some(2), ..Facts::default() }
+        );
         for offset in 0..whole.len() {
             let mut changed = whole.clone();
             changed[offset] ^= 1;
-            assert!(png(&changed).is_err(), "changed at {offset}");
-            assert!(png(&whole[..offset]).is_err(), "cut at {offset}");
+            assert!(decode(&changed).is_err(), "changed at {offset}");
+            assert!(decode(&whole[..offset]).is_err(), "cut at {offset}");
         }
     }
 
     #[test]
     fn an_animation_is_refused() {
-        assert!(png(&image(2)).unwrap_err().to_string().contains("animated"));
+        assert!(decode(&image(2)).unwrap_err().to_string().contains("animated"));
     }
 
     #[test]
@@ -160,7 +163,7 @@ mod tests {
             let mut writer = encoder.write_header().unwrap();
             parts.iter().for_each(|part| writer.write_chunk(png::chunk::IDAT, part).unwrap());
             drop(writer);
-            png(&bytes).is_ok()
+            decode(&bytes).is_ok()
         };
         // Three pixels, and two bits of padding.
         let good = deflate(&[0, 0b0001_0011]);

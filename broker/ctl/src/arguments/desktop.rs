@@ -1,0 +1,76 @@
+//! The arguments of the commands about desktop packages and their tools.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use stillmade_protocol::Label;
+
+use super::{Folder, Inputs, JobOptions, job::folder};
+
+pub(super) const PACKAGE_HELP: &str =
+    "A desktop package: its JSON file, its folder, or an archive of that";
+
+#[derive(Subcommand)]
+pub enum DesktopCommand {
+    /// List the reviewed tools, and how each stands on this worker
+    Tools,
+    /// Store a tool's document with its assets, under a name to give as projectId
+    Import {
+        /// Such as a Natron or MLT project
+        document: PathBuf,
+        /// A file, or a whole folder, that it refers to
+        #[arg(long = "asset", value_name = "PATH")]
+        assets: Vec<PathBuf>,
+        /// The tool's ID
+        #[arg(long, value_name = "ID")]
+        tool: String,
+        /// The placement that keeps it [default: the file's name, without its extension]
+        #[arg(long, value_name = "NAME")]
+        placement: Option<Label>,
+        /// The project, which is made if it is new
+        #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
+        project: Label,
+    },
+    /// Run a desktop package's action, and print its outputs
+    Render(Render),
+    /// Have a tool render a document with an effect, and check its frames (root)
+    Accept {
+        /// The tool's ID
+        tool: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Render {
+    #[command(flatten)]
+    pub origin: PackageOrigin,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// The project with the document
+    #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
+    pub project: Label,
+    /// Write the video and receipt.json to this folder
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// End the render sooner than its profile would
+    #[arg(long, value_name = "SECONDS")]
+    pub timeout: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct PackageOrigin {
+    #[arg(help = format!("{PACKAGE_HELP}; or a Git URL"))]
+    pub package: PathBuf,
+    /// Take it from this commit, branch or tag, verified. PACKAGE is then a Git URL, folder or bundle
+    #[arg(long, value_name = "ID")]
+    pub commit: Option<String>,
+    /// Its folder in the repository or archive
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub subdir: Option<Folder>,
+}
+
+impl Render {
+    pub fn job(&self) -> JobOptions {
+        JobOptions { out: self.out.clone(), timeout: self.timeout, request_id: None }
+    }
+}

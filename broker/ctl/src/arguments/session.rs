@@ -1,0 +1,103 @@
+//! The arguments of `stillmadectl session`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use stillmade_protocol::{ExecutionId, Label, Name, RequestId};
+
+use super::{Inputs, job::assignment};
+
+#[derive(Subcommand)]
+pub enum SessionCommand {
+    /// Start an interactive package, and print a link to it that lasts 15 minutes
+    Open(OpenSession),
+    /// Print another such link
+    Link(Link),
+    /// List the sessions that have not ended
+    List {
+        /// Only this project's
+        #[arg(long, value_name = "NAME")]
+        project: Option<Label>,
+    },
+    /// Have the application save, and store that as a revision
+    Save {
+        /// The session's ID
+        session: ExecutionId,
+    },
+    /// Have the application export, and print the outputs
+    Export {
+        /// The session's ID
+        session: ExecutionId,
+        /// The export, if the package has several
+        #[arg(long, value_name = "NAME")]
+        operation: Option<Name>,
+        /// Write the outputs and receipt.json to this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Return the earlier export, if the same request was made under this ID
+        #[arg(long, value_name = "ID")]
+        request_id: Option<RequestId>,
+    },
+    /// Save a session and end it. If the save fails, it goes on
+    Close {
+        /// The session's ID
+        #[arg(required_unless_present = "all")]
+        session: Option<ExecutionId>,
+        /// Every session on the worker
+        #[arg(long, conflicts_with = "session")]
+        all: bool,
+        /// End it without saving
+        #[arg(long)]
+        discard: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct OpenSession {
+    /// A folder with a stillmade.json
+    pub package: PathBuf,
+    /// The project, which is made if it is new
+    #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
+    pub project: Label,
+    /// Restore and save the state of this placement [default: the package's name]
+    #[arg(long, value_name = "NAME")]
+    pub placement: Option<Label>,
+    /// Who edits, and who owns a new project
+    #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
+    pub actor: Label,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Start from this file, as a new revision. PATH is one of the package's documents or assets
+    #[arg(long = "import", value_name = "PATH=FILE", value_parser = assignment)]
+    pub imports: Vec<(String, String)>,
+    /// Allow saving, and no export
+    #[arg(long)]
+    pub draft_only: bool,
+    /// Let the editor copy and paste text between the browser and the application
+    #[arg(long)]
+    pub clipboard: bool,
+    /// Save and end it sooner than its profile would
+    #[arg(long, value_name = "SECONDS")]
+    pub timeout: Option<u64>,
+    /// Save and end it after so long without input
+    #[arg(long, value_name = "SECONDS")]
+    pub idle: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Link {
+    /// The session's ID
+    pub session: ExecutionId,
+    /// Whom it is for
+    #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
+    pub actor: Label,
+    /// Only for watching
+    #[arg(long, conflicts_with_all = ["take_over", "force"])]
+    pub view: bool,
+    /// Take the lease from another editor, after a save
+    #[arg(long)]
+    pub take_over: bool,
+    /// Take it even if that save fails
+    #[arg(long)]
+    pub force: bool,
+}

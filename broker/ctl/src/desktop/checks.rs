@@ -1,0 +1,120 @@
+//! `stillmadectl package validate`, `test`, `pack` and `seal`. No report here verifies a tool.
+
+use std::{fs, io::Write, path::Path};
+
+use serde::Serialize;
+use stillmade_package::{MANIFEST_FILE, desktop::DesktopPackage};
+use stillmade_protocol::{
+    Digest, Label,
+    worker::{Error, Object},
+};
+use stillmade_receipt::{canonical, digest};
+
+use super::{
+    forms,
+    render::{Purpose, Renderer},
+};
+use crate::{
+    arguments::{Inputs, JobOptions, PackageOrigin},
+    job, local,
+    output::Output,
+    stop::{Status, Stop},
+    worker,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    /// Absent for a compute or interactive package, whose digest comes from sealing it.
+    package: Option<Digest>,
+    tool: Option<&'static str>,
+    execution: &'static str,
+    tests: usize,
+    fixture_contracts: usize,
+    live_verified: bool,
+    review_required: bool,
+}
+
+const NOT_RUN: Report = Report {
+    package: None,
+    tool: None,
+    execution: "not-run",
+    tests: 0,
+    fixture_contracts: 0,
+    live_verified: false,
+    review_required: true,
+};
+
+pub fn validate(path: &Path, output: Output) -> Result<Status, Stop> {
+    if !path.join(MANIFEST_FILE).exists() {
+        return check(&forms::read(path, None)?)?.show(output);
+    }
+    for file in local::Package::read(path.into())?.manifest.files {
+        fs::File::open(path.join(&file)).map_err(Stop::at(&path.join(file)))?;
+    }
+    NOT_RUN.show(output)
+}
+
+/// Previews each fixture. `inputs` replace its own, since a fixture cannot hold a real video.
+pub async fn test(
+    path: &Path,
+    project: Label,
+    inputs: Inputs,
+    output: Output,
+) -> Result<Status, Stop> {
+    let report = check(&forms::read(path, None)?)?;
+    let origin = PackageOrigin { package: path.into(), commit: None, subdir: None };
+    let (renderer, given) = Renderer::new(&origin, project, inputs, output).await?;
+    for fixture in renderer.package.fixture_inputs() {
+        let inputs = fixture.clone().into_iter().chain(given.clone()).collect();
+        renderer
+            .render(inputs, Purpose::Preview, &JobOptions::default())
+            .await?
+            .expect_success()?;
+    }
+    match report.fixture_contracts {
+        0 => Err(Stop::at(path)("it has no fixture to run")),
+        tests => Report { execution: "run", tests, ..report }.show(output),
+    }
+}
+
+/// The file's SHA-256 is the package's digest.
+pub fn pack(path: &Path, out: &Path, output: Output) -> Result<Status, Stop> {
+    let definition = forms::read(path, None)?;
+    let (report, mut file) = (check(&definition)?, job::new_file(out, false)?);
+    file.write_all(&canonical(&definition)).map_err(Stop::at(out))?;
+    file.persist(out).map_err(Stop::at(out))?;
+    report.show(output)
+}
+
+pub async fn seal(
+    origin: PackageOrigin,
+    project: Option<Label>,
+    output: Output,
+) -> Result<Status, Stop> {
+    let mut worker = worker::connect().await?;
+    let (digest, package) = forms::seal(&mut worker, &origin, project.as_ref(), output).await?;
+    report(digest, &package)?.show(output)
+}
+
+fn check(definition: &Object) -> Result<Report, Stop> {
+    report(digest(definition), &DesktopPackage::parse(definition)?)
+}
+
+fn report(digest: Digest, package: &DesktopPackage) -> Result<Report, Stop> {
+    let fixture_contracts = package.check_fixtures().map_err(Error::from)?;
+    Ok(Report { package: Some(digest), tool: Some(package.tool.id), fixture_contracts, ..NOT_RUN })
+}
+
+impl Report {
+    fn show(self, output: Output) -> Result<Status, Stop> {
+        let Self { package, tests, fixture_contracts, .. } = self;
+        output.document(&self);
+        package.iter().for_each(|digest| output.text(&format!("{digest}\n")));
+        output.note(format!(
+            "The package is valid. Fixtures that fit its ports: {fixture_contracts}. Run: {tests}. \
+             It is not live verified, and needs a review."
+        ));
+        Ok(Status::Success)
+    }
+}

@@ -1,0 +1,97 @@
+//! `stillmadectl desktop import`.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{self, Path, PathBuf},
+};
+
+use stillmade_package::State;
+use stillmade_protocol::{
+    Label,
+    worker::{File, ImportDocument},
+};
+
+use crate::{
+    output::Output,
+    project,
+    stop::{Status, Stop},
+    worker::{self, Worker},
+};
+
+pub async fn import(
+    document: &Path,
+    assets: &[PathBuf],
+    tool: String,
+    (project, placement): (Label, Option<Label>),
+    output: Output,
+) -> Result<Status, Stop> {
+    let own_name = || document.file_stem().unwrap_or_default().to_string_lossy().parse();
+    let placement = placement.map_or_else(own_name, Ok).map_err(Stop::at(document))?;
+    let (document, mut files) = (resolve(document)?, BTreeSet::new());
+    assets.iter().try_for_each(|path| gather(resolve(path)?, &mut files))?;
+    files.remove(&document);
+    // They keep their places below the folder that holds them all.
+    let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
+    let top = document.ancestors().skip(1).find(holds_all).unwrap_or("/".as_ref());
+
+    let mut worker = worker::connect().await?;
+    project::ensure(&mut worker, &project, &project::own_actor()).await?;
+    let mut assets = Vec::new();
+    for file in &files {
+        assets.push(upload(&mut worker, file, top).await?);
+    }
+    let request = ImportDocument {
+        revision: project::current_revision(&mut worker, &project, &placement).await?,
+        document: upload(&mut worker, &document, top).await?,
+        assets: Some(assets),
+        project,
+        placement,
+        tool,
+    };
+    let imported = worker.call(&request).await?;
+    output.document(
+        &serde_json::json!({"projectId": request.placement, "revision": imported.revision}),
+    );
+    output.note(format!(
+        "Stored it with {} assets, as revision {}",
+        files.len(),
+        imported.revision.number
+    ));
+    output.text(&format!("{}\n", request.placement));
+    Ok(Status::Success)
+}
+
+/// Without `..`, and still under its own name if it is a link, since the document uses that.
+fn resolve(path: &Path) -> Result<PathBuf, Stop> {
+    let resolved = match (path::absolute(path), path.file_name()) {
+        (Ok(path), Some(name)) => path.with_file_name("").canonicalize().map(|it| it.join(name)),
+        _ => path.canonicalize(),
+    };
+    resolved.map_err(Stop::at(path))
+}
+
+fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<(), Stop> {
+    if !fs::metadata(&path).map_err(Stop::at(&path))?.is_dir() {
+        files.insert(path);
+    } else {
+        for entry in fs::read_dir(&path).map_err(Stop::at(&path))? {
+            let entry = entry.map_err(Stop::at(&path))?;
+            if !entry.file_name().as_encoded_bytes().starts_with(b".") {
+                gather(entry.path(), files)?;
+            }
+        }
+    }
+    match files.len() < State::MAX_ASSETS {
+        true => Ok(()),
+        false => {
+            Err(Stop::refused(format!("a document has fewer than {} assets", State::MAX_ASSETS)))
+        }
+    }
+}
+
+async fn upload(worker: &mut Worker, file: &Path, top: &Path) -> Result<File, Stop> {
+    let path = file.strip_prefix(top).ok().and_then(Path::to_str).ok_or("its name is not UTF-8");
+    let path = path.map_err(Stop::at(file))?.parse().map_err(Stop::at(file))?;
+    worker::upload_file(worker, file, path).await
+}

@@ -1,0 +1,87 @@
+//! `stillmadectl desktop render` and `package preview`.
+
+use stillmade_package::desktop::DesktopPackage;
+use stillmade_protocol::{
+    Digest, ExecutionId, Label,
+    worker::{Desktop, Object, Outcome, PlanKind, Submit},
+};
+
+use super::forms;
+use crate::{
+    arguments::{Inputs, JobOptions, PackageOrigin, Render},
+    job::{self, Ended, Style},
+    local,
+    output::{Output, pretty},
+    project,
+    stop::{Status, Stop},
+    worker,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Result,
+    Preview,
+}
+
+pub(super) struct Renderer {
+    pub package: DesktopPackage,
+    digest: Digest,
+    project: Label,
+    output: Output,
+}
+
+pub async fn run(arguments: Render, purpose: Purpose, output: Output) -> Result<Status, Stop> {
+    let (options, Render { origin, inputs, project, .. }) = (arguments.job(), arguments);
+    job::check_destination(&options, &[])?;
+    let (renderer, inputs) = Renderer::new(&origin, project, inputs, output).await?;
+    let ended = renderer.render(inputs, purpose, &options).await?;
+    job::present(&ended, &options, Style::Narrated, output);
+    let end = ended.result.conclusion;
+    match (end.outcome, purpose) {
+        (Outcome::Succeeded, Purpose::Result) => output.text(&(pretty(&end.outputs) + "\n")),
+        (Outcome::Succeeded, Purpose::Preview) => {
+            output.note("==> a preview has no outputs to connect")
+        }
+        _ => {}
+    }
+    Ok(end.outcome.into())
+}
+
+impl Renderer {
+    /// Also returns the inputs, with each file made an asset.
+    pub async fn new(
+        origin: &PackageOrigin,
+        project: Label,
+        inputs: Inputs,
+        output: Output,
+    ) -> Result<(Self, Object), Stop> {
+        let mut worker = worker::connect().await?;
+        let (digest, package) = forms::seal(&mut worker, origin, Some(&project), output).await?;
+        project::ensure(&mut worker, &project, &project::own_actor()).await?;
+        let inputs =
+            local::inputs(&mut worker, Some(&project), &package.inputs, inputs, "desktop.inputs")
+                .await?;
+        Ok((Self { package, digest, project, output }, inputs))
+    }
+
+    pub async fn render(
+        &self,
+        inputs: Object,
+        purpose: Purpose,
+        options: &JobOptions,
+    ) -> Result<Ended, Stop> {
+        let desktop = Desktop {
+            package: self.digest,
+            inputs: Some(inputs),
+            connections: None,
+            // Whoever typed the command has approved it.
+            plan: PlanKind::Interactive,
+            preview: Some(purpose == Purpose::Preview),
+        };
+        let request_id = ExecutionId::random().to_string().parse().ok();
+        let options = JobOptions { request_id, ..options.clone() };
+        let work = Submit { desktop: Some(desktop), ..Submit::default() };
+        project::perform(Some(&self.project), &project::own_actor(), work, &options, self.output)
+            .await
+    }
+}

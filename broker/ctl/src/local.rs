@@ -1,0 +1,123 @@
+//! A package in one of the caller's folders, and inputs for it from the command line.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use stillmade_package::{
+    MANIFEST_FILE, MAX_MANIFEST_BYTES, MAX_VALUES_BYTES, Manifest, PortType, Ports, State, desktop,
+};
+use stillmade_protocol::{
+    Digest, Label, json,
+    worker::{Error, File, Object, SealPackage},
+};
+
+use crate::{
+    arguments::Inputs,
+    desktop::forms,
+    input::read_text,
+    media,
+    stop::Stop,
+    worker::{self, Worker},
+};
+
+pub struct Package {
+    folder: PathBuf,
+    pub manifest: Manifest,
+    raw: Object,
+}
+
+impl Package {
+    pub fn read(folder: PathBuf) -> Result<Self, Stop> {
+        let path = folder.join(MANIFEST_FILE);
+        let other = match path.exists() {
+            true => forms::read(&path, None),
+            false => forms::read(&folder, None),
+        };
+        if other.is_ok_and(|it| desktop::is_declared(&it)) {
+            return Err(desktop::wrong_route().into());
+        }
+        let text = read_text(&path, MAX_MANIFEST_BYTES)?;
+        let manifest = Manifest::parse(text.as_bytes()).map_err(Stop::at(&path))?;
+        Ok(Self { folder, manifest, raw: json::decode(&text).map_err(Stop::at(&path))? })
+    }
+
+    pub async fn seal(&self, worker: &mut Worker) -> Result<Digest, Stop> {
+        let mut files = Vec::new();
+        for path in &self.manifest.files {
+            let local = self.folder.join(path);
+            // A package from elsewhere must not be able to hand its job the caller's own files.
+            let resolve = |path: &Path| path.canonicalize().map_err(Stop::at(path));
+            if !resolve(&local)?.starts_with(resolve(&self.folder)?) {
+                return Err(Stop::at(&local)(
+                    "it is a link that leaves the package; copy the file in",
+                ));
+            }
+            files.push(worker::upload_file(worker, &local, path.clone()).await?);
+        }
+        Ok(worker.call(&SealPackage { manifest: self.raw.clone(), files }).await?.package)
+    }
+
+    /// A document that is too large is spilled into the assets, as `native_adapter.py` does.
+    pub async fn upload_state(
+        &self,
+        worker: &mut Worker,
+        imports: Vec<(String, String)>,
+    ) -> Result<Vec<File>, Stop> {
+        let (state, mut files) = (self.manifest.state.as_ref(), Vec::new());
+        for (path, local) in imports {
+            let (local, refuse) =
+                (Path::new(&local), |it| Stop::refused(format!("--import {path}: {it}")));
+            let mut file =
+                worker::upload_file(worker, local, path.parse().map_err(refuse)?).await?;
+            let is_large =
+                local.metadata().map_err(Stop::at(local))?.len() > State::MAX_DOCUMENT_BYTES;
+            let state = state.filter(|it| is_large && it.documents.contains(&file.path));
+            if let Some(assets) = state.and_then(|it| it.assets.as_ref()) {
+                let spilled = format!("{assets}/{path}");
+                files.push(File { path: spilled.parse().map_err(refuse)?, ..file.clone() });
+                (file.text, file.blob) = (Some(spilled), None);
+            }
+            files.push(file);
+        }
+        Ok(files)
+    }
+}
+
+/// A media file becomes an asset of the project. `field` is the one that the request has them in.
+pub async fn inputs(
+    worker: &mut Worker,
+    project: Option<&Label>,
+    ports: &Ports,
+    Inputs { inputs: mut texts, input_files }: Inputs,
+    field: &str,
+) -> Result<Object, Stop> {
+    for (port, file) in input_files {
+        let file = Path::new(&file);
+        let text = match ports.get(&port).map(|port| port.kind) {
+            Ok(kind) if kind.is_media() => {
+                media::import(worker, project, kind, file).await?.value().to_string()
+            }
+            _ => read_text(file, MAX_VALUES_BYTES)?,
+        };
+        texts.push((port, text));
+    }
+    Ok(values(ports, texts).map_err(|error| Error::from(error.within(field)))?)
+}
+
+/// The port decides how a text is read, so `007` and `true` stay text where text is wanted.
+fn values(ports: &Ports, texts: Vec<(String, String)>) -> Result<Object, json::Error> {
+    let mut values = Object::new();
+    for (name, text) in texts {
+        let value = match ports.get(&name)?.kind {
+            PortType::Text => Value::String(text),
+            kind => json::parse(text.as_bytes()).map_err(|error| {
+                let hint = if kind.is_media() { "; for a file, use --input-file" } else { "" };
+                json::Error::new(&name, format!("expected {kind}: {error}{hint}"))
+            })?,
+        };
+        if values.insert(name.clone(), value).is_some() {
+            return Err(json::Error::new(name, "it is given twice"));
+        }
+    }
+    Ok(values)
+}

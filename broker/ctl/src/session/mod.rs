@@ -1,0 +1,148 @@
+//! `stillmadectl session`. It stands in for a host, so its links work without an embedding page.
+
+mod open;
+
+use futures_util::future::join_all;
+use serde_json::json;
+use stillmade_protocol::{
+    ExecutionId, Label,
+    worker::{
+        AcquireLease, Cancel, CloseSession, CreateToken, ExportSession, GetSession, ListSessions,
+        Outcome, SaveSession, Session, ViewerRole,
+    },
+};
+
+use crate::{
+    arguments::{JobOptions, Link, SessionCommand},
+    job::{self, Style},
+    output::{Output, pretty},
+    stop::{Status, Stop},
+    worker::{self, Worker},
+};
+
+/// The longest that the worker allows, since nobody renews it.
+const LINK_SECONDS: u32 = 900;
+
+pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop> {
+    let mut worker = worker::connect().await?;
+    match command {
+        SessionCommand::Open(arguments) => {
+            let actor = arguments.actor.clone();
+            let session = open::open(&mut worker, arguments, output).await?;
+            let first = Link { session, actor, view: false, take_over: false, force: false };
+            link(&mut worker, first, output).await
+        }
+        SessionCommand::Link(arguments) => link(&mut worker, arguments, output).await,
+        SessionCommand::List { project } => list(&mut worker, project, output).await,
+        SessionCommand::Save { session } => {
+            let saved = worker.call(&SaveSession { session, actor: None }).await?;
+            output.document(&saved);
+            output.text(&format!(
+                "Saved revision {} as {}.\n",
+                saved.revision.number, saved.revision.revision
+            ));
+            Ok(Status::Success)
+        }
+        SessionCommand::Export { session, operation, out, request_id } => {
+            export(
+                ExportSession { request_id, session, actor: None, operation },
+                JobOptions { out, ..JobOptions::default() },
+                output,
+            )
+            .await
+        }
+        SessionCommand::Close { session: Some(session), discard, .. } => {
+            let session = close(session, discard, output).await?;
+            output.document(&json!({"session": session}));
+            Ok(Status::Success)
+        }
+        SessionCommand::Close { discard, .. } => {
+            let open = worker.call(&ListSessions { project: None }).await?.sessions;
+            let closed = join_all(open.iter().map(|it| close(it.session, discard, output))).await;
+            output
+                .document(&json!({"sessions": closed.into_iter().collect::<Result<Vec<_>, _>>()?}));
+            Ok(Status::Success)
+        }
+    }
+}
+
+async fn link(worker: &mut Worker, arguments: Link, output: Output) -> Result<Status, Stop> {
+    let (Link { session, actor, view, take_over, force }, seconds) =
+        (arguments, Some(LINK_SECONDS));
+    if !view {
+        let (actor, take_over, force) = (actor.clone(), Some(take_over), Some(force));
+        worker.call(&AcquireLease { session, actor, seconds, take_over, force }).await?;
+    }
+    let role = if view { ViewerRole::Viewer } else { ViewerRole::Editor };
+    let token = worker.call(&CreateToken { session, actor, role, seconds }).await?;
+    // A browser sends no fragment, so the token is in no server's log.
+    let url = format!("{}#token={}", token.page, token.token);
+    output.document(&json!({"session": session, "url": url, "expiresAt": token.expires_at}));
+    output.note(format!(
+        "==> for a link after this one expires: stillmadectl session link {session}"
+    ));
+    output.text(&format!("{url}\n"));
+    Ok(Status::Success)
+}
+
+async fn list(worker: &mut Worker, project: Option<Label>, output: Output) -> Result<Status, Stop> {
+    let listed = worker.call(&ListSessions { project }).await?;
+    output.document(&listed);
+    let row = |it: Session| {
+        [
+            it.session.to_string(),
+            it.project.to_string(),
+            it.placement.to_string(),
+            it.application.to_string(),
+            it.state.to_string(),
+            it.lease.map_or("-".into(), |lease| lease.actor.to_string()),
+            it.viewers.len().to_string(),
+            if it.unsaved { "yes" } else { "no" }.into(),
+        ]
+    };
+    let heading =
+        ["SESSION", "PROJECT", "PLACEMENT", "PACKAGE", "STATE", "EDITOR", "VIEWERS", "UNSAVED"];
+    output.table(heading, listed.sessions.into_iter().map(row));
+    Ok(Status::Success)
+}
+
+async fn export(
+    request: ExportSession,
+    options: JobOptions,
+    output: Output,
+) -> Result<Status, Stop> {
+    job::check_destination(&options, &[])?;
+    let ended =
+        job::perform_call(&request, options.out.as_deref(), Style::Narrated, output).await?;
+    job::present(&ended, &options, Style::Narrated, output);
+    let end = ended.result.conclusion;
+    if end.outcome == Outcome::Succeeded {
+        output.text(&(pretty(&end.outputs) + "\n"));
+    }
+    Ok(end.outcome.into())
+}
+
+/// On a connection of its own, so that several can save at once.
+async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session, Stop> {
+    let mut worker = worker::connect().await?;
+    if discard {
+        // Cancel would take any job's ID.
+        worker.call(&GetSession { session: id }).await?;
+        worker.call(&Cancel { execution: id }).await?;
+    }
+    let session = worker.call(&CloseSession { session: id }).await.map_err(|error| {
+        let mut stop = Stop::from(error);
+        if stop.status == Status::Failed {
+            stop.message += &format!("; session {id} goes on, and --discard ends it unsaved");
+        }
+        stop
+    });
+    let session = session?.session;
+    let kept = session
+        .revision
+        .as_ref()
+        .map_or("no revision".into(), |it| format!("revision {}", it.number));
+    let ending = session.ending.as_deref().unwrap_or_default();
+    output.text(&format!("Session {id} has ended ({ending}), with {kept}.\n"));
+    Ok(session)
+}

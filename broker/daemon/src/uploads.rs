@@ -1,0 +1,145 @@
+//! Takes a large blob as raw bytes, in flat memory. One with a name outlasts its connection.
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use stillmade_protocol::{
+    HashingWriter, RequestId,
+    varlink::Server,
+    worker::{Error, Request, Upload, Uploaded},
+};
+use stillmade_store::{NewBlob, Store};
+use tempfile::NamedTempFile;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::{
+    Broker,
+    blobs::{CHUNK_BYTES, check_room, publish},
+};
+
+/// An upload that stalls gives its connection back.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(300);
+const KEEP_UNFINISHED: Duration = Duration::from_secs(3600);
+const MAX_UNFINISHED: usize = 256;
+
+#[derive(Default)]
+pub struct Uploads(Mutex<HashMap<RequestId, Shared>>);
+
+type Shared = Arc<tokio::sync::Mutex<Transfer>>;
+
+struct Transfer {
+    /// An error once a write has failed, or the transfer is over.
+    file: io::Result<HashingWriter<NamedTempFile>>,
+    length: u64,
+    received: u64,
+    /// Counts its connections. Only the newest may write, since an older may be dead unnoticed.
+    turn: u64,
+    active_at: Instant,
+}
+
+pub async fn upload(
+    broker: &Arc<Broker>,
+    server: &mut Server<Request>,
+    request: Upload,
+) -> io::Result<()> {
+    let (shared, turn, mut received) = match begin(broker, &request).await {
+        Ok(begun) => begun,
+        Err(error) => return server.refuse(error).await,
+    };
+    server.reply(Uploaded { blob: None, offset: Some(received) }).await?;
+
+    // After a failed write the rest is still read, so that the client gets to hear the error.
+    let mut chunk = Vec::new();
+    while received < request.length {
+        chunk.resize((request.length - received).min(CHUNK_BYTES) as usize, 0);
+        timeout(CHUNK_TIMEOUT, server.stream().read_raw(&mut chunk)).await??;
+        received += chunk.len() as u64;
+        let mut transfer = shared.clone().lock_owned().await;
+        if transfer.turn != turn {
+            return Err(io::Error::other("another connection has taken the upload over"));
+        }
+        chunk = broker.store.with(move |_| transfer.append(chunk)).await;
+    }
+    request.resume.iter().for_each(|name| broker.uploads.forget(name, &shared));
+    let file = shared.lock().await.take();
+    let finish = |store: &Store| {
+        let (file, digest) = file?.finish();
+        Ok(Uploaded { blob: Some(publish(store, NewBlob::finish(file, digest)?)?), offset: None })
+    };
+    server.answer(broker.store.with(finish).await).await
+}
+
+/// Also returns this connection's turn, and how much has arrived before it.
+async fn begin(broker: &Arc<Broker>, request: &Upload) -> Result<(Shared, u64, u64), Error> {
+    let Upload { length, ref resume } = *request;
+    let known = resume.as_ref().and_then(|name| broker.uploads.table().get(name).cloned());
+    let shared = match known {
+        Some(shared) => shared,
+        None => {
+            let create = move |store: &Store| -> Result<_, Error> {
+                check_room(store, length)?;
+                Ok(store.content.blob_file()?)
+            };
+            let file = Ok(HashingWriter::new(broker.store.with(create).await?));
+            let transfer =
+                Transfer { file, length, received: 0, turn: 0, active_at: Instant::now() };
+            let shared = Arc::new(tokio::sync::Mutex::new(transfer));
+            resume.iter().try_for_each(|name| keep(broker, name, &shared))?;
+            shared
+        }
+    };
+    let mut transfer = shared.lock().await;
+    if transfer.length != length {
+        return Err(Error::invalid("length", format!("that upload has {} bytes", transfer.length)));
+    }
+    (transfer.turn, transfer.active_at) = (transfer.turn + 1, Instant::now());
+    Ok((shared.clone(), transfer.turn, transfer.received))
+}
+
+fn keep(broker: &Arc<Broker>, name: &RequestId, shared: &Shared) -> Result<(), Error> {
+    let mut table = broker.uploads.table();
+    if table.len() >= MAX_UNFINISHED {
+        return Err(Error::Busy { reason: format!("{MAX_UNFINISHED} uploads are unfinished") });
+    }
+    table.insert(name.clone(), shared.clone());
+    let (broker, name, shared) = (broker.clone(), name.clone(), Arc::downgrade(shared));
+    tokio::spawn(async move {
+        while let Some(kept) = shared.upgrade() {
+            let expiry = kept.lock().await.active_at + KEEP_UNFINISHED;
+            if expiry <= Instant::now() {
+                return broker.uploads.forget(&name, &kept);
+            }
+            // Holding it meanwhile would keep a finished one's memory.
+            drop(kept);
+            sleep_until(expiry.min(Instant::now() + CHUNK_TIMEOUT)).await;
+        }
+    });
+    Ok(())
+}
+
+impl Uploads {
+    fn forget(&self, name: &RequestId, shared: &Shared) {
+        self.table().retain(|key, kept| key != name || !Arc::ptr_eq(kept, shared));
+    }
+
+    fn table(&self) -> MutexGuard<'_, HashMap<RequestId, Shared>> {
+        self.0.lock().expect("a panic aborts")
+    }
+}
+
+impl Transfer {
+    /// Gives the buffer back.
+    fn append(&mut self, chunk: Vec<u8>) -> Vec<u8> {
+        self.file = self.take().and_then(|mut file| file.write_all(&chunk).map(|()| file));
+        (self.received, self.active_at) = (self.received + chunk.len() as u64, Instant::now());
+        chunk
+    }
+
+    fn take(&mut self) -> io::Result<HashingWriter<NamedTempFile>> {
+        std::mem::replace(&mut self.file, Err(io::Error::other("the upload is over")))
+    }
+}

@@ -1,0 +1,14 @@
+//! Declared desktop actions: their packages, their documents, and the job that renders one.
+
+mod adapter;
+mod document;
+mod packages;
+mod render;
+mod tools;
+
+pub use self::{
+    document::import_document,
+    packages::seal_package,
+    tools::{acceptance, list_tools},
+};
+pub(crate) use render::plan;

@@ -1,0 +1,245 @@
+//! A job whose run lasts until it is told to end, and is saved and exported from meanwhile.
+//!
+//! Its attendant says when. Freezing, accepting and signing stay here, as for any job.
+
+use std::{convert::Infallible, future::pending, os::fd::OwnedFd, sync::Arc, time::Duration};
+
+use stillmade_protocol::{
+    CaptureId, ExecutionId, Label,
+    supervisor::{Period, Wanted},
+    worker::{Checkpointed, Error, Failure, Identities, Revision},
+};
+use tokio::time::sleep;
+use tracing::Instrument;
+
+use crate::{
+    Enrolment, Lifecycle, Plan, Products, Run, Setback, Verdict,
+    dispatch::{Harvest, Observed, Sandbox},
+    drive::Job,
+    ledger::Submission,
+    span_of,
+};
+
+/// The supervisor kills a run that has been frozen for a minute, and its unsaved work with it.
+const DECODE_PATIENCE: Duration = Duration::from_secs(40);
+
+pub trait Attendant: Send + 'static {
+    /// Has the run for as long as that is to last. Returns the one that is to follow it, if any.
+    fn attend(
+        &mut self,
+        console: Console<'_, '_>,
+    ) -> impl Future<Output = Result<Option<Run>, Setback>> + Send;
+
+    /// The job has its receipt, and nobody has been able to see that yet.
+    fn ended(self, failure: Option<Failure>);
+}
+
+/// A run that is held at its gate at first. After a [`Setback`] from any method, it is over.
+pub struct Console<'a, 'job>(&'a mut Sandbox<'job>);
+
+/// The ways into a run with a display.
+pub struct Channels {
+    pub folder: OwnedFd,
+    pub job_uid: u32,
+    pub display_uid: u32,
+}
+
+/// An export that is recorded, and must now be passed to [`Console::export`].
+#[must_use]
+pub struct Export(Job, Box<Run>);
+
+impl Lifecycle {
+    /// Like [`Self::submit`]. `attendant` is called only if the job is new.
+    pub async fn submit_attended<A: Attendant>(
+        self: &Arc<Self>,
+        submission: Submission,
+        identities: Identities,
+        plan: Plan,
+        attendant: impl FnOnce(ExecutionId) -> A,
+    ) -> Result<ExecutionId, Error> {
+        let job = match self.enrol(submission, identities, &plan).await? {
+            Enrolment::New(job) => job,
+            Enrolment::Repeat(first) => return Ok(first),
+        };
+        let (execution, span) = (job.bindings.execution, span_of(&job.bindings));
+        tokio::spawn(job.attend(plan.run, attendant(execution)).instrument(span));
+        Ok(execution)
+    }
+}
+
+impl Job {
+    /// It keeps its slot from one run to the next.
+    async fn attend(self, mut run: Run, mut attendant: impl Attendant) {
+        let mut observed = Observed::default();
+        let runs = async {
+            self.await_slot(&run).await?;
+            loop {
+                let mut sandbox = Sandbox::prepare(&self, &run, &observed).await?;
+                let next = attendant.attend(Console(&mut sandbox)).await;
+                match sandbox.stop(next, &mut observed).await? {
+                    Some(next) => run = next,
+                    None => return Ok(Products::default()),
+                }
+            }
+        };
+        let result = self.until_expiry(runs).await;
+        let ending = self.ending(result, observed);
+        attendant.ended(self.end(ending).await);
+    }
+}
+
+impl Console<'_, '_> {
+    pub fn take_channels(&mut self) -> Result<Channels, Setback> {
+        self.0.channels.take().ok_or_else(|| Setback::fault("the run has no channels"))
+    }
+
+    pub async fn release(&mut self) -> Result<(), Setback> {
+        self.0.release().await
+    }
+
+    /// Waits for `work`, unless the run ends or the job is halted first.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Setback> {
+        let (step, ending) = match self.0.during(work).await? {
+            Ok(value) => return Ok(value),
+            Err(ended) => ended,
+        };
+        let quit = "the application quit; work since its last save is not kept";
+        Err((self.0.setback_of(step, &ending))
+            .unwrap_or_else(|| Failure::new("application-exited", quit).into()))
+    }
+
+    /// Each document must have been written within `saved`. After the inner error the run goes on.
+    pub async fn checkpoint(
+        &mut self,
+        saved: Period,
+        actor: Option<Label>,
+    ) -> Result<Result<Checkpointed, Failure>, Setback> {
+        self.0.checkpoint(Some(saved), actor).await
+    }
+
+    /// Records an export as a job of its own. The inner error is the job that it repeats.
+    pub async fn enrol(
+        &mut self,
+        submission: Submission,
+        plan: Plan,
+    ) -> Result<Result<Export, ExecutionId>, Error> {
+        let Job { lifecycle, bindings, .. } = self.0.job;
+        let submission = Submission {
+            project: bindings.project.clone(),
+            placement: bindings.placement.clone(),
+            revision: plan.restored.as_ref().map(|it| it.revision),
+            actor: submission.actor.or(bindings.actor.clone()),
+            grant: bindings.grant,
+            session: Some(bindings.clone()),
+            ..submission
+        };
+        Ok(match lifecycle.enrol(submission, Identities::default(), &plan).await? {
+            Enrolment::New(job) => Ok(Export(job, plan.run.into())),
+            Enrolment::Repeat(first) => Err(first),
+        })
+    }
+
+    /// `ask` has the application write the outputs into `folder`, and then its documents. The run
+    /// stays frozen from their capture until the export has its receipt, which the inner result repeats.
+    pub async fn export(
+        &mut self,
+        Export(job, run): Export,
+        folder: String,
+        ask: impl Future<Output = Result<Period, Failure>>,
+    ) -> Result<Result<Revision, Failure>, Setback> {
+        let (session, span) = (&self.0.job.live, span_of(&job.bindings));
+        let (lifecycle, execution) = (job.lifecycle.clone(), job.bindings.execution);
+        let run = Run { output_folder: Some(folder), ..*run };
+        let work = async {
+            session.echo_to(Some(&job.live));
+            let taken = self.take(&job, &run, ask).await;
+            session.echo_to(None);
+
+            let mut observed = Observed::after(self.0);
+            let (result, capture) = match taken {
+                Ok(Ok((capture, harvest))) => {
+                    let halt = async {
+                        job.live.halt(tokio::select! {
+                            setback = session.halted() => setback,
+                            () = sleep(DECODE_PATIENCE) => Setback::decoder_late(DECODE_PATIENCE),
+                        });
+                        pending::<Infallible>().await
+                    };
+                    let result = tokio::select! {
+                        result = examine(&job, run, harvest, &mut observed) => result,
+                        never = halt => match never {},
+                    };
+                    (result, Ok(Some(capture)))
+                }
+                Ok(Err(setback)) => (Err(setback), Ok(None)),
+                Err(setback) => (Err(setback.clone()), Err(setback)),
+            };
+            let ending = job.ending(result, observed);
+            (job.end(ending).await, capture)
+        };
+        let (failure, capture) = work.instrument(span).await;
+        if let Some(capture) = capture? {
+            // A conflict or a lost grant leaves it frozen until it is killed.
+            self.0.job.check().await?;
+            self.0.resume(capture).await;
+        }
+        if let Some(failure) = failure {
+            return Ok(Err(failure));
+        }
+        let accepted = lifecycle.with(move |ledger| ledger.job(execution)).await?.result;
+        let revision = accepted.and_then(|it| it.conclusion.revision);
+        revision.map(Ok).ok_or_else(|| Setback::fault("the export saved no state"))
+    }
+
+    /// The inner error ends only the export.
+    async fn take(
+        &mut self,
+        job: &Job,
+        run: &Run,
+        ask: impl Future<Output = Result<Period, Failure>>,
+    ) -> Result<Result<(CaptureId, Harvest), Setback>, Setback> {
+        let id = self.0.id;
+        let wanted = self.during(async {
+            job.dispatch(None, id).await?;
+            job.live.enter("execute");
+            let saved = tokio::select! {
+                biased;
+                setback = job.live.halted() => return Err(setback),
+                saved = ask => saved?,
+            };
+            job.check().await?;
+            job.live.enter("capture");
+            // Their folder's name is new, so an output cannot be older than the request.
+            let settled = Some(Period { start: 0, ..saved });
+            let outputs = run.located_outputs()?.into_iter().map(|it| it.changed_within(settled));
+            let state = run.checkpoint.iter().flat_map(|(wanted, _)| wanted.clone());
+            Ok(state.map(|it: Wanted| it.changed_within(Some(saved))).chain(outputs).collect())
+        });
+        let wanted = match wanted.await? {
+            Ok(wanted) => wanted,
+            Err(setback) => return Ok(Err(setback)),
+        };
+        let harvest =
+            |capture| Harvest { step: 0, elapsed: Duration::ZERO, failure: None, capture };
+        let captured = self.0.capture(run, wanted).await?;
+        Ok(captured.map(|(id, inbound)| (id, harvest(inbound))).map_err(Setback::from))
+    }
+}
+
+impl Export {
+    pub fn execution(&self) -> ExecutionId {
+        self.0.bindings.execution
+    }
+}
+
+async fn examine(
+    job: &Job,
+    run: Run,
+    harvest: Harvest,
+    observed: &mut Observed,
+) -> Result<Products, Setback> {
+    match job.judge(run, harvest).await? {
+        Verdict::Accept(products) => Ok(*products),
+        Verdict::Examine(next) => job.produce(*next, observed).await,
+    }
+}

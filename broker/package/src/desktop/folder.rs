@@ -1,0 +1,51 @@
+//! A package as a folder: `manifest.json` is its `manifest`, and each `src/KEY.*` another key.
+
+use serde_json::Value;
+use stillmade_protocol::{
+    json,
+    worker::{Error, Object},
+};
+
+use super::MAX_PACKAGE_BYTES;
+
+pub const MANIFEST_FILE: &str = "manifest.json";
+
+/// `files` are paths and lengths below `top`, which is empty or ends with a slash.
+pub fn assemble<'a>(
+    top: &str,
+    files: impl Iterator<Item = (&'a str, u64)>,
+    read: impl Fn(&str) -> Result<Vec<u8>, Error>,
+) -> Result<Object, Error> {
+    let (mut package, mut total) = (Object::new(), 0);
+    for (path, length) in files {
+        let refuse = |reason: String| Error::invalid("", format!("{path}: {reason}"));
+        let Some(key) = path.strip_prefix(top).and_then(key_of) else { continue };
+        let key = key.map_err(|reason| refuse(reason.into()))?;
+        total += length;
+        if total > MAX_PACKAGE_BYTES {
+            return Err(refuse(format!("the package is larger than {MAX_PACKAGE_BYTES} bytes")));
+        }
+        let value = match (path.ends_with(".json"), read(path)?) {
+            (true, bytes) => json::parse(&bytes).map_err(|error| error.to_string()),
+            (false, bytes) => (String::from_utf8(bytes).map(Value::String))
+                .map_err(|error| format!("not UTF-8: {error}")),
+        };
+        if package.insert(key.into(), value.map_err(refuse)?).is_some() {
+            return Err(refuse(format!("another file is already the package's {key:?}")));
+        }
+    }
+    match package.contains_key("manifest") {
+        true => Ok(package),
+        false => Err(Error::invalid("", format!("there is no {top}{MANIFEST_FILE}"))),
+    }
+}
+
+/// `None` for a file that is not part of the package, as editors and desktops leave them.
+fn key_of(path: &str) -> Option<Result<&str, &'static str>> {
+    match path.strip_prefix("src/") {
+        None => (path == MANIFEST_FILE).then_some(Ok("manifest")),
+        Some(name) if name.starts_with('.') || name.ends_with('~') || name == "Thumbs.db" => None,
+        Some(name) if name.contains('/') => Some(Err("src may hold files, but no folder")),
+        Some(name) => name.split('.').next().map(Ok),
+    }
+}

@@ -1,0 +1,58 @@
+//! What an interactive package adds: how its application starts, and what that can export.
+
+use serde::Deserialize;
+use stillmade_protocol::{Name, json::Error};
+
+use crate::{ExportFile, Kind, Operation, Ports};
+
+/// The name under which a session is one of its package's operations.
+pub const SESSION: &str = "session";
+/// Below `/work`. Each export has a folder in it.
+pub const EXPORTS_FOLDER: &str = ".stillmade-exports";
+const DEFAULT_ACKNOWLEDGE_SECONDS: u64 = 5;
+const MAX_ACKNOWLEDGE_SECONDS: u64 = 10;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Launch {
+    command: Vec<String>,
+    #[serde(default)]
+    inputs: Ports,
+    acknowledge_seconds: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Export {
+    description: Option<String>,
+    outputs: Ports,
+    files: Vec<ExportFile>,
+}
+
+impl Launch {
+    pub fn acknowledge_seconds(&self) -> u64 {
+        self.acknowledge_seconds.unwrap_or(DEFAULT_ACKNOWLEDGE_SECONDS)
+    }
+
+    pub(crate) fn operation(&self) -> Result<(Name, Operation), Error> {
+        if !(1..=MAX_ACKNOWLEDGE_SECONDS).contains(&self.acknowledge_seconds()) {
+            let reason = format!("it is from 1 to {MAX_ACKNOWLEDGE_SECONDS}");
+            return Err(Error::new("acknowledgeSeconds", reason));
+        }
+        Ok((SESSION.parse().expect("it is a constant"), self.as_kind(Kind::Session)))
+    }
+
+    /// An export runs in the session, so it has the session's command and inputs.
+    pub(crate) fn export(&self, export: Export) -> Result<Operation, Error> {
+        let Export { description, outputs, files } = export;
+        if files.is_empty() {
+            return Err(Error::new("files", "an export has at least one"));
+        }
+        Ok(Operation { description, outputs, files, ..self.as_kind(Kind::Export) })
+    }
+
+    fn as_kind(&self, kind: Kind) -> Operation {
+        let (command, inputs) = (self.command.clone(), self.inputs.clone());
+        Operation { kind, command, inputs, checkpoints: true, ..Operation::default() }
+    }
+}

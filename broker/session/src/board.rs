@@ -1,0 +1,285 @@
+//! What a session is doing, and who may watch and edit it. There is no I/O here.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use stillmade_lifecycle::Channels;
+use stillmade_protocol::{
+    Digest, Label,
+    worker::{Error, Failure, Lease, Revision, SessionState, Viewer, ViewerRole},
+};
+
+const MAX_TOKENS: usize = 4096;
+pub const MAX_STREAMS: usize = 256;
+
+#[derive(Default)]
+pub struct Board {
+    pub state: SessionState,
+    /// Present while a display can be shown.
+    pub channels: Option<Arc<Channels>>,
+    pub revision: Option<Revision>,
+    /// Of the last save or export, or of the session once it has ended.
+    pub failure: Option<Failure>,
+    pub requests_left: u32,
+    pub ends_at: Option<Timestamp>,
+    pub ending: Option<String>,
+    /// When the application last got any input.
+    pub last_input: Timestamp,
+    /// Whose keys or clicks it has got since the last accepted save.
+    unsaved_by: Option<Label>,
+    lease: Option<Lease>,
+    /// Those who wait for a save before they get the lease.
+    claimants: Vec<Label>,
+    /// By the digest of their secret.
+    tokens: HashMap<Digest, Pass>,
+    streams: BTreeMap<StreamId, Pass>,
+    last_stream: u64,
+}
+
+/// What a token allows.
+#[derive(Clone)]
+pub struct Pass {
+    pub viewer: Viewer,
+    pub issued_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StreamId(u64);
+
+/// What stands between an actor and the lease.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Claim {
+    Nothing,
+    /// Another's work must be saved first.
+    Save,
+}
+
+impl Board {
+    pub fn new(revision: Option<Revision>) -> Self {
+        Self { revision, ..Self::default() }
+    }
+
+    pub fn ended(&self) -> Error {
+        let cause = self.ending.as_deref().unwrap_or_default();
+        let detail =
+            self.failure.as_ref().map(|it| format!(": {}", it.message)).unwrap_or_default();
+        Error::session("session-ended", format!("the session has ended ({cause}){detail}"))
+    }
+
+    pub fn end(&mut self, ending: String, failure: Option<Failure>) {
+        (self.state, self.ending, self.failure) = (SessionState::Ended, Some(ending), failure);
+        (self.channels, self.lease, self.requests_left) = (None, None, 0);
+    }
+
+    /// Input waits meanwhile, so that what is captured is what the editor saw.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, SessionState::Saving | SessionState::Exporting)
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.unsaved_by.is_some()
+    }
+
+    pub fn accept(&mut self, revision: Revision) {
+        (self.revision, self.unsaved_by, self.failure) = (Some(revision), None, None);
+    }
+
+    /// Returns whether that is news.
+    pub fn note_input(&mut self, stream: StreamId, is_edit: bool, now: Timestamp) -> bool {
+        self.last_input = now;
+        let editor = self.streams.get(&stream).filter(|_| is_edit);
+        editor.is_some_and(|it| self.unsaved_by.replace(it.viewer.actor.clone()).is_none())
+    }
+
+    pub fn lease(&self, now: Timestamp) -> Option<&Lease> {
+        self.lease.as_ref().filter(|lease| now < lease.expires_at)
+    }
+
+    pub fn lease_expiry(&self) -> Option<Timestamp> {
+        self.lease.as_ref().map(|lease| lease.expires_at)
+    }
+
+    pub fn expect_editor(&self, actor: &Label, now: Timestamp) -> Result<(), Error> {
+        match self.lease(now) {
+            _ if self.state == SessionState::Ended => Err(self.ended()),
+            Some(lease) if lease.actor == *actor => Ok(()),
+            _ => Err(Error::session("not-editor", "the actor does not hold the editor lease")),
+        }
+    }
+
+    pub fn claim(&self, actor: &Label, takes_over: bool, now: Timestamp) -> Result<Claim, Error> {
+        let has_work = match self.lease(now) {
+            _ if self.state == SessionState::Ended => return Err(self.ended()),
+            Some(lease) if lease.actor == *actor => false,
+            Some(Lease { actor, expires_at }) if !takes_over => {
+                let reason = format!("{:?} holds the lease until {expires_at}", actor.as_str());
+                return Err(Error::session("lease-held", reason));
+            }
+            Some(_) => true,
+            None => self.unsaved_by.as_ref().is_some_and(|editor| editor != actor),
+        };
+        Ok(if has_work && self.channels.is_some() { Claim::Save } else { Claim::Nothing })
+    }
+
+    pub fn begin_claim(&mut self, actor: Label) {
+        self.claimants.push(actor);
+    }
+
+    pub fn end_claim(&mut self, actor: &Label) -> Result<(), Error> {
+        let place = self.claimants.iter().position(|it| it == actor);
+        let revoked = || Error::session("not-editor", "the actor was revoked during the save");
+        place.map(|place| drop(self.claimants.swap_remove(place))).ok_or_else(revoked)
+    }
+
+    /// Returns the one before, even if it has expired.
+    pub fn set_lease(&mut self, lease: Option<Lease>) -> Option<Lease> {
+        std::mem::replace(&mut self.lease, lease)
+    }
+
+    pub fn add_token(&mut self, secret: Digest, pass: Pass) -> Result<(), Error> {
+        self.tokens.retain(|_, it| pass.issued_at < it.expires_at);
+        if self.state == SessionState::Ended {
+            return Err(self.ended());
+        }
+        if self.tokens.len() == MAX_TOKENS {
+            return Err(Error::Busy {
+                reason: format!("the session has {MAX_TOKENS} live tokens"),
+            });
+        }
+        self.tokens.insert(secret, pass);
+        Ok(())
+    }
+
+    pub fn revoke(&mut self, actor: &Label) {
+        self.claimants.retain(|it| it != actor);
+        self.tokens.retain(|_, pass| pass.viewer.actor != *actor);
+        self.streams.retain(|_, pass| pass.viewer.actor != *actor);
+    }
+
+    /// An error here, and below, is the cause with which the stream is closed.
+    pub fn join(&mut self, secret: Digest, now: Timestamp) -> Result<StreamId, &'static str> {
+        let pass = self.redeem(secret, now)?;
+        if self.streams.len() == MAX_STREAMS {
+            return Err("too-many-viewers");
+        }
+        self.last_stream += 1;
+        self.streams.insert(StreamId(self.last_stream), pass);
+        Ok(StreamId(self.last_stream))
+    }
+
+    /// The role may change, but not the actor.
+    pub fn renew(
+        &mut self,
+        stream: StreamId,
+        secret: Digest,
+        now: Timestamp,
+    ) -> Result<(), &'static str> {
+        let (actor, pass) = (&self.pass(stream, now)?.viewer.actor, self.redeem(secret, now)?);
+        if *actor != pass.viewer.actor {
+            return Err("token-invalid");
+        }
+        self.streams.insert(stream, pass);
+        Ok(())
+    }
+
+    pub fn leave(&mut self, stream: StreamId) {
+        self.streams.remove(&stream);
+    }
+
+    pub fn pass(&self, stream: StreamId, now: Timestamp) -> Result<&Pass, &'static str> {
+        let pass = self.streams.get(&stream).ok_or("revoked")?;
+        if now < pass.expires_at { Ok(pass) } else { Err("token-expired") }
+    }
+
+    pub fn may_edit(&self, stream: StreamId, now: Timestamp) -> bool {
+        self.pass(stream, now).is_ok_and(|Pass { viewer, .. }| {
+            viewer.role == ViewerRole::Editor && self.expect_editor(&viewer.actor, now).is_ok()
+        })
+    }
+
+    pub fn viewers(&self) -> impl Iterator<Item = &Viewer> {
+        self.streams.values().map(|pass| &pass.viewer)
+    }
+
+    fn redeem(&self, secret: Digest, now: Timestamp) -> Result<Pass, &'static str> {
+        self.tokens.get(&secret).filter(|it| now < it.expires_at).cloned().ok_or("token-invalid")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn actor(name: &str) -> Label {
+        name.parse().unwrap()
+    }
+
+    /// "a" holds the lease until second 10.
+    fn board() -> Board {
+        let folder = File::open("/").unwrap().into();
+        let channels = Some(Arc::new(Channels { folder, job_uid: 1, display_uid: 2 }));
+        let lease = Some(Lease { actor: actor("a"), expires_at: at(10) });
+        Board { state: SessionState::Running, channels, lease, ..Board::default() }
+    }
+
+    /// It lasts until second 20.
+    fn token(board: &mut Board, name: &str, role: ViewerRole) -> Digest {
+        let (secret, viewer) =
+            (Digest::of(format!("{name} {role}")), Viewer { actor: actor(name), role });
+        board.add_token(secret, Pass { viewer, issued_at: at(0), expires_at: at(20) }).unwrap();
+        secret
+    }
+
+    fn join(board: &mut Board, name: &str, role: ViewerRole) -> StreamId {
+        let secret = token(board, name, role);
+        board.join(secret, at(0)).unwrap()
+    }
+
+    #[test]
+    fn editing_needs_both_the_role_and_a_lease_that_has_not_expired() {
+        let mut board = board();
+        let holder = join(&mut board, "a", ViewerRole::Editor);
+        let watching = join(&mut board, "a", ViewerRole::Viewer);
+        let other = join(&mut board, "b", ViewerRole::Editor);
+        let editing = |now| [holder, watching, other].map(|it| board.may_edit(it, at(now)));
+        assert_eq!((editing(9), editing(10)), ([true, false, false], [false; 3]));
+    }
+
+    #[test]
+    fn anothers_work_is_saved_before_the_lease_moves() {
+        let mut board = board();
+        assert!(board.claim(&actor("b"), false, at(9)).is_err());
+        assert_eq!(board.claim(&actor("b"), true, at(9)).unwrap(), Claim::Save);
+        assert_eq!(board.claim(&actor("b"), false, at(10)).unwrap(), Claim::Nothing);
+
+        let stream = join(&mut board, "a", ViewerRole::Editor);
+        assert!(!board.note_input(stream, false, at(1)) && board.note_input(stream, true, at(2)));
+        assert_eq!(board.claim(&actor("b"), false, at(10)).unwrap(), Claim::Save);
+        assert_eq!(board.claim(&actor("a"), false, at(10)).unwrap(), Claim::Nothing);
+    }
+
+    #[test]
+    fn a_stream_lasts_only_while_its_own_actor_has_a_token() {
+        let mut board = board();
+        let [ours, theirs] = ["a", "b"].map(|name| token(&mut board, name, ViewerRole::Viewer));
+        assert_eq!(board.join(ours, at(20)), Err("token-invalid"));
+        let [stream, other] = [ours, theirs].map(|secret| board.join(secret, at(0)).unwrap());
+        assert_eq!(board.renew(stream, theirs, at(1)), Err("token-invalid"));
+        assert_eq!(board.pass(stream, at(20)).err(), Some("token-expired"));
+
+        board.revoke(&actor("a"));
+        assert_eq!(board.pass(stream, at(1)).err(), Some("revoked"));
+        assert_eq!(board.join(ours, at(1)), Err("token-invalid"));
+        assert!(board.pass(other, at(1)).is_ok());
+    }
+}
