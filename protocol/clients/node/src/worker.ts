@@ -1,0 +1,214 @@
+import { randomUUID } from "node:crypto";
+import { Readable } from "node:stream";
+
+import { Connection, Patience } from "./connection.js";
+import { ConnectionError, JobError, WorkerError } from "./errors.js";
+import {
+  type CallOptions,
+  type Event,
+  type File,
+  type JsonObject,
+  Methods,
+  type Replies,
+  type Requests,
+  type Result,
+  type Terms,
+} from "./interface.js";
+import { type Content, download, upload } from "./transfer.js";
+import { type Address, Transport } from "./transport.js";
+
+/** Long enough for a full queue. */
+const GRANT_SECONDS = 24 * 3600;
+
+export type Update = Replies["Follow"];
+export type Ended = Result & { execution: string };
+
+export interface RunOptions extends CallOptions {
+  onProgress?(update: Update): void;
+}
+
+/** Every method of the host interface, and the usual sequences of them. */
+export class Worker extends Methods {
+  readonly #transport: Transport;
+
+  /** Nothing is connected until the first call. */
+  constructor(address: Address = {}) {
+    super();
+    this.#transport = new Transport(address);
+  }
+
+  /** Ends the SSH tunnel, if there is one. A later call makes another. */
+  close(): void {
+    this.#transport.close();
+  }
+
+  /** Its signal ends the wait, and not what the worker has begun. */
+  async call<M extends keyof Requests>(
+    method: M,
+    parameters: Requests[M],
+    { signal }: CallOptions = {},
+  ): Promise<Replies[M]> {
+    const connection = await Connection.open(this.#transport, { method, parameters }, signal);
+    try {
+      return (await connection.reply()).parameters;
+    } finally {
+      connection.close();
+    }
+  }
+
+  /** Each reply of a method that can send more than one. */
+  async *watch<M extends "Events" | "Follow" | "GetSession" | "InstallRuntime" | "RepairRuntime">(
+    method: M,
+    parameters: Requests[M],
+    { signal }: CallOptions = {},
+  ): AsyncGenerator<Replies[M]> {
+    const connection = await Connection.open(this.#transport, { method, parameters, more: true }, signal);
+    try {
+      for (let more = true; more;) {
+        const reply = await connection.reply();
+        more = reply.continues ?? false;
+        yield reply.parameters;
+      }
+    } finally {
+      connection.close();
+    }
+  }
+
+  /** A job's stages, frames and logs, until its result. It reconnects, and repeats no text. */
+  async *progress(execution: string, { signal }: CallOptions = {}): AsyncGenerator<Update> {
+    const [patience, told] = [new Patience(signal), { stdout: 0, stderr: 0 }];
+    for (;;) {
+      const heard = { stdout: 0, stderr: 0 };
+      try {
+        for await (const update of this.watch("Follow", { execution }, { signal })) {
+          patience.progressed();
+          for (const log of ["stdout", "stderr"] as const) {
+            const text = update[log] ?? "";
+            update[log] = text.slice(told[log] - heard[log]) || null;
+            told[log] = Math.max(told[log], (heard[log] += text.length));
+          }
+          yield update;
+        }
+        return;
+      } catch (error) {
+        await patience.after(error);
+      }
+    }
+  }
+
+  /** A project's events after a cursor, as they come. It reconnects, and misses none. */
+  async *projectEvents({ project, after }: Requests["Events"], { signal }: CallOptions = {}): AsyncGenerator<Event> {
+    for (const patience = new Patience(signal); ;) {
+      try {
+        for await (const { events, cursor } of this.watch("Events", { project, after }, { signal })) {
+          patience.progressed();
+          after = cursor;
+          yield* events;
+        }
+        return;
+      } catch (error) {
+        await patience.after(error);
+      }
+    }
+  }
+
+  /** Waits for a job to succeed. Its signal, or an `onProgress` that throws, cancels the job. */
+  async result(execution: string, { signal, onProgress }: RunOptions = {}): Promise<Ended> {
+    let result;
+    try {
+      for await (const update of this.progress(execution, { signal })) {
+        onProgress?.(update);
+        result = update.job.result;
+      }
+      signal?.throwIfAborted();
+    } catch (error) {
+      if (signal?.aborted || !(error instanceof ConnectionError || error instanceof WorkerError)) {
+        await new Patience().repeat(() => this.cancel({ execution }));
+      }
+      throw error;
+    }
+    if (result?.outcome !== "succeeded") {
+      throw new JobError(execution, result as Result);
+    }
+    return { ...result, execution };
+  }
+
+  /** Submits a job, at most once however often the connection breaks, and waits for it to succeed. */
+  async run(request: Requests["Submit"], options: RunOptions = {}): Promise<Ended> {
+    options.signal?.throwIfAborted();
+    const named = { ...request, requestId: request.requestId ?? randomUUID() };
+    const patience = new Patience(options.signal);
+    const { execution } = await patience.repeat(() =>
+      this.submit(named).catch((error) => {
+        // The job may exist now, and cannot be cancelled until its ID has been heard.
+        patience.signal = error.wasSent ? undefined : patience.signal;
+        throw error;
+      }),
+    );
+    return this.result(execution, options);
+  }
+
+  /** Approves these terms, and returns the grant's ID. */
+  async grant(request: { project: string; actor: string; terms: Terms; seconds?: number }): Promise<string> {
+    const { seconds = GRANT_SECONDS, ...approval } = request;
+    const expiresAt = new Date(Date.now() + seconds * 1000).toISOString();
+    return (await this.createGrant({ ...approval, expiresAt })).grant.grant;
+  }
+
+  /** Runs what the host has already approved, under a grant that ends with the job. */
+  async runApproved(
+    request: Requests["Submit"] & { project: string; actor: string },
+    options: RunOptions & { terms?: Terms } = {},
+  ): Promise<Ended> {
+    const { project, actor, placement, exec, build, run, glue, desktop } = request;
+    const terms =
+      options.terms ?? (await this.prepare({ project, placement, exec, build, run, glue, desktop }, options)).terms;
+    const revision =
+      request.revision ?? (placement ? await this.currentRevision({ project, placement }, options) : null);
+    const grant = await this.grant({ project, actor, terms });
+    try {
+      return await this.run({ ...request, revision, grant }, options);
+    } finally {
+      // Should this fail, the grant still expires.
+      await this.revokeGrant({ grant }).catch(() => {});
+    }
+  }
+
+  /** Null for a placement that has none, or does not exist yet. */
+  async currentRevision(request: Requests["GetPlacement"], options?: CallOptions): Promise<string | null> {
+    try {
+      return (await this.getPlacement(request, options)).placement.revision?.revision ?? null;
+    } catch (error) {
+      if (WorkerError.is(error, "NotFound") && error.parameters.kind === "placement") {
+        return null;
+      }
+      throw error;
+    }
+  }
+
+  /** Returns the blob's digest. With the same `resume`, another process can finish the upload. */
+  upload(content: Content, { signal, resume }: CallOptions & { resume?: string } = {}): Promise<string> {
+    return upload(this.#transport, content, signal, resume);
+  }
+
+  /** The stream ends with an error if its bytes are not the blob's. */
+  download(blob: string | { sha256: string }, { signal }: CallOptions = {}): Readable {
+    const chunks = download(this.#transport, typeof blob === "string" ? blob : blob.sha256, signal);
+    return Readable.from(chunks, { objectMode: false });
+  }
+
+  /** Uploads content for a request's `files`, `document` or `assets`. */
+  async file(path: string, content: Content, options?: CallOptions): Promise<File> {
+    return { path, blob: await this.upload(content, options) };
+  }
+
+  /** Uploads a file and has it decoded. Returns the value for an image, audio or video port. */
+  async importMedia(
+    request: { project?: string; content: Content; mimeType: string },
+    options?: RunOptions,
+  ): Promise<JsonObject & { asset: string; sha256: string }> {
+    const media = { blob: await this.upload(request.content, options), mimeType: request.mimeType };
+    const { outputs } = await this.run({ project: request.project, media }, options);
+    return outputs.media as { asset: string; sha256: string };
+  }
+}
