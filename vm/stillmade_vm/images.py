@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -41,7 +42,7 @@ KERNEL_PACKAGES = ("initramfs-tools", "linux-image-amd64")
 
 def runtime(name: str, folder: Path = RUNTIMES) -> list[Path]:
     """A recipe's release, and the public half of a key that has signed nothing else."""
-    builder, recipes = RUNTIMES / "build", {*RUNTIMES.glob("*.toml"), folder / f"{name}.toml"}
+    builder = RUNTIMES / "build"
 
     def build(output: Path) -> None:
         _require_bootstrap_tools({"erofs-utils": "mkfs.erofs", "openssl": "openssl"})
@@ -50,13 +51,21 @@ def runtime(name: str, folder: Path = RUNTIMES) -> list[Path]:
             command = (sys.executable, builder, name, "--recipes", folder, "--out", output, *keys)
             run(*command, limit_seconds=BUILD_LIMIT_SECONDS)
 
-    inputs = [builder, *sorted(RUNTIMES.glob("builder/*.py")), *sorted(recipes)]
+    inputs = [builder, *sorted(RUNTIMES.glob("builder/*.py")), *_recipes(name, [folder, RUNTIMES])]
     activity = f"building the {name} runtime (once; a minute or more)"
     return sorted(cache.entry(f"{name}-runtime", inputs, activity, build).iterdir())
 
 
+def _recipes(name: str, folders: list[Path]) -> list[Path]:
+    """Its own and those that it extends, so that a change in another rebuilds nothing."""
+    files = sorted({file for it in folders if (file := it / f"{name}.toml").exists()})
+    parents = {tomllib.loads(file.read_text()).get("extends") for file in files} - {None, name}
+    return files + [it for parent in sorted(map(str, parents)) for it in _recipes(parent, folders)]
+
+
 def package() -> Path:
     hint("building the package")
+    host.require({"npm": "npm"})
     build = (CHECKOUT / "packaging/build", "amd64.deb")
     return Path(run(*build, cwd=CHECKOUT, limit_seconds=BUILD_LIMIT_SECONDS))
 

@@ -21,14 +21,13 @@ BOOT_LIMIT_SECONDS = 600
 SHUT_DOWN_LIMIT_SECONDS = 120
 SET_UP_LIMIT_SECONDS = 900
 
-INSTALL = """cd /var/tmp
+INSTALL_PACKAGE = """set -e; cd /var/tmp
 dpkg --install --force-confold stillmade-worker_*.deb
-if ! stillmadectl runtime show base >/dev/null 2>&1; then
-    install --mode=644 base.pem /etc/stillmade/runtime-keys
-    stillmadectl runtime install base-amd64.runtime
-fi
-rm stillmade-worker_*.deb base.pem base-amd64.runtime
-stillmadectl setup"""
+rm stillmade-worker_*.deb"""
+INSTALL_RUNTIME = """set -e; cd /var/tmp
+install --mode=644 {name}.pem /etc/stillmade/runtime-keys
+stillmadectl runtime install {name}-amd64.runtime
+rm {name}.pem {name}-amd64.runtime"""
 
 
 def folder() -> Path:
@@ -44,15 +43,30 @@ def up(engine: str | None, upgrade: bool) -> None:
     if engine not in (None, made_for := _engine(vm)):
         raise VmError(f"this VM was made for {made_for}; vm/down --delete removes it")
     needs_worker = upgrade or not (vm / "installed").exists()
-    files = [images.package(), *images.runtime("base")] if needs_worker else []
+    package = images.package() if needs_worker else None
     if keeper(vm) is None:
         with step("booting"):
             _boot(vm)
-    if needs_worker:
+    if package:
         with step("installing the worker"):
-            run(*SCP, *files, "worker:/var/tmp", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
-            run(*SSH, "worker", f"set -e; {INSTALL}", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
+            _copy_and_run(vm, [package], INSTALL_PACKAGE)
+        ensure_runtime(vm, "base")
+        run(*SSH, "worker", "stillmadectl setup", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
         (vm / "installed").touch()
+
+
+def ensure_runtime(vm: Path, name: str, recipes: Path = images.RUNTIMES) -> None:
+    """One that is installed stays, since saved state is bound to it."""
+    listed = json.loads(run(*SSH, "worker", "stillmadectl --json runtime list", cwd=vm))
+    if all(runtime["name"] != name for runtime in listed["runtimes"]):
+        release = images.runtime(name, recipes)
+        with step(f"installing the {name} runtime"):
+            _copy_and_run(vm, release, INSTALL_RUNTIME.format(name=name))
+
+
+def _copy_and_run(vm: Path, files: list[Path], script: str) -> None:
+    run(*SCP, *files, "worker:/var/tmp", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
+    run(*SSH, "worker", script, cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
 
 
 def down(delete: bool) -> None:
