@@ -30,7 +30,7 @@ def pytest(path):
         "pytest",
         "-v",
         "--tb=short",
-        "--durations=3",
+        "--durations=15",
         "--strict-markers",
         "--override-ini=markers=soak: runs only with --soak",
         *([] if soaking() else ["-m", "not soak"]),
@@ -44,7 +44,9 @@ def in_worker(command, engine, *, fill=None, keep=None, vm_options=()):
     """`fill` puts what the command needs into its working directory, and `keep` takes from it."""
     with tempfile.TemporaryDirectory(prefix="stillmade-tests-") as folder:
         share = Path(folder)
-        shutil.copytree(TESTS, share / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            TESTS, share / "tests", ignore=shutil.ignore_patterns("__pycache__", "node_modules")
+        )
         if fill:
             fill(share)
         limit_seconds = SOAK_LIMIT_SECONDS if soaking() else LIMIT_SECONDS

@@ -6,6 +6,9 @@ import sys
 import time
 from pathlib import Path
 
+import session_rounds
+import transfer_rounds
+
 from wire import Connection
 from worker import SHARE, base_runtime, check, resident_kib, seal, statement
 
@@ -88,9 +91,8 @@ def build_row(connection):
     return comparison("build", ours[1:], peer[1:], 1.05)
 
 
-def memory_row(daemon, limit_mib):
-    mib = resident_kib(daemon) / 1024
-    row = {"name": f"idle-{daemon}", "ratio": round(mib / limit_mib, 3), "target": 1}
+def memory_row(name, mib, limit_mib):
+    row = {"name": name, "ratio": round(mib / limit_mib, 3), "target": 1}
     return {**row, "residentMiB": round(mib, 1), "limitMiB": limit_mib}
 
 
@@ -113,7 +115,11 @@ def engine():
 def main():
     with Connection() as connection:
         rows = [*noop_rows(connection), build_row(connection)]
-    rows += [memory_row("supervisor", 10), memory_row("broker", 30)]
+    for daemon, limit_mib in (("supervisor", 10), ("broker", 30)):
+        rows.append(memory_row(f"idle-{daemon}", resident_kib(daemon) / 1024, limit_mib))
+    rows += [comparison(*row) for row in session_rounds.measure()]
+    ours, peer, peak_mib = transfer_rounds.measure()
+    rows += [comparison("transfer", ours, peer, 2), memory_row("transfer-broker", peak_mib, 100)]
     if "--json" in sys.argv:
         print(json.dumps([{**row, "engine": engine()} for row in rows], indent=2))
     else:

@@ -26,12 +26,12 @@ from worker import (
 )
 
 
-def test_cjson_builds_passes_its_tests_and_works(tmp_path):
+def test_cjson_builds_and_works(tmp_path):
     commit, library = git(SHARE / "cjson", "rev-parse", "HEAD"), "libcjson.so.1.7.18"
-    options = ["--commit", commit, "--test", "--artifact", library, "--out", tmp_path]
-    status, ended = ctl_json("build", SHARE / "cjson", *options)
+    options = ["--commit", commit, "--artifact", library, "--out", tmp_path]
+    # The vm suite runs cJSON's own tests, which take most of its build.
+    status, ended = ctl_json("build", SHARE / "cjson", "-DENABLE_CJSON_TEST=OFF", *options)
     assert status == 0, ended["failure"]
-    assert "100% tests passed, 0 tests failed out of 19" in ended["stdout"]["text"]
 
     version = ctypes.CDLL(str(tmp_path / library)).cJSON_Version
     version.restype = ctypes.c_char_p
@@ -41,7 +41,7 @@ def test_cjson_builds_passes_its_tests_and_works(tmp_path):
     pinned = hashlib.sha256((SHARE / "cjson/CMakeLists.txt").read_bytes()).hexdigest()
     assert (predicate["claim"], predicate["source"]["commit"]) == ("build", commit)
     assert (predicate["runtime"], predicate["buildFile"]["sha256"]) == (base_runtime(), pinned)
-    assert [command[0] for command in predicate["commands"]] == ["cmake", "cmake", "ctest"]
+    assert [command[0] for command in predicate["commands"]] == ["cmake", "cmake"]
     assert predicate["commands"][1][-2:] == ["--parallel", "2"]
     assert predicate["limits"] == {
         "cpuPercent": 150,

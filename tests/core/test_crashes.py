@@ -41,6 +41,15 @@ def test_killing_the_supervisor_ends_a_running_job():
     assert_nothing_remains()
 
 
+@pytest.mark.parametrize("verb", ["stop", "restart"])
+def test_an_orderly_stop_does_not_blame_the_job(verb):
+    execution = start("echo up; sleep 600")
+    check("systemctl", verb, "stillmade-supervisor.service")
+    assert verdict(result(execution)) == ("interrupted", "supervisor-lost")
+    restart()
+    assert_nothing_remains()
+
+
 def test_killing_the_supervisor_ends_a_frozen_job_even_if_it_never_returns(drop_in):
     drop_in("stillmade-supervisor.service", "[Service]\nRestart=no")
     with frozen_run():
@@ -117,7 +126,11 @@ def test_a_job_that_spends_its_gates_memory_fails_cleanly():
     assert_nothing_remains()
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "wedged"])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.soak)],
+    ids=["dead", "wedged"],
+)
 def test_a_dead_or_wedged_gate_fails_its_job(number):
     execution = start("echo x > out; echo up; sleep 600", outputs=["out"])
     os.kill(gate_pid(), number)

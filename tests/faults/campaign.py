@@ -50,8 +50,6 @@ ALLOWED = {
 }
 SAMPLED_POWER_CUTS = (
     "supervisor: release the gate #1",
-    "supervisor: write cgroup.kill #1",
-    "broker: name a blob #2",
     "broker: sync records.db-wal #4",
     "broker: reply with job #1",
 )
@@ -96,7 +94,7 @@ class Campaign:
             return list(range(len(FAULTS) * count))
         if choice == ["sample"]:
             cuts = [3 * count + self.steps.index(step) for step in SAMPLED_POWER_CUTS]
-            return [step % 3 * count + step for step in range(count)] + cuts
+            return [step % 3 * count + step for step in range(0, count, 4)] + cuts
         names = [f"{fault} before {step}" for fault in FAULTS for step in self.steps]
         return [int(seed) if seed.isdigit() else names.index(seed) for seed in choice]
 

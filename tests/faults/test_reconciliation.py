@@ -5,6 +5,8 @@ import signal
 from contextlib import contextmanager
 from subprocess import Popen
 
+import pytest
+
 from host import APPEND, WAIT, events, package
 from worker import (
     call,
@@ -66,6 +68,7 @@ def test_an_unknown_outcome_blocks_its_placement_until_there_is_proof(place):
     assert place.run(app)["revision"]["parent"] == saved["revision"]
 
 
+@pytest.mark.soak
 def test_forcing_frees_the_placement_but_never_the_account(place, configure):
     configure('slots = { "linux-native-offline/1" = 2 }')
     app = package(f"{APP}; id -un; id -u", inputs=PORTS)

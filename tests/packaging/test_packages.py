@@ -1,15 +1,15 @@
 """The host's half: checks the packages themselves, and gives each scenario a guest of its own."""
 
-import os
 import re
 import shutil
 import subprocess
 import tempfile
+import tomllib
 import unittest
 from functools import cache
 from pathlib import Path
 
-from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soaking
+from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soak, soaking
 from stillmade_vm import cache as vm_cache
 from stillmade_vm import host
 
@@ -30,6 +30,22 @@ def built(kind):
     return Path(output(CHECKOUT / "packaging/build", kind))
 
 
+def locked_crates(tree):
+    return {it["name"] for it in tomllib.loads((tree / "Cargo.lock").read_text())["package"]}
+
+
+def shorten_build(tree):
+    """Reuses the crates that are compiled already, and leaves the others unoptimized."""
+    (tree / "target").mkdir()
+    prepare("cp", "--archive", CHECKOUT / "target/release", tree / "target")
+    today = locked_crates(CHECKOUT)
+    others = [it for it in locked_crates(tree) if it not in today or it.startswith("stillmade")]
+    workspace = (tree / "Cargo.toml").read_text().partition("[profile.")[0]
+    profiles = "".join((CHECKOUT / "Cargo.toml").read_text().partition("[profile.")[1:])
+    unoptimized = "".join(f"[profile.release.package.{it}]\nopt-level = 0\n" for it in others)
+    (tree / "Cargo.toml").write_text(workspace + profiles + unoptimized)
+
+
 def earlier_package():
     added = output("git", "log", "--diff-filter=A", "--format=%H", "--", MILESTONE, cwd=CHECKOUT)
     commit = output("git", "rev-parse", f"{added}^", cwd=CHECKOUT)
@@ -40,15 +56,7 @@ def earlier_package():
             prepare(
                 "tar", "--directory", tree, "--extract", "--touch", "--file", f"{tree}/source.tar"
             )
-            # Most crates that it depends on are compiled already.
-            os.mkdir(f"{tree}/target")
-            prepare("cp", "--archive", CHECKOUT / "target/release", f"{tree}/target")
-            # Its own crates need not be fast.
-            own = re.findall(r'name = "(stillmade.*)"', Path(tree, "Cargo.lock").read_text())
-            with open(f"{tree}/Cargo.toml", "a") as manifest:
-                manifest.writelines(
-                    f"[profile.release.package.{it}]\nopt-level = 0\n" for it in own
-                )
+            shorten_build(Path(tree))
             shutil.copy(output(f"{tree}/packaging/build"), folder / "earlier.deb")
 
     return vm_cache.entry("earlier-package", [commit], f"building {commit}", build) / "earlier.deb"
@@ -72,13 +80,13 @@ class PackagesTest(unittest.TestCase):
             "test_deb.py", [built("amd64.deb"), CHECKOUT / "docs/operations.md"], "--online"
         )
 
+    @soak
     def test_the_rpm_in_a_clean_guest(self):
         def keep(share):
             shutil.copytree(share / "result", self.folder, dirs_exist_ok=True)
 
         self.in_clean_guest("test_rpm.py", [built("amd64.rpm")], keep=keep)
-        if soaking():
-            self.assert_the_receipt_verifies_on_arm64()
+        self.assert_the_receipt_verifies_on_arm64()
 
     def assert_the_receipt_verifies_on_arm64(self):
         host.require({"qemu-user": "qemu-aarch64"})
@@ -97,6 +105,7 @@ class PackagesTest(unittest.TestCase):
     def test_an_installed_worker(self):
         self.assertEqual(in_worker(pytest("packaging/worker"), ENGINE), 0)
 
+    @soak
     def test_power_loss_during_an_install(self):
         command = ["python3", "-u", "tests/packaging/power_loss.py"]
         self.assertEqual(in_worker(command, ENGINE, vm_options=["--power-cuts"]), 0)

@@ -46,6 +46,7 @@ class RecipesTest(unittest.TestCase):
         url, digest = (self.folder / "colours").as_uri(), hashlib.sha256(b"red\n").hexdigest()
         return DATA.format(**{"url": url, "sha256": digest, "path": "/opt/é/colours"} | fields)
 
+    @soak
     def test_the_same_packages_give_the_same_release_however_the_recipe_was_saved(self):
         (self.folder / "small.toml").write_text(SMALL + self.data())
         text, releases = 'format = 1\nextends = "small"\npackages = ["hello"]\n', []
@@ -76,6 +77,7 @@ class RecipesTest(unittest.TestCase):
             ("format = 2", 2, "`format` must be 1"),
             ('format = 1\nextends = "mine"', 2, "no other recipe 'mine'"),
             (SMALL + self.data(path="/opt/../etc/passwd"), 2, "below /opt"),
+            (SMALL + self.data() + 'unpack = "yes"', 2, "data.unpack: expected true or false"),
             (SMALL + self.data(sha256="0" * 64), 1, "not the recipe's"),
         ]:
             done = self.build(text)
@@ -86,7 +88,7 @@ class RecipesTest(unittest.TestCase):
     @soak
     def test_every_recipe_builds_installs_and_passes_its_probe(self):
         def fill(share):
-            for name in ("qt5", "desktop", "media"):
+            for name in ("qt5", "desktop", "desktop-apps", "media"):
                 for file in images.runtime(name):
                     shutil.copy(file, share)
 

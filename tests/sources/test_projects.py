@@ -60,6 +60,7 @@ def test_zlib_names_the_file_that_debian_removed_and_builds_with_an_edit(tmp_pat
     assert "lib/libz.so.1.3.1" in files
 
 
+@pytest.mark.soak
 def test_a_library_goes_from_its_url_to_a_package_to_a_typed_result(forge, tmp_path):
     source = shutil.copytree(SHARE / "cjson", forge.root / "cjson")
     options = ["--commit", head(source), "-DENABLE_CJSON_TEST=OFF", "--install"]

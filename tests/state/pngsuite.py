@@ -2,7 +2,7 @@
 
 import csv
 
-from worker import SHARE, ctl_json
+from worker import SHARE, SOAK, ctl_json
 
 FOLDER = SHARE / "pngsuite"
 
@@ -12,6 +12,10 @@ def test_every_file_gets_its_verdict():
         rows = list(csv.DictReader(table, delimiter="\t"))
     assert {row["file"] for row in rows} == {path.name for path in FOLDER.glob("*.png")}
     assert len(rows) == 175
+    if not SOAK:
+        rows = [
+            row for index, row in enumerate(rows) if index % 4 == 0 or row["verdict"] != "accept"
+        ]
     expected, found = {}, {}
     for row in rows:
         status, report = ctl_json("media", "check", FOLDER / row["file"])

@@ -1,9 +1,10 @@
 """A bare varlink client, which can also send what no proper client would."""
 
 import json
+import os
 import socket
 
-WORKER = "/run/stillmade/worker.sock"
+WORKER = os.environ.get("STILLMADE_SOCKET", "/run/stillmade/worker.sock")
 ADMIN = "/run/stillmade/admin.sock"
 SUPERVISOR = "/run/stillmade/supervisor.sock"
 

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from rig import ENGINE
+from rig import ENGINE, soak
 
 VM = Path(__file__).resolve().parents[2] / "vm"
 
@@ -43,6 +43,7 @@ class VmTest(unittest.TestCase):
         self.assertEqual(library[:4], b"\x7fELF")
         self.assertEqual(subject["digest"]["sha256"], hashlib.sha256(library).hexdigest())
 
+    @soak
     def test_the_lasting_vm_keeps_its_records_and_brings_its_socket_to_the_host(self):
         environment = os.environ | {"STILLMADE_VM": str(self.folder / "vm")}
 

@@ -133,7 +133,8 @@ def test_debug_gives_a_failed_build_a_terminal(tmp_path):
     with subprocess.Popen(["stillmadectl", "debug", job], **streams) as debug:
         screen = b""
         for prompt, keys in [
-            (b"$ ", b"echo $((6 * 7)); sleep 600\r"),
+            # The answer comes from the process to interrupt, so that has the terminal by then.
+            (b"$ ", b"sh -c 'echo $((6 * 7)); exec sleep 600'\r"),
             (b"42", b"\x03"),
             (b"^C", b"touch src/new && cat src/CMakeLists.txt\r"),
             (b"not_a_command", b"exit\r"),
@@ -157,9 +158,9 @@ def test_a_shell_ends_with_its_client():
 @pytest.mark.parametrize(
     "name, setting",
     [
-        ("systemd", "PrivatePIDs=no"),
+        pytest.param("systemd", "PrivatePIDs=no", marks=pytest.mark.soak),
         ("namespaces", "PrivateIPC=no"),
-        ("cgroups", "TasksMax=infinity"),
+        pytest.param("cgroups", "TasksMax=infinity", marks=pytest.mark.soak),
         ("seccomp", "SystemCallFilter="),
     ],
 )

@@ -1,0 +1,184 @@
+// Video, JPEG and WAV as assets. The host's FFmpeg writes each file in the way that the case names.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+
+import { ctl, clip, fails, ffmpeg, lastFrameBytes, newProject, refusal, toGuest, worker } from "./support.js";
+
+const PICTURE = "-f lavfi -i testsrc=duration=2:size=160x120:rate=25";
+const BOTH = `${PICTURE} -f lavfi -i sine=duration=2:sample_rate=48000`;
+const H264 = "-c:v libx264 -preset veryfast -pix_fmt yuv420p";
+const [MP4, MOV, WEBM, MKV] = ["video/mp4", "video/quicktime", "video/webm", "video/x-matroska"];
+const USUAL = {
+  kind: "video",
+  width: 160,
+  height: 120,
+  rotation: 0,
+  frames: 50,
+  frameRate: "25/1",
+  variableRate: false,
+  milliseconds: 2000,
+};
+const SOUND = { channels: 1, sampleRate: 48000 };
+
+function made(line, name) {
+  ffmpeg(line, name);
+  return readFileSync(name);
+}
+
+async function factsOf(content, mimeType) {
+  const { asset, sha256, bytes, ...facts } = await worker.importMedia({ content, mimeType });
+  assert.ok(asset && sha256 && bytes === content.length);
+  return facts;
+}
+
+/** Writes the matrix of a phone held upright into the video track's header. */
+function upright(file) {
+  [0, 0x10000, 0, -0x10000, 0].forEach((value, index) =>
+    file.writeInt32BE(value, file.indexOf("tkhd") + 44 + 4 * index),
+  );
+  return file;
+}
+
+test("videos as cameras and editors save them are accepted with the right facts", async () => {
+  const atEnd = made(`${BOTH} ${H264}`, "end.mp4");
+  assert.ok(atEnd.indexOf("moov") > atEnd.indexOf("mdat"));
+  const mp4 = { ...USUAL, mimeType: MP4, container: "mp4", codec: "h264" };
+  const [mov, webm, mkv] = [
+    [MOV, "mov"],
+    [WEBM, "webm"],
+    [MKV, "mkv"],
+  ].map(([mimeType, container]) => ({ ...mp4, mimeType, container }));
+  made(`${PICTURE} ${H264} -x264-params open-gop=1:keyint=10:bframes=3`, "open.mp4");
+  const gaps = "-vf select='not(between(n,10,19))' -fps_mode vfr";
+  for (const [name, content, claim, facts] of [
+    ["the index at the end", atEnd, MP4, { ...mp4, ...SOUND }],
+    ["no sound, in fragments", made(`${PICTURE} ${H264} -movflags frag_keyframe+empty_moov`, "a.mp4"), MP4, mp4],
+    [
+      "a variable rate",
+      made(`${PICTURE} ${gaps} ${H264}`, "a.mp4"),
+      MP4,
+      { ...mp4, frames: 40, variableRate: true, frameRate: "975/49" },
+    ],
+    [
+      "upright HEVC with a timecode, misnamed",
+      upright(made(`${BOTH} -c:v libx265 -x265-params log-level=none -tag:v hvc1 -timecode 01:00:00:00`, "a.mov")),
+      MP4,
+      { ...mov, ...SOUND, codec: "hevc", rotation: 90 },
+    ],
+    ["ProRes", made(`${BOTH} -c:v prores_ks -c:a pcm_s24le`, "a.mov"), MOV, { ...mov, ...SOUND, codec: "prores" }],
+    [
+      "a browser's recording, with no length",
+      ffmpeg(`${BOTH} -c:v libvpx -c:a libopus -f webm -`),
+      WEBM,
+      { ...webm, ...SOUND, codec: "vp8" },
+    ],
+    [
+      "NTSC in milliseconds",
+      made(`${PICTURE.replace("25", "30000/1001")} ${H264}`, "a.mkv"),
+      MKV,
+      { ...mkv, frames: 60, frameRate: "30000/1001", milliseconds: 2002 },
+    ],
+    [
+      "cut without re-encoding",
+      made("-ss 0.9 -i open.mp4 -c copy", "a.mp4"),
+      MP4,
+      { ...mp4, frames: 27, milliseconds: 1080 },
+    ],
+  ]) {
+    assert.deepEqual(await factsOf(content, claim), facts, name);
+  }
+});
+
+test("a damaged video, or one that only points elsewhere, is refused with its cause", async () => {
+  const [fast, mkv] = [made(`${BOTH} ${H264} -movflags faststart`, "a.mp4"), made(`${BOTH} ${H264}`, "a.mkv")];
+  const middle = fast.length >> 1;
+  for (const [content, claim, words] of [
+    [fast.subarray(0, middle), MP4, /truncated/],
+    [made(`${PICTURE} ${H264}`, "a.mp4").subarray(0, 5000), MP4, /truncated/],
+    [readFileSync(clip()).subarray(0, -lastFrameBytes(clip())), MP4, /truncated/],
+    [mkv.subarray(0, -3000), MKV, /truncated/],
+    [Buffer.from(fast).fill(0, middle, middle + 3000), MP4, /cannot decode/],
+    [new Uint8Array(), MP4, /empty/],
+    [mkv, MP4, /it is WebM or Matroska/],
+    [made("-f lavfi -i sine=duration=1", "a.mp4"), MP4, /no video stream/],
+    [Buffer.from("ffconcat version 1.0\nfile 0\n"), MP4, /does not start as MP4/],
+    [Buffer.from("#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n0\n#EXT-X-ENDLIST\n"), MKV, /does not start as WebM/],
+  ]) {
+    await fails(worker.importMedia({ content, mimeType: claim }), "output-invalid", words);
+  }
+});
+
+test("JPEG and WAV are read in full too", async () => {
+  const jpeg = made(`${PICTURE} -frames:v 1`, "a.jpg");
+  const exif = Buffer.from(
+    "ffe10022457869660000" + "4d4d002a00000008" + "0001" + "011200030000000100060000" + "00000000",
+    "hex",
+  );
+  const turned = Buffer.concat([jpeg.subarray(0, 2), exif, jpeg.subarray(2)]);
+  assert.deepEqual(await factsOf(turned, "image/jpeg"), {
+    kind: "image",
+    mimeType: "image/jpeg",
+    width: 160,
+    height: 120,
+    rotation: 90,
+  });
+  await fails(factsOf(jpeg.subarray(0, -500), "image/jpeg"), "output-invalid", /truncated/);
+
+  for (const [samples, codec] of [
+    ["pcm_s24le", "int24"],
+    ["pcm_f32le", "float32"],
+  ]) {
+    const wav = made(`-f lavfi -i sine=duration=1.5 -ac 2 -metadata title=été -c:a ${samples} -write_bext 1`, "a.wav");
+    assert.deepEqual(await factsOf(wav, "audio/wav"), {
+      kind: "audio",
+      mimeType: "audio/wav",
+      codec,
+      milliseconds: 1500,
+      channels: 2,
+      sampleRate: 44100,
+    });
+  }
+  const piped = ffmpeg("-f lavfi -i sine=duration=1.5 -f wav -");
+  const odd = Buffer.concat([piped.subarray(0, 12), Buffer.from("iXML\x03\0\0\0abc\0"), piped.subarray(12)]);
+  assert.equal((await factsOf(odd, "audio/wav")).milliseconds, 1500);
+  await fails(
+    factsOf(made("-f lavfi -i sine=duration=1 -rf64 always", "b.wav"), "audio/wav"),
+    "output-invalid",
+    /RF64/,
+  );
+  await fails(factsOf(readFileSync("a.wav").subarray(0, -8), "audio/wav"), "output-invalid", /truncated/);
+  toGuest("a.jpg");
+  assert.equal(ctl("media", "check", "a.jpg").asset.mimeType, "image/jpeg");
+});
+
+test("a compute package takes and returns them as typed files", async () => {
+  const project = await newProject();
+  const sound = await worker.importMedia({
+    project,
+    content: made("-f lavfi -i sine=duration=1", "a.wav"),
+    mimeType: "audio/wav",
+  });
+  const script =
+    "ffmpeg -v error -i /inputs/sound.wav -filter_complex [0:a]showwaves=s=64x32:r=10 -threads 1 waves.mkv";
+  const operation = {
+    command: script.split(" "),
+    inputs: { sound: { type: "audio" } },
+    outputs: { waves: { type: "video" } },
+    files: [{ port: "waves", path: "waves.mkv", mimeType: MKV }],
+  };
+  const manifest = {
+    formatVersion: 1,
+    name: "waves",
+    runtime: "media",
+    profile: "linux-native-offline/1",
+    files: [],
+    operations: { operation },
+  };
+  const sealed = await worker.sealPackage({ manifest, files: [] });
+  const run = (inputs) => worker.runApproved({ project, actor: "editor", run: { ...sealed, inputs } });
+  const { waves } = (await run({ sound })).outputs;
+  assert.deepEqual([waves.width, waves.frames], [64, 10]);
+  assert.match((await refusal(run({ sound: waves }))).message, /video\/x-matroska, not an audio asset/);
+});

@@ -1,0 +1,75 @@
+"""Root's shell in the demo's VM, from the host."""
+
+import json
+import os
+import shlex
+import subprocess
+from contextlib import contextmanager
+
+SSH = ["ssh", "-F", "ssh_config", "-oControlPath=./control"]
+CONFIGURATION = "/etc/stillmade/worker.toml"
+SLICES = "/sys/fs/cgroup/stillmade.slice/stillmade-jobs.slice/*.slice"
+
+
+def spawn(*command, ssh_options=(), **options):
+    line = [*SSH, *ssh_options, "worker", *([shlex.join(map(str, command))] if command else [])]
+    return subprocess.Popen(line, cwd=os.environ["STILLMADE_VM"], text=True, **options)
+
+
+def run(*command, input=""):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with spawn(*command, **pipes) as process:
+        try:
+            stdout, stderr = process.communicate(input, timeout=300)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def check(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def shell(script, *arguments):
+    return check("sh", "-ec", script, "-", *arguments)
+
+
+def pid_of(pattern):
+    return int(check("pgrep", "--full", f"^{pattern}"))
+
+
+def journal(*matches):
+    check("journalctl", "--sync")
+    lines = check("journalctl", "--all", "--output=json", *matches).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def residue():
+    """Every process, cgroup and fence that belongs to a job."""
+    script = (
+        f"ps -eo user:20,comm | grep ^stillmade-job; ls -d {SLICES} /var/lib/stillmade/fences/*"
+    )
+    return run("sh", "-c", script).stdout
+
+
+def resident_kib(pid):
+    return int(check("ps", "-o", "rss=", "-p", pid))
+
+
+def restart():
+    check("systemctl", "reset-failed", "stillmade-*")
+    check("systemctl", "restart", "stillmade-broker")
+
+
+@contextmanager
+def configured(change):
+    original = check("cat", CONFIGURATION)
+    try:
+        check("tee", CONFIGURATION, input=change(original))
+        restart()
+        yield
+    finally:
+        check("tee", CONFIGURATION, input=original)
+        restart()
