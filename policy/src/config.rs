@@ -1,6 +1,7 @@
 //! Root's configuration. It says how many jobs run at once, where runtimes and sources come from,
-//! where sessions are shown and which extensions are on, never what a job may do.
+//! where sessions are shown, which model writes adapters and which extensions are on, never what a job may do.
 
+mod authoring;
 mod sessions;
 mod sources;
 
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::{
+    authoring::{Api, Authoring, Prices, SpendLimits},
     sessions::Sessions,
     sources::{Private, Sources},
 };
@@ -26,6 +28,7 @@ const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 pub struct Config {
     format_version: Option<Spanned<u32>>,
     slots: BTreeMap<Spanned<String>, u32>,
+    pub authoring: Authoring,
     pub budget: Budget,
     pub desktop: Desktop,
     pub runtimes: Runtimes,
@@ -98,6 +101,7 @@ impl Config {
         for id in &self.desktop.extensions {
             Tool::named(id.get_ref()).map_err(|reason| (id.span(), reason))?;
         }
+        self.authoring.check()?;
         self.sessions.check()?;
         self.sources.check()?;
         PROFILES.iter().filter(|it| self.slots(it) > 0).try_for_each(|it| self.budget.hold(it))?;
@@ -167,6 +171,21 @@ mod tests {
     }
 
     #[test]
+    fn authoring_is_off_and_has_the_contracts_entry() {
+        let shipped = Config::parse("").unwrap().authoring;
+        let Prices { input, output, .. } = shipped.prices();
+        assert_eq!(
+            (shipped.enabled, shipped.model(), input, output),
+            (false, "gpt-5-mini", 250_000, 2_000_000)
+        );
+        assert_eq!((shipped.native_output_tokens(), shipped.browser_output_tokens()), (8192, 4096));
+        assert_eq!(
+            Config::parse("authoring.global_limit_usd = 3").unwrap().authoring.limits().global,
+            3_000_000
+        );
+    }
+
+    #[test]
     fn origins_are_spelt_as_a_browser_sends_them() {
         let text = "[sessions]\npublic_url = 'https://Worker.Example:443/Sessions/'\n\
                     embedding_origins = ['http://[::1]:80/', 'https://app.example:8443']";
@@ -193,6 +212,12 @@ mod tests {
             ("sessions.embedding_origins = ['https://app.example/blocks']", "no path"),
             ("sessions.embedding_origins = ['*']", "no path"),
             ("desktop.extensions = ['melt']", "org.mltframework.melt"),
+            ("authoring.endpoint = 'http://models.example/v1'", "loopback"),
+            ("authoring.endpoint = 'http://127.0.0.1:1@models.example/v1'", "such as https://"),
+            ("authoring.model = 'another'", "its own input_usd_per_million"),
+            ("authoring.credential = 'key'", "stillmade."),
+            ("authoring.global_limit_usd = nan", "from 0 to"),
+            ("authoring.api = 'chat'", "chat-completions"),
             ("sessions.idle_seconds = 0", "at least 1"),
             ("budget = { cpu_percent = 50 }", COMPUTE.name),
             ("slots.'linux-large-build-offline/1' = 1\nbudget.memory_mib = 4096", "needs 12288"),

@@ -5,9 +5,9 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, ExecutionId, Label, Name, json,
+    Digest, ExecutionId, Label, Name, TurnId, json,
     varlink::{Empty, interface},
-    worker::{self, Installation, InstalledRuntime, PlanReply, Submitted},
+    worker::{self, Installation, InstalledRuntime, PlanReply, Submitted, Turn},
 };
 
 pub const SOCKET: &str = "/run/stillmade/admin.sock";
@@ -35,6 +35,9 @@ interface! {
     ListPredecessors -> Predecessors,
     Rebind -> Rebinding,
     AcceptTool -> Submitted,
+    WithdrawPackage -> Empty,
+    GetSpend -> Spend,
+    SettleTurn -> Settled,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +60,48 @@ pub struct Collected {
 #[serde(deny_unknown_fields)]
 pub struct AcceptTool {
     pub tool: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WithdrawPackage {
+    pub package: Digest,
+    pub reason: Option<Label>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetSpend {
+    pub before: Option<TurnId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spend {
+    pub totals: Vec<Total>,
+    pub turns: Vec<Turn>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Total {
+    pub scope: String,
+    pub name: String,
+    pub turns: u32,
+    pub expense_micros: u64,
+    pub charged_micros: u64,
+    pub limit_micros: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SettleTurn {
+    pub turn: TurnId,
+    pub expense_micros: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Settled {
+    pub turn: Turn,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -82,6 +82,14 @@ random_identifier! {
     /// One validated file. Its bytes never change, so this is also its version.
     AssetId, hyphenated
 }
+random_identifier! {
+    /// One attempt at an adapter for a source, with its plans and their trials.
+    CandidateId, hyphenated
+}
+random_identifier! {
+    /// One dispatch to the model provider.
+    TurnId, hyphenated
+}
 
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:expr, $expected:literal) => {

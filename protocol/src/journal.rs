@@ -68,6 +68,13 @@ pub const TOKEN_CREATED: &str = "58b6e1d40f7a4c929e3d5b8a6f21c0e7";
 pub const VIEWER_REVOKED: &str = "c2a07d93e4b14865b1f9d6e37a58c402";
 pub const STREAM_CHANGED: &str = "71f3c8a5d02e4b6fa9c4e8b25d1706f3";
 pub const STREAM_REFUSED: &str = "e6049b7c1a3f4d85b72a9f0c4e6d318b";
+pub const PACKAGE_REVIEWED: &str = "3cf89d5e482b4f4fa0c2a463450e4f1d";
+pub const PACKAGE_WITHDRAWN: &str = "17f37e0d2bc34c879d3a3b95814e7b47";
+pub const PACKAGE_REINSTATED: &str = "ab3d30c421b54faa89378da04f392295";
+pub const AUTHORING_GRANT_CHANGED: &str = "0fd59b7ab4cf46d2a70310e8f40cd296";
+pub const TURN_RESERVED: &str = "6e4ace562c6344b28032ee0dc8574f5f";
+pub const TURN_ENDED: &str = "e78ab844233b40988aab592243c709e1";
+pub const CANDIDATE_CHANGED: &str = "27b9ecaca4a64c179816a780d1cd1eed";
 
 /// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
 pub fn connect(identifier: &str) -> io::Result<()> {

@@ -14,7 +14,8 @@ pub mod worker;
 
 pub use digest::{Digest, HashingWriter};
 pub use identifier::{
-    AssetId, CaptureId, ExecutionId, GrantId, Invalid, Label, Name, RequestId, RevisionId, RunId,
+    AssetId, CandidateId, CaptureId, ExecutionId, GrantId, Invalid, Label, Name, RequestId,
+    RevisionId, RunId, TurnId,
 };
 pub use path::RelativePath;
 pub use stillmade_formats::{build, fetch, json, media};

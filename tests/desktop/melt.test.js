@@ -124,7 +124,7 @@ json.dump({"outputs": {"seen": given}}, open("result.json", "w"))`;
   };
   const connections = { video: { execution: desktopReceipt.executionId, port: "video" } };
   const run = { ...(await worker.sealPackage({ manifest, files: [] })), connections };
-  const next = await worker.runApproved({ project, actor: "editor", run });
+  const next = await worker.runApproved({ project, actor: "editor", development: true, run });
   const { asset, sha256, ...facts } = outputs.video;
   assert.deepEqual(next.outputs.seen, {
     ...facts,

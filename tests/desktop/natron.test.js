@@ -83,10 +83,10 @@ test("the client opens, saves and exports a session, and renders what that saved
   const installed = (path) => inGuest('cat "$1"', `${EXAMPLES}/natron/${path}`);
   const manifest = JSON.parse(installed("stillmade.json"));
   const files = manifest.files.map((path) => ({ path, text: installed(path) }));
-  await worker.open({ ...place, ...(await worker.sealPackage({ manifest, files })) });
+  await worker.open({ ...place, development: true, ...(await worker.sealPackage({ manifest, files })) });
   const picture = await worker.importMedia({ project, content: readFileSync("blue.png"), mimeType: "image/png" });
   await worker.applyInputs({ ...place, inputs: { picture } });
-  const grant = await worker.grant({ project, actor, ...(await worker.prepareSession(place)) });
+  const grant = await worker.grant({ project, actor, development: true, ...(await worker.prepareSession(place)) });
   const { session } = await worker.openSession({
     ...place,
     actor,

@@ -39,7 +39,7 @@ ROUTES = {
     "drain": drain,
     "inputs-changed": lambda it: it.place.call("ApplyInputs", inputs={"plan": ["honest"]}),
     "placement-changed": lambda it: it.place.call("Dispose"),
-    "other package": lambda it: it.place.call("Open", package=seal_folder(acknowledgeSeconds=9)),
+    "other package": lambda it: it.place.open(seal_folder(acknowledgeSeconds=9)),
     "restarted broker": lambda _: guest.check("systemctl", "restart", "stillmade-broker"),
     "restarted supervisor": lambda _: guest.check("systemctl", "restart", "stillmade-supervisor"),
 }

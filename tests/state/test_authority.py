@@ -110,7 +110,7 @@ def test_a_replay_returns_the_record_until_that_is_overtaken(place):
     for reason, change in [
         ("input", lambda: place.call("ApplyInputs", inputs={"n": 2})),
         ("state", lambda: place.call("Restore", revision=revision, to=revision)),
-        ("package", lambda: place.call("Open", package=package("true"))),
+        ("package", lambda: place.open(package("true"))),
     ]:
         change()
         error = refusal(call, "Submit", **request)
@@ -208,10 +208,10 @@ def test_cancelling_says_whether_acceptance_came_first(place):
 def test_other_inputs_or_another_package_stop_the_job(place):
     app = exporter(WAIT, inputs={"n": {"type": "integer", "default": 1}})
     unchanged = Unchanged(place, app)
-    place.call("Open", package=app)
+    place.open(app)
     for method, same, other in [
         ("ApplyInputs", {"inputs": {"n": 1}}, {"inputs": {"n": 2}}),
-        ("Open", {"package": app}, {"package": package("true")}),
+        ("Open", *({"package": it, "development": True} for it in (app, package("true")))),
     ]:
         execution = place.start(app)
         place.call(method, **same)

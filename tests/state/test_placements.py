@@ -30,7 +30,7 @@ from worker import (
 def test_the_whole_lifecycle_saves_and_reopens(place):
     ports = {"word": {"type": "text"}}
     app = package(f"{APPEND}; cat /inputs/request.json", inputs=ports)
-    assert place.call("Open", package=app)["migration"] is None
+    assert place.open(app)["migration"] is None
     terms = place.call("ApplyInputs", inputs={"word": "é"})["terms"]
     assert terms == place.call("Prepare", run={"package": app, "inputs": {"word": "é"}})["terms"]
     approval = {"actor": "editor", "grant": place.approve(terms)}
@@ -45,7 +45,7 @@ def test_the_whole_lifecycle_saves_and_reopens(place):
     place.call("Dispose")
     assert refusal(execute).name == "PlacementChanged"
     restart()
-    place.call("Open", package=app)
+    place.open(app)
     second = execute()
     request = json.loads(stdout(second))
     assert (request["inputs"], request["restored"]) == ({"word": "é"}, {"schemaVersion": 1})
@@ -174,7 +174,7 @@ def test_a_migration_is_an_ordinary_job_that_makes_a_revision(place):
     before = place.run(old)["revision"]
     for stranger in (seal_package({"edit": edit}, state), seal_package({"edit": edit}, name="x")):
         assert refusal(place.call, "Open", package=stranger).name == "StateMismatch"
-    assert place.call("Open", package=new)["migration"] == "migrate"
+    assert place.open(new)["migration"] == "migrate"
     assert "run migrate first" in str(refusal(place.run, new, operation="edit"))
     after = place.run(new, operation="migrate")["revision"]
     assert (after["origin"], after["schemaVersion"]) == ("migration", 2)

@@ -101,6 +101,9 @@ class Placement:
     def call(self, method, **parameters):
         return call(method, project=self.project, placement=self.placement, **parameters)
 
+    def open(self, package):
+        return self.call("Open", package=package, development=True)
+
     def get(self):
         return self.call("GetPlacement")["placement"]
 
@@ -121,7 +124,7 @@ class Placement:
     def approve(self, terms, seconds=3600):
         expiry = (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
         parameters = {"project": self.project, "actor": "editor", "terms": terms}
-        return call("CreateGrant", **parameters, expiresAt=expiry)["grant"]["grant"]
+        return call("CreateGrant", **parameters, expiresAt=expiry, development=True)["grant"]["grant"]
 
     def request(self, package, **run):
         """Submit's parameters, on the current revision and with a new grant."""

@@ -30,7 +30,7 @@ class Session:
 
     @classmethod
     def submit(cls, place, package=None, *, inputs=None, permit=(), grant_seconds=3600, **fields):
-        place.call("Open", package=package or seal_folder())
+        place.open(package or seal_folder())
         place.call("ApplyInputs", inputs=inputs)
         terms = place.call("PrepareSession", draftOnly=fields.get("draftOnly"))["terms"]
         terms["permissions"] += permit

@@ -1,11 +1,11 @@
 //! `stillmadectl build`.
 
 use stillmade_protocol::{
-    Label, Name,
+    Digest, Label, Name,
     build::Need,
     worker::{
-        self as wire, BuildReport, CacheUse, Candidate, Dependency, Failure, GetBuild,
-        INSTALL_FILE, ListRuntimes, Submit,
+        self as wire, BuildReport, CacheUse, Dependency, Failure, GetBuild, INSTALL_FILE,
+        ListRuntimes, Submit, SubmittedBuild,
     },
 };
 
@@ -23,13 +23,13 @@ use crate::{
 pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
     let Build { source, options, recipe, resume, runtime, large, check, refresh, job } = arguments;
     job::check_destination(&job, &[&recipe.artifacts[..], &recipe.source_artifacts].concat())?;
-    let dependencies = dependencies(&recipe)?;
-    let Candidate { project, mut build } = match resume {
+    let dependencies = dependencies(&recipe.dependencies, &recipe.source_dependencies)?;
+    let SubmittedBuild { project, mut build } = match resume {
         Some(execution) => worker::connect().await?.call(&GetBuild { execution }).await?,
         None => {
             let project = options.project.clone();
             let source = source::find(&source.unwrap_or_default(), options, None, output).await?;
-            Candidate { project, build: wire::Build::of(source.id()) }
+            SubmittedBuild { project, build: wire::Build::of(source.id()) }
         }
     };
     amend(&mut build, recipe, dependencies);
@@ -76,11 +76,14 @@ pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
     Ok(if differs { Status::Failed } else { end.outcome.into() })
 }
 
-fn dependencies(recipe: &Recipe) -> Result<Vec<Dependency>, Stop> {
-    let built = recipe.dependencies.iter().map(|(name, build)| {
+pub fn dependencies(
+    builds: &[(Name, String)],
+    sources: &[(Name, Digest)],
+) -> Result<Vec<Dependency>, Stop> {
+    let built = builds.iter().map(|(name, build)| {
         Ok(Dependency { name: name.clone(), build: Some(receipt::digest_of(build)?), source: None })
     });
-    let unbuilt = recipe.source_dependencies.iter().map(|(name, source)| {
+    let unbuilt = sources.iter().map(|(name, source)| {
         Ok(Dependency { name: name.clone(), build: None, source: Some(*source) })
     });
     built.chain(unbuilt).collect()

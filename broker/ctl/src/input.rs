@@ -1,6 +1,10 @@
 //! Reads the caller's small files.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use crate::stop::Stop;
 
@@ -15,5 +19,17 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Stop> {
     match str::from_utf8(&bytes) {
         Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into()),
         Err(error) => Err(Stop::at(path)(format!("it is not UTF-8 ({error}); save it as UTF-8"))),
+    }
+}
+
+/// A file that something in `folder` names. What came from elsewhere must not be able to hand a job the caller's other files.
+pub fn inside(folder: &Path, named: &Path) -> Result<PathBuf, Stop> {
+    let (local, resolve) =
+        (folder.join(named), |path: &Path| path.canonicalize().map_err(Stop::at(path)));
+    match resolve(&local)?.starts_with(resolve(folder)?) {
+        true => Ok(local),
+        false => {
+            Err(Stop::at(&local)("it is a link or a path that leaves its folder; copy the file in"))
+        }
     }
 }

@@ -10,11 +10,11 @@ use std::{
 
 use serde::Serialize;
 use stillmade_protocol::{
-    Digest, ExecutionId, RelativePath,
+    CandidateId, Digest, ExecutionId, RelativePath,
     varlink::{CallError, Method, Mode},
     worker::{
-        Cancel, Conclusion, Failure, Follow, Job, JobResult, Outcome, Request, State, Submit,
-        Submitted, Update,
+        Cancel, Conclusion, Failure, Follow, Job, JobResult, Outcome, Receipt, Request, State,
+        StopCandidate, Submit, Submitted, Update,
     },
 };
 use stillmade_receipt::read_unverified;
@@ -42,8 +42,13 @@ pub enum Style {
     Narrated,
 }
 
-/// The job that a signal cancels. It is locked while one is submitted, so that none is missed.
-static RUNNING: Mutex<Option<ExecutionId>> = Mutex::const_new(None);
+pub enum Work {
+    Job(ExecutionId),
+    Candidate(CandidateId),
+}
+
+/// What a signal stops. It is locked while a job is submitted, so that none is missed.
+static RUNNING: Mutex<Option<Work>> = Mutex::const_new(None);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -128,7 +133,7 @@ pub async fn perform_submitted(
     let mut running = RUNNING.lock().await;
     cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
     let execution = submit.await?;
-    *running = Some(execution);
+    *running = Some(Work::Job(execution));
     drop(running);
     let result = collect(worker, execution, out, style, output).await;
     let result = result.map_err(|stop| stop.after_submitting(execution))?;
@@ -136,6 +141,17 @@ pub async fn perform_submitted(
     let receipt =
         read_unverified(&result.receipt).map_err(|error| lost(io::Error::other(error)))?;
     Ok(Ended { execution, receipt_digest: receipt.digest, result })
+}
+
+pub async fn stop_on_signal<T>(
+    work: Work,
+    following: impl Future<Output = Result<T, Stop>>,
+) -> Result<T, Stop> {
+    *RUNNING.lock().await = Some(work);
+    cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
+    let result = following.await;
+    *RUNNING.lock().await = None;
+    result
 }
 
 /// A second signal, or one between jobs, ends the command.
@@ -149,12 +165,19 @@ fn cancel_on_signal() -> io::Result<()> {
     tokio::spawn(async move {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            let Some(execution) = RUNNING.lock().await.take() else {
+            let Some(work) = RUNNING.lock().await.take() else {
                 std::process::exit(Status::Fault as i32)
             };
-            // Its outcome arrives through Follow.
+            // Its outcome arrives where it is followed.
             if let Ok(mut worker) = worker::connect().await {
-                let _ = worker.send(&Cancel { execution }, Mode::Oneway, &[]).await;
+                let _ = match work {
+                    Work::Job(execution) => {
+                        worker.send(&Cancel { execution }, Mode::Oneway, &[]).await
+                    }
+                    Work::Candidate(candidate) => {
+                        worker.send(&StopCandidate { candidate }, Mode::Oneway, &[]).await
+                    }
+                };
             }
         }
     });
@@ -237,10 +260,17 @@ async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<
         worker::download(worker, output.sha256, file.as_file(), &path).await?;
         file.persist(&path).map_err(Stop::at(&path))?;
     }
-    let path = folder.join(RECEIPT_FILE);
-    let mut file = new_file(&path, false)?;
-    writeln!(file, "{}", pretty(&result.receipt)).map_err(Stop::at(&path))?;
-    file.persist(&path).map(drop).map_err(Stop::at(&path))
+    save_receipt(&result.receipt, folder)
+}
+
+pub fn save_receipt(receipt: &Receipt, folder: &Path) -> Result<(), Stop> {
+    save_text(&folder.join(RECEIPT_FILE), &(pretty(receipt) + "\n"))
+}
+
+pub fn save_text(path: &Path, text: &str) -> Result<(), Stop> {
+    let mut file = new_file(path, false)?;
+    file.write_all(text.as_bytes()).map_err(Stop::at(path))?;
+    file.persist(path).map(drop).map_err(Stop::at(path))
 }
 
 /// A file that will replace `path` whole, or not at all.

@@ -1,4 +1,4 @@
-//! A package in one of the caller's folders, and inputs for it from the command line.
+//! A package in one of the caller's folders or on the worker, and inputs for it from the command line.
 
 use std::path::{Path, PathBuf};
 
@@ -8,25 +8,62 @@ use stillmade_package::{
 };
 use stillmade_protocol::{
     Digest, Label, json,
-    worker::{Error, File, Object, SealPackage},
+    worker::{Error, File, GetPackage, Object, SealPackage, Standing},
 };
 
 use crate::{
     arguments::Inputs,
     desktop::forms,
-    input::read_text,
+    input::{inside, read_text},
     media,
+    output::Output,
     stop::Stop,
     worker::{self, Worker},
 };
 
 pub struct Package {
-    folder: PathBuf,
+    place: Place,
     pub manifest: Manifest,
     raw: Object,
 }
 
+enum Place {
+    Folder(PathBuf),
+    Worker(Digest),
+}
+
 impl Package {
+    /// By its folder, or by its digest.
+    pub async fn find(named: PathBuf) -> Result<Self, Stop> {
+        let Some(package) =
+            named.to_str().and_then(|it| it.parse().ok()).filter(|_| !named.exists())
+        else {
+            return Self::read(named);
+        };
+        let raw = worker::connect().await?.call(&GetPackage { package }).await?.manifest;
+        let manifest = Manifest::of_sealed(raw.clone().into()).map_err(Error::from)?;
+        Ok(Self { place: Place::Worker(package), manifest, raw })
+    }
+
+    /// Running a folder of one's own is development, until the worker has a verdict on it.
+    pub async fn is_for_development(
+        &self,
+        worker: &mut Worker,
+        package: Digest,
+        was_said: bool,
+        output: Output,
+    ) -> Result<bool, Stop> {
+        if was_said || matches!(self.place, Place::Worker(_)) {
+            return Ok(was_said);
+        }
+        let is_unreviewed =
+            worker.call(&GetPackage { package }).await?.standing == Standing::Unreviewed;
+        if is_unreviewed {
+            output.note("==> the package was never reviewed, so this is development, as its receipts will say");
+        }
+        Ok(is_unreviewed)
+    }
+
     pub fn read(folder: PathBuf) -> Result<Self, Stop> {
         let path = folder.join(MANIFEST_FILE);
         let other = match path.exists() {
@@ -38,21 +75,23 @@ impl Package {
         }
         let text = read_text(&path, MAX_MANIFEST_BYTES)?;
         let manifest = Manifest::parse(text.as_bytes()).map_err(Stop::at(&path))?;
-        Ok(Self { folder, manifest, raw: json::decode(&text).map_err(Stop::at(&path))? })
+        Ok(Self {
+            place: Place::Folder(folder),
+            manifest,
+            raw: json::decode(&text).map_err(Stop::at(&path))?,
+        })
     }
 
     pub async fn seal(&self, worker: &mut Worker) -> Result<Digest, Stop> {
+        let folder = match &self.place {
+            Place::Folder(folder) => folder,
+            Place::Worker(digest) => return Ok(*digest),
+        };
         let mut files = Vec::new();
         for path in &self.manifest.files {
-            let local = self.folder.join(path);
-            // A package from elsewhere must not be able to hand its job the caller's own files.
-            let resolve = |path: &Path| path.canonicalize().map_err(Stop::at(path));
-            if !resolve(&local)?.starts_with(resolve(&self.folder)?) {
-                return Err(Stop::at(&local)(
-                    "it is a link that leaves the package; copy the file in",
-                ));
-            }
-            files.push(worker::upload_file(worker, &local, path.clone()).await?);
+            files.push(
+                worker::upload_file(worker, &inside(folder, path.as_ref())?, path.clone()).await?,
+            );
         }
         Ok(worker.call(&SealPackage { manifest: self.raw.clone(), files }).await?.package)
     }

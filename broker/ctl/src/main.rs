@@ -1,8 +1,11 @@
 //! `stillmadectl`, an ordinary varlink client of the broker.
 
 mod admin;
+mod admission;
 mod arguments;
 mod audit;
+mod author;
+mod baseline;
 mod build;
 mod control;
 mod debug;
@@ -10,6 +13,7 @@ mod desktop;
 mod destination;
 mod doctor;
 mod exec;
+mod folder;
 mod input;
 mod job;
 mod key;
@@ -63,6 +67,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command, output: Output) -> Result<Status, Stop> {
     match command {
         Command::Build(arguments) => build::build(*arguments, output).await,
+        Command::Author(arguments) => author::run(*arguments, output).await,
         Command::Source(command) => source::run(command, output).await,
         Command::Package(command) => package::run(command, output).await,
         Command::Desktop(command) => desktop::run(command, output).await,

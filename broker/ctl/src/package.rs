@@ -1,27 +1,29 @@
 //! `stillmadectl package`, and its `create`.
 
-use std::{fs, io::Seek, os::unix::fs::PermissionsExt, path::Path};
+use std::fs;
 
 use serde_json::{Value, json};
 use stillmade_package::{MANIFEST_FILE, Manifest, PortType};
 use stillmade_policy::{COMPUTE, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, Name,
+    Name,
     media::MediaType,
     worker::{GLUE_FILE, GetRuntime, Glue, INSTALL_FILE, Object, Submit},
 };
 
 use crate::{
+    admission,
     arguments::{CreatePackage, JobOptions, PackageCommand},
     build,
     desktop::{
         checks,
         render::{self, Purpose},
     },
+    folder::NewFolder,
     output::{Output, pretty},
     project, receipt,
     stop::{Status, Stop, lost},
-    worker::{self, Worker},
+    worker,
 };
 
 pub async fn run(command: PackageCommand, output: Output) -> Result<Status, Stop> {
@@ -42,6 +44,15 @@ pub async fn run(command: PackageCommand, output: Output) -> Result<Status, Stop
         Pack { package, out } => checks::pack(&package, &out, output),
         Seal { origin, project } => checks::seal(origin, project, output).await,
         Preview(arguments) => render::run(arguments, Purpose::Preview, output).await,
+        Review { package, baseline, out } => {
+            admission::review(package, baseline, out, output).await
+        }
+        PackageCommand::Status { package } => admission::status(package, output).await,
+        Install { package, project, placement, development } => {
+            admission::install(package, project, placement, development, output).await
+        }
+        Export { package, out } => admission::export(package, &out, output).await,
+        Withdraw { package, reason, .. } => admission::withdraw(package, reason, output).await,
     }
 }
 
@@ -58,15 +69,7 @@ async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop
         project,
         out,
     } = arguments;
-    let out = std::path::absolute(&out).map_err(Stop::at(&out))?;
-    if out.exists() && fs::read_dir(&out).map_err(Stop::at(&out))?.next().is_some() {
-        return Err(Stop::at(&out)("it is not empty"));
-    }
-    let parent = out.parent().unwrap_or(&out);
-    let permissions = fs::Permissions::from_mode(0o777);
-    let draft = fs::create_dir_all(parent)
-        .and_then(|()| tempfile::Builder::new().permissions(permissions).tempdir_in(parent));
-    let draft = draft.map_err(Stop::at(parent))?;
+    let draft = NewFolder::at(&out)?;
     let images = outputs.iter().filter(|(_, kind)| *kind == PortType::Image);
     let images = images.map(|(port, _)| json!({"port": port, "path": format!("{port}.png"), "mimeType": MediaType::Png}));
     let mut declared = json!({"inputs": ports(&inputs)?, "outputs": ports(&outputs)?, "files": Value::from_iter(images)});
@@ -107,14 +110,13 @@ async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop
         "runtime": worker.call(&GetRuntime { runtime: report.target_runtime.to_string() }).await?.runtime.name,
         "profile": COMPUTE.name,
         "build": ended.receipt_digest,
-        "files": unpack(&mut worker, tree.sha256, draft.path()).await?,
+        "files": draft.unpack(&mut worker, tree.sha256).await?,
         "operations": {operation.as_str(): declared},
     });
     let (text, path) = (pretty(&manifest) + "\n", out.join(MANIFEST_FILE));
     Manifest::parse(text.as_bytes()).map_err(Stop::at(&path))?;
-    fs::write(draft.path().join(MANIFEST_FILE), text)
-        .and_then(|()| fs::rename(draft.path(), &out))
-        .map_err(Stop::at(&out))?;
+    fs::write(draft.path().join(MANIFEST_FILE), text).map_err(Stop::at(&out))?;
+    let out = draft.finish()?;
     output
         .document(&json!({"package": out.to_string_lossy(), "manifest": manifest, "glue": ended}));
     output.text(&format!("{}\n", out.display()));
@@ -130,22 +132,4 @@ fn ports(declared: &[(Name, PortType)]) -> Result<Object, Stop> {
         Some((name, _)) => Err(Stop::refused(format!("the port {name} is given twice"))),
         None => Ok(ports),
     }
-}
-
-/// Returns the paths that lead to regular files, since a package holds nothing else.
-async fn unpack(worker: &mut Worker, archive: Digest, folder: &Path) -> Result<Vec<String>, Stop> {
-    let mut file = tempfile::tempfile_in(folder).map_err(Stop::at(folder))?;
-    worker::download(worker, archive, &file, folder).await?;
-    let mut unpack = || {
-        file.rewind()?;
-        let mut paths = Vec::new();
-        for entry in tar::Archive::new(&file).entries()? {
-            let mut entry = entry?;
-            entry.unpack_in(folder)?;
-            paths.push(entry.path()?.to_string_lossy().into_owned());
-        }
-        paths.retain(|path| folder.join(path).is_file());
-        std::io::Result::Ok(paths)
-    };
-    unpack().map_err(Stop::at(folder))
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Long enough for a full queue.
-const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+pub const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 /// On whose behalf a command works unless it is told.
 pub fn own_actor() -> Label {
@@ -39,9 +39,10 @@ pub async fn grant(
     project: Label,
     actor: Label,
     terms: Terms,
+    development: Option<bool>,
 ) -> Result<Grant, Stop> {
     let expires_at = Timestamp::now() + GRANT_LIFETIME;
-    Ok(worker.call(&CreateGrant { project, actor, terms, expires_at }).await?.grant)
+    Ok(worker.call(&CreateGrant { project, actor, terms, expires_at, development }).await?.grant)
 }
 
 pub async fn current_revision(
@@ -61,7 +62,7 @@ async fn approve(
     actor: Label,
     work: Submit,
 ) -> Result<Submit, Stop> {
-    let Submit { placement, exec, build, run, glue, desktop, .. } = work;
+    let Submit { placement, exec, build, run, glue, desktop, development, .. } = work;
     let revision = match &placement {
         Some(placement) => current_revision(worker, &project, placement).await?,
         None => None,
@@ -69,7 +70,7 @@ async fn approve(
     let prepare =
         Prepare { project: Some(project.clone()), placement, exec, build, run, glue, desktop };
     let terms = worker.call(&prepare).await?.terms;
-    let grant = grant(worker, project, actor, terms).await?;
+    let grant = grant(worker, project, actor, terms, development).await?;
     let Prepare { project, placement, exec, build, run, glue, desktop } = prepare;
     let (actor, grant) = (Some(grant.actor), Some(grant.grant));
     Ok(Submit {

@@ -106,6 +106,15 @@ fn describe(
     findings.report.iter().flat_map(|it| &it.probe_reasons).for_each(|reason| row("probe", reason));
     findings.cached_from.iter().for_each(|receipt| row("repeats", receipt));
     bindings.package.iter().for_each(|package| row("package", package));
+    bindings.admission.iter().for_each(|receipt| row("admitted", &format!("by receipt {receipt}")));
+    if bindings.development == Some(true) {
+        row("draft", &"it ran as development, without an admission");
+    }
+    findings
+        .review
+        .iter()
+        .flat_map(|it| &it.gates)
+        .for_each(|it| row("gate", &format!("{} {}", it.name, it.verdict)));
     bindings.project.iter().for_each(|project| row("project", project));
     bindings.placement.iter().for_each(|placement| row("placement", placement));
     bindings.actor.iter().for_each(|actor| row("actor", actor));

@@ -14,8 +14,8 @@ use crate::{
 };
 
 pub async fn run(arguments: Run, output: Output) -> Result<Status, Stop> {
-    let Run { package, operation, inputs, project, placement, actor, job } = arguments;
-    let package = local::Package::read(package)?;
+    let Run { package, development, operation, inputs, project, placement, actor, job } = arguments;
+    let package = local::Package::find(package).await?;
     let (name, declared) = package.manifest.operation(operation.as_ref()).map_err(Error::from)?;
     if declared.kind != Kind::Compute {
         return Err(Stop::refused(format!(
@@ -34,10 +34,12 @@ pub async fn run(arguments: Run, output: Output) -> Result<Status, Stop> {
     let inputs =
         local::inputs(&mut worker, project.as_ref(), &declared.inputs, inputs, "run.inputs")
             .await?;
-    let package = package.seal(&mut worker).await?;
+    let sealed = package.seal(&mut worker).await?;
+    let development =
+        Some(package.is_for_development(&mut worker, sealed, development, output).await?);
 
-    let run = wire::Run { package, operation, inputs: Some(inputs), connections: None };
-    let work = Submit { placement, run: Some(run), ..Submit::default() };
+    let run = wire::Run { package: sealed, operation, inputs: Some(inputs), connections: None };
+    let work = Submit { placement, development, run: Some(run), ..Submit::default() };
     let ended = project::perform(project.as_ref(), &actor, work, &job, output).await?;
     job::present(&ended, &job, Style::Narrated, output);
     let end = ended.result.conclusion;

@@ -72,6 +72,14 @@ impl Stop {
         self.error.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)
     }
 
+    /// Adds what to do about a varlink error with this `cause`.
+    pub fn advise(mut self, cause: &str, advice: &str) -> Self {
+        if self.has_cause(cause) {
+            self.message += &format!("; {advice}");
+        }
+        self
+    }
+
     pub fn report(self, output: Output) -> Status {
         let name = match self.status {
             Status::Success | Status::Failed => "Failed",
@@ -95,6 +103,7 @@ impl From<Error> for Stop {
             _ => Status::Refused,
         };
         Self::of_error(error, status)
+            .advise("not-admitted", "see stillmadectl package review, or give --development")
     }
 }
 

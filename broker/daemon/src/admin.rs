@@ -7,7 +7,7 @@ use stillmade_lifecycle::{Shell, ledger::Submission};
 use stillmade_protocol::{
     admin::{
         AcceptTool, BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind,
-        Rebinding, Request, Resolve, Rotated, UnknownJobs,
+        Rebinding, Request, Resolve, Rotated, Settled, UnknownJobs,
     },
     varlink::{Call, Empty, Server},
     worker::{self, Identities, Submitted},
@@ -15,7 +15,7 @@ use stillmade_protocol::{
 use stillmade_session::Closing;
 
 use crate::{
-    Broker, key,
+    Broker, authoring, key,
     runtimes::{self, Work},
     upkeep,
 };
@@ -87,6 +87,10 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
             }
             Rebind(it) => answer!(rebind(broker, *it)),
             AcceptTool(it) => answer!(accept_tool(broker, *it)),
+
+            WithdrawPackage(it) => answer!(authoring::withdraw(broker, *it), done),
+            GetSpend(it) => answer!(broker.authoring.spend(it.before)),
+            SettleTurn(it) => answer!(broker.authoring.settle(*it), |turn| Settled { turn }),
         }?;
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! What the worker can run: its profiles and runtimes, and the sources and packages that it seals.
 
-use stillmade_jobs::desktop;
+use stillmade_jobs::{desktop, packages};
 use stillmade_lifecycle::ledger::expect_project;
 use stillmade_policy::PROFILES;
 use stillmade_protocol::{
-    Digest, Label, journal,
+    Label, journal,
     worker::{
         Allowance, Description, Error, Profile, Runtime, RuntimeDetails, Runtimes,
         SealDesktopPackage, SealPackage, SealedPackage,
@@ -62,18 +62,15 @@ pub async fn allowance(broker: &Broker, project: Option<Label>) -> Result<Allowa
 }
 
 pub async fn seal_package(broker: &Broker, request: SealPackage) -> Result<SealedPackage, Error> {
-    let package = broker.store.with(|store| stillmade_jobs::seal_package(store, request)).await?;
-    Ok(announce(package))
+    let package = broker.store.with(|store| packages::seal(store, request)).await?;
+    Ok(SealedPackage { package })
 }
 
 pub async fn seal_desktop_package(
     broker: &Broker,
     request: SealDesktopPackage,
 ) -> Result<SealedPackage, Error> {
-    with_source(broker, |store| desktop::seal_package(store, request)).await.map(announce)
-}
-
-fn announce(package: Digest) -> SealedPackage {
+    let package = with_source(broker, |store| desktop::seal_package(store, request)).await?;
     info!(message_id = journal::PACKAGE_SEALED, stillmade_package = %package, "Sealed package {package}");
-    SealedPackage { package }
+    Ok(SealedPackage { package })
 }

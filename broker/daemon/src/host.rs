@@ -2,18 +2,18 @@
 
 use std::{io, sync::Arc};
 
-use stillmade_jobs::{desktop, placements, sources};
+use stillmade_jobs::{assembly, desktop, packages, placements, sources};
 use stillmade_protocol::{
     varlink::{Call, Empty, Mode, Server},
     worker::{
-        AssetReply, Assets, DesktopTools, Error, GrantReply, Jobs, LeaseReply, PlacementReply,
-        Placements, ProjectReply, Projects, Request, RevisionReply, Revisions, SessionOpened,
-        Sessions, TermsReply,
+        AssetReply, Assets, AuthoringGrantReply, Candidates, DesktopTools, Error, GrantReply, Jobs,
+        LeaseReply, PlacementReply, Placements, ProjectReply, Projects, Request, RevisionReply,
+        Revisions, SessionOpened, Sessions, Stored, TermsReply,
     },
 };
 
 use crate::{
-    Broker, blobs,
+    Broker, authoring, blobs,
     catalog::{self, with_source},
     events, jobs,
     runtimes::{self, Work},
@@ -47,8 +47,10 @@ async fn answer(
     call: Call<Request>,
 ) -> io::Result<()> {
     use Request::*;
-    let (Call { request, parameters, mode, .. }, Broker { store, lifecycle, sessions: open, .. }) =
-        (call, &**broker);
+    let (
+        Call { request, parameters, mode, .. },
+        Broker { store, lifecycle, sessions: open, authoring: author, .. },
+    ) = (call, &**broker);
     /// Sends the future's result, as `$reply` if there is one.
     macro_rules! answer {
         ($future:expr $(, $reply:expr)?) => {
@@ -65,6 +67,32 @@ async fn answer(
             answer!(lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
         }
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
+
+        GetPackage(it) => answer!(
+            store.with(move |store| store.read(|records| packages::details(records, it.package)))
+        ),
+        ExportPackage(it) => {
+            answer!(store.with(move |store| assembly::export(store, it.package)), |blob| Stored {
+                blob
+            })
+        }
+        ReviewPackage(it) => authoring::review(broker, server, *it, mode).await,
+
+        GetProvider(it) => server.reply(author.provider(it.probe == Some(true)).await).await,
+        CreateAuthoringGrant(it) => {
+            answer!(author.create_grant(*it), |grant| AuthoringGrantReply { grant })
+        }
+        RevokeAuthoringGrant(it) => {
+            answer!(author.revoke_grant(it.grant), |grant| AuthoringGrantReply { grant })
+        }
+        Author(it) => answer!(authoring::author(broker, *it, &parameters)),
+        GetCandidate(it) => authoring::follow(broker, server, it.candidate, mode).await,
+        ListCandidates(it) => {
+            answer!(author.list(it.before), |candidates| Candidates { candidates })
+        }
+        ResumeCandidate(it) => answer!(author.resume(*it)),
+        StopCandidate(it) => answer!(author.stop(it.candidate)),
+        DeleteCandidate(it) => answer!(author.delete(it.candidate), done),
 
         ListDesktopTools(_) => {
             let config = broker.config.clone();
@@ -85,7 +113,7 @@ async fn answer(
         Preflight(it) => answer!(with_source(broker, |store| sources::preflight(store, *it))),
         GetAllowance(it) => answer!(catalog::allowance(broker, it.project)),
         GetBuild(it) => {
-            answer!(store.with(move |store| stillmade_jobs::candidate(store, it.execution)))
+            answer!(store.with(move |store| stillmade_jobs::submitted_build(store, it.execution)))
         }
 
         ListRuntimes(_) => answer!(catalog::list_runtimes(broker)),
@@ -116,7 +144,9 @@ async fn answer(
         Checkpoint(it) => answer!(sessions::checkpoint(broker, it.execution)),
 
         PrepareSession(it) => answer!(open.prepare(*it), |terms| TermsReply { terms }),
-        OpenSession(it) => answer!(open.open(*it, parameters), |session| SessionOpened { session }),
+        OpenSession(it) => {
+            answer!(open.open(*it, parameters, None), |session| SessionOpened { session })
+        }
         GetSession(it) => sessions::follow(broker, server, it.session, mode).await,
         ListSessions(it) => {
             server.reply(Sessions { sessions: open.list(it.project.as_ref()) }).await
@@ -124,6 +154,7 @@ async fn answer(
         SaveSession(it) => answer!(async { open.get(it.session)?.save(it.actor).await }),
         ExportSession(it) => answer!(sessions::export(broker, *it, parameters)),
         CloseSession(it) => answer!(sessions::close(broker, it.session)),
+        GetRecording(it) => answer!(async { open.get(it.session)?.recording() }),
         CreateToken(it) => server.answer(open.create_token(*it)).await,
         RevokeViewer(it) => {
             answer!(async { open.get(it.session).map(|session| session.revoke(&it.actor)) }, done)

@@ -38,6 +38,7 @@ pub async fn submit(
         actor: request.actor.take(),
         grant: request.grant,
         timeout_seconds: request.timeout_seconds,
+        is_development: request.development == Some(true),
         ..Submission::new(request.request_id.clone(), parameters)?
     };
     let (identities, config) = (request.identities.take(), broker.config.clone());

@@ -5,6 +5,7 @@
 //! sessions beforehand.
 
 mod admin;
+mod authoring;
 mod blobs;
 mod catalog;
 mod confine;
@@ -24,6 +25,7 @@ use std::{
     time::Duration,
 };
 
+use stillmade_authoring::Authoring;
 use stillmade_lifecycle::{Lifecycle, ledger::Ledger};
 use stillmade_policy::{INTERACTIVE, config::Config};
 use stillmade_protocol::{
@@ -36,7 +38,7 @@ use stillmade_protocol::{
 use stillmade_session::{Sessions, web};
 use stillmade_store::Store;
 use tokio::{
-    sync::{Mutex, Semaphore},
+    sync::{Mutex, Semaphore, mpsc},
     time::timeout,
 };
 use tracing::{Instrument, error, info_span};
@@ -51,6 +53,7 @@ pub struct Broker {
     store: Arc<Store>,
     lifecycle: Arc<Lifecycle>,
     sessions: Arc<Sessions>,
+    authoring: Arc<Authoring>,
     uploads: uploads::Uploads,
     seals: Semaphore,
     /// Held to collect, check, back up, restore or change the key.
@@ -130,8 +133,20 @@ async fn serve(
     if let Ok(listener) = browsers {
         tokio::spawn(web::serve(sessions.clone(), tokio::net::TcpListener::from_std(listener)?));
     }
-    let broker =
-        Arc::new(Broker { config, store, lifecycle, sessions, uploads, seals, upkeep, runtimes });
+    let (installer, installs) = mpsc::unbounded_channel();
+    let authoring =
+        Authoring::start(lifecycle.clone(), sessions.clone(), config.clone(), installer).await;
+    let broker = Arc::new(Broker {
+        config,
+        store,
+        lifecycle,
+        sessions,
+        authoring,
+        uploads,
+        seals,
+        upkeep,
+        runtimes,
+    });
     daemon::notify_ready()?;
     let tidy = async {
         let turn = broker.runtimes.lock().await;
@@ -142,6 +157,7 @@ async fn serve(
     tokio::select! {
         biased;
         never = tidy => Ok(never),
+        never = authoring::serve_installs(&broker, installs) => Ok(never),
         never = serve_hosts(&broker, hosts) => Ok(never),
         never = serve_admins(&broker, admins) => Ok(never),
     }

@@ -67,13 +67,7 @@ pub async fn carry_out<I: Interface<Error: From<Error>>>(
 ) -> io::Result<()> {
     let ((progress, mut news), broker) = (watch::channel(Installation::default()), broker.clone());
     let task = async move {
-        let _turn = broker.runtimes.lock().await;
-        let done = match work {
-            Work::Install(name, file) => install(&broker, name, file, &progress).await,
-            Work::Repair(wanted, file) => repair(&broker, &wanted, file, &progress).await,
-        };
-        sweep(&broker).await;
-        let (digest, written) = done?;
+        let (digest, written) = perform(&broker, work, &progress).await?;
         let runtime = Some(find(&broker, &digest.to_string()).await?);
         Ok::<_, Error>(Installation { runtime, written: Some(written), ..Installation::default() })
     };
@@ -83,6 +77,27 @@ pub async fn carry_out<I: Interface<Error: From<Error>>>(
         server.reply_and_continue(update).await?;
     }
     server.answer(task.await?.map_err(Into::into)).await
+}
+
+/// As a host could have it done.
+pub async fn install_approved(broker: &Broker, name: Name) -> Result<(), Error> {
+    expect_approved(broker, name.as_str()).await?;
+    perform(broker, Work::Install(Some(name), None), &Progress::default()).await.map(drop)
+}
+
+/// Also says whether the image was written.
+async fn perform(
+    broker: &Broker,
+    work: Work,
+    progress: &Progress,
+) -> Result<(Digest, bool), Error> {
+    let _turn = broker.runtimes.lock().await;
+    let done = match work {
+        Work::Install(name, file) => install(broker, name, file, progress).await,
+        Work::Repair(wanted, file) => repair(broker, &wanted, file, progress).await,
+    };
+    sweep(broker).await;
+    done
 }
 
 pub async fn remove(broker: &Broker, wanted: &str, despite_history: bool) -> Result<(), Error> {
@@ -118,7 +133,6 @@ pub async fn sweep(broker: &Broker) {
     }
 }
 
-/// Also says whether the image was written.
 async fn install(
     broker: &Broker,
     name: Option<Name>,

@@ -69,7 +69,7 @@ pub async fn open_package(broker: &Broker, request: Open) -> Result<Opened, Erro
         .store
         .with(|store| placements::check_package(store, &request).map(|_| request))
         .await?;
-    let Open { project, placement, package } = &request;
+    let Open { project, placement, package, .. } = &request;
     let is_overtaken =
         |it: &Session| it.is_at(project, placement) && it.blueprint.package != *package;
     broker.sessions.close_all(Closing::PlacementChanged, is_overtaken).await?;

@@ -87,6 +87,7 @@ pub async fn restore(
     // The backup brings the jobs that were under way when it was made.
     lifecycle.settle_leftovers(Setback::restored_unfinished).await?;
     lifecycle.review_all().await?;
+    broker.authoring.recover().await?;
     Ok(Restored { missing_runtimes: broker.store.with(missing_runtimes).await?, ..restored })
 }
 

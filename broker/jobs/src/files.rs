@@ -32,13 +32,19 @@ pub(crate) fn seal(store: &Store, field: &str, files: Vec<File>) -> Result<Diges
                 return Err(damaged(&field));
             }
             Ok(_) => {}
-            Err(tree::Error::Io(error)) => return Err(error.into()),
-            Err(error) => return Err(Error::invalid(field, error)),
+            Err(error) => return Err(refusal(&field, error)),
         }
     }
     output.flush()?;
     drop(output);
     Ok(store.content.seal(NewTree { inventory: builder.finish(), contents })?)
+}
+
+pub(crate) fn refusal(field: &str, error: tree::Error) -> Error {
+    match error {
+        tree::Error::Io(error) => error.into(),
+        error => Error::invalid(field, error),
+    }
 }
 
 /// As a blob of its own, which is new unless the request named one.

@@ -1,6 +1,8 @@
 //! The kinds of job. Each turns a request into a plan, or refuses it. Every call here blocks.
 
+pub mod assembly;
 mod build;
+pub mod compare;
 pub mod desktop;
 mod exec;
 mod fetch;
@@ -9,7 +11,7 @@ pub mod https;
 mod inputs;
 mod materialize;
 mod operation;
-mod packages;
+pub mod packages;
 pub mod placements;
 pub mod rebind;
 pub mod releases;
@@ -31,10 +33,9 @@ use stillmade_protocol::{
 };
 use stillmade_store::{Document, Records, Store};
 
-pub use build::candidate;
+pub use build::{check_build_name, submitted_build};
 pub use fetch::allowance;
 pub use files::decode_base64;
-pub use packages::seal_package;
 pub use session::Blueprint;
 
 /// What a request says about any kind of job.
@@ -47,6 +48,8 @@ struct Scope<'a> {
     runtime: Option<Digest>,
     /// Present for a session and its exports.
     sitting: Option<Sitting>,
+    /// For a review: the paths that a package's operation cannot read.
+    hidden: Option<&'a [String]>,
 }
 
 /// What a session may publish.
@@ -69,6 +72,16 @@ impl Scope<'_> {
 }
 
 pub fn plan(store: &Store, config: &Config, request: Submit) -> Result<Plan, Error> {
+    plan_hiding(store, config, request, None)
+}
+
+/// A package's operation then starts through the driver, which keeps it from reading `hidden`.
+pub fn plan_hiding(
+    store: &Store,
+    config: &Config,
+    request: Submit,
+    hidden: Option<&[String]>,
+) -> Result<Plan, Error> {
     let Submit { request_id, project, placement, ceilings, timeout_seconds, .. } = request;
     let Submit { exec, build, run, media, fetch, glue, desktop, .. } = request;
     if placement.is_some() && (project.is_none() || run.is_none()) {
@@ -81,6 +94,7 @@ pub fn plan(store: &Store, config: &Config, request: Submit) -> Result<Plan, Err
         project: project.as_ref(),
         placement: placement.as_ref(),
         ceilings,
+        hidden,
         ..Scope::default()
     };
     match (exec, build, run, media, fetch, glue, desktop) {

@@ -21,6 +21,7 @@ use crate::{
     path,
     report::Expectation,
     state::{self, Keeper},
+    tools,
 };
 
 /// `parent` is the request's field that holds the operation and its inputs.
@@ -47,27 +48,36 @@ pub(crate) fn plan(
         ));
     }
     let given = Given { values: request.inputs, connections: request.connections, parent };
-    let (inputs, restored, runtime, source) = store.read(|records| -> Result<_, Error> {
-        let inputs = Inputs::resolve(records, scope.project, package.ports_of(Some(name))?, given)?;
-        let place = scope.project.zip(scope.placement);
-        let restored =
-            place.map(|(project, it)| records.current_revision(project, it)).transpose()?.flatten();
-        let saved = restored.as_ref().map(|it| &it.saved);
-        let runtime = scope
-            .runtime
-            .map_or_else(|| state::runtime_for(records, &package, operation, saved), Ok)?;
-        let source = build
-            .map(|it| attested(records, "manifest.build", it))
-            .transpose()?
-            .and_then(|it| it.bindings.source);
-        Ok((inputs, restored, runtime, source))
-    })?;
+    let (inputs, restored, runtime, source, admission) =
+        store.read(|records| -> Result<_, Error> {
+            let inputs =
+                Inputs::resolve(records, scope.project, package.ports_of(Some(name))?, given)?;
+            let place = scope.project.zip(scope.placement);
+            let restored = place
+                .map(|(project, it)| records.current_revision(project, it))
+                .transpose()?
+                .flatten();
+            let saved = restored.as_ref().map(|it| &it.saved);
+            let runtime = scope
+                .runtime
+                .map_or_else(|| state::runtime_for(records, &package, operation, saved), Ok)?;
+            let source = build
+                .map(|it| attested(records, "manifest.build", it))
+                .transpose()?
+                .and_then(|it| it.bindings.source);
+            Ok((inputs, restored, runtime, source, records.admission(package.digest, runtime)?))
+        })?;
     let saved = restored.as_ref().map(|it| &it.saved);
 
-    let mut trees = vec![
-        (TreeMount::App, Tree::Stored(package.digest)),
-        (TreeMount::Inputs, inputs.tree(store, saved.map(|it| it.schema_version))),
-    ];
+    let (mut given, mut command) =
+        (inputs.tree(store, saved.map(|it| it.schema_version)), operation.command.clone());
+    if let Some(hidden) = scope.hidden {
+        given = Tree::Joined(vec![(None, given), (None, Tree::Loose(vec![tools::DRIVER.file()?]))]);
+        let driver = [tools::DRIVER.in_inputs(), "without".into()];
+        command = [&driver, hidden, &["--".into()], &command].concat();
+    }
+    let mut trees =
+        vec![(TreeMount::App, Tree::Stored(package.digest)), (TreeMount::Inputs, given)];
     trees.extend(
         saved
             .map(|it| Tree::of_state(store, it.state))
@@ -108,12 +118,14 @@ pub(crate) fn plan(
         (Permission::AssetRead, !inputs.media.is_empty()),
         (Permission::AssetWrite, writes_assets),
         (Permission::StateWrite, saves.is_some()),
+        (Permission::Development, admission.is_none()),
     ];
     let provenance = Provenance {
         package: Some(package.digest),
         operation: Some(name.clone()),
         source,
         build: *build,
+        admission,
         assets: inputs.media.iter().map(|(_, it)| it.asset).collect(),
         permissions: permissions
             .into_iter()
@@ -130,7 +142,7 @@ pub(crate) fn plan(
         keeper: keeper.clone(),
         applied: scope.placement.map(|_| inputs.applied),
     };
-    let steps = vec![Step { stage: "run", command: operation.command.clone() }];
+    let steps = vec![Step { stage: "run", command }];
     let run = Run {
         trees,
         // A session's state leaves it only when its adapter has saved.

@@ -3,22 +3,24 @@
 use std::collections::BTreeSet;
 
 use serde::de::IgnoredAny;
-use stillmade_lifecycle::ledger::attested;
+use stillmade_lifecycle::ledger::{admission, attested};
 use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop};
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{
-    Digest, Name,
-    worker::{Error, File, SealPackage},
+    Digest, Name, RelativePath, journal,
+    worker::{Error, File, Object, PackageDetails, SealPackage, Standing},
 };
-use stillmade_receipt::{Claim, canonical};
+use stillmade_receipt::{Claim, Predicate, canonical};
 use stillmade_store::{Document, Records, Store};
 
-use crate::{document, files, path};
+use tracing::info;
 
-const HELPER_FILE: &str = "native_adapter.py";
+use crate::{document, files, path, runtimes};
+
+pub const HELPER_FILE: &str = "native_adapter.py";
 const HELPER: &str = include_str!("../../../protocol/clients/python/native_adapter.py");
 
-pub(crate) struct Package {
+pub struct Package {
     pub digest: Digest,
     pub manifest: Manifest,
 }
@@ -44,22 +46,9 @@ impl Package {
     }
 }
 
-/// The manifest is sealed in canonical form, so how it was saved does not change the digest.
-pub fn seal_package(store: &Store, request: SealPackage) -> Result<Digest, Error> {
+pub fn seal(store: &Store, request: SealPackage) -> Result<Digest, Error> {
     let SealPackage { manifest: raw, mut files } = request;
-    if desktop::is_declared(&raw) {
-        return Err(desktop::wrong_route());
-    }
-    let text = String::from_utf8(canonical(&raw)).expect("JSON is UTF-8");
-    let manifest = Manifest::parse(text.as_bytes()).map_err(|error| error.within("manifest"))?;
-    let (kind, profile) = match manifest.session {
-        Some(_) => ("with", INTERACTIVE.name),
-        None => ("without", COMPUTE.name),
-    };
-    if manifest.profile != profile {
-        let reason = format!("a package {kind} a session uses {profile:?}");
-        return Err(Error::invalid("manifest.profile", reason));
-    }
+    let (manifest, own) = check_manifest(&raw)?;
     let listed: BTreeSet<_> = manifest.files.iter().collect();
     let given: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
     if let Some(path) = listed.symmetric_difference(&given).next() {
@@ -69,20 +58,76 @@ pub fn seal_package(store: &Store, request: SealPackage) -> Result<Digest, Error
         };
         return Err(Error::invalid("files", format!("{path:?} is {fault}")));
     }
-    let brings_helper = given.contains(&path(HELPER_FILE));
-    files.push(File::of_text(path(MANIFEST_FILE), text));
-    if manifest.session.is_some() && !brings_helper {
-        files.push(File::of_text(path(HELPER_FILE), HELPER.into()));
-    }
+    files.extend(own.into_iter().map(|(path, text)| File::of_text(path, text)));
     let package = files::seal(store, "files", files)?;
-    if manifest.session.is_some() && brings_helper {
+    record(store, package, &manifest, &raw).map(|()| package)
+}
+
+/// Also returns the files that the worker adds. The manifest is among them in canonical form, so
+/// how it was saved does not change the digest.
+pub(crate) fn check_manifest(
+    raw: &Object,
+) -> Result<(Manifest, Vec<(RelativePath, String)>), Error> {
+    if desktop::is_declared(raw) {
+        return Err(desktop::wrong_route());
+    }
+    let text = String::from_utf8(canonical(raw)).expect("JSON is UTF-8");
+    let manifest = Manifest::parse(text.as_bytes()).map_err(|error| error.within("manifest"))?;
+    let (kind, profile) = match manifest.session {
+        Some(_) => ("with", INTERACTIVE.name),
+        None => ("without", COMPUTE.name),
+    };
+    if manifest.profile != profile {
+        let reason = format!("a package {kind} a session uses {profile:?}");
+        return Err(Error::invalid("manifest.profile", reason));
+    }
+    let mut own = vec![(path(MANIFEST_FILE), text)];
+    if manifest.session.is_some() && !manifest.files.contains(&path(HELPER_FILE)) {
+        own.push((path(HELPER_FILE), HELPER.into()));
+    }
+    Ok((manifest, own))
+}
+
+/// Makes a sealed tree a package.
+pub(crate) fn record(
+    store: &Store,
+    package: Digest,
+    manifest: &Manifest,
+    raw: &Object,
+) -> Result<(), Error> {
+    if manifest.session.is_some() {
         check_helper(store, package)?;
     }
     if let Some(receipt) = manifest.build {
         check_build(store, package, receipt)?;
     }
-    store.write(|records| records.add_document(Document::Package, package, package, &raw))?;
-    Ok(package)
+    store.write(|records| records.add_document(Document::Package, package, package, raw))?;
+    info!(message_id = journal::PACKAGE_SEALED, stillmade_package = %package, "Sealed package {package}");
+    Ok(())
+}
+
+pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Error> {
+    let Package { manifest, .. } = Package::load(records, package)?;
+    let (runtime, dossier) =
+        (runtimes::resolve(records, Some(&manifest.runtime)), records.dossier(package)?);
+    let admitted = match &runtime {
+        Ok(runtime) => admission(records, package, *runtime)?.map_err(|it| it.to_string()),
+        Err(absent) => Err(absent.to_string()),
+    };
+    let standing = match (&admitted, records.withdrawal(package)?, &dossier) {
+        (Ok(_), ..) => Standing::Admitted,
+        (_, Some(_), _) => Standing::Withdrawn,
+        (_, _, Some(_)) => Standing::Draft,
+        _ => Standing::Unreviewed,
+    };
+    let review = admitted.clone().ok().or(dossier.and_then(|it| it.review));
+    Ok(PackageDetails {
+        manifest: document(records, Document::Package, package)?,
+        runtime: runtime.ok(),
+        standing,
+        reason: admitted.err(),
+        review: review.map(|it| records.receipt_by_digest(it)).transpose()?.flatten(),
+    })
 }
 
 fn check_helper(store: &Store, package: Digest) -> Result<(), Error> {
@@ -96,10 +141,21 @@ fn check_helper(store: &Store, package: Digest) -> Result<(), Error> {
     }
 }
 
+/// The digests of the files in a build's install tree, for as long as that is kept.
+pub fn installed_by(store: &Store, build: &Predicate) -> Result<BTreeSet<Digest>, Error> {
+    match build.findings.report.as_ref().and_then(|it| it.tree) {
+        Some(tree) if store.read(|records| records.is_stored(tree))? => {
+            Ok(store.content.tree(tree)?.inventory.files().map(|it| it.sha256).collect())
+        }
+        _ => Ok(BTreeSet::new()),
+    }
+}
+
 /// A package cannot borrow the provenance of a build that gave it nothing.
 fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Error> {
     let build = store.read(|records| attested(records, "manifest.build", receipt))?;
-    let artifacts: BTreeSet<_> = build.files.iter().map(|file| file.sha256).collect();
+    let mut artifacts = installed_by(store, &build)?;
+    artifacts.extend(build.files.iter().map(|file| file.sha256));
     let inventory = store.content.tree(package)?.inventory;
     let reason = if build.bindings.claim != Claim::Build {
         "the receipt is not a build's"

@@ -2,7 +2,7 @@
 
 use stillmade_lifecycle::{
     Plan,
-    ledger::{Ledger, expect_placement, expect_project},
+    ledger::{Ledger, admission, expect_placement, expect_project},
 };
 use stillmade_package::{Kind, State};
 use stillmade_protocol::{
@@ -23,21 +23,29 @@ use crate::{
     state::{self, Fit, Keeper},
 };
 
-/// Refuses a package that cannot have the placement's state. Returns any migration that it needs.
+/// Refuses a draft, and a package that cannot have the placement's state. Returns any migration that it needs.
 pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Error> {
-    let Open { project, placement, package } = request;
+    let Open { project, placement, package, development } = request;
     store.read(|records| {
         let (package, current) =
             (Package::load(records, *package)?, records.current_revision(project, placement)?);
-        Ok(match state::fit(records, &package, current.as_ref().map(|it| &it.saved))? {
-            Fit::Opens(_) => None,
-            Fit::Migrates { operation, .. } => Some(operation.clone()),
-        })
+        let (runtime, migration) =
+            match state::fit(records, &package, current.as_ref().map(|it| &it.saved))? {
+                Fit::Opens(runtime) => (runtime, None),
+                Fit::Migrates { operation, .. } => (
+                    runtimes::resolve(records, Some(&package.manifest.runtime))?,
+                    Some(operation.clone()),
+                ),
+            };
+        match admission(records, package.digest, runtime)? {
+            Err(refusal) if *development != Some(true) => Err(refusal),
+            _ => Ok(migration),
+        }
     })
 }
 
 pub fn open(ledger: &Ledger, request: &Open) -> Result<Opened, Error> {
-    let (migration, Open { project, placement, package }) =
+    let (migration, Open { project, placement, package, .. }) =
         (check_package(&ledger.store, request)?, request);
     Ok(Opened { placement: ledger.open(project, placement, *package)?, migration })
 }

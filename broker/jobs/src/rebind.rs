@@ -6,7 +6,7 @@ use stillmade_protocol::{
     Label, Name,
     admin::Rebind,
     runtime::Refusal,
-    worker::{Error, Origin, Run, Saved},
+    worker::{Error, Origin, Permission, Run, Saved},
 };
 use stillmade_receipt::Claim;
 use stillmade_store::Store;
@@ -74,7 +74,9 @@ fn only_rebinding(store: &Store, mut plan: Plan) -> Result<Plan, Error> {
         files: store.content.state(restored.saved.state)?.files().collect(),
     };
     (plan.run.judge, plan.run.checkpoint) = (instead(plan.run.judge, state), None);
-    plan.provenance.claim = Claim::Rebind;
+    // The admin's own job rests on no admission, and is no use of a draft.
+    (plan.provenance.claim, plan.provenance.admission) = (Claim::Rebind, None);
+    plan.provenance.permissions.retain(|it| *it != Permission::Development);
     Ok(plan)
 }
 

@@ -23,7 +23,7 @@ pub(crate) fn resolve(records: &Records, name_or_digest: Option<&str>) -> Result
 }
 
 /// For a runtime that only a job's later run will use, and that admission therefore never sees.
-pub(crate) fn usable(store: &Store, name_or_digest: &str) -> Result<Digest, Error> {
+pub fn usable(store: &Store, name_or_digest: &str) -> Result<Digest, Error> {
     store.read(|records| match find_runtime(records, name_or_digest)? {
         InstalledRuntime { name, blocked: Some(reason), .. } => {
             Err(Refusal::new("runtime-blocked", format!("the admin has blocked {name}: {reason}"))

@@ -35,6 +35,7 @@ pub struct Blueprint {
     applied: Object,
     sitting: Sitting,
     ceilings: Option<Ceilings>,
+    hidden: Option<Vec<String>>,
     /// Pinned by the first plan, since its name can come to mean another image.
     runtime: Option<Digest>,
 }
@@ -46,6 +47,7 @@ impl Blueprint {
         (project, placement): (Label, Label),
         draft_only: Option<bool>,
         ceilings: Option<Ceilings>,
+        hidden: Option<Vec<String>>,
     ) -> Result<(Self, Plan), Error> {
         let sitting = if draft_only == Some(true) { Sitting::DraftOnly } else { Sitting::Full };
         let mut blueprint = store.read(|records| -> Result<_, Error> {
@@ -73,6 +75,7 @@ impl Blueprint {
                 placement,
                 sitting,
                 ceilings,
+                hidden,
             })
         })?;
         let plan = blueprint.plan(store, None)?;
@@ -88,6 +91,7 @@ impl Blueprint {
             ceilings: self.ceilings,
             runtime: self.runtime,
             sitting: Some(self.sitting),
+            hidden: self.hidden.as_deref(),
         };
         let (package, inputs) = (self.package, Some(self.applied.clone()));
         operation::plan(

@@ -157,11 +157,7 @@ pub fn preflight(
 }
 
 /// To any other project, a private source does not exist.
-pub(crate) fn load(
-    records: &Records,
-    id: Digest,
-    project: Option<&Label>,
-) -> Result<Source, Error> {
+pub fn load(records: &Records, id: Digest, project: Option<&Label>) -> Result<Source, Error> {
     match records.document::<Source>(Document::Source, id)? {
         Some(source) if source.private.iter().all(|it| it.project.as_ref() == project) => {
             Ok(source)
@@ -173,7 +169,7 @@ pub(crate) fn load(
     }
 }
 
-pub(crate) fn open(store: &Store, tree: Digest) -> Result<Files, Error> {
+pub fn open(store: &Store, tree: Digest) -> Result<Files, Error> {
     let stillmade_store::Tree { inventory, contents } = store.content.tree(tree)?;
     Ok(Files::new(inventory, contents))
 }

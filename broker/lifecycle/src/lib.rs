@@ -231,7 +231,8 @@ impl Lifecycle {
         answer.map_err(Error::of_checkpoint)
     }
 
-    async fn stop(self: &Arc<Self>, jobs: Vec<(ExecutionId, Setback)>) {
+    /// Returns once they have ended.
+    pub async fn stop(self: &Arc<Self>, jobs: Vec<(ExecutionId, Setback)>) {
         let mut stopping = Vec::new();
         for (execution, reason) in jobs {
             self.halt(execution, reason);

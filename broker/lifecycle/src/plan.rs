@@ -135,6 +135,8 @@ pub struct Provenance {
     pub data: Option<Vec<Source>>,
     pub fetch: Option<Fetch>,
     pub document: Option<Document>,
+    /// The receipt that admitted its package.
+    pub admission: Option<Digest>,
     pub inputs: Digest,
     pub export_contract: Digest,
     pub permissions: Vec<Permission>,
@@ -146,12 +148,13 @@ impl Provenance {
     pub fn new(claim: Claim, inputs: Digest, export_contract: Digest) -> Self {
         let (package, operation, source, build_file, build, permissions, assets) =
             Default::default();
-        let (dependencies, data, fetch, document) = Default::default();
+        let (dependencies, data, fetch, document, admission) = Default::default();
         Self {
             dependencies,
             data,
             fetch,
             document,
+            admission,
             claim,
             package,
             operation,

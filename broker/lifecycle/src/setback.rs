@@ -164,9 +164,9 @@ impl From<worker::Error> for Setback {
     fn from(error: worker::Error) -> Self {
         use worker::Error::*;
         let (outcome, cause) = match &error {
-            GrantRefused { cause, .. } | RuntimeRefused { cause, .. } => {
-                (Outcome::Cancelled, cause.as_str())
-            }
+            GrantRefused { cause, .. }
+            | RuntimeRefused { cause, .. }
+            | NotAdmitted { cause, .. } => (Outcome::Cancelled, cause.as_str()),
             StaleRevision { .. } => (Outcome::Cancelled, "stale-revision"),
             PlacementChanged { .. } => (Outcome::Cancelled, "placement-changed"),
             PlacementBlocked { .. } => (Outcome::Cancelled, "placement-blocked"),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
     AssetId, Digest, ExecutionId, GrantId, Label, Name, RevisionId,
-    worker::{Error, Grant, Terms},
+    worker::{Error, Grant, Permission, Terms},
 };
 
 /// What a job in a project relies on. It is stored with the job until that ends.
@@ -99,6 +99,10 @@ fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Er
         }
     }
     match wanted.permissions.iter().find(|it| !permissions.contains(it)) {
+        Some(Permission::Development) => refuse(
+            "grant-permission",
+            "the package is not admitted, and the grant is not for development".into(),
+        ),
         Some(missing) => refuse("grant-permission", format!("the grant lacks {missing}")),
         None => Ok(()),
     }

@@ -11,4 +11,4 @@ pub use manifest::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest};
 pub use operation::{ExportFile, Kind, Operation, RESULT_FILE};
 pub use port::{MAX_VALUES_BYTES, Port, PortType, Ports};
 pub use session::{EXPORTS_FOLDER, Launch, SESSION};
-pub use state::State;
+pub use state::{State, check_apart};

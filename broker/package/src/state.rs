@@ -62,7 +62,7 @@ impl State {
 }
 
 /// Each file in `/work` has one meaning, so that an output can never alias a document.
-pub(crate) fn check_apart<'a>(
+pub fn check_apart<'a>(
     path: &RelativePath,
     mut others: impl Iterator<Item = &'a RelativePath>,
 ) -> Result<(), String> {

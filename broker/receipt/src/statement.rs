@@ -84,6 +84,9 @@ pub struct Bindings {
     /// For an export: the session that it was taken from.
     pub export_of: Option<ExecutionId>,
     pub claim: Claim,
+    /// For a package's operation: whether it ran as a draft, or else the receipt that admitted it.
+    pub development: Option<bool>,
+    pub admission: Option<Digest>,
     pub profile: String,
     pub runtime: Digest,
     pub commands: Vec<Vec<String>>,
@@ -102,7 +105,7 @@ pub struct Bindings {
     pub state_before: Option<Digest>,
 }
 
-/// These are different claims, and none admits a package.
+/// These are different claims, and only the last admits a package.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Claim {
@@ -116,6 +119,8 @@ pub enum Claim {
     Preview,
     /// A desktop tool passed the admin's check.
     Acceptance,
+    /// A package passed its review.
+    Admission,
 }
 
 /// What a desktop action read.
@@ -130,6 +135,54 @@ pub struct Document {
 pub struct BuildFile {
     pub path: RelativePath,
     pub sha256: Digest,
+}
+
+impl Bindings {
+    /// Of a job that is submitted now, outside any project, and uses nothing but its runtime.
+    pub fn new(
+        claim: Claim,
+        profile: &str,
+        runtime: Digest,
+        [request, inputs, export_contract]: [Digest; 3],
+    ) -> Self {
+        let (request_id, project, placement, actor, grant, checkpoint_of, export_of) =
+            Default::default();
+        let (development, admission, commands, package, operation, source, build_file) =
+            Default::default();
+        let (build, dependencies, data, fetch, document, revision_before, state_before) =
+            Default::default();
+        Self {
+            execution: ExecutionId::random(),
+            submitted_at: Timestamp::now(),
+            profile: profile.into(),
+            claim,
+            runtime,
+            request,
+            inputs,
+            export_contract,
+            request_id,
+            project,
+            placement,
+            actor,
+            grant,
+            checkpoint_of,
+            export_of,
+            development,
+            admission,
+            commands,
+            package,
+            operation,
+            source,
+            build_file,
+            build,
+            dependencies,
+            data,
+            fetch,
+            document,
+            revision_before,
+            state_before,
+        }
+    }
 }
 
 impl Predicate {

@@ -105,7 +105,9 @@ impl stillmade_lifecycle::Attendant for Attendant {
         });
         console.release().await?;
         session.change(|board| board.channels = Some(channels));
-        let _ = console.during(timeout(START_PATIENCE.min(time_until(end.0)), greeting)).await?;
+        let greeted =
+            console.during(timeout(START_PATIENCE.min(time_until(end.0)), greeting)).await?;
+        session.change(|board| board.has_adapter = greeted.is_ok());
 
         Visit::new(self, console, adapter).last_until(end).await?;
         if self.closed.is_some() {

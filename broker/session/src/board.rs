@@ -12,6 +12,8 @@ use stillmade_protocol::{
     worker::{Error, Failure, Lease, Revision, SessionState, Viewer, ViewerRole},
 };
 
+use crate::recorder::Recorder;
+
 const MAX_TOKENS: usize = 4096;
 pub const MAX_STREAMS: usize = 256;
 
@@ -26,8 +28,11 @@ pub struct Board {
     pub requests_left: u32,
     pub ends_at: Option<Timestamp>,
     pub ending: Option<String>,
+    /// Whether the application's adapter has read its context.
+    pub has_adapter: bool,
     /// When the application last got any input.
     pub last_input: Timestamp,
+    pub recorder: Option<Recorder>,
     /// Whose keys or clicks it has got since the last accepted save.
     unsaved_by: Option<Label>,
     lease: Option<Lease>,

@@ -6,6 +6,8 @@ mod adapter;
 mod attendant;
 mod board;
 mod lifetimes;
+mod player;
+mod recorder;
 mod relay;
 mod rfb;
 mod session;
@@ -50,14 +52,17 @@ impl Sessions {
 
     pub async fn prepare(&self, request: PrepareSession) -> Result<Terms, Error> {
         let PrepareSession { project, placement, draft_only } = request;
-        let draw = move |store: &_| Blueprint::draw(store, (project, placement), draft_only, None);
+        let draw =
+            move |store: &_| Blueprint::draw(store, (project, placement), draft_only, None, None);
         Ok(self.lifecycle.ledger.store.with(draw).await?.1.terms())
     }
 
+    /// `hidden` is for a review: the paths that the application cannot read.
     pub async fn open(
         &self,
         request: OpenSession,
         parameters: String,
+        hidden: Option<Vec<String>>,
     ) -> Result<ExecutionId, Error> {
         let OpenSession { request_id, project, placement, revision, actor, grant, .. } = request;
         let OpenSession { draft_only, identities, timeout_seconds, idle_seconds, ceilings, .. } =
@@ -80,7 +85,7 @@ impl Sessions {
             .lifecycle
             .with(move |ledger| -> Result<_, Error> {
                 let (blueprint, plan) =
-                    Blueprint::draw(&ledger.store, place, draft_only, ceilings)?;
+                    Blueprint::draw(&ledger.store, place, draft_only, ceilings, hidden)?;
                 // Admission refuses a grant that is missing.
                 Ok((blueprint, plan, ledger.grant(grant).ok()))
             })
@@ -104,6 +109,9 @@ impl Sessions {
         let attendant = |id| {
             let (session, orders) =
                 Session::new(id, self.lifecycle.clone(), blueprint, restored, has_clipboard);
+            session.change(|board| {
+                board.recorder = (request.record == Some(true)).then(Default::default)
+            });
             self.add(session.clone());
             Attendant::new(session, orders, lifetimes)
         };

@@ -7,7 +7,7 @@ use stillmade_jobs::Blueprint;
 use stillmade_lifecycle::{Lifecycle, ledger::Submission};
 use stillmade_protocol::{
     ExecutionId, Label, Name,
-    worker::{self, Checkpointed, Error, Revision, SessionState},
+    worker::{self, Checkpointed, Error, Recording, Revision, SessionState},
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{Span, info_span, span::EnteredSpan};
@@ -72,6 +72,17 @@ impl Session {
             ends_at: board.ends_at,
             ending: board.ending.clone(),
         }
+    }
+
+    /// Whether the adapter was seen to load. A session runs without that, once it has waited for it.
+    pub fn has_adapter(&self) -> bool {
+        self.board.borrow().has_adapter
+    }
+
+    pub fn recording(&self) -> Result<Recording, Error> {
+        let not_recorded =
+            || Error::session("not-recorded", "the session was opened without recording");
+        self.board.borrow().recorder.as_ref().ok_or_else(not_recorded)?.recording()
     }
 
     /// Changes whenever [`Self::describe`] may.

@@ -141,7 +141,7 @@ pub(crate) fn check_content(
     }
 }
 
-fn is_sensitive(path: &RelativePath) -> bool {
+pub fn is_sensitive(path: &RelativePath) -> bool {
     path.as_str().to_ascii_lowercase().split('/').any(|name| {
         SENSITIVE_NAMES.contains(&name)
             || name.starts_with(".env.")

@@ -32,6 +32,15 @@ impl Url {
         format!("https://{}/{}/{rest}", self.host, segments.join("/")).parse()
     }
 
+    /// One name for all the addresses that hosts take for one repository. It is not for fetching.
+    pub fn repository(&self) -> String {
+        let (name, port) = self.host.split_at(self.host.find(':').unwrap_or(self.host.len()));
+        let path = decode(&self.segments.join("/")).to_lowercase();
+        let (name, path) =
+            (name.trim_start_matches("www.").trim_end_matches('.'), path.trim_end_matches(".git"));
+        format!("{name}{port}/{}", path.trim_end_matches('/')).replace(char::is_control, "")
+    }
+
     /// Whether `prefix` names this repository, or a folder above it.
     pub fn is_below(&self, prefix: &Self) -> bool {
         let name = |segment: &String| segment.trim_end_matches(".git").to_ascii_lowercase();
@@ -94,6 +103,21 @@ fn encode(segment: &str) -> Result<String, &'static str> {
     Ok(segment.bytes().map(encode).collect())
 }
 
+fn decode(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        match part
+            .split_at_checked(2)
+            .and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest)))
+        {
+            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
+            None => bytes.extend(format!("%{part}").bytes()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "https://{}", self.host)?;
@@ -122,6 +146,13 @@ mod tests {
             assert_eq!(url(text).to_string(), "https://git.example/a/%C3%A9%20b.git", "{text}");
         }
         assert_eq!(url("https://git.example:8443/a").host(), "git.example:8443");
+    }
+
+    #[test]
+    fn a_repository_has_one_name() {
+        for text in ["https://h/a/é", "git@WWW.h.:A/%c3%89.GIT", "https://h:443//%61/é/.git/"] {
+            assert_eq!(url(text).repository(), "h/a/é", "{text}");
+        }
     }
 
     #[test]

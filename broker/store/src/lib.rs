@@ -20,8 +20,8 @@ use stillmade_protocol::{Label, worker::Event};
 pub use backup::Unpacked;
 pub use content::{Content, HEADROOM_BYTES, NewBlob, NewTree, Tree};
 pub use records::{
-    Applied, Document, Execution, Head, Hold, Phase, Records, Runtime, Setting, Unfinished,
-    value_bytes,
+    Applied, CandidateKeys, Document, Dossier, Execution, Head, Hold, Phase, Records, Runtime,
+    Setting, Unfinished, value_bytes,
 };
 
 pub const ROOT: &str = "/var/lib/stillmade";

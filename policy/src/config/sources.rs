@@ -64,14 +64,18 @@ impl Sources {
                 let rule = "a prefix starts with https:// and one of the hosts";
                 return Err((prefix.span(), rule.into()));
             }
-            if !credential.get_ref().starts_with(CREDENTIAL_PREFIX)
-                || private.credential().contains('/')
-            {
-                let rule = format!("a credential's name starts with {CREDENTIAL_PREFIX:?}");
-                return Err((credential.span(), rule));
-            }
+            check_credential(credential)?;
         }
         Ok(())
+    }
+}
+
+pub(super) fn check_credential(name: &Spanned<String>) -> Result<(), Fault> {
+    match name.get_ref().starts_with(CREDENTIAL_PREFIX) && !name.get_ref().contains('/') {
+        true => Ok(()),
+        false => {
+            Err((name.span(), format!("a credential's name starts with {CREDENTIAL_PREFIX:?}")))
+        }
     }
 }
 

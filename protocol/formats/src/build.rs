@@ -90,6 +90,20 @@ impl Display for Requirement {
     }
 }
 
+/// Whether a path of an install tree is one that no running program needs.
+pub fn is_only_for_builds(path: &str) -> bool {
+    const FOLDERS: [&str; 6] = [
+        "include/",
+        "lib/cmake/",
+        "lib/pkgconfig/",
+        "share/cmake/",
+        "share/man/",
+        "share/pkgconfig/",
+    ];
+    let is_static = path.starts_with("lib/") && path.ends_with(".a");
+    is_static || FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
 /// An ELF file, as its own headers describe it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binary {

@@ -98,3 +98,12 @@ pub struct Facts {
 
 /// A decoder writes a list of these, one for each file. An error is the reason for a refusal.
 pub type Finding = Result<Facts, String>;
+
+/// What a decoder finds between two images. If their sizes differ, so does every pixel.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Difference {
+    pub pixels: u64,
+    pub different: u64,
+    pub same_size: bool,
+}

@@ -68,10 +68,11 @@ impl<I: Interface> Check<I> {
         match kind {
             Type::Bool => json!(true),
             Type::Int => json!(7),
+            Type::Float => json!(0.5),
             Type::String => json!(match field {
                 "execution" | "executionId" | "capture" | "revision" | "parent" | "to"
                 | "current" | "grant" | "asset" | "after" | "lease" | "blockedBy" | "stopped"
-                | "session" => {
+                | "session" | "candidate" | "turn" | "before" => {
                     "6fa459ea-ee8a-4ca4-894e-db77e160355e".into()
                 }
                 "run" => "6fa459eaee8a4ca4894edb77e160355e".into(),

@@ -115,7 +115,7 @@ pub struct GetBuild {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Candidate {
+pub struct SubmittedBuild {
     pub project: Option<Label>,
     pub build: Build,
 }

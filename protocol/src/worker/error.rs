@@ -24,6 +24,8 @@ pub enum Error {
     SessionRefused { cause: String, reason: String },
     DesktopExecutionRequired { code: String, reason: String },
     ToolUnavailable { tool: String, reason: String },
+    NotAdmitted { cause: String, reason: String },
+    AuthoringRefused { cause: String, reason: String },
     ResultSuperseded { execution: ExecutionId, reason: String },
     ResultExpired { execution: ExecutionId, receipt: Receipt },
     CursorExpired { oldest: u64 },
@@ -78,6 +80,8 @@ impl fmt::Display for Error {
             | Self::PlacementChanged { reason }
             | Self::CheckpointFailed { reason, .. }
             | Self::SessionRefused { reason, .. }
+            | Self::NotAdmitted { reason, .. }
+            | Self::AuthoringRefused { reason, .. }
             | Self::RuntimeRefused { reason, .. }
             | Self::Fault { reason } => write!(f, "{reason}"),
         }
@@ -91,6 +95,15 @@ impl Error {
 
     pub fn session(cause: &str, reason: impl fmt::Display) -> Self {
         Self::SessionRefused { cause: cause.into(), reason: reason.to_string() }
+    }
+
+    pub fn needs_development(reason: impl fmt::Display) -> Self {
+        let reason = format!("{reason}, and the request is not marked as development");
+        Self::NotAdmitted { cause: "not-admitted".into(), reason }
+    }
+
+    pub fn authoring(cause: &str, reason: impl fmt::Display) -> Self {
+        Self::AuthoringRefused { cause: cause.into(), reason: reason.to_string() }
     }
 
     pub fn desktop_required(reason: &str) -> Self {

@@ -7,7 +7,7 @@ use stillmade_policy::Ceilings;
 
 use super::{
     Asset, Build, BuildReport, Desktop, DesktopReceipt, Fetch, Fetched, File, Frames, Glue, Object,
-    Revision,
+    ReviewReport, Revision,
 };
 use crate::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
@@ -23,6 +23,7 @@ pub struct Submit {
     pub revision: Option<RevisionId>,
     pub actor: Option<Label>,
     pub grant: Option<GrantId>,
+    pub development: Option<bool>,
     pub identities: Option<Identities>,
     pub timeout_seconds: Option<u64>,
     pub ceilings: Option<Ceilings>,
@@ -97,7 +98,7 @@ pub struct Connection {
     pub port: Name,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Media {
     pub blob: Digest,
@@ -212,6 +213,7 @@ pub struct Findings {
     pub report: Option<BuildReport>,
     pub cached_from: Option<Digest>,
     pub desktop_receipt: Option<DesktopReceipt>,
+    pub review: Option<ReviewReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The types of `io.stillmade.Worker`. The interface file documents each field.
 
+mod authoring;
 mod build;
 mod content;
 mod desktop;
@@ -7,6 +8,8 @@ mod error;
 mod job;
 mod placement;
 mod project;
+mod recording;
+mod review;
 mod runtime;
 mod session;
 mod source;
@@ -16,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use stillmade_policy::{Limits, OutputLimits};
 
 pub use self::{
-    build::*, content::*, desktop::*, error::Error, job::*, placement::*, project::*, runtime::*,
-    session::*, source::*, status::*,
+    authoring::*, build::*, content::*, desktop::*, error::Error, job::*, placement::*, project::*,
+    recording::*, review::*, runtime::*, session::*, source::*, status::*,
 };
 use crate::{
     Digest, Name,
@@ -55,8 +58,20 @@ interface! {
     ComparePreview -> Comparison,
     Preflight -> PreflightReport,
     GetAllowance -> Allowance,
-    GetBuild -> Candidate,
+    GetBuild -> SubmittedBuild,
     SealPackage -> SealedPackage,
+    GetPackage -> PackageDetails,
+    ExportPackage -> Stored,
+    ReviewPackage -> Reviewing,
+    GetProvider -> Provider,
+    CreateAuthoringGrant -> AuthoringGrantReply,
+    RevokeAuthoringGrant -> AuthoringGrantReply,
+    Author -> CandidateDetails,
+    GetCandidate -> CandidateDetails,
+    ListCandidates -> Candidates,
+    ResumeCandidate -> CandidateDetails,
+    StopCandidate -> CandidateDetails,
+    DeleteCandidate -> Empty,
     ListDesktopTools -> DesktopTools,
     SealDesktopPackage -> SealedPackage,
     ImportDocument -> RevisionReply,
@@ -78,6 +93,7 @@ interface! {
     SaveSession -> Checkpointed,
     ExportSession -> Submitted,
     CloseSession -> SessionReply,
+    GetRecording -> Recording,
     CreateToken -> Token,
     RevokeViewer -> Empty,
     AcquireLease -> LeaseReply,

@@ -65,6 +65,7 @@ pub struct Open {
     pub project: Label,
     pub placement: Label,
     pub package: Digest,
+    pub development: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

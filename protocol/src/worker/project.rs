@@ -150,6 +150,8 @@ pub enum Permission {
     Clipboard,
     #[serde(rename = "native.tools")]
     NativeTools,
+    #[serde(rename = "development")]
+    Development,
 }
 
 impl fmt::Display for Permission {
@@ -181,6 +183,7 @@ pub struct CreateGrant {
     pub actor: Label,
     pub terms: Terms,
     pub expires_at: Timestamp,
+    pub development: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

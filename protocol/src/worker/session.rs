@@ -31,6 +31,7 @@ pub struct OpenSession {
     pub timeout_seconds: Option<u64>,
     pub idle_seconds: Option<u32>,
     pub ceilings: Option<Ceilings>,
+    pub record: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

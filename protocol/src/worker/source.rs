@@ -88,7 +88,7 @@ pub struct EditSource {
     pub edits: Vec<Edit>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Edit {
     pub path: RelativePath,
@@ -169,7 +169,7 @@ pub struct Cited {
     pub sha256: Digest,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Clue {
     pub name: String,

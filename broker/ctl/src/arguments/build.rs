@@ -98,6 +98,9 @@ pub struct Recipe {
     pub target_runtime: Option<String>,
 }
 
+pub(super) const SEALABLE_HELP: &str =
+    "A folder with a stillmade.json, or the digest of one of the worker's packages";
+
 #[derive(Subcommand)]
 pub enum PackageCommand {
     /// Compile a glue program against a build, and write a compute package with both
@@ -135,6 +138,55 @@ pub enum PackageCommand {
     },
     /// Render a desktop package with the real tool, to look at. It makes no output
     Preview(Render),
+    /// Run the gates on the real application, and admit the package if it passes them
+    Review {
+        #[arg(help = SEALABLE_HELP)]
+        package: PathBuf,
+        /// What the original software does without the adapter [default: the last one given]
+        #[arg(long, value_name = "FILE")]
+        baseline: Option<PathBuf>,
+        /// Write the signed report to receipt.json in this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Say whether a package is admitted, with its last report
+    Status {
+        #[arg(help = SEALABLE_HELP)]
+        package: PathBuf,
+    },
+    /// Make an admitted package a placement's
+    Install {
+        #[arg(help = SEALABLE_HELP)]
+        package: PathBuf,
+        /// The project, which is made if it is new
+        #[arg(long, value_name = "NAME")]
+        project: Label,
+        /// The placement, which is made if it is new
+        #[arg(long, value_name = "NAME")]
+        placement: Label,
+        /// Take a draft too
+        #[arg(long)]
+        development: bool,
+    },
+    /// Write one of the worker's packages to a folder
+    Export {
+        /// Its digest
+        package: Digest,
+        /// The folder, which must be new or empty
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Withdraw a package's admission, and stop the jobs that rely on it (root)
+    Withdraw {
+        #[arg(help = SEALABLE_HELP)]
+        package: PathBuf,
+        /// Why, for the journal and for whoever is refused
+        #[arg(long, value_name = "TEXT", required_unless_present = "lift")]
+        reason: Option<Label>,
+        /// Let it be reviewed again
+        #[arg(long, conflicts_with = "reason")]
+        lift: bool,
+    },
 }
 
 #[derive(Args)]
@@ -174,12 +226,12 @@ fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
     T::deserialize(text.into_deserializer())
 }
 
-fn named(text: &str) -> Result<(Name, String), String> {
+pub(super) fn named(text: &str) -> Result<(Name, String), String> {
     let (name, value) = assignment(text)?;
     Ok((name.parse::<Name>().map_err(|it| it.to_string())?, value))
 }
 
-fn named_digest(text: &str) -> Result<(Name, Digest), String> {
+pub(super) fn named_digest(text: &str) -> Result<(Name, Digest), String> {
     let (name, digest) = named(text)?;
     Ok((name, digest.parse::<Digest>().map_err(|it| it.to_string())?))
 }

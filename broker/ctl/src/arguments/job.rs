@@ -48,8 +48,11 @@ pub struct Inputs {
 
 #[derive(Args)]
 pub struct Run {
-    /// A folder with a stillmade.json
+    #[arg(help = super::build::SEALABLE_HELP)]
     pub package: PathBuf,
+    /// Take a package that is not admitted. A folder that was never reviewed needs no such flag
+    #[arg(long)]
+    pub development: bool,
     /// The operation, if the package has several
     #[arg(long, value_name = "NAME")]
     pub operation: Option<Name>,

@@ -1,5 +1,6 @@
 //! The command line. These comments are its help, and its manual pages.
 
+mod author;
 mod build;
 mod desktop;
 mod job;
@@ -13,7 +14,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use stillmade_protocol::{ExecutionId, Label, media::MediaType};
 
-pub use self::{build::*, desktop::*, job::*, receipt::*, runtime::*, session::*, source::*};
+pub use self::{
+    author::*, build::*, desktop::*, job::*, receipt::*, runtime::*, session::*, source::*,
+};
 
 /// Build and run untrusted software on this StillMade worker.
 #[derive(Parser)]
@@ -34,6 +37,8 @@ const NOTES: &str = "Exit status: 0 success; 1 the job or check failed; 2 the re
 pub enum Command {
     /// Build a commit of a Git repository, and return its artifacts
     Build(Box<Build>),
+    /// Have an adapter written for a repository, repaired, and reviewed
+    Author(Box<Author>),
     /// Run one program in the sandbox, and print its output
     Exec(Exec),
     /// Run an operation of a compute package, and print its outputs
@@ -47,7 +52,7 @@ pub enum Command {
     /// Verify and inspect sources
     #[command(subcommand)]
     Source(SourceCommand),
-    /// Make, check and preview packages
+    /// Make, check, review and install packages
     #[command(subcommand)]
     Package(PackageCommand),
     /// Take a newly installed worker to its first job (root)

@@ -38,6 +38,14 @@ pub enum SessionCommand {
         #[arg(long, value_name = "ID")]
         request_id: Option<RequestId>,
     },
+    /// Write what has been typed and clicked in a session that was opened with --record
+    Recording {
+        /// The session's ID
+        session: ExecutionId,
+        /// The file to write, for a baseline
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
     /// Save a session and end it. If the save fails, it goes on
     Close {
         /// The session's ID
@@ -54,8 +62,11 @@ pub enum SessionCommand {
 
 #[derive(Args)]
 pub struct OpenSession {
-    /// A folder with a stillmade.json
+    #[arg(help = super::build::SEALABLE_HELP)]
     pub package: PathBuf,
+    /// Take a package that is not admitted. A folder that was never reviewed needs no such flag
+    #[arg(long)]
+    pub development: bool,
     /// The project, which is made if it is new
     #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
     pub project: Label,
@@ -70,6 +81,9 @@ pub struct OpenSession {
     /// Start from this file, as a new revision. PATH is one of the package's documents or assets
     #[arg(long = "import", value_name = "PATH=FILE", value_parser = assignment)]
     pub imports: Vec<(String, String)>,
+    /// Keep the editor's keys and clicks, for session recording
+    #[arg(long)]
+    pub record: bool,
     /// Allow saving, and no export
     #[arg(long)]
     pub draft_only: bool,

@@ -67,5 +67,6 @@ pub async fn doctor(output: Output) -> Status {
         Err(_) => output.note("stillmadectl: as root on the worker, this also tries the kernel, systemd and the journal"),
     }
     worker::examine(&mut checks).await;
+    worker::examine_provider(&mut checks).await;
     checks.finish()
 }

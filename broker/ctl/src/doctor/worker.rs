@@ -1,7 +1,9 @@
 //! The worker's own parts, as a host meets them.
 
 use stillmade_policy::ISOLATION_PROBE;
-use stillmade_protocol::worker::{Describe, Exec, GetStatus, Receipt, Submit};
+use stillmade_protocol::worker::{
+    Describe, Exec, GetProvider, GetStatus, Provider, Receipt, Submit,
+};
 
 use super::Checks;
 use crate::{
@@ -53,6 +55,31 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
         Ok(((), format!("receipt {} verifies with key {}", link.sequence, link.key_id)))
     };
     checks.record("receipt", verified.await, "See journalctl -u stillmade-broker")
+}
+
+/// A worker runs jobs without a model, so authoring that is off is no failure.
+pub async fn examine_provider(checks: &mut Checks) {
+    let asked = async {
+        Ok::<_, Stop>(worker::connect().await?.call(&GetProvider { probe: Some(true) }).await?)
+    };
+    // If the broker does not answer, its own check has said so.
+    let Ok(Provider { enabled, model, endpoint, obstacle, notice }) = asked.await else { return };
+    let found = match obstacle {
+        Some(obstacle) if enabled => Err(Stop::refused(obstacle)),
+        Some(off) => Ok(((), off)),
+        None => Ok((
+            (),
+            format!(
+                "{model} at {endpoint}{}",
+                notice.map(|it| format!("; {it}")).unwrap_or_default()
+            ),
+        )),
+    };
+    checks.record(
+        "authoring",
+        found,
+        "See docs/spending.md. After a change to worker.toml: systemctl restart stillmade-broker",
+    );
 }
 
 async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {

@@ -7,8 +7,8 @@ use serde_json::json;
 use stillmade_protocol::{
     ExecutionId, Label,
     worker::{
-        AcquireLease, Cancel, CloseSession, CreateToken, ExportSession, GetSession, ListSessions,
-        Outcome, SaveSession, Session, ViewerRole,
+        AcquireLease, Cancel, CloseSession, CreateToken, ExportSession, GetRecording, GetSession,
+        ListSessions, Outcome, SaveSession, Session, ViewerRole,
     },
 };
 
@@ -50,6 +50,26 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
                 output,
             )
             .await
+        }
+        SessionCommand::Recording { session, out } => {
+            let recording = worker.call(&GetRecording { session }).await?;
+            // One step to a line, so that a person can prune it.
+            let line = |step| {
+                let mut step = json!(step);
+                step.as_object_mut().expect("it is a struct").retain(|_, it| !it.is_null());
+                format!("  {step}")
+            };
+            let (version, steps) = (
+                recording.format_version,
+                Vec::from_iter(recording.steps.iter().map(line)).join(",\n"),
+            );
+            job::save_text(
+                &out,
+                &format!("{{\"formatVersion\": {version}, \"steps\": [\n{steps}\n]}}\n"),
+            )?;
+            output.document(&json!({"steps": recording.steps.len()}));
+            output.text(&format!("Wrote {} steps to {}.\n", recording.steps.len(), out.display()));
+            Ok(Status::Success)
         }
         SessionCommand::Close { session: Some(session), discard, .. } => {
             let session = close(session, discard, output).await?;

@@ -32,7 +32,7 @@ pub async fn open(
     mut arguments: arguments::OpenSession,
     output: Output,
 ) -> Result<ExecutionId, Stop> {
-    let local = local::Package::read(arguments.package.clone())?;
+    let local = local::Package::find(arguments.package.clone()).await?;
     if local.manifest.session.is_none() {
         return Err(Stop::refused("the package has no session; see stillmadectl run"));
     }
@@ -47,7 +47,11 @@ pub async fn open(
     let inputs = local::inputs(worker, Some(&project), ports, inputs, "inputs").await?;
     let files = local.upload_state(worker, std::mem::take(&mut arguments.imports)).await?;
     let package = local.seal(worker).await?;
-    let opened = worker.call(&Open { project, placement: placement.clone(), package }).await?;
+    arguments.development =
+        local.is_for_development(worker, package, arguments.development, output).await?;
+    let development = Some(arguments.development);
+    let opened =
+        worker.call(&Open { project, placement: placement.clone(), package, development }).await?;
     let revision = opened.placement.revision.map(|it| it.revision);
     let mut opening = Opening { worker, arguments, placement, package, revision };
     if !inputs.is_empty() {
@@ -105,8 +109,12 @@ impl Opening<'_> {
         let check = operations.find(|(_, it)| it.checks_state && it.saves(state).is_none());
         let Some((name, _)) = check else { return Ok(()) };
         let run = Run { package, operation: Some(name.clone()), inputs: None, connections: None };
-        let work =
-            Submit { placement: Some(import.placement), run: Some(run), ..Submit::default() };
+        let work = Submit {
+            placement: Some(import.placement),
+            run: Some(run),
+            development: Some(self.arguments.development),
+            ..Submit::default()
+        };
         let (actor, options) = (&self.arguments.actor, JobOptions::default());
         let ended = project::perform(Some(&import.project), actor, work, &options, output).await?;
         ended.expect_success().map(drop).map_err(|mut stop| {
@@ -116,14 +124,24 @@ impl Opening<'_> {
     }
 
     async fn start(&mut self) -> Result<ExecutionId, Stop> {
-        let arguments::OpenSession { ref actor, timeout, idle, clipboard, .. } = self.arguments;
+        let arguments::OpenSession {
+            ref actor, timeout, idle, clipboard, development, record, ..
+        } = self.arguments;
         let ((project, placement), draft_only) = (self.place(), Some(self.arguments.draft_only));
         let prepare = PrepareSession { project, placement, draft_only };
         let mut terms = self.worker.call(&prepare).await?.terms;
         terms.permissions.extend(clipboard.then_some(Permission::Clipboard));
         let PrepareSession { project, placement, .. } = prepare;
         let request = OpenSession {
-            grant: project::grant(self.worker, project.clone(), actor.clone(), terms).await?.grant,
+            grant: project::grant(
+                self.worker,
+                project.clone(),
+                actor.clone(),
+                terms,
+                Some(development),
+            )
+            .await?
+            .grant,
             revision: self.revision,
             actor: actor.clone(),
             timeout_seconds: timeout,
@@ -131,6 +149,7 @@ impl Opening<'_> {
             request_id: None,
             identities: None,
             ceilings: None,
+            record: Some(record),
             project,
             placement,
             draft_only,

@@ -16,11 +16,12 @@ use stillmade_policy::{LARGE_BUILD, config::Config, layout::TreeMount};
 use stillmade_protocol::{
     Digest, ExecutionId, Label,
     supervisor::Wanted,
-    worker::{Build, CacheUse, Candidate, Conclusion, Error, INSTALL_FILE},
+    worker::{Build, CacheUse, Conclusion, Error, INSTALL_FILE, SubmittedBuild},
 };
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
+pub use self::recipe::check_build_name;
 use self::{checks::Checks, diagnosis::Suspects, prefix::Prefix};
 use crate::{Scope, check, path, runtimes, sources, tools};
 
@@ -165,14 +166,14 @@ pub(crate) fn plan(
 }
 
 /// A build's request, as it was submitted.
-pub fn candidate(store: &Store, execution: ExecutionId) -> Result<Candidate, Error> {
+pub fn submitted_build(store: &Store, execution: ExecutionId) -> Result<SubmittedBuild, Error> {
     #[derive(Deserialize)]
     struct Submitted {
         project: Option<Label>,
         build: Option<Build>,
     }
     match store.read(|records| records.parameters(execution))? {
-        Some(Submitted { project, build: Some(build) }) => Ok(Candidate { project, build }),
+        Some(Submitted { project, build: Some(build) }) => Ok(SubmittedBuild { project, build }),
         _ => Err(Error::not_found("build", execution)),
     }
 }

@@ -148,7 +148,6 @@ fn check_arguments(
     check_names("build.targets", targets.iter(), MAX_TARGETS)
 }
 
-/// A name must not turn into an option, or into another name and a value.
 pub fn check_names<'a>(
     field: &str,
     mut names: impl ExactSizeIterator<Item = &'a String>,
@@ -157,15 +156,22 @@ pub fn check_names<'a>(
     if names.len() > most {
         return Err(Error::invalid(field, format!("there are more than {most}")));
     }
+    names
+        .try_for_each(|name| check_build_name(name))
+        .map_err(|reason| Error::invalid(field, reason))
+}
+
+/// A name must not turn into an option, or into another name and a value.
+pub fn check_build_name(name: &str) -> Result<(), String> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.+-:/".contains(c);
-    let is_name = |name: &str| {
-        (1..=MAX_NAME_BYTES).contains(&name.len())
-            && !name.starts_with('-')
-            && name.chars().all(is_allowed)
-    };
-    let Some(name) = names.find(|name| !is_name(name)) else { return Ok(()) };
+    if (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.starts_with('-')
+        && name.chars().all(is_allowed)
+    {
+        return Ok(());
+    }
     let rule = format!("1 to {MAX_NAME_BYTES} ASCII letters, digits and _.+-:/, with no '-' first");
-    Err(Error::invalid(field, format!("{name:?} is not a name; use {rule}")))
+    Err(format!("{name:?} is not a name; use {rule}"))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use stillmade_receipt::Document;
 use stillmade_store::{Records, Store};
 
 use super::adapter;
-use crate::{packages::seal_package, path, placements::import_revision, tools::DESKTOP_ADAPTERS};
+use crate::{packages, path, placements::import_revision, tools::DESKTOP_ADAPTERS};
 
 /// It names the document, which is among the assets so that it can be as large as one.
 const INDEX_FILE: &str = "document.json";
@@ -82,5 +82,5 @@ fn seal_keeper(store: &Store, tool: &Tool) -> Result<Digest, Error> {
         "operations": {"check": check},
     });
     let manifest = serde_json::from_value(manifest).expect("it is an object");
-    seal_package(store, SealPackage { manifest, files })
+    packages::seal(store, SealPackage { manifest, files })
 }

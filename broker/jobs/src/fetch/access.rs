@@ -1,11 +1,11 @@
 //! Which repositories one fetch may reach, and with which token. Only root's configuration decides.
 
-use std::{env, fs, path::Path};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_policy::config::{Private, Sources};
 use stillmade_protocol::{Label, worker::Error};
 use stillmade_source::Url;
+
+use crate::https;
 
 /// GitHub wants this name beside an app's token, and most hosts take any.
 const DEFAULT_USER: &str = "x-access-token";
@@ -64,14 +64,8 @@ impl Access {
 }
 
 fn authorization(private: &Private) -> Result<String, Error> {
-    let (name, folder) =
-        (private.credential(), env::var_os("CREDENTIALS_DIRECTORY").unwrap_or_default());
-    let token = fs::read_to_string(Path::new(&folder).join(name)).map_err(|error| Error::Fault {
-        reason: format!("cannot read the credential {name}: {error}; put it in /etc/credstore, and restart stillmade-broker"),
-    })?;
-    let (user, token) = (
-        private.user.as_deref().unwrap_or(DEFAULT_USER),
-        token.trim_start_matches('\u{feff}').trim(),
-    );
+    let token =
+        https::credential(private.credential()).map_err(|reason| Error::Fault { reason })?;
+    let user = private.user.as_deref().unwrap_or(DEFAULT_USER);
     Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{token}"))))
 }

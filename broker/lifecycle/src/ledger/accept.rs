@@ -42,7 +42,7 @@ impl From<Result<Products, Setback>> for Ending {
 }
 
 impl Ending {
-    fn conclusion(&self) -> Conclusion {
+    pub(super) fn conclusion(&self) -> Conclusion {
         let setback = self.result.as_ref().err();
         let mut failure = setback.map(|it| it.failure.clone());
         failure
@@ -227,7 +227,7 @@ impl Ledger {
     }
 
     /// Signs the next receipt of the chain, whose head cannot move until the commit.
-    fn conclude(
+    pub(super) fn conclude(
         &self,
         records: &Records,
         bindings: &Bindings,

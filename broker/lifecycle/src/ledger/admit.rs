@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label, RequestId, RevisionId, RunId, json,
-    worker::{Error, Event, EventKind, Identities, Terms},
+    worker::{Error, Event, EventKind, Identities, Permission, Terms},
 };
 use stillmade_receipt::{Bindings, Claim};
 use stillmade_store::{Execution, Records, Setting};
@@ -29,6 +29,8 @@ pub struct Submission {
     pub uses_applied: bool,
     /// A drained worker still takes its own jobs, since that is when runtimes are changed.
     pub is_internal: bool,
+    /// Whether a draft may run outside any project, where no grant can say so.
+    pub is_development: bool,
     /// For an export: its session, whose grant it runs under.
     pub session: Option<Arc<Bindings>>,
 }
@@ -43,6 +45,7 @@ impl Submission {
         Ok(Self {
             uses_applied: false,
             is_internal: false,
+            is_development: false,
             request_id,
             parameters,
             digest,
@@ -91,24 +94,23 @@ impl Admission {
             .wall_seconds(submission.timeout_seconds)
             .map_err(|it| Error::invalid("timeoutSeconds", it))?;
         let approval = approval(&submission, provenance.claim)?;
+        let is_draft = terms.permissions.contains(&Permission::Development);
+        if is_draft && submission.project.is_none() && !submission.is_development {
+            return Err(Error::needs_development("the package is not admitted on its runtime"));
+        }
         let current = restored.as_ref().map(|it| it.revision);
         if submission.revision != current {
             return Err(Error::StaleRevision { current });
         }
         let bindings = Bindings {
-            execution: ExecutionId::random(),
             request_id: submission.request_id.clone(),
-            request: submission.digest,
-            submitted_at: Timestamp::now(),
             project: submission.project.clone(),
             placement: submission.placement.clone(),
             actor: submission.actor.clone(),
             grant: submission.grant,
-            checkpoint_of: None,
             export_of: submission.session.as_ref().map(|session| session.execution),
-            claim: provenance.claim,
-            profile: terms.profile.clone(),
-            runtime: run.runtime,
+            development: (is_draft || provenance.admission.is_some()).then_some(is_draft),
+            admission: provenance.admission,
             commands: run.commands(),
             package: provenance.package,
             operation: provenance.operation.clone(),
@@ -119,10 +121,14 @@ impl Admission {
             data: provenance.data.clone(),
             fetch: provenance.fetch.clone(),
             document: provenance.document.clone(),
-            inputs: provenance.inputs,
-            export_contract: provenance.export_contract,
             revision_before: current,
             state_before: restored.as_ref().map(|it| it.saved.state),
+            ..Bindings::new(
+                provenance.claim,
+                &terms.profile,
+                run.runtime,
+                [submission.digest, terms.inputs, terms.export_contract],
+            )
         };
         let warrant = submission.project.clone().map(|project| Warrant {
             project,

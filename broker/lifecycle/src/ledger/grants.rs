@@ -5,7 +5,7 @@ use std::io;
 use jiff::Timestamp;
 use stillmade_protocol::{
     ExecutionId, GrantId,
-    worker::{CreateGrant, Error, Event, EventKind, Grant},
+    worker::{CreateGrant, Error, Event, EventKind, Grant, Permission},
 };
 use stillmade_store::Records;
 use tracing::info_span;
@@ -15,7 +15,12 @@ use crate::standing::Warrant;
 
 impl Ledger {
     pub fn create_grant(&self, request: CreateGrant) -> Result<Grant, Error> {
-        let CreateGrant { project, actor, terms, expires_at } = request;
+        let CreateGrant { project, actor, terms, expires_at, development } = request;
+        if terms.permissions.contains(&Permission::Development) && development != Some(true) {
+            return Err(Error::needs_development(
+                "these terms are for a package that is not admitted",
+            ));
+        }
         let now = Timestamp::now();
         if expires_at <= now {
             return Err(Error::invalid("expiresAt", format!("it has passed; the time is {now}")));

@@ -2,6 +2,7 @@
 //! of sandboxes or time-outs, so a test can play any order of events against it.
 
 mod accept;
+mod admissions;
 mod admit;
 mod audit;
 mod grants;
@@ -30,6 +31,7 @@ use tokio::sync::watch;
 
 pub use self::{
     accept::Ending,
+    admissions::{admission, expect_reviewable},
     admit::{Admission, Admitted, Submission},
     projects::{expect_placement, expect_project},
     results::{attested, retained},
@@ -45,12 +47,19 @@ pub struct Ledger {
     key: Mutex<SigningKey>,
     /// Changes whenever a project has a new event, or is gone.
     pub news: watch::Sender<()>,
+    /// Changes whenever a runtime may have become usable.
+    pub runtime_news: watch::Sender<()>,
 }
 
 impl Ledger {
     pub fn new(store: Arc<Store>, key: SigningKey) -> io::Result<Self> {
         store.write(|records| records.add_key(&key.to_listed()))?;
-        Ok(Self { store, key: Mutex::new(key), news: watch::Sender::new(()) })
+        Ok(Self {
+            store,
+            key: Mutex::new(key),
+            news: watch::Sender::new(()),
+            runtime_news: watch::Sender::new(()),
+        })
     }
 
     /// Whether a job may go on.
@@ -92,6 +101,7 @@ impl Ledger {
 /// Returns the warrant of a job that has one, if it still stands.
 fn check(records: &Records, execution: ExecutionId) -> Result<Option<Warrant>, Error> {
     records.runtime_of(execution)?.iter().try_for_each(runtimes::judge)?;
+    admissions::judge(records, execution)?;
     let Some(warrant) = records.warrant(execution)? else { return Ok(None) };
     standing::judge(&warrant, &facts(records, &warrant)?)?;
     Ok(Some(warrant))

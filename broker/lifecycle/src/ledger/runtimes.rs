@@ -56,6 +56,7 @@ impl Ledger {
         self.write(|records| {
             records.put_runtime(&newest(records, name, digest, Phase::Enabled)?, manifest.as_ref())
         })?;
+        self.runtime_news.send_replace(());
         info!(
             message_id = journal::RUNTIME_ENABLED,
             stillmade_runtime = %digest,
@@ -112,6 +113,7 @@ impl Ledger {
             records.put_runtime(&runtime, None)?;
             Ok((runtime, installed(records)?.iter().any(|it| it.digest == digest && it.current)))
         })?;
+        self.runtime_news.send_replace(());
         let (digest, objection) = (runtime.digest, reason.as_ref().map(|_| blocked(&runtime)));
         let (message_id, change) = match reason {
             Some(_) => (journal::RUNTIME_BLOCKED, "Blocked"),

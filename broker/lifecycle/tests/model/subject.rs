@@ -74,7 +74,13 @@ impl Subject {
     pub fn grant(&mut self, input: u8) {
         let (terms, expires_at) =
             (self.plan(input, None).terms(), Timestamp::now() + SignedDuration::from_hours(1));
-        let request = CreateGrant { project: project(), actor: label("actor"), terms, expires_at };
+        let request = CreateGrant {
+            project: project(),
+            actor: label("actor"),
+            terms,
+            expires_at,
+            development: None,
+        };
         self.grants.push(self.ledger.create_grant(request).unwrap().grant);
     }
 
@@ -98,6 +104,7 @@ impl Subject {
             timeout_seconds: None,
             uses_applied: false,
             is_internal: false,
+            is_development: false,
             session: None,
         };
         // The plan has the revision that the request names, as if the state had moved since.

@@ -12,6 +12,7 @@ import RFB from "./novnc/core/rfb.js";
  * @property {"viewer" | "editor"} role
  * @property {boolean} editing
  * @property {boolean} clipboard
+ * @property {boolean} recording
  * @property {string | null} editor
  * @property {number} viewers
  * @property {boolean} unsaved

@@ -59,9 +59,9 @@ export function curtain({ status, display, stopped, failures }) {
  * @param {Status} status
  * @returns {Chip}
  */
-export function editor({ editing, editor, actor }) {
+export function editor({ editing, editor, actor, recording }) {
   if (editing) {
-    return ["You are editing", "good"];
+    return recording ? ["You are editing, and your keys and clicks are recorded", "warning"] : ["You are editing", "good"];
   }
   return [editor === null ? "Nobody is editing" : `${editor} is editing${editor === actor ? " elsewhere" : ""}`];
 }

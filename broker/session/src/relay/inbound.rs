@@ -128,8 +128,11 @@ impl<'a> Inbound<'a> {
             if !is_allowed {
                 return Ok(());
             }
-            let note = |board: &mut Board| board.note_input(stream.id, is_edit, Timestamp::now());
-            stream.session.board.send_if_modified(note);
+            stream.session.board.send_if_modified(|board: &mut Board| {
+                let now = Timestamp::now();
+                board.recorder.iter_mut().for_each(|recorder| recorder.note(&input, now));
+                board.note_input(stream.id, is_edit, now)
+            });
         }
         let bytes = self.held.pass(input);
         self.write(&bytes).await

@@ -230,6 +230,7 @@ impl Stream<'_> {
             "role": role,
             "editing": editing,
             "clipboard": editing && self.session.has_clipboard,
+            "recording": board.recorder.is_some(),
             "editor": board.lease(now).map(|lease| &lease.actor),
             "viewers": board.viewers().count(),
             "unsaved": board.is_unsaved(),
@@ -248,7 +249,7 @@ async fn send(browser: &mut SplitSink<Socket, Message>, message: Message) -> Res
         .map_err(|_| "dropped")
 }
 
-async fn connect(channels: &Channels) -> Result<UnixStream, Cause> {
+pub async fn connect(channels: &Channels) -> Result<UnixStream, Cause> {
     let socket = UnixStream::connect(path_in(channels, &display::VNC, display::VNC_SOCKET)).await;
     let is_display =
         |it: &UnixStream| it.peer_cred().is_ok_and(|it| it.uid() == channels.display_uid);

@@ -2,28 +2,29 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
+use stillmade_protocol::worker::Recording;
+
 use super::{Cursor, Stop, is_followed};
 
 /// The display's own limit on a text.
 pub const MAX_CLIPBOARD_BYTES: usize = 256 << 10;
-const MAX_SCREEN_SIDE: u16 = 4096;
 const MAX_ENCODINGS: u16 = 256;
 const MAX_HELD_KEYS: usize = 128;
 
-const VERSION: &[u8] = b"RFB 003.008\n";
-const NO_SECURITY: u8 = 1;
-const SHARED: u8 = 1;
+pub const VERSION: &[u8] = b"RFB 003.008\n";
+pub const NO_SECURITY: u8 = 1;
+pub const SHARED: u8 = 1;
 const FENCE_REQUEST: u32 = 1 << 31;
 
 const SET_PIXEL_FORMAT: u8 = 0;
-const SET_ENCODINGS: u8 = 2;
-const UPDATE_REQUEST: u8 = 3;
+pub const SET_ENCODINGS: u8 = 2;
+pub const UPDATE_REQUEST: u8 = 3;
 const KEY: u8 = 4;
 const POINTER: u8 = 5;
 const CUT_TEXT: u8 = 6;
 const CONTINUOUS_UPDATES: u8 = 150;
 const FENCE: u8 = 248;
-const SET_DESKTOP_SIZE: u8 = 251;
+pub const SET_DESKTOP_SIZE: u8 = 251;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Input {
@@ -127,7 +128,7 @@ fn message(cursor: &mut Cursor) -> Result<Input, Stop> {
         SET_DESKTOP_SIZE => {
             let (sides, screens) = ([cursor.skip(1)?.u16()?, cursor.u16()?], cursor.u8()?);
             cursor.skip(1 + 16 * usize::from(screens))?;
-            let fits = sides.iter().all(|side| (1..=MAX_SCREEN_SIDE).contains(side));
+            let fits = sides.iter().all(|side| (1..=Recording::MAX_SCREEN_SIDE).contains(side));
             if fits { Input::Resize(cursor.taken().into()) } else { Input::Ignored }
         }
         _ => return Err(Stop::Invalid("the message's type is unknown")),
@@ -146,6 +147,10 @@ pub struct Held {
 }
 
 impl Held {
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.buttons == 0
+    }
+
     /// Whether it could change a document. Moving the pointer, letting a key go, or a modifier alone cannot.
     pub fn is_edit(&self, input: &Input) -> bool {
         match *input {

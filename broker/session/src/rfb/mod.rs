@@ -6,19 +6,22 @@
 mod input;
 mod output;
 
-pub use input::{Held, Input, InputReader, MAX_CLIPBOARD_BYTES};
-pub use output::OutputFilter;
+pub use input::{
+    Held, Input, InputReader, MAX_CLIPBOARD_BYTES, NO_SECURITY, SET_DESKTOP_SIZE, SET_ENCODINGS,
+    SHARED, UPDATE_REQUEST, VERSION,
+};
+pub use output::{BELL, CUT_TEXT as DISPLAY_CUT_TEXT, OutputFilter, UPDATE};
 
 const PIXEL_BYTES: u64 = 4;
 
-const RAW: i32 = 0;
+pub const RAW: i32 = 0;
 const COPY_RECT: i32 = 1;
 const TIGHT: i32 = 7;
 const ZRLE: i32 = 16;
 const DESKTOP_SIZE: i32 = -223;
 const LAST_RECT: i32 = -224;
 const CURSOR: i32 = -239;
-const EXTENDED_DESKTOP_SIZE: i32 = -308;
+pub const EXTENDED_DESKTOP_SIZE: i32 = -308;
 const ALPHA_CURSOR: i32 = 0x574d_5664;
 const FENCE: i32 = -312;
 const CONTINUOUS_UPDATES: i32 = -313;

@@ -6,9 +6,9 @@ use super::{
     MAX_CLIPBOARD_BYTES, PIXEL_BYTES, RAW, Stop, TIGHT, ZRLE,
 };
 
-const UPDATE: u8 = 0;
-const BELL: u8 = 2;
-const CUT_TEXT: u8 = 3;
+pub const UPDATE: u8 = 0;
+pub const BELL: u8 = 2;
+pub const CUT_TEXT: u8 = 3;
 const END_OF_CONTINUOUS_UPDATES: u8 = 150;
 const FENCE: u8 = 248;
 

@@ -47,12 +47,22 @@ const OVERRULED: &str = "SELECT execution FROM backup.results JOIN backup.receip
 const LAST: &[&str] = &[
     "INSERT OR IGNORE INTO main.assets SELECT * FROM backup.assets",
     "INSERT OR IGNORE INTO main.traffic SELECT * FROM backup.traffic",
+    "INSERT OR IGNORE INTO main.dossiers SELECT * FROM backup.dossiers",
+    "INSERT OR IGNORE INTO main.withdrawals SELECT * FROM backup.withdrawals",
+    "INSERT OR IGNORE INTO main.admissions SELECT * FROM backup.admissions",
+    "DELETE FROM main.admissions WHERE package IN (SELECT package FROM main.withdrawals)",
+    // What was spent under one after the backup is something that only its own store knew.
+    "INSERT OR IGNORE INTO main.authoring_grants SELECT id, json_set(body, '$.revokedAt',
+         coalesce(body ->> 'revokedAt', strftime('%FT%TZ'))) FROM backup.authoring_grants",
+    "INSERT OR IGNORE INTO main.turns SELECT id, body FROM backup.turns ORDER BY rowid",
+    "INSERT OR IGNORE INTO main.candidates SELECT * FROM backup.candidates ORDER BY rowid",
     "INSERT OR IGNORE INTO main.results SELECT * FROM backup.results WHERE execution IN (
          SELECT execution FROM backup.receipts JOIN main.receipts USING (execution, digest))",
     "INSERT OR IGNORE INTO main.setups SELECT * FROM backup.setups
      WHERE execution IN (SELECT execution FROM main.results)",
     "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds WHERE holder IN (
          SELECT id FROM backup.revisions UNION SELECT id FROM backup.assets
+         UNION SELECT package FROM main.dossiers UNION SELECT id FROM main.candidates
          UNION SELECT execution FROM backup.results JOIN main.results USING (execution))",
 ];
 

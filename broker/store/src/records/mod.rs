@@ -3,6 +3,8 @@
 //! Values go in as a tuple, through serde. A query selects one column of JSON, which comes out
 //! the same way.
 
+mod admissions;
+mod authoring;
 mod executions;
 mod holds;
 mod merge;
@@ -26,6 +28,8 @@ use stillmade_protocol::{
     worker::{Event, Key, Keys},
 };
 
+pub use admissions::Dossier;
+pub use authoring::CandidateKeys;
 pub use executions::{Execution, Head, Unfinished, value_bytes};
 pub use holds::Hold;
 pub use placements::{Applied, Setting};
@@ -39,6 +43,7 @@ const MIGRATIONS: &[M<'static>] = &[
     M::up(include_str!("schema-2.sql")),
     M::up(include_str!("schema-3.sql")),
     M::up(include_str!("schema-4.sql")),
+    M::up(include_str!("schema-5.sql")),
 ];
 
 pub struct Records<'a> {

@@ -50,14 +50,17 @@ impl Records<'_> {
         self.execute(sql, ())
     }
 
-    /// Forgets the sources and packages that no job, placement, revision or live grant uses.
+    /// Forgets the candidates that have ended, and the sources and packages that nothing uses.
     pub(crate) fn expire_documents(&self, cutoff: Timestamp) -> io::Result<()> {
         let sql = "DELETE FROM holds WHERE holder IN (
                        SELECT id FROM grants WHERE unixepoch(body ->> 'expiresAt') < unixepoch())";
         self.execute(sql, ())?;
+        self.execute("DELETE FROM candidates WHERE ended_at <= ?", [cutoff.as_second()])?;
         let sql = "DELETE FROM documents WHERE sealed_at <= ? AND NOT EXISTS (
                        SELECT 1 FROM holds WHERE holds.digest IN (documents.digest, tree))";
-        self.execute(sql, [cutoff.as_second()]).map(drop)
+        self.execute(sql, [cutoff.as_second()])?;
+        self.execute("DELETE FROM dossiers WHERE package NOT IN (SELECT digest FROM documents)", ())
+            .map(drop)
     }
 
     pub(crate) fn broken_rules(&self) -> io::Result<Vec<String>> {

@@ -1,7 +1,9 @@
 //! Decodes untrusted files in full. It runs only in `linux-decode-offline/1`.
 //!
 //! Argument N is the media type of `/inputs/N`, from 0. The findings go to `/work/result.json`.
+//! After a first argument `compare`, there are two images, and the finding is how they differ.
 
+mod compare;
 mod jpeg;
 mod png;
 mod video;
@@ -19,12 +21,24 @@ use stillmade_formats::{
 };
 
 fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    if let ["compare", first, second] = Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        let images = [
+            (first.parse()?, &*fs::read("/inputs/0")?),
+            (second.parse()?, &*fs::read("/inputs/1")?),
+        ];
+        return answer(&compare::compare(images).map_err(json::shorten));
+    }
     let mut findings: Vec<Finding> = Vec::new();
-    for (index, media_type) in env::args().skip(1).enumerate() {
+    for (index, media_type) in arguments.iter().enumerate() {
         let found = decode(media_type.parse()?, &format!("/inputs/{index}"));
         findings.push(found.map_err(json::shorten));
     }
-    Ok(fs::write("/work/result.json", serde_json::to_vec(&findings)?)?)
+    answer(&findings)
+}
+
+fn answer(found: &impl serde::Serialize) -> Result<(), Box<dyn Error>> {
+    Ok(fs::write("/work/result.json", serde_json::to_vec(found)?)?)
 }
 
 fn decode(media_type: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {

@@ -1,4 +1,4 @@
-//! The worker's own steps of a fetch or a build. It is staged into the job, at `/inputs/driver`.
+//! The worker's own steps of a fetch, a build or a review. It is staged into the job, at `/inputs/driver`.
 //!
 //! `fetch` and `inspect` read `/inputs/order.json`, and answer in `/work/result.json`.
 
@@ -9,6 +9,7 @@ mod loader;
 mod pack;
 mod probe;
 mod suppliers;
+mod without;
 
 use std::{env, fs, process::ExitCode};
 
@@ -38,6 +39,12 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["pack-install", root, archive] => pack::install_tree(root.as_ref(), archive.as_ref()),
         ["pack-package", glue, archive] => pack::package(glue.as_ref(), archive.as_ref()),
         ["inspect"] => answer(&inspect::inspect(order()?)?),
+        ["without", ref rest @ ..] => {
+            match rest.split_at(rest.iter().take_while(|it| **it != "--").count()) {
+                (hidden, [_, program, arguments @ ..]) => without::run(hidden, program, arguments),
+                _ => Err("there is no command".into()),
+            }
+        }
         _ => Err("there is no such step".into()),
     }
 }

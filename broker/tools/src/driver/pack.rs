@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use stillmade_formats::build::is_only_for_builds;
 use tar::{Builder, EntryType, Header};
 
 use crate::Result;
@@ -49,13 +50,8 @@ pub fn install_tree(root: &Path, archive: &Path) -> Result<()> {
 
 /// All of `/app` that a running program could need, and the glue.
 pub fn package(glue: &Path, archive: &Path) -> Result<()> {
-    const FOR_BUILDS: [&str; 6] =
-        ["include", "lib/cmake", "lib/pkgconfig", "share/cmake", "share/man", "share/pkgconfig"];
     let mut files = list(PREFIX.as_ref())?;
-    files.retain(|path, _| {
-        let is_static = path.starts_with("lib") && path.extension().is_some_and(|it| it == "a");
-        !is_static && !FOR_BUILDS.iter().any(|folder| path.starts_with(folder))
-    });
+    files.retain(|path, _| !is_only_for_builds(&path.to_string_lossy()));
     files.insert(glue.file_name().ok_or("the glue has no name")?.into(), glue.into());
     write(&files, archive)
 }

@@ -20,6 +20,8 @@ import { type Address, Transport } from "./transport.js";
 /** Long enough for a full queue. */
 const GRANT_SECONDS = 24 * 3600;
 
+type Streamed = "Events" | "Follow" | "GetCandidate" | "GetSession" | "InstallRuntime" | "RepairRuntime" | "ReviewPackage";
+
 export type Update = Replies["Follow"];
 export type Ended = Result & { execution: string };
 
@@ -57,7 +59,7 @@ export class Worker extends Methods {
   }
 
   /** Each reply of a method that can send more than one. */
-  async *watch<M extends "Events" | "Follow" | "GetSession" | "InstallRuntime" | "RepairRuntime">(
+  async *watch<M extends Streamed>(
     method: M,
     parameters: Requests[M],
     { signal }: CallOptions = {},
@@ -148,8 +150,8 @@ export class Worker extends Methods {
     return this.result(execution, options);
   }
 
-  /** Approves these terms, and returns the grant's ID. */
-  async grant(request: { project: string; actor: string; terms: Terms; seconds?: number }): Promise<string> {
+  /** Approves these terms, and returns the grant's ID. Those of a draft need `development`. */
+  async grant(request: { project: string; actor: string; terms: Terms; seconds?: number; development?: boolean | null }): Promise<string> {
     const { seconds = GRANT_SECONDS, ...approval } = request;
     const expiresAt = new Date(Date.now() + seconds * 1000).toISOString();
     return (await this.createGrant({ ...approval, expiresAt })).grant.grant;
@@ -165,7 +167,7 @@ export class Worker extends Methods {
       options.terms ?? (await this.prepare({ project, placement, exec, build, run, glue, desktop }, options)).terms;
     const revision =
       request.revision ?? (placement ? await this.currentRevision({ project, placement }, options) : null);
-    const grant = await this.grant({ project, actor, terms });
+    const grant = await this.grant({ project, actor, terms, development: request.development });
     try {
       return await this.run({ ...request, revision, grant }, options);
     } finally {

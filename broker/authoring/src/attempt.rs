@@ -1,0 +1,319 @@
+//! Takes a well-formed plan through setup, build, discovery, a trial and the review.
+
+use std::collections::BTreeMap;
+
+use stillmade_jobs::{assembly, sources};
+use stillmade_protocol::{
+    Digest, RelativePath,
+    build::is_only_for_builds,
+    worker::{
+        BuildReport, CandidateState, EditSource, Error, File, GateVerdict, Glue, Lack, Review,
+        Submit,
+    },
+};
+use stillmade_store::Dossier;
+
+use crate::{
+    Authoring,
+    bench::Bench,
+    candidate::Record,
+    live::Live,
+    plan::{Plan, launch::in_app, promises},
+    setup::{self, Obstacle},
+    trial,
+};
+
+const MAX_INSTALLED_SHOWN: usize = 60;
+
+pub enum Outcome {
+    Admitted,
+    /// No repair could supply these.
+    Lacking(Vec<Lack>),
+    /// With the evidence for a repair.
+    Failed(Lack),
+}
+
+/// Ends an attempt early.
+enum Halt {
+    Outcome(Outcome),
+    Trouble(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Trouble(error)
+    }
+}
+
+struct Attempt<'a> {
+    authoring: &'a Authoring,
+    live: &'a Live,
+    record: Record,
+    plan: Plan,
+}
+
+impl Authoring {
+    pub(crate) async fn attempt(&self, live: &Live) -> Result<Outcome, Error> {
+        let mut record = live.get();
+        let plan = Plan::read(record.plan.get_or_insert_default())
+            .map_err(|mut faults| Error::from(faults.remove(0)))?;
+        match (Attempt { authoring: self, live, record, plan }).run().await {
+            Ok(outcome) | Err(Halt::Outcome(outcome)) => Ok(outcome),
+            Err(Halt::Trouble(error)) => Err(error),
+        }
+    }
+}
+
+impl Attempt<'_> {
+    async fn run(&self) -> Result<Outcome, Halt> {
+        let runtime = self.set_up().await?;
+        let (receipt, report) = self.build(runtime).await?;
+        let package = self.discover(receipt, report).await?;
+
+        let (desk, baseline) = (&self.authoring.desk, self.record.provisions.baseline.clone());
+        let mut bench = Bench::new(desk, package).await?;
+        let tried = trial::run(&mut bench, &self.plan, baseline.as_ref(), &|stage, text| {
+            self.live.note(stage, text)
+        })
+        .await;
+        bench.clear().await?;
+        if let Err((stage, finding)) = tried? {
+            return Err(self.fail(stage, &finding.detail, finding.evidence));
+        }
+
+        let progress = |gate: &str| self.live.note("review", format!("at the gate {gate}"));
+        let Review { report, evidence, receipt_digest, .. } =
+            match self.authoring.review(package, baseline, &progress).await {
+                Err(error @ Error::InvalidRequest { .. }) => {
+                    return Ok(Outcome::Lacking(vec![Lack::new("baseline-invalid", error)]));
+                }
+                Err(Error::NotAdmitted { cause, reason }) => {
+                    return Ok(Outcome::Lacking(vec![Lack::new(&cause, reason)]));
+                }
+                review => review?,
+            };
+        self.live.record.send_modify(|it| it.summary.review = Some(receipt_digest));
+        let with = |verdict| report.gates.iter().filter(move |it| it.verdict == verdict);
+        if let Some(gate) = with(GateVerdict::Failed).next() {
+            return Err(self.fail(
+                "review",
+                &format!("the gate {} failed: {}", gate.name, gate.detail),
+                evidence,
+            ));
+        }
+        if !report.admitted {
+            let lacks = with(GateVerdict::Lacking).map(|it| {
+                Lack::new("gate-lacking", format!("the gate {} cannot run: {}", it.name, it.detail))
+            });
+            return Ok(Outcome::Lacking(lacks.collect()));
+        }
+        self.live.note("review", format!("package {package} is admitted"));
+        Ok(Outcome::Admitted)
+    }
+
+    fn fail(&self, stage: &str, detail: &str, evidence: Option<String>) -> Halt {
+        self.live.note(stage, detail);
+        let evidence = evidence.map(|it| format!("\n{it}")).unwrap_or_default();
+        Halt::Outcome(Outcome::Failed(Lack::new(
+            &format!("{stage}-failed"),
+            format!("{detail}{evidence}"),
+        )))
+    }
+
+    /// Waits, through any restart, for as long as the runtime is missing.
+    async fn set_up(&self) -> Result<Digest, Halt> {
+        let (desk, mut has_tried_install) = (&self.authoring.desk, Vec::new());
+        let mut news = desk.lifecycle.ledger.runtime_news.subscribe();
+        loop {
+            let (config, plan, provisions) =
+                (desk.config.clone(), self.plan.clone(), self.record.provisions.clone());
+            let found =
+                desk.store(move |store| setup::runtime(store, &config, &plan, &provisions)).await?;
+            let awaited = match found {
+                Ok(runtime) => {
+                    self.enter(CandidateState::Running, Vec::new()).await?;
+                    self.live.note(
+                        "setup",
+                        format!(
+                            "the runtime {} is {runtime}",
+                            setup::runtime_name(&self.plan, &self.record.provisions)
+                        ),
+                    );
+                    return Ok(runtime);
+                }
+                Err(Obstacle::Awaited(lack)) => lack,
+                Err(Obstacle::Installable(name)) if has_tried_install.contains(&name) => {
+                    setup::absent_runtime(&name)
+                }
+                Err(Obstacle::Installable(name)) => {
+                    self.live.note(
+                        "setup",
+                        format!("installing the runtime {name}, which the admin has approved"),
+                    );
+                    has_tried_install.push(name.clone());
+                    let Err(error) = self.authoring.install(name.clone()).await else { continue };
+                    Lack::new(
+                        "missing-runtime",
+                        format!("the runtime {name} could not be installed: {error}"),
+                    )
+                }
+            };
+            if self.live.record.borrow().summary.missing != [awaited.clone()] {
+                self.live.note("setup", format!("waiting, since {}", awaited.detail));
+                self.enter(CandidateState::Waiting, vec![awaited]).await?;
+            }
+            let _ = news.changed().await;
+        }
+    }
+
+    async fn enter(&self, state: CandidateState, missing: Vec<Lack>) -> Result<(), Error> {
+        let mut record = self.live.get();
+        (record.summary.state, record.summary.missing) = (state, missing);
+        self.live.commit(&self.authoring.desk, record).await
+    }
+
+    async fn build(&self, runtime: Digest) -> Result<(Digest, BuildReport), Halt> {
+        let (desk, Record { summary, provisions, subdir, .. }) =
+            (&self.authoring.desk, &self.record);
+        let mut source = summary.source;
+        if !self.plan.build.edits.is_empty() {
+            let request = EditSource {
+                source,
+                project: summary.project.clone(),
+                edits: self.plan.build.edits.clone(),
+            };
+            source = desk.store(|store| sources::edit(store, request)).await?.source;
+        }
+        let mut build = setup::build(&self.plan, provisions, source, runtime)
+            .map_err(|it| Halt::Outcome(Outcome::Lacking(it)))?;
+        build.subdir = build.subdir.or(subdir.clone());
+        let (receipt, report) =
+            self.compile("the source", Submit { build: Some(build), ..Submit::default() }).await?;
+        if report.probe {
+            let detail = format!(
+                "the build is only a probe, which no review admits: {}",
+                report.probe_reasons.join("; ")
+            );
+            return Err(self.fail("build", &detail, None));
+        }
+        self.live.record.send_modify(|it| it.summary.build = Some(receipt));
+        Ok((receipt, report))
+    }
+
+    async fn compile(&self, what: &str, work: Submit) -> Result<(Digest, BuildReport), Halt> {
+        let (desk, project) = (&self.authoring.desk, self.record.summary.project.clone());
+        let job = match desk.submit(Submit { project, ..work }, None).await {
+            Err(error @ Error::InvalidRequest { .. }) => {
+                return Err(self.fail(
+                    "build",
+                    &format!("the build of {what} is refused: {error}"),
+                    None,
+                ));
+            }
+            job => job?,
+        };
+        self.live.note("build", format!("building {what} as job {}", job.execution));
+        let ended = job.finish().await?;
+        if let Some(grant) = job.grant {
+            desk.revoke(grant).await?;
+        }
+        match (&ended.conclusion.failure, &ended.conclusion.findings.report) {
+            (None, Some(report)) => Ok((ended.receipt, report.clone())),
+            (failure, _) => {
+                let stage =
+                    failure.as_ref().and_then(|it| it.stage.as_deref()).unwrap_or("capture");
+                let detail = format!(
+                    "the build of {what} failed in {stage} ({})",
+                    ended.cause().unwrap_or_default()
+                );
+                Err(self.fail("build", &detail, Some(ended.evidence())))
+            }
+        }
+    }
+
+    /// Looks for the original program in what was installed, and makes the package.
+    async fn discover(&self, receipt: Digest, report: BuildReport) -> Result<Digest, Halt> {
+        let (desk, plan, tree) =
+            (&self.authoring.desk, self.plan.clone(), report.tree.expect("it was installed"));
+        let inventory =
+            desk.store(move |store| store.content.tree(tree)).await.map_err(Error::from)?.inventory;
+        let mut installed = Vec::from_iter(
+            inventory
+                .entries()
+                .iter()
+                .map(|it| &it.path)
+                .filter(|it| !is_only_for_builds(it.as_str())),
+        );
+        let is_absent =
+            |path: &RelativePath| !installed.iter().any(|it| *it == path || it.is_below(path));
+        if let Some((index, path)) = plan.artifacts.iter().enumerate().find(|(_, it)| is_absent(it))
+        {
+            installed.sort_by_key(|it| it.folders().count());
+            let evidence = format!(
+                "of its {} files, these come first: {:?}",
+                installed.len(),
+                &installed[..installed.len().min(MAX_INSTALLED_SHOWN)]
+            );
+            return Err(self.fail(
+                "discovery",
+                &format!("plan.artifacts[{index}]: the build does not install {path:?}"),
+                Some(evidence),
+            ));
+        }
+        let files = Vec::from_iter(
+            plan.glue_files().into_iter().map(|it| File::of_text(it.path.clone(), it.text.clone())),
+        );
+        let (receipt, report) = match files.is_empty() {
+            true => (receipt, report),
+            false => {
+                let glue = Glue { build: receipt, files, libraries: None, target_runtime: None };
+                self.compile("the glue", Submit { glue: Some(glue), ..Submit::default() }).await?
+            }
+        };
+
+        let manifest = plan.manifest(
+            setup::runtime_name(&plan, &self.record.provisions),
+            Some(receipt),
+            &report.environment,
+        );
+        let assembled = desk.store(move |store| -> Result<_, Error> {
+            let texts = BTreeMap::from_iter(plan.files.iter().map(|it| {
+                (it.path.clone(), it.text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+            }));
+            let package = assembly::assemble(
+                store,
+                manifest,
+                report.tree.expect("it was installed"),
+                &texts,
+            )?;
+            store.write(|records| -> Result<_, Error> {
+                let dossier = Dossier {
+                    features: plan
+                        .features
+                        .iter()
+                        .map(|it| (it.id.clone(), it.operations.clone()))
+                        .collect(),
+                    program: plan.artifacts.iter().map(in_app).collect(),
+                    left_out: promises::left_out(&plan),
+                    ..records.dossier(package)?.unwrap_or_default()
+                };
+                Ok(records.put_dossier(package, &dossier)?)
+            })?;
+            Ok(package)
+        });
+        let package = match assembled.await {
+            Err(error @ Error::InvalidRequest { .. }) => {
+                return Err(self.fail(
+                    "discovery",
+                    &format!("the package is refused: {error}"),
+                    None,
+                ));
+            }
+            package => package?,
+        };
+        self.live.note("discovery", format!("found each artifact, and sealed the draft {package}"));
+        let mut record = self.live.get();
+        (record.summary.package, record.summary.review) = (Some(package), None);
+        Ok(self.live.commit(desk, record).await.map(|()| package)?)
+    }
+}

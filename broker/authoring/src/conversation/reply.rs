@@ -1,0 +1,135 @@
+//! The three things that a model may say, and the schemas that the provider holds it to.
+
+use serde::Deserialize;
+use serde_json::Value;
+use stillmade_protocol::{
+    RelativePath,
+    json::{self, Error as Fault},
+    worker::Object,
+};
+
+use crate::plan::{
+    Citation, MAX_PLAN_BYTES,
+    form::{CITATIONS, PATH, PLAN, PROSE},
+    shape::Shape::{self, *},
+};
+
+const INSPECT: Shape =
+    List(&Record(&[("path", PATH), ("firstLine", Maybe(&Line)), ("lastLine", Maybe(&Line))]), 16);
+const FIND_PATHS: Shape = Record(&[("contains", PROSE), ("under", Maybe(&PATH))]);
+const BROWSER_PLAN: Shape =
+    Record(&[("citations", CITATIONS), ("reason", PROSE), ("usable", Flag)]);
+
+/// A strict schema has no choice at its root, so each of the three may be null.
+pub const NATIVE: Shape = Record(&[
+    ("inspect", Maybe(&INSPECT)),
+    ("findPaths", Maybe(&FIND_PATHS)),
+    ("plan", Maybe(&PLAN)),
+]);
+pub const BROWSER: Shape = Record(&[
+    ("inspect", Maybe(&INSPECT)),
+    ("findPaths", Maybe(&FIND_PATHS)),
+    ("plan", Maybe(&BROWSER_PLAN)),
+]);
+
+pub enum Reply {
+    /// It has not been checked.
+    Plan(Object),
+    Inspect(Vec<Request>),
+    FindPaths(Search),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub path: RelativePath,
+    pub first_line: Option<usize>,
+    pub last_line: Option<usize>,
+}
+
+#[derive(Deserialize)]
+pub struct Search {
+    pub contains: String,
+    pub under: Option<RelativePath>,
+}
+
+/// A model's view of whether the repository's own browser route serves.
+#[derive(Deserialize)]
+pub struct BrowserPlan {
+    #[serde(default)]
+    pub citations: Vec<Citation>,
+    pub reason: String,
+    #[serde(default)]
+    pub usable: bool,
+}
+
+impl Reply {
+    /// That it had a schema proves nothing: a server may ignore one.
+    pub fn parse(text: &str) -> Result<Self, Vec<Fault>> {
+        if text.len() > MAX_PLAN_BYTES {
+            return Err(vec![Fault::new(
+                "",
+                format!("the reply has more than {MAX_PLAN_BYTES} bytes"),
+            )]);
+        }
+        let mut reply: Object = json::parse(text.as_bytes()).map_err(|it| {
+            vec![Fault::new(it.field, format!("the reply is not a JSON object: {}", it.reason))]
+        })?;
+        reply.retain(|_, it| !it.is_null() && it.as_array().is_none_or(|list| !list.is_empty()));
+        let keys = Vec::from_iter(reply.keys().cloned());
+        match (&Vec::from_iter(keys.iter().map(String::as_str))[..], reply.into_values().next()) {
+            (["plan"], Some(Value::Object(plan))) => Ok(Self::Plan(plan)),
+            (["inspect"], Some(value)) => read(&INSPECT, value, "inspect").map(Self::Inspect),
+            (["findPaths"], Some(value)) => {
+                read(&FIND_PATHS, value, "findPaths").map(Self::FindPaths)
+            }
+            _ => Err(vec![Fault::new(
+                "",
+                format!(
+                    "a reply has exactly one of the object plan, inspect and findPaths, and this has {keys:?}"
+                ),
+            )]),
+        }
+    }
+}
+
+impl BrowserPlan {
+    pub fn read(plan: Object) -> Result<Self, Vec<Fault>> {
+        read(&BROWSER_PLAN, plan.into(), "plan")
+    }
+}
+
+fn read<T: serde::de::DeserializeOwned>(
+    shape: &Shape,
+    mut value: Value,
+    at: &str,
+) -> Result<T, Vec<Fault>> {
+    let mut faults = Vec::new();
+    shape.check(&mut value, at, &mut faults);
+    match faults.is_empty() {
+        true => serde_json::from_value(value).map_err(|error| vec![Fault::new(at, error)]),
+        false => Err(faults),
+    }
+}
+
+#[test]
+fn a_reply_is_exactly_one_of_three() {
+    let kind = |text| {
+        Reply::parse(text)
+            .map(|it| matches!(it, Reply::Inspect(_)))
+            .map_err(|it| it[0].field.clone())
+    };
+    assert_eq!(
+        kind(r#"{"plan": null, "inspect": [{"path": "a", "firstLine": null}], "findPaths": null}"#),
+        Ok(true)
+    );
+    assert_eq!(kind(r#"{"inspect": [{"path": "../a"}]}"#), Err("inspect[0].path".into()));
+    for bad in [
+        "{}",
+        "Sure!",
+        r#"{"plan": {}, "findPaths": {"contains": "a"}}"#,
+        r#"{"plan": {}, "usage": {"cost": 0}}"#,
+    ] {
+        assert_eq!(kind(bad), Err("".into()), "{bad}");
+    }
+}

@@ -1,0 +1,81 @@
+//! The package that a plan describes.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use stillmade_policy::{
+    COMPUTE, INTERACTIVE,
+    layout::{PATH, TreeMount},
+};
+use stillmade_protocol::{Digest, Name, worker::Object};
+
+use super::{Kind, Operation, Plan, Port};
+
+/// The longest that the contract allows, since nobody has measured this application.
+const ACKNOWLEDGE_SECONDS: u32 = 10;
+
+impl Plan {
+    /// Its list of files is empty. `data` has the variables of the build's data.
+    pub fn manifest(
+        &self,
+        runtime: &Name,
+        build: Option<Digest>,
+        data: &BTreeMap<String, String>,
+    ) -> Object {
+        let app = TreeMount::App.path();
+        let search = [
+            format!("PATH={app}/bin:{PATH}"),
+            format!("LD_LIBRARY_PATH={app}/lib"),
+            format!("PYTHONPATH={app}"),
+            format!("XDG_DATA_DIRS={app}/share:/usr/local/share:/usr/share"),
+        ];
+        let variables =
+            data.iter().chain(self.launch.environment.iter().map(|it| (&it.name, &it.value)));
+        let variables =
+            search.into_iter().chain(variables.map(|(name, value)| format!("{name}={value}")));
+        let command = Value::from_iter(
+            ["env".into()].into_iter().chain(variables).chain(self.launch.command.clone()),
+        );
+        let inputs = ports(self.inputs.iter());
+        let by_id = |describe: &dyn Fn(&Operation) -> Value| {
+            Value::from_iter(self.operations.iter().map(|it| (it.id.as_str(), describe(it))))
+        };
+
+        let mut manifest = json!({"formatVersion": 1, "name": self.name, "description": self.summary, "runtime": runtime, "build": build, "files": []});
+        if !self.document_paths.is_empty() {
+            manifest["state"] = json!({"schemaVersion": 1, "documents": self.document_paths, "assets": self.assets});
+        }
+        match self.kind {
+            Kind::Compute => {
+                manifest["profile"] = COMPUTE.name.into();
+                manifest["operations"] = by_id(
+                    &|it| json!({"command": command, "inputs": inputs, "outputs": self.outputs_of(it), "files": it.files}),
+                );
+            }
+            Kind::Interactive => {
+                manifest["profile"] = INTERACTIVE.name.into();
+                manifest["session"] = json!({"command": command, "inputs": inputs, "acknowledgeSeconds": ACKNOWLEDGE_SECONDS});
+                manifest["exports"] =
+                    by_id(&|it| json!({"outputs": self.outputs_of(it), "files": it.files}));
+            }
+        }
+        serde_json::from_value(manifest).expect("it is an object")
+    }
+
+    pub fn has_file(&self, port: &Name) -> bool {
+        self.operations.iter().flat_map(|it| &it.files).any(|it| it.port == *port)
+    }
+
+    /// Its own files, and every port that no operation has a file for.
+    fn outputs_of(&self, operation: &Operation) -> Value {
+        let is_its = |port: &&Port| {
+            operation.files.iter().any(|it| it.port == port.id) || !self.has_file(&port.id)
+        };
+        ports(self.outputs.iter().filter(is_its))
+    }
+}
+
+fn ports<'a>(ports: impl Iterator<Item = &'a Port>) -> Value {
+    let describe = |Port { kind, optional, description, .. }: &Port| json!({"type": kind, "optional": optional, "description": description});
+    Value::from_iter(ports.map(|port| (port.id.as_str(), describe(port))))
+}

@@ -1,0 +1,229 @@
+//! What must hold between the parts of a plan. There is no I/O here.
+
+use std::collections::BTreeSet;
+
+use stillmade_jobs::{check_build_name, packages::HELPER_FILE};
+use stillmade_package::{MANIFEST_FILE, PortType, check_apart};
+use stillmade_protocol::{
+    build::is_only_for_builds,
+    json::{self, Error as Fault},
+    worker::GLUE_FILE,
+};
+
+use super::{Kind, Plan, launch};
+
+#[derive(Default)]
+pub struct Faults(pub Vec<Fault>);
+
+impl Faults {
+    pub fn add(&mut self, at: impl std::fmt::Display, reason: impl std::fmt::Display) {
+        self.0.push(Fault::new(at, reason));
+    }
+
+    /// `{}` in `at` stands for the index.
+    fn expect_unique<T: Ord>(&mut self, at: &str, items: impl Iterator<Item = T>) {
+        let mut seen = BTreeSet::new();
+        for (index, item) in items.enumerate() {
+            if !seen.insert(item) {
+                self.add(at.replace("{}", &index.to_string()), "it is given twice");
+            }
+        }
+    }
+}
+
+pub fn check(plan: &Plan) -> Vec<Fault> {
+    let mut faults = Faults::default();
+    for (at, is_empty, reason) in [
+        (
+            "citations",
+            plan.citations.is_empty(),
+            "quote the source of each call that the adapter makes",
+        ),
+        ("features", plan.features.is_empty(), "say what the package will do"),
+        (
+            "artifacts",
+            plan.artifacts.is_empty(),
+            "name the original program's files in the install tree",
+        ),
+        (
+            "operations",
+            plan.kind == Kind::Compute && plan.operations.is_empty(),
+            "a compute plan has at least one",
+        ),
+        (
+            "documentPaths",
+            plan.kind == Kind::Interactive && plan.document_paths.is_empty(),
+            "an interactive plan saves at least one",
+        ),
+    ] {
+        if is_empty {
+            faults.add(at, reason);
+        }
+    }
+    check_features(plan, &mut faults);
+    check_build(plan, &mut faults);
+    check_state(plan, &mut faults);
+    check_ports(plan, &mut faults);
+    check_test_input(plan, &mut faults);
+    check_files(plan, &mut faults);
+    launch::check(plan, &mut faults);
+    faults.0
+}
+
+fn check_features(plan: &Plan, faults: &mut Faults) {
+    faults.expect_unique("features[{}].id", plan.features.iter().map(|it| &it.id));
+    for (index, feature) in plan.features.iter().enumerate() {
+        for (place, id) in feature.operations.iter().enumerate() {
+            if plan.operations.iter().all(|it| it.id != *id) {
+                faults.add(
+                    format!("features[{index}].operations[{place}]"),
+                    "the plan has no such operation",
+                );
+            }
+        }
+    }
+}
+
+fn check_build(plan: &Plan, faults: &mut Faults) {
+    let build = &plan.build;
+    faults.expect_unique("build.definitions[{}].name", build.definitions.iter().map(|it| &it.name));
+    faults.expect_unique("build.dependencies[{}]", build.dependencies.iter());
+    faults.expect_unique("build.data[{}]", build.data.iter());
+    for (index, name) in build.definitions.iter().map(|it| it.name.as_str()).enumerate() {
+        // These would move the install tree, or take the worker's hooks out of the build.
+        let is_the_workers =
+            ["CMAKE_INSTALL_PREFIX", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "prefix", "wrap_mode"]
+                .contains(&name.split(':').next().unwrap_or(name));
+        let checked =
+            if is_the_workers { Err("the worker sets it".into()) } else { check_build_name(name) };
+        checked.unwrap_or_else(|reason| {
+            faults.add(format!("build.definitions[{index}].name"), reason)
+        });
+    }
+    for (index, name) in plan.packages.iter().enumerate() {
+        if name.len() < 2
+            || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '+' | '-' | '.'))
+        {
+            faults.add(format!("packages[{index}]"), "expected the name of a Debian package");
+        }
+    }
+    for (index, path) in plan.artifacts.iter().enumerate() {
+        if is_only_for_builds(path.as_str()) || is_only_for_builds(&format!("{path}/")) {
+            faults.add(
+                format!("artifacts[{index}]"),
+                "nothing loads it at run time; build and name a shared library or a program",
+            );
+        } else if plan.files.iter().any(|it| it.path == *path || it.path.is_below(path))
+            || path.as_str() == GLUE_FILE
+        {
+            faults.add(
+                format!("artifacts[{index}]"),
+                "it holds the adapter's own code, which is not the original program",
+            );
+        }
+    }
+}
+
+fn check_state(plan: &Plan, faults: &mut Faults) {
+    for (index, path) in plan.document_paths.iter().enumerate() {
+        check_apart(path, plan.document_paths[..index].iter())
+            .unwrap_or_else(|reason| faults.add(format!("documentPaths[{index}]"), reason));
+    }
+    match &plan.assets {
+        Some(_) if plan.document_paths.is_empty() => faults.add("assets", "they need a document"),
+        Some(folder) => check_apart(folder, plan.document_paths.iter())
+            .unwrap_or_else(|reason| faults.add("assets", reason)),
+        None => {}
+    }
+    let guidance = plan.state_guidance.as_deref().unwrap_or_default().trim();
+    let is_markup = guidance.starts_with('<') && guidance.ends_with('>');
+    if is_markup
+        || guidance.starts_with(['{', '['])
+            && json::parse::<serde_json::Value>(guidance.as_bytes()).is_ok()
+    {
+        faults.add("stateGuidance", "it is prose about the saved state, and not a document");
+    }
+}
+
+fn check_ports(plan: &Plan, faults: &mut Faults) {
+    faults.expect_unique("inputs[{}].id", plan.inputs.iter().map(|it| &it.id));
+    faults.expect_unique("outputs[{}].id", plan.outputs.iter().map(|it| &it.id));
+    faults.expect_unique("operations[{}].id", plan.operations.iter().map(|it| &it.id));
+    for (index, port) in plan.outputs.iter().enumerate() {
+        if (port.kind.is_media() || plan.kind == Kind::Interactive) && !plan.has_file(&port.id) {
+            faults.add(format!("outputs[{index}]"), "an image, audio or video, and every output of an interactive plan, needs a file in some operation");
+        }
+    }
+    for (index, operation) in plan.operations.iter().enumerate() {
+        let at = format!("operations[{index}]");
+        if plan.kind == Kind::Interactive && operation.files.is_empty() {
+            faults.add(format!("{at}.files"), "an export has at least one");
+        }
+        if plan.kind == Kind::Interactive && operation.id.as_str() == stillmade_package::SESSION {
+            faults.add(format!("{at}.id"), "the session has that name");
+        }
+        faults.expect_unique(
+            &format!("{at}.files[{{}}].port"),
+            operation.files.iter().map(|it| &it.port),
+        );
+        for (place, file) in operation.files.iter().enumerate() {
+            match plan.outputs.iter().find(|it| it.id == file.port) {
+                None => faults.add(
+                    format!("{at}.files[{place}].port"),
+                    "declare it in outputs, at the top of the plan",
+                ),
+                Some(port) if port.kind != PortType::of_file(file.mime_type) => {
+                    faults.add(
+                        format!("{at}.files[{place}].mimeType"),
+                        format!("the port takes {}", port.kind),
+                    );
+                }
+                Some(_) => {}
+            }
+            let taken = plan
+                .document_paths
+                .iter()
+                .chain(&plan.assets)
+                .chain(operation.files[..place].iter().map(|it| &it.path));
+            let reason = |it| format!("{it}; an output is never a document or another output");
+            check_apart(&file.path, taken)
+                .unwrap_or_else(|it| faults.add(format!("{at}.files[{place}].path"), reason(it)));
+        }
+    }
+}
+
+fn check_test_input(plan: &Plan, faults: &mut Faults) {
+    for (name, value) in &plan.test_input {
+        let checked = match plan.inputs.iter().find(|it| it.id.as_str() == name) {
+            None => Err("the plan has no such input".into()),
+            Some(port) if port.kind.is_media() => {
+                Err("it holds only scalar and JSON values; the worker supplies media".into())
+            }
+            Some(port) => port.kind.check(value),
+        };
+        checked.unwrap_or_else(|reason| faults.add(format!("testInput.{name}"), reason));
+    }
+    for port in plan.inputs.iter().filter(|it| !it.optional && !it.kind.is_media()) {
+        if !plan.test_input.contains_key(port.id.as_str()) {
+            faults
+                .add(format!("testInput.{}", port.id), format!("missing; expected {}", port.kind));
+        }
+    }
+}
+
+fn check_files(plan: &Plan, faults: &mut Faults) {
+    let helper = HELPER_FILE.trim_end_matches(".py");
+    for (index, file) in plan.files.iter().enumerate() {
+        let (at, path) = (format!("files[{index}].path"), &file.path);
+        if path.as_str().split('/').any(|part| part.split('.').next() == Some(helper)) {
+            faults.add(at, format!("the worker supplies {HELPER_FILE}; import it"));
+        } else if [MANIFEST_FILE, GLUE_FILE].contains(&path.as_str()) {
+            faults.add(at, "the worker makes that file");
+        } else if plan.files[..index]
+            .iter()
+            .any(|it| it.path == *path || it.path.is_below(path) || path.is_below(&it.path))
+        {
+            faults.add(at, "it overlaps an earlier file");
+        }
+    }
+}

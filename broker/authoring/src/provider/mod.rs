@@ -1,0 +1,263 @@
+//! The only code that talks to the model provider, and the only code that holds its key. It blocks.
+//!
+//! A request is sent once. There is no idempotency key, so sending it again could be billed again.
+
+mod wire;
+
+use std::{io::ErrorKind, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use stillmade_jobs::https;
+use stillmade_policy::config::{self, Authoring};
+use stillmade_protocol::{json, worker::Lack};
+use ureq::{Agent, Body, Error, Proxy, RequestBuilder, Timeout, http::Response};
+
+pub use self::wire::{Ending, Metered, Question};
+
+const MAX_REPLY_BYTES: u64 = 8 << 20;
+/// What a provider's own template adds to a request.
+const FRAMING_TOKENS: usize = 512;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
+/// A shorter one is a placeholder, which could be part of any text.
+const SHORTEST_SECRET: usize = 8;
+
+pub struct Provider {
+    settings: Authoring,
+    key: Option<String>,
+}
+
+/// A request that is ready, and has not been sent.
+pub struct Call {
+    path: &'static str,
+    body: String,
+    pub max_output_tokens: u32,
+}
+
+pub enum Answer {
+    Metered(Metered),
+    /// The provider did not take it, so it cost nothing.
+    Rejected(Lack),
+    Unknown(String),
+}
+
+impl Call {
+    /// No token is shorter than a byte, and the body holds the schema too.
+    pub fn max_input_tokens(&self) -> u32 {
+        (self.body.len() + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
+    }
+}
+
+/// What the admin must know about a model that is listed as shut down.
+pub fn shut_down_notice(settings: &Authoring) -> Option<String> {
+    settings.shut_down_on().map(|day| shut_down(settings, day))
+}
+
+fn shut_down(settings: &Authoring, day: &str) -> String {
+    format!(
+        "{} is listed as shut down on {day}; set model and its prices under [authoring] in {}",
+        settings.model(),
+        config::PATH
+    )
+}
+
+impl Provider {
+    /// The error is why no turn can be had.
+    pub fn new(settings: &Authoring) -> Result<Self, Lack> {
+        if !settings.enabled {
+            let notice = shut_down_notice(settings).map(|it| format!(". {it}")).unwrap_or_default();
+            let reason = format!(
+                "authoring is off until root sets enabled under [authoring] in {}{notice}",
+                config::PATH
+            );
+            return Err(Lack::new("authoring-off", reason));
+        }
+        // Another server may still have a model of that name.
+        if let Some(notice) = shut_down_notice(settings).filter(|_| settings.is_openai()) {
+            return Err(Lack::new("model-shut-down", notice));
+        }
+        let key = settings
+            .credential()
+            .map(https::credential)
+            .transpose()
+            .map_err(|it| Lack::new("key-missing", it))?;
+        if key
+            .as_ref()
+            .is_some_and(|key| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic()))
+        {
+            return Err(Lack::new(
+                "key-missing",
+                "the model's credential must hold only its key, in ASCII and on one line",
+            ));
+        }
+        Ok(Self { settings: settings.clone(), key })
+    }
+
+    pub fn prepare(&self, question: &Question) -> Call {
+        let (path, body) = wire::request(self.settings.api, self.settings.model(), question);
+        Call { path, body: body.to_string(), max_output_tokens: question.max_output_tokens }
+    }
+
+    pub fn send(&self, call: Call) -> Answer {
+        let agent = self.agent(Duration::from_secs(self.settings.timeout_seconds()));
+        let request = agent.post(format!("{}/{}", self.settings.endpoint(), call.path));
+        let response =
+            match self.authorize(request).content_type("application/json").send(&call.body) {
+                Ok(response) => response,
+                Err(error) if was_never_sent(&error) => {
+                    return Answer::Rejected(self.unreachable(&error));
+                }
+                Err(error) => {
+                    return Answer::Unknown(format!(
+                        "no reply came: {}",
+                        self.redact(&error.to_string())
+                    ));
+                }
+            };
+        match (response.status().as_u16(), self.read(response)) {
+            (200, Ok(body)) => match wire::reply(self.settings.api, &body) {
+                Some(metered) => Answer::Metered(metered),
+                None => Answer::Unknown("the reply has no usage figures that add up".into()),
+            },
+            (200, Err(reason)) => Answer::Unknown(format!("the reply is not whole: {reason}")),
+            // A proxy sends these two after it has passed the request on.
+            (status @ 300..=498, body) if status != 408 => {
+                Answer::Rejected(self.rejection(status, &body.unwrap_or_default()))
+            }
+            (status, body) => Answer::Unknown(format!(
+                "the provider answered {status}{}",
+                message_in(&body.unwrap_or_default())
+            )),
+        }
+    }
+
+    /// Whether a reply comes from the model that was asked for, or from one of its dated snapshots.
+    pub fn is_asked_model(&self, answered_by: &str) -> bool {
+        let is_date = |it: &str| {
+            it.len() > 4
+                && it.starts_with('-')
+                && it.chars().all(|c| c.is_ascii_digit() || c == '-')
+        };
+        answered_by
+            .strip_prefix(self.settings.model())
+            .is_some_and(|rest| rest.is_empty() || is_date(rest))
+    }
+
+    /// Asks about the model, which is not billed. Many compatible servers have no such page.
+    pub fn probe(&self) -> Result<(), Lack> {
+        let page = format!("{}/models/{}", self.settings.endpoint(), self.settings.model());
+        let response = self
+            .authorize(self.agent(PROBE_TIMEOUT).get(page))
+            .call()
+            .map_err(|it| self.unreachable(&it))?;
+        let (status, body) = (response.status().as_u16(), self.read(response).unwrap_or_default());
+        match body["shutdown_date"].as_str() {
+            _ if matches!(status, 401 | 403) || body["error"]["code"] == "model_not_found" => {
+                Err(self.rejection(status, &body))
+            }
+            Some(day) if *day <= *Timestamp::now().to_string() => {
+                Err(Lack::new("model-shut-down", shut_down(&self.settings, &json::shorten(day))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A new one has no idle connection, on which a failure would leave it open whether anything was sent.
+    fn agent(&self, patience: Duration) -> Agent {
+        let proxy = Proxy::try_from_env().filter(|_| !self.settings.is_loopback());
+        let settings = https::settings().https_only(!self.settings.is_loopback()).proxy(proxy);
+        settings.max_redirects(0).timeout_global(Some(patience)).build().into()
+    }
+
+    fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        match &self.key {
+            Some(key) => request.header("Authorization", format!("Bearer {key}")),
+            None => request,
+        }
+    }
+
+    /// A server can repeat the key, and what it says goes on to the records and into jobs.
+    fn read(&self, response: Response<Body>) -> Result<Value, String> {
+        let bytes = response
+            .into_body()
+            .with_config()
+            .limit(MAX_REPLY_BYTES)
+            .read_to_vec()
+            .map_err(|it| it.to_string())?;
+        json::check_parts(&bytes).map_err(|it| it.to_string())?;
+        let mut body = serde_json::from_slice(&bytes).map_err(|it| it.to_string())?;
+        self.redact_all(&mut body);
+        Ok(body)
+    }
+
+    fn redact_all(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|it| self.redact_all(it)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| self.redact_all(it)),
+            _ => {}
+        }
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.key
+            .as_ref()
+            .filter(|key| key.len() >= SHORTEST_SECRET)
+            .map_or(text.into(), |key| text.replace(key, "[key]"))
+    }
+
+    fn unreachable(&self, error: &Error) -> Lack {
+        Lack::new(
+            "provider-unreachable",
+            format!(
+                "cannot reach {}: {error}; see endpoint under [authoring]",
+                self.settings.endpoint()
+            ),
+        )
+    }
+
+    fn rejection(&self, status: u16, body: &Value) -> Lack {
+        let is = |name: &str| body["error"]["type"] == name || body["error"]["code"] == name;
+        let (cause, advice) = match (status, shut_down_notice(&self.settings)) {
+            (429, _) if is("insufficient_quota") => {
+                ("provider-quota", "the provider's account has no credit left".into())
+            }
+            (429, _) => ("provider-busy", "resume the candidate later".into()),
+            (401 | 403, _) => ("key-refused", "see credential under [authoring]".into()),
+            (400 | 404 | 410, Some(notice)) => ("model-shut-down", notice),
+            _ => (
+                "provider-refused",
+                "see model, api, endpoint and source_kib under [authoring]".into(),
+            ),
+        };
+        Lack::new(cause, format!("the provider answered {status}{}; {advice}", message_in(body)))
+    }
+}
+
+fn message_in(body: &Value) -> String {
+    body["error"]["message"]
+        .as_str()
+        .map(|it| format!(": {:?}", json::shorten(it)))
+        .unwrap_or_default()
+}
+
+fn was_never_sent(error: &Error) -> bool {
+    match error {
+        Error::Io(error) => {
+            use ErrorKind::*;
+            // A failed look-up has no kind of its own, and a refused certificate has rustls's.
+            matches!(error.kind(), ConnectionRefused | PermissionDenied | AddrNotAvailable)
+                || ["failed to lookup address", "invalid peer certificate"]
+                    .iter()
+                    .any(|it| error.to_string().starts_with(it))
+        }
+        Error::Timeout(Timeout::Resolve | Timeout::Connect) => true,
+        _ => matches!(
+            error,
+            Error::HostNotFound
+                | Error::ConnectionFailed
+                | Error::BadUri(_)
+                | Error::ConnectProxyFailed(_)
+        ),
+    }
+}

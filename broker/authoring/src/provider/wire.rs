@@ -1,0 +1,162 @@
+//! The bodies of OpenAI's Responses API and of Chat Completions. There is no I/O here.
+
+use serde_json::{Value, json};
+use stillmade_policy::config::Api;
+use stillmade_protocol::worker::Tokens;
+
+const SCHEMA_NAME: &str = "stillmade_reply";
+
+pub struct Question {
+    pub instructions: &'static str,
+    pub input: String,
+    pub schema: Value,
+    pub max_output_tokens: u32,
+}
+
+/// A whole reply, with the provider's figures.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Metered {
+    pub tokens: Tokens,
+    pub model: Option<String>,
+    pub ending: Ending,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    Text(String),
+    Truncated,
+    Refused(String),
+}
+
+/// Returns the path below the endpoint too. No tool is offered, and nothing is sampled or stored by request.
+pub fn request(api: Api, model: &str, question: &Question) -> (&'static str, Value) {
+    let Question { instructions, input, schema, max_output_tokens } = question;
+    match api {
+        Api::Responses => (
+            "responses",
+            json!({
+                "model": model, "store": false, "instructions": instructions, "input": input,
+                "max_output_tokens": max_output_tokens,
+                "text": {"format": {"type": "json_schema", "name": SCHEMA_NAME, "strict": true, "schema": schema}},
+            }),
+        ),
+        Api::ChatCompletions => (
+            "chat/completions",
+            json!({
+                "model": model, "store": false,
+                "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": input}],
+                "max_completion_tokens": max_output_tokens,
+                "response_format": {"type": "json_schema", "json_schema": {"name": SCHEMA_NAME, "strict": true, "schema": schema}},
+            }),
+        ),
+    }
+}
+
+/// `None` if it does not say what it used.
+pub fn reply(api: Api, body: &Value) -> Option<Metered> {
+    let (tokens, ending) = match api {
+        Api::Responses => {
+            (tokens(&body["usage"], "input_tokens", "output_tokens")?, response_ending(body))
+        }
+        Api::ChatCompletions => (
+            tokens(&body["usage"], "prompt_tokens", "completion_tokens")?,
+            chat_ending(&body["choices"][0]),
+        ),
+    };
+    Some(Metered { tokens, model: body["model"].as_str().map(String::from), ending })
+}
+
+fn tokens(usage: &Value, input: &str, output: &str) -> Option<Tokens> {
+    let count = |value: &Value| u32::try_from(value.as_u64()?).ok();
+    let detail = |of: &str, key: &str| match &usage[format!("{of}_details")][key] {
+        Value::Null => Some(0),
+        given => count(given),
+    };
+    let tokens = Tokens {
+        input: count(&usage[input])?,
+        cached: detail(input, "cached_tokens")?,
+        cache_write: detail(input, "cache_write_tokens")?,
+        output: count(&usage[output])?,
+        reasoning: detail(output, "reasoning_tokens")?,
+    };
+    // A server that does not meter fills in zeros.
+    let adds_up = tokens.cached.checked_add(tokens.cache_write)? <= tokens.input
+        && tokens.reasoning <= tokens.output;
+    (tokens.input > 0 && adds_up).then_some(tokens)
+}
+
+fn response_ending(body: &Value) -> Ending {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let messages = items(&body["output"]).into_iter().filter(|it| it["type"] == "message");
+    let parts = Vec::from_iter(messages.flat_map(|it| items(&it["content"])));
+    let joined = |kind: &str, key: &str| {
+        String::from_iter(
+            parts.iter().filter(|it| it["type"] == kind).filter_map(|it| it[key].as_str()),
+        )
+    };
+    let (refusal, reason) = (joined("refusal", "refusal"), &body["incomplete_details"]["reason"]);
+    match body["status"].as_str() {
+        _ if !refusal.is_empty() => Ending::Refused(refusal),
+        Some("completed") => Ending::Text(joined("output_text", "text")),
+        Some("incomplete") if reason == "max_output_tokens" => Ending::Truncated,
+        _ => Ending::Refused(format!(
+            "its status is {}: {}",
+            body["status"],
+            if reason.is_null() { &body["error"]["message"] } else { reason }
+        )),
+    }
+}
+
+fn chat_ending(choice: &Value) -> Ending {
+    let text = |key: &str| choice["message"][key].as_str().unwrap_or_default().to_owned();
+    match choice["finish_reason"].as_str() {
+        _ if !text("refusal").is_empty() => Ending::Refused(text("refusal")),
+        Some("stop") => Ending::Text(text("content")),
+        Some("length") => Ending::Truncated,
+        _ => Ending::Refused(format!("it finished for the reason {}", choice["finish_reason"])),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_that_do_not_add_up_are_no_figures() {
+        let metered = |usage| {
+            reply(Api::Responses, &json!({"status": "completed", "usage": usage}))
+                .map(|it| it.tokens)
+        };
+        let good = json!({"input_tokens": 9, "output_tokens": 4, "input_tokens_details": {"cached_tokens": 2}});
+        assert_eq!(
+            metered(good),
+            Some(Tokens { input: 9, cached: 2, output: 4, ..Tokens::default() })
+        );
+        for bad in [
+            json!(null),
+            json!({"input_tokens": 9}),
+            json!({"input_tokens": 0, "output_tokens": 0}),
+            json!({"input_tokens": 9, "output_tokens": -1}),
+            json!({"input_tokens": "9", "output_tokens": 1}),
+            json!({"input_tokens": 9, "output_tokens": 1, "input_tokens_details": {"cached_tokens": 10}}),
+        ] {
+            assert_eq!(metered(bad.clone()), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn only_the_token_limit_is_a_truncation() {
+        let ending = |reason| {
+            response_ending(
+                &json!({"status": "incomplete", "incomplete_details": {"reason": reason}}),
+            )
+        };
+        assert_eq!(ending("max_output_tokens"), Ending::Truncated);
+        assert!(matches!(ending("content_filter"), Ending::Refused(_)));
+        assert_eq!(chat_ending(&json!({"finish_reason": "length"})), Ending::Truncated);
+        assert!(matches!(
+            chat_ending(&json!({"finish_reason": "content_filter"})),
+            Ending::Refused(_)
+        ));
+    }
+}

@@ -1,0 +1,234 @@
+//! Holds a baseline to a package: what is wrong with it, and what it still lacks.
+
+use serde_json::json;
+use stillmade_package::{Kind, Manifest, Operation, PortType, Ports};
+use stillmade_protocol::{
+    Name, json,
+    json::Error as Fault,
+    worker::{Baseline, Case, Error, Media, Object, Recording},
+};
+use stillmade_store::Store;
+
+use super::sheet::Gate;
+
+const MAX_CASES: usize = 64;
+const MAX_PROGRAM_PATHS: usize = 64;
+const MAX_METHOD_BYTES: usize = 4096;
+const MAX_TOLERANCE: f64 = 0.1;
+
+/// A case that fits its package.
+pub struct Trial {
+    /// From 1.
+    pub number: usize,
+    pub case: Case,
+    /// Absent for a session that has no export.
+    pub operation: Option<Name>,
+    pub is_for_session: bool,
+    pub recording: Option<Recording>,
+}
+
+impl Trial {
+    pub fn gives(&self, port: &Name) -> bool {
+        has(port, &self.case.inputs, &self.case.input_files)
+    }
+
+    pub fn expects(&self, port: &Name) -> bool {
+        has(port, &self.case.outputs, &self.case.output_files)
+    }
+}
+
+type Files = Option<std::collections::BTreeMap<Name, Media>>;
+
+fn has(port: &Name, values: &Option<Object>, files: &Files) -> bool {
+    values.iter().any(|it| it.contains_key(port.as_str()))
+        || files.iter().any(|it| it.contains_key(port))
+}
+
+/// Checks all that needs no package. Returns each case's recording.
+pub fn load_recordings(
+    store: &Store,
+    baseline: &Baseline,
+) -> Result<Vec<Option<Recording>>, Error> {
+    let Baseline { method, program, cases } = baseline;
+    let invalid = |field: &str, reason: String| Error::invalid(format!("baseline.{field}"), reason);
+    if method.trim().is_empty() || method.len() > MAX_METHOD_BYTES || method.contains('\0') {
+        return Err(invalid(
+            "method",
+            format!("say how it was made, in up to {MAX_METHOD_BYTES} bytes"),
+        ));
+    }
+    for (field, count, most) in [
+        ("cases", cases.len(), MAX_CASES),
+        ("program", program.iter().flatten().count(), MAX_PROGRAM_PATHS),
+    ] {
+        if count > most {
+            return Err(invalid(field, format!("there are more than {most}")));
+        }
+    }
+    for blob in baseline.blobs() {
+        store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+    }
+    let mut recordings = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        if !(0.0..=MAX_TOLERANCE).contains(&case.tolerance.unwrap_or(0.0)) {
+            return Err(invalid(
+                &format!("cases[{index}].tolerance"),
+                format!("it is from 0 to {MAX_TOLERANCE}"),
+            ));
+        }
+        let field = format!("cases[{index}].recording");
+        let load = |blob| match store.content.blob(blob)? {
+            Some((_, ..=Recording::MAX_BYTES)) => Recording::parse(&store.content.read(blob)?)
+                .map_err(|it| invalid(&field, it.to_string())),
+            _ => Err(invalid(&field, format!("it has more than {} bytes", Recording::MAX_BYTES))),
+        };
+        recordings.push(case.recording.map(load).transpose()?);
+    }
+    Ok(recordings)
+}
+
+/// No fault quotes an expected result, so a model may be shown it.
+pub fn trials(manifest: &Manifest, baseline: &Baseline) -> Result<Vec<Trial>, Fault> {
+    let mut trials: Vec<Trial> = Vec::new();
+    for (index, case) in baseline.cases.iter().enumerate() {
+        let is_first_of_session = trials.iter().all(|it| !it.is_for_session);
+        let trial = fit(manifest, case, index + 1, is_first_of_session);
+        trials.push(trial.map_err(|it| it.within(&format!("cases[{index}]")))?);
+    }
+    Ok(trials)
+}
+
+fn fit(
+    manifest: &Manifest,
+    case: &Case,
+    number: usize,
+    is_first_of_session: bool,
+) -> Result<Trial, Fault> {
+    let only_export = manifest.exports().next().filter(|_| manifest.exports().count() == 1);
+    let (name, operation) = match (&case.operation, only_export) {
+        (None, Some(export)) => export,
+        (name, _) => manifest.operation(name.as_ref())?,
+    };
+    let is_for_session = operation.kind != Kind::Compute;
+    if operation.kind == Kind::Session && manifest.exports().next().is_some() {
+        return Err(Fault::new("operation", "name one of the package's exports"));
+    }
+    match (is_for_session, is_first_of_session, case.recording) {
+        (false, _, Some(_)) => {
+            return Err(Fault::new("recording", "a compute operation has no display"));
+        }
+        (true, false, _) if case.inputs.is_some() || case.input_files.is_some() => {
+            return Err(Fault::new("inputs", "a session takes those of its first case"));
+        }
+        (true, false, _) => {}
+        _ => {
+            let given =
+                with_files(&operation.inputs, &case.inputs, &case.input_files, "inputFiles")?;
+            operation.inputs.check(given).map_err(|it| it.within("inputs"))?;
+        }
+    }
+    for (port, value) in
+        with_files(&operation.outputs, &case.outputs, &case.output_files, "outputFiles")?
+    {
+        let kind = operation.outputs.get(&port).map_err(|it| it.within("outputs"))?.kind;
+        kind.check(&value).map_err(|reason| Fault::new(format!("outputs.{port}"), reason))?;
+    }
+    let saved = operation.saves(manifest.state.as_ref());
+    let is_saved = |path| saved.is_some_and(|it| it.documents.contains(path) || it.is_asset(path));
+    if let Some(path) =
+        case.documents.iter().flatten().map(|(path, _)| path).find(|it| !is_saved(it))
+    {
+        return Err(Fault::new("documents", format!("the package does not save {path:?}")));
+    }
+    let operation = Some(name.clone()).filter(|_| operation.kind != Kind::Session);
+    Ok(Trial { number, case: case.clone(), operation, is_for_session, recording: None })
+}
+
+/// Each file stands in as an asset, so that the ports can check all of them.
+fn with_files(
+    ports: &Ports,
+    values: &Option<Object>,
+    files: &Files,
+    field: &str,
+) -> Result<Object, Fault> {
+    let mut values = values.clone().unwrap_or_default();
+    if let Some(port) =
+        values.keys().find(|port| ports.get(port).is_ok_and(|it| it.kind.is_media()))
+    {
+        return Err(Fault::new(field, format!("give {port} here, as a file")));
+    }
+    for (port, Media { mime_type, .. }) in files.iter().flatten() {
+        let kind = ports.get(port.as_str()).map_err(|it| it.within(field))?.kind;
+        if !kind.is_media() || PortType::of_file(*mime_type) != kind {
+            return Err(Fault::new(
+                format!("{field}.{port}"),
+                format!("the port has {kind}, and this is {mime_type}"),
+            ));
+        }
+        values.insert(port.to_string(), json!({"asset": ""}));
+    }
+    Ok(values)
+}
+
+/// Whether an operation only looks after saved state, and so has nothing to compare.
+fn is_upkeep(operation: &Operation) -> bool {
+    operation.outputs.iter().next().is_none()
+        && (operation.checks_state || !operation.migrates_from.is_empty())
+}
+
+pub fn lacks(manifest: &Manifest, trials: &[Trial]) -> Vec<(Gate, String)> {
+    let mut lacks = Vec::new();
+    if manifest.session.is_some() {
+        let sitting = Vec::from_iter(trials.iter().filter(|it| it.is_for_session));
+        if sitting.first().is_none_or(|it| it.case.recording.is_none()) {
+            lacks.push((
+                Gate::Edit,
+                "nobody has supplied the recording of an edit, in the session's first case".into(),
+            ));
+        }
+        if !sitting.iter().skip(1).any(|it| it.case.recording.is_some()) {
+            lacks.push((
+                Gate::Restore,
+                "nobody has supplied the recording of a second edit, in a later case".into(),
+            ));
+        }
+    }
+    if trials.is_empty() {
+        lacks.push((Gate::Baseline, "nobody has supplied a baseline".into()));
+        return lacks;
+    }
+    let expectation =
+        |Trial { case, .. }: &Trial| json!([case.outputs, case.output_files, case.documents]);
+    for trial in trials {
+        let Case { outputs, output_files, documents, .. } = &trial.case;
+        let expected = outputs.iter().flatten().count()
+            + output_files.iter().flatten().count()
+            + documents.iter().flatten().count();
+        if expected == 0 && (trial.is_for_session || trials.len() == trial.number) {
+            lacks.push((
+                Gate::Baseline,
+                format!("case {} expects no output or document", trial.number),
+            ));
+        }
+    }
+    for (name, operation) in
+        manifest.operations().filter(|(_, it)| it.kind != Kind::Session && !is_upkeep(it))
+    {
+        let own = Vec::from_iter(trials.iter().filter(|it| it.operation.as_ref() == Some(name)));
+        let mut outputs = operation.outputs.iter().map(|(port, _)| port).peekable();
+        if own.is_empty() {
+            lacks.push((Gate::Baseline, format!("no case runs {name}")));
+        } else if operation.kind == Kind::Compute
+            && outputs.peek().is_some()
+            && own.iter().all(|it| expectation(it) == expectation(own[0]))
+        {
+            lacks.push((
+                Gate::Outputs,
+                format!("{name} needs two cases that expect different outputs"),
+            ));
+        } else if let Some(port) = outputs.find(|port| !own.iter().any(|it| it.expects(port))) {
+            lacks.push((Gate::Baseline, format!("no case expects the output {port} of {name}")));
+        }
+    }
+    lacks.into_iter().map(|(gate, text)| (gate, json::shorten(text))).collect()
+}

@@ -1,0 +1,156 @@
+//! Compares what a package returned with its baseline, and with what it returned before.
+
+use serde_json::{Value, json};
+use stillmade_jobs::compare;
+use stillmade_lifecycle::ledger::Submission;
+use stillmade_package::PortType;
+use stillmade_protocol::{
+    json,
+    media::Difference,
+    worker::{Conclusion, Error, Identities, Media, Revision},
+};
+
+use super::baseline::Trial;
+use crate::bench::{Bench, Stop};
+
+/// What is found quotes the package's result, and never the expected one.
+pub async fn expect_baseline(
+    bench: &mut Bench,
+    trial: &Trial,
+    end: Option<&Conclusion>,
+    revision: Option<&Revision>,
+) -> Result<(), Stop> {
+    let (case, tolerance) = (&trial.case, trial.case.tolerance.unwrap_or(0.0));
+    let differs =
+        |what: String| format!("in case {}, {what} differs from the baseline", trial.number);
+    for (port, expected) in case.outputs.iter().flatten() {
+        let found = end.and_then(|it| it.outputs.get(port));
+        if !found.is_some_and(|it| is_near(it, expected, tolerance)) {
+            let evidence = format!(
+                "for the inputs {}, it was {}",
+                json::shorten(json!(case.inputs)),
+                json::shorten(json!(found))
+            );
+            return Err(Stop::with_evidence(differs(format!("the output {port}")), evidence));
+        }
+    }
+    for (port, expected) in case.output_files.iter().flatten() {
+        let how = match end.and_then(|it| file_at(it, port.as_str())) {
+            Some(found) => difference(bench, [found, *expected], tolerance).await?,
+            None => Some("it is absent".into()),
+        };
+        if let Some(how) = how {
+            return Err(Stop::found(format!("{}: {how}", differs(format!("the output {port}")))));
+        }
+    }
+    if let Some((expected, revision)) = case.documents.as_ref().zip(revision) {
+        let saved = bench.saved(revision).await?;
+        if let Some((path, _)) = expected.iter().find(|(path, blob)| saved.get(path) != Some(blob))
+        {
+            return Err(Stop::found(differs(format!("the document {path:?}"))));
+        }
+    }
+    Ok(())
+}
+
+/// The ports at which two results differ.
+pub async fn changed_ports(
+    bench: &mut Bench,
+    [first, second]: [&Conclusion; 2],
+    tolerance: f64,
+) -> Result<Vec<String>, Error> {
+    let mut changed = Vec::from_iter(
+        second.outputs.keys().filter(|it| !first.outputs.contains_key(*it)).cloned(),
+    );
+    for (port, value) in &first.outputs {
+        let differs = match file_at(first, port).zip(file_at(second, port)) {
+            Some(files) => difference(bench, files.into(), tolerance).await?.is_some(),
+            None => !second.outputs.get(port).is_some_and(|other| is_near(value, other, tolerance)),
+        };
+        changed.extend(differs.then(|| port.clone()));
+    }
+    Ok(changed)
+}
+
+/// The image, audio or video at a port.
+pub fn file_at(end: &Conclusion, port: &str) -> Option<Media> {
+    let asset = end
+        .assets
+        .iter()
+        .find(|it| it.port.as_str() == port && PortType::of_file(it.mime_type).is_media())?;
+    Some(Media { blob: asset.sha256, mime_type: asset.mime_type })
+}
+
+/// Says how two files differ, if they do.
+async fn difference(
+    bench: &mut Bench,
+    files: [Media; 2],
+    tolerance: f64,
+) -> Result<Option<String>, Error> {
+    if files[0].blob == files[1].blob {
+        return Ok(None);
+    }
+    if PortType::of_file(files[0].mime_type) != PortType::Image {
+        return Ok(Some("its bytes are others".into()));
+    }
+    let (desk, runtime) = (&bench.desk, bench.runtime);
+    let plan = desk.store(move |store| compare::plan(store, runtime, files)).await?;
+    let submission = Submission {
+        project: Some(bench.project.clone()),
+        ..Submission::new(None, json!({"compare": files}).to_string())?
+    };
+    let ended = desk.enqueue(submission, Identities::default(), plan).await?.finish().await?;
+    bench.receipts.push(ended.receipt);
+    let found = ended
+        .conclusion
+        .outputs
+        .get(compare::PORT)
+        .and_then(|it| serde_json::from_value(it.clone()).ok());
+    let unreadable = || {
+        Error::invalid("baseline", format!("two images cannot be compared: {}", ended.evidence()))
+    };
+    Ok(match found.ok_or_else(unreadable)? {
+        Difference { same_size: false, .. } => Some("it has another size".into()),
+        Difference { pixels, different, .. } if different as f64 <= tolerance * pixels as f64 => {
+            None
+        }
+        Difference { pixels, different, .. } => {
+            Some(format!("{different} of its {pixels} pixels are others"))
+        }
+    })
+}
+
+/// A number may be off by `tolerance` of the expected one. A baseline's text may have CRLF.
+fn is_near(found: &Value, expected: &Value, tolerance: f64) -> bool {
+    match (found, expected) {
+        (Value::Number(found), Value::Number(expected)) => found
+            .as_f64()
+            .zip(expected.as_f64())
+            .is_some_and(|(a, b)| (a - b).abs() <= tolerance * b.abs()),
+        (Value::String(found), Value::String(expected)) => {
+            found == expected || *found == expected.replace("\r\n", "\n")
+        }
+        (Value::Array(found), Value::Array(expected)) => {
+            found.len() == expected.len()
+                && found.iter().zip(expected).all(|(a, b)| is_near(a, b, tolerance))
+        }
+        (Value::Object(found), Value::Object(expected)) => {
+            found.len() == expected.len()
+                && found
+                    .iter()
+                    .all(|(key, a)| expected.get(key).is_some_and(|b| is_near(a, b, tolerance)))
+        }
+        _ => found == expected,
+    }
+}
+
+#[test]
+fn only_numbers_and_line_ends_have_any_leeway() {
+    assert!(is_near(&json!({"a": [3, "x\n"]}), &json!({"a": [3.0, "x\r\n"]}), 0.0));
+    assert!(is_near(&json!(101), &json!(100), 0.01) && !is_near(&json!(102), &json!(100), 0.01));
+    for (found, expected) in
+        [(json!([1]), json!([1, 1])), (json!({"a": 1}), json!({"b": 1})), (json!("1"), json!(1))]
+    {
+        assert!(!is_near(&found, &expected, 0.1));
+    }
+}

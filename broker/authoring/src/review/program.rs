@@ -1,0 +1,74 @@
+//! Finds the files that stand for the original program.
+
+use std::collections::BTreeSet;
+
+use stillmade_jobs::packages::installed_by;
+use stillmade_policy::layout::TreeMount;
+use stillmade_protocol::{
+    Digest, RelativePath,
+    worker::{Error, GLUE_FILE, OutputFile},
+};
+use stillmade_receipt::Predicate;
+use stillmade_store::{Dossier, Store};
+
+/// They travel as a command's arguments.
+const MAX_PATHS: usize = 1000;
+
+/// As a job sees them. A copy of one, as of a library under each of its names, counts too.
+pub fn find(
+    store: &Store,
+    package: Digest,
+    dossier: &Dossier,
+    build: Option<&Predicate>,
+) -> Result<Vec<String>, Error> {
+    let (app, files) =
+        (TreeMount::App.path(), Vec::from_iter(store.content.tree(package)?.inventory.files()));
+    let mut built = BTreeSet::new();
+    if let Some(build) = build {
+        built = installed_by(store, build)?;
+        built.extend(build.files.iter().map(|it| it.sha256));
+        // The glue is the adapter.
+        let glue = build
+            .files
+            .iter()
+            .filter(|it| build.bindings.build.is_some() && it.path.as_str() == GLUE_FILE);
+        for file in glue {
+            built.remove(&file.sha256);
+        }
+    }
+    let given = dossier.baseline.iter().flat_map(|it| it.program.iter().flatten());
+    let mut paths: BTreeSet<_> =
+        given.chain(&dossier.program).map(|it| it.trim_end_matches('/').to_owned()).collect();
+    let seen_at = |file: &OutputFile| format!("{app}/{}", file.path);
+    let covers = |path: &str, file: &OutputFile| {
+        format!("{}/", seen_at(file)).starts_with(&format!("{path}/"))
+    };
+    let refuse =
+        |path: &str, reason: &str| Error::invalid("baseline.program", format!("{path:?} {reason}"));
+
+    let mut contents = if paths.is_empty() { built.clone() } else { BTreeSet::new() };
+    for path in &paths {
+        let below_root = path.strip_prefix('/').and_then(|it| it.parse::<RelativePath>().ok());
+        below_root.ok_or_else(|| refuse(path, "is not a plain absolute path"))?;
+        let covered = Vec::from_iter(files.iter().filter(|it| covers(path, it)));
+        if path == app || path.starts_with(&format!("{app}/")) && covered.is_empty() {
+            return Err(refuse(path, "is not a file or folder within the package"));
+        }
+        if build.is_some() && covered.iter().any(|it| !built.contains(&it.sha256)) {
+            return Err(refuse(path, "holds a file that the package's build did not make"));
+        }
+        contents.extend(covered.iter().map(|it| it.sha256));
+    }
+    let copies = files.iter().filter(|it| it.length > 0 && contents.contains(&it.sha256));
+    let copies = Vec::from_iter(
+        copies.filter(|file| !paths.iter().any(|path| covers(path, file))).map(seen_at),
+    );
+    paths.extend(copies);
+    match paths.len() {
+        ..=MAX_PATHS => Ok(paths.into_iter().collect()),
+        _ => Err(Error::invalid(
+            "baseline.program",
+            format!("the program has more than {MAX_PATHS} files; name its folders"),
+        )),
+    }
+}

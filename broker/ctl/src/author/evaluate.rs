@@ -1,0 +1,184 @@
+//! Measures the configured model on a list of repositories.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stillmade_protocol::{
+    CandidateId, GrantId, Name, RelativePath, json,
+    varlink::MAX_REQUEST_BYTES,
+    worker::{CandidateState, Dollars, GetProvider, Lack, StopCandidate, TurnState},
+};
+
+use super::{Target, grant, revoke, work_on};
+use crate::{
+    arguments::{Author, Folder, Payment, Provisions},
+    input::read_text,
+    output::Output,
+    source::Kind,
+    stop::{Status, Stop},
+    worker::Worker,
+};
+
+const MAX_REPOSITORIES: usize = 1000;
+/// These say nothing about the model or the repository, and would hold for all that follow.
+const ENDS_THE_RUN: [&str; 12] = [
+    "account-limit",
+    "global-limit",
+    "grant-expired",
+    "grant-limit",
+    "grant-revoked",
+    "key-refused",
+    "model-shut-down",
+    "model-substituted",
+    "provider-quota",
+    "provider-unreachable",
+    "stopped",
+    "turn-unsettled",
+];
+/// These say nothing about the model either.
+const NOT_MEASURED: [&str; 4] = ["interrupted", "provider-busy", "refused", "worker-fault"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    source: PathBuf,
+    commit: Option<String>,
+    subdir: Option<RelativePath>,
+    baseline: Option<PathBuf>,
+    runtime: Option<Name>,
+    #[serde(default)]
+    native: bool,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    source: String,
+    candidate: Option<CandidateId>,
+    measured: bool,
+    admitted: bool,
+    turns: usize,
+    expense_micros: u64,
+    charged_micros: u64,
+    missing: Vec<Lack>,
+}
+
+pub async fn evaluate(
+    worker: &mut Worker,
+    list: &Path,
+    payment: Payment,
+    output: Output,
+) -> Result<Status, Stop> {
+    let (entries, provider) = (read(list)?, worker.call(&GetProvider { probe: None }).await?);
+    provider.obstacle.iter().try_for_each(|it| Err(Stop::refused(it)))?;
+    let grant = grant(worker, &payment)
+        .await?
+        .ok_or_else(|| Stop::refused("give --account and --max-spend"))?;
+    let (mut rows, listed) = (Vec::<Row>::new(), entries.len());
+    for entry in entries {
+        rows.push(measure(worker, list, entry, grant, output).await?);
+        if rows.last().is_some_and(|row| {
+            row.missing.iter().any(|it| ENDS_THE_RUN.contains(&it.cause.as_str()))
+        }) {
+            break;
+        }
+    }
+    revoke(Some(grant).filter(|_| payment.grant.is_none())).await;
+
+    let (measured, admitted) = (
+        rows.iter().filter(|it| it.measured).count(),
+        rows.iter().filter(|it| it.admitted).count(),
+    );
+    let sum = |of: fn(&Row) -> u64| rows.iter().map(of).sum::<u64>();
+    let (turns, expense, charged) =
+        (sum(|it| it.turns as u64), sum(|it| it.expense_micros), sum(|it| it.charged_micros));
+    let share = (measured > 0).then(|| admitted as f64 / measured as f64);
+    output.document(&json!({
+        "model": provider.model, "endpoint": provider.endpoint, "listed": listed, "measured": measured, "admitted": admitted,
+        "admittedShare": share, "turns": turns, "expenseMicros": expense, "chargedMicros": charged, "repositories": rows,
+    }));
+    let row = |it: &Row| {
+        let result = it.missing.last().map_or("admitted".into(), |it| it.cause.clone());
+        [it.source.clone(), result, it.turns.to_string(), Dollars(it.expense_micros).to_string()]
+    };
+    output.table(["SOURCE", "RESULT", "TURNS", "COST"], rows.iter().map(row));
+    let share = share.map(|it| format!(" ({:.0}%)", 100.0 * it)).unwrap_or_default();
+    output.text(&format!(
+        "{} at {}: {admitted} of {measured} admitted{share}, in {turns} turns, for {}.\n",
+        provider.model,
+        provider.endpoint,
+        Dollars(expense)
+    ));
+    if measured < listed {
+        output.text(&format!(
+            "{} of the {listed} listed could not be measured.\n",
+            listed - measured
+        ));
+    }
+    Ok(if measured == listed { Status::Success } else { Status::Failed })
+}
+
+fn read(list: &Path) -> Result<Vec<Entry>, Stop> {
+    let values: Vec<Value> = json::parse(read_text(list, MAX_REQUEST_BYTES as u64)?.as_bytes())
+        .map_err(Stop::at(list))?;
+    if !(1..=MAX_REPOSITORIES).contains(&values.len()) {
+        return Err(Stop::at(list)(format!("a list has 1 to {MAX_REPOSITORIES} repositories")));
+    }
+    let whole = |value: Value| if value.is_string() { json!({"source": value}) } else { value };
+    json::decode(&Value::from_iter(values.into_iter().map(whole)).to_string())
+        .map_err(Stop::at(list))
+}
+
+async fn measure(
+    worker: &mut Worker,
+    list: &Path,
+    entry: Entry,
+    grant: GrantId,
+    output: Output,
+) -> Result<Row, Stop> {
+    let Entry { source, commit, subdir, baseline, runtime, native } = entry;
+    let mut row = Row { source: source.to_string_lossy().into(), ..Row::default() };
+    let beside = |path: &Path| list.with_file_name("").join(path);
+    let source = Some(if matches!(Kind::of(&source), Ok(Kind::Url | Kind::Id(_))) {
+        source
+    } else {
+        beside(&source)
+    });
+    let (command, project, request_id, provisions) = Default::default();
+    let author = Author {
+        command,
+        source,
+        commit,
+        subdir: Some(Folder(subdir)),
+        project,
+        request_id,
+        provisions,
+    };
+    let given = Provisions {
+        baseline: baseline.as_deref().map(beside),
+        runtime,
+        native,
+        ..Provisions::default()
+    };
+    let details = match work_on(worker, Target::New(author.into()), given, Some(grant), output)
+        .await
+    {
+        Ok(details) => details,
+        Err(stop) if stop.status == Status::Fault => return Err(stop),
+        Err(stop) => return Ok(Row { missing: vec![Lack::new("refused", stop.message)], ..row }),
+    };
+    // One that waits for a runtime must not spend after it has been counted.
+    worker.call(&StopCandidate { candidate: details.candidate.candidate }).await?;
+    (row.candidate, row.admitted) =
+        (Some(details.candidate.candidate), details.candidate.state == CandidateState::Admitted);
+    row.turns = details.turns.iter().filter(|it| it.state != TurnState::Rejected).count();
+    (row.expense_micros, row.charged_micros) =
+        (details.turns.iter().filter_map(|it| it.expense_micros).sum(), details.charged_micros);
+    row.missing = details.candidate.missing;
+    let has = |causes: &[&str]| row.missing.iter().any(|it| causes.contains(&it.cause.as_str()));
+    // An account that had used its turns before has not tried this model at all.
+    let was_never_asked = row.turns == 0 && has(&["turns-exhausted", "source-limit"]);
+    row.measured = !(has(&ENDS_THE_RUN) || has(&NOT_MEASURED) || was_never_asked);
+    Ok(row)
+}

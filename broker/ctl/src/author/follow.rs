@@ -1,0 +1,66 @@
+//! Shows a candidate's stages, turns and money as they go.
+
+use stillmade_protocol::{
+    CandidateId,
+    varlink::{CallError, Mode},
+    worker::{CandidateDetails, CandidateState, Dollars, GetCandidate},
+};
+
+use crate::{output::Output, stop::Stop, worker};
+
+const RESTARTS: u32 = 5;
+
+#[derive(Clone, Copy)]
+pub enum Until {
+    Now,
+    /// It has ended, or waits for a runtime.
+    Idle,
+    Ended,
+}
+
+/// Starts after the note numbered `shown`.
+pub async fn follow(
+    candidate: CandidateId,
+    until: Until,
+    mut shown: u64,
+    output: Output,
+) -> Result<CandidateDetails, Stop> {
+    let mut followed = attend(worker::connect().await?, candidate, until, &mut shown, output).await;
+    for _ in 0..RESTARTS {
+        // A broker that has restarted still has the candidate.
+        if matches!(followed, Err(CallError::Lost(_))) {
+            followed =
+                attend(worker::reconnect().await?, candidate, until, &mut shown, output).await;
+        }
+    }
+    Ok(followed?)
+}
+
+async fn attend(
+    mut worker: worker::Worker,
+    candidate: CandidateId,
+    until: Until,
+    shown: &mut u64,
+    output: Output,
+) -> Result<CandidateDetails, CallError<stillmade_protocol::worker::Error>> {
+    worker.send(&GetCandidate { candidate }, Mode::More, &[]).await?;
+    let mut told = (0, 0);
+    loop {
+        let (details, _) = worker.receive::<GetCandidate>().await?;
+        for note in details.history.iter().filter(|it| it.number > *shown) {
+            output.note(format!("==> {}: {}", note.stage, note.text));
+        }
+        *shown = details.history.last().map_or(*shown, |it| it.number);
+        let is_settled = details.turns.last().is_some_and(|it| it.expense_micros.is_some());
+        if is_settled
+            && std::mem::replace(&mut told, (details.turns.len(), details.charged_micros)) != told
+        {
+            output.note(format!("    so far: {} turns, {}", told.0, Dollars(told.1)));
+        }
+        match (until, details.candidate.state) {
+            (Until::Idle | Until::Ended, CandidateState::Running)
+            | (Until::Ended, CandidateState::Waiting) => {}
+            _ => return Ok(details),
+        }
+    }
+}

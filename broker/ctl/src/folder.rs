@@ -1,0 +1,64 @@
+//! A package's folder, which appears whole or not at all.
+
+use std::{
+    fs,
+    io::{self, Seek},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use stillmade_protocol::Digest;
+use tempfile::TempDir;
+
+use crate::{
+    stop::Stop,
+    worker::{self, Worker},
+};
+
+pub struct NewFolder {
+    draft: TempDir,
+    out: PathBuf,
+}
+
+impl NewFolder {
+    /// `out` must be new or empty.
+    pub fn at(out: &Path) -> Result<Self, Stop> {
+        let out = std::path::absolute(out).map_err(Stop::at(out))?;
+        if out.exists() && fs::read_dir(&out).map_err(Stop::at(&out))?.next().is_some() {
+            return Err(Stop::at(&out)("it is not empty"));
+        }
+        let (parent, permissions) =
+            (out.parent().unwrap_or(&out), fs::Permissions::from_mode(0o777));
+        let draft = fs::create_dir_all(parent)
+            .and_then(|()| tempfile::Builder::new().permissions(permissions).tempdir_in(parent));
+        Ok(Self { draft: draft.map_err(Stop::at(parent))?, out })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.draft.path()
+    }
+
+    /// Returns the paths that lead to regular files, since a package holds nothing else.
+    pub async fn unpack(&self, worker: &mut Worker, archive: Digest) -> Result<Vec<String>, Stop> {
+        let folder = self.path();
+        let mut file = tempfile::tempfile_in(folder).map_err(Stop::at(folder))?;
+        worker::download(worker, archive, &file, folder).await?;
+        let mut unpack = || {
+            file.rewind()?;
+            let mut paths = Vec::new();
+            for entry in tar::Archive::new(&file).entries()? {
+                let mut entry = entry?;
+                entry.unpack_in(folder)?;
+                paths.push(entry.path()?.to_string_lossy().into_owned());
+            }
+            paths.retain(|path| folder.join(path).is_file());
+            io::Result::Ok(paths)
+        };
+        unpack().map_err(Stop::at(folder))
+    }
+
+    pub fn finish(self) -> Result<PathBuf, Stop> {
+        fs::rename(self.path(), &self.out).map_err(Stop::at(&self.out))?;
+        Ok(self.out)
+    }
+}

@@ -1,0 +1,83 @@
+//! The calls that follow a review or a candidate, and the admin's withdrawal.
+
+use std::{convert::Infallible, io, sync::Arc};
+
+use stillmade_authoring::Installation;
+use stillmade_protocol::{
+    CandidateId,
+    admin::WithdrawPackage,
+    json,
+    varlink::{Mode, Server},
+    worker::{Author, CandidateDetails, Error, Request, ReviewPackage, Reviewing},
+};
+use tokio::sync::mpsc;
+use tracing::Instrument;
+
+use crate::{Broker, runtimes};
+
+pub async fn author(
+    broker: &Broker,
+    request: Author,
+    parameters: &str,
+) -> Result<CandidateDetails, Error> {
+    let digest = stillmade_receipt::digest(&json::decode::<serde_json::Value>(parameters)?);
+    broker.authoring.author(request, digest).await
+}
+
+pub async fn follow(
+    broker: &Broker,
+    server: &mut Server<Request>,
+    id: CandidateId,
+    mode: Mode,
+) -> io::Result<()> {
+    loop {
+        let news = broker.authoring.news(id).filter(|_| mode == Mode::More);
+        match (broker.authoring.get(id).await, news) {
+            (Ok(details), Some(mut news)) if !details.candidate.state.has_ended() => {
+                server.reply_and_continue(details).await?;
+                let _ = server.while_connected(news.changed()).await?;
+            }
+            (last, _) => return server.answer(last).await,
+        }
+    }
+}
+
+/// The review is a task of its own, so a client that leaves cannot stop it halfway.
+pub async fn review(
+    broker: &Arc<Broker>,
+    server: &mut Server<Request>,
+    request: ReviewPackage,
+    mode: Mode,
+) -> io::Result<()> {
+    let ((stages, mut news), authoring) = (mpsc::unbounded_channel(), broker.authoring.clone());
+    let task = async move {
+        authoring
+            .review(request.package, request.baseline, &|stage| drop(stages.send(stage.to_owned())))
+            .await
+    };
+    let task = tokio::spawn(task.in_current_span());
+    while let Some(stage) = news.recv().await.filter(|_| mode == Mode::More) {
+        server.reply_and_continue(Reviewing { stage: Some(stage), review: None }).await?;
+    }
+    server.answer(task.await?.map(|review| Reviewing { stage: None, review: Some(review) })).await
+}
+
+pub async fn withdraw(
+    broker: &Broker,
+    WithdrawPackage { package, reason }: WithdrawPackage,
+) -> Result<(), Error> {
+    let jobs = broker.lifecycle.with(move |ledger| ledger.withdraw(package, reason)).await?;
+    broker.lifecycle.stop(jobs).await;
+    Ok(())
+}
+
+/// Installs the approved runtimes that candidates ask for.
+pub async fn serve_installs(
+    broker: &Arc<Broker>,
+    mut requests: mpsc::UnboundedReceiver<Installation>,
+) -> Infallible {
+    loop {
+        let (name, reply) = requests.recv().await.expect("the broker holds a sender");
+        let _ = reply.send(runtimes::install_approved(broker, name).await);
+    }
+}

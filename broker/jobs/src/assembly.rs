@@ -1,0 +1,128 @@
+//! Makes a package of a build's install tree and an adapter's files, and gives a package back as a file.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+};
+
+use serde_json::json;
+use stillmade_package::MANIFEST_FILE;
+use stillmade_protocol::{
+    Digest, HashingWriter, RelativePath,
+    build::is_only_for_builds,
+    tree::{Builder, Entry, Kind},
+    worker::{Error, Object},
+};
+use stillmade_source::Files;
+use stillmade_store::{NewBlob, NewTree, Store};
+
+use crate::{
+    packages::{self, Package},
+    sources,
+};
+
+const MAX_LINKS_FOLLOWED: usize = 40;
+
+enum Content<'a> {
+    Installed(&'a Entry),
+    Text(&'a str),
+}
+
+/// `manifest` gets its list of files here. A link becomes a copy, since a package holds only files.
+pub fn assemble(
+    store: &Store,
+    mut manifest: Object,
+    install_tree: Digest,
+    texts: &BTreeMap<RelativePath, String>,
+) -> Result<Digest, Error> {
+    let installed = sources::open(store, install_tree)?;
+    let mut files = BTreeMap::new();
+    for entry in
+        installed.inventory.entries().iter().filter(|it| !is_only_for_builds(it.path.as_str()))
+    {
+        files.extend(follow(&installed, entry)?.map(|it| (&entry.path, Content::Installed(it))));
+    }
+    for (path, text) in texts {
+        if files.insert(path, Content::Text(text)).is_some() {
+            return Err(Error::invalid("files", format!("the build installs {path:?} too")));
+        }
+    }
+    manifest.insert("files".into(), json!(Vec::from_iter(files.keys())));
+    let (parsed, own) = packages::check_manifest(&manifest)?;
+    for (path, text) in &own {
+        if files.insert(path, Content::Text(text)).is_some() {
+            return Err(Error::invalid("files", format!("{path:?} is the worker's to add")));
+        }
+    }
+
+    let offsets: BTreeMap<_, _> =
+        installed.inventory.located().map(|(it, at)| (&it.path, at)).collect();
+    let (mut stored, contents) =
+        (store.content.tree(install_tree)?.contents, store.content.tree_file()?);
+    let (mut builder, mut output) = (Builder::default(), BufWriter::new(contents.as_file()));
+    for (path, content) in files {
+        let (bytes, length, executable): (Box<dyn Read>, _, _) = match content {
+            Content::Text(text) => {
+                (Box::new(text.as_bytes()), text.len() as u64, text.starts_with("#!/"))
+            }
+            Content::Installed(entry) => {
+                stored.seek(SeekFrom::Start(offsets[&entry.path]))?;
+                (Box::new(&stored), entry.length, entry.executable)
+            }
+        };
+        store.content.check_room(length)?;
+        let added = builder.add(path.clone(), Kind::File, executable, length, bytes, &mut output);
+        added.map_err(|error| crate::files::refusal("files", error))?;
+    }
+    output.flush()?;
+    drop(output);
+    let package = store.content.seal(NewTree { inventory: builder.finish(), contents })?;
+    packages::record(store, package, &parsed, &manifest).map(|()| package)
+}
+
+/// The regular file that an entry leads to within its tree, if there is one.
+fn follow<'a>(files: &'a Files, mut entry: &'a Entry) -> Result<Option<&'a Entry>, Error> {
+    for _ in 0..MAX_LINKS_FOLLOWED {
+        if entry.kind == Kind::File {
+            return Ok(Some(entry));
+        }
+        let target = String::from_utf8_lossy(&files.read(entry)?).into_owned();
+        let mut parts = Vec::new();
+        for part in entry.path.split().0.split('/').chain(target.split('/')) {
+            match part {
+                "" | "." => {}
+                ".." => drop(parts.pop()),
+                name => parts.push(name),
+            }
+        }
+        let Some(next) = files.inventory.find(&parts.join("/")) else { break };
+        entry = next;
+    }
+    Ok(None)
+}
+
+/// Returns a tar archive's blob. Sealing what it holds gives the same package.
+pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
+    let listed = store.read(|records| Package::load(records, package))?.manifest.files;
+    let stillmade_store::Tree { inventory, contents } = store.content.tree(package)?;
+    store.content.check_room(contents.metadata()?.len())?;
+    let file = store.content.blob_file()?;
+    let mut archive = tar::Builder::new(HashingWriter::new(BufWriter::new(file.as_file())));
+    let mut contents = BufReader::<File>::new(contents);
+    for Entry { path, length, executable, .. } in inventory.entries() {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(*length);
+        header.set_mode(if *executable { 0o755 } else { 0o644 });
+        header.set_mtime(stillmade_policy::layout::STAGED_FILE_UNIX_SECONDS as u64);
+        match path.as_str() == MANIFEST_FILE || listed.contains(path) {
+            true => archive.append_data(&mut header, path, (&mut contents).take(*length))?,
+            false => contents.seek_relative(*length as i64)?,
+        }
+    }
+    let mut written = archive.into_inner()?;
+    written.flush()?;
+    let blob = written.digest();
+    store.content.publish(vec![NewBlob::finish(file, blob)?])?;
+    Ok(blob)
+}

@@ -1,0 +1,145 @@
+//! Signs reviews, and says which packages they have admitted.
+
+use std::io;
+
+use stillmade_protocol::{
+    Digest, ExecutionId, Label, journal,
+    worker::{Error, Failure, GateVerdict, Review, ReviewReport},
+};
+use stillmade_receipt::Bindings;
+use stillmade_store::{Dossier, Execution, Records};
+use tracing::{info, warn};
+
+use super::{Ending, Ledger};
+use crate::{Products, Setback, standing::Warrant};
+
+impl Ledger {
+    /// One transaction signs the report and, if it says so, admits the package that `bindings` names.
+    pub fn sign_review(
+        &self,
+        bindings: &Bindings,
+        report: ReviewReport,
+        evidence: Option<String>,
+        dossier: Dossier,
+    ) -> Result<Review, Error> {
+        let (package, runtime) = (bindings.package.expect("a review has one"), bindings.runtime);
+        let mut conclusion = Ending::from(outcome_of(&report)).conclusion();
+        conclusion.findings.review = Some(report.clone());
+        let (result, head) = self.write(|records| -> Result<_, Error> {
+            expect_reviewable(records, package)?;
+            records.add_execution(Execution {
+                id: bindings.execution,
+                request_id: None,
+                request_digest: bindings.request,
+                project: None,
+                placement: None,
+                warrant: None::<&Warrant>,
+                bindings,
+                request: None,
+            })?;
+            let (result, head) = self.conclude(records, bindings, None, conclusion)?;
+            if report.admitted {
+                records.add_admission(package, runtime, head.digest)?;
+            }
+            records.put_dossier(package, &Dossier { review: Some(head.digest), ..dossier })?;
+            Ok((result, head))
+        })?;
+        info!(
+            message_id = journal::PACKAGE_REVIEWED,
+            stillmade_execution_id = %bindings.execution,
+            stillmade_package = %package,
+            stillmade_runtime = %runtime,
+            stillmade_profile = bindings.profile,
+            stillmade_outcome = %result.conclusion.outcome,
+            stillmade_cause = result.conclusion.failure.as_ref().map(|it| it.cause.as_str()),
+            stillmade_receipt_sequence = head.sequence,
+            stillmade_receipt = %head.digest,
+            "Package {package} {}",
+            if report.admitted { "is admitted" } else { "did not pass its review" },
+        );
+        Ok(Review { report, evidence, receipt_digest: head.digest, receipt: result.receipt })
+    }
+
+    /// Without a reason, lifts the withdrawal. Returns the jobs that must now be stopped.
+    pub fn withdraw(
+        &self,
+        package: Digest,
+        reason: Option<Label>,
+    ) -> Result<Vec<(ExecutionId, Setback)>, Error> {
+        let stopped = self.write(|records| -> Result<_, Error> {
+            match &reason {
+                Some(reason) if records.is_stored(package)? => records.withdraw(package, reason)?,
+                Some(_) => return Err(Error::not_found("package", package)),
+                None if records.lift_withdrawal(package)? => {}
+                None => return Err(Error::not_found("withdrawal of package", package)),
+            }
+            let jobs =
+                records.unfinished::<Bindings>()?.into_iter().map(|it| it.bindings.execution);
+            Ok(jobs.filter_map(|job| Some((job, judge(records, job).err()?.into()))).collect())
+        })?;
+        match reason {
+            Some(reason) => warn!(
+                message_id = journal::PACKAGE_WITHDRAWN,
+                stillmade_package = %package,
+                stillmade_reason = %reason,
+                "Withdrew package {package}",
+            ),
+            None => info!(
+                message_id = journal::PACKAGE_REINSTATED,
+                stillmade_package = %package,
+                "Package {package} may be reviewed again",
+            ),
+        }
+        Ok(stopped)
+    }
+}
+
+/// Whether a job that was let in under an admission may go on.
+pub(super) fn judge(records: &Records, job: ExecutionId) -> Result<(), Error> {
+    match records.has_lost_admission(job)? {
+        true => Err(withdrawn("the admin has withdrawn the package's admission".into())),
+        false => Ok(()),
+    }
+}
+
+pub fn expect_reviewable(records: &Records, package: Digest) -> Result<(), Error> {
+    match records.withdrawal(package)? {
+        Some(reason) => Err(withdrawn(format!("the admin has withdrawn the package: {reason}"))),
+        None => Ok(()),
+    }
+}
+
+/// The digest of the receipt that admitted the package on this runtime, or why there is none.
+pub fn admission(
+    records: &Records,
+    package: Digest,
+    runtime: Digest,
+) -> io::Result<Result<Digest, Error>> {
+    if let Some(receipt) = records.admission(package, runtime)? {
+        return Ok(Ok(receipt));
+    }
+    let reason = match records.is_admitted_anywhere(package)? {
+        true => {
+            "the package was admitted on another version of its runtime, and needs a new review"
+        }
+        false => "the package is a draft, which no review has admitted",
+    };
+    let draft = Error::NotAdmitted { cause: "not-admitted".into(), reason: reason.into() };
+    Ok(Err(expect_reviewable(records, package).err().unwrap_or(draft)))
+}
+
+fn withdrawn(reason: String) -> Error {
+    Error::NotAdmitted { cause: "admission-withdrawn".into(), reason }
+}
+
+fn outcome_of(report: &ReviewReport) -> Result<Products, Setback> {
+    let first = |verdict| report.gates.iter().find(|it| it.verdict == verdict);
+    let failed = first(GateVerdict::Failed).map(|gate| ("gate-failed", gate));
+    match failed.or(first(GateVerdict::Lacking).map(|gate| ("gate-lacking", gate))) {
+        None => Ok(Products::default()),
+        Some((cause, gate)) => {
+            Err(Failure { stage: Some(gate.name.clone()), ..Failure::new(cause, &gate.detail) }
+                .into())
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Runs a command for which some files cannot be read, to learn whether it needs them.
+
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use landlock::{
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr,
+};
+
+use crate::Result;
+
+/// Returns only if the command could not be started.
+pub fn run(hidden: &[&str], program: &str, arguments: &[&str]) -> Result<()> {
+    let hidden: Vec<PathBuf> = hidden.iter().filter_map(|it| fs::canonicalize(it).ok()).collect();
+    // Every ruleset forbids moving a file to another folder, unless it says otherwise.
+    let (read, moves) = (AccessFs::ReadFile | AccessFs::Execute, AccessFs::Refer);
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut ruleset = ruleset.handle_access(read | moves)?.create()?;
+    // Landlock only allows, so this allows all that stands beside the way to a hidden path.
+    let mut folders = vec![PathBuf::from("/")];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (path, kind) = (entry.path(), entry.file_type()?);
+            if kind.is_symlink() || hidden.contains(&path) {
+                continue;
+            } else if hidden.iter().any(|it| Path::starts_with(it, &path)) {
+                folders.push(path);
+                continue;
+            }
+            let access = if kind.is_dir() { read | moves } else { read };
+            ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
+        }
+    }
+    ruleset.restrict_self()?;
+    Err(format!("cannot start {program:?}: {}", Command::new(program).args(arguments).exec())
+        .into())
+}
