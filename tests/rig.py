@@ -67,6 +67,10 @@ def debian_sources(share, names):
 
 def outside_software(share):
     debian_sources(share, ["cjson", "libinih"])
+    peers(share)
+
+
+def peers(share):
     prepare(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
         *("--target", share / "peers", "--requirement", TESTS / "requirements.txt"),

@@ -1,0 +1,160 @@
+"""Authoring as a host and an admin see it, and a fixture library that builds in a moment."""
+
+import copy
+import json
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from builds import project
+from provider import MODEL, PRICES
+from wire import Connection
+from worker import call, check, ctl_json, repository, seal
+
+PLANS = Path("/usr/share/stillmade/examples/plans")
+LIBRARY = '''"""A fixture."""
+
+import struct
+import zlib
+
+
+def count_words(text):
+    return len(text.split())
+
+
+def render_bar(text):
+    """A PNG of one row, with a pixel for each byte."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 8, 1, 8, 0, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress(b"\\0" + text.encode()[:8].ljust(8), 1))
+    return b"\\x89PNG\\r\\n\\x1a\\n" + header + pixels + chunk(b"IEND", b"")
+'''
+ADAPTER = """import json, sys
+sys.path.append("/app/lib")
+text = json.load(open("/inputs/request.json"))["inputs"]["text"]
+import tally
+words, bar = tally.count_words(text), tally.render_bar(text)
+open("bar.png", "wb").write(bar)
+json.dump({"outputs": {"words": words}}, open("result.json", "w"))
+"""
+PLAN = {
+    "name": "tally",
+    "summary": "A fixture",
+    "kind": "compute",
+    "citations": [{"path": "CMakeLists.txt", "quote": "install(FILES tally.py"}],
+    "features": [{"id": "counting", "description": "Counts words", "operations": ["count"]}],
+    "runtime": "base",
+    "build": {},
+    "artifacts": ["lib/tally.py"],
+    "inputs": [{"id": "text", "type": "text"}, {"id": "unused", "type": "json", "optional": True}],
+    "outputs": [{"id": "words", "type": "integer"}, {"id": "bar", "type": "image"}],
+    "operations": [
+        {"id": "count", "files": [{"port": "bar", "path": "bar.png", "mimeType": "image/png"}]}
+    ],
+    "launch": {"command": ["python3", "/app/adapter.py"]},
+    "files": [{"path": "adapter.py", "text": ADAPTER}],
+    "testInput": {"text": "one"},
+}
+
+
+def configuration(provider, more="", **settings):
+    own = {"enabled": True, "endpoint": provider.endpoint, "model": MODEL, **PRICES, **settings}
+    lines = (f"{key} = {json.dumps(it)}\n" for key, it in own.items() if it is not None)
+    return f"[authoring]\n{''.join(lines)}{more}"
+
+
+def library_files(body="", **files):
+    """They differ from every other source's, so they have turns of their own."""
+    build = project(f"{body}\ninstall(FILES tally.py DESTINATION lib)")
+    return {"CMakeLists.txt": build, "tally.py": LIBRARY, "salt": os.urandom(8).hex(), **files}
+
+
+def library(folder, body="", **files):
+    return seal(repository(folder / os.urandom(4).hex(), library_files(body, **files)))
+
+
+def plan(old="", new="", **changes):
+    """The fixture's, with a change to its adapter or to its keys."""
+    assert old in ADAPTER
+    files = [{"path": "adapter.py", "text": ADAPTER.replace(old, new, 1)}]
+    return copy.deepcopy(PLAN) | {"files": files} | changes
+
+
+def example_plan(name):
+    example = json.loads((PLANS / name / "plan.json").read_text())
+    for file in example["files"]:
+        file["text"] = (PLANS / name / "files" / file["path"]).read_text()
+    return example
+
+
+def grant(account=None, micros=1_000_000):
+    expiry = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    terms = {"account": account or os.urandom(4).hex(), "maxSpendMicros": micros}
+    return call("CreateAuthoringGrant", **terms, expiresAt=expiry)["grant"]["grant"]
+
+
+def start(source, **provisions):
+    return call("Author", source=source, provisions=provisions)["candidate"]["candidate"]
+
+
+def outcome(candidate, *states):
+    with Connection() as connection:
+        connection.send("GetCandidate", {"candidate": candidate}, more=True)
+        while (reply := connection.receive()).get("continues"):
+            if reply["parameters"]["candidate"]["state"] in states:
+                break
+        return reply["parameters"]
+
+
+def author(source, **provisions):
+    return outcome(start(source, **provisions))
+
+
+def resume(details, **provisions):
+    candidate = details["candidate"]["candidate"]
+    call("ResumeCandidate", candidate=candidate, provisions=provisions)
+    return outcome(candidate)
+
+
+def causes(details):
+    return [it["cause"] for it in details["candidate"]["missing"]]
+
+
+def missing(details):
+    return "\n".join(it["detail"] for it in details["candidate"]["missing"])
+
+
+def stages(details):
+    """Each once, where it repeats."""
+    all_of = [it["stage"] for it in details["history"]]
+    return [it for it, before in zip(all_of, [None, *all_of], strict=False) if it != before]
+
+
+def admitted(details):
+    assert details["candidate"]["state"] == "admitted", missing(details)
+    return details["candidate"]["package"]
+
+
+def verdicts(report):
+    return {it["name"]: it["verdict"] for it in report["gates"]}
+
+
+def failed_gate(report):
+    (gate,) = [it for it in report["gates"] if it["verdict"] == "failed"]
+    assert not report["admitted"]
+    return gate["name"], gate["detail"]
+
+
+def spend():
+    status, ledger = ctl_json("author", "spend")
+    assert status == 0, ledger
+    return ledger
+
+
+def settle_all():
+    for turn in spend()["turns"]:
+        if turn["state"] == "unknown":
+            check("stillmadectl", "author", "settle", turn["turn"])
