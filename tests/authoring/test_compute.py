@@ -5,7 +5,7 @@ import json
 import pytest
 
 import releases
-from builds import predicate, sha256
+from builds import predicate, project, sha256
 from candidates import (
     LIBRARY,
     PLANS,
@@ -120,7 +120,7 @@ def test_cjson_is_inspected_repaired_admitted_installed_and_run(provider, tmp_pa
     assert (status, signed["claim"], signed["package"]) == (0, "admission", digest)
     assert signed["source"]["edits"]["files"][0]["original"] == edit["sha256"]
     assert set(verdicts(signed["review"]).values()) == {"passed", "notApplicable"}
-    assert "the feature formatting" in signed["review"]["exercised"]
+    assert "the plan's feature formatting, as far as format can show it" in signed["review"]["exercised"]
 
     scope = ["--project", "cjson", "--placement", "one"]
     check("stillmadectl", "package", "install", digest, *scope)
@@ -247,6 +247,32 @@ int main(void) { stillmade_return_integer("n", twice((int)stillmade_integer("n")
     written = plan(**changes, files=[{"path": "glue.c", "text": glue}], testInput={"n": 1})
     cases = [{"inputs": {"n": n}, "outputs": {"n": 2 * n}} for n in (2, 21)]
     admitted(author(source, plan=written, baseline={"method": "A fixture", "cases": cases}))
+
+
+def test_two_operations_and_a_linked_folder_are_admitted_again_after_a_collection(tmp_path):
+    link = 'install(CODE "file(CREATE_LINK lib /app/current SYMBOLIC)")'
+    build = project(f"install(FILES tally.py DESTINATION lib)\n{link}")
+    adapter = """import json, sys
+sys.path.append("/app/current")
+import tally
+request = json.load(open("/inputs/request.json"))
+port, text = request["operation"], request["inputs"]["text"]
+value = tally.count_words(text if port == "words" else " ".join(text))
+json.dump({"outputs": {port: value}}, open("result.json", "w"))"""
+    names, files = ("words", "letters"), [{"path": "adapter.py", "text": adapter}]
+    outputs = [{"id": it, "type": "integer", "optional": True} for it in names]
+    written = plan(outputs=outputs, operations=[{"id": it} for it in names], files=files)
+    written["features"][0]["operations"] = names
+    cases = [
+        {"operation": port, "inputs": {"text": text}, "outputs": {port: count}}
+        for port in names
+        for text, count in (("a", 1), ("a b", 2))
+    ]
+    source = library(tmp_path, **{"CMakeLists.txt": build})
+    details = author(source, plan=written, baseline={"method": "A fixture", "cases": cases})
+    check("stillmadectl", "gc", "--keep-results", "0", "--keep-uploads", "0")
+    report = call("ReviewPackage", package=admitted(details))["review"]["report"]
+    assert report["admitted"] and report["program"] == ["/app/current/tally.py", "/app/lib/tally.py"]
 
 
 class Ledger:

@@ -135,8 +135,8 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
     digest = admitted(ctl_json("author", "resume", candidate, *options)[1])
     report = predicate({"receipt": call("GetPackage", package=digest)["review"]})["review"]
     assert set(verdicts(report).values()) == {"passed"} and report["method"] == method
-    assert "the feature drawing" in report["exercised"]
-    assert "the feature filters" in report["notExercised"]
+    assert "the plan's feature drawing, as far as png can show it" in report["exercised"]
+    assert "the plan's feature filters" in report["notExercised"]
 
     scope = ["--project", "studio", "--placement", "sketch"]
     check("stillmadectl", "package", "install", digest, *scope)

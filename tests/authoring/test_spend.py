@@ -264,9 +264,9 @@ def test_nine_turns_outlast_every_other_name(provider, use, tmp_path):
         assert details["turnsLeft"] == left
     assert causes(details) == ["turns-exhausted"] and len(provider.heard) == 9
     call("DeleteCandidate", candidate=details["candidate"]["candidate"])
+    assert states(author(respelt, grant=grant("another"))) == ["answered", "refused"]
     check("stillmadectl", "gc", "--keep-results", "0")
     assert causes(author(seal(folder), grant=grant("nine"))) == ["turns-exhausted"]
-    assert states(author(respelt, grant=grant("another"))) == ["answered", "refused"]
     chat = provider.heard[0]
     assert (chat.path, chat.body["max_completion_tokens"]) == ("/v1/chat/completions", 8192)
 

@@ -41,7 +41,27 @@ enum Halt {
 
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
-        Self::Trouble(error)
+        match error {
+            Error::NotAdmitted { cause, reason } => Self::lacking(&cause, reason),
+            Error::Busy { reason } => {
+                Self::lacking("worker-busy", format!("{reason}; it can be resumed"))
+            }
+            error => Self::Trouble(error),
+        }
+    }
+}
+
+impl Halt {
+    fn lacking(cause: &str, detail: impl std::fmt::Display) -> Self {
+        Self::Outcome(Outcome::Lacking(vec![Lack::new(cause, detail)]))
+    }
+}
+
+/// By the time that a package runs, all else in its requests has been checked.
+fn blame_baseline(error: Error) -> Halt {
+    match error {
+        Error::InvalidRequest { .. } => Halt::lacking("baseline-invalid", error),
+        error => error.into(),
     }
 }
 
@@ -77,21 +97,13 @@ impl Attempt<'_> {
         })
         .await;
         bench.clear().await?;
-        if let Err((stage, finding)) = tried? {
+        if let Err((stage, finding)) = tried.map_err(blame_baseline)? {
             return Err(self.fail(stage, &finding.detail, finding.evidence));
         }
 
         let progress = |gate: &str| self.live.note("review", format!("at the gate {gate}"));
         let Review { report, evidence, receipt_digest, .. } =
-            match self.authoring.review(package, baseline, &progress).await {
-                Err(error @ Error::InvalidRequest { .. }) => {
-                    return Ok(Outcome::Lacking(vec![Lack::new("baseline-invalid", error)]));
-                }
-                Err(Error::NotAdmitted { cause, reason }) => {
-                    return Ok(Outcome::Lacking(vec![Lack::new(&cause, reason)]));
-                }
-                review => review?,
-            };
+            self.authoring.review(package, baseline, &progress).await.map_err(blame_baseline)?;
         self.live.record.send_modify(|it| it.summary.review = Some(receipt_digest));
         let with = |verdict| report.gates.iter().filter(move |it| it.verdict == verdict);
         if let Some(gate) = with(GateVerdict::Failed).next() {
@@ -218,7 +230,10 @@ impl Attempt<'_> {
             desk.revoke(grant).await?;
         }
         match (&ended.conclusion.failure, &ended.conclusion.findings.report) {
-            (None, Some(report)) => Ok((ended.receipt, report.clone())),
+            // A repeated build names the first, so that the same plan gives the same package.
+            (None, Some(report)) => {
+                Ok((ended.conclusion.findings.cached_from.unwrap_or(ended.receipt), report.clone()))
+            }
             (failure, _) => {
                 let stage =
                     failure.as_ref().and_then(|it| it.stage.as_deref()).unwrap_or("capture");
@@ -295,6 +310,7 @@ impl Attempt<'_> {
                         .collect(),
                     program: plan.artifacts.iter().map(in_app).collect(),
                     left_out: promises::left_out(&plan),
+                    install_tree: report.tree,
                     ..records.dossier(package)?.unwrap_or_default()
                 };
                 Ok(records.put_dossier(package, &dossier)?)

@@ -3,12 +3,12 @@
 use serde_json::json;
 use stillmade_package::Manifest;
 use stillmade_protocol::{json::Error as Fault, worker::Error};
-use stillmade_source::edits;
+use stillmade_source::{Files, edits};
 
 use crate::{
     candidate::Record,
     conversation::reading::{Reader, places_of, text_of},
-    plan::{Citation, Kind, Plan, promises, rules},
+    plan::{Citation, Kind, Plan, launch::pattern, promises, rules},
     review::baseline,
     setup::{self, Offer},
 };
@@ -56,9 +56,19 @@ pub fn check(
         .filter(|_| !record.is_persons_plan)
         .map(|mut it| Plan::read(&mut it))
     {
-        faults.extend(promises::check(&before, &plan));
+        faults.extend(promises::check(&before, &plan, |name| is_option(reader.files, name)));
     }
     Ok(faults)
+}
+
+/// Whether a build file has the name as a word. If one cannot be read, it may.
+fn is_option(files: &Files, name: &str) -> bool {
+    let declaring = pattern(r"(CMakeLists\.txt|\.cmake|meson_options\.txt|meson\.options)\z");
+    let word = pattern(&format!(r"(\A|[^\w-]){}([^\w-]|\z)", regex_lite::escape(name)));
+    let paths = files.inventory.entries().iter().map(|it| &it.path);
+    paths.filter(|it| declaring.is_match(it.as_str())).any(|path| {
+        text_of(files, path).map_or(true, |it| it.is_ok_and(|text| word.is_match(&text)))
+    })
 }
 
 /// A person has the whole source before them, so theirs only has to be there.

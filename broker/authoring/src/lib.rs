@@ -47,6 +47,7 @@ use crate::{
 
 /// Those that run or wait.
 const MAX_LIVE: usize = 64;
+const MAX_REVIEWS: usize = 2 * MAX_LIVE;
 
 /// An approved runtime to install, and where to say how that went.
 pub type Installation = (Name, oneshot::Sender<Result<(), Error>>);
@@ -60,6 +61,8 @@ pub struct Authoring {
     /// Held from a turn's reservation until its outcome is recorded.
     dispatching: sync::Mutex<()>,
     reviewing: sync::Mutex<()>,
+    /// A permit for each review that runs or waits.
+    review_queue: sync::Semaphore,
 }
 
 impl Authoring {
@@ -77,6 +80,7 @@ impl Authoring {
             starting,
             dispatching,
             reviewing,
+            review_queue: sync::Semaphore::new(MAX_REVIEWS),
         });
         // On a full disk the worker must still start, so that room can be made.
         if let Err(error) = authoring.recover().await {
@@ -326,6 +330,8 @@ impl Authoring {
         baseline: Option<Baseline>,
         progress: review::Progress<'_>,
     ) -> Result<Review, Error> {
+        let full = |_| Error::Busy { reason: format!("{MAX_REVIEWS} reviews are waiting") };
+        let _place = self.review_queue.try_acquire().map_err(full)?;
         let _turn = self.reviewing.lock().await;
         review::review(&self.desk, package, baseline, progress).await
     }

@@ -11,7 +11,7 @@ use stillmade_package::MANIFEST_FILE;
 use stillmade_protocol::{
     Digest, HashingWriter, RelativePath,
     build::is_only_for_builds,
-    tree::{Builder, Entry, Kind},
+    tree::{Builder, Entry, Kind, MAX_NODES},
     worker::{Error, Object},
 };
 use stillmade_source::Files;
@@ -38,20 +38,23 @@ pub fn assemble(
 ) -> Result<Digest, Error> {
     let installed = sources::open(store, install_tree)?;
     let mut files = BTreeMap::new();
-    for entry in
-        installed.inventory.entries().iter().filter(|it| !is_only_for_builds(it.path.as_str()))
-    {
-        files.extend(follow(&installed, entry)?.map(|it| (&entry.path, Content::Installed(it))));
+    for entry in installed.inventory.entries() {
+        let copies = copies_for(&installed, entry)?.into_iter();
+        let kept = copies.filter(|(path, _)| !is_only_for_builds(path.as_str()));
+        files.extend(kept.map(|(path, it)| (path, Content::Installed(it))));
+        if files.len() as u64 > MAX_NODES {
+            return Err(Error::invalid("files", format!("there are more than {MAX_NODES}")));
+        }
     }
     for (path, text) in texts {
-        if files.insert(path, Content::Text(text)).is_some() {
+        if files.insert(path.clone(), Content::Text(text)).is_some() {
             return Err(Error::invalid("files", format!("the build installs {path:?} too")));
         }
     }
     manifest.insert("files".into(), json!(Vec::from_iter(files.keys())));
     let (parsed, own) = packages::check_manifest(&manifest)?;
     for (path, text) in &own {
-        if files.insert(path, Content::Text(text)).is_some() {
+        if files.insert(path.clone(), Content::Text(text)).is_some() {
             return Err(Error::invalid("files", format!("{path:?} is the worker's to add")));
         }
     }
@@ -72,7 +75,7 @@ pub fn assemble(
             }
         };
         store.content.check_room(length)?;
-        let added = builder.add(path.clone(), Kind::File, executable, length, bytes, &mut output);
+        let added = builder.add(path, Kind::File, executable, length, bytes, &mut output);
         added.map_err(|error| crate::files::refusal("files", error))?;
     }
     output.flush()?;
@@ -81,25 +84,47 @@ pub fn assemble(
     packages::record(store, package, &parsed, &manifest).map(|()| package)
 }
 
-/// The regular file that an entry leads to within its tree, if there is one.
-fn follow<'a>(files: &'a Files, mut entry: &'a Entry) -> Result<Option<&'a Entry>, Error> {
-    for _ in 0..MAX_LINKS_FOLLOWED {
-        if entry.kind == Kind::File {
-            return Ok(Some(entry));
-        }
-        let target = String::from_utf8_lossy(&files.read(entry)?).into_owned();
-        let mut parts = Vec::new();
-        for part in entry.path.split().0.split('/').chain(target.split('/')) {
-            match part {
-                "" | "." => {}
-                ".." => drop(parts.pop()),
-                name => parts.push(name),
-            }
-        }
-        let Some(next) = files.inventory.find(&parts.join("/")) else { break };
-        entry = next;
+/// The files that take an entry's place. A link to a folder has them all, but for its links to folders.
+fn copies_for<'a>(
+    files: &'a Files,
+    entry: &Entry,
+) -> Result<Vec<(RelativePath, &'a Entry)>, Error> {
+    let Some(target) = resolve(files, entry.path.as_str())? else { return Ok(Vec::new()) };
+    if let Some(file) = files.inventory.find(&target) {
+        return Ok(vec![(entry.path.clone(), file)]);
     }
-    Ok(None)
+    let (folder, mut copies) = (format!("{target}/"), Vec::new());
+    for inner in files.inventory.entries() {
+        let Some(rest) = inner.path.as_str().strip_prefix(&folder) else { continue };
+        let path = format!("{}/{rest}", entry.path).parse();
+        let path = path.map_err(|reason| Error::invalid("files", reason))?;
+        let file = resolve(files, inner.path.as_str())?.and_then(|it| files.inventory.find(&it));
+        copies.extend(file.map(|it| (path, it)));
+    }
+    Ok(copies)
+}
+
+/// Where a path leads within its tree, unless its links go round in a circle.
+fn resolve(files: &Files, path: &str) -> Result<Option<String>, Error> {
+    let (mut ahead, mut behind) = (Vec::from_iter(path.rsplit('/').map(String::from)), Vec::new());
+    let mut links = 0..MAX_LINKS_FOLLOWED;
+    while let Some(part) = ahead.pop() {
+        match part.as_str() {
+            "" | "." => continue,
+            ".." => drop(behind.pop()),
+            _ => behind.push(part),
+        }
+        if let Some(link) =
+            files.inventory.find(&behind.join("/")).filter(|it| it.kind == Kind::Link)
+        {
+            if links.next().is_none() {
+                return Ok(None);
+            }
+            behind.pop();
+            ahead.extend(String::from_utf8_lossy(&files.read(link)?).rsplit('/').map(String::from));
+        }
+    }
+    Ok(Some(behind.join("/")))
 }
 
 /// Returns a tar archive's blob. Sealing what it holds gives the same package.

@@ -154,6 +154,10 @@ impl<'de> de::Visitor<'de> for UniqueKeys {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
         let mut seen = HashSet::new();
         while let Some((key, Self)) = fields.next_entry::<String, Self>()? {
+            // serde_json would put the text under it in the object's place, and other readers would not.
+            if key == "$serde_json::private::RawValue" {
+                return Err(de::Error::custom(format!("the key {key:?} is reserved")));
+            }
             if let Some(key) = seen.replace(key) {
                 return Err(de::Error::custom(format!("the key {key:?} appears twice")));
             }
@@ -177,6 +181,12 @@ mod tests {
         let error = value(r#"{"a": [{"k": 1, "\u006b": 2}]}"#).unwrap_err();
         assert_eq!(error.field, "a[0]");
         assert!(error.reason.contains("\"k\" appears twice"), "{error}");
+    }
+
+    #[test]
+    fn an_object_cannot_stand_for_another_value() {
+        let error = value(r#"[{"$serde_json::private::RawValue": "1"}]"#).unwrap_err();
+        assert!(error.reason.contains("reserved"), "{error}");
     }
 
     #[test]

@@ -75,7 +75,7 @@ pub fn question(
     })
 }
 
-/// The names and types that a baseline uses. An adapter that knew its values could just return them.
+/// The names and types that a baseline uses. An adapter that knew its results could just return them.
 fn interface(baseline: &Baseline) -> Value {
     fn ports<'a>(
         values: &'a Option<Object>,

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
+use stillmade_package::PortType;
 use stillmade_protocol::{
     RelativePath,
     json::{self, Error as Fault},
@@ -78,7 +79,11 @@ impl Reply {
         reply.retain(|_, it| !it.is_null() && it.as_array().is_none_or(|list| !list.is_empty()));
         let keys = Vec::from_iter(reply.keys().cloned());
         match (&Vec::from_iter(keys.iter().map(String::as_str))[..], reply.into_values().next()) {
-            (["plan"], Some(Value::Object(plan))) => Ok(Self::Plan(plan)),
+            // It is stored and shown even if it is unsound, so every client must be able to read it.
+            (["plan"], Some(Value::Object(plan))) => PortType::Json
+                .check(&plan.clone().into())
+                .map(|()| Self::Plan(plan))
+                .map_err(|reason| vec![Fault::new("plan", reason)]),
             (["inspect"], Some(value)) => read(&INSPECT, value, "inspect").map(Self::Inspect),
             (["findPaths"], Some(value)) => {
                 read(&FIND_PATHS, value, "findPaths").map(Self::FindPaths)
@@ -114,7 +119,7 @@ fn read<T: serde::de::DeserializeOwned>(
 
 #[test]
 fn a_reply_is_exactly_one_of_three() {
-    let kind = |text| {
+    let kind = |text: &str| {
         Reply::parse(text)
             .map(|it| matches!(it, Reply::Inspect(_)))
             .map_err(|it| it[0].field.clone())
@@ -124,6 +129,8 @@ fn a_reply_is_exactly_one_of_three() {
         Ok(true)
     );
     assert_eq!(kind(r#"{"inspect": [{"path": "../a"}]}"#), Err("inspect[0].path".into()));
+    let deep = format!(r#"{{"plan": {{"a": {}{}}}}}"#, "[".repeat(120), "]".repeat(120));
+    assert_eq!(kind(&deep), Err("plan".into()));
     for bad in [
         "{}",
         "Sure!",

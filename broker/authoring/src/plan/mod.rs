@@ -147,7 +147,7 @@ impl Plan {
                 .push(Fault::new("formatVersion", format!("this release reads {FORMAT_VERSION}")));
         }
         let plan = Self::deserialize(&value).map_err(|error| vec![Fault::new("", error)]);
-        *given = serde_json::from_value(value).expect("it is still an object");
+        *given = value.as_object_mut().map(std::mem::take).unwrap_or_default();
         given.insert("formatVersion".into(), version);
         if faults.is_empty() { plan } else { Err(faults) }
     }

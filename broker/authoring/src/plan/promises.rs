@@ -6,7 +6,8 @@ use super::{Pair, Plan, launch::pattern, rules::Faults};
 
 const KEPT: &str = "a repair may not disable a promised feature";
 
-pub fn check(before: &Plan, repair: &Plan) -> Vec<Fault> {
+/// `is_option` says whether the source knows a definition's name. One that it does not may be dropped.
+pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> Vec<Fault> {
     let mut faults = Faults::default();
     let mut lost =
         |at: &str, what: String| faults.add(at, format!("{KEPT}, and this drops {what}"));
@@ -48,8 +49,14 @@ pub fn check(before: &Plan, repair: &Plan) -> Vec<Fault> {
     for name in before.build.data.iter().filter(|it| !repair.build.data.contains(it)) {
         lost("build.data", format!("the data {name}"));
     }
-
     let (old, new) = (&before.build, &repair.build);
+    for pair in old.definitions.iter().filter(|it| turns_on(it)) {
+        let name = bare(&pair.name);
+        if new.definitions.iter().all(|it| bare(&it.name) != name) && is_option(name) {
+            lost("build.definitions", format!("the option {name}"));
+        }
+    }
+
     let advice = "ask for what it needs under packages or build.dependencies";
     for (index, name) in new
         .without
@@ -105,9 +112,19 @@ fn turns_off(Pair { name, value }: &Pair) -> bool {
     is_off != is_negative && !is_for_developers(name)
 }
 
+fn turns_on(Pair { name, value }: &Pair) -> bool {
+    pattern(r"(?i)\A\s*(1|on|yes|y|true|enabled)\s*\z").is_match(value)
+        && turns_off(&Pair { name: name.clone(), value: "off".into() })
+}
+
+/// Without the type that CMake lets follow it.
+fn bare(name: &str) -> &str {
+    name.rsplit_once(':').filter(|(_, it)| ["BOOL", "STRING"].contains(it)).map_or(name, |it| it.0)
+}
+
 /// Whether a name is of something that no user of the application would miss.
 fn is_for_developers(name: &str) -> bool {
-    let words = r"g?test(s|ing)?|googletest|catch2|docs?|documentation|doxygen|sphinx|man(pages?)?|examples?|samples?|bench(marks?)?|fuzz\w*|werror|warnings?|pedantic|static|shared|lint|coverage|saniti[sz]\w+|valgrind|ccache|git|lto|ipo|uninstall|appstream|validate";
+    let words = r"g?test(s|ing)?|googletest|catch2|docs?|documentation|doxygen|sphinx|man(pages?)?|examples?|samples?|bench(marks?)?|fuzz\w*|werror|warnings?|pedantic|static|shared|lint|coverage|saniti[sz]\w+|valgrind|ccache|git|lto|ipo|uninstall|appstream|validate|rpath|(use|with)_system|bundled|vendored";
     pattern(&format!(r"(?i)(\A|[^a-z])({words})([^a-z]|\z)")).is_match(name)
 }
 

@@ -1,6 +1,7 @@
 //! The shape of a JSON value. One description gives the provider its schema, and finds every fault.
 
 use serde_json::{Value, json};
+use stillmade_package::PortType;
 use stillmade_protocol::json::{self, Error as Fault};
 
 pub enum Shape {
@@ -111,13 +112,13 @@ fn values_by_name(list: &mut Value, at: &str, faults: &mut Vec<Fault>) -> Value 
     VALUE_LIST.check(list, at, faults);
     for item in list.as_array().into_iter().flatten() {
         let Some((port, text)) = item["port"].as_str().zip(item["json"].as_str()) else { continue };
-        match json::parse(text.as_bytes()).map(|value| values.insert(port.into(), value)) {
+        let value = json::parse(text.as_bytes())
+            .map_err(|error| format!("it is not JSON, in which a text has quotes: {error}"))
+            .and_then(|value| PortType::Json.check(&value).map(|()| value));
+        match value.map(|value| values.insert(port.into(), value)) {
             Ok(None) => {}
             Ok(Some(_)) => faults.push(Fault::new(format!("{at}.{port}"), "it is given twice")),
-            Err(error) => faults.push(Fault::new(
-                format!("{at}.{port}"),
-                format!("it is not JSON, in which a text has quotes: {error}"),
-            )),
+            Err(reason) => faults.push(Fault::new(format!("{at}.{port}"), reason)),
         }
     }
     values.into()

@@ -77,6 +77,7 @@ fn each_fault_is_named_by_its_path() {
         (("/testInput", json!({"width": 3, "layer": {"asset": "invented"}})), "testInput.layer"),
         (("/testInput", json!({"width": "3"})), "testInput.width"),
         (("/testInput/0/json", json!("three")), "testInput.width"),
+        (("/testInput/0/json", json!("[".repeat(126) + &"]".repeat(126))), "testInput.width"),
         (("/stateGuidance", json!({"nodes": []})), "stateGuidance"),
         (("/stateGuidance", json!("{\"nodes\": []}")), "stateGuidance"),
         (("/build/definitions/0/name", json!("--toolchain")), "build.definitions[0].name"),
@@ -131,10 +132,14 @@ fn a_hook_needs_its_source_and_a_start_up_file_a_launcher() {
 
 #[test]
 fn a_repair_may_drop_only_what_serves_developers() {
-    let broken =
-        |change| places(promises::check(&changed(&[]).unwrap(), &changed(&[change]).unwrap()));
+    let broken_if = |change, is_option| {
+        places(promises::check(&changed(&[]).unwrap(), &changed(&[change]).unwrap(), |_| is_option))
+    };
+    let broken = |change| broken_if(change, false);
     let define =
         |name: &str, value: &str| ("/build/definitions/0", json!({"name": name, "value": value}));
+    assert_eq!(broken_if(define("OTHER", "ON"), true), ["build.definitions"]);
+    assert_eq!(broken_if(define("WITH_PNG:BOOL", "TRUE"), true), [""; 0]);
     let edit = |find: &str| {
         (
             "/build/edits",
@@ -156,6 +161,8 @@ fn a_repair_may_drop_only_what_serves_developers() {
     for change in [
         define("ENABLE_CJSON_TEST", "OFF"),
         define("NO_PNG", "OFF"),
+        define("USE_SYSTEM_ZLIB", "OFF"),
+        define("CMAKE_SKIP_RPATH", "ON"),
         ("/build/without", json!(["Doxygen"])),
         edit("add_subdirectory(tests)"),
     ] {

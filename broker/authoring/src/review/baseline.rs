@@ -1,5 +1,7 @@
 //! Holds a baseline to a package: what is wrong with it, and what it still lacks.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::json;
 use stillmade_package::{Kind, Manifest, Operation, PortType, Ports};
 use stillmade_protocol::{
@@ -15,6 +17,7 @@ const MAX_CASES: usize = 64;
 const MAX_PROGRAM_PATHS: usize = 64;
 const MAX_METHOD_BYTES: usize = 4096;
 const MAX_TOLERANCE: f64 = 0.1;
+const FIRST_INPUTS: &str = "a session takes those of its first case";
 
 /// A case that fits its package.
 pub struct Trial {
@@ -37,7 +40,7 @@ impl Trial {
     }
 }
 
-type Files = Option<std::collections::BTreeMap<Name, Media>>;
+type Files = Option<BTreeMap<Name, Media>>;
 
 fn has(port: &Name, values: &Option<Object>, files: &Files) -> bool {
     values.iter().any(|it| it.contains_key(port.as_str()))
@@ -68,13 +71,17 @@ pub fn load_recordings(
     for blob in baseline.blobs() {
         store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
     }
-    let mut recordings = Vec::new();
+    let mut recordings: Vec<Option<Recording>> = Vec::new();
     for (index, case) in cases.iter().enumerate() {
         if !(0.0..=MAX_TOLERANCE).contains(&case.tolerance.unwrap_or(0.0)) {
             return Err(invalid(
                 &format!("cases[{index}].tolerance"),
                 format!("it is from 0 to {MAX_TOLERANCE}"),
             ));
+        }
+        let has_inputs = case.inputs.is_some() || case.input_files.is_some();
+        if has_inputs && case.recording.is_some() && recordings.iter().any(Option::is_some) {
+            return Err(invalid(&format!("cases[{index}].inputs"), FIRST_INPUTS.into()));
         }
         let field = format!("cases[{index}].recording");
         let load = |blob| match store.content.blob(blob)? {
@@ -118,7 +125,7 @@ fn fit(
             return Err(Fault::new("recording", "a compute operation has no display"));
         }
         (true, false, _) if case.inputs.is_some() || case.input_files.is_some() => {
-            return Err(Fault::new("inputs", "a session takes those of its first case"));
+            return Err(Fault::new("inputs", FIRST_INPUTS));
         }
         (true, false, _) => {}
         _ => {
@@ -215,20 +222,36 @@ pub fn lacks(manifest: &Manifest, trials: &[Trial]) -> Vec<(Gate, String)> {
         manifest.operations().filter(|(_, it)| it.kind != Kind::Session && !is_upkeep(it))
     {
         let own = Vec::from_iter(trials.iter().filter(|it| it.operation.as_ref() == Some(name)));
-        let mut outputs = operation.outputs.iter().map(|(port, _)| port).peekable();
+        let outputs = || operation.outputs.iter();
+        let has_one_file = |port: &Name| {
+            let files = own.iter().filter_map(|it| it.case.output_files.as_ref()?.get(port));
+            BTreeSet::from_iter(files.map(|it| it.blob)).len() == 1
+        };
+        let is_compute = operation.kind == Kind::Compute;
         if own.is_empty() {
             lacks.push((Gate::Baseline, format!("no case runs {name}")));
-        } else if operation.kind == Kind::Compute
-            && outputs.peek().is_some()
+        } else if is_compute
+            && outputs().next().is_some()
             && own.iter().all(|it| expectation(it) == expectation(own[0]))
         {
             lacks.push((
                 Gate::Outputs,
                 format!("{name} needs two cases that expect different outputs"),
             ));
-        } else if let Some(port) = outputs.find(|port| !own.iter().any(|it| it.expects(port))) {
+        } else if let Some((port, _)) =
+            outputs().find(|(port, it)| !it.optional && !own.iter().any(|it| it.expects(port)))
+        {
             lacks.push((Gate::Baseline, format!("no case expects the output {port} of {name}")));
+        } else if let Some((port, _)) = outputs().find(|(port, _)| is_compute && has_one_file(port))
+        {
+            lacks.push((
+                Gate::Outputs,
+                format!("{name} needs two cases that expect different files at {port}"),
+            ));
         }
+    }
+    if lacks.is_empty() && trials.len() == 1 {
+        lacks.push((Gate::Stale, "a second case must outdate the state of the first".into()));
     }
     lacks.into_iter().map(|(gate, text)| (gate, json::shorten(text))).collect()
 }

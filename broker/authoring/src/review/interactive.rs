@@ -145,8 +145,7 @@ impl Review<'_, '_> {
             self.enter(Gate::Outputs);
             let ended = self.bench.export(sitting, operation).await?;
             let changed =
-                changed_ports(self.bench, [&earlier.conclusion, &ended.conclusion], self.tolerance)
-                    .await?;
+                changed_ports(self.bench, [&earlier.conclusion, &ended.conclusion], 0.0).await?;
             let is_fixed = |port: &&String| {
                 changed.is_empty()
                     || file_at(&ended.conclusion, port).is_some() && !changed.contains(port)

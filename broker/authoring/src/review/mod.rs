@@ -17,7 +17,7 @@ use serde_json::json;
 use stillmade_lifecycle::ledger::{attested, expect_reviewable};
 use stillmade_policy::{COMPUTE, INTERACTIVE, Limits};
 use stillmade_protocol::{
-    Digest,
+    Digest, Name,
     worker::{Baseline, BuildReport, Error, GateVerdict, Review, ReviewReport},
 };
 use stillmade_receipt::{Bindings, Claim, digest};
@@ -57,7 +57,12 @@ async fn conduct(
                 expect_reviewable(records, package)?;
                 let build =
                     manifest.build.map(|it| attested(records, "manifest.build", it)).transpose()?;
-                Ok((records.dossier(package)?.unwrap_or_default(), build))
+                let mut dossier = records.dossier(package)?.unwrap_or_default();
+                if let Some(tree) = build.as_ref().and_then(|it| it.findings.report.as_ref()?.tree)
+                {
+                    dossier.install_tree = records.is_stored(tree)?.then_some(tree);
+                }
+                Ok((dossier, build))
             })?;
             let dossier = Dossier { baseline: given.or(dossier.baseline), ..dossier };
             let mut trials = Vec::new();
@@ -212,8 +217,13 @@ fn coverage(bench: &Bench, dossier: &Dossier, trials: &[Trial]) -> (Vec<String>,
     let tried: BTreeSet<_> = trials.iter().filter_map(|it| it.operation.as_ref()).collect();
     let mut items = Vec::new();
     for (name, operations) in &dossier.features {
+        let through = match Vec::from_iter(operations.iter().map(Name::as_str)).join(", ") {
+            list if list.is_empty() => list,
+            list => format!(", as far as {list} can show it"),
+        };
         items.push((
-            format!("the feature {name}"),
+            // Only the operations were observed. The name is the plan's word for them.
+            format!("the plan's feature {name}{through}"),
             !operations.is_empty() && operations.iter().all(|it| tried.contains(it)),
         ));
     }

@@ -36,9 +36,10 @@ pub fn find(
             built.remove(&file.sha256);
         }
     }
-    let given = dossier.baseline.iter().flat_map(|it| it.program.iter().flatten());
-    let mut paths: BTreeSet<_> =
-        given.chain(&dossier.program).map(|it| it.trim_end_matches('/').to_owned()).collect();
+    // A plan could add some file that only its adapter reads, and so fail without "the original".
+    let given = dossier.baseline.as_ref().and_then(|it| it.program.as_ref());
+    let named = given.filter(|it| !it.is_empty()).unwrap_or(&dossier.program);
+    let mut paths = BTreeSet::from_iter(named.iter().map(|it| it.trim_end_matches('/').to_owned()));
     let seen_at = |file: &OutputFile| format!("{app}/{}", file.path);
     let covers = |path: &str, file: &OutputFile| {
         format!("{}/", seen_at(file)).starts_with(&format!("{path}/"))

@@ -22,7 +22,7 @@ use crate::{
 
 const MAX_REPOSITORIES: usize = 1000;
 /// These say nothing about the model or the repository, and would hold for all that follow.
-const ENDS_THE_RUN: [&str; 12] = [
+const ENDS_THE_RUN: [&str; 14] = [
     "account-limit",
     "global-limit",
     "grant-expired",
@@ -35,9 +35,20 @@ const ENDS_THE_RUN: [&str; 12] = [
     "provider-unreachable",
     "stopped",
     "turn-unsettled",
+    "worker-busy",
+    "worker-lost",
 ];
 /// These say nothing about the model either.
-const NOT_MEASURED: [&str; 4] = ["interrupted", "provider-busy", "refused", "worker-fault"];
+const NOT_MEASURED: [&str; 8] = [
+    "baseline-invalid",
+    "interrupted",
+    "missing-package",
+    "missing-runtime",
+    "provider-busy",
+    "provider-refused",
+    "refused",
+    "worker-fault",
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,6 +69,8 @@ struct Row {
     candidate: Option<CandidateId>,
     measured: bool,
     admitted: bool,
+    /// It got through its trial, and only a person can take it further.
+    awaits_baseline: bool,
     turns: usize,
     expense_micros: u64,
     charged_micros: u64,
@@ -77,7 +90,7 @@ pub async fn evaluate(
         .ok_or_else(|| Stop::refused("give --account and --max-spend"))?;
     let (mut rows, listed) = (Vec::<Row>::new(), entries.len());
     for entry in entries {
-        rows.push(measure(worker, list, entry, grant, output).await?);
+        rows.push(measure(worker, list, entry, grant, output).await);
         if rows.last().is_some_and(|row| {
             row.missing.iter().any(|it| ENDS_THE_RUN.contains(&it.cause.as_str()))
         }) {
@@ -90,13 +103,14 @@ pub async fn evaluate(
         rows.iter().filter(|it| it.measured).count(),
         rows.iter().filter(|it| it.admitted).count(),
     );
+    let awaiting = rows.iter().filter(|it| it.awaits_baseline).count();
     let sum = |of: fn(&Row) -> u64| rows.iter().map(of).sum::<u64>();
     let (turns, expense, charged) =
         (sum(|it| it.turns as u64), sum(|it| it.expense_micros), sum(|it| it.charged_micros));
     let share = (measured > 0).then(|| admitted as f64 / measured as f64);
     output.document(&json!({
         "model": provider.model, "endpoint": provider.endpoint, "listed": listed, "measured": measured, "admitted": admitted,
-        "admittedShare": share, "turns": turns, "expenseMicros": expense, "chargedMicros": charged, "repositories": rows,
+        "admittedShare": share, "awaitingBaseline": awaiting, "turns": turns, "expenseMicros": expense, "chargedMicros": charged, "repositories": rows,
     }));
     let row = |it: &Row| {
         let result = it.missing.last().map_or("admitted".into(), |it| it.cause.clone());
@@ -110,6 +124,9 @@ pub async fn evaluate(
         provider.endpoint,
         Dollars(expense)
     ));
+    if awaiting > 0 {
+        output.text(&format!("{awaiting} more got through a trial, and lack a baseline.\n"));
+    }
     if measured < listed {
         output.text(&format!(
             "{} of the {listed} listed could not be measured.\n",
@@ -136,7 +153,7 @@ async fn measure(
     entry: Entry,
     grant: GrantId,
     output: Output,
-) -> Result<Row, Stop> {
+) -> Row {
     let Entry { source, commit, subdir, baseline, runtime, native } = entry;
     let mut row = Row { source: source.to_string_lossy().into(), ..Row::default() };
     let beside = |path: &Path| list.with_file_name("").join(path);
@@ -161,15 +178,17 @@ async fn measure(
         native,
         ..Provisions::default()
     };
-    let details = match work_on(worker, Target::New(author.into()), given, Some(grant), output)
-        .await
-    {
-        Ok(details) => details,
-        Err(stop) if stop.status == Status::Fault => return Err(stop),
-        Err(stop) => return Ok(Row { missing: vec![Lack::new("refused", stop.message)], ..row }),
-    };
+    let details =
+        match work_on(worker, Target::New(author.into()), given, Some(grant), output).await {
+            Ok(details) => details,
+            Err(stop) => {
+                let cause = if stop.status == Status::Fault { "worker-lost" } else { "refused" };
+                return Row { missing: vec![Lack::new(cause, stop.message)], ..row };
+            }
+        };
     // One that waits for a runtime must not spend after it has been counted.
-    worker.call(&StopCandidate { candidate: details.candidate.candidate }).await?;
+    // Should this fail, the end of the grant stops it.
+    let _ = worker.call(&StopCandidate { candidate: details.candidate.candidate }).await;
     (row.candidate, row.admitted) =
         (Some(details.candidate.candidate), details.candidate.state == CandidateState::Admitted);
     row.turns = details.turns.iter().filter(|it| it.state != TurnState::Rejected).count();
@@ -177,8 +196,7 @@ async fn measure(
         (details.turns.iter().filter_map(|it| it.expense_micros).sum(), details.charged_micros);
     row.missing = details.candidate.missing;
     let has = |causes: &[&str]| row.missing.iter().any(|it| causes.contains(&it.cause.as_str()));
-    // An account that had used its turns before has not tried this model at all.
-    let was_never_asked = row.turns == 0 && has(&["turns-exhausted", "source-limit"]);
-    row.measured = !(has(&ENDS_THE_RUN) || has(&NOT_MEASURED) || was_never_asked);
-    Ok(row)
+    row.measured = row.turns > 0 && !has(&ENDS_THE_RUN) && !has(&NOT_MEASURED);
+    row.awaits_baseline = has(&["gate-lacking"]);
+    row
 }

@@ -16,6 +16,8 @@ pub struct Dossier {
     pub program: Vec<String>,
     /// What its plan turned off.
     pub left_out: Vec<String>,
+    /// Its build's, which tells the original's files from the adapter's.
+    pub install_tree: Option<Digest>,
     pub baseline: Option<Baseline>,
     /// The receipt of its last review.
     pub review: Option<Digest>,
@@ -26,17 +28,14 @@ impl Records<'_> {
         self.one("SELECT body FROM dossiers WHERE package = ?", [package])
     }
 
-    /// It keeps its baseline's files, and also the package for as long as that is admitted.
+    /// It keeps the install tree and its baseline's files, and also the package for as long as that is admitted.
     pub fn put_dossier(&self, package: Digest, dossier: &Dossier) -> io::Result<()> {
         self.execute("REPLACE INTO dossiers VALUES (?, ?)", (package, dossier))?;
         self.release(package)?;
 
         let baseline = dossier.baseline.iter().flat_map(Baseline::blobs);
-        self.hold(
-            package,
-            None,
-            baseline.chain(self.is_admitted_anywhere(package)?.then_some(package)),
-        )
+        let admitted = self.is_admitted_anywhere(package)?.then_some(package);
+        self.hold(package, None, baseline.chain(dossier.install_tree).chain(admitted))
     }
 
     /// The digest of the receipt that admitted it.
