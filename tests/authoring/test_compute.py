@@ -120,7 +120,10 @@ def test_cjson_is_inspected_repaired_admitted_installed_and_run(provider, tmp_pa
     assert (status, signed["claim"], signed["package"]) == (0, "admission", digest)
     assert signed["source"]["edits"]["files"][0]["original"] == edit["sha256"]
     assert set(verdicts(signed["review"]).values()) == {"passed", "notApplicable"}
-    assert "the plan's feature formatting, as far as format can show it" in signed["review"]["exercised"]
+    assert (
+        "the plan's feature formatting, as far as format can show it"
+        in signed["review"]["exercised"]
+    )
 
     scope = ["--project", "cjson", "--placement", "one"]
     check("stillmadectl", "package", "install", digest, *scope)
@@ -250,7 +253,7 @@ int main(void) { stillmade_return_integer("n", twice((int)stillmade_integer("n")
 
 
 def test_two_operations_and_a_linked_folder_are_admitted_again_after_a_collection(tmp_path):
-    link = 'install(CODE "file(CREATE_LINK lib /app/current SYMBOLIC)")'
+    link = 'install(CODE "file(CREATE_LINK lib \\$ENV{DESTDIR}/app/current SYMBOLIC)")'
     build = project(f"install(FILES tally.py DESTINATION lib)\n{link}")
     adapter = """import json, sys
 sys.path.append("/app/current")
@@ -272,7 +275,10 @@ json.dump({"outputs": {port: value}}, open("result.json", "w"))"""
     details = author(source, plan=written, baseline={"method": "A fixture", "cases": cases})
     check("stillmadectl", "gc", "--keep-results", "0", "--keep-uploads", "0")
     report = call("ReviewPackage", package=admitted(details))["review"]["report"]
-    assert report["admitted"] and report["program"] == ["/app/current/tally.py", "/app/lib/tally.py"]
+    assert report["admitted"] and report["program"] == [
+        "/app/current/tally.py",
+        "/app/lib/tally.py",
+    ]
 
 
 class Ledger:

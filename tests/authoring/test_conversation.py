@@ -87,7 +87,7 @@ def test_reading_has_one_budget(provider, use, tmp_path):
 
 
 def test_a_repair_may_not_disable_a_feature_and_a_person_may(provider, tmp_path):
-    needs = "option(WITH_FOO Foo ON)\nif(WITH_FOO)\nmessage(FATAL_ERROR \"no foo\")\nendif()"
+    needs = 'option(WITH_FOO Foo ON)\nif(WITH_FOO)\nmessage(FATAL_ERROR "no foo")\nendif()'
     smaller = plan(build={"definitions": [{"name": "WITH_FOO", "value": "OFF"}]})
     provider.reset(
         propose(plan()),
@@ -134,7 +134,9 @@ def test_declarations_are_matched_to_what_a_person_and_the_admin_supply(provider
         name = f"r{os.urandom(4).hex()}"
         source.offer(name, releases.release(name))
         use(f'[runtimes]\nsource = "{source.url}"\napproved = ["{name}"]')
-        details = author(library(tmp_path), plan=plan(runtime=name, build={"dependencies": ["stb"]}))
+        details = author(
+            library(tmp_path), plan=plan(runtime=name, build={"dependencies": ["stb"]})
+        )
     assert any("installing the runtime" in it["text"] for it in details["history"])
     assert causes(details) == ["missing-dependency"] and call("GetRuntime", runtime=name)
 
@@ -145,7 +147,9 @@ def test_declarations_are_matched_to_what_a_person_and_the_admin_supply(provider
     waiting = outcome(start(library(tmp_path), plan=plan(packages=["libpng-dev"])), "waiting")
     assert causes(waiting) == ["missing-package"] and "libpng-dev" in missing(waiting)
     candidate = waiting["candidate"]["candidate"]
-    assert refusal(call, "DeleteCandidate", candidate=candidate).parameters["cause"] == "in-progress"
+    assert (
+        refusal(call, "DeleteCandidate", candidate=candidate).parameters["cause"] == "in-progress"
+    )
     assert causes(call("StopCandidate", candidate=candidate)) == ["stopped"]
 
 

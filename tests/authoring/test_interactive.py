@@ -20,7 +20,7 @@ from candidates import (
 )
 from host import Placement, chunk, download, png, upload
 from provider import after, inspect, propose
-from sessions import Session, Stream, seal_folder
+from sessions import Session, Stream
 from worker import SHARE, call, check, ctl, ctl_json, restart, run, seal, until, write
 
 DRAWING, RUNTIME = SHARE / "drawing", "desktop-apps"
@@ -67,7 +67,7 @@ def save_without_adapter(draft, folder):
     cat /app/white.png > own.png; exec drawing own.png"""
     manifest["session"]["command"][-2:] = ["sh", "-ec", script]
     write(folder, {"stillmade.json": json.dumps(manifest)})
-    session = Session.submit(Placement.new(), seal_folder(folder))
+    session = Session.submit(Placement.new(), ctl_json("package", "status", folder)[1]["package"])
     session.wait_for("starting")
     saved = []
     with session.editor() as stream:
@@ -101,7 +101,7 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
     provider.reset(
         inspect("src/saving_manager.py", schema),
         propose(good | {"build": good["build"] | {"definitions": misspelt}}),
-        after('Unknown option: "enable-translation"', propose(good)),
+        after('Unknown options: "enable-translation"', propose(good)),
     )
     status, details = ctl_json("author", DRAWING, "--account", "gui", "--max-spend", "1")
     candidate = details["candidate"]["candidate"]
@@ -175,7 +175,9 @@ OLD_FILE = """old = Path("/tmp/old.png")
     if not old.exists() and write("../tmp/old.png") is False:
         return False
     return bool(shutil.copyfile(old, "/work/drawing.png"))"""
-FIXED_IMAGE = f'return bool(Path("/work", payload["outputFiles"][0]["path"]).write_bytes({png()!r}))'
+FIXED_IMAGE = (
+    f'return bool(Path("/work", payload["outputFiles"][0]["path"]).write_bytes({png()!r}))'
+)
 # It passes a first look, as an adapter does that saves once and then only says so.
 SAVES_ONCE = f'return Path("/work/drawing.png").exists() or {SAVE.removeprefix("return ")}'
 

@@ -22,7 +22,9 @@ class Server:
         self.address = f"http://127.0.0.1:{port}"
 
     def get(self, path):
-        request = urllib.request.Request(self.address + path, None, {"Authorization": f"Bearer {KEY}"})
+        request = urllib.request.Request(
+            self.address + path, None, {"Authorization": f"Bearer {KEY}"}
+        )
         with suppress(OSError), urllib.request.urlopen(request, timeout=60) as answer:
             return answer.read().decode()
 

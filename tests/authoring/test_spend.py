@@ -70,12 +70,26 @@ def test_a_request_has_the_contracts_limits_and_reserves_its_worst_case(provider
     details = author(library(tmp_path), grant=grant(" Zoë "))
     first = provider.heard[0]
     assert (first.path, first.headers["Authorization"]) == ("/v1/responses", f"Bearer {KEY}")
-    assert set(first.body) == {"model", "store", "instructions", "input", "max_output_tokens", "text"}
-    assert [first.body[it] for it in ("model", "store", "max_output_tokens")] == [MODEL, False, 8192]
+    assert set(first.body) == {
+        "model",
+        "store",
+        "instructions",
+        "input",
+        "max_output_tokens",
+        "text",
+    }
+    assert [first.body[it] for it in ("model", "store", "max_output_tokens")] == [
+        MODEL,
+        False,
+        8192,
+    ]
     assert_strict(first.body["text"]["format"]["schema"])
 
     (reserved,) = seen
-    assert (reserved["state"], reserved["chargedMicros"]) == ("reserved", reserved["reservedMicros"])
+    assert (reserved["state"], reserved["chargedMicros"]) == (
+        "reserved",
+        reserved["reservedMicros"],
+    )
     assert reserved["reservedMicros"] >= len(first.raw) * 0.25 + 8192 * 2
     assert (states(details), causes(details)[-1]) == (["answered", "refused"], "model-refused")
     assert details["turns"][0]["tokens"] == {
@@ -132,7 +146,11 @@ def assert_blocked(provider, details, folder, reason):
     (turn,) = details["turns"]
     assert (turn["state"], turn["expenseMicros"]) == ("unknown", None) and reason in turn["reason"]
     assert turn["chargedMicros"] == turn["reservedMicros"] and details["plan"] is None
-    for blocked in (details, resume(details, grant=grant()), author(library(folder), grant=grant())):
+    for blocked in (
+        details,
+        resume(details, grant=grant()),
+        author(library(folder), grant=grant()),
+    ):
         assert causes(blocked)[-1] == "turn-unsettled" and turn["turn"] in missing(blocked)
     assert len(provider.heard) == 1
 
@@ -259,7 +277,11 @@ def test_nine_turns_outlast_every_other_name(provider, use, tmp_path):
         respelt = fetched(f"HTTPS://{forge.host.upper()}//%4Fwner/Tally.git/")
 
     provider.reset(LOOK, LOOK, REFUSAL, LOOK, REFUSAL, *[LOOK] * 5, REFUSAL)
-    for source, account, left in [(from_folder, "Nine", 6), (from_url, " nine", 4), (respelt, "NINE", 0)]:
+    for source, account, left in [
+        (from_folder, "Nine", 6),
+        (from_url, " nine", 4),
+        (respelt, "NINE", 0),
+    ]:
         details = author(source, grant=grant(account))
         assert details["turnsLeft"] == left
     assert causes(details) == ["turns-exhausted"] and len(provider.heard) == 9

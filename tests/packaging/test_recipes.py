@@ -88,7 +88,7 @@ class RecipesTest(unittest.TestCase):
     @soak
     def test_every_recipe_builds_installs_and_passes_its_probe(self):
         def fill(share):
-            for name in ("qt5", "desktop", "desktop-apps", "media"):
+            for name in ("qt5", "gtk3", "desktop", "desktop-apps", "media"):
                 for file in images.runtime(name):
                     shutil.copy(file, share)
 

@@ -124,7 +124,9 @@ class Placement:
     def approve(self, terms, seconds=3600):
         expiry = (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
         parameters = {"project": self.project, "actor": "editor", "terms": terms}
-        return call("CreateGrant", **parameters, expiresAt=expiry, development=True)["grant"]["grant"]
+        if "development" in terms["permissions"]:
+            parameters["development"] = True
+        return call("CreateGrant", **parameters, expiresAt=expiry)["grant"]["grant"]
 
     def request(self, package, **run):
         """Submit's parameters, on the current revision and with a new grant."""

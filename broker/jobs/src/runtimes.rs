@@ -12,7 +12,7 @@ use stillmade_store::{Records, Store};
 
 use crate::{Scope, exec};
 
-const DEFAULT: &str = "base";
+pub const DEFAULT: &str = "base";
 
 /// Whether it is blocked is asked when the job is admitted, and again until it is accepted.
 pub(crate) fn resolve(records: &Records, name_or_digest: Option<&str>) -> Result<Digest, Error> {

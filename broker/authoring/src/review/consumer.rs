@@ -1,7 +1,7 @@
 //! Feeds a result to a package of the worker's own, as the next Block of a workflow would get it.
 
 use serde_json::{Value, json};
-use stillmade_jobs::packages;
+use stillmade_jobs::{packages, runtimes};
 use stillmade_policy::COMPUTE;
 use stillmade_protocol::{
     Name,
@@ -27,7 +27,7 @@ pub async fn start(bench: &Bench, operation: &Name, result: &Ended) -> Result<Ru
         ports().map(|(name, port)| (name.to_string(), json!({"type": port.kind}))),
     );
     let Value::Object(manifest) = json!({
-        "formatVersion": 1, "name": "consumer", "runtime": bench.runtime, "profile": COMPUTE.name, "files": [],
+        "formatVersion": 1, "name": "consumer", "runtime": runtimes::DEFAULT, "profile": COMPUTE.name, "files": [],
         "operations": {"read": {"command": ["sh", "-ec", SCRIPT], "inputs": inputs, "outputs": {"request": {"type": "json"}}}},
     }) else {
         unreachable!("it is an object")
