@@ -55,8 +55,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.answer(200 if is_known else 401, {"id": MODEL})
 
     def completion(self, reply, *, cut=False, refusal=None, model=None):
-        nulls = dict.fromkeys(["plan", "inspect", "findPaths"])
-        text = reply if isinstance(reply, str) else json.dumps(nulls | reply)
+        text = reply if isinstance(reply, str) else json.dumps({"reply": reply})
         first, second = ("prompt", "completion") if self.is_chat else ("input", "output")
         usage = {
             f"{first}_tokens": USAGE["input"],

@@ -1,6 +1,6 @@
 """A real llama.cpp server, with SmolLM2-135M-Instruct. It is far too small to write an adapter."""
 
-import json
+import operator
 import re
 import secrets
 import socket
@@ -11,10 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from candidates import author, causes, grant, library, spend
+from candidates import author, causes, grant, library, missing, spend
+from provider import PRICES
 from worker import SHARE, ctl_json, until
 
 KEY, MODEL = secrets.token_hex(16), "smollm2"
+# Left alone it repeats itself until it is cut. These tokens make it choose a plan, and end each
+# string and list at once: plan  ",  "}  [],  []
+BIASES, PLAN_TOKENS = "12338+20 1002+60 23597+60 15261+40 4389+35", 600
 
 
 class Server:
@@ -42,9 +46,10 @@ def llama():
     Path("/etc/credstore/stillmade.llama").write_text(KEY)
     command = [SHARE / "llama/bin/llama-server", "--model", SHARE / "llama/model.gguf"]
     command += ["--port", str(port), "--alias", MODEL, "--api-key", KEY, "--metrics"]
-    # One thread and little memory suit a guest. Greedy sampling keeps the replies short.
+    # One thread and little memory suit a guest.
     command += "--threads 1 --parallel 1 --ctx-size 6144 --cache-ram 0 --temp 0".split()
     command += "-ctk q8_0 -ctv q8_0 -ub 128".split()
+    command += [word for it in BIASES.split() for word in ("--logit-bias", it)]
     with subprocess.Popen(command) as process:
         server = Server(port)
         until(lambda: process.poll() is not None or server.get("/health"), 120)
@@ -57,21 +62,32 @@ def settings(llama, **more):
     return own | {"credential": "stillmade.llama", "source_kib": 4, **more}
 
 
-def test_the_ledger_equals_the_servers_usage(llama, provider, use, tmp_path):
-    source, paying = library(tmp_path), grant("llama")
+def test_a_real_server_cuts_replies_follows_the_schema_and_agrees_with_the_ledger(
+    llama, provider, use, tmp_path
+):
+    source = library(tmp_path)
     use(**settings(llama, native_output_tokens=16))
     assert next(it for it in ctl_json("doctor")[1]["checks"] if it["name"] == "authoring")["ok"]
-    cut = author(source, grant=paying)
+    cut = author(source, grant=grant("llama"))
     assert causes(cut) == ["reply-truncated"]
     assert [(it["state"], it["tokens"]["output"]) for it in cut["turns"]] == [("truncated", 16)] * 2
 
-    use(**settings(llama, native_output_tokens=400))
-    details = author(source, grant=paying)
-    print(json.dumps(details, indent=1))
+    # This pays for the worst case of one longer turn.
+    more = (PLAN_TOKENS - 16) * PRICES["output_usd_per_million"]
+    use(**settings(llama, native_output_tokens=PLAN_TOKENS))
+    details = author(source, grant=grant("llama", cut["turns"][0]["reservedMicros"] + more + 100))
+    assert [it["state"] for it in details["turns"]] == ["answered"]
+    # No prompt names these keys, so the server took them from the schema.
+    assert {"name", "summary"} < details["plan"].keys() and "edits" in details["plan"]["build"]
+    assert set(causes(details)) == {"plan-invalid", "grant-limit"}
+    assert "plan.runtime: " in missing(details) and details["candidate"]["build"] is None
+
     turns = [it for it in spend()["turns"] if it["model"] == MODEL]
     assert llama.counters() == [
         sum(it["tokens"]["input"] - it["tokens"]["cached"] for it in turns),
         sum(it["tokens"]["output"] for it in turns),
     ]
-    assert all(0 < it["expenseMicros"] <= it["reservedMicros"] for it in turns)
-    assert 0
+    for turn in turns:
+        read, cached, written = (turn["tokens"][it] for it in ("input", "cached", "output"))
+        cost = sum(map(operator.mul, (read - cached, cached, written), PRICES.values()))
+        assert cost == pytest.approx(turn["expenseMicros"], abs=1) and cost < turn["reservedMicros"]

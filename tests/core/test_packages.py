@@ -120,4 +120,4 @@ def test_a_package_cannot_take_a_file_from_outside_its_folder(tmp_path):
     folder = package(tmp_path / "package", ["cat", "/app/data"], files=["data"])
     (folder / "data").symlink_to(tmp_path / "private")
     done = ctl("run", folder)
-    assert done.returncode == 2 and "leaves the package" in done.stderr
+    assert done.returncode == 2 and "leaves its folder" in done.stderr

@@ -63,13 +63,13 @@ pub fn question(
         true => Question {
             instructions: BROWSER,
             input,
-            schema: reply::BROWSER.schema(),
+            schema: reply::schema(true),
             max_output_tokens: settings.browser_output_tokens(),
         },
         false => Question {
             instructions: NATIVE,
             input,
-            schema: reply::NATIVE.schema(),
+            schema: reply::schema(false),
             max_output_tokens: settings.native_output_tokens(),
         },
     })

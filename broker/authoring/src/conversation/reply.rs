@@ -1,7 +1,7 @@
 //! The three things that a model may say, and the schemas that the provider holds it to.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use stillmade_package::PortType;
 use stillmade_protocol::{
     RelativePath,
@@ -12,7 +12,10 @@ use stillmade_protocol::{
 use crate::plan::{
     Citation, MAX_PLAN_BYTES,
     form::{CITATIONS, PATH, PLAN, PROSE},
-    shape::Shape::{self, *},
+    shape::{
+        Shape::{self, *},
+        object_schema,
+    },
 };
 
 const INSPECT: Shape =
@@ -21,17 +24,15 @@ const FIND_PATHS: Shape = Record(&[("contains", PROSE), ("under", Maybe(&PATH))]
 const BROWSER_PLAN: Shape =
     Record(&[("citations", CITATIONS), ("reason", PROSE), ("usable", Flag)]);
 
-/// A strict schema has no choice at its root, so each of the three may be null.
-pub const NATIVE: Shape = Record(&[
-    ("inspect", Maybe(&INSPECT)),
-    ("findPaths", Maybe(&FIND_PATHS)),
-    ("plan", Maybe(&PLAN)),
-]);
-pub const BROWSER: Shape = Record(&[
-    ("inspect", Maybe(&INSPECT)),
-    ("findPaths", Maybe(&FIND_PATHS)),
-    ("plan", Maybe(&BROWSER_PLAN)),
-]);
+/// A strict schema has no choice at its root, so the choice is under this key.
+const ENVELOPE: &str = "reply";
+
+pub fn schema(is_browser_turn: bool) -> Value {
+    let plan = if is_browser_turn { &BROWSER_PLAN } else { &PLAN };
+    let choices = [("inspect", &INSPECT), ("findPaths", &FIND_PATHS), ("plan", plan)]
+        .map(|(key, shape)| object_schema(vec![(key, shape.schema())]));
+    object_schema(vec![(ENVELOPE, json!({"anyOf": choices}))])
+}
 
 pub enum Reply {
     /// It has not been checked.
@@ -76,7 +77,10 @@ impl Reply {
         let mut reply: Object = json::parse(text.as_bytes()).map_err(|it| {
             vec![Fault::new(it.field, format!("the reply is not a JSON object: {}", it.reason))]
         })?;
-        reply.retain(|_, it| !it.is_null() && it.as_array().is_none_or(|list| !list.is_empty()));
+        let reply = match (reply.remove(ENVELOPE), reply.is_empty()) {
+            (Some(Value::Object(inner)), true) => inner,
+            _ => return Err(vec![Fault::new("", format!("its one key is the object {ENVELOPE}"))]),
+        };
         let keys = Vec::from_iter(reply.keys().cloned());
         match (&Vec::from_iter(keys.iter().map(String::as_str))[..], reply.into_values().next()) {
             // It is stored and shown even if it is unsound, so every client must be able to read it.
@@ -84,6 +88,9 @@ impl Reply {
                 .check(&plan.clone().into())
                 .map(|()| Self::Plan(plan))
                 .map_err(|reason| vec![Fault::new("plan", reason)]),
+            (["inspect"], Some(Value::Array(none))) if none.is_empty() => {
+                Err(vec![Fault::new("inspect", "name at least one file")])
+            }
             (["inspect"], Some(value)) => read(&INSPECT, value, "inspect").map(Self::Inspect),
             (["findPaths"], Some(value)) => {
                 read(&FIND_PATHS, value, "findPaths").map(Self::FindPaths)
@@ -120,20 +127,18 @@ fn read<T: serde::de::DeserializeOwned>(
 #[test]
 fn a_reply_is_exactly_one_of_three() {
     let kind = |text: &str| {
-        Reply::parse(text)
+        Reply::parse(&format!(r#"{{"reply": {text}}}"#))
             .map(|it| matches!(it, Reply::Inspect(_)))
             .map_err(|it| it[0].field.clone())
     };
-    assert_eq!(
-        kind(r#"{"plan": null, "inspect": [{"path": "a", "firstLine": null}], "findPaths": null}"#),
-        Ok(true)
-    );
+    assert_eq!(kind(r#"{"inspect": [{"path": "a", "firstLine": null}]}"#), Ok(true));
     assert_eq!(kind(r#"{"inspect": [{"path": "../a"}]}"#), Err("inspect[0].path".into()));
     let deep = format!(r#"{{"plan": {{"a": {}{}}}}}"#, "[".repeat(120), "]".repeat(120));
     assert_eq!(kind(&deep), Err("plan".into()));
     for bad in [
         "{}",
-        "Sure!",
+        r#""Sure!""#,
+        r#"{"plan": {}}, "usage": 0"#,
         r#"{"plan": {}, "findPaths": {"contains": "a"}}"#,
         r#"{"plan": {}, "usage": {"cost": 0}}"#,
     ] {

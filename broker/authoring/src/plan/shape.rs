@@ -34,12 +34,9 @@ impl Shape {
             Flag => json!({"type": "boolean"}),
             List(item, _) => json!({"type": "array", "items": item.schema()}),
             Maybe(inner) => json!({"anyOf": [inner.schema(), {"type": "null"}]}),
-            Record(fields) => json!({
-                "type": "object",
-                "properties": Value::from_iter(fields.iter().map(|(key, shape)| (*key, shape.schema()))),
-                "required": Value::from_iter(fields.iter().map(|(key, _)| *key)),
-                "additionalProperties": false,
-            }),
+            Record(fields) => {
+                object_schema(fields.iter().map(|(key, it)| (*key, it.schema())).collect())
+            }
             Values => VALUE_LIST.schema(),
         }
     }
@@ -105,6 +102,11 @@ impl Shape {
             Record(_) | Values => "an object".into(),
         }
     }
+}
+
+pub fn object_schema(fields: Vec<(&str, Value)>) -> Value {
+    let keys = Value::from_iter(fields.iter().map(|(key, _)| *key));
+    json!({"type": "object", "required": keys, "properties": Value::from_iter(fields), "additionalProperties": false})
 }
 
 fn values_by_name(list: &mut Value, at: &str, faults: &mut Vec<Fault>) -> Value {
