@@ -41,8 +41,10 @@ CJSON = SHARE / "cjson"
 PRINTER = """#include <stdio.h>
 #include "cJSON.c"
 int main(int count, char **documents) {
-    while (*++documents)
-        printf("%d %s\\f", cJSON_GetArraySize(cJSON_Parse(*documents)), cJSON_Print(cJSON_Parse(*documents)));
+    while (*++documents) {
+        cJSON *parsed = cJSON_Parse(*documents);
+        printf("%d %s\\f", cJSON_GetArraySize(parsed), cJSON_Print(parsed));
+    }
 }"""
 
 
@@ -137,13 +139,13 @@ def test_cjson_is_inspected_repaired_admitted_installed_and_run(provider, tmp_pa
     # The folder is the same package, until one byte of it changes.
     check("stillmadectl", "package", "export", digest, "--out", tmp_path / "folder")
     assert ctl_json("package", "status", tmp_path / "folder")[1]["package"] == digest
-    with (tmp_path / "folder/adapter.py").open("a") as adapter:
+    with (tmp_path / "folder/cjson_adapter.py").open("a") as adapter:
         adapter.write("\n")
     status, refused = ctl_json("package", "install", tmp_path / "folder", *scope)
     assert (status, refused["parameters"]["cause"]) == (2, "not-admitted")
 
     # What --out wrote is a plan that a person can submit, as Windows would save it.
-    for file in (tmp_path / "out/plan.json", tmp_path / "out/files/adapter.py"):
+    for file in (tmp_path / "out/plan.json", tmp_path / "out/files/cjson_adapter.py"):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
     again = ctl_json("author", CJSON, "--plan", tmp_path / "out/plan.json")[1]
     assert (again["turns"], again["candidate"]["state"]) == ([], "admitted")
@@ -243,7 +245,10 @@ def test_a_glue_in_c_is_compiled_against_the_build(tmp_path):
     source = library(tmp_path, build, **{"twice.c": "int twice(int n) { return 2 * n; }"})
     glue = """#include <stillmade.h>
 int twice(int);
-int main(void) { stillmade_return_integer("n", twice((int)stillmade_integer("n"))); return stillmade_finish(); }"""
+int main(void) {
+    stillmade_return_integer("n", twice((int)stillmade_integer("n")));
+    return stillmade_finish();
+}"""
     port = [{"id": "n", "type": "integer"}]
     changes = {"inputs": port, "outputs": port, "operations": [{"id": "count"}]}
     changes |= {"artifacts": ["lib/libtwice.so"], "launch": {"command": ["/app/glue"]}}

@@ -47,8 +47,8 @@ def llama():
     command = [SHARE / "llama/bin/llama-server", "--model", SHARE / "llama/model.gguf"]
     command += ["--port", str(port), "--alias", MODEL, "--api-key", KEY, "--metrics"]
     # One thread and little memory suit a guest.
-    command += "--threads 1 --parallel 1 --ctx-size 6144 --cache-ram 0 --temp 0".split()
-    command += "-ctk q8_0 -ctv q8_0 -ub 128".split()
+    command += ["--threads", "1", "--parallel", "1", "--ctx-size", "6144", "--cache-ram", "0"]
+    command += ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", "128", "--temp", "0"]
     command += [word for it in BIASES.split() for word in ("--logit-bias", it)]
     with subprocess.Popen(command) as process:
         server = Server(port)

@@ -137,7 +137,10 @@ json.dump({"outputs": {"entries": found, "badLine": line}}, open("result.json", 
   });
 
   remote.close();
-  const parsed = await remote.run({ development: true, run: { ...sealed, inputs: { text: "[été]\nsky = bleu\nnonsense\n" } } });
+  const parsed = await remote.run({
+    development: true,
+    run: { ...sealed, inputs: { text: "[été]\nsky = bleu\nnonsense\n" } },
+  });
   assert.deepEqual(parsed.outputs, { entries: { "été.sky": "bleu" }, badLine: 3 });
   assert.equal(verifyResult(parsed, keys).predicate.source.url, url);
   assert.throws(() => verifyResult({ ...parsed, outputs: {} }, keys), ReceiptError);

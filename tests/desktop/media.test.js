@@ -177,7 +177,8 @@ test("a compute package takes and returns them as typed files", async () => {
     operations: { operation },
   };
   const sealed = await worker.sealPackage({ manifest, files: [] });
-  const run = (inputs) => worker.runApproved({ project, actor: "editor", development: true, run: { ...sealed, inputs } });
+  const run = (inputs) =>
+    worker.runApproved({ project, actor: "editor", development: true, run: { ...sealed, inputs } });
   const { waves } = (await run({ sound })).outputs;
   assert.deepEqual([waves.width, waves.frames], [64, 10]);
   assert.match((await refusal(run({ sound: waves }))).message, /video\/x-matroska, not an audio asset/);

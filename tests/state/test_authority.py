@@ -132,12 +132,15 @@ def test_a_client_that_left_attaches_again(place):
 def test_a_grant_covers_exactly_its_terms(place):
     app = exporter(inputs={"n": {"type": "integer", "default": 1}})
     request, terms = place.request(app), place.call("Prepare", run={"package": app})["terms"]
-    assert terms["permissions"] == ["asset.write", "state.write"]
+    assert terms["permissions"] == ["asset.write", "state.write", "development"]
     digests = ("package", "source", "build", "runtime", "inputs", "exportContract")
     for change, cause in [
         *(({"grant": place.approve({**terms, it: "0" * 64})}, "grant-mismatch") for it in digests),
         ({"grant": place.approve({**terms, "profile": "other"})}, "grant-mismatch"),
-        ({"grant": place.approve({**terms, "permissions": ["state.write"]})}, "grant-permission"),
+        (
+            {"grant": place.approve({**terms, "permissions": terms["permissions"][1:]})},
+            "grant-permission",
+        ),
         ({"grant": Placement.new().approve(terms)}, "grant-mismatch"),
         ({"actor": "owner"}, "grant-mismatch"),
         ({"run": {"package": app, "inputs": {"n": 2}}}, "grant-mismatch"),

@@ -80,7 +80,7 @@ def test_producer_application_consumer(place):
 
     request = consumer.request(consume, connections=link)
     terms = consumer.call("Prepare", run=request["run"])["terms"]
-    assert terms["permissions"] == ["asset.read"]
+    assert terms["permissions"] == ["asset.read", "development"]
     weak = {"grant": consumer.approve({**terms, "permissions": []})}
     assert refusal(call, "Submit", **request | weak).parameters["cause"] == "grant-permission"
     place.put(edit, {"doc": "moved on"})

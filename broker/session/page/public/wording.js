@@ -61,7 +61,9 @@ export function curtain({ status, display, stopped, failures }) {
  */
 export function editor({ editing, editor, actor, recording }) {
   if (editing) {
-    return recording ? ["You are editing, and your keys and clicks are recorded", "warning"] : ["You are editing", "good"];
+    return recording
+      ? ["You are editing, and your keys and clicks are recorded", "warning"]
+      : ["You are editing", "good"];
   }
   return [editor === null ? "Nobody is editing" : `${editor} is editing${editor === actor ? " elsewhere" : ""}`];
 }

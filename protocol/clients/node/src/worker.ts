@@ -20,7 +20,8 @@ import { type Address, Transport } from "./transport.js";
 /** Long enough for a full queue. */
 const GRANT_SECONDS = 24 * 3600;
 
-type Streamed = "Events" | "Follow" | "GetCandidate" | "GetSession" | "InstallRuntime" | "RepairRuntime" | "ReviewPackage";
+type Streamed =
+  "Events" | "Follow" | "GetCandidate" | "GetSession" | "InstallRuntime" | "RepairRuntime" | "ReviewPackage";
 
 export type Update = Replies["Follow"];
 export type Ended = Result & { execution: string };
@@ -151,7 +152,13 @@ export class Worker extends Methods {
   }
 
   /** Approves these terms, and returns the grant's ID. Those of a draft need `development`. */
-  async grant(request: { project: string; actor: string; terms: Terms; seconds?: number; development?: boolean | null }): Promise<string> {
+  async grant(request: {
+    project: string;
+    actor: string;
+    terms: Terms;
+    seconds?: number;
+    development?: boolean | null;
+  }): Promise<string> {
     const { seconds = GRANT_SECONDS, ...approval } = request;
     const expiresAt = new Date(Date.now() + seconds * 1000).toISOString();
     return (await this.createGrant({ ...approval, expiresAt })).grant.grant;
