@@ -86,7 +86,7 @@ def test_the_journal_alone_tells_of_a_revocation_and_the_refusal_after_it(place)
     ]
     assert (told[0][1]["package"], told[0][1]["permissions"]) == (
         request["run"]["package"],
-        '["state.write"]',
+        '["state.write","development"]',
     )
     assert {(it["project"], it["actor"], it["caller_uid"]) for _, it in told} == {
         (place.project, "editor", "0")
