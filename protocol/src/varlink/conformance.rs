@@ -91,7 +91,14 @@ impl<I: Interface> Check<I> {
             Type::Array(inner) => json!([self.sample(field, inner.inner(), round)]),
             Type::Map(inner) => json!({"key": self.sample(field, inner.inner(), round)}),
             Type::Custom(name) => match self.file.custom_types().find(|it| it.name() == name) {
-                Some(CustomType::Object(object)) => self.object(object.fields(), round),
+                Some(CustomType::Object(object)) => {
+                    let mut sample = self.object(object.fields(), round);
+                    // Everywhere else, a runtime may be a digest.
+                    if *name == "Provisions" && round < ROUNDS {
+                        sample["runtime"] = json!("word");
+                    }
+                    sample
+                }
                 Some(CustomType::Enum(choice)) => variant(choice.variants().collect()),
                 None => panic!("{name} is not defined"),
             },
