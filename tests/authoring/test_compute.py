@@ -67,7 +67,7 @@ def baseline(*texts):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return library(tmp_path_factory.mktemp("library"))
+    return library(tmp_path_factory.mktemp("library"), "install(FILES salt DESTINATION share)")
 
 
 def test_the_examples_baseline_is_what_cjson_does_without_an_adapter(tmp_path):
@@ -150,6 +150,11 @@ def test_cjson_is_inspected_repaired_admitted_installed_and_run(provider, tmp_pa
     again = ctl_json("author", CJSON, "--plan", tmp_path / "out/plan.json")[1]
     assert (again["turns"], again["candidate"]["state"]) == ([], "admitted")
     assert len(provider.heard) == 4
+    edited = (tmp_path / "out/plan.json").read_bytes()
+    check(
+        "stillmadectl", "author", "show", again["candidate"]["candidate"], "--out", tmp_path / "out"
+    )
+    assert (tmp_path / "out/plan.json.~1~").read_bytes() == edited
 
 
 @pytest.mark.parametrize(
@@ -192,6 +197,7 @@ def test_review_rejects_an_adapter_that(source, old, new, gate, detail):
     ("changes", "stage", "evidence"),
     [
         ({"artifacts": ["lib/other.py"]}, "discovery", "lib/tally.py"),
+        ({"artifacts": ["lib/tally.py", "share/salt"]}, "discovery", "it is no program"),
         ({"old": "import json", "new": "#!/absent\nimport json"}, "launch", "127"),
         ({"old": "count_words", "new": "invented"}, "operation", "no attribute 'invented'"),
         ({"old": '"bar.png"', "new": '"other.png"'}, "capture", '"bar.png" does not exist'),
@@ -233,9 +239,17 @@ def test_a_draft_says_what_it_lacks_and_runs_only_as_development(source, place):
 
     details = resume(details, baseline=baseline("a", "a"))
     assert "two cases that expect different outputs" in missing(details)
-    assert admitted(resume(details, baseline=baseline())) == draft
+    assert admitted(resume(details, baseline=baseline("a b", "c d"))) == draft
     report = predicate({"receipt": call("GetPackage", package=draft)["review"]})["review"]
-    assert report["notExercised"] == ["the input unused of the operation count"]
+    assert report["notExercised"] == [
+        "the input unused of the operation count",
+        "a second value of the output words of the operation count",
+    ]
+    # A failed review takes away neither the admission nor its baseline.
+    assert not call("ReviewPackage", package=draft, baseline=baseline("a"))["review"]["report"][
+        "admitted"
+    ]
+    assert call("ReviewPackage", package=draft)["review"]["report"]["admitted"]
     assert [it for it in call("ListProjects")["projects"] if "review" in it["project"]] == []
 
 
@@ -355,6 +369,7 @@ def test_a_withdrawal_stops_its_jobs_and_outlasts_a_review_and_a_restore(tmp_pat
     assert ledger.standing() == "withdrawn"
     for method, scope in (("Open", vars(place)), ("ReviewPackage", {})):
         assert "It miscounts" in refusal(call, method, package=digest, **scope).parameters["reason"]
+    assert "It miscounts" in ctl("run", digest, "--project", place.project).stderr
     check("stillmadectl", "package", "withdraw", digest, "--lift")
     assert ledger.standing() == "draft"
     ledger.review()

@@ -211,3 +211,15 @@ def test_an_evaluation_reports_share_turns_and_cost(provider, tmp_path):
     code, report = ctl_json("author", "evaluate", tmp_path / "list", *options)
     figures = ["model", "listed", "measured", "admittedShare", "turns", "expenseMicros"]
     assert (code, [report[it] for it in figures]) == (1, [MODEL, 3, 2, 0.5, 3, 3 * COST_MICROS])
+
+
+def test_a_mistake_in_a_baseline_does_not_use_up_the_turns(provider, tmp_path):
+    mistyped = baseline()
+    mistyped["cases"][0]["outputs"]["words"] = "3"
+    provider.reset(*[propose(plan())] * 3)
+    details = author(library(tmp_path), grant=grant(), baseline=mistyped)
+    assert (causes(details), details["turnsLeft"]) == (["plan-invalid", "no-progress"], 6)
+    assert "baseline.cases[0].outputs.words" in missing(details)
+    details = resume(details, baseline=baseline() | {"program": ["/usr/lib/absent.so"]})
+    assert causes(details) == ["baseline-invalid"] and "absent.so" in missing(details)
+    admitted(resume(details, baseline=baseline()))

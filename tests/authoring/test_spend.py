@@ -39,6 +39,7 @@ from worker import (
     journal,
     main_pid,
     refusal,
+    restart,
     seal,
     until,
 )
@@ -354,3 +355,19 @@ def test_stopping_waits_for_the_turn_and_keeps_its_reply(provider, tmp_path):
         details = stopping[0].result()
     assert (causes(details), states(details)) == (["stopped"], ["answered"])
     assert causes(resume(details)) == ["gate-lacking"]
+
+
+def test_a_drain_waits_for_the_turn_and_its_plan_outlasts_the_restart(provider, tmp_path):
+    def drain_meanwhile(_):
+        assert ctl_json("drain", "--timeout", "0") == (1, {"remaining": 1})
+        return propose(plan())
+
+    provider.reset(drain_meanwhile)
+    candidate = start(library(tmp_path), grant=grant())
+    assert causes(outcome(candidate, "waiting")) == ["worker-busy"]
+    assert ctl_json("drain") == (0, {"remaining": 0})
+    refused = author(library(tmp_path), grant=grant())
+    assert (causes(refused), refused["turns"]) == (["worker-busy"], [])
+    restart()
+    details = outcome(candidate)
+    assert (causes(details), states(details)) == (["gate-lacking"], ["answered"])

@@ -6,6 +6,7 @@ use stillmade_jobs::{assembly, sources};
 use stillmade_protocol::{
     Digest, RelativePath,
     build::is_only_for_builds,
+    tree::Kind,
     worker::{
         BuildReport, CandidateState, EditSource, Error, File, GateVerdict, Glue, Lack, Review,
         Submit,
@@ -17,8 +18,13 @@ use crate::{
     Authoring,
     bench::Bench,
     candidate::Record,
+    drive::draining,
     live::Live,
-    plan::{Plan, launch::in_app, promises},
+    plan::{
+        Plan,
+        launch::{in_app, pattern},
+        promises,
+    },
     setup::{self, Obstacle},
     trial,
 };
@@ -142,6 +148,8 @@ impl Attempt<'_> {
             let found =
                 desk.store(move |store| setup::runtime(store, &config, &plan, &provisions)).await?;
             let awaited = match found {
+                // That is when runtimes are changed, so one that has waited for this goes on waiting.
+                Ok(_) if desk.lifecycle.is_draining() => draining(),
                 Ok(runtime) => {
                     self.enter(CandidateState::Running, Vec::new()).await?;
                     self.live.note(
@@ -274,6 +282,22 @@ impl Attempt<'_> {
                 &format!("plan.artifacts[{index}]: the build does not install {path:?}"),
                 Some(evidence),
             ));
+        }
+        let code = pattern(r"\.(so(\.[\d.]+)?|pyc?|lua|[cm]?js|rb|p[lm]|scm|tcl|jar|wasm)\z");
+        let holds_code = |path: &RelativePath| {
+            let mut within =
+                inventory.entries().iter().filter(|it| it.path == *path || it.path.is_below(path));
+            within.any(|it| {
+                it.executable
+                    || it.kind == Kind::Link && it.path.as_str().starts_with("bin/")
+                    || code.is_match(it.path.as_str())
+            })
+        };
+        if let Some(index) = plan.artifacts.iter().position(|it| !holds_code(it)) {
+            let detail = format!(
+                "plan.artifacts[{index}]: it is no program, library or module, and holds none"
+            );
+            return Err(self.fail("discovery", &detail, None));
         }
         let files = Vec::from_iter(
             plan.glue_files().into_iter().map(|it| File::of_text(it.path.clone(), it.text.clone())),

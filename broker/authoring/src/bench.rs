@@ -9,6 +9,7 @@ use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, Label, Name, RelativePath, RevisionId,
+    build::NOTHING_TO_HIDE,
     worker::{
         ApplyInputs, Case, Error, Identities, Object, Open, OpenSession, Outcome, PAGE,
         PrepareSession, PutProject, Recording, Revision, Run, SessionState, Submit, Usage,
@@ -97,6 +98,17 @@ pub fn succeeded<T>(tried: Result<T, Stop>) -> Result<bool, Stop> {
         Err(Stop::Found(_)) => Ok(false),
         Err(trouble) => Err(trouble),
     }
+}
+
+/// As [`succeeded`], for a run that had the original program hidden.
+pub fn succeeded_without<T>(tried: Result<T, Stop>) -> Result<bool, Stop> {
+    if let Err(Stop::Found(Finding { evidence: Some(evidence), .. })) = &tried
+        && let Some(line) =
+            evidence.find(NOTHING_TO_HIDE).and_then(|at| evidence[at..].lines().next())
+    {
+        return Err(Error::invalid("baseline.program", line).into());
+    }
+    succeeded(tried)
 }
 
 pub fn label(text: &str) -> Label {

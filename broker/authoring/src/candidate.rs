@@ -53,6 +53,8 @@ pub struct Record {
     pub promised: Option<Object>,
     /// What is wrong with the plan or the last reply.
     pub faults: Vec<Lack>,
+    /// The digest of the last plan's faults, and how many plans in a row have had them.
+    streak: Option<(Digest, u32)>,
     /// What came of the last reply's requests.
     pub notices: Vec<String>,
     pub next: Next,
@@ -144,6 +146,7 @@ impl Record {
             clues: json!({"browser": brief(&preflight.browser_candidates), "native": brief(&preflight.native_requirements)}),
             browser_candidates: preflight.browser_candidates,
             next: Next::Ask,
+            streak: None,
             request_id,
             request,
             subdir,
@@ -224,7 +227,20 @@ impl Record {
             self.next = Next::Check;
         }
         (self.summary.state, self.summary.missing) = (CandidateState::Running, Vec::new());
+        self.streak = None;
         Ok(())
+    }
+
+    /// Has the plan repaired next.
+    pub fn send_back(&mut self, faults: Vec<Lack>) {
+        let these = stillmade_receipt::digest(&faults);
+        let before = self.streak.filter(|(those, _)| *those == these).map_or(0, |(_, count)| count);
+        (self.streak, self.faults, self.next) = (Some((these, before + 1)), faults, Next::Ask);
+    }
+
+    /// An account's turns for a source never come back, so they are not all spent on one fault.
+    pub fn is_stuck(&self) -> bool {
+        self.streak.is_some_and(|(_, count)| count >= 3)
     }
 
     pub fn is_browser_turn(&self) -> bool {

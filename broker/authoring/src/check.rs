@@ -91,9 +91,12 @@ fn check_package(plan: &Plan, record: &Record) -> Result<(), Fault> {
     let manifest = Manifest::parse(text.as_bytes())
         .map_err(|it| Fault::new("", format!("its package is refused: {it}")))?;
     let Some(baseline) = &record.provisions.baseline else { return Ok(()) };
-    baseline::trials(&manifest, baseline)
-        .map(drop)
-        .map_err(|it| Fault::new("operations", format!("they do not fit the baseline: {it}")))
+    baseline::trials(&manifest, baseline).map(drop).map_err(|it| {
+        Fault::new(
+            "operations",
+            format!("they and the baseline do not fit: {}", it.within("baseline")),
+        )
+    })
 }
 
 fn check_edits(plan: &Plan, reader: &mut Reader, is_persons: bool) -> Result<Vec<Fault>, Error> {

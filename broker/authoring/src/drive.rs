@@ -29,6 +29,10 @@ pub fn stopped() -> Lack {
     Lack::new("stopped", "it was stopped, and can be resumed")
 }
 
+pub fn draining() -> Lack {
+    Lack::new("worker-busy", "the worker is draining")
+}
+
 impl Authoring {
     pub(crate) async fn drive(&self, live: &Live) {
         while !live.record.borrow().summary.state.has_ended() {
@@ -54,6 +58,13 @@ impl Authoring {
             _ if !record.obstacles.is_empty() && !record.is_browser_turn() => {
                 record.leave_as_draft(record.obstacles.clone())
             }
+            Next::Ask if record.is_stuck() => {
+                let stuck = Lack::new(
+                    "no-progress",
+                    "three plans in a row failed in the same way, so the baseline or the source may be at fault",
+                );
+                record.leave_as_draft(record.faults.iter().cloned().chain([stuck]).collect());
+            }
             Next::Ask | Next::AskShorter => {
                 let Err(lack) = self.take_turn(live).await? else { return Ok(()) };
                 record = live.get();
@@ -72,9 +83,7 @@ impl Authoring {
                 match outcome.unwrap_or_else(|| Outcome::Lacking(vec![stopped()])) {
                     Outcome::Admitted => record.summary.state = CandidateState::Admitted,
                     Outcome::Lacking(missing) => record.leave_as_draft(missing),
-                    Outcome::Failed(fault) => {
-                        (record.faults, record.next) = (vec![fault], Next::Ask)
-                    }
+                    Outcome::Failed(fault) => record.send_back(vec![fault]),
                 }
             }
         }
@@ -182,9 +191,7 @@ fn judge_browser_route(
 
 fn refuse(record: &mut Record, faults: Vec<Fault>) {
     let shown = faults.len().min(MAX_FAULTS);
-    record.faults = faults[..shown].iter().map(|it| Lack::new("plan-invalid", it)).collect();
-    record.note(
-        "plan",
-        format!("the plan is refused, for {} faults; the first is {}", faults.len(), faults[0]),
-    );
+    record.send_back(faults[..shown].iter().map(|it| Lack::new("plan-invalid", it)).collect());
+    record
+        .note("plan", format!("the plan is refused; fault 1 of {} is {}", faults.len(), faults[0]));
 }

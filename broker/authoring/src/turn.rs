@@ -1,16 +1,19 @@
 //! One turn with the model: reserved, sent once, and recorded together with its reply.
 
+use std::time::Duration;
+
 use stillmade_jobs::sources;
 use stillmade_protocol::{
     json,
     worker::{Dollars, Error, Lack, Tokens, Turn, TurnState},
 };
+use tokio::time::timeout;
 
 use crate::{
     Authoring,
     candidate::{Next, Record},
     conversation,
-    drive::stopped,
+    drive::{draining, stopped},
     live::Live,
     provider::{Answer, Ending, Metered, Provider},
     setup, spend,
@@ -19,12 +22,20 @@ use crate::{
 const SHORTER: &str = "your reply was cut at the limit on output tokens, and is lost; you have one more try, so reason less and write less";
 
 impl Authoring {
+    /// Waits for the turn that is under way, which a restart would leave unknown. Returns 1 if it still is.
+    pub async fn await_turn(&self, patience: Duration) -> usize {
+        timeout(patience, self.dispatching.lock()).await.is_err().into()
+    }
+
     /// The inner error is why the conversation cannot go on.
     pub(crate) async fn take_turn(&self, live: &Live) -> Result<Result<(), Lack>, Error> {
         // The ledger allows one dispatch at a time, so the others wait here and are not refused.
         let Some(_turn) = live.unless_stopped(self.dispatching.lock()).await else {
             return Ok(Err(stopped()));
         };
+        if self.desk.lifecycle.is_draining() {
+            return Ok(Err(draining()));
+        }
         let (record, config) = (live.get(), self.desk.config.clone());
         let reserved = self.desk.ledger(move |ledger| -> Result<_, Error> {
             let (store, Record { summary, provisions, identity, .. }) = (&ledger.store, &record);
@@ -80,10 +91,7 @@ impl Authoring {
                 let reason = going_on.as_ref().err().map(|it| it.detail.clone());
                 let turn =
                     Turn { answered_by, reason, ..spend::conclude(turn, state, tokens, prices) };
-                let cost = turn
-                    .expense_micros
-                    .map_or("an unknown amount".into(), |it| Dollars(it).to_string());
-                record.note("conversation", format!("turn {number} is {state}, and cost {cost}"));
+                record.note("conversation", format!("turn {number} is {state}{}", cost_of(&turn)));
                 // The expense stands even if the candidate's project is gone.
                 let written = store.write(|records| {
                     Ok::<_, Error>(records.put_turn(&turn).map(|()| record.put(records))?)
@@ -96,6 +104,14 @@ impl Authoring {
             .await?;
         live.publish(record);
         Ok(going_on)
+    }
+}
+
+fn cost_of(Turn { expense_micros, charged_micros, .. }: &Turn) -> String {
+    let cost = expense_micros.map(|it| format!(", and cost {}", Dollars(it))).unwrap_or_default();
+    match *charged_micros > expense_micros.unwrap_or(0) {
+        true => format!("{cost}; its reservation of {} stands", Dollars(*charged_micros)),
+        false => cost,
     }
 }
 

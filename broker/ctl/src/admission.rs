@@ -7,7 +7,10 @@ use stillmade_protocol::{
     Digest, Label,
     admin::WithdrawPackage,
     varlink::Mode,
-    worker::{ExportPackage, GetPackage, Open, Review, ReviewPackage, ReviewReport, Reviewing},
+    worker::{
+        ExportPackage, GetPackage, Open, PackageDetails, Review, ReviewPackage, ReviewReport,
+        Reviewing,
+    },
 };
 
 use crate::{
@@ -53,8 +56,13 @@ pub async fn review(
     let Review { report, evidence, receipt_digest, .. } = review;
     evidence.iter().for_each(|it| output.note(it));
     show_report(&report, output);
-    let verdict = if report.admitted { "is admitted" } else { "is not admitted" };
-    output.text(&format!("Package {package} {verdict} by receipt {receipt_digest}.\n"));
+    output.text(&match report.admitted {
+        true => format!("Package {package} is admitted by receipt {receipt_digest}.\n"),
+        false => format!("This review, with receipt {receipt_digest}, admits nothing.\n"),
+    });
+    if !report.admitted {
+        output.text(&standing(package, &worker.call(&GetPackage { package }).await?));
+    }
     Ok(if report.admitted { Status::Success } else { Status::Failed })
 }
 
@@ -63,9 +71,11 @@ pub fn show_report(report: &ReviewReport, output: Output) {
         ["GATE", "VERDICT", "DETAIL"],
         report.gates.iter().map(|it| [it.name.clone(), it.verdict.to_string(), it.detail.clone()]),
     );
-    for (heading, items) in
-        [("Exercised", &report.exercised), ("Not exercised", &report.not_exercised)]
-    {
+    for (heading, items) in [
+        ("Taken for the original", &report.program),
+        ("Exercised", &report.exercised),
+        ("Not exercised", &report.not_exercised),
+    ] {
         if !items.is_empty() {
             output.text(&format!("{heading}:\n  {}\n", items.join("\n  ")));
         }
@@ -82,13 +92,14 @@ pub async fn status(package: PathBuf, output: Output) -> Result<Status, Stop> {
     reviewed
         .flat_map(|it| it.statement.predicate.findings.review)
         .for_each(|report| show_report(&report, output));
-    let runtime = details.runtime.map(|it| format!("on runtime {it}"));
-    output.text(&format!(
-        "Package {package}: {}; {}.\n",
-        details.standing,
-        details.reason.as_ref().or(runtime.as_ref()).map_or("", |it| it)
-    ));
+    output.text(&standing(package, &details));
     Ok(if details.reason.is_none() { Status::Success } else { Status::Failed })
+}
+
+pub fn standing(package: Digest, details: &PackageDetails) -> String {
+    let runtime = details.runtime.map(|it| format!("on runtime {it}"));
+    let reason = details.reason.as_ref().or(runtime.as_ref()).map_or("", |it| it);
+    format!("Package {package}: {}; {reason}.\n", details.standing)
 }
 
 pub async fn install(

@@ -62,7 +62,7 @@ pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<Statu
     output.document(&drained);
     if drained.remaining > 0 {
         output.text(&format!(
-            "{} jobs have not ended; see stillmadectl jobs --active.\n",
+            "{} jobs have not ended; see stillmadectl jobs --active, and author list.\n",
             drained.remaining
         ));
         return Ok(Status::Failed);

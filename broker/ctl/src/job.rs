@@ -175,6 +175,9 @@ fn cancel_on_signal() -> io::Result<()> {
                         worker.send(&Cancel { execution }, Mode::Oneway, &[]).await
                     }
                     Work::Candidate(candidate) => {
+                        eprintln!(
+                            "==> stopping, once any turn is answered; interrupt again to leave it to that"
+                        );
                         worker.send(&StopCandidate { candidate }, Mode::Oneway, &[]).await
                     }
                 };

@@ -103,7 +103,7 @@ impl From<Error> for Stop {
             _ => Status::Refused,
         };
         Self::of_error(error, status)
-            .advise("not-admitted", "see stillmadectl package review, or give --development")
+            .advise("not-admitted", "see stillmadectl package status, or give --development")
     }
 }
 

@@ -45,7 +45,11 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
                 // One that cannot save goes on, and is among those that remain.
                 tokio::spawn(async move { sessions.close_all(Closing::Drain, |_| true).await });
                 let patience = Duration::from_secs(it.timeout_seconds.unwrap_or(u32::MAX).into());
-                server.reply(Drained { remaining: lifecycle.await_idle(patience).await }).await
+                let (jobs, turns) = tokio::join!(
+                    lifecycle.await_idle(patience),
+                    broker.authoring.await_turn(patience)
+                );
+                server.reply(Drained { remaining: jobs + turns }).await
             }
             Resume(_) => {
                 lifecycle.set_draining(false);

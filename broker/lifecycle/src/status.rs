@@ -87,8 +87,13 @@ impl Lifecycle {
         Ok(jobs)
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.table().is_draining
+    }
+
     pub fn set_draining(&self, is_draining: bool) {
         self.table().is_draining = is_draining;
+        self.ledger.runtime_news.send_replace(());
         let change = if is_draining { "Stopped" } else { "Resumed" };
         info!(
             message_id = journal::DRAIN_CHANGED,

@@ -148,7 +148,7 @@ impl Reader<'_> {
             Some(last) => {
                 self.reading.used_bytes += cost;
                 self.reading.add(path, [first, last]);
-                Ok(format!("lines {first} to {last} of {count} are in inspected"))
+                Ok(format!("read lines {first} to {last} of {count}"))
             }
         })
     }
@@ -243,8 +243,8 @@ mod tests {
         let (files, mut reading) = (files(), Reading::default());
         let mut reader = Reader { files: &files, reading: &mut reading, budget: 400 };
         let mut read = |first| reader.inspect(&"a.c".parse().unwrap(), first..=usize::MAX).unwrap();
-        assert_eq!(read(1).unwrap(), "lines 1 to 10 of 100 are in inspected");
-        assert_eq!(read(6).unwrap(), "lines 6 to 20 of 100 are in inspected");
+        assert_eq!(read(1).unwrap(), "read lines 1 to 10 of 100");
+        assert_eq!(read(6).unwrap(), "read lines 6 to 20 of 100");
         assert!(
             read(50).is_ok() && read(80).is_ok() && read(95).unwrap_err().contains("does not fit")
         );

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 use stillmade_package::{Kind, Manifest, Operation, PortType, Ports};
 use stillmade_protocol::{
-    Name, json,
+    Digest, Name, json,
     json::Error as Fault,
     worker::{Baseline, Case, Error, Media, Object, Recording},
 };
+use stillmade_receipt::digest;
 use stillmade_store::Store;
 
 use super::sheet::Gate;
@@ -32,19 +33,19 @@ pub struct Trial {
 
 impl Trial {
     pub fn gives(&self, port: &Name) -> bool {
-        has(port, &self.case.inputs, &self.case.input_files)
+        digest_at(port, &self.case.inputs, &self.case.input_files).is_some()
     }
 
-    pub fn expects(&self, port: &Name) -> bool {
-        has(port, &self.case.outputs, &self.case.output_files)
+    pub fn expectation(&self, port: &Name) -> Option<Digest> {
+        digest_at(port, &self.case.outputs, &self.case.output_files)
     }
 }
 
 type Files = Option<BTreeMap<Name, Media>>;
 
-fn has(port: &Name, values: &Option<Object>, files: &Files) -> bool {
-    values.iter().any(|it| it.contains_key(port.as_str()))
-        || files.iter().any(|it| it.contains_key(port))
+fn digest_at(port: &Name, values: &Option<Object>, files: &Files) -> Option<Digest> {
+    let value = values.as_ref().and_then(|it| it.get(port.as_str())).map(digest);
+    value.or_else(|| Some(files.as_ref()?.get(port)?.blob))
 }
 
 /// Checks all that needs no package. Returns each case's recording.
@@ -238,8 +239,8 @@ pub fn lacks(manifest: &Manifest, trials: &[Trial]) -> Vec<(Gate, String)> {
                 Gate::Outputs,
                 format!("{name} needs two cases that expect different outputs"),
             ));
-        } else if let Some((port, _)) =
-            outputs().find(|(port, it)| !it.optional && !own.iter().any(|it| it.expects(port)))
+        } else if let Some((port, _)) = outputs()
+            .find(|(port, it)| !it.optional && !own.iter().any(|it| it.expectation(port).is_some()))
         {
             lacks.push((Gate::Baseline, format!("no case expects the output {port} of {name}")));
         } else if let Some((port, _)) = outputs().find(|(port, _)| is_compute && has_one_file(port))

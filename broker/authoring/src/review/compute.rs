@@ -16,7 +16,7 @@ use super::{
     sheet::{Gate, Sheet},
 };
 use crate::{
-    bench::{Bench, Stop, Variation, succeeded},
+    bench::{Bench, Stop, Variation, succeeded_without},
     desk::{Ended, Running},
 };
 
@@ -68,7 +68,7 @@ pub async fn run_gates(
         Some(_) => {
             sheet.note(
                 Gate::Outputs,
-                "each operation's outputs are valid, and differ between its cases",
+                "each operation's outputs are valid, and not the same in all its cases",
             );
             sheet.note(Gate::Consumer, "another package read each operation's outputs");
         }
@@ -151,7 +151,9 @@ async fn expect_needs(
     let mut untried: BTreeSet<_> = calls.iter().map(|it| it.operation).collect();
     for Call { operation, inputs, .. } in calls {
         if untried.remove(operation)
-            && succeeded(bench.run(PLACEMENTS[2], operation, inputs, hiding(program)).await)?
+            && succeeded_without(
+                bench.run(PLACEMENTS[2], operation, inputs, hiding(program)).await,
+            )?
         {
             return Err(Stop::found(format!(
                 "{operation} succeeds even when it cannot read the original program, so it does not use that"

@@ -242,7 +242,12 @@ fn coverage(bench: &Bench, dossier: &Dossier, trials: &[Trial]) -> (Vec<String>,
             items.push((format!("the input {port} of {what}"), own().any(|it| it.gives(port))));
         }
         for (port, _) in operation.outputs.iter() {
-            items.push((format!("the output {port} of {what}"), own().any(|it| it.expects(port))));
+            let expected = BTreeSet::from_iter(own().filter_map(|it| it.expectation(port)));
+            items.push((format!("the output {port} of {what}"), !expected.is_empty()));
+            // A session's exports are seen to change by themselves.
+            if expected.len() == 1 && operation.kind == stillmade_package::Kind::Compute {
+                items.push((format!("a second value of the output {port} of {what}"), false));
+            }
         }
     }
     if bench.manifest.session.is_some() {

@@ -39,7 +39,7 @@ const ENDS_THE_RUN: [&str; 14] = [
     "worker-lost",
 ];
 /// These say nothing about the model either.
-const NOT_MEASURED: [&str; 8] = [
+const NOT_MEASURED: [&str; 9] = [
     "baseline-invalid",
     "interrupted",
     "missing-package",
@@ -47,6 +47,7 @@ const NOT_MEASURED: [&str; 8] = [
     "provider-busy",
     "provider-refused",
     "refused",
+    "source-limit",
     "worker-fault",
 ];
 
@@ -132,6 +133,12 @@ pub async fn evaluate(
             "{} of the {listed} listed could not be measured.\n",
             listed - measured
         ));
+    }
+    for row in rows.iter().filter(|it| !it.measured) {
+        row.missing
+            .last()
+            .iter()
+            .for_each(|it| output.text(&format!("{}: {}\n", row.source, it.detail)));
     }
     Ok(if measured == listed { Status::Success } else { Status::Failed })
 }

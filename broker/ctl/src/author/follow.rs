@@ -3,7 +3,7 @@
 use stillmade_protocol::{
     CandidateId,
     varlink::{CallError, Mode},
-    worker::{CandidateDetails, CandidateState, Dollars, GetCandidate},
+    worker::{CandidateDetails, CandidateState, Dollars, GetCandidate, TurnState},
 };
 
 use crate::{output::Output, stop::Stop, worker};
@@ -36,6 +36,15 @@ pub async fn follow(
     Ok(followed?)
 }
 
+pub fn spent(details: &CandidateDetails) -> String {
+    let turns = details.turns.iter().filter(|it| it.state != TurnState::Rejected).count();
+    format!(
+        "{turns} turn{}, {}",
+        if turns == 1 { "" } else { "s" },
+        Dollars(details.charged_micros)
+    )
+}
+
 async fn attend(
     mut worker: worker::Worker,
     candidate: CandidateId,
@@ -44,18 +53,17 @@ async fn attend(
     output: Output,
 ) -> Result<CandidateDetails, CallError<stillmade_protocol::worker::Error>> {
     worker.send(&GetCandidate { candidate }, Mode::More, &[]).await?;
-    let mut told = (0, 0);
+    let mut told = String::new();
     loop {
         let (details, _) = worker.receive::<GetCandidate>().await?;
         for note in details.history.iter().filter(|it| it.number > *shown) {
             output.note(format!("==> {}: {}", note.stage, note.text));
         }
         *shown = details.history.last().map_or(*shown, |it| it.number);
-        let is_settled = details.turns.last().is_some_and(|it| it.expense_micros.is_some());
-        if is_settled
-            && std::mem::replace(&mut told, (details.turns.len(), details.charged_micros)) != told
-        {
-            output.note(format!("    so far: {} turns, {}", told.0, Dollars(told.1)));
+        let (is_settled, taken) =
+            (details.turns.last().is_some_and(|it| it.expense_micros.is_some()), spent(&details));
+        if is_settled && std::mem::replace(&mut told, taken) != told {
+            output.note(format!("    so far: {told}"));
         }
         match (until, details.candidate.state) {
             (Until::Idle | Until::Ended, CandidateState::Running)

@@ -3,22 +3,23 @@
 mod evaluate;
 mod follow;
 mod plan;
+mod present;
 mod spend;
-
-use std::path::Path;
 
 use jiff::Timestamp;
 use serde_json::json;
 use stillmade_protocol::{
     CandidateId, GrantId,
     worker::{
-        self as wire, CandidateDetails, CandidateState, CreateAuthoringGrant, DeleteCandidate,
-        Dollars, GetCandidate, GetPackage, ListCandidates, ResumeCandidate, RevokeAuthoringGrant,
-        StopCandidate,
+        self as wire, CandidateDetails, CreateAuthoringGrant, DeleteCandidate, GetCandidate,
+        ListCandidates, ResumeCandidate, RevokeAuthoringGrant, StopCandidate,
     },
 };
 
-use self::follow::{Until, follow};
+use self::{
+    follow::{Until, follow},
+    present::present,
+};
 use crate::{
     arguments::{Author, AuthorCommand, JobOptions, Payment, Provisions, SourceOptions},
     baseline, build, job,
@@ -165,56 +166,6 @@ async fn work_on(
         follow(candidate, Until::Idle, shown, output),
     )
     .await
-}
-
-async fn present(
-    worker: &mut Worker,
-    details: &CandidateDetails,
-    out: Option<&Path>,
-    output: Output,
-) -> Result<Status, Stop> {
-    let (candidate, id) = (&details.candidate, details.candidate.candidate);
-    if let Some(folder) = out {
-        details.plan.iter().try_for_each(|it| plan::write(it, folder))?;
-        if let Some(package) = candidate.package.filter(|_| candidate.review.is_some()) {
-            worker
-                .call(&GetPackage { package })
-                .await?
-                .review
-                .iter()
-                .try_for_each(|it| job::save_receipt(it, folder))?;
-        }
-    }
-    output.document(details);
-    let left = details.turns_left.map(|it| format!(", and {it} are left")).unwrap_or_default();
-    output.text(&format!(
-        "Candidate {id} took {} turns for {}{left}.\n",
-        details.turns.len(),
-        Dollars(details.charged_micros)
-    ));
-    candidate.missing.iter().for_each(|it| output.text(&format!("{}: {}\n", it.cause, it.detail)));
-    output.text(&match (candidate.state, candidate.package) {
-        (CandidateState::Admitted, Some(package)) => format!("Package {package} is admitted.\n"),
-        (CandidateState::Draft, package) => {
-            let draft = package
-                .map(|it| format!("Its last package is the draft {it}. "))
-                .unwrap_or_default();
-            format!("Nothing is admitted. {draft}Go on with: stillmadectl author resume {id}\n")
-        }
-        (state, _) => format!(
-            "It is {state}, and goes on by itself; see stillmadectl author show --follow {id}\n"
-        ),
-    });
-    Ok(match candidate.state {
-        CandidateState::Admitted => Status::Success,
-        _ if candidate.missing.iter().any(|it| {
-            ["worker-fault", "interrupted", "turn-unsettled"].contains(&it.cause.as_str())
-        }) =>
-        {
-            Status::Fault
-        }
-        _ => Status::Failed,
-    })
 }
 
 async fn list(worker: &mut Worker, output: Output) -> Result<Status, Stop> {

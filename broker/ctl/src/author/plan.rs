@@ -1,6 +1,6 @@
 //! A plan on disk, with its code in files of their own, where a person can edit it.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use serde_json::Value;
 use stillmade_protocol::{RelativePath, json, varlink::MAX_REQUEST_BYTES, worker::Object};
@@ -8,7 +8,7 @@ use stillmade_protocol::{RelativePath, json, varlink::MAX_REQUEST_BYTES, worker:
 use crate::{
     input::{inside, read_text},
     job::save_text,
-    output::pretty,
+    output::{Output, pretty},
     stop::Stop,
 };
 
@@ -25,19 +25,28 @@ pub fn read(file: &Path) -> Result<Object, Stop> {
     Ok(plan)
 }
 
-pub fn write(plan: &Object, folder: &Path) -> Result<(), Stop> {
+pub fn write(plan: &Object, folder: &Path, output: Output) -> Result<(), Stop> {
     let mut plan = plan.clone();
     for (path, entry) in files_of(&mut plan) {
         // A model's paths may clash with each other. Such a text stays in the plan.
-        if entry
-            .get("text")
-            .and_then(Value::as_str)
-            .is_some_and(|text| save_text(&folder.join(FILES_FOLDER).join(path), text).is_ok())
-        {
+        if entry.get("text").and_then(Value::as_str).is_some_and(|text| {
+            replace(&folder.join(FILES_FOLDER).join(path), Some(text), output).is_ok()
+        }) {
             entry.remove("text");
         }
     }
-    save_text(&folder.join(PLAN_FILE), &(pretty(&plan) + "\n"))
+    replace(&folder.join(PLAN_FILE), Some(&(pretty(&plan) + "\n")), output)
+}
+
+/// A person may have edited what is there, so that is kept, under the name that `cp --backup` would give it.
+pub fn replace(path: &Path, text: Option<&str>, output: Output) -> Result<(), Stop> {
+    if path.is_file() && read_text(path, MAX_REQUEST_BYTES as u64).ok().as_deref() != text {
+        let mut names = (1..).map(|number| path.with_added_extension(format!("~{number}~")));
+        let backup = names.find(|it| !it.exists()).expect("there is no last name");
+        fs::rename(path, &backup).map_err(Stop::at(path))?;
+        output.note(format!("The earlier {} is now {}", path.display(), backup.display()));
+    }
+    text.map_or(Ok(()), |text| save_text(path, text))
 }
 
 /// The worker names whatever is wrong with the others.

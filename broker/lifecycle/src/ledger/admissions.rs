@@ -38,10 +38,14 @@ impl Ledger {
                 request: None,
             })?;
             let (result, head) = self.conclude(records, bindings, None, conclusion)?;
+            let mut dossier = Dossier { review: Some(head.digest), ..dossier };
             if report.admitted {
                 records.add_admission(package, runtime, head.digest)?;
+            } else if records.is_admitted_anywhere(package)? {
+                // The baseline that admitted it is needed again after a runtime's upgrade.
+                dossier.baseline = records.dossier(package)?.and_then(|it| it.baseline);
             }
-            records.put_dossier(package, &Dossier { review: Some(head.digest), ..dossier })?;
+            records.put_dossier(package, &dossier)?;
             Ok((result, head))
         })?;
         info!(

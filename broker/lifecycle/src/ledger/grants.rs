@@ -10,13 +10,16 @@ use stillmade_protocol::{
 use stillmade_store::Records;
 use tracing::info_span;
 
-use super::{Ledger, expect_project};
+use super::{Ledger, expect_project, expect_reviewable};
 use crate::standing::Warrant;
 
 impl Ledger {
     pub fn create_grant(&self, request: CreateGrant) -> Result<Grant, Error> {
         let CreateGrant { project, actor, terms, expires_at, development } = request;
         if terms.permissions.contains(&Permission::Development) && development != Some(true) {
+            if let Some(package) = terms.package {
+                self.store.read(|records| expect_reviewable(records, package))?;
+            }
             return Err(Error::needs_development(
                 "these terms are for a package that is not admitted",
             ));

@@ -11,12 +11,14 @@ use landlock::{
     AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr,
 };
+use stillmade_formats::build::NOTHING_TO_HIDE;
 
 use crate::Result;
 
 /// Returns only if the command could not be started.
 pub fn run(hidden: &[&str], program: &str, arguments: &[&str]) -> Result<()> {
-    let hidden: Vec<PathBuf> = hidden.iter().filter_map(|it| fs::canonicalize(it).ok()).collect();
+    let find = |path| fs::canonicalize(path).map_err(|_| format!("{NOTHING_TO_HIDE}{path:?}"));
+    let hidden = hidden.iter().map(find).collect::<std::result::Result<Vec<_>, _>>()?;
     // Every ruleset forbids moving a file to another folder, unless it says otherwise.
     let (read, moves) = (AccessFs::ReadFile | AccessFs::Execute, AccessFs::Refer);
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
