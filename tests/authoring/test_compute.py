@@ -369,7 +369,8 @@ def test_a_withdrawal_stops_its_jobs_and_outlasts_a_review_and_a_restore(tmp_pat
     assert ledger.standing() == "withdrawn"
     for method, scope in (("Open", vars(place)), ("ReviewPackage", {})):
         assert "It miscounts" in refusal(call, method, package=digest, **scope).parameters["reason"]
-    assert "It miscounts" in ctl("run", digest, "--project", place.project).stderr
+    scope = ["--project", place.project, "--placement", place.placement]
+    assert "It miscounts" in ctl("run", digest, *scope).stderr
     check("stillmadectl", "package", "withdraw", digest, "--lift")
     assert ledger.standing() == "draft"
     ledger.review()

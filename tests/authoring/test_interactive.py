@@ -18,10 +18,10 @@ from candidates import (
     outcome,
     verdicts,
 )
-from host import Placement, chunk, download, png, upload
+from host import Placement, chunk, download, png
 from provider import after, inspect, propose
 from sessions import Session, Stream
-from worker import SHARE, call, check, ctl, ctl_json, restart, run, seal, until, write
+from worker import SHARE, call, check, ctl, ctl_json, restart, run, until, write
 
 DRAWING, RUNTIME = SHARE / "drawing", "desktop-apps"
 STROKES = [[(300, 200), (400, 260), (500, 220)], [(300, 400), (420, 340), (600, 420)]]
@@ -151,13 +151,8 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
     check("stillmadectl", "session", "close", session.id)
 
 
-def baseline(evidence):
-    known = json.loads((evidence / "baseline.json").read_text())
-    for case in known["cases"]:
-        case["recording"] = upload((evidence / case["recording"]).read_bytes())
-        picture = upload((evidence / case["outputFiles"]["image"]).read_bytes())
-        case["outputFiles"] = {"image": {"blob": picture, "mimeType": "image/png"}}
-    return {"method": known["method"], "cases": known["cases"]}
+def drawn_candidate():
+    return next(it for it in call("ListCandidates")["candidates"] if it["account"] == "gui")
 
 
 SAVE = 'return write(payload["documentPaths"][0])'
@@ -201,9 +196,7 @@ SAVES_ONCE = f'return Path("/work/drawing.png").exists() or {SAVE.removeprefix("
 )
 def test_review_rejects_an_adapter_that(evidence, tmp_path, old, new, gate, detail):
     """Each is the admitted package, with a change to its adapter."""
-    listed = call("ListCandidates")["candidates"]
-    (digest,) = {it["package"] for it in listed if it["account"] == "gui"}
-    check("stillmadectl", "package", "export", digest, "--out", tmp_path)
+    check("stillmadectl", "package", "export", drawn_candidate()["package"], "--out", tmp_path)
     write(tmp_path, {"drawing_adapter.py": plan(old, new)["files"][0]["text"]})
     status, review = ctl_json(
         "package", "review", tmp_path, "--baseline", evidence / "baseline.json"
@@ -214,11 +207,11 @@ def test_review_rejects_an_adapter_that(evidence, tmp_path, old, new, gate, deta
 
 
 @pytest.mark.soak
-def test_a_start_up_file_counts_only_if_it_is_seen_to_load(evidence):
+def test_a_start_up_file_counts_only_if_it_is_seen_to_load():
     written = plan()
     adapter = written["files"][0] | {"path": "startup.py"}
     written["files"] = [adapter, adapter | {"path": "launcher.py"}]
     written["launch"] |= {"command": ["python3", "/app/launcher.py"], "adapter": "startup.py"}
     written["launch"] |= {"loading": "startupFile", "hook": written["citations"][0]}
-    details = author(seal(DRAWING), plan=written, baseline=baseline(evidence))
+    details = author(drawn_candidate()["source"], plan=written)
     assert causes(details) == ["launch-failed"] and "not what gets loaded" in missing(details)

@@ -1,5 +1,6 @@
 """A real llama.cpp server, with SmolLM2-135M-Instruct. It is far too small to write an adapter."""
 
+import json
 import operator
 import re
 import secrets
@@ -18,7 +19,7 @@ from worker import SHARE, ctl_json, until
 KEY, MODEL = secrets.token_hex(16), "smollm2"
 # Left alone it repeats itself until it is cut. These tokens make it choose a plan, and end each
 # string and list at once: plan  ",  "}  [],  []
-BIASES, PLAN_TOKENS = "12338+20 1002+60 23597+60 15261+40 4389+35", 600
+BIASES, PLAN_TOKENS = [[12338, 20], [1002, 60], [23597, 60], [15261, 40], [4389, 35]], 600
 
 
 class Server:
@@ -31,6 +32,14 @@ class Server:
         )
         with suppress(OSError), urllib.request.urlopen(request, timeout=60) as answer:
             return answer.read().decode()
+
+    def relay(self, exchange):
+        """The server takes biases only from a request, so this adds them and nothing else."""
+        body = json.dumps(exchange.body | {"logit_bias": BIASES}).encode()
+        headers = {it: exchange.headers[it] for it in ("Authorization", "Content-Type")}
+        request = urllib.request.Request(self.address + exchange.path, body, headers)
+        with urllib.request.urlopen(request, timeout=600) as answer:
+            exchange.answer(200, json.load(answer))
 
     def counters(self):
         """The tokens that it has read, less those from its cache, and those that it has written."""
@@ -49,7 +58,6 @@ def llama():
     # One thread and little memory suit a guest.
     command += ["--threads", "1", "--parallel", "1", "--ctx-size", "6144", "--cache-ram", "0"]
     command += ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", "128", "--temp", "0"]
-    command += [word for it in BIASES.split() for word in ("--logit-bias", it)]
     with subprocess.Popen(command) as process:
         server = Server(port)
         until(lambda: process.poll() is not None or server.get("/health"), 120)
@@ -74,7 +82,8 @@ def test_a_real_server_cuts_replies_follows_the_schema_and_agrees_with_the_ledge
 
     # This pays for the worst case of one longer turn.
     more = (PLAN_TOKENS - 16) * PRICES["output_usd_per_million"]
-    use(**settings(llama, native_output_tokens=PLAN_TOKENS))
+    use(**settings(llama, native_output_tokens=PLAN_TOKENS, endpoint=provider.endpoint))
+    provider.reset(llama.relay)
     details = author(source, grant=grant("llama", cut["turns"][0]["reservedMicros"] + more + 100))
     assert [it["state"] for it in details["turns"]] == ["answered"]
     # No prompt names these keys, so the server took them from the schema.
