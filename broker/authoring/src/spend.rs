@@ -106,7 +106,7 @@ pub fn standing_grant(
 
 pub fn turns_left(records: &Records, account: &Label, source: &Identity) -> Result<u32, Error> {
     let used =
-        source.turns(records)?.iter().filter(|it| it.account == *account && counts(it)).count();
+        source.turns(records)?.iter().filter(|it| it.account == *account && it.counts()).count();
     Ok(MAX_TURNS.saturating_sub(used as u32))
 }
 
@@ -269,7 +269,7 @@ pub fn report(
                 _ => "",
             };
             let total = groups.entry(name).or_insert_with(|| blank(name));
-            total.turns += u32::from(counts(turn));
+            total.turns += u32::from(turn.counts());
             total.expense_micros += turn.expense_micros.unwrap_or(0);
             total.charged_micros += turn.charged_micros;
         }
@@ -316,11 +316,6 @@ pub fn log_grant(grant: &AuthoringGrant) {
         "An authoring grant of {} was {event}",
         Dollars(grant.max_spend_micros),
     );
-}
-
-/// A request that the provider turned away never reached the model.
-fn counts(turn: &Turn) -> bool {
-    turn.state != TurnState::Rejected
 }
 
 fn check_amount(field: &str, micros: u64) -> Result<u64, Error> {

@@ -218,6 +218,13 @@ pub enum TurnState {
     Settled,
 }
 
+impl Turn {
+    /// A request that the provider turned away never reached the model.
+    pub fn counts(&self) -> bool {
+        self.state != TurnState::Rejected
+    }
+}
+
 impl fmt::Display for TurnState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stillmade_protocol::{
     CandidateId, GrantId, Name, RelativePath, json,
     varlink::MAX_REQUEST_BYTES,
-    worker::{CandidateState, Dollars, GetProvider, Lack, StopCandidate, TurnState},
+    worker::{CandidateState, Dollars, GetProvider, Lack, StopCandidate},
 };
 
 use super::{Target, grant, revoke, work_on};
@@ -198,7 +198,7 @@ async fn measure(
     let _ = worker.call(&StopCandidate { candidate: details.candidate.candidate }).await;
     (row.candidate, row.admitted) =
         (Some(details.candidate.candidate), details.candidate.state == CandidateState::Admitted);
-    row.turns = details.turns.iter().filter(|it| it.state != TurnState::Rejected).count();
+    row.turns = details.turns.iter().filter(|it| it.counts()).count();
     (row.expense_micros, row.charged_micros) =
         (details.turns.iter().filter_map(|it| it.expense_micros).sum(), details.charged_micros);
     row.missing = details.candidate.missing;

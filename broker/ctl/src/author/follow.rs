@@ -3,7 +3,7 @@
 use stillmade_protocol::{
     CandidateId,
     varlink::{CallError, Mode},
-    worker::{CandidateDetails, CandidateState, Dollars, GetCandidate, TurnState},
+    worker::{CandidateDetails, CandidateState, Dollars, GetCandidate},
 };
 
 use crate::{output::Output, stop::Stop, worker};
@@ -37,7 +37,7 @@ pub async fn follow(
 }
 
 pub fn spent(details: &CandidateDetails) -> String {
-    let turns = details.turns.iter().filter(|it| it.state != TurnState::Rejected).count();
+    let turns = details.turns.iter().filter(|it| it.counts()).count();
     format!(
         "{turns} turn{}, {}",
         if turns == 1 { "" } else { "s" },
