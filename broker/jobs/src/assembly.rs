@@ -94,8 +94,10 @@ fn copies_for<'a>(
         return Ok(vec![(entry.path.clone(), file)]);
     }
     let (folder, mut copies) = (format!("{target}/"), Vec::new());
-    for inner in files.inventory.entries() {
-        let Some(rest) = inner.path.as_str().strip_prefix(&folder) else { continue };
+    // They are sorted, so a folder's entries are together.
+    let entries = files.inventory.entries();
+    for inner in &entries[entries.partition_point(|it| it.path.as_str() < folder.as_str())..] {
+        let Some(rest) = inner.path.as_str().strip_prefix(&folder) else { break };
         let path = format!("{}/{rest}", entry.path).parse();
         let path = path.map_err(|reason| Error::invalid("files", reason))?;
         let file = resolve(files, inner.path.as_str())?.and_then(|it| files.inventory.find(&it));
