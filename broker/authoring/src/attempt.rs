@@ -6,7 +6,7 @@ use stillmade_jobs::{assembly, sources};
 use stillmade_protocol::{
     Digest, RelativePath,
     build::is_only_for_builds,
-    tree::Kind,
+    tree::{Entry, Kind},
     worker::{
         BuildReport, CandidateState, EditSource, Error, File, GateVerdict, Glue, Lack, Review,
         Submit,
@@ -254,23 +254,15 @@ impl Attempt<'_> {
         }
     }
 
-    /// Looks for the original program in what was installed, and makes the package.
-    async fn discover(&self, receipt: Digest, report: BuildReport) -> Result<Digest, Halt> {
-        let (desk, plan, tree) =
-            (&self.authoring.desk, self.plan.clone(), report.tree.expect("it was installed"));
-        let inventory =
-            desk.store(move |store| store.content.tree(tree)).await.map_err(Error::from)?.inventory;
+    /// Each must be installed, and be or hold code.
+    fn expect_artifacts(&self, entries: &[Entry]) -> Result<(), Halt> {
+        let artifacts = &self.plan.artifacts;
         let mut installed = Vec::from_iter(
-            inventory
-                .entries()
-                .iter()
-                .map(|it| &it.path)
-                .filter(|it| !is_only_for_builds(it.as_str())),
+            entries.iter().map(|it| &it.path).filter(|it| !is_only_for_builds(it.as_str())),
         );
         let is_absent =
             |path: &RelativePath| !installed.iter().any(|it| *it == path || it.is_below(path));
-        if let Some((index, path)) = plan.artifacts.iter().enumerate().find(|(_, it)| is_absent(it))
-        {
+        if let Some((index, path)) = artifacts.iter().enumerate().find(|(_, it)| is_absent(it)) {
             installed.sort_by_key(|it| it.folders().count());
             let evidence = format!(
                 "of its {} files, these come first: {:?}",
@@ -285,20 +277,29 @@ impl Attempt<'_> {
         }
         let code = pattern(r"\.(so(\.[\d.]+)?|pyc?|lua|[cm]?js|rb|p[lm]|scm|tcl|jar|wasm)\z");
         let holds_code = |path: &RelativePath| {
-            let mut within =
-                inventory.entries().iter().filter(|it| it.path == *path || it.path.is_below(path));
+            let mut within = entries.iter().filter(|it| it.path == *path || it.path.is_below(path));
             within.any(|it| {
                 it.executable
                     || it.kind == Kind::Link && it.path.as_str().starts_with("bin/")
                     || code.is_match(it.path.as_str())
             })
         };
-        if let Some(index) = plan.artifacts.iter().position(|it| !holds_code(it)) {
+        if let Some(index) = artifacts.iter().position(|it| !holds_code(it)) {
             let detail = format!(
                 "plan.artifacts[{index}]: it is no program, library or module, and holds none"
             );
             return Err(self.fail("discovery", &detail, None));
         }
+        Ok(())
+    }
+
+    /// Looks for the original program in what was installed, and makes the package.
+    async fn discover(&self, receipt: Digest, report: BuildReport) -> Result<Digest, Halt> {
+        let (desk, plan, tree) =
+            (&self.authoring.desk, self.plan.clone(), report.tree.expect("it was installed"));
+        let inventory =
+            desk.store(move |store| store.content.tree(tree)).await.map_err(Error::from)?.inventory;
+        self.expect_artifacts(inventory.entries())?;
         let files = Vec::from_iter(
             plan.glue_files().into_iter().map(|it| File::of_text(it.path.clone(), it.text.clone())),
         );
