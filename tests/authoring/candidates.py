@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from builds import project
+from host import png, upload
 from provider import MODEL, PRICES
 from wire import Connection
 from worker import call, check, ctl_json, repository, seal
@@ -84,6 +85,23 @@ def plan(old="", new="", **changes):
     return copy.deepcopy(PLAN) | {"files": files} | changes
 
 
+def bar(text):
+    """The fixture's picture, in other bytes than its own."""
+    return png(8, 1, b"\0" + text.encode()[:8].ljust(8))
+
+
+def baseline(*texts):
+    def case(text):
+        files = {"bar": {"blob": upload(bar(text)), "mimeType": "image/png"}}
+        return {
+            "inputs": {"text": text},
+            "outputs": {"words": len(text.split())},
+            "outputFiles": files,
+        }
+
+    return {"method": "A fixture", "cases": [case(it) for it in texts or ("a b c", "de f")]}
+
+
 def example_plan(name):
     example = json.loads((PLANS / name / "plan.json").read_text())
     for file in example["files"]:
@@ -147,6 +165,10 @@ def failed_gate(report):
     (gate,) = [it for it in report["gates"] if it["verdict"] == "failed"]
     assert not report["admitted"]
     return gate["name"], gate["detail"]
+
+
+def doctor_on_authoring():
+    return next(it for it in ctl_json("doctor")[1]["checks"] if it["name"] == "authoring")
 
 
 def spend():

@@ -92,6 +92,9 @@ def ending(**how):
     return lambda it: it.answer(200, it.completion("", **how))
 
 
+REFUSAL = ending(refusal="I will not")
+
+
 def status(code, kind="fixture", **headers):
     return lambda it: it.answer(code, {"error": {"type": kind, "message": "no"}}, **headers)
 

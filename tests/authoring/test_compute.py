@@ -11,6 +11,8 @@ from candidates import (
     PLANS,
     admitted,
     author,
+    bar,
+    baseline,
     causes,
     example_plan,
     failed_gate,
@@ -21,7 +23,7 @@ from candidates import (
     stages,
     verdicts,
 )
-from host import Placement, package, png, upload
+from host import Placement, package, upload
 from provider import COST_MICROS, after, inspect, propose
 from worker import (
     SHARE,
@@ -46,23 +48,6 @@ int main(int count, char **documents) {
         printf("%d %s\\f", cJSON_GetArraySize(parsed), cJSON_Print(parsed));
     }
 }"""
-
-
-def bar(text):
-    """The fixture's picture, in other bytes than its own."""
-    return png(8, 1, b"\0" + text.encode()[:8].ljust(8))
-
-
-def baseline(*texts):
-    def case(text):
-        files = {"bar": {"blob": upload(bar(text)), "mimeType": "image/png"}}
-        return {
-            "inputs": {"text": text},
-            "outputs": {"words": len(text.split())},
-            "outputFiles": files,
-        }
-
-    return {"method": "A fixture", "cases": [case(it) for it in texts or ("a b c", "de f")]}
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import os
 
 import releases
 from candidates import (
-    LIBRARY,
     admitted,
     author,
+    baseline,
     causes,
     grant,
     library,
@@ -18,8 +18,7 @@ from candidates import (
     resume,
     start,
 )
-from provider import COST_MICROS, KEY, MODEL, after, ending, inspect, propose, status
-from test_compute import baseline
+from provider import COST_MICROS, KEY, MODEL, REFUSAL, after, inspect, propose, status
 from worker import (
     DATA,
     call,
@@ -32,8 +31,6 @@ from worker import (
     seal,
     write,
 )
-
-REFUSAL = ending(refusal="I will not")
 
 
 def places(brief):
@@ -202,7 +199,7 @@ def test_an_evaluation_reports_share_turns_and_cost(provider, tmp_path):
     cases = [{"inputs": {"text": it}, "outputs": {"words": len(it.split())}} for it in ("a", "a b")]
     known = {"formatVersion": 1, "method": "A fixture", "cases": cases}
     for name in ("première", "second"):
-        repository(tmp_path / name, library_files(**{"tally.py": LIBRARY}))
+        repository(tmp_path / name, library_files())
     listed = [{"source": "première", "baseline": "b.json"}, "second", "absent"]
     write(tmp_path, {"b.json": json.dumps(known), "list": "\ufeff" + json.dumps(listed) + "\r\n"})
     words = plan(outputs=[{"id": "words", "type": "integer"}], operations=[{"id": "count"}])

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from candidates import author, causes, grant, library, missing, spend
+from candidates import author, causes, doctor_on_authoring, grant, library, missing, spend
 from provider import PRICES
-from worker import SHARE, ctl_json, until
+from worker import SHARE, until
 
 KEY, MODEL = secrets.token_hex(16), "smollm2"
 # Left alone it repeats itself until it is cut. These tokens make it choose a plan, and end each
@@ -75,7 +75,7 @@ def test_a_real_server_cuts_replies_follows_the_schema_and_agrees_with_the_ledge
 ):
     source = library(tmp_path)
     use(**settings(llama, native_output_tokens=16))
-    assert next(it for it in ctl_json("doctor")[1]["checks"] if it["name"] == "authoring")["ok"]
+    assert doctor_on_authoring()["ok"]
     cut = author(source, grant=grant("llama"))
     assert causes(cut) == ["reply-truncated"]
     assert [(it["state"], it["tokens"]["output"]) for it in cut["turns"]] == [("truncated", 16)] * 2

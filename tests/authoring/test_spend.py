@@ -14,6 +14,7 @@ import pytest
 from candidates import (
     author,
     causes,
+    doctor_on_authoring,
     grant,
     library,
     library_files,
@@ -26,7 +27,7 @@ from candidates import (
     start,
 )
 from forge import Forge, fetch
-from provider import COST_MICROS, KEY, MODEL, ending, inspect, propose, status
+from provider import COST_MICROS, KEY, MODEL, REFUSAL, ending, inspect, propose, status
 from tls import over_https
 from wire import Refusal
 from worker import (
@@ -45,7 +46,6 @@ from worker import (
 )
 
 LOOK = inspect("tally.py")
-REFUSAL = ending(refusal="I will not")
 
 
 def states(details):
@@ -55,10 +55,6 @@ def states(details):
 def total(scope, name=""):
     (found,) = [it for it in spend()["totals"] if (it["scope"], it["name"]) == (scope, name)]
     return found
-
-
-def doctor_on_authoring():
-    return next(it for it in ctl_json("doctor")[1]["checks"] if it["name"] == "authoring")
 
 
 def test_a_request_has_the_contracts_limits_and_reserves_its_worst_case(provider, tmp_path):
