@@ -5,7 +5,7 @@ import pytest
 pytest.register_assert_rewrite("worker", "host", "builds")
 
 from host import Placement  # noqa: E402
-from worker import check, residue, restart, until  # noqa: E402
+from worker import check, discard_spares, residue, restart, until  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,11 +28,13 @@ def drop_in():
         files[-1].parent.mkdir(exist_ok=True)
         files[-1].write_text(text + "\n")
         check("systemctl", "daemon-reload")
+        discard_spares()
 
     yield add
     for file in files:
         file.unlink()
     check("systemctl", "daemon-reload")
+    discard_spares()
     if any("supervisor" in str(file) for file in files):
         restart()
 

@@ -93,6 +93,8 @@ pub struct Profile {
     pub takes_input: bool,
     /// Whether the broker answers at [`crate::layout::PROXY`] on the job's own loopback.
     pub has_proxy: bool,
+    /// Whether an idle slot holds its next run at the gate. It is for profiles whose jobs are short.
+    pub keeps_spare: bool,
     /// How many of its jobs run at once unless root says otherwise. With 0, none does.
     pub default_slots: u32,
     /// Whether a worker can do without it: root may give it no slot, and so may a small budget.
@@ -115,6 +117,7 @@ pub static COMPUTE: Profile = Profile {
     overlays_source: false,
     takes_input: false,
     has_proxy: false,
+    keeps_spare: true,
     default_slots: 1,
     is_optional: false,
 };
@@ -132,6 +135,7 @@ pub static CMAKE: Profile = Profile {
     },
     outputs: OutputLimits { files: 256, file_bytes: 256 * MIB, total_bytes: 384 * MIB },
     overlays_source: true,
+    keeps_spare: false,
     ..COMPUTE
 };
 
@@ -161,6 +165,7 @@ pub static FETCH: Profile = Profile {
     limits: Limits { scratch_bytes: 512 * MIB, ..DECODE.limits },
     outputs: OutputLimits { files: 2, file_bytes: 480 * MIB, total_bytes: 481 * MIB },
     has_proxy: true,
+    keeps_spare: false,
     ..COMPUTE
 };
 
@@ -202,6 +207,7 @@ pub static INTERACTIVE: Profile = Profile {
         wall_seconds: 7200,
     },
     outputs: OutputLimits { files: 256, file_bytes: 128 * MIB, total_bytes: 192 * MIB },
+    keeps_spare: false,
     is_optional: true,
     ..COMPUTE
 };
@@ -219,6 +225,7 @@ pub static RENDER: Profile = Profile {
         wall_seconds: 1800,
     },
     outputs: OutputLimits { files: 8, file_bytes: 1024 * MIB, total_bytes: 1024 * MIB },
+    keeps_spare: false,
     is_optional: true,
     ..COMPUTE
 };

@@ -18,6 +18,8 @@ const USEC_PER_SECOND: u64 = 1_000_000;
 const INFINITY: u64 = u64::MAX;
 /// The supervisor owns the deadline. systemd's own counts staging and freezes too.
 const BACKSTOP_MARGIN_SECONDS: u64 = 900;
+/// It also counts the time that a spare waits, so one of this age is replaced.
+pub const SPARE_SECONDS: u64 = 900;
 
 /// A property's value, by its D-Bus type.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,13 +101,14 @@ pub fn service(
     names: &Names,
     account: &str,
     runtime_root: &str,
-    execution: &str,
+    purpose: &str,
 ) -> Properties {
     use Value::{Bind, Bool, Command, I32, Signal, Texts, U32, U64};
-    let backstop_seconds = profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
+    let waiting_seconds = if profile.keeps_spare { SPARE_SECONDS } else { 0 };
+    let backstop_seconds = waiting_seconds + profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
     let outlives = profile.has_display().then(|| SESSIONS_GUARD.into());
     vec![
-        ("Description", Value::Text(format!("StillMade {} {execution}", role.name()))),
+        ("Description", Value::Text(format!("StillMade {} {purpose}", role.name()))),
         // Lifetime.
         ("Slice", text(&names.slice)),
         ("BindsTo", Texts(vec![SUPERVISOR.into()])),

@@ -207,9 +207,11 @@ pub struct Resume {
     pub capture: CaptureId,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Stop {}
+pub struct Stop {
+    pub early: Option<bool>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stopped {

@@ -3,11 +3,18 @@
 //! cgroups-rs makes the requests. Every observation is read from the kernel's own files, because
 //! the library reports what was asked for, and an unreadable limit as no limit.
 
-use std::{fs, io, os::unix::fs::FileExt, path::PathBuf, time::Duration};
+use std::{
+    collections::HashMap, fs::File, io, os::unix::fs::FileExt, path::PathBuf, sync::Mutex,
+    time::Duration,
+};
 
 use cgroups_rs::fs::{freezer::FreezerController, hierarchies::V2};
-use rustix::io::Errno;
-use stillmade_policy::{Role, unit::Names};
+use rustix::{fs::fstatvfs, io::Errno};
+use stillmade_policy::{
+    Limits, Profile, Role,
+    unit::Names,
+    verdict::{self, LimitFiles, SERVICE_LIMITS},
+};
 use stillmade_protocol::RunId;
 use tokio::{
     io::Interest,
@@ -15,8 +22,9 @@ use tokio::{
 };
 
 use crate::{
-    error::{Context, Result},
-    reactor,
+    error::{Context, Result, mismatch},
+    kernel,
+    mounts::Scratch,
 };
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -27,24 +35,60 @@ const RECHECK: Duration = Duration::from_millis(250);
 pub struct Cgroup {
     slice: PathBuf,
     names: Names,
+    /// Most are read several times on a job's path. Each read still gives the value of that moment.
+    files: Mutex<HashMap<String, File>>,
 }
 
 impl Cgroup {
     pub fn of(run: RunId) -> Self {
         let names = Names::of(run);
-        Self { slice: format!("{ROOT}{}", names.slice_cgroup()).into(), names }
+        Self {
+            slice: format!("{ROOT}{}", names.slice_cgroup()).into(),
+            names,
+            files: Mutex::default(),
+        }
     }
 
-    pub fn read(&self, file: &str) -> Result<String> {
-        fs::read_to_string(self.slice.join(file)).context(format!("read the run's {file}"))
+    /// Returns the limits in force, if they are the profile's.
+    pub fn check_limits(&self, profile: &Profile, scratch: &Scratch) -> Result<Limits> {
+        let scratch = fstatvfs(&scratch.work).context("measure scratch")?;
+        let service = |role: &Role| {
+            let [cpu, memory, throttle, pids] =
+                SERVICE_LIMITS.map(|file| self.read_service(*role, file));
+            Ok([cpu?, memory?, throttle?, pids?])
+        };
+        let seen = LimitFiles {
+            services: profile.roles.iter().map(service).collect::<Result<_>>()?,
+            cpu_max: self.read("cpu.max")?,
+            memory_max: self.read("memory.max")?,
+            memory_swap_max: self.read("memory.swap.max")?,
+            pids_max: self.read("pids.max")?,
+            scratch_bytes: scratch.f_blocks * scratch.f_frsize,
+            scratch_inodes: scratch.f_files,
+        };
+        verdict::limits(profile, &seen).map_err(mismatch)
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        self.read_anew(file).context(format!("read the run's {file}"))
     }
 
     /// `None` if the service has no such file.
-    pub fn read_service(&self, role: Role, file: &str) -> Result<Option<String>> {
-        match fs::read_to_string(self.slice.join(self.names.service(role)).join(file)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+    fn read_service(&self, role: Role, file: &str) -> Result<Option<String>> {
+        match self.read_anew(&format!("{}/{file}", self.names.service(role))) {
+            Err(error) if is_gone(&error) => Ok(None),
             other => other.map(Some).context(format!("read the service's {file}")),
         }
+    }
+
+    fn read_anew(&self, name: &str) -> io::Result<String> {
+        let mut files = self.files.lock().expect("a panic aborts");
+        // One whose controller was turned off meanwhile fails, and may have a successor.
+        if let Some(text) = files.get(name).and_then(|file| head(file).ok()) {
+            return Ok(text);
+        }
+        let file = File::open(self.slice.join(name))?;
+        head(&file).inspect(|_| _ = files.insert(name.into(), file))
     }
 
     /// The number after `key`. For a file that holds only a number, the key is empty.
@@ -76,11 +120,7 @@ impl Cgroup {
         // A failed kill shows below, and a removed cgroup needs none.
         let _ = self.kill();
         match self.await_event("populated 0").await {
-            Err(error)
-                if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV)) =>
-            {
-                Ok(())
-            }
+            Err(error) if is_gone(&error) => Ok(()),
             other => other.context("see the run's cgroup empty"),
         }
     }
@@ -90,13 +130,11 @@ impl Cgroup {
     }
 
     async fn await_event(&self, wanted: &str) -> io::Result<()> {
-        let file = fs::File::open(self.slice.join("cgroup.events"))?;
-        let events = reactor::register(file, Interest::PRIORITY)?;
+        let file = File::open(self.slice.join("cgroup.events"))?;
+        let events = kernel::register(file, Interest::PRIORITY)?;
         let deadline = Instant::now() + SETTLE_TIMEOUT;
         loop {
-            let mut text = [0; 256];
-            let length = events.get_ref().read_at(&mut text, 0)?;
-            if text[..length].split(|byte| *byte == b'\n').any(|line| line == wanted.as_bytes()) {
+            if head(events.get_ref())?.lines().any(|line| line == wanted) {
                 return Ok(());
             }
             if Instant::now() >= deadline {
@@ -107,4 +145,14 @@ impl Cgroup {
             }
         }
     }
+}
+
+/// All that is wanted of any of these files lies in its first lines.
+fn head(file: &File) -> io::Result<String> {
+    let mut text = [0; 512];
+    file.read_at(&mut text, 0).map(|length| String::from_utf8_lossy(&text[..length]).into())
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
 }

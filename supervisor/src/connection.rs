@@ -8,7 +8,7 @@ use std::{
 };
 
 use stillmade_protocol::{
-    supervisor::{Fences, Prepare, Request},
+    supervisor::{Fences, Prepare, Request, Stop},
     varlink::{Call, Empty, Server},
 };
 use tracing::{Instrument, Span};
@@ -35,7 +35,7 @@ pub async fn serve(supervisor: Arc<Supervisor>, server: Server<Request>) {
     }
     if let Some(run) = connection.run {
         // A fence that stays has been logged, and there is nobody left to tell.
-        let _ = run.stop().await;
+        let _ = run.stop(Stop::default()).await;
     }
 }
 
@@ -70,15 +70,16 @@ impl Connection {
                 server.answer(progress).await
             }
             (Request::Capture(request), Some(run)) => {
-                let captured = async { run.capture(*request, regular_file(descriptors)?).await };
+                let destination = (!request.files.is_empty()).then(|| regular_file(descriptors));
+                let captured = async { run.capture(*request, destination.transpose()?).await };
                 server.answer(captured.await).await
             }
             (Request::Resume(request), Some(run)) => {
                 server.answer(run.resume(request.capture).map(|()| Empty {})).await
             }
-            (Request::Stop(_), Some(_)) => {
+            (Request::Stop(request), Some(_)) => {
                 let run = run.take().expect("it was matched");
-                server.answer(run.stop().await).await
+                server.answer(run.stop(*request).await).await
             }
         }
     }

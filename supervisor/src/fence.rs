@@ -21,7 +21,8 @@ use crate::{
     Supervisor,
     cgroup::Cgroup,
     error::{Context, Error, Result, blocking, storage},
-    slots::{Account, Slot},
+    kernel,
+    slots::Account,
     strays,
 };
 
@@ -35,7 +36,8 @@ const RETRY: Duration = Duration::from_secs(5);
 struct Record {
     format_version: u32,
     boot_id: String,
-    execution: ExecutionId,
+    /// Absent if the run was started as a spare.
+    execution: Option<ExecutionId>,
     profile: String,
     uids: Vec<u32>,
 }
@@ -48,7 +50,7 @@ impl Fences {
     pub async fn write(
         &self,
         run: RunId,
-        execution: ExecutionId,
+        execution: Option<ExecutionId>,
         profile: &Profile,
         accounts: &[Account],
     ) -> Result<()> {
@@ -59,7 +61,7 @@ impl Fences {
             profile: profile.name.into(),
             uids: accounts.iter().map(|account| account.uid).collect(),
         };
-        self.note(run, Some(execution));
+        self.note(run, execution);
         let write = move || -> io::Result<()> {
             let mut file = File::create_new(path(run))?;
             file.write_all(&serde_json::to_vec(&record)?)?;
@@ -67,12 +69,18 @@ impl Fences {
             File::open(FOLDER)?.sync_all()
         };
         blocking(move || write().map_err(|it| storage("write the fence", it))).await?;
-        info!(
-            message_id = journal::FENCE_WRITTEN,
-            stillmade_uid = accounts[0].uid,
-            "Fenced run {run}"
-        );
+        let stillmade_uid = accounts[0].uid;
+        match execution {
+            Some(execution) => self.assign(run, execution, stillmade_uid),
+            None => info!(message_id = journal::SPARE_FENCED, stillmade_uid, "Fenced spare {run}"),
+        }
         Ok(())
+    }
+
+    /// A spare's file stays as it is. After a crash, the broker asks for the run by its ID.
+    pub fn assign(&self, run: RunId, execution: ExecutionId, stillmade_uid: u32) {
+        self.note(run, Some(execution));
+        info!(message_id = journal::FENCE_WRITTEN, stillmade_uid, "Fenced run {run}");
     }
 
     pub fn list(&self) -> Vec<Fence> {
@@ -101,13 +109,13 @@ impl Fences {
 
 /// Ends a run and releases its fence. If that fails, a task keeps `held` and goes on trying.
 /// No process of `owners` may remain either, in any cgroup.
-pub async fn retire(
+pub async fn retire<Slots: Send + 'static>(
     supervisor: &Arc<Supervisor>,
     run: RunId,
-    held: Vec<Slot>,
+    held: Slots,
     owners: Vec<u32>,
-) -> Result<()> {
-    let Err(obstacle) = try_retire(supervisor, run, &owners).await else { return Ok(()) };
+) -> Result<Slots> {
+    let Err(obstacle) = try_retire(supervisor, run, &owners).await else { return Ok(held) };
     error!(message_id = journal::FENCE_KEPT, "Kept the fence of run {run}: {obstacle}");
     supervisor.fences.table().entry(run).and_modify(|it| it.obstacle = Some(obstacle.to_string()));
     let supervisor = supervisor.clone();
@@ -143,10 +151,11 @@ pub async fn retire_leftovers(supervisor: &Arc<Supervisor>) -> Result<()> {
         let name = file.file_stem().unwrap_or_default().to_string_lossy();
         let run: RunId = name.parse().context(format!("read the fence {}", file.display()))?;
         let record = read(&file);
+        let execution = record.as_ref().and_then(|record| record.execution);
         let span = info_span!(
             "run",
             stillmade_run_id = %run,
-            stillmade_execution_id = record.as_ref().map(|record| field::display(record.execution)),
+            stillmade_execution_id = execution.map(field::display),
         );
         if record.as_ref().is_some_and(|record| record.boot_id != boot) {
             span.in_scope(|| supervisor.fences.release(run, "the worker has booted since"))?;
@@ -155,7 +164,7 @@ pub async fn retire_leftovers(supervisor: &Arc<Supervisor>) -> Result<()> {
         let held = supervisor.slots.reserve(|account| {
             record.as_ref().is_none_or(|record| record.uids.contains(&account.uid))
         });
-        supervisor.fences.note(run, record.as_ref().map(|record| record.execution));
+        supervisor.fences.note(run, execution);
         // Nobody has watched this run since the crash, so its accounts are searched too.
         let owners = record.map(|record| record.uids).unwrap_or_default();
         retirements.push(retire(supervisor, run, held, owners).instrument(span));
@@ -175,6 +184,6 @@ fn path(run: RunId) -> PathBuf {
 }
 
 fn boot_id() -> Result<String> {
-    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("read the boot ID")?;
+    let text = kernel::read("/proc/sys/kernel/random/boot_id").context("read the boot ID")?;
     Ok(text.trim().into())
 }

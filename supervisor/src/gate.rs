@@ -9,9 +9,11 @@ use std::{
     time::Duration,
 };
 
-use stillmade_gate::{Launch, MAX_REPORT_BYTES, Order, Report};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use stillmade_gate::{MAX_REPORT_BYTES, Order, Report};
 use stillmade_policy::{
-    Limits, Role,
+    Limits, Profile, Role,
+    layout::{self, TreeMount},
     verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Process},
 };
 use stillmade_protocol::varlink::{Message, Stream};
@@ -23,13 +25,15 @@ use tokio::{
 
 use crate::{
     error::{Context, Result},
-    reactor, strays,
+    kernel,
+    slots::Account,
 };
 
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Gate {
     pub role: Role,
+    pub account: Account,
     channel: Stream,
     /// systemd keeps a copy of the gate's end of the channel, so only this tells of its death.
     pidfd: AsyncFd<fs::File>,
@@ -37,39 +41,57 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub async fn await_ready(role: Role, socket: UnixStream) -> Result<Self> {
+    pub async fn await_ready(role: Role, account: Account, socket: UnixStream) -> Result<Self> {
         const STEP: &str = "hold the run at its gate";
         let mut channel = Stream::new(socket, MAX_REPORT_BYTES, 1);
-        let pidfd = match timeout(READY_TIMEOUT, receive(&mut channel)).await.context(STEP)? {
-            Some((Report::Ready, Some(pidfd))) => pidfd,
-            Some((Report::Broken { reason }, _)) => return Err(reason).context(STEP),
-            _ => return Err("its unit ended first; see systemd's journal").context(STEP),
-        };
+        let pidfd =
+            await_answer(&mut channel, STEP).await?.ok_or("it sent no pidfd").context(STEP)?;
         let info = read(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
         let pid = info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
         let pid = pid.ok_or("it has died").context(STEP)?;
-        let pidfd = reactor::register(pidfd.into(), Interest::READABLE).context(STEP)?;
-        Ok(Self { role, channel, pidfd, pid })
+        let pidfd = kernel::register(pidfd.into(), Interest::READABLE).context(STEP)?;
+        Ok(Self { role, account, channel, pidfd, pid })
     }
 
     /// Returns a socket that listens on the unit's own loopback.
     pub async fn listen(&mut self) -> Result<OwnedFd> {
         const STEP: &str = "open the proxy's port";
-        self.channel.send(&Order::Listen, &[]).await.context(STEP)?;
-        match timeout(READY_TIMEOUT, receive(&mut self.channel)).await.context(STEP)? {
-            Some((Report::Listening, Some(socket))) => Ok(socket),
-            Some((Report::Broken { reason }, _)) => Err(reason).context(STEP),
-            _ => Err("its unit ended first; see systemd's journal").context(STEP),
-        }
+        self.ask(Order::Listen, &[], STEP).await?.ok_or("the gate sent no socket").context(STEP)
     }
 
-    pub fn pidfd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
+    pub async fn settle(&mut self, profile: &Profile, pipes: &[BorrowedFd<'_>]) -> Result<()> {
+        let order = Order::Settle { environment: layout::environment(profile) };
+        self.ask(order, pipes, "make the gate ready").await.map(drop)
+    }
+
+    async fn ask(
+        &mut self,
+        order: Order,
+        pipes: &[BorrowedFd<'_>],
+        step: &str,
+    ) -> Result<Option<OwnedFd>> {
+        self.channel.send(&order, pipes).await.context(step)?;
+        await_answer(&mut self.channel, step).await
+    }
+
+    pub fn pidfd(&self) -> Result<OwnedFd> {
+        self.pidfd.as_fd().try_clone_to_owned().context("hold the gate")
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        poll(&mut exit, Some(&Timespec::default())) == Ok(0)
+    }
+
+    pub fn death(&self) -> Result<impl Future<Output = ()> + use<>> {
+        let pidfd = kernel::register(self.pidfd()?.into(), Interest::READABLE);
+        let pidfd = pidfd.context("watch the gate")?;
+        Ok(async move { _ = pidfd.readable().await })
     }
 
     /// Reading by PID is safe: had the gate died and its PID been reused, there would be nobody
     /// to release.
-    pub fn observe_process(&self) -> Result<Process> {
+    pub fn observe_process(&self, worker_mounts: &str) -> Result<Process> {
         let inode = |process: &str, kind| {
             let path = format!("/proc/{process}/ns/{kind}");
             fs::metadata(&path).map(|it| it.ino()).context(format!("read {path}"))
@@ -81,7 +103,7 @@ impl Gate {
             supervisor: 0,
             members: Vec::new(),
         });
-        let everyone = strays::pids().context("list the processes")?;
+        let everyone = kernel::pids().context("list the processes")?;
         for Namespace { kind, gate, worker, supervisor, members } in &mut namespaces {
             *gate = inode(&self.pid.to_string(), *kind)?;
             *worker = inode("1", *kind)?;
@@ -96,7 +118,7 @@ impl Gate {
             cgroup: self.read("cgroup")?,
             net_dev: self.read("net/dev")?,
             limits: self.read("limits")?,
-            worker_mounts: read("/proc/1/mountinfo")?,
+            worker_mounts: worker_mounts.into(),
             namespaces,
         })
     }
@@ -105,11 +127,16 @@ impl Gate {
         self.read("mountinfo")
     }
 
-    pub fn observe_mounts(&self, runtime_device: u64, scratch_device: u64) -> Result<MountTables> {
+    pub fn observe_mounts(
+        &self,
+        worker_mounts: &str,
+        runtime_device: u64,
+        scratch_device: u64,
+    ) -> Result<MountTables> {
         let name = |device| format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
         Ok(MountTables {
             gate: self.mountinfo()?,
-            worker: read("/proc/1/mountinfo")?,
+            worker: worker_mounts.into(),
             runtime_device: name(runtime_device),
             scratch_device: name(scratch_device),
         })
@@ -119,10 +146,11 @@ impl Gate {
     pub async fn release(
         &mut self,
         _: (Enclosed, &Limits),
-        launch: Launch,
-        pipes: &[BorrowedFd<'_>],
+        commands: Vec<Vec<String>>,
+        trees: Vec<TreeMount>,
     ) -> Result<()> {
-        let sent = timeout(READY_TIMEOUT, self.channel.send(&Order::Launch(launch), pipes)).await;
+        let order = Order::Launch { commands, trees };
+        let sent = timeout(READY_TIMEOUT, self.channel.send(&order, &[])).await;
         sent.context("release the gate")?.context("release the gate")
     }
 
@@ -140,12 +168,24 @@ impl Gate {
     }
 }
 
+/// Before its release, only the gate itself speaks, and it answers each order once.
+async fn await_answer(channel: &mut Stream, step: &str) -> Result<Option<OwnedFd>> {
+    match timeout(READY_TIMEOUT, receive(channel)).await.context(step)? {
+        Some((Report::Broken { reason }, _)) => Err(reason).context(step),
+        Some((_, descriptor)) => Ok(descriptor),
+        None => Err("its unit ended first; see systemd's journal").context(step),
+    }
+}
+
 async fn receive(channel: &mut Stream) -> Option<(Report, Option<OwnedFd>)> {
     let Message::Whole(bytes, mut descriptors) = channel.receive().await.ok()? else { return None };
     Some((serde_json::from_slice(&bytes).ok()?, descriptors.pop()))
 }
 
+pub fn worker_mounts() -> Result<String> {
+    read("/proc/1/mountinfo")
+}
+
 fn read(path: &str) -> Result<String> {
-    // Mount points elsewhere on the worker need not be UTF-8.
-    Ok(String::from_utf8_lossy(&fs::read(path).context(format!("read {path}"))?).into())
+    kernel::read(path).context(format!("read {path}"))
 }

@@ -4,22 +4,21 @@ use std::{
     io,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::{MetadataExt, fchown},
+        unix::fs::fchown,
     },
     path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
-use stillmade_gate::Launch;
 use stillmade_policy::{
     Limits, Profile, Role, display,
-    layout::{self, TreeMount},
+    layout::TreeMount,
     unit::{self, Names},
-    verdict,
+    verdict::{self, Enclosed, Isolated},
 };
 use stillmade_protocol::{
-    ExecutionId, RunId,
+    Digest, ExecutionId, RunId,
     supervisor::{self, Cause, Ending, Prepared},
 };
 use tokio::{
@@ -27,140 +26,244 @@ use tokio::{
     net::{UnixStream, unix::pipe},
     time::timeout,
 };
+use tracing::{Instrument, Span, field, info_span};
 
 use crate::{
     Supervisor,
     cgroup::Cgroup,
     channels,
     error::{Context, Error, Result, mismatch},
-    gate::Gate,
-    monitor::{self, Sandbox},
-    mounts::{self, Loose, View},
+    fence,
+    gate::{self, Gate},
+    monitor,
+    mounts::{self, Scratch, View},
     runtime::Mounted,
-    slots::Account,
+    sandbox::Sandbox,
+    slots::{Account, Slot},
 };
 
 const DISPLAY_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// All that a run's units are made from. Nothing here is particular to one job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Template {
+    pub profile: Profile,
+    pub runtime: Digest,
+}
+
 pub struct Hold {
-    run: RunId,
-    profile: Profile,
+    pub run: RunId,
+    pub template: Template,
     /// In the order of the profile's roles.
-    units: Vec<(Gate, Account)>,
+    gates: Vec<Gate>,
     runtime_device: u64,
-    /// The job's ends.
-    pipes: Vec<OwnedFd>,
-    channels: Vec<(Role, Loose)>,
+    cgroup: Cgroup,
+    scratch: Scratch,
+    /// A display writes to it once it can show a window.
+    display_signal: Option<OwnedFd>,
+    /// What the broker is told, and the descriptors that this refers to.
+    pub reply: Option<(Prepared, Vec<OwnedFd>)>,
+}
+
+impl Template {
+    /// Puts a run's IDs on every journal entry.
+    pub fn span(&self, run: Option<RunId>, execution: Option<ExecutionId>) -> Span {
+        info_span!(
+            parent: None,
+            "run",
+            stillmade_run_id = run.map(field::display),
+            stillmade_execution_id = execution.map(field::display),
+            stillmade_profile = self.profile.name,
+            stillmade_runtime = %self.runtime,
+        )
+    }
 }
 
 impl Hold {
-    /// Also returns what the broker is told, and the descriptors that this refers to.
+    /// A spare has no execution. After an error, the run has been retired or is still fenced.
     pub async fn start(
+        supervisor: &Arc<Supervisor>,
+        slot: Slot,
+        template: Template,
+        runtime: &Mounted,
+        execution: Option<ExecutionId>,
+    ) -> Result<(Self, Slot)> {
+        let run = RunId::random();
+        let start = async {
+            let fenced = async {
+                supervisor.fences.write(run, execution, &template.profile, &slot.accounts).await?;
+                let purpose =
+                    execution.map_or(format!("of {}", template.profile.name), |it| it.to_string());
+                let gates =
+                    start_units(supervisor, run, &template.profile, &slot, runtime, &purpose);
+                Self::furnish(supervisor, run, template, gates.await?, runtime.device).await
+            };
+            match fenced.await {
+                Ok(hold) => Ok((hold, slot)),
+                Err(error) => {
+                    // No job code has run, so the first failure is the one to report.
+                    let _ = fence::retire(supervisor, run, slot, Vec::new()).await;
+                    Err(error)
+                }
+            }
+        };
+        start.instrument(template.span(Some(run), execution)).await
+    }
+
+    /// Gives the units all that needs no job, so that little is left for their release.
+    async fn furnish(
         supervisor: &Supervisor,
         run: RunId,
-        execution: ExecutionId,
-        profile: Profile,
-        accounts: &[Account],
-        runtime: &Mounted,
-    ) -> Result<(Self, Prepared, Vec<OwnedFd>)> {
-        let (names, execution, mut units) = (Names::of(run), execution.to_string(), Vec::new());
-        for (&role, account) in profile.roles.iter().zip(accounts) {
-            let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
-            let theirs = theirs.into_std().context("make the gate's channel")?;
-            theirs.set_nonblocking(false).context("make the gate's channel")?;
-            let service =
-                unit::service(&profile, role, &names, &account.name, &runtime.root, &execution);
-            let slice = units.is_empty().then(|| (names.slice.as_str(), unit::slice(&profile)));
-            supervisor
-                .systemd
-                .start_service(&names.service(role), service, slice, theirs.as_fd())
-                .await?;
-            drop(theirs);
-            units.push((Gate::await_ready(role, ours).await?, account.clone()));
-        }
-
+        template: Template,
+        mut gates: Vec<Gate>,
+        runtime_device: u64,
+    ) -> Result<Self> {
+        let profile = template.profile;
+        let worker_mounts = gate::worker_mounts()?;
+        let isolated = check_processes(run, &gates, &worker_mounts)?;
         let (mut outer, pipes) =
-            make_pipes(&profile, accounts[0].uid).context("make the job's pipes")?;
+            make_pipes(&profile, gates[0].account.uid).context("make the job's pipes")?;
         let mut hand_over = |descriptor| {
             outer.push(descriptor);
             Some(outer.len() - 1)
         };
         let (mut proxy, mut folder, mut channels) = Default::default();
         if profile.has_proxy {
-            proxy = hand_over(units[0].0.listen().await?);
+            proxy = hand_over(gates[0].listen().await?);
         }
         if profile.has_display() {
             let (for_broker, for_roles) = channels::make(supervisor.broker.uid).await?;
             (folder, channels) = (hand_over(for_broker), for_roles);
         }
-        let describe = |(gate, account): &(Gate, Account)| {
+        let describe = |gate: &Gate| {
             let (name, stdin) = (gate.role.name().into(), profile.takes_input.then_some(2));
-            supervisor::Role { name, uid: account.uid, stdout: 0, stderr: 1, stdin, proxy }
+            supervisor::Role { name, uid: gate.account.uid, stdout: 0, stderr: 1, stdin, proxy }
         };
-        let prepared =
-            Prepared { run, roles: units.iter().map(describe).collect(), channels: folder };
-        let hold = Self { run, profile, units, runtime_device: runtime.device, pipes, channels };
-        Ok((hold, prepared, outer))
+        let roles = gates.iter().map(describe).collect();
+        let reply = Some((Prepared { run, roles, channels: folder }, outer));
+
+        let view = |gate: &Gate| {
+            Ok(View {
+                role: gate.role,
+                account: gate.account.clone(),
+                gate: gate.pidfd()?,
+                channels: Vec::extract_if(&mut channels, .., |it| it.0 == gate.role)
+                    .map(|(_, mount)| mount)
+                    .collect(),
+                surplus: verdict::surplus_mounts(&gate.mountinfo()?).map_err(mismatch)?,
+            })
+        };
+        let views = gates.iter().map(view).collect::<Result<_>>()?;
+        let scratch = mounts::furnish(&isolated, profile, views).await?;
+        let (cgroup, display_signal) = (Cgroup::of(run), None);
+        let mut hold =
+            Self { run, template, gates, runtime_device, cgroup, scratch, display_signal, reply };
+        // So that no job is handed a spare that was wrong from its start.
+        let _ = hold.check_surroundings(isolated, &[], &worker_mounts)?;
+        for gate in &mut hold.gates {
+            if gate.role == Role::Job {
+                gate.settle(&profile, &Vec::from_iter(pipes.iter().map(AsFd::as_fd))).await?;
+                continue;
+            }
+            let (signal, stdout) = io::pipe().context("make the display's pipe")?;
+            gate.settle(&profile, &[stdout.as_fd(), pipes[1].as_fd()]).await?;
+            hold.display_signal = Some(signal.into());
+        }
+        Ok(hold)
     }
 
-    /// No gate goes on until every unit has passed every check.
+    pub fn suits(&self, template: &Template) -> bool {
+        self.template == *template && self.gates.iter().all(Gate::is_alive)
+    }
+
+    pub fn death(&self) -> Result<impl Future<Output = ()> + use<>> {
+        self.gates[0].death()
+    }
+
+    /// No gate goes on until every unit has passed every check again.
     pub async fn release(
-        self,
+        mut self,
         trees: Vec<(TreeMount, PathBuf)>,
         commands: Vec<Vec<String>>,
     ) -> Result<(Arc<Sandbox>, Vec<Gate>, Limits)> {
-        let Self { run, profile, units, runtime_device, pipes, mut channels } = self;
-        let trees_of = |role| if role == Role::Job { &trees[..] } else { &[] };
-
-        let (mut gates, mut isolated, mut views) = (Vec::new(), Vec::new(), Vec::new());
-        for (gate, account) in units {
-            let (role, process) = (gate.role, gate.observe_process()?);
-            let cgroup = Names::of(run).service_cgroup(role);
-            let verdict = verdict::process(&cgroup, account.uid, account.gid, &process);
-            isolated.push(verdict.map_err(mismatch)?);
-            views.push(View {
-                role,
-                account,
-                gate: gate.pidfd().try_clone_to_owned().context("hold the gate")?,
-                trees: trees_of(role).into(),
-                channels: channels.extract_if(.., |it| it.0 == role).map(|it| it.1).collect(),
-                surplus: verdict::surplus_mounts(&gate.mountinfo()?).map_err(mismatch)?,
-            });
-            gates.push(gate);
+        let (profile, points) =
+            (self.template.profile, Vec::from_iter(trees.iter().map(|it| it.0)));
+        let worker_mounts = gate::worker_mounts()?;
+        let isolated = check_processes(self.run, &self.gates, &worker_mounts)?;
+        if !trees.is_empty() {
+            self.scratch.attach(&isolated[0], profile, &self.gates[0], trees).await?;
         }
+        let (enclosed, limits) = self.check_surroundings(isolated, &points, &worker_mounts)?;
 
-        let work = mounts::attach(&isolated, profile, views).await?;
-        let (scratch_device, mut enclosed) =
-            (work.metadata().context("inspect scratch")?.dev(), Vec::new());
-        for (gate, isolated) in gates.iter().zip(isolated) {
-            let tables = gate.observe_mounts(runtime_device, scratch_device)?;
-            let trees: Vec<_> = trees_of(gate.role).iter().map(|(mount, _)| *mount).collect();
-            let verdict = verdict::mounts(isolated, &profile, gate.role, &trees, &tables);
-            enclosed.push(verdict.map_err(mismatch)?);
-        }
-
-        let sandbox = Arc::new(Sandbox::new(Cgroup::of(run), work));
-        let limits =
-            verdict::limits(&profile, &sandbox.observe_limits(profile.roles)?).map_err(mismatch)?;
-
-        let launch = |commands| Launch { commands, environment: layout::environment(&profile) };
+        let sandbox = Arc::new(Sandbox::new(self.cgroup, self.scratch));
         // The job goes last, so that it finds its display ready.
-        for (gate, enclosed) in gates.iter_mut().zip(enclosed).rev() {
+        for (gate, enclosed) in self.gates.iter_mut().zip(enclosed).rev() {
             let proof = (enclosed, &limits);
-            if gate.role == Role::Job {
-                let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
-                gate.release(proof, launch(commands.clone()), &pipes).await?;
+            let Some(signal) = self.display_signal.take_if(|_| gate.role == Role::Display) else {
+                gate.release(proof, commands.clone(), points.clone()).await?;
                 continue;
-            }
-            let (ready, signal) = io::pipe().context("make the display's pipe")?;
-            let command = display::COMMAND.map(String::from).into();
-            gate.release(proof, launch(vec![command]), &[signal.as_fd(), pipes[1].as_fd()]).await?;
-            if let Some(ending) = await_display(gate, ready.into()).await? {
+            };
+            gate.release(proof, vec![display::COMMAND.map(String::from).into()], Vec::new())
+                .await?;
+            if let Some(ending) = await_display(gate, signal).await? {
                 return Err(Error::Ended { ending: sandbox.breach()?.unwrap_or(ending) });
             }
         }
-        Ok((sandbox, gates, limits))
+        Ok((sandbox, self.gates, limits))
     }
+
+    /// The mounts of each gate, and the limits of all.
+    fn check_surroundings(
+        &self,
+        isolated: Vec<Isolated>,
+        trees: &[TreeMount],
+        worker_mounts: &str,
+    ) -> Result<(Vec<Enclosed>, Limits)> {
+        let profile = &self.template.profile;
+        let check = |(gate, isolated): (&Gate, _)| {
+            let tables =
+                gate.observe_mounts(worker_mounts, self.runtime_device, self.scratch.device)?;
+            let trees = if gate.role == Role::Job { trees } else { &[] };
+            verdict::mounts(isolated, profile, gate.role, trees, &tables).map_err(mismatch)
+        };
+        let enclosed = self.gates.iter().zip(isolated).map(check).collect::<Result<_>>()?;
+        Ok((enclosed, self.cgroup.check_limits(profile, &self.scratch)?))
+    }
+}
+
+async fn start_units(
+    supervisor: &Supervisor,
+    run: RunId,
+    profile: &Profile,
+    slot: &Slot,
+    runtime: &Mounted,
+    purpose: &str,
+) -> Result<Vec<Gate>> {
+    let (names, mut gates) = (Names::of(run), Vec::new());
+    for (&role, account) in profile.roles.iter().zip(&slot.accounts) {
+        let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
+        let theirs = theirs.into_std().context("make the gate's channel")?;
+        theirs.set_nonblocking(false).context("make the gate's channel")?;
+        let service = unit::service(profile, role, &names, &account.name, &runtime.root, purpose);
+        let slice = gates.is_empty().then(|| (names.slice.as_str(), unit::slice(profile)));
+        supervisor
+            .systemd
+            .start_service(&names.service(role), service, slice, theirs.as_fd())
+            .await?;
+        drop(theirs);
+        gates.push(Gate::await_ready(role, account.clone(), ours).await?);
+    }
+    Ok(gates)
+}
+
+fn check_processes(run: RunId, gates: &[Gate], worker_mounts: &str) -> Result<Vec<Isolated>> {
+    let check = |gate: &Gate| {
+        let (cgroup, Account { uid, gid, .. }) =
+            (Names::of(run).service_cgroup(gate.role), &gate.account);
+        verdict::process(&cgroup, *uid, *gid, &gate.observe_process(worker_mounts)?)
+            .map_err(mismatch)
+    };
+    gates.iter().map(check).collect()
 }
 
 /// Returns how it ended, if it did not become ready.

@@ -2,23 +2,14 @@
 //!
 //! It is a task of its own, so the deadline holds whatever the broker does or fails to do.
 
-use std::{
-    fs::File,
-    sync::{Arc, Mutex, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::select_all;
-use rustix::fs::fstatvfs;
 use stillmade_gate::Report;
-use stillmade_policy::{
-    Role,
-    verdict::{LimitFiles, SERVICE_LIMITS},
-};
+use stillmade_policy::Role;
 use stillmade_protocol::{
-    CaptureId, journal,
+    journal,
     supervisor::{Cause, Ending, Progress},
-    worker::Usage,
 };
 use tokio::{
     sync::watch,
@@ -26,96 +17,12 @@ use tokio::{
 };
 use tracing::info;
 
-use crate::{
-    Supervisor,
-    cgroup::Cgroup,
-    error::{Context, Result},
-    gate::Gate,
-};
+use crate::{Supervisor, gate::Gate, sandbox::Sandbox};
 
 /// A full tmpfs raises no event, so the limits are sampled. A job's own end never waits for this.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_SILENCE: Duration = Duration::from_secs(15);
 const MAX_FREEZE: Duration = Duration::from_secs(60);
-
-/// What the monitor and the connection both need of a released run.
-pub struct Sandbox {
-    pub cgroup: Cgroup,
-    /// The job's `/work`.
-    pub work: File,
-    released: Instant,
-    ended: OnceLock<Instant>,
-    freeze: Mutex<Option<(CaptureId, Instant)>>,
-}
-
-impl Sandbox {
-    pub fn new(cgroup: Cgroup, work: File) -> Self {
-        Self {
-            cgroup,
-            work,
-            released: Instant::now(),
-            ended: OnceLock::new(),
-            freeze: Mutex::new(None),
-        }
-    }
-
-    pub fn freeze(&self) -> Option<(CaptureId, Instant)> {
-        *self.freeze.lock().expect("a panic aborts")
-    }
-
-    pub fn set_freeze(&self, capture: Option<CaptureId>) {
-        *self.freeze.lock().expect("a panic aborts") = capture.map(|id| (id, Instant::now()));
-    }
-
-    pub fn observe_limits(&self, roles: &[Role]) -> Result<LimitFiles> {
-        let scratch = fstatvfs(&self.work).context("measure scratch")?;
-        let service = |role: &Role| {
-            let [cpu, memory, throttle, pids] =
-                SERVICE_LIMITS.map(|file| self.cgroup.read_service(*role, file));
-            Ok([cpu?, memory?, throttle?, pids?])
-        };
-        Ok(LimitFiles {
-            services: roles.iter().map(service).collect::<Result<_>>()?,
-            cpu_max: self.cgroup.read("cpu.max")?,
-            memory_max: self.cgroup.read("memory.max")?,
-            memory_swap_max: self.cgroup.read("memory.swap.max")?,
-            pids_max: self.cgroup.read("pids.max")?,
-            scratch_bytes: scratch.f_blocks * scratch.f_frsize,
-            scratch_inodes: scratch.f_files,
-        })
-    }
-
-    /// A limit that any of the run's processes has met, even if the job went on regardless.
-    pub fn breach(&self) -> Result<Option<Ending>> {
-        let scratch = fstatvfs(&self.work).context("measure scratch")?;
-        let cause = if self.cgroup.counter("memory.events", "oom_kill ")? > 0 {
-            if self.cgroup.counter("memory.events", "oom ")? == 0 {
-                let detail = "the worker, or the budget of all its jobs, ran out of memory";
-                return Ok(Some(Ending::with_detail(Cause::Fault, detail)));
-            }
-            Cause::Memory
-        } else if self.cgroup.counter("pids.events", "max ")? > 0 {
-            Cause::Tasks
-        } else if scratch.f_ffree == 0 {
-            Cause::Inodes
-        } else if scratch.f_bavail == 0 {
-            Cause::Scratch
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Ending::new(cause)))
-    }
-
-    pub fn usage(&self) -> Result<Usage> {
-        let wall = *self.ended.get_or_init(Instant::now) - self.released;
-        Ok(Usage {
-            wall_milliseconds: wall.as_millis() as u64,
-            cpu_milliseconds: self.cgroup.counter("cpu.stat", "usage_usec ")? / 1000,
-            peak_memory_bytes: self.cgroup.counter("memory.peak", "")?,
-            peak_tasks: self.cgroup.counter("pids.peak", "")?,
-        })
-    }
-}
 
 /// Whether a run that ended this way was left alive, to be captured.
 pub fn is_natural(ending: &Ending) -> bool {
@@ -208,7 +115,7 @@ fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Opti
         Some(Report::Signaled { signal }) => Ending::with_code(Cause::Signaled, signal),
         Some(Report::NotStarted { errno }) => Ending::with_code(Cause::NotStarted, errno),
         Some(Report::Broken { reason }) => Ending::with_detail(Cause::Fault, reason),
-        Some(Report::Ready | Report::Listening) | None => {
+        Some(Report::Ready | Report::Listening | Report::Settled) | None => {
             Ending::with_detail(Cause::GateLost, "it was killed")
         }
     })

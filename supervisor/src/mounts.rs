@@ -1,16 +1,17 @@
 //! Makes a run's scratch, and attaches it and the staged trees to its held units.
 //!
-//! It all happens on one short-lived thread, in a mount namespace that dies with the thread. So
-//! scratch is in no mount table but the job's, and lives exactly as long as it is held open.
+//! It happens on short-lived threads, in a mount namespace that no process stays in. So scratch is
+//! in no process's mount table but the job's, and lives exactly as long as it is held open.
 
 use std::{
     fs::{self, File, Permissions},
     io,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::{PermissionsExt, chown},
+        unix::fs::{MetadataExt, PermissionsExt, chown},
     },
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use nix::{
@@ -34,6 +35,7 @@ use stillmade_policy::{
 
 use crate::{
     error::{Context, Result},
+    gate::Gate,
     slots::Account,
 };
 
@@ -48,7 +50,6 @@ pub struct View {
     pub role: Role,
     pub account: Account,
     pub gate: OwnedFd,
-    pub trees: Vec<(TreeMount, PathBuf)>,
     pub channels: Vec<Loose>,
     pub surplus: Vec<String>,
 }
@@ -61,57 +62,101 @@ pub struct Loose {
     pub restriction: Option<MountFlags>,
 }
 
-/// Returns the job's `/work`, for capture.
-pub async fn attach(_: &[Isolated], profile: Profile, mut views: Vec<View>) -> Result<File> {
+pub struct Scratch {
+    /// The job's `/work`.
+    pub work: File,
+    pub device: u64,
+    /// The namespace in which all of it is mounted. An overlay can be made only there.
+    assembly: Arc<File>,
+}
+
+/// Gives each unit all of its mounts but the trees. Each role has folders of its own in one tmpfs.
+pub async fn furnish(_: &[Isolated], profile: Profile, mut views: Vec<View>) -> Result<Scratch> {
     in_own_namespace(move || {
-        let (work, mounts) = assemble(&profile, &mut views).context("make scratch")?;
-        views.iter().zip(mounts).try_for_each(|(view, mounts)| furnish(view, mounts))?;
-        Ok(work)
+        let (scratch, mounts) = assemble(&profile, &mut views).context("make scratch")?;
+        views.iter().zip(mounts).try_for_each(|(view, mounts)| move_in(view, mounts))?;
+        Ok(scratch)
     })
     .await
+}
+
+impl Scratch {
+    pub async fn attach(
+        &self,
+        _: &Isolated,
+        profile: Profile,
+        job: &Gate,
+        trees: Vec<(TreeMount, PathBuf)>,
+    ) -> Result<()> {
+        let (assembly, gate, account) = (self.assembly.clone(), job.pidfd()?, job.account.clone());
+        on_own_thread(move || {
+            unshare(CloneFlags::CLONE_FS)
+                .and_then(|()| setns(assembly, CloneFlags::CLONE_NEWNS))
+                .context("return to scratch")?;
+            let mounts = mounts_of_trees(&profile, &account, &trees).context("mount the trees")?;
+            setns(gate, CloneFlags::CLONE_NEWNS).context("enter the unit")?;
+            mounts.into_iter().try_for_each(Loose::attach)
+        })
+        .await
+    }
+}
+
+impl Loose {
+    fn attach(self) -> Result<()> {
+        place(self.mount, self.point).context(format!("attach {}", self.point))?;
+        self.restriction.map_or(Ok(()), |flags| restrict(self.point, flags))
+    }
 }
 
 pub async fn in_own_namespace<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    on_own_thread(|| {
+        unshare(CloneFlags::CLONE_NEWNS).context("make a mount namespace")?;
+        stop_propagation().and_then(|()| work())
+    })
+    .await
+}
+
+/// A thread that has changed its namespace cannot go back to a pool.
+async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (sender, result) = tokio::sync::oneshot::channel();
-    let thread = move || {
-        let own = unshare(CloneFlags::CLONE_NEWNS).context("make a mount namespace");
-        let _ = sender.send(own.and_then(|()| stop_propagation()).and_then(|()| work()));
-    };
+    let thread = move || _ = sender.send(work());
     std::thread::Builder::new().spawn(thread).context("start the mounting thread")?;
     result.await.context("hear from the mounting thread")?
 }
 
-/// Each role has folders of its own in the one tmpfs.
-fn assemble(profile: &Profile, views: &mut [View]) -> io::Result<(File, Vec<Vec<Loose>>)> {
+fn assemble(profile: &Profile, views: &mut [View]) -> io::Result<(Scratch, Vec<Vec<Loose>>)> {
     let (bytes, inodes) = (profile.limits.scratch_bytes, profile.limits.scratch_inodes);
     let options =
         [("size", &*bytes.to_string()), ("nr_inodes", &inodes.to_string()), ("mode", "700")];
     place(create("tmpfs", &options, INERT)?, ASSEMBLY)?;
-    let mounts =
-        views.iter_mut().map(|view| mounts_of(profile, view)).collect::<io::Result<_>>()?;
-    Ok((File::open(within(Role::Job, layout::WORK))?, mounts))
+    let mounts = views.iter_mut().map(mounts_of_role).collect::<io::Result<_>>()?;
+    let work = File::open(within(Role::Job, layout::WORK))?;
+    let assembly = File::open("/proc/thread-self/ns/mnt")?.into();
+    Ok((Scratch { device: work.metadata()?.dev(), work, assembly }, mounts))
 }
 
 fn within(role: Role, point: &str) -> PathBuf {
     Path::new(ASSEMBLY).join(role.name()).join(point.trim_start_matches('/'))
 }
 
-fn mounts_of(profile: &Profile, view: &mut View) -> io::Result<Vec<Loose>> {
-    let View { role, account, trees, channels, .. } = view;
-    let make_folder = |point: &str| -> io::Result<PathBuf> {
-        let path = within(*role, point);
-        fs::create_dir_all(&path)?;
-        let is_shared = ![layout::WORK, layout::HOME, "upper"].contains(&point);
-        fs::set_permissions(&path, Permissions::from_mode(if is_shared { 0o1777 } else { 0o755 }))?;
-        chown(&path, Some(account.uid), Some(account.gid))?;
-        Ok(path)
-    };
+fn make_folder(role: Role, account: &Account, point: &str) -> io::Result<PathBuf> {
+    let path = within(role, point);
+    fs::create_dir_all(&path)?;
+    let is_shared = ![layout::WORK, layout::HOME, "upper"].contains(&point);
+    fs::set_permissions(&path, Permissions::from_mode(if is_shared { 0o1777 } else { 0o755 }))?;
+    chown(&path, Some(account.uid), Some(account.gid))?;
+    Ok(path)
+}
+
+fn mounts_of_role(View { role, account, channels, .. }: &mut View) -> io::Result<Vec<Loose>> {
     let mut mounts = Vec::new();
     let mut add = |mount, point, restriction| mounts.push(Loose { mount, point, restriction });
     for point in layout::SCRATCH {
-        add(clone(&make_folder(point)?)?, point, None);
+        add(clone(&make_folder(*role, account, point)?)?, point, None);
     }
     let texts = layout::account_files(account.uid, account.gid);
     for (point, text) in layout::ACCOUNT_FILES.into_iter().zip(texts) {
@@ -119,23 +164,6 @@ fn mounts_of(profile: &Profile, view: &mut View) -> io::Result<Vec<Loose>> {
         fs::write(&path, text)?;
         fs::set_permissions(&path, Permissions::from_mode(0o644))?;
         add(clone(&path)?, point, Some(SEALED));
-    }
-    for (tree, path) in trees {
-        add(clone(path)?, tree.path(), Some(SEALED));
-        if *tree == TreeMount::Src && profile.overlays_source {
-            make_folder(layout::SOURCE_OVERLAY)?;
-            let (upper, work) = (make_folder("upper")?, within(*role, "overlay"));
-            fs::create_dir(&work)?;
-            let [lower, upper, work] = [&*path, &upper, &work].map(|path| path.to_string_lossy());
-            // `redirect_dir` lets the job rename a folder of its source.
-            let options = [
-                ("lowerdir", &*lower),
-                ("upperdir", &upper),
-                ("workdir", &work),
-                ("redirect_dir", "on"),
-            ];
-            add(create("overlay", &options, INERT)?, layout::SOURCE_OVERLAY, None);
-        }
     }
     let inert_devices = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     // Terminals come from one pool for the whole worker.
@@ -146,8 +174,36 @@ fn mounts_of(profile: &Profile, view: &mut View) -> io::Result<Vec<Loose>> {
     Ok(mounts)
 }
 
+fn mounts_of_trees(
+    profile: &Profile,
+    account: &Account,
+    trees: &[(TreeMount, PathBuf)],
+) -> io::Result<Vec<Loose>> {
+    let mut mounts = Vec::new();
+    for (tree, path) in trees {
+        mounts.push(Loose { mount: clone(path)?, point: tree.path(), restriction: Some(SEALED) });
+        if *tree == TreeMount::Src && profile.overlays_source {
+            make_folder(Role::Job, account, layout::SOURCE_OVERLAY)?;
+            let (upper, work) =
+                (make_folder(Role::Job, account, "upper")?, within(Role::Job, "overlay"));
+            fs::create_dir(&work)?;
+            let [lower, upper, work] = [path, &upper, &work].map(|path| path.to_string_lossy());
+            // `redirect_dir` lets the job rename a folder of its source.
+            let options = [
+                ("lowerdir", &*lower),
+                ("upperdir", &upper),
+                ("workdir", &work),
+                ("redirect_dir", "on"),
+            ];
+            let mount = create("overlay", &options, INERT)?;
+            mounts.push(Loose { mount, point: layout::SOURCE_OVERLAY, restriction: None });
+        }
+    }
+    Ok(mounts)
+}
+
 /// Joins the unit, and completes its view.
-fn furnish(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> {
+fn move_in(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> {
     setns(gate, CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS).context("enter the unit")?;
     sethostname(layout::HOSTNAME).context("name the job's host")?;
     // From here on, nothing that the worker mounts can appear in the job.
@@ -159,16 +215,12 @@ fn furnish(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> 
             Err(error) => return Err(error).context(format!("unmount {point}")),
         }
     }
-    let restrict = |point, flags| {
-        mount_remount(point, MountFlags::BIND | flags, "")
-            .context(format!("make {point} read-only"))
-    };
     restrict("/sys", SEALED | MountFlags::NOEXEC)?;
-    for Loose { mount, point, restriction } in mounts {
-        place(mount, point).context(format!("attach {point}"))?;
-        restriction.into_iter().try_for_each(|flags| restrict(point, flags))?;
-    }
-    Ok(())
+    mounts.into_iter().try_for_each(Loose::attach)
+}
+
+fn restrict(point: &str, flags: MountFlags) -> Result<()> {
+    mount_remount(point, MountFlags::BIND | flags, "").context(format!("make {point} read-only"))
 }
 
 fn stop_propagation() -> Result<()> {

@@ -2,24 +2,25 @@
 
 use std::{collections::BTreeMap, fs::File, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use stillmade_policy::{Profile, layout::TreeMount, unit::Names, verdict};
+use stillmade_policy::{Profile, layout::TreeMount, unit::Names};
 use stillmade_protocol::{
     CaptureId, RunId, journal,
     supervisor::{
-        Capture, Captured, Prepare, Prepared, Progress, Release, Released, Stage, Staged, Stopped,
-        check_commands,
+        Capture, Captured, Prepare, Prepared, Progress, Release, Released, Stage, Staged, Stop,
+        Stopped, check_commands,
     },
 };
 use tokio::{sync::watch, task::JoinHandle};
-use tracing::{Instrument, Span, info, info_span};
+use tracing::{Instrument, Span, info};
 
 use crate::{
     Supervisor, capture,
-    error::{Error, Result, blocking, mismatch},
-    fence,
-    hold::Hold,
-    monitor::{self, Sandbox},
-    slots::Slot,
+    error::{Error, Result, blocking},
+    hold::{Hold, Template},
+    monitor,
+    sandbox::Sandbox,
+    slots::{Occupant, Slot},
+    spare::{self, Spent},
     staging::{self, Tree},
 };
 
@@ -28,7 +29,7 @@ pub struct Run {
     slot: Slot,
     /// Puts the run's IDs on every journal entry.
     pub span: Span,
-    profile: Profile,
+    template: Template,
     supervisor: Arc<Supervisor>,
     trees: BTreeMap<TreeMount, Arc<Tree>>,
     phase: Phase,
@@ -52,6 +53,23 @@ struct Live {
     monitor: JoinHandle<()>,
 }
 
+impl Live {
+    /// Whether the kernel shows that no process of the job is left: under a confirmed freeze, the
+    /// run's one task is its gate. A gate that had died would have taken all others with it.
+    fn is_spent(&self) -> bool {
+        self.progress.borrow().ending.as_ref().is_some_and(monitor::is_natural)
+            && self.sandbox.cgroup.counter("cgroup.events", "frozen ").is_ok_and(|it| it == 1)
+            && self.sandbox.cgroup.counter("pids.current", "").is_ok_and(|tasks| tasks <= 1)
+    }
+}
+
+/// The monitor holds the gates' channels.
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.monitor.abort();
+    }
+}
+
 impl Run {
     /// Also returns the reply, and the descriptors that it refers to.
     pub async fn prepare(
@@ -62,36 +80,30 @@ impl Run {
             .ok_or_else(|| Error::invalid("profile", "there is no such profile"))?
             .tightened(request.ceilings.unwrap_or_default())
             .map_err(|reason| Error::invalid("ceilings", reason))?;
-        let id = RunId::random();
-        let span = info_span!(
-            "run",
-            stillmade_run_id = %id,
-            stillmade_execution_id = %request.execution,
-            stillmade_profile = profile.name,
-            stillmade_runtime = %request.runtime,
-        );
-        let mounting = supervisor.runtimes.mount(&supervisor.systemd, request.runtime);
-        let runtime = mounting.instrument(span.clone()).await?;
-        let slot = supervisor.slots.acquire(&profile).await?;
-        let (supervisor, trees) = (supervisor.clone(), BTreeMap::new());
-        let mut run = Self { id, slot, span, supervisor, profile, trees, phase: Phase::Spoilt };
-
-        let start = async {
-            let Run { supervisor, slot, .. } = &run;
-            supervisor.fences.write(id, request.execution, &profile, slot).await?;
-            Hold::start(supervisor, id, request.execution, profile, slot, &runtime).await
+        let (template, execution) =
+            (Template { profile, runtime: request.runtime }, request.execution);
+        let mounting = supervisor.runtimes.mount(&supervisor.systemd, template.runtime);
+        let runtime = mounting.instrument(template.span(None, Some(execution))).await?;
+        let mut slot = supervisor.slots.acquire(&template).await?;
+        let (mut hold, slot) = match spare::take(&mut slot, &template) {
+            Some(spare) => {
+                let assign =
+                    || supervisor.fences.assign(spare.run, execution, slot.accounts[0].uid);
+                template.span(Some(spare.run), Some(execution)).in_scope(assign);
+                (spare, slot)
+            }
+            None => {
+                // A run that will not end keeps its slot, and this job has lost nothing.
+                let busy = |_| Error::Busy { profile: profile.name.into() };
+                let slot = spare::clear(supervisor, slot).await.map_err(busy)?;
+                Hold::start(supervisor, slot, template, &runtime, Some(execution)).await?
+            }
         };
-        match start.instrument(run.span.clone()).await {
-            Ok((hold, prepared, descriptors)) => {
-                run.phase = Phase::Held(Held { hold, copy: None }.into());
-                Ok((run, prepared, descriptors))
-            }
-            Err(error) => {
-                // No job code has run, so the first failure is the one to report.
-                let _ = run.stop().await;
-                Err(error)
-            }
-        }
+        let (prepared, descriptors) = hold.reply.take().expect("a hold is used once");
+        let (id, span) = (hold.run, template.span(Some(hold.run), Some(execution)));
+        let (supervisor, trees) = (supervisor.clone(), BTreeMap::new());
+        let phase = Phase::Held(Held { hold, copy: None }.into());
+        Ok((Self { id, slot, span, template, supervisor, trees, phase }, prepared, descriptors))
     }
 
     /// A batch that fails discards its tree, and leaves the run as it was.
@@ -105,12 +117,13 @@ impl Run {
             return Err(Error::invalid("tree", "another tree is not finished"));
         }
         let copy = held.copy.take().map(|(_, copy)| copy);
-        let cached = self.supervisor.trees.get(digest, &self.slot[0]).filter(|_| copy.is_none());
+        let cached =
+            self.supervisor.trees.get(digest, &self.slot.accounts[0]).filter(|_| copy.is_none());
         let was_cached = cached.is_some();
         let tree = match cached {
             Some(tree) => tree,
             None => {
-                let account = self.slot[0].clone();
+                let account = self.slot.accounts[0].clone();
                 let copy = blocking(move || {
                     let mut copy =
                         copy.map_or_else(|| staging::Copy::begin(digest, account), Ok)?;
@@ -141,7 +154,7 @@ impl Run {
     }
 
     pub async fn release(&mut self, request: Release) -> Result<Released> {
-        let profile = self.profile;
+        let profile = self.template.profile;
         let commands: Vec<_> = request.commands.into_iter().map(|it| it.arguments).collect();
         check_commands(&commands).map_err(|reason| Error::invalid("commands", reason))?;
         let wall_seconds = profile
@@ -184,8 +197,12 @@ impl Run {
         Ok(progress.borrow_and_update().clone())
     }
 
-    pub async fn capture(&mut self, request: Capture, destination: File) -> Result<Captured> {
-        let (profile, outputs) = (self.profile, self.profile.outputs);
+    pub async fn capture(
+        &mut self,
+        request: Capture,
+        destination: Option<File>,
+    ) -> Result<Captured> {
+        let (profile, outputs) = (self.template.profile, self.template.profile.outputs);
         if request.files.len() as u64 > outputs.files {
             return Err(Error::invalid(
                 "files",
@@ -204,10 +221,14 @@ impl Run {
             if let Some(ending) = killed.or(sandbox.breach()?) {
                 return Err(Error::Ended { ending });
             }
-            verdict::limits(&profile, &sandbox.observe_limits(profile.roles)?).map_err(mismatch)?;
-            let sandbox = sandbox.clone();
-            blocking(move || capture::copy(&sandbox.work, request.files, outputs, &destination))
-                .await
+            sandbox.cgroup.check_limits(&profile, &sandbox.scratch)?;
+            let (sandbox, Some(destination)) = (sandbox.clone(), destination) else {
+                return Ok(Vec::new());
+            };
+            blocking(move || {
+                capture::copy(&sandbox.scratch.work, request.files, outputs, &destination)
+            })
+            .await
         };
         match copy.await {
             Ok(files) => {
@@ -245,23 +266,32 @@ impl Run {
         Ok(())
     }
 
-    pub async fn stop(self) -> Result<Stopped> {
-        let Self { id, slot, span, supervisor, trees, phase, profile } = self;
-        let mut usage = None;
-        if let Phase::Released(Live { sandbox, monitor, .. }) = &phase {
-            monitor.abort();
+    pub async fn stop(self, Stop { early }: Stop) -> Result<Stopped> {
+        let Self { id, mut slot, span, supervisor, trees, phase, template } = self;
+        let (mut usage, mut may_wait) = (None, false);
+        if let Phase::Released(live) = &phase {
+            may_wait = early == Some(true) && template.profile.keeps_spare && live.is_spent();
+            if !may_wait {
+                live.monitor.abort();
+                let _ = live.sandbox.cgroup.kill();
+            }
             // The counters go with the slice, so they are read first.
-            let _ = sandbox.cgroup.kill();
-            usage = sandbox.usage().ok();
+            usage = live.sandbox.usage().ok();
         }
         // These are ordered to outlive the unit that saves the sessions, which may be waiting for this.
-        for role in profile.roles.iter().filter(|_| profile.has_display()) {
+        for role in template.profile.roles.iter().filter(|_| template.profile.has_display()) {
             // Only retiring the run decides whether it is gone.
             let _ = supervisor.systemd.stop_out_of_turn(&Names::of(id).service(*role)).await;
         }
-        let retired = fence::retire(&supervisor, id, vec![slot], Vec::new()).instrument(span).await;
-        staging::discard((phase, trees));
-        retired.map(|()| Stopped { usage })
+        let remains = Box::new((phase, trees));
+        slot.occupant = Some(Occupant::Spent(Spent { run: id, span, remains }));
+        if !may_wait {
+            slot = spare::clear(&supervisor, slot).await?;
+        }
+        if template.profile.keeps_spare {
+            spare::restock(supervisor, slot, template);
+        }
+        Ok(Stopped { usage })
     }
 
     fn out_of_order(&self) -> Error {

@@ -47,12 +47,11 @@ impl Runtimes {
             blocking(move || verify(digest)).await?;
             verified.insert(digest);
         }
-        if device_at(&root).is_none() {
-            systemd
-                .start(&mount_unit(digest), unit::runtime_mount(&image.to_string_lossy()))
-                .await?;
-            info!(message_id = journal::RUNTIME_MOUNTED, "Mounted runtime {digest}");
+        if let Some(device) = device_at(&root) {
+            return Ok(Mounted { root, device });
         }
+        systemd.start(&mount_unit(digest), unit::runtime_mount(&image.to_string_lossy())).await?;
+        info!(message_id = journal::RUNTIME_MOUNTED, "Mounted runtime {digest}");
         let device = device_at(&root).ok_or("nothing is mounted").context(format!("use {root}"))?;
         Ok(Mounted { root, device })
     }

@@ -5,12 +5,17 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::select_all;
 use nix::unistd::User;
-use stillmade_policy::{PROFILES, Profile, config::Config, layout};
+use stillmade_policy::{PROFILES, config::Config, layout};
+use stillmade_protocol::RunId;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::error::{Context, Error, Result};
+use crate::{
+    error::{Context, Error, Result},
+    hold::{Hold, Template},
+    spare::Spent,
+};
 
-/// The broker keeps its own queue, so this only covers a slot whose last run is still ending.
+/// The broker keeps its own queue, so this only covers a run that is ending, or a spare's start.
 const WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -33,10 +38,44 @@ impl Account {
     }
 }
 
-/// In the order of the profile's roles.
-pub type Slot = OwnedMutexGuard<Vec<Account>>;
+pub struct Contents {
+    /// In the order of the profile's roles.
+    pub accounts: Vec<Account>,
+    /// Whoever takes the slot must use this run or retire it, since it has the accounts.
+    pub occupant: Option<Occupant>,
+}
 
-pub struct Slots(HashMap<&'static str, Vec<Arc<Mutex<Vec<Account>>>>>);
+pub enum Occupant {
+    Spare(Box<Hold>),
+    Spent(Spent),
+}
+
+impl Occupant {
+    pub fn run(&self) -> RunId {
+        match self {
+            Self::Spare(hold) => hold.run,
+            Self::Spent(spent) => spent.run,
+        }
+    }
+}
+
+pub type Slot = OwnedMutexGuard<Contents>;
+
+/// A slot that may be free or taken.
+#[derive(Clone)]
+pub struct Seat(Arc<Mutex<Contents>>);
+
+impl Seat {
+    pub fn vacate(slot: Slot) -> Self {
+        Self(Slot::mutex(&slot).clone())
+    }
+
+    pub fn try_take(&self) -> Option<Slot> {
+        self.0.clone().try_lock_owned().ok()
+    }
+}
+
+pub struct Slots(HashMap<&'static str, Vec<Seat>>);
 
 impl Slots {
     pub fn new(config: &Config, broker: &Account) -> Result<Self> {
@@ -53,25 +92,34 @@ impl Slots {
         let mut slots = HashMap::<_, Vec<_>>::new();
         for profile in PROFILES.iter().flat_map(|it| std::iter::repeat_n(it, config.slots(it))) {
             let accounts = profile.roles.iter().map(|_| next_account()).collect::<Result<_>>()?;
-            slots.entry(profile.name).or_default().push(Arc::new(Mutex::new(accounts)));
+            let contents = Mutex::new(Contents { accounts, occupant: None });
+            slots.entry(profile.name).or_default().push(Seat(contents.into()));
         }
         Ok(Self(slots))
     }
 
-    /// Prefers the first free slot, whose account most likely has the job's trees staged.
-    pub async fn acquire(&self, profile: &Profile) -> Result<Slot> {
-        let slots = self.0.get(profile.name);
-        let slots = slots.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
-        let any = select_all(slots.iter().map(|it| Box::pin(it.clone().lock_owned())));
-        tokio::time::timeout(WAIT, any)
-            .await
-            .map(|(slot, ..)| slot)
-            .map_err(|_| Error::Busy { profile: profile.name.into() })
+    /// Prefers a spare that suits, and then an empty slot. Among equals it is the first slot, whose
+    /// account most likely has the job's trees staged.
+    pub async fn acquire(&self, template: &Template) -> Result<Slot> {
+        let name = template.profile.name;
+        let seats = self.0.get(name);
+        let seats = seats.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
+        let cost = |slot: &Slot| match &slot.occupant {
+            Some(Occupant::Spare(hold)) if hold.template == *template => 0,
+            None => 1,
+            Some(_) => 2,
+        };
+        if let Some(free) = seats.iter().filter_map(Seat::try_take).min_by_key(cost) {
+            return Ok(free);
+        }
+        let any = select_all(seats.iter().map(|it| Box::pin(it.0.clone().lock_owned())));
+        let first = tokio::time::timeout(WAIT, any).await;
+        first.map(|(slot, ..)| slot).map_err(|_| Error::Busy { profile: name.into() })
     }
 
     /// Takes the free slots that a fence from before this start may still be using.
     pub fn reserve(&self, may_be_in_use: impl Fn(&Account) -> bool) -> Vec<Slot> {
-        let free = self.0.values().flatten().filter_map(|slot| slot.clone().try_lock_owned().ok());
-        free.filter(|slot| slot.iter().any(&may_be_in_use)).collect()
+        let free = self.0.values().flatten().filter_map(Seat::try_take);
+        free.filter(|slot| slot.accounts.iter().any(&may_be_in_use)).collect()
     }
 }

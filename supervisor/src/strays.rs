@@ -2,7 +2,10 @@
 
 use std::{fs, io, time::Duration};
 
-use crate::error::{Context, Result};
+use crate::{
+    error::{Context, Result},
+    kernel,
+};
 
 /// A killed process leaves its cgroup a moment before it becomes a zombie.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
@@ -19,16 +22,10 @@ pub async fn expect_none(uids: &[u32]) -> Result<()> {
     }
 }
 
-pub fn pids() -> io::Result<Vec<u32>> {
-    let names = fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name()));
-    let names: Vec<_> = names.collect::<io::Result<_>>()?;
-    Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
-}
-
 fn find(uids: &[u32]) -> io::Result<Option<u32>> {
-    for pid in pids()? {
-        let status = match fs::read(format!("/proc/{pid}/status")) {
-            Ok(status) => String::from_utf8_lossy(&status).into_owned(),
+    for pid in kernel::pids()? {
+        let status = match kernel::read(format!("/proc/{pid}/status")) {
+            Ok(status) => status,
             Err(_) if !fs::exists(format!("/proc/{pid}"))? => continue,
             Err(error) => return Err(error),
         };

@@ -1,5 +1,6 @@
 """The rounds of the rows about sessions. The application is the fixture."""
 
+import functools
 import hashlib
 import os
 import random
@@ -13,9 +14,10 @@ from pathlib import Path
 
 from host import Placement
 from sessions import Session, Stream
+from timing import WARM_UP_ROUNDS, comparison, settle
 from worker import SHARE, check, journal, until
 
-KEY_ROUNDS, FREEZE_ROUNDS, WARM_UP_ROUNDS = 200, 20, 3
+KEY_ROUNDS, FREEZE_ROUNDS = 200, 30
 WEBSOCKIFY_PORT = 6080
 RUN_RESUMED = "5a47a4dbc20f49298f30928145ec2ca2"
 
@@ -73,19 +75,26 @@ def freeze(session):
         )
         for _ in range(WARM_UP_ROUNDS + FREEZE_ROUNDS):
             session.edit("x")
+            settle()
             session.save()
+            settle()
             peer.append(plain_save(documents, folder, database))
     thaws = journal(f"MESSAGE_ID={RUN_RESUMED}", f"STILLMADE_EXECUTION_ID={session.id}")
     ours = [int(it["STILLMADE_FROZEN_MICROSECONDS"]) / 1000 for it in thaws]
     return ours[WARM_UP_ROUNDS:], peer[WARM_UP_ROUNDS:]
 
 
-def measure():
-    """Each row's name, our times, the peer's, and the target."""
+@functools.cache
+def install_desktop():
     shutil.copy(SHARE / "desktop-apps.pem", "/etc/stillmade/runtime-keys")
     check("stillmadectl", "runtime", "install", SHARE / "desktop-apps-amd64.runtime")
+
+
+def measure():
+    install_desktop()
     session = Session.open(Placement.new(), *["large"] * (WARM_UP_ROUNDS + FREEZE_ROUNDS))
-    frozen = freeze(session)
+    yield comparison("freeze", *freeze(session), 1.5)
     session.call("CloseSession")
     session = Session.open(Placement.new())
-    return [("input-to-pixel", *input_to_pixel(session), 1.1), ("freeze", *frozen, 1.5)]
+    yield comparison("input-to-pixel", *input_to_pixel(session), 1.1)
+    session.call("CloseSession")

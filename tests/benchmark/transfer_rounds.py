@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-import re
 import tempfile
 import time
 from pathlib import Path
 
+from timing import comparison, memory_row, peak_mib
 from wire import Connection
 from worker import DATA, check, restart
 
@@ -46,7 +46,6 @@ def by_hand(source, copy):
 
 
 def measure():
-    """Our times, the peer's, and the most that the broker held, in MiB."""
     restart()
     times = {there_and_back: [], by_hand: []}
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
@@ -61,6 +60,5 @@ def measure():
                 milliseconds.append((time.perf_counter() - start) * 1000)
                 for file in (stored, copy):
                     file.unlink()
-    pid = check("systemctl", "show", "--value", "--property=MainPID", "stillmade-broker").strip()
-    peak_kib = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-    return *times.values(), peak_kib / 1024
+    yield comparison("transfer", *times.values(), 2)
+    yield memory_row("transfer-broker", peak_mib("broker"), 100)

@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from plain import freeze, hung_systemd, plain_service
 from worker import (
     COMPUTE,
-    JOBS_CGROUP,
     assert_nothing_remains,
     base_runtime,
     check,
     frozen_run,
     job_is_alive,
+    job_slices,
     main_pid,
     residue,
     run,
@@ -32,7 +32,7 @@ def test_a_frozen_job_can_be_stopped():
         assert "frozen" in run("systemctl", "stop", name).stderr
     with frozen_run():
         check("systemctl", "daemon-reload")
-        (service,) = JOBS_CGROUP.glob("*.slice/*.service")
+        (service,) = job_slices()[0].glob("*.service")
         assert "frozen 1" in (service / "cgroup.events").read_text()
         check("systemctl", "stop", service.name, timeout=30)
         assert not job_is_alive()
@@ -90,6 +90,6 @@ def test_a_burst_of_runs_never_fills_the_bus():
         for _ in range(3):
             (ready,) = select.select(list(waiting), [], [], 60)[0]
             assert waiting.pop(ready).receive()["parameters"]["run"]
-            assert len(list(JOBS_CGROUP.glob("*.slice"))) == 1
+            assert len(job_slices()) == 1
             ready.close()
     until(lambda: not residue())

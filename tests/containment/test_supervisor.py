@@ -14,6 +14,7 @@ from worker import (
     DATA,
     base_runtime,
     check,
+    discard_spares,
     gate_pid,
     main_pid,
     prepare,
@@ -73,6 +74,7 @@ def test_a_bad_call_is_refused_and_changes_nothing(supervisor, file, tmp_path):
         return units, mounts, sorted(DATA.rglob("*")), main_pid("supervisor"), file.tell()
 
     def assert_refused(method, good, changes):
+        discard_spares()
         before = machine()
         for change in changes:
             error = refusal(supervisor.call, method, **{**good, **change})

@@ -26,7 +26,7 @@ def test_other_accounts_cannot_connect_to_the_supervisor(account):
 
 def test_the_supervisor_answers_the_broker_and_not_even_root():
     with supervisor_connection() as broker:
-        assert broker.call("Report") == {"fences": []}
+        assert not any(it["execution"] for it in broker.call("Report")["fences"])
     with Connection(SUPERVISOR, "io.stillmade.Supervisor") as root:
         assert refusal(root.call, "Report").name == "PermissionDenied"
     entry = journal("STILLMADE_ERROR=org.varlink.service.PermissionDenied")[-1]

@@ -7,10 +7,10 @@ from subprocess import PIPE, Popen
 import pytest
 
 from worker import (
-    JOBS_CGROUP,
     check,
     ctl,
     gate_pid,
+    job_slices,
     residue,
     result,
     shell,
@@ -85,8 +85,8 @@ def test_a_kernel_without_landlock_runs_nothing(drop_in):
 
 def test_a_limit_loosened_during_the_job_is_found_at_capture():
     execution = start("echo up; until test -e go; do sleep 0.1; done; touch out", outputs=["out"])
-    (limit,) = JOBS_CGROUP.glob("*.slice/memory.max")
-    limit.write_text("max")
+    (cgroup,) = job_slices()
+    (cgroup / "memory.max").write_text("max")
     check("touch", f"/proc/{gate_pid()}/root/work/go")
     ended = result(execution)
     assert (verdict(ended), ended["files"]) == (("faulted", "policy-mismatch"), [])

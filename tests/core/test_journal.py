@@ -2,15 +2,17 @@
 
 import os
 
-from worker import COMPUTE, call, check, journal, refusal, result, statement, submit
+from worker import COMPUTE, call, check, journal, refusal, residue, result, statement, submit, until
 
 
 def test_one_match_shows_every_decision_about_a_job():
     execution = submit("touch", "out", files=[{"path": "a", "text": ""}], outputs=["out"])
     sequence = statement(result(execution))["predicate"]["sequence"]
+    until(lambda: not residue())
     entries = journal(f"STILLMADE_EXECUTION_ID={execution}")
     ours = [entry for entry in entries if entry["SYSLOG_IDENTIFIER"].startswith("stillmade-")]
-    assert [(e["SYSLOG_IDENTIFIER"][10:], " ".join(e["MESSAGE"].split()[:2])) for e in ours] == [
+    story = [(e["SYSLOG_IDENTIFIER"][10:], " ".join(e["MESSAGE"].split()[:2])) for e in ours]
+    assert story[:-2] == [
         ("broker", "Queued job"),
         ("supervisor", "Fenced run"),
         ("supervisor", "Staged /app"),
@@ -18,13 +20,13 @@ def test_one_match_shows_every_decision_about_a_job():
         ("supervisor", "Released the"),
         ("supervisor", "The run's"),
         ("supervisor", "Froze the"),
-        ("supervisor", "Released the"),
-        ("broker", "Job succeeded,"),
     ]
+    # The sandbox is cleared away while the result is accepted.
+    assert sorted(story[-2:]) == [("broker", "Job succeeded,"), ("supervisor", "Released the")]
     assert len({entry["MESSAGE_ID"] for entry in ours}) == len(ours)
     assert {entry["STILLMADE_PROFILE"] for entry in ours} == {COMPUTE}
     assert ours[0]["STILLMADE_CALLER_UID"] == "0"
-    assert ours[-1]["STILLMADE_RECEIPT_SEQUENCE"] == str(sequence)
+    assert str(sequence) in (entry.get("STILLMADE_RECEIPT_SEQUENCE") for entry in ours[-2:])
 
 
 def test_a_jobs_arguments_and_output_stay_out():

@@ -3,6 +3,7 @@
     campaign.py sample | soak | SEED…
 
 The job restores and saves state and exports an image, so it has two runs: its own and a decoder's.
+The first takes a spare, the second finds none, and the steps go on until each slot has a new one.
 A traced job without a fault gives the list of steps, and a seed picks a step and a fault. The
 campaign keeps its memory outside the guest, and carries on from there after a power cut.
 """
@@ -16,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE, Popen
+from threading import Timer
 
 from disk import full_disk
 from host import IMAGE_OUTPUT, Placement, download, events, package, png
@@ -24,8 +26,10 @@ from worker import (
     DATA,
     SHARE,
     assert_store_is_sound,
+    await_spares,
     call,
     check,
+    end_spare,
     journal,
     main_pid,
     residue,
@@ -114,6 +118,7 @@ class Campaign:
         with self.tracing("none") as stepper:
             execution = call("Submit", **request)["execution"]
             self.acknowledged[execution] = result(execution)
+            await_spares(2)
             stepper.kill()
             return stepper.stdout.read().splitlines()
 
@@ -122,6 +127,9 @@ class Campaign:
         execution = self.place.submit(self.package)
         self.acknowledged[execution] = result(execution)
         stdout(self.acknowledged[execution])
+        await_spares(2)
+        (decoder,) = (it for it in (DATA / "fences").iterdir() if "decode" in it.read_text())
+        until(lambda: end_spare(decoder.stem))
 
     def act_as_client(self):
         try:
@@ -143,10 +151,12 @@ class Campaign:
         print(f"seed {seed:3}: {fault} before {step}: ", end="")
         with ThreadPoolExecutor(1) as pool, self.tracing(step) as stepper:
             client = pool.submit(self.act_as_client)
-            client.add_done_callback(lambda _: stepper.kill())
+            patience = Timer(60, stepper.kill)
+            patience.start()
             while (line := stepper.stdout.readline()) != f"{step}\n":
                 assert line, f"the job ended without that step: {client.exception()!r}, {passed}"
                 passed.append(line.strip())
+            patience.cancel()
             if fault == CUT_POWER:
                 self.remember()
                 Path("/mnt/control/cut").touch()

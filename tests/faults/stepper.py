@@ -28,6 +28,7 @@ RAX, RSI, RDI, ORIG_RAX, REGISTERS = 10, 13, 14, 15, 27
 MESSAGES = [
     (rb'"method":"io\.stillmade\.\w+\.(\w+)"', "call {}"),
     (rb"(StartTransientUnit|StopUnit)", "call {}"),
+    (rb'^\{"Settle"', "settle the gate"),
     (rb'^\{"Launch"', "release the gate"),
     (rb'^\{"parameters":\{"(\w+)"', "reply with {}"),
 ]

@@ -12,7 +12,9 @@ from worker import (
     COMPUTE,
     SOAK,
     assert_store_is_sound,
+    await_spares,
     call,
+    discard_spares,
     journal,
     main_pid,
     resident_kib,
@@ -48,6 +50,8 @@ def test_each_of_many_jobs_has_one_outcome_and_leaves_nothing(configure):
     approved = [place.request(app) | {"placement": None} for place in places]
     requests = [approved[n % PROJECTS] | {"requestId": f"load-{n}"} for n in range(JOBS)]
     shell("true")
+    await_spares(1)
+    discard_spares()
     idle, idle_kib = held(), {daemon: resident_kib(daemon) for daemon in DAEMONS}
 
     def client(number, connection):
@@ -74,7 +78,8 @@ def test_each_of_many_jobs_has_one_outcome_and_leaves_nothing(configure):
     for message in (RUN_RELEASED, JOB_ENDED):
         logged = (it["STILLMADE_EXECUTION_ID"] for it in journal(f"MESSAGE_ID={message}"))
         assert Counter(job for job in logged if job in once) == once
-    until(lambda: held() == idle and not residue())
+    until(lambda: not residue())
+    until(lambda: discard_spares() or held() == idle)
     limits = {daemon: idle_kib[daemon] + SLACK_KIB[daemon] for daemon in DAEMONS}
     until(lambda: all(resident_kib(daemon) < limits[daemon] for daemon in DAEMONS))
     print({daemon: resident_kib(daemon) - idle_kib[daemon] for daemon in DAEMONS}, "KiB more")

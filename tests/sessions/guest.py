@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 SSH = ["ssh", "-F", "ssh_config", "-oControlPath=./control"]
 CONFIGURATION = "/etc/stillmade/worker.toml"
+FENCES = "/var/lib/stillmade/fences/*"
 SLICES = "/sys/fs/cgroup/stillmade.slice/stillmade-jobs.slice/*.slice"
 
 
@@ -47,10 +48,11 @@ def journal(*matches):
 
 
 def residue():
-    """Every process, cgroup and fence that belongs to a job."""
-    script = (
-        f"ps -eo user:20,comm | grep ^stillmade-job; ls -d {SLICES} /var/lib/stillmade/fences/*"
-    )
+    """Every process, cgroup and fence that belongs to a job. A spare's fence names none."""
+    script = f"""spares() {{ grep -ls '"execution":null' {FENCES} | grep -o '[0-9a-f]\\{{32\\}}'; }}
+    found=$(ps -ww -eo user:20,comm,cgroup | grep ^stillmade-job; ls -d {SLICES} {FENCES})
+    echo "$found" | grep -vF -e "$(spares; echo none)" | grep .
+    ps -eo user:20,comm | grep ^stillmade-job | grep -v ' gate$'"""
     return run("sh", "-c", script).stdout
 
 

@@ -15,6 +15,7 @@ from worker import (
     call,
     check,
     first_output,
+    gates,
     journal,
     let_go,
     refusal,
@@ -122,7 +123,7 @@ def test_a_client_that_left_attaches_again(place):
     request = place.request(package(f"{APPEND}; {WAIT}; echo done"))
     with Connection() as lost:
         lost.send("Submit", request)
-    until(lambda: run("pgrep", "--exact", "gate").returncode == 0)
+    until(gates)
     execution = call("Submit", **request)["execution"]
     first_output(execution)
     let_go()

@@ -9,13 +9,13 @@ import pytest
 from host import APPEND, STATE, WAIT, Placement, inline, operation, package, seal_package, upload
 from releases import install
 from worker import (
-    JOBS_CGROUP,
     base_runtime,
     call,
     check,
     ctl,
     ctl_json,
     gate_pid,
+    job_slices,
     let_go,
     refusal,
     restart,
@@ -214,8 +214,8 @@ def test_a_checkpoint_saves_a_running_job_which_then_goes_on(place):
     taken = call("Checkpoint", execution=execution)
     assert (taken["revision"]["origin"], place.files()) == ("checkpoint", {"doc": b"draft\n"})
     assert statement(taken)["predicate"]["checkpointOf"] == execution
-    (events,) = JOBS_CGROUP.glob("*.slice/cgroup.events")
-    assert "frozen 0" in events.read_text()
+    (cgroup,) = job_slices()
+    assert "frozen 0" in (cgroup / "cgroup.events").read_text()
 
     let_go()
     until(lambda: not os.path.exists(f"/proc/{gate_pid()}/root/work/go"))

@@ -8,7 +8,7 @@ import pwd
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -112,8 +112,68 @@ def resident_kib(daemon):
     return int(status.partition("VmRSS:")[2].split()[0])
 
 
+def supervisor_pids():
+    with suppress(OSError):
+        cgroup = Path("/sys/fs/cgroup/system.slice/stillmade-supervisor.service")
+        return (cgroup / "cgroup.procs").read_text().split()
+    return []
+
+
+def spares():
+    """The runs that the supervisor has started, or is starting, for no job."""
+    # A call would start it. It may also have been killed a moment ago.
+    if not supervisor_pids():
+        return []
+    with suppress(OSError, EOFError), supervisor_connection() as supervisor:
+        fences = supervisor.call("Report")["fences"]
+        return [it["run"] for it in fences if not it["execution"] and not it["obstacle"]]
+    return []
+
+
+def without_spares(look):
+    runs, found = spares(), look()
+    runs += spares()
+    return [it for it in found if not any(run in str(it) for run in runs)]
+
+
+def await_spares(count):
+    """A spare is ready once its gate has forked. No daemon notices this look."""
+
+    def held():
+        lists = JOBS_CGROUP.glob("*.slice/*.service/cgroup.procs")
+        with suppress(OSError):
+            return [len(it.read_text().split()) for it in lists]
+
+    until(lambda: held() == [2] * count and len(os.listdir(DATA / "fences")) == count)
+
+
+def discard_spares():
+    """So that the next job's unit starts with the settings of that moment."""
+    for spare in spares():
+        until(lambda spare=spare: end_spare(spare))
+
+
+def end_spare(spare):
+    with suppress(OSError):
+        (JOBS_CGROUP / f"stillmade-jobs-{spare}.slice/cgroup.kill").write_text("1")
+    return spare not in spares()
+
+
+def job_slices():
+    return without_spares(lambda: list(JOBS_CGROUP.glob("*.slice")))
+
+
+def gates():
+    """One for each unit that a job has. A held gate's child has its name too."""
+    lines = without_spares(
+        lambda: run("ps", "-ww", "-C", "gate", "-o", "pid=,ppid=,cgroup=").stdout.splitlines()
+    )
+    return [int(pid) for pid, parent, _ in (it.split(maxsplit=2) for it in lines) if parent == "1"]
+
+
 def gate_pid():
-    return int(check("pgrep", "--exact", "gate"))
+    (pid,) = gates()
+    return pid
 
 
 def let_go():
@@ -150,13 +210,16 @@ def until(condition, seconds=60):
 
 def residue():
     """Every process, cgroup, mount, unit and fence that belongs to a job."""
-    found = check("ps", "-eo", "user:20,comm").splitlines()
-    found += check("systemctl", "list-units", "--all", "--plain", "--no-legend").splitlines()
-    found = [line for line in found if line.startswith(("stillmade-job-", "stillmade-jobs-"))]
-    found += [*JOBS_CGROUP.glob("*.slice"), *(DATA / "fences").iterdir()]
-    found += Path("/run/systemd/units").glob("*stillmade-job-*")
-    supervisor = main_pid("supervisor") or 1
-    for pid in {1, supervisor}:
+
+    def look():
+        found = check("ps", "-ww", "-eo", "user:20,comm,cgroup").splitlines()
+        found += check("systemctl", "list-units", "--all", "--plain", "--no-legend").splitlines()
+        found = [line for line in found if line.startswith(("stillmade-job-", "stillmade-jobs-"))]
+        found += [*JOBS_CGROUP.glob("*.slice"), *(DATA / "fences").iterdir()]
+        return found + list(Path("/run/systemd/units").glob("*stillmade-job-*"))
+
+    found = without_spares(look)
+    for pid in (1, *supervisor_pids()[:1]):
         mounts = Path(f"/proc/{pid}/mountinfo").read_text().splitlines()
         found += [line for line in mounts if "nr_inodes=16384" in line or " - overlay " in line]
     return found
@@ -170,7 +233,7 @@ def scratch_handles():
 
 def assert_nothing_remains():
     assert residue() == []
-    until(lambda: not scratch_handles())
+    until(lambda: len(scratch_handles()) == len(spares()))
     assert stdout(shell("echo next")) == "next\n"
 
 
@@ -212,8 +275,8 @@ def frozen_run():
     until(job_is_alive)
     with tempfile.TemporaryFile() as destination:
         connection.call("Capture", [destination.fileno()], files=[])
-    (events,) = JOBS_CGROUP.glob("*.slice/cgroup.events")
-    assert "frozen 1" in events.read_text()
+    (cgroup,) = job_slices()
+    assert "frozen 1" in (cgroup / "cgroup.events").read_text()
     return connection
 
 

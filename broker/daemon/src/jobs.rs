@@ -96,9 +96,11 @@ pub async fn get(broker: &Broker, execution: ExecutionId) -> Result<JobReply, Er
 pub async fn cancel(broker: &Broker, execution: ExecutionId) -> Result<Cancelled, Error> {
     broker.lifecycle.cancel(execution);
     let job = broker.lifecycle.follow(execution).end().await?;
-    let accepted =
-        job.result.as_ref().is_some_and(|it| it.conclusion.outcome == Outcome::Succeeded);
-    Ok(Cancelled { job, accepted })
+    let outcome = job.result.as_ref().map(|it| it.conclusion.outcome);
+    if matches!(outcome, Some(Outcome::Succeeded | Outcome::Failed | Outcome::Cancelled)) {
+        broker.lifecycle.await_teardown(execution).await;
+    }
+    Ok(Cancelled { job, accepted: outcome == Some(Outcome::Succeeded) })
 }
 
 pub async fn revoke(broker: &Broker, id: GrantId) -> Result<Revoked, Error> {

@@ -168,7 +168,7 @@ impl Keeper {
             package: self.package,
             runtime: self.runtime,
         };
-        let blob = store.content.receive_as(state, &text[..], text.len() as u64)?;
+        let blob = store.content.draft(state, &text[..])?.confirm()?;
         Ok(Ok((NewState { saved, origin, files }, blob)))
     }
 }

@@ -1,6 +1,7 @@
 //! Takes one run through the supervisor's verbs. Nothing here is ever tried twice.
 
 use std::{
+    fs::File,
     io,
     net::TcpStream,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -140,16 +141,20 @@ impl<'a> Sandbox<'a> {
         })
     }
 
-    /// Unless the setback is unknown, none of the run's processes remains afterwards.
+    /// Unless the setback is unknown, none of the job's processes remains afterwards.
     pub async fn stop<T>(
         mut self,
         result: Result<T, Setback>,
         observed: &mut Observed,
     ) -> Result<T, Setback> {
-        let (result, usage) = match self.call(&Stop {}, &[]).await {
+        let early = Some(result.is_ok() && self.job.live.is_wanted().is_ok());
+        let (result, usage) = match self.call(&Stop { early }, &[]).await {
             Ok(stopped) => (result, stopped.usage),
             Err(error) => {
-                match (reconcile::await_gone(self.job.bindings.execution, self.id).await, error) {
+                match (
+                    reconcile::await_gone(self.job.bindings.execution, Some(self.id)).await,
+                    error,
+                ) {
                     (Err(unknown), _) => (Err(unknown), None),
                     (Ok(()), CallError::Lost(_)) => (Err(Setback::supervisor_lost()), None),
                     (Ok(()), CallError::Refused(_)) => (result, None),
@@ -301,11 +306,14 @@ impl<'a> Sandbox<'a> {
         run: &Run,
         files: Vec<Wanted>,
     ) -> Result<Result<(CaptureId, Inbound), Failure>, Setback> {
-        self.job.check().await?;
-        let store = &self.job.lifecycle.ledger.store;
-        let bytes = store.with(|store| tempfile::tempfile_in(store.content.incoming())).await?;
+        let bytes = match files.is_empty() {
+            true => None,
+            false => {
+                Some(self.job.check_then(|it| tempfile::tempfile_in(it.content.incoming())).await?)
+            }
+        };
         let request = Capture { files };
-        match self.call(&request, &[bytes.as_fd()]).await {
+        match self.call(&request, bytes.as_ref().map(File::as_fd).as_slice()).await {
             Ok(taken) => Ok(Ok((taken.capture, Inbound { files: taken.files, bytes }))),
             Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {
                 Ok(Err(refusal_of(run, &request.files, path, refusal)))

@@ -1,6 +1,6 @@
 //! Takes one job from the queue to its receipt.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, io, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use stillmade_protocol::{
@@ -15,7 +15,7 @@ use tracing::{error, info};
 use crate::{
     Caching, Evidence, Lifecycle, Products, Run, Setback, Verdict, cache,
     dispatch::{self, Harvest, Observed},
-    ledger::Ending,
+    ledger::{Ending, Ledger},
     live::Live,
     queue::Demand,
 };
@@ -100,9 +100,20 @@ impl Job {
 
     /// Whether the job is still wanted, permitted and current.
     pub async fn check(&self) -> Result<(), Setback> {
+        self.check_then(|_| Ok(())).await
+    }
+
+    pub async fn check_then<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Setback> {
         self.live.is_wanted()?;
         let execution = self.bindings.execution;
-        Ok(self.lifecycle.with(move |ledger| ledger.check(execution)).await?)
+        let checked = move |ledger: &Ledger| {
+            ledger.check(execution)?;
+            Ok(work(&ledger.store)?)
+        };
+        self.lifecycle.with(checked).await
     }
 
     /// Comes before any of the job's code runs in `run`.
@@ -181,6 +192,13 @@ impl Job {
         let placement = placement.clone().filter(|_| export_of.is_none());
         let demand = Demand { profile: run.profile, project, placement };
         self.lifecycle.schedule(|queue| queue.push(*execution, demand));
+        tokio::select! {
+            biased;
+            setback = self.live.halted() => return Err(setback),
+            // It was checked a moment ago, and will be at its dispatch.
+            () = self.live.admitted.notified() => return Ok(()),
+            () = ready(()) => {}
+        }
         tokio::select! {
             biased;
             setback = self.live.halted() => Err(setback),

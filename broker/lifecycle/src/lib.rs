@@ -129,8 +129,10 @@ impl Lifecycle {
         self: &Arc<Self>,
         submission: &Submission,
     ) -> Result<Option<ExecutionId>, Error> {
-        let (id, digest) = (submission.request_id.clone(), submission.digest);
-        self.with(move |ledger| ledger.earlier(id.as_ref(), digest)).await
+        let (Some(id), digest) = (submission.request_id.clone(), submission.digest) else {
+            return Ok(None);
+        };
+        self.with(move |ledger| ledger.earlier(Some(&id), digest)).await
     }
 
     /// Returns once the job is durably recorded.

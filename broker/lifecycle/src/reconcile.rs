@@ -49,7 +49,7 @@ impl Lifecycle {
             let job = Job { lifecycle, bindings, live, timeout_seconds, project_slots, expires_at };
             let settle = async move {
                 let unknown = match run {
-                    Some(run) => await_gone(execution, run).await.err(),
+                    Some(_) => await_gone(execution, run).await.err(),
                     None => None,
                 };
                 job.end(Err(unknown.unwrap_or_else(reason)).into()).await;
@@ -67,6 +67,12 @@ impl Lifecycle {
             self.review(project).await?;
         }
         Ok(())
+    }
+
+    /// A job's result may come a moment before its empty sandbox is gone.
+    pub async fn await_teardown(&self, execution: ExecutionId) {
+        // A fence that stays is in the journal, and changes nothing about the result.
+        let _ = await_gone(execution, None).await;
     }
 
     pub async fn unknowns(self: &Arc<Self>) -> io::Result<Vec<UnknownJob>> {
@@ -107,10 +113,10 @@ impl Lifecycle {
 }
 
 /// Asks the supervisor, which may first have to restart, until the job has no fence.
-pub async fn await_gone(execution: ExecutionId, run: RunId) -> Result<(), Setback> {
+pub async fn await_gone(execution: ExecutionId, run: Option<RunId>) -> Result<(), Setback> {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        match ask(execution, Some(run)).await {
+        match ask(execution, run).await {
             Ok(()) => return Ok(()),
             Err(obstacle) if Instant::now() >= deadline => {
                 return Err(Setback::unconfirmed(obstacle));

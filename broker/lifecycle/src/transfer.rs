@@ -15,7 +15,7 @@ use stillmade_protocol::{
     varlink::Client,
     worker::OutputFile,
 };
-use stillmade_store::Store;
+use stillmade_store::{Draft, Store};
 
 use crate::{Captured, Setback, Tree, live::Live, tree::Gathered};
 
@@ -87,30 +87,34 @@ impl Outbound {
 /// What one freeze took: the files, by their paths below `/work`, and their bytes in that order.
 pub struct Inbound {
     pub files: Vec<OutputFile>,
-    pub bytes: File,
+    /// Absent if nothing was wanted.
+    pub bytes: Option<File>,
 }
 
 impl Inbound {
     /// Gives each file a blob, and its name relative to `folder`. Also returns the report.
     pub fn store(
-        mut self,
+        self,
         store: &Store,
         folder: Option<&str>,
         report_path: Option<&RelativePath>,
     ) -> io::Result<(Captured, Option<Vec<u8>>)> {
+        let Some(mut bytes) = self.bytes else { return Ok((Vec::new(), None)) };
         let prefix = folder.map(|folder| format!("{folder}/")).unwrap_or_default();
-        let (mut captured, mut report) = (Vec::new(), None);
-        self.bytes.rewind()?;
+        let (mut files, mut drafts, mut report) = (Vec::new(), Vec::new(), None);
+        bytes.rewind()?;
         for mut file in self.files {
+            let mut content = (&bytes).take(file.length);
             if Some(&file.path) == report_path {
-                (&self.bytes).take(file.length).read_to_end(report.insert(Vec::new()))?;
+                content.read_to_end(report.insert(Vec::new()))?;
                 continue;
             }
-            let blob = store.content.receive_as(file.sha256, &self.bytes, file.length)?;
+            drafts.push(store.content.draft(file.sha256, content)?);
             let name = file.path.as_str().strip_prefix(&prefix).and_then(|it| it.parse().ok());
             file.path = name.unwrap_or(file.path);
-            captured.push((file, blob));
+            files.push(file);
         }
-        Ok((captured, report))
+        let blobs = drafts.into_iter().map(Draft::confirm).collect::<io::Result<Vec<_>>>()?;
+        Ok((files.into_iter().zip(blobs).collect(), report))
     }
 }

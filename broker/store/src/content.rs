@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, BufWriter, Read},
+    io::{self, BufReader, BufWriter, Read, Seek},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard},
     time::SystemTime,
@@ -45,6 +45,18 @@ impl NewBlob {
 
     pub fn path(&self) -> &Path {
         self.file.path()
+    }
+}
+
+/// Written, but neither synced nor checked.
+pub struct Draft(NewBlob);
+
+impl Draft {
+    /// Reads the bytes back from the disk, to see that they have their digest.
+    pub fn confirm(self) -> io::Result<NewBlob> {
+        let mut file = self.0.file.as_file();
+        file.sync_all().and_then(|()| file.rewind()).and_then(|()| verify(file, self.0.digest))?;
+        Ok(self.0)
     }
 }
 
@@ -114,11 +126,13 @@ impl Content {
         NewBlob::finish(file, digest)
     }
 
-    /// Stores bytes that must have a known digest, and reads them back to see that they do.
-    pub fn receive_as(&self, digest: Digest, bytes: impl Read, length: u64) -> io::Result<NewBlob> {
-        let blob = self.receive(bytes, length)?;
-        verify(&File::open(blob.path())?, digest)?;
-        Ok(blob)
+    /// For bytes that must have a known digest. The disk starts on them at once, so that the syncs
+    /// of several drafts share one commit of the file system.
+    pub fn draft(&self, digest: Digest, mut bytes: impl Read) -> io::Result<Draft> {
+        let mut file = self.blob_file()?;
+        io::copy(&mut bytes, file.as_file_mut())?;
+        fadvise(&file, 0, None, Advice::DontNeed)?;
+        Ok(Draft(NewBlob { file, digest }))
     }
 
     /// Replacing an existing blob also mends it, should it have been damaged.

@@ -18,7 +18,7 @@ use rusqlite::Connection;
 use stillmade_protocol::{Label, worker::Event};
 
 pub use backup::Unpacked;
-pub use content::{Content, HEADROOM_BYTES, NewBlob, NewTree, Tree};
+pub use content::{Content, Draft, HEADROOM_BYTES, NewBlob, NewTree, Tree};
 pub use records::{
     Applied, CandidateKeys, Document, Dossier, Execution, Head, Hold, Phase, Records, Runtime,
     Setting, Unfinished, value_bytes,

@@ -3,16 +3,14 @@
 use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
-    net::TcpListener,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{BorrowedFd, OwnedFd},
 };
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use stillmade_gate::{Launch, Order, Report};
-use stillmade_policy::layout;
+use stillmade_gate::{Order, Report};
 
 use crate::Result;
 
@@ -22,6 +20,15 @@ pub struct Pipes {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
     pub stdin: Option<OwnedFd>,
+}
+
+impl Pipes {
+    pub fn of(descriptors: Vec<OwnedFd>) -> Result<Self> {
+        let mut pipes = descriptors.into_iter();
+        let (stdout, stderr) =
+            pipes.next().zip(pipes.next()).ok_or("the order has no log pipes")?;
+        Ok(Self { stdout, stderr, stdin: pipes.next() })
+    }
 }
 
 pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
@@ -37,21 +44,7 @@ pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
 }
 
 /// `None` if the supervisor gives the run up instead.
-pub fn await_release() -> Result<Option<(Launch, Pipes)>> {
-    while let Some((order, descriptors)) = receive()? {
-        let Order::Launch(launch) = order else {
-            send(&Report::Listening, &[TcpListener::bind(layout::PROXY)?.as_fd()])?;
-            continue;
-        };
-        let mut pipes = descriptors.into_iter();
-        let (stdout, stderr) =
-            pipes.next().zip(pipes.next()).ok_or("the release has no log pipes")?;
-        return Ok(Some((launch, Pipes { stdout, stderr, stdin: pipes.next() })));
-    }
-    Ok(None)
-}
-
-fn receive() -> Result<Option<(Order, Vec<OwnedFd>)>> {
+pub fn receive() -> Result<Option<(Order, Vec<OwnedFd>)>> {
     let (mut message, mut descriptors) = (Vec::new(), Vec::new());
     while message.pop_if(|last| *last == 0).is_none() {
         let mut chunk = [0; 16 << 10];

@@ -12,7 +12,7 @@ use seccompiler::{
     SeccompRule,
 };
 use stillmade_policy::{
-    layout,
+    layout::{self, TreeMount},
     syscalls::{ALLOWED, IGNORED, REFUSED, Test, Uses},
 };
 
@@ -40,11 +40,8 @@ impl Confinement {
     }
 
     /// Rules bind to inodes, so they can be added only once the mounts are attached.
-    pub fn admit_mounts(mut self) -> Result<Self> {
-        let mut allow = |path: &Path, access: BitFlags<AccessFs>| -> Result<()> {
-            (&mut self.ruleset).add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
-            Ok(())
-        };
+    pub fn admit_mounts(&mut self) -> Result<()> {
+        let mut allow = |path: &Path, access| self.allow(path, access);
         allow("/".as_ref(), AccessFs::ReadDir.into())?;
         for entry in fs::read_dir("/")? {
             let entry = entry?;
@@ -64,27 +61,29 @@ impl Confinement {
         for path in layout::SCRATCH {
             allow(path.as_ref(), AccessFs::from_all(LANDLOCK) & !devices)?;
         }
-        Ok(self)
-    }
-
-    pub fn duplicate(&self) -> Result<Self> {
-        Ok(Self { ruleset: self.ruleset.try_clone()?, filters: self.filters.clone() })
-    }
-
-    /// Confines the calling process, and all that it starts, for good.
-    pub fn enter(&self) -> Result<()> {
-        // A process that is not dumpable does not own its files in `/proc`.
-        nix::sys::prctl::set_dumpable(true)?;
-        // Under memory pressure the kernel should take the job, not its gate. Landlock then
-        // closes `/proc` to writing, so the job cannot undo this.
-        fs::write("/proc/self/oom_score_adj", "1000")?;
-        if self.ruleset.try_clone()?.restrict_self()?.ruleset != RulesetStatus::FullyEnforced {
-            return Err("Landlock is not fully enforced".into());
-        }
-        for filter in &self.filters {
-            seccompiler::apply_filter(filter)?;
-        }
         Ok(())
+    }
+
+    pub fn admit_tree(&mut self, tree: TreeMount) -> Result<()> {
+        self.allow(tree.path().as_ref(), AccessFs::ReadFile | AccessFs::Execute)
+    }
+
+    fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result<()> {
+        (&mut self.ruleset).add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
+        Ok(())
+    }
+
+    /// Binds the calling process, and all that it starts, for good.
+    pub fn filter_calls(&self) -> Result<()> {
+        Ok(self.filters.iter().try_for_each(|filter| seccompiler::apply_filter(filter))?)
+    }
+
+    /// So does this. A child shares the ruleset, so it also gets the rules added since its fork.
+    pub fn restrict_files(&self) -> Result<()> {
+        match self.ruleset.try_clone()?.restrict_self()?.ruleset {
+            RulesetStatus::FullyEnforced => Ok(()),
+            _ => Err("Landlock is not fully enforced".into()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stillmade_policy::layout::TreeMount;
 
 /// How long a gate with a running command goes without a report.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -13,14 +14,11 @@ pub const MAX_REPORT_BYTES: usize = 4096;
 pub enum Order {
     /// Open the proxy's port. A socket belongs to the network namespace that it was made in.
     Listen,
-    Launch(Launch),
-}
-
-/// The release. It carries the job's standard output, its error and any input, as descriptors.
-#[derive(Serialize, Deserialize)]
-pub struct Launch {
-    pub commands: Vec<Vec<String>>,
-    pub environment: Vec<(String, String)>,
+    /// Everything but the trees is mounted, so all but the commands can be made ready. It carries
+    /// the job's standard output, its error and any input, as descriptors.
+    Settle { environment: Vec<(String, String)> },
+    /// The release.
+    Launch { commands: Vec<Vec<String>>, trees: Vec<TreeMount> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +27,7 @@ pub enum Report {
     Ready,
     /// It carries the socket, of which the gate keeps no copy.
     Listening,
+    Settled,
     Running {
         command: usize,
     },

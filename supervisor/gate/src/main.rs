@@ -8,7 +8,7 @@ mod channel;
 mod confine;
 mod spawn;
 
-use std::{os::fd::AsFd, process::ExitCode, time::Instant};
+use std::{net::TcpListener, os::fd::AsFd, process::ExitCode, time::Instant};
 
 use caps::CapSet;
 use nix::{
@@ -22,7 +22,13 @@ use nix::{
     unistd::Pid,
 };
 use rustix::process::{PidfdFlags, WaitOptions, getpid, pidfd_open, wait};
-use stillmade_gate::{HEARTBEAT, Report};
+use stillmade_gate::{HEARTBEAT, Order, Report};
+use stillmade_policy::layout;
+
+use crate::{
+    channel::Pipes,
+    spawn::{Child, Setting},
+};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -43,30 +49,40 @@ fn run() -> Result<()> {
     let child_signal = SigSet::from(Signal::SIGCHLD);
     child_signal.thread_block()?;
     let children = SignalFd::with_flags(&child_signal, SfdFlags::SFD_CLOEXEC)?;
-    let confinement = confine::Confinement::prepare()?;
+    let mut confinement = confine::Confinement::prepare()?;
 
     let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
     channel::send(&Report::Ready, &[myself.as_fd()])?;
-    let Some((launch, pipes)) = channel::await_release()? else { return Ok(()) };
-
+    let mut setting = loop {
+        match channel::receive()? {
+            Some((Order::Listen, _)) => {
+                channel::send(&Report::Listening, &[TcpListener::bind(layout::PROXY)?.as_fd()])?;
+            }
+            Some((Order::Settle { environment }, pipes)) => {
+                confinement.admit_mounts()?;
+                break Setting { environment, pipes: Pipes::of(pipes)?, confinement };
+            }
+            _ => return Ok(()),
+        }
+    };
     // The supervisor has checked this from outside. The `kill` below is too wide to rest on that.
     if !getpid().is_init() || !caps::read(None, CapSet::Permitted)?.is_empty() {
         return Err("the gate is privileged, or is not PID 1".into());
     }
-    let confinement = confinement.admit_mounts()?;
+    let mut first = Some(Child::fork(&setting)?);
+    channel::send(&Report::Settled, &[])?;
+    let Some((Order::Launch { commands, trees }, _)) = channel::receive()? else { return Ok(()) };
+
+    trees.into_iter().try_for_each(|tree| setting.confinement.admit_tree(tree))?;
     let mut last = Report::Exited { status: 0 };
-    for (index, command) in launch.commands.iter().enumerate() {
+    for (index, command) in commands.iter().enumerate() {
         let running = Report::Running { command: index };
-        channel::send(&running, &[])?;
-        last = match spawn::confined(
-            command,
-            &launch.environment,
-            &pipes,
-            confinement.duplicate()?,
-        )? {
-            Ok(child) => await_exit(child, &children, &running)?,
-            Err(errno) => Report::NotStarted { errno },
-        };
+        if index > 0 {
+            channel::send(&running, &[])?;
+        }
+        let child = first.take().map_or_else(|| Child::fork(&setting), Ok)?;
+        let pid = child.pid.as_raw();
+        last = child.start(command)?.map_or_else(|| await_exit(pid, &children, &running), Ok)?;
         // What a command leaves running could still change its outputs.
         match kill(Pid::from_raw(-1), Signal::SIGKILL) {
             Ok(()) | Err(Errno::ESRCH) => {}
@@ -76,6 +92,8 @@ fn run() -> Result<()> {
             break;
         }
     }
+    // This ends the logs.
+    drop(setting);
     channel::send(&last, &[])?;
     // Staying keeps the unit, and so its limits, in place for the capture.
     channel::await_close()

@@ -1,53 +1,93 @@
-//! Starts one command. This is the gate's only `unsafe`.
+//! Starts one command, from a child that was forked and filtered before the command was known.
+//! This is the gate's only `unsafe`.
 
 use std::{
-    io,
-    os::unix::process::CommandExt,
-    process::{Command, Stdio},
+    fs::File,
+    io::{self, Read, Write},
+    net::Shutdown,
+    os::unix::{net::UnixStream, process::CommandExt},
+    process::{self, Command},
 };
 
-use nix::{libc, sys::signal::SigSet};
+use nix::{
+    sys::{prctl, signal::SigSet},
+    unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setpgid},
+};
+use stillmade_gate::Report;
 use stillmade_policy::layout;
 
-use crate::{Result, channel, confine::Confinement};
+use crate::{Result, channel::Pipes, confine::Confinement};
 
-/// Returns the command's PID, or the errno with which it could not be executed.
-#[allow(unsafe_code)]
-pub fn confined(
-    arguments: &[String],
-    environment: &[(String, String)],
-    pipes: &channel::Pipes,
-    confinement: Confinement,
-) -> Result<std::result::Result<i32, i32>> {
-    // No `execve` fails this way, so it tells our failure from the job's.
-    const NOT_CONFINED: i32 = libc::ECANCELED;
+/// What each of a job's commands starts with.
+pub struct Setting {
+    pub environment: Vec<(String, String)>,
+    pub pipes: Pipes,
+    pub confinement: Confinement,
+}
 
-    let (program, arguments) = arguments.split_first().ok_or("a command is empty")?;
-    let stdin = pipes.stdin.as_ref().map(|pipe| pipe.try_clone()).transpose()?;
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env_clear()
-        .envs(environment.iter().cloned())
-        .current_dir(layout::WORK)
-        .process_group(0)
-        .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
-        .stdout(pipes.stdout.try_clone()?)
-        .stderr(pipes.stderr.try_clone()?);
-    let before_exec = move || {
-        SigSet::empty().thread_set_mask()?;
-        confinement.enter().map_err(|error| {
-            eprintln!("stillmade: cannot confine the job: {error}");
-            io::Error::from_raw_os_error(NOT_CONFINED)
-        })
-    };
-    // SAFETY: the gate has one thread, so no lock is held across the fork, and the child may
-    // allocate and use the standard library.
-    unsafe { command.pre_exec(before_exec) };
+pub struct Child {
+    pub pid: Pid,
+    /// The arguments go out on it. It closes at a successful `execve`, or else brings a report.
+    line: UnixStream,
+}
 
-    match command.spawn().map_err(|error| error.raw_os_error()) {
-        Ok(child) => Ok(Ok(child.id().try_into()?)),
-        Err(Some(NOT_CONFINED) | None) => Err("Landlock or seccomp could not be applied".into()),
-        Err(Some(errno)) => Ok(Err(errno)),
+impl Child {
+    #[allow(unsafe_code)]
+    pub fn fork(setting: &Setting) -> Result<Self> {
+        let (line, mut far) = UnixStream::pair()?;
+        // SAFETY: the gate has one thread, so no lock is held across the fork, and the child may
+        // allocate and use the standard library.
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Self { pid: child, line });
+        }
+        drop(line);
+        let report = match become_command(setting, &far) {
+            Ok(error) => Report::NotStarted { errno: error.raw_os_error().unwrap_or_default() },
+            Err(error) => Report::Broken { reason: format!("cannot confine the job: {error}") },
+        };
+        // If this is lost, the gate sees a command that failed.
+        let _ = far.write_all(&serde_json::to_vec(&report).unwrap_or_default());
+        process::exit(1)
     }
+
+    /// Returns why the command did not start, if it did not.
+    pub fn start(mut self, arguments: &[String]) -> Result<Option<Report>> {
+        let sent = self.line.write_all(arguments.join("\0").as_bytes());
+        let mut answer = Vec::new();
+        let heard = self.line.shutdown(Shutdown::Write).and(self.line.read_to_end(&mut answer));
+        // A child that gave up early has left its reason, which says more than the broken line.
+        if !answer.is_empty() {
+            return Ok(Some(serde_json::from_slice(&answer)?));
+        }
+        Ok(sent.and(heard).map(|_| None)?)
+    }
+}
+
+/// Returns only if `execve` fails, or a step before it.
+fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error> {
+    let Setting { environment, pipes, confinement } = setting;
+    // The first also takes the supervisor's channel away.
+    match &pipes.stdin {
+        Some(pipe) => dup2_stdin(pipe)?,
+        None => dup2_stdin(File::open("/dev/null")?)?,
+    }
+    dup2_stdout(&pipes.stdout)?;
+    dup2_stderr(&pipes.stderr)?;
+    std::env::set_current_dir(layout::WORK)?;
+    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    SigSet::empty().thread_set_mask()?;
+    // A process that is not dumpable does not own its files in `/proc`.
+    prctl::set_dumpable(true)?;
+    let mut oom_score = File::create("/proc/self/oom_score_adj")?;
+    confinement.filter_calls()?;
+
+    let mut arguments = String::with_capacity(4096);
+    line.read_to_string(&mut arguments)?;
+    // Under memory pressure the kernel should take the job, not its gate. Landlock then closes
+    // `/proc` to writing, so the job cannot undo this.
+    oom_score.write_all(b"1000")?;
+    confinement.restrict_files()?;
+    let mut arguments = arguments.split('\0');
+    let mut command = Command::new(arguments.next().unwrap_or_default());
+    Ok(command.args(arguments).env_clear().envs(environment.iter().cloned()).exec())
 }

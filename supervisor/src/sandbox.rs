@@ -1,0 +1,76 @@
+//! A released run, as its monitor and its connection both see it.
+
+use std::sync::{Mutex, OnceLock};
+
+use rustix::fs::fstatvfs;
+use stillmade_protocol::{
+    CaptureId,
+    supervisor::{Cause, Ending},
+    worker::Usage,
+};
+use tokio::time::Instant;
+
+use crate::{
+    cgroup::Cgroup,
+    error::{Context, Result},
+    mounts::Scratch,
+};
+
+pub struct Sandbox {
+    pub cgroup: Cgroup,
+    pub scratch: Scratch,
+    pub released: Instant,
+    pub ended: OnceLock<Instant>,
+    freeze: Mutex<Option<(CaptureId, Instant)>>,
+}
+
+impl Sandbox {
+    pub fn new(cgroup: Cgroup, scratch: Scratch) -> Self {
+        Self {
+            cgroup,
+            scratch,
+            released: Instant::now(),
+            ended: OnceLock::new(),
+            freeze: Mutex::new(None),
+        }
+    }
+
+    pub fn freeze(&self) -> Option<(CaptureId, Instant)> {
+        *self.freeze.lock().expect("a panic aborts")
+    }
+
+    pub fn set_freeze(&self, capture: Option<CaptureId>) {
+        *self.freeze.lock().expect("a panic aborts") = capture.map(|id| (id, Instant::now()));
+    }
+
+    /// A limit that any of the run's processes has met, even if the job went on regardless.
+    pub fn breach(&self) -> Result<Option<Ending>> {
+        let scratch = fstatvfs(&self.scratch.work).context("measure scratch")?;
+        let cause = if self.cgroup.counter("memory.events", "oom_kill ")? > 0 {
+            if self.cgroup.counter("memory.events", "oom ")? == 0 {
+                let detail = "the worker, or the budget of all its jobs, ran out of memory";
+                return Ok(Some(Ending::with_detail(Cause::Fault, detail)));
+            }
+            Cause::Memory
+        } else if self.cgroup.counter("pids.events", "max ")? > 0 {
+            Cause::Tasks
+        } else if scratch.f_ffree == 0 {
+            Cause::Inodes
+        } else if scratch.f_bavail == 0 {
+            Cause::Scratch
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Ending::new(cause)))
+    }
+
+    pub fn usage(&self) -> Result<Usage> {
+        let wall = *self.ended.get_or_init(Instant::now) - self.released;
+        Ok(Usage {
+            wall_milliseconds: wall.as_millis() as u64,
+            cpu_milliseconds: self.cgroup.counter("cpu.stat", "usage_usec ")? / 1000,
+            peak_memory_bytes: self.cgroup.counter("memory.peak", "")?,
+            peak_tasks: self.cgroup.counter("pids.peak", "")?,
+        })
+    }
+}
