@@ -335,7 +335,10 @@ impl fmt::Display for Error {
             }
             Self::BackupRefused { reason } => write!(f, "the backup cannot be used: {reason}"),
             Self::StillUnknown { reason } => {
-                write!(f, "the job's processes may still exist: {reason}")
+                write!(
+                    f,
+                    "the job's processes may still exist: {reason}; if they are known to be gone, give --force"
+                )
             }
             Self::NotFound { kind, name } => write!(f, "this worker has no {kind} {name:?}"),
             Self::RuntimeRefused { reason, .. }

@@ -142,7 +142,7 @@ checked_text! {
     /// The host's own name for a project, placement or actor. It is never part of a path.
     Label,
     |text: &str| (1..=256).contains(&text.len()) && !text.contains(char::is_control),
-    "a project, placement or actor has 1 to 256 bytes and no control character"
+    "expected 1 to 256 bytes and no control character"
 }
 
 #[cfg(test)]

@@ -78,6 +78,9 @@ pub const TURN_RESERVED: &str = "6e4ace562c6344b28032ee0dc8574f5f";
 pub const TURN_ENDED: &str = "e78ab844233b40988aab592243c709e1";
 pub const CANDIDATE_CHANGED: &str = "27b9ecaca4a64c179816a780d1cd1eed";
 
+/// Each receipt is named by an entry with one of these.
+pub const OF_RECEIPTS: [&str; 3] = [JOB_ENDED, CHECKPOINT_SIGNED, PACKAGE_REVIEWED];
+
 /// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
 pub fn connect(identifier: &str) -> io::Result<()> {
     let priorities = PriorityMappings { info: Priority::Informational, ..Default::default() };

@@ -286,7 +286,9 @@ impl fmt::Display for Error {
                 write!(f, "a tree does not match its inventory: {reason}")
             }
             Self::OutputRefused { path, refusal } => write!(f, "the output {path:?} {refusal}"),
-            Self::Ended { ending } => write!(f, "the run was killed: {:?}", ending.cause),
+            Self::Ended { ending } => {
+                write!(f, "the run was killed ({})", serde_json::json!(ending.cause))
+            }
             Self::StillFenced { reason } => write!(f, "the run could not be seen empty: {reason}"),
             Self::RuntimeRefused { reason, .. }
             | Self::DiskFull { reason }

@@ -3,16 +3,17 @@
 import os
 import statistics
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from host import Placement
 from noop_rounds import noop
-from session_rounds import install_desktop
+from session_rounds import PAUSE_SECONDS, install_desktop
 from sessions import Session, Stream
 from source_rounds import repository
-from timing import job, peak_mib, row, settle, summary, timed_from_idle
+from timing import job, peak_mib, row, settle, summary, timed
 from wire import Connection
 from worker import check, main_pid, resident_kib, restart
 
@@ -68,12 +69,13 @@ def cost(work, size):
     restart()
     with Connection() as connection:
         noop(connection)
+    settle()
     with work(size) as action:
-        settle()
+        time.sleep(PAUSE_SECONDS)
         for daemon in DAEMONS:
             Path(f"/proc/{main_pid(daemon)}/clear_refs").write_text("5")
         before = sum(map(peak_mib, DAEMONS))
-        return timed_from_idle(action), sum(map(peak_mib, DAEMONS)) - before
+        return timed(action), sum(map(peak_mib, DAEMONS)) - before
 
 
 def scale():

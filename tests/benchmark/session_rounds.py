@@ -14,10 +14,12 @@ from pathlib import Path
 
 from host import Placement
 from sessions import Session, Stream
-from timing import WARM_UP_ROUNDS, comparison, settle
+from timing import WARM_UP_ROUNDS, comparison
 from worker import SHARE, check, journal, until
 
 KEY_ROUNDS, FREEZE_ROUNDS = 200, 30
+# With an application running, the guest is never idle.
+PAUSE_SECONDS = 0.5
 WEBSOCKIFY_PORT = 6080
 RUN_RESUMED = "5a47a4dbc20f49298f30928145ec2ca2"
 
@@ -75,9 +77,9 @@ def freeze(session):
         )
         for _ in range(WARM_UP_ROUNDS + FREEZE_ROUNDS):
             session.edit("x")
-            settle()
+            time.sleep(PAUSE_SECONDS)
             session.save()
-            settle()
+            time.sleep(PAUSE_SECONDS)
             peer.append(plain_save(documents, folder, database))
     thaws = journal(f"MESSAGE_ID={RUN_RESUMED}", f"STILLMADE_EXECUTION_ID={session.id}")
     ours = [int(it["STILLMADE_FROZEN_MICROSECONDS"]) / 1000 for it in thaws]

@@ -221,7 +221,7 @@ def test_a_draft_cannot_export_and_its_grant_opens_nothing_more(place):
     session.call("CloseSession")
     approval = {"actor": "editor", "grant": session.grant, "revision": place.revision()}
     refused = refusal(place.call, "OpenSession", **approval)
-    assert refused.parameters["reason"] == "the grant is for another export contract"
+    assert "for another export contract" in refused.parameters["reason"]
 
 
 def test_a_request_over_32_kib_is_not_sent(place):

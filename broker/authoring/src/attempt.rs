@@ -20,16 +20,15 @@ use crate::{
     candidate::Record,
     drive::draining,
     live::Live,
-    plan::{
-        Plan,
-        launch::{in_app, pattern},
-        promises,
-    },
+    pattern::pattern,
+    plan::{Plan, launch::in_app, promises},
     setup::{self, Obstacle},
     trial,
 };
 
 const MAX_INSTALLED_SHOWN: usize = 60;
+/// A person supplies these, so no turn is spent on repairing them.
+const PROVIDED_FIELDS: [&str; 3] = ["build.large", "build.dependencies", "build.data"];
 
 pub enum Outcome {
     Admitted,
@@ -202,7 +201,7 @@ impl Attempt<'_> {
                 project: summary.project.clone(),
                 edits: self.plan.build.edits.clone(),
             };
-            source = desk.store(|store| sources::edit(store, request)).await?.source;
+            source = desk.with_source(|store| sources::edit(store, request)).await?.source;
         }
         let mut build = setup::build(&self.plan, provisions, source, runtime)
             .map_err(|it| Halt::Outcome(Outcome::Lacking(it)))?;
@@ -223,6 +222,11 @@ impl Attempt<'_> {
     async fn compile(&self, what: &str, work: Submit) -> Result<(Digest, BuildReport), Halt> {
         let (desk, project) = (&self.authoring.desk, self.record.summary.project.clone());
         let job = match desk.submit(Submit { project, ..work }, None).await {
+            Err(Error::InvalidRequest { field, reason })
+                if PROVIDED_FIELDS.iter().any(|it| field.starts_with(it)) =>
+            {
+                return Err(Halt::lacking("provision-invalid", format!("{field}: {reason}")));
+            }
             Err(error @ Error::InvalidRequest { .. }) => {
                 return Err(self.fail(
                     "build",
@@ -316,7 +320,7 @@ impl Attempt<'_> {
             Some(receipt),
             &report.environment,
         );
-        let assembled = desk.store(move |store| -> Result<_, Error> {
+        let assembled = desk.with_source(move |store| -> Result<_, Error> {
             let texts = BTreeMap::from_iter(plan.files.iter().map(|it| {
                 (it.path.clone(), it.text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
             }));

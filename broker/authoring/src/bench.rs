@@ -9,7 +9,6 @@ use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, Label, Name, RelativePath, RevisionId,
-    build::NOTHING_TO_HIDE,
     worker::{
         ApplyInputs, Case, Error, Identities, Object, Open, OpenSession, Outcome, PAGE,
         PrepareSession, PutProject, Recording, Revision, Run, SessionState, Submit, Usage,
@@ -82,6 +81,15 @@ impl Stop {
         Self::Found(Finding { cause: None, detail: detail.to_string(), evidence: Some(evidence) })
     }
 
+    fn of_job(what: impl Display, cause: &str, ended: &Ended) -> Self {
+        let stage = ended.conclusion.failure.as_ref().and_then(|it| it.stage.as_deref());
+        if (stage, cause) == (Some(stillmade_jobs::FIND_HIDDEN_STAGE), "exit-status") {
+            let reason = ended.conclusion.stderr.text.trim().trim_start_matches("stillmade: ");
+            return Error::invalid("baseline.program", reason).into();
+        }
+        Self::of_failure(what, cause, ended.evidence())
+    }
+
     fn of_failure(what: impl Display, cause: &str, evidence: String) -> Self {
         Self::Found(Finding {
             cause: Some(cause.into()),
@@ -98,17 +106,6 @@ pub fn succeeded<T>(tried: Result<T, Stop>) -> Result<bool, Stop> {
         Err(Stop::Found(_)) => Ok(false),
         Err(trouble) => Err(trouble),
     }
-}
-
-/// As [`succeeded`], for a run that had the original program hidden.
-pub fn succeeded_without<T>(tried: Result<T, Stop>) -> Result<bool, Stop> {
-    if let Err(Stop::Found(Finding { evidence: Some(evidence), .. })) = &tried
-        && let Some(line) =
-            evidence.find(NOTHING_TO_HIDE).and_then(|at| evidence[at..].lines().next())
-    {
-        return Err(Error::invalid("baseline.program", line).into());
-    }
-    succeeded(tried)
 }
 
 pub fn label(text: &str) -> Label {
@@ -133,9 +130,9 @@ pub async fn sweep(desk: &Desk) -> Result<(), Error> {
 }
 
 async fn clear(desk: Desk, project: Label) -> Result<(), Error> {
-    let name = project.clone();
-    desk.ledger(move |ledger| ledger.delete_project(&name)).await?;
-    Ok(desk.lifecycle.review(project).await?)
+    desk.lifecycle
+        .change(Some(project.clone()), move |ledger| ledger.delete_project(&project))
+        .await
 }
 
 impl Bench {
@@ -264,15 +261,16 @@ impl Bench {
             development: Some(true),
         };
         let inputs = Some(inputs.clone());
-        desk.ledger(move |ledger| {
-            placements::open(ledger, &open)?;
-            let (project, placement) = (open.project.clone(), open.placement.clone());
-            let apply =
-                ApplyInputs { project, placement, operation: None, inputs, connections: None };
-            let applied = placements::check_inputs(&ledger.store, apply)?.applied;
-            ledger.apply(&open.project, &open.placement, open.package, &applied)
-        })
-        .await?;
+        desk.lifecycle
+            .change(Some(project.clone()), move |ledger| {
+                placements::open(ledger, &open)?;
+                let (project, placement) = (open.project.clone(), open.placement.clone());
+                let apply =
+                    ApplyInputs { project, placement, operation: None, inputs, connections: None };
+                let applied = placements::check_inputs(&ledger.store, apply)?.applied;
+                ledger.apply(&open.project, &open.placement, open.package, &applied)
+            })
+            .await?;
         let prepare = PrepareSession {
             project: project.clone(),
             placement: placement.clone(),
@@ -401,7 +399,7 @@ impl Bench {
     pub fn expect_success(&mut self, what: impl Display, ended: Ended) -> Result<Ended, Stop> {
         self.witness(&ended);
         match ended.cause() {
-            Some(cause) => Err(Stop::of_failure(what, cause, ended.evidence())),
+            Some(cause) => Err(Stop::of_job(what, cause, &ended)),
             None => Ok(ended),
         }
     }
@@ -418,7 +416,7 @@ impl Bench {
         match self.discard(sitting).await {
             Err(error) => error.into(),
             Ok(ended) if ended.conclusion.outcome == Outcome::Failed => {
-                Stop::of_failure(what, ended.cause().unwrap_or(cause), ended.evidence())
+                Stop::of_job(what, ended.cause().unwrap_or(cause), &ended)
             }
             Ok(ended) if was_over || ended.cause() != Some("cancelled") => Error::Fault {
                 reason: format!("session {} was ended from outside", ended.execution),

@@ -49,6 +49,9 @@ pub struct Record {
     /// The last one, sound or not.
     pub plan: Option<Object>,
     pub is_persons_plan: bool,
+    /// The plan cites what was read only to check it. It would pass a second check unseen.
+    #[serde(default)]
+    pub has_guessed: bool,
     /// The last sound one, whose promises a repair must keep.
     pub promised: Option<Object>,
     /// What is wrong with the plan or the last reply.
@@ -147,6 +150,7 @@ impl Record {
             browser_candidates: preflight.browser_candidates,
             next: Next::Ask,
             streak: None,
+            has_guessed: false,
             request_id,
             request,
             subdir,
@@ -222,6 +226,7 @@ impl Record {
             (self.plan, self.is_persons_plan, self.next) = (plan, true, Next::Check);
         } else if self.plan.is_some()
             && (is_news || grant.is_none())
+            && !self.has_guessed
             && !matches!(self.next, Next::Read(_))
         {
             self.next = Next::Check;

@@ -8,7 +8,8 @@ use stillmade_source::{Files, edits};
 use crate::{
     candidate::Record,
     conversation::reading::{Reader, places_of, text_of},
-    plan::{Citation, Kind, Plan, launch::pattern, promises, rules},
+    pattern::pattern,
+    plan::{Citation, Kind, Plan, promises, rules},
     review::baseline,
     setup::{self, Offer},
 };
@@ -46,7 +47,10 @@ pub fn check(
                 && offer.has_display == Some(false)
                 && record.provisions.runtime.is_none() =>
         {
-            faults.push(Fault::new("runtime", "it has no display"));
+            faults.push(Fault::new(
+                "runtime",
+                "it has no display; name one whose hasDisplay is true",
+            ));
         }
         Some(_) => {}
     }

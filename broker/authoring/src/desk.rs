@@ -67,6 +67,13 @@ impl Desk {
         self.lifecycle.ledger.store.with(work).await
     }
 
+    pub async fn with_source<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> T {
+        self.lifecycle.ledger.store.with_source(work).await
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Records) -> Result<T, Error> + Send + 'static,
@@ -89,8 +96,7 @@ impl Desk {
 
     /// Returns once the grant's jobs are gone.
     pub async fn revoke(&self, grant: GrantId) -> Result<(), Error> {
-        let (grant, _) = self.ledger(move |ledger| ledger.revoke_grant(grant)).await?;
-        Ok(self.lifecycle.review(grant.project).await?)
+        self.lifecycle.revoke_grant(grant).await.map(drop)
     }
 
     /// A job in a project gets a grant of its own, unless it names one.
@@ -99,28 +105,17 @@ impl Desk {
         mut request: Submit,
         hidden: Option<Vec<String>>,
     ) -> Result<Running, Error> {
-        let (mut parameters, identities) = (json!(request), request.identities.take());
-        let (project, placement, revision) =
-            (request.project.clone(), request.placement.clone(), request.revision);
-        let (mut grant, runs_package, config) =
-            (request.grant, request.media.is_none(), self.config.clone());
+        let (scope, config) =
+            (Submission::of(&request, json!(request).to_string())?, self.config.clone());
+        let (identities, runs_package) = (request.identities.take(), request.media.is_none());
         let plan = move |store: &Store| {
             stillmade_jobs::plan_hiding(store, &config, request, hidden.as_deref())
         };
-        let plan = self.store(plan).await?;
-        if let Some(project) = project.clone().filter(|_| runs_package && grant.is_none()) {
+        let (plan, mut grant) = (self.store(plan).await?, scope.grant);
+        if let Some(project) = scope.project.clone().filter(|_| runs_package && grant.is_none()) {
             grant = Some(self.grant(project, plan.terms()).await?);
         }
-        let actor = grant.map(|_| actor());
-        (parameters["actor"], parameters["grant"]) = (json!(actor), json!(grant));
-        let submission = Submission {
-            project,
-            placement,
-            revision,
-            actor,
-            grant,
-            ..Submission::new(None, parameters.to_string())?
-        };
+        let submission = Submission { actor: grant.map(|_| actor()), grant, ..scope };
         self.enqueue(submission, identities.unwrap_or_default(), plan).await
     }
 

@@ -108,6 +108,7 @@ fn consider(ledger: &Ledger, config: &Config, mut record: Record) -> Result<Reco
         _ => {
             let offers = setup::offers(ledger, config, &record.provisions)?;
             let faults = check(&mut record, &mut reader, &offers)?;
+            record.has_guessed = reader.reading.used_bytes > record.reading.used_bytes;
             if faults.is_empty() {
                 (record.promised, record.faults, record.next) =
                     (record.plan.clone(), Vec::new(), Next::Try);
@@ -179,7 +180,7 @@ fn judge_browser_route(
     if usable {
         let clues = record.browser_clues();
         let detail = format!(
-            "a browser route is preferred ({clues}), and this worker builds none; ask for a native adapter to go on here. The model says, unverified: {reason}"
+            "a browser route is preferred ({clues}), and this worker builds none; ask for a native adapter to go on here; the model says, unverified: {reason}"
         );
         record.leave_as_draft(vec![Lack::new("browser-route", detail)]);
     } else {

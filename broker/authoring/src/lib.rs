@@ -11,7 +11,8 @@ mod conversation;
 mod desk;
 mod drive;
 mod live;
-mod plan;
+mod pattern;
+pub mod plan;
 mod provider;
 mod review;
 mod setup;
@@ -38,6 +39,7 @@ use stillmade_session::Sessions;
 use tokio::sync::{self, mpsc, oneshot, watch};
 use tracing::{Instrument, info_span};
 
+pub use crate::conversation::reply::Reply;
 use crate::{
     candidate::{Next, Record, refusal},
     desk::Desk,
@@ -213,7 +215,7 @@ impl Authoring {
         }
         let budget = self.desk.config.authoring.source_bytes();
         let record =
-            self.desk.store(move |store| Record::new(store, budget, author, request)).await?;
+            self.desk.with_source(move |store| Record::new(store, budget, author, request)).await?;
         self.admit(record).await
     }
 

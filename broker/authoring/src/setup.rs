@@ -17,7 +17,6 @@ use crate::plan::{Kind, Plan};
 
 const RECIPE_FOLDERS: [&str; 2] = ["/etc/stillmade/recipes", "/usr/share/stillmade/runtimes"];
 const DISPLAY_PACKAGE: &str = "tigervnc-standalone-server";
-const VIDEO_RUNTIME: &str = "media";
 const MAX_PACKAGES_SHOWN: usize = 100;
 
 /// A runtime that a plan may name.
@@ -94,7 +93,8 @@ pub fn runtime(
         Err(error) => Err(error),
     };
     if plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video)
-        && let Err(obstacle) = find(&VIDEO_RUNTIME.parse().expect("it is a constant"))?
+        && let Err(obstacle) =
+            find(&stillmade_jobs::VIDEO_RUNTIME.parse().expect("it is a constant"))?
     {
         return Ok(Err(obstacle));
     }

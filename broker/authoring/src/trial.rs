@@ -65,11 +65,7 @@ async fn inputs(
         let media = match given.next() {
             Some(media) => *media,
             None if port.kind == PortType::Image => {
-                let store = |store: &stillmade_store::Store| {
-                    let blob = store.content.receive(TEST_IMAGE, TEST_IMAGE.len() as u64)?;
-                    let digest = blob.digest();
-                    store.content.publish(vec![blob]).map(|()| digest)
-                };
+                let store = |store: &stillmade_store::Store| store.content.put(TEST_IMAGE);
                 Media { blob: bench.desk.store(store).await?, mime_type: MediaType::Png }
             }
             None => return Ok(None),

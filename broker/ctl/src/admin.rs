@@ -43,7 +43,7 @@ pub async fn fsck(output: Output) -> Result<Status, Stop> {
     if problems.is_empty() {
         return Ok(Status::Success);
     }
-    output.note("stillmadectl: restore --keep-newer mends what a backup has, and brings back what was deleted since");
+    output.note("stillmadectl: `stillmadectl restore --keep-newer` mends what a backup has, and brings back what was deleted since");
     Ok(Status::Failed)
 }
 

@@ -111,11 +111,11 @@ fn each_line(
 fn journalled() -> Result<Vec<Digest>, Stop> {
     worker::expect_admin()?;
     let broker = format!("_UID={}", tool::run("id", &["--user", "stillmade-broker"])?.trim());
-    let [job, checkpoint] =
-        [journal::JOB_ENDED, journal::CHECKPOINT_SIGNED].map(|id| format!("MESSAGE_ID={id}"));
+    let ids = journal::OF_RECEIPTS.map(|id| format!("MESSAGE_ID={id}"));
     tool::run("journalctl", &["--sync"])?;
-    let fields = ["--quiet", "--output=cat", "--output-fields=STILLMADE_RECEIPT"];
-    let lines = tool::run("journalctl", &[fields, [&broker, &job, &checkpoint]].concat())?;
+    let fields = ["--quiet", "--output=cat", "--output-fields=STILLMADE_RECEIPT", &broker];
+    let lines =
+        tool::run("journalctl", &[&fields[..], &ids.each_ref().map(String::as_str)].concat())?;
     let bad =
         |error| Stop::new(Status::Fault, format!("the journal names a receipt wrongly: {error}"));
     lines.lines().map(|line| line.parse().map_err(bad)).collect()

@@ -144,6 +144,7 @@ fn advise(Ended { execution, .. }: &Ended, failure: &Failure, output: Output) {
         Some(name) => format!("Once root has built or installed the runtime {name}, go on with"),
         None if failure.cause == "download-attempt" => "Seal what it wants, and add --source-dependency NAME=ID to".into(),
         None if is_packaged => "Once root has extended a runtime with that package, go on with its name as --runtime in".into(),
+        None if failure.cause == "wall-limit" => "Raise any --timeout, or add --large if the admin has enabled it, in".into(),
         None if failure.cause.ends_with("-limit") => "If the admin has enabled the large profile, add --large to".into(),
         None if failure.missing.is_none() && failure.message.contains("ninja: error") => "If this CMake project is written for Make, add --generator make to".into(),
         None => return,

@@ -1,9 +1,9 @@
-//! Where an archive goes: standard output, or a file that is replaced whole or not at all.
+//! The files that a command writes, each whole or not at all. An archive may also go to standard output.
 
 use std::{
-    fs::{self, File},
-    io::{self, IsTerminal},
-    os::fd::AsFd,
+    fs::{self, File, Permissions},
+    io::{self, IsTerminal, Write},
+    os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -56,4 +56,19 @@ impl Destination {
         };
         keep().map_err(|error| Stop::new(Status::Fault, format!("{}: {error}", path.display())))
     }
+}
+
+pub fn save_text(path: &Path, text: &str) -> Result<(), Stop> {
+    let mut file = new_file(path, false)?;
+    file.write_all(text.as_bytes()).map_err(Stop::at(path))?;
+    file.persist(path).map(drop).map_err(Stop::at(path))
+}
+
+/// A file that will replace `path` whole, or not at all.
+pub fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
+    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
+    let permissions = Permissions::from_mode(if executable { 0o777 } else { 0o666 });
+    fs::create_dir_all(folder)
+        .and_then(|()| tempfile::Builder::new().permissions(permissions).tempfile_in(folder))
+        .map_err(Stop::at(folder))
 }

@@ -38,7 +38,8 @@ impl NewFolder {
         self.draft.path()
     }
 
-    /// Returns the paths that lead to regular files, since a package holds nothing else.
+    /// Returns the paths that lead to regular files, since a package holds nothing else. Through a
+    /// link to a folder, there is one to each of its files.
     pub async fn unpack(&self, worker: &mut Worker, archive: Digest) -> Result<Vec<String>, Stop> {
         let folder = self.path();
         let mut file = tempfile::tempfile_in(folder).map_err(Stop::at(folder))?;
@@ -51,6 +52,16 @@ impl NewFolder {
                 entry.unpack_in(folder)?;
                 paths.push(entry.path()?.to_string_lossy().into_owned());
             }
+            let (top, mut through_links) = (folder.canonicalize()?, Vec::new());
+            for link in paths.iter().filter(|it| top.join(it).is_symlink() && top.join(it).is_dir())
+            {
+                let target = top.join(link).canonicalize()?;
+                let below = |path| Some(top.join(path).strip_prefix(&target).ok()?.to_owned());
+                through_links.extend(
+                    paths.iter().filter_map(below).map(|it| format!("{link}/{}", it.display())),
+                );
+            }
+            paths.append(&mut through_links);
             paths.retain(|path| folder.join(path).is_file());
             io::Result::Ok(paths)
         };

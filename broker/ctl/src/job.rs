@@ -1,33 +1,27 @@
 //! Submits a job, shows its progress, and saves what it returns.
 
 use std::{
-    fs::{self, Permissions},
-    io::{self, IsTerminal, Write},
-    os::unix::fs::PermissionsExt,
+    io::{self, IsTerminal},
     path::Path,
-    sync::atomic::{AtomicBool, Ordering},
 };
 
 use serde::Serialize;
 use stillmade_protocol::{
-    CandidateId, Digest, ExecutionId, RelativePath,
+    Digest, ExecutionId, RelativePath,
     varlink::{CallError, Method, Mode},
     worker::{
-        Cancel, Conclusion, Failure, Follow, Job, JobResult, Outcome, Receipt, Request, State,
-        StopCandidate, Submit, Submitted, Update,
+        Conclusion, Error, Failure, Follow, Job, JobResult, Outcome, Receipt, Request, State,
+        Submit, Submitted, Update,
     },
 };
 use stillmade_receipt::read_unverified;
-use tempfile::NamedTempFile;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::Mutex,
-};
 
 use crate::{
     arguments::JobOptions,
+    destination::{new_file, save_text},
     output::{Output, pretty},
-    stop::{Status, Stop, lost},
+    signal::{self, Work},
+    stop::{Stop, lost},
     worker::{self, Worker},
 };
 
@@ -41,14 +35,6 @@ pub enum Style {
     /// Stages and both logs go to standard error.
     Narrated,
 }
-
-pub enum Work {
-    Job(ExecutionId),
-    Candidate(CandidateId),
-}
-
-/// What a signal stops. It is locked while a job is submitted, so that none is missed.
-static RUNNING: Mutex<Option<Work>> = Mutex::const_new(None);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -129,68 +115,26 @@ pub async fn perform_submitted(
     style: Style,
     output: Output,
 ) -> Result<Ended, Stop> {
-    let worker = worker::connect().await?;
-    let mut running = RUNNING.lock().await;
-    cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
-    let execution = submit.await?;
-    *running = Some(Work::Job(execution));
-    drop(running);
-    let result = collect(worker, execution, out, style, output).await;
-    let result = result.map_err(|stop| stop.after_submitting(execution))?;
-    *RUNNING.lock().await = None;
+    let collect = async |execution| match collect(execution, out, style, output).await {
+        Ok(result) => Ok((execution, result)),
+        Err(stop) => Err(stop.after_submitting(execution)),
+    };
+    let (execution, result) = signal::stoppable(Work::Job, submit, collect).await?;
     let receipt =
         read_unverified(&result.receipt).map_err(|error| lost(io::Error::other(error)))?;
     Ok(Ended { execution, receipt_digest: receipt.digest, result })
 }
 
-pub async fn stop_on_signal<T>(
-    work: Work,
-    following: impl Future<Output = Result<T, Stop>>,
-) -> Result<T, Stop> {
-    *RUNNING.lock().await = Some(work);
-    cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
-    let result = following.await;
-    *RUNNING.lock().await = None;
-    result
-}
-
-/// A second signal, or one between jobs, ends the command.
-fn cancel_on_signal() -> io::Result<()> {
-    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
-    if IS_LISTENING.swap(true, Ordering::Relaxed) {
-        return Ok(());
-    }
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::spawn(async move {
-        loop {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            let Some(work) = RUNNING.lock().await.take() else {
-                std::process::exit(Status::Fault as i32)
-            };
-            // Its outcome arrives where it is followed.
-            if let Ok(mut worker) = worker::connect().await {
-                let _ = match work {
-                    Work::Job(execution) => {
-                        worker.send(&Cancel { execution }, Mode::Oneway, &[]).await
-                    }
-                    Work::Candidate(candidate) => {
-                        eprintln!(
-                            "==> stopping, once any turn is answered; interrupt again to leave it to that"
-                        );
-                        worker.send(&StopCandidate { candidate }, Mode::Oneway, &[]).await
-                    }
-                };
-            }
-        }
-    });
-    Ok(())
-}
-
 /// Runs a job and shows nothing of it.
 pub async fn run_quietly(worker: &mut Worker, request: Submit) -> Result<JobResult, Stop> {
-    let execution = worker.call(&request).await?.execution;
-    expect_result(worker.call(&Follow { execution }).await?.job.result)
+    let submit = async { Ok(worker.call(&request).await?.execution) };
+    signal::stoppable(Work::Job, submit, await_quietly).await
+}
+
+pub async fn await_quietly(execution: ExecutionId) -> Result<JobResult, Stop> {
+    let follow =
+        async |mut worker: Worker| Ok(worker.call(&Follow { execution }).await?.job.result);
+    expect_result(worker::through_restarts(follow).await?)
 }
 
 pub fn expect_result(result: Option<JobResult>) -> Result<JobResult, Stop> {
@@ -198,36 +142,30 @@ pub fn expect_result(result: Option<JobResult>) -> Result<JobResult, Stop> {
 }
 
 async fn collect(
-    mut worker: Worker,
     execution: ExecutionId,
     out: Option<&Path>,
     style: Style,
     output: Output,
 ) -> Result<JobResult, Stop> {
-    const RESTARTS: u32 = 5;
-    let mut followed = follow(&mut worker, execution, style, output).await;
-    for _ in 0..RESTARTS {
-        // A broker that has restarted still has the job's outcome.
-        if matches!(followed, Err(CallError::Lost(_))) {
-            worker = worker::reconnect().await?;
-            followed = worker.call(&Follow { execution }).await.map(|it| it.job.result);
-        }
-    }
-    let result = expect_result(followed?)?;
+    let mut printed = [0; 2];
+    let follow = async |worker| follow(worker, execution, &mut printed, style, output).await;
+    let result = expect_result(worker::through_restarts(follow).await?)?;
     if let Some(folder) = out {
-        save(&mut worker, &result, folder).await?;
+        save(&mut worker::connect().await?, &result, folder).await?;
     }
     Ok(result)
 }
 
+/// `printed` is how much of each log an earlier connection has brought.
 async fn follow(
-    worker: &mut Worker,
+    mut worker: Worker,
     execution: ExecutionId,
+    printed: &mut [usize; 2],
     style: Style,
     output: Output,
-) -> Result<Option<JobResult>, CallError<stillmade_protocol::worker::Error>> {
+) -> Result<Option<JobResult>, CallError<Error>> {
     worker.send(&Follow { execution }, Mode::More, &[]).await?;
-    let mut shown = None;
+    let (mut shown, mut heard) = (None, [0; 2]);
     loop {
         let (Update { job: Job { state, stage, result, .. }, stdout, stderr }, _) =
             worker.receive::<Follow>().await?;
@@ -239,7 +177,13 @@ async fn follow(
         if is_news && shown.as_ref() != Some(&stage) {
             output.note(format!("==> {}", shown.insert(stage)));
         }
-        let (stdout, stderr) = (stdout.unwrap_or_default(), stderr.unwrap_or_default());
+        let [stdout, stderr] = [(0, stdout), (1, stderr)].map(|(log, text)| {
+            let text = text.unwrap_or_default();
+            let new = text.get(printed[log] - heard[log]..).unwrap_or_default().to_owned();
+            heard[log] += text.len();
+            printed[log] = printed[log].max(heard[log]);
+            new
+        });
         match style {
             // The document has the logs.
             _ if output.json => {}
@@ -268,21 +212,6 @@ async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<
 
 pub fn save_receipt(receipt: &Receipt, folder: &Path) -> Result<(), Stop> {
     save_text(&folder.join(RECEIPT_FILE), &(pretty(receipt) + "\n"))
-}
-
-pub fn save_text(path: &Path, text: &str) -> Result<(), Stop> {
-    let mut file = new_file(path, false)?;
-    file.write_all(text.as_bytes()).map_err(Stop::at(path))?;
-    file.persist(path).map(drop).map_err(Stop::at(path))
-}
-
-/// A file that will replace `path` whole, or not at all.
-pub fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
-    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
-    let permissions = Permissions::from_mode(if executable { 0o777 } else { 0o666 });
-    fs::create_dir_all(folder)
-        .and_then(|()| tempfile::Builder::new().permissions(permissions).tempfile_in(folder))
-        .map_err(Stop::at(folder))
 }
 
 pub fn present(ended: &Ended, JobOptions { out, .. }: &JobOptions, style: Style, output: Output) {

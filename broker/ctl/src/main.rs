@@ -29,6 +29,7 @@ mod run;
 mod runtime;
 mod session;
 mod setup;
+mod signal;
 mod source;
 mod status;
 mod stop;

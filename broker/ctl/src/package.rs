@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use stillmade_package::{MANIFEST_FILE, Manifest, PortType};
+use stillmade_package::{MANIFEST_FILE, Manifest, PortType, launcher};
 use stillmade_policy::{COMPUTE, layout::TreeMount};
 use stillmade_protocol::{
     Name,
@@ -99,11 +99,8 @@ async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop
         .ok_or_else(|| lost(std::io::Error::other("it sent no install tree")))?;
     build::summarize(report, output);
 
-    let app = TreeMount::App.path();
-    let environment = report.environment.iter().map(|(name, value)| format!("{name}={value}"));
-    let launcher =
-        ["env".into(), format!("LD_LIBRARY_PATH={app}/lib")].into_iter().chain(environment);
-    declared["command"] = launcher.chain([format!("{app}/{GLUE_FILE}")]).collect();
+    let program = format!("{}/{GLUE_FILE}", TreeMount::App.path());
+    declared["command"] = launcher(&report.environment, [program]).into();
     let manifest = json!({
         "formatVersion": 1,
         "name": name,

@@ -100,14 +100,16 @@ pub async fn perform(
         work = approve(&mut worker::connect().await?, project.clone(), actor.clone(), work).await?;
     }
     let grant = work.grant;
-    let ended = job::perform(work, options, Style::Narrated, output).await?;
-    if let Some(grant) = grant
+    let ended = job::perform(work, options, Style::Narrated, output).await;
+    // Revoking would end a job that this command has only lost sight of.
+    let may_be_running = ended.as_ref().is_err_and(|stop| stop.execution.is_some());
+    if let Some(grant) = grant.filter(|_| !may_be_running)
         && let Ok(mut worker) = worker::connect().await
     {
         // Should this fail, the grant still expires.
         let _ = worker.call(&RevokeGrant { grant }).await;
     }
-    Ok(ended)
+    ended
 }
 
 fn if_found<T>(reply: Result<T, CallError<Error>>) -> Result<Option<T>, Stop> {

@@ -29,7 +29,10 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
         .map_err(|error| failed(&file, format!("it is not a receipt: {error}")))?;
     if let Some(key) = receipt.signatures.iter().map(|it| it.keyid).find(|it| revoked.contains(it))
     {
-        return Err(failed(&file, format!("its key, {key}, is revoked; see receipt audit")));
+        return Err(failed(
+            &file,
+            format!("its key, {key}, is revoked; see stillmadectl receipt audit"),
+        ));
     }
     let Verified { statement, digest } =
         stillmade_receipt::verify(&receipt, &trusted).map_err(|error| failed(&file, error))?;

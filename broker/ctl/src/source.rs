@@ -210,15 +210,12 @@ async fn seal(
                     without_submodules: &without_submodules,
                     data: data.as_ref(),
                 };
-                commit = Some(
-                    stillmade_source::bundle_folder(
-                        source,
-                        commit.as_deref(),
-                        choice,
-                        file.as_file_mut(),
-                    )
-                    .map_err(Error::from)?,
-                );
+                commit = Some(stillmade_source::bundle_folder(
+                    source,
+                    commit.as_deref(),
+                    choice,
+                    file.as_file_mut(),
+                )?);
                 worker::upload(worker, file.path()).await?
             } else {
                 worker::upload(worker, source).await?

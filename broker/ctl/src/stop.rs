@@ -35,7 +35,7 @@ pub struct Stop {
     pub message: String,
     /// The varlink error, where the fault has one.
     error: Option<Box<Value>>,
-    execution: Option<ExecutionId>,
+    pub execution: Option<ExecutionId>,
 }
 
 impl Stop {
@@ -102,8 +102,28 @@ impl From<Error> for Stop {
             Error::CheckpointFailed { .. } => Status::Failed,
             _ => Status::Refused,
         };
-        Self::of_error(error, status)
+        let advice = match &error {
+            Error::NotFound { kind, .. } if kind == "runtime" => {
+                "; see stillmadectl runtime list, or run stillmadectl setup"
+            }
+            Error::NotFound { kind, .. } if kind == "stored build" => {
+                "; build it once without --check"
+            }
+            _ => "",
+        };
+        let stop = Self::of_error(error, status);
+        Self { message: stop.message + advice, ..stop }
             .advise("not-admitted", "see stillmadectl package status, or give --development")
+    }
+}
+
+/// For a source that this command reads itself. What it writes meanwhile is temporary.
+impl From<stillmade_source::Error> for Stop {
+    fn from(error: stillmade_source::Error) -> Self {
+        if !error.is_worker_fault() {
+            return Error::from(error).into();
+        }
+        Self::at(&std::env::temp_dir())(format!("{error}; set TMPDIR to a folder with more room"))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use stillmade_protocol::{
     Digest, HashingWriter, RelativePath, admin,
-    varlink::{Client, Interface, Mode},
+    varlink::{CallError, Client, Interface, Mode},
     worker::{self, Download, File, Request, Upload},
 };
 
@@ -61,7 +61,21 @@ async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>, Stop> {
 }
 
 /// Waits out a restart of the socket, as during an upgrade.
-pub async fn reconnect() -> Result<Worker, Stop> {
+/// Follows something again on a new connection, since a broker that has restarted still has it.
+pub async fn through_restarts<T>(
+    mut follow: impl AsyncFnMut(Worker) -> Result<T, CallError<worker::Error>>,
+) -> Result<T, Stop> {
+    const RESTARTS: u32 = 5;
+    let mut followed = follow(connect().await?).await;
+    for _ in 0..RESTARTS {
+        if matches!(followed, Err(CallError::Lost(_))) {
+            followed = follow(reconnect().await?).await;
+        }
+    }
+    Ok(followed?)
+}
+
+async fn reconnect() -> Result<Worker, Stop> {
     const PAUSE: Duration = Duration::from_millis(250);
     const ATTEMPTS: u32 = 120;
     for _ in 1..ATTEMPTS {
@@ -136,7 +150,7 @@ pub async fn download(
     if file.digest() != blob {
         return Err(Stop::new(
             Status::Fault,
-            format!("the worker's copy of {} is damaged", local.display()),
+            format!("the worker's copy of {} is damaged; see stillmadectl fsck", local.display()),
         ));
     }
     Ok(())

@@ -138,11 +138,8 @@ async fn block(
     broker: &Broker,
     BlockRuntime { runtime, reason }: BlockRuntime,
 ) -> Result<Blocked, worker::Error> {
-    let (runtime, objection) =
-        broker.lifecycle.with(move |ledger| ledger.block_runtime(&runtime, reason)).await?;
-    if let Some(objection) = objection {
-        broker.lifecycle.stop_jobs_on(runtime.digest, objection.into()).await?;
-    }
+    let runtime =
+        broker.lifecycle.change(None, move |ledger| ledger.block_runtime(&runtime, reason)).await?;
     Ok(Blocked { runtime })
 }
 

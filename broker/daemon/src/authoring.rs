@@ -66,9 +66,7 @@ pub async fn withdraw(
     broker: &Broker,
     WithdrawPackage { package, reason }: WithdrawPackage,
 ) -> Result<(), Error> {
-    let jobs = broker.lifecycle.with(move |ledger| ledger.withdraw(package, reason)).await?;
-    broker.lifecycle.stop(jobs).await;
-    Ok(())
+    broker.lifecycle.change(None, move |ledger| ledger.withdraw(package, reason)).await
 }
 
 /// Installs the approved runtimes that candidates ask for.

@@ -14,7 +14,7 @@ use stillmade_protocol::{
         BlobPart, Download, Downloading, Error, GetBlob, MAX_BLOB_BYTES, PutBlob, Request, Stored,
     },
 };
-use stillmade_store::{NewBlob, Store};
+use stillmade_store::Store;
 use tokio::io::AsyncReadExt;
 
 pub const CHUNK_BYTES: u64 = 1 << 20;
@@ -22,7 +22,7 @@ pub const CHUNK_BYTES: u64 = 1 << 20;
 pub fn put(store: &Store, PutBlob { base64 }: PutBlob) -> Result<Stored, Error> {
     let bytes = stillmade_jobs::decode_base64("base64", &base64)?;
     check_room(store, bytes.len() as u64)?;
-    Ok(Stored { blob: publish(store, store.content.receive(&bytes[..], bytes.len() as u64)?)? })
+    Ok(Stored { blob: store.content.put(&bytes)? })
 }
 
 pub fn get(store: &Store, GetBlob { blob, offset }: GetBlob) -> Result<BlobPart, Error> {
@@ -60,11 +60,6 @@ fn open(store: &Store, blob: Digest, offset: Option<u64>) -> Result<(File, u64),
     let rest = length.checked_sub(offset).ok_or_else(too_far)?;
     file.seek(SeekFrom::Start(offset))?;
     Ok((file, rest))
-}
-
-pub fn publish(store: &Store, blob: NewBlob) -> io::Result<Digest> {
-    let digest = blob.digest();
-    store.content.publish(vec![blob]).map(|()| digest)
 }
 
 pub fn check_room(store: &Store, length: u64) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use stillmade_protocol::{
         SealDesktopPackage, SealPackage, SealedPackage,
     },
 };
-use stillmade_store::{Records, Store};
+use stillmade_store::Records;
 use tracing::info;
 
 use crate::{Broker, runtimes};
@@ -42,15 +42,6 @@ pub async fn get_runtime(broker: &Broker, wanted: &str) -> Result<RuntimeDetails
     Ok(RuntimeDetails { runtime, manifest })
 }
 
-/// For work that reads a whole source.
-pub async fn with_source<T: Send + 'static>(
-    broker: &Broker,
-    work: impl FnOnce(&Store) -> T + Send + 'static,
-) -> T {
-    let _turn = broker.seals.acquire().await;
-    broker.store.with(work).await
-}
-
 pub async fn allowance(broker: &Broker, project: Option<Label>) -> Result<Allowance, Error> {
     let limit = stillmade_jobs::allowance(&broker.config.sources);
     let read = move |records: &Records| {
@@ -70,7 +61,7 @@ pub async fn seal_desktop_package(
     broker: &Broker,
     request: SealDesktopPackage,
 ) -> Result<SealedPackage, Error> {
-    let package = with_source(broker, |store| desktop::seal_package(store, request)).await?;
+    let package = broker.store.with_source(|store| desktop::seal_package(store, request)).await?;
     info!(message_id = journal::PACKAGE_SEALED, stillmade_package = %package, "Sealed package {package}");
     Ok(SealedPackage { package })
 }

@@ -16,7 +16,7 @@ pub async fn follow(
     request: Events,
     mode: Mode,
 ) -> io::Result<()> {
-    let (mut news, mut after) = (broker.lifecycle.ledger.news.subscribe(), request.after);
+    let (mut news, mut after) = (broker.lifecycle.ledger.news_of(&request.project), request.after);
     let mut is_first = true;
     loop {
         let project = request.project.clone();

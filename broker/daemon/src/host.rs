@@ -2,20 +2,18 @@
 
 use std::{io, sync::Arc};
 
-use stillmade_jobs::{assembly, desktop, packages, placements, sources};
+use stillmade_jobs::{desktop, packages, placements::import_revision, sources};
 use stillmade_protocol::{
     varlink::{Call, Empty, Mode, Server},
     worker::{
         AssetReply, Assets, AuthoringGrantReply, Candidates, DesktopTools, Error, GrantReply, Jobs,
         LeaseReply, PlacementReply, Placements, ProjectReply, Projects, Request, RevisionReply,
-        Revisions, SessionOpened, Sessions, Stored, TermsReply,
+        Revisions, Revoked, SessionOpened, Sessions, Stored, TermsReply,
     },
 };
 
 use crate::{
-    Broker, authoring, blobs,
-    catalog::{self, with_source},
-    events, jobs,
+    Broker, authoring, blobs, catalog, events, jobs, placements,
     runtimes::{self, Work},
     sessions, uploads,
 };
@@ -72,7 +70,7 @@ async fn answer(
             store.with(move |store| store.read(|records| packages::details(records, it.package)))
         ),
         ExportPackage(it) => {
-            answer!(store.with(move |store| assembly::export(store, it.package)), |blob| Stored {
+            answer!(store.with(move |store| packages::export(store, it.package)), |blob| Stored {
                 blob
             })
         }
@@ -106,11 +104,11 @@ async fn answer(
             |revision| RevisionReply { revision }
         ),
 
-        SealSource(it) => answer!(with_source(broker, |store| sources::seal(store, *it))),
-        EditSource(it) => answer!(with_source(broker, |store| sources::edit(store, *it))),
-        SealPreview(it) => answer!(with_source(broker, |store| sources::seal_preview(store, *it))),
-        ComparePreview(it) => answer!(with_source(broker, |store| sources::compare(store, *it))),
-        Preflight(it) => answer!(with_source(broker, |store| sources::preflight(store, *it))),
+        SealSource(it) => answer!(store.with_source(|store| sources::seal(store, *it))),
+        EditSource(it) => answer!(store.with_source(|store| sources::edit(store, *it))),
+        SealPreview(it) => answer!(store.with_source(|store| sources::seal_preview(store, *it))),
+        ComparePreview(it) => answer!(store.with_source(|store| sources::compare(store, *it))),
+        Preflight(it) => answer!(store.with_source(|store| sources::preflight(store, *it))),
         GetAllowance(it) => answer!(catalog::allowance(broker, it.project)),
         GetBuild(it) => {
             answer!(store.with(move |store| stillmade_jobs::submitted_build(store, it.execution)))
@@ -130,7 +128,7 @@ async fn answer(
         PutBlob(it) => answer!(store.with(|store| blobs::put(store, *it))),
         GetBlob(it) => answer!(store.with(|store| blobs::get(store, *it))),
         Upload(_) | Download(_) if mode != Mode::Upgrade => {
-            server.refuse(Error::invalid("upgrade", "this method needs the flag")).await
+            server.refuse(Error::invalid("upgrade", "Upload and Download need it to be true")).await
         }
         Upload(it) => uploads::upload(broker, server, *it).await,
         Download(it) => blobs::download(store, server, *it).await,
@@ -172,11 +170,11 @@ async fn answer(
             )
         }
 
-        Open(it) => answer!(sessions::open_package(broker, *it)),
+        Open(it) => answer!(placements::open(broker, *it)),
         ApplyInputs(it) => {
-            answer!(sessions::apply_inputs(broker, *it), |terms| TermsReply { terms })
+            answer!(placements::apply_inputs(broker, *it), |terms| TermsReply { terms })
         }
-        Dispose(it) => answer!(sessions::dispose(broker, it.project, it.placement), done),
+        Dispose(it) => answer!(placements::dispose(broker, it.project, it.placement), done),
         GetPlacement(it) => answer!(
             lifecycle.with(move |ledger| ledger.placement(&it.project, &it.placement)),
             |placement| PlacementReply { placement }
@@ -197,7 +195,7 @@ async fn answer(
         ),
 
         ImportRevision(it) => answer!(
-            broker.change(it.project.clone(), |ledger| placements::import_revision(ledger, *it)),
+            broker.change(it.project.clone(), |ledger| import_revision(ledger, *it)),
             |revision| RevisionReply { revision }
         ),
         Restore(it) => answer!(
@@ -251,7 +249,7 @@ async fn answer(
                 Assets { assets }
             })
         }
-        DeleteAsset(it) => answer!(sessions::delete_asset(broker, *it), done),
+        DeleteAsset(it) => answer!(placements::delete_asset(broker, *it), done),
         DeleteResult(it) => {
             answer!(lifecycle.with(move |ledger| ledger.delete_result(it.execution)), done)
         }
@@ -262,6 +260,6 @@ async fn answer(
         GetGrant(it) => answer!(lifecycle.with(move |ledger| ledger.grant(it.grant)), |grant| {
             GrantReply { grant }
         }),
-        RevokeGrant(it) => answer!(jobs::revoke(broker, it.grant)),
+        RevokeGrant(it) => answer!(lifecycle.revoke_grant(it.grant), |stopped| Revoked { stopped }),
     }
 }

@@ -4,11 +4,11 @@ use std::io;
 
 use stillmade_lifecycle::{Plan, ledger::Submission};
 use stillmade_protocol::{
-    ExecutionId, GrantId,
+    ExecutionId,
     varlink::{Mode, Server},
     worker::{
-        Cancelled, Error, Execute, Identities, JobReply, Outcome, Prepare, Request, Revoked,
-        Submit, Submitted, Terms, Update,
+        Cancelled, Error, Execute, Identities, JobReply, Outcome, Prepare, Request, Submit,
+        Submitted, Terms, Update,
     },
 };
 use stillmade_store::Store;
@@ -19,8 +19,14 @@ pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> 
     let Prepare { project, placement, exec, build, run, glue, desktop } = request;
     let request =
         Submit { project, placement, exec, build, run, glue, desktop, ..Submit::default() };
-    let config = broker.config.clone();
-    broker.store.with(move |store| Ok(stillmade_jobs::plan(store, &config, request)?.terms())).await
+    Ok(plan(broker, request).await?.terms())
+}
+
+async fn plan(broker: &Broker, request: Submit) -> Result<Plan, Error> {
+    let (config, reads_source) =
+        (broker.config.clone(), request.build.is_some() || request.glue.is_some());
+    let plan = move |store: &Store| stillmade_jobs::plan(store, &config, request);
+    if reads_source { broker.store.with_source(plan).await } else { broker.store.with(plan).await }
 }
 
 pub async fn submit(
@@ -31,21 +37,8 @@ pub async fn submit(
     if request.desktop.is_some() && request.request_id.is_none() {
         return Err(Error::invalid("requestId", "a desktop action needs one for its receipt"));
     }
-    let submission = Submission {
-        project: request.project.clone(),
-        placement: request.placement.clone(),
-        revision: request.revision,
-        actor: request.actor.take(),
-        grant: request.grant,
-        timeout_seconds: request.timeout_seconds,
-        is_development: request.development == Some(true),
-        ..Submission::new(request.request_id.clone(), parameters)?
-    };
-    let (identities, config) = (request.identities.take(), broker.config.clone());
-    enqueue(broker, submission, identities, move |store| {
-        stillmade_jobs::plan(store, &config, request)
-    })
-    .await
+    let submission = Submission::of(&request, parameters)?;
+    enqueue(broker, submission, request.identities.take(), plan(broker, request)).await
 }
 
 pub async fn execute(
@@ -64,10 +57,8 @@ pub async fn execute(
         ..Submission::new(request.request_id.take(), parameters)?
     };
     let identities = request.identities.take();
-    enqueue(broker, submission, identities, |store| {
-        stillmade_jobs::placements::plan(store, request)
-    })
-    .await
+    let plan = broker.store.with(|store| stillmade_jobs::placements::plan(store, request));
+    enqueue(broker, submission, identities, plan).await
 }
 
 pub async fn follow(
@@ -103,24 +94,18 @@ pub async fn cancel(broker: &Broker, execution: ExecutionId) -> Result<Cancelled
     Ok(Cancelled { job, accepted: outcome == Some(Outcome::Succeeded) })
 }
 
-pub async fn revoke(broker: &Broker, id: GrantId) -> Result<Revoked, Error> {
-    let (grant, stopped) = broker.lifecycle.with(move |ledger| ledger.revoke_grant(id)).await?;
-    broker.lifecycle.review(grant.project).await?;
-    Ok(Revoked { stopped })
-}
-
 async fn enqueue(
     broker: &Broker,
     submission: Submission,
     identities: Option<Identities>,
-    plan: impl FnOnce(&Store) -> Result<Plan, Error> + Send + 'static,
+    plan: impl Future<Output = Result<Plan, Error>>,
 ) -> Result<Submitted, Error> {
     let earlier = || broker.lifecycle.earlier(&submission);
     if let Some(execution) = earlier().await? {
         return Ok(Submitted { execution });
     }
     let attempt = async {
-        let plan = broker.store.with(plan).await?;
+        let plan = plan.await?;
         broker.lifecycle.submit(submission.clone(), identities.unwrap_or_default(), plan).await
     };
     let execution = match attempt.await {

@@ -14,6 +14,7 @@ mod heap;
 mod host;
 mod jobs;
 mod key;
+mod placements;
 mod runtimes;
 mod sessions;
 mod unsigned;
@@ -45,8 +46,6 @@ use tracing::{Instrument, error, info_span};
 
 const MAX_CONNECTIONS: usize = 1024;
 const TURN_AWAY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Verifying a source can take a few hundred MiB.
-const MAX_CONCURRENT_SEALS: usize = 2;
 
 pub struct Broker {
     config: Arc<Config>,
@@ -55,7 +54,6 @@ pub struct Broker {
     sessions: Arc<Sessions>,
     authoring: Arc<Authoring>,
     uploads: uploads::Uploads,
-    seals: Semaphore,
     /// Held to collect, check, back up, restore or change the key.
     upkeep: Mutex<()>,
     /// Held to install, repair or remove one.
@@ -63,15 +61,12 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Commits a change, and returns once the jobs that it has overtaken are gone.
     async fn change<T: Send + 'static>(
         &self,
         project: Label,
         work: impl FnOnce(&Ledger) -> Result<T, worker::Error> + Send + 'static,
     ) -> Result<T, worker::Error> {
-        let value = self.lifecycle.with(work).await?;
-        self.lifecycle.review(project).await?;
-        Ok(value)
+        self.lifecycle.change(Some(project), work).await
     }
 }
 
@@ -126,8 +121,7 @@ async fn serve(
     key::replace_if_retired(&ledger)?;
     unsigned::adopt(&ledger)?;
     let lifecycle = Lifecycle::start(ledger, config.clone()).await?;
-    let (seals, (uploads, upkeep, runtimes)) =
-        (Semaphore::new(MAX_CONCURRENT_SEALS), Default::default());
+    let (uploads, upkeep, runtimes) = Default::default();
     let (config, outage) = (Arc::new(config), browsers.as_ref().err().cloned());
     let sessions = Arc::new(Sessions::new(lifecycle.clone(), config.clone(), outage));
     if let Ok(listener) = browsers {
@@ -143,7 +137,6 @@ async fn serve(
         sessions,
         authoring,
         uploads,
-        seals,
         upkeep,
         runtimes,
     });

@@ -33,7 +33,11 @@ pub async fn expect_approved(broker: &Broker, wanted: &str) -> Result<(), Error>
     if broker.config.runtimes.approved.contains(&name) {
         return Ok(());
     }
-    Err(Refusal::new("not-approved", "the admin has not listed that runtime under approved").into())
+    Err(Refusal::new(
+        "not-approved",
+        "that runtime is not under [runtimes] approved in worker.toml; ask the admin",
+    )
+    .into())
 }
 
 pub async fn find(broker: &Broker, wanted: &str) -> Result<InstalledRuntime, Error> {
@@ -172,7 +176,9 @@ async fn repair(
     let release = open(broker, file.is_none().then_some(name), file).await.map_err(unusable)?;
     if release.header.manifest.digest != digest {
         let other = release.header.manifest.digest;
-        let reason = format!("the release is version {other}; install it, and run runtime upgrade");
+        let reason = format!(
+            "the release is version {other}; install it, and run stillmadectl runtime upgrade"
+        );
         return Err(unusable(Refusal::new("other-version", reason).into()));
     }
     put_in_place(broker, release, false, progress).await.map(|()| (digest, true))
@@ -202,7 +208,13 @@ async fn verify(broker: &Broker, digest: Digest, progress: &Progress) -> Result<
         _ => {}
     }
     error!(message_id = journal::RUNTIME_DAMAGED, stillmade_runtime = %digest, "Runtime {digest} is damaged or missing");
-    broker.lifecycle.stop_jobs_on(digest, Setback::fault("its runtime was damaged")).await?;
+    broker
+        .lifecycle
+        .stop_jobs_on(
+            digest,
+            Setback::fault(format!("runtime {digest} is damaged; see stillmadectl runtime repair")),
+        )
+        .await?;
     broker.lifecycle.delete_image(digest).await.map(|()| false)
 }
 

@@ -86,7 +86,7 @@ pub async fn restore(
     );
     // The backup brings the jobs that were under way when it was made.
     lifecycle.settle_leftovers(Setback::restored_unfinished).await?;
-    lifecycle.review_all().await?;
+    lifecycle.stop_overtaken(None).await?;
     broker.authoring.recover().await?;
     Ok(Restored { missing_runtimes: broker.store.with(missing_runtimes).await?, ..restored })
 }

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
     Broker,
-    blobs::{CHUNK_BYTES, check_room, publish},
+    blobs::{CHUNK_BYTES, check_room},
 };
 
 /// An upload that stalls gives its connection back.
@@ -68,7 +68,10 @@ pub async fn upload(
     let file = shared.lock().await.take();
     let finish = |store: &Store| {
         let (file, digest) = file?.finish();
-        Ok(Uploaded { blob: Some(publish(store, NewBlob::finish(file, digest)?)?), offset: None })
+        Ok(Uploaded {
+            blob: Some(store.content.name(NewBlob::finish(file, digest)?)?),
+            offset: None,
+        })
     };
     server.answer(broker.store.with(finish).await).await
 }

@@ -1,28 +1,21 @@
-//! Makes a package of a build's install tree and an adapter's files, and gives a package back as a file.
+//! Makes a package of a build's install tree and an adapter's files.
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+    io::{BufWriter, Read, Seek, SeekFrom, Write},
 };
 
 use serde_json::json;
-use stillmade_package::MANIFEST_FILE;
 use stillmade_protocol::{
-    Digest, HashingWriter, RelativePath,
+    Digest, RelativePath,
     build::is_only_for_builds,
     tree::{Builder, Entry, Kind, MAX_NODES},
     worker::{Error, Object},
 };
-use stillmade_source::Files;
-use stillmade_store::{NewBlob, NewTree, Store};
+use stillmade_source::{Files, Links};
+use stillmade_store::{NewTree, Store};
 
-use crate::{
-    packages::{self, Package},
-    sources,
-};
-
-const MAX_LINKS_FOLLOWED: usize = 40;
+use crate::{packages, sources};
 
 enum Content<'a> {
     Installed(&'a Entry),
@@ -37,9 +30,9 @@ pub fn assemble(
     texts: &BTreeMap<RelativePath, String>,
 ) -> Result<Digest, Error> {
     let installed = sources::open(store, install_tree)?;
-    let mut files = BTreeMap::new();
+    let (mut links, mut files) = (Links::of(&installed)?, BTreeMap::new());
     for entry in installed.inventory.entries() {
-        let copies = copies_for(&installed, entry)?.into_iter();
+        let copies = copies_for(&installed, &mut links, entry)?.into_iter();
         let kept = copies.filter(|(path, _)| !is_only_for_builds(path.as_str()));
         files.extend(kept.map(|(path, it)| (path, Content::Installed(it))));
         if files.len() as u64 > MAX_NODES {
@@ -87,9 +80,10 @@ pub fn assemble(
 /// The files that take an entry's place. A link to a folder has them all, but for its links to folders.
 fn copies_for<'a>(
     files: &'a Files,
+    links: &mut Links,
     entry: &Entry,
 ) -> Result<Vec<(RelativePath, &'a Entry)>, Error> {
-    let Some(target) = resolve(files, entry.path.as_str())? else { return Ok(Vec::new()) };
+    let Some(target) = links.resolve(&entry.path)? else { return Ok(Vec::new()) };
     if let Some(file) = files.inventory.find(&target) {
         return Ok(vec![(entry.path.clone(), file)]);
     }
@@ -100,56 +94,8 @@ fn copies_for<'a>(
         let Some(rest) = inner.path.as_str().strip_prefix(&folder) else { break };
         let path = format!("{}/{rest}", entry.path).parse();
         let path = path.map_err(|reason| Error::invalid("files", reason))?;
-        let file = resolve(files, inner.path.as_str())?.and_then(|it| files.inventory.find(&it));
+        let file = links.resolve(&inner.path)?.and_then(|it| files.inventory.find(&it));
         copies.extend(file.map(|it| (path, it)));
     }
     Ok(copies)
-}
-
-/// Where a path leads within its tree, unless its links go round in a circle.
-fn resolve(files: &Files, path: &str) -> Result<Option<String>, Error> {
-    let (mut ahead, mut behind) = (Vec::from_iter(path.rsplit('/').map(String::from)), Vec::new());
-    let mut links = 0..MAX_LINKS_FOLLOWED;
-    while let Some(part) = ahead.pop() {
-        match part.as_str() {
-            "" | "." => continue,
-            ".." => drop(behind.pop()),
-            _ => behind.push(part),
-        }
-        if let Some(link) =
-            files.inventory.find(&behind.join("/")).filter(|it| it.kind == Kind::Link)
-        {
-            if links.next().is_none() {
-                return Ok(None);
-            }
-            behind.pop();
-            ahead.extend(String::from_utf8_lossy(&files.read(link)?).rsplit('/').map(String::from));
-        }
-    }
-    Ok(Some(behind.join("/")))
-}
-
-/// Returns a tar archive's blob. Sealing what it holds gives the same package.
-pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
-    let listed = store.read(|records| Package::load(records, package))?.manifest.files;
-    let stillmade_store::Tree { inventory, contents } = store.content.tree(package)?;
-    store.content.check_room(contents.metadata()?.len())?;
-    let file = store.content.blob_file()?;
-    let mut archive = tar::Builder::new(HashingWriter::new(BufWriter::new(file.as_file())));
-    let mut contents = BufReader::<File>::new(contents);
-    for Entry { path, length, executable, .. } in inventory.entries() {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(*length);
-        header.set_mode(if *executable { 0o755 } else { 0o644 });
-        header.set_mtime(stillmade_policy::layout::STAGED_FILE_UNIX_SECONDS as u64);
-        match path.as_str() == MANIFEST_FILE || listed.contains(path) {
-            true => archive.append_data(&mut header, path, (&mut contents).take(*length))?,
-            false => contents.seek_relative(*length as i64)?,
-        }
-    }
-    let mut written = archive.into_inner()?;
-    written.flush()?;
-    let blob = written.digest();
-    store.content.publish(vec![NewBlob::finish(file, blob)?])?;
-    Ok(blob)
 }

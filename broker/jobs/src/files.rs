@@ -55,9 +55,13 @@ pub(crate) fn receive(
 ) -> Result<(OutputFile, Option<NewBlob>), Error> {
     let (bytes, length) = open(store, field, &file)?;
     let (sha256, new) = match file.blob {
-        Some(blob) => {
-            (store.content.verify_blob(blob).map(|()| blob).map_err(|_| damaged(field))?, None)
-        }
+        Some(blob) => (
+            store.content.verify_blob(blob).map(|()| blob).map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => damaged(field),
+                _ => error.into(),
+            })?,
+            None,
+        ),
         None => {
             store.content.check_room(length)?;
             store.content.receive(bytes, length).map(|new| (new.digest(), Some(new)))?

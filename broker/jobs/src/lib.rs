@@ -15,7 +15,6 @@ pub mod packages;
 pub mod placements;
 pub mod rebind;
 pub mod releases;
-mod report;
 pub mod runtimes;
 mod session;
 pub mod sources;
@@ -33,9 +32,11 @@ use stillmade_protocol::{
 };
 use stillmade_store::{Document, Records, Store};
 
-pub use build::{check_build_name, submitted_build};
+pub use build::{check_build_name, glue::SOURCE_ENDINGS, submitted_build};
 pub use fetch::allowance;
 pub use files::decode_base64;
+pub use materialize::VIDEO_RUNTIME;
+pub use operation::FIND_HIDDEN_STAGE;
 pub use session::Blueprint;
 
 /// What a request says about any kind of job.

@@ -1,13 +1,12 @@
 //! Turns files into typed outputs. A decoder reads each in full, in a sandbox of its own, and the
 //! supervisor hashes what that decoder gets. So the accepted bytes are the stored and decoded ones.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{io, path::PathBuf};
 
 use serde_json::{Value, json};
-use stillmade_lifecycle::{Bytes, Evidence, Plan, Products, Provenance, Run, Setback, Step, Tree};
+use stillmade_lifecycle::{
+    Bytes, Evidence, Judge, Plan, Products, Provenance, Run, Setback, Step, Tree,
+};
 use stillmade_package::{MAX_VALUES_BYTES, PortType, RESULT_FILE};
 use stillmade_policy::{DECODE, layout::TreeMount};
 use stillmade_protocol::{
@@ -17,13 +16,13 @@ use stillmade_protocol::{
     worker::{Asset, Error, Failure, Media, Object, OutputFile},
 };
 use stillmade_receipt::{Claim, canonical, digest};
-use stillmade_store::Store;
+use stillmade_store::{Store, read_checked};
 
 use crate::{Scope, path, runtimes, tools};
 
 const MEDIA_PORT: &str = "media";
 /// Video is decoded by this runtime's FFmpeg. Any runtime will do for the other formats.
-pub(crate) const VIDEO_RUNTIME: &str = "media";
+pub const VIDEO_RUNTIME: &str = "media";
 
 /// A stored file that claims a format.
 pub(crate) struct Candidate {
@@ -77,25 +76,32 @@ pub(crate) fn run(
     products: Products,
     finish: impl FnOnce(Products) -> Result<Products, Failure> + Send + Sync + 'static,
 ) -> io::Result<Run> {
-    let inputs = candidates.iter().enumerate().map(|(index, Candidate { file, at, .. })| {
-        (OutputFile { path: path(index), executable: false, ..file.clone() }, Bytes::At(at.clone()))
+    let files =
+        candidates.iter().map(|it| (it.file.sha256, it.file.length, it.at.clone())).collect();
+    let types = candidates.iter().map(|it| it.mime_type.to_string()).collect();
+    let judge = |_: &Store, evidence| Ok(finish(judge(candidates, products, evidence)?)?.into());
+    decoder_run(runtime, types, files, Box::new(judge))
+}
+
+/// Each file is its digest, its length and its place. The decoder finds them by their numbers.
+pub(crate) fn decoder_run(
+    runtime: Digest,
+    arguments: Vec<String>,
+    files: Vec<(Digest, u64, PathBuf)>,
+    judge: Judge,
+) -> io::Result<Run> {
+    let inputs = files.into_iter().enumerate().map(|(index, (sha256, length, at))| {
+        (OutputFile { path: path(index), sha256, length, executable: false }, Bytes::At(at))
     });
     let program = format!("{}/{}", TreeMount::App.path(), tools::DECODER.name);
-    let types = candidates.iter().map(|it| it.mime_type.to_string());
-    let steps =
-        vec![Step { stage: "decode", command: [program].into_iter().chain(types).collect() }];
+    let command = [program].into_iter().chain(arguments).collect();
     Ok(Run {
         trees: vec![
             (TreeMount::App, Tree::Loose(vec![tools::DECODER.file()?])),
             (TreeMount::Inputs, Tree::Loose(inputs.collect())),
         ],
         report: Some(Wanted::file(path(RESULT_FILE))),
-        ..Run::new(
-            DECODE,
-            runtime,
-            steps,
-            Box::new(|_, evidence| Ok(finish(judge(candidates, products, evidence)?)?.into())),
-        )
+        ..Run::new(DECODE, runtime, vec![Step { stage: "decode", command }], judge)
     })
 }
 
@@ -143,11 +149,11 @@ fn judge(
         let asset = Asset { asset, owner, mime_type, sha256, bytes, facts, execution, port };
         let value = match mime_type {
             MediaType::Json => {
-                json::parse(&read(&at, sha256)?).map_err(|it| invalid(it.to_string()))?
+                json::parse(&read_checked(&at, sha256)?).map_err(|it| invalid(it.to_string()))?
             }
             MediaType::Text => {
-                let text =
-                    String::from_utf8(read(&at, sha256)?).map_err(|it| invalid(it.to_string()))?;
+                let text = String::from_utf8(read_checked(&at, sha256)?)
+                    .map_err(|it| invalid(it.to_string()))?;
                 Value::from(text.strip_prefix('\u{feff}').unwrap_or(&text))
             }
             _ => asset.value(),
@@ -159,12 +165,4 @@ fn judge(
         products.files.push(file);
     }
     Ok(products)
-}
-
-fn read(at: &Path, sha256: Digest) -> io::Result<Vec<u8>> {
-    let bytes = fs::read(at)?;
-    match Digest::of(&bytes) == sha256 {
-        true => Ok(bytes),
-        false => Err(io::Error::other(format!("the bytes stored as {sha256} have changed"))),
-    }
 }

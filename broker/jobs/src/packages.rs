@@ -1,18 +1,21 @@
-//! Seals packages, and finds them again.
+//! Seals packages, finds them again, and gives them back as files.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    io::{BufReader, BufWriter, Read, Write},
+};
 
 use serde::de::IgnoredAny;
 use stillmade_lifecycle::ledger::{admission, attested};
 use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop};
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{
-    Digest, Name, RelativePath, journal,
+    Digest, HashingWriter, Name, RelativePath, journal,
+    tree::Entry,
     worker::{Error, File, Object, PackageDetails, SealPackage, Standing},
 };
 use stillmade_receipt::{Claim, Predicate, canonical};
-use stillmade_store::{Document, Records, Store};
-
+use stillmade_store::{Document, NewBlob, Records, Store};
 use tracing::info;
 
 use crate::{document, files, path, runtimes};
@@ -165,4 +168,28 @@ fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Er
         return Ok(());
     };
     Err(Error::invalid("manifest.build", reason))
+}
+
+/// Returns a tar archive's blob. Sealing what it holds gives the same package.
+pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
+    let listed = BTreeSet::from_iter(store.read(|it| Package::load(it, package))?.manifest.files);
+    let stillmade_store::Tree { inventory, contents } = store.content.tree(package)?;
+    store.content.check_room(contents.metadata()?.len())?;
+    let file = store.content.blob_file()?;
+    let mut archive = tar::Builder::new(HashingWriter::new(BufWriter::new(file.as_file())));
+    let mut contents = BufReader::new(contents);
+    for Entry { path, length, executable, .. } in inventory.entries() {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(*length);
+        header.set_mode(if *executable { 0o755 } else { 0o644 });
+        header.set_mtime(stillmade_policy::layout::STAGED_FILE_UNIX_SECONDS as u64);
+        match path.as_str() == MANIFEST_FILE || listed.contains(path) {
+            true => archive.append_data(&mut header, path, (&mut contents).take(*length))?,
+            false => contents.seek_relative(*length as i64)?,
+        }
+    }
+    let mut written = archive.into_inner()?;
+    written.flush()?;
+    let blob = written.digest();
+    Ok(store.content.name(NewBlob::finish(file, blob)?)?)
 }

@@ -51,7 +51,9 @@ pub(crate) const DESKTOP_ADAPTERS: [Tool; 7] = desktop_adapters![
 
 impl Tool {
     pub fn file(&self) -> io::Result<LooseFile> {
-        let file = File::open(self.installed)?;
+        let file = File::open(self.installed).map_err(|error| {
+            io::Error::other(format!("{}: {error}; reinstall stillmade-worker", self.installed))
+        })?;
         let length = file.metadata()?.len();
         let sha256 = HashingWriter::new(io::sink()).copy(file, length)?;
         let file =

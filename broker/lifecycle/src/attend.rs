@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use crate::{
-    Enrolment, Lifecycle, Plan, Products, Run, Setback, Verdict,
+    Intake, Lifecycle, Plan, Products, Run, Setback, Verdict,
     dispatch::{Harvest, Observed, Sandbox},
     drive::Job,
     ledger::Submission,
@@ -58,8 +58,8 @@ impl Lifecycle {
         attendant: impl FnOnce(ExecutionId) -> A,
     ) -> Result<ExecutionId, Error> {
         let job = match self.enrol(submission, identities, &plan).await? {
-            Enrolment::New(job) => job,
-            Enrolment::Repeat(first) => return Ok(first),
+            Intake::New(job) => job,
+            Intake::Repeat(first) => return Ok(first),
         };
         let (execution, span) = (job.bindings.execution, span_of(&job.bindings));
         tokio::spawn(job.attend(plan.run, attendant(execution)).instrument(span));
@@ -134,8 +134,8 @@ impl Console<'_, '_> {
             ..submission
         };
         Ok(match lifecycle.enrol(submission, Identities::default(), &plan).await? {
-            Enrolment::New(job) => Ok(Export(job, plan.run.into())),
-            Enrolment::Repeat(first) => Err(first),
+            Intake::New(job) => Ok(Export(job, plan.run.into())),
+            Intake::Repeat(first) => Err(first),
         })
     }
 
@@ -200,7 +200,7 @@ impl Console<'_, '_> {
     ) -> Result<Result<(CaptureId, Harvest), Setback>, Setback> {
         let id = self.0.id;
         let wanted = self.during(async {
-            job.dispatch(None, id).await?;
+            job.dispatch(None, id, run.runtime).await?;
             job.live.enter("execute");
             let saved = tokio::select! {
                 biased;

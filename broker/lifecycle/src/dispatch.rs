@@ -102,7 +102,9 @@ impl<'a> Sandbox<'a> {
             runtime: run.runtime,
             ceilings: Some(Ceilings::of(&run.profile.limits)),
         };
-        let unreachable = |error| Setback::fault(format!("cannot reach the supervisor: {error}"));
+        let unreachable = |error| {
+            Setback::fault(format!("cannot reach the supervisor: {error}; see stillmadectl doctor"))
+        };
         let mut supervisor = Client::connect(supervisor::SOCKET).await.map_err(unreachable)?;
         let (prepared, pipes) = loop {
             supervisor.send(&request, Mode::Reply, &[]).await.map_err(unreachable)?;
@@ -176,13 +178,13 @@ impl<'a> Sandbox<'a> {
             transfer::stage(&mut self.supervisor, store, *mount, tree.clone(), &job.live).await?;
         }
         job.live.is_wanted()?;
-        if let Some(&Proxy { most, allowance, .. }) = run.proxy.as_ref() {
+        if let Some(&Proxy { used, most, allowance, .. }) = run.proxy.as_ref() {
             let bindings = job.bindings.clone();
             job.lifecycle
-                .with(move |ledger| ledger.reserve_traffic(&bindings, most, allowance))
+                .with(move |ledger| ledger.reserve_traffic(&bindings, used, most, allowance))
                 .await?;
         }
-        job.dispatch(previous, id).await?;
+        job.dispatch(previous, id, run.runtime).await?;
         run.frames.iter().for_each(|total| job.live.count_frames(*total));
         let commands = run.commands().into_iter().map(|arguments| Command { arguments }).collect();
         let timeout_seconds =
@@ -271,7 +273,10 @@ impl<'a> Sandbox<'a> {
         actor: Option<Label>,
     ) -> Result<Result<Checkpointed, Failure>, Setback> {
         let Some((wanted, saver)) = self.run.checkpoint.clone() else {
-            return Ok(Err(Failure::new("not-declared", "the operation allows no checkpoints")));
+            return Ok(Err(Failure::new(
+                "not-declared",
+                "the operation allows no checkpoints; set checkpoints in its manifest",
+            )));
         };
         let wanted = wanted.into_iter().map(|it| it.changed_within(saved)).collect();
         let (capture, inbound) = match self.capture(self.run, wanted).await? {

@@ -117,9 +117,16 @@ impl Job {
     }
 
     /// Comes before any of the job's code runs in `run`.
-    pub async fn dispatch(&self, previous: Option<RunId>, run: RunId) -> Result<(), Setback> {
+    pub async fn dispatch(
+        &self,
+        previous: Option<RunId>,
+        run: RunId,
+        runtime: Digest,
+    ) -> Result<(), Setback> {
         let execution = self.bindings.execution;
-        self.lifecycle.with(move |ledger| ledger.dispatch(execution, previous, run)).await?;
+        self.lifecycle
+            .with(move |ledger| ledger.dispatch(execution, previous, run, runtime))
+            .await?;
         info!(message_id = journal::JOB_DISPATCHED, stillmade_run_id = %run, "Dispatched as run {run}");
         Ok(())
     }
@@ -196,13 +203,13 @@ impl Job {
             biased;
             setback = self.live.halted() => return Err(setback),
             // It was checked a moment ago, and will be at its dispatch.
-            () = self.live.admitted.notified() => return Ok(()),
+            () = self.live.has_slot.notified() => return Ok(()),
             () = ready(()) => {}
         }
         tokio::select! {
             biased;
             setback = self.live.halted() => Err(setback),
-            () = self.live.admitted.notified() => self.check().await,
+            () = self.live.has_slot.notified() => self.check().await,
         }
     }
 

@@ -8,9 +8,11 @@ mod attend;
 mod cache;
 mod debug;
 mod dispatch;
+mod drain;
 mod drive;
 mod follow;
 mod images;
+#[allow(clippy::disallowed_methods, reason = "this is the one place")]
 pub mod ledger;
 mod live;
 mod log;
@@ -31,7 +33,7 @@ use std::{
 
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
-    ExecutionId, Label, journal,
+    ExecutionId, GrantId, Label, journal,
     worker::{Checkpointed, Error, Failure, Identities, Project, PutProject, State},
 };
 use stillmade_receipt::Bindings;
@@ -50,7 +52,7 @@ pub use tree::{Bytes, Tree};
 
 use crate::{
     drive::Job,
-    ledger::{Admission, Admitted, Ledger, Submission},
+    ledger::{Enrolled, Enrolment, Ledger, Submission},
     live::Live,
     queue::Queue,
     status::Tallies,
@@ -85,7 +87,7 @@ struct Entry {
     bytes: usize,
 }
 
-enum Enrolment {
+enum Intake {
     New(Job),
     /// The job that the same request made before.
     Repeat(ExecutionId),
@@ -143,8 +145,8 @@ impl Lifecycle {
         plan: Plan,
     ) -> Result<ExecutionId, Error> {
         let job = match self.enrol(submission, identities, &plan).await? {
-            Enrolment::New(job) => job,
-            Enrolment::Repeat(first) => return Ok(first),
+            Intake::New(job) => job,
+            Intake::Repeat(first) => return Ok(first),
         };
         let (execution, span) = (job.bindings.execution, span_of(&job.bindings));
         tokio::spawn(job.drive(plan.run, plan.caching).instrument(span));
@@ -156,25 +158,25 @@ impl Lifecycle {
         submission: Submission,
         identities: Identities,
         plan: &Plan,
-    ) -> Result<Enrolment, Error> {
+    ) -> Result<Intake, Error> {
         let (timeout_seconds, bytes) = (submission.timeout_seconds, submission.parameters.len());
         let is_internal = submission.is_internal;
-        let admission = Admission::new(submission, identities, plan)?;
-        let bindings = Arc::new(admission.bindings.clone());
+        let enrolment = Enrolment::new(submission, identities, plan)?;
+        let bindings = Arc::new(enrolment.bindings.clone());
         let execution = bindings.execution;
         let live = self.reserve(&bindings, bytes + plan.weight(), is_internal)?;
-        let admitted = self.with(|ledger| ledger.admit(admission)).await;
-        if !matches!(admitted, Ok(Admitted::New { .. })) {
+        let enrolled = self.with(|ledger| ledger.enrol(enrolment)).await;
+        if !matches!(enrolled, Ok(Enrolled::New { .. })) {
             self.table().jobs.remove(&execution);
         }
-        let (project_slots, expires_at) = match admitted? {
-            Admitted::New { project_slots, expires_at } => (project_slots, expires_at),
-            Admitted::Repeat(first) => return Ok(Enrolment::Repeat(first)),
+        let (project_slots, expires_at) = match enrolled? {
+            Enrolled::New { project_slots, expires_at } => (project_slots, expires_at),
+            Enrolled::Repeat(first) => return Ok(Intake::Repeat(first)),
         };
         span_of(&bindings)
             .in_scope(|| info!(message_id = journal::JOB_QUEUED, "Queued job {execution}"));
         let lifecycle = self.clone();
-        Ok(Enrolment::New(Job {
+        Ok(Intake::New(Job {
             lifecycle,
             bindings,
             live,
@@ -200,11 +202,26 @@ impl Lifecycle {
         }
     }
 
-    /// Follows every change to a project. It stops the jobs that may no longer go on, and returns
-    /// once they have ended.
-    pub async fn review(self: &Arc<Self>, project: Label) -> io::Result<()> {
-        self.stop(self.with(move |ledger| ledger.objections(&project)).await?).await;
+    /// Commits a change, and returns once the jobs that it has overtaken are gone. Without a
+    /// project, it may concern any job.
+    pub async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        project: Option<Label>,
+        work: impl FnOnce(&Ledger) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let value = self.with(work).await?;
+        self.stop_overtaken(project).await.map(|()| value)
+    }
+
+    pub async fn stop_overtaken(self: &Arc<Self>, project: Option<Label>) -> Result<(), Error> {
+        self.stop(self.with(move |ledger| ledger.overtaken(project.as_ref())).await?).await;
         Ok(())
+    }
+
+    /// Returns the jobs that ran under it, once they are gone.
+    pub async fn revoke_grant(self: &Arc<Self>, id: GrantId) -> Result<Vec<ExecutionId>, Error> {
+        let (grant, stopped) = self.with(move |ledger| ledger.revoke_grant(id)).await?;
+        self.stop_overtaken(Some(grant.project)).await.map(|()| stopped)
     }
 
     pub async fn put_project(self: &Arc<Self>, request: PutProject) -> Result<Project, Error> {
@@ -234,7 +251,7 @@ impl Lifecycle {
     }
 
     /// Returns once they have ended.
-    pub async fn stop(self: &Arc<Self>, jobs: Vec<(ExecutionId, Setback)>) {
+    async fn stop(self: &Arc<Self>, jobs: Vec<(ExecutionId, Setback)>) {
         let mut stopping = Vec::new();
         for (execution, reason) in jobs {
             self.halt(execution, reason);
@@ -276,8 +293,8 @@ impl Lifecycle {
     fn schedule(&self, change: impl FnOnce(&mut Queue)) {
         let Table { jobs, queue, .. } = &mut *self.table();
         change(queue);
-        while let Some(execution) = queue.admit() {
-            jobs[&execution].live.admitted.notify_one();
+        while let Some(execution) = queue.start_next() {
+            jobs[&execution].live.has_slot.notify_one();
         }
     }
 

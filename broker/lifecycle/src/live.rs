@@ -33,7 +33,7 @@ pub struct Progress {
 pub struct Live {
     pub progress: watch::Sender<Progress>,
     /// The queue has given it a slot.
-    pub admitted: Arc<Notify>,
+    pub has_slot: Arc<Notify>,
     halted: watch::Sender<Option<Setback>>,
 }
 
@@ -54,7 +54,7 @@ impl Live {
         let progress = Progress { state, stage, frames, logs, checkpoints, echo };
         Self {
             progress: watch::Sender::new(progress),
-            admitted: Arc::default(),
+            has_slot: Arc::default(),
             halted: watch::Sender::new(None),
         }
     }

@@ -50,6 +50,8 @@ pub struct Run {
 
 /// The way out of a run that has one.
 pub struct Proxy {
+    /// What the job's earlier runs have let through. It takes the place of what they reserved.
+    pub used: Traffic,
     /// What it will let through at most, which is reserved before the run is released.
     pub most: Traffic,
     /// What the job's project may use in 24 hours.

@@ -81,7 +81,7 @@ impl Queue {
     }
 
     /// Takes the next job that may start now.
-    pub fn admit(&mut self) -> Option<ExecutionId> {
+    pub fn start_next(&mut self) -> Option<ExecutionId> {
         // Once a job waits only for the budget, smaller ones may not keep taking what it needs.
         let mut is_budget_promised = false;
         let (turn, place) = self.lanes.iter().enumerate().find_map(|(turn, lane)| {
@@ -165,7 +165,8 @@ mod tests {
         let mut queue = queue("");
         let backlog: Vec<_> = (0..9).map(|_| push(&mut queue, COMPUTE, "busy", None)).collect();
         let late = push(&mut queue, COMPUTE, "quiet", None);
-        let order: Vec<_> = from_fn(|| queue.admit().inspect(|job| queue.remove(*job))).collect();
+        let order: Vec<_> =
+            from_fn(|| queue.start_next().inspect(|job| queue.remove(*job))).collect();
         assert_eq!(order, [&backlog[..1], &[late], &backlog[1..]].concat());
     }
 
@@ -174,13 +175,13 @@ mod tests {
         let mut queue =
             queue("slots = { 'linux-native-offline/1' = 4 }\nbudget = { memory_mib = 2560 }");
         let first = push(&mut queue, COMPUTE, "a", None);
-        assert_eq!(queue.admit(), Some(first));
+        assert_eq!(queue.start_next(), Some(first));
         let build = push(&mut queue, CMAKE, "b", None);
         push(&mut queue, COMPUTE, "c", None);
         let decoder = push(&mut queue, DECODE, "a", None);
-        assert_eq!((queue.admit(), queue.admit()), (Some(decoder), None));
+        assert_eq!((queue.start_next(), queue.start_next()), (Some(decoder), None));
         queue.remove(first);
-        assert_eq!((queue.admit(), queue.admit()), (Some(build), None));
+        assert_eq!((queue.start_next(), queue.start_next()), (Some(build), None));
     }
 
     #[test]
@@ -207,7 +208,7 @@ mod tests {
                         false => queue.remove(leased.swap_remove(index).0),
                     }
                 }
-                while let Some(job) = queue.admit() {
+                while let Some(job) = queue.start_next() {
                     let scope = waiting.remove(&job).unwrap();
                     assert!(
                         scope.1.is_none() || leased.iter().all(|(_, it)| *it != scope),

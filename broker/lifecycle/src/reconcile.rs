@@ -59,16 +59,6 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// Stops the jobs that a restored backup has overtaken.
-    pub async fn review_all(self: &Arc<Self>) -> io::Result<()> {
-        let projects: HashSet<_> =
-            self.table().jobs.values().filter_map(|it| it.project.clone()).collect();
-        for project in projects {
-            self.review(project).await?;
-        }
-        Ok(())
-    }
-
     /// A job's result may come a moment before its empty sandbox is gone.
     pub async fn await_teardown(&self, execution: ExecutionId) {
         // A fence that stays is in the journal, and changes nothing about the result.

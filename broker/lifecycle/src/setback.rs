@@ -54,8 +54,10 @@ impl Setback {
     }
 
     pub fn decoder_late(patience: Duration) -> Self {
-        let message =
-            format!("the outputs were not decoded within {patience:?}, so the session goes on");
+        let message = format!(
+            "the outputs were not decoded within {} s, so the session goes on",
+            patience.as_secs()
+        );
         Self::new(Outcome::Faulted, "decoder-late", message)
     }
 
@@ -121,8 +123,12 @@ impl Setback {
         };
         let mut message = format!("the output {path:?} {refusal}");
         if refusal == Refusal::TooLarge {
-            let (each, all) = (limits.file_bytes >> 20, limits.total_bytes >> 20);
-            message += &format!("; the limit is {each} MiB for it and {all} MiB for all outputs");
+            let [each, all] =
+                [limits.file_bytes, limits.total_bytes].map(|bytes| match bytes >> 20 {
+                    0 => format!("{bytes} bytes"),
+                    mib => format!("{mib} MiB"),
+                });
+            message += &format!("; the limit is {each} for it and {all} for all outputs");
         }
         if refusal == Refusal::Missing && path.as_str().contains(['*', '?']) {
             message += "; a path is literal, and no pattern";
@@ -172,7 +178,8 @@ impl From<worker::Error> for Setback {
             PlacementBlocked { .. } => (Outcome::Cancelled, "placement-blocked"),
             QuotaExceeded { .. } => (Outcome::Failed, "storage-quota"),
             DiskFull { .. } => (Outcome::Faulted, "disk-full"),
-            _ => (Outcome::Faulted, "storage-fault"),
+            Fault { .. } => (Outcome::Faulted, "storage-fault"),
+            _ => (Outcome::Faulted, "worker-fault"),
         };
         Self::new(outcome, cause, &error)
     }

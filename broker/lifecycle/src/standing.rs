@@ -53,7 +53,9 @@ pub fn judge(warrant: &Warrant, facts: &Facts) -> Result<(), Error> {
         return Err(Error::StaleRevision { current: facts.revision });
     }
     if facts.document != warrant.terms.document {
-        return Err(Error::PlacementChanged { reason: "its document has changed".into() });
+        return Err(Error::PlacementChanged {
+            reason: "the document that the job reads has a new revision; submit it again".into(),
+        });
     }
     Ok(())
 }
@@ -95,7 +97,10 @@ fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Er
         ("document", *document == wanted.document),
     ] {
         if !is_same {
-            return refuse("grant-mismatch", format!("the grant is for another {what}"));
+            return refuse(
+                "grant-mismatch",
+                format!("the grant is for another {what}; approve the present terms"),
+            );
         }
     }
     match wanted.permissions.iter().find(|it| !permissions.contains(it)) {

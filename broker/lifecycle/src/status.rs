@@ -1,15 +1,13 @@
 //! What the jobs are doing now, and how those since the broker's start have ended.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, sync::Arc};
 
 use jiff::Timestamp;
 use stillmade_policy::{PROFILES, config::Config};
-use stillmade_protocol::{
-    journal,
-    worker::{Bucket, JobSummary, ListJobs, Load, Outcome, State, Status, Tally},
+use stillmade_protocol::worker::{
+    Bucket, JobSummary, ListJobs, Load, Outcome, State, Status, Tally,
 };
 use stillmade_receipt::Bindings;
-use tracing::info;
 
 use crate::{Lifecycle, Setback};
 
@@ -85,32 +83,5 @@ impl Lifecycle {
             }
         }
         Ok(jobs)
-    }
-
-    pub fn is_draining(&self) -> bool {
-        self.table().is_draining
-    }
-
-    pub fn set_draining(&self, is_draining: bool) {
-        self.table().is_draining = is_draining;
-        self.ledger.runtime_news.send_replace(());
-        let change = if is_draining { "Stopped" } else { "Resumed" };
-        info!(
-            message_id = journal::DRAIN_CHANGED,
-            stillmade_draining = is_draining,
-            "{change} taking new jobs"
-        );
-    }
-
-    /// Waits for the jobs that there are now. Returns how many there are afterwards.
-    pub async fn await_idle(self: &Arc<Self>, patience: Duration) -> usize {
-        let jobs: Vec<_> = self.table().jobs.keys().copied().collect();
-        let all = async {
-            for job in jobs {
-                self.follow(job).wait().await;
-            }
-        };
-        let _ = tokio::time::timeout(patience, all).await;
-        self.table().jobs.len()
     }
 }

@@ -2,7 +2,6 @@
 
 mod chain;
 mod envelope;
-mod key;
 mod source;
 mod statement;
 
@@ -10,10 +9,10 @@ use serde::Serialize;
 use stillmade_protocol::Digest;
 
 pub use chain::{Audit, Findings};
-pub use envelope::{Envelope, Error, Verified, open, read_unverified, sign, verify};
-pub use key::{PublicKey, SigningKey};
+pub use envelope::{Verified, read_unverified, sign, verify};
 pub use source::{Dependency, EditedFile, Edits, Private, Source};
 pub use statement::{Bindings, BuildFile, Claim, Document, Link, Predicate, Statement};
+pub use stillmade_dsse::{Error, PublicKey, SigningKey};
 
 /// RFC 8785. Every value came through `protocol::json`, so no integer is rounded here.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {

@@ -29,7 +29,7 @@ impl Sessions {
         let secret = generate::<[u8; 32]>(&SystemRandom::new());
         let token = hex::encode(secret.expect("the kernel has random bytes").expose());
         let pass = Pass { viewer: Viewer { actor: actor.clone(), role }, issued_at, expires_at };
-        session.change(|board| board.add_token(Digest::of(&token), pass))?;
+        session.change_and_tell(|board| board.add_token(Digest::of(&token), pass), |_| false)?;
         let _span = session.enter_span();
         info!(
             message_id = journal::TOKEN_CREATED,

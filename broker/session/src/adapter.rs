@@ -14,11 +14,10 @@ use std::{
 
 use jiff::Timestamp;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stillmade_lifecycle::Channels;
 use stillmade_policy::display::{self, Channel};
-use stillmade_protocol::{Digest, journal, json, supervisor::Period, worker::Failure};
+use stillmade_protocol::{Digest, journal, supervisor::Period, worker::Failure};
 use tokio::{
     io::AsyncReadExt,
     net::{UnixListener, unix::pipe},
@@ -27,15 +26,14 @@ use tokio::{
 use tracing::info;
 use uuid::Uuid;
 
-const PROTOCOL: &str = "stillmade.native.adapter/1";
-const SCHEMA_VERSION: u32 = 1;
+use crate::reply::{Context, MAX_REPLY_BYTES, Reply, refused};
+
 const CONTEXT_FILE: &str = "context.json";
 const REQUEST_FILE: &str = "request.json";
 const SOCKET: &str = "response.sock";
 
 const MAX_REQUESTS: u32 = 64;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
-const MAX_REPLY_BYTES: u64 = 8 << 10;
 /// How long the endpoint stays after a reply. A second reply shows in that time, and so does a
 /// writer that goes on, since it is several ticks of the clock that dates files.
 const QUIET: Duration = Duration::from_millis(40);
@@ -45,34 +43,6 @@ pub struct Adapter {
     context: Context,
     patience: Duration,
     pub requests_left: u32,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Context {
-    schema_version: u32,
-    protocol: &'static str,
-    session_id: String,
-    application_sha256: Digest,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Reply {
-    schema_version: u32,
-    protocol: String,
-    session_id: String,
-    application_sha256: Digest,
-    request_id: String,
-    phase: Phase,
-    message: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Phase {
-    Completed,
-    Failed,
 }
 
 /// Takes the request and the socket away, however the exchange ends.
@@ -90,12 +60,7 @@ impl Adapter {
         application_sha256: Digest,
         patience: Duration,
     ) -> io::Result<(Self, impl Future<Output = ()>)> {
-        let context = Context {
-            schema_version: SCHEMA_VERSION,
-            protocol: PROTOCOL,
-            session_id: Uuid::new_v4().to_string(),
-            application_sha256,
-        };
+        let context = Context::new(Uuid::new_v4().to_string(), application_sha256);
         let adapter = Self { channels, context, patience, requests_left: MAX_REQUESTS };
         adapter.publish(CONTEXT_FILE, &serde_json::to_vec(&adapter.context)?)?;
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
@@ -134,25 +99,17 @@ impl Adapter {
         let end = Timestamp::now().as_microsecond();
         let Ok(reply) = reply else {
             let detail = if heard_other { ", only another request" } else { "" };
-            let message =
-                format!("the adapter did not answer {action} in {:?}{detail}", self.patience);
+            let message = format!(
+                "the adapter did not answer {action} in {} s{detail}",
+                self.patience.as_secs()
+            );
             return Err(Failure::new("adapter-timeout", message));
         };
-        let Reply { phase, message, .. } = reply?;
+        let reply = reply?;
         if timeout(QUIET, self.reply_to(&id, &listener, &mut heard_other)).await.is_ok() {
             return Err(refused("there was a second one"));
         }
-        match (phase, message) {
-            (Phase::Completed, None) => Ok(Period { start, end }),
-            (Phase::Completed, Some(_)) => Err(refused("only a failure has a message")),
-            (Phase::Failed, message) => {
-                let message = message.unwrap_or_else(|| "it gave no reason".into());
-                Err(Failure::new(
-                    "adapter-failed",
-                    format!("{action} failed: {}", message.replace('\0', "")),
-                ))
-            }
-        }
+        reply.outcome(action).map(|()| Period { start, end })
     }
 
     /// A slow handler's answer to an earlier request is passed over, and fails nothing.
@@ -169,18 +126,7 @@ impl Adapter {
             }
             let mut bytes = Vec::new();
             connection.take(MAX_REPLY_BYTES + 1).read_to_end(&mut bytes).await.map_err(refused)?;
-            if bytes.len() as u64 > MAX_REPLY_BYTES {
-                return Err(refused(format!("it has more than {MAX_REPLY_BYTES} bytes")));
-            }
-            let reply: Reply = json::parse(&bytes).map_err(refused)?;
-            let Context { schema_version, protocol, session_id, application_sha256 } =
-                &self.context;
-            if (&reply.schema_version, &*reply.protocol) != (schema_version, *protocol)
-                || (&reply.session_id, &reply.application_sha256)
-                    != (session_id, application_sha256)
-            {
-                return Err(refused("its identities are not this session's"));
-            }
+            let reply = Reply::parse(&bytes, &self.context)?;
             if reply.request_id == id {
                 return Ok(reply);
             }
@@ -227,10 +173,6 @@ impl Drop for Endpoint<'_> {
             let _ = fs::remove_file(self.0.path(file));
         }
     }
-}
-
-fn refused(reason: impl std::fmt::Display) -> Failure {
-    Failure::new("reply-refused", format!("the adapter's reply is refused: {reason}"))
 }
 
 fn fault(error: io::Error) -> Failure {

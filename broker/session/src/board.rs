@@ -15,7 +15,7 @@ use stillmade_protocol::{
 use crate::recorder::Recorder;
 
 const MAX_TOKENS: usize = 4096;
-pub const MAX_STREAMS: usize = 256;
+const MAX_STREAMS: usize = 256;
 
 #[derive(Default)]
 pub struct Board {
@@ -121,7 +121,10 @@ impl Board {
             _ if self.state == SessionState::Ended => return Err(self.ended()),
             Some(lease) if lease.actor == *actor => false,
             Some(Lease { actor, expires_at }) if !takes_over => {
-                let reason = format!("{:?} holds the lease until {expires_at}", actor.as_str());
+                let reason = format!(
+                    "{:?} holds the lease until {expires_at}; wait, or take it over",
+                    actor.as_str()
+                );
                 return Err(Error::session("lease-held", reason));
             }
             Some(_) => true,
@@ -176,19 +179,20 @@ impl Board {
         Ok(StreamId(self.last_stream))
     }
 
-    /// The role may change, but not the actor.
+    /// The role may change, but not the actor. Returns whether anyone needs to know.
     pub fn renew(
         &mut self,
         stream: StreamId,
         secret: Digest,
         now: Timestamp,
-    ) -> Result<(), &'static str> {
-        let (actor, pass) = (&self.pass(stream, now)?.viewer.actor, self.redeem(secret, now)?);
-        if *actor != pass.viewer.actor {
+    ) -> Result<bool, &'static str> {
+        let (old, pass) = (self.pass(stream, now)?, self.redeem(secret, now)?);
+        if old.viewer.actor != pass.viewer.actor {
             return Err("token-invalid");
         }
+        let is_news = old.viewer.role != pass.viewer.role || pass.expires_at < old.expires_at;
         self.streams.insert(stream, pass);
-        Ok(())
+        Ok(is_news)
     }
 
     pub fn leave(&mut self, stream: StreamId) {

@@ -9,7 +9,8 @@ mod lifetimes;
 mod player;
 mod recorder;
 mod relay;
-mod rfb;
+pub mod reply;
+pub mod rfb;
 mod session;
 mod visit;
 pub mod web;
@@ -76,7 +77,8 @@ impl Sessions {
             return Err(Error::session("sessions-off", reason));
         }
         if let Some(open) = self.live(|it| it.is_at(&project, &placement)).first() {
-            let reason = format!("session {} is open in the placement", open.id);
+            let reason =
+                format!("session {} is open in the placement; join it, or close it first", open.id);
             return Err(Error::session("session-open", reason));
         }
 

@@ -57,7 +57,10 @@ impl Session {
         let played = timeout(MAX_PLAYING, play).await;
         self.change(|board| board.last_input = Timestamp::now());
         let late = |_| {
-            Error::session("recording-too-long", format!("it did not end within {MAX_PLAYING:?}"))
+            Error::session(
+                "recording-too-long",
+                format!("it did not end within {} s", MAX_PLAYING.as_secs()),
+            )
         };
         played.map_err(late)?.map_err(|error| {
             Error::session("display-closed", format!("the display is gone: {error}"))

@@ -138,8 +138,17 @@ impl Session {
     }
 
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+        self.change_and_tell(change, |_| true)
+    }
+
+    /// Telling wakes every stream, so what each viewer does often must not tell the others.
+    pub(crate) fn change_and_tell<T>(
+        &self,
+        change: impl FnOnce(&mut Board) -> T,
+        is_news: impl FnOnce(&T) -> bool,
+    ) -> T {
         let mut value = None;
-        self.board.send_modify(|board| value = Some(change(board)));
+        self.board.send_if_modified(|board| is_news(value.insert(change(board))));
         value.expect("it was just set")
     }
 

@@ -46,9 +46,9 @@ pub enum Error {
     HashMismatch(Object),
     #[error("{object} is corrupt: {fault}; run `git fsck`, or get a fresh copy")]
     CorruptObject { object: Object, fault: Text },
-    #[error("the path {path} {fault}; rename or remove it, and commit")]
+    #[error("the path {path} {fault}; rename or remove it")]
     BadPath { path: Text, fault: &'static str },
-    #[error("the link {path} to {target} {fault}; point it inside the tree, and commit")]
+    #[error("the link {path} to {target} {fault}; make it relative, and point it inside the tree")]
     BadLink { path: Text, target: Text, fault: &'static str },
     #[error(
         "the source lacks the submodule {}{}; run `git submodule update --init --recursive`, \
@@ -148,10 +148,13 @@ impl From<Error> for worker::Error {
 
 impl From<tree::Error> for Error {
     fn from(error: tree::Error) -> Self {
-        let fault = "is given twice";
         match error {
-            tree::Error::Order(path) => Self::BadPath { path: Text::new(path.as_str()), fault },
-            tree::Error::FileAndFolder(path) => Self::BadPath { path: Text::new(path), fault },
+            tree::Error::Order(path) => {
+                Self::BadPath { path: Text::new(path.as_str()), fault: "is given twice" }
+            }
+            tree::Error::FileAndFolder(path) => {
+                Self::BadPath { path: Text::new(path), fault: "is both a file and a folder" }
+            }
             tree::Error::EntryTooLarge { limit, .. } => {
                 Self::TooLarge { limit, unit: "bytes in one file" }
             }

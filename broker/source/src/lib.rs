@@ -28,6 +28,7 @@ pub use bundle::bundle_folder;
 pub use compare::compare;
 pub use error::Error;
 pub use files::Files;
+pub use links::Links;
 pub use seal::{Container, Sealed, lacking_blobs, seal};
 pub use url::Url;
 pub use walk::Choice;

@@ -1,8 +1,11 @@
-//! Follows each link as the kernel would, to show that none leaves the tree.
+//! Follows links as the kernel would: to show that none leaves its tree, and to find where one leads.
 
 use std::collections::BTreeMap;
 
+use stillmade_protocol::{RelativePath, tree::Kind};
+
 use crate::{
+    Files,
     error::{Error, Text},
     limits::{Budget, MAX_LINK_DEPTH, MAX_LINK_WORK_BYTES},
 };
@@ -17,8 +20,36 @@ enum Stop {
     OverBudget(Error),
 }
 
+/// Those of a sealed tree.
+pub struct Links<'a> {
+    targets: Targets<'a>,
+    work: Budget,
+}
+
+impl<'a> Links<'a> {
+    pub fn of(files: &'a Files) -> Result<Self, Error> {
+        let links = files.inventory.entries().iter().filter(|it| it.kind == Kind::Link);
+        let targets = links.map(|link| Ok((link.path.as_str().as_bytes(), files.read(link)?)));
+        Ok(Self { targets: targets.collect::<Result<_, Error>>()?, work: budget() })
+    }
+
+    /// Where an entry's path leads, if that is anywhere within the tree.
+    pub fn resolve(&mut self, path: &RelativePath) -> Result<Option<String>, Error> {
+        let mut place = Vec::from(path.as_str());
+        match follow(&self.targets, &mut place, &mut Vec::new(), &mut self.work) {
+            Ok(()) => Ok(String::from_utf8(place).ok()),
+            Err(Stop::Circle | Stop::Refused(_)) => Ok(None),
+            Err(Stop::OverBudget(error)) => Err(error),
+        }
+    }
+}
+
+fn budget() -> Budget {
+    Budget::new(MAX_LINK_WORK_BYTES, "bytes of paths reached through links")
+}
+
 pub fn check(targets: &Targets) -> Result<(), Error> {
-    let mut work = Budget::new(MAX_LINK_WORK_BYTES, "bytes of paths reached through links");
+    let mut work = budget();
     for (path, target) in targets {
         match follow(targets, &mut path.to_vec(), &mut Vec::new(), &mut work) {
             Ok(()) | Err(Stop::Circle) => {}

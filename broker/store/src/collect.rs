@@ -23,9 +23,14 @@ impl Store {
             (Timestamp::now() - keep_results, SystemTime::now() - keep_uploads);
         // This writes nothing, so it makes room even where the records could not change.
         self.sweep(uploads_cutoff, &mut collected)?;
-        let expire = || self.write(|it| it.expire_results(results_cutoff, RESULTS_PER_TRANSACTION));
-        while let (expired @ 1.., _) = expire()? {
-            collected.results += expired;
+        let mut last = None::<String>;
+        loop {
+            let (expired, _) = self.write(|records| {
+                records.expire_results(results_cutoff, last.as_deref(), RESULTS_PER_TRANSACTION)
+            })?;
+            collected.results += expired.len() as u64;
+            let Some(highest) = expired.into_iter().max() else { break };
+            last = Some(highest);
         }
         (collected.events, _) = self.write(|records| {
             records.expire_documents(results_cutoff)?;

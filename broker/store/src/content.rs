@@ -135,6 +135,16 @@ impl Content {
         Ok(Draft(NewBlob { file, digest }))
     }
 
+    /// Stores bytes under their name.
+    pub fn put(&self, bytes: &[u8]) -> io::Result<Digest> {
+        self.name(self.receive(bytes, bytes.len() as u64)?)
+    }
+
+    pub fn name(&self, blob: NewBlob) -> io::Result<Digest> {
+        let digest = blob.digest;
+        self.publish(vec![blob]).map(|()| digest)
+    }
+
     /// Replacing an existing blob also mends it, should it have been damaged.
     pub fn publish(&self, blobs: Vec<NewBlob>) -> io::Result<()> {
         if blobs.is_empty() {
@@ -162,11 +172,7 @@ impl Content {
 
     /// Returns a whole blob that is known to be small, having checked it.
     pub fn read(&self, digest: Digest) -> io::Result<Vec<u8>> {
-        match fs::read(self.blob_path(digest)) {
-            Ok(bytes) if Digest::of(&bytes) == digest => Ok(bytes),
-            Ok(_) => Err(mismatch(digest)),
-            Err(error) => Err(io::Error::new(error.kind(), format!("blob {digest}: {error}"))),
-        }
+        read_checked(&self.blob_path(digest), digest)
     }
 
     /// The files of a saved state. Its inventory is a blob, and so is each of them.
@@ -192,13 +198,14 @@ impl Content {
 
     /// The supervisor checks it against its digest while staging.
     pub fn tree(&self, digest: Digest) -> io::Result<Tree> {
-        let listing = BufReader::new(File::open(self.tree_path(digest, "json"))?);
-        let contents = File::open(self.tree_path(digest, "bytes"))?;
+        let open =
+            |part| File::open(self.tree_path(digest, part)).map_err(unreadable("tree", digest));
+        let (listing, contents) = (BufReader::new(open("json")?), open("bytes")?);
         Ok(Tree { inventory: serde_json::from_reader(listing)?, contents })
     }
 
     pub fn tree_bytes(&self, digest: Digest) -> io::Result<u64> {
-        Ok(self.tree_path(digest, "bytes").metadata()?.len())
+        Ok(self.tree_path(digest, "bytes").metadata().map_err(unreadable("tree", digest))?.len())
     }
 
     pub(crate) fn verify_tree(&self, digest: Digest) -> io::Result<()> {
@@ -236,6 +243,16 @@ impl Content {
     fn naming(&self) -> MutexGuard<'_, ()> {
         self.naming.lock().expect("a panic aborts")
     }
+}
+
+/// Also for a blob that has no name yet.
+pub fn read_checked(path: &Path, digest: Digest) -> io::Result<Vec<u8>> {
+    let bytes = fs::read(path).map_err(unreadable("blob", digest))?;
+    if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(mismatch(digest)) }
+}
+
+fn unreadable(kind: &str, digest: Digest) -> impl Fn(io::Error) -> io::Error {
+    move |it| io::Error::new(it.kind(), format!("{kind} {digest}: {it}"))
 }
 
 fn list(folder: &Path) -> io::Result<Vec<Digest>> {

@@ -16,9 +16,10 @@ use std::{
 
 use rusqlite::Connection;
 use stillmade_protocol::{Label, worker::Event};
+use tokio::sync::Semaphore;
 
 pub use backup::Unpacked;
-pub use content::{Content, Draft, HEADROOM_BYTES, NewBlob, NewTree, Tree};
+pub use content::{Content, Draft, HEADROOM_BYTES, NewBlob, NewTree, Tree, read_checked};
 pub use records::{
     Applied, CandidateKeys, Document, Dossier, Execution, Head, Hold, Phase, Records, Runtime,
     Setting, Unfinished, value_bytes,
@@ -26,11 +27,15 @@ pub use records::{
 
 pub const ROOT: &str = "/var/lib/stillmade";
 
+/// Each can take a few hundred MiB.
+const MAX_SOURCE_READERS: usize = 3;
+
 pub struct Store {
     pub content: Content,
     database: Mutex<Connection>,
     database_path: PathBuf,
     reserve: reserve::Reserve,
+    source_readers: Semaphore,
 }
 
 impl Store {
@@ -39,7 +44,8 @@ impl Store {
         let reserve = reserve::Reserve::at(root.join("projects/reserve"));
         reserve.balance(&content);
         let database = Mutex::new(records::open(&database_path)?);
-        Ok(Arc::new(Self { content, database, database_path, reserve }))
+        let source_readers = Semaphore::new(MAX_SOURCE_READERS);
+        Ok(Arc::new(Self { content, database, database_path, reserve, source_readers }))
     }
 
     /// Runs `work` away from the event loop, where it delays no other client.
@@ -50,6 +56,15 @@ impl Store {
         let (store, span) = (self.clone(), tracing::Span::current());
         let work = move || span.in_scope(|| work(&store));
         tokio::task::spawn_blocking(work).await.expect("a panic aborts")
+    }
+
+    /// The same, for work that holds a whole source's inventory in memory.
+    pub async fn with_source<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let _turn = self.source_readers.acquire().await;
+        self.with(work).await
     }
 
     /// No record changes while `work` runs.

@@ -129,6 +129,3 @@ pub struct Inspected {
     pub binaries: Vec<Binary>,
     pub missing: Vec<Requirement>,
 }
-
-/// The driver says this, and then a path, when it is to hide what is not there.
-pub const NOTHING_TO_HIDE: &str = "the runtime and the package have no ";

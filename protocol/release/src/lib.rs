@@ -9,8 +9,8 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use stillmade_dsse::{Envelope, PublicKey};
 use stillmade_protocol::{Digest, Name, json, runtime::Refusal};
-use stillmade_receipt::{Envelope, PublicKey};
 
 /// Root's trusted keys, as `*.pem`.
 pub const KEYS: &str = "/etc/stillmade/runtime-keys";
@@ -68,9 +68,9 @@ impl Header {
     fn verify(line: Vec<u8>, trusted: &[PublicKey]) -> Result<Self, Refusal> {
         let malformed = |reason: &str| Refusal::new("not-a-release", reason);
         let envelope: Envelope = json::parse(&line).map_err(|_| {
-            malformed("it does not start with a signed manifest; see runtime build")
+            malformed("it does not start with a signed manifest; see stillmadectl runtime build")
         })?;
-        let payload = stillmade_receipt::open(&envelope, PAYLOAD_TYPE, trusted).map_err(|it| {
+        let payload = stillmade_dsse::open(&envelope, PAYLOAD_TYPE, trusted).map_err(|it| {
             Refusal::new("bad-signature", format!("{it}; root's keys are in {KEYS}"))
         })?;
         let manifest: Manifest =
@@ -95,7 +95,7 @@ pub fn architecture() -> &'static str {
 
 fn trusted_keys() -> io::Result<Vec<PublicKey>> {
     let mut keys = Vec::new();
-    for entry in fs::read_dir(KEYS)? {
+    for entry in fs::read_dir(KEYS).map_err(|it| io::Error::other(format!("{KEYS}: {it}")))? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "pem") {
             let parse = |text: String| PublicKey::all_from_pem(&text).map_err(io::Error::other);

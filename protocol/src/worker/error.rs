@@ -51,9 +51,14 @@ impl fmt::Display for Error {
                 write!(f, "the request ID belongs to job {execution}, which had other parameters")
             }
             Self::StaleRevision { current: Some(current) } => {
-                write!(f, "the placement's current revision is {current}")
+                write!(
+                    f,
+                    "the request is for another revision than the placement's current one, {current}"
+                )
             }
-            Self::StaleRevision { current: None } => write!(f, "the placement has no revision"),
+            Self::StaleRevision { current: None } => {
+                write!(f, "the request names a revision, and the placement has none")
+            }
             Self::PlacementBlocked { execution } => {
                 write!(f, "job {execution} may still be running there; see stillmadectl resolve")
             }
@@ -63,9 +68,15 @@ impl fmt::Display for Error {
             Self::ResultExpired { execution, .. } => {
                 write!(f, "the result of job {execution} is no longer kept; its receipt is")
             }
-            Self::CursorExpired { oldest } => write!(f, "the events up to {oldest} are gone"),
+            Self::CursorExpired { oldest } => write!(
+                f,
+                "the events up to {oldest} are gone; read the project again, and go on from there"
+            ),
             Self::QuotaExceeded { limit, needed } => {
-                write!(f, "the project would store {needed} bytes, and its quota is {limit}")
+                write!(
+                    f,
+                    "the project would store {needed} bytes, and its quota is {limit}; delete revisions, assets or results, or raise it"
+                )
             }
             Self::DiskFull { reason } => {
                 write!(f, "{reason}; free some space, as with stillmadectl gc, and try again")
@@ -128,7 +139,7 @@ impl From<io::Error> for Error {
         let reason = format!("the worker's storage failed: {error}");
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull { reason },
-            _ => Self::Fault { reason },
+            _ => Self::Fault { reason: reason + "; see stillmadectl doctor and stillmadectl fsck" },
         }
     }
 }

@@ -8,7 +8,7 @@ use stillmade_protocol::{
 };
 
 use super::reading::{Reader, text_of};
-use crate::plan::launch::pattern;
+use crate::pattern::pattern;
 
 /// Each part of the opening may take this share of the budget.
 const SHARE_PER_PART: usize = 8;

@@ -2,11 +2,11 @@
 //!
 //! This only reads the plan, to spare a build. The trial and the review see what really happens.
 
-use regex_lite::Regex;
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{RelativePath, worker::GLUE_FILE};
 
 use super::{AdapterFile, Kind, Launch, Loading, Plan, rules::Faults};
+use crate::pattern::pattern;
 
 pub fn check(plan: &Plan, faults: &mut Faults) {
     let Launch { command, environment, adapter, loading, hook } = &plan.launch;
@@ -141,8 +141,4 @@ fn names_original(plan: &Plan, file: &AdapterFile) -> bool {
 fn code_of(file: &AdapterFile) -> String {
     let asides = pattern(r#"(?s)""".*?"""|'''.*?'''|(?m:^[ \t]*#[^\n]*)"#);
     asides.replace_all(file.text.trim_start_matches('\u{feff}'), "").into()
-}
-
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is a constant")
 }

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use stillmade_policy::{
-    COMPUTE, INTERACTIVE,
-    layout::{PATH, TreeMount},
-};
+use stillmade_package::launcher;
+use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{Digest, Name, worker::Object};
 
 use super::{Kind, Operation, Plan, Port};
@@ -22,20 +20,8 @@ impl Plan {
         build: Option<Digest>,
         data: &BTreeMap<String, String>,
     ) -> Object {
-        let app = TreeMount::App.path();
-        let search = [
-            format!("PATH={app}/bin:{PATH}"),
-            format!("LD_LIBRARY_PATH={app}/lib"),
-            format!("PYTHONPATH={app}"),
-            format!("XDG_DATA_DIRS={app}/share:/usr/local/share:/usr/share"),
-        ];
-        let variables =
-            data.iter().chain(self.launch.environment.iter().map(|it| (&it.name, &it.value)));
-        let variables =
-            search.into_iter().chain(variables.map(|(name, value)| format!("{name}={value}")));
-        let command = Value::from_iter(
-            ["env".into()].into_iter().chain(variables).chain(self.launch.command.clone()),
-        );
+        let own = self.launch.environment.iter().map(|it| (&it.name, &it.value));
+        let command = launcher(data.iter().chain(own), self.launch.command.clone());
         let inputs = ports(self.inputs.iter());
         let by_id = |describe: &dyn Fn(&Operation) -> Value| {
             Value::from_iter(self.operations.iter().map(|it| (it.id.as_str(), describe(it))))

@@ -169,7 +169,7 @@ impl Plan {
                 .iter()
                 .filter(move |file| endings.iter().any(|it| file.path.as_str().ends_with(it)))
         };
-        let sources = Vec::from_iter(with(&[".c", ".cc", ".cpp", ".cxx"]));
+        let sources = Vec::from_iter(with(&stillmade_jobs::SOURCE_ENDINGS));
         if sources.is_empty() {
             sources
         } else {

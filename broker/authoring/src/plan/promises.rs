@@ -2,7 +2,8 @@
 
 use stillmade_protocol::json::Error as Fault;
 
-use super::{Pair, Plan, launch::pattern, rules::Faults};
+use super::{Pair, Plan, rules::Faults};
+use crate::pattern::pattern;
 
 const KEPT: &str = "a repair may not disable a promised feature";
 

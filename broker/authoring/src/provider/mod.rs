@@ -65,7 +65,7 @@ impl Provider {
     /// The error is why no turn can be had.
     pub fn new(settings: &Authoring) -> Result<Self, Lack> {
         if !settings.enabled {
-            let notice = shut_down_notice(settings).map(|it| format!(". {it}")).unwrap_or_default();
+            let notice = shut_down_notice(settings).map(|it| format!("; {it}")).unwrap_or_default();
             let reason = format!(
                 "authoring is off until root sets enabled under [authoring] in {}{notice}",
                 config::PATH

@@ -16,7 +16,7 @@ use super::{
     sheet::{Gate, Sheet},
 };
 use crate::{
-    bench::{Bench, Stop, Variation, succeeded_without},
+    bench::{Bench, Stop, Variation, succeeded},
     desk::{Ended, Running},
 };
 
@@ -151,9 +151,7 @@ async fn expect_needs(
     let mut untried: BTreeSet<_> = calls.iter().map(|it| it.operation).collect();
     for Call { operation, inputs, .. } in calls {
         if untried.remove(operation)
-            && succeeded_without(
-                bench.run(PLACEMENTS[2], operation, inputs, hiding(program)).await,
-            )?
+            && succeeded(bench.run(PLACEMENTS[2], operation, inputs, hiding(program)).await)?
         {
             return Err(Stop::found(format!(
                 "{operation} succeeds even when it cannot read the original program, so it does not use that"

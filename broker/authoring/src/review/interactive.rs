@@ -16,7 +16,7 @@ use super::{
     sheet::{Gate, Sheet},
 };
 use crate::{
-    bench::{Bench, Sitting, Stop, Variation, succeeded, succeeded_without},
+    bench::{Bench, Sitting, Stop, Variation, succeeded},
     desk::Ended,
 };
 
@@ -75,7 +75,7 @@ impl Review<'_, '_> {
             }
             Ok(self.bench.discard(&sitting).await?)
         };
-        if succeeded_without(without.await)? {
+        if succeeded(without.await)? {
             return Err(Stop::found(
                 "its adapter answers even when it cannot read the original program, so that is not running",
             ));

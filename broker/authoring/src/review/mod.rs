@@ -18,7 +18,7 @@ use stillmade_lifecycle::ledger::{attested, expect_reviewable};
 use stillmade_policy::{COMPUTE, INTERACTIVE, Limits};
 use stillmade_protocol::{
     Digest, Name,
-    worker::{Baseline, BuildReport, Error, GateVerdict, Review, ReviewReport},
+    worker::{Baseline, BuildReport, Error, Review, ReviewReport},
 };
 use stillmade_receipt::{Bindings, Claim, digest};
 use stillmade_store::Dossier;
@@ -106,9 +106,8 @@ async fn conduct(
     );
     let gates = sheet.into_gates();
     let report = ReviewReport {
-        admitted: gates
-            .iter()
-            .all(|it| matches!(it.verdict, GateVerdict::Passed | GateVerdict::NotApplicable)),
+        // The ledger decides this, from the gates.
+        admitted: false,
         baseline: dossier.baseline.as_ref().map(digest),
         method: dossier.baseline.as_ref().map(|it| it.method.clone()),
         program,

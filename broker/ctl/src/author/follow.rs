@@ -8,8 +8,6 @@ use stillmade_protocol::{
 
 use crate::{output::Output, stop::Stop, worker};
 
-const RESTARTS: u32 = 5;
-
 #[derive(Clone, Copy)]
 pub enum Until {
     Now,
@@ -25,15 +23,10 @@ pub async fn follow(
     mut shown: u64,
     output: Output,
 ) -> Result<CandidateDetails, Stop> {
-    let mut followed = attend(worker::connect().await?, candidate, until, &mut shown, output).await;
-    for _ in 0..RESTARTS {
-        // A broker that has restarted still has the candidate.
-        if matches!(followed, Err(CallError::Lost(_))) {
-            followed =
-                attend(worker::reconnect().await?, candidate, until, &mut shown, output).await;
-        }
-    }
-    Ok(followed?)
+    worker::through_restarts(async |worker| {
+        attend(worker, candidate, until, &mut shown, output).await
+    })
+    .await
 }
 
 pub fn spent(details: &CandidateDetails) -> String {

@@ -25,7 +25,7 @@ use crate::{
     baseline, build, job,
     output::Output,
     project::GRANT_LIFETIME,
-    source,
+    signal, source,
     stop::{Status, Stop},
     worker::{self, Worker},
 };
@@ -161,11 +161,8 @@ async fn work_on(
         .candidate
         .candidate;
     output.note(format!("==> candidate {candidate}"));
-    job::stop_on_signal(
-        job::Work::Candidate(candidate),
-        follow(candidate, Until::Idle, shown, output),
-    )
-    .await
+    let follow = async |candidate| follow(candidate, Until::Idle, shown, output).await;
+    signal::stoppable(signal::Work::Candidate, async { Ok(candidate) }, follow).await
 }
 
 async fn list(worker: &mut Worker, output: Output) -> Result<Status, Stop> {

@@ -6,8 +6,8 @@ use serde_json::Value;
 use stillmade_protocol::{RelativePath, json, varlink::MAX_REQUEST_BYTES, worker::Object};
 
 use crate::{
+    destination::save_text,
     input::{inside, read_text},
-    job::save_text,
     output::{Output, pretty},
     stop::Stop,
 };

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     arguments::{Inputs, JobOptions, PackageOrigin},
-    job, local,
+    destination, local,
     output::Output,
     stop::{Status, Stop},
     worker,
@@ -81,7 +81,7 @@ pub async fn test(
 /// The file's SHA-256 is the package's digest.
 pub fn pack(path: &Path, out: &Path, output: Output) -> Result<Status, Stop> {
     let definition = forms::read(path, None)?;
-    let (report, mut file) = (check(&definition)?, job::new_file(out, false)?);
+    let (report, mut file) = (check(&definition)?, destination::new_file(out, false)?);
     file.write_all(&canonical(&definition)).map_err(Stop::at(out))?;
     file.persist(out).map_err(Stop::at(out))?;
     report.show(output)

@@ -82,6 +82,6 @@ fn from_archive(path: &Path, top: &str) -> Result<Object, Stop> {
     let (file, scratch) = (fs::File::open(path).map_err(Stop::at(path))?, env::temp_dir());
     let contents = tempfile::tempfile().map_err(Stop::at(&scratch))?;
     let inventory = archive::seal(file, archive::Top::Unwrapped, &scratch, &contents);
-    let files = Files::new(inventory.map_err(Error::from)?, contents);
+    let files = Files::new(inventory?, contents);
     Ok(desktop::assemble(top, files.lengths(), |path| files.read_regular(path))?)
 }

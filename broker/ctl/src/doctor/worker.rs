@@ -78,7 +78,7 @@ pub async fn examine_provider(checks: &mut Checks) {
     checks.record(
         "authoring",
         found,
-        "See docs/spending.md. After a change to worker.toml: systemctl restart stillmade-broker",
+        "See /usr/share/doc/stillmade-worker/docs/spending.md. After a change to worker.toml: systemctl restart stillmade-broker",
     );
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use stillmade_protocol::{
     Label, RevisionId,
     admin::{Dependent, Dependents, ListDependents, ListPredecessors, Rebind, Rebinding},
-    worker::{Follow, GetProject, GetRuntime, PAGE},
+    worker::{GetProject, GetRuntime, PAGE},
 };
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     job,
     output::Output,
     stop::{Status, Stop},
-    worker::{self, Admin, Worker},
+    worker::{self, Admin},
 };
 
 /// What became of one placement.
@@ -84,7 +84,7 @@ pub async fn upgrade(
             runtime: target.to_string(),
             operation: operation.clone(),
         };
-        let moved = rebind(&mut admin, &mut worker, request).await;
+        let moved = rebind(&mut admin, request).await;
         let result = match (&moved.obstacle, &moved.job) {
             (Some(obstacle), _) => format!("NOT moved: {obstacle}"),
             (None, Some(Rebinding { operation, checks_state: false, .. })) => {
@@ -108,13 +108,11 @@ pub async fn upgrade(
     Ok(moves.iter().map(|it| it.status).max().unwrap_or(Status::Success))
 }
 
-async fn rebind(admin: &mut Admin, worker: &mut Worker, request: Rebind) -> Move {
+async fn rebind(admin: &mut Admin, request: Rebind) -> Move {
     let mut job = None;
     let attempt = async {
         let Rebinding { execution, operation, .. } = job.insert(admin.call(&request).await?);
-        let end =
-            job::expect_result(worker.call(&Follow { execution: *execution }).await?.job.result)?
-                .conclusion;
+        let end = job::await_quietly(*execution).await?.conclusion;
         let reason =
             format!("{operation}, job {execution}: {}", end.failure.unwrap_or_default().message);
         end.revision.map(|it| it.revision).ok_or(Stop::new(end.outcome.into(), reason))

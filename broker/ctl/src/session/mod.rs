@@ -14,6 +14,7 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::{JobOptions, Link, SessionCommand},
+    destination,
     job::{self, Style},
     output::{Output, pretty},
     stop::{Status, Stop},
@@ -63,7 +64,7 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
                 recording.format_version,
                 Vec::from_iter(recording.steps.iter().map(line)).join(",\n"),
             );
-            job::save_text(
+            destination::save_text(
                 &out,
                 &format!("{{\"formatVersion\": {version}, \"steps\": [\n{steps}\n]}}\n"),
             )?;

@@ -20,7 +20,7 @@ use super::{checks::Checks, diagnosis::Suspects, prefix::Installed, recipe::chec
 use crate::{Scope, check, files, path, runtimes, tools};
 
 const MAX_LIBRARIES: usize = 256;
-const SOURCE_ENDINGS: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
+pub const SOURCE_ENDINGS: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
 
 pub(crate) fn plan(
     store: &Store,

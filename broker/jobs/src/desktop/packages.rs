@@ -28,10 +28,7 @@ pub fn seal_package(store: &Store, request: SealDesktopPackage) -> Result<Digest
         _ => return Err(Error::invalid("", "give a definition alone, an archive or a source")),
     };
     DesktopPackage::parse(&definition)?;
-    let text = canonical(&definition);
-    let blob = store.content.receive(&text[..], text.len() as u64)?;
-    let package = blob.digest();
-    store.content.publish(vec![blob])?;
+    let package = store.content.put(&canonical(&definition))?;
     store.write(|it| it.add_document(Document::DesktopPackage, package, package, &definition))?;
     Ok(package)
 }

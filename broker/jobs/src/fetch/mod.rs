@@ -137,7 +137,7 @@ pub(crate) fn plan(
 
 impl Acquisition {
     fn run(self, url: Url, order: &Order, submodule: Option<Submodule>) -> Result<Run, Error> {
-        let Self { profile, runtime, allowance, time_left, .. } = self;
+        let Self { profile, runtime, allowance, used, time_left, .. } = self;
         let most = Traffic {
             requests: MOST_PER_REPOSITORY.requests.min(self.most.requests - self.used.requests),
             bytes: MOST_PER_REPOSITORY.bytes.min(self.most.bytes - self.used.bytes),
@@ -154,7 +154,12 @@ impl Acquisition {
                 optional: Some(true),
                 ..Wanted::file(path(RESULT_FILE))
             }),
-            proxy: Some(Proxy { most, allowance, serve: Arc::new(move |job| serving.serve(job)) }),
+            proxy: Some(Proxy {
+                used,
+                most,
+                allowance,
+                serve: Arc::new(move |job| serving.serve(job)),
+            }),
             timeout_seconds: Some(time_left.as_secs().max(1)),
             ..Run::new(profile, runtime, steps.into(), Box::new(judge))
         })
@@ -350,5 +355,11 @@ fn refused(error: git::Error) -> Setback {
         return Error::from(error).into();
     }
     let path = error.path().and_then(|it| it.parse().ok());
-    Failure { path, ..Failure::new(error.cause(), &error) }.into()
+    let message = match &error {
+        git::Error::CorruptBundle { damage, .. } => {
+            format!("the host sent a damaged pack: {damage}; fetch it again")
+        }
+        other => other.to_string(),
+    };
+    Failure { path, ..Failure::new(error.cause(), message) }.into()
 }

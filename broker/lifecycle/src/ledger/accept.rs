@@ -13,7 +13,7 @@ use stillmade_protocol::{
 use stillmade_receipt::{Bindings, Claim, Link, Statement};
 use stillmade_store::{Execution, Head, Hold, Records, Setting, value_bytes};
 
-use super::{Ledger, audit, check, placements, projects::check_quota};
+use super::{Ledger, announce, check, placements, projects::check_quota};
 use crate::{NewState, Products, Setback, standing::Warrant};
 
 /// All that is known of a job when it ends.
@@ -89,7 +89,7 @@ impl Ledger {
             });
             match accepted {
                 Ok((result, head)) => {
-                    audit::job_ended(&result.conclusion, head);
+                    announce::job_ended(&result.conclusion, head);
                     return Ok(());
                 }
                 Err(setback) => ending.result = Err(setback),
@@ -113,7 +113,7 @@ impl Ledger {
                 }
                 self.conclude(records, bindings, ending.limits, ending.conclusion())
             })?;
-            audit::job_ended(&result.conclusion, head);
+            announce::job_ended(&result.conclusion, head);
         }
         Ok(())
     }
@@ -142,22 +142,13 @@ impl Ledger {
                 state_before: before.transpose()?.flatten().map(|it| it.saved.state),
                 ..job.clone()
             };
-            records.add_execution(Execution {
-                id: bindings.execution,
-                request_id: None,
-                request_digest: bindings.request,
-                project: bindings.project.as_ref(),
-                placement: bindings.placement.as_ref(),
-                warrant: None::<&Warrant>,
-                bindings: &bindings,
-                request: None,
-            })?;
+            add_without_request(records, &bindings)?;
             let blank = Ending::from(Ok(Products::default())).conclusion();
             let conclusion = self.publish(records, &bindings, products, blank)?;
             advance(records, job.execution, &conclusion)?;
             Ok(self.conclude(records, &bindings, limits, conclusion)?)
         })?;
-        audit::checkpoint_signed(head);
+        announce::checkpoint_signed(head);
         let revision = result.conclusion.revision.expect("a saver returns a state");
         Ok(Checkpointed { revision, receipt: result.receipt })
     }
@@ -278,6 +269,20 @@ impl Ledger {
         }
         Ok((result, head))
     }
+}
+
+/// For a checkpoint or a review, which has a receipt but was never queued.
+pub(super) fn add_without_request(records: &Records, bindings: &Bindings) -> io::Result<()> {
+    records.add_execution(Execution {
+        id: bindings.execution,
+        request_id: None,
+        request_digest: bindings.request,
+        project: bindings.project.as_ref(),
+        placement: bindings.placement.as_ref(),
+        warrant: None::<&Warrant>,
+        bindings,
+        request: None,
+    })
 }
 
 /// Lets a running job go on from the revision that was just taken from it.

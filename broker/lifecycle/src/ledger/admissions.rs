@@ -7,14 +7,14 @@ use stillmade_protocol::{
     worker::{Error, Failure, GateVerdict, Review, ReviewReport},
 };
 use stillmade_receipt::Bindings;
-use stillmade_store::{Dossier, Execution, Records};
+use stillmade_store::{Dossier, Records};
 use tracing::{info, warn};
 
-use super::{Ending, Ledger};
-use crate::{Products, Setback, standing::Warrant};
+use super::{Ending, Ledger, accept::add_without_request, announce};
+use crate::{Products, Setback};
 
 impl Ledger {
-    /// One transaction signs the report and, if it says so, admits the package that `bindings` names.
+    /// One transaction signs the report and, if every gate has passed, admits the package that `bindings` names.
     pub fn sign_review(
         &self,
         bindings: &Bindings,
@@ -23,20 +23,13 @@ impl Ledger {
         dossier: Dossier,
     ) -> Result<Review, Error> {
         let (package, runtime) = (bindings.package.expect("a review has one"), bindings.runtime);
-        let mut conclusion = Ending::from(outcome_of(&report)).conclusion();
+        let outcome = outcome_of(&report);
+        let report = ReviewReport { admitted: outcome.is_ok(), ..report };
+        let mut conclusion = Ending::from(outcome).conclusion();
         conclusion.findings.review = Some(report.clone());
         let (result, head) = self.write(|records| -> Result<_, Error> {
             expect_reviewable(records, package)?;
-            records.add_execution(Execution {
-                id: bindings.execution,
-                request_id: None,
-                request_digest: bindings.request,
-                project: None,
-                placement: None,
-                warrant: None::<&Warrant>,
-                bindings,
-                request: None,
-            })?;
+            add_without_request(records, bindings)?;
             let (result, head) = self.conclude(records, bindings, None, conclusion)?;
             let mut dossier = Dossier { review: Some(head.digest), ..dossier };
             if report.admitted {
@@ -48,38 +41,20 @@ impl Ledger {
             records.put_dossier(package, &dossier)?;
             Ok((result, head))
         })?;
-        info!(
-            message_id = journal::PACKAGE_REVIEWED,
-            stillmade_execution_id = %bindings.execution,
-            stillmade_package = %package,
-            stillmade_runtime = %runtime,
-            stillmade_profile = bindings.profile,
-            stillmade_outcome = %result.conclusion.outcome,
-            stillmade_cause = result.conclusion.failure.as_ref().map(|it| it.cause.as_str()),
-            stillmade_receipt_sequence = head.sequence,
-            stillmade_receipt = %head.digest,
-            "Package {package} {}",
-            if report.admitted { "is admitted" } else { "did not pass its review" },
-        );
+        announce::package_reviewed(bindings, &result.conclusion, head);
         Ok(Review { report, evidence, receipt_digest: head.digest, receipt: result.receipt })
     }
 
-    /// Without a reason, lifts the withdrawal. Returns the jobs that must now be stopped.
-    pub fn withdraw(
-        &self,
-        package: Digest,
-        reason: Option<Label>,
-    ) -> Result<Vec<(ExecutionId, Setback)>, Error> {
-        let stopped = self.write(|records| -> Result<_, Error> {
+    /// Without a reason, lifts the withdrawal.
+    pub fn withdraw(&self, package: Digest, reason: Option<Label>) -> Result<(), Error> {
+        self.write(|records| -> Result<_, Error> {
             match &reason {
                 Some(reason) if records.is_stored(package)? => records.withdraw(package, reason)?,
                 Some(_) => return Err(Error::not_found("package", package)),
                 None if records.lift_withdrawal(package)? => {}
                 None => return Err(Error::not_found("withdrawal of package", package)),
             }
-            let jobs =
-                records.unfinished::<Bindings>()?.into_iter().map(|it| it.bindings.execution);
-            Ok(jobs.filter_map(|job| Some((job, judge(records, job).err()?.into()))).collect())
+            Ok(())
         })?;
         match reason {
             Some(reason) => warn!(
@@ -94,7 +69,7 @@ impl Ledger {
                 "Package {package} may be reviewed again",
             ),
         }
-        Ok(stopped)
+        Ok(())
     }
 }
 
@@ -139,7 +114,8 @@ fn withdrawn(reason: String) -> Error {
 fn outcome_of(report: &ReviewReport) -> Result<Products, Setback> {
     let first = |verdict| report.gates.iter().find(|it| it.verdict == verdict);
     let failed = first(GateVerdict::Failed).map(|gate| ("gate-failed", gate));
-    match failed.or(first(GateVerdict::Lacking).map(|gate| ("gate-lacking", gate))) {
+    let open = first(GateVerdict::Lacking).or(first(GateVerdict::NotRun));
+    match failed.or(open.map(|gate| ("gate-lacking", gate))) {
         None => Ok(Products::default()),
         Some((cause, gate)) => {
             Err(Failure { stage: Some(gate.name.clone()), ..Failure::new(cause, &gate.detail) }

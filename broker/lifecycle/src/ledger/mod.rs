@@ -1,10 +1,10 @@
-//! Every change to the records, each as one transaction. All of it blocks, and none of it knows
-//! of sandboxes or time-outs, so a test can play any order of events against it.
+//! Every change to jobs, projects, grants, runtimes and admissions, each as one transaction. All of
+//! it blocks, and none of it knows of sandboxes or time-outs, so a test can play any order of events.
 
 mod accept;
 mod admissions;
-mod admit;
-mod audit;
+mod announce;
+mod enrol;
 mod grants;
 mod keys;
 mod placements;
@@ -16,6 +16,7 @@ mod traffic;
 mod upkeep;
 
 use std::{
+    collections::HashMap,
     io,
     sync::{Arc, Mutex, MutexGuard},
 };
@@ -32,10 +33,10 @@ use tokio::sync::watch;
 pub use self::{
     accept::Ending,
     admissions::{admission, expect_reviewable},
-    admit::{Admission, Admitted, Submission},
+    enrol::{Enrolled, Enrolment, Submission},
     projects::{expect_placement, expect_project},
     results::{attested, retained},
-    runtimes::find_runtime,
+    runtimes::{expect_usable, find_runtime},
 };
 use crate::{
     Setback,
@@ -45,8 +46,7 @@ use crate::{
 pub struct Ledger {
     pub store: Arc<Store>,
     key: Mutex<SigningKey>,
-    /// Changes whenever a project has a new event, or is gone.
-    pub news: watch::Sender<()>,
+    news: Mutex<HashMap<Label, watch::Sender<()>>>,
     /// Changes whenever a runtime may have become usable.
     pub runtime_news: watch::Sender<()>,
 }
@@ -57,7 +57,7 @@ impl Ledger {
         Ok(Self {
             store,
             key: Mutex::new(key),
-            news: watch::Sender::new(()),
+            news: Mutex::default(),
             runtime_news: watch::Sender::new(()),
         })
     }
@@ -67,16 +67,34 @@ impl Ledger {
         self.store.read(|records| check(records, execution).map(drop))
     }
 
-    /// The project's unfinished jobs that may not go on.
-    pub fn objections(&self, project: &Label) -> io::Result<Vec<(ExecutionId, Setback)>> {
+    /// The unfinished jobs, of one project or of all, that may not go on.
+    pub fn overtaken(&self, project: Option<&Label>) -> Result<Vec<(ExecutionId, Setback)>, Error> {
         self.store.read(|records| {
-            let mut objections = Vec::new();
-            for (execution, warrant) in records.warrants(project)? {
-                let verdict = standing::judge(&warrant, &facts(records, &warrant)?);
-                objections.extend(verdict.err().map(|error| (execution, error.into())));
+            let mut overtaken = Vec::new();
+            for job in records.unfinished_in(project)? {
+                match check(records, job) {
+                    Ok(_) => {}
+                    Err(error @ Error::Fault { .. }) => return Err(error),
+                    Err(objection) => overtaken.push((job, objection.into())),
+                }
             }
-            Ok(objections)
+            Ok(overtaken)
         })
+    }
+
+    /// Changes whenever the project has a new event, or is gone.
+    pub fn news_of(&self, project: &Label) -> watch::Receiver<()> {
+        let mut news = self.news();
+        news.retain(|_, followers| !followers.is_closed());
+        news.entry(project.clone()).or_default().subscribe()
+    }
+
+    fn wake_followers(&self, project: &Label) {
+        self.news().get(project).iter().for_each(|followers| followers.send_replace(()));
+    }
+
+    fn news(&self) -> MutexGuard<'_, HashMap<Label, watch::Sender<()>>> {
+        self.news.lock().expect("a panic aborts")
     }
 
     fn key(&self) -> MutexGuard<'_, SigningKey> {
@@ -93,8 +111,10 @@ impl Ledger {
     }
 
     fn announce(&self, events: &[(Label, Event)]) {
-        events.iter().for_each(|(project, event)| audit::event(project, event));
-        self.news.send_if_modified(|()| !events.is_empty());
+        for (project, event) in events {
+            announce::event(project, event);
+            self.wake_followers(project);
+        }
     }
 }
 

@@ -37,7 +37,10 @@ impl Ledger {
             if records.setting(project, name)?
                 != Some(Setting { package: Some(package), open: true })
             {
-                return Err(Error::PlacementChanged { reason: "its package has changed".into() });
+                return Err(Error::PlacementChanged {
+                    reason: "another package was opened in the placement; apply the inputs again"
+                        .into(),
+                });
             }
             void(records, project, "other inputs were applied to the operation", |job| {
                 job.placement.as_ref() == Some(name)

@@ -25,7 +25,7 @@ impl Ledger {
                 });
             let quota = storage_quota_bytes.unwrap_or(old_quota);
             records.put_project(&name, &owner, quota, slots.unwrap_or(old_slots))?;
-            measured(records, &name)
+            expect_project(records, &name)
         })?;
         info!(
             message_id = journal::PROJECT_CHANGED,
@@ -40,12 +40,12 @@ impl Ledger {
     }
 
     pub fn project(&self, name: &Label) -> Result<Project, Error> {
-        self.store.read(|records| measured(records, name))
+        self.store.read(|records| expect_project(records, name))
     }
 
     pub fn projects(&self, after: Option<&Label>) -> Result<Vec<Project>, Error> {
         self.store.read(|records| {
-            records.project_names(after)?.iter().map(|name| measured(records, name)).collect()
+            records.project_names(after)?.iter().map(|name| expect_project(records, name)).collect()
         })
     }
 
@@ -58,7 +58,7 @@ impl Ledger {
             }
             Ok(records.delete_project(name)?)
         })?;
-        self.news.send_replace(());
+        self.wake_followers(name);
         info!(message_id = journal::PROJECT_DELETED, stillmade_project = %name, "Deleted project {:?}", name.as_str());
         Ok(())
     }
@@ -125,16 +125,12 @@ pub(super) fn check_quota(
     let (project, added) =
         (expect_project(records, name)?, records.new_bytes(name, files)? + value_bytes);
     if added > 0 {
-        let (limit, needed) = (project.storage_quota_bytes, records.stored_bytes(name)? + added);
+        let (limit, needed) = (project.storage_quota_bytes, project.stored_bytes + added);
         if needed > limit {
             return Err(Error::QuotaExceeded { limit, needed });
         }
     }
     Ok(project)
-}
-
-fn measured(records: &Records, name: &Label) -> Result<Project, Error> {
-    Ok(Project { stored_bytes: records.stored_bytes(name)?, ..expect_project(records, name)? })
 }
 
 fn expect_asset(records: &Records, project: &Label, id: AssetId) -> Result<Asset, Error> {

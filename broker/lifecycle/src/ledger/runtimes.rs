@@ -79,7 +79,7 @@ impl Ledger {
         })
     }
 
-    /// No job can be admitted to it afterwards, so its image can go.
+    /// No job can be submitted to it afterwards, so its image can go.
     pub fn retire_runtime(&self, digest: Digest, despite_history: bool) -> Result<(), Error> {
         self.write(|records| {
             let (jobs, (current, all)) =
@@ -87,7 +87,7 @@ impl Ledger {
             let reason = if jobs > 0 {
                 format!("{jobs} of its jobs have not ended")
             } else if current > 0 {
-                format!("the state of {current} placements is bound to it; see runtime upgrade")
+                format!("the state of {current} placements is bound to it; see stillmadectl runtime upgrade")
             } else if all > 0 && !despite_history {
                 format!("{all} earlier revisions are bound to it; see --despite-history")
             } else {
@@ -100,12 +100,12 @@ impl Ledger {
         Ok(())
     }
 
-    /// It may have been removed. Also returns what its jobs must now be stopped with, if anything.
+    /// It may have been removed.
     pub fn block_runtime(
         &self,
         wanted: &str,
         reason: Option<Label>,
-    ) -> Result<(InstalledRuntime, Option<Error>), Error> {
+    ) -> Result<InstalledRuntime, Error> {
         let (runtime, current) = self.write(|records| -> Result<_, Error> {
             let (digest, blocked) =
                 (digest_of(records, wanted)?, reason.as_ref().map(Label::to_string));
@@ -114,14 +114,14 @@ impl Ledger {
             Ok((runtime, installed(records)?.iter().any(|it| it.digest == digest && it.current)))
         })?;
         self.runtime_news.send_replace(());
-        let (digest, objection) = (runtime.digest, reason.as_ref().map(|_| blocked(&runtime)));
+        let digest = runtime.digest;
         let (message_id, change) = match reason {
             Some(_) => (journal::RUNTIME_BLOCKED, "Blocked"),
             None => (journal::RUNTIME_UNBLOCKED, "Unblocked"),
         };
         let stillmade_reason = reason.map(tracing::field::display);
         info!(message_id, stillmade_runtime = %digest, stillmade_reason, "{change} runtime {digest}");
-        Ok((describe(runtime, current), objection))
+        Ok(describe(runtime, current))
     }
 
     pub fn dependents(&self, wanted: &str, skip: u64) -> Result<Dependents, Error> {
@@ -152,7 +152,11 @@ pub fn find_runtime(records: &Records, wanted: &str) -> Result<InstalledRuntime,
     installed(records)?.into_iter().find(is_it).ok_or_else(|| Error::not_found("runtime", wanted))
 }
 
-/// Whether a job on this runtime may go on.
+/// Whether anything may run on it.
+pub fn expect_usable(records: &Records, runtime: Digest) -> Result<(), Error> {
+    records.runtime(runtime)?.iter().try_for_each(judge)
+}
+
 pub(super) fn judge(runtime: &Runtime) -> Result<(), Error> {
     match runtime {
         Runtime { blocked: Some(_), .. } => Err(blocked(runtime)),

@@ -14,11 +14,13 @@ impl Ledger {
     pub fn reserve_traffic(
         &self,
         job: &Bindings,
+        used: Traffic,
         most: Traffic,
         allowance: Traffic,
     ) -> Result<(), Setback> {
         let (project, Traffic { requests, bytes }) = (job.project.as_ref(), most);
         self.write(|records| {
+            records.shrink_reservation(job.execution, used)?;
             let [measured, reserved] = records.traffic(project)?;
             for (unit, needed, used, limit) in [
                 ("requests", requests, measured.requests + reserved.requests, allowance.requests),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use stillmade_lifecycle::{
     NewState, Plan, Products, Provenance, Run, Setback,
-    ledger::{Admission, Admitted, Ending, Ledger, Submission},
+    ledger::{Ending, Enrolled, Enrolment, Ledger, Submission},
 };
 use stillmade_policy::COMPUTE;
 use stillmade_protocol::{
@@ -109,13 +109,13 @@ impl Subject {
         };
         // The plan has the revision that the request names, as if the state had moved since.
         let is_current = request.revision == self.revisions(request.placement).len();
-        let admission =
-            Admission::new(submission, Identities::default(), &self.plan(request.input, restored))
+        let enrolment =
+            Enrolment::new(submission, Identities::default(), &self.plan(request.input, restored))
                 .unwrap();
-        let bindings = admission.bindings.clone();
-        match self.ledger.admit(admission) {
-            Ok(Admitted::New { .. }) => self.jobs.push(bindings),
-            Ok(Admitted::Repeat(_)) => return "repeat".into(),
+        let bindings = enrolment.bindings.clone();
+        match self.ledger.enrol(enrolment) {
+            Ok(Enrolled::New { .. }) => self.jobs.push(bindings),
+            Ok(Enrolled::Repeat(_)) => return "repeat".into(),
             Err(Error::RequestConflict { .. }) => return "conflict".into(),
             Err(Error::ResultSuperseded { .. }) => return "superseded".into(),
             // Which of two faults is named does not matter.
@@ -126,7 +126,12 @@ impl Subject {
     }
 
     pub fn dispatch(&self, job: usize) -> String {
-        match self.ledger.dispatch(self.jobs[job].execution, None, RunId::random()) {
+        match self.ledger.dispatch(
+            self.jobs[job].execution,
+            None,
+            RunId::random(),
+            self.jobs[job].runtime,
+        ) {
             Err(Error::Fault { reason }) if reason.contains("dispatched before") => "twice".into(),
             other => answer(other),
         }

@@ -71,13 +71,15 @@ impl<'a> Inbound<'a> {
                 }
                 Some(Ok(Message::Text(text))) => {
                     let (Stream { session, id }, secret) = (self.stream, secret_in(&text)?);
-                    session.change(|board| board.renew(id, secret, Timestamp::now()))?;
+                    let renew =
+                        |board: &mut crate::board::Board| board.renew(id, secret, Timestamp::now());
+                    session.change_and_tell(renew, |renewed| *renewed == Ok(true))?;
                 }
                 None | Some(Err(_) | Ok(Message::Close(_))) => return Err("dropped"),
                 Some(Ok(_)) => {}
             }
             pace.step().await;
-            while let Some(input) = reader.next()? {
+            while let Some(input) = reader.next_input()? {
                 self.take(input).await?;
                 pace.step().await;
             }

@@ -57,7 +57,7 @@ impl InputReader {
         self.buffer.extend_from_slice(bytes);
     }
 
-    pub fn next(&mut self) -> Result<Option<Input>, &'static str> {
+    pub fn next_input(&mut self) -> Result<Option<Input>, &'static str> {
         let mut cursor = Cursor::new(&self.buffer[self.start..]);
         let input = match self.greetings {
             0 => expect(&mut cursor, VERSION, "only RFB 3.8 is spoken"),
@@ -196,7 +196,7 @@ mod tests {
         let (mut reader, mut inputs) = (InputReader::default(), Vec::new());
         for byte in [VERSION, &[NO_SECURITY, 0], messages].concat() {
             reader.push(&[byte]);
-            inputs.extend(reader.next()?);
+            inputs.extend(reader.next_input()?);
         }
         assert_eq!(inputs[2], Input::Viewing(vec![SHARED]));
         Ok(inputs.split_off(3))

@@ -109,10 +109,13 @@ impl Records<'_> {
     pub fn jobs<B: DeserializeOwned>(&self, filter: &ListJobs) -> io::Result<Vec<(u64, B)>> {
         // Each case has its own text, so that SQLite can use that case's index.
         let scope = if filter.project.is_some() { "project = ?1" } else { "?1 IS NULL" };
-        let active = if filter.active == Some(true) { "AND ended_at IS NULL" } else { "" };
+        let active = match filter.active {
+            Some(true) => "INDEXED BY unfinished_executions WHERE ended_at IS NULL AND",
+            _ => "WHERE",
+        };
         let sql = format!(
             "SELECT json_array(rowid, json(bindings)) FROM executions
-             WHERE {scope} {active} AND rowid < ?2 ORDER BY rowid DESC LIMIT ?3"
+             {active} {scope} AND rowid < ?2 ORDER BY rowid DESC LIMIT ?3"
         );
         self.all(&sql, (&filter.project, filter.before.unwrap_or(u64::MAX), PAGE))
     }
@@ -136,13 +139,20 @@ impl Records<'_> {
         self.execute("UPDATE executions SET warrant = ? WHERE id = ?", (warrant, id)).map(drop)
     }
 
+    /// In one project, or anywhere.
+    pub fn unfinished_in(&self, project: Option<&Label>) -> io::Result<Vec<ExecutionId>> {
+        let sql = "SELECT json_quote(id) FROM executions INDEXED BY unfinished_executions
+                   WHERE ended_at IS NULL AND (?1 IS NULL OR project = ?1)";
+        self.all(sql, [project])
+    }
+
     /// Of each job in the project that has not ended.
     pub fn warrants<W: DeserializeOwned>(
         &self,
         project: &Label,
     ) -> io::Result<Vec<(ExecutionId, W)>> {
         let sql = "SELECT json_array(id, json(warrant)) FROM executions
-                   WHERE project = ? AND ended_at IS NULL";
+                   INDEXED BY unfinished_executions WHERE project = ? AND ended_at IS NULL";
         self.all(sql, [project])
     }
 

@@ -47,13 +47,6 @@ impl Records<'_> {
         self.execute("DELETE FROM holds WHERE holder = ?", [holder.to_string()]).map(drop)
     }
 
-    pub fn stored_bytes(&self, project: &Label) -> io::Result<u64> {
-        let sql = "SELECT sum(bytes) FROM (
-                       SELECT bytes FROM (SELECT DISTINCT digest, bytes FROM holds WHERE project = ?1)
-                       UNION ALL SELECT value_bytes FROM results WHERE project = ?1 AND value_bytes > 0)";
-        self.number(sql, [project])
-    }
-
     /// How much more the project would store with these files.
     pub fn new_bytes(&self, project: &Label, files: impl Iterator<Item = Hold>) -> io::Result<u64> {
         let sql = "SELECT NOT EXISTS (SELECT 1 FROM holds WHERE project = ? AND digest = ?)";

@@ -148,6 +148,7 @@ impl Records<'_> {
         Ok(self.all(sql, [revision])?.into_iter().all(|digest| self.content.has(digest)))
     }
 
+    #[allow(clippy::disallowed_methods, reason = "the ledger has asked for this merge")]
     fn merge_placement(
         &self,
         project: &Label,

@@ -5,8 +5,10 @@
 
 mod admissions;
 mod authoring;
+mod documents;
 mod executions;
 mod holds;
+mod keys;
 mod merge;
 mod placements;
 mod projects;
@@ -23,13 +25,11 @@ use rusqlite::{
 use rusqlite_migration::{M, Migrations};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use stillmade_protocol::{
-    Digest, Label,
-    worker::{Event, Key, Keys},
-};
+use stillmade_protocol::{Label, worker::Event};
 
 pub use admissions::Dossier;
 pub use authoring::CandidateKeys;
+pub use documents::Document;
 pub use executions::{Execution, Head, Unfinished, value_bytes};
 pub use holds::Hold;
 pub use placements::{Applied, Setting};
@@ -44,6 +44,7 @@ const MIGRATIONS: &[M<'static>] = &[
     M::up(include_str!("schema-3.sql")),
     M::up(include_str!("schema-4.sql")),
     M::up(include_str!("schema-5.sql")),
+    M::up(include_str!("schema-6.sql")),
 ];
 
 pub struct Records<'a> {
@@ -51,25 +52,6 @@ pub struct Records<'a> {
     content: &'a Content,
     /// Those of the open transaction.
     events: RefCell<Vec<(Label, Event)>>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Document {
-    Source,
-    Package,
-    DesktopPackage,
-    Preview,
-}
-
-impl Document {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Source => "source",
-            Self::Package => "package",
-            Self::DesktopPackage => "desktop package",
-            Self::Preview => "preview",
-        }
-    }
 }
 
 pub(crate) fn open(path: &Path) -> io::Result<Connection> {
@@ -104,44 +86,6 @@ impl<'a> Records<'a> {
     pub(crate) fn snapshot<T>(&self, work: impl FnOnce(&Self) -> io::Result<T>) -> io::Result<T> {
         let _transaction = self.begin(TransactionBehavior::Deferred)?;
         work(self)
-    }
-
-    pub fn add_key(&self, key: &Key) -> io::Result<()> {
-        let sql = "INSERT OR IGNORE INTO keys (id, public_key) VALUES (?, ?)";
-        self.execute(sql, (key.key_id, &key.public_key)).map(drop)
-    }
-
-    /// Oldest first.
-    pub fn keys(&self) -> io::Result<Keys> {
-        let sql = "SELECT json_object('keyId', id, 'publicKey', public_key) FROM keys
-                   WHERE (revoked_at NOT NULL) = ? ORDER BY position";
-        Ok(Keys { keys: self.all(sql, [0])?, revoked: self.all(sql, [1])? })
-    }
-
-    /// False if there is no such key.
-    pub fn revoke_key(&self, id: Digest) -> io::Result<bool> {
-        let sql = "UPDATE keys SET revoked_at = coalesce(revoked_at, unixepoch()) WHERE id = ?";
-        Ok(self.execute(sql, [id])? > 0)
-    }
-
-    pub fn add_document(
-        &self,
-        kind: Document,
-        digest: Digest,
-        tree: Digest,
-        body: &impl Serialize,
-    ) -> io::Result<()> {
-        self.expect_stored(tree)?;
-        let sql = "REPLACE INTO documents VALUES (?, ?, ?, unixepoch(), ?)";
-        self.execute(sql, (kind.name(), digest, tree, body)).map(drop)
-    }
-
-    pub fn document<T: DeserializeOwned>(
-        &self,
-        kind: Document,
-        digest: Digest,
-    ) -> io::Result<Option<T>> {
-        self.one("SELECT body FROM documents WHERE kind = ? AND digest = ?", (kind.name(), digest))
     }
 
     fn begin(&self, behavior: TransactionBehavior) -> io::Result<Transaction<'_>> {

@@ -22,11 +22,10 @@ impl Records<'_> {
         self.execute(sql, (name, owner, quota, slots)).map(drop)
     }
 
-    /// Leaves `stored_bytes` at 0, because that takes a sum over everything in the project.
     pub fn project(&self, name: &Label) -> io::Result<Option<Project>> {
         let sql = "SELECT json_object('project', name, 'owner', owner, 'slots', slots,
-                                      'storageQuotaBytes', storage_quota, 'storedBytes', 0)
-                   FROM projects WHERE name = ?";
+                              'storageQuotaBytes', storage_quota, 'storedBytes', coalesce(bytes, 0))
+                   FROM projects LEFT JOIN usage ON project = name WHERE name = ?";
         self.one(sql, [name])
     }
 

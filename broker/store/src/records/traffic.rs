@@ -24,6 +24,11 @@ impl Records<'_> {
         self.execute(sql, (job, project, most.requests, most.bytes)).map(drop)
     }
 
+    pub fn shrink_reservation(&self, job: ExecutionId, used: Traffic) -> io::Result<()> {
+        let sql = "UPDATE traffic SET requests = ?, bytes = ? WHERE execution = ?";
+        self.execute(sql, (used.requests, used.bytes, job)).map(drop)
+    }
+
     /// A job that has reserved nothing is charged nothing.
     pub fn settle_traffic(&self, job: ExecutionId, used: Traffic) -> io::Result<()> {
         let sql =

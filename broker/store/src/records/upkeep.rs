@@ -25,19 +25,27 @@ const RULES: &[&str] = &[
     "SELECT format('the result of job %s does not hold %Q', execution, value ->> 'path') AS fault
      FROM results, json_each(conclusion, '$.files')
      WHERE NOT EXISTS (SELECT 1 FROM holds WHERE holder = execution AND digest = value ->> 'sha256')",
+    "SELECT format('the bytes that project %Q stores are miscounted', project) AS fault
+     FROM usage FULL JOIN counted_usage USING (project) WHERE usage.bytes IS NOT counted_usage.bytes",
 ];
 
 impl Records<'_> {
-    /// Expires up to `most` results. The last of each operation in a placement stays, and so does
-    /// an unknown one.
-    pub(crate) fn expire_results(&self, cutoff: Timestamp, most: u64) -> io::Result<u64> {
+    /// Expires up to `most` results whose IDs follow `after`, and returns those IDs. The last of
+    /// each operation in a placement stays, and so does an unknown one.
+    pub(crate) fn expire_results(
+        &self,
+        cutoff: Timestamp,
+        after: Option<&str>,
+        most: u64,
+    ) -> io::Result<Vec<String>> {
         let sql = "DELETE FROM results WHERE execution IN (
                        SELECT id FROM results CROSS JOIN executions ON id = execution
-                       WHERE ended_at <= ?
+                       WHERE ended_at <= ? AND execution > coalesce(?, '')
                          AND id NOT IN (SELECT execution FROM applied_inputs WHERE execution NOT NULL)
                          AND id NOT IN (SELECT execution FROM unknowns)
-                       LIMIT ?)";
-        self.execute(sql, (cutoff.as_second(), most))
+                       ORDER BY execution LIMIT ?)
+                   RETURNING json_quote(execution)";
+        self.all(sql, (cutoff.as_second(), after, most))
     }
 
     pub(crate) fn expire_events(&self, cutoff: Timestamp) -> io::Result<u64> {

@@ -39,6 +39,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["pack-install", root, archive] => pack::install_tree(root.as_ref(), archive.as_ref()),
         ["pack-package", glue, archive] => pack::package(glue.as_ref(), archive.as_ref()),
         ["inspect"] => answer(&inspect::inspect(order()?)?),
+        ["find", ref paths @ ..] => without::find(paths).map(drop),
         ["without", ref rest @ ..] => {
             match rest.split_at(rest.iter().take_while(|it| **it != "--").count()) {
                 (hidden, [_, program, arguments @ ..]) => without::run(hidden, program, arguments),

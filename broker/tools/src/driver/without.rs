@@ -11,14 +11,17 @@ use landlock::{
     AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr,
 };
-use stillmade_formats::build::NOTHING_TO_HIDE;
 
 use crate::Result;
 
+pub fn find(paths: &[&str]) -> Result<Vec<PathBuf>> {
+    let absent = |path| format!("the runtime and the package have no {path:?}").into();
+    paths.iter().map(|path| fs::canonicalize(path).map_err(|_| absent(path))).collect()
+}
+
 /// Returns only if the command could not be started.
 pub fn run(hidden: &[&str], program: &str, arguments: &[&str]) -> Result<()> {
-    let find = |path| fs::canonicalize(path).map_err(|_| format!("{NOTHING_TO_HIDE}{path:?}"));
-    let hidden = hidden.iter().map(find).collect::<std::result::Result<Vec<_>, _>>()?;
+    let hidden = find(hidden)?;
     // Every ruleset forbids moving a file to another folder, unless it says otherwise.
     let (read, moves) = (AccessFs::ReadFile | AccessFs::Execute, AccessFs::Refer);
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);

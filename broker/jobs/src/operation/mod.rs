@@ -1,5 +1,7 @@
 //! Plans one operation of a package.
 
+mod judge;
+
 use std::sync::Arc;
 
 use stillmade_lifecycle::{Plan, Provenance, Run, Saver, Step, Tree, ledger::attested};
@@ -13,16 +15,19 @@ use stillmade_protocol::{
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
+use self::judge::Expectation;
 use crate::{
     Scope, Sitting,
     inputs::{Given, Inputs},
     materialize::video_runtime,
     packages::Package,
     path,
-    report::Expectation,
     state::{self, Keeper},
     tools,
 };
+
+/// A step of its own, so that the gate and not the job's log says that a path to hide is absent.
+pub const FIND_HIDDEN_STAGE: &str = "find-hidden";
 
 /// `parent` is the request's field that holds the operation and its inputs.
 pub(crate) fn plan(
@@ -71,7 +76,10 @@ pub(crate) fn plan(
 
     let (mut given, mut command) =
         (inputs.tree(store, saved.map(|it| it.schema_version)), operation.command.clone());
+    let mut steps = Vec::new();
     if let Some(hidden) = scope.hidden {
+        let find = Vec::from_iter(["find"].into_iter().chain(hidden.iter().map(String::as_str)));
+        steps.push(tools::driver_step(FIND_HIDDEN_STAGE, &find));
         given = Tree::Joined(vec![(None, given), (None, Tree::Loose(vec![tools::DRIVER.file()?]))]);
         let driver = [tools::DRIVER.in_inputs(), "without".into()];
         command = [&driver, hidden, &["--".into()], &command].concat();
@@ -142,7 +150,7 @@ pub(crate) fn plan(
         keeper: keeper.clone(),
         applied: scope.placement.map(|_| inputs.applied),
     };
-    let steps = vec![Step { stage: "run", command }];
+    steps.push(Step { stage: "run", command });
     let run = Run {
         trees,
         // A session's state leaves it only when its adapter has saved.

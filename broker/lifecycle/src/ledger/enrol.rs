@@ -5,12 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label, RequestId, RevisionId, RunId, json,
-    worker::{Error, Event, EventKind, Identities, Permission, Terms},
+    worker::{Error, Event, EventKind, Identities, Permission, Submit, Terms},
 };
 use stillmade_receipt::{Bindings, Claim};
 use stillmade_store::{Execution, Records, Setting};
 
-use super::{Ledger, check, expect_project, results};
+use super::{Ledger, check, expect_project, expect_usable, results};
 use crate::{Plan, debug::Setup, standing::Warrant};
 
 /// A request as it was made, apart from what it asks to run.
@@ -59,6 +59,20 @@ impl Submission {
         })
     }
 
+    /// `parameters` is `request` as it was sent.
+    pub fn of(request: &Submit, parameters: String) -> Result<Self, Error> {
+        Ok(Self {
+            project: request.project.clone(),
+            placement: request.placement.clone(),
+            revision: request.revision,
+            actor: request.actor.clone(),
+            grant: request.grant,
+            timeout_seconds: request.timeout_seconds,
+            is_development: request.development == Some(true),
+            ..Self::new(request.request_id.clone(), parameters)?
+        })
+    }
+
     /// For a job of the worker's own, which `parameters` describes.
     pub fn internal(parameters: &serde_json::Value) -> Self {
         let submission =
@@ -68,7 +82,7 @@ impl Submission {
 }
 
 /// A request and its plan, checked against each other and not yet against the records.
-pub struct Admission {
+pub struct Enrolment {
     pub bindings: Bindings,
     submission: Submission,
     warrant: Option<Warrant>,
@@ -76,7 +90,7 @@ pub struct Admission {
     setup: Setup,
 }
 
-pub enum Admitted {
+pub enum Enrolled {
     New {
         project_slots: Option<u32>,
         expires_at: Option<Timestamp>,
@@ -85,7 +99,7 @@ pub enum Admitted {
     Repeat(ExecutionId),
 }
 
-impl Admission {
+impl Enrolment {
     pub fn new(submission: Submission, identities: Identities, plan: &Plan) -> Result<Self, Error> {
         let Plan { run, provenance, restored, needs, .. } = plan;
         let terms = plan.terms();
@@ -195,11 +209,11 @@ impl Ledger {
         self.store.read(|records| earlier(records, id, digest))
     }
 
-    pub fn admit(&self, admission: Admission) -> Result<Admitted, Error> {
-        let Admission { bindings, submission, warrant, needs, setup } = admission;
+    pub fn enrol(&self, enrolment: Enrolment) -> Result<Enrolled, Error> {
+        let Enrolment { bindings, submission, warrant, needs, setup } = enrolment;
         self.write(|records| {
             if let Some(first) = earlier(records, bindings.request_id.as_ref(), bindings.request)? {
-                return Ok(Admitted::Repeat(first));
+                return Ok(Enrolled::Repeat(first));
             }
             self.store.content.check_room(0)?;
             let project =
@@ -219,7 +233,7 @@ impl Ledger {
             records.hold(bindings.execution, None, needs)?;
             records.add_setup(bindings.execution, &setup)?;
             let grant = bindings.grant.map(|id| records.grant(id)).transpose()?.flatten();
-            Ok(Admitted::New {
+            Ok(Enrolled::New {
                 project_slots: project.map(|it| it.slots),
                 expires_at: grant.map(|it| it.expires_at),
             })
@@ -232,8 +246,11 @@ impl Ledger {
         execution: ExecutionId,
         previous: Option<RunId>,
         run: RunId,
+        runtime: Digest,
     ) -> Result<(), Error> {
         self.write(|records| {
+            // A later run may be on another than the job's own.
+            expect_usable(records, runtime)?;
             let has_lease = previous.is_some()
                 || records.bindings(execution)?.is_some_and(|it: Bindings| it.export_of.is_some());
             let warrant = check(records, execution)?.filter(|_| !has_lease);
@@ -287,7 +304,8 @@ fn enter_placement(
                 .is_some_and(|it| it != bindings.inputs))
     {
         return Err(Error::PlacementChanged {
-            reason: "its package or inputs have changed".into(),
+            reason: "the placement's package or inputs have changed; ask for its terms again"
+                .into(),
         });
     }
     if setting.is_none() {

@@ -4,6 +4,7 @@ use stillmade_protocol::{
     Label, journal,
     worker::{Conclusion, Event, EventKind, Outcome},
 };
+use stillmade_receipt::Bindings;
 use stillmade_store::Head;
 use tracing::info;
 
@@ -60,5 +61,22 @@ pub fn checkpoint_signed(head: Head) {
         stillmade_receipt = %head.digest,
         "Accepted a checkpoint, with receipt {}",
         head.sequence,
+    );
+}
+
+pub fn package_reviewed(review: &Bindings, end: &Conclusion, head: Head) {
+    let package = review.package.expect("a review has one");
+    info!(
+        message_id = journal::PACKAGE_REVIEWED,
+        stillmade_execution_id = %review.execution,
+        stillmade_package = %package,
+        stillmade_runtime = %review.runtime,
+        stillmade_profile = review.profile,
+        stillmade_outcome = %end.outcome,
+        stillmade_cause = end.failure.as_ref().map(|it| it.cause.as_str()),
+        stillmade_receipt_sequence = head.sequence,
+        stillmade_receipt = %head.digest,
+        "Package {package} {}",
+        if end.failure.is_none() { "is admitted" } else { "did not pass its review" },
     );
 }

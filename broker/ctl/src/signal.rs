@@ -1,0 +1,78 @@
+//! Ctrl-C stops the job or the candidate that the command is following.
+
+use std::{
+    io,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use stillmade_protocol::{
+    CandidateId, ExecutionId,
+    varlink::Mode,
+    worker::{Cancel, StopCandidate},
+};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::Mutex,
+};
+
+use crate::{
+    stop::{Status, Stop},
+    worker,
+};
+
+pub enum Work {
+    Job(ExecutionId),
+    Candidate(CandidateId),
+}
+
+/// What a signal stops. It is locked while a job is submitted, so that none is missed.
+static RUNNING: Mutex<Option<Work>> = Mutex::const_new(None);
+
+/// `start` makes the work, and `follow` sees it to its end.
+pub async fn stoppable<Id: Copy, T>(
+    kind: fn(Id) -> Work,
+    start: impl Future<Output = Result<Id, Stop>>,
+    follow: impl AsyncFnOnce(Id) -> Result<T, Stop>,
+) -> Result<T, Stop> {
+    let mut running = RUNNING.lock().await;
+    cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
+    let id = start.await?;
+    *running = Some(kind(id));
+    drop(running);
+    let result = follow(id).await;
+    *RUNNING.lock().await = None;
+    result
+}
+
+/// A second signal, or one between jobs, ends the command.
+fn cancel_on_signal() -> io::Result<()> {
+    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+    if IS_LISTENING.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            let Some(work) = RUNNING.lock().await.take() else {
+                std::process::exit(Status::Fault as i32)
+            };
+            // Its outcome arrives where it is followed.
+            if let Ok(mut worker) = worker::connect().await {
+                let _ = match work {
+                    Work::Job(execution) => {
+                        worker.send(&Cancel { execution }, Mode::Oneway, &[]).await
+                    }
+                    Work::Candidate(candidate) => {
+                        eprintln!(
+                            "==> stopping, once any turn is answered; interrupt again to leave it to that"
+                        );
+                        worker.send(&StopCandidate { candidate }, Mode::Oneway, &[]).await
+                    }
+                };
+            }
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,20 @@
+//! How a package that holds an install tree starts its program.
+
+use stillmade_policy::layout::{PATH, TreeMount};
+
+/// `command`, with the install tree first on every search path, and then `variables`.
+pub fn launcher<'a>(
+    variables: impl IntoIterator<Item = (&'a String, &'a String)>,
+    command: impl IntoIterator<Item = String>,
+) -> Vec<String> {
+    let app = TreeMount::App.path();
+    let start = [
+        "env".into(),
+        format!("PATH={app}/bin:{PATH}"),
+        format!("LD_LIBRARY_PATH={app}/lib"),
+        format!("PYTHONPATH={app}"),
+        format!("XDG_DATA_DIRS={app}/share:/usr/local/share:/usr/share"),
+    ];
+    let variables = variables.into_iter().map(|(name, value)| format!("{name}={value}"));
+    start.into_iter().chain(variables).chain(command).collect()
+}

@@ -1,0 +1,73 @@
+//! What an adapter is told of its session, and what it may reply. There is no I/O here.
+
+use serde::{Deserialize, Serialize};
+use stillmade_protocol::{Digest, json, worker::Failure};
+
+const PROTOCOL: &str = "stillmade.native.adapter/1";
+const SCHEMA_VERSION: u32 = 1;
+pub const MAX_REPLY_BYTES: u64 = 8 << 10;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Context {
+    schema_version: u32,
+    protocol: &'static str,
+    session_id: String,
+    application_sha256: Digest,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Reply {
+    schema_version: u32,
+    protocol: String,
+    session_id: String,
+    application_sha256: Digest,
+    pub request_id: String,
+    phase: Phase,
+    message: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Phase {
+    Completed,
+    Failed,
+}
+
+impl Context {
+    pub fn new(session_id: String, application_sha256: Digest) -> Self {
+        Self { schema_version: SCHEMA_VERSION, protocol: PROTOCOL, session_id, application_sha256 }
+    }
+}
+
+impl Reply {
+    pub fn parse(bytes: &[u8], context: &Context) -> Result<Self, Failure> {
+        if bytes.len() as u64 > MAX_REPLY_BYTES {
+            return Err(refused(format!("it has more than {MAX_REPLY_BYTES} bytes")));
+        }
+        let reply: Self = json::parse(bytes).map_err(refused)?;
+        let Context { schema_version, protocol, session_id, application_sha256 } = context;
+        if (&reply.schema_version, &*reply.protocol) != (schema_version, *protocol)
+            || (&reply.session_id, &reply.application_sha256) != (session_id, application_sha256)
+        {
+            return Err(refused("its identities are not this session's"));
+        }
+        Ok(reply)
+    }
+
+    pub fn outcome(self, action: &str) -> Result<(), Failure> {
+        match (self.phase, self.message) {
+            (Phase::Completed, None) => Ok(()),
+            (Phase::Completed, Some(_)) => Err(refused("only a failure has a message")),
+            (Phase::Failed, message) => {
+                let message = message.as_deref().unwrap_or("it gave no reason").replace('\0', "");
+                Err(Failure::new("adapter-failed", format!("{action} failed: {message}")))
+            }
+        }
+    }
+}
+
+pub(crate) fn refused(reason: impl std::fmt::Display) -> Failure {
+    Failure::new("reply-refused", format!("the adapter's reply is refused: {reason}"))
+}

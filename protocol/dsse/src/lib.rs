@@ -1,0 +1,68 @@
+//! DSSE 1.0: the signature covers the payload's exact bytes and its type.
+
+mod key;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use stillmade_protocol::worker::{Receipt, Signature};
+
+pub use key::{PublicKey, SigningKey};
+
+/// A receipt is one kind, and a runtime's manifest another.
+pub type Envelope = Receipt;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not an Ed25519 private key in PKCS #8")]
+    PrivateKey,
+    #[error("it does not hold Ed25519 public keys in PEM form")]
+    PublicKey,
+    #[error("it is malformed: {0}")]
+    Malformed(String),
+    #[error("it is not signed by a trusted key")]
+    UnknownKey,
+    #[error("its signature does not match; it was changed after signing")]
+    BadSignature,
+}
+
+pub fn seal(key: &SigningKey, payload_type: &str, payload: &[u8]) -> Envelope {
+    let sig = BASE64_STANDARD.encode(key.sign(&pre_authentication_encoding(payload_type, payload)));
+    Envelope {
+        payload_type: payload_type.into(),
+        payload: BASE64_STANDARD.encode(payload),
+        signatures: vec![Signature { keyid: key.public().id(), sig }],
+    }
+}
+
+pub fn open_unverified(envelope: &Envelope) -> Result<Vec<u8>, Error> {
+    decode(&envelope.payload)
+}
+
+/// Returns the payload, if one of the keys has signed it as this type.
+pub fn open(
+    envelope: &Envelope,
+    payload_type: &str,
+    trusted: &[PublicKey],
+) -> Result<Vec<u8>, Error> {
+    if envelope.payload_type != payload_type {
+        return Err(Error::Malformed("its payload is of another type".into()));
+    }
+    let payload = decode(&envelope.payload)?;
+    let (key, signature) = trusted
+        .iter()
+        .find_map(|key| Some((key, envelope.signatures.iter().find(|it| it.keyid == key.id())?)))
+        .ok_or(Error::UnknownKey)?;
+    match key.signed(&pre_authentication_encoding(payload_type, &payload), &decode(&signature.sig)?)
+    {
+        true => Ok(payload),
+        false => Err(Error::BadSignature),
+    }
+}
+
+fn decode(text: &str) -> Result<Vec<u8>, Error> {
+    BASE64_STANDARD.decode(text).map_err(|error| Error::Malformed(error.to_string()))
+}
+
+fn pre_authentication_encoding(payload_type: &str, payload: &[u8]) -> Vec<u8> {
+    let header = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len());
+    [header.as_bytes(), payload].concat()
+}

@@ -1,0 +1,44 @@
+//! What an application's adapter replies.
+
+use serde_json::{Value, json};
+use stillmade_protocol::Digest;
+use stillmade_session::reply::{Context, Reply};
+
+use crate::to_bytes;
+
+const SESSION: &str = "00000000-0000-4000-8000-000000000000";
+
+fn identities() -> Value {
+    json!({
+        "schemaVersion": 1, "protocol": "stillmade.native.adapter/1",
+        "sessionId": SESSION, "applicationSha256": Digest::of(""),
+    })
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let reply = |phase: &str, message: Value| {
+        let mut reply = identities();
+        (reply["requestId"], reply["phase"], reply["message"]) =
+            ("1".into(), phase.into(), message);
+        to_bytes(reply)
+    };
+    vec![reply("completed", Value::Null), reply("failed", "é\0".into())]
+}
+
+pub fn check(input: &[u8]) -> bool {
+    let Ok(reply) = Reply::parse(input, &Context::new(SESSION.into(), Digest::of(""))) else {
+        return false;
+    };
+    // Another reader must find the same in it.
+    let text = str::from_utf8(input).expect("it is UTF-8").trim_start_matches('\u{feff}');
+    let read: Value = serde_json::from_str(text).expect("it is JSON");
+    for (key, value) in identities().as_object().into_iter().flatten() {
+        assert_eq!(read[key], *value);
+    }
+    assert_eq!(read["requestId"], reply.request_id);
+    match reply.outcome("save") {
+        Ok(()) => assert!(read["phase"] == "completed" && read["message"].is_null(), "{read}"),
+        Err(failure) => assert!(!failure.message.contains('\0')),
+    }
+    true
+}
