@@ -1,6 +1,8 @@
 """cJSON from its source to an admitted package, and what an admission then means."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -26,6 +28,7 @@ from candidates import (
 from host import Placement, package, upload
 from provider import COST_MICROS, after, inspect, propose
 from worker import (
+    DATA,
     SHARE,
     assert_store_is_sound,
     call,
@@ -377,3 +380,23 @@ def test_a_baseline_that_does_not_fit_is_refused_at_its_place():
         refused = refusal(call, "ReviewPackage", package=app, baseline=good | change)
         assert refused.parameters["field"] == field
     assert call("GetPackage", package=app)["standing"] == "unreviewed"
+    absent = good | {"program": ["/usr/bin/absent"]}
+    refused = refusal(call, "ReviewPackage", package=counter(), baseline=absent).parameters
+    assert refused["field"] == "baseline.program" and "/usr/bin/absent" in refused["reason"]
+
+
+def counter():
+    script = """echo '{"outputs": {"n": 1}}' > result.json"""
+    return package(script, None, {"tally.py": LIBRARY}, outputs={"n": {"type": "integer"}})
+
+
+def test_the_audit_notices_a_review_that_was_taken_from_the_store(tmp_path):
+    head = call("ReviewPackage", package=counter())["review"]["receiptDigest"]
+    assert call("GetStatus")["head"] == head
+    check("stillmadectl", "backup", tmp_path / "backup")
+    check("systemctl", "stop", "stillmade-broker.service")
+    with closing(sqlite3.connect(DATA / "projects/records.db")) as records, records:
+        records.execute("DELETE FROM receipts WHERE digest = ?", [head])
+    problems = ctl_json("receipt", "audit")[1]["problems"]
+    check("stillmadectl", "restore", "--keep-newer", tmp_path / "backup")
+    assert problems == [f"receipt {head} was issued, but is missing"]

@@ -126,6 +126,25 @@ def test_what_no_plan_could_mend_costs_no_turn(provider, tmp_path):
     assert causes(author(source, grant=grant())) == ["build-system"] and provider.heard == []
 
 
+def test_what_a_person_supplies_wrongly_is_not_sent_to_the_model(provider, tmp_path):
+    provider.reset(propose(plan()))
+    details = author(library(tmp_path), grant=grant(), large=True)
+    assert causes(details) == ["provision-invalid"] and len(provider.heard) == 1
+
+
+def test_resuming_does_not_pass_a_citation_that_the_model_never_saw(provider, tmp_path):
+    guess = plan(citations=[{"path": "tally.py", "quote": "def count_words(text):"}])
+    provider.reset(propose(guess), status(400))
+    details = resume(author(library(tmp_path), grant=grant()), baseline=baseline())
+    assert "had not been inspected" in missing(details) and details["candidate"]["build"] is None
+
+
+def test_a_probe_build_is_never_reviewed(tmp_path):
+    folder = repository(tmp_path, library_files("add_library(absent INTERFACE)"))
+    details = author(seal(folder), plan=plan(build={"without": ["ZLIB"]}), baseline=baseline())
+    assert "only a probe" in missing(details) and details["candidate"]["review"] is None
+
+
 def test_declarations_are_matched_to_what_a_person_and_the_admin_supply(provider, use, tmp_path):
     with releases.https_source() as source:
         name = f"r{os.urandom(4).hex()}"

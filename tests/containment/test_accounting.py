@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from plain import plain_service, plain_shell
-from worker import call, repository, result, seal, shell, stdout, verdict
+from worker import call, check, repository, result, seal, shell, stdout, verdict
 
 SMALL = {"memoryMib": 32}
 HOG = "python3 -c 'b = b\"x\" * (100 << 20)'"
@@ -94,3 +94,14 @@ def test_the_deadline_does_not_rest_on_systemd(drop_in):
     drop_in("stillmade-job-.service", "[Service]\nRuntimeMaxSec=infinity")
     ended = shell(script, timeout=1)
     assert (verdict(ended), ended["stdout"]["text"]) == (("failed", "wall-limit"), "")
+
+
+def test_the_workers_own_lack_of_memory_is_not_the_jobs_fault():
+    budget = ["systemctl", "set-property", "--runtime", "stillmade-jobs.slice"]
+    check(*budget, "MemoryMax=32M")
+    try:
+        ended = shell(HOG)
+    finally:
+        check(*budget, "MemoryMax=infinity")
+    assert verdict(ended) == ("faulted", "worker-fault")
+    assert "ran out of memory" in ended["failure"]["message"]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -16,11 +17,14 @@ from worker import (
     check,
     discard_spares,
     gate_pid,
+    job_is_alive,
+    job_slices,
     main_pid,
     prepare,
     refusal,
     release,
     residue,
+    run,
     supervisor_connection,
     until,
 )
@@ -43,10 +47,10 @@ def entry(path, content, kind="file"):
     return dict(executable=False, kind=kind, length=len(content), path=path, sha256=digest)
 
 
-def stage(supervisor, file, entries, tree=None):
+def stage(supervisor, file, entries, tree=None, **changes):
     inventory = json.dumps({"entries": entries, "formatVersion": 1}, separators=(",", ":"))
     tree = tree or hashlib.sha256(inventory.encode()).hexdigest()
-    parameters = {"mount": "app", "tree": tree, "entries": entries, "last": True}
+    parameters = {"mount": "app", "tree": tree, "entries": entries, "last": True, **changes}
     return supervisor.call("Stage", [file.fileno()], **parameters)
 
 
@@ -183,3 +187,100 @@ def test_the_deadline_holds_when_nobody_waits(supervisor):
     gate = Path(f"/proc/{gate_pid()}")
     until(lambda: not gate.exists())
     assert supervisor.call("Wait")["ending"]["cause"] == "wall"
+
+
+def test_a_mount_takes_one_tree_and_a_tree_is_finished_first(supervisor, file):
+    prepare(supervisor)
+    assert stage(supervisor, file, [], os.urandom(32).hex(), last=False) == {"staged": False}
+    assert refusal(stage, supervisor, file, [], mount="src").parameters["field"] == "tree"
+    assert refusal(release, supervisor, "true").parameters == {"phase": "staging"}
+    supervisor.call("Stop")
+    prepare(supervisor)
+    stage(supervisor, file, [])
+    assert refusal(stage, supervisor, file, []).parameters["field"] == "mount"
+
+
+def test_a_cached_tree_is_not_another_accounts(supervisor, file):
+    file.write(content := os.urandom(16))
+    for profile in (COMPUTE, "linux-decode-offline/1"):
+        (role,) = prepare(supervisor, profile)["roles"]
+        stage(supervisor, file, [entry("a", content)])
+        release(supervisor, "sleep", "600")
+        assert os.stat(f"/proc/{gate_pid()}/root/app/a").st_uid == role["uid"]
+        supervisor.call("Stop")
+
+
+def test_a_capture_keeps_to_its_count_its_period_and_its_mount(supervisor, file):
+    def refused(*files):
+        return refusal(supervisor.call, "Capture", [file.fileno()], files=files).parameters
+
+    prepare(supervisor, "linux-cmake-offline/1")
+    file.write(b"x")
+    stage(supervisor, file, [entry("a", b"x")], mount="src")
+    release(supervisor, "sh", "-ec", "touch out; mkdir many; cd many; touch $(seq 257)")
+    assert supervisor.call("Wait")["ending"]["code"] == 0
+    later = int((time.time() + 60) * 1e6)
+    assert refused(*[{"path": "absent", "optional": True}] * 257)["field"] == "files"
+    for wanted, reason in [
+        ({"path": "many", "folder": True}, "tooMany"),
+        ({"path": "src/a"}, "missing"),
+        ({"path": "out", "changed": {"start": later, "end": later}}, "changedEarlier"),
+        ({"path": "out", "changed": {"start": 0, "end": 1}}, "changedLater"),
+    ]:
+        assert refused(wanted)["refusal"] == reason
+    supervisor.call("Capture", files=[])
+    assert refused({"path": "out"}) == {"phase": "frozen"}
+
+
+def test_nothing_is_captured_from_a_run_that_was_killed(supervisor, file):
+    prepare(supervisor)
+    release(supervisor, "sh", "-c", "touch out; sleep 600", timeoutSeconds=1)
+    assert supervisor.call("Wait")["ending"]["cause"] == "wall"
+    refused = refusal(supervisor.call, "Capture", [file.fileno()], files=[{"path": "out"}])
+    assert (refused.name, refused.parameters["ending"]["cause"]) == ("Ended", "wall")
+
+
+def test_nothing_is_captured_from_a_run_that_met_a_limit_after_its_end(supervisor):
+    prepare(supervisor)
+    release(supervisor, "true")
+    supervisor.call("Wait")
+    with open(f"/proc/{gate_pid()}/root/work/filler", "wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, os.fstatvfs(filler.fileno()).f_bavail * 4096)
+    assert refusal(supervisor.call, "Capture", files=[]).parameters["ending"]["cause"] == "scratch"
+
+
+def test_a_run_outside_its_profile_is_killed_at_its_capture(supervisor):
+    prepare(supervisor)
+    release(supervisor, "sleep", "600")
+    until(job_is_alive)
+    (job_slices()[0] / "pids.max").write_text("max")
+    assert refusal(supervisor.call, "Capture", files=[]).name == "PolicyMismatch"
+    until(lambda: not job_is_alive(), seconds=10)
+
+
+def test_what_a_command_leaves_running_ends_with_it(supervisor):
+    prepare(supervisor)
+    release(supervisor, "sh", "-c", "setsid sleep 600 & sleep 0.3")
+    supervisor.call("Wait")
+    until(lambda: "S" not in run("ps", "-C", "sleep", "-o", "state=").stdout, seconds=10)
+
+
+@pytest.mark.soak
+def test_a_freeze_that_is_not_resumed_ends_the_run(supervisor):
+    prepare(supervisor, "linux-cmake-offline/1")
+    release(supervisor, "sleep", "600", timeoutSeconds=70)
+    supervisor.call("Capture", files=[])
+    assert "not resumed" in supervisor.call("Wait")["ending"]["detail"]
+
+
+def test_an_image_that_changed_is_not_mounted(supervisor):
+    digest = os.urandom(32).hex()
+    (image := DATA / f"runtimes/{digest}.erofs").write_bytes(b"other bytes")
+    request = {"execution": str(uuid.uuid4()), "profile": COMPUTE, "runtime": digest}
+    try:
+        assert (
+            "its digest is now"
+            in refusal(supervisor.call, "Prepare", **request).parameters["reason"]
+        )
+    finally:
+        image.unlink()

@@ -1,9 +1,24 @@
 """Who may call which daemon."""
 
+import pwd
+import re
+from pathlib import Path
+
 import pytest
 
 from wire import SUPERVISOR, WORKER, Connection
-from worker import DATA, as_account, check, ctl, journal, refusal, run, supervisor_connection
+from worker import (
+    DATA,
+    as_account,
+    check,
+    ctl,
+    journal,
+    refusal,
+    replaced,
+    restart,
+    run,
+    supervisor_connection,
+)
 
 AS_NOBODY = {"user": "nobody", "group": "nogroup", "cwd": "/"}
 
@@ -47,3 +62,19 @@ def test_the_broker_cannot_reach_what_root_keeps_and_the_host_cannot_reach_the_k
         assert run("ls", DATA / folder, user="stillmade-broker").returncode != 0
     assert run("touch", DATA / "runtimes/x", user="stillmade-broker").returncode != 0
     assert run("ls", DATA / "keys", extra_groups=["stillmade-host"], **AS_NOBODY).returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("twin", "reason"), [("root", "root's UID"), ("stillmade-job-1", "shares its UID")]
+)
+def test_a_job_account_with_anothers_uid_keeps_the_supervisor_down(twin, reason):
+    accounts = Path("/etc/passwd").read_text()
+    uid = pwd.getpwnam(twin).pw_uid
+    changed = re.sub(r"(?m)^(stillmade-job-0:x:)\d+", rf"\g<1>{uid}", accounts)
+    try:
+        with replaced("/etc/passwd", changed.encode()):
+            assert run("systemctl", "restart", "stillmade-supervisor.service").returncode != 0
+            check("systemctl", "stop", "stillmade-supervisor.service")
+    finally:
+        restart()
+    assert any(reason in it["MESSAGE"] for it in journal("SYSLOG_IDENTIFIER=stillmade-supervisor"))

@@ -4,18 +4,22 @@ import json
 import os
 import signal
 import uuid
+from subprocess import PIPE, Popen
 
 import pytest
 
 from worker import (
     DATA,
+    JOBS_CGROUP,
     assert_nothing_remains,
     check,
+    discard_spares,
     frozen_run,
     gate_pid,
     job_is_alive,
     journal,
     main_pid,
+    prepare,
     python,
     residue,
     restart,
@@ -24,6 +28,7 @@ from worker import (
     statement,
     stdout,
     submit,
+    supervisor_connection,
     until,
     verdict,
 )
@@ -137,3 +142,42 @@ def test_a_dead_or_wedged_gate_fails_its_job(number):
     ended = result(execution)
     assert (verdict(ended), ended["files"]) == (("failed", "gate-lost"), [])
     assert_nothing_remains()
+
+
+def test_a_fence_is_on_disk_before_its_unit_starts(tmp_path):
+    trace = [
+        "strace",
+        "-f",
+        "-y",
+        "-s",
+        "300",
+        "-e",
+        "trace=fsync,sendmsg",
+        "-o",
+        tmp_path / "calls",
+    ]
+    discard_spares()
+    with Popen([*trace, "-p", str(main_pid("supervisor"))], stderr=PIPE) as tracer:
+        tracer.stderr.readline()
+        with supervisor_connection() as supervisor:
+            run = prepare(supervisor, "linux-cmake-offline/1")["run"]
+        tracer.terminate()
+    before, start, _ = (tmp_path / "calls").read_text().partition("StartTransientUnit")
+    assert start and f"/fences/{run}.json>" in before and "/fences>" in before
+
+
+def test_a_run_whose_cgroup_cannot_be_read_stays_fenced():
+    run = uuid.uuid4().hex
+    (cgroup := JOBS_CGROUP / f"stillmade-jobs-{run}.slice").mkdir()
+    (fence := DATA / f"fences/{run}.json").touch()
+    check("mount", "--bind", "/dev/null", cgroup / "cgroup.events")
+    try:
+        restart()
+        with supervisor_connection() as supervisor:
+            (listed,) = supervisor.call("Report")["fences"]
+        assert "see the run's cgroup empty" in listed["obstacle"] and fence.exists()
+    finally:
+        check("umount", cgroup / "cgroup.events")
+        cgroup.rmdir()
+        restart()
+    assert not fence.exists()

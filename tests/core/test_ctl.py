@@ -3,9 +3,14 @@
 import os
 import pty
 import signal
+import socket
 import subprocess
+from contextlib import suppress
+from threading import Thread
 
-from worker import check, ctl, ctl_json, residue, run
+from host import WAIT
+from wire import WORKER
+from worker import check, ctl, ctl_json, let_go, residue, run
 
 
 def test_exec_passes_both_streams_through():
@@ -51,3 +56,33 @@ def test_a_job_cannot_command_the_terminal():
     controller, terminal = pty.openpty()
     subprocess.run(["stillmadectl", "exec", "--", "printf", "\\033]0;title\\007"], stdout=terminal)
     assert os.read(controller, 100) == b"\\u001b]0;title\\u0007"
+
+
+def test_exec_prints_each_byte_once_across_a_lost_connection(tmp_path):
+    """The relay stands in for a forwarded socket."""
+
+    def relay(listener):
+        with suppress(OSError):
+            while near := listener.accept()[0]:
+                (far := socket.socket(socket.AF_UNIX)).connect(WORKER)
+                links.extend((near, far))
+                for ends in ((near, far), (far, near)):
+                    Thread(target=pump, args=ends, daemon=True).start()
+
+    def pump(source, sink):
+        with suppress(OSError):
+            while chunk := source.recv(1 << 16):
+                sink.sendall(chunk)
+
+    command = ["stillmadectl", "exec", "--", "sh", "-c", f"{WAIT}; echo down"]
+    environment, links = os.environ | {"STILLMADE_SOCKET": f"{tmp_path}/socket"}, []
+    with socket.create_server(f"{tmp_path}/socket", family=socket.AF_UNIX) as listener:
+        Thread(target=relay, args=[listener], daemon=True).start()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+            assert process.stdout.readline() == b"up\n"
+            for link in links[:]:
+                with suppress(OSError):
+                    link.shutdown(socket.SHUT_RDWR)
+            let_go()
+            assert process.stdout.read() == b"down\n"
+    assert process.returncode == 0

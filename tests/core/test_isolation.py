@@ -4,7 +4,22 @@ import json
 import socket
 from pathlib import Path
 
-from worker import SHARE, call, check, first_output, python, repository, seal, shell, stdout
+from host import WAIT
+from worker import (
+    SHARE,
+    base_runtime,
+    call,
+    check,
+    first_output,
+    let_go,
+    python,
+    repository,
+    result,
+    seal,
+    shell,
+    start,
+    stdout,
+)
 
 ATTEMPT = """
 import errno, json, os, socket
@@ -54,6 +69,7 @@ def test_a_job_sees_no_file_of_the_worker_and_no_socket():
     assert "stillmade-broker" not in stdout(shell("getent passwd"))
     assert stdout(shell("exec ps -eo comm=")).split() == ["gate", "ps"]
     assert stdout(shell("exec ls /proc/self/fd")).split() == ["0", "1", "2", "3"]
+    assert stdout(shell("readlink /proc/self/fd/0")) == "/dev/null\n"
 
 
 def test_a_job_writes_only_to_its_scratch():
@@ -102,7 +118,7 @@ def test_a_job_has_no_privilege_and_cannot_gain_any():
     assert {fields.pop("NoNewPrivs"), fields.pop("Seccomp")} == {"1", "2"}
     assert set(fields.values()) == {"0" * 16}
     script = """
-import ctypes
+import ctypes, fcntl, termios
 libc = ctypes.CDLL(None, use_errno=True)
 def c(name, *arguments):
     if getattr(libc, name)(*arguments) < 0:
@@ -116,6 +132,11 @@ print(json.dumps({
     "ptrace": attempt(c, "ptrace", 0, 0, 0, 0),
     "vsock": attempt(socket.socket, socket.AF_VSOCK),
     "uevents": attempt(socket.socket, socket.AF_NETLINK, socket.SOCK_RAW, 15),
+    "pair": attempt(socket.socketpair, socket.AF_INET),
+    "sctp": attempt(socket.socket, socket.AF_INET, socket.SOCK_STREAM, 132),
+    "sctp6": attempt(socket.socket, socket.AF_INET6, socket.SOCK_STREAM, 132),
+    "discipline": attempt(fcntl.ioctl, 0, termios.TIOCSETD, bytes(4)),
+    "typing": attempt(fcntl.ioctl, 0, termios.TIOCSTI, b"x"),
     "hardware": attempt(open, "/sys/class/net/lo/address"),
 }))"""
     assert attempts(script) == {
@@ -126,5 +147,27 @@ print(json.dumps({
         "ptrace": "ENOSYS",
         "vsock": "EPERM",
         "uevents": "EPERM",
+        **dict.fromkeys(["pair", "sctp", "sctp6", "discipline", "typing"], "EPERM"),
         "hardware": "EACCES",
     }
+
+
+def test_what_the_worker_mounts_later_does_not_reach_a_job():
+    execution = start(f"{WAIT}; grep -c /mnt /proc/self/mountinfo || true")
+    point = f"/run/stillmade/runtimes/{base_runtime()}/mnt"
+    check("mount", "-t", "tmpfs", "none", point)
+    try:
+        let_go()
+        assert stdout(result(execution)) == "up\n0\n"
+    finally:
+        check("umount", point)
+
+
+def test_a_job_cannot_allow_itself_a_core_dump():
+    script = """
+import ctypes, resource
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+x86 = os.uname().machine == "x86_64"
+ctypes.CDLL(None).syscall(160 if x86 else 164, resource.RLIMIT_CORE, bytes(16))
+print(json.dumps(resource.getrlimit(resource.RLIMIT_CORE)))"""
+    assert attempts(script) == [1, 1]

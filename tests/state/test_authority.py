@@ -24,6 +24,7 @@ from worker import (
     restart,
     result,
     run,
+    start,
     statement,
     stdout,
     until,
@@ -70,6 +71,8 @@ class Unchanged:
         published = [ended[field] for field in ("outputs", "files", "assets", "revision")]
         assert published == [{}, [], [], None]
         assert statement(ended)["predicate"]["stateAfter"] is None
+        if ended["outcome"] != "cancelled":
+            until(lambda: not residue())
         assert (self.look(self.place), residue()) == (self.before, [])
         return verdict(ended)
 
@@ -286,3 +289,16 @@ def test_events_tell_the_story_and_resume_from_a_cursor(place):
     check("stillmadectl", "gc", "--keep-results=0")
     error = refusal(events, place.project, streamed[2]["cursor"])
     assert (error.name, error.parameters["oldest"]) == ("CursorExpired", streamed[-1]["cursor"])
+
+
+def test_a_restore_stops_the_jobs_on_a_runtime_that_it_blocks(tmp_path):
+    check("stillmadectl", "runtime", "block", "base")
+    check("stillmadectl", "backup", tmp_path / "backup")
+    check("stillmadectl", "runtime", "unblock", "base")
+    running = start("echo up; sleep 600")
+    try:
+        check("stillmadectl", "restore", "--keep-newer", tmp_path / "backup")
+        ended = call("GetJob", execution=running)["job"]["result"]
+    finally:
+        check("stillmadectl", "runtime", "unblock", "base")
+    assert verdict(ended) == ("cancelled", "runtime-blocked")

@@ -18,4 +18,6 @@ fn sow() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| _ = (PARSER.check)(input));
+libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+    (PARSER.check)(input);
+});
