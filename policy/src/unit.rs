@@ -3,6 +3,8 @@
 //! These are requests. systemd skips what it cannot apply and a drop-in overrides the rest, so
 //! [`crate::verdict`] judges the result.
 
+use std::fmt::Display;
+
 use crate::{Profile, Role, config::Budget, layout};
 
 pub const SUPERVISOR: &str = "stillmade-supervisor.service";
@@ -12,6 +14,7 @@ const SESSIONS_GUARD: &str = "stillmade-sessions.service";
 pub const JOBS_SLICE: &str = "stillmade-jobs.slice";
 /// [`JOBS_SLICE`] below the root of the cgroup tree.
 pub const JOBS_CGROUP: &str = "/stillmade.slice/stillmade-jobs.slice";
+pub const RUNTIMES: &str = "/run/stillmade/runtimes";
 pub const INSTALLED_GATE: &str = "/usr/libexec/stillmade/gate";
 
 const USEC_PER_SECOND: u64 = 1_000_000;
@@ -47,7 +50,7 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn of(run: impl std::fmt::Display) -> Self {
+    pub fn of(run: impl Display) -> Self {
         Self { slice: format!("stillmade-jobs-{run}.slice"), run: run.to_string() }
     }
 
@@ -100,19 +103,20 @@ pub fn service(
     role: Role,
     names: &Names,
     account: &str,
-    runtime_root: &str,
+    runtime: &str,
     purpose: &str,
 ) -> Properties {
     use Value::{Bind, Bool, Command, I32, Signal, Texts, U32, U64};
     let waiting_seconds = if profile.keeps_spare { SPARE_SECONDS } else { 0 };
     let backstop_seconds = waiting_seconds + profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
+    let needs = Texts(vec![SUPERVISOR.into(), runtime_unit(runtime)]);
     let outlives = profile.has_display().then(|| SESSIONS_GUARD.into());
     vec![
         ("Description", Value::Text(format!("StillMade {} {purpose}", role.name()))),
         // Lifetime.
         ("Slice", text(&names.slice)),
-        ("BindsTo", Texts(vec![SUPERVISOR.into()])),
-        ("After", Texts(vec![SUPERVISOR.into()])),
+        ("BindsTo", needs.clone()),
+        ("After", needs),
         ("Before", Texts(Vec::from_iter(outlives))),
         // PrivatePIDs= forks. If systemd 257 reaps the parent before it hears of the child, it takes
         // the main process for ended. ExitType=main would then kill the gate, and so would
@@ -136,7 +140,7 @@ pub fn service(
         ("KeyringMode", text("private")),
         ("UMask", U32(0o022)),
         // View.
-        ("RootDirectory", text(runtime_root)),
+        ("RootDirectory", Value::Text(runtime_root(runtime))),
         ("MountAPIVFS", Bool(true)),
         ("BindLogSockets", Bool(false)),
         ("PrivateDevices", Bool(true)),
@@ -154,6 +158,15 @@ pub fn service(
         ("LimitCORE", U64(1)),
         ("LimitCORESoft", U64(1)),
     ]
+}
+
+pub fn runtime_root(digest: impl Display) -> String {
+    format!("{RUNTIMES}/{digest}")
+}
+
+/// systemd names a mount after its place.
+pub fn runtime_unit(digest: impl Display) -> String {
+    format!("{}.mount", runtime_root(digest)[1..].replace('/', "-"))
 }
 
 /// A runtime is mounted once, by systemd: the supervisor's own mounts are invisible to units.

@@ -37,7 +37,6 @@ use crate::{
     gate::{self, Gate},
     monitor,
     mounts::{self, Scratch, View},
-    runtime::Mounted,
     sandbox::Sandbox,
     slots::{Account, Slot},
 };
@@ -85,7 +84,7 @@ impl Hold {
         supervisor: &Arc<Supervisor>,
         slot: Slot,
         template: Template,
-        runtime: &Mounted,
+        runtime_device: u64,
         execution: Option<ExecutionId>,
     ) -> Result<(Self, Slot)> {
         let run = RunId::random();
@@ -94,9 +93,8 @@ impl Hold {
                 supervisor.fences.write(run, execution, &template.profile, &slot.accounts).await?;
                 let purpose =
                     execution.map_or(format!("of {}", template.profile.name), |it| it.to_string());
-                let gates =
-                    start_units(supervisor, run, &template.profile, &slot, runtime, &purpose);
-                Self::furnish(supervisor, run, template, gates.await?, runtime.device).await
+                let gates = start_units(supervisor, run, &template, &slot, &purpose);
+                Self::furnish(supervisor, run, template, gates.await?, runtime_device).await
             };
             match fenced.await {
                 Ok(hold) => Ok((hold, slot)),
@@ -234,9 +232,8 @@ impl Hold {
 async fn start_units(
     supervisor: &Supervisor,
     run: RunId,
-    profile: &Profile,
+    Template { profile, runtime }: &Template,
     slot: &Slot,
-    runtime: &Mounted,
     purpose: &str,
 ) -> Result<Vec<Gate>> {
     let (names, mut gates) = (Names::of(run), Vec::new());
@@ -244,7 +241,8 @@ async fn start_units(
         let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
         let theirs = theirs.into_std().context("make the gate's channel")?;
         theirs.set_nonblocking(false).context("make the gate's channel")?;
-        let service = unit::service(profile, role, &names, &account.name, &runtime.root, purpose);
+        let service =
+            unit::service(profile, role, &names, &account.name, &runtime.to_string(), purpose);
         let slice = gates.is_empty().then(|| (names.slice.as_str(), unit::slice(profile)));
         supervisor
             .systemd

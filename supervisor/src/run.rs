@@ -83,7 +83,7 @@ impl Run {
         let (template, execution) =
             (Template { profile, runtime: request.runtime }, request.execution);
         let mounting = supervisor.runtimes.mount(&supervisor.systemd, template.runtime);
-        let runtime = mounting.instrument(template.span(None, Some(execution))).await?;
+        let device = mounting.instrument(template.span(None, Some(execution))).await?;
         let mut slot = supervisor.slots.acquire(&template).await?;
         let (mut hold, slot) = match spare::take(&mut slot, &template) {
             Some(spare) => {
@@ -96,7 +96,7 @@ impl Run {
                 // A run that will not end keeps its slot, and this job has lost nothing.
                 let busy = |_| Error::Busy { profile: profile.name.into() };
                 let slot = spare::clear(supervisor, slot).await.map_err(busy)?;
-                Hold::start(supervisor, slot, template, &runtime, Some(execution)).await?
+                Hold::start(supervisor, slot, template, device, Some(execution)).await?
             }
         };
         let (prepared, descriptors) = hold.reply.take().expect("a hold is used once");

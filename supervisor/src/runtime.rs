@@ -23,13 +23,7 @@ use crate::{
     systemd::Manager,
 };
 
-const FOLDER: &str = "/run/stillmade/runtimes";
 const SEALER: &str = "/usr/libexec/stillmade/seal-runtime";
-
-pub struct Mounted {
-    pub root: String,
-    pub device: u64,
-}
 
 #[derive(Default)]
 pub struct Runtimes {
@@ -40,20 +34,22 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub async fn mount(&self, systemd: &Manager, digest: Digest) -> Result<Mounted> {
-        let (image, root) = (image_path(digest), format!("{FOLDER}/{digest}"));
+    /// Returns the device that it is mounted from.
+    pub async fn mount(&self, systemd: &Manager, digest: Digest) -> Result<u64> {
+        let (image, root) = (image_path(digest), unit::runtime_root(digest));
         let mut verified = self.verified.lock().await;
         if !verified.contains(&digest) {
             blocking(move || verify(digest)).await?;
             verified.insert(digest);
         }
         if let Some(device) = device_at(&root) {
-            return Ok(Mounted { root, device });
+            return Ok(device);
         }
-        systemd.start(&mount_unit(digest), unit::runtime_mount(&image.to_string_lossy())).await?;
+        systemd
+            .start(&unit::runtime_unit(digest), unit::runtime_mount(&image.to_string_lossy()))
+            .await?;
         info!(message_id = journal::RUNTIME_MOUNTED, "Mounted runtime {digest}");
-        let device = device_at(&root).ok_or("nothing is mounted").context(format!("use {root}"))?;
-        Ok(Mounted { root, device })
+        device_at(&root).ok_or("nothing is mounted").context(format!("use {root}"))
     }
 
     /// The release is parsed by a process of its own, which ends with the work.
@@ -66,7 +62,7 @@ impl Runtimes {
         info!(message_id = journal::RUNTIME_SEALED, stillmade_runtime = %runtime, "Sealed runtime {runtime}");
         // A mount would go on showing the file that was replaced.
         let mut verified = self.verified.lock().await;
-        systemd.stop(&mount_unit(runtime)).await?;
+        systemd.stop(&unit::runtime_unit(runtime)).await?;
         verified.insert(runtime);
         Ok(SealedRuntime { runtime })
     }
@@ -74,7 +70,7 @@ impl Runtimes {
     pub async fn remove(&self, systemd: &Manager, digest: Digest) -> Result<()> {
         let (_turn, mut verified) = (self.writing.lock().await, self.verified.lock().await);
         verified.remove(&digest);
-        systemd.stop(&mount_unit(digest)).await?;
+        systemd.stop(&unit::runtime_unit(digest)).await?;
         blocking(move || match fs::remove_file(image_path(digest)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             other => other.context("remove the image"),
@@ -83,10 +79,6 @@ impl Runtimes {
         info!(message_id = journal::RUNTIME_REMOVED, stillmade_runtime = %digest, "Deleted runtime {digest}");
         Ok(())
     }
-}
-
-fn mount_unit(digest: Digest) -> String {
-    format!("{}-{digest}.mount", FOLDER[1..].replace('/', "-"))
 }
 
 fn verify(digest: Digest) -> Result<()> {
@@ -107,5 +99,5 @@ fn verify(digest: Digest) -> Result<()> {
 /// The device of the file system mounted at `point`, if one is.
 fn device_at(point: &str) -> Option<u64> {
     let device = |path: &Path| fs::metadata(path).ok().map(|metadata| metadata.dev());
-    device(point.as_ref()).filter(|found| Some(*found) != device(FOLDER.as_ref()))
+    device(point.as_ref()).filter(|found| Some(*found) != device(unit::RUNTIMES.as_ref()))
 }

@@ -63,8 +63,8 @@ async fn keep(
         }
         // A job that has come meanwhile goes first, and may want another kind of run.
         let Some(slot) = Seat::vacate(slot).try_take() else { break };
-        let runtime = supervisor.runtimes.mount(&supervisor.systemd, template.runtime).await?;
-        let (hold, mut slot) = Hold::start(supervisor, slot, template, &runtime, None).await?;
+        let device = supervisor.runtimes.mount(&supervisor.systemd, template.runtime).await?;
+        let (hold, mut slot) = Hold::start(supervisor, slot, template, device, None).await?;
         let death = hold.death();
         (last, slot.occupant) = (Some(hold.run), Some(Occupant::Spare(hold.into())));
         drop(slot);

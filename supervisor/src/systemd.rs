@@ -32,6 +32,8 @@ trait Systemd {
         auxiliary: Vec<(&str, Wire<'_>)>,
     ) -> zbus::Result<OwnedObjectPath>;
 
+    fn start_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+
     fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
 
     fn set_unit_properties(&self, name: &str, runtime: bool, values: Wire<'_>) -> zbus::Result<()>;
@@ -88,9 +90,16 @@ impl Manager {
         self.finish(call).await.context(format!("start {name}"))
     }
 
+    /// A stopped unit stays defined for as long as another refers to it.
     pub async fn start(&self, name: &str, properties: Properties) -> Result<()> {
         let call = self.proxy.start_transient_unit(name, "fail", to_wire(properties), Vec::new());
-        self.finish(call).await.context(format!("start {name}"))
+        let started = match self.finish(call).await {
+            Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".UnitExists") => {
+                self.finish(self.proxy.start_unit(name, "fail")).await
+            }
+            other => other,
+        };
+        started.context(format!("start {name}"))
     }
 
     /// Also cancels a pending start. A unit that does not exist counts as stopped.

@@ -7,6 +7,7 @@ from subprocess import Popen
 
 import pytest
 
+from releases import BASE
 from worker import (
     DATA,
     JOBS_CGROUP,
@@ -34,6 +35,10 @@ from worker import (
 
 JOB_DISPATCHED = "539f928cbd274c0a9707f9ee5c67e650"
 SPARE_FAILED = "f47a09c3d1e6428b9a52c8e07b3d6f91"
+UNMOUNT = """import ctypes, os
+libc = ctypes.CDLL(None)
+os.setns(os.pidfd_open({gate}), os.CLONE_NEWNS)
+assert libc.umount(b"/var/tmp") == 0"""
 
 
 @pytest.fixture
@@ -75,7 +80,7 @@ def test_a_spare_is_fenced_and_serves_one_job(spare):
         ("echo max > {cgroup}/memory.max", "memory.max"),
         ("echo 9 > {cgroup}/stillmade-job-{run}.service/pids.max", "service's pids.max"),
         ("prlimit --pid {gate} --core=unlimited", "core dump"),
-        ("umount --no-mtab --no-canonicalize --namespace {gate} /var/tmp", "/var/tmp"),
+        (f"python3 -c '{UNMOUNT}'", "/var/tmp"),
         ("touch /run/pinned; mount --bind /proc/{gate}/ns/net /run/pinned", "net namespace"),
     ],
     ids=["limit", "service", "process", "mount", "namespace"],
@@ -116,6 +121,13 @@ def test_a_spare_that_dies_is_cleared_and_fails_no_job(spare):
     os.kill(gate_of(spare), signal.SIGKILL)
     await_spares(0)
     assert_nothing_remains()
+
+
+def test_a_spare_ends_with_its_runtime(spare):
+    with open(BASE) as file, supervisor_connection() as supervisor:
+        supervisor.call("SealRuntime", [file.fileno()])
+    await_spares(0)
+    assert stdout(shell("echo anew")) == "anew\n"
 
 
 def test_a_spare_ends_with_the_supervisor(spare):

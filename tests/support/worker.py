@@ -142,9 +142,10 @@ def await_spares(count):
     def held():
         lists = JOBS_CGROUP.glob("*.slice/*.service/cgroup.procs")
         with suppress(OSError):
-            return [len(it.read_text().split()) for it in lists]
+            members = [it.read_text().split() for it in lists]
+            return [[Path(f"/proc/{pid}/comm").read_text() for pid in it] for it in members]
 
-    until(lambda: held() == [2] * count and len(os.listdir(DATA / "fences")) == count)
+    until(lambda: held() == [["gate\n"] * 2] * count and len(os.listdir(DATA / "fences")) == count)
 
 
 def discard_spares():
