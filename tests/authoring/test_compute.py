@@ -380,18 +380,10 @@ def test_a_baseline_that_does_not_fit_is_refused_at_its_place():
         refused = refusal(call, "ReviewPackage", package=app, baseline=good | change)
         assert refused.parameters["field"] == field
     assert call("GetPackage", package=app)["standing"] == "unreviewed"
-    absent = good | {"program": ["/usr/bin/absent"]}
-    refused = refusal(call, "ReviewPackage", package=counter(), baseline=absent).parameters
-    assert refused["field"] == "baseline.program" and "/usr/bin/absent" in refused["reason"]
-
-
-def counter():
-    script = """echo '{"outputs": {"n": 1}}' > result.json"""
-    return package(script, None, {"tally.py": LIBRARY}, outputs={"n": {"type": "integer"}})
 
 
 def test_the_audit_notices_a_review_that_was_taken_from_the_store(tmp_path):
-    head = call("ReviewPackage", package=counter())["review"]["receiptDigest"]
+    head = call("ReviewPackage", package=package("true", None))["review"]["receiptDigest"]
     assert call("GetStatus")["head"] == head
     check("stillmadectl", "backup", tmp_path / "backup")
     check("systemctl", "stop", "stillmade-broker.service")

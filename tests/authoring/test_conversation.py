@@ -135,14 +135,22 @@ def test_what_a_person_supplies_wrongly_is_not_sent_to_the_model(provider, tmp_p
 def test_resuming_does_not_pass_a_citation_that_the_model_never_saw(provider, tmp_path):
     guess = plan(citations=[{"path": "tally.py", "quote": "def count_words(text):"}])
     provider.reset(propose(guess), status(400))
-    details = resume(author(library(tmp_path), grant=grant()), baseline=baseline())
-    assert "had not been inspected" in missing(details) and details["candidate"]["build"] is None
+    details = author(library(tmp_path), grant=grant())
+    assert "had not been inspected" in missing(details)
+    assert refusal(resume, details, baseline=baseline()).parameters["cause"] == "grant-missing"
 
 
 def test_a_probe_build_is_never_reviewed(tmp_path):
-    folder = repository(tmp_path, library_files("add_library(absent INTERFACE)"))
-    details = author(seal(folder), plan=plan(build={"without": ["ZLIB"]}), baseline=baseline())
+    details = author(
+        library(tmp_path, "find_package(JPEG QUIET)"), plan=plan(), baseline=baseline()
+    )
     assert "only a probe" in missing(details) and details["candidate"]["review"] is None
+
+
+def test_a_program_that_is_not_there_is_the_baselines_fault(tmp_path):
+    wrong = baseline() | {"program": ["/usr/bin/absent"]}
+    details = author(library(tmp_path), plan=plan(), baseline=wrong)
+    assert causes(details) == ["baseline-invalid"] and "/usr/bin/absent" in missing(details)
 
 
 def test_declarations_are_matched_to_what_a_person_and_the_admin_supply(provider, use, tmp_path):

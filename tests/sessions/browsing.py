@@ -151,7 +151,7 @@ class Visitor:
 
     def settled(self):
         """An application that is still working has not drawn all that the last action does."""
-        used = f"grep ^usage_usec {guest.SLICES}/cpu.stat"
+        used = f"grep ^usage_usec {guest.SESSION_SLICE}/cpu.stat"
 
         def is_idle():
             _, before, _, after = guest.shell(f"{used}; sleep 0.2; {used}").split()

@@ -10,6 +10,7 @@ SSH = ["ssh", "-F", "ssh_config", "-oControlPath=./control"]
 CONFIGURATION = "/etc/stillmade/worker.toml"
 FENCES = "/var/lib/stillmade/fences/*"
 SLICES = "/sys/fs/cgroup/stillmade.slice/stillmade-jobs.slice/*.slice"
+SESSION_SLICE = f"{SLICES}/*-display.service/.."
 
 
 def spawn(*command, ssh_options=(), **options):

@@ -21,7 +21,7 @@ VICTIMS = {
 }
 KILL_WHEN_FROZEN = f"""import glob, os, select, sys
 os.nice(-20)
-events, changes = open(*glob.glob("{guest.SLICES}/cgroup.events")), select.poll()
+events, changes = open(*glob.glob("{guest.SESSION_SLICE}/cgroup.events")), select.poll()
 changes.register(events, select.POLLPRI)
 print(flush=True)
 while events.seek(0) or "frozen 1" not in events.read():

@@ -62,8 +62,7 @@ def test_the_display_is_apart_from_the_application_and_launches_nothing(place):
     assert display == manager and not set(app) & set(display)
     (fence,) = guest.shell(f"grep -h interactive {guest.FENCES}").splitlines()
     assert json.loads(fence)["uids"] == [int(app[0]), int(display[0])]
-    enter = 'cd "/sys/fs/cgroup$(cut -c4- /proc/$1/cgroup)/.."'
-    limits = guest.shell(f"{enter}; cat cpu.max memory.max pids.max", pids[0]).split()
+    limits = guest.shell(f"cd {guest.SESSION_SLICE}; cat cpu.max memory.max pids.max").split()
     assert limits == ["200000", "100000", str(2 << 30), "256"]
 
     # Debian's stock bindings would run a program for Print, and take Super+D for themselves.

@@ -31,7 +31,9 @@ pub fn check(input: &[u8]) -> bool {
     };
     // Another reader must find the same in it.
     let text = str::from_utf8(input).expect("it is UTF-8").trim_start_matches('\u{feff}');
-    let read: Value = serde_json::from_str(text).expect("it is JSON");
+    let mut read: Value = serde_json::from_str(text).expect("it is JSON");
+    // A digest is the same in capitals.
+    read["applicationSha256"] = read["applicationSha256"].as_str().map(str::to_lowercase).into();
     for (key, value) in identities().as_object().into_iter().flatten() {
         assert_eq!(read[key], *value);
     }
