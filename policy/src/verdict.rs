@@ -6,7 +6,7 @@ mod process;
 
 pub use limits::{LimitFiles, SERVICE_LIMITS, limits};
 pub use mounts::{MountTables, mounts, surplus_mounts};
-pub use process::{JOINABLE, NAMESPACES, Namespace, Process, process};
+pub use process::{JOINABLE, NAMESPACES, Namespace, Powers, Process, process};
 
 /// How a sandbox differs from its profile.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -9,12 +9,13 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::select_all;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use stillmade_gate::{MAX_REPORT_BYTES, Order, Report};
 use stillmade_policy::{
     Limits, Profile, Role,
     layout::{self, TreeMount},
-    verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Process},
+    verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Powers, Process},
 };
 use stillmade_protocol::varlink::{Message, Stream};
 use tokio::{
@@ -36,21 +37,44 @@ pub struct Gate {
     pub account: Account,
     channel: Stream,
     /// systemd keeps a copy of the gate's end of the channel, so only this tells of its death.
+    itself: Watched,
+    /// Once the gate has settled: its child, which is to become the first command.
+    child: Option<Watched>,
+}
+
+struct Watched {
     pidfd: AsyncFd<fs::File>,
     pid: u32,
+}
+
+impl Watched {
+    fn of(pidfd: Option<OwnedFd>, step: &str) -> Result<Self> {
+        let pidfd = pidfd.ok_or("the gate sent no pidfd").context(step)?;
+        let info = read(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
+        let pid = info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
+        let pid = pid.ok_or("it has died").context(step)?;
+        Ok(Self { pidfd: kernel::register(pidfd.into(), Interest::READABLE).context(step)?, pid })
+    }
+
+    fn duplicate(&self) -> Result<OwnedFd> {
+        self.pidfd.as_fd().try_clone_to_owned().context("hold the gate")
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        read(&format!("/proc/{}/{file}", self.pid))
+    }
+
+    fn powers(&self) -> Result<Powers> {
+        Ok(Powers { status: self.read("status")?, limits: self.read("limits")? })
+    }
 }
 
 impl Gate {
     pub async fn await_ready(role: Role, account: Account, socket: UnixStream) -> Result<Self> {
         const STEP: &str = "hold the run at its gate";
         let mut channel = Stream::new(socket, MAX_REPORT_BYTES, 1);
-        let pidfd =
-            await_answer(&mut channel, STEP).await?.ok_or("it sent no pidfd").context(STEP)?;
-        let info = read(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
-        let pid = info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
-        let pid = pid.ok_or("it has died").context(STEP)?;
-        let pidfd = kernel::register(pidfd.into(), Interest::READABLE).context(STEP)?;
-        Ok(Self { role, account, channel, pidfd, pid })
+        let itself = Watched::of(await_answer(&mut channel, STEP).await?, STEP)?;
+        Ok(Self { role, account, channel, itself, child: None })
     }
 
     /// Returns a socket that listens on the unit's own loopback.
@@ -60,8 +84,10 @@ impl Gate {
     }
 
     pub async fn settle(&mut self, profile: &Profile, pipes: &[BorrowedFd<'_>]) -> Result<()> {
+        const STEP: &str = "make the gate ready";
         let order = Order::Settle { environment: layout::environment(profile) };
-        self.ask(order, pipes, "make the gate ready").await.map(drop)
+        self.child = Some(Watched::of(self.ask(order, pipes, STEP).await?, STEP)?);
+        Ok(())
     }
 
     async fn ask(
@@ -75,22 +101,27 @@ impl Gate {
     }
 
     pub fn pidfd(&self) -> Result<OwnedFd> {
-        self.pidfd.as_fd().try_clone_to_owned().context("hold the gate")
+        self.itself.duplicate()
     }
 
     pub fn is_alive(&self) -> bool {
-        let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        poll(&mut exit, Some(&Timespec::default())) == Ok(0)
+        let exits = self.processes().map(|it| PollFd::new(&it.pidfd, PollFlags::IN));
+        poll(&mut Vec::from_iter(exits), Some(&Timespec::default())) == Ok(0)
     }
 
+    /// Of the gate or of its waiting child.
     pub fn death(&self) -> Result<impl Future<Output = ()> + use<>> {
-        let pidfd = kernel::register(self.pidfd()?.into(), Interest::READABLE);
-        let pidfd = pidfd.context("watch the gate")?;
-        Ok(async move { _ = pidfd.readable().await })
+        let exit = |process: &Watched| {
+            let pidfd = kernel::register(process.duplicate()?.into(), Interest::READABLE);
+            let pidfd = pidfd.context("watch the gate")?;
+            Ok(Box::pin(async move { _ = pidfd.readable().await }))
+        };
+        let exits = self.processes().map(exit).collect::<Result<Vec<_>>>()?;
+        Ok(async { _ = select_all(exits).await })
     }
 
     /// Reading by PID is safe: had the gate died and its PID been reused, there would be nobody
-    /// to release.
+    /// to release, and the gate does not reap its child before that.
     pub fn observe_process(&self, worker_mounts: &str) -> Result<Process> {
         let inode = |process: &str, kind| {
             let path = format!("/proc/{process}/ns/{kind}");
@@ -105,7 +136,7 @@ impl Gate {
         });
         let everyone = kernel::pids().context("list the processes")?;
         for Namespace { kind, gate, worker, supervisor, members } in &mut namespaces {
-            *gate = inode(&self.pid.to_string(), *kind)?;
+            *gate = inode(&self.itself.pid.to_string(), *kind)?;
             *worker = inode("1", *kind)?;
             *supervisor = inode("self", *kind)?;
             // A process that cannot be read has ended.
@@ -114,17 +145,17 @@ impl Gate {
             *members = others.filter_map(|pid| read(&format!("/proc/{pid}/cgroup")).ok()).collect();
         }
         Ok(Process {
-            status: self.read("status")?,
-            cgroup: self.read("cgroup")?,
-            net_dev: self.read("net/dev")?,
-            limits: self.read("limits")?,
+            gate: self.itself.powers()?,
+            child: self.child.as_ref().map(Watched::powers).transpose()?,
+            cgroup: self.itself.read("cgroup")?,
+            net_dev: self.itself.read("net/dev")?,
             worker_mounts: worker_mounts.into(),
             namespaces,
         })
     }
 
     pub fn mountinfo(&self) -> Result<String> {
-        self.read("mountinfo")
+        self.itself.read("mountinfo")
     }
 
     pub fn observe_mounts(
@@ -159,12 +190,12 @@ impl Gate {
         tokio::select! {
             biased;
             received = receive(&mut self.channel) => Some(received?.0),
-            _ = self.pidfd.readable() => None,
+            _ = self.itself.pidfd.readable() => None,
         }
     }
 
-    fn read(&self, file: &str) -> Result<String> {
-        read(&format!("/proc/{}/{file}", self.pid))
+    fn processes(&self) -> impl Iterator<Item = &Watched> {
+        [&self.itself].into_iter().chain(&self.child)
     }
 }
 

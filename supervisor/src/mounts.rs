@@ -95,7 +95,9 @@ impl Scratch {
                 .context("return to scratch")?;
             let mounts = mounts_of_trees(&profile, &account, &trees).context("mount the trees")?;
             setns(gate, CloneFlags::CLONE_NEWNS).context("enter the unit")?;
-            mounts.into_iter().try_for_each(Loose::attach)
+            mounts.into_iter().try_for_each(Loose::attach)?;
+            // The trees are clones of a mount that follows the worker's.
+            set_propagation(MountPropagationFlags::PRIVATE)
         })
         .await
     }
@@ -113,7 +115,8 @@ pub async fn in_own_namespace<T: Send + 'static>(
 ) -> Result<T> {
     on_own_thread(|| {
         unshare(CloneFlags::CLONE_NEWNS).context("make a mount namespace")?;
-        stop_propagation().and_then(|()| work())
+        // A run keeps this copy of the worker's mounts, which must not pin what is unmounted there.
+        set_propagation(MountPropagationFlags::DOWNSTREAM).and_then(|()| work())
     })
     .await
 }
@@ -207,7 +210,7 @@ fn move_in(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> 
     setns(gate, CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS).context("enter the unit")?;
     sethostname(layout::HOSTNAME).context("name the job's host")?;
     // From here on, nothing that the worker mounts can appear in the job.
-    stop_propagation()?;
+    set_propagation(MountPropagationFlags::PRIVATE)?;
     for point in surplus {
         match unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
             // It went with its parent. In any case, the verdict on the final table decides.
@@ -223,9 +226,8 @@ fn restrict(point: &str, flags: MountFlags) -> Result<()> {
     mount_remount(point, MountFlags::BIND | flags, "").context(format!("make {point} read-only"))
 }
 
-fn stop_propagation() -> Result<()> {
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .context("stop mount propagation")
+fn set_propagation(kind: MountPropagationFlags) -> Result<()> {
+    mount_change("/", kind | MountPropagationFlags::REC).context("limit mount propagation")
 }
 
 pub fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {

@@ -4,8 +4,11 @@ import json
 import socket
 from pathlib import Path
 
+import pytest
+
 from host import WAIT
 from worker import (
+    DATA,
     SHARE,
     base_runtime,
     call,
@@ -152,9 +155,13 @@ print(json.dumps({
     }
 
 
-def test_what_the_worker_mounts_later_does_not_reach_a_job():
-    execution = start(f"{WAIT}; grep -c /mnt /proc/self/mountinfo || true")
+@pytest.mark.parametrize("within", ["runtime", "tree"])
+def test_what_the_worker_mounts_later_does_not_reach_a_job(within):
+    files = [{"path": "mnt/late", "text": ""}] if within == "tree" else []
+    execution = start(f"{WAIT}; grep -c /mnt /proc/self/mountinfo || true", files=files)
     point = f"/run/stillmade/runtimes/{base_runtime()}/mnt"
+    if within == "tree":
+        point = next(DATA.glob("cache/staged/**/mnt/late")).parent
     check("mount", "-t", "tmpfs", "none", point)
     try:
         let_go()

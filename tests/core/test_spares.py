@@ -1,7 +1,10 @@
 """An idle slot holds its next run at the gate. It serves one job, and is checked again for it."""
 
 import os
+import re
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import Popen
 
@@ -13,6 +16,7 @@ from worker import (
     JOBS_CGROUP,
     assert_nothing_remains,
     await_spares,
+    base_runtime,
     call,
     check,
     discard_spares,
@@ -20,6 +24,7 @@ from worker import (
     journal,
     main_pid,
     prepare,
+    refusal,
     release,
     residue,
     restart,
@@ -35,6 +40,7 @@ from worker import (
 
 JOB_DISPATCHED = "539f928cbd274c0a9707f9ee5c67e650"
 SPARE_FAILED = "f47a09c3d1e6428b9a52c8e07b3d6f91"
+SPARE_SECONDS = 900
 UNMOUNT = """import ctypes, os
 libc = ctypes.CDLL(None)
 os.setns(os.pidfd_open({gate}), os.CLONE_NEWNS)
@@ -53,9 +59,14 @@ def cgroup_of(run):
     return JOBS_CGROUP / f"stillmade-jobs-{run}.slice"
 
 
-def gate_of(run):
+def processes_of(run):
     (members,) = cgroup_of(run).glob("*.service/cgroup.procs")
-    return min(map(int, members.read_text().split()))
+    pids = members.read_text().split()
+    return {"child" if status(it, "PPid") in pids else "gate": int(it) for it in pids}
+
+
+def status(pid, key):
+    return re.search(rf"^{key}:\s*(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
 
 
 def run_of(ended):
@@ -80,13 +91,14 @@ def test_a_spare_is_fenced_and_serves_one_job(spare):
         ("echo max > {cgroup}/memory.max", "memory.max"),
         ("echo 9 > {cgroup}/stillmade-job-{run}.service/pids.max", "service's pids.max"),
         ("prlimit --pid {gate} --core=unlimited", "core dump"),
+        ("prlimit --pid {child} --core=unlimited", "core dump"),
         (f"python3 -c '{UNMOUNT}'", "/var/tmp"),
         ("touch /run/pinned; mount --bind /proc/{gate}/ns/net /run/pinned", "net namespace"),
     ],
-    ids=["limit", "service", "process", "mount", "namespace"],
+    ids=["limit", "service", "gate", "child", "mount", "namespace"],
 )
 def test_a_spare_that_changed_while_it_waited_runs_nothing(spare, change, named):
-    check("sh", "-ec", change.format(cgroup=cgroup_of(spare), run=spare, gate=gate_of(spare)))
+    check("sh", "-ec", change.format(cgroup=cgroup_of(spare), run=spare, **processes_of(spare)))
     ended = shell("echo ran")
     if Path("/run/pinned").is_mount():
         check("umount", "/run/pinned")
@@ -117,10 +129,37 @@ def test_a_job_with_other_limits_gets_a_run_of_its_own(spare):
     assert run_of(ended) != spare and not cgroup_of(spare).exists()
 
 
-def test_a_spare_that_dies_is_cleared_and_fails_no_job(spare):
-    os.kill(gate_of(spare), signal.SIGKILL)
+@pytest.mark.parametrize("victim", ["gate", "child"])
+def test_a_spare_that_dies_is_cleared_and_fails_no_job(spare, victim):
+    os.kill(processes_of(spare)[victim], signal.SIGKILL)
     await_spares(0)
     assert_nothing_remains()
+
+
+def test_a_spare_that_died_a_moment_ago_is_not_handed_out(spare):
+    pid, child = main_pid("supervisor"), processes_of(spare)["child"]
+    base_runtime()
+    with supervisor_connection() as supervisor, ThreadPoolExecutor() as pool:
+        supervisor.call("Report")
+        # When it wakes, the call is ahead of the death.
+        os.kill(pid, signal.SIGSTOP)
+        until(lambda: status(pid, "State") == "T")
+        prepared = pool.submit(prepare, supervisor)
+        until(lambda: re.search(r"^\S+ +\S+ +[1-9].*supervisor.sock", check("ss", "-x"), re.M))
+        os.kill(child, signal.SIGKILL)
+        until(lambda: status(child, "State") == "Z")
+        os.kill(pid, signal.SIGCONT)
+        assert prepared.result()["run"] != spare
+
+
+@pytest.mark.soak
+def test_an_old_spare_is_replaced_before_systemd_would_end_it(spare):
+    time.sleep(SPARE_SECONDS - 30)
+    assert spares() == [spare]
+    until(lambda: spares() not in ([], [spare]))
+    await_spares(1)
+    (successor,) = spares()
+    assert run_of(shell("true")) == successor
 
 
 def test_a_spare_ends_with_its_runtime(spare):
@@ -137,17 +176,20 @@ def test_a_spare_ends_with_the_supervisor(spare):
     await_spares(0)
 
 
-@pytest.mark.parametrize("doubt", ["running", "unfrozen", "another process"])
+@pytest.mark.parametrize("doubt", ["running", "killed", "unfrozen", "another process"])
 def test_a_stop_returns_early_only_on_seeing_the_gate_alone(doubt):
     with supervisor_connection() as supervisor, Popen(["sleep", "600"]) as other:
         prepare(supervisor)
-        release(supervisor, "sleep", "600" if doubt == "running" else "0")
-        if doubt != "running":
-            assert supervisor.call("Wait")["ending"]["code"] == 0
+        seconds = "600" if doubt in ("running", "killed") else "0"
+        release(supervisor, "sleep", seconds, timeoutSeconds=1 if doubt == "killed" else 60)
+        while doubt != "running" and not supervisor.call("Wait")["ending"]:
+            pass
         (cgroup,) = job_slices()
         if doubt == "another process":
             next(cgroup.glob("*.service/cgroup.procs")).write_text(str(other.pid))
-        if doubt != "unfrozen":
+        if doubt == "killed":
+            assert refusal(supervisor.call, "Capture", files=[]).name == "Ended"
+        elif doubt != "unfrozen":
             supervisor.call("Capture", files=[])
         supervisor.call("Stop", early=True)
         is_gone = not cgroup.exists()

@@ -21,13 +21,21 @@ pub struct Namespace {
     pub members: Vec<String>,
 }
 
+/// The files that say what one process may do.
+#[derive(Clone)]
+pub struct Powers {
+    pub status: String,
+    pub limits: String,
+}
+
 /// A gate, from its files in `/proc`.
 #[derive(Clone)]
 pub struct Process {
-    pub status: String,
+    pub gate: Powers,
+    /// The one that waits to become the first command, once there is one.
+    pub child: Option<Powers>,
     pub cgroup: String,
     pub net_dev: String,
-    pub limits: String,
     /// The `mountinfo` of the worker's PID 1, where `ip netns` pins a namespace.
     pub worker_mounts: String,
     pub namespaces: [Namespace; NAMESPACES.len()],
@@ -48,6 +56,13 @@ pub fn process(cgroup: &str, uid: u32, gid: u32, seen: &Process) -> Result<Isola
         expect("a network interface", name, "lo")?;
     }
 
+    let own_pid = columns(&seen.gate.status, "NSpid:")?.pop();
+    expect("the gate's own PID", own_pid.unwrap_or_default(), "1")?;
+    [&seen.gate].into_iter().chain(&seen.child).try_for_each(|it| unprivileged(uid, gid, it))?;
+    Ok(Isolated(()))
+}
+
+fn unprivileged(uid: u32, gid: u32, seen: &Powers) -> Result<(), Mismatch> {
     let status = |key: &str| columns(&seen.status, &format!("{key}:"));
     expect("the UID", &status("Uid")?.join(" "), &format!("{uid} {uid} {uid} {uid}"))?;
     expect("the GID", &status("Gid")?.join(" "), &format!("{gid} {gid} {gid} {gid}"))?;
@@ -58,10 +73,8 @@ pub fn process(cgroup: &str, uid: u32, gid: u32, seen: &Process) -> Result<Isola
         expect(set, &status(set)?.concat(), "0000000000000000")?;
     }
     expect("NoNewPrivs", &status("NoNewPrivs")?.concat(), "1")?;
-    expect("the gate's own PID", status("NSpid")?.last().unwrap_or(&""), "1")?;
     let core = columns(&seen.limits, "Max core file size")?.join(" ");
-    expect("the core dump limit", &core, "1 1 bytes")?;
-    Ok(Isolated(()))
+    expect("the core dump limit", &core, "1 1 bytes")
 }
 
 fn columns<'a>(table: &'a str, label: &str) -> Result<Vec<&'a str>, Mismatch> {
@@ -76,17 +89,24 @@ pub(super) mod tests {
     use super::*;
 
     /// A fixture, cut down from a held gate's files.
-    fn gate() -> Process {
-        Process {
+    fn powers() -> Powers {
+        Powers {
             status: "Name:\tgate\nUid:\t990\t990\t990\t990\nGid:\t991\t991\t991\t991\n\
                      Groups:\t991 \nNSpid:\t612\t1\nCapInh:\t0000000000000000\n\
                      CapPrm:\t0000000000000000\nCapEff:\t0000000000000000\n\
                      CapBnd:\t0000000000000000\nCapAmb:\t0000000000000000\nNoNewPrivs:\t1\n"
                 .into(),
-            cgroup: "0::/run.slice/job.service\n".into(),
-            net_dev: "Inter-|   Receive\n face |bytes\n    lo: 0 0\n  sit0: 0 0\n".into(),
             limits: "Max core file size        1                    1                    bytes \n"
                 .into(),
+        }
+    }
+
+    fn gate() -> Process {
+        Process {
+            gate: powers(),
+            child: Some(Powers { status: powers().status.replace("612\t1", "613\t2"), ..powers() }),
+            cgroup: "0::/run.slice/job.service\n".into(),
+            net_dev: "Inter-|   Receive\n face |bytes\n    lo: 0 0\n  sit0: 0 0\n".into(),
             worker_mounts: "9 1 0:4 net:[7] /run/netns/other rw - nsfs nsfs rw\n".into(),
             namespaces: NAMESPACES.map(|kind| Namespace {
                 kind,
@@ -126,10 +146,12 @@ pub(super) mod tests {
             ("NoNewPrivs:\t1", "", "does not report"),
             ("612\t1", "612", "PID"),
         ] {
-            assert_refused(&Process { status: gate().status.replace(good, bad), ..gate() }, named);
+            let changed = Powers { status: powers().status.replace(good, bad), ..powers() };
+            assert_refused(&Process { gate: changed, ..gate() }, named);
         }
-        let limits = "Max core file size 0 unlimited bytes".into();
-        assert_refused(&Process { limits, ..gate() }, "core dump");
+        let dumping = Powers { limits: "Max core file size 0 unlimited bytes".into(), ..powers() };
+        assert_refused(&Process { gate: dumping.clone(), ..gate() }, "core dump");
+        assert_refused(&Process { child: Some(dumping), ..gate() }, "core dump");
     }
 
     #[test]

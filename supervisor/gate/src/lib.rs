@@ -27,6 +27,7 @@ pub enum Report {
     Ready,
     /// It carries the socket, of which the gate keeps no copy.
     Listening,
+    /// It carries the pidfd of the child that is to become the first command.
     Settled,
     Running {
         command: usize,

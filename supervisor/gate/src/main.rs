@@ -69,8 +69,10 @@ fn run() -> Result<()> {
     if !getpid().is_init() || !caps::read(None, CapSet::Permitted)?.is_empty() {
         return Err("the gate is privileged, or is not PID 1".into());
     }
-    let mut first = Some(Child::fork(&setting)?);
-    channel::send(&Report::Settled, &[])?;
+    let first = Child::fork(&setting)?;
+    let pid = rustix::process::Pid::from_raw(first.pid.as_raw()).ok_or("the child has no PID")?;
+    channel::send(&Report::Settled, &[pidfd_open(pid, PidfdFlags::empty())?.as_fd()])?;
+    let mut first = Some(first);
     let Some((Order::Launch { commands, trees }, _)) = channel::receive()? else { return Ok(()) };
 
     trees.into_iter().try_for_each(|tree| setting.confinement.admit_tree(tree))?;

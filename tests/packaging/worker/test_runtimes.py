@@ -24,6 +24,7 @@ from releases import (
 from wire import Connection
 from worker import (
     DATA,
+    await_spares,
     call,
     check,
     ctl,
@@ -244,6 +245,7 @@ def test_removal_takes_the_image_and_its_mount_and_the_name_falls_back():
     earlier, later = install("twice", "earlier"), install("twice", "later")
     assert (version("twice"), version(earlier)) == ("later", "earlier")
     assert check("findmnt", "--list").count(later) == 1
+    await_spares(1)
     check("stillmadectl", "runtime", "remove", "twice")
     assert later not in check("findmnt", "--list") + check("losetup") + "".join(on_disk())
     assert refusal(version, later).name == "NotFound" and version("twice") == "earlier"
