@@ -108,10 +108,9 @@ impl Desk {
         let (scope, config) =
             (Submission::of(&request, json!(request).to_string())?, self.config.clone());
         let (identities, runs_package) = (request.identities.take(), request.media.is_none());
-        let plan = move |store: &Store| {
-            stillmade_jobs::plan_hiding(store, &config, request, hidden.as_deref())
-        };
-        let (plan, mut grant) = (self.store(plan).await?, scope.grant);
+        let store = &self.lifecycle.ledger.store;
+        let plan = stillmade_jobs::plan(store, config, request, hidden).await?;
+        let mut grant = scope.grant;
         if let Some(project) = scope.project.clone().filter(|_| runs_package && grant.is_none()) {
             grant = Some(self.grant(project, plan.terms()).await?);
         }

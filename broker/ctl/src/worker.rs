@@ -60,7 +60,6 @@ async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>, Stop> {
     })
 }
 
-/// Waits out a restart of the socket, as during an upgrade.
 /// Follows something again on a new connection, since a broker that has restarted still has it.
 pub async fn through_restarts<T>(
     mut follow: impl AsyncFnMut(Worker) -> Result<T, CallError<worker::Error>>,
@@ -75,6 +74,7 @@ pub async fn through_restarts<T>(
     Ok(followed?)
 }
 
+/// Waits out a restart of the socket, as during an upgrade.
 async fn reconnect() -> Result<Worker, Stop> {
     const PAUSE: Duration = Duration::from_millis(250);
     const ATTEMPTS: u32 = 120;

@@ -11,7 +11,6 @@ use stillmade_protocol::{
         Submitted, Terms, Update,
     },
 };
-use stillmade_store::Store;
 
 use crate::Broker;
 
@@ -23,10 +22,7 @@ pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> 
 }
 
 async fn plan(broker: &Broker, request: Submit) -> Result<Plan, Error> {
-    let (config, reads_source) =
-        (broker.config.clone(), request.build.is_some() || request.glue.is_some());
-    let plan = move |store: &Store| stillmade_jobs::plan(store, &config, request);
-    if reads_source { broker.store.with_source(plan).await } else { broker.store.with(plan).await }
+    stillmade_jobs::plan(&broker.store, broker.config.clone(), request, None).await
 }
 
 pub async fn submit(
@@ -88,9 +84,6 @@ pub async fn cancel(broker: &Broker, execution: ExecutionId) -> Result<Cancelled
     broker.lifecycle.cancel(execution);
     let job = broker.lifecycle.follow(execution).end().await?;
     let outcome = job.result.as_ref().map(|it| it.conclusion.outcome);
-    if matches!(outcome, Some(Outcome::Succeeded | Outcome::Failed | Outcome::Cancelled)) {
-        broker.lifecycle.await_teardown(execution).await;
-    }
     Ok(Cancelled { job, accepted: outcome == Some(Outcome::Succeeded) })
 }
 

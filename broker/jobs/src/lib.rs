@@ -21,7 +21,7 @@ pub mod sources;
 mod state;
 mod tools;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use stillmade_lifecycle::{Plan, Run, ledger::expect_project};
 use stillmade_policy::{Ceilings, Profile, config::Config};
@@ -72,12 +72,19 @@ impl Scope<'_> {
     }
 }
 
-pub fn plan(store: &Store, config: &Config, request: Submit) -> Result<Plan, Error> {
-    plan_hiding(store, config, request, None)
+/// With `hidden`, a package's operation starts through the driver, which keeps it from reading those.
+pub async fn plan(
+    store: &Arc<Store>,
+    config: Arc<Config>,
+    request: Submit,
+    hidden: Option<Vec<String>>,
+) -> Result<Plan, Error> {
+    let reads_source = request.build.is_some() || request.glue.is_some();
+    let plan = move |store: &Store| plan_by_kind(store, &config, request, hidden.as_deref());
+    if reads_source { store.with_source(plan).await } else { store.with(plan).await }
 }
 
-/// A package's operation then starts through the driver, which keeps it from reading `hidden`.
-pub fn plan_hiding(
+fn plan_by_kind(
     store: &Store,
     config: &Config,
     request: Submit,

@@ -59,12 +59,6 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// A job's result may come a moment before its empty sandbox is gone.
-    pub async fn await_teardown(&self, execution: ExecutionId) {
-        // A fence that stays is in the journal, and changes nothing about the result.
-        let _ = await_gone(execution, None).await;
-    }
-
     pub async fn unknowns(self: &Arc<Self>) -> io::Result<Vec<UnknownJob>> {
         self.ledger.store.with(|store| store.read(|records| records.unknowns())).await
     }
