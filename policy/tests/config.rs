@@ -10,7 +10,8 @@ fn parse(text: &str) -> Config {
 
 #[test]
 fn a_bound_is_allowed_and_the_next_value_is_not() {
-    let priced = "authoring = { input_usd_per_million = 1, output_usd_per_million = 1, model = '{}' }";
+    let priced =
+        "authoring = { input_usd_per_million = 1, output_usd_per_million = 1, model = '{}' }";
     let [longest, too_long] = [256, 257].map(|length| "m".repeat(length));
     for (form, good, bad) in [
         ("format_version = {}", "1", "0"),

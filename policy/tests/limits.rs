@@ -8,6 +8,7 @@ use stillmade_policy::{
     desktop::{Tool, ValueType},
     layout::{self, TreeMount},
     unit::{self, Names, Value},
+    verdict::surplus_mounts,
 };
 
 const KIB: u64 = 1024;
@@ -48,25 +49,27 @@ fn a_released_profile_never_changes() {
 #[test]
 fn only_the_profiles_that_need_a_way_in_or_out_have_one() {
     let those = |has: fn(&Profile) -> bool| {
-        let names = PROFILES.iter().filter(|it| has(it)).map(|it| it.name.split('-').nth(1).unwrap());
-        Vec::from_iter(names).join(" ")
+        let names = PROFILES.iter().filter(|it| has(it)).map(|it| it.name);
+        Vec::from_iter(names).join(" ").replace("linux-", "").replace("-offline/1", "")
     };
-    assert_eq!(those(|it| it.has_proxy), "git");
+    assert_eq!(those(|it| it.has_proxy), "git-fetch/1");
     assert_eq!(those(|it| it.takes_input), "debug");
-    assert_eq!(those(|it| it.overlays_source), "cmake debug meson large");
+    assert_eq!(those(|it| it.overlays_source), "cmake debug meson large-build");
     assert_eq!(those(|it| it.keeps_spare), "native decode");
-    assert_eq!(those(|it| it.is_optional), "large native native");
-    assert_eq!(those(|it| it.default_slots == 0), "large");
-    assert_eq!(those(Profile::has_display), "native");
+    assert_eq!(those(|it| it.is_optional), "large-build native-interactive native-render");
+    assert_eq!(those(|it| it.default_slots == 0), "large-build");
+    assert_eq!(those(Profile::has_display), "native-interactive");
 }
 
 #[test]
 fn ceilings_and_timeouts_only_take_away() {
     assert_eq!(CMAKE.tightened(Ceilings::of(&CMAKE.limits)), Ok(CMAKE));
-    let lower = Ceilings::of(&COMPUTE.limits).within(Ceilings { tasks: Some(5), ..Ceilings::default() });
+    let lower =
+        Ceilings::of(&COMPUTE.limits).within(Ceilings { tasks: Some(5), ..Ceilings::default() });
     let limits = DEBUG.tightened(lower.within(Ceilings::of(&DEBUG.limits))).unwrap().limits;
     assert_eq!((limits.tasks, limits.memory_bytes, limits.scratch_bytes), (5, 512 * MIB, 96 * MIB));
-    let allowed = [None, Some(0), Some(1), Some(60), Some(61)].map(|it| COMPUTE.wall_seconds(it).ok());
+    let allowed =
+        [None, Some(0), Some(1), Some(60), Some(61)].map(|it| COMPUTE.wall_seconds(it).ok());
     assert_eq!(allowed, [Some(60), None, Some(1), Some(60), None]);
 }
 
@@ -96,7 +99,9 @@ fn a_service_is_its_roles_own_and_outlasts_the_wall_limit() {
 #[test]
 fn the_budget_reaches_systemd_in_its_units() {
     let values = |text| {
-        Vec::from_iter(unit::budget(&Config::parse(text).unwrap().budget).into_iter().map(|it| it.1))
+        Vec::from_iter(
+            unit::budget(&Config::parse(text).unwrap().budget).into_iter().map(|it| it.1),
+        )
     };
     let set = values("budget = { cpu_percent = 250, memory_mib = 2048 }");
     assert_eq!(set, [Value::U64(2_500_000), Value::U64(2048 * MIB)]);
@@ -124,6 +129,20 @@ fn a_tool_outside_the_contract_is_off_until_it_is_named() {
     let allowed = |text| tools.map(|tool| Config::parse(text).unwrap().desktop.allows(tool));
     assert_eq!(allowed("desktop.extensions = ['org.natron.Natron']"), [true, false]);
     assert_eq!(allowed("desktop.extensions = ['org.mltframework.melt']"), [true, true]);
-    assert_eq!([tools[1].runtime, tools[1].adapter, tools[1].application], ["media", "melt", "MLT"]);
+    assert_eq!(
+        [tools[1].runtime, tools[1].adapter, tools[1].application],
+        ["media", "melt", "MLT"]
+    );
     assert_eq!(ValueType::Video.to_string(), "video");
+}
+
+#[test]
+fn what_systemd_adds_to_a_unit_is_unmounted_innermost_first() {
+    let points =
+        ["/", "/run", "/proc", "/proc/sys", "/sys/fs/cgroup", "/sys/kernel", "/dev/mqueue"];
+    let table = points.map(|point| format!("1 0 0:1 / {point} rw - tmpfs none rw\n")).concat();
+    assert_eq!(
+        surplus_mounts(&table).unwrap(),
+        ["/dev/mqueue", "/sys/kernel", "/proc/sys", "/run"]
+    );
 }

@@ -5,7 +5,7 @@ from timing import comparison, job, settle, timed_from_idle
 from wire import Connection
 from worker import SHARE, check, seal, statement
 
-ROUNDS, REPEATS = 3, 5
+ROUNDS, REPEATS = 5, 5
 # The guest has no compiler, so the peer borrows the runtime's through a plain chroot.
 UNSANDBOXED = """root=$1; shift
 mount -t tmpfs none $root/work; mount -t tmpfs none $root/tmp
@@ -26,7 +26,7 @@ def measure():
             ours.append(timed_from_idle(submit, cache="refresh"))
             script = "; ".join(map(" ".join, statement(results[-1])["predicate"]["commands"]))
             repeats += (timed_from_idle(submit) for _ in range(REPEATS))
-            assert all(it["findings"]["cachedFrom"] for it in results[-REPEATS:])
+            assert all(it["cachedFrom"] for it in results[-REPEATS:])
             settle()
             nanoseconds = check("unshare", "--mount", "sh", "-ec", UNSANDBOXED, "-", ROOT, script)
             peer.append(int(nanoseconds) / 1e6)

@@ -17,7 +17,7 @@ from timing import (
 from wire import Connection
 from worker import DATA, base_runtime, call, check, resident_kib
 
-IDLE_ROUNDS, SUSTAINED_JOBS = 100, 200
+IDLE_ROUNDS, MISS_ROUNDS, SUSTAINED_JOBS = 100, 20, 200
 AGED_RECEIPTS, AGED_TURNS, AGED_ROUNDS_PER_TURN = 100_000, 5, 20
 ROOT = f"/run/stillmade/runtimes/{base_runtime()}"
 DATABASE = DATA / "projects/records.db"
@@ -52,6 +52,18 @@ def idle():
     yield comparison("noop-vs-systemd-run", ours, hardened, 0.15)
     for daemon, limit_mib in (("supervisor", 10), ("broker", 30)):
         yield memory_row(f"idle-{daemon}", resident_kib(daemon) / 1024, limit_mib)
+    yield from without_spare()
+
+
+def without_spare():
+    """Each job has other ceilings than the last, so the slot holds a spare that does not suit."""
+    with Connection() as connection:
+        ours, peer = [], []
+        for number in range(WARM_UP_ROUNDS + MISS_ROUNDS):
+            request = {"exec": {"command": ["true"]}, "ceilings": {"tasks": 8 + number}}
+            ours.append(timed_from_idle(job, connection, **request))
+            peer.append(timed_from_idle(systemd_run))
+    yield comparison("noop-without-spare", ours[WARM_UP_ROUNDS:], peer[WARM_UP_ROUNDS:], 1)
 
 
 def sustained():
@@ -61,7 +73,8 @@ def sustained():
         for action, milliseconds in (ours, peer, peer, ours):
             settle()
             milliseconds += (timed(action) for _ in range(SUSTAINED_JOBS))
-    yield comparison("sustained", ours[1], peer[1], 0.8, statistics.mean)
+    means = [round(statistics.mean(it), 1) for _, it in (ours, peer)]
+    yield comparison("sustained", ours[1], peer[1], 0.8, statistics.mean, meansMs=means)
 
 
 def age(database, execution):

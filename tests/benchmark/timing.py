@@ -1,5 +1,6 @@
 """How a round is timed, and how rounds become a row."""
 
+import math
 import os
 import re
 import shutil
@@ -69,9 +70,9 @@ def summary(milliseconds):
     return {"medianMs": round(statistics.median(milliseconds), 1), "p95Ms": round(p95, 1)}
 
 
-def comparison(name, ours, peer, target, average=statistics.median):
+def comparison(name, ours, peer, target, average=statistics.median, **details):
     sides = {"ours": summary(ours), "peer": summary(peer), "rounds": len(ours)}
-    return row(name, average(ours) / average(peer), target, **sides)
+    return row(name, average(ours) / average(peer), target, **sides, **details)
 
 
 def memory_row(name, mib, limit_mib):
@@ -79,4 +80,5 @@ def memory_row(name, mib, limit_mib):
 
 
 def row(name, ratio, target, **details):
-    return {"name": name, "ratio": round(ratio, 3), "target": target, **details}
+    """Rounds up, so that no miss reads as met."""
+    return {"name": name, "ratio": math.ceil(ratio * 1000) / 1000, "target": target, **details}

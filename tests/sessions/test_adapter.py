@@ -90,7 +90,7 @@ def test_a_save_that_fails_or_lies_stores_nothing_and_ends_nothing(place):
         "idle": ("output-stale", "was not written for this request"),
         "half": ("output-stale", "copy/doc"),
         "old-nonce": ("adapter-timeout", "only another request"),
-        "silent": ("adapter-timeout", "did not answer checkpoint in 2s"),
+        "silent": ("adapter-timeout", "did not answer checkpoint in 2 s"),
         "no-handler": ("adapter-failed", "no checkpoint handler"),
         "truthy": ("adapter-failed", "returned 1, not True"),
         "raise": ("adapter-failed", "the disk is on fire"),

@@ -197,7 +197,8 @@ def test_two_placements_stay_apart_and_each_has_one_session(place):
     assert refusal(third.save).parameters["cause"] == "session-queued"
     for session, text in ((first, "one"), (second, "two")):
         session.edit(text)
-    assert len(set(guest.shell("ps -o uid= -C gate").split())) == 4
+    pids = ",".join(guest.shell(f"cat {guest.SESSION_SLICE}/*.service/cgroup.procs").split())
+    assert len(set(guest.shell(f"ps -o uid= -p {pids}").split())) == 4
     for session, text in ((first, b"one"), (second, b"two")):
         session.call("CloseSession")
         assert session.place.files()["doc"] == text

@@ -19,10 +19,12 @@ from worker import (
     ctl_json,
     journal,
     refusal,
+    residue,
     restart,
     result,
     shell,
     statement,
+    until,
     write,
 )
 
@@ -48,7 +50,12 @@ def test_the_journal_alone_tells_of_an_accepted_job(place):
     request = place.request(app)
     execution = call("Submit", **request)["execution"]
     ended = result(execution)
+    until(lambda: not residue())
     told = story(f"STILLMADE_EXECUTION_ID={execution}")
+    # The units are cleared away while the broker accepts the result.
+    released = [subject for subject, _ in told].index("The fence of run was released")
+    assert "The run was frozen, and its files were copied" in dict(told[:released])
+    del told[released]
     assert [subject for subject, _ in told] == [
         "Job was recorded",
         "Run was fenced",
@@ -58,7 +65,6 @@ def test_the_journal_alone_tells_of_an_accepted_job(place):
         "The job's code was started",
         "The run's commands ended:",
         "The run was frozen, and its files were copied",
-        "The fence of run was released",
         "A placement changed:",
         "Revision was accepted",
         "The job ended:",
