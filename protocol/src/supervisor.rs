@@ -16,7 +16,7 @@ use crate::{
 pub const SOCKET: &str = "/run/stillmade/supervisor.sock";
 
 interface! {
-    "io.stillmade.Supervisor", descriptors: 3,
+    "io.stillmade.Supervisor", descriptors: 4,
     Prepare -> Prepared,
     Stage -> Staged,
     Release -> Released,

@@ -19,12 +19,12 @@ use stillmade_protocol::{
 
 use crate::error::{Context, Error, Result, storage};
 
-/// Appends nothing unless every file is acceptable.
+/// Appends nothing unless every file is acceptable. The last destination takes all that are left.
 pub fn copy(
     work: &File,
     wanted: Vec<Wanted>,
     limits: OutputLimits,
-    destination: &File,
+    destinations: &[File],
 ) -> Result<Vec<OutputFile>> {
     let (mut accepted, mut inodes, mut total_bytes) = (Vec::new(), HashSet::new(), 0);
     // A folder's entries join the end. The profile's cap on inodes bounds how many there are.
@@ -77,7 +77,8 @@ pub fn copy(
     }
 
     let mut captured = Vec::new();
-    for (path, handle, metadata) in accepted {
+    let destinations = destinations.iter().chain(destinations.last().into_iter().cycle());
+    for ((path, handle, metadata), destination) in accepted.into_iter().zip(destinations) {
         let (length, executable) = (metadata.len(), metadata.mode() & 0o100 != 0);
         let sha256 = File::open(reopen_path(&handle))
             .and_then(|file| HashingWriter::new(destination).copy(file, length))

@@ -48,7 +48,7 @@ impl Connection {
             }
             (Request::SealRuntime(_), _) => {
                 let Supervisor { runtimes, systemd, .. } = &**supervisor;
-                let sealed = async { runtimes.seal(systemd, regular_file(descriptors)?).await };
+                let sealed = async { runtimes.seal(systemd, only_file(descriptors)?).await };
                 server.answer(sealed.await).await
             }
             (Request::RemoveRuntime(request), _) => {
@@ -59,7 +59,7 @@ impl Connection {
             (Request::Prepare(_), Some(_)) => server.refuse(out_of_order("prepared")).await,
             (_, None) => server.refuse(out_of_order("unprepared")).await,
             (Request::Stage(request), Some(run)) => {
-                let staged = async { run.stage(*request, regular_file(descriptors)?).await };
+                let staged = async { run.stage(*request, only_file(descriptors)?).await };
                 server.answer(staged.await).await
             }
             (Request::Release(request), Some(run)) => {
@@ -70,8 +70,11 @@ impl Connection {
                 server.answer(progress).await
             }
             (Request::Capture(request), Some(run)) => {
-                let destination = (!request.files.is_empty()).then(|| regular_file(descriptors));
-                let captured = async { run.capture(*request, destination.transpose()?).await };
+                let destinations = match descriptors.is_empty() && !request.files.is_empty() {
+                    true => Err(no_file()),
+                    false => descriptors.into_iter().map(regular_file).collect(),
+                };
+                let captured = async { run.capture(*request, destinations?).await };
                 server.answer(captured.await).await
             }
             (Request::Resume(request), Some(run)) => {
@@ -100,13 +103,20 @@ fn out_of_order(phase: &str) -> Error {
     Error::OutOfOrder { phase: phase.into() }
 }
 
+fn no_file() -> Error {
+    Error::invalid("", "the call needs a descriptor of a regular file on disk, and no other")
+}
+
+fn only_file(descriptors: Vec<OwnedFd>) -> Result<File> {
+    let [descriptor] = descriptors.try_into().map_err(|_| no_file())?;
+    regular_file(descriptor)
+}
+
 /// Anything else could block, or act on being read. Files of `/proc` and `/sys` claim to be
 /// regular, but what they do with a write can depend on who makes it, and here that is root.
-fn regular_file(descriptors: Vec<OwnedFd>) -> Result<File> {
-    let refusal = || Error::invalid("", "the call needs one descriptor, of a regular file on disk");
-    let [descriptor] = descriptors.try_into().map_err(|_| refusal())?;
+fn regular_file(descriptor: OwnedFd) -> Result<File> {
     let file = File::from(descriptor);
     let is_regular = file.metadata().context("inspect the descriptor")?.is_file();
     let has_storage = rustix::fs::fstatvfs(&file).context("inspect the descriptor")?.f_blocks > 0;
-    if is_regular && has_storage { Ok(file) } else { Err(refusal()) }
+    if is_regular && has_storage { Ok(file) } else { Err(no_file()) }
 }

@@ -197,11 +197,7 @@ impl Run {
         Ok(progress.borrow_and_update().clone())
     }
 
-    pub async fn capture(
-        &mut self,
-        request: Capture,
-        destination: Option<File>,
-    ) -> Result<Captured> {
+    pub async fn capture(&mut self, request: Capture, destinations: Vec<File>) -> Result<Captured> {
         let (profile, outputs) = (self.template.profile, self.template.profile.outputs);
         if request.files.len() as u64 > outputs.files {
             return Err(Error::invalid(
@@ -222,11 +218,12 @@ impl Run {
                 return Err(Error::Ended { ending });
             }
             sandbox.cgroup.check_limits(&profile, &sandbox.scratch)?;
-            let (sandbox, Some(destination)) = (sandbox.clone(), destination) else {
+            if request.files.is_empty() {
                 return Ok(Vec::new());
-            };
+            }
+            let sandbox = sandbox.clone();
             blocking(move || {
-                capture::copy(&sandbox.scratch.work, request.files, outputs, &destination)
+                capture::copy(&sandbox.scratch.work, request.files, outputs, &destinations)
             })
             .await
         };

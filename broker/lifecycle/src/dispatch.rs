@@ -1,7 +1,6 @@
 //! Takes one run through the supervisor's verbs. Nothing here is ever tried twice.
 
 use std::{
-    fs::File,
     io,
     net::TcpStream,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -311,15 +310,13 @@ impl<'a> Sandbox<'a> {
         run: &Run,
         files: Vec<Wanted>,
     ) -> Result<Result<(CaptureId, Inbound), Failure>, Setback> {
-        let bytes = match files.is_empty() {
-            true => None,
-            false => {
-                Some(self.job.check_then(|it| tempfile::tempfile_in(it.content.incoming())).await?)
-            }
+        let destinations = match files.len() {
+            0 => Vec::new(),
+            count => self.job.check_then(move |store| Inbound::destinations(store, count)).await?,
         };
-        let request = Capture { files };
-        match self.call(&request, bytes.as_ref().map(File::as_fd).as_slice()).await {
-            Ok(taken) => Ok(Ok((taken.capture, Inbound { files: taken.files, bytes }))),
+        let (request, descriptors) = (Capture { files }, destinations.iter().map(AsFd::as_fd));
+        match self.call(&request, &Vec::from_iter(descriptors)).await {
+            Ok(taken) => Ok(Ok((taken.capture, Inbound { files: taken.files, destinations }))),
             Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {
                 Ok(Err(refusal_of(run, &request.files, path, refusal)))
             }

@@ -1,4 +1,4 @@
-//! Bytes on their way to and from the supervisor, which takes and gives one file of them.
+//! Bytes on their way to and from the supervisor.
 
 use std::{
     fs::File,
@@ -12,10 +12,11 @@ use stillmade_protocol::{
     Digest, RelativePath,
     supervisor::{Request, Stage},
     tree::Inventory,
-    varlink::Client,
+    varlink::{Client, Interface},
     worker::OutputFile,
 };
 use stillmade_store::{Draft, Store};
+use tempfile::NamedTempFile;
 
 use crate::{Captured, Setback, Tree, live::Live, tree::Gathered};
 
@@ -84,14 +85,18 @@ impl Outbound {
     }
 }
 
-/// What one freeze took: the files, by their paths below `/work`, and their bytes in that order.
+/// What one freeze took: the files, by their paths below `/work`, and their bytes.
 pub struct Inbound {
     pub files: Vec<OutputFile>,
-    /// Absent if nothing was wanted.
-    pub bytes: Option<File>,
+    /// Each holds one file, and so becomes its blob. The last holds all that are left.
+    pub destinations: Vec<NamedTempFile>,
 }
 
 impl Inbound {
+    pub fn destinations(store: &Store, wanted: usize) -> io::Result<Vec<NamedTempFile>> {
+        (0..wanted.min(Request::MAX_DESCRIPTORS)).map(|_| store.content.blob_file()).collect()
+    }
+
     /// Gives each file a blob, and its name relative to `folder`. Also returns the report.
     pub fn store(
         self,
@@ -99,17 +104,25 @@ impl Inbound {
         folder: Option<&str>,
         report_path: Option<&RelativePath>,
     ) -> io::Result<(Captured, Option<Vec<u8>>)> {
-        let Some(mut bytes) = self.bytes else { return Ok((Vec::new(), None)) };
+        let Self { files: all, mut destinations } = self;
+        destinations.iter_mut().try_for_each(Seek::rewind)?;
+        let shared = if all.len() > destinations.len() { destinations.pop() } else { None };
+        let mut destinations = destinations.into_iter();
         let prefix = folder.map(|folder| format!("{folder}/")).unwrap_or_default();
         let (mut files, mut drafts, mut report) = (Vec::new(), Vec::new(), None);
-        bytes.rewind()?;
-        for mut file in self.files {
-            let mut content = (&bytes).take(file.length);
+        for mut file in all {
+            let own = destinations.next();
+            let source = own.as_ref().or(shared.as_ref());
+            let source = source.ok_or_else(|| io::Error::other("nothing was to be captured"))?;
+            let mut content = source.as_file().take(file.length);
             if Some(&file.path) == report_path {
                 content.read_to_end(report.insert(Vec::new()))?;
                 continue;
             }
-            drafts.push(store.content.draft(file.sha256, content)?);
+            drafts.push(match own {
+                Some(own) => Draft::of(own, file.sha256)?,
+                None => store.content.draft(file.sha256, content)?,
+            });
             let name = file.path.as_str().strip_prefix(&prefix).and_then(|it| it.parse().ok());
             file.path = name.unwrap_or(file.path);
             files.push(file);

@@ -52,6 +52,13 @@ impl NewBlob {
 pub struct Draft(NewBlob);
 
 impl Draft {
+    /// The disk starts on it at once, so that the syncs of several drafts share one commit of the
+    /// file system.
+    pub fn of(file: NamedTempFile, digest: Digest) -> io::Result<Self> {
+        fadvise(&file, 0, None, Advice::DontNeed)?;
+        Ok(Self(NewBlob { file, digest }))
+    }
+
     /// Reads the bytes back from the disk, to see that they have their digest.
     pub fn confirm(self) -> io::Result<NewBlob> {
         let mut file = self.0.file.as_file();
@@ -126,13 +133,11 @@ impl Content {
         NewBlob::finish(file, digest)
     }
 
-    /// For bytes that must have a known digest. The disk starts on them at once, so that the syncs
-    /// of several drafts share one commit of the file system.
+    /// For bytes that must have a known digest.
     pub fn draft(&self, digest: Digest, mut bytes: impl Read) -> io::Result<Draft> {
         let mut file = self.blob_file()?;
         io::copy(&mut bytes, file.as_file_mut())?;
-        fadvise(&file, 0, None, Advice::DontNeed)?;
-        Ok(Draft(NewBlob { file, digest }))
+        Draft::of(file, digest)
     }
 
     /// Stores bytes under their name.
