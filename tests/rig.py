@@ -70,10 +70,10 @@ def outside_software(share):
     peers(share)
 
 
-def peers(share):
+def peers(share, requirements=TESTS / "requirements.txt"):
     prepare(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
-        *("--target", share / "peers", "--requirement", TESTS / "requirements.txt"),
+        *("--target", share / "peers", "--requirement", requirements),
     )
 
 

@@ -1,5 +1,6 @@
 """The rounds of the rows about a job that does nothing."""
 
+import shutil
 import sqlite3
 import statistics
 from contextlib import closing
@@ -15,7 +16,7 @@ from timing import (
     timed_from_idle,
 )
 from wire import Connection
-from worker import DATA, base_runtime, call, check, resident_kib
+from worker import DATA, SHARE, base_runtime, call, check, resident_kib
 
 IDLE_ROUNDS, MISS_ROUNDS, SUSTAINED_JOBS = 100, 20, 200
 AGED_RECEIPTS, AGED_TURNS, AGED_ROUNDS_PER_TURN = 100_000, 5, 20
@@ -39,17 +40,29 @@ systemd_run = program(
 )
 
 
+def nsjail():
+    """From the guest's own disk, which is faster than the share."""
+    folder = shutil.copytree(SHARE / "nsjail/peers", "/var/tmp/nsjail")
+    # In a user namespace it cannot remount a root that is already nosuid and nodev.
+    return program(
+        *(f"{folder}/nsjail/bin/nsjail", "--quiet", "--mode", "o", "--disable_clone_newuser"),
+        *("--user", 65534, "--group", 65534, "--chroot", ROOT, "--tmpfsmount", "/work"),
+        *("--", "/usr/bin/true"),
+    )
+
+
 def noop(connection):
     return job(connection, exec={"command": ["true"]})
 
 
 def idle():
     with Connection() as connection:
-        sides = (lambda: noop(connection), bubblewrap, systemd_run)
+        sides = (lambda: noop(connection), bubblewrap, systemd_run, nsjail())
         rounds = [list(map(timed_from_idle, sides)) for _ in range(WARM_UP_ROUNDS + IDLE_ROUNDS)]
-    ours, bare, hardened = zip(*rounds[WARM_UP_ROUNDS:], strict=True)
+    ours, bare, hardened, jailed = zip(*rounds[WARM_UP_ROUNDS:], strict=True)
     yield comparison("noop-vs-bubblewrap", ours, bare, 1)
     yield comparison("noop-vs-systemd-run", ours, hardened, 0.15)
+    yield comparison("noop-vs-nsjail", ours, jailed, 1)
     for daemon, limit_mib in (("supervisor", 10), ("broker", 30)):
         yield memory_row(f"idle-{daemon}", resident_kib(daemon) / 1024, limit_mib)
     yield from without_spare()

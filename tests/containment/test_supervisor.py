@@ -101,7 +101,7 @@ def test_a_bad_call_is_refused_and_changes_nothing(supervisor, file, tmp_path):
     supervisor.call("Prepare", **good)
 
     folder, device = os.open(tmp_path, os.O_RDONLY), os.open("/dev/zero", os.O_RDWR)
-    others = [[], [folder], [device], [supervisor.socket.fileno()], [file.fileno()] * 2]
+    others = [[], [folder], [device], [supervisor.socket.fileno()], [file.fileno(), device]]
     descriptors = [{"descriptors": it} for it in others]
     assert_refused(
         "Stage",
@@ -208,6 +208,16 @@ def test_a_cached_tree_is_not_another_accounts(supervisor, file):
         release(supervisor, "sleep", "600")
         assert os.stat(f"/proc/{gate_pid()}/root/app/a").st_uid == role["uid"]
         supervisor.call("Stop")
+
+
+def test_each_captured_file_has_a_descriptor_until_the_last_takes_the_rest(supervisor, file):
+    prepare(supervisor)
+    release(supervisor, "sh", "-ec", "for it in a b c; do printf $it > $it; done")
+    assert supervisor.call("Wait")["ending"]["code"] == 0
+    files = [{"path": "absent", "optional": True}, *({"path": it} for it in "abc")]
+    with tempfile.TemporaryFile() as last:
+        supervisor.call("Capture", [file.fileno(), last.fileno()], files=files)
+        assert [os.pread(it.fileno(), 9, 0) for it in (file, last)] == [b"a", b"bc"]
 
 
 def test_a_capture_keeps_to_its_count_its_period_and_its_mount(supervisor, file):
