@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import Popen
 
@@ -23,6 +22,7 @@ from worker import (
     job_slices,
     journal,
     main_pid,
+    preparation,
     prepare,
     refusal,
     release,
@@ -138,18 +138,17 @@ def test_a_spare_that_dies_is_cleared_and_fails_no_job(spare, victim):
 
 def test_a_spare_that_died_a_moment_ago_is_not_handed_out(spare):
     pid, child = main_pid("supervisor"), processes_of(spare)["child"]
-    base_runtime()
-    with supervisor_connection() as supervisor, ThreadPoolExecutor() as pool:
+    request = preparation()
+    with supervisor_connection() as supervisor:
         supervisor.call("Report")
         # When it wakes, the call is ahead of the death.
         os.kill(pid, signal.SIGSTOP)
         until(lambda: status(pid, "State") == "T")
-        prepared = pool.submit(prepare, supervisor)
-        until(lambda: re.search(r"^\S+ +\S+ +[1-9].*supervisor.sock", check("ss", "-x"), re.M))
+        supervisor.send("Prepare", request)
         os.kill(child, signal.SIGKILL)
         until(lambda: status(child, "State") == "Z")
         os.kill(pid, signal.SIGCONT)
-        assert prepared.result()["run"] != spare
+        assert supervisor.receive()["parameters"]["run"] != spare
 
 
 @pytest.mark.soak

@@ -298,7 +298,7 @@ test("progress comes by frame, and a cancellation, a revocation or a new documen
   assert.equal((await refusal(studio.runPackage(inputs, { approve: () => grant }))).parameters.cause, "grant-revoked");
 
   const onProgress = midway(() => studio.import("long", edit("color:blue", { length: 100_000 })));
-  assert.match((await refusal(studio.runPackage(inputs, { onProgress }), JobError)).message, /document has changed/);
+  assert.match((await refusal(studio.runPackage(inputs, { onProgress }), JobError)).message, /has a new revision/);
   assert.equal(inGuest("pgrep -x melt || true"), "");
   assert.deepEqual(await worker.listAssets({ project }), assets);
 });

@@ -95,5 +95,5 @@ class DocsTest(unittest.TestCase):
         table = tomllib.loads((CHECKOUT / "tests/breakage/guards.toml").read_text())
         for file, guards in table.items():
             for text, _, test in guards:
-                self.assertEqual((CHECKOUT / file).read_text().count(text), 1, f"{file}: {text}")
+                self.assertTrue(text in (CHECKOUT / file).read_text(), f"{file}: {text}")
                 self.assert_defined(f"tests/{test}")

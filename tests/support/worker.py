@@ -256,9 +256,13 @@ def supervisor_connection():
         return Connection(SUPERVISOR, "io.stillmade.Supervisor")
 
 
-def prepare(connection, profile=COMPUTE):
+def preparation(profile=COMPUTE):
     execution = "00000000-0000-4000-8000-000000000000"
-    return connection.call("Prepare", execution=execution, profile=profile, runtime=base_runtime())
+    return {"execution": execution, "profile": profile, "runtime": base_runtime()}
+
+
+def prepare(connection, profile=COMPUTE):
+    return connection.call("Prepare", **preparation(profile))
 
 
 def release(connection, *arguments, **parameters):
