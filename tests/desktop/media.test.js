@@ -3,8 +3,9 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
-import { ctl, clip, fails, ffmpeg, lastFrameBytes, newProject, refusal, toGuest, worker } from "./support.js";
+import { ctl, clip, fails, ffmpeg, inGuest, lastFrameBytes, newProject, refusal, toGuest, worker } from "./support.js";
 
 const PICTURE = "-f lavfi -i testsrc=duration=2:size=160x120:rate=25";
 const BOTH = `${PICTURE} -f lavfi -i sine=duration=2:sample_rate=48000`;
@@ -182,4 +183,35 @@ test("a compute package takes and returns them as typed files", async () => {
   const { waves } = (await run({ sound })).outputs;
   assert.deepEqual([waves.width, waves.frames], [64, 10]);
   assert.match((await refusal(run({ sound: waves }))).message, /video\/x-matroska, not an audio asset/);
+});
+
+test("no video reaches a blocked decoder, even from a job that began before the block", async (context) => {
+  const project = await newProject();
+  const video = await worker.importMedia({ project, content: clip(), mimeType: MP4 });
+  const operation = {
+    command: ["sh", "-c", "cp /inputs/video.mp4 copy.mp4; sleep 50 || true"],
+    inputs: { video: { type: "video" } },
+    outputs: { copy: { type: "video" } },
+    files: [{ port: "copy", path: "copy.mp4", mimeType: MP4 }],
+  };
+  const manifest = {
+    formatVersion: 1,
+    name: "copy",
+    runtime: "base",
+    profile: "linux-native-offline/1",
+    files: [],
+    operations: { operation },
+  };
+  const sealed = await worker.sealPackage({ manifest, files: [] });
+  const run = () =>
+    worker.runApproved({ project, actor: "editor", development: true, run: { ...sealed, inputs: { video } } });
+  context.after(() => inGuest("stillmadectl runtime unblock media"));
+
+  const running = run();
+  while (!inGuest("pgrep -xf 'sleep 50' || true")) {
+    await setTimeout(100);
+  }
+  inGuest("stillmadectl runtime block media --reason 'a flaw'; pkill -xf 'sleep 50'");
+  await fails(running, "runtime-blocked", /a flaw/);
+  assert.equal((await refusal(run())).parameters.cause, "runtime-blocked");
 });
