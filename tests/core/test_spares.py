@@ -15,7 +15,6 @@ from worker import (
     JOBS_CGROUP,
     assert_nothing_remains,
     await_spares,
-    base_runtime,
     call,
     check,
     discard_spares,
