@@ -20,7 +20,7 @@ def install(*folders):
 
 
 def pytest(*tests):
-    options = ["-vv", "--tb=no", "-p", "no:cacheprovider"]
+    options = ["-vv", "--tb=no", "--disable-warnings", "-p", "no:cacheprovider"]
     return run(
         sys.executable, "-m", "pytest", *options, *(f"tests/{it}" for it in tests), timeout=3000
     )

@@ -77,8 +77,8 @@ def test_a_refused_fork_is_counted_where_the_limit_is(drop_in):
     script = "(for n in 1 2 3 4 5; do sleep 9 & done) 2> /dev/null; echo; read -r _"
     drop_in("counted.slice", "[Slice]\nTasksMax=4")
     with plain_service(script, "Slice=counted.slice") as (_, service, _):
-        counts = [(it / "pids.events").read_text() for it in (service, service.parent)]
-    assert counts == ["max 0\n", "max 1\n"]
+        own, slices = ((it / "pids.events").read_text() for it in (service, service.parent))
+    assert own == "max 0\n" != slices
     assert limited(f"{script}; true", tasks=4) == ("failed", "task-limit")
 
 

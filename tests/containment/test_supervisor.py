@@ -26,6 +26,7 @@ from worker import (
     residue,
     run,
     supervisor_connection,
+    supervisor_trace,
     until,
 )
 
@@ -176,9 +177,21 @@ def test_a_capture_freezes_the_run_until_that_capture_is_resumed(supervisor, fil
     assert hashlib.sha256(file.read()).hexdigest() == copy["sha256"]
     other = "00000000-0000-4000-8000-000000000000"
     assert refusal(supervisor.call, "Resume", capture=other).name == "InvalidRequest"
+    # On one core, a job that was not frozen has yet to get its turn.
+    time.sleep(0.5)
     assert log.stat().st_size == copy["length"]
     supervisor.call("Resume", capture=captured["capture"])
     until(lambda: log.stat().st_size > copy["length"])
+
+
+def test_no_file_is_opened_before_the_kernel_confirms_the_freeze(supervisor, file, tmp_path):
+    prepare(supervisor)
+    release(supervisor, "sh", "-c", "echo > out; sleep 600")
+    until(Path(f"/proc/{gate_pid()}/root/work/out").exists)
+    with supervisor_trace("pread64,openat2", tmp_path / "calls"):
+        supervisor.call("Capture", [file.fileno()], files=[{"path": "out"}])
+    before, opening, _ = (tmp_path / "calls").read_text().partition('"out"')
+    assert opening and "frozen 1" in before
 
 
 def test_the_deadline_holds_when_nobody_waits(supervisor):

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import uuid
-from subprocess import PIPE, Popen
 
 import pytest
 
@@ -29,6 +28,7 @@ from worker import (
     stdout,
     submit,
     supervisor_connection,
+    supervisor_trace,
     until,
     verdict,
 )
@@ -145,23 +145,9 @@ def test_a_dead_or_wedged_gate_fails_its_job(number):
 
 
 def test_a_fence_is_on_disk_before_its_unit_starts(tmp_path):
-    trace = [
-        "strace",
-        "-f",
-        "-y",
-        "-s",
-        "300",
-        "-e",
-        "trace=fsync,sendmsg",
-        "-o",
-        tmp_path / "calls",
-    ]
     discard_spares()
-    with Popen([*trace, "-p", str(main_pid("supervisor"))], stderr=PIPE) as tracer:
-        tracer.stderr.readline()
-        with supervisor_connection() as supervisor:
-            run = prepare(supervisor, "linux-cmake-offline/1")["run"]
-        tracer.terminate()
+    with supervisor_trace("fsync,sendmsg", tmp_path / "calls"), supervisor_connection() as it:
+        run = prepare(it, "linux-cmake-offline/1")["run"]
     before, start, _ = (tmp_path / "calls").read_text().partition("StartTransientUnit")
     assert start and f"/fences/{run}.json>" in before and "/fences>" in before
 

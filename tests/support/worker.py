@@ -296,6 +296,20 @@ def replaced(path, content):
         path.write_bytes(original)
 
 
+@contextmanager
+def supervisor_trace(calls, log):
+    """Writes those system calls of the supervisor to `log`, with their descriptors' paths."""
+    strace = ["strace", "-f", "-y", "-s", "300", "-e", f"trace={calls}", "-o", log]
+    with subprocess.Popen(
+        [*strace, "-p", str(main_pid("supervisor"))], stderr=subprocess.PIPE
+    ) as tracer:
+        tracer.stderr.readline()
+        try:
+            yield
+        finally:
+            tracer.terminate()
+
+
 def restart():
     check("systemctl", "reset-failed", "stillmade-*")
     check("systemctl", "restart", "stillmade-supervisor.service", "stillmade-broker.service")
