@@ -260,6 +260,14 @@ impl Profile {
         Ok(self)
     }
 
+    /// What its units start under. A low CPU ceiling would stretch systemd's set-up to many
+    /// seconds, so that one applies only from the release.
+    pub fn while_held(mut self) -> Self {
+        let own = Self::named(self.name).expect("every profile is listed");
+        self.limits.cpu_percent = own.limits.cpu_percent;
+        self
+    }
+
     /// The wall limit of a run that asks for `timeout`, which can only tighten the profile's.
     pub fn wall_seconds(&self, timeout: Option<u64>) -> Result<u64, String> {
         let most = self.limits.wall_seconds;
@@ -281,6 +289,13 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_cpu_ceiling_waits_for_the_release() {
+        let tasks = Ceilings { tasks: Some(8), ..Ceilings::default() };
+        let both = COMPUTE.tightened(Ceilings { cpu_percent: Some(10), ..tasks });
+        assert_eq!(both.map(Profile::while_held), COMPUTE.tightened(tasks));
+    }
 
     #[test]
     fn a_ceiling_can_only_tighten() {

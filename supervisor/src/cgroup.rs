@@ -99,6 +99,10 @@ impl Cgroup {
     }
 
     /// Returns once the kernel confirms that every process has stopped.
+    pub fn cpu_microseconds(&self) -> Result<u64> {
+        self.counter("cpu.stat", "usage_usec ")
+    }
+
     pub async fn freeze(&self) -> Result<()> {
         self.freezer().freeze().context("ask for a freeze")?;
         self.await_event("frozen 1").await.context("freeze the run")

@@ -1,7 +1,7 @@
 //! A run's units, from their start until their gates let go. No code of the job runs meanwhile.
 
 use std::{
-    io,
+    io, mem,
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::fchown,
@@ -39,6 +39,7 @@ use crate::{
     mounts::{self, Scratch, View},
     sandbox::Sandbox,
     slots::{Account, Slot},
+    systemd::Manager,
 };
 
 const DISPLAY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -65,6 +66,10 @@ pub struct Hold {
 }
 
 impl Template {
+    pub fn while_held(self) -> Self {
+        Self { profile: self.profile.while_held(), ..self }
+    }
+
     /// Puts a run's IDs on every journal entry.
     pub fn span(&self, run: Option<RunId>, execution: Option<ExecutionId>) -> Span {
         info_span!(
@@ -87,7 +92,7 @@ impl Hold {
         runtime_device: u64,
         execution: Option<ExecutionId>,
     ) -> Result<(Self, Slot)> {
-        let run = RunId::random();
+        let (run, template) = (RunId::random(), template.while_held());
         let start = async {
             let fenced = async {
                 supervisor.fences.write(run, execution, &template.profile, &slot.accounts).await?;
@@ -171,7 +176,7 @@ impl Hold {
     }
 
     pub fn suits(&self, template: &Template) -> bool {
-        self.template == *template && self.gates.iter().all(Gate::is_alive)
+        self.template == template.while_held() && self.gates.iter().all(Gate::is_alive)
     }
 
     pub fn death(&self) -> Result<impl Future<Output = ()> + use<>> {
@@ -181,11 +186,15 @@ impl Hold {
     /// No gate goes on until every unit has passed every check again.
     pub async fn release(
         mut self,
+        systemd: &Manager,
+        profile: Profile,
         trees: Vec<(TreeMount, PathBuf)>,
         commands: Vec<Vec<String>>,
     ) -> Result<(Arc<Sandbox>, Vec<Gate>, Limits)> {
-        let (profile, points) =
-            (self.template.profile, Vec::from_iter(trees.iter().map(|it| it.0)));
+        if mem::replace(&mut self.template.profile, profile) != profile {
+            systemd.set_properties(&Names::of(self.run).slice, unit::slice(&profile)).await?;
+        }
+        let points = Vec::from_iter(trees.iter().map(|it| it.0));
         let worker_mounts = gate::worker_mounts()?;
         let isolated = check_processes(self.run, &self.gates, &worker_mounts)?;
         if !trees.is_empty() {
@@ -193,7 +202,7 @@ impl Hold {
         }
         let (enclosed, limits) = self.check_surroundings(isolated, &points, &worker_mounts)?;
 
-        let sandbox = Arc::new(Sandbox::new(self.cgroup, self.scratch));
+        let sandbox = Arc::new(Sandbox::new(self.cgroup, self.scratch)?);
         // The job goes last, so that it finds its display ready.
         for (gate, enclosed) in self.gates.iter_mut().zip(enclosed).rev() {
             let proof = (enclosed, &limits);

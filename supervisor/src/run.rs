@@ -169,7 +169,8 @@ impl Run {
         };
 
         let trees = self.trees.iter().map(|(mount, tree)| (*mount, tree.path().into())).collect();
-        let (sandbox, gates, mut limits) = hold.release(trees, commands).await?;
+        let (sandbox, gates, mut limits) =
+            hold.release(&self.supervisor.systemd, profile, trees, commands).await?;
         limits.wall_seconds = wall_seconds;
         info!(
             message_id = journal::RUN_RELEASED,

@@ -21,18 +21,21 @@ pub struct Sandbox {
     pub scratch: Scratch,
     pub released: Instant,
     pub ended: OnceLock<Instant>,
+    /// The CPU time that systemd and the gates took before the release, which is not the job's.
+    setup_microseconds: u64,
     freeze: Mutex<Option<(CaptureId, Instant)>>,
 }
 
 impl Sandbox {
-    pub fn new(cgroup: Cgroup, scratch: Scratch) -> Self {
-        Self {
+    pub fn new(cgroup: Cgroup, scratch: Scratch) -> Result<Self> {
+        Ok(Self {
+            setup_microseconds: cgroup.cpu_microseconds()?,
             cgroup,
             scratch,
             released: Instant::now(),
             ended: OnceLock::new(),
             freeze: Mutex::new(None),
-        }
+        })
     }
 
     pub fn freeze(&self) -> Option<(CaptureId, Instant)> {
@@ -68,7 +71,11 @@ impl Sandbox {
         let wall = *self.ended.get_or_init(Instant::now) - self.released;
         Ok(Usage {
             wall_milliseconds: wall.as_millis() as u64,
-            cpu_milliseconds: self.cgroup.counter("cpu.stat", "usage_usec ")? / 1000,
+            cpu_milliseconds: self
+                .cgroup
+                .cpu_microseconds()?
+                .saturating_sub(self.setup_microseconds)
+                / 1000,
             peak_memory_bytes: self.cgroup.counter("memory.peak", "")?,
             peak_tasks: self.cgroup.counter("pids.peak", "")?,
         })

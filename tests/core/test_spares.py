@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from subprocess import Popen
 
@@ -28,6 +29,7 @@ from worker import (
     residue,
     restart,
     result,
+    run,
     shell,
     spares,
     statement,
@@ -52,6 +54,19 @@ def spare():
     stdout(shell("true"))
     await_spares(1)
     return spares()[0]
+
+
+@contextmanager
+def drop_in_beside_the_spare(setting):
+    file = Path("/run/systemd/system/stillmade-job-.service.d/spare.conf")
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(f"[Service]\n{setting}\n")
+    try:
+        check("systemctl", "daemon-reload")
+        yield
+    finally:
+        file.unlink()
+        check("systemctl", "daemon-reload")
 
 
 def cgroup_of(run):
@@ -108,16 +123,9 @@ def test_a_spare_that_changed_while_it_waited_runs_nothing(spare, change, named)
 
 def test_a_spare_that_is_wrong_from_its_start_is_not_kept(spare):
     failures = len(journal(f"MESSAGE_ID={SPARE_FAILED}"))
-    folder = Path("/run/systemd/system/stillmade-job-.service.d")
-    folder.mkdir(exist_ok=True)
-    (folder / "spare.conf").write_text("[Service]\nBindReadOnlyPaths=/etc:/mnt\n")
-    try:
-        check("systemctl", "daemon-reload")
+    with drop_in_beside_the_spare("BindReadOnlyPaths=/etc:/mnt"):
         assert run_of(shell("true")) == spare
         until(lambda: len(journal(f"MESSAGE_ID={SPARE_FAILED}")) > failures)
-    finally:
-        (folder / "spare.conf").unlink()
-        check("systemctl", "daemon-reload")
     assert stdout(shell("echo sound")) == "sound\n"
 
 
@@ -126,6 +134,30 @@ def test_a_job_with_other_limits_gets_a_run_of_its_own(spare):
     ended = result(call("Submit", **request)["execution"])
     assert statement(ended)["predicate"]["limits"]["tasks"] == 8
     assert run_of(ended) != spare and not cgroup_of(spare).exists()
+
+
+def test_a_cpu_ceiling_holds_from_the_release_and_slows_no_start(spare):
+    request = {"exec": {"command": ["sleep", "600"]}, "ceilings": {"cpuPercent": 10}}
+    execution = call("Submit", **request)["execution"]
+    until(lambda: run("pgrep", "--exact", "sleep").stdout)
+    in_force = (cgroup_of(spare) / "cpu.max").read_text()
+    call("Cancel", execution=execution)
+    assert statement(result(execution))["predicate"]["limits"]["cpuPercent"] == 10
+    assert in_force == "10000 100000\n"
+    await_spares(1)
+    assert (cgroup_of(spares()[0]) / "cpu.max").read_text() == "100000 100000\n"
+    until(lambda: not list(Path("/run/systemd").glob(f"*/*{spare}*")))
+
+
+def test_a_jobs_cpu_time_leaves_out_its_spares_start(spare):
+    setup_microseconds = int((cgroup_of(spare) / "cpu.stat").read_text().split()[1])
+    assert shell("true")["usage"]["cpuMilliseconds"] < setup_microseconds // 1000
+
+
+def test_doctor_does_not_go_by_a_spare(spare):
+    with drop_in_beside_the_spare("PrivateNetwork=no"):
+        examined = run("stillmadectl", "doctor")
+    assert examined.returncode == 1 and "net namespace" in examined.stdout
 
 
 @pytest.mark.parametrize("victim", ["gate", "child"])

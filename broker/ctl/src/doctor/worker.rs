@@ -1,6 +1,6 @@
 //! The worker's own parts, as a host meets them.
 
-use stillmade_policy::ISOLATION_PROBE;
+use stillmade_policy::{Ceilings, ISOLATION_PROBE};
 use stillmade_protocol::worker::{
     Describe, Exec, GetProvider, GetStatus, Provider, Receipt, Submit,
 };
@@ -34,7 +34,7 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
     checks.record(
         "runtime",
         base,
-        "As root: stillmadectl setup; or see stillmadectl runtime list",
+        "stillmadectl runtime list says which. As root: stillmadectl setup, runtime unblock base, or runtime repair base",
     )?;
 
     let status = worker.call(&GetStatus {}).await.ok();
@@ -85,7 +85,11 @@ pub async fn examine_provider(checks: &mut Checks) {
 async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
     let exec = Exec { command, files: None, outputs: None, runtime: None };
-    let result = job::run_quietly(worker, Submit { exec: Some(exec), ..Submit::default() }).await?;
+    // A spare may be older than the fault. One suits only the last job's ceilings, so these vary.
+    let memory_mib = Some(256 + u64::from(std::process::id() % 256));
+    let ceilings = Some(Ceilings { memory_mib, ..Ceilings::default() });
+    let request = Submit { exec: Some(exec), ceilings, ..Submit::default() };
+    let result = job::run_quietly(worker, request).await?;
     match result.conclusion.failure {
         Some(failure) => Err(Stop::refused(
             format!("{} {}", failure.message, result.conclusion.stderr.text).trim_end(),
