@@ -120,11 +120,15 @@ impl Config {
 
 impl Budget {
     fn hold(&self, Profile { name, limits, .. }: &Profile) -> Result<(), Fault> {
-        for (most, needed) in
-            [(&self.cpu_percent, limits.cpu_percent), (&self.memory_mib, limits.memory_bytes >> 20)]
-        {
+        for (key, most, needed) in [
+            ("cpu_percent", &self.cpu_percent, limits.cpu_percent),
+            ("memory_mib", &self.memory_mib, limits.memory_bytes >> 20),
+        ] {
             if let Some(most) = most.as_ref().filter(|it| u64::from(*it.get_ref()) < needed) {
-                return Err((most.span(), format!("one job of {name} needs {needed}")));
+                return Err((
+                    most.span(),
+                    format!("one job of {name} needs {needed}; raise {key} to at least that"),
+                ));
             }
         }
         Ok(())

@@ -8,9 +8,11 @@ import subprocess
 from contextlib import suppress
 from threading import Thread
 
+import pytest
+
 from host import WAIT
 from wire import WORKER
-from worker import check, ctl, ctl_json, let_go, residue, run
+from worker import check, ctl, ctl_json, let_go, repository, residue, run
 
 
 def test_exec_passes_both_streams_through():
@@ -36,6 +38,29 @@ def test_a_destination_that_cannot_work_is_refused_before_the_job_runs(tmp_path)
     for options in (["--out", "/dev/null/out"], ["--out", tmp_path, "--output", "receipt.json"]):
         done = ctl("exec", *options, "--", "echo", "ran")
         assert (done.returncode, done.stdout) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("exec --timeout abc -- true", "invalid value 'abc' for '--timeout"),
+        ("exec --out /etc/passwd -- true", "--out takes a folder"),
+        ("exec --runtime absent -- true", "runtime build and runtime install"),
+        ("run /usr/share/stillmade/examples/palette/stillmade.json", "a package is the folder"),
+        ("receipt verify /etc", "name the receipt.json in it"),
+        ("backup /absent/backup.tar", "/absent/: there is no such folder"),
+    ],
+)
+def test_a_slip_is_refused_with_what_to_do(arguments, said):
+    done = ctl(*arguments.split())
+    assert done.returncode == 2 and done.stderr.startswith("stillmadectl: ") and said in done.stderr
+
+
+def test_a_mistyped_target_is_not_blamed_on_the_generator(tmp_path):
+    source = repository(tmp_path, {"CMakeLists.txt": "project(empty NONE)"})
+    done = ctl("build", source, "--target", "absent", "--artifact", "absent")
+    assert done.returncode == 1 and "each --target" in done.stderr
+    assert "--generator" not in done.stderr
 
 
 def test_a_result_that_cannot_be_written_is_no_success():

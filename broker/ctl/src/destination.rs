@@ -36,6 +36,9 @@ impl Destination {
         }
         let path = std::path::absolute(path).map_err(Stop::at(path))?;
         let folder = path.with_file_name("");
+        if !folder.is_dir() {
+            return Err(Stop::at(&folder)("there is no such folder; make it first"));
+        }
         Ok(Self::Draft(NamedTempFile::new_in(&folder).map_err(Stop::at(&folder))?, path))
     }
 

@@ -71,6 +71,9 @@ pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Resu
             "--out keeps {RECEIPT_FILE} for the receipt; rename that output"
         )));
     }
+    if folder.is_file() {
+        return Err(Stop::at(folder)("it is a file, and --out takes a folder"));
+    }
     new_file(&folder.join(RECEIPT_FILE), false).map(drop)
 }
 

@@ -73,6 +73,11 @@ impl Package {
         if other.is_ok_and(|it| desktop::is_declared(&it)) {
             return Err(desktop::wrong_route().into());
         }
+        if folder.is_file() {
+            return Err(Stop::at(&folder)(format!(
+                "a package is the folder that holds {MANIFEST_FILE}; name that"
+            )));
+        }
         let text = read_text(&path, MAX_MANIFEST_BYTES)?;
         let manifest = Manifest::parse(text.as_bytes()).map_err(Stop::at(&path))?;
         Ok(Self {
@@ -151,7 +156,7 @@ fn values(ports: &Ports, texts: Vec<(String, String)>) -> Result<Object, json::E
             PortType::Text => Value::String(text),
             kind => json::parse(text.as_bytes()).map_err(|error| {
                 let hint = if kind.is_media() { "; for a file, use --input-file" } else { "" };
-                json::Error::new(&name, format!("expected {kind}: {error}{hint}"))
+                json::Error::new(&name, format!("expected {kind}, written as JSON ({error}){hint}"))
             })?,
         };
         if values.insert(name.clone(), value).is_some() {

@@ -38,7 +38,7 @@ mod worker;
 
 use std::{env, process::ExitCode};
 
-use clap::Parser;
+use clap::{Parser, error::ErrorKind};
 
 use crate::{
     arguments::{Arguments, Command, MediaCommand, ReceiptCommand},
@@ -55,10 +55,12 @@ async fn main() -> ExitCode {
         }
         Err(error) => {
             let json = env::args_os().take_while(|it| it != "--").any(|it| it == "--json");
-            if !json || !error.use_stderr() {
+            let is_help = error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+            if !error.use_stderr() || (is_help && !json) {
                 error.exit();
             }
-            (Output { json }, Err(Stop::refused(error.to_string().trim_end())))
+            let fault = Stop::refused(error.to_string().trim_start_matches("error: ").trim_end());
+            (Output { json }, Err(fault))
         }
     };
     let result = result.and_then(|status| output.finish().map(|()| status));

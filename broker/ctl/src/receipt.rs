@@ -22,6 +22,12 @@ use crate::{
 pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Result<Status, Stop> {
     let Trust { trusted, revoked } = Trust::load(key.as_deref()).await?;
     File::open(&file).map_err(Stop::at(&file))?;
+    if file.is_dir() {
+        return Err(Stop::at(&file)(format!(
+            "it is a folder; name the {} in it",
+            crate::job::RECEIPT_FILE
+        )));
+    }
     // From here on, whatever is wrong with the file is the check's result.
     let text = read_text(&file, MAX_REPLY_BYTES as u64)
         .map_err(|stop| Stop::new(Status::Failed, stop.message))?;

@@ -103,8 +103,11 @@ impl From<Error> for Stop {
             _ => Status::Refused,
         };
         let advice = match &error {
+            Error::NotFound { kind, name } if kind == "runtime" && name == "base" => {
+                "; as root, run stillmadectl setup"
+            }
             Error::NotFound { kind, .. } if kind == "runtime" => {
-                "; see stillmadectl runtime list, or run stillmadectl setup"
+                "; see stillmadectl runtime list. Root adds one with runtime build and runtime install"
             }
             Error::NotFound { kind, .. } if kind == "stored build" => {
                 "; build it once without --check"
