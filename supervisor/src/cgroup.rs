@@ -98,11 +98,11 @@ impl Cgroup {
         value.ok_or("it is absent").context(format!("read {key:?} in the run's {file}"))
     }
 
-    /// Returns once the kernel confirms that every process has stopped.
     pub fn cpu_microseconds(&self) -> Result<u64> {
         self.counter("cpu.stat", "usage_usec ")
     }
 
+    /// Returns once the kernel confirms that every process has stopped.
     pub async fn freeze(&self) -> Result<()> {
         self.freezer().freeze().context("ask for a freeze")?;
         self.await_event("frozen 1").await.context("freeze the run")
