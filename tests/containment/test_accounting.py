@@ -1,5 +1,6 @@
 """Ways in which a unit exceeds a limit, or fails, and systemd calls it a success."""
 
+import uuid
 from pathlib import Path
 
 import pytest
@@ -75,10 +76,12 @@ def test_a_job_does_not_inherit_immunity_from_the_oom_killer(drop_in):
 
 def test_a_refused_fork_is_counted_where_the_limit_is(drop_in):
     script = "(for n in 1 2 3 4 5; do sleep 9 & done) 2> /dev/null; echo; read -r _"
-    drop_in("counted.slice", "[Slice]\nTasksMax=4")
-    with plain_service(script, "Slice=counted.slice") as (_, service, _):
-        own, slices = ((it / "pids.events").read_text() for it in (service, service.parent))
-    assert own == "max 0\n" != slices
+    # A slice keeps its count, and this test may run twice in one guest.
+    counted = f"counted{uuid.uuid4().hex}.slice"
+    drop_in(counted, "[Slice]\nTasksMax=4")
+    with plain_service(script, f"Slice={counted}") as (_, service, _):
+        counts = [(it / "pids.events").read_text() for it in (service, service.parent)]
+    assert counts == ["max 0\n", "max 1\n"]
     assert limited(f"{script}; true", tasks=4) == ("failed", "task-limit")
 
 
