@@ -154,6 +154,14 @@ test("JPEG and WAV are read in full too", async () => {
   assert.equal(ctl("media", "check", "a.jpg").asset.mimeType, "image/jpeg");
 });
 
+/** Seals a compute package of one operation, and returns what runs it on some inputs. */
+async function runnerOf(project, { name, runtime, operation }) {
+  const profile = "linux-native-offline/1";
+  const manifest = { formatVersion: 1, name, runtime, profile, files: [], operations: { operation } };
+  const sealed = await worker.sealPackage({ manifest, files: [] });
+  return (inputs) => worker.runApproved({ project, actor: "editor", development: true, run: { ...sealed, inputs } });
+}
+
 test("a compute package takes and returns them as typed files", async () => {
   const project = await newProject();
   const sound = await worker.importMedia({
@@ -169,17 +177,7 @@ test("a compute package takes and returns them as typed files", async () => {
     outputs: { waves: { type: "video" } },
     files: [{ port: "waves", path: "waves.mkv", mimeType: MKV }],
   };
-  const manifest = {
-    formatVersion: 1,
-    name: "waves",
-    runtime: "media",
-    profile: "linux-native-offline/1",
-    files: [],
-    operations: { operation },
-  };
-  const sealed = await worker.sealPackage({ manifest, files: [] });
-  const run = (inputs) =>
-    worker.runApproved({ project, actor: "editor", development: true, run: { ...sealed, inputs } });
+  const run = await runnerOf(project, { name: "waves", runtime: "media", operation });
   const { waves } = (await run({ sound })).outputs;
   assert.deepEqual([waves.width, waves.frames], [64, 10]);
   assert.match((await refusal(run({ sound: waves }))).message, /video\/x-matroska, not an audio asset/);
@@ -194,24 +192,14 @@ test("no video reaches a blocked decoder, even from a job that began before the 
     outputs: { copy: { type: "video" } },
     files: [{ port: "copy", path: "copy.mp4", mimeType: MP4 }],
   };
-  const manifest = {
-    formatVersion: 1,
-    name: "copy",
-    runtime: "base",
-    profile: "linux-native-offline/1",
-    files: [],
-    operations: { operation },
-  };
-  const sealed = await worker.sealPackage({ manifest, files: [] });
-  const run = () =>
-    worker.runApproved({ project, actor: "editor", development: true, run: { ...sealed, inputs: { video } } });
+  const run = await runnerOf(project, { name: "copy", runtime: "base", operation });
   context.after(() => inGuest("stillmadectl runtime unblock media"));
 
-  const running = run();
+  const running = run({ video });
   while (!inGuest("pgrep -xf 'sleep 50' || true")) {
     await setTimeout(100);
   }
   inGuest("stillmadectl runtime block media --reason 'a flaw'; pkill -xf 'sleep 50'");
   await fails(running, "runtime-blocked", /a flaw/);
-  assert.equal((await refusal(run())).parameters.cause, "runtime-blocked");
+  assert.equal((await refusal(run({ video }))).parameters.cause, "runtime-blocked");
 });
