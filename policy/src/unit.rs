@@ -74,14 +74,14 @@ fn text(value: &str) -> Value {
     Value::Text(value.into())
 }
 
-fn cpu_quota(percent: u64) -> u64 {
-    percent * USEC_PER_SECOND / 100
+/// Without a percentage, there is no limit.
+pub fn cpu_quota(percent: Option<u64>) -> (&'static str, Value) {
+    ("CPUQuotaPerSecUSec", Value::U64(percent.map_or(INFINITY, |it| it * USEC_PER_SECOND / 100)))
 }
 
 pub fn budget(budget: &Budget) -> Properties {
-    let cpu = budget.cpu_percent().map_or(INFINITY, cpu_quota);
     vec![
-        ("CPUQuotaPerSecUSec", Value::U64(cpu)),
+        cpu_quota(budget.cpu_percent()),
         ("MemoryMax", Value::U64(budget.memory_bytes().unwrap_or(INFINITY))),
     ]
 }
@@ -90,7 +90,7 @@ pub fn budget(budget: &Budget) -> Properties {
 pub fn slice(Profile { limits, name, .. }: &Profile) -> Properties {
     vec![
         ("Description", Value::Text(format!("StillMade limits of {name}"))),
-        ("CPUQuotaPerSecUSec", Value::U64(cpu_quota(limits.cpu_percent))),
+        cpu_quota(Some(limits.cpu_percent)),
         ("MemoryMax", Value::U64(limits.memory_bytes)),
         ("MemorySwapMax", Value::U64(limits.swap_bytes)),
         ("TasksMax", Value::U64(limits.tasks)),

@@ -192,7 +192,8 @@ impl Hold {
         commands: Vec<Vec<String>>,
     ) -> Result<(Arc<Sandbox>, Vec<Gate>, Limits)> {
         if mem::replace(&mut self.template.profile, profile) != profile {
-            systemd.set_properties(&Names::of(self.run).slice, unit::slice(&profile)).await?;
+            let quota = unit::cpu_quota(Some(profile.limits.cpu_percent));
+            systemd.set_properties(&Names::of(self.run).slice, vec![quota]).await?;
         }
         let points = Vec::from_iter(trees.iter().map(|it| it.0));
         let worker_mounts = gate::worker_mounts()?;

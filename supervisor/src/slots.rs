@@ -105,7 +105,7 @@ impl Slots {
         let seats = self.0.get(name);
         let seats = seats.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
         let cost = |slot: &Slot| match &slot.occupant {
-            Some(Occupant::Spare(hold)) if hold.template == *template => 0,
+            Some(Occupant::Spare(hold)) if hold.suits(template) => 0,
             None => 1,
             Some(_) => 2,
         };
