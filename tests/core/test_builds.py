@@ -126,6 +126,14 @@ def test_other_failures_name_their_stage_and_cause(tmp_path):
         assert words in ended["failure"]["message"]
 
 
+def test_only_ninjas_unknown_target_is_blamed_on_the_option(tmp_path):
+    files = {"CMakeLists.txt": project("add_executable(a a.c)"), "a.c": "#error unknown target\n"}
+    build = ["build", repository(tmp_path / "source", files), "--artifact", "a"]
+    misspelt, broken = ctl(*build, "--target", "b"), ctl(*build)
+    assert (misspelt.returncode, broken.returncode) == (1, 1)
+    assert "each --target" in misspelt.stderr and "each --target" not in broken.stderr
+
+
 def test_what_cannot_be_built_is_refused_with_advice(tmp_path):
     nested = repository(tmp_path, {"build/cmake/CMakeLists.txt": project("")})
     for arguments, words in [

@@ -146,7 +146,7 @@ fn advise(Ended { execution, .. }: &Ended, failure: &Failure, output: Output) {
         None if is_packaged => "Once root has extended a runtime with that package, go on with its name as --runtime in".into(),
         None if failure.cause == "wall-limit" => "Raise any --timeout, or add --large if the admin has enabled it, in".into(),
         None if failure.cause.ends_with("-limit") => "If the admin has enabled the large profile, add --large to".into(),
-        None if failure.message.contains("unknown target") => return output.note("Give each --target as the project's build files spell it."),
+        None if failure.message.contains("ninja: error: unknown target") => return output.note("Give each --target as the project's build files spell it."),
         None if failure.missing.is_none() && failure.message.contains("ninja: error") => "If this CMake project is written for Make, add --generator make to".into(),
         None => return,
     };
