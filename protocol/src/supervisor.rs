@@ -36,6 +36,7 @@ pub struct Prepare {
     pub profile: String,
     pub runtime: Digest,
     pub ceilings: Option<Ceilings>,
+    pub fresh: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

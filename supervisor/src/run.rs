@@ -85,7 +85,8 @@ impl Run {
         let mounting = supervisor.runtimes.mount(&supervisor.systemd, template.runtime);
         let device = mounting.instrument(template.span(None, Some(execution))).await?;
         let mut slot = supervisor.slots.acquire(&template).await?;
-        let (mut hold, slot) = match spare::take(&mut slot, &template) {
+        let spare = (request.fresh != Some(true)).then(|| spare::take(&mut slot, &template));
+        let (mut hold, slot) = match spare.flatten() {
             Some(spare) => {
                 let assign =
                     || supervisor.fences.assign(spare.run, execution, slot.accounts[0].uid);

@@ -136,6 +136,13 @@ def test_a_job_with_other_limits_gets_a_run_of_its_own(spare):
     assert run_of(ended) != spare and not cgroup_of(spare).exists()
 
 
+def test_a_fresh_job_passes_the_spare_by_and_leaves_one_for_the_next(spare):
+    assert run_of(shell("true", fresh=True)) != spare and not cgroup_of(spare).exists()
+    await_spares(1)
+    (successor,) = spares()
+    assert run_of(shell("true", fresh=False)) == successor
+
+
 def test_a_cpu_ceiling_holds_from_the_release_and_slows_no_start(spare):
     request = {"exec": {"command": ["sleep", "600"]}, "ceilings": {"cpuPercent": 10}}
     execution = call("Submit", **request)["execution"]
@@ -147,6 +154,14 @@ def test_a_cpu_ceiling_holds_from_the_release_and_slows_no_start(spare):
     await_spares(1)
     assert (cgroup_of(spares()[0]) / "cpu.max").read_text() == "100000 100000\n"
     until(lambda: not list(Path("/run/systemd").glob(f"*/*{spare}*")))
+
+
+def test_a_cpu_ceiling_hides_no_other_change_to_a_spare(spare):
+    check("systemctl", "set-property", "--runtime", cgroup_of(spare).name, "TasksMax=infinity")
+    request = {"exec": {"command": ["true"]}, "ceilings": {"cpuPercent": 50}}
+    ended = result(call("Submit", **request)["execution"])
+    assert (verdict(ended), run_of(ended)) == (("faulted", "policy-mismatch"), spare)
+    assert "pids.max" in ended["failure"]["message"]
 
 
 def test_a_jobs_cpu_time_leaves_out_its_spares_start(spare):

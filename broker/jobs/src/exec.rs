@@ -13,7 +13,7 @@ use stillmade_store::Store;
 use crate::{Scope, check, files};
 
 pub(crate) fn plan(store: &Store, scope: Scope, request: Exec) -> Result<Plan, Error> {
-    let Exec { command, files, outputs, runtime } = request;
+    let Exec { command, files, outputs, runtime, fresh } = request;
     let outputs = outputs.unwrap_or_default();
     let (inputs, contract) = (json!({"command": command}), json!({"files": outputs}));
     let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
@@ -23,6 +23,7 @@ pub(crate) fn plan(store: &Store, scope: Scope, request: Exec) -> Result<Plan, E
     });
     let (profile, runtime) = (scope.tighten(COMPUTE)?, scope.runtime(store, runtime.as_deref())?);
     let mut run = Run::new(profile, runtime, vec![Step { stage: "run", command }], judge);
+    run.is_fresh = fresh == Some(true);
     run.outputs = outputs.into_iter().map(Wanted::file).collect();
     check(&run, "exec.command", "exec.outputs")?;
     if let Some(files) = files.filter(|files| !files.is_empty()) {

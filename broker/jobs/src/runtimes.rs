@@ -37,5 +37,9 @@ pub fn probe(store: &Store, manifest: &Manifest) -> Result<Plan, Error> {
     let script = format!("{ISOLATION_PROBE}\n{}", manifest.probe);
     let command = vec!["sh".into(), "-ec".into(), script];
     let scope = Scope { runtime: Some(manifest.digest), ..Scope::default() };
-    exec::plan(store, scope, Exec { command, files: None, outputs: None, runtime: None })
+    exec::plan(
+        store,
+        scope,
+        Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) },
+    )
 }

@@ -82,7 +82,8 @@ impl Lifecycle {
         let mut supervisor = Client::connect(supervisor::SOCKET).await.map_err(fault)?;
         let (profile, ceilings) =
             (DEBUG.name.into(), Some(ceilings.within(Ceilings::of(&DEBUG.limits))));
-        let request = Prepare { execution: id, profile, runtime: job.runtime, ceilings };
+        let request =
+            Prepare { execution: id, profile, runtime: job.runtime, ceilings, fresh: None };
         supervisor.send(&request, Mode::Reply, &[]).await.map_err(fault)?;
         let (_, pipes) = supervisor.receive::<Prepare>().await.map_err(|error| match error {
             CallError::Refused(supervisor::Error::Busy { .. }) => {

@@ -100,6 +100,7 @@ impl<'a> Sandbox<'a> {
             profile: run.profile.name.into(),
             runtime: run.runtime,
             ceilings: Some(Ceilings::of(&run.profile.limits)),
+            fresh: Some(run.is_fresh),
         };
         let unreachable = |error| {
             Setback::fault(format!("cannot reach the supervisor: {error}; see stillmadectl doctor"))

@@ -46,6 +46,8 @@ pub struct Run {
     pub timeout_seconds: Option<u64>,
     /// For a render: how many frames it has. Each line of its standard output stands for one.
     pub frames: Option<u64>,
+    /// Whether it must not take a spare.
+    pub is_fresh: bool,
 }
 
 /// The way out of a run that has one.
@@ -221,6 +223,7 @@ impl Run {
             proxy,
             timeout_seconds,
             frames,
+            is_fresh: false,
         }
     }
 

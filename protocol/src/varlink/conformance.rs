@@ -33,7 +33,9 @@ impl<I: Interface> Check<I> {
         assert!(method.comments().count() > 0, "{} has no comment", M::NAME);
         for round in 0..=ROUNDS {
             let mut parameters = self.object(method.inputs(), round);
-            passes_through::<M>(&parameters);
+            // A call may leave a null out. A reply keeps it, since clients index it.
+            let sent = reserialized::<M>(&parameters);
+            assert_eq!(without_nulls(&sent), without_nulls(&parameters));
             passes_through::<M::Reply>(&self.object(method.outputs(), round));
             parameters["unknown"] = json!(1);
             assert!(serde_json::from_value::<M>(parameters).is_err(), "{} is lenient", M::NAME);
@@ -108,7 +110,17 @@ impl<I: Interface> Check<I> {
 }
 
 fn passes_through<T: Serialize + DeserializeOwned>(sample: &Value) {
+    assert_eq!(&reserialized::<T>(sample), sample);
+}
+
+fn reserialized<T: Serialize + DeserializeOwned>(sample: &Value) -> Value {
     let typed: T = serde_json::from_str(&sample.to_string())
         .unwrap_or_else(|error| panic!("{error} in {sample}"));
-    assert_eq!(&serde_json::to_value(typed).unwrap(), sample);
+    serde_json::to_value(typed).unwrap()
+}
+
+fn without_nulls(value: &Value) -> Value {
+    let Some(fields) = value.as_object() else { return value.clone() };
+    let present = fields.iter().filter(|(_, value)| !value.is_null());
+    present.map(|(name, value)| (name, without_nulls(value))).collect()
 }

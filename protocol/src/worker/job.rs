@@ -80,6 +80,9 @@ pub struct Exec {
     pub files: Option<Vec<File>>,
     pub outputs: Option<Vec<RelativePath>>,
     pub runtime: Option<String>,
+    /// As a null, it would make a repeated request differ from one that an earlier release sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fresh: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

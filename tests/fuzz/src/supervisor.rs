@@ -20,7 +20,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let wanted =
         json!({"path": "a/b", "maxBytes": 1, "folder": true, "changed": {"start": 0, "end": 1}});
     [
-        ("Prepare", json!({"execution": id, "profile": "linux-native-offline/1", "runtime": digest, "ceilings": ceilings})),
+        ("Prepare", json!({"execution": id, "profile": "linux-native-offline/1", "runtime": digest, "ceilings": ceilings, "fresh": true})),
         ("Stage", json!({"mount": "src", "tree": digest, "entries": entries, "last": true})),
         ("Release", json!({"commands": [{"arguments": ["sh", "-c", "é"]}], "timeoutSeconds": 1})),
         ("Capture", json!({"files": [wanted]})),

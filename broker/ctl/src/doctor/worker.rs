@@ -1,6 +1,6 @@
 //! The worker's own parts, as a host meets them.
 
-use stillmade_policy::{Ceilings, ISOLATION_PROBE};
+use stillmade_policy::ISOLATION_PROBE;
 use stillmade_protocol::worker::{
     Describe, Exec, GetProvider, GetStatus, Provider, Receipt, Submit,
 };
@@ -84,11 +84,9 @@ pub async fn examine_provider(checks: &mut Checks) {
 
 async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
-    let exec = Exec { command, files: None, outputs: None, runtime: None };
-    // A spare may be older than the fault. One suits only the last job's ceilings, so these vary.
-    let memory_mib = Some(256 + u64::from(std::process::id() % 256));
-    let ceilings = Some(Ceilings { memory_mib, ..Ceilings::default() });
-    let request = Submit { exec: Some(exec), ceilings, ..Submit::default() };
+    // A spare may be older than the fault.
+    let exec = Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) };
+    let request = Submit { exec: Some(exec), ..Submit::default() };
     let result = job::run_quietly(worker, request).await?;
     match result.conclusion.failure {
         Some(failure) => Err(Stop::refused(
