@@ -6,6 +6,7 @@ from worker import (
     assert_nothing_remains,
     blobs,
     call,
+    ctl,
     refusal,
     residue,
     result,
@@ -64,6 +65,9 @@ def test_a_timeout_can_only_tighten_the_profile():
     assert statement(ended)["predicate"]["limits"]["wallSeconds"] == 1
     for seconds in (0, 61):
         assert refusal(submit, "true", timeout=seconds).parameters["field"] == "timeoutSeconds"
+    assert ctl("exec", "--timeout", "61", "--", "true").stderr.startswith(
+        "stillmadectl: --timeout: "
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ use stillmade_protocol::{
 use crate::{
     arguments::Gc,
     destination::{Destination, STANDARD_STREAM},
-    output::Output,
+    output::{Output, counted},
     stop::{Status, Stop},
     worker,
 };
@@ -26,7 +26,12 @@ pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result
     output.document(&collected);
     let Collected { results, events, blobs, trees, bytes } = collected;
     output.text(&format!(
-        "Expired {results} results and {events} events. Removed {blobs} blobs and {trees} trees, of {bytes} bytes.\n"
+        "Expired {} and {}. Removed {} and {}, of {}.\n",
+        counted(results, "result"),
+        counted(events, "event"),
+        counted(blobs, "blob"),
+        counted(trees, "tree"),
+        counted(bytes, "byte")
     ));
     Ok(Status::Success)
 }
@@ -37,8 +42,12 @@ pub async fn fsck(output: Output) -> Result<Status, Stop> {
     let Checked { problems, blobs, trees, revisions, receipts } = checked;
     problems.iter().for_each(|problem| output.text(&format!("{problem}\n")));
     output.text(&format!(
-        "Checked {blobs} blobs, {trees} trees, {revisions} revisions and {receipts} receipts: {} problems.\n",
-        problems.len()
+        "Checked {}, {}, {} and {}: {}.\n",
+        counted(blobs, "blob"),
+        counted(trees, "tree"),
+        counted(revisions, "revision"),
+        counted(receipts, "receipt"),
+        counted(problems.len(), "problem")
     ));
     if problems.is_empty() {
         return Ok(Status::Success);
@@ -55,7 +64,8 @@ pub async fn backup(path: &Path, output: Output) -> Result<Status, Stop> {
     output.document(&done);
     let BackedUp { files, bytes, runtimes, damaged } = done;
     output.note(format!(
-        "Backed up {bytes} bytes in {files} files, without the receipt key and the runtimes."
+        "Backed up {bytes} bytes in {}, without the receipt key and the runtimes.",
+        counted(files, "file")
     ));
     runtimes.iter().for_each(|it| output.note(format!("Saved state needs runtime {it}.")));
     damaged
@@ -75,9 +85,14 @@ pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<St
     output.document(&restored);
     let Restored { projects, revisions, returned, receipts, revoked_grants, .. } = restored;
     output.text(&format!(
-        "Brought back {projects} projects, {revisions} revisions and {receipts} receipts.\n\
-         {returned} placements returned to the backup's state; their later revisions are kept.\n\
-         {revoked_grants} grants came back as revoked; the host must approve their work again.\n"
+        "Brought back {}, {} and {}.\n\
+         {} returned to the backup's state; later revisions are kept.\n\
+         {} came back as revoked; the host must approve that work again.\n",
+        counted(projects, "project"),
+        counted(revisions, "revision"),
+        counted(receipts, "receipt"),
+        counted(returned, "placement"),
+        counted(revoked_grants, "grant")
     ));
     for project in &restored.skipped_projects {
         output.note(format!(

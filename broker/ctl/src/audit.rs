@@ -18,7 +18,7 @@ use crate::{
     arguments::Audit,
     destination::Destination,
     key::Trust,
-    output::Output,
+    output::{Output, counted},
     stop::{Status, Stop},
     tool, worker,
 };
@@ -35,7 +35,7 @@ pub async fn export(path: &Path, output: Output) -> Result<Status, Stop> {
     file.into_inner().map_err(|error| unwritten(error.into_error()))?;
     destination.keep()?;
     output.document(&json!({"receipts": count}));
-    output.note(format!("Exported {count} receipts."));
+    output.note(format!("Exported {}.", counted(count, "receipt")));
     Ok(Status::Success)
 }
 
@@ -64,7 +64,11 @@ pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Res
     output.document(&findings);
     let Findings { problems, receipts, vouched_by_hash, heads } = findings;
     problems.iter().for_each(|problem| output.text(&format!("{problem}\n")));
-    output.text(&format!("Checked {receipts} receipts: {} problems.\n", problems.len()));
+    output.text(&format!(
+        "Checked {}: {}.\n",
+        counted(receipts, "receipt"),
+        counted(problems.len(), "problem")
+    ));
     if vouched_by_hash > 0 {
         output.text(&format!(
             "{vouched_by_hash} have no trusted key, and are vouched for by their hash.\n"

@@ -9,7 +9,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    output::Output,
+    output::{Output, counted},
     stop::{Status, Stop, lost},
     worker,
 };
@@ -62,8 +62,8 @@ pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<Statu
     output.document(&drained);
     if drained.remaining > 0 {
         output.text(&format!(
-            "{} jobs have not ended; see stillmadectl jobs --active, and author list.\n",
-            drained.remaining
+            "{} did not end in time; see stillmadectl jobs --active, and author list.\n",
+            counted(drained.remaining, "job")
         ));
         return Ok(Status::Failed);
     }

@@ -73,6 +73,12 @@ fn print(text: &str) {
     }
 }
 
+/// For a noun whose plural ends in s.
+pub fn counted(number: impl ToString, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
 /// A size for a person.
 pub fn size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];

@@ -17,7 +17,7 @@ use crate::{
     arguments::{JobOptions, SourceCommand, SourceOptions},
     input::read_text,
     job::{self, Style},
-    output::{Output, size},
+    output::{Output, counted, size},
     preflight, project,
     stop::{Status, Stop, lost},
     worker::{self, Worker},
@@ -241,7 +241,11 @@ async fn seal(
         }
     };
     let named = reference.as_ref().map_or(String::new(), |it| format!(", which is {it}"));
-    output.note(format!("Sealed {} files of commit {}{named}", sealed.files, sealed.commit));
+    output.note(format!(
+        "Sealed {} of commit {}{named}",
+        counted(sealed.files, "file"),
+        sealed.commit
+    ));
     sealed.missing.iter().for_each(|it| output.note(format!("It lacks {it}")));
     Ok(Found::Sealed { sealed: sealed.into(), reference, receipt })
 }

@@ -7,7 +7,7 @@ use stillmade_protocol::worker::{
 
 use crate::{
     arguments::Jobs,
-    output::{Output, size},
+    output::{Output, counted, size},
     stop::{Status, Stop},
     worker,
 };
@@ -42,7 +42,7 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
         ),
     );
     if unknown > 0 {
-        line("Unknown", format!("{unknown} jobs; see stillmadectl resolve"));
+        line("Unknown", format!("{}; see stillmadectl resolve", counted(unknown, "job")));
     }
     let row = |Load { profile, slots, running, queued, outcomes, .. }| {
         let ended = |well| {

@@ -114,9 +114,23 @@ impl From<Error> for Stop {
             }
             _ => "",
         };
-        let stop = Self::of_error(error, status);
-        Self { message: stop.message + advice, ..stop }
+        let message = match &error {
+            Error::InvalidRequest { field, reason } if let Some(flag) = flag_of(field) => {
+                format!("{flag}: {reason}")
+            }
+            _ => format!("{error}{advice}"),
+        };
+        Self { message, ..Self::of_error(error, status) }
             .advise("not-admitted", "see stillmadectl package status, or give --development")
+    }
+}
+
+/// For the fields that every command sets by the same option.
+fn flag_of(field: &str) -> Option<&'static str> {
+    match field {
+        "timeoutSeconds" => Some("--timeout"),
+        "idleSeconds" => Some("--idle"),
+        _ => None,
     }
 }
 

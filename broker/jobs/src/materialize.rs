@@ -130,14 +130,14 @@ fn judge(
         Failure::new("output-invalid", format!("the decoder failed on the files: {reason}"))
     })?;
     for (Candidate { port, mime_type, file, at }, finding) in candidates.into_iter().zip(findings) {
+        // A file that was sent alone got both names from the worker.
+        let is_alone = [port.as_str(), file.path.as_str()] == [MEDIA_PORT; 2];
+        let place = if is_alone { String::new() } else { format!(" at port {port}") };
         let invalid = |reason: String| Failure {
             path: Some(file.path.clone()),
             ..Failure::new(
                 "output-invalid",
-                format!(
-                    "the file at port {port} is refused as {mime_type}: {}",
-                    json::shorten(reason)
-                ),
+                format!("the file{place} is refused as {mime_type}: {}", json::shorten(reason)),
             )
         };
         let (facts, sha256, bytes) = (finding.map_err(invalid)?, file.sha256, file.length);

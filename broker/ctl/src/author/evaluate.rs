@@ -14,7 +14,7 @@ use super::{Target, grant, revoke, work_on};
 use crate::{
     arguments::{Author, Folder, Payment, Provisions},
     input::read_text,
-    output::Output,
+    output::{Output, counted},
     source::Kind,
     stop::{Status, Stop},
     worker::Worker,
@@ -120,9 +120,10 @@ pub async fn evaluate(
     output.table(["SOURCE", "RESULT", "TURNS", "COST"], rows.iter().map(row));
     let share = share.map(|it| format!(" ({:.0}%)", 100.0 * it)).unwrap_or_default();
     output.text(&format!(
-        "{} at {}: {admitted} of {measured} admitted{share}, in {turns} turns, for {}.\n",
+        "{} at {}: {admitted} of {measured} admitted{share}, in {}, for {}.\n",
         provider.model,
         provider.endpoint,
+        counted(turns, "turn"),
         Dollars(expense)
     ));
     if awaiting > 0 {

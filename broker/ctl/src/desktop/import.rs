@@ -13,7 +13,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    output::Output,
+    output::{Output, counted},
     project,
     stop::{Status, Stop},
     worker::{self, Worker},
@@ -54,8 +54,8 @@ pub async fn import(
         &serde_json::json!({"projectId": request.placement, "revision": imported.revision}),
     );
     output.note(format!(
-        "Stored it with {} assets, as revision {}",
-        files.len(),
+        "Stored it with {}, as revision {}",
+        counted(files.len(), "asset"),
         imported.revision.number
     ));
     output.text(&format!("{}\n", request.placement));

@@ -11,7 +11,7 @@ use stillmade_protocol::{
 use crate::{
     arguments::Upgrade,
     job,
-    output::Output,
+    output::{Output, counted},
     stop::{Status, Stop},
     worker::{self, Admin},
 };
@@ -45,9 +45,9 @@ pub async fn dependents(runtime: String, output: Output) -> Result<(), Stop> {
         found.placements.into_iter().map(row),
     );
     output.text(&format!(
-        "\n{} jobs have not ended. {} packages name it.\n",
-        found.jobs,
-        found.packages.len()
+        "\nIt has {}, and is named by {}.\n",
+        counted(found.jobs, "unfinished job"),
+        counted(found.packages.len(), "package")
     ));
     found.packages.iter().for_each(|package| output.text(&format!("  {package}\n")));
     Ok(())
@@ -102,8 +102,8 @@ pub async fn upgrade(
     let left = moves.iter().filter(|it| it.obstacle.is_some()).count();
     output.document(&json!({"runtime": target, "placements": moves}));
     output.text(&format!(
-        "Moved {} placements to {target}. {left} stay where they were.\n",
-        moves.len() - left
+        "Moved {} to {target}, and left {left}.\n",
+        counted(moves.len() - left, "placement")
     ));
     Ok(moves.iter().map(|it| it.status).max().unwrap_or(Status::Success))
 }

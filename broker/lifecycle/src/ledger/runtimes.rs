@@ -85,11 +85,11 @@ impl Ledger {
             let (jobs, (current, all)) =
                 (records.jobs_on(digest)?.len(), records.revisions_on(digest)?);
             let reason = if jobs > 0 {
-                format!("{jobs} of its jobs have not ended")
+                format!("it has unfinished jobs ({jobs})")
             } else if current > 0 {
-                format!("the state of {current} placements is bound to it; see stillmadectl runtime upgrade")
+                format!("placements have state that is bound to it ({current}); see stillmadectl runtime upgrade")
             } else if all > 0 && !despite_history {
-                format!("{all} earlier revisions are bound to it; see --despite-history")
+                format!("earlier revisions are bound to it ({all}); see --despite-history")
             } else {
                 let runtime = Runtime { phase: Phase::Removed, ..known(records, digest)? };
                 return Ok(records.put_runtime(&runtime, None)?);
