@@ -127,10 +127,12 @@ def test_other_failures_name_their_stage_and_cause(tmp_path):
 
 
 def test_only_ninjas_unknown_target_is_blamed_on_the_option(tmp_path):
-    files = {"CMakeLists.txt": project("add_executable(a a.c)"), "a.c": "#error unknown target\n"}
+    lists = project("add_executable(a a.c)", "C")
+    files = {"CMakeLists.txt": lists, "a.c": "#error unknown target\n"}
     build = ["build", repository(tmp_path / "source", files), "--artifact", "a"]
     misspelt, broken = ctl(*build, "--target", "b"), ctl(*build)
     assert (misspelt.returncode, broken.returncode) == (1, 1)
+    assert "#error unknown target" in broken.stderr
     assert "each --target" in misspelt.stderr and "each --target" not in broken.stderr
 
 
