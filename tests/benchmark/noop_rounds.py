@@ -114,7 +114,7 @@ def age(database, execution):
 
 
 def broker(verb):
-    check("systemctl", "reset-failed", "stillmade-*")
+    check("systemctl", "reset-failed")
     check("systemctl", verb, "stillmade-broker.socket", "stillmade-broker.service")
 
 

@@ -27,7 +27,7 @@ CONFIGURATION = "/etc/stillmade/worker.toml"
 @pytest.fixture
 def restart_afterwards():
     yield
-    check("systemctl", "reset-failed", "stillmade-*")
+    check("systemctl", "reset-failed")
     check("systemctl", "start", "stillmade-supervisor.socket", "stillmade-broker.socket")
     restart()
 

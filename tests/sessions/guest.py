@@ -62,7 +62,7 @@ def resident_kib(pid):
 
 
 def restart():
-    check("systemctl", "reset-failed", "stillmade-*")
+    check("systemctl", "reset-failed")
     check("systemctl", "restart", "stillmade-broker")
 
 

@@ -167,7 +167,7 @@ def test_a_kill_in_mid_save_leaves_a_whole_revision_and_nothing_frozen(place, vi
     assert content in ([b"old"] if moment == "writing" else [b"old", b"old new".ljust(2 << 20)])
     assert saving.result() in (None, place.revision())
     assert place.get()["lease"] is None
-    guest.check("systemctl", "reset-failed", "stillmade-*")
+    guest.check("systemctl", "reset-failed")
 
 
 def test_after_a_crash_in_mid_export_the_lease_is_free_and_nothing_is_repeated(place):

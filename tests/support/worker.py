@@ -311,7 +311,7 @@ def supervisor_trace(calls, log):
 
 
 def restart():
-    check("systemctl", "reset-failed", "stillmade-*")
+    check("systemctl", "reset-failed")
     check("systemctl", "restart", "stillmade-supervisor.service", "stillmade-broker.service")
 
 

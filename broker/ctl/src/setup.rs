@@ -19,8 +19,9 @@ pub async fn setup(output: Output) -> Result<Status, Stop> {
     let mut checks = Checks::new(output);
     doctor::system::examine(&mut checks);
     if checks.all_passed() {
-        // A configuration that has since been corrected leaves the units failed.
-        tool::run("systemctl", &["reset-failed", "stillmade-*"])?;
+        // A configuration that has since been corrected leaves the daemons' units failed. No job's
+        // unit may match: systemctl fails if one is gone by its turn.
+        tool::run("systemctl", &["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"])?;
         tool::run("systemctl", &[["enable", "--now"], SOCKETS].concat())?;
         provide_base(output).await?;
         doctor::worker::examine(&mut checks).await;

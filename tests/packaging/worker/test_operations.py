@@ -27,6 +27,7 @@ from worker import (
     residue,
     restart,
     result,
+    run,
     shell,
     start,
     submit,
@@ -202,6 +203,23 @@ def test_setup_stops_at_a_bad_configuration_and_then_only_checks():
     assert (
         "The worker is ready" in check("stillmadectl", "setup") and call("ListRuntimes") == before
     )
+
+
+def test_setup_revives_the_daemons_and_leaves_the_units_of_jobs_alone():
+    def has_failed(unit):
+        return run("systemctl", "is-failed", unit).returncode == 0
+
+    fixture = "stillmade-job-fixture.service"
+    run("systemd-run", "--wait", f"--unit={fixture}", "false")
+    try:
+        with replaced("/etc/stillmade/worker.toml", b"memory = 9\n"):
+            run("systemctl", "restart", "stillmade-broker.service")
+            assert ctl("exec", "--", "true").returncode == 3
+            until(lambda: has_failed("stillmade-broker.socket"))
+        assert "The worker is ready" in check("stillmadectl", "setup")
+        assert has_failed(fixture)
+    finally:
+        check("systemctl", "reset-failed")
 
 
 @pytest.mark.parametrize("daemon, threshold", [("broker", 15), ("supervisor", 35)])
