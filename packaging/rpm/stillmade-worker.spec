@@ -47,8 +47,9 @@ fi
 if [ "$1" -eq 0 ]; then
     systemctl disable --quiet %{sockets}
     if [ -d /run/systemd/system ]; then
-        # Stopping the slice also ends every job and unmounts the runtimes.
-        systemctl stop %{sockets} stillmade-broker.service stillmade-supervisor.service stillmade-jobs.slice
+        # Stopping the slice ends every job. The runtimes are named so that their unmounting is awaited.
+        systemctl stop %{sockets} stillmade-broker.service stillmade-supervisor.service \
+            'run-stillmade-runtimes-*.mount' stillmade-jobs.slice
     fi
 fi
 
