@@ -6,7 +6,11 @@ use stillmade_protocol::{
     worker::{CandidateDetails, CandidateState, Dollars, GetCandidate},
 };
 
-use crate::{output::Output, stop::Stop, worker};
+use crate::{
+    output::{Output, counted},
+    stop::Stop,
+    worker,
+};
 
 #[derive(Clone, Copy)]
 pub enum Until {
@@ -31,11 +35,7 @@ pub async fn follow(
 
 pub fn spent(details: &CandidateDetails) -> String {
     let turns = details.turns.iter().filter(|it| it.counts()).count();
-    format!(
-        "{turns} turn{}, {}",
-        if turns == 1 { "" } else { "s" },
-        Dollars(details.charged_micros)
-    )
+    format!("{}, {}", counted(turns, "turn"), Dollars(details.charged_micros))
 }
 
 async fn attend(
