@@ -122,8 +122,7 @@ impl Hold {
         runtime_device: u64,
     ) -> Result<Self> {
         let profile = template.profile;
-        let worker_mounts = gate::worker_mounts()?;
-        let isolated = check_processes(run, &gates, &worker_mounts)?;
+        let isolated = check_processes(run, &gates, &gate::worker_mounts()?)?;
         let (mut outer, pipes) =
             make_pipes(&profile, gates[0].account.uid).context("make the job's pipes")?;
         let mut hand_over = |descriptor| {
@@ -162,7 +161,7 @@ impl Hold {
         let mut hold =
             Self { run, template, gates, runtime_device, cgroup, scratch, display_signal, reply };
         // So that no job is handed a spare that was wrong from its start.
-        let _ = hold.check_surroundings(isolated, &[], &worker_mounts)?;
+        let _ = hold.check_surroundings(isolated, &[], &gate::worker_mounts()?)?;
         for gate in &mut hold.gates {
             if gate.role == Role::Job {
                 gate.settle(&profile, &Vec::from_iter(pipes.iter().map(AsFd::as_fd))).await?;
@@ -196,10 +195,13 @@ impl Hold {
             systemd.set_properties(&Names::of(self.run).slice, vec![quota]).await?;
         }
         let points = Vec::from_iter(trees.iter().map(|it| it.0));
-        let worker_mounts = gate::worker_mounts()?;
+        let mut worker_mounts = gate::worker_mounts()?;
         let isolated = check_processes(self.run, &self.gates, &worker_mounts)?;
         if !trees.is_empty() {
             self.scratch.attach(&isolated[0], profile, &self.gates[0], trees).await?;
+            if profile.overlays_source {
+                worker_mounts = gate::worker_mounts()?;
+            }
         }
         let (enclosed, limits) = self.check_surroundings(isolated, &points, &worker_mounts)?;
 
@@ -220,7 +222,8 @@ impl Hold {
         Ok((sandbox, self.gates, limits))
     }
 
-    /// The mounts of each gate, and the limits of all.
+    /// The mounts of each gate, and the limits of all. `worker_mounts` must be newer than the run's
+    /// file systems, which get the device numbers of any that the worker has unmounted.
     fn check_surroundings(
         &self,
         isolated: Vec<Isolated>,

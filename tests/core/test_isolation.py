@@ -3,6 +3,7 @@
 import json
 import socket
 from pathlib import Path
+from subprocess import Popen
 
 import pytest
 
@@ -168,6 +169,29 @@ def test_what_the_worker_mounts_later_does_not_reach_a_job(within):
         assert stdout(result(execution)) == "up\n0\n"
     finally:
         check("umount", point)
+
+
+def test_what_the_worker_unmounts_meanwhile_fails_no_job(tmp_path):
+    """The kernel gives a new file system the device number that the last one gave up."""
+    churn = """import ctypes, time
+libc = ctypes.CDLL(None)
+while True:
+    for _ in range(8):
+        assert libc.mount(b"none", point, b"tmpfs", 0, None) == 0
+    time.sleep(0.01)
+    for _ in range(8):
+        assert libc.umount(point) == 0
+    time.sleep(0.01)"""
+    with Popen(["python3", "-c", f"point = {bytes(tmp_path)}\n{churn}"]) as neighbour:
+        try:
+            for _ in range(12):
+                stdout(shell("true", fresh=True))
+            assert neighbour.poll() is None
+        finally:
+            neighbour.kill()
+            neighbour.wait()
+            while tmp_path.is_mount():
+                check("umount", tmp_path)
 
 
 def test_a_job_cannot_allow_itself_a_core_dump():
