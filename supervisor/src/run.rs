@@ -84,8 +84,9 @@ impl Run {
             (Template { profile, runtime: request.runtime }, request.execution);
         let mounting = supervisor.runtimes.mount(&supervisor.systemd, template.runtime);
         let device = mounting.instrument(template.span(None, Some(execution))).await?;
-        let mut slot = supervisor.slots.acquire(&template).await?;
-        let spare = (request.fresh != Some(true)).then(|| spare::take(&mut slot, &template));
+        let is_fresh = request.fresh == Some(true);
+        let mut slot = supervisor.slots.acquire(&template, is_fresh).await?;
+        let spare = (!is_fresh).then(|| spare::take(&mut slot, &template));
         let (mut hold, slot) = match spare.flatten() {
             Some(spare) => {
                 let assign =

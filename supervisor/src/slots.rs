@@ -100,12 +100,12 @@ impl Slots {
 
     /// Prefers a spare that suits, and then an empty slot. Among equals it is the first slot, whose
     /// account most likely has the job's trees staged.
-    pub async fn acquire(&self, template: &Template) -> Result<Slot> {
+    pub async fn acquire(&self, template: &Template, is_fresh: bool) -> Result<Slot> {
         let name = template.profile.name;
         let seats = self.0.get(name);
         let seats = seats.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
         let cost = |slot: &Slot| match &slot.occupant {
-            Some(Occupant::Spare(hold)) if hold.suits(template) => 0,
+            Some(Occupant::Spare(hold)) if !is_fresh && hold.suits(template) => 0,
             None => 1,
             Some(_) => 2,
         };

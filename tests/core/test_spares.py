@@ -143,6 +143,14 @@ def test_a_fresh_job_passes_the_spare_by_and_leaves_one_for_the_next(spare):
     assert run_of(shell("true", fresh=False)) == successor
 
 
+def test_a_fresh_job_prefers_an_empty_slot(configure):
+    configure('slots = { "linux-native-offline/1" = 2 }')
+    stdout(shell("true"))
+    await_spares(1)
+    (spare,) = spares()
+    assert run_of(shell("true", fresh=True)) != spare and cgroup_of(spare).exists()
+
+
 def test_a_cpu_ceiling_holds_from_the_release_and_slows_no_start(spare):
     request = {"exec": {"command": ["sleep", "600"]}, "ceilings": {"cpuPercent": 10}}
     execution = call("Submit", **request)["execution"]
