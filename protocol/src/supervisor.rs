@@ -36,6 +36,8 @@ pub struct Prepare {
     pub profile: String,
     pub runtime: Digest,
     pub ceilings: Option<Ceilings>,
+    /// In the middle of an upgrade, the supervisor may be one that refuses this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub fresh: Option<bool>,
 }
 

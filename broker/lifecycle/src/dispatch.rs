@@ -100,7 +100,7 @@ impl<'a> Sandbox<'a> {
             profile: run.profile.name.into(),
             runtime: run.runtime,
             ceilings: Some(Ceilings::of(&run.profile.limits)),
-            fresh: Some(run.is_fresh),
+            fresh: run.is_fresh.then_some(true),
         };
         let unreachable = |error| {
             Setback::fault(format!("cannot reach the supervisor: {error}; see stillmadectl doctor"))

@@ -295,3 +295,17 @@ pub struct Signature {
     pub keyid: Digest,
     pub sig: String,
 }
+
+/// A repeated request ID is held to the digest of its first request, which may predate an upgrade.
+#[test]
+fn a_request_is_sent_as_earlier_releases_sent_it() {
+    let sent = serde_json::json!({
+        "requestId": null, "project": null, "placement": null, "revision": null, "actor": null,
+        "grant": null, "development": null, "identities": null, "timeoutSeconds": null,
+        "ceilings": null, "build": null, "run": null, "media": null, "fetch": null, "glue": null,
+        "desktop": null,
+        "exec": {"command": ["true"], "files": null, "outputs": null, "runtime": null},
+    });
+    let request: Submit = serde_json::from_value(sent.clone()).unwrap();
+    assert_eq!(serde_json::json!(request), sent);
+}
