@@ -47,9 +47,11 @@ fi
 if [ "$1" -eq 0 ]; then
     systemctl disable --quiet %{sockets}
     if [ -d /run/systemd/system ]; then
-        # Stopping the slice ends every job. The runtimes are named so that their unmounting is awaited.
+        # The runtimes are named so that their unmounting is awaited.
         systemctl stop %{sockets} stillmade-broker.service stillmade-supervisor.service \
-            'run-stillmade-runtimes-*.mount' stillmade-jobs.slice
+            'run-stillmade-runtimes-*.mount'
+        # This ends every job. In the same call it could unload a runtime's unit, and so fail that call.
+        systemctl stop stillmade-jobs.slice
     fi
 fi
 
