@@ -5,6 +5,7 @@ import time
 from playwright.sync_api import expect
 
 import guest
+from sessions import Session
 from worker import until
 
 QT_SHIFT = 0x1000020
@@ -159,3 +160,16 @@ def test_no_other_site_can_frame_it(site, visit):
         lambda: person.page.wait_for_timeout(100) or any("frame-ancestors" in it for it in refusals)
     )
     assert person.session.get()["viewers"] == []
+
+
+def test_a_link_still_works_after_its_token_came_late(site, browser, place):
+    token = Session.open(place).token()
+    lose_the_first_message = """const {send} = WebSocket.prototype;
+    WebSocket.prototype.send = () => { WebSocket.prototype.send = send; };"""
+    with browser.new_context(ignore_https_errors=True) as context:
+        context.add_init_script(lose_the_first_message)
+        page, sockets = context.new_page(), []
+        page.on("websocket", lambda socket: sockets.append(socket))
+        page.goto(f"{token['page']}#token={token['token']}")
+        expect(page.locator("#editor")).to_be_visible()
+    assert len(sockets) > 1

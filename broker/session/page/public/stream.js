@@ -28,7 +28,7 @@ const TOKEN_PATIENCE_SECONDS = 10;
 const SILENCE_SECONDS = 15;
 /** Trying again cannot mend these. */
 const FINAL_CAUSES = ["session-ended", "session-unknown", "revoked"];
-const TOKEN_CAUSES = ["token-invalid", "token-expired", "token-missing"];
+const TOKEN_CAUSES = ["token-invalid", "token-expired"];
 
 export class Stream {
   session = new URLSearchParams(location.search).get("session") ?? "";
