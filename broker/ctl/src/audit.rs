@@ -71,7 +71,8 @@ pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Res
     ));
     if vouched_by_hash > 0 {
         output.text(&format!(
-            "{vouched_by_hash} have no trusted key, and are vouched for by their hash.\n"
+            "Only a hash vouches for {} with no trusted key.\n",
+            counted(vouched_by_hash, "receipt")
         ));
     }
     heads.iter().for_each(|head| output.text(&format!("The chain ends at {head}.\n")));

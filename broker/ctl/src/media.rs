@@ -12,7 +12,7 @@ use stillmade_protocol::{
 
 use crate::{
     job,
-    output::Output,
+    output::{Output, counted},
     stop::{Status, Stop},
     worker::{self, Worker},
 };
@@ -95,7 +95,7 @@ fn describe(facts: &Facts) -> String {
         facts
             .frames
             .zip(facts.frame_rate.as_ref())
-            .map(|(n, rate)| format!("{n} frames at {about}{rate}")),
+            .map(|(n, rate)| format!("{} at {about}{rate}", counted(n, "frame"))),
         facts
             .channels
             .zip(facts.sample_rate)

@@ -16,7 +16,7 @@ use crate::{
     arguments::{JobOptions, Link, SessionCommand},
     destination,
     job::{self, Style},
-    output::{Output, pretty},
+    output::{Output, counted, pretty},
     stop::{Status, Stop},
     worker::{self, Worker},
 };
@@ -69,7 +69,8 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
                 &format!("{{\"formatVersion\": {version}, \"steps\": [\n{steps}\n]}}\n"),
             )?;
             output.document(&json!({"steps": recording.steps.len()}));
-            output.text(&format!("Wrote {} steps to {}.\n", recording.steps.len(), out.display()));
+            let written = counted(recording.steps.len(), "step");
+            output.text(&format!("Wrote {written} to {}.\n", out.display()));
             Ok(Status::Success)
         }
         SessionCommand::Close { session: Some(session), discard, .. } => {
