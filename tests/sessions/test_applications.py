@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 import guest
 from browsing import EXAMPLES, count, decoded
@@ -162,7 +163,10 @@ def test_stillmadectl_opens_an_imported_document(site, browser, place, name):
         f"{APPLICATIONS[name][0]}=/tmp/mon fichier é",
     )
     with browser.new_context(ignore_https_errors=True) as context:
+        context.set_default_timeout(90_000)
         (page := context.new_page()).goto(opened["url"])
+        # Chromium can refuse a screenshot of a page that is still loading.
+        expect(page.locator("#editor")).to_have_text("You are editing")
         until(lambda: count(decoded(page.locator("canvas").screenshot()), "red") > MANY)
         assert page.get_by_role("button").count() == 0
         (listed,) = ctl("list")["sessions"]
