@@ -24,7 +24,8 @@ __all__ = ["browser", "site", "visit"]
 
 EXAMPLES = CHECKOUT / "packaging/examples"
 VIEWPORT = {"width": 1400, "height": 860}
-expect.set_options(timeout=90_000)
+PATIENCE_MILLISECONDS = 90_000
+expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 def free_port():
@@ -97,14 +98,19 @@ def site(demo, tmp_path_factory):
         yield f"https://app.localhost:{tls}/#{key}"
 
 
+def new_context(browser, **options):
+    context = browser.new_context(ignore_https_errors=True, **options)
+    context.set_default_timeout(PATIENCE_MILLISECONDS)
+    return context
+
+
 @pytest.fixture
 def visit(browser):
     """Each visit has a browser context of its own, as another person would."""
     visitors = []
 
     def visit(url, block, actor="first editor"):
-        context = browser.new_context(viewport=VIEWPORT, ignore_https_errors=True)
-        context.set_default_timeout(90_000)
+        context = new_context(browser, viewport=VIEWPORT)
         visitors.append(Visitor(context.new_page(), block))
         visitors[-1].page.goto(url.replace("#", f"?{urlencode({'block': block, 'actor': actor})}#"))
         return visitors[-1]

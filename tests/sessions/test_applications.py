@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import guest
-from browsing import EXAMPLES, count, decoded
+from browsing import EXAMPLES, count, decoded, new_context
 from host import decode, download, encode, inline, seal_package
 from sessions import Session, seal_folder
 from worker import call, refusal, statement, stdout, until
@@ -162,8 +162,7 @@ def test_stillmadectl_opens_an_imported_document(site, browser, place, name):
         "--import",
         f"{APPLICATIONS[name][0]}=/tmp/mon fichier é",
     )
-    with browser.new_context(ignore_https_errors=True) as context:
-        context.set_default_timeout(90_000)
+    with new_context(browser) as context:
         (page := context.new_page()).goto(opened["url"])
         # Chromium can refuse a screenshot of a page that is still loading.
         expect(page.locator("#editor")).to_have_text("You are editing")

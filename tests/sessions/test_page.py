@@ -5,6 +5,7 @@ import time
 from playwright.sync_api import expect
 
 import guest
+from browsing import new_context
 from sessions import Session
 from worker import until
 
@@ -166,7 +167,7 @@ def test_a_link_still_works_after_its_token_came_late(site, browser, place):
     token = Session.open(place).token()
     lose_the_first_message = """const {send} = WebSocket.prototype;
     WebSocket.prototype.send = () => { WebSocket.prototype.send = send; };"""
-    with browser.new_context(ignore_https_errors=True) as context:
+    with new_context(browser) as context:
         context.add_init_script(lose_the_first_message)
         page, sockets = context.new_page(), []
         page.on("websocket", lambda socket: sockets.append(socket))
