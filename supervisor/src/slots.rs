@@ -99,7 +99,7 @@ impl Slots {
     }
 
     /// Prefers a spare that suits, and then an empty slot. Among equals it is the first slot, whose
-    /// account most likely has the job's trees staged.
+    /// account most likely has the job's trees staged. No spare suits a fresh job.
     pub async fn acquire(&self, template: &Template, is_fresh: bool) -> Result<Slot> {
         let name = template.profile.name;
         let seats = self.0.get(name);
