@@ -87,27 +87,30 @@ def test_exec_prints_each_byte_once_across_a_lost_connection(tmp_path):
     """The relay stands in for a forwarded socket."""
 
     def relay(listener):
-        with suppress(OSError):
-            while near := listener.accept()[0]:
-                (far := socket.socket(socket.AF_UNIX)).connect(WORKER)
-                links.extend((near, far))
-                for ends in ((near, far), (far, near)):
-                    Thread(target=pump, args=ends, daemon=True).start()
+        while near := listener.accept()[0]:
+            (far := socket.socket(socket.AF_UNIX)).connect(WORKER)
+            links.extend((near, far))
+            for ends in ((near, far), (far, near)):
+                Thread(target=pump, args=ends, daemon=True).start()
 
     def pump(source, sink):
         with suppress(OSError):
             while chunk := source.recv(1 << 16):
                 sink.sendall(chunk)
 
-    command = ["stillmadectl", "exec", "--", "sh", "-c", f"{WAIT}; echo down"]
+    def cut():
+        for link in links[:]:
+            with suppress(OSError), link:
+                link.shutdown(socket.SHUT_RDWR)
+
+    command = ["timeout", "120", "stillmadectl", "exec", "--", "sh", "-c", f"{WAIT}; echo down"]
     environment, links = os.environ | {"STILLMADE_SOCKET": f"{tmp_path}/socket"}, []
     with socket.create_server(f"{tmp_path}/socket", family=socket.AF_UNIX) as listener:
         Thread(target=relay, args=[listener], daemon=True).start()
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
             assert process.stdout.readline() == b"up\n"
-            for link in links[:]:
-                with suppress(OSError):
-                    link.shutdown(socket.SHUT_RDWR)
+            cut()
             let_go()
             assert process.stdout.read() == b"down\n"
+    cut()
     assert process.returncode == 0

@@ -1,6 +1,7 @@
 """The installed worker, as a host and an admin see it."""
 
 import base64
+import ctypes
 import functools
 import json
 import os
@@ -240,15 +241,21 @@ def assert_nothing_remains():
 
 @contextmanager
 def as_account(name, gid=None):
-    """A socket keeps the credentials that it connected with."""
+    """For this thread alone. A socket keeps the credentials that it connected with."""
+    # os.seteuid would change every thread, and so fail a test's servers and clients at random.
+    setresuid, setresgid = {"x86_64": (117, 119), "aarch64": (147, 149)}[os.uname().machine]
+
+    def set_effective(system_call, number):
+        assert ctypes.CDLL(None).syscall(system_call, -1, number, -1) == 0
+
     account = pwd.getpwnam(name)
-    os.setegid(gid or account.pw_gid)
-    os.seteuid(account.pw_uid)
+    set_effective(setresgid, gid or account.pw_gid)
+    set_effective(setresuid, account.pw_uid)
     try:
         yield
     finally:
-        os.seteuid(0)
-        os.setegid(0)
+        set_effective(setresuid, 0)
+        set_effective(setresgid, 0)
 
 
 def supervisor_connection():
