@@ -5,7 +5,12 @@ import pytest
 pytest.register_assert_rewrite("worker", "host", "builds")
 
 from host import Placement  # noqa: E402
-from worker import check, discard_spares, residue, restart, until  # noqa: E402
+from worker import check, discard_spares, residue, restart, run, until_gone, with_journal  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return with_journal((yield), run)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,7 +21,7 @@ def daemons():
 @pytest.fixture(autouse=True)
 def no_job_outlives_its_test():
     yield
-    until(lambda: not residue())
+    until_gone(residue)
 
 
 @pytest.fixture

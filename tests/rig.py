@@ -31,6 +31,10 @@ def pytest(path):
         "-v",
         "--tb=short",
         "--durations=15",
+        # A broken worker fails each later test too, slowly, and the causes come only at the end.
+        "--maxfail=4",
+        # A test that hangs shows where.
+        f"--override-ini=faulthandler_timeout={1800 if soaking() else 300}",
         "--strict-markers",
         "--override-ini=markers=soak: runs only with --soak",
         *([] if soaking() else ["-m", "not soak"]),

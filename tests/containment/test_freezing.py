@@ -21,6 +21,7 @@ from worker import (
     run,
     supervisor_connection,
     until,
+    until_gone,
 )
 
 READS = "echo; read -r _"
@@ -92,4 +93,4 @@ def test_a_burst_of_runs_never_fills_the_bus():
             assert waiting.pop(ready).receive()["parameters"]["run"]
             assert len(job_slices()) == 1
             ready.close()
-    until(lambda: not residue())
+    until_gone(residue)

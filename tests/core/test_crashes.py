@@ -30,6 +30,7 @@ from worker import (
     supervisor_connection,
     supervisor_trace,
     until,
+    until_gone,
     verdict,
 )
 
@@ -77,7 +78,7 @@ def test_the_watchdog_replaces_a_supervisor_that_hangs(drop_in):
 
 def test_closing_the_connection_ends_a_frozen_run():
     frozen_run().socket.close()
-    until(lambda: not residue())
+    until_gone(residue)
     assert_nothing_remains()
 
 

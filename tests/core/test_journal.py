@@ -2,13 +2,24 @@
 
 import os
 
-from worker import COMPUTE, call, check, journal, refusal, residue, result, statement, submit, until
+from worker import (
+    COMPUTE,
+    call,
+    check,
+    journal,
+    refusal,
+    residue,
+    result,
+    statement,
+    submit,
+    until_gone,
+)
 
 
 def test_one_match_shows_every_decision_about_a_job():
     execution = submit("touch", "out", files=[{"path": "a", "text": ""}], outputs=["out"])
     sequence = statement(result(execution))["predicate"]["sequence"]
-    until(lambda: not residue())
+    until_gone(residue)
     entries = journal(f"STILLMADE_EXECUTION_ID={execution}")
     ours = [entry for entry in entries if entry["SYSLOG_IDENTIFIER"].startswith("stillmade-")]
     story = [(e["SYSLOG_IDENTIFIER"][10:], " ".join(e["MESSAGE"].split()[:2])) for e in ours]

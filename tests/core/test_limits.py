@@ -15,7 +15,7 @@ from worker import (
     statement,
     stdout,
     submit,
-    until,
+    until_gone,
     verdict,
 )
 
@@ -93,7 +93,7 @@ def test_a_job_just_within_its_limits_succeeds():
     ended = shell(f"head -c 90M /dev/zero > big; {tasks}; {HOLD}; {HOLD}")
     stdout(ended)
     assert ended["usage"]["peakMemoryBytes"] > 390 << 20 and ended["usage"]["peakTasks"] > 50
-    until(lambda: not residue())
+    until_gone(residue)
     assert_nothing_remains()
 
 

@@ -37,6 +37,7 @@ from worker import (
     statement,
     stdout,
     until,
+    until_gone,
     verdict,
 )
 
@@ -195,7 +196,7 @@ class Campaign:
         if fault == CUT_POWER and "supervisor: release the gate #1" in self.trial["passed"]:
             assert runs == [], "the job ran again after the boot"
 
-        until(lambda: not residue())
+        until_gone(residue)
         self.run_undisturbed()
         self.assert_state_is_what_was_acknowledged()
         assert_store_is_sound()

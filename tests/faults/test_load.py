@@ -22,6 +22,7 @@ from worker import (
     result,
     shell,
     until,
+    until_gone,
 )
 
 CLIENTS, PROJECTS = 64, 4
@@ -78,7 +79,7 @@ def test_each_of_many_jobs_has_one_outcome_and_leaves_nothing(configure):
     for message in (RUN_RELEASED, JOB_ENDED):
         logged = (it["STILLMADE_EXECUTION_ID"] for it in journal(f"MESSAGE_ID={message}"))
         assert Counter(job for job in logged if job in once) == once
-    until(lambda: not residue())
+    until_gone(residue)
     until(lambda: discard_spares() or held() == idle)
     limits = {daemon: idle_kib[daemon] + SLACK_KIB[daemon] for daemon in DAEMONS}
     until(lambda: all(resident_kib(daemon) < limits[daemon] for daemon in DAEMONS))

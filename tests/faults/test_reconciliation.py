@@ -23,6 +23,7 @@ from worker import (
     stdout,
     submit,
     until,
+    until_gone,
     verdict,
 )
 
@@ -76,7 +77,7 @@ def test_forcing_frees_the_placement_but_never_the_account(place, configure):
     with unknown_outcome(place, app) as execution:
         check("stillmadectl", "resolve", "--force", execution)
         assert stdout(place.run(app)) != usual and residue() != []
-    until(lambda: not residue())
+    until_gone(residue)
     assert stdout(place.run(app)) == usual
 
 
@@ -84,7 +85,7 @@ def test_running_jobs_end_when_the_broker_never_returns(place, drop_in):
     drop_in("stillmade-broker.service", "[Service]\nRestart=no")
     execution = place.start(package(f"{APPEND}; {WAIT}"))
     os.kill(main_pid("broker"), signal.SIGKILL)
-    until(lambda: not residue())
+    until_gone(residue)
     assert main_pid("broker") == 0
     assert verdict(result(execution)) == ("interrupted", "broker-restarted")
     assert place.history() == []

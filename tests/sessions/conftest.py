@@ -15,7 +15,12 @@ import guest  # noqa: E402
 from browsing import *  # noqa: E402, F403
 from host import Placement  # noqa: E402
 from rig import CHECKOUT, ENGINE  # noqa: E402
-from worker import call, until  # noqa: E402
+from worker import call, until_gone, with_journal  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return with_journal((yield), guest.run)
 
 
 def two_free_ports():
@@ -66,7 +71,7 @@ def no_session_outlives_its_test():
     yield
     for session in call("ListSessions")["sessions"]:
         call("Cancel", execution=session["session"])
-    until(lambda: not guest.residue())
+    until_gone(guest.residue)
 
 
 @pytest.fixture

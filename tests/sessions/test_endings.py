@@ -11,7 +11,7 @@ from host import decode, png
 from rig import CHECKOUT
 from sessions import F3, FIXTURE, Session, seal_folder
 from wire import Refusal
-from worker import call, refusal, result, until, verdict, write
+from worker import call, refusal, result, until, until_gone, verdict, write
 
 VICTIMS = {
     "application": "python3 -u /app",
@@ -162,7 +162,7 @@ def test_a_kill_in_mid_save_leaves_a_whole_revision_and_nothing_frozen(place, vi
                 assert kill.wait(60) == 0
     expected = "failed" if victim in ("application", "display") else "interrupted"
     assert result(session.id)["outcome"] == expected
-    until(lambda: not guest.residue())
+    until_gone(guest.residue)
     (content,) = set(place.files().values())
     assert content in ([b"old"] if moment == "writing" else [b"old", b"old new".ljust(2 << 20)])
     assert saving.result() in (None, place.revision())

@@ -28,6 +28,7 @@ from worker import (
     statement,
     stdout,
     until,
+    until_gone,
     verdict,
 )
 
@@ -72,7 +73,7 @@ class Unchanged:
         assert published == [{}, [], [], None]
         assert statement(ended)["predicate"]["stateAfter"] is None
         if ended["outcome"] != "cancelled":
-            until(lambda: not residue())
+            until_gone(residue)
         assert (self.look(self.place), residue()) == (self.before, [])
         return verdict(ended)
 

@@ -203,10 +203,26 @@ def journal(*matches):
     return [json.loads(line) for line in lines]
 
 
+def with_journal(report, run_in_guest):
+    """The guest is gone by the time that anyone reads why a test failed."""
+    if report.failed:
+        entries = run_in_guest("journalctl", "--lines=30", "--no-hostname", "-oshort-monotonic")
+        report.sections.append(("The journal's end", entries.stdout))
+    return report
+
+
 def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.05)
+
+
+def until_gone(look):
+    """Where that never happens, the failure shows what was left."""
+    deadline = time.monotonic() + 60
+    while left := look():
+        assert time.monotonic() < deadline, f"still there: {left}"
         time.sleep(0.05)
 
 

@@ -24,7 +24,7 @@ from worker import (
     result,
     shell,
     statement,
-    until,
+    until_gone,
     write,
 )
 
@@ -50,7 +50,7 @@ def test_the_journal_alone_tells_of_an_accepted_job(place):
     request = place.request(app)
     execution = call("Submit", **request)["execution"]
     ended = result(execution)
-    until(lambda: not residue())
+    until_gone(residue)
     told = story(f"STILLMADE_EXECUTION_ID={execution}")
     # The units are cleared away while the broker accepts the result.
     released = [subject for subject, _ in told].index("The fence of run was released")

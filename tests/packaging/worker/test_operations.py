@@ -32,6 +32,7 @@ from worker import (
     start,
     submit,
     until,
+    until_gone,
     verdict,
     write,
 )
@@ -153,7 +154,7 @@ def test_a_shell_ends_with_its_client():
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as debug:
         assert debug.stdout.readline() == b"up\n" and residue()
         debug.kill()
-    until(lambda: not residue())
+    until_gone(residue)
 
 
 @pytest.mark.parametrize(
