@@ -22,6 +22,7 @@ from worker import (
     result,
     statement,
     stdout,
+    supervisor_trace,
     until,
     verdict,
 )
@@ -228,6 +229,18 @@ def test_a_checkpoint_saves_a_running_job_which_then_goes_on(place):
     assert refusal(call, "Checkpoint", execution=plain).parameters["cause"] == "not-declared"
     call("Cancel", execution=plain)
     assert place.files() == {"doc": b"final\n"}
+
+
+def test_a_job_that_has_printed_takes_a_checkpoint(place, tmp_path):
+    """The delay lets its output overtake the supervisor's reply to Release."""
+    app = package(f"echo draft > doc; {WAIT}", checkpoints=True)
+    with supervisor_trace("sendmsg", tmp_path / "calls", "--inject=sendmsg:delay_enter=200ms"):
+        execution = place.start(app)
+        try:
+            call("Checkpoint", execution=execution)
+        finally:
+            call("Cancel", execution=execution)
+    assert place.files() == {"doc": b"draft\n"}
 
 
 def test_the_example_keeps_its_palette_from_the_command_line(tmp_path):

@@ -320,9 +320,9 @@ def replaced(path, content):
 
 
 @contextmanager
-def supervisor_trace(calls, log):
+def supervisor_trace(calls, log, *options):
     """Writes those system calls of the supervisor to `log`, with their descriptors' paths."""
-    strace = ["strace", "-f", "-y", "-s", "300", "-e", f"trace={calls}", "-o", log]
+    strace = ["strace", "-f", "-y", "-s", "300", "-e", f"trace={calls}", "-o", log, *options]
     with subprocess.Popen(
         [*strace, "-p", str(main_pid("supervisor"))], stderr=subprocess.PIPE
     ) as tracer:

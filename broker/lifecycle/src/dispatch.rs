@@ -26,6 +26,7 @@ use tracing::{Instrument, Span};
 use crate::{
     Channels, Proxy, Run, Setback,
     drive::Job,
+    live::CheckpointRequest,
     reconcile,
     transfer::{self, Inbound},
 };
@@ -197,9 +198,11 @@ impl<'a> Sandbox<'a> {
 
     async fn execute(&mut self) -> Result<Harvest, Setback> {
         let Self { job, run, previous, .. } = *self;
+        // First, because a client may see the job's output before the reply to Release is here.
+        let checkpoints = job.live.take_checkpoints();
         self.release().await?;
         let released = Instant::now();
-        let (step, ending) = self.await_ending().await?;
+        let (step, ending) = self.await_ending(checkpoints).await?;
         let elapsed = released.elapsed();
         let failure = match self.setback_of(step, &ending) {
             Some(setback) if !matches!(ending.cause, Cause::Exited | Cause::Signaled) => {
@@ -223,9 +226,10 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Takes checkpoints meanwhile. Also returns the index of the step that was running.
-    async fn await_ending(&mut self) -> Result<(usize, Ending), Setback> {
-        let (inbox, mut checkpoints) = mpsc::unbounded_channel();
-        self.job.live.take_checkpoints(inbox);
+    async fn await_ending(
+        &mut self,
+        mut checkpoints: mpsc::UnboundedReceiver<CheckpointRequest>,
+    ) -> Result<(usize, Ending), Setback> {
         loop {
             let request = match self.during(checkpoints.recv()).await? {
                 Ok(request) => request.expect("the job's progress holds a sender"),

@@ -23,7 +23,7 @@ pub struct Progress {
     pub frames: Option<Frames>,
     /// Standard output, then standard error.
     pub logs: [LogBuffer; 2],
-    /// Present once its commands run. It closes when they end.
+    /// Present once its run is prepared. It closes when the commands end.
     pub checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
     /// An export from this job, which gets a copy of what the job logs meanwhile.
     echo: Option<watch::Sender<Progress>>,
@@ -70,12 +70,14 @@ impl Live {
         self.progress.send_modify(|progress| progress.frames = Some(Frames { done: 0, total }));
     }
 
-    pub fn take_checkpoints(&self, inbox: mpsc::UnboundedSender<CheckpointRequest>) {
+    pub fn take_checkpoints(&self) -> mpsc::UnboundedReceiver<CheckpointRequest> {
+        let (inbox, requests) = mpsc::unbounded_channel();
         // This is no news to a follower.
         self.progress.send_if_modified(|progress| {
             progress.checkpoints = Some(inbox);
             false
         });
+        requests
     }
 
     pub fn echo_to(&self, export: Option<&Self>) {
