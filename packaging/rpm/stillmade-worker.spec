@@ -50,7 +50,7 @@ if [ "$1" -eq 0 ]; then
         # The runtimes are named so that their unmounting is awaited.
         systemctl stop %{sockets} stillmade-broker.service stillmade-supervisor.service \
             'run-stillmade-runtimes-*.mount'
-        # This ends every job. In the same call it could unload a runtime's unit, and so fail that call.
+        # The jobs have ended, and this removes their slices. In the first call it could unload a runtime's unit, and fail.
         systemctl stop stillmade-jobs.slice
     fi
 fi

@@ -199,7 +199,7 @@ impl Hold {
         let isolated = check_processes(self.run, &self.gates, &worker_mounts)?;
         if !trees.is_empty() {
             self.scratch.attach(&isolated[0], profile, &self.gates[0], trees).await?;
-            // Only an overlay is a new file system, and other jobs are spared the second reading.
+            // Only an overlay is a new file system, so other jobs need no second reading.
             if profile.overlays_source {
                 worker_mounts = gate::worker_mounts()?;
             }
