@@ -206,24 +206,22 @@ def journal(*matches):
 def with_journal(report, run_in_guest):
     """The guest is gone by the time that anyone reads why a test failed."""
     if report.failed:
-        entries = run_in_guest("journalctl", "--lines=30", "--no-hostname", "-oshort-monotonic")
-        report.sections.append(("The journal's end", entries.stdout))
+        script = "journalctl --sync; journalctl --lines=30 --no-hostname --output=short-monotonic"
+        # A guest that does not answer must not cost the report as well.
+        with suppress(OSError, subprocess.TimeoutExpired):
+            report.sections.append(("The journal's end", run_in_guest("sh", "-c", script).stdout))
     return report
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, explain=lambda: "the condition never came to hold"):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "the condition never came to hold"
+        assert time.monotonic() < deadline, explain()
         time.sleep(0.05)
 
 
 def until_gone(look):
-    """Where that never happens, the failure shows what was left."""
-    deadline = time.monotonic() + 60
-    while left := look():
-        assert time.monotonic() < deadline, f"still there: {left}"
-        time.sleep(0.05)
+    until(lambda: not look(), explain=lambda: f"still there: {look()}")
 
 
 def residue():
