@@ -59,10 +59,12 @@ def llama():
     command += ["--threads", "1", "--parallel", "1", "--ctx-size", "6144", "--cache-ram", "0"]
     command += ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", "128", "--temp", "0"]
     with subprocess.Popen(command) as process:
-        server = Server(port)
-        until(lambda: process.poll() is not None or server.get("/health"), 120)
-        yield server
-        process.terminate()
+        try:
+            server = Server(port)
+            until(lambda: process.poll() is not None or server.get("/health"), 120)
+            yield server
+        finally:
+            process.terminate()
 
 
 def settings(llama, **more):

@@ -19,8 +19,9 @@ VICTIMS = {
     "broker": "/usr/libexec/stillmade/broker",
     "supervisor": "/usr/libexec/stillmade/supervisor",
 }
-KILL_WHEN_FROZEN = f"""import glob, os, select, sys
+KILL_WHEN_FROZEN = f"""import glob, os, select, signal, sys
 os.nice(-20)
+signal.alarm(60)
 events, changes = open(*glob.glob("{guest.SESSION_SLICE}/cgroup.events")), select.poll()
 changes.register(events, select.POLLPRI)
 print(flush=True)
@@ -159,7 +160,7 @@ def test_a_kill_in_mid_save_leaves_a_whole_revision_and_nothing_frozen(place, vi
             ) as kill:
                 kill.stdout.readline()
                 saving = pool.submit(save)
-                assert kill.wait(60) == 0
+                assert kill.wait() == 0
     expected = "failed" if victim in ("application", "display") else "interrupted"
     assert result(session.id)["outcome"] == expected
     until_gone(guest.residue)

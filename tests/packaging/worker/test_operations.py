@@ -133,6 +133,8 @@ def test_debug_gives_a_failed_build_a_terminal(tmp_path):
     controller, terminal = pty.openpty()
     streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
     with subprocess.Popen(["stillmadectl", "debug", job], **streams) as debug:
+        # Reading then fails if the command ends early.
+        os.close(terminal)
         screen = b""
         for prompt, keys in [
             # The answer comes from the process to interrupt, so that has the terminal by then.
