@@ -8,15 +8,15 @@ import time
 from contextlib import ExitStack
 
 from plain import freeze, hung_systemd, plain_service
+from wire import Refusal
 from worker import (
-    COMPUTE,
     assert_nothing_remains,
-    base_runtime,
     check,
     frozen_run,
     job_is_alive,
     job_slices,
     main_pid,
+    preparation,
     residue,
     run,
     supervisor_connection,
@@ -80,17 +80,24 @@ def refusals_of_calls_in_flight(count):
 
 
 def test_a_burst_of_runs_never_fills_the_bus():
-    request = {"execution": "00000000-0000-4000-8000-000000000000", "profile": COMPUTE}
+    request = preparation()
     with ExitStack() as stack:
         connections = [stack.enter_context(supervisor_connection()) for _ in range(140)]
         with hung_systemd():
             assert refusals_of_calls_in_flight(len(connections)) > 0
             for connection in connections:
-                connection.send("Prepare", {**request, "runtime": base_runtime()})
+                connection.send("Prepare", request)
         waiting = {connection.socket: connection for connection in connections}
-        for _ in range(3):
-            (ready,) = select.select(list(waiting), [], [], 60)[0]
-            assert waiting.pop(ready).receive()["parameters"]["run"]
+        deadline = time.monotonic() + 60
+        while len(waiting) > len(connections) - 3:
+            ready = select.select(list(waiting), [], [], 60)[0][0]
+            try:
+                assert waiting[ready].receive()["parameters"]["run"]
+            except Refusal as refused:
+                # A call waits two seconds for the slot. The broker asks again too.
+                assert refused.name == "Busy" and time.monotonic() < deadline
+                waiting[ready].send("Prepare", request)
+                continue
             assert len(job_slices()) == 1
-            ready.close()
+            waiting.pop(ready).socket.close()
     until_gone(residue)

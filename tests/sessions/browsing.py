@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -28,9 +28,15 @@ PATIENCE_MILLISECONDS = 90_000
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+def two_free_ports():
+    """The first of two neighbours, below those that any outgoing connection may be given."""
+    for port in range(20000 + os.getpid() % 10000, 32767):
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
 
 
 def answers(port):
@@ -57,7 +63,8 @@ def browser():
 @pytest.fixture(scope="module")
 def site(demo, tmp_path_factory):
     """The example host's address. Chromium takes every name below localhost for loopback."""
-    folder, tls, plain = tmp_path_factory.mktemp("site"), free_port(), free_port()
+    folder, tls = tmp_path_factory.mktemp("site"), two_free_ports()
+    plain = tls + 1
     new_key = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=fixture -keyout key -out crt"
     check(*new_key.split(), cwd=folder)
     manual = (CHECKOUT / "docs/embedding.md").read_text()

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ pytest.register_assert_rewrite("worker", "host", "sessions", "guest", "browsing"
 
 import guest  # noqa: E402
 from browsing import *  # noqa: E402, F403
+from browsing import two_free_ports  # noqa: E402
 from host import Placement  # noqa: E402
 from rig import CHECKOUT, ENGINE  # noqa: E402
 from worker import call, until_gone, with_journal  # noqa: E402
@@ -21,14 +21,6 @@ from worker import call, until_gone, with_journal  # noqa: E402
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return with_journal((yield), guest.run)
-
-
-def two_free_ports():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as first, socket.socket() as second:
-            port = first.getsockname()[1]
-            if second.connect_ex(("127.0.0.1", port + 1)) != 0:
-                return port
 
 
 class Demo:

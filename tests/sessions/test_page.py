@@ -104,7 +104,9 @@ def test_of_two_browsers_only_the_lease_holder_edits(site, visit):
 
     session.call("RevokeViewer", actor=name)
     revoked_at = time.monotonic()
-    second.sees("curtain", "Your access to this session has ended")
+    # Playwright's own waits look only twice a second.
+    curtain, words = second.frame.locator("#curtain"), "Your access to this session has ended"
+    until(lambda: words in curtain.text_content() and curtain.is_visible())
     assert time.monotonic() - revoked_at < 1
     first.keyboard.type("!")
     session.await_text("one two!")

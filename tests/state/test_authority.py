@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -51,9 +52,14 @@ def hold_the_decoder():
     return execution
 
 
+def captured_images():
+    # The broker may be removing the files that a capture did not need.
+    return run("grep", "--recursive", "--files-with-matches", "PNG", INCOMING).stdout.split()
+
+
 def submit_until_captured(request):
     execution = call("Submit", **request)["execution"]
-    until(lambda: any(b"PNG" in it.read_bytes() for it in INCOMING.iterdir()))
+    until(captured_images)
     return execution
 
 
@@ -198,6 +204,8 @@ def test_files_that_were_captured_are_still_not_accepted(place, interfere, cause
     job = submit_until_captured(request)
     interfere(place, job, request["grant"])
     call("Cancel", execution=decoder)
+    # The job's own run ended before it was cancelled, and is cleared away in the background.
+    until_gone(residue)
     assert unchanged.despite(result(job)) == ("cancelled", cause)
 
 
@@ -263,7 +271,7 @@ def test_an_output_that_changes_in_storage_is_not_accepted(place):
     decoder = hold_the_decoder()
     unchanged.before = unchanged.look(place)
     job = submit_until_captured(request)
-    (stored,) = [it for it in INCOMING.iterdir() if b"PNG" in it.read_bytes()]
+    (stored,) = map(Path, captured_images())
     stored.write_bytes(png(8, 1, b"\0" + os.urandom(8)))
     call("Cancel", execution=decoder)
     assert unchanged.despite(result(job)) == ("faulted", "storage-fault")
