@@ -87,7 +87,11 @@ def test_exec_prints_each_byte_once_across_a_lost_connection(tmp_path):
     """The relay stands in for a forwarded socket."""
 
     def relay(listener):
-        while near := listener.accept()[0]:
+        while True:
+            try:
+                near, _ = listener.accept()
+            except OSError:
+                return
             (far := socket.socket(socket.AF_UNIX)).connect(WORKER)
             links.extend((near, far))
             for ends in ((near, far), (far, near)):
@@ -112,5 +116,7 @@ def test_exec_prints_each_byte_once_across_a_lost_connection(tmp_path):
             cut()
             let_go()
             assert process.stdout.read() == b"down\n"
+        # Closing alone would leave the relay waiting on a number that the next test reuses.
+        listener.shutdown(socket.SHUT_RDWR)
     cut()
     assert process.returncode == 0
