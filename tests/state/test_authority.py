@@ -209,6 +209,16 @@ def test_files_that_were_captured_are_still_not_accepted(place, interfere, cause
     assert unchanged.despite(result(job)) == ("cancelled", cause)
 
 
+def test_a_job_whose_outputs_are_being_decoded_is_past_its_checkpoints(place):
+    request, decoder = place.request(exporter(checkpoints=True)), hold_the_decoder()
+    job, causes = submit_until_captured(request), set()
+    call("Cancel", execution=decoder)
+    # Without a pause, since its decoder runs for only a moment.
+    while call("GetJob", execution=job)["job"]["state"] != "ended":
+        causes.add(refusal(call, "Checkpoint", execution=job).parameters["cause"])
+    assert causes <= {"not-running"} and result(job)["outcome"] == "succeeded"
+
+
 def test_cancelling_says_whether_acceptance_came_first(place):
     app = exporter(WAIT)
     unchanged = Unchanged(place, app)

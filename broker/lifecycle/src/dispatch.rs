@@ -235,6 +235,10 @@ impl<'a> Sandbox<'a> {
                 Ok(request) => request.expect("the job's progress holds a sender"),
                 Err(ended) => return Ok(ended),
             };
+            // A later run only examines what the job's commands left.
+            if self.previous.is_some() {
+                continue;
+            }
             let taken = self.checkpoint(None, None).await;
             let _ = request.send(match &taken {
                 Ok(answer) => answer.clone(),
