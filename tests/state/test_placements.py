@@ -243,6 +243,19 @@ def test_a_job_that_has_printed_takes_a_checkpoint(place, tmp_path):
     assert place.files() == {"doc": b"draft\n"}
 
 
+def test_a_job_that_is_being_staged_takes_no_checkpoint(place, tmp_path):
+    """Only staging dates files, and it must copy a tree that it has not seen."""
+    app = package("echo final > doc", app={"new": os.urandom(9).hex()}, checkpoints=True)
+    calls = tmp_path / "calls"
+    with supervisor_trace("utimensat", calls, "--inject=utimensat:delay_enter=20s:when=1"):
+        execution = place.submit(app)
+        until(lambda: "utimensat" in calls.read_text())
+        refused = refusal(call, "Checkpoint", execution=execution)
+        state = call("GetJob", execution=execution)["job"]["state"]
+    assert result(execution)["outcome"] == "succeeded"
+    assert (refused.parameters["cause"], state) == ("not-running", "running")
+
+
 def test_the_example_keeps_its_palette_from_the_command_line(tmp_path):
     example = "/usr/share/stillmade/examples/palette"
     scope = ["--project", "Thé $HOME", "--placement", "a b"]

@@ -94,7 +94,7 @@ impl Console<'_, '_> {
     }
 
     pub async fn release(&mut self) -> Result<(), Setback> {
-        self.0.release().await
+        self.0.release().await.map(drop)
     }
 
     /// Waits for `work`, unless the run ends or the job is halted first.

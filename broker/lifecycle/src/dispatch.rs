@@ -20,13 +20,13 @@ use stillmade_protocol::{
     worker::{Checkpointed, Failure, Outcome, Usage},
 };
 use stillmade_receipt::Bindings;
-use tokio::{net::TcpListener, sync::mpsc, task::JoinSet, time::timeout};
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tracing::{Instrument, Span};
 
 use crate::{
     Channels, Proxy, Run, Setback,
     drive::Job,
-    live::CheckpointRequest,
+    live::CheckpointRequests,
     reconcile,
     transfer::{self, Inbound},
 };
@@ -172,7 +172,7 @@ impl<'a> Sandbox<'a> {
         result
     }
 
-    pub async fn release(&mut self) -> Result<(), Setback> {
+    pub async fn release(&mut self) -> Result<CheckpointRequests, Setback> {
         let Self { job, run, id, previous, .. } = *self;
         for (mount, tree) in &run.trees {
             let store = &job.lifecycle.ledger.store;
@@ -190,17 +190,17 @@ impl<'a> Sandbox<'a> {
         let commands = run.commands().into_iter().map(|arguments| Command { arguments }).collect();
         let timeout_seconds =
             if previous.is_none() { job.timeout_seconds } else { run.timeout_seconds };
+        // Before the call, because a client may see the job's output before the reply is here.
+        let checkpoints = job.live.take_checkpoints();
         let released = self.call(&Release { commands, timeout_seconds }, &[]).await;
         self.limits = Some(released.map_err(|error| self.setback_of_call(error))?.limits);
         job.live.enter(run.steps[0].stage);
-        Ok(())
+        Ok(checkpoints)
     }
 
     async fn execute(&mut self) -> Result<Harvest, Setback> {
         let Self { job, run, previous, .. } = *self;
-        // First, because a client may see the job's output before the reply to Release is here.
-        let checkpoints = job.live.take_checkpoints();
-        self.release().await?;
+        let checkpoints = self.release().await?;
         let released = Instant::now();
         let (step, ending) = self.await_ending(checkpoints).await?;
         let elapsed = released.elapsed();
@@ -228,14 +228,14 @@ impl<'a> Sandbox<'a> {
     /// Takes checkpoints meanwhile. Also returns the index of the step that was running.
     async fn await_ending(
         &mut self,
-        mut checkpoints: mpsc::UnboundedReceiver<CheckpointRequest>,
+        mut checkpoints: CheckpointRequests,
     ) -> Result<(usize, Ending), Setback> {
         loop {
             let request = match self.during(checkpoints.recv()).await? {
                 Ok(request) => request.expect("the job's progress holds a sender"),
                 Err(ended) => return Ok(ended),
             };
-            // A later run only examines what the job's commands left.
+            // Only a job's first run has state to save.
             if self.previous.is_some() {
                 continue;
             }

@@ -16,6 +16,7 @@ use crate::{Setback, log::LogBuffer};
 
 /// Where the answer to one request for a checkpoint goes.
 pub type CheckpointRequest = oneshot::Sender<Result<Checkpointed, Failure>>;
+pub type CheckpointRequests = mpsc::UnboundedReceiver<CheckpointRequest>;
 
 pub struct Progress {
     pub state: State,
@@ -23,7 +24,7 @@ pub struct Progress {
     pub frames: Option<Frames>,
     /// Standard output, then standard error.
     pub logs: [LogBuffer; 2],
-    /// Present once its run is prepared. It closes when the commands end.
+    /// Present from the release of its run. It closes when the commands end.
     pub checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
     /// An export from this job, which gets a copy of what the job logs meanwhile.
     echo: Option<watch::Sender<Progress>>,
@@ -70,7 +71,7 @@ impl Live {
         self.progress.send_modify(|progress| progress.frames = Some(Frames { done: 0, total }));
     }
 
-    pub fn take_checkpoints(&self) -> mpsc::UnboundedReceiver<CheckpointRequest> {
+    pub fn take_checkpoints(&self) -> CheckpointRequests {
         let (inbox, requests) = mpsc::unbounded_channel();
         // This is no news to a follower.
         self.progress.send_if_modified(|progress| {
