@@ -28,6 +28,7 @@ from worker import (
     start,
     statement,
     stdout,
+    supervisor_trace,
     until,
     until_gone,
     verdict,
@@ -209,14 +210,21 @@ def test_files_that_were_captured_are_still_not_accepted(place, interfere, cause
     assert unchanged.despite(result(job)) == ("cancelled", cause)
 
 
-def test_a_job_whose_outputs_are_being_decoded_is_past_its_checkpoints(place):
+def test_a_job_whose_outputs_are_being_decoded_is_past_its_checkpoints(place, tmp_path):
     request, decoder = place.request(exporter(checkpoints=True)), hold_the_decoder()
     job, causes = submit_until_captured(request), set()
-    call("Cancel", execution=decoder)
-    # Without a pause, since its decoder runs for only a moment.
-    while call("GetJob", execution=job)["job"]["state"] != "ended":
+
+    def ask_unless_ended():
+        if call("GetJob", execution=job)["job"]["state"] == "ended":
+            return True
         causes.add(refusal(call, "Checkpoint", execution=job).parameters["cause"])
-    assert causes <= {"not-running"} and result(job)["outcome"] == "succeeded"
+        return False
+
+    # Without the delay, its decoder would run for only a moment.
+    with supervisor_trace("sendmsg", tmp_path / "calls", "--inject=sendmsg:delay_enter=300ms"):
+        call("Cancel", execution=decoder)
+        until(ask_unless_ended)
+    assert causes == {"not-running"} and result(job)["outcome"] == "succeeded"
 
 
 def test_cancelling_says_whether_acceptance_came_first(place):
