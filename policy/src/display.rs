@@ -5,6 +5,9 @@ use crate::Role;
 /// The display's only command. It writes to its standard output once it can show a window.
 pub const COMMAND: [&str; 3] = ["sh", "-ec", include_str!("display.sh")];
 
+/// The screen has this many pixels across, until its editor asks for another size.
+pub const INITIAL_WIDTH: u16 = 1280;
+
 /// What both roles add to their environment.
 pub const ENVIRONMENT: [(&str, &str); 5] = [
     ("DISPLAY", ":0"),
@@ -57,4 +60,5 @@ pub const VNC_SOCKET: &str = "display.sock";
 #[test]
 fn the_script_listens_where_the_broker_connects() {
     assert!(COMMAND[2].contains(&format!("-rfbunixpath {}/{VNC_SOCKET} ", VNC.point)));
+    assert!(COMMAND[2].contains(&format!("-geometry {INITIAL_WIDTH}x")));
 }

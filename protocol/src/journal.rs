@@ -64,6 +64,7 @@ pub const JOURNAL_TESTED: &str = "5c0b7f0e6f4a4d0c9a3e81d2b7c46f19";
 pub const DEBUG_OPENED: &str = "f1983ac0b5014744af468815009e4475";
 pub const ADAPTER_ASKED: &str = "0c5e3f1b7a9d4e26b8f04a6d92c7e513";
 pub const SESSION_CLOSING: &str = "a7d2946e0b3c4f18952e6c1d8b40f7a9";
+pub const RECOVERY_POINT_FAILED: &str = "6b0f2d8e41a7492c8d35f9c1e07a5b64";
 pub const SAVE_FAILED: &str = "3e81b5c9f62d47a0ad4c07e9b1f58d26";
 pub const LEASE_CHANGED: &str = "d94f0a27c58e41b3867b2e5a0c3d9f14";
 pub const TOKEN_CREATED: &str = "58b6e1d40f7a4c929e3d5b8a6f21c0e7";

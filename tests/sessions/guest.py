@@ -11,6 +11,12 @@ CONFIGURATION = "/etc/stillmade/worker.toml"
 FENCES = "/var/lib/stillmade/fences/*"
 SLICES = "/sys/fs/cgroup/stillmade.slice/stillmade-jobs.slice/*.slice"
 SESSION_SLICE = f"{SLICES}/*-display.service/.."
+VICTIMS = {
+    "application": "python3 -u /app",
+    "display": "Xtigervnc",
+    "broker": "/usr/libexec/stillmade/broker",
+    "supervisor": "/usr/libexec/stillmade/supervisor",
+}
 
 
 def spawn(*command, ssh_options=(), **options):

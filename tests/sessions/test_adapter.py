@@ -8,9 +8,21 @@ import guest
 from host import inline, package
 from rig import CHECKOUT
 from sessions import FIXTURE, Session, seal_folder
-from worker import call, refusal, result, statement, until, verdict, write
+from worker import call, check, refusal, result, statement, until, verdict, write
 
-HELPER = (CHECKOUT / "protocol/clients/python/native_adapter.py").read_bytes()
+HELPER_PATH = "protocol/clients/python/native_adapter.py"
+HELPER = (CHECKOUT / HELPER_PATH).read_bytes()
+FIRST_RELEASE = "a1abb99"
+# Its documents hold the number of requests that this process has answered.
+COUNTER = """import itertools, pathlib, time, native_adapter
+numbers = itertools.count(1)
+def save(payload):
+    number = str(next(numbers))
+    return all(pathlib.Path(it).write_text(number) for it in payload["documentPaths"])
+adapter = native_adapter.NativeAdapter(checkpoint=save)
+while True:
+    adapter.poll()
+    time.sleep(0.01)"""
 # Written from docs/adapters.md alone.
 PERL = r"""use JSON::PP; use IO::Socket::UNIX;
 my $channel = "/run/stillmade-adapter";
@@ -47,7 +59,7 @@ def test_the_wire_is_the_contracts(place):
 
     saved = session.save()
     exported = session.export()
-    assert channel() == ["context.json"]
+    assert channel() == ["context.json", "notice.sock"]
     requests = [event["request"] for event in session.events("request")]
     assert len({uuid.UUID(request.pop("requestId")) for request in requests}) == 3
     execution = statement(exported)["predicate"]["execution"]
@@ -67,10 +79,31 @@ def test_the_wire_is_the_contracts(place):
     assert requests == [save, context | {"action": "execute", "payload": payload}, save]
 
 
-def test_another_language_can_speak_it(place):
+def test_another_language_can_speak_it_and_need_read_its_context_only_once(place):
     session = Session.open(place, package=seal_folder(command=["perl", "-e", PERL]))
-    session.save()
-    assert place.files() == {"doc": b"job\n", "copy/doc": b"job\n"}
+    pid = guest.pid_of("perl -e")
+    for _ in range(66):
+        session.save()
+    assert (place.files(), guest.pid_of("perl -e")) == (
+        {"doc": b"job\n", "copy/doc": b"job\n"},
+        pid,
+    )
+
+
+def test_a_package_with_the_first_released_helper_is_saved_and_recovered(place, tmp_path):
+    helper = check("git", "-C", CHECKOUT, "show", f"{FIRST_RELEASE}:{HELPER_PATH}")
+    manifest = json.loads((FIXTURE / "stillmade.json").read_text())
+    manifest["files"] = ["native_adapter.py", "fixture.py"]
+    files = {"native_adapter.py": helper, "fixture.py": COUNTER}
+    write(tmp_path, files | {"stillmade.json": json.dumps(manifest)})
+    session = Session.open(place, package=seal_folder(tmp_path))
+    for _ in range(65):
+        session.save()
+    with session.editor() as stream:
+        stream.type("x")
+        session.await_protection()
+    guest.check("kill", "-9", guest.pid_of("python3 -u /app"))
+    assert result(session.id)["failure"]["recovered"] and place.files()["doc"] == b"66"
 
 
 def test_a_package_holds_no_other_helper(tmp_path):
@@ -113,7 +146,7 @@ def test_a_save_that_fails_or_lies_stores_nothing_and_ends_nothing(place):
         assert (refused.name, refused.parameters["cause"]) == ("CheckpointFailed", cause), trick
         assert words in refused.parameters["reason"], trick
         assert (place.revision(), session.get()["unsaved"]) == (accepted, True), trick
-    assert channel() == ["context.json"]
+    assert channel() == ["context.json", "notice.sock"]
     until(lambda: session.events("quiet"))
     session.save()
     assert set(place.files().values()) == {b"kept and more"}
@@ -148,7 +181,7 @@ def test_only_the_applications_uid_is_heard_and_a_cancelled_request_goes(place):
     session = Session.open(place, "silent", "silent", package=seal_folder(acknowledgeSeconds=10))
     export = session.call("ExportSession")["execution"]
     until(lambda: session.events("request"))
-    assert channel() == ["context.json", "request.json", "response.sock"]
+    assert channel() == ["context.json", "notice.sock", "request.json", "response.sock"]
     request = session.events("request")[0]["request"]
     reply = {key: request[key] for key in request.keys() - {"action", "payload"}}
     script = """import socket, sys
@@ -159,34 +192,27 @@ with socket.socket(socket.AF_UNIX) as it:
     assert sent.stdout == "connected\n"
 
     assert verdict(call("Cancel", execution=export)["job"]["result"]) == ("cancelled", "cancelled")
-    assert channel() == ["context.json"]
+    assert channel() == ["context.json", "notice.sock"]
     assert session.wait_for("running")["requestsLeft"] == 63
 
 
-def test_requests_are_kept_in_reserve_and_the_application_reopens_from_their_save(place):
-    session = Session.open(place, *["honest"] * 55, "raise")
-    for _ in range(55):
+def test_after_64_requests_a_new_adapter_session_begins_in_the_same_application(place):
+    session = Session.open(place)
+    pid = guest.pid_of("python3 -u /app")
+    for _ in range(63):
         session.save()
-    session.edit("last")
-    assert refusal(session.export).parameters["cause"] == "adapter-failed"
-    assert session.get()["requestsLeft"] == 8
-    ended = session.export()
-    assert (ended["outputs"]["text"], ended["revision"]["number"]) == ("last", 57)
+    assert session.export()["revision"]["number"] == 64
     owners = [event["request"]["sessionId"] for event in session.events("request")]
-    assert [owners.count(it) for it in dict.fromkeys(owners)] == [57, 2]
-    session.edit(" again")
+    assert [owners.count(it) for it in dict.fromkeys(owners)] == [64, 1]
+    assert (guest.pid_of("python3 -u /app"), session.get()["requestsLeft"]) == (pid, 63)
+    session.edit("last")
     session.call("CloseSession")
-    assert place.files()["doc"] == b"last again"
-    assert verdict(result(session.id)) == ("succeeded", None)
+    assert (verdict(result(session.id)), place.files()["doc"]) == (("succeeded", None), b"last")
 
 
-def test_the_very_last_request_is_kept_for_closing(place):
-    session = Session.open(place, *["truthy"] * 63)
-    session.edit("kept")
-    causes = [refusal(session.save).parameters["cause"] for _ in range(64)]
-    assert causes == ["adapter-failed"] * 63 + ["requests-exhausted"]
-    session.call("CloseSession")
-    assert place.files()["doc"] == b"kept"
+def test_an_adapter_that_says_it_is_working_may_take_longer(place):
+    session = Session.open(place, "slow", package=seal_folder(acknowledgeSeconds=1))
+    assert session.save()["revision"]["number"] == 1
 
 
 def test_an_export_is_one_commit_that_outlasts_its_session(place):

@@ -13,12 +13,6 @@ from sessions import F3, FIXTURE, Session, seal_folder
 from wire import Refusal
 from worker import call, refusal, result, until, until_gone, verdict, write
 
-VICTIMS = {
-    "application": "python3 -u /app",
-    "display": "Xtigervnc",
-    "broker": "/usr/libexec/stillmade/broker",
-    "supervisor": "/usr/libexec/stillmade/supervisor",
-}
 KILL_WHEN_FROZEN = f"""import glob, os, select, signal, sys
 os.nice(-20)
 signal.alarm(60)
@@ -83,6 +77,7 @@ def test_deleting_an_input_keeps_an_unsaved_edit(place):
 
 def test_shutdown_and_upgrade_keep_an_unsaved_edit(place, demo):
     (session := Session.open(place)).edit("down")
+    guest.run("systemctl", "poweroff")
     demo.stop()
     demo.start()
     assert (verdict(result(session.id)), place.files()["doc"]) == (("succeeded", None), b"down")
@@ -92,13 +87,25 @@ def test_shutdown_and_upgrade_keep_an_unsaved_edit(place, demo):
     assert place.files()["doc"] == b"down and up"
 
 
+@pytest.mark.soak
+def test_stopping_the_vm_says_that_a_save_failed_and_the_next_boot_recovers(place, demo):
+    (session := Session.open(place, "raise", "raise")).edit("dear")
+    session.await_protection()
+    down = subprocess.run([CHECKOUT / "vm/down"], capture_output=True, text=True)
+    demo.stop()
+    demo.start()
+    assert (down.returncode, "the disk is on fire" in down.stderr) == (125, True)
+    assert result(session.id)["failure"]["recovered"] and place.files()["doc"] == b"dear"
+
+
 def test_nothing_is_given_up_for_a_save_that_failed(place):
     session = Session.open(place, "raise", "raise", "raise", "raise")
     session.edit("dear")
     assert refusal(session.call, "CloseSession").name == "CheckpointFailed"
     assert refusal(place.call, "ApplyInputs").name == "CheckpointFailed"
     assert refusal(place.call, "Dispose").name == "CheckpointFailed"
-    assert guest.run("stillmadectl", "drain", "--timeout=2").returncode == 1
+    drained = guest.run("stillmadectl", "drain")
+    assert (drained.returncode, "the disk is on fire" in drained.stderr) == (1, True)
     guest.check("stillmadectl", "drain", "--resume")
     until(lambda: len(session.events("request")) == 4)
     session.call("CloseSession")
@@ -120,7 +127,8 @@ def test_a_conflict_or_a_lost_grant_ends_it_unsaved(place):
         call("RevokeGrant", grant=session.grant)
         assert "grant-revoked" in saving.result().parameters["reason"]
         assert (stream.cause(), stream.news[-1]["ending"]) == ("session-ended", "grant-revoked")
-    assert [place.files()["doc"], len(place.history())] == [b"theirs", 1]
+    assert place.files()["doc"] == b"theirs"
+    assert [it["origin"] for it in place.history() if it["parent"]] == []
 
 
 def test_an_application_that_quits_or_cannot_start_says_so(place, tmp_path):
@@ -136,14 +144,14 @@ def test_an_application_that_quits_or_cannot_start_says_so(place, tmp_path):
     assert (failure["cause"], "lacks Xtigervnc" in failure["message"]) == ("display-lost", True)
 
 
-@pytest.mark.parametrize("victim", VICTIMS)
+@pytest.mark.parametrize("victim", guest.VICTIMS)
 @pytest.mark.parametrize("moment", [pytest.param("writing", marks=pytest.mark.soak), "frozen"])
 def test_a_kill_in_mid_save_leaves_a_whole_revision_and_nothing_frozen(place, victim, moment):
     app = seal_folder(acknowledgeSeconds=10)
     place.put(app, {"doc": "old", "copy/doc": "old"})
     session = Session.open(place, "hang" if moment == "writing" else "large", package=app)
     session.edit(" new")
-    pid = guest.pid_of(VICTIMS[victim])
+    pid = guest.pid_of(guest.VICTIMS[victim])
 
     def save():
         with suppress(Refusal, EOFError, OSError):
@@ -165,7 +173,9 @@ def test_a_kill_in_mid_save_leaves_a_whole_revision_and_nothing_frozen(place, vi
     assert result(session.id)["outcome"] == expected
     until_gone(guest.residue)
     (content,) = set(place.files().values())
-    assert content in ([b"old"] if moment == "writing" else [b"old", b"old new".ljust(2 << 20)])
+    saved = [] if moment == "writing" else [b"old new".ljust(2 << 20)]
+    # A slow machine has taken a recovery point before the save.
+    assert content in [b"old", b"old new", *saved]
     assert saving.result() in (None, place.revision())
     assert place.get()["lease"] is None
     guest.check("systemctl", "reset-failed")
@@ -179,7 +189,7 @@ def test_after_a_crash_in_mid_export_the_lease_is_free_and_nothing_is_repeated(p
     session.save()
     export = session.call("ExportSession", requestId=place.project.split()[-1])["execution"]
     until(lambda: session.events("hanging"))
-    guest.check("kill", "-9", guest.pid_of(VICTIMS["broker"]))
+    guest.check("kill", "-9", guest.pid_of(guest.VICTIMS["broker"]))
     for execution in (export, session.id):
         assert verdict(result(execution)) == ("interrupted", "broker-restarted")
     assert session.call("ExportSession", requestId=place.project.split()[-1])["execution"] == export

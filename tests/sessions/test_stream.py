@@ -122,6 +122,25 @@ def test_the_relay_drops_all_input_but_the_lease_holders(place):
     assert holder.cause() == "the message's type is unknown"
 
 
+def test_only_one_stream_of_an_actor_edits(place):
+    session = Session.open(place)
+    first, second = session.editor(), session.editor()
+    watching = Stream(session.token(seconds=900), edit=False).greet()
+
+    def type_in_each(text):
+        for stream, key in zip((first, second, watching), text, strict=True):
+            stream.type(key)
+            stream.corner()
+
+    type_in_each("abc")
+    session.await_text("b")
+    assert [it.statuses()[-1]["editing"] for it in (first, second)] == [False, True]
+    watching.present(session.token(seconds=900), edit=True)
+    watching.corner()
+    type_in_each("def")
+    session.await_text("bf")
+
+
 def test_a_takeover_saves_first_and_leaves_the_former_editor_nothing(place):
     session = Session.open(place, "honest", "honest", "raise", "raise")
     first = session.editor("a")

@@ -14,12 +14,14 @@ from wire import Connection
 from worker import call, result, until
 
 FIXTURE = Path(__file__).parents[1] / "sessions/fixture"
-SHIFT, F1, F2, F3 = 0xFFE1, 0xFFBE, 0xFFBF, 0xFFC0
+SHIFT, CONTROL = 0xFFE1, 0xFFE3
+F1, F2, F3, F4, F5, F6, F7 = range(0xFFBE, 0xFFC5)
 
 
-def seal_folder(folder=FIXTURE, **session):
+def seal_folder(folder=FIXTURE, assets=None, **session):
     manifest = json.loads((folder / "stillmade.json").read_text())
     manifest["session"] |= session
+    manifest["state"] |= {"assets": assets} if assets else {}
     files = inline({path: (folder / path).read_bytes() for path in manifest["files"]})
     return call("SealPackage", manifest=manifest, files=files)["package"]
 
@@ -54,12 +56,26 @@ class Session:
     def get(self):
         return self.call("GetSession")["session"]
 
-    def wait_for(self, *states):
+    def watch(self, *conditions):
+        """Returns the session once it has met each condition in turn, or has ended."""
         with Connection() as connection:
             connection.send("GetSession", {"session": self.id}, more=True)
-            while (session := connection.receive()["parameters"]["session"])["state"] not in states:
-                assert session["state"] != "ended", session
+            session = connection.receive()["parameters"]["session"]
+            for condition in conditions:
+                while not condition(session) and session["state"] != "ended":
+                    session = connection.receive()["parameters"]["session"]
             return session
+
+    def wait_for(self, *states):
+        session = self.watch(lambda it: it["state"] in states)
+        assert session["state"] in states, session
+        return session
+
+    def await_protection(self):
+        """Waits until a recovery point holds every edit so far."""
+        session = self.watch(lambda it: it["recoveryPointAt"] and not it["atRisk"])
+        assert session["state"] != "ended", session
+        return session
 
     def save(self, **parameters):
         return self.call("SaveSession", **parameters)
@@ -99,10 +115,10 @@ class Session:
 class Stream:
     """RFB over the relay, with raw pixels."""
 
-    def __init__(self, token, origin=None, **options):
+    def __init__(self, token, origin=None, edit=None, **options):
         base, _, query = token["page"].partition("/?")
         self.dial(f"ws{base.removeprefix('http')}/stream?{query}", origin=origin or base, **options)
-        self.present(token)
+        self.present(token, edit)
 
     def dial(self, address, **options):
         options = {"proxy": None, "ping_interval": None, "close_timeout": 1, **options}
@@ -115,8 +131,11 @@ class Stream:
     def __exit__(self, *_):
         self.socket.close()
 
-    def present(self, token):
-        self.socket.send(json.dumps({"token": token["token"]}))
+    def present(self, token, edit=None):
+        self.socket.send(json.dumps({"token": token["token"], "edit": edit}))
+
+    def statuses(self):
+        return [it for it in self.news if it["type"] == "status"]
 
     def read(self, length):
         while len(self.buffer) < length:
@@ -158,9 +177,9 @@ class Stream:
 
     def paste(self, text):
         self.send(f"BxxxI{len(text)}s", 6, len(text), text.encode())
-        self.key(0xFFE3, True)
+        self.key(CONTROL, True)
         self.type("v")
-        self.key(0xFFE3, False)
+        self.key(CONTROL, False)
 
     def corner(self, incremental=False):
         """The red of the first pixel. Its answer also shows that all before it was taken."""

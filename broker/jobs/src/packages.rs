@@ -22,6 +22,9 @@ use crate::{document, files, path, runtimes};
 
 pub const HELPER_FILE: &str = "native_adapter.py";
 const HELPER: &str = include_str!("../../../protocol/clients/python/native_adapter.py");
+/// A package may ship the helper of any release, so that its digest and its admission stay.
+const RELEASED_HELPERS: [&str; 1] =
+    ["e10bab994b817f18fcecbd98af654058779370b6082f53264c63a647176a1b12"];
 
 pub struct Package {
     pub digest: Digest,
@@ -137,6 +140,7 @@ fn check_helper(store: &Store, package: Digest) -> Result<(), Error> {
     let inventory = store.content.tree(package)?.inventory;
     match inventory.files().find(|file| file.path.as_str() == HELPER_FILE) {
         Some(file) if file.sha256 == Digest::of(HELPER) => Ok(()),
+        Some(file) if RELEASED_HELPERS.contains(&&*file.sha256.to_string()) => Ok(()),
         _ => Err(Error::invalid(
             "files",
             format!("{HELPER_FILE} differs from the worker's own; leave it out, and that is added"),

@@ -128,10 +128,10 @@ impl Keeper {
     ) -> Result<Products, Setback> {
         let invalid =
             |reason| Failure::new("state-invalid", format!("the state cannot be saved: {reason}"));
-        // That is the job's last checkpoint, if it has one. Were it another's, the job is stale.
-        let before =
-            store.read(|records| records.current_revision(&self.place.0, &self.place.1))?;
-        let before = before.map(|it| store.content.state(it.saved.state)).transpose()?;
+        // A recovery point counts too, because an adapter cannot tell it from a save, and may
+        // have deleted the assets that it took.
+        let before = store.read(|records| records.newest_state(&self.place.0, &self.place.1))?;
+        let before = before.map(|state| store.content.state(state)).transpose()?;
         let carried =
             before.iter().flat_map(Inventory::files).filter(|it| self.declared.is_asset(&it.path));
         let mut files: BTreeMap<_, _> = carried.map(|file| (file.path.clone(), file)).collect();

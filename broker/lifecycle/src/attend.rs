@@ -4,6 +4,7 @@
 
 use std::{convert::Infallible, future::pending, os::fd::OwnedFd, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use stillmade_protocol::{
     CaptureId, ExecutionId, Label,
     supervisor::{Period, Wanted},
@@ -13,29 +14,41 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use crate::{
-    Intake, Lifecycle, Plan, Products, Run, Setback, Verdict,
+    Intake, Lifecycle, Plan, Products, Run, Saver, Setback, Verdict,
     dispatch::{Harvest, Observed, Sandbox},
     drive::Job,
     ledger::Submission,
     span_of,
+    transfer::Inbound,
 };
 
 /// The supervisor kills a run that has been frozen for a minute, and its unsaved work with it.
 const DECODE_PATIENCE: Duration = Duration::from_secs(40);
 
 pub trait Attendant: Send + 'static {
-    /// Has the run for as long as that is to last. Returns the one that is to follow it, if any.
+    /// Has the run for as long as that is to last.
     fn attend(
         &mut self,
         console: Console<'_, '_>,
-    ) -> impl Future<Output = Result<Option<Run>, Setback>> + Send;
+    ) -> impl Future<Output = Result<(), Setback>> + Send;
 
     /// The job has its receipt, and nobody has been able to see that yet.
     fn ended(self, failure: Option<Failure>);
 }
 
 /// A run that is held at its gate at first. After a [`Setback`] from any method, it is over.
-pub struct Console<'a, 'job>(&'a mut Sandbox<'job>);
+pub struct Console<'a, 'job> {
+    sandbox: &'a mut Sandbox<'job>,
+    run: &'a Run,
+}
+
+/// A state that was copied out of a session, and is not yet its recovery point.
+#[must_use]
+pub struct Snapshot {
+    capture: Inbound,
+    saver: Saver,
+    taken_at: Timestamp,
+}
 
 /// The ways into a run with a display.
 pub struct Channels {
@@ -68,21 +81,15 @@ impl Lifecycle {
 }
 
 impl Job {
-    /// It keeps its slot from one run to the next.
-    async fn attend(self, mut run: Run, mut attendant: impl Attendant) {
+    async fn attend(self, run: Run, mut attendant: impl Attendant) {
         let mut observed = Observed::default();
-        let runs = async {
+        let session = async {
             self.await_slot(&run).await?;
-            loop {
-                let mut sandbox = Sandbox::prepare(&self, &run, &observed).await?;
-                let next = attendant.attend(Console(&mut sandbox)).await;
-                match sandbox.stop(next, &mut observed).await? {
-                    Some(next) => run = next,
-                    None => return Ok(Products::default()),
-                }
-            }
+            let mut sandbox = Sandbox::prepare(&self, &run, &observed).await?;
+            let attended = attendant.attend(Console { sandbox: &mut sandbox, run: &run }).await;
+            sandbox.stop(attended, &mut observed).await.map(|()| Products::default())
         };
-        let result = self.until_expiry(runs).await;
+        let result = self.until_expiry(session).await;
         let ending = self.ending(result, observed);
         attendant.ended(self.end(ending).await);
     }
@@ -90,21 +97,21 @@ impl Job {
 
 impl Console<'_, '_> {
     pub fn take_channels(&mut self) -> Result<Channels, Setback> {
-        self.0.channels.take().ok_or_else(|| Setback::fault("the run has no channels"))
+        self.sandbox.channels.take().ok_or_else(|| Setback::fault("the run has no channels"))
     }
 
     pub async fn release(&mut self) -> Result<(), Setback> {
-        self.0.release().await.map(drop)
+        self.sandbox.release().await.map(drop)
     }
 
     /// Waits for `work`, unless the run ends or the job is halted first.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Setback> {
-        let (step, ending) = match self.0.during(work).await? {
+        let (step, ending) = match self.sandbox.during(work).await? {
             Ok(value) => return Ok(value),
             Err(ended) => ended,
         };
-        let quit = "the application quit; work since its last save is not kept";
-        Err((self.0.setback_of(step, &ending))
+        let quit = "the application quit without a save";
+        Err((self.sandbox.setback_of(step, &ending))
             .unwrap_or_else(|| Failure::new("application-exited", quit).into()))
     }
 
@@ -114,7 +121,37 @@ impl Console<'_, '_> {
         saved: Period,
         actor: Option<Label>,
     ) -> Result<Result<Checkpointed, Failure>, Setback> {
-        self.0.checkpoint(Some(saved), actor).await
+        self.sandbox.checkpoint(Some(saved), actor).await
+    }
+
+    /// Copies the state out, and lets the run go on at once: nothing is accepted, so nothing has to
+    /// stay frozen. Each document must have been written within `saved`.
+    pub async fn snapshot(&mut self, saved: Period) -> Result<Result<Snapshot, Failure>, Setback> {
+        let (wanted, saver) =
+            self.run.checkpoint.clone().ok_or_else(|| Setback::fault("the run has no state"))?;
+        let wanted = wanted.into_iter().map(|it| it.changed_within(Some(saved))).collect();
+        let taken_at = Timestamp::now();
+        let (freeze, capture) = match self.sandbox.capture(self.run, wanted).await? {
+            Ok(captured) => captured,
+            Err(refused) => return Ok(Err(refused)),
+        };
+        self.sandbox.resume(freeze).await;
+        Ok(Ok(Snapshot { capture, saver, taken_at }))
+    }
+
+    /// Makes `snapshot` the session's recovery point, and returns when it was taken.
+    pub async fn keep_recovery_point(
+        &mut self,
+        Snapshot { capture, saver, taken_at }: Snapshot,
+        actor: Option<Label>,
+    ) -> Result<Timestamp, Failure> {
+        let Job { lifecycle, bindings, .. } = self.sandbox.job;
+        let session = bindings.execution;
+        let kept = lifecycle.with(move |ledger| {
+            let (captured, _) = capture.store(&ledger.store, None, None)?;
+            ledger.keep_recovery_point(session, actor, taken_at, saver(&ledger.store, captured)?)
+        });
+        kept.await.map(|()| taken_at).map_err(|setback| setback.failure)
     }
 
     /// Records an export as a job of its own. The inner error is the job that it repeats.
@@ -123,7 +160,7 @@ impl Console<'_, '_> {
         submission: Submission,
         plan: Plan,
     ) -> Result<Result<Export, ExecutionId>, Error> {
-        let Job { lifecycle, bindings, .. } = self.0.job;
+        let Job { lifecycle, bindings, .. } = self.sandbox.job;
         let submission = Submission {
             project: bindings.project.clone(),
             placement: bindings.placement.clone(),
@@ -147,7 +184,7 @@ impl Console<'_, '_> {
         folder: String,
         ask: impl Future<Output = Result<Period, Failure>>,
     ) -> Result<Result<Revision, Failure>, Setback> {
-        let (session, span) = (&self.0.job.live, span_of(&job.bindings));
+        let (session, span) = (&self.sandbox.job.live, span_of(&job.bindings));
         let (lifecycle, execution) = (job.lifecycle.clone(), job.bindings.execution);
         let run = Run { output_folder: Some(folder), ..*run };
         let work = async {
@@ -155,7 +192,7 @@ impl Console<'_, '_> {
             let taken = self.take(&job, &run, ask).await;
             session.echo_to(None);
 
-            let mut observed = Observed::after(self.0);
+            let mut observed = Observed::after(self.sandbox);
             let (result, capture) = match taken {
                 Ok(Ok((capture, harvest))) => {
                     let halt = async {
@@ -180,8 +217,8 @@ impl Console<'_, '_> {
         let (failure, capture) = work.instrument(span).await;
         if let Some(capture) = capture? {
             // A conflict or a lost grant leaves it frozen until it is killed.
-            self.0.job.check().await?;
-            self.0.resume(capture).await;
+            self.sandbox.job.check().await?;
+            self.sandbox.resume(capture).await;
         }
         if let Some(failure) = failure {
             return Ok(Err(failure));
@@ -198,7 +235,7 @@ impl Console<'_, '_> {
         run: &Run,
         ask: impl Future<Output = Result<Period, Failure>>,
     ) -> Result<Result<(CaptureId, Harvest), Setback>, Setback> {
-        let id = self.0.id;
+        let id = self.sandbox.id;
         let wanted = self.during(async {
             job.dispatch(None, id, run.runtime).await?;
             job.live.enter("execute");
@@ -221,7 +258,7 @@ impl Console<'_, '_> {
         };
         let harvest =
             |capture| Harvest { step: 0, elapsed: Duration::ZERO, failure: None, capture };
-        let captured = self.0.capture(run, wanted).await?;
+        let captured = self.sandbox.capture(run, wanted).await?;
         Ok(captured.map(|(id, inbound)| (id, harvest(inbound))).map_err(Setback::from))
     }
 }

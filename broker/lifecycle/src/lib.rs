@@ -40,7 +40,7 @@ use stillmade_receipt::Bindings;
 use tokio::sync::{Notify, oneshot};
 use tracing::{Instrument, Span, info, info_span};
 
-pub use attend::{Attendant, Channels, Console, Export};
+pub use attend::{Attendant, Channels, Console, Export, Snapshot};
 pub use debug::Shell;
 pub use follow::Follower;
 pub use plan::{

@@ -34,7 +34,7 @@ impl Setback {
     }
 
     pub fn broker_restarted() -> Self {
-        let message = "the broker stopped before the job ended; nothing was accepted";
+        let message = "the broker stopped before the job ended; its result was not accepted";
         Self::new(Outcome::Interrupted, "broker-restarted", message)
     }
 
@@ -49,7 +49,7 @@ impl Setback {
     }
 
     pub fn supervisor_lost() -> Self {
-        let message = "the supervisor stopped before the job ended; nothing was accepted";
+        let message = "the supervisor stopped before the job ended; its result was not accepted";
         Self::new(Outcome::Interrupted, "supervisor-lost", message)
     }
 

@@ -11,7 +11,7 @@ use stillmade_protocol::Digest;
 pub use chain::{Audit, Findings};
 pub use envelope::{Verified, read_unverified, sign, verify};
 pub use source::{Dependency, EditedFile, Edits, Private, Source};
-pub use statement::{Bindings, BuildFile, Claim, Document, Link, Predicate, Statement};
+pub use statement::{Bindings, BuildFile, Claim, Document, Link, Predicate, Recovered, Statement};
 pub use stillmade_dsse::{Error, PublicKey, SigningKey};
 
 /// RFC 8785. Every value came through `protocol::json`, so no integer is rounded here.

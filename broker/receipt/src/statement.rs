@@ -81,6 +81,8 @@ pub struct Bindings {
     pub grant: Option<GrantId>,
     /// For a checkpoint: the job that it was taken from.
     pub checkpoint_of: Option<ExecutionId>,
+    /// For a checkpoint that was made of a recovery point.
+    pub recovered: Option<Recovered>,
     /// For an export: the session that it was taken from.
     pub export_of: Option<ExecutionId>,
     pub claim: Claim,
@@ -121,6 +123,16 @@ pub enum Claim {
     Acceptance,
     /// A package passed its review.
     Admission,
+}
+
+/// Says that nobody asked for a revision: the worker kept it when its session ended unsaved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recovered {
+    /// When the recovery point was taken.
+    pub taken_at: Timestamp,
+    /// Why the session ended.
+    pub cause: String,
 }
 
 /// What a desktop action read.
@@ -166,6 +178,7 @@ impl Bindings {
             actor,
             grant,
             checkpoint_of,
+            recovered: None,
             export_of,
             development,
             admission,
@@ -181,6 +194,23 @@ impl Bindings {
             document,
             revision_before,
             state_before,
+        }
+    }
+
+    /// The bindings of a revision that is taken from this job while it runs.
+    pub fn for_checkpoint(
+        &self,
+        revision_before: Option<RevisionId>,
+        state_before: Option<Digest>,
+    ) -> Self {
+        Self {
+            execution: ExecutionId::random(),
+            request_id: None,
+            submitted_at: Timestamp::now(),
+            checkpoint_of: Some(self.execution),
+            revision_before,
+            state_before,
+            ..self.clone()
         }
     }
 }

@@ -21,19 +21,26 @@ use stillmade_protocol::{Digest, journal, supervisor::Period, worker::Failure};
 use tokio::{
     io::AsyncReadExt,
     net::{UnixListener, unix::pipe},
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 use tracing::info;
 use uuid::Uuid;
 
-use crate::reply::{Context, MAX_REPLY_BYTES, Reply, refused};
+use crate::{
+    notices::Notices,
+    reply::{Context, MAX_REPLY_BYTES, Reply, refused},
+};
 
 const CONTEXT_FILE: &str = "context.json";
 const REQUEST_FILE: &str = "request.json";
-const SOCKET: &str = "response.sock";
+const RESPONSE_SOCKET: &str = "response.sock";
+const NOTICE_SOCKET: &str = "notice.sock";
 
+/// For each adapter session.
 const MAX_REQUESTS: u32 = 64;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
+/// How long a request may take once the adapter has said that it is working on it.
+const MAX_WORKING: Duration = Duration::from_secs(300);
 /// How long the endpoint stays after a reply. A second reply shows in that time, and so does a
 /// writer that goes on, since it is several ticks of the clock that dates files.
 const QUIET: Duration = Duration::from_millis(40);
@@ -41,12 +48,25 @@ const QUIET: Duration = Duration::from_millis(40);
 pub struct Adapter {
     channels: Arc<Channels>,
     context: Context,
+    /// How long a request may wait for its first reply.
     patience: Duration,
+    /// Has an event each time that the application opens a newly published file.
+    opens: pipe::Receiver,
+    pub notices: Notices,
     pub requests_left: u32,
 }
 
-/// Takes the request and the socket away, however the exchange ends.
-struct Endpoint<'a>(&'a Adapter);
+/// One request, from its publication. Dropping it takes the request and its socket away.
+pub struct Exchange<'a> {
+    adapter: &'a Adapter,
+    action: &'a str,
+    id: String,
+    listener: UnixListener,
+    /// When the request was written, by the clock that dates files.
+    start: i64,
+    deadline: Instant,
+    heard_another_request: bool,
+}
 
 /// A file in one of a run's channels. The folder is in no mount table, so this is its only path.
 pub fn path_in(channels: &Channels, channel: &Channel, file: &str) -> PathBuf {
@@ -54,19 +74,25 @@ pub fn path_in(channels: &Channels, channel: &Channel, file: &str) -> PathBuf {
 }
 
 impl Adapter {
-    /// The future ends when the application first reads its context.
     pub fn open(
         channels: Arc<Channels>,
         application_sha256: Digest,
         patience: Duration,
-    ) -> io::Result<(Self, impl Future<Output = ()>)> {
+    ) -> io::Result<Self> {
         let context = Context::new(Uuid::new_v4().to_string(), application_sha256);
-        let adapter = Self { channels, context, patience, requests_left: MAX_REQUESTS };
+        let opens = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let opens = pipe::Receiver::from_owned_fd_unchecked(opens)?;
+        let notices = Notices::listen(listen(&channels, NOTICE_SOCKET)?, channels.job_uid);
+        let adapter =
+            Self { channels, context, patience, opens, notices, requests_left: MAX_REQUESTS };
         adapter.publish(CONTEXT_FILE, &serde_json::to_vec(&adapter.context)?)?;
-        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        inotify::add_watch(&events, adapter.path(CONTEXT_FILE), WatchFlags::OPEN)?;
-        let events = pipe::Receiver::from_owned_fd_unchecked(events)?;
-        Ok((adapter, async move { drop(events.readable().await) }))
+        Ok(adapter)
+    }
+
+    /// Waits until the application opens the file that was published last: at first, its context.
+    pub async fn await_read(&self) {
+        let mut event = [0; 256];
+        while self.opens.readable().await.is_ok() && self.opens.try_read(&mut event).is_err() {}
     }
 
     pub fn check_size(&self, action: &str, payload: &Value) -> Result<(), Failure> {
@@ -75,63 +101,49 @@ impl Adapter {
 
     /// Returns the time from the request to its acknowledgement.
     pub async fn ask(&mut self, action: &str, payload: &Value) -> Result<Period, Failure> {
+        self.send(action, payload)?.answer().await
+    }
+
+    pub fn send<'a>(
+        &'a mut self,
+        action: &'a str,
+        payload: &Value,
+    ) -> Result<Exchange<'a>, Failure> {
+        if self.requests_left == 0 {
+            self.begin_next_session().map_err(fault)?;
+        }
         let id = Uuid::new_v4();
         let request = self.request(id, action, payload)?;
-        self.requests_left = self.requests_left.checked_sub(1).ok_or_else(|| {
-            Failure::new("requests-exhausted", format!("all {MAX_REQUESTS} requests are used"))
-        })?;
+        self.requests_left -= 1;
         info!(
             message_id = journal::ADAPTER_ASKED,
             stillmade_action = action,
             stillmade_adapter_request_id = %id,
-            "Asked the adapter for {action}; {} requests are left",
-            self.requests_left,
+            "Asked the adapter for {action}",
         );
-
-        let _endpoint = Endpoint(self);
-        let listener = UnixListener::bind(self.path(SOCKET)).map_err(fault)?;
-        // Only the application's unit has this folder, and its UID is checked as well.
-        fs::set_permissions(self.path(SOCKET), Permissions::from_mode(0o666)).map_err(fault)?;
-        let start = self.publish(REQUEST_FILE, &request).map_err(fault)?;
-
-        let (id, mut heard_other) = (id.to_string(), false);
-        let reply = timeout(self.patience, self.reply_to(&id, &listener, &mut heard_other)).await;
-        let end = Timestamp::now().as_microsecond();
-        let Ok(reply) = reply else {
-            let detail = if heard_other { ", only another request" } else { "" };
-            let message = format!(
-                "the adapter did not answer {action} in {} s{detail}",
-                self.patience.as_secs()
-            );
-            return Err(Failure::new("adapter-timeout", message));
+        let mut exchange = Exchange {
+            listener: listen(&self.channels, RESPONSE_SOCKET).map_err(fault)?,
+            adapter: self,
+            action,
+            id: id.to_string(),
+            start: 0,
+            deadline: Instant::now() + self.patience,
+            heard_another_request: false,
         };
-        let reply = reply?;
-        if timeout(QUIET, self.reply_to(&id, &listener, &mut heard_other)).await.is_ok() {
-            return Err(refused("there was a second one"));
-        }
-        reply.outcome(action).map(|()| Period { start, end })
+        exchange.start = self.publish(REQUEST_FILE, &request).map_err(fault)?;
+        Ok(exchange)
     }
 
-    /// A slow handler's answer to an earlier request is passed over, and fails nothing.
-    async fn reply_to(
-        &self,
-        id: &str,
-        listener: &UnixListener,
-        heard_other: &mut bool,
-    ) -> Result<Reply, Failure> {
-        loop {
-            let (connection, _) = listener.accept().await.map_err(fault)?;
-            if connection.peer_cred().map_err(fault)?.uid() != self.channels.job_uid {
-                continue;
-            }
-            let mut bytes = Vec::new();
-            connection.take(MAX_REPLY_BYTES + 1).read_to_end(&mut bytes).await.map_err(refused)?;
-            let reply = Reply::parse(&bytes, &self.context)?;
-            if reply.request_id == id {
-                return Ok(reply);
-            }
-            *heard_other = true;
+    /// An adapter that reads its context only once would ignore every request with another
+    /// `sessionId`, so that one keeps the ID that it has.
+    fn begin_next_session(&mut self) -> io::Result<()> {
+        if self.notices.rereads_context() {
+            let context = self.context.with_session_id(Uuid::new_v4().to_string());
+            self.publish(CONTEXT_FILE, &serde_json::to_vec(&context)?)?;
+            self.context = context;
         }
+        self.requests_left = MAX_REQUESTS;
+        Ok(())
     }
 
     fn request(&self, id: Uuid, action: &str, payload: &Value) -> Result<Vec<u8>, Failure> {
@@ -157,6 +169,9 @@ impl Adapter {
         file.write_all(bytes)?;
         file.set_permissions(Permissions::from_mode(0o644))?;
         let metadata = file.metadata()?;
+        // What the application opened earlier says nothing about this file.
+        while rustix::io::read(&self.opens, &mut [0; 4096]).is_ok() {}
+        inotify::add_watch(&self.opens, &draft, WatchFlags::OPEN | WatchFlags::ONESHOT)?;
         fs::rename(draft, self.path(name))?;
         Ok(metadata.ctime() * 1_000_000 + metadata.ctime_nsec() / 1000)
     }
@@ -166,13 +181,70 @@ impl Adapter {
     }
 }
 
-impl Drop for Endpoint<'_> {
-    fn drop(&mut self) {
-        for file in [REQUEST_FILE, SOCKET] {
-            // It is absent if the exchange failed before making it.
-            let _ = fs::remove_file(self.0.path(file));
+impl Exchange<'_> {
+    /// Waits until the application has taken the request.
+    pub async fn await_read(&self) {
+        self.adapter.await_read().await;
+    }
+
+    /// Returns the time from the request to its acknowledgement.
+    pub async fn answer(mut self) -> Result<Period, Failure> {
+        let Self { action, start, deadline, adapter, .. } = self;
+        let Ok(mut reply) = timeout_at(deadline, self.next_reply()).await else {
+            let detail = if self.heard_another_request { ", only another request" } else { "" };
+            let seconds = adapter.patience.as_secs();
+            return Err(late(format!("did not answer {action} in {seconds} s{detail}")));
+        };
+        let (deadline, seconds) = (Instant::now() + MAX_WORKING, MAX_WORKING.as_secs());
+        while reply.as_ref().is_ok_and(Reply::is_working) {
+            let next = timeout_at(deadline, self.next_reply()).await.ok();
+            reply = (next.filter(|_| Instant::now() < deadline))
+                .ok_or_else(|| late(format!("was still working on {action} after {seconds} s")))?;
+        }
+        let (reply, end) = (reply?, Timestamp::now().as_microsecond());
+        if timeout(QUIET, self.next_reply()).await.is_ok() {
+            return Err(refused("there was a second one"));
+        }
+        reply.outcome(action).map(|()| Period { start, end })
+    }
+
+    /// A slow handler's answer to an earlier request is passed over, and fails nothing.
+    async fn next_reply(&mut self) -> Result<Reply, Failure> {
+        loop {
+            let (connection, _) = self.listener.accept().await.map_err(fault)?;
+            if connection.peer_cred().map_err(fault)?.uid() != self.adapter.channels.job_uid {
+                continue;
+            }
+            let mut bytes = Vec::new();
+            connection.take(MAX_REPLY_BYTES + 1).read_to_end(&mut bytes).await.map_err(refused)?;
+            let reply = Reply::parse(&bytes)?;
+            if reply.request_id == self.id {
+                return reply.expect_context(&self.adapter.context).map(|()| reply);
+            }
+            self.heard_another_request = true;
         }
     }
+}
+
+impl Drop for Exchange<'_> {
+    fn drop(&mut self) {
+        for file in [REQUEST_FILE, RESPONSE_SOCKET] {
+            // The request is absent if it could not be written.
+            let _ = fs::remove_file(self.adapter.path(file));
+        }
+    }
+}
+
+fn listen(channels: &Channels, socket: &str) -> io::Result<UnixListener> {
+    let path = path_in(channels, &display::ADAPTER, socket);
+    let listener = UnixListener::bind(&path)?;
+    // Only the application's unit has this folder, and each peer's UID is checked as well.
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+fn late(what: String) -> Failure {
+    Failure::new("adapter-timeout", format!("the adapter {what}"))
 }
 
 fn fault(error: io::Error) -> Failure {

@@ -3,22 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stillmade_lifecycle::{Console, Plan, Run, Setback, ledger::Submission};
+use stillmade_lifecycle::{Console, Plan, Setback, ledger::Submission};
 use stillmade_protocol::{
-    ExecutionId, Label, Name, journal,
+    ExecutionId, Label, Name,
     worker::{Checkpointed, Error, Failure, Lease, SessionState},
 };
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
-use tracing::info;
 
 use crate::{
     Session,
     access::time_until,
     adapter::Adapter,
+    board::Board,
     lifetimes::{Closing, Lifetimes},
+    notices::{Notices, Wish},
     visit::Visit,
 };
 
@@ -50,36 +51,86 @@ pub enum Order {
     },
 }
 
+/// What the attendant does next.
+pub enum Task {
+    Order(Order),
+    /// The editor's input is waiting already.
+    RecoveryPoint,
+}
+
 pub struct Attendant {
     pub session: Arc<Session>,
     orders: mpsc::Receiver<Order>,
     lifetimes: Lifetimes,
-    /// Set when it first gets a slot.
-    end: Option<(Timestamp, Closing)>,
-    /// The order that is to be carried out once the application has been reopened.
-    pub deferred: Option<Order>,
+    /// A recovery point is not activity, so only orders and input put off an idle ending.
+    pub last_order_at: Timestamp,
     pub closed: Option<Closing>,
+}
+
+impl Order {
+    /// One that the worker gives itself, and whose answer nobody awaits.
+    fn own_close(closing: Closing) -> Self {
+        Self::Close { closing, reply: oneshot::channel().0 }
+    }
 }
 
 impl Attendant {
     pub fn new(session: Arc<Session>, orders: mpsc::Receiver<Order>, lifetimes: Lifetimes) -> Self {
-        Self { session, orders, lifetimes, end: None, deferred: None, closed: None }
+        Self { session, orders, lifetimes, last_order_at: Timestamp::now(), closed: None }
     }
 
-    pub async fn next_order(&mut self, (ends_at, at_end): (Timestamp, Closing)) -> Order {
-        let own = |closing| Order::Close { closing, reply: oneshot::channel().0 };
-        let waiting_since = Timestamp::now();
+    pub async fn next_task(
+        &mut self,
+        notices: &Notices,
+        (ends_at, at_end): (Timestamp, Closing),
+    ) -> Task {
         loop {
-            let active_at = self.session.board.borrow().last_input.max(waiting_since);
-            match (time_until(ends_at), time_until(active_at + self.lifetimes.idle)) {
-                (Duration::ZERO, _) => return own(at_end),
-                (_, Duration::ZERO) => return own(Closing::Idle),
-                (total, idle) => {
-                    if let Ok(order) = timeout(total.min(idle), self.orders.recv()).await {
-                        return order.expect("the session holds a sender");
+            let active_at = self.session.board.borrow().last_input.max(self.last_order_at);
+            let until_closing = match [ends_at, active_at + self.lifetimes.idle].map(time_until) {
+                [Duration::ZERO, _] => return Task::Order(Order::own_close(at_end)),
+                [_, Duration::ZERO] => return Task::Order(Order::own_close(Closing::Idle)),
+                [total, idle] => total.min(idle),
+            };
+            let until_recovery = self.pause_if_recovery_is_due();
+            if self.session.board.borrow().holds_input() {
+                return Task::RecoveryPoint;
+            }
+            tokio::select! {
+                order = self.orders.recv() => {
+                    return Task::Order(order.expect("the session holds a sender"));
+                }
+                wish = notices.next_wish() => {
+                    if let Some(order) = self.order_for(wish) {
+                        return Task::Order(order);
                     }
                 }
+                () = self.session.edited.notified() => {}
+                () = sleep(until_closing.min(until_recovery)) => {}
             }
+        }
+    }
+
+    /// Has the relay stop input at its next rest. Returns how soon this must be called again.
+    fn pause_if_recovery_is_due(&self) -> Duration {
+        let now = Instant::now();
+        let pause = |board: &mut Board| {
+            let was_holding = board.holds_input();
+            let next_change = board.recovery.next_change(now);
+            board.pause = board.recovery.tolerated(now);
+            (next_change.map_or(Duration::MAX, |it| it - now), was_holding && !board.holds_input())
+        };
+        self.session.change_and_tell(pause, |(_, is_released)| *is_released).0
+    }
+
+    /// A save needs input before it, so that an application cannot add revisions by itself.
+    fn order_for(&self, wish: Wish) -> Option<Order> {
+        let board = self.session.board.borrow();
+        match wish {
+            Wish::Close => Some(Order::own_close(Closing::Quit)),
+            Wish::Save => board.unsaved_by().map(|editor| Order::Save {
+                actor: board.expect_editor(editor, Timestamp::now()).ok().map(|()| editor.clone()),
+                reply: oneshot::channel().0,
+            }),
         }
     }
 
@@ -90,36 +141,23 @@ impl Attendant {
 }
 
 impl stillmade_lifecycle::Attendant for Attendant {
-    async fn attend(&mut self, mut console: Console<'_, '_>) -> Result<Option<Run>, Setback> {
+    async fn attend(&mut self, mut console: Console<'_, '_>) -> Result<(), Setback> {
         let (session, channels) = (self.session.clone(), Arc::new(console.take_channels()?));
-        let end = *self.end.get_or_insert_with(|| self.lifetimes.end(Timestamp::now()));
-        let (adapter, greeting) = Adapter::open(
-            channels.clone(),
-            session.blueprint.package,
-            session.blueprint.acknowledge,
-        )
-        .map_err(|error| Setback::fault(format!("cannot open the adapter's channel: {error}")))?;
+        let (blueprint, end) = (&session.blueprint, self.lifetimes.end(Timestamp::now()));
+        let adapter = Adapter::open(channels.clone(), blueprint.package, blueprint.acknowledge)
+            .map_err(|it| Setback::fault(format!("cannot open the adapter's channel: {it}")))?;
         session.change(|board| {
             (board.state, board.ends_at) = (SessionState::Starting, Some(end.0));
             board.requests_left = adapter.requests_left;
         });
         console.release().await?;
         session.change(|board| board.channels = Some(channels));
-        let greeted =
-            console.during(timeout(START_PATIENCE.min(time_until(end.0)), greeting)).await?;
+        let patience = START_PATIENCE.min(time_until(end.0));
+        let greeted = console.during(timeout(patience, adapter.await_read())).await?;
         session.change(|board| board.has_adapter = greeted.is_ok());
 
-        Visit::new(self, console, adapter).last_until(end).await?;
-        if self.closed.is_some() {
-            return Ok(None);
-        }
-        info!(
-            message_id = journal::SESSION_CLOSING,
-            stillmade_reason = "reopening",
-            "Reopening the application from its last save, since its requests are used",
-        );
-        session.change(|board| (board.state, board.channels) = (SessionState::Starting, None));
-        Ok(Some(self.plan(None).await?.run))
+        self.last_order_at = Timestamp::now();
+        Visit::new(self, console, adapter).last_until(end).await
     }
 
     fn ended(self, failure: Option<Failure>) {

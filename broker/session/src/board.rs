@@ -1,7 +1,7 @@
 //! What a session is doing, and who may watch and edit it. There is no I/O here.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -11,8 +11,13 @@ use stillmade_protocol::{
     Digest, Label,
     worker::{Error, Failure, Lease, Revision, SessionState, Viewer, ViewerRole},
 };
+use tokio::time::Instant;
 
-use crate::recorder::Recorder;
+use crate::{
+    recorder::Recorder,
+    recovery::Recovery,
+    rfb::{Input, Pressed},
+};
 
 const MAX_TOKENS: usize = 4096;
 const MAX_STREAMS: usize = 256;
@@ -32,6 +37,18 @@ pub struct Board {
     pub has_adapter: bool,
     /// When the application last got any input.
     pub last_input: Timestamp,
+    /// What the editor has down in the application.
+    pub pressed: Pressed,
+    /// Present while a recovery point is due or under way. Input then waits as soon as the editor
+    /// has no more than this down.
+    pub pause: Option<Pressed>,
+    /// How many streams have input that has waited, and is not yet passed on.
+    pub backlogs: usize,
+    pub recovery: Recovery,
+    /// When the recovery point was taken, if there is one.
+    pub recovery_point_at: Option<Timestamp>,
+    /// The width that an editor last gave the screen.
+    pub screen_width: Option<u16>,
     pub recorder: Option<Recorder>,
     /// Whose keys or clicks it has got since the last accepted save.
     unsaved_by: Option<Label>,
@@ -41,6 +58,8 @@ pub struct Board {
     /// By the digest of their secret.
     tokens: HashMap<Digest, Pass>,
     streams: BTreeMap<StreamId, Pass>,
+    /// Of an actor's streams that could edit, only the one nearest to the end does.
+    edit_order: VecDeque<StreamId>,
     last_stream: u64,
 }
 
@@ -76,28 +95,49 @@ impl Board {
     }
 
     pub fn end(&mut self, ending: String, failure: Option<Failure>) {
+        if let Some(recovered) = failure.as_ref().and_then(|it| it.recovered.clone()) {
+            self.revision = Some(*recovered);
+        }
         (self.state, self.ending, self.failure) = (SessionState::Ended, Some(ending), failure);
         (self.channels, self.lease, self.requests_left) = (None, None, 0);
     }
 
     /// Input waits meanwhile, so that what is captured is what the editor saw.
-    pub fn is_busy(&self) -> bool {
+    pub fn holds_input(&self) -> bool {
         matches!(self.state, SessionState::Saving | SessionState::Exporting)
+            || self.pause.is_some_and(|tolerated| self.pressed <= tolerated)
     }
 
     pub fn is_unsaved(&self) -> bool {
         self.unsaved_by.is_some()
     }
 
+    pub fn unsaved_by(&self) -> Option<&Label> {
+        self.unsaved_by.as_ref()
+    }
+
     pub fn accept(&mut self, revision: Revision) {
         (self.revision, self.unsaved_by, self.failure) = (Some(revision), None, None);
+        self.recovery_point_at = None;
+        self.recovery.note_save();
+    }
+
+    pub fn note_input(&mut self, input: &Input, now: Timestamp) {
+        self.last_input = now;
+        self.recorder.iter_mut().for_each(|recorder| recorder.note(input, now));
+        if let Input::Resize(message) = input {
+            self.screen_width = Some(u16::from_be_bytes([message[2], message[3]]));
+        }
     }
 
     /// Returns whether that is news.
-    pub fn note_input(&mut self, stream: StreamId, is_edit: bool, now: Timestamp) -> bool {
-        self.last_input = now;
-        let editor = self.streams.get(&stream).filter(|_| is_edit);
-        editor.is_some_and(|it| self.unsaved_by.replace(it.viewer.actor.clone()).is_none())
+    pub fn note_edit(&mut self, stream: StreamId, now: Instant) -> bool {
+        let was_known = self.is_unsaved() && self.recovery.is_at_risk();
+        if let Some(Pass { viewer, .. }) = self.streams.get(&stream) {
+            self.unsaved_by = Some(viewer.actor.clone());
+            self.recovery.note_edit(now);
+        }
+        !was_known
     }
 
     pub fn lease(&self, now: Timestamp) -> Option<&Lease> {
@@ -166,6 +206,7 @@ impl Board {
         self.claimants.retain(|it| it != actor);
         self.tokens.retain(|_, pass| pass.viewer.actor != *actor);
         self.streams.retain(|_, pass| pass.viewer.actor != *actor);
+        self.edit_order.retain(|stream| self.streams.contains_key(stream));
     }
 
     /// An error here, and below, is the cause with which the stream is closed.
@@ -176,7 +217,16 @@ impl Board {
         }
         self.last_stream += 1;
         self.streams.insert(StreamId(self.last_stream), pass);
+        self.edit_order.push_front(StreamId(self.last_stream));
         Ok(StreamId(self.last_stream))
+    }
+
+    /// Makes it the one of its actor's streams that edits. Returns whether that is news.
+    pub fn prefer(&mut self, stream: StreamId) -> bool {
+        let is_news = self.edit_order.back() != Some(&stream);
+        self.edit_order.retain(|it| *it != stream);
+        self.edit_order.push_back(stream);
+        is_news
     }
 
     /// The role may change, but not the actor. Returns whether anyone needs to know.
@@ -197,6 +247,7 @@ impl Board {
 
     pub fn leave(&mut self, stream: StreamId) {
         self.streams.remove(&stream);
+        self.edit_order.retain(|it| *it != stream);
     }
 
     pub fn pass(&self, stream: StreamId, now: Timestamp) -> Result<&Pass, &'static str> {
@@ -205,9 +256,13 @@ impl Board {
     }
 
     pub fn may_edit(&self, stream: StreamId, now: Timestamp) -> bool {
-        self.pass(stream, now).is_ok_and(|Pass { viewer, .. }| {
-            viewer.role == ViewerRole::Editor && self.expect_editor(&viewer.actor, now).is_ok()
-        })
+        let could_edit = |stream: &&StreamId| {
+            self.pass(**stream, now).is_ok_and(|Pass { viewer, .. }| {
+                viewer.role == ViewerRole::Editor
+                    && self.lease(now).is_some_and(|lease| lease.actor == viewer.actor)
+            })
+        };
+        could_edit(&&stream) && self.edit_order.iter().rfind(could_edit) == Some(&stream)
     }
 
     pub fn viewers(&self) -> impl Iterator<Item = &Viewer> {
@@ -265,6 +320,18 @@ mod tests {
     }
 
     #[test]
+    fn one_stream_of_the_lease_holder_edits_at_a_time() {
+        let mut board = board();
+        let streams = [(); 2].map(|()| join(&mut board, "a", ViewerRole::Editor));
+        let editing = |board: &Board| streams.map(|it| board.may_edit(it, at(1)));
+        assert_eq!(editing(&board), [true, false]);
+        board.prefer(streams[1]);
+        assert_eq!(editing(&board), [false, true]);
+        board.leave(streams[1]);
+        assert_eq!(editing(&board), [true, false]);
+    }
+
+    #[test]
     fn anothers_work_is_saved_before_the_lease_moves() {
         let mut board = board();
         assert!(board.claim(&actor("b"), false, at(9)).is_err());
@@ -272,7 +339,9 @@ mod tests {
         assert_eq!(board.claim(&actor("b"), false, at(10)).unwrap(), Claim::Nothing);
 
         let stream = join(&mut board, "a", ViewerRole::Editor);
-        assert!(!board.note_input(stream, false, at(1)) && board.note_input(stream, true, at(2)));
+        assert!(
+            board.note_edit(stream, Instant::now()) && !board.note_edit(stream, Instant::now())
+        );
         assert_eq!(board.claim(&actor("b"), false, at(10)).unwrap(), Claim::Save);
         assert_eq!(board.claim(&actor("a"), false, at(10)).unwrap(), Claim::Nothing);
     }

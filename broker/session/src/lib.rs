@@ -1,13 +1,16 @@
 //! Interactive sessions. `attendant` takes one through its life, and asks the application through
 //! `adapter`. `board` decides who may watch and edit, and `relay` holds each browser to that.
+//! `recovery` decides when unsaved work is copied out, so that a crash does not lose it.
 
 mod access;
 mod adapter;
 mod attendant;
 mod board;
 mod lifetimes;
+mod notices;
 mod player;
 mod recorder;
+mod recovery;
 mod relay;
 pub mod reply;
 pub mod rfb;

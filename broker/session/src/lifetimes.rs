@@ -14,6 +14,8 @@ const GRANT_MARGIN: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Closing {
     Requested,
+    /// The application's user closed it.
+    Quit,
     Idle,
     Lifetime,
     GrantExpiry,
@@ -26,6 +28,7 @@ impl Closing {
     pub fn name(self) -> &'static str {
         match self {
             Self::Requested => "closed",
+            Self::Quit => "quit",
             Self::Idle => "idle",
             Self::Lifetime => "lifetime",
             Self::GrantExpiry => "grant-expiring",

@@ -31,6 +31,7 @@ pub struct Reply {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Phase {
+    Working,
     Completed,
     Failed,
 }
@@ -39,27 +40,42 @@ impl Context {
     pub fn new(session_id: String, application_sha256: Digest) -> Self {
         Self { schema_version: SCHEMA_VERSION, protocol: PROTOCOL, session_id, application_sha256 }
     }
+
+    pub(crate) fn with_session_id(&self, session_id: String) -> Self {
+        Self::new(session_id, self.application_sha256)
+    }
 }
 
 impl Reply {
-    pub fn parse(bytes: &[u8], context: &Context) -> Result<Self, Failure> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
         if bytes.len() as u64 > MAX_REPLY_BYTES {
             return Err(refused(format!("it has more than {MAX_REPLY_BYTES} bytes")));
         }
-        let reply: Self = json::parse(bytes).map_err(refused)?;
+        json::parse(bytes).map_err(refused)
+    }
+
+    pub fn expect_context(&self, context: &Context) -> Result<(), Failure> {
         let Context { schema_version, protocol, session_id, application_sha256 } = context;
-        if (&reply.schema_version, &*reply.protocol) != (schema_version, *protocol)
-            || (&reply.session_id, &reply.application_sha256) != (session_id, application_sha256)
+        if (&self.schema_version, &*self.protocol) != (schema_version, *protocol)
+            || (&self.session_id, &self.application_sha256) != (session_id, application_sha256)
         {
             return Err(refused("its identities are not this session's"));
         }
-        Ok(reply)
+        Ok(())
+    }
+
+    /// Whether it only says that the answer is still to come.
+    pub fn is_working(&self) -> bool {
+        matches!((&self.phase, &self.message), (Phase::Working, None))
     }
 
     pub fn outcome(self, action: &str) -> Result<(), Failure> {
         match (self.phase, self.message) {
             (Phase::Completed, None) => Ok(()),
-            (Phase::Completed, Some(_)) => Err(refused("only a failure has a message")),
+            (Phase::Working, None) => Err(refused("it is not an answer yet")),
+            (Phase::Completed | Phase::Working, Some(_)) => {
+                Err(refused("only a failure has a message"))
+            }
             (Phase::Failed, message) => {
                 let message = message.as_deref().unwrap_or("it gave no reason").replace('\0', "");
                 Err(Failure::new("adapter-failed", format!("{action} failed: {message}")))

@@ -9,7 +9,7 @@ use stillmade_protocol::{
     ExecutionId, Label, Name,
     worker::{self, Checkpointed, Error, Recording, Revision, SessionState},
 };
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tracing::{Span, info_span, span::EnteredSpan};
 
 use crate::{
@@ -26,6 +26,8 @@ pub struct Session {
     pub blueprint: Blueprint,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) board: watch::Sender<Board>,
+    /// Wakes the attendant alone, since telling the whole board of each edit would wake every stream.
+    pub(crate) edited: Notify,
     pub(crate) has_clipboard: bool,
     orders: mpsc::Sender<Order>,
 }
@@ -40,7 +42,9 @@ impl Session {
     ) -> (Arc<Self>, mpsc::Receiver<Order>) {
         let (orders, inbox) = mpsc::channel(MAX_WAITING_ORDERS);
         let board = watch::Sender::new(Board::new(restored));
-        let session = Arc::new(Self { id, blueprint, lifecycle, board, has_clipboard, orders });
+        let edited = Notify::new();
+        let session =
+            Arc::new(Self { id, blueprint, lifecycle, board, edited, has_clipboard, orders });
         tokio::spawn(session.clone().expire_leases());
         (session, inbox)
     }
@@ -66,6 +70,9 @@ impl Session {
             lease: board.lease(Timestamp::now()).cloned(),
             viewers: board.viewers().cloned().collect(),
             unsaved: board.is_unsaved(),
+            at_risk: board.recovery.is_at_risk(),
+            recovery_point_at: board.recovery_point_at,
+            recovery_failure: board.recovery.failure().cloned(),
             revision: board.revision.clone(),
             failure: board.failure.clone(),
             requests_left: board.requests_left,

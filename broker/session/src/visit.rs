@@ -1,32 +1,34 @@
-//! One run of a session's application: its saves, exports and hand-overs.
+//! What is done with a session's running application: saves, recovery points, exports and
+//! hand-overs.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stillmade_lifecycle::{Console, Setback, ledger::Submission};
+use stillmade_lifecycle::{Console, Setback, Snapshot, ledger::Submission};
 use stillmade_package::{EXPORTS_FOLDER, ExportFile};
 use stillmade_protocol::{
     ExecutionId, Label, Name, journal,
     worker::{Checkpointed, Error, Failure, Revision, SessionState},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use crate::{
     Session,
     access::time_until,
     adapter::Adapter,
-    attendant::{Attendant, Order, Reply},
+    attendant::{Attendant, Order, Reply, Task},
     board::Claim,
     lifetimes::Closing,
+    recovery::Attempt,
 };
 
 /// The application gets this long for the editor's last input before it is asked to save.
 const INPUT_SETTLING: Duration = Duration::from_millis(250);
-/// With only these left, a save reopens the application. Several, since that save may fail.
-const RESERVED_REQUESTS: u32 = 8;
-const REQUESTS_TO_EXPORT: u32 = 2;
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
+/// An application that leaves a recovery point's request unread for this long is busy.
+const READ_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Visit<'a, 'b, 'job> {
     attendant: &'a mut Attendant,
@@ -34,25 +36,25 @@ pub struct Visit<'a, 'b, 'job> {
     adapter: Adapter,
     /// Whether the last request was an export's, and that was accepted.
     has_just_exported: bool,
-    must_reopen: bool,
-    is_closing: bool,
 }
 
 impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     pub fn new(attendant: &'a mut Attendant, console: Console<'b, 'job>, adapter: Adapter) -> Self {
-        let (has_just_exported, must_reopen, is_closing) = Default::default();
-        Self { attendant, console, adapter, has_just_exported, must_reopen, is_closing }
+        Self { attendant, console, adapter, has_just_exported: false }
     }
 
-    /// Takes orders until the session closes or the application must be reopened.
+    /// Takes one task after another until the session closes.
     pub async fn last_until(mut self, end: (Timestamp, Closing)) -> Result<(), Setback> {
-        while self.attendant.closed.is_none() && !self.must_reopen {
+        while self.attendant.closed.is_none() {
             self.enter(SessionState::Running);
-            let order = match self.attendant.deferred.take() {
-                Some(order) => order,
-                None => self.console.during(self.attendant.next_order(end)).await?,
-            };
-            self.carry_out(order).await?;
+            let next = self.attendant.next_task(&self.adapter.notices, end);
+            match self.console.during(next).await? {
+                Task::RecoveryPoint => self.take_recovery_point().await?,
+                Task::Order(order) => {
+                    self.carry_out(order).await?;
+                    self.attendant.last_order_at = Timestamp::now();
+                }
+            }
         }
         Ok(())
     }
@@ -63,7 +65,10 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
         match order {
             Order::Save { actor, reply } => {
                 let _ = reply.send(match session.expect_editor(actor.as_ref()) {
-                    Ok(()) => self.save(actor).await?.map_err(Error::of_checkpoint),
+                    Ok(()) => {
+                        self.hold_input(SessionState::Saving).await;
+                        self.save(actor).await?.map_err(Error::of_checkpoint)
+                    }
                     Err(error) => Err(error),
                 });
             }
@@ -100,9 +105,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
             stillmade_reason = reason,
             "Closing the session: {reason}"
         );
-        self.is_closing = true;
         let saved = self.secure().await?;
-        self.is_closing = false;
         let matters =
             closing == Closing::Requested || self.attendant.session.board.borrow().is_unsaved();
         match saved {
@@ -122,22 +125,18 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
 
     /// Saves, unless an export just has: a further revision would supersede that export's result.
     async fn secure(&mut self) -> Result<Result<(), Failure>, Setback> {
+        self.hold_input(SessionState::Saving).await;
         if self.has_just_exported && !self.attendant.session.board.borrow().is_unsaved() {
-            self.enter(SessionState::Saving);
             return Ok(Ok(()));
         }
         Ok(self.save(None).await?.map(drop))
     }
 
+    /// The input must be held already.
     async fn save(
         &mut self,
         actor: Option<Label>,
     ) -> Result<Result<Checkpointed, Failure>, Setback> {
-        if self.adapter.requests_left == 1 && !self.is_closing {
-            let reason = "the application's last request is kept for closing the session";
-            return Ok(Err(Failure::new("requests-exhausted", reason)));
-        }
-        self.hold_input(SessionState::Saving).await;
         let payload = self.save_payload();
         let answer = self.console.during(self.adapter.ask("checkpoint", &payload)).await?;
         let saved = match still_editing(&self.attendant.session, actor.as_ref()).and(answer) {
@@ -154,8 +153,65 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
         }
         self.note(saved.clone().map(|it| it.revision));
         self.has_just_exported = false;
-        self.must_reopen = saved.is_ok() && self.adapter.requests_left < RESERVED_REQUESTS;
         Ok(saved)
+    }
+
+    /// The session stays `running` meanwhile, since nobody has asked for this.
+    async fn take_recovery_point(&mut self) -> Result<(), Setback> {
+        let (session, started) = (self.attendant.session.clone(), Instant::now());
+        let editor = session.board.borrow().unsaved_by().cloned();
+        let snapshot = self.snapshot().await?;
+        session.change(|board| board.pause = None);
+        let kept = match snapshot {
+            Some(Ok(snapshot)) => Some(self.console.keep_recovery_point(snapshot, editor).await),
+            Some(Err(failure)) => Some(Err(failure)),
+            None => None,
+        };
+
+        let attempt = Attempt { started, ended: Instant::now() };
+        let was_failing = session.board.borrow().recovery.failure().is_some();
+        session.change(|board| match kept {
+            Some(Ok(taken_at)) => {
+                board.recovery.note_success(attempt);
+                board.recovery_point_at = Some(taken_at);
+            }
+            failed => board.recovery.note_failure(attempt, failed.and_then(Result::err)),
+        });
+        if let Some(Failure { cause, .. }) = session.board.borrow().recovery.failure()
+            && !was_failing
+        {
+            warn!(
+                message_id = journal::RECOVERY_POINT_FAILED,
+                stillmade_cause = cause,
+                "Recovery points are failing ({cause})"
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns `None` if the application is too busy to be asked.
+    async fn snapshot(&mut self) -> Result<Option<Result<Snapshot, Failure>>, Setback> {
+        self.let_input_settle().await;
+        let mut payload = self.save_payload();
+        payload["recoveryPoint"] = true.into();
+        let (session, adapter) = (&self.attendant.session, &mut self.adapter);
+        let answer = self.console.during(async {
+            let exchange = match adapter.send("checkpoint", &payload) {
+                Ok(exchange) => exchange,
+                Err(failure) => return Some(Err(failure)),
+            };
+            if timeout(READ_PATIENCE, exchange.await_read()).await.is_err() {
+                let missing = Failure::new("adapter-timeout", "the adapter has not started");
+                return (!session.has_adapter()).then_some(Err(missing));
+            }
+            session.change_and_tell(|board| board.has_adapter = true, |()| false);
+            Some(exchange.answer().await)
+        });
+        Ok(match answer.await? {
+            Some(Ok(period)) => Some(self.console.snapshot(period).await?),
+            Some(Err(failure)) => Some(Err(failure)),
+            None => None,
+        })
     }
 
     async fn export(
@@ -164,16 +220,6 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
         operation: Name,
         reply: Reply<ExecutionId>,
     ) -> Result<(), Setback> {
-        if self.adapter.requests_left < RESERVED_REQUESTS + REQUESTS_TO_EXPORT {
-            match self.save(submission.actor.clone()).await? {
-                Ok(_) => {
-                    self.attendant.deferred = Some(Order::Export { submission, operation, reply });
-                    self.must_reopen = true;
-                }
-                Err(failure) => drop(reply.send(Err(Error::of_checkpoint(failure)))),
-            }
-            return Ok(());
-        }
         let actor = submission.actor.clone();
         let enrolled = async {
             let plan = self.attendant.plan(Some(operation.clone())).await?;
@@ -224,7 +270,15 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     }
 
     async fn hold_input(&mut self, state: SessionState) {
+        // Input that waited for the last save or recovery point came before this order.
+        let mut board = self.attendant.session.board.subscribe();
+        self.attendant.session.change(|board| board.pause = None);
+        let _ = timeout(BACKLOG_PATIENCE, board.wait_for(|board| board.backlogs == 0)).await;
         self.enter(state);
+        self.let_input_settle().await;
+    }
+
+    async fn let_input_settle(&mut self) {
         let last_input = self.attendant.session.board.borrow().last_input;
         sleep(time_until(last_input + INPUT_SETTLING).min(INPUT_SETTLING)).await;
     }

@@ -21,8 +21,8 @@ use tokio::sync::Semaphore;
 pub use backup::Unpacked;
 pub use content::{Content, Draft, HEADROOM_BYTES, NewBlob, NewTree, Tree, read_checked};
 pub use records::{
-    Applied, CandidateKeys, Document, Dossier, Execution, Head, Hold, Phase, Records, Runtime,
-    Setting, Unfinished, value_bytes,
+    Applied, CandidateKeys, Document, Dossier, Execution, Head, Hold, Phase, Records,
+    RecoveryPoint, Runtime, Setting, Unfinished, value_bytes,
 };
 
 pub const ROOT: &str = "/var/lib/stillmade";

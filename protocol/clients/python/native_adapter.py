@@ -4,7 +4,10 @@
     timer.timeout.connect(adapter.poll)
 
 A handler takes the request's payload, and returns True once the real save or export is complete.
-Anything else that it returns or raises is a failure.
+Anything else that it returns or raises is a failure. The worker also asks for a checkpoint by
+itself whenever the editor pauses, so that handler must not disturb the application.
+
+Connect the application's own Save to `request_save`, and its Quit to `request_close`.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ import json
 import shutil
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,6 +28,8 @@ MAX_REQUEST_BYTES = 32 << 10
 # Even with every character escaped, a reply stays within its 8 KiB.
 MAX_MESSAGE_CHARACTERS = 600
 MAX_DOCUMENT_BYTES = 4 << 20
+# If no request has come for this long, the worker is not going to end the process.
+CLOSE_PATIENCE_SECONDS = 10
 
 Handler = Callable[[dict[str, Any]], object]
 
@@ -63,8 +69,8 @@ class NativeAdapter:
         if unknown := self._handlers.keys() - {"checkpoint", "execute"}:
             raise ValueError(f"the actions are checkpoint and execute, not {min(unknown)!r}")
         self._channel, self._work = Path(channel), Path(work)
-        self._identities: dict[str, object] | None = None
-        self._consumed: set[str] = set()
+        self._has_started = False
+        self._consumed: str | None = None
         self._is_handling = False
 
     def poll(self) -> bool:
@@ -72,28 +78,58 @@ class NativeAdapter:
         # A handler may run the event loop, and so this method.
         if self._is_handling or not (request := self._take_request()):
             return False
+        identities = {key: request[key] for key in (*IDENTITIES, "requestId")}
+        # The handler may block this thread for minutes, so the worker is told beforehand.
+        self._send("response.sock", identities | {"phase": "working"})
         self._is_handling = True
         try:
             outcome = self._handle(request["action"], request["payload"])
         finally:
             self._is_handling = False
-        identities = {key: request[key] for key in (*IDENTITIES, "requestId")}
-        self._send(identities | outcome)
+        self._send("response.sock", identities | outcome)
         return True
 
+    def request_save(self) -> None:
+        """Asks the worker to save a revision. It returns at once, and `poll` does the saving."""
+        self._send("notice.sock", {"notice": "save"})
+
+    def request_close(self) -> None:
+        """Asks the worker to save, and then to end the session. It returns at once.
+
+        Cancel the application's own quitting and go on polling. If the save fails, the session
+        goes on.
+        """
+        self._send("notice.sock", {"notice": "close"})
+
+    def close(self) -> None:
+        """Like `request_close`, for an application that cannot cancel its quitting.
+
+        Call it while the document can still be saved. It polls until the worker ends the process,
+        and so it returns only if the save has failed.
+        """
+        self.request_close()
+        last_request = time.monotonic()
+        while time.monotonic() - last_request < CLOSE_PATIENCE_SECONDS:
+            if self.poll():
+                last_request = time.monotonic()
+            time.sleep(0.02)
+
     def _take_request(self) -> dict[str, Any] | None:
-        if self._identities is None:
+        if not self._has_started:
             # This first read tells the worker that the event loop is running.
-            context = self._read("context.json")
-            if context is None or context["protocol"] != PROTOCOL:
+            if self._read("context.json") is None:
                 return None
-            self._identities = {key: context[key] for key in IDENTITIES}
+            self._has_started = True
+            self._send("notice.sock", {"notice": "rereads-context"})
         request = self._read("request.json")
-        if request is None or request["requestId"] in self._consumed:
+        if request is None or request["requestId"] == self._consumed:
             return None
         # From here on it is consumed: whatever happens next, its handler never runs again.
-        self._consumed.add(request["requestId"])
-        return request if self._identities.items() <= request.items() else None
+        self._consumed = request["requestId"]
+        # A new adapter session begins after every 64 requests, with a new context.
+        context = self._read("context.json")
+        is_ours = context and context["protocol"] == PROTOCOL and context.items() <= request.items()
+        return request if is_ours else None
 
     def _read(self, name: str) -> dict[str, Any] | None:
         try:
@@ -124,11 +160,11 @@ class NativeAdapter:
         for path in (*outputs, *payload.get("documentPaths", ())):
             (self._work / path).parent.mkdir(parents=True, exist_ok=True)
 
-    def _send(self, reply: dict[str, object]) -> None:
+    def _send(self, socket_name: str, message: Mapping[str, object]) -> None:
         try:
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.setblocking(False)
-                connection.connect(str(self._channel / "response.sock"))
-                connection.sendall(json.dumps(reply).encode())
+                connection.connect(str(self._channel / socket_name))
+                connection.sendall(json.dumps(message).encode())
         except OSError as error:
-            print(f"native_adapter: the worker no longer waits: {error}", file=sys.stderr)
+            print(f"native_adapter: the worker is not listening: {error}", file=sys.stderr)

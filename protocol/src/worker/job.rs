@@ -248,6 +248,7 @@ pub struct Failure {
     pub line: Option<u32>,
     pub missing: Option<Vec<Requirement>>,
     pub code: Option<String>,
+    pub recovered: Option<Box<Revision>>,
     pub retryable: bool,
 }
 

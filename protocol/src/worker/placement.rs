@@ -57,6 +57,7 @@ pub enum Origin {
     Copy,
     Backup,
     Upgrade,
+    Recovery,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -22,11 +22,17 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ("1".into(), phase.into(), message);
         to_bytes(reply)
     };
-    vec![reply("completed", Value::Null), reply("failed", "é\0".into())]
+    vec![
+        reply("completed", Value::Null),
+        reply("working", Value::Null),
+        reply("failed", "é\0".into()),
+    ]
 }
 
 pub fn check(input: &[u8]) -> bool {
-    let Ok(reply) = Reply::parse(input, &Context::new(SESSION.into(), Digest::of(""))) else {
+    let context = Context::new(SESSION.into(), Digest::of(""));
+    let Some(reply) = Reply::parse(input).ok().filter(|it| it.expect_context(&context).is_ok())
+    else {
         return false;
     };
     // Another reader must find the same in it.

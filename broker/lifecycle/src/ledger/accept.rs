@@ -2,7 +2,6 @@
 
 use std::{io, mem};
 
-use jiff::Timestamp;
 use stillmade_policy::Limits;
 use stillmade_protocol::{
     Digest, ExecutionId,
@@ -97,6 +96,9 @@ impl Ledger {
         }
         // A commit that reports an error may still have reached the disk.
         if self.store.read(|records| records.receipt(bindings.execution))?.is_none() {
+            if let Err(setback) = &mut ending.result {
+                self.recover(bindings, ending.limits, &mut setback.failure)?;
+            }
             // What it needed stays held with its result, so that it can be debugged.
             let (result, head) = self.write(|records| {
                 if bindings
@@ -133,15 +135,8 @@ impl Ledger {
             };
             let before =
                 warrant.placement.as_ref().map(|it| records.current_revision(&warrant.project, it));
-            let bindings = Bindings {
-                execution: ExecutionId::random(),
-                request_id: None,
-                submitted_at: Timestamp::now(),
-                checkpoint_of: Some(job.execution),
-                revision_before: warrant.revision,
-                state_before: before.transpose()?.flatten().map(|it| it.saved.state),
-                ..job.clone()
-            };
+            let state_before = before.transpose()?.flatten().map(|it| it.saved.state);
+            let bindings = job.for_checkpoint(warrant.revision, state_before);
             add_without_request(records, &bindings)?;
             let blank = Ending::from(Ok(Products::default())).conclusion();
             let conclusion = self.publish(records, &bindings, products, blank)?;
@@ -288,6 +283,8 @@ pub(super) fn add_without_request(records: &Records, bindings: &Bindings) -> io:
 /// Lets a running job go on from the revision that was just taken from it.
 fn advance(records: &Records, job: ExecutionId, taken: &Conclusion) -> Result<(), Setback> {
     let warrant = records.warrant(job)?.ok_or_else(|| Setback::fault("its job has ended"))?;
+    // The new revision has all that the recovery point had.
+    records.delete_recovery_point(job)?;
     let revision = taken.revision.as_ref().map(|it| it.revision);
     Ok(records.set_warrant(job, &Warrant { revision, ..warrant })?)
 }

@@ -9,6 +9,7 @@ mod grants;
 mod keys;
 mod placements;
 mod projects;
+mod recovery;
 mod results;
 mod revisions;
 mod runtimes;

@@ -4,6 +4,8 @@ use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 use futures_util::{StreamExt, stream::SplitStream};
 use jiff::Timestamp;
+use stillmade_policy::display;
+use stillmade_protocol::{Digest, worker::SessionState};
 use tokio::{
     io::AsyncWriteExt,
     net::unix::OwnedWriteHalf,
@@ -12,10 +14,10 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite::Message;
 
-use super::{Cause, DISPLAY_CLOSED, STALL_PATIENCE, Socket, Stream, secret_in};
+use super::{Cause, Credential, DISPLAY_CLOSED, STALL_PATIENCE, Socket, Stream};
 use crate::{
     board::Board,
-    rfb::{Held, Input, InputReader},
+    rfb::{Held, Input, InputReader, Pressed},
 };
 
 /// Far above a fast pen. It bounds what a flood costs the broker and the display.
@@ -31,12 +33,26 @@ pub(super) struct Inbound<'a> {
     /// The editor's input since a save began.
     waiting: VecDeque<Input>,
     waiting_bytes: usize,
+    /// Whether it counts among the board's backlogs.
+    has_backlog: bool,
+    /// Whether the first of `waiting` may quit the application, and has asked for a recovery point.
+    is_quit_announced: bool,
 }
 
 impl<'a> Inbound<'a> {
     pub fn new(stream: Stream<'a>, browser: SplitStream<Socket>) -> Self {
-        let (display, held, waiting, waiting_bytes) = Default::default();
-        Self { stream, browser, display, held, waiting, waiting_bytes }
+        let (display, held, waiting, waiting_bytes, has_backlog, is_quit_announced) =
+            Default::default();
+        Self {
+            stream,
+            browser,
+            display,
+            held,
+            waiting,
+            waiting_bytes,
+            has_backlog,
+            is_quit_announced,
+        }
     }
 
     pub async fn run(
@@ -69,12 +85,7 @@ impl<'a> Inbound<'a> {
                     self.waiting_bytes += bytes.len() * usize::from(!self.waiting.is_empty());
                     reader.push(&bytes);
                 }
-                Some(Ok(Message::Text(text))) => {
-                    let (Stream { session, id }, secret) = (self.stream, secret_in(&text)?);
-                    let renew =
-                        |board: &mut crate::board::Board| board.renew(id, secret, Timestamp::now());
-                    session.change_and_tell(renew, |renewed| *renewed == Ok(true))?;
-                }
+                Some(Ok(Message::Text(text))) => self.present(Credential::parse(&text)?)?,
                 None | Some(Err(_) | Ok(Message::Close(_))) => return Err("dropped"),
                 Some(Ok(_)) => {}
             }
@@ -87,69 +98,134 @@ impl<'a> Inbound<'a> {
         }
     }
 
+    fn present(&self, Credential { token, edit }: Credential) -> Result<(), Cause> {
+        let Stream { session, id } = self.stream;
+        let renew = |board: &mut Board| -> Result<bool, Cause> {
+            let is_news = board.renew(id, Digest::of(token), Timestamp::now())?;
+            Ok(is_news | (edit == Some(true) && board.prefer(id)))
+        };
+        session.change_and_tell(renew, |is_news| *is_news == Ok(true)).map(drop)
+    }
+
     async fn take(&mut self, input: Input) -> Result<(), Cause> {
-        self.catch_up().await?;
         match input {
             Input::Viewing(_) => self.forward(input).await,
-            Input::Pointer { .. }
-                if self.must_wait() && self.waiting.is_empty() && !self.held.is_edit(&input) =>
-            {
-                Ok(())
+            // A key that was down when the wait began would otherwise repeat until it ends.
+            Input::Key { is_down: false, .. } if self.waiting.is_empty() => {
+                self.forward(input).await
             }
-            _ if self.must_wait() => {
+            _ => {
                 self.waiting.push_back(input);
-                Ok(())
+                self.catch_up().await
             }
-            _ => self.forward(input).await,
         }
     }
 
     fn must_wait(&self) -> bool {
-        self.stream.session.board.borrow().is_busy() && self.stream.may_edit()
+        self.stream.session.board.borrow().holds_input() && self.stream.may_edit()
     }
 
     async fn catch_up(&mut self) -> Result<(), Cause> {
-        while !self.must_wait() {
+        while !self.must_wait() && !self.announce_quit() {
             let Some(input) = self.waiting.pop_front() else {
                 self.waiting_bytes = 0;
                 break;
             };
+            self.is_quit_announced = false;
             self.forward(input).await?;
         }
+        self.set_backlog(!self.waiting.is_empty());
         Ok(())
+    }
+
+    /// Passes on what a browser sent before it left, once that no longer has to wait.
+    pub async fn flush(&mut self) {
+        let mut board = self.stream.board();
+        while self.catch_up().await.is_ok() && !self.waiting.is_empty() {
+            let _ = board.changed().await;
+        }
+    }
+
+    fn set_backlog(&mut self, has_backlog: bool) {
+        if std::mem::replace(&mut self.has_backlog, has_backlog) != has_backlog {
+            self.stream.session.change(|board| match has_backlog {
+                true => board.backlogs += 1,
+                false => board.backlogs -= 1,
+            });
+        }
+    }
+
+    /// An adapter need not notice that its application quits. So if the next input may cause that,
+    /// a recovery point is tried first. Returns whether the input has to wait for one.
+    fn announce_quit(&mut self) -> bool {
+        let session = self.stream.session;
+        let is_needed = !self.is_quit_announced && {
+            let board = session.board.borrow();
+            let width = board.screen_width.unwrap_or(display::INITIAL_WIDTH);
+            board.state == SessionState::Running
+                && board.pressed != Pressed::Button
+                && board.recovery.is_at_risk()
+                && self.waiting.front().is_some_and(|input| self.held.may_quit(input, width))
+        };
+        if !is_needed || !self.stream.may_edit() {
+            return false;
+        }
+        self.is_quit_announced = true;
+        session.change(|board| {
+            board.recovery.hurry();
+            board.pause = Some(Pressed::Key);
+        });
+        session.edited.notify_one();
+        true
     }
 
     /// This, and not the page, is what keeps a viewer from editing.
     async fn forward(&mut self, input: Input) -> Result<(), Cause> {
-        let (stream, is_edit) = (self.stream, self.held.is_edit(&input));
-        if !matches!(input, Input::Viewing(_)) {
-            let is_allowed = match input {
-                Input::Clipboard(_) => stream.has_clipboard(),
-                _ => stream.may_edit(),
-            };
-            if !is_allowed {
-                return Ok(());
-            }
-            stream.session.board.send_if_modified(|board: &mut Board| {
-                let now = Timestamp::now();
-                board.recorder.iter_mut().for_each(|recorder| recorder.note(&input, now));
-                board.note_input(stream.id, is_edit, now)
-            });
+        let stream = self.stream;
+        let is_allowed = match input {
+            Input::Viewing(bytes) => return self.write(&bytes).await,
+            Input::Clipboard(_) => stream.has_clipboard(),
+            _ => stream.may_edit(),
+        };
+        if !is_allowed {
+            return Ok(());
         }
-        let bytes = self.held.pass(input);
+        let is_edit = self.held.is_edit(&input);
+        stream.session.board.send_if_modified(|board| {
+            board.note_input(&input, Timestamp::now());
+            is_edit && board.note_edit(stream.id, Instant::now())
+        });
+        let bytes = self.change_held(|held| held.pass(input));
         self.write(&bytes).await
     }
 
     pub async fn release(&mut self) -> Result<(), Cause> {
-        match self.held.release() {
+        match self.change_held(Held::release) {
             bytes if bytes.is_empty() => Ok(()),
             bytes => self.write(&bytes).await,
         }
     }
 
+    /// The attendant times recovery points by when keys and buttons go down and come up.
+    fn change_held<T>(&mut self, change: impl FnOnce(&mut Held) -> T) -> T {
+        let before = self.held.pressed();
+        let (value, pressed) = (change(&mut self.held), self.held.pressed());
+        if pressed != before {
+            self.stream.session.change_and_tell(|board| board.pressed = pressed, |()| false);
+            self.stream.session.edited.notify_one();
+        }
+        value
+    }
+
     async fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
         let display = self.display.as_mut().ok_or("the display speaks first")?;
         display.write_all(bytes).await.map_err(|_| DISPLAY_CLOSED)
+    }
+}
+
+impl Drop for Inbound<'_> {
+    fn drop(&mut self) {
+        self.set_backlog(false);
     }
 }
 

@@ -44,7 +44,7 @@ use crate::{
 };
 
 const TOKEN_PATIENCE: Duration = Duration::from_secs(5);
-const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// A browser that neither reads nor answers a ping for this long has dropped.
 const STALL_PATIENCE: Duration = Duration::from_secs(15);
 const CLOSE_PATIENCE: Duration = Duration::from_millis(400);
@@ -61,6 +61,14 @@ const DISPLAY_CLOSED: Cause = "display-closed";
 #[serde(deny_unknown_fields)]
 struct Credential {
     token: String,
+    /// Whether this stream is to take the editing from its actor's other streams.
+    edit: Option<bool>,
+}
+
+impl Credential {
+    fn parse(text: &str) -> Result<Self, Cause> {
+        json::parse(text.as_bytes()).map_err(|_| "token-missing")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -73,8 +81,15 @@ struct Stream<'a> {
 pub async fn admit(socket: &mut Socket, session: &Session) -> Result<StreamId, Cause> {
     match timeout(TOKEN_PATIENCE, socket.next()).await {
         Ok(Some(Ok(Message::Text(text)))) => {
-            let secret = secret_in(&text)?;
-            session.change(|board| board.join(secret, Timestamp::now()))
+            let Credential { token, edit } = Credential::parse(&text)?;
+            session.change(|board| {
+                let stream = board.join(Digest::of(token), Timestamp::now())?;
+                // Whoever opens another tab means to work there.
+                if edit != Some(false) {
+                    board.prefer(stream);
+                }
+                Ok(stream)
+            })
         }
         _ => Err("token-missing"),
     }
@@ -120,6 +135,12 @@ pub async fn relay(socket: Socket, session: Arc<Session>, id: StreamId) {
         } => ended,
     };
 
+    if cause == "dropped" {
+        tokio::select! {
+            _ = stream.watch_standing() => {}
+            () = inbound.flush() => {}
+        }
+    }
     let last_news = stream.news().filter(|_| cause == "session-ended");
     session.change(|board| board.leave(id));
     log("closed", Some(cause));
@@ -147,16 +168,13 @@ impl Stream<'_> {
 
     /// It waits on nothing but the board, so it ends even a stream that is stuck.
     async fn watch_standing(&self) -> Result<Infallible, Cause> {
-        let (mut board, mut had_display) = (self.board(), false);
+        let mut board = self.board();
         loop {
             let expires_at = {
                 let board = board.borrow_and_update();
                 let pass = board.pass(self.id, Timestamp::now())?;
                 if board.state == SessionState::Ended {
                     return Err("session-ended");
-                }
-                if std::mem::replace(&mut had_display, board.channels.is_some()) && !had_display {
-                    return Err(DISPLAY_CLOSED);
                 }
                 pass.expires_at
             };
@@ -234,6 +252,10 @@ impl Stream<'_> {
             "editor": board.lease(now).map(|lease| &lease.actor),
             "viewers": board.viewers().count(),
             "unsaved": board.is_unsaved(),
+            "atRisk": board.recovery.is_at_risk(),
+            "recoveryPointAt": board.recovery_point_at,
+            "recoveryFailure": board.recovery.failure().map(|it| &it.message),
+            "recovered": board.failure.as_ref().is_some_and(|it| it.recovered.is_some()),
             "revision": board.revision.as_ref().map(|it| it.number),
             "failure": board.failure.as_ref().map(|it| &it.message),
             "ending": board.ending,
@@ -254,11 +276,6 @@ pub async fn connect(channels: &Channels) -> Result<UnixStream, Cause> {
     let is_display =
         |it: &UnixStream| it.peer_cred().is_ok_and(|it| it.uid() == channels.display_uid);
     socket.ok().filter(is_display).ok_or(DISPLAY_CLOSED)
-}
-
-fn secret_in(text: &str) -> Result<Digest, Cause> {
-    let credential: Credential = json::parse(text.as_bytes()).map_err(|_| "token-missing")?;
-    Ok(Digest::of(credential.token))
 }
 
 fn text(value: Value) -> Message {

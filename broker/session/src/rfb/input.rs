@@ -138,6 +138,19 @@ fn message(cursor: &mut Cursor) -> Result<Input, Stop> {
 /// From Shift_L to Hyper_R.
 const MODIFIER_KEYS: RangeInclusive<u32> = 0xffe1..=0xffee;
 
+const CONTROL_KEYS: [u32; 2] = [0xffe3, 0xffe4];
+/// A close button lies within this many pixels of its window's top right corner.
+const CLOSE_BUTTON_PIXELS: u16 = 48;
+
+/// The most delicate thing that is down. A modifier key alone does nothing, and does not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressed {
+    #[default]
+    Nothing,
+    Key,
+    Button,
+}
+
 /// The keys and buttons that one browser has down in the application.
 #[derive(Default)]
 pub struct Held {
@@ -149,6 +162,33 @@ pub struct Held {
 impl Held {
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty() && self.buttons == 0
+    }
+
+    pub fn pressed(&self) -> Pressed {
+        if self.buttons != 0 {
+            Pressed::Button
+        } else if self.keys.iter().any(|key| !MODIFIER_KEYS.contains(key)) {
+            Pressed::Key
+        } else {
+            Pressed::Nothing
+        }
+    }
+
+    /// Whether it is Ctrl+Q, or a press where a maximized window has its close button.
+    pub fn may_quit(&self, input: &Input, screen_width: u16) -> bool {
+        match *input {
+            Input::Key { is_down, symbol } => {
+                is_down
+                    && [b'q', b'Q'].map(u32::from).contains(&symbol)
+                    && CONTROL_KEYS.iter().any(|key| self.keys.contains(key))
+            }
+            Input::Pointer { buttons, position: [x0, x1, y0, y1] } => {
+                let [x, y] = [[x0, x1], [y0, y1]].map(u16::from_be_bytes);
+                (self.buttons, buttons) == (0, 1)
+                    && screen_width.saturating_sub(x).max(y) < CLOSE_BUTTON_PIXELS
+            }
+            _ => false,
+        }
     }
 
     /// Whether it could change a document. Moving the pointer, letting a key go, or a modifier alone cannot.

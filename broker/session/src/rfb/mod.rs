@@ -7,8 +7,8 @@ mod input;
 mod output;
 
 pub use input::{
-    Held, Input, InputReader, MAX_CLIPBOARD_BYTES, NO_SECURITY, SET_DESKTOP_SIZE, SET_ENCODINGS,
-    SHARED, UPDATE_REQUEST, VERSION,
+    Held, Input, InputReader, MAX_CLIPBOARD_BYTES, NO_SECURITY, Pressed, SET_DESKTOP_SIZE,
+    SET_ENCODINGS, SHARED, UPDATE_REQUEST, VERSION,
 };
 pub use output::{BELL, CUT_TEXT as DISPLAY_CUT_TEXT, OutputFilter, UPDATE};
 

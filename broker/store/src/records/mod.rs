@@ -12,6 +12,7 @@ mod keys;
 mod merge;
 mod placements;
 mod projects;
+mod recovery_points;
 mod runtimes;
 mod traffic;
 mod upkeep;
@@ -33,6 +34,7 @@ pub use documents::Document;
 pub use executions::{Execution, Head, Unfinished, value_bytes};
 pub use holds::Hold;
 pub use placements::{Applied, Setting};
+pub use recovery_points::RecoveryPoint;
 pub use runtimes::{Phase, Runtime};
 
 use crate::Content;
@@ -45,6 +47,7 @@ const MIGRATIONS: &[M<'static>] = &[
     M::up(include_str!("schema-4.sql")),
     M::up(include_str!("schema-5.sql")),
     M::up(include_str!("schema-6.sql")),
+    M::up(include_str!("schema-7.sql")),
 ];
 
 pub struct Records<'a> {

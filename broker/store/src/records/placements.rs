@@ -164,6 +164,7 @@ impl Records<'_> {
     }
 
     /// Makes `saved` the current revision. The caller has compared the one that it replaces.
+    #[allow(clippy::disallowed_methods, reason = "its own callers are restricted in the same way")]
     pub fn add_revision(
         &self,
         project: &Label,
@@ -172,10 +173,26 @@ impl Records<'_> {
         origin: Origin,
         execution: Option<ExecutionId>,
     ) -> io::Result<Revision> {
+        let parent = self.current_revision(project, name)?.map(|it| it.revision);
+        let revision = self.store_revision(project, name, parent, saved, origin, execution)?;
+        self.set_current_revision(project, name, &revision, origin)?;
+        Ok(revision)
+    }
+
+    /// Adds `saved` to the placement's history, without making it the current revision.
+    pub fn store_revision(
+        &self,
+        project: &Label,
+        name: &Label,
+        parent: Option<RevisionId>,
+        saved: Saved,
+        origin: Origin,
+        execution: Option<ExecutionId>,
+    ) -> io::Result<Revision> {
         let revision = Revision {
             revision: RevisionId::random(),
             number: self.next_number(project, name)?,
-            parent: self.current_revision(project, name)?.map(|it| it.revision),
+            parent,
             origin,
             execution,
             created_at: Timestamp::now(),
@@ -183,7 +200,6 @@ impl Records<'_> {
         };
         let (id, Saved { state, package, .. }) = (revision.revision, &revision.saved);
         self.insert_revision(project, name, &revision)?;
-        self.set_current_revision(project, name, &revision, origin)?;
         self.hold(
             id,
             Some(project),
