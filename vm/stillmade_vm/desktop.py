@@ -32,7 +32,6 @@ def show(vm: Path, engine: str | None, stream_port: int) -> int:
         run(*SSH, "worker", CONFIGURE.format(stream_port=stream_port, host_port=host_port), cwd=vm)
         _serve(vm, stream_port, host_port)
     finally:
-        # The worker saves each open session as it shuts down.
         lasting.down(delete=False)
     raise VmError(f"the example host has stopped:{tail_of(vm / 'host.log')}")
 

@@ -29,6 +29,8 @@ install --mode=644 {name}.pem /etc/stillmade/runtime-keys
 stillmadectl runtime install {name}-amd64.runtime
 rm {name}.pem {name}-amd64.runtime"""
 
+CLOSE_SESSIONS = "! systemctl -q is-active stillmade-broker || stillmadectl session close --all"
+
 
 def folder() -> Path:
     states = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
@@ -71,6 +73,22 @@ def _copy_and_run(vm: Path, files: list[Path], script: str) -> None:
 
 def down(delete: bool) -> None:
     vm = folder()
+    try:
+        if keeper(vm) and not delete:
+            # Shutting down would save them too, but could not tell anyone of a failure.
+            run(*SSH, "worker", CLOSE_SESSIONS, cwd=vm)
+    except VmError as error:
+        raise VmError(
+            "not every session was saved. At the next start, each has its last recovery point.\n"
+            f"{error}"
+        ) from None
+    finally:
+        _power_off(vm)
+    if delete and (vm / "vm.json").exists():
+        shutil.rmtree(vm)
+
+
+def _power_off(vm: Path) -> None:
     if pid := keeper(vm):
         with step("shutting down"):
             # The connection may end before the answer comes.
@@ -79,8 +97,6 @@ def down(delete: bool) -> None:
             if not _within(SHUT_DOWN_LIMIT_SECONDS, lambda: keeper(vm) is None):
                 os.kill(pid, signal.SIGTERM)
                 _within(SHUT_DOWN_LIMIT_SECONDS, lambda: keeper(vm) is None)
-    if delete and (vm / "vm.json").exists():
-        shutil.rmtree(vm)
 
 
 def keeper(vm: Path) -> int | None:

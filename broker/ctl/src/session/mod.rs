@@ -81,8 +81,15 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
         SessionCommand::Close { discard, .. } => {
             let open = worker.call(&ListSessions { project: None }).await?.sessions;
             let closed = join_all(open.iter().map(|it| close(it.session, discard, output))).await;
-            output
-                .document(&json!({"sessions": closed.into_iter().collect::<Result<Vec<_>, _>>()?}));
+            let (mut sessions, mut stops) = (Vec::new(), Vec::new());
+            for closed in closed {
+                closed.map(|it| sessions.push(it)).unwrap_or_else(|stop| stops.push(stop));
+            }
+            if let Some(worst) = stops.iter().map(|stop| stop.status).max() {
+                let messages = Vec::from_iter(stops.iter().map(|stop| stop.message.as_str()));
+                return Err(Stop::new(worst, messages.join("\nstillmadectl: ")));
+            }
+            output.document(&json!({"sessions": sessions}));
             Ok(Status::Success)
         }
     }
@@ -160,6 +167,12 @@ async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session
         stop
     });
     let session = session?.session;
+    // Closing cancels a session that is still queued, and that one has nothing to save.
+    let has_run = session.ends_at.is_some();
+    if let Some(failure) = session.failure.as_ref().filter(|_| !discard && has_run) {
+        let message = format!("session {id} has ended without being saved: {}", failure.message);
+        return Err(Stop::of_job(Outcome::Failed, message, &json!({"session": session})));
+    }
     let kept = session
         .revision
         .as_ref()
