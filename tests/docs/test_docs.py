@@ -9,7 +9,7 @@ import unittest
 from rig import CHECKOUT
 from stillmade_vm import images
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def output(*command):
@@ -48,7 +48,7 @@ class DocsTest(unittest.TestCase):
                 target = page.parent / path if path else page
                 self.assertTrue(target.exists(), f"{page.name}: {path}")
                 self.assertTrue(not anchor or anchor in anchors(target), f"{page.name}: {anchor}")
-        for page in PAGES[1:]:
+        for page in PAGES[2:]:
             self.assertIn(f"(docs/{page.name})", PAGES[0].read_text())
 
     def test_each_command_and_option_exists(self):
