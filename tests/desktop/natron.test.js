@@ -54,6 +54,40 @@ test("the command line follows Natron's rules, and the project's paths are remap
   );
 });
 
+test("Natron's cache and threads follow the job's limits, and not the machine's", async () => {
+  const { stderr } = await studio.render();
+  const machineMib = parseInt(inGuest("grep -oP 'MemTotal: *\\K\\d+' /proc/meminfo")) / 1024;
+  assert.deepEqual(JSON.parse(/^settings: (.*)/m.exec(stderr.text)[1]), {
+    noRenderThreads: "2",
+    nThreadsPerEffect: "2",
+    nParallelRenders: "1",
+    maxRAMPercent: String(Math.floor((100 * Math.min(3072, machineMib)) / 3 / machineMib)),
+    unreachableRAMPercent: "0",
+    maxViewerDiskCache: "0",
+    maxDiskCacheNode: "0",
+  });
+});
+
+test("Natron finds a sequence whatever its spelling, its views and the variables in its path", async () => {
+  const variable = (name, value) => `&lt;Name&gt;${name}&lt;/Name&gt;&lt;Value&gt;${value}&lt;/Value&gt;`;
+  const project = PROJECT.replace("[Plates]/smoke_####.png", "[Shot]\\Fumée_%V_####.PNG").replace(
+    variable("Plates", "/Volumes/b"),
+    variable("Plates", "D:\\Rushes") + variable("Shot", "[Plates]\\R&amp;amp;D #1"),
+  );
+  const wanted = "r&d #1/fume\u0301e_left_0001.png";
+  const others = { "other/fumée_left_0001.png": "blue.png", "rushes/r&d #1/fumée_left_old.png": "blue.png" };
+  await studio.import("odd", project, { [wanted]: "blue.png", ...others });
+  const { stderr } = await studio.render({ projectId: "odd" });
+  assert.deepEqual(JSON.parse(/^opened: (.*)/m.exec(stderr.text)[1]), [
+    "/inputs/input.mp4",
+    `/restore/files/${wanted}`,
+  ]);
+
+  const font = knob("custom", "InputFile", "/Library/Fonts/Didot.ttc");
+  await studio.import("odd", project.replace(node("Merge1", "", "Read1", "Read2"), node("Merge1", font, "Read1")));
+  await fails(studio.render({ projectId: "odd" }), "clip-missing", /Didot.ttc/);
+});
+
 test("a renderer that exits 0 after failing publishes nothing", async () => {
   for (const [changes, code, words] of [
     [{ writer: "Nothing" }, "output-missing", /exited 0, but wrote no video/],

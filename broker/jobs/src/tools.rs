@@ -39,13 +39,17 @@ macro_rules! desktop_adapters {
         }),*]
     };
 }
-pub(crate) const DESKTOP_ADAPTERS: [Tool; 7] = desktop_adapters![
+pub(crate) const DESKTOP_ADAPTERS: [Tool; 11] = desktop_adapters![
     "acceptance.py",
     "adapter.py",
     "document.py",
+    "fonts.py",
     "melt.py",
     "melt_trial.py",
     "mlt.py",
+    "mlt_files.py",
+    "mlt_numbers.py",
+    "mlt_text.py",
     "natron.py"
 ];
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from document import FOLDER, WORK, Document, Order, Refusal
+from document import FFMPEG, FOLDER, WORK, Document, Order, Refusal
 
 # It stands in for the job's root, with an `inputs` and a `restore`.
 ROOT = WORK / "acceptance"
@@ -16,7 +16,7 @@ BAR = f"geq=lum='16+219*eq(floor(X*{FRAMES}/W),N)':cb=128:cr=128"
 
 
 def ffmpeg(*arguments: str | Path) -> bytes:
-    return subprocess.check_output(["ffmpeg", "-nostdin", "-loglevel", "error", *arguments])
+    return subprocess.check_output([*FFMPEG, *arguments])
 
 
 def compose(make_document: Callable[[Path, Path], tuple[Path, Order]]) -> None:

@@ -1,27 +1,39 @@
 """An imported document, the files that came with it, and what is asked of it."""
 
+import hashlib
 import json
 import os
 import posixpath
 import re
 import subprocess
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import takewhile
+from functools import cache, cached_property
+from itertools import takewhile, zip_longest
 from pathlib import Path
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
-WORK = Path("/work")
+WORK, LINKS = Path("/work"), Path("/tmp/links")
+# The worker sets this variable from the job's CPU limit. Libraries would count the machine's cores.
+CPUS = int(os.environ["OMP_NUM_THREADS"])
+FFMPEG = ["ffmpeg", "-nostdin", "-loglevel", "error", "-cpucount", str(CPUS)]
 INDEX, FOLDER, FORMAT_VERSION = "document.json", "files", 1
 # Its tree takes about ten times as much memory.
 MAX_DOCUMENT_BYTES = 128 << 20
 VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".mkv")
 STREAM_SUFFIXES = (*VIDEO_SUFFIXES, ".avi", ".flac", ".m4a", ".m4v", ".mp3", ".mxf", ".ogg", ".wav")
+FONT_SUFFIXES = (".otc", ".otf", ".ttc", ".ttf")
 SIGNS_OF_TRUNCATION = re.compile("partial file|ended prematurely|moov atom not found")
-# In the name of a sequence of images: ###, %04d, or MLT's .all for any name.
-FRAME_NUMBER = re.compile(r"#+|%\d*d|^\.all(?=\.)")
+ABSOLUTE_PATH = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file:/")
+# What stands for the varying part in the name of a sequence of images. Both renderers know %04d.
+# MLT also has .all for any name, and Natron has ### for the frame and %V for a stereo view.
+MLT_PLACEHOLDER = re.compile(r"(%%|%\.?\d*[diu]|^\.all(?=\.))")
+NATRON_PLACEHOLDER = re.compile(r"(%%|%\d*d|#+|%[vV])")
+PLACEHOLDER_MATCHES = {"%%": "%", ".all": ".+", "%v": r"[lr]|view\d+", "%V": r"left|right|view\d+"}
+# A renderer takes these characters in a path for a placeholder, for options, or for a text to draw.
+SPECIAL_CHARACTER = re.compile(r"[%#?\x00-\x1f]|(?<![^/])\+")
 
 
 class Refusal(Exception):
@@ -53,6 +65,38 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Asset:
+    """One imported file, or a sequence of images in one folder.
+
+    Its name alternates between literal parts and placeholders, of which one file has none. Each
+    of its files is keyed by the values that fill the placeholders.
+    """
+
+    folder: Path
+    literals: Sequence[str]
+    placeholders: Sequence[str]
+    files: dict[tuple[str, ...], Path]
+
+    @property
+    def name(self) -> str:
+        return _interleave(self.literals, self.placeholders)
+
+    def path(self, respell: Callable[[str], str] = str) -> Path:
+        """A path by which a renderer finds every file. It leads to links if their names differ."""
+        folder, literals = Path(respell(str(self.folder))), [*map(respell, self.literals)]
+        files = {_interleave(literals, values): file for values, file in self.files.items()}
+        if any(folder / name != file for name, file in files.items()):
+            # A session saves this path. It ends as the asset's does, so that it is found again.
+            unique = hashlib.sha256(bytes(self.folder / self.name)).hexdigest()[:12]
+            folder = LINKS / unique / folder.relative_to("/")
+            if not folder.exists():
+                folder.mkdir(parents=True)
+                for name, file in files.items():
+                    (folder / name).symlink_to(file)
+        return folder / _interleave(literals, self.placeholders)
+
+
+@dataclass(frozen=True)
 class Document:
     folder: Path
     path: Path
@@ -80,57 +124,95 @@ class Document:
             raise Refusal("document-invalid", f"{self.path.name}: {error}") from None
 
     def locate(self, reference: str) -> Path:
+        """The path of an asset for Natron's editor, which shows it to the user and saves it."""
+        return self.find(reference, NATRON_PLACEHOLDER).path()
+
+    def locate_whole(self, reference: str, placeholder: re.Pattern[str]) -> Path:
+        """The path of an asset for a renderer, which would fill in for what it cannot read."""
+        asset = self.find(reference, placeholder)
+        for file in asset.files.values():
+            if fault := _damage(file):
+                raise Refusal("clip-damaged", f"{self._shown(file)!r}: {fault}")
+        return asset.path(lambda text: SPECIAL_CHARACTER.sub("_", text))
+
+    def find(self, reference: str, placeholder: re.Pattern[str]) -> Asset:
         """The asset whose path ends most like this one, which is from the author's machine."""
-        reference = reference.replace("\\", "/")
-        if not re.match("/|[A-Za-z]:", reference):
-            reference = posixpath.normpath(f"{self.path.parent}/{reference}")
-        *folders, name = _comparable(reference).split("/")
-        is_named = re.compile(".+".join(map(re.escape, FRAME_NUMBER.split(name)))).fullmatch
-        is_sequence = bool(FRAME_NUMBER.search(name)) and name not in self._assets
-        names = filter(is_named, self._assets) if is_sequence else [name]
-        found = {file for it in names for file in self._assets.get(it, ())}
-        if is_sequence:
-            found = {file.with_name(posixpath.basename(reference)) for file in found}
+        if reference.startswith("file:/"):
+            # Some programs write a percent-encoded URL, and others only put "file:" before a path.
+            reference = reference.removeprefix("file:")
+            if not any(self._named(posixpath.basename(reference), placeholder)):
+                reference = unquote(reference)
+        if not ABSOLUTE_PATH.match(reference):
+            reference = f"{self.path.parent}/{reference}"
+        wanted = Path(posixpath.normpath(reference.replace("\\", "/")))
 
-        def likeness(file: Path) -> tuple[int, bool]:
-            pairs = zip(folders[::-1], _comparable(file.parent).split("/")[::-1], strict=False)
-            shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-            return shared, file.name == posixpath.basename(reference)
+        def likeness(asset: Asset) -> tuple[int, bool, int]:
+            folders = asset.folder.parts, wanted.parent.parts
+            alike = _shared_ending(*([*map(_comparable, it)] for it in folders))
+            return alike, asset.name == wanted.name, _shared_ending(*folders)
 
-        best = sorted(found, key=likeness, reverse=True)[:2]
-        shown = reference.removeprefix(f"{self.folder}/")
+        best = sorted(self._named(wanted.name, placeholder), key=likeness, reverse=True)[:2]
+        shown = self._shown(wanted)
         if not best:
             raise Refusal(
                 "clip-missing", f"the document needs {shown!r}, and no asset has its name"
             )
         if len(best) == 2 and likeness(best[0]) == likeness(best[1]):
-            one, other = sorted(str(it.relative_to(self.folder)) for it in best)
+            one, other = sorted(self._shown(it.folder / it.name) for it in best)
             raise Refusal("clip-ambiguous", f"{shown!r} could be the asset {one!r} or {other!r}")
         return best[0]
 
-    def locate_whole(self, reference: str) -> Path:
-        """Both renderers fill in for the part of a clip that they cannot read."""
-        clip = self.locate(reference)
-        if clip.is_file() and (fault := _damage(clip)):
-            raise Refusal("clip-damaged", f"{str(clip.relative_to(self.folder))!r}: {fault}")
-        return clip
+    def _named(self, name: str, placeholder: re.Pattern[str]) -> Iterator[Asset]:
+        """The files of this name. Only if there is none is the name read as a sequence's."""
+        parts = placeholder.split(name)
+        if files := self._files.get(_comparable(name)):
+            yield from (Asset(path.parent, [path.name], [], {(): file}) for path, file in files)
+        elif set(parts[1::2]) - {"%%"}:
+            yield from self._sequences(literals=parts[::2], placeholders=parts[1::2])
+
+    def _sequences(self, literals: list[str], placeholders: list[str]) -> Iterable[Asset]:
+        groups = [f"({PLACEHOLDER_MATCHES.get(it, '-?[0-9]+')})" for it in placeholders]
+        pattern = re.compile(_interleave([re.escape(_comparable(it)) for it in literals], groups))
+        by_folder: dict[Path, Asset] = {}
+        for match in filter(None, map(pattern.fullmatch, self._files)):
+            for path, file in self._files[match[0]]:
+                values = (path.stem,) if placeholders == [".all"] else match.groups()
+                empty = Asset(path.parent, literals, placeholders, {})
+                files = by_folder.setdefault(path.parent, empty).files
+                if values not in files or path.name == _interleave(literals, values):
+                    files[values] = file
+        return by_folder.values()
+
+    def _shown(self, path: Path) -> str:
+        return str(path).removeprefix(f"{self.folder}/")
 
     @cached_property
-    def _assets(self) -> dict[str, list[Path]]:
-        by_name: dict[str, list[Path]] = {}
+    def _files(self) -> dict[str, list[tuple[Path, Path]]]:
+        """Each file by name, with its path as `find` would spell it and then its real path."""
+        by_name: dict[str, list[tuple[Path, Path]]] = {}
         for file in filter(Path.is_file, self.folder.rglob("*")):
-            by_name.setdefault(_comparable(file.name), []).append(file)
+            path = Path(posixpath.normpath(str(file).replace("\\", "/")))
+            by_name.setdefault(_comparable(path.name), []).append((path, file))
         return by_name
 
 
+def _interleave(literals: Iterable[str], between: Iterable[str]) -> str:
+    return "".join(map("".join, zip_longest(literals, between, fillvalue="")))
+
+
+def _shared_ending(one: Sequence[str], other: Sequence[str]) -> int:
+    pairs = zip(reversed(one), reversed(other), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+@cache
 def _damage(clip: Path) -> str | None:
     if not clip.stat().st_size:
         return "it is empty"
     if clip.suffix.lower() not in STREAM_SUFFIXES:
         return None
     read = ["-i", f"file:{clip}", "-map", "0:v?", "-map", "0:a?", "-c", "copy", "-f", "null", "-"]
-    ffmpeg = ["ffmpeg", "-nostdin", "-loglevel", "error", *read]
-    done = subprocess.run(ffmpeg, capture_output=True, errors="replace", check=False)
+    done = subprocess.run([*FFMPEG, *read], capture_output=True, errors="replace", check=False)
     if SIGNS_OF_TRUNCATION.search(done.stderr) or _ends_inside_a_box(clip):
         return "it is truncated"
     return "FFmpeg cannot read it" if done.returncode else None
@@ -149,9 +231,9 @@ def _ends_inside_a_box(clip: Path) -> bool:
     return at > length and header[4:8] in (b"mdat", b"moof", b"moov")
 
 
-def _comparable(path: str | Path) -> str:
+def _comparable(name: str) -> str:
     """macOS and Windows take these for one name, so their documents may spell it either way."""
-    return unicodedata.normalize("NFC", str(path)).lower()
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def choose(role: str, name: str, names: Iterable[str]) -> str:

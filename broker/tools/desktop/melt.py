@@ -1,19 +1,31 @@
 """MLT's melt. A reader is a producer's ID. A writer is a consumer's, tractor's or playlist's."""
 
 import re
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+import fonts
 import melt_trial
 import mlt
-from document import Document, Order, Refusal, choose, expect_to_feed, output_for, upstream
+import mlt_files
+import mlt_text
+from document import CPUS, Document, Order, Refusal, choose, expect_to_feed, output_for, upstream
 from mlt import CLIPS, SEQUENCES, file_of, get, put
 
 ENVIRONMENT = melt_trial.ENVIRONMENT
 PROGRESS = re.compile(r"Current Frame: +(\d{1,9})")
-# An effect is set up at its first frame, and left out if that fails.
-FAULT: re.Pattern[str] | None = re.compile(r"\[\w+ avfilter\.\w+] Cannot (create|init|configure).*")
+# An effect is set up at its first frame. If that fails, melt prints one of these and leaves it out.
+FAULT: re.Pattern[str] | None = re.compile(
+    r"\[\w+ avfilter\.\w+] Cannot (create|init|configure).*"
+    r"|\[filter vidstab] Can not read results file.*"
+    r"|\[filter gps\w+] .*(couldn't read file|less than 2 gps points|Failed to load).*"
+    r"|ERROR.* classifier cascade.*"
+    r"|mask_failed to create transition"
+)
+# These encoders size a pool by the machine's cores, whatever `threads` says.
+ENCODER_POOLS = {"libx265": ("x265-params", "pools"), "libsvtav1": ("svtav1-params", "lp")}
 DEFAULT_WRITER = {"vcodec": "libx264", "crf": "18", "pix_fmt": "yuv420p", "acodec": "aac"}
 
 
@@ -53,30 +65,68 @@ def keep_only(project: Element, top: Element) -> None:
     project.append(top)
 
 
+def replace_clip(reader: Element, video: Path) -> None:
+    """Points the reader at the input, and keeps what the author chose for it."""
+    service, speed = get(reader, "mlt_service"), mlt.resource_of(reader)
+    if service not in mlt.SPEED_SERVICES and not speed.prefix.startswith(mlt.SPEED_SERVICES):
+        put(reader, "resource", speed.file)
+        put(reader, "mlt_service", "avformat")
+    mlt.point_at(reader, video)
+    mlt.forget_notes(reader)
+    for kind in mlt.STREAM_KINDS:
+        # melt would play nothing for a stream that the input lacks, so it gets the first instead.
+        chosen = get(reader, f"{kind[0]}stream")
+        if chosen.isdecimal() and int(chosen) >= count_streams(video, kind):
+            put(reader, f"{kind[0]}stream", None)
+
+
+def count_streams(video: Path, kind: str) -> int:
+    query = ["-select_streams", kind[0], "-show_entries", "stream=index", "-of", "default=nw=1"]
+    return subprocess.check_output(["ffprobe", "-v", "error", *query, video]).count(b"index=")
+
+
+def make_sides_even(consumer: Element, profile: Element) -> None:
+    """Halved colour needs even sides, and melt crashes without them."""
+    if size := re.fullmatch(r"(\d{1,9})x(\d{1,9})", get(consumer, "s")):
+        for name, value in {"s": None, "width": size[1], "height": size[2]}.items():
+            put(consumer, name, value)
+    for side in ("width", "height"):
+        # melt itself gives a scaled profile even sides.
+        asked = get(consumer, side) or ("0" if get(consumer, "scale") else profile.attrib[side])
+        if not re.fullmatch(r"\d{1,9}", asked := asked.strip()):
+            raise Refusal("document-invalid", f"the writer's {side} is {asked!r}, not a number")
+        if int(asked) % 2:
+            put(consumer, side, str(int(asked) + 1))
+
+
+def limit_threads(consumer: Element) -> None:
+    put(consumer, "threads", str(CPUS))
+    if pool := ENCODER_POOLS.get(get(consumer, "vcodec")):
+        options, size = pool
+        put(consumer, options, f"{get(consumer, options)}:{size}={CPUS}".lstrip(":"))
+
+
 def prepare(document: Document, order: Order) -> list[str]:
     project = mlt.parse(document)
     clips = [it for it in project.iter() if it.tag in CLIPS and file_of(it)]
-    files = {it.attrib["id"]: file_of(it) for it in clips if it.get("id")}
-    replaced = files[choose("reader", order.reader, files)]
+    files = {it: mlt_files.identity(project, file_of(it)) for it in clips}
+    named = {it.attrib["id"]: it for it in clips if it.get("id")}
+    replaced = files[named[choose("reader", order.reader, named)]]
     consumer, top = select_writer(project, order)
     keep_only(project, top)
 
     # Editors make a producer of the same file for each track or cut.
-    readers = [it for it in clips if file_of(it) == replaced]
+    readers = [it for it in clips if files[it] == replaced]
     shown = parts_of(project, top, with_hidden=False)
     expect_to_feed(order, {order.reader for it in readers if it.get("id") in shown})
     for reader in readers:
-        mlt.point_at(reader, order.input)
-        mlt.forget_notes(reader)
-        if get(reader, "mlt_service") != "timewarp":
-            put(reader, "mlt_service", "avformat")
-    mlt.remap(document, project, readers)
-    profile = melt_trial.inspect(project, order)
+        replace_clip(reader, order.input)
+    found = mlt_files.remap(document, project, readers)
+    fonts.configure(document.folder)
+    fonts.expect_to_draw(text for it in found.projects for text in mlt_text.texts(it))
+    make_sides_even(consumer, melt_trial.inspect(project, found.pictures, order))
+    limit_threads(consumer)
 
-    for side in ("width", "height"):
-        # Halved colour needs even sides, and melt crashes without them.
-        if (size := int(profile.attrib[side])) % 2 and not get(consumer, side):
-            put(consumer, side, str(size + 1))
     target = (
         get(consumer, "target")
         or get(consumer, "resource")
@@ -90,8 +140,6 @@ def prepare(document: Document, order: Order) -> list[str]:
         "out": str(order.last_frame),
         # A positive value lets it drop frames.
         "real_time": "-1",
-        # Encoders would count the worker's cores.
-        "threads": "2",
     }.items():
         put(consumer, name, value)
     project.insert(len(project.findall("profile")), consumer)

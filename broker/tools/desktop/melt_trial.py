@@ -8,23 +8,41 @@ import copy
 import os
 import re
 import subprocess
+from collections.abc import Iterable
+from pathlib import Path
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
+import fonts
 import mlt
-from document import STREAM_SUFFIXES, Order, Refusal
+from document import CPUS, STREAM_SUFFIXES, Order, Refusal
 
-# Titles and transforms are drawn with Qt. MLT offers them only if a display is named.
-ENVIRONMENT = {**os.environ, "QT_QPA_PLATFORM": "offscreen", "DISPLAY": ":0"}
+ENVIRONMENT = {
+    **os.environ,
+    # Titles and transforms are drawn with Qt. MLT offers them only if a display is named.
+    "QT_QPA_PLATFORM": "offscreen",
+    "DISPLAY": ":0",
+    "FONTCONFIG_FILE": str(fonts.CONFIGURATION),
+    # Each of these pools would have a thread for every core of the machine.
+    "MLT_SLICES_COUNT": str(CPUS),
+    "MLT_AVFORMAT_THREADS": str(CPUS),
+    "OPENCV_FOR_THREADS_NUM": str(CPUS),
+}
 NOT_LOADED = re.compile(r'\[producer_xml] failed to load (\w+) "(.*)"')
 # Releases of MLT round a clip's length differently.
 SLACK_FRAMES = 1
 
 
-def inspect(project: Element, order: Order) -> Element:
-    """Returns the profile that melt has chosen."""
+def inspect(project: Element, pictures: Iterable[Path], order: Order) -> Element:
+    """Returns the profile that melt has chosen. `pictures` are those of titles and effects."""
     trial = copy.deepcopy(project)
     name_playlists(trial)
+    # melt opens these only while it renders, and then says nothing if it cannot.
+    for picture in pictures:
+        trial.insert(-1, Element("producer", id=picture.name, resource=str(picture)))
+    for mask in [it for it in trial.iter("filter") if mlt.get(it, "mlt_service") == "mask_start"]:
+        if (shape := mlt.get(mask, "filter")) not in ("", "0"):
+            SubElement(trial[-1], "filter", mlt_service=shape)
     for clip in list(filter(is_stream, trial.iter())):
         mlt.forget_notes(clip)
     loaded = load(trial)
@@ -53,13 +71,18 @@ def is_stream(part: Element) -> bool:
 
 
 def load(project: Element) -> Element:
+    for effect in (mlt.get(it, "mlt_service") for it in project.iter() if it.tag in mlt.EFFECTS):
+        if effect.startswith(("movit.", "glsl.")):
+            reason = f"the effect {effect!r} needs a GPU, and a job has none"
+            raise Refusal("document-invalid", reason)
     command = ["melt", "-silent", str(mlt.save(project, "trial")), "-consumer", "xml"]
     # Without this variable it describes the whole project as one clip.
     deep = ENVIRONMENT | {"MLT_XML_DEEP": "1"}
     done = subprocess.run(command, env=deep, capture_output=True, check=False)
     for kind, name in NOT_LOADED.findall(done.stderr.decode(errors="replace")):
         if kind in mlt.EFFECTS:
-            raise Refusal("document-invalid", f"this melt lacks the effect {name!r}")
+            reason = f"this melt lacks the effect {name!r}. {mlt.REBUILD_ADVICE}"
+            raise Refusal("document-invalid", reason)
         # A generated clip has no resource to be named by.
         clips = (it for it in project.iter() if it.tag in mlt.CLIPS)
         ids = [it.get("id") for it in clips if (mlt.get(it, "resource") or "(null)") == name]
@@ -89,7 +112,7 @@ def expect_clips_to_last(playlist: Element, loaded: Element, order: Order) -> No
 
 def frame_at(time: str, rate: float) -> int:
     """MLT reads a frame, a clock's time, or a timecode that ends with frames."""
-    fields = re.findall(r"\d+(?:[.,]\d+)?", time)
+    fields = re.findall(r"\d+(?:\.\d+)?", time)
     frames = int(fields.pop()) if fields and fields[-1].isdigit() else 0
-    seconds = sum(float(it.replace(",", ".")) * 60**at for at, it in enumerate(fields[::-1]))
+    seconds = sum(float(it) * 60**at for at, it in enumerate(fields[::-1]))
     return frames + round(seconds * rate)

@@ -1,52 +1,109 @@
-"""An MLT project as XML: its properties, and the files that it names."""
+"""An MLT project as XML: its services, their properties, and the file that a clip reads."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+import mlt_numbers
 from document import WORK, Document, Refusal
 
 CLIPS, SEQUENCES = ("producer", "chain"), ("tractor", "playlist")
 EFFECTS = ("filter", "link", "transition")
-FILE_SERVICES = ("avformat", "consumer", "framebuffer", "glaxnimate", "pixbuf", "qimage", "xml")
-# An effect that wraps another service passes these on under a prefix.
-FILE_PROPERTY = re.compile(r"(.*\.)?(resource|luma|av\.file|av\.filename)")
+STREAM_KINDS = ("audio", "video")
+# These producers play another clip at a different speed.
+SPEED_SERVICES = ("framebuffer", "hold", "timewarp")
+FILE_SERVICE = re.compile(
+    r"avformat(-novalidate)?|xml(-clip|-nogl)?|loader(-nogl)?|abnormal|consumer|glaxnimate|pgm"
+    r"|pixbuf|qimage|subtitle|vorbis|" + "|".join(SPEED_SERVICES)
+)
+# Without a service, a resource can itself name a generator, or be a text such as "+Hello.txt".
+GENERATOR = re.compile(
+    r"(blank|blipflash|colou?r|count|noise|pango|qtext|tone|(frei0r|ladspa)\.\w+)(:|$)|\+.*\.txt$"
+)
 # What an editor has noted of a clip, and is untrue of another.
 CLIP_NOTES = re.compile(r"length|(audio|video)_index|[av]stream|meta\..*|aspect_ratio")
-MAX_NESTING = 8
+REBUILD_ADVICE = "If the runtime is older than the worker, run `stillmadectl runtime build media`"
+
+
+class Resource(NamedTuple):
+    """A file's path, between the service or speed before it and the options after it."""
+
+    prefix: str = ""
+    file: str = ""
+    options: str = ""
+
+    def at(self, file: Path | str) -> str:
+        return f"{self.prefix}{file}{self.options}"
 
 
 def get(service: Element, name: str) -> str:
-    properties = (it.text or "" for it in service.findall("property") if it.get("name") == name)
-    return next(properties, service.get(name, ""))
+    """As in MLT, the last property of a name wins, and any property wins over an attribute."""
+    if properties := _properties(service, name):
+        return properties[-1].text or properties[-1].get("value", "")
+    return service.get(name, "")
 
 
 def put(service: Element, name: str, value: str | None) -> None:
+    """A property keeps its place, since MLT applies them in order. None removes it."""
     service.attrib.pop(name, None)
-    for old in [it for it in service.findall("property") if it.get("name") == name]:
-        service.remove(old)
-    if value is not None:
+    properties = _properties(service, name)
+    for old in properties:
+        if value is None:
+            service.remove(old)
+        else:
+            old.attrib, old.text = {"name": name}, value
+    if value is not None and not properties:
         service.set(name, value)
 
 
+def _properties(service: Element, name: str) -> list[Element]:
+    return [it for it in service.findall("property") if it.get("name") == name]
+
+
 def names(service: Element) -> list[str]:
-    return [*service.attrib, *(it.get("name", "") for it in service.findall("property"))]
+    listed = [*service.attrib, *(it.get("name", "") for it in service.findall("property"))]
+    return list(dict.fromkeys(listed))
 
 
 def parse(document: Document) -> Element:
-    """Leaves out what an editor keeps only for itself: proxies, and effects that are off."""
+    """Leaves out what suits only the author's machine: its locale, proxies and thread counts."""
     if (project := document.parse()).tag != "mlt":
         raise Refusal("document-invalid", f"{document.path.name} is not an MLT project")
+    mlt_numbers.use_decimal_points(project)
     for service in list(project.iter()):
         for effect in [it for it in service if it.tag in EFFECTS and get(it, "disable") == "1"]:
             service.remove(effect)
-        original = get(service, "kdenlive:originalurl")
-        if original and get(service, "kdenlive:proxy") not in ("", "-") and file_of(service):
-            point_at(service, original)
-            forget_notes(service)
+        if service.tag in CLIPS:
+            _restore_clip(service)
+        elif get(service, "mlt_service").startswith("avfilter."):
+            # Each such filter keeps a pool of its own, and a long timeline has hundreds of them.
+            put(service, "av.threads", "1")
     return project
+
+
+def _restore_clip(clip: Element) -> None:
+    put(clip, "threads", None)
+    if get(clip, "src") and not get(clip, "resource"):
+        put(clip, "resource", get(clip, "src"))
+    if "INVALID" in (get(clip, "text"), get(clip, "markup")) and get(clip, "resource"):
+        # The editor could not open this clip when it saved the project, and MLT tries again.
+        put(clip, "mlt_service", None)
+    if (original := _original_of_proxy(clip)) and file_of(clip):
+        point_at(clip, original)
+        forget_notes(clip)
+    if table := get(clip, "lut"):
+        # Shotcut puts a colour table on the clip itself, where Debian 13's MLT would ignore it.
+        put(clip, "lut", None)
+        settings = {"mlt_service": "avfilter.lut3d", "av.file": table, "av.threads": "1"}
+        clip.insert(0, Element("filter", settings))
+
+
+def _original_of_proxy(clip: Element) -> str:
+    if get(clip, "kdenlive:proxy") not in ("", "-"):
+        return get(clip, "kdenlive:originalurl")
+    return get(clip, "shotcut:resource") if get(clip, "shotcut:proxy") else ""
 
 
 def save(project: Element, name: str) -> Path:
@@ -54,66 +111,72 @@ def save(project: Element, name: str) -> Path:
     return path
 
 
+def split_resource(resource: str, service: str = "") -> Resource:
+    """Follows MLT's loader. The file is empty for a colour, a title and the like."""
+    prefix = ""
+    if not service and FILE_SERVICE.fullmatch(named := resource.partition(":")[0]):
+        service, prefix = named, f"{named}:"
+    rest = resource.removeprefix(prefix)
+    is_file = FILE_SERVICE.fullmatch(service) if service else not GENERATOR.match(rest)
+    if not is_file or rest.startswith(("<", "lavfi:")):
+        return Resource()
+    if service == "timewarp" and (speed := re.match(r"-?[\d.]+:", rest)):
+        prefix, rest = prefix + speed[0], rest[speed.end() :]
+    # Any other question mark is part of the file's name.
+    speed_option = r"|\?-?[\d.]+$" if service == "framebuffer" else ""
+    options = re.search(r"\\\?\w+[=:].*|\?begin[=:]\d.*" + speed_option, rest)
+    end = options.start() if options else len(rest)
+    return Resource(prefix, rest[:end], rest[end:])
+
+
+def resource_of(clip: Element) -> Resource:
+    service = get(clip, "mlt_service").strip()
+    if service in ("pango", "qtext") and not (get(clip, "text") or get(clip, "markup")):
+        # Such a producer reads its text from the file that it names.
+        service = ""
+    return split_resource(get(clip, "resource"), service)
+
+
 def file_of(clip: Element) -> str:
-    """Empty for a colour, a title and the like."""
-    service, resource = get(clip, "mlt_service"), get(clip, "resource")
-    if service == "timewarp":
-        return resource.partition(":")[2]
-    is_generated = re.match(r"[a-z0-9._]{2,}:|<", resource)
-    is_file = service.startswith(FILE_SERVICES) if service else not is_generated
-    return re.sub(r"\?(begin[=:]|-?\d).*", "", resource) if is_file else ""
+    return resource_of(clip).file
 
 
 def point_at(clip: Element, file: Path | str) -> None:
-    put(clip, "resource", get(clip, "resource").replace(file_of(clip), str(file), 1))
+    put(clip, "resource", resource_of(clip).at(file))
     if get(clip, "warp_resource"):
         put(clip, "warp_resource", str(file))
 
 
 def forget_notes(clip: Element) -> None:
-    """melt then reads these facts from the file."""
+    """melt then reads these facts from the file. The author's choice of streams is kept."""
+    choices = {kind: _chosen_stream(clip, kind) for kind in STREAM_KINDS}
     for name in filter(CLIP_NOTES.fullmatch, names(clip)):
         put(clip, name, None)
+    for kind, choice in choices.items():
+        put(clip, f"{kind[0]}stream", choice)
+        if choice in ("-1", "all"):
+            put(clip, f"{kind}_index", choice)
     if get(clip, "mlt_service") == "avformat-novalidate":
         put(clip, "mlt_service", "avformat")
 
 
-def remap(document: Document, project: Element, done: list[Element], depth: int = 0) -> None:
-    root = project.attrib.pop("root", "")
+def _chosen_stream(clip: Element, kind: str) -> str | None:
+    """Returns "-1" for none, "all", or a number among the streams of this kind; None for the first.
 
-    def locate(path: str) -> Path:
-        if path.startswith("/usr/share/") and Path(path).is_file():
-            return Path(path)
-        is_whole = not root or re.match(r"[/\\]|[A-Za-z]:", path)
-        return document.locate_whole(path if is_whole else f"{root}/{path}")
-
-    for service in list(project.iter()):
-        if service.tag in CLIPS and service not in done and (file := file_of(service)):
-            if (clip := locate(file)).suffix in (".mlt", ".kdenlive"):
-                clip = nest(Document(document.folder, clip), depth + 1)
-            point_at(service, clip)
-        elif service.tag in CLIPS and get(service, "xmldata"):
-            remap_title(service, locate)
-        elif service.tag in EFFECTS:
-            for name in filter(FILE_PROPERTY.fullmatch, names(service)):
-                # Otherwise it is a word, a colour, or one of MLT's own files.
-                if re.fullmatch(r"[^%#].*\.[A-Za-z]\w+", path := get(service, name)):
-                    put(service, name, str(locate(path)))
-
-
-def remap_title(title: Element, locate: Callable[[str], Path]) -> None:
-    try:
-        layout = ElementTree.fromstring(get(title, "xmldata"))
-    except ElementTree.ParseError as error:
-        raise Refusal("document-invalid", f"the title {title.get('id')!r}: {error}") from None
-    for picture in layout.iterfind("item/content[@url]"):
-        if not picture.get("base64"):
-            picture.set("url", str(locate(picture.attrib["url"])))
-    put(title, "xmldata", ElementTree.tostring(layout, "unicode"))
-
-
-def nest(document: Document, depth: int) -> Path:
-    if depth > MAX_NESTING:
-        raise Refusal("document-invalid", f"its projects nest more than {MAX_NESTING} deep")
-    remap(document, project := parse(document), [], depth)
-    return save(project, f"nested-{len([*WORK.glob('nested-*')])}")
+    `astream` and `vstream` count streams in that way, and win over `audio_index` and
+    `video_index`, which count the streams of every kind.
+    """
+    noted = [re.fullmatch(r"meta\.media\.(\d{1,9})\.stream\.type", it) for it in names(clip)]
+    kinds = {int(it[1]): get(clip, it[0]) for it in noted if it}
+    indices = [str(index) for index in sorted(kinds) if kinds[index] == kind]
+    if kinds and not indices:
+        # The file had no such stream, so -1 is a note about the file and not a choice.
+        return None
+    choice, index = get(clip, f"{kind[0]}stream"), get(clip, f"{kind}_index")
+    if "all" in (choice, index):
+        return "all"
+    if not choice and index in indices:
+        choice = str(indices.index(index))
+    if (choice or index).startswith("-"):
+        return "-1"
+    return choice if re.fullmatch(r"[1-9]\d{0,8}", choice) else None

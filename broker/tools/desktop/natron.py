@@ -1,5 +1,6 @@
 """Natron 2.5. A reader and a writer are the script names of nodes at the top of the project."""
 
+import html
 import os
 import re
 import subprocess
@@ -8,24 +9,39 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from document import WORK, Document, Order, Refusal, choose, expect_to_feed, output_for, upstream
+from document import (
+    CPUS,
+    FONT_SUFFIXES,
+    NATRON_PLACEHOLDER,
+    WORK,
+    Document,
+    Order,
+    Refusal,
+    choose,
+    expect_to_feed,
+    output_for,
+    upstream,
+)
 
-HOME = Path("/opt/natron")
+HOME, START_UP = Path("/opt/natron"), Path("/tmp/natron-start-up")
 ENVIRONMENT = {
     **os.environ,
     "OCIO": f"{HOME}/Resources/OpenColorIO-Configs/blender/config.ocio",
     "OFX_PLUGIN_PATH": f"{HOME}/Plugins/OFX",
-    "NATRON_PLUGIN_PATH": f"{HOME}/Plugins/PyPlugs",
+    "NATRON_PLUGIN_PATH": f"{HOME}/Plugins/PyPlugs:{START_UP}",
+    "OPENIMAGEIO_THREADS": str(CPUS),
 }
 PROGRESS = re.compile(r" ==> Frame: ")
 FAULT: re.Pattern[str] | None = None
-# Natron would size its threads and its cache by the worker, and not by the job.
-SETTINGS = {
-    "noRenderThreads": 2,
-    "nThreadsPerEffect": 2,
-    "nParallelRenders": 1,
-    "maxRAMPercent": 10,
-}
+# Natron would size its threads by the machine, and not by the job.
+SETTINGS = {"noRenderThreads": CPUS, "nThreadsPerEffect": CPUS, "nParallelRenders": 1}
+# The share of the job's memory that Natron may fill with cached images.
+CACHE_SHARE = 1 / 3
+# A render would be wrong without a font, or the file of one of these parameters: a clip, a colour
+# table, a text or subtitles. Natron does without the others, such as a proxy.
+NEEDED_FILES = ("filename", "file", "subtitle")
+# Natron's own limit on path variables that are defined by other variables.
+MAX_VARIABLE_DEPTH = 100
 # Boost's reader wants this start, and no <empty/> element.
 PROLOGUE = (
     '<?xml version="1.0" encoding="UTF-8" standalone="yes" ?>\n<!DOCTYPE boost_serialization>\n'
@@ -42,7 +58,32 @@ app1.saveProjectAs({path!r})
 """
 
 
+def limit_caches() -> None:
+    """Writes the start-up script that fits Natron's caches to the job, and not to the machine.
+
+    `--setting` cannot do this. Natron applies it before the caches exist, and resizes them at once.
+    """
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    job_bytes = min(int(os.environ["STILLMADE_MEMORY_BYTES"]), machine_bytes)
+    limits = {
+        # This is a whole percentage of the machine's memory. On a large machine it rounds down to
+        # 0, and Natron then keeps only the images that are in use.
+        "maxRAMPercent": int(100 * CACHE_SHARE * job_bytes / machine_bytes),
+        # Otherwise Natron empties its cache whenever the machine has little free memory.
+        "unreachableRAMPercent": 0,
+        # These are whole gibibytes of scratch space, which counts as the job's memory.
+        "maxViewerDiskCache": 0,
+        "maxDiskCacheNode": 0,
+    }
+    settings = "NatronEngine.natron.getSettings()"
+    lines = (f"{settings}.getParam({name!r}).setValue({it})\n" for name, it in limits.items())
+    START_UP.mkdir(exist_ok=True)
+    (START_UP / "init.py").write_text("".join(["import NatronEngine\n", *lines]))
+
+
 def command(program: str, *arguments: object, **settings: object) -> list[str]:
+    """Also writes the start-up script, which the command finds through ENVIRONMENT."""
+    limit_caches()
     options = (("--setting", f"{name}={value}") for name, value in (SETTINGS | settings).items())
     words = (HOME / program, "--no-settings", *(word for it in options for word in it), *arguments)
     return list(map(str, words))
@@ -75,21 +116,34 @@ def own_file(node: Element, kind: str) -> Element | None:
     return next((it.find("item/Value") for it in knobs if it.findtext("Type") == kind), None)
 
 
+def path_variables(archive: Element) -> dict[str, str]:
+    """The project's table of folders. It is XML inside the XML, so its values are escaped twice."""
+    table = archive.findtext("Project/item[Name='projectPaths']/item/Value", "")
+    rows = re.findall("<Name>(.*?)</Name><Value>(.*?)</Value>", table)
+    variables = {html.unescape(name): html.unescape(value) for name, value in rows}
+    return variables | {"Project": ".", "OCIO": os.path.dirname(ENVIRONMENT["OCIO"])}
+
+
+def expand(path: str, variables: dict[str, str]) -> str:
+    for _ in range(MAX_VARIABLE_DEPTH):
+        if not (start := re.match(r"\[(.*?)]", path)) or start[1] not in variables:
+            break
+        path = variables[start[1]] + path[start.end() :]
+    return path
+
+
 def remap(archive: Element, node: Element, locate: Callable[[str], Path]) -> None:
-    knobs = archive.findall("Project/item")
-    table = "".join(
-        it.findtext("item/Value", "") for it in knobs if it.findtext("Name") == "projectPaths"
-    )
-    variables = dict(re.findall("<Name>(.*?)</Name><Value>(.*?)</Value>", table))
-    variables |= {"Project": ".", "OCIO": os.path.dirname(ENVIRONMENT["OCIO"])}
+    """Points a node's files at the assets. A missing one is reported after the rest are mapped."""
+    variables, refusals = path_variables(archive), []
     for name, value in files_of(node, "InputFile"):
-        path = re.sub(r"^\[(.*?)]", lambda it: variables.get(it[1], it[0]), value.text or "")
+        path = expand(value.text or "", variables)
         try:
             value.text = value.text if path.startswith(f"{HOME}/") else str(locate(path))
-        except Refusal:
-            # A font, a proxy or a colour profile has a stand-in. A clip or a colour table has none.
-            if name in ("filename", "file"):
-                raise
+        except Refusal as refusal:
+            if name in NEEDED_FILES or path.lower().endswith(FONT_SUFFIXES):
+                refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
 
 
 def prepare(document: Document, order: Order) -> list[str]:
@@ -113,7 +167,7 @@ def prepare(document: Document, order: Order) -> list[str]:
     output = output_for(order, pick("writer", order.writer, "OutputFile").text or "")
     expect_to_feed(order, used := upstream([order.writer], sources))
     for name in sorted(used - {order.reader}):
-        remap(archive, nodes[name], document.locate_whole)
+        remap(archive, nodes[name], lambda it: document.locate_whole(it, NATRON_PLACEHOLDER))
     return command(
         "NatronRenderer",
         *("-i", order.reader, order.input),

@@ -21,13 +21,14 @@ use crate::{
 
 const CHECK_STAGE: &str = "check";
 /// What the check may refuse a document for.
-const CAUSES: [&str; 7] = [
+const CAUSES: [&str; 8] = [
     "document-invalid",
     "unknown-reader",
     "unknown-writer",
     "clip-missing",
     "clip-ambiguous",
     "clip-damaged",
+    "font-missing",
     "wrong-frame-count",
 ];
 const MAX_REPORT_BYTES: u64 = 64 << 10;
