@@ -90,6 +90,7 @@ pub fn account_files(uid: u32, gid: u32) -> [String; 2] {
 /// A job's whole environment. Nothing is inherited from systemd.
 pub fn environment(profile: &Profile) -> Vec<(String, String)> {
     let parallelism = profile.parallelism().to_string();
+    let memory_bytes = profile.limits.memory_bytes.to_string();
     // Compilers put this in place of the clock, so that builds repeat.
     let date = STAGED_FILE_UNIX_SECONDS.to_string();
     let date = profile.overlays_source.then_some(("SOURCE_DATE_EPOCH", date.as_str()));
@@ -107,6 +108,8 @@ pub fn environment(profile: &Profile) -> Vec<(String, String)> {
         // These would otherwise count the worker's cores, and meet the task or memory limit.
         ("CMAKE_BUILD_PARALLEL_LEVEL", &parallelism),
         ("OMP_NUM_THREADS", &parallelism),
+        // The limit is on the run's slice, which the job cannot see.
+        ("STILLMADE_MEMORY_BYTES", &memory_bytes),
     ]
     .into_iter()
     .chain(date)

@@ -154,9 +154,10 @@ test("the reader keeps the author's choice of streams, and the stock equalizer i
   const rises = (wave) => wave.filter((it, index) => it >= 0 && wave[index - 1] < 0).length;
   const pitches = heard.map((it, index) => (peaks[index] < 50 ? 0 : Math.round(rises(it) / 20) * 100));
   assert.deepEqual(pitches, [100, 0, 0, 2000, 100, 100, 100, 100]);
-  near(peaks[7] / peaks[0], 0.5, 0.15);
-  const frames = darkColumns(file);
-  assert.deepEqual([frames[35].length, frames[65].includes(5)], [39, frames[65].length > 0]);
+  near(20 * Math.log10(peaks[7] / peaks[0]), -12, 1);
+  // A clip whose picture is off shows MLT's grey test card.
+  const contrasts = greyFrames(file).map((it) => Math.abs(it[5 * 8 + 4] - it[0]));
+  assert.ok(contrasts[35] > 200 && contrasts[65] < 100, "only the cut whose picture is off lacks its bar");
 });
 
 test("effects get their side files: motion data, subtitles, colour tables and wipes", async () => {
@@ -250,7 +251,7 @@ test("what melt would leave out or draw wrongly is refused by name", async () =>
     ),
   };
   for (const [filters, code, words] of [
-    [filter("dynamictext", { argument: "a\u{17000}" }), "font-missing", /no font has the characters.*U\+17000/],
+    [filter("dynamictext", { argument: "a\u{2A6A5}" }), "font-missing", /no font has the characters.*U\+2A6A5/],
     [filter("qtext", { html }), "font-missing", /the font 'Brush Script'/],
     [subtitles("styled.ass"), "font-missing", /the font 'Papyrus'/],
     [subtitles("latin.srt"), "clip-damaged", /'latin.srt' is not text in UTF-8/],
@@ -266,16 +267,15 @@ test("what melt would leave out or draw wrongly is refused by name", async () =>
 });
 
 test("a writer's odd sides are rounded up, and its encoder's threads follow the job's CPU limit", async () => {
-  for (const [settings, threads] of [
-    ['vcodec="libx264" width="321" height="241" threads="64"', / threads=2 /],
-    ['vcodec="libx265" s="321x241" x265-params="pools=64"', / frame-threads=2 numa-pools=2 /],
+  for (const [profile, settings, height, threads] of [
+    // Without a profile, melt makes interlaced video of a timeline.
+    ["", 'vcodec="libx264" width="321" height="241" threads="64"', 244, / threads=2 /],
+    [PROFILE, 'vcodec="libx265" s="321x241" x265-params="pools=64"', 242, / frame-threads=2 numa-pools=2 /],
   ]) {
-    const project = timeline([reader({ last: 2 })]).replace(
-      PROFILE,
-      `$&<consumer id="odd" target="o.mp4" ${settings}/>`,
-    );
+    const writer = `<consumer id="odd" target="o.mp4" ${settings}/>`;
+    const project = timeline([reader({ last: 2 })]).replace(PROFILE, profile + writer);
     const { video } = (await submit(project, {}, 3, { writer: "odd" })).outputs;
-    assert.deepEqual([video.width, video.height, video.frames], [322, 242, 3]);
+    assert.deepEqual([video.width, video.height, video.frames], [322, height, 3]);
     // Both encoders write their settings into the stream.
     assert.match(/options: [ -~]*/.exec(readFileSync(await saved(video), "latin1"))[0], threads);
   }

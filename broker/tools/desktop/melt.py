@@ -85,18 +85,24 @@ def count_streams(video: Path, kind: str) -> int:
     return subprocess.check_output(["ffprobe", "-v", "error", *query, video]).count(b"index=")
 
 
-def make_sides_even(consumer: Element, profile: Element) -> None:
+def round_sides_up(consumer: Element, profile: Element) -> None:
     """Halved colour needs even sides, and melt crashes without them."""
     if size := re.fullmatch(r"(\d{1,9})x(\d{1,9})", get(consumer, "s")):
         for name, value in {"s": None, "width": size[1], "height": size[2]}.items():
             put(consumer, name, value)
-    for side in ("width", "height"):
+    # Each field of interlaced H.264 has halved colour of its own.
+    has_fields = (
+        (get(consumer, "progressive") or profile.get("progressive")) == "0"
+        and get(consumer, "vcodec") in ("", "libx264")
+        and not re.search("422|444", get(consumer, "pix_fmt"))
+    )
+    for side, multiple in (("width", 2), ("height", 4 if has_fields else 2)):
         # melt itself gives a scaled profile even sides.
         asked = get(consumer, side) or ("0" if get(consumer, "scale") else profile.attrib[side])
         if not re.fullmatch(r"\d{1,9}", asked := asked.strip()):
             raise Refusal("document-invalid", f"the writer's {side} is {asked!r}, not a number")
-        if int(asked) % 2:
-            put(consumer, side, str(int(asked) + 1))
+        if lacking := -int(asked) % multiple:
+            put(consumer, side, str(int(asked) + lacking))
 
 
 def limit_threads(consumer: Element) -> None:
@@ -124,7 +130,7 @@ def prepare(document: Document, order: Order) -> list[str]:
     found = mlt_files.remap(document, project, readers)
     fonts.configure(document.folder)
     fonts.expect_to_draw(text for it in found.projects for text in mlt_text.texts(it))
-    make_sides_even(consumer, melt_trial.inspect(project, found.pictures, order))
+    round_sides_up(consumer, melt_trial.inspect(project, found.pictures, order))
     limit_threads(consumer)
 
     target = (

@@ -40,9 +40,12 @@ class Resource(NamedTuple):
 
 def get(service: Element, name: str) -> str:
     """As in MLT, the last property of a name wins, and any property wins over an attribute."""
-    if properties := _properties(service, name):
-        return properties[-1].text or properties[-1].get("value", "")
-    return service.get(name, "")
+    if not (properties := _properties(service, name)):
+        return service.get(name, "")
+    if len(last := properties[-1]):
+        # A value that is itself XML, such as a title, need not be escaped.
+        return ElementTree.tostring(last[0], "unicode")
+    return last.text or last.get("value", "")
 
 
 def put(service: Element, name: str, value: str | None) -> None:
@@ -53,6 +56,7 @@ def put(service: Element, name: str, value: str | None) -> None:
         if value is None:
             service.remove(old)
         else:
+            old.clear()
             old.attrib, old.text = {"name": name}, value
     if value is not None and not properties:
         service.set(name, value)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 import mlt
 from document import ABSOLUTE_PATH, MLT_PLACEHOLDER, Document, Refusal
@@ -143,7 +143,7 @@ class _Mapper:
         if template and (not text or self.has(template)):
             text = read_text(self.locate(template))
         try:
-            layout = ElementTree.fromstring(text)
+            layout = ElementTree.fromstring(text or "<kdenlivetitle/>")
         except ElementTree.ParseError as error:
             raise Refusal("document-invalid", f"the title {title.get('id')!r}: {error}") from None
         for content in layout.iterfind("item/content"):
@@ -190,8 +190,16 @@ class _Mapper:
                 raise Refusal("document-invalid", f"its projects nest more than {MAX_NESTING} deep")
             project = mlt.parse(document := Document(self.document.folder, clip))
             _Mapper(document, project, self.found, self.depth + 1).remap()
+            _end_with_a_playlist(project)
             self.found.copies[clip] = mlt.save(project, f"nested-{len(self.found.copies)}")
         return self.found.copies[clip]
+
+
+def _end_with_a_playlist(project: Element) -> None:
+    """If a nested project is one bare clip, MLT overwrites that clip's path with the project's."""
+    if len(project) and (clip := project[-1]).tag in mlt.CLIPS:
+        playlist = SubElement(project, "playlist")
+        SubElement(playlist, "entry", producer=clip.attrib.setdefault("id", "nested clip"))
 
 
 def _stock_files(path: str) -> Iterator[Path]:
