@@ -14,6 +14,8 @@ pub const WORK: &str = "/work";
 pub const HOME: &str = "/home/job";
 pub const SOURCE_OVERLAY: &str = "/work/src";
 pub const GATE: &str = "/run/stillmade/gate";
+/// Where a gate finds the supervisor. Like the gate itself, it is unmounted before the job starts.
+pub const GATE_SOCKET: &str = "/run/stillmade/gate.sock";
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Not 127.0.0.1, where a Git server on the worker itself could have the same port.
 pub const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 80), 8080);
@@ -105,7 +107,7 @@ pub fn environment(profile: &Profile) -> Vec<(String, String)> {
         ("LANG", "C.UTF-8"),
         ("TZ", "UTC"),
         ("TERM", "dumb"),
-        // These would otherwise count the worker's cores, and meet the task or memory limit.
+        // These would otherwise count the job's cores, and could meet its memory limit.
         ("CMAKE_BUILD_PARALLEL_LEVEL", &parallelism),
         ("OMP_NUM_THREADS", &parallelism),
         // The limit is on the run's slice, which the job cannot see.

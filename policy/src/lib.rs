@@ -1,6 +1,7 @@
 //! What a job may do, as constant data and pure functions. Nothing here performs I/O.
 
 pub mod config;
+pub mod cores;
 pub mod desktop;
 pub mod display;
 pub mod layout;

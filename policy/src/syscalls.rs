@@ -1,9 +1,9 @@
 //! The system calls that a job may make.
 //!
 //! Whatever is absent fails with `ENOSYS`, which C libraries take as a cue to use an older call.
-//! Absent on purpose: mounts and namespaces, `clone3` (a filter cannot read its flags), `ptrace`
-//! and `process_vm_*`, io_uring, keyrings, BPF, perf, `userfaultfd`, file handles, modules, and
-//! setting clocks.
+//! Absent on purpose: mounts and namespaces, `clone3` (a filter cannot read its flags), most of
+//! `ptrace`, `process_vm_*`, io_uring, keyrings, BPF, perf, `userfaultfd`, file handles, modules,
+//! and setting clocks.
 
 use libc::*;
 
@@ -84,8 +84,21 @@ pub enum Test {
 
 use Test::{HasFlag, Is, IsNot, IsNotNull};
 
-/// Uses of allowed calls. A row applies when all of its tests hold.
+/// Uses of system calls. A row applies when all of its tests hold.
 pub type Uses = &'static [(c_long, &'static [Test])];
+
+/// Of these calls, only the listed uses are allowed.
+pub const ALLOWED_IN_PART: Uses = &[
+    // LeakSanitizer, which AddressSanitizer includes, stops a program's threads at its exit and
+    // reads their registers. None of these requests changes the tracee, and Landlock lets a job
+    // attach only to its own processes.
+    (SYS_ptrace, &[Is(0, PTRACE_ATTACH as c_int)]),
+    (SYS_ptrace, &[Is(0, PTRACE_GETREGSET as c_int)]),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_ptrace, &[Is(0, PTRACE_GETREGS as c_int)]),
+    (SYS_ptrace, &[Is(0, PTRACE_CONT as c_int)]),
+    (SYS_ptrace, &[Is(0, PTRACE_DETACH as c_int)]),
+];
 
 /// These fail with `EPERM`.
 pub const REFUSED: Uses = &[

@@ -16,6 +16,8 @@ pub const JOBS_SLICE: &str = "stillmade-jobs.slice";
 pub const JOBS_CGROUP: &str = "/stillmade.slice/stillmade-jobs.slice";
 pub const RUNTIMES: &str = "/run/stillmade/runtimes";
 pub const INSTALLED_GATE: &str = "/usr/libexec/stillmade/gate";
+/// The `RuntimeDirectory=` of [`SUPERVISOR`].
+const GATE_SOCKETS: &str = "/run/stillmade/gates";
 
 const USEC_PER_SECOND: u64 = 1_000_000;
 const INFINITY: u64 = u64::MAX;
@@ -35,8 +37,8 @@ pub enum Value {
     Texts(Vec<String>),
     /// A program without arguments.
     Command(&'static str),
-    /// One bind mount, from the worker to the unit.
-    Bind(&'static str, &'static str),
+    /// Bind mounts, each from the worker to the unit.
+    Binds(Vec<(String, &'static str)>),
     /// A signal, in a set of exit statuses.
     Signal(i32),
 }
@@ -106,10 +108,12 @@ pub fn service(
     runtime: &str,
     purpose: &str,
 ) -> Properties {
-    use Value::{Bind, Bool, Command, I32, Signal, Texts, U32, U64};
+    use Value::{Binds, Bool, Command, I32, Signal, Texts, U32, U64};
     let waiting_seconds = if profile.keeps_spare { SPARE_SECONDS } else { 0 };
     let backstop_seconds = waiting_seconds + profile.limits.wall_seconds + BACKSTOP_MARGIN_SECONDS;
     let needs = Texts(vec![SUPERVISOR.into(), runtime_unit(runtime)]);
+    let socket = gate_socket(&names.service(role));
+    let binds = vec![(INSTALLED_GATE.into(), layout::GATE), (socket, layout::GATE_SOCKET)];
     let outlives = profile.has_display().then(|| SESSIONS_GUARD.into());
     vec![
         ("Description", Value::Text(format!("StillMade {} {purpose}", role.name()))),
@@ -130,7 +134,8 @@ pub fn service(
         ("RuntimeMaxUSec", U64(backstop_seconds * USEC_PER_SECOND)),
         // The command. systemd expands `$` and `%`, so the job's own travels as data.
         ("ExecStart", Command(layout::GATE)),
-        ("BindReadOnlyPaths", Bind(INSTALLED_GATE, layout::GATE)),
+        ("BindReadOnlyPaths", Binds(binds)),
+        ("StandardInput", text("null")),
         ("StandardOutput", text("null")),
         ("StandardError", text("null")),
         // Identity.
@@ -154,10 +159,16 @@ pub fn service(
         ("OOMPolicy", text("continue")),
         ("OOMScoreAdjust", I32(0)),
         // A core dump would hand the job's memory to a helper outside the sandbox. The kernel
-        // starts that helper whatever the limit is, unless it is exactly 1.
+        // starts that helper whatever the limit is, unless it is exactly 1. No limit stops a dump
+        // to a socket, so the gate also keeps all memory out of dumps.
         ("LimitCORE", U64(1)),
         ("LimitCORESoft", U64(1)),
     ]
+}
+
+/// Where the supervisor listens for the gate of one service.
+pub fn gate_socket(service: &str) -> String {
+    format!("{GATE_SOCKETS}/{service}")
 }
 
 pub fn runtime_root(digest: impl Display) -> String {

@@ -13,7 +13,7 @@ use futures_util::future::select_all;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use stillmade_gate::{MAX_REPORT_BYTES, Order, Report};
 use stillmade_policy::{
-    Limits, Profile, Role,
+    Limits, Profile, Role, cores,
     layout::{self, TreeMount},
     verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Powers, Process},
 };
@@ -30,13 +30,13 @@ use crate::{
     slots::Account,
 };
 
-const READY_TIMEOUT: Duration = Duration::from_secs(30);
+pub const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Gate {
     pub role: Role,
     pub account: Account,
     channel: Stream,
-    /// systemd keeps a copy of the gate's end of the channel, so only this tells of its death.
+    /// This tells of the gate's death without a read from the channel.
     itself: Watched,
     /// Once the gate has settled: its child, which is to become the first command.
     child: Option<Watched>,
@@ -154,6 +154,11 @@ impl Gate {
         })
     }
 
+    pub fn available_cores(&self) -> Result<Vec<usize>> {
+        let found = cores::available(&read(cores::ONLINE_FILE)?, &self.itself.read("status")?);
+        found.ok_or("the kernel lists none").context("find the cores that the job may use")
+    }
+
     pub fn mountinfo(&self) -> Result<String> {
         self.itself.read("mountinfo")
     }
@@ -179,8 +184,9 @@ impl Gate {
         _: (Enclosed, &Limits),
         commands: Vec<Vec<String>>,
         trees: Vec<TreeMount>,
+        cores: &[usize],
     ) -> Result<()> {
-        let order = Order::Launch { commands, trees };
+        let order = Order::Launch { commands, trees, cores: cores.into() };
         let sent = timeout(READY_TIMEOUT, self.channel.send(&order, &[])).await;
         sent.context("release the gate")?.context("release the gate")
     }

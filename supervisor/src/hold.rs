@@ -21,22 +21,20 @@ use stillmade_protocol::{
     Digest, ExecutionId, RunId,
     supervisor::{self, Cause, Ending, Prepared},
 };
-use tokio::{
-    io::AsyncReadExt,
-    net::{UnixStream, unix::pipe},
-    time::timeout,
-};
+use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
 use tracing::{Instrument, Span, field, info_span};
 
 use crate::{
     Supervisor,
     cgroup::Cgroup,
     channels,
+    cores::Cores,
     error::{Context, Error, Result, mismatch},
     fence,
     gate::{self, Gate},
     monitor,
     mounts::{self, Scratch, View},
+    rendezvous::Rendezvous,
     sandbox::Sandbox,
     slots::{Account, Slot},
     systemd::Manager,
@@ -59,6 +57,7 @@ pub struct Hold {
     runtime_device: u64,
     cgroup: Cgroup,
     scratch: Scratch,
+    cores: Arc<Cores>,
     /// A display writes to it once it can show a window.
     display_signal: Option<OwnedFd>,
     /// What the broker is told, and the descriptors that this refers to.
@@ -157,9 +156,18 @@ impl Hold {
         };
         let views = gates.iter().map(view).collect::<Result<_>>()?;
         let scratch = mounts::furnish(&isolated, profile, views).await?;
-        let (cgroup, display_signal) = (Cgroup::of(run), None);
-        let mut hold =
-            Self { run, template, gates, runtime_device, cgroup, scratch, display_signal, reply };
+        let (cgroup, cores, display_signal) = (Cgroup::of(run), supervisor.cores.clone(), None);
+        let mut hold = Self {
+            run,
+            template,
+            gates,
+            runtime_device,
+            cgroup,
+            scratch,
+            cores,
+            display_signal,
+            reply,
+        };
         // So that no job is handed a spare that was wrong from its start.
         let _ = hold.check_surroundings(isolated, &[], &gate::worker_mounts()?)?;
         for gate in &mut hold.gates {
@@ -206,16 +214,20 @@ impl Hold {
         }
         let (enclosed, limits) = self.check_surroundings(isolated, &points, &worker_mounts)?;
 
-        let sandbox = Arc::new(Sandbox::new(self.cgroup, self.scratch)?);
+        // Cores are assigned only now, so that a waiting spare keeps none from a running job.
+        let cores = self.cores.assign(&limits, self.gates[0].available_cores()?);
+        self.scratch.list_cores(&cores)?;
+
+        let sandbox = Arc::new(Sandbox::new(self.cgroup, self.scratch, cores)?);
         // The job goes last, so that it finds its display ready.
         for (gate, enclosed) in self.gates.iter_mut().zip(enclosed).rev() {
             let proof = (enclosed, &limits);
             let Some(signal) = self.display_signal.take_if(|_| gate.role == Role::Display) else {
-                gate.release(proof, commands.clone(), points.clone()).await?;
+                gate.release(proof, commands.clone(), points.clone(), &sandbox.cores).await?;
                 continue;
             };
-            gate.release(proof, vec![display::COMMAND.map(String::from).into()], Vec::new())
-                .await?;
+            let commands = vec![display::COMMAND.map(String::from).into()];
+            gate.release(proof, commands, Vec::new(), &sandbox.cores).await?;
             if let Some(ending) = await_display(gate, signal).await? {
                 return Err(Error::Ended { ending: sandbox.breach()?.unwrap_or(ending) });
             }
@@ -252,18 +264,14 @@ async fn start_units(
 ) -> Result<Vec<Gate>> {
     let (names, mut gates) = (Names::of(run), Vec::new());
     for (&role, account) in profile.roles.iter().zip(&slot.accounts) {
-        let (ours, theirs) = UnixStream::pair().context("make the gate's channel")?;
-        let theirs = theirs.into_std().context("make the gate's channel")?;
-        theirs.set_nonblocking(false).context("make the gate's channel")?;
+        let name = names.service(role);
+        let rendezvous = Rendezvous::open(&name, account).context("listen for the gate")?;
         let service =
             unit::service(profile, role, &names, &account.name, &runtime.to_string(), purpose);
         let slice = gates.is_empty().then(|| (names.slice.as_str(), unit::slice(profile)));
-        supervisor
-            .systemd
-            .start_service(&names.service(role), service, slice, theirs.as_fd())
-            .await?;
-        drop(theirs);
-        gates.push(Gate::await_ready(role, account.clone(), ours).await?);
+        supervisor.systemd.start_service(&name, service, slice).await?;
+        let channel = rendezvous.accept(&supervisor.systemd).await?;
+        gates.push(Gate::await_ready(role, account.clone(), channel).await?);
     }
     Ok(gates)
 }

@@ -6,6 +6,7 @@ mod capture;
 mod cgroup;
 mod channels;
 mod connection;
+mod cores;
 mod error;
 mod fence;
 mod gate;
@@ -13,6 +14,7 @@ mod hold;
 mod kernel;
 mod monitor;
 mod mounts;
+mod rendezvous;
 mod run;
 mod runtime;
 mod sandbox;
@@ -36,6 +38,7 @@ const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Supervisor {
     broker: slots::Account,
     systemd: systemd::Manager,
+    cores: Arc<cores::Cores>,
     fences: fence::Fences,
     runtimes: runtime::Runtimes,
     slots: slots::Slots,
@@ -66,6 +69,7 @@ async fn serve(config: Config) -> Result<()> {
     systemd.set_properties(unit::JOBS_SLICE, unit::budget(&config.budget)).await?;
     let supervisor = Arc::new(Supervisor {
         systemd,
+        cores: Arc::default(),
         fences: fence::Fences::default(),
         runtimes: runtime::Runtimes::default(),
         slots: slots::Slots::new(&config, &broker)?,

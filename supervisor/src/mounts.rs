@@ -8,7 +8,7 @@ use std::{
     io,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::{MetadataExt, PermissionsExt, chown},
+        unix::fs::{FileExt, MetadataExt, PermissionsExt, chown},
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -28,7 +28,7 @@ use rustix::{
     },
 };
 use stillmade_policy::{
-    Profile, Role,
+    Profile, Role, cores,
     layout::{self, TreeMount},
     verdict::Isolated,
 };
@@ -40,6 +40,7 @@ use crate::{
 };
 
 const ASSEMBLY: &str = "/run/stillmade/assembly";
+const CORE_LIST: &str = "/run/stillmade/assembly/cores";
 const INERT: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 pub const SEALED: MountFlags =
@@ -68,6 +69,8 @@ pub struct Scratch {
     pub device: u64,
     /// The namespace in which all of it is mounted. An overlay can be made only there.
     assembly: Arc<File>,
+    /// What every role sees at [`cores::ONLINE_FILE`]. It is empty until the run is released.
+    core_list: File,
 }
 
 /// Gives each unit all of its mounts but the trees. Each role has folders of its own in one tmpfs.
@@ -81,6 +84,11 @@ pub async fn furnish(_: &[Isolated], profile: Profile, mut views: Vec<View>) -> 
 }
 
 impl Scratch {
+    pub fn list_cores(&self, cores: &[usize]) -> Result<()> {
+        let list = cores::format_list(cores);
+        self.core_list.write_all_at(list.as_bytes(), 0).context("list the job's cores")
+    }
+
     pub async fn attach(
         &self,
         _: &Isolated,
@@ -136,10 +144,12 @@ fn assemble(profile: &Profile, views: &mut [View]) -> io::Result<(Scratch, Vec<V
     let options =
         [("size", &*bytes.to_string()), ("nr_inodes", &inodes.to_string()), ("mode", "700")];
     place(create("tmpfs", &options, INERT)?, ASSEMBLY)?;
+    let core_list = File::create(CORE_LIST)?;
+    core_list.set_permissions(Permissions::from_mode(0o644))?;
     let mounts = views.iter_mut().map(mounts_of_role).collect::<io::Result<_>>()?;
     let work = File::open(within(Role::Job, layout::WORK))?;
     let assembly = File::open("/proc/thread-self/ns/mnt")?.into();
-    Ok((Scratch { device: work.metadata()?.dev(), work, assembly }, mounts))
+    Ok((Scratch { device: work.metadata()?.dev(), work, assembly, core_list }, mounts))
 }
 
 fn within(role: Role, point: &str) -> PathBuf {
@@ -168,6 +178,7 @@ fn mounts_of_role(View { role, account, channels, .. }: &mut View) -> io::Result
         fs::set_permissions(&path, Permissions::from_mode(0o644))?;
         add(clone(&path)?, point, Some(SEALED));
     }
+    add(clone(CORE_LIST.as_ref())?, cores::ONLINE_FILE, Some(SEALED));
     let inert_devices = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     // Terminals come from one pool for the whole worker.
     add(create("devpts", &[("max", "32"), ("ptmxmode", "666")], inert_devices)?, "/dev/pts", None);

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     cgroup::Cgroup,
+    cores::Assignment,
     error::{Context, Result},
     mounts::Scratch,
 };
@@ -19,6 +20,7 @@ use crate::{
 pub struct Sandbox {
     pub cgroup: Cgroup,
     pub scratch: Scratch,
+    pub cores: Assignment,
     pub released: Instant,
     pub ended: OnceLock<Instant>,
     /// The CPU time that systemd and the gates took before the release, which is not the job's.
@@ -27,11 +29,12 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(cgroup: Cgroup, scratch: Scratch) -> Result<Self> {
+    pub fn new(cgroup: Cgroup, scratch: Scratch, cores: Assignment) -> Result<Self> {
         Ok(Self {
             setup_microseconds: cgroup.cpu_microseconds()?,
             cgroup,
             scratch,
+            cores,
             released: Instant::now(),
             ended: OnceLock::new(),
             freeze: Mutex::new(None),

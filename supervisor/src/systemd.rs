@@ -1,13 +1,13 @@
 //! The few D-Bus calls that the supervisor makes. The slots bound how many are in flight.
 
-use std::{os::fd::BorrowedFd, time::Duration};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use stillmade_policy::unit::{self, Properties};
 use tokio::sync::broadcast;
 use zbus::{
     proxy::CacheProperties,
-    zvariant::{Fd, OwnedObjectPath, Value},
+    zvariant::{OwnedObjectPath, Value},
 };
 
 use crate::error::{Context, Result};
@@ -37,6 +37,8 @@ trait Systemd {
     fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
 
     fn set_unit_properties(&self, name: &str, runtime: bool, values: Wire<'_>) -> zbus::Result<()>;
+
+    fn get_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
 
     fn list_jobs(&self) -> zbus::Result<Vec<Job>>;
 
@@ -81,12 +83,9 @@ impl Manager {
         name: &str,
         service: Properties,
         new_slice: Option<(&str, Properties)>,
-        stdin: BorrowedFd<'_>,
     ) -> Result<()> {
-        let mut service = to_wire(service);
-        service.push(("StandardInputFileDescriptor", Fd::from(stdin).into()));
         let slice = Vec::from_iter(new_slice.map(|(name, slice)| (name, to_wire(slice))));
-        let call = self.proxy.start_transient_unit(name, "fail", service, slice);
+        let call = self.proxy.start_transient_unit(name, "fail", to_wire(service), slice);
         self.finish(call).await.context(format!("start {name}"))
     }
 
@@ -117,6 +116,12 @@ impl Manager {
             Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".NoSuchUnit") => Ok(()),
             other => other.context(format!("stop {name}")),
         }
+    }
+
+    /// systemd forgets a run's service as soon as it has ended.
+    pub async fn has_ended(&self, service: &str) -> bool {
+        let found = self.proxy.get_unit(service).await;
+        matches!(found, Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".NoSuchUnit"))
     }
 
     /// A running supervisor has a job only when it is to be stopped or restarted.
@@ -163,7 +168,9 @@ fn to_wire<'a>(properties: Properties) -> Wire<'a> {
         unit::Value::Text(value) => value.into(),
         unit::Value::Texts(values) => values.into(),
         unit::Value::Command(path) => vec![(path, vec![path], false)].into(),
-        unit::Value::Bind(from, to) => vec![(from, to, false, 0_u64)].into(),
+        unit::Value::Binds(binds) => {
+            Vec::from_iter(binds.into_iter().map(|(from, to)| (from, to, false, 0_u64))).into()
+        }
         unit::Value::Signal(signal) => (Vec::<i32>::new(), vec![signal]).into(),
     };
     properties.into_iter().map(|(name, value)| (name, convert(value))).collect()

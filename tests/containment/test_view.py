@@ -1,20 +1,27 @@
 """What a unit can reach by default, and a job cannot. Every target lies in the test's own VM."""
 
 import socket
+from pathlib import Path
 
 import pytest
 
+from host import WAIT
 from plain import ACCOUNT, command, in_runtime, plain_python, plain_shell
 from worker import (
     check,
+    gate_pid,
     journal,
+    let_go,
+    main_pid,
     python,
     replaced,
     result,
     run,
     shell,
+    start,
     stdout,
     submit,
+    supervisor_trace,
     until,
     verdict,
 )
@@ -71,6 +78,41 @@ def test_a_crash_hands_nothing_to_the_workers_core_helper(tmp_path, first):
         plain_shell(script, f"LimitCORE=0 PrivatePIDs=yes {in_runtime()}")
         until(lambda: list(tmp_path.iterdir()))
     assert [it.name for it in tmp_path.iterdir()] == check("id", "-u", "stillmade-job-31").split()
+
+
+def test_a_dump_that_ignores_the_limit_holds_none_of_a_jobs_memory(tmp_path):
+    """Newer kernels ignore the limit when they dump to a socket. Here root lifts it instead."""
+    crash = """sh -c 'kept=$(echo in-memory | tr a-z A-Z); kill -SEGV $$' || true"""
+    with replaced("/proc/sys/kernel/core_pattern", f"|/usr/bin/dd of={tmp_path}/%u".encode()):
+        execution = start(f"{WAIT}; {crash}")
+        for pid in check("pgrep", "--parent", gate_pid()).split():
+            check("prlimit", "--pid", pid, "--core=unlimited")
+        let_go()
+        stdout(result(execution))
+        plain_shell(crash, f"LimitCORE=infinity {in_runtime()}")
+        control = tmp_path / check("id", "-u", "stillmade-job-31").strip()
+        until(lambda: len(list(tmp_path.iterdir())) == 2 and run("pgrep", "-x", "dd").returncode)
+    (of_job,) = set(tmp_path.iterdir()) - {control}
+    assert b"IN-MEMORY" in control.read_bytes()
+    assert of_job.read_bytes().startswith(b"\x7fELF") and b"IN-MEMORY" not in of_job.read_bytes()
+    for daemon in ("broker", "supervisor"):
+        assert int(Path(f"/proc/{main_pid(daemon)}/coredump_filter").read_text(), 16) == 0
+
+
+def test_no_descriptor_crosses_the_system_bus(tmp_path):
+    """The SELinux policy of older Fedora releases refuses one there."""
+    with supervisor_trace("sendmsg", tmp_path / "trace"):
+        stdout(shell("true", fresh=True))
+    lines = (tmp_path / "trace").read_text().splitlines()
+    starts = [it for it in lines if "StartTransientUnit" in it]
+    assert starts and not any("SCM_RIGHTS" in it for it in starts)
+    until(lambda: not list(Path("/run/stillmade/gates").iterdir()))
+
+
+def test_a_unit_that_ends_before_its_gate_connects_says_so(drop_in):
+    drop_in("stillmade-job-.service", "[Service]\nWorkingDirectory=/absent")
+    ended = shell("echo ran")
+    assert ended["outcome"] == "faulted" and "its unit ended first" in ended["failure"]["message"]
 
 
 def test_a_job_can_look_itself_up():

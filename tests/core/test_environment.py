@@ -1,5 +1,8 @@
 """Ordinary programs find an ordinary Linux."""
 
+import json
+import os
+
 import pytest
 
 from worker import python, result, shell, stdout, submit
@@ -60,3 +63,34 @@ def test_a_program_that_cannot_start_says_why():
     for files, advice in [([], "/app"), ([crlf], "CRLF"), ([plain], "executable")]:
         failure = result(submit("/app/s", files=files))["failure"]
         assert failure["cause"] == "not-started" and advice in failure["message"]
+
+
+def test_every_way_of_counting_cores_finds_only_the_jobs_own():
+    script = """import json, os
+online = open("/sys/devices/system/cpu/online").read()
+is_own = " /sys/devices/system/cpu/online " in open("/proc/self/mountinfo").read()
+counted = os.sysconf("SC_NPROCESSORS_ONLN")
+print(json.dumps([sorted(os.sched_getaffinity(0)), counted, online, is_own]))"""
+    cores, counted, online, is_own = json.loads(stdout(python(script)))
+    assert len(cores) == counted == min(2, os.cpu_count())
+    assert is_own and [int(it) for it in online.split(",")] == cores
+
+
+def test_a_job_can_stop_and_read_its_own_threads_as_leaksanitizer_does():
+    """The sanitizers do not start under user-mode Linux, so this makes their calls itself."""
+    script = """import ctypes, errno, os, signal
+ATTACH, DETACH, POKEDATA, SETREGS, GETREGS, GETREGSET = 16, 17, 5, 13, 12, 0x4204
+libc, registers = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(1024)
+def ptrace(request, pid, address=None, data=None):
+    done = libc.ptrace(request, pid, address, data) == 0
+    return "done" if done else errno.errorcode[ctypes.get_errno()]
+if not (child := os.fork()):
+    signal.pause()
+print(ptrace(ATTACH, child), os.WIFSTOPPED(os.waitpid(child, 0)[1]))
+vector = (ctypes.c_size_t * 2)(ctypes.addressof(registers), len(registers))
+answers = [ptrace(GETREGSET, child, 1, vector), ptrace(GETREGS, child, None, registers)]
+print("done" in answers and answers[0] != "ENOSYS" and any(registers.raw))
+print(ptrace(POKEDATA, child), ptrace(SETREGS, child, None, registers), ptrace(DETACH, child))
+print(ptrace(ATTACH, 1))"""
+    expected = ["done True", "True", "ENOSYS ENOSYS done", "EPERM"]
+    assert stdout(python(script)).splitlines() == expected

@@ -1,6 +1,6 @@
 use super::{Enclosed, Isolated, Mismatch};
 use crate::{
-    Profile, Role, display,
+    Profile, Role, cores, display,
     layout::{self, TreeMount},
 };
 
@@ -57,6 +57,7 @@ fn allowed(
         ("/dev/pts", Origin::Fresh("devpts"), &["nosuid", "noexec"]),
         ("/sys", Origin::Fresh("sysfs"), SEALED),
         (CGROUP, Origin::Kernel("cgroup2"), SEALED),
+        (cores::ONLINE_FILE, Origin::Scratch, SEALED),
     ];
     all.extend(layout::SCRATCH.map(|point| (point, Origin::Scratch, WRITABLE)));
     all.extend(layout::ACCOUNT_FILES.map(|point| (point, Origin::Scratch, SEALED)));
@@ -156,6 +157,7 @@ mod tests {
 11 3 0:50 /4 /dev/shm rw,nosuid,nodev - tmpfs none rw
 12 1 0:50 /5 /etc/passwd ro,nosuid,nodev - tmpfs none rw
 13 1 0:50 /6 /etc/group ro,nosuid,nodev - tmpfs none rw
+20 5 0:50 /7 /sys/devices/system/cpu/online ro,nosuid,nodev - tmpfs none rw
 14 1 98:0 /staged/a /src ro,nosuid,nodev - ext4 /dev/root rw
 15 7 0:51 / /work/src rw,nosuid,nodev - overlay none rw
 ";

@@ -1,16 +1,21 @@
-//! The socket to the supervisor, which is the gate's standard input.
+//! The socket to the supervisor, which the gate keeps as its standard input.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
-    os::fd::{BorrowedFd, OwnedFd},
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
 };
 
+use nix::unistd::dup2_stdin;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use stillmade_gate::{Order, Report};
+use stillmade_policy::layout;
 
 use crate::Result;
 
@@ -29,6 +34,10 @@ impl Pipes {
             pipes.next().zip(pipes.next()).ok_or("the order has no log pipes")?;
         Ok(Self { stdout, stderr, stdin: pipes.next() })
     }
+}
+
+pub fn connect() -> Result<()> {
+    Ok(dup2_stdin(UnixStream::connect(layout::GATE_SOCKET)?)?)
 }
 
 pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {

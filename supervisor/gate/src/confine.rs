@@ -13,7 +13,7 @@ use seccompiler::{
 };
 use stillmade_policy::{
     layout::{self, TreeMount},
-    syscalls::{ALLOWED, IGNORED, REFUSED, Test, Uses},
+    syscalls::{ALLOWED, ALLOWED_IN_PART, IGNORED, REFUSED, Test, Uses},
 };
 
 use crate::Result;
@@ -88,11 +88,16 @@ impl Confinement {
 }
 
 fn allowed_calls() -> Result<BpfProgram> {
-    let calls = ALLOWED.concat().into_iter().map(|call| (call, Vec::new())).collect();
+    let mut calls = rules_of(ALLOWED_IN_PART)?;
+    calls.extend(ALLOWED.concat().into_iter().map(|call| (call, Vec::new())));
     compile(calls, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
 }
 
 fn answer(uses: Uses, errno: i32) -> Result<BpfProgram> {
+    compile(rules_of(uses)?, SeccompAction::Errno(errno as u32), SeccompAction::Allow)
+}
+
+fn rules_of(uses: Uses) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
     let condition = |test: &Test| {
         use {SeccompCmpArgLen::*, SeccompCmpOp::*};
         let (index, width, operator, value) = match *test {
@@ -108,7 +113,7 @@ fn answer(uses: Uses, errno: i32) -> Result<BpfProgram> {
         let conditions = tests.iter().map(condition).collect::<std::result::Result<_, _>>()?;
         rules.entry(*call).or_default().push(SeccompRule::new(conditions)?);
     }
-    compile(rules, SeccompAction::Errno(errno as u32), SeccompAction::Allow)
+    Ok(rules)
 }
 
 fn compile(

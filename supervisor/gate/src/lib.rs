@@ -1,5 +1,5 @@
-//! What the supervisor and a gate say to each other, as NUL-terminated JSON on the gate's
-//! standard input. Both ends come from one package, so this format is not versioned.
+//! What the supervisor and a gate say to each other, as NUL-terminated JSON on a socket.
+//! Both ends come from one package, so this format is not versioned.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub enum Order {
     /// the job's standard output, its error and any input, as descriptors.
     Settle { environment: Vec<(String, String)> },
     /// The release.
-    Launch { commands: Vec<Vec<String>>, trees: Vec<TreeMount> },
+    Launch { commands: Vec<Vec<String>>, trees: Vec<TreeMount>, cores: Vec<usize> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

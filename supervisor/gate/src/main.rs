@@ -46,6 +46,7 @@ fn main() -> ExitCode {
 fn run() -> Result<()> {
     // The job has this UID too, and must not reach the channel through `/proc/1`.
     prctl::set_dumpable(false)?;
+    channel::connect()?;
     let child_signal = SigSet::from(Signal::SIGCHLD);
     child_signal.thread_block()?;
     let children = SignalFd::with_flags(&child_signal, SfdFlags::SFD_CLOEXEC)?;
@@ -73,7 +74,9 @@ fn run() -> Result<()> {
     let pid = rustix::process::Pid::from_raw(first.pid.as_raw()).ok_or("the child has no PID")?;
     channel::send(&Report::Settled, &[pidfd_open(pid, PidfdFlags::empty())?.as_fd()])?;
     let mut first = Some(first);
-    let Some((Order::Launch { commands, trees }, _)) = channel::receive()? else { return Ok(()) };
+    let Some((Order::Launch { commands, trees, cores }, _)) = channel::receive()? else {
+        return Ok(());
+    };
 
     trees.into_iter().try_for_each(|tree| setting.confinement.admit_tree(tree))?;
     let mut last = Report::Exited { status: 0 };
@@ -83,6 +86,7 @@ fn run() -> Result<()> {
             channel::send(&running, &[])?;
         }
         let child = first.take().map_or_else(|| Child::fork(&setting), Ok)?;
+        child.keep_to(&cores)?;
         let pid = child.pid.as_raw();
         last = child.start(command)?.map_or_else(|| await_exit(pid, &children, &running), Ok)?;
         // What a command leaves running could still change its outputs.
@@ -124,7 +128,7 @@ fn await_exit(command: i32, children: &SignalFd, heartbeat: &Report) -> Result<R
                 _ if pid.as_raw_pid() != command => {}
                 (Some(status), _) => return Ok(Report::Exited { status }),
                 (_, Some(signal)) => return Ok(Report::Signaled { signal }),
-                // A stop, which only a tracer would be told of.
+                // A stop, which only a tracer would be told of. The gate is never one.
                 (None, None) => {}
             }
         }

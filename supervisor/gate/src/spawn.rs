@@ -2,7 +2,7 @@
 //! This is the gate's only `unsafe`.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read, Write},
     net::Shutdown,
     os::unix::{net::UnixStream, process::CommandExt},
@@ -10,6 +10,8 @@ use std::{
 };
 
 use nix::{
+    errno::Errno,
+    sched::{CpuSet, sched_setaffinity},
     sys::{prctl, signal::SigSet},
     unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setpgid},
 };
@@ -50,6 +52,17 @@ impl Child {
         process::exit(1)
     }
 
+    /// Sets the cores that the command, and all that it starts, runs on.
+    pub fn keep_to(&self, cores: &[usize]) -> Result<()> {
+        let mut set = CpuSet::new();
+        cores.iter().try_for_each(|core| set.set(*core))?;
+        match sched_setaffinity(self.pid, &set) {
+            // A child that gave up early says why when it is started.
+            Ok(()) | Err(Errno::ESRCH) => Ok(()),
+            Err(error) => Err(format!("cannot keep the job to its cores: {error}").into()),
+        }
+    }
+
     /// Returns why the command did not start, if it did not.
     pub fn start(mut self, arguments: &[String]) -> Result<Option<Report>> {
         let sent = self.line.write_all(arguments.join("\0").as_bytes());
@@ -79,6 +92,7 @@ fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error>
     // A process that is not dumpable does not own its files in `/proc`.
     prctl::set_dumpable(true)?;
     let mut oom_score = File::create("/proc/self/oom_score_adj")?;
+    keep_memory_out_of_core_dumps()?;
     confinement.filter_calls()?;
 
     let mut arguments = String::with_capacity(4096);
@@ -90,4 +104,14 @@ fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error>
     let mut arguments = arguments.split('\0');
     let mut command = Command::new(arguments.next().unwrap_or_default());
     Ok(command.args(arguments).env_clear().envs(environment.iter().cloned()).exec())
+}
+
+/// Linux 6.16 can send a core dump to a socket outside the sandbox, and then ignores the limit on
+/// its size. The filter holds for every kind of dump, and Landlock keeps the job from changing it.
+fn keep_memory_out_of_core_dumps() -> io::Result<()> {
+    match fs::write("/proc/self/coredump_filter", "0") {
+        // This kernel was built without core dumps.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        written => written,
+    }
 }
