@@ -173,6 +173,12 @@ def test_doctor_finds_a_setting_that_has_no_effect(name, setting, drop_in):
     assert list(failed_checks()) == [name]
 
 
+def test_doctor_does_not_depend_on_how_a_program_words_an_error():
+    fixture = b"#!/bin/sh\necho 'uname: cannot get system name' >&2; exit 1\n"
+    with replaced("/usr/bin/uname", fixture):
+        assert failed_checks() == {}
+
+
 def test_doctor_finds_a_missing_kernel_feature():
     for call_name, name in [("landlock_create_ruleset", "landlock"), ("fsopen", "mounts")]:
         without = [

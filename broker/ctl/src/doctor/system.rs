@@ -106,13 +106,11 @@ fn cgroups() -> Finding {
     )
 }
 
+/// The shell makes this call itself, so the check rests on no program's wording of an error.
 fn seccomp() -> Finding {
-    let answer = in_unit(&["SystemCallFilter=~uname:EPERM"], "LC_ALL=C uname 2>&1 || true")?;
-    expect(
-        answer.contains("not permitted"),
-        "a filter refused a system call",
-        "a filter had no effect",
-    )
+    let script = "if cd /; then echo allowed; else echo refused; fi";
+    let answer = in_unit(&["SystemCallFilter=~chdir:EPERM"], script)?;
+    expect(answer == "refused\n", "a filter refused a system call", "a filter had no effect")
 }
 
 /// Landlock binds only the thread that asks for it.
