@@ -2,6 +2,8 @@
 
 import json
 import os
+import threading
+import time
 import zlib
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from worker import (
     call,
     check,
     ctl,
+    ctl_json,
     git,
     journal,
     refusal,
@@ -251,3 +254,80 @@ def test_a_private_source_serves_only_its_project_and_no_job_sees_the_token(forg
     call("PutProject", project="trusted", owner="another")
     assert refusal(call, "Preflight", source=source, project="trusted").name == "NotFound"
     assert_store_is_sound()
+
+
+LIMITED = b"GitHub is temporarily limiting some unauthenticated downloads. Please retry later."
+
+
+def in_stream(request, message):
+    kind = "result" if request.command == "POST" else "advertisement"
+    headers = {"Content-Type": f"application/x-git-upload-pack-{kind}"}
+    return request.answer(200, headers, b"%04xERR %s" % (len(message) + 8, message))
+
+
+# Fixtures of the ways in which GitHub and other hosts are reported to throttle a download.
+THROTTLES = {
+    "401": lambda it: it.answer(401, {}, b"Repository not found."),
+    "403": lambda it: it.answer(403, {"Retry-After": "60"}),
+    "429": lambda it: it.answer(429, {}),
+    "stream": lambda it: in_stream(it, LIMITED),
+}
+
+
+def throttling(way, method="POST"):
+    return lambda it: it.command == method and not it.headers["Authorization"] and way(it)
+
+
+def test_a_throttled_download_can_be_retried_and_uses_the_hosts_public_token(forge, configure):
+    source = forge.new({"a": "public"})
+    for name, way in THROTTLES.items():
+        forge.intercept = throttling(way)
+        failure = fetch(forge.url(source))["failure"]
+        assert (failure["cause"], failure["retryable"]) == ("host-throttled", True), name
+        assert "[[sources.public]]" in failure["message"]
+    forge.intercept = throttling(lambda it: in_stream(it, b"upload-pack is disabled"))
+    failure = fetch(forge.url(source))["failure"]
+    assert (failure["cause"], failure["retryable"]) == ("fetch-failed", False)
+
+    token = f'[[sources.public]]\nhost = "{forge.host}"\ncredential = "stillmade.fixture"'
+    configure(forge.configuration + token)
+    for way in THROTTLES.values():
+        forge.intercept = throttling(way)
+        ended = fetch(forge.url(source))
+        assert tree_of(ended) == git_tree(source)
+    assert call("Preflight", source=ended["fetched"]["sealed"]["source"])["commit"] == head(source)
+
+    # This token would open the private repository, so it must never be sent for it.
+    secret = forge.url(forge.new({"a": ""}, "private/unlisted"))
+    forge.reset()
+    assert verdict(fetch(secret)) == ("failed", "access-denied")
+    forge.intercept = throttling(THROTTLES["stream"], "GET")
+    assert verdict(fetch(secret)) == ("failed", "host-throttled")
+    assert [sent for _, sent in forge.requests] == [None, None]
+
+
+def test_a_repository_that_the_token_cannot_see_is_no_wrong_address(forge):
+    call("PutProject", project="trusted", owner="another")
+    forge.intercept = lambda it: it.answer(404, {}, b"Repository not found.")
+    failure = fetch(f"https://{forge.host}/private/hidden", "trusted")["failure"]
+    assert failure["cause"] == "access-denied" and "the admin's token" in failure["message"]
+
+
+def test_one_project_cannot_tell_what_another_has_fetched(forge):
+    source, first, second = forge.new({"a": ""}), Placement.new().project, Placement.new().project
+    for project, is_reused in [(first, False), (second, False), (None, False), (second, True)]:
+        forge.reset()
+        ended = fetch(forge.url(source), project, commit=head(source))
+        assert (bool(ended["cachedFrom"]), not forge.requests) == (is_reused, is_reused)
+
+
+def test_timeout_ends_a_fetch_from_a_silent_host(forge):
+    url, released = forge.url(forge.new(writing("true"))), threading.Event()
+    forge.intercept, started = lambda _: released.wait(300), time.monotonic()
+    status, ended = ctl_json("build", url, "--artifact", "out", "--timeout", "2")
+    released.set()
+    assert (status, ended["failure"]["cause"]) == (1, "wall-limit")
+    assert predicate(ended)["limits"]["wallSeconds"] == 2 and time.monotonic() - started < 100
+    forge.reset()
+    # A build may take longer than any fetch.
+    assert predicate(built(url, "--artifact", "out", "--timeout", "900"))["claim"] == "build"

@@ -1,9 +1,21 @@
 """The cache, and one build as another's dependency. The projects are fixtures."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from builds import built, predicate, project, refused, sealed, sha256, writing
-from worker import assert_store_is_sound, call, ctl, ctl_json, journal, repository, result
+from host import Placement
+from worker import (
+    assert_store_is_sound,
+    call,
+    ctl,
+    ctl_json,
+    journal,
+    refusal,
+    repository,
+    result,
+    until,
+)
 
 
 def has_run(ended):
@@ -44,6 +56,35 @@ def test_identical_requests_at_once_build_once(tmp_path, configure):
         assert [has_run(it) for it in ended] == [True, False, False]
         assert {it["outcome"] for it in ended} == {"succeeded" if name == "good" else "failed"}
     assert has_run(ctl_json("build", source, "--artifact", "out")[1])
+
+
+def test_one_project_cannot_tell_what_another_has_built(tmp_path):
+    options = [repository(tmp_path, writing("true")), "--artifact", "out"]
+    first, second = (["--project", Placement.new().project] for _ in range(2))
+    ended = [built(*options, *scope) for scope in (first, second, [], second)]
+    assert [it["cachedFrom"] for it in ended] == [None, None, None, ended[1]["receiptDigest"]]
+
+    build = {"source": sealed(tmp_path)["source"], "artifacts": ["out"], "cache": "check"}
+    stranger = Placement.new().project
+    assert refusal(call, "Prepare", project=stranger, build=build).name == "NotFound"
+
+
+def test_one_project_does_not_wait_for_anothers_identical_build(tmp_path, configure):
+    def running():
+        return [it for it in call("ListJobs", active=True)["jobs"] if it["state"] == "running"]
+
+    configure('[slots]\n"linux-cmake-offline/1" = 2')
+    source = sealed(repository(tmp_path, writing("sleep 600")))["source"]
+    with ThreadPoolExecutor() as pool:
+        for _ in range(2):
+            pool.submit(
+                ctl, "build", source, "--artifact=out", "--project", Placement.new().project
+            )
+        try:
+            until(lambda: len(running()) == 2)
+        finally:
+            for job in call("ListJobs", active=True)["jobs"]:
+                call("Cancel", execution=job["execution"])
 
 
 def test_check_builds_again_and_names_the_files_that_differ(tmp_path):

@@ -15,7 +15,10 @@ PRIVATE = "/private/"
 
 
 class Forge(ThreadingHTTPServer):
-    """`moved` maps a repository's path to an address, and `spoil` changes each pack's answer."""
+    """`moved` maps a repository's path to an address, and `spoil` changes each pack's answer.
+
+    `intercept` sees each request first, and returns true if it has answered it.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -24,7 +27,7 @@ class Forge(ThreadingHTTPServer):
 
     def reset(self):
         self.moved, self.spoil, self.requests, self.sent = {}, None, [], 0
-        self.speaks_version_2 = True
+        self.speaks_version_2, self.intercept = True, None
 
     def url(self, folder):
         return f"https://{self.host}/{folder.relative_to(self.root)}"
@@ -52,6 +55,8 @@ class Handler(BaseHTTPRequestHandler):
         forge, (path, _, query) = self.server, self.path.partition("?")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         forge.requests.append((path, self.headers["Authorization"]))
+        if forge.intercept and forge.intercept(self):
+            return None
         for old, new in forge.moved.items():
             if path.startswith(old + "/"):
                 return self.answer(301, {"Location": new + self.path.removeprefix(old)})
@@ -87,6 +92,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
+        return True
 
     def log_message(self, *_):
         pass

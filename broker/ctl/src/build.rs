@@ -10,7 +10,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    arguments::{Build, JobOptions, Recipe, Release},
+    arguments::{Build, JobOptions, Recipe, Release, SourceOptions},
     job::{self, Ended, Style},
     output::Output,
     project, receipt,
@@ -28,6 +28,7 @@ pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
         Some(execution) => worker::connect().await?.call(&GetBuild { execution }).await?,
         None => {
             let project = options.project.clone();
+            let options = SourceOptions { timeout: job.timeout, ..options };
             let source = source::find(&source.unwrap_or_default(), options, None, output).await?;
             SubmittedBuild { project, build: wire::Build::of(source.id()) }
         }

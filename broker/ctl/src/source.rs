@@ -3,6 +3,7 @@
 use std::{fs::File, path::Path};
 
 use serde::Serialize;
+use stillmade_policy::FETCH;
 use stillmade_protocol::{
     Digest, RelativePath, json,
     varlink::MAX_REQUEST_BYTES,
@@ -188,10 +189,17 @@ async fn seal(
                 max_bytes: None,
             };
             let request = Submit { project, fetch: Some(fetch), ..Submit::default() };
-            let result = job::perform(request, &JobOptions::default(), Style::Narrated, output)
-                .await?
-                .expect_success()?
-                .result;
+            // A timeout that suits the command's main job may be more than a fetch is allowed.
+            let timeout = options.timeout.map(|it| it.min(FETCH.limits.wall_seconds));
+            let result = job::perform(
+                request,
+                &JobOptions { timeout, ..JobOptions::default() },
+                Style::Narrated,
+                output,
+            )
+            .await?
+            .expect_success()?
+            .result;
             let fetched = result
                 .conclusion
                 .findings

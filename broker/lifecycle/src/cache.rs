@@ -6,17 +6,26 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use serde_json::{Value, json};
 use stillmade_protocol::{
-    Digest, ExecutionId,
-    worker::{Conclusion, Outcome},
+    Digest, ExecutionId, Label,
+    worker::{CacheUse, Conclusion, Outcome},
 };
 use stillmade_store::Records;
 use tokio::sync::Mutex;
 
-use crate::{Products, ledger::Ending};
+use crate::{Caching, Products, ledger::Ending};
 
-/// These follow from a job's timeout or its project, which are no part of its key.
+/// These follow from a job's timeout or its project's limits, which are no part of its key.
 const OWN_CAUSES: [&str; 3] = ["wall-limit", "storage-quota", "allowance-used"];
+
+impl Caching {
+    /// `work` describes all that the products depend on. Each project has keys of its own, because
+    /// a stored result, or a wait for a turn, would show it what another project has asked for.
+    pub fn new(project: Option<&Label>, work: &Value, usage: CacheUse) -> Self {
+        Self { key: stillmade_receipt::digest(&json!({"project": project, "work": work})), usage }
+    }
+}
 
 /// It holds the last job that had the turn, for as long as any job has it or waits for it.
 pub type Turn = Arc<Mutex<Option<ExecutionId>>>;

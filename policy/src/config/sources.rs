@@ -16,6 +16,16 @@ pub struct Sources {
     pub daily_requests: u32,
     pub daily_mib: u32,
     pub private: Vec<Private>,
+    pub public: Vec<Public>,
+}
+
+/// A token for a host that limits anonymous downloads of its public repositories.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Public {
+    host: Spanned<String>,
+    credential: Spanned<String>,
+    pub user: Option<String>,
 }
 
 /// The repositories that one token opens.
@@ -37,6 +47,7 @@ impl Default for Sources {
             daily_requests: 20_000,
             daily_mib: 256 << 10,
             private: Vec::new(),
+            public: Vec::new(),
         }
     }
 }
@@ -66,6 +77,12 @@ impl Sources {
             }
             check_credential(credential)?;
         }
+        for public in &self.public {
+            if !self.hosts().any(|listed| listed == public.host()) {
+                return Err((public.host.span(), "it must be one of the hosts".into()));
+            }
+            check_credential(&public.credential)?;
+        }
         Ok(())
     }
 }
@@ -76,6 +93,16 @@ pub(super) fn check_credential(name: &Spanned<String>) -> Result<(), Fault> {
         false => {
             Err((name.span(), format!("a credential's name starts with {CREDENTIAL_PREFIX:?}")))
         }
+    }
+}
+
+impl Public {
+    pub fn host(&self) -> &str {
+        self.host.get_ref().trim_end_matches(":443")
+    }
+
+    pub fn credential(&self) -> &str {
+        self.credential.get_ref()
     }
 }
 

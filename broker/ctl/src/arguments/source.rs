@@ -83,4 +83,7 @@ pub struct SourceOptions {
     /// Work in this project, which is made if it is new
     #[arg(long, value_name = "NAME")]
     pub project: Option<Label>,
+    /// The command's own --timeout, in seconds, which bounds a fetch too.
+    #[arg(skip)]
+    pub timeout: Option<u64>,
 }

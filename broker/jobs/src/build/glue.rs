@@ -76,7 +76,7 @@ pub(crate) fn plan(
     let own_files = vec![tools::DRIVER.file()?, tools::GLUE_HEADER.file()?];
     let inputs = digest(&json!({"libraries": libraries, "targetRuntime": target}));
     let tools = Vec::from_iter(own_files.iter().map(|(it, _)| it.sha256));
-    let key = digest(&json!([
+    let work = json!([
         "glue",
         env!("CARGO_PKG_VERSION"),
         tools,
@@ -87,7 +87,7 @@ pub(crate) fn plan(
         profile.limits,
         report.probe,
         report.environment
-    ]));
+    ]);
     let checks = Checks {
         suspects: Suspects {
             runtime,
@@ -124,7 +124,7 @@ pub(crate) fn plan(
         ..Provenance::new(Claim::Build, inputs, digest(&json!({"files": artifacts})))
     };
     Ok(Plan {
-        caching: Some(Caching { key, usage: CacheUse::Reuse }),
+        caching: Some(Caching::new(scope.project, &work, CacheUse::Reuse)),
         ..Plan::new(run, provenance, vec![glue, tree])
     })
 }

@@ -82,16 +82,17 @@ pub(crate) fn plan(
 
     let own_files = vec![tools::DRIVER.file()?, tools::CMAKE_HOOKS.file()?];
     let contract = digest(&json!({"files": artifacts}));
-    let key = digest(&json!({
+    let work = json!({
         "commands": Vec::from_iter(steps.iter().map(|it| &it.command)),
         "request": Build { dependencies: None, runtime: None, target_runtime: None, cache: None, ..normal(&request) },
         "prefix": prefix.identity(),
         "runtimes": [Some(runtime), target],
         "profile": [json!(profile.name), json!(profile.limits)],
         "worker": [json!(env!("CARGO_PKG_VERSION")), json!(Vec::from_iter(own_files.iter().map(|(it, _)| it.sha256)))],
-    }));
-    let usage = request.cache.unwrap_or_default();
-    let earlier = (usage == CacheUse::Check).then(|| stored(store, key)).transpose()?;
+    });
+    let caching = Caching::new(scope.project, &work, request.cache.unwrap_or_default());
+    let earlier =
+        (caching.usage == CacheUse::Check).then(|| stored(store, caching.key)).transpose()?;
 
     let mut probe_reasons: Vec<_> = source
         .missing
@@ -162,7 +163,7 @@ pub(crate) fn plan(
         data: Some(prefix.data).filter(|it| !it.is_empty()),
         ..Provenance::new(Claim::Build, inputs, contract)
     };
-    Ok(Plan { caching: Some(Caching { key, usage }), ..Plan::new(run, provenance, needs) })
+    Ok(Plan { caching: Some(caching), ..Plan::new(run, provenance, needs) })
 }
 
 /// A build's request, as it was submitted.

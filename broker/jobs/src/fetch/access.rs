@@ -13,6 +13,8 @@ const DEFAULT_USER: &str = "x-access-token";
 pub struct Access {
     hosts: Vec<String>,
     token: Option<Token>,
+    /// Each host that has a token for its public repositories, with that token's header.
+    public_tokens: Vec<(String, String)>,
 }
 
 struct Token {
@@ -36,9 +38,18 @@ impl Access {
             .filter(|(_, prefix)| url.is_below(prefix))
             .max_by_key(|(it, _)| it.prefix().len());
         let token = closest.map(|(private, prefix)| {
-            authorization(private).map(|authorization| Token { prefix, authorization })
+            let header = authorization(private.user.as_deref(), private.credential());
+            header.map(|authorization| Token { prefix, authorization })
         });
-        Ok(Self { hosts: config.hosts().map(String::from).collect(), token: token.transpose()? })
+        let public_tokens = config
+            .public
+            .iter()
+            .map(|it| Ok((it.host().into(), authorization(it.user.as_deref(), it.credential())?)));
+        Ok(Self {
+            hosts: config.hosts().map(String::from).collect(),
+            token: token.transpose()?,
+            public_tokens: public_tokens.collect::<Result<_, Error>>()?,
+        })
     }
 
     pub fn is_private(&self) -> bool {
@@ -61,11 +72,16 @@ impl Access {
             .filter(|it| url.is_below(&it.prefix))
             .map(|it| it.authorization.as_str())
     }
+
+    /// Only for a repository that the host has shown without a token. This one may open private
+    /// repositories too, and every project can use it.
+    pub fn public_authorization(&self, url: &Url) -> Option<&str> {
+        self.public_tokens.iter().find(|(host, _)| host == url.host()).map(|(_, it)| it.as_str())
+    }
 }
 
-fn authorization(private: &Private) -> Result<String, Error> {
-    let token =
-        https::credential(private.credential()).map_err(|reason| Error::Fault { reason })?;
-    let user = private.user.as_deref().unwrap_or(DEFAULT_USER);
+fn authorization(user: Option<&str>, credential: &str) -> Result<String, Error> {
+    let token = https::credential(credential).map_err(|reason| Error::Fault { reason })?;
+    let user = user.unwrap_or(DEFAULT_USER);
     Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{token}"))))
 }

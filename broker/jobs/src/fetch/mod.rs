@@ -3,6 +3,7 @@
 mod access;
 mod proxy;
 mod request;
+mod throttle;
 
 use std::{
     collections::HashSet,
@@ -105,12 +106,12 @@ pub(crate) fn plan(
         profile.wall_seconds(timeout).map_err(|it| Error::invalid("timeoutSeconds", it))?;
 
     // Only a full ID names the same files for ever.
-    let key = digest(&json!({"fetch": request, "private": private, "limits": profile.limits}));
+    let work = json!({"fetch": request, "private": private, "limits": profile.limits});
     let caching = request
         .commit
         .as_ref()
         .filter(|it| is_id(it))
-        .map(|_| Caching { key, usage: CacheUse::Reuse });
+        .map(|_| Caching::new(scope.project, &work, CacheUse::Reuse));
     let provenance = Provenance {
         fetch: Some(request.clone()),
         ..Provenance::new(Claim::Fetch, digest(&request), digest(&json!({})))
@@ -177,6 +178,8 @@ impl Acquisition {
             let mut state = gateway.state();
             (state.used, state.fault.take())
         };
+        // The proxy gives up on its host at the same deadline, which is no fault of that host's.
+        let fault = fault.filter(|_| failure.as_ref().is_none_or(|it| it.cause != "wall-limit"));
         let answer = report.and_then(|it| json::parse::<Result<Delivery, Obstacle>>(&it).ok());
         let failure = match (captured.pop(), answer, fault) {
             (Some((_, pack)), Some(Ok(delivery)), _) => {
@@ -328,6 +331,10 @@ fn explain(obstacle: Obstacle, revision: Option<&String>) -> Failure {
         Obstacle::Stalled => {
             let failure = Failure::new("transfer-cut", "the host sent nothing for two minutes");
             return Failure { retryable: true, ..failure };
+        }
+        // The proxy looks only at the start of an answer, so Git reports what comes later.
+        Obstacle::Other(said) if throttle::is_mentioned_in(said.as_bytes()) => {
+            return throttle::failure(false);
         }
         Obstacle::Other(said) => ("fetch-failed", format!("Git failed: {}", shorten(said))),
     };

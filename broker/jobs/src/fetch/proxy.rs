@@ -1,7 +1,7 @@
 //! One run's way to one repository. The job speaks plain HTTP to this, and this is the HTTPS client.
 
 use std::{
-    io::{BufReader, Read, Write},
+    io::{self, BufReader, Cursor, Read, Write},
     net::{TcpStream, ToSocketAddrs},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
@@ -22,6 +22,7 @@ use ureq::{
 use super::{
     access::Access,
     request::{self, Exchange, Request},
+    throttle,
 };
 use crate::https;
 
@@ -41,16 +42,31 @@ pub struct Gateway {
 pub struct State {
     /// As Git does, this goes on asking where a redirect has led.
     repository: Url,
+    /// Whether the host has listed that repository's refs without a token.
+    is_public: bool,
     pub used: Traffic,
     /// Git sees only a closed connection, so the first fault is the true account of its failure.
     pub fault: Option<Failure>,
+}
+
+/// What a host said to one request.
+enum Answer {
+    /// The body, in Git's protocol.
+    Git(Box<dyn Read>),
+    Redirect(Url),
+    Throttled,
 }
 
 impl Gateway {
     pub fn new(access: Arc<Access>, repository: Url, most: Traffic, timeout: Duration) -> Self {
         let settings =
             https::settings().max_redirects(0).user_agent(USER_AGENT).timeout_global(Some(timeout));
-        let state = Mutex::new(State { repository, used: Traffic::default(), fault: None });
+        let state = Mutex::new(State {
+            repository,
+            is_public: false,
+            used: Traffic::default(),
+            fault: None,
+        });
         Self { access, agent: settings.build().new_agent(), most, timeout, state }
     }
 
@@ -92,39 +108,25 @@ impl Gateway {
     fn forward(&self, exchange: &Exchange, job: &TcpStream) -> Result<(), Failure> {
         for _ in 0..=MAX_REDIRECTS {
             let url = self.state().repository.clone();
-            let response = self.send(&url, exchange)?;
-            let is_git = response.body().mime_type() == Some(exchange.answer_type());
-            // The body of an error is never relayed, since it could repeat the token.
-            let (cause, message) = match response.status() {
-                StatusCode::OK if is_git => {
-                    return self.relay(&url, response.into_body(), exchange, job);
+            let mut token = self.access.authorization(&url);
+            let mut answer = self.ask(&url, exchange, token)?;
+            if matches!(answer, Answer::Throttled) && token.is_none() && self.state().is_public {
+                token = self.access.public_authorization(&url);
+                if token.is_some() {
+                    answer = self.ask(&url, exchange, token)?;
                 }
-                status if status.is_redirection() => {
-                    let next = self.redirected(&url, &response, exchange).map_err(|reason| {
-                        Failure::new(
-                            "redirect-refused",
-                            format!("{url} redirects elsewhere, and {reason}"),
-                        )
-                    })?;
-                    self.state().repository = next;
-                    continue;
+            }
+            match answer {
+                Answer::Git(body) => {
+                    self.state().is_public |= token.is_none();
+                    return self.relay(&url, body, exchange, job);
                 }
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-                    if self.access.authorization(&url).is_some() =>
-                {
-                    ("access-denied", "refuses the admin's token")
+                Answer::Redirect(next) => {
+                    let mut state = self.state();
+                    (state.repository, state.is_public) = (next, false);
                 }
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => (
-                    "access-denied",
-                    "is private or does not exist, and no token serves this fetch",
-                ),
-                StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::GONE => (
-                    "not-a-repository",
-                    "is not a Git repository; give the address that git clone takes",
-                ),
-                status => return Err(unreachable(&url, format!("it answers {status}"))),
-            };
-            return Err(Failure::new(cause, format!("{url} {message}")));
+                Answer::Throttled => return Err(throttle::failure(token.is_some())),
+            }
         }
         Err(Failure::new(
             "redirect-refused",
@@ -132,11 +134,66 @@ impl Gateway {
         ))
     }
 
-    fn send(&self, url: &Url, exchange: &Exchange) -> Result<Response<Body>, Failure> {
+    /// The body of an error is never relayed or quoted, since it could repeat the token.
+    fn ask(&self, url: &Url, exchange: &Exchange, token: Option<&str>) -> Result<Answer, Failure> {
+        let response = self.send(url, exchange, token)?;
+        let status = response.status();
+        if status.is_redirection() {
+            return self.redirected(url, &response, exchange).map(Answer::Redirect).map_err(|it| {
+                Failure::new("redirect-refused", format!("{url} redirects elsewhere, and {it}"))
+            });
+        }
+        let is_git = response.body().mime_type() == Some(exchange.answer_type());
+        let names_a_wait = response.headers().contains_key(header::RETRY_AFTER);
+        let mut body = response.into_body().into_reader();
+        let start = throttle::preview(&mut body);
+        let (cause, message) = match (status, token) {
+            (StatusCode::OK, _) if is_git => {
+                let start = start.map_err(|error| cut_short(url, error))?;
+                return Ok(match throttle::is_reported_in_stream(&start) {
+                    true => Answer::Throttled,
+                    false => Answer::Git(Box::new(Cursor::new(start).chain(body))),
+                });
+            }
+            (StatusCode::TOO_MANY_REQUESTS, _) => return Ok(Answer::Throttled),
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)
+                if names_a_wait
+                    || start.as_ref().is_ok_and(|it| throttle::is_mentioned_in(it))
+                    || token.is_none() && self.state().is_public =>
+            {
+                return Ok(Answer::Throttled);
+            }
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(_)) => {
+                ("access-denied", "refuses the admin's token")
+            }
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) => (
+                "access-denied",
+                "is private or does not exist, and no token serves this fetch; \
+                 if it is public, its host is limiting anonymous downloads, so try again later",
+            ),
+            // GitHub does not let a token learn of a repository that it may not read.
+            (StatusCode::NOT_FOUND, Some(_)) => {
+                ("access-denied", "is closed to the admin's token, or does not exist")
+            }
+            (StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::GONE, _) => (
+                "not-a-repository",
+                "is not a Git repository; give the address that git clone takes",
+            ),
+            _ => return Err(unreachable(url, format!("it answers {status}"))),
+        };
+        Err(Failure::new(cause, format!("{url} {message}")))
+    }
+
+    fn send(
+        &self,
+        url: &Url,
+        exchange: &Exchange,
+        token: Option<&str>,
+    ) -> Result<Response<Body>, Failure> {
         let Exchange { body, is_gzip, is_version_2 } = exchange;
         self.spend(Traffic { requests: 1, bytes: body.as_ref().map_or(0, |it| it.len() as u64) })?;
         let headers = [
-            ("Authorization", self.access.authorization(url)),
+            ("Authorization", token),
             ("Git-Protocol", is_version_2.then_some("version=2")),
             ("Content-Encoding", is_gzip.then_some("gzip")),
             ("Content-Type", body.as_ref().map(|_| "application/x-git-upload-pack-request")),
@@ -181,17 +238,14 @@ impl Gateway {
     fn relay(
         &self,
         url: &Url,
-        body: Body,
+        mut body: impl Read,
         exchange: &Exchange,
         mut job: &TcpStream,
     ) -> Result<(), Failure> {
-        let (mut body, mut chunk) = (body.into_reader(), vec![0; CHUNK_BYTES]);
+        let mut chunk = vec![0; CHUNK_BYTES];
         let mut is_heard = job.write_all(head(exchange.answer_type()).as_bytes()).is_ok();
         while is_heard {
-            let length = body.read(&mut chunk).map_err(|error| Failure {
-                retryable: true,
-                ..Failure::new("transfer-cut", format!("the answer of {url} broke off: {error}"))
-            })?;
+            let length = body.read(&mut chunk).map_err(|error| cut_short(url, error))?;
             self.spend(Traffic { requests: 0, bytes: length as u64 })?;
             is_heard = length > 0 && job.write_all(&chunk[..length]).is_ok();
         }
@@ -219,6 +273,11 @@ impl Gateway {
 
 fn head(content_type: &str) -> String {
     format!("HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nConnection: close\r\n\r\n")
+}
+
+fn cut_short(url: &Url, error: io::Error) -> Failure {
+    let message = format!("the answer of {url} broke off: {error}");
+    Failure { retryable: true, ..Failure::new("transfer-cut", message) }
 }
 
 fn unreachable(url: impl std::fmt::Display, reason: impl std::fmt::Display) -> Failure {
