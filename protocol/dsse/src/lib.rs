@@ -24,12 +24,15 @@ pub enum Error {
     BadSignature,
 }
 
+/// The signature is listed twice: with our key ID, and with none. DSSE leaves key IDs to each
+/// library, and Go's skips a signature whose ID is not the one that it derives itself.
 pub fn seal(key: &SigningKey, payload_type: &str, payload: &[u8]) -> Envelope {
     let sig = BASE64_STANDARD.encode(key.sign(&pre_authentication_encoding(payload_type, payload)));
+    let listed = |keyid| Signature { keyid, sig: sig.clone() };
     Envelope {
         payload_type: payload_type.into(),
         payload: BASE64_STANDARD.encode(payload),
-        signatures: vec![Signature { keyid: key.public().id(), sig }],
+        signatures: vec![listed(key.public().id().to_string()), listed(String::new())],
     }
 }
 
@@ -49,7 +52,9 @@ pub fn open(
     let payload = decode(&envelope.payload)?;
     let (key, signature) = trusted
         .iter()
-        .find_map(|key| Some((key, envelope.signatures.iter().find(|it| it.keyid == key.id())?)))
+        .find_map(|key| {
+            Some((key, envelope.signatures.iter().find(|it| it.key_id() == Some(key.id()))?))
+        })
         .ok_or(Error::UnknownKey)?;
     match key.signed(&pre_authentication_encoding(payload_type, &payload), &decode(&signature.sig)?)
     {

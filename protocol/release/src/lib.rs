@@ -30,6 +30,9 @@ pub struct Manifest {
     pub download_bytes: u64,
     pub disk_bytes: u64,
     pub probe: String,
+    /// It orders the releases of one name. A release without it is older than any that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_unix_seconds: Option<u64>,
     /// The suite, packages and data. They are for people, and decide nothing here.
     #[serde(flatten)]
     pub contents: serde_json::Map<String, serde_json::Value>,
@@ -78,7 +81,7 @@ impl Header {
         if manifest.download_bytes > MAX_IMAGE_BYTES {
             return Err(malformed(&format!("its image is larger than {MAX_IMAGE_BYTES} bytes")));
         }
-        let is_signer = |id: &Digest| envelope.signatures.iter().any(|it| it.keyid == *id);
+        let is_signer = |id: &Digest| envelope.signatures.iter().any(|it| it.key_id() == Some(*id));
         let key_id = trusted.iter().map(PublicKey::id).find(is_signer).expect("one has signed");
         Ok(Self { line, manifest, key_id })
     }
