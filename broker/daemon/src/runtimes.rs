@@ -14,6 +14,7 @@ use stillmade_protocol::{
     varlink::{Interface, Mode, Server},
     worker::{Error, Identities, Installation, InstalledRuntime, Outcome, PlanReply},
 };
+use stillmade_store::{Phase, Store};
 use tokio::sync::watch;
 use tracing::{Instrument, error, warn};
 
@@ -55,7 +56,9 @@ pub async fn plan(
     let installed = found.is_ok_and(|it| it.bytes.is_some());
     let plan = broker.lifecycle.with(move |ledger| {
         let (mut plan, _) = release.plan(installed)?;
-        let refusal = ledger.check_install(&plan.name, plan.digest).err();
+        let refusal = ledger.check_install(&plan.name, plan.digest);
+        let refusal =
+            refusal.and_then(|()| ledger.store.read(|it| release.check_not_older(it))).err();
         plan.obstacle = refusal.map(|it| it.to_string()).or(plan.obstacle);
         Ok(PlanReply { plan })
     });
@@ -106,22 +109,29 @@ async fn perform(
 
 pub async fn remove(broker: &Broker, wanted: &str, despite_history: bool) -> Result<(), Error> {
     let _turn = broker.runtimes.lock().await;
-    let digest = find(broker, wanted).await?.digest;
-    broker.lifecycle.with(move |ledger| ledger.retire_runtime(digest, despite_history)).await?;
-    broker.lifecycle.delete_image(digest).await
+    retire(broker, find(broker, wanted).await?.digest, despite_history).await
 }
 
 /// The host may not bring an earlier version back into use.
 pub async fn remove_for_host(broker: &Broker, wanted: &str) -> Result<(), Error> {
-    let (found, all) =
-        (find(broker, wanted).await?, broker.lifecycle.with(|it| it.runtimes()).await?);
-    if found.current
-        && all.iter().any(|it| it.name == found.name && !it.current && it.bytes.is_some())
-    {
+    // An install that has the turn can change what `wanted` means, so every check comes after this.
+    let _turn = broker.runtimes.lock().await;
+    expect_approved(broker, wanted).await?;
+    let found = find(broker, wanted).await?;
+    // An earlier version counts even without its image, since the host could have that repaired.
+    let versions = broker.store.with(|store| store.read(|records| records.runtimes())).await?;
+    let mut enabled = versions.iter().filter(|it| it.phase == Phase::Enabled);
+    if found.current && enabled.any(|it| it.name == found.name && it.digest != found.digest) {
         let reason = "its name would select an earlier version; remove those first";
         return Err(Refusal::new("runtime-needed", reason).into());
     }
-    remove(broker, &found.digest.to_string(), false).await
+    retire(broker, found.digest, false).await
+}
+
+/// The caller has the turn.
+async fn retire(broker: &Broker, digest: Digest, despite_history: bool) -> Result<(), Error> {
+    broker.lifecycle.with(move |ledger| ledger.retire_runtime(digest, despite_history)).await?;
+    broker.lifecycle.delete_image(digest).await
 }
 
 /// Deletes the images that a failure or a crash has left. The caller has the turn.
@@ -144,6 +154,8 @@ async fn install(
     progress: &Progress,
 ) -> Result<(Digest, bool), Error> {
     let release = open(broker, name, file).await?;
+    let checked = |store: &Store| store.read(|it| release.check_not_older(it)).map(|()| release);
+    let release = broker.store.with(checked).await?;
     let (name, digest) = (release.header.manifest.name.clone(), release.header.manifest.digest);
     let Value::Object(manifest) = json!(release.header.manifest) else {
         unreachable!("it is a struct")

@@ -15,7 +15,7 @@ use stillmade_protocol::{
     worker::{Error, RuntimePlan},
 };
 use stillmade_release::{Header, architecture};
-use stillmade_store::HEADROOM_BYTES;
+use stillmade_store::{HEADROOM_BYTES, Phase, Records, Runtime};
 use ureq::{
     Body,
     http::{Response, StatusCode},
@@ -61,6 +61,35 @@ impl Release {
             }
         };
         Ok(Self { header, origin })
+    }
+
+    /// Refuses a source's release that is older than one which its name has selected here. A
+    /// signature never expires, so a source could otherwise bring back a flaw that has been fixed.
+    /// Root may still go back, by installing from a file.
+    pub fn check_not_older(&self, records: &Records) -> Result<(), Error> {
+        let (Origin::Source { .. }, offered) = (&self.origin, &self.header.manifest) else {
+            return Ok(());
+        };
+        let history = history(records, &offered.name)?;
+        let known = history.iter().position(|(it, _)| it.digest == offered.digest);
+        let current = history.iter().position(|(it, _)| it.phase == Phase::Enabled);
+        let is_newer = |index: usize, signed: Option<u64>| match known {
+            // The name stays where it is, so only this version's own date could go back.
+            Some(known) if Some(known) == current => {
+                index == known && signed > offered.signed_unix_seconds
+            }
+            // Where the dates do not decide, the order in which the two were installed does.
+            Some(known) if index < known => signed >= offered.signed_unix_seconds,
+            _ => signed > offered.signed_unix_seconds,
+        };
+        let newer = history.iter().enumerate().find(|(index, (_, it))| is_newer(*index, *it));
+        let Some((_, (newer, _))) = newer else { return Ok(()) };
+        let reason = format!(
+            "the source offers an older release of {} than {}, which this worker has had; \
+             to go back on purpose, root installs the release from its file",
+            offered.name, newer.digest
+        );
+        Err(Refusal::new("older-release", reason).into())
     }
 
     /// The obstacle is also returned as the error that installing would end in.
@@ -171,6 +200,22 @@ pub fn discard_downloads(older_than: Duration) -> io::Result<u64> {
         }
     }
     Ok(bytes)
+}
+
+/// The versions that a name has selected, latest first, each with the time of its signing.
+fn history(records: &Records, name: &Name) -> io::Result<Vec<(Runtime, Option<u64>)>> {
+    let mut versions = Vec::new();
+    for runtime in records.runtimes()?.into_iter().filter(|it| it.name == *name) {
+        let manifest = records.manifest(runtime.digest)?;
+        // A manifest is stored only once its version is enabled. By blocking and removing a
+        // version, root withdraws it, so that a bad release does not bar those before it.
+        let counts =
+            runtime.phase == Phase::Enabled || manifest.is_some() && runtime.blocked.is_none();
+        if counts {
+            versions.push((runtime, manifest.and_then(|it| it.get("signedUnixSeconds")?.as_u64())));
+        }
+    }
+    Ok(versions)
 }
 
 fn url(folder: &str, name: &Name) -> String {

@@ -4,6 +4,9 @@ import hashlib
 import json
 import os
 import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -35,6 +38,7 @@ from worker import (
     shell,
     stdout,
     supervisor_connection,
+    until,
     verdict,
     write,
 )
@@ -287,3 +291,72 @@ def test_a_restore_brings_blocks_and_selects_no_image_that_is_not_here(tmp_path)
         "runtime-blocked",
         "runtime-missing",
     ]
+
+
+@pytest.fixture
+def offer(configure):
+    """Puts a release of a new, approved name on a source, and has the host install it."""
+    with https_source() as source:
+
+        def offer(content):
+            source.offer(offer.name, content)
+            return call("InstallRuntime", name=offer.name)["runtime"]["digest"]
+
+        offer.name, offer.source = f"r{os.urandom(4).hex()}", source
+        configure(f'[runtimes]\nsource = "{source.url}"\napproved = ["{offer.name}"]')
+        yield offer
+
+
+def test_a_source_cannot_pass_off_an_older_release_as_the_newest(offer):
+    def assert_refused(content):
+        assert refusal(offer, content).parameters["cause"] == "older-release"
+        assert "older release" in call("PlanRuntime", name=offer.name)["plan"]["obstacle"]
+
+    name = offer.name
+    first, second = (release(name, image(it)) for it in ("undated 1", "undated 2"))
+    unseen, newest = (release(name, image(str(it)), signedUnixSeconds=it) for it in (100, 200))
+    digests = [offer(first), offer(second)]
+    assert_refused(first)
+    digests.append(offer(newest))
+    assert offer(newest) == digests[-1]
+    for older in (second, unseen, release(name)):
+        assert_refused(older)
+    assert version(name) == "200"
+
+    # Removing versions makes the worker forget none of them.
+    for digest in digests:
+        call("RemoveRuntime", runtime=digest)
+    assert_refused(unseen)
+    # Root can withdraw a release, and can go back from a file.
+    check("stillmadectl", "runtime", "block", digests[-1])
+    offer(unseen)
+    assert version(name) == "100"
+    assert try_install(first)[0] == 0 and version(name) == "undated 1"
+
+
+def test_the_hosts_removal_is_judged_after_an_install_that_it_waited_for(offer):
+    class Withheld(dict):
+        def get(self, path):
+            asked.set()
+            released.wait(60)
+            return super().get(path)
+
+    earlier, asked, released = offer(release(offer.name)), threading.Event(), threading.Event()
+    offer.source.files = Withheld()
+    with ThreadPoolExecutor() as pool:
+        installing = pool.submit(offer, release(offer.name))
+        until(asked.is_set)
+        removing = pool.submit(refusal, call, "RemoveRuntime", runtime=offer.name)
+        time.sleep(1)
+        released.set()
+    assert removing.result().parameters["cause"] == "runtime-needed"
+    assert {earlier, installing.result()} <= {
+        it["digest"] for it in call("ListRuntimes")["runtimes"]
+    }
+
+    # The host could have a missing image repaired, so that version still counts.
+    (DATA / f"runtimes/{earlier}.erofs").unlink()
+    assert (
+        refusal(call, "RemoveRuntime", runtime=offer.name).parameters["cause"] == "runtime-needed"
+    )
+    call("RemoveRuntime", runtime=earlier)
