@@ -365,6 +365,35 @@ def test_a_withdrawal_stops_its_jobs_and_outlasts_a_review_and_a_restore(tmp_pat
     assert_store_is_sound()
 
 
+def test_a_later_review_that_fails_revokes_the_admission_even_across_a_restore(
+    tmp_path, place, use
+):
+    def review_with(**changes):
+        known = json.loads((tmp_path / "b.json").read_text())
+        (tmp_path / "later.json").write_text(json.dumps(known | changes))
+        options = ["--baseline", tmp_path / "later.json"]
+        return verdicts(ctl_json("package", "review", digest, *options)[1]["report"])
+
+    use('[slots]\n"linux-native-offline/1" = 2')
+    ledger = Ledger(tmp_path)
+    digest = ledger.review("--baseline", tmp_path / "b.json")
+    check("stillmadectl", "backup", tmp_path / "backup")
+    assert review_with(cases=[{"outputs": {"lines": 1}}])["outputs"] == "lacking"
+    assert ledger.standing() == "admitted"
+
+    running = place.submit(digest, inputs={"wait": True})
+    first_output(running)
+    cases = [{"outputs": {"lines": it}} for it in (1, 7)]
+    assert review_with(cases=cases)["baseline"] == "failed"
+    assert verdict(result(running)) == ("cancelled", "admission-withdrawn")
+    check("stillmadectl", "restore", "--keep-newer", tmp_path / "backup")
+    assert ledger.standing() == "draft"
+    assert "failed a review" in refusal(place.call, "Open", package=digest).parameters["reason"]
+    ledger.review("--baseline", tmp_path / "b.json")
+    assert predicate(place.run(digest))["development"] is False
+    assert_store_is_sound()
+
+
 def test_a_baseline_that_does_not_fit_is_refused_at_its_place():
     app = package("true", None, {"tally.py": LIBRARY}, outputs={"n": {"type": "integer"}})
     good = {"method": "A fixture", "program": ["/app/tally.py"], "cases": [{"outputs": {"n": 1}}]}

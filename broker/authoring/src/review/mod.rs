@@ -127,7 +127,10 @@ async fn conduct(
             [request, digest(&dossier.baseline), digest(&json!({}))],
         )
     };
-    desk.ledger(move |ledger| ledger.sign_review(&bindings, report, evidence, dossier)).await
+    // A review that fails revokes an admission, and so stops the jobs that relied on it.
+    desk.lifecycle
+        .change(None, move |ledger| ledger.sign_review(&bindings, report, evidence, dossier))
+        .await
 }
 
 async fn run_gates(

@@ -14,7 +14,9 @@ use super::{Ending, Ledger, accept::add_without_request, announce};
 use crate::{Products, Setback};
 
 impl Ledger {
-    /// One transaction signs the report and, if every gate has passed, admits the package that `bindings` names.
+    /// One transaction signs the report and, if every gate has passed, admits the package that
+    /// `bindings` names. A gate that has failed revokes the package's admission on that runtime. One
+    /// that only lacks something has shown nothing about the package, and changes nothing.
     pub fn sign_review(
         &self,
         bindings: &Bindings,
@@ -32,6 +34,9 @@ impl Ledger {
             add_without_request(records, bindings)?;
             let (result, head) = self.conclude(records, bindings, None, conclusion)?;
             let mut dossier = Dossier { review: Some(head.digest), ..dossier };
+            if report.gates.iter().any(|it| it.verdict == GateVerdict::Failed) {
+                records.revoke_admission(package, runtime)?;
+            }
             if report.admitted {
                 records.add_admission(package, runtime, head.digest)?;
             } else if records.is_admitted_anywhere(package)? {
@@ -76,7 +81,9 @@ impl Ledger {
 /// Whether a job that was let in under an admission may go on.
 pub(super) fn judge(records: &Records, job: ExecutionId) -> Result<(), Error> {
     match records.has_lost_admission(job)? {
-        true => Err(withdrawn("the admin has withdrawn the package's admission".into())),
+        true => Err(withdrawn(
+            "the admin, or a review that failed, has withdrawn the package's admission".into(),
+        )),
         false => Ok(()),
     }
 }
@@ -97,11 +104,12 @@ pub fn admission(
     if let Some(receipt) = records.admission(package, runtime)? {
         return Ok(Ok(receipt));
     }
-    let reason = match records.is_admitted_anywhere(package)? {
-        true => {
-            "the package was admitted on another version of its runtime, and needs a new review"
-        }
-        false => "the package is a draft, which no review has admitted",
+    let reason = if records.is_admission_revoked(package, runtime)? {
+        "the package has failed a review since it was admitted, and needs a new review"
+    } else if records.is_admitted_anywhere(package)? {
+        "the package was admitted on another version of its runtime, and needs a new review"
+    } else {
+        "the package is a draft, which no review has admitted"
     };
     let draft = Error::NotAdmitted { cause: "not-admitted".into(), reason: reason.into() };
     Ok(Err(expect_reviewable(records, package).err().unwrap_or(draft)))

@@ -7,6 +7,10 @@ use stillmade_protocol::{Digest, ExecutionId, Label, Name, worker::Baseline};
 
 use super::Records;
 
+/// What an admission has in place of its receipt once it is revoked. The row stays, so that restoring
+/// an earlier backup cannot bring the admission back.
+const REVOKED: &str = "revoked";
+
 /// What a package's next review starts from.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Dossier {
@@ -40,12 +44,26 @@ impl Records<'_> {
 
     /// The digest of the receipt that admitted it.
     pub fn admission(&self, package: Digest, runtime: Digest) -> io::Result<Option<Digest>> {
-        let sql = "SELECT json_quote(receipt) FROM admissions WHERE package = ? AND runtime = ?";
-        self.one(sql, (package, runtime))
+        let sql = "SELECT json_quote(receipt) FROM admissions
+                   WHERE package = ? AND runtime = ? AND receipt != ?";
+        self.one(sql, (package, runtime, REVOKED))
+    }
+
+    pub fn is_admission_revoked(&self, package: Digest, runtime: Digest) -> io::Result<bool> {
+        let sql =
+            "SELECT count(*) FROM admissions WHERE package = ? AND runtime = ? AND receipt = ?";
+        Ok(self.number(sql, (package, runtime, REVOKED))? > 0)
+    }
+
+    /// Does nothing if the package is not admitted on this runtime.
+    pub fn revoke_admission(&self, package: Digest, runtime: Digest) -> io::Result<()> {
+        let sql = "UPDATE admissions SET receipt = ? WHERE package = ? AND runtime = ?";
+        self.execute(sql, (REVOKED, package, runtime)).map(drop)
     }
 
     pub fn is_admitted_anywhere(&self, package: Digest) -> io::Result<bool> {
-        Ok(self.number("SELECT count(*) FROM admissions WHERE package = ?", [package])? > 0)
+        let sql = "SELECT count(*) FROM admissions WHERE package = ? AND receipt != ?";
+        Ok(self.number(sql, (package, REVOKED))? > 0)
     }
 
     pub fn add_admission(
@@ -76,9 +94,10 @@ impl Records<'_> {
 
     /// Whether the job was let in under an admission that is gone.
     pub fn has_lost_admission(&self, job: ExecutionId) -> io::Result<bool> {
-        let sql = "SELECT count(*) FROM executions WHERE id = ? AND bindings ->> 'admission' NOT NULL
-                   AND NOT EXISTS (SELECT 1 FROM admissions
-                       WHERE package = bindings ->> 'package' AND runtime = bindings ->> 'runtime')";
-        Ok(self.number(sql, [job])? > 0)
+        let sql =
+            "SELECT count(*) FROM executions WHERE id = ? AND bindings ->> 'admission' NOT NULL
+                   AND NOT EXISTS (SELECT 1 FROM admissions WHERE receipt != ?
+                       AND package = bindings ->> 'package' AND runtime = bindings ->> 'runtime')";
+        Ok(self.number(sql, (job, REVOKED))? > 0)
     }
 }
