@@ -29,6 +29,7 @@ class Provider(ThreadingHTTPServer):
 
     def reset(self, *script):
         self.script, self.heard, self.errors = list(script), [], []
+        self.key_header = ("Authorization", f"Bearer {KEY}")
 
     def handle_error(self, *_):
         """The broker hangs up at its time limit."""
@@ -51,7 +52,8 @@ class Exchange(BaseHTTPRequestHandler):
             self.answer(200, self.completion(reply))
 
     def do_GET(self):
-        is_known = self.headers["Authorization"] == f"Bearer {KEY}"
+        name, value = self.server.key_header
+        is_known = self.headers[name] == value
         self.answer(200 if is_known else 401, {"id": MODEL})
 
     def completion(self, reply, *, cut=False, refusal=None, model=None):

@@ -56,7 +56,7 @@ def llama():
     command = [SHARE / "llama/bin/llama-server", "--model", SHARE / "llama/model.gguf"]
     command += ["--port", str(port), "--alias", MODEL, "--api-key", KEY, "--metrics"]
     # One thread and little memory suit a guest.
-    command += ["--threads", "1", "--parallel", "1", "--ctx-size", "6144", "--cache-ram", "0"]
+    command += ["--threads", "1", "--parallel", "1", "--ctx-size", "8192", "--cache-ram", "0"]
     command += ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", "128", "--temp", "0"]
     with subprocess.Popen(command) as process:
         try:
@@ -88,7 +88,7 @@ def test_a_real_server_cuts_replies_follows_the_schema_and_agrees_with_the_ledge
     provider.reset(llama.relay)
     details = author(source, grant=grant("llama", cut["turns"][0]["reservedMicros"] + more + 100))
     assert [it["state"] for it in details["turns"]] == ["answered"]
-    # No prompt names these keys, so the server took them from the schema.
+    # The biases end every string at once, so only the server's grammar can supply these keys.
     assert {"name", "summary"} < details["plan"].keys() and "edits" in details["plan"]["build"]
     assert set(causes(details)) == {"plan-invalid", "grant-limit"}
     assert "plan.runtime: " in missing(details) and details["candidate"]["build"] is None

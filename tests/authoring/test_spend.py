@@ -287,7 +287,7 @@ def test_nine_turns_outlast_every_other_name(provider, use, tmp_path):
     check("stillmadectl", "gc", "--keep-results", "0")
     assert causes(author(seal(folder), grant=grant("nine"))) == ["turns-exhausted"]
     chat = provider.heard[0]
-    assert (chat.path, chat.body["max_completion_tokens"]) == ("/v1/chat/completions", 8192)
+    assert (chat.path, chat.body["max_tokens"]) == ("/v1/chat/completions", 8192)
 
 
 def test_limits_hold_across_models(provider, use, tmp_path):
@@ -311,15 +311,20 @@ def test_limits_hold_across_models(provider, use, tmp_path):
     assert total("global")["chargedMicros"] <= total("global")["limitMicros"]
 
 
-def test_the_shipped_model_is_said_to_be_shut_down_and_no_other_is_used(provider, use, tmp_path):
+def test_root_must_name_a_model_and_is_told_if_it_is_shut_down(provider, use, tmp_path):
     source, advice = library(tmp_path), "gpt-5-mini is listed as shut down on 2026-12-11; set model"
     shipped = dict.fromkeys(["model", "input_usd_per_million", "output_usd_per_million"])
     use(enabled=None, **shipped)
     refused = refusal(start, source, grant=grant()).parameters
-    assert refused["cause"] == "authoring-off" and advice in doctor_on_authoring()["detail"]
+    assert refused["cause"] == "authoring-off" and "model" in doctor_on_authoring()["detail"]
     assert causes(author(source, plan=plan())) == ["gate-lacking"]
 
     use(**shipped)
+    refused = refusal(start, source, grant=grant()).parameters
+    assert refused["cause"] == "model-missing" and "set model" in refused["reason"]
+    assert not doctor_on_authoring()["ok"] and provider.heard == []
+
+    use(**shipped | {"model": "gpt-5-mini"})
     provider.reset(status(404, "model_not_found"))
     details = author(source, grant=grant())
     assert causes(details) == ["model-shut-down"] and advice in missing(details)

@@ -143,7 +143,7 @@ impl Authoring {
                     .find(|it| it.state == worker::TurnState::Unknown);
                 worker::Provider {
                     enabled: settings.enabled,
-                    model: settings.model().into(),
+                    model: settings.model().unwrap_or_default().into(),
                     endpoint: settings.endpoint().into(),
                     obstacle: checked
                         .err()

@@ -115,6 +115,7 @@ pub fn reserve(
     records: &Records,
     settings: &Authoring,
     (candidate, grant, source): (CandidateId, Option<GrantId>, &Identity),
+    model: &str,
     [max_input_tokens, max_output_tokens]: [u32; 2],
 ) -> Result<Result<Turn, Lack>, Error> {
     let grant = match standing_grant(records, grant)? {
@@ -158,7 +159,7 @@ pub fn reserve(
         account: grant.account,
         repository: source.repository.clone(),
         git_tree: source.git_tree.clone(),
-        model: settings.model().into(),
+        model: model.into(),
         answered_by: None,
         max_output_tokens,
         state: TurnState::Reserved,

@@ -63,8 +63,9 @@ impl Authoring {
                 (summary.candidate, provisions.grant, identity),
                 [call.max_input_tokens(), call.max_output_tokens],
             );
-            let (turn, _) =
-                store.write(|records| spend::reserve(records, &config.authoring, payer, worst))?;
+            let (turn, _) = store.write(|records| {
+                spend::reserve(records, &config.authoring, payer, provider.model(), worst)
+            })?;
             Ok(turn.map(|turn| (turn, provider, call, spend::MAX_TURNS + 1 - left)))
         });
         let (turn, provider, call, number) = match reserved.await? {

@@ -8,13 +8,16 @@ use toml::Spanned;
 use super::{Fault, sources::check_credential};
 
 const OPENAI: &str = "https://api.openai.com/v1";
-/// StillMade's contract names this model, at these dollars for a million tokens.
+/// StillMade's contract names this model and its dollars for a million tokens, so a file that names
+/// it needs no prices. It is no default, because OpenAI has shut it down.
 const CONTRACT_MODEL: &str = "gpt-5-mini";
 const CONTRACT_INPUT_USD: f64 = 0.25;
 const CONTRACT_OUTPUT_USD: f64 = 2.0;
 /// OpenAI's own list has these.
 const SHUT_DOWN: [(&str, &str); 2] =
     [(CONTRACT_MODEL, "2026-12-11"), ("gpt-5-mini-2025-08-07", "2026-12-11")];
+/// OpenAI and Anthropic both charge this share of the input price for writing to their caches.
+const CACHE_WRITE_PERCENT: u64 = 125;
 const MAX_USD: f64 = 1_000_000.0;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,7 +26,7 @@ pub struct Authoring {
     pub enabled: bool,
     pub api: Api,
     endpoint: Spanned<String>,
-    model: Spanned<String>,
+    model: Option<Spanned<String>>,
     credential: Spanned<String>,
     input_usd_per_million: Option<Spanned<f64>>,
     cached_input_usd_per_million: Option<Spanned<f64>>,
@@ -71,7 +74,7 @@ impl Default for Authoring {
             enabled: false,
             api: Api::Responses,
             endpoint: unplaced(OPENAI.into()),
-            model: unplaced(CONTRACT_MODEL.into()),
+            model: None,
             credential: unplaced("stillmade.model-key".into()),
             input_usd_per_million: None,
             cached_input_usd_per_million: None,
@@ -94,8 +97,11 @@ impl Authoring {
         self.endpoint.get_ref().trim_end_matches('/')
     }
 
+    /// OpenAI also has regional hosts, such as `eu.api.openai.com`.
     pub fn is_openai(&self) -> bool {
-        self.host().is_some_and(|host| host.eq_ignore_ascii_case("api.openai.com"))
+        self.host().is_some_and(|host| {
+            format!(".{host}").to_ascii_lowercase().ends_with(".api.openai.com")
+        })
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -103,13 +109,14 @@ impl Authoring {
         self.host().is_some_and(|host| host == "localhost" || is_it(host))
     }
 
-    pub fn model(&self) -> &str {
-        self.model.get_ref()
+    /// `None` until root has named one.
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_ref().map(|it| it.get_ref().as_str())
     }
 
     /// The day on which OpenAI stopped serving the model, if it is known to have.
     pub fn shut_down_on(&self) -> Option<&'static str> {
-        SHUT_DOWN.iter().find(|(model, _)| *model == self.model()).map(|(_, day)| *day)
+        SHUT_DOWN.iter().find(|(model, _)| Some(*model) == self.model()).map(|(_, day)| *day)
     }
 
     /// `None` for a server that takes no key.
@@ -123,7 +130,8 @@ impl Authoring {
         Prices {
             input,
             cached_input: price(&self.cached_input_usd_per_million).unwrap_or(input),
-            cache_write: price(&self.cache_write_usd_per_million).unwrap_or(input),
+            cache_write: price(&self.cache_write_usd_per_million)
+                .unwrap_or((input * CACHE_WRITE_PERCENT).div_ceil(100)),
             output: price(&self.output_usd_per_million).unwrap_or(micros(CONTRACT_OUTPUT_USD)),
         }
     }
@@ -171,22 +179,7 @@ impl Authoring {
             );
             return Err((self.endpoint.span(), rule));
         }
-        if !(1..=256).contains(&self.model().len())
-            || !self.model().chars().all(|c| c.is_ascii_graphic())
-        {
-            return Err((
-                self.model.span(),
-                "a model's name has 1 to 256 ASCII characters, and no space".into(),
-            ));
-        }
-        let is_priced =
-            self.input_usd_per_million.is_some() && self.output_usd_per_million.is_some();
-        if self.model() != CONTRACT_MODEL && !is_priced {
-            let rule = format!(
-                "any model but {CONTRACT_MODEL} needs its own input_usd_per_million and output_usd_per_million"
-            );
-            return Err((self.model.span(), rule));
-        }
+        self.model.iter().try_for_each(|model| self.check_model(model))?;
         self.credential().map_or(Ok(()), |_| check_credential(&self.credential))?;
         let prices = [
             &self.input_usd_per_million,
@@ -217,6 +210,21 @@ impl Authoring {
             }
         }
         Ok(())
+    }
+
+    fn check_model(&self, model: &Spanned<String>) -> Result<(), Fault> {
+        let name = model.get_ref();
+        let is_priced =
+            self.input_usd_per_million.is_some() && self.output_usd_per_million.is_some();
+        let rule =
+            if !(1..=256).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_graphic()) {
+                "a model's name has 1 to 256 ASCII characters, and no space"
+            } else if name != CONTRACT_MODEL && !is_priced {
+                "a model needs its own input_usd_per_million and output_usd_per_million"
+            } else {
+                return Ok(());
+            };
+        Err((model.span(), rule.into()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The three things that a model may say, and the schemas that the provider holds it to.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use stillmade_package::PortType;
 use stillmade_protocol::{
@@ -74,7 +74,7 @@ impl Reply {
                 format!("the reply has more than {MAX_PLAN_BYTES} bytes"),
             )]);
         }
-        let mut reply: Object = json::parse(text.as_bytes()).map_err(|it| {
+        let mut reply: Object = json::parse(document_in(text).as_bytes()).map_err(|it| {
             vec![Fault::new(it.field, format!("the reply is not a JSON object: {}", it.reason))]
         })?;
         let reply = match (reply.remove(ENVELOPE), reply.is_empty()) {
@@ -111,6 +111,21 @@ impl BrowserPlan {
     }
 }
 
+/// A model that is not held to the schema tends to put its JSON in a Markdown fence, or after a
+/// sentence. Text that starts as JSON, or has no reply in it, is returned whole.
+fn document_in(text: &str) -> &str {
+    let is_start = |at: &usize| text[at + 1..].trim_start().starts_with(&format!("\"{ENVELOPE}\""));
+    let start = text.match_indices('{').map(|(at, _)| at).find(is_start);
+    let Some(start) = start.filter(|_| !text.trim_start().starts_with(['{', '['])) else {
+        return text;
+    };
+    let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
+    match values.next() {
+        Some(Ok(_)) => &text[start..][..values.byte_offset()],
+        _ => &text[start..],
+    }
+}
+
 fn read<T: serde::de::DeserializeOwned>(
     shape: &Shape,
     mut value: Value,
@@ -144,4 +159,15 @@ fn a_reply_is_exactly_one_of_three() {
     ] {
         assert_eq!(kind(bad), Err("".into()), "{bad}");
     }
+}
+
+#[test]
+fn a_reply_is_found_in_a_fence_or_after_a_sentence() {
+    let reply = "{\n \"reply\": {\"findPaths\": {\"contains\": \"``` }\"}}}";
+    for text in
+        [format!("```json\n{reply}\n```"), format!("I need {{a}} list.\n{reply} Then {{b}}.")]
+    {
+        assert_eq!(document_in(&text), reply);
+    }
+    assert_eq!(document_in("Sure!"), "Sure!");
 }

@@ -1,7 +1,9 @@
 //! The only code that talks to the model provider, and the only code that holds its key. It blocks.
 //!
 //! A request is sent once. There is no idempotency key, so sending it again could be billed again.
+//! Only one that was refused for its dialect, which costs nothing, is put a second way.
 
+mod names;
 mod wire;
 
 use std::{io::ErrorKind, time::Duration};
@@ -9,10 +11,11 @@ use std::{io::ErrorKind, time::Duration};
 use jiff::Timestamp;
 use serde_json::Value;
 use stillmade_jobs::https;
-use stillmade_policy::config::{self, Authoring};
+use stillmade_policy::config::{self, Api, Authoring};
 use stillmade_protocol::{json, worker::Lack};
 use ureq::{Agent, Body, Error, Proxy, RequestBuilder, Timeout, http::Response};
 
+use self::wire::Dialect;
 pub use self::wire::{Ending, Metered, Question};
 
 const MAX_REPLY_BYTES: u64 = 8 << 20;
@@ -24,13 +27,15 @@ const SHORTEST_SECRET: usize = 8;
 
 pub struct Provider {
     settings: Authoring,
+    model: String,
     key: Option<String>,
 }
 
 /// A request that is ready, and has not been sent.
 pub struct Call {
-    path: &'static str,
     body: String,
+    /// The same question in OpenAI's dialect, for a server that turns out to want that.
+    fallback: Option<String>,
     pub max_output_tokens: u32,
 }
 
@@ -44,7 +49,8 @@ pub enum Answer {
 impl Call {
     /// No token is shorter than a byte, and the body holds the schema too.
     pub fn max_input_tokens(&self) -> u32 {
-        (self.body.len() + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
+        let bytes = self.body.len().max(self.fallback.as_ref().map_or(0, String::len));
+        (bytes + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
     }
 }
 
@@ -56,7 +62,7 @@ pub fn shut_down_notice(settings: &Authoring) -> Option<String> {
 fn shut_down(settings: &Authoring, day: &str) -> String {
     format!(
         "{} is listed as shut down on {day}; set model and its prices under [authoring] in {}",
-        settings.model(),
+        settings.model().unwrap_or_default(),
         config::PATH
     )
 }
@@ -67,11 +73,18 @@ impl Provider {
         if !settings.enabled {
             let notice = shut_down_notice(settings).map(|it| format!("; {it}")).unwrap_or_default();
             let reason = format!(
-                "authoring is off until root sets enabled under [authoring] in {}{notice}",
+                "authoring is off until root sets enabled, model and its prices under [authoring] in {}{notice}",
                 config::PATH
             );
             return Err(Lack::new("authoring-off", reason));
         }
+        let Some(model) = settings.model() else {
+            let reason = format!(
+                "no model is named; set model, input_usd_per_million and output_usd_per_million under [authoring] in {}",
+                config::PATH
+            );
+            return Err(Lack::new("model-missing", reason));
+        };
         // Another server may still have a model of that name.
         if let Some(notice) = shut_down_notice(settings).filter(|_| settings.is_openai()) {
             return Err(Lack::new("model-shut-down", notice));
@@ -90,31 +103,45 @@ impl Provider {
                 "the model's credential must hold only its key, in ASCII and on one line",
             ));
         }
-        Ok(Self { settings: settings.clone(), key })
+        Ok(Self { settings: settings.clone(), model: model.into(), key })
+    }
+
+    pub fn model(&self) -> &str {
+        &self.model
     }
 
     pub fn prepare(&self, question: &Question) -> Call {
-        let (path, body) = wire::request(self.settings.api, self.settings.model(), question);
-        Call { path, body: body.to_string(), max_output_tokens: question.max_output_tokens }
+        let api = self.settings.api;
+        let body = |dialect| wire::request(api, dialect, &self.model, question).to_string();
+        let (body, fallback) = match api == Api::ChatCompletions && !self.settings.is_openai() {
+            true => (body(Dialect::Compatible), Some(body(Dialect::OpenAi))),
+            false => (body(Dialect::OpenAi), None),
+        };
+        Call { body, fallback, max_output_tokens: question.max_output_tokens }
     }
 
     pub fn send(&self, call: Call) -> Answer {
         let agent = self.agent(Duration::from_secs(self.settings.timeout_seconds()));
-        let request = agent.post(format!("{}/{}", self.settings.endpoint(), call.path));
-        let response =
-            match self.authorize(request).content_type("application/json").send(&call.body) {
-                Ok(response) => response,
-                Err(error) if was_never_sent(&error) => {
-                    return Answer::Rejected(self.unreachable(&error));
-                }
-                Err(error) => {
-                    return Answer::Unknown(format!(
-                        "no reply came: {}",
-                        self.redact(&error.to_string())
-                    ));
-                }
-            };
-        match (response.status().as_u16(), self.read(response)) {
+        let address = format!("{}/{}", self.settings.endpoint(), wire::path(self.settings.api));
+        let request = self.authorize(agent.post(address)).content_type("application/json");
+        let response = match request.send(&call.body) {
+            Ok(response) => response,
+            Err(error) if was_never_sent(&error) => {
+                return Answer::Rejected(self.unreachable(&error));
+            }
+            Err(error) => {
+                let reason = self.redact(&error.to_string());
+                return Answer::Unknown(format!("no reply came: {reason}"));
+            }
+        };
+        let (status, reply) = (response.status().as_u16(), self.read(response));
+        if status == 400
+            && reply.as_ref().is_ok_and(wire::asks_for_openai_dialect)
+            && let Some(body) = call.fallback
+        {
+            return self.send(Call { body, fallback: None, ..call });
+        }
+        match (status, reply) {
             (200, Ok(body)) => match wire::reply(self.settings.api, &body) {
                 Some(metered) => Answer::Metered(metered),
                 None => Answer::Unknown("the reply has no usage figures that add up".into()),
@@ -133,26 +160,25 @@ impl Provider {
 
     /// Whether a reply comes from the model that was asked for, or from one of its dated snapshots.
     pub fn is_asked_model(&self, answered_by: &str) -> bool {
-        let is_date = |it: &str| {
-            it.len() > 4
-                && it.starts_with('-')
-                && it.chars().all(|c| c.is_ascii_digit() || c == '-')
-        };
-        answered_by
-            .strip_prefix(self.settings.model())
-            .is_some_and(|rest| rest.is_empty() || is_date(rest))
+        names::is_same_model(&self.model, answered_by)
     }
 
     /// Asks about the model, which is not billed. Many compatible servers have no such page.
     pub fn probe(&self) -> Result<(), Lack> {
-        let page = format!("{}/models/{}", self.settings.endpoint(), self.settings.model());
-        let response = self
-            .authorize(self.agent(PROBE_TIMEOUT).get(page))
-            .call()
-            .map_err(|it| self.unreachable(&it))?;
-        let (status, body) = (response.status().as_u16(), self.read(response).unwrap_or_default());
+        let page = format!("{}/models/{}", self.settings.endpoint(), self.model);
+        let get = |request: RequestBuilder<_>| -> Result<_, Lack> {
+            let response = request.call().map_err(|it| self.unreachable(&it))?;
+            Ok((response.status().as_u16(), self.read(response).unwrap_or_default()))
+        };
+        let agent = self.agent(PROBE_TIMEOUT);
+        let (mut status, mut body) = get(self.authorize(agent.get(&page)))?;
+        // Anthropic takes a bearer token for completions, but wants its own headers on this page.
+        if let (401, Api::ChatCompletions, Some(key)) = (status, self.settings.api, &self.key) {
+            let request = agent.get(&page).header("x-api-key", key);
+            (status, body) = get(request.header("anthropic-version", "2023-06-01"))?;
+        }
         match body["shutdown_date"].as_str() {
-            _ if matches!(status, 401 | 403) || body["error"]["code"] == "model_not_found" => {
+            _ if matches!(status, 401 | 403) || wire::error(&body)["code"] == "model_not_found" => {
                 Err(self.rejection(status, &body))
             }
             Some(day) if *day <= *Timestamp::now().to_string() => {
@@ -217,9 +243,10 @@ impl Provider {
     }
 
     fn rejection(&self, status: u16, body: &Value) -> Lack {
-        let is = |name: &str| body["error"]["type"] == name || body["error"]["code"] == name;
+        let error = wire::error(body);
+        let is = |name: &str| error["type"] == name || error["code"] == name;
         let (cause, advice) = match (status, shut_down_notice(&self.settings)) {
-            (429, _) if is("insufficient_quota") => {
+            (402 | 429, _) if status == 402 || is("insufficient_quota") => {
                 ("provider-quota", "the provider's account has no credit left".into())
             }
             (429, _) => ("provider-busy", "resume the candidate later".into()),
@@ -235,7 +262,7 @@ impl Provider {
 }
 
 fn message_in(body: &Value) -> String {
-    body["error"]["message"]
+    wire::error(body)["message"]
         .as_str()
         .map(|it| format!(": {:?}", json::shorten(it)))
         .unwrap_or_default()

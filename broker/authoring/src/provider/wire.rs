@@ -5,6 +5,7 @@ use stillmade_policy::config::Api;
 use stillmade_protocol::worker::Tokens;
 
 const SCHEMA_NAME: &str = "stillmade_reply";
+const SCHEMA_INTRODUCTION: &str = "Write only one JSON document, which follows this JSON Schema:";
 
 pub struct Question {
     pub instructions: &'static str,
@@ -28,28 +29,65 @@ pub enum Ending {
     Refused(String),
 }
 
-/// Returns the path below the endpoint too. No tool is offered, and nothing is sampled or stored by request.
-pub fn request(api: Api, model: &str, question: &Question) -> (&'static str, Value) {
-    let Question { instructions, input, schema, max_output_tokens } = question;
+/// Servers that call themselves compatible do not take the same Chat Completions request as OpenAI.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// OpenAI's reasoning models refuse `max_tokens`.
+    OpenAi,
+    /// Gemini refuses `store`, Ollama ignores `max_completion_tokens`, and Anthropic ignores
+    /// `response_format`, so its models must be shown the schema.
+    Compatible,
+}
+
+/// The path below the endpoint.
+pub fn path(api: Api) -> &'static str {
     match api {
-        Api::Responses => (
-            "responses",
-            json!({
-                "model": model, "store": false, "instructions": instructions, "input": input,
-                "max_output_tokens": max_output_tokens,
-                "text": {"format": {"type": "json_schema", "name": SCHEMA_NAME, "strict": true, "schema": schema}},
-            }),
-        ),
-        Api::ChatCompletions => (
-            "chat/completions",
-            json!({
-                "model": model, "store": false,
-                "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": input}],
-                "max_completion_tokens": max_output_tokens,
-                "response_format": {"type": "json_schema", "json_schema": {"name": SCHEMA_NAME, "strict": true, "schema": schema}},
-            }),
-        ),
+        Api::Responses => "responses",
+        Api::ChatCompletions => "chat/completions",
     }
+}
+
+/// No tool is offered, and nothing is sampled or stored by request.
+pub fn request(api: Api, dialect: Dialect, model: &str, question: &Question) -> Value {
+    let Question { instructions, input, schema, max_output_tokens } = question;
+    let chat = |system: &str| {
+        json!({
+            "model": model,
+            "messages": [{"role": "system", "content": system}, {"role": "user", "content": input}],
+            "response_format": {"type": "json_schema", "json_schema": {"name": SCHEMA_NAME, "strict": true, "schema": schema}},
+        })
+    };
+    match (api, dialect) {
+        (Api::Responses, _) => json!({
+            "model": model, "store": false, "instructions": instructions, "input": input,
+            "max_output_tokens": max_output_tokens,
+            "text": {"format": {"type": "json_schema", "name": SCHEMA_NAME, "strict": true, "schema": schema}},
+        }),
+        (Api::ChatCompletions, Dialect::OpenAi) => {
+            let mut body = chat(instructions);
+            body["store"] = false.into();
+            body["max_completion_tokens"] = json!(max_output_tokens);
+            body
+        }
+        (Api::ChatCompletions, Dialect::Compatible) => {
+            let mut body = chat(&format!("{instructions}\n{SCHEMA_INTRODUCTION}\n{schema}"));
+            body["max_tokens"] = json!(max_output_tokens);
+            body
+        }
+    }
+}
+
+/// The error object of a reply. Gemini puts the reply in an array, and xAI's error is only a text.
+pub fn error(body: &Value) -> Value {
+    match &body.get(0).unwrap_or(body)["error"] {
+        Value::String(message) => json!({"message": message}),
+        error => error.clone(),
+    }
+}
+
+/// Whether a refusal comes from one of OpenAI's models behind another address, such as Azure's.
+pub fn asks_for_openai_dialect(body: &Value) -> bool {
+    error(body)["message"].as_str().is_some_and(|it| it.contains("max_completion_tokens"))
 }
 
 /// `None` if it does not say what it used.
@@ -72,22 +110,34 @@ fn tokens(usage: &Value, input: &str, output: &str) -> Option<Tokens> {
         Value::Null => Some(0),
         given => count(given),
     };
-    let tokens = Tokens {
+    let mut tokens = Tokens {
         input: count(&usage[input])?,
         cached: detail(input, "cached_tokens")?,
         cache_write: detail(input, "cache_write_tokens")?,
         output: count(&usage[output])?,
         reasoning: detail(output, "reasoning_tokens")?,
     };
+    // OpenAI counts reasoning as part of the output. xAI and Gemini bill it as output too, but
+    // count it only in the total.
+    let beyond_input = count(&usage["total_tokens"]).and_then(|it| it.checked_sub(tokens.input));
+    if let Some(apart) = beyond_input.and_then(|it| it.checked_sub(tokens.output)) {
+        tokens.output += apart;
+        tokens.reasoning = tokens.reasoning.max(apart);
+    }
+    if tokens.reasoning > tokens.output {
+        tokens.output = tokens.output.checked_add(tokens.reasoning)?;
+    }
     // A server that does not meter fills in zeros.
-    let adds_up = tokens.cached.checked_add(tokens.cache_write)? <= tokens.input
-        && tokens.reasoning <= tokens.output;
+    let adds_up = tokens.cached.checked_add(tokens.cache_write)? <= tokens.input;
     (tokens.input > 0 && adds_up).then_some(tokens)
 }
 
 fn response_ending(body: &Value) -> Ending {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let messages = items(&body["output"]).into_iter().filter(|it| it["type"] == "message");
+    // A model can think aloud first, in messages whose phase is `commentary`.
+    let is_answer = |it: &Value| it["phase"].is_null() || it["phase"] == "final_answer";
+    let messages =
+        items(&body["output"]).into_iter().filter(|it| it["type"] == "message" && is_answer(it));
     let parts = Vec::from_iter(messages.flat_map(|it| items(&it["content"])));
     let joined = |kind: &str, key: &str| {
         String::from_iter(

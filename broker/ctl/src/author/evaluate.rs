@@ -22,13 +22,14 @@ use crate::{
 
 const MAX_REPOSITORIES: usize = 1000;
 /// These say nothing about the model or the repository, and would hold for all that follow.
-const ENDS_THE_RUN: [&str; 14] = [
+const ENDS_THE_RUN: [&str; 15] = [
     "account-limit",
     "global-limit",
     "grant-expired",
     "grant-limit",
     "grant-revoked",
     "key-refused",
+    "model-missing",
     "model-shut-down",
     "model-substituted",
     "provider-quota",
