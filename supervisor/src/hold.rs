@@ -265,7 +265,7 @@ async fn start_units(
     let (names, mut gates) = (Names::of(run), Vec::new());
     for (&role, account) in profile.roles.iter().zip(&slot.accounts) {
         let name = names.service(role);
-        let rendezvous = Rendezvous::open(&name, account).context("listen for the gate")?;
+        let rendezvous = Rendezvous::open(&name).context("listen for the gate")?;
         let service =
             unit::service(profile, role, &names, &account.name, &runtime.to_string(), purpose);
         let slice = gates.is_empty().then(|| (names.slice.as_str(), unit::slice(profile)));

@@ -3,7 +3,12 @@
 //! Handing systemd a connected socket would be shorter, but that descriptor would cross the system
 //! bus, and the SELinux policy of older Fedora releases refuses it there.
 
-use std::{fs, io, os::unix::fs::chown, time::Duration};
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    time::Duration,
+};
 
 use stillmade_policy::unit;
 use tokio::{
@@ -14,7 +19,6 @@ use tokio::{
 use crate::{
     error::{Context, Result},
     gate::READY_TIMEOUT,
-    slots::Account,
     systemd::Manager,
 };
 
@@ -27,10 +31,11 @@ pub struct Rendezvous {
 
 impl Rendezvous {
     /// Only root can enter the socket's folder, so only the unit that it is bound into reaches it.
-    pub fn open(service: &str, account: &Account) -> io::Result<Self> {
+    /// A gate with the wrong account may connect too, so that the verdict can name that fault.
+    pub fn open(service: &str) -> io::Result<Self> {
         let path = unit::gate_socket(service);
         let rendezvous = Self { service: service.into(), listener: UnixListener::bind(&path)? };
-        chown(path, Some(account.uid), None)?;
+        fs::set_permissions(path, Permissions::from_mode(0o666))?;
         Ok(rendezvous)
     }
 
