@@ -175,12 +175,12 @@ mod tests {
     }
 
     #[test]
-    fn authoring_is_off_and_has_the_contracts_entry() {
+    fn authoring_is_off_and_names_no_model() {
         let shipped = Config::parse("").unwrap().authoring;
         let Prices { input, output, .. } = shipped.prices();
         assert_eq!(
             (shipped.enabled, shipped.model(), input, output),
-            (false, "gpt-5-mini", 250_000, 2_000_000)
+            (false, None, 250_000, 2_000_000)
         );
         assert_eq!((shipped.native_output_tokens(), shipped.browser_output_tokens()), (8192, 4096));
         assert_eq!(

@@ -32,6 +32,7 @@ fn a_bound_is_allowed_and_the_next_value_is_not() {
         ("authoring.credential = 'stillmade.{}'", "a", "a/b"),
         ("sources.hosts = ['{}']", "a-1.example:8443", ":8443"),
         ("sources.hosts = ['{}']", "a", "A"),
+        ("sources.public = [{ host = '{}', credential = 'stillmade.a' }]", "github.com", "a"),
         ("sources.hosts = ['a:{}']", "65535", "65536"),
         ("sessions.public_url = 'https://{}/a'", "a", ""),
     ] {
@@ -46,7 +47,9 @@ fn the_model_is_reached_and_priced_as_configured() {
     assert_eq!((shipped.is_openai(), shipped.is_loopback()), (true, false));
     assert_eq!(shipped.credential(), Some("stillmade.model-key"));
     assert_eq!((shipped.timeout_seconds(), shipped.source_bytes()), (600, 262_144));
-    assert_eq!(shipped.shut_down_on(), Some("2026-12-11"));
+    let contract = parse("authoring.model = 'gpt-5-mini'").authoring;
+    assert_eq!(contract.shut_down_on(), Some("2026-12-11"));
+    assert_eq!(contract.prices().cache_write, 312_500);
     let own = parse(
         "[authoring]\nendpoint = 'http://127.0.0.1:8/v1/'\nmodel = 'own'\ncredential = ''\n\
          input_usd_per_million = 0.5\noutput_usd_per_million = 2\ncache_write_usd_per_million = 1",

@@ -67,6 +67,9 @@ pub struct PackageOrigin {
     /// Its folder in the repository or archive
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub subdir: Option<Folder>,
+    /// The command's own --timeout, in seconds, which bounds a fetch too.
+    #[arg(skip)]
+    pub fetch_timeout: Option<u64>,
 }
 
 impl Render {

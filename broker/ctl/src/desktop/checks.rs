@@ -63,7 +63,8 @@ pub async fn test(
     output: Output,
 ) -> Result<Status, Stop> {
     let report = check(&forms::read(path, None)?)?;
-    let origin = PackageOrigin { package: path.into(), commit: None, subdir: None };
+    let origin =
+        PackageOrigin { package: path.into(), commit: None, subdir: None, fetch_timeout: None };
     let (renderer, given) = Renderer::new(&origin, project, inputs, output).await?;
     for fixture in renderer.package.fixture_inputs() {
         let inputs = fixture.clone().into_iter().chain(given.clone()).collect();

@@ -33,7 +33,7 @@ pub fn read(path: &Path, subdir: Option<&RelativePath>) -> Result<Object, Stop> 
 
 pub async fn seal(
     worker: &mut Worker,
-    PackageOrigin { package: path, commit, subdir }: &PackageOrigin,
+    PackageOrigin { package: path, commit, subdir, fetch_timeout }: &PackageOrigin,
     project: Option<&Label>,
     output: Output,
 ) -> Result<(Digest, DesktopPackage), Stop> {
@@ -42,6 +42,7 @@ pub async fn seal(
         let options = SourceOptions {
             commit: commit.clone(),
             project: project.clone(),
+            timeout: *fetch_timeout,
             ..Default::default()
         };
         let source = Some(source::find(path, options, None, output).await?.id());

@@ -33,6 +33,7 @@ pub(super) struct Renderer {
 pub async fn run(arguments: Render, purpose: Purpose, output: Output) -> Result<Status, Stop> {
     let (options, Render { origin, inputs, project, .. }) = (arguments.job(), arguments);
     job::check_destination(&options, &[])?;
+    let origin = PackageOrigin { fetch_timeout: options.timeout, ..origin };
     let (renderer, inputs) = Renderer::new(&origin, project, inputs, output).await?;
     let ended = renderer.render(inputs, purpose, &options).await?;
     job::present(&ended, &options, Style::Narrated, output);
