@@ -124,7 +124,6 @@ def test_an_archive_cannot_leave_its_tree_or_enter_git(tmp_path):
     for members, cause in [
         ({"../out": None}, "bad-path"),
         ({"a": None, ".GIT/config": None}, "bad-path"),
-        ({"a": None, "x": "/etc"}, "bad-link"),
         ({"a": None, "x": "a", "x/config": None}, "bad-path"),
     ]:
         with tarfile.open(tmp_path / "a.tar", "w") as archive:
@@ -135,6 +134,37 @@ def test_an_archive_cannot_leave_its_tree_or_enter_git(tmp_path):
                 archive.addfile(member, io.BytesIO())
         error = refused("source", "preflight", tmp_path / "a.tar")
         assert error["parameters"]["cause"] == cause, error
+
+
+def test_links_that_leave_the_tree_are_left_out_by_every_route(forge, tmp_path):
+    def add_links(folder, links):
+        for path, target in links.items():
+            (folder / path).symlink_to(target)
+        git(folder, "add", *links)
+        git(folder, "commit", "--quiet", "--message", "Add links")
+
+    script = "test ! -L app/INSTALL; test ! -L app/through; cat app/near"
+    files = writing(script) | {"shared": "beside the subfolder"}
+    files["app/CMakeLists.txt"] = files.pop("CMakeLists.txt")
+    source = forge.new(files)
+    outside = {"app/INSTALL": "/usr/share/automake-1.16/INSTALL", "app/through": "INSTALL"}
+    add_links(source, outside | {"app/near": "../shared"})
+    git(source, "bundle", "create", "--quiet", tmp_path / "bundle", "HEAD")
+    git(source, "archive", "--output", tmp_path / "a.zip", "HEAD")
+
+    for route in (source, tmp_path / "bundle", forge.url(source)):
+        found = sealed(route)
+        assert set(stored_tree(found["tree"])) == {*files, "app/near"}
+        assert lacks(found) == [("link", path) for path in outside]
+    options = ["--backed-by", source, "--subdir", "app", "--artifact", "out"]
+    ended = built(tmp_path / "a.zip", *options)
+    assert ended["report"]["probeReasons"] == []
+
+    # In a submodule, a link may lead into the repository around it, but no further.
+    library = forge.new({"a": ""})
+    add_links(library, {"up": "../top", "out": "../../top"})
+    found = sealed(forge.url(forge.new({"top": ""}, links={"lib": (forge.url(library), library)})))
+    assert "lib/up" in stored_tree(found["tree"]) and lacks(found) == [("link", "lib/out")]
 
 
 def preflight(source, *options):

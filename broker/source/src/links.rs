@@ -1,4 +1,4 @@
-//! Follows links as the kernel would: to show that none leaves its tree, and to find where one leads.
+//! Follows links as the kernel would: to find those that leave their tree, and where the others lead.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,8 @@ type Targets<'a> = BTreeMap<&'a [u8], Vec<u8>>;
 enum Stop {
     /// The links form a circle, which leads nowhere and so not outside.
     Circle,
+    /// The link leaves the tree, or enters `.git`.
+    Outside,
     Refused(&'static str),
     OverBudget(Error),
 }
@@ -38,7 +40,7 @@ impl<'a> Links<'a> {
         let mut place = Vec::from(path.as_str());
         match follow(&self.targets, &mut place, &mut Vec::new(), &mut self.work) {
             Ok(()) => Ok(String::from_utf8(place).ok()),
-            Err(Stop::Circle | Stop::Refused(_)) => Ok(None),
+            Err(Stop::Circle | Stop::Outside | Stop::Refused(_)) => Ok(None),
             Err(Stop::OverBudget(error)) => Err(error),
         }
     }
@@ -48,19 +50,23 @@ fn budget() -> Budget {
     Budget::new(MAX_LINK_WORK_BYTES, "bytes of paths reached through links")
 }
 
-pub fn check(targets: &Targets) -> Result<(), Error> {
-    let mut work = budget();
-    for (path, target) in targets {
+/// Returns the links that lead out of the tree or into `.git`, each with its target. A link that
+/// leads through such a link is among them, so removing them all changes where no other link leads.
+pub fn find_outside<'a>(targets: &'a Targets) -> Result<BTreeMap<&'a [u8], &'a [u8]>, Error> {
+    let (mut outside, mut work) = (BTreeMap::new(), budget());
+    for (&path, target) in targets {
         match follow(targets, &mut path.to_vec(), &mut Vec::new(), &mut work) {
             Ok(()) | Err(Stop::Circle) => {}
+            Err(Stop::Outside) => drop(outside.insert(path, &target[..])),
             Err(Stop::OverBudget(error)) => return Err(error),
-            Err(Stop::Refused(fault)) => {
-                let (path, target) = (Text::new(path), Text::new(target));
-                return Err(Error::BadLink { path, target, fault });
-            }
+            Err(Stop::Refused(fault)) => return Err(bad_link(path, target, fault)),
         }
     }
-    Ok(())
+    Ok(outside)
+}
+
+pub fn bad_link(path: &[u8], target: &[u8], fault: &'static str) -> Error {
+    Error::BadLink { path: Text::new(path), target: Text::new(target), fault }
 }
 
 /// If `place` is a link, moves it to where that leads. `open` holds the links being followed.
@@ -71,7 +77,6 @@ fn follow<'a>(
     open: &mut Vec<&'a [u8]>,
     work: &mut Budget,
 ) -> Result<(), Stop> {
-    const LEAVES: Stop = Stop::Refused("leaves the tree");
     work.spend(place.len() as u64).map_err(Stop::OverBudget)?;
     let Some((&link, target)) = targets.get_key_value(&place[..]) else { return Ok(()) };
     work.spend(target.len() as u64).map_err(Stop::OverBudget)?;
@@ -82,16 +87,16 @@ fn follow<'a>(
     } else if target.is_empty() || target.contains(&0) {
         return Err(Stop::Refused("has no valid target"));
     } else if target.starts_with(b"/") {
-        return Err(LEAVES);
+        return Err(Stop::Outside);
     }
     open.push(link);
     go_up(place);
     for name in target.split(|byte| *byte == b'/') {
         match name {
             b"" | b"." => {}
-            b".." if place.is_empty() => return Err(LEAVES),
+            b".." if place.is_empty() => return Err(Stop::Outside),
             b".." => go_up(place),
-            _ if name.eq_ignore_ascii_case(b".git") => return Err(Stop::Refused("enters .git")),
+            _ if name.eq_ignore_ascii_case(b".git") => return Err(Stop::Outside),
             _ => {
                 place.extend((!place.is_empty()).then_some(b'/'));
                 place.extend(name);

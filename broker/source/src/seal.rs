@@ -31,6 +31,7 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 /// By the specification of Git LFS.
 const MAX_POINTER_BYTES: usize = 1024;
 const MAX_LISTED_POINTERS: usize = 100;
+const MAX_LISTED_LINKS: usize = 100;
 
 /// A file of untrusted bytes, which must not change while it is read.
 pub enum Container {
@@ -61,7 +62,7 @@ pub fn seal(
     let mut bundles = open_all(containers, scratch)?;
     // Damage is never accepted, but the checks run first to find the path that it hit.
     let checked = check(&mut bundles, revision, choice);
-    let (commit, Listing { nodes, submodules, omitted }) =
+    let (commit, Listing { nodes, submodules, omitted, outside_links }) =
         match (checked, bundles.iter().find_map(Bundle::damage)) {
             (checked, None) => checked?,
             (Err(Error::Submodules(_)), Some(damage)) => return Err(damage.into()),
@@ -95,7 +96,11 @@ pub fn seal(
         pointers.extend(pointer.filter(|_| pointers.len() < MAX_LISTED_POINTERS));
     }
     contents.flush().map_err(failed)?;
-    let missing = omitted.iter().map(submodules::requirement).chain(pointers).collect();
+    let links = outside_links.iter().take(MAX_LISTED_LINKS).map(|(path, target)| {
+        Requirement::new(Need::Link, path).with(format!("it leads out of the tree, to {target}"))
+    });
+    let missing =
+        omitted.iter().map(submodules::requirement).chain(pointers).chain(links).collect();
     Ok(Sealed { commit, inventory: sealed.finish(), submodules, missing })
 }
 
@@ -134,7 +139,9 @@ fn list_files(
 ) -> Result<(Commit, Listing), Error> {
     let (commit, root) = revision::resolve(bundles, revision)?;
     let mut listing = walk::list(bundles, root, choice)?;
-    listing.nodes.retain(|node| node.object_kind() == Kind::Blob);
+    listing.nodes.retain(|node| {
+        node.object_kind() == Kind::Blob && !listing.outside_links.contains_key(node.path.as_str())
+    });
     Ok((Commit { id: commit.to_string(), tree: root.to_string() }, listing))
 }
 

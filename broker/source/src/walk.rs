@@ -37,6 +37,9 @@ pub struct Listing {
     pub nodes: Vec<Node>,
     pub submodules: Vec<Submodule>,
     pub omitted: Vec<Submodule>,
+    /// The targets of the links that lead out of the tree, by path. These links are still among the
+    /// nodes, because a bundle needs them for the broker to verify where they lead.
+    pub outside_links: BTreeMap<String, Text>,
 }
 
 /// A file, link or folder, or a submodule's commit.
@@ -115,7 +118,10 @@ pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Resul
         path_bytes.spend(target.len() as u64)?;
         targets.insert(link.path.as_str().as_bytes(), target);
     }
-    links::check(&targets)?;
+    let outside = links::find_outside(&targets)?.into_iter();
+    listing.outside_links = outside
+        .map(|(path, target)| (String::from_utf8_lossy(path).into(), Text::new(target)))
+        .collect();
     Ok(listing)
 }
 

@@ -27,6 +27,7 @@ pub enum Need {
     Runtime,
     Submodule,
     LfsObject,
+    Link,
     SourceFile,
     GitTree,
     Download,
@@ -48,6 +49,12 @@ impl Requirement {
 }
 
 impl Need {
+    /// Whether a source that lacks it is only a part of its commit. A link that leads out of the
+    /// tree has no content in the commit, so nothing is lost with it.
+    pub fn makes_source_partial(self) -> bool {
+        self != Self::Link
+    }
+
     /// For a person.
     pub fn noun(self) -> &'static str {
         match self {
@@ -59,6 +66,7 @@ impl Need {
             Self::Runtime => "runtime",
             Self::Submodule => "submodule",
             Self::LfsObject => "LFS object",
+            Self::Link => "link",
             Self::SourceFile => "source file",
             Self::GitTree => "Git tree",
             Self::Download => "download",

@@ -34,6 +34,8 @@ pub enum Top {
     AsItIs,
     /// A single folder around everything is dropped, as downloads of a repository have one.
     Unwrapped,
+    /// Like `Unwrapped`, but links that lead out of the tree are left out, as they are of a commit.
+    Source,
 }
 
 enum Format {
@@ -159,22 +161,27 @@ impl Spool {
         let members = || self.members.iter().filter(|(it, _)| top == Top::AsItIs || !is_apples(it));
         let outer = members().next().and_then(|(path, _)| path.folders().next());
         let outer = outer.filter(|_| {
-            top == Top::Unwrapped && members().all(|(path, _)| path.folders().next() == outer)
+            top != Top::AsItIs && members().all(|(path, _)| path.folders().next() == outer)
         });
-        let inner =
-            |path: &RelativePath| path.as_str()[outer.map_or(0, |it| it.len() + 1)..].to_owned();
 
-        let (mut builder, mut contents, mut targets) =
-            (Builder::default(), BufWriter::new(contents), Vec::new());
-        for (path, &Member { kind, executable, offset, length }) in members() {
-            if kind == Kind::Link {
-                let mut target = vec![0; length as usize];
-                file.read_exact_at(&mut target, offset).map_err(spool_failed)?;
-                targets.push((inner(path), target));
-            }
+        let mut targets = BTreeMap::new();
+        for (path, link) in members().filter(|(_, member)| member.kind == Kind::Link) {
+            let mut target = vec![0; link.length as usize];
+            file.read_exact_at(&mut target, link.offset).map_err(spool_failed)?;
+            targets.insert(inner(path, outer), target);
+        }
+        let outside = links::find_outside(&targets)?;
+        if let Some((path, target)) = outside.first_key_value().filter(|_| top != Top::Source) {
+            return Err(links::bad_link(path, target, "leaves the tree"));
+        }
+
+        let (mut builder, mut contents) = (Builder::default(), BufWriter::new(contents));
+        for (path, &Member { kind, executable, offset, length }) in
+            members().filter(|(path, _)| !outside.contains_key(inner(path, outer)))
+        {
             file.seek(SeekFrom::Start(offset)).map_err(spool_failed)?;
             builder.add(
-                parse(inner(path).as_bytes())?,
+                parse(inner(path, outer))?,
                 kind,
                 executable,
                 length,
@@ -182,12 +189,14 @@ impl Spool {
                 &mut contents,
             )?;
         }
-        links::check(
-            &targets.iter().map(|(path, target)| (path.as_bytes(), target.clone())).collect(),
-        )?;
         contents.flush().map_err(spool_failed)?;
         Ok(builder.finish())
     }
+}
+
+/// The path without the folder that is around all of the archive's files, if there is one.
+fn inner<'a>(path: &'a RelativePath, outer: Option<&str>) -> &'a [u8] {
+    &path.as_str().as_bytes()[outer.map_or(0, |outer| outer.len() + 1)..]
 }
 
 fn parse(name: &[u8]) -> Result<RelativePath, Error> {

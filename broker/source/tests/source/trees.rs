@@ -83,19 +83,29 @@ fn links_that_stay_inside_are_kept() {
 }
 
 #[test]
-fn links_that_leave_are_refused() {
+fn links_that_leave_are_left_out() {
+    let repo = Repo::empty("");
+    for (kept, left_out) in [
+        ("", "l>/etc/passwd"),
+        ("", "d/l>../../repo"),
+        ("", "l>absent/../.."),
+        ("d/up>..", "l>d/up/.."),
+        ("here>.", "l>here/here/.."),
+        ("near>file", "out>/usr through>out/share hook>.git/hooks/update"),
+    ] {
+        repo.commit_tree(&links(&repo, kept));
+        let (_, expected) = repo.expected("HEAD");
+        for sealed in both_ways(&repo, &links(&repo, &format!("{kept} {left_out}"))) {
+            assert_eq!(sealed.unwrap().1, expected, "{left_out}");
+        }
+    }
+}
+
+#[test]
+fn malformed_links_are_refused() {
     let repo = Repo::empty("");
     let chain: String = (0..41).map(|n| format!("l{n}>l{} ", n + 1)).collect();
-    for (tree, path) in [
-        ("l>/etc/passwd", "l"),
-        ("d/l>../../repo", "d/l"),
-        ("l>absent/../..", "l"),
-        ("d/up>.. l>d/up/..", "l"),
-        ("here>. l>here/here/..", "l"),
-        ("l>", "l"),
-        ("l>a\0b", "l"),
-        (&chain, "l0"),
-    ] {
+    for (tree, path) in [("l>", "l"), ("l>a\0b", "l"), (&chain, "l0")] {
         refused_both_ways(&repo, &links(&repo, tree), "bad-link", Some(path));
     }
     let long = links(&repo, &format!("l>{}", "a".repeat(4096)));
