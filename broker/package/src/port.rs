@@ -51,7 +51,13 @@ impl PortType {
     }
 
     pub fn check(self, value: &Value) -> Result<(), String> {
-        if self.admits(value) { check_portable(value, 0) } else { Err(format!("expected {self}")) }
+        if !self.admits(value) {
+            Err(format!("expected {self}"))
+        } else if self == Self::Text && value.as_str().is_some_and(|text| text.contains('\0')) {
+            Err("it contains a NUL; send binary data as Base64".into())
+        } else {
+            check_depth(value, 0)
+        }
     }
 
     /// `3.0` is an integer: JavaScript and canonical JSON cannot tell it from `3`.
@@ -155,21 +161,13 @@ impl Ports {
     }
 }
 
-/// Whether every client can read it. Those written in C refuse a whole message for one NUL.
-fn check_portable(value: &Value, depth: usize) -> Result<(), String> {
-    let check_text = |text: &String| match text.contains('\0') {
-        true => Err("it contains a NUL; send binary data as Base64".to_string()),
-        false => Ok(()),
-    };
+fn check_depth(value: &Value, depth: usize) -> Result<(), String> {
     match value {
         Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => {
             Err(format!("it nests more than {MAX_DEPTH} levels"))
         }
-        Value::Array(items) => items.iter().try_for_each(|it| check_portable(it, depth + 1)),
-        Value::Object(fields) => fields
-            .iter()
-            .try_for_each(|(key, it)| check_text(key).and(check_portable(it, depth + 1))),
-        Value::String(text) => check_text(text),
+        Value::Array(items) => items.iter().try_for_each(|it| check_depth(it, depth + 1)),
+        Value::Object(fields) => fields.values().try_for_each(|it| check_depth(it, depth + 1)),
         _ => Ok(()),
     }
 }
@@ -197,6 +195,7 @@ mod tests {
     fn defaults_fill_in_and_optional_ports_stay_absent() {
         assert_eq!(check(json!({"text": "é"})), Ok(json!({"text": "é", "count": 2, "data": null})));
         assert!(check(json!({"text": "", "count": 3.0, "scale": 1, "flag": false})).is_ok());
+        assert!(check(json!({"text": "", "data": [{"\0": "\0"}]})).is_ok());
     }
 
     #[test]
@@ -208,7 +207,7 @@ mod tests {
             (json!({"text": "", "count": 1e16}), "count: expected an integer"),
             (json!({"text": "", "scale": "1"}), "scale: expected a number"),
             (json!({"text": "", "flag": 1}), "flag: expected true or false"),
-            (json!({"text": "", "data": [{"\0": 1}]}), "data: it contains a NUL"),
+            (json!({"text": "a\0"}), "text: it contains a NUL"),
             (json!({"text": "", "txet": ""}), "txet: there is no such port"),
         ] {
             let error = check(values).unwrap_err();
