@@ -1,7 +1,7 @@
 // Video, JPEG and WAV as assets. The host's FFmpeg writes each file in the way that the case names.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 
@@ -34,13 +34,23 @@ async function factsOf(content, mimeType) {
   return facts;
 }
 
-/** Writes the matrix of a phone held upright into the video track's header. */
-function upright(file) {
-  [0, 0x10000, 0, -0x10000, 0].forEach((value, index) =>
-    file.writeInt32BE(value, file.indexOf("tkhd") + 44 + 4 * index),
-  );
+/** Writes a display matrix, which shows the point (x, y) at (ax + cy, bx + dy), into the video track's header. */
+function withMatrix(file, [a, b, c, d]) {
+  [a, b, 0, c, d].forEach((value, index) => file.writeInt32BE(value * 0x10000, file.indexOf("tkhd") + 44 + 4 * index));
   return file;
 }
+
+const upright = (file) => withMatrix(file, [0, 1, -1, 0]);
+
+/** Overwrites bytes at an offset from the first place where `sign` is. */
+function altered(file, sign, offset, bytes) {
+  assert.ok(file.includes(sign));
+  file.set(Buffer.from(bytes), file.indexOf(sign) + offset);
+  return file;
+}
+
+/** Cuts a file where its last box of this type starts. */
+const cutBeforeLast = (file, type) => file.subarray(0, file.lastIndexOf(type) - 4);
 
 test("videos as cameras and editors save them are accepted with the right facts", async () => {
   const atEnd = made(`${BOTH} ${H264}`, "end.mp4");
@@ -92,6 +102,62 @@ test("videos as cameras and editors save them are accepted with the right facts"
   }
 });
 
+test("a video's mirror is told apart from its rotation", async () => {
+  const file = made(`${PICTURE} ${H264} -frames:v 2`, "a.mp4");
+  for (const [matrix, ...expected] of [
+    [[-1, 0, 0, 1], 0, true],
+    [[1, 0, 0, -1], 180, true],
+    [[0, 1, 1, 0], 90, true],
+    [[0, -1, -1, 0], 270, true],
+    [[-1, 0, 0, -1], 180, undefined],
+    [[0, -1, 1, 0], 270, undefined],
+  ]) {
+    const { rotation, mirrored } = await factsOf(withMatrix(file, matrix));
+    assert.deepEqual([rotation, mirrored], expected, String(matrix));
+  }
+});
+
+test("a video is whole, whatever FFmpeg says of its metadata, and whatever type it is given", async () => {
+  made(`${PICTURE} -frames:v 1`, "cover.png");
+  writeFileSync("chapters.txt", ";FFMETADATA1\n[CHAPTER]\nTIMEBASE=1/1\nSTART=0\nEND=1\ntitle=One\n");
+  const chapters = made(`${PICTURE} -i chapters.txt -map_chapters 1 ${H264} -movflags faststart`, "a.mp4");
+  // The comment in the first frame becomes an APP0 segment that ends too early.
+  const comment = made(`${PICTURE} -c:v mjpeg`, "a.mkv");
+  const shortSegment = [0xff, 0xe0, 0, 4, 0, 0];
+  for (const [name, content, mimeType] of [
+    ["a lost chapter track", altered(chapters, "chap", 7, [9]), MP4],
+    ["a cover", made(`${PICTURE} ${H264} -attach cover.png -metadata:s:t mimetype=image/jpeg`, "a.mkv"), MKV],
+    ["a webcam's header", altered(comment, Buffer.from([0xff, 0xfe, 0]), 0, shortSegment), MKV],
+    ["an encoder's note", altered(made(`${PICTURE} ${H264}`, "a.mp4"), "x264 - core", -17, [254]), MP4],
+    ["an alarming title", made(`${PICTURE} ${H264} -metadata title=concealing`, "a.mkv"), MKV],
+  ]) {
+    const found = await factsOf(content, WEBM);
+    assert.deepEqual([found.frames, found.mimeType], [50, mimeType], name);
+  }
+});
+
+test("a video that is cut between two fragments or clusters is refused", async () => {
+  const fragments = (flags) => made(`${PICTURE} ${H264} -g 10 -movflags frag_keyframe+${flags}`, "a.mp4");
+  const [indexed, plain] = [fragments("dash+global_sidx"), fragments("empty_moov+default_base_moof")];
+  // FFmpeg does not write the duration that other muxers declare, so this puts 2,000 ms into the header.
+  const at = plain.indexOf("mvex") + 4;
+  const duration = Buffer.from("00000010" + "6d656864" + "00000000" + "000007d0", "hex");
+  const timed = Buffer.concat([plain.subarray(0, at), duration, plain.subarray(at)]);
+  for (const parent of ["moov", "mvex"].map((type) => timed.indexOf(type) - 4)) {
+    timed.writeUInt32BE(timed.readUInt32BE(parent) + duration.length, parent);
+  }
+  const webm = made(`${PICTURE} -c:v libvpx -g 10 -cluster_time_limit 300`, "a.webm");
+  const lastCluster = webm.lastIndexOf(Buffer.from("1f43b675", "hex"));
+  for (const [whole, cut] of [
+    [indexed, cutBeforeLast(indexed, "moof")],
+    [timed, cutBeforeLast(timed, "moof")],
+    [webm, webm.subarray(0, lastCluster)],
+  ]) {
+    assert.equal((await factsOf(whole)).frames, 50);
+    await fails(factsOf(cut), "output-invalid", /truncated/);
+  }
+});
+
 test("a damaged video, or one that only points elsewhere, is refused with its cause", async () => {
   const [fast, mkv] = [made(`${BOTH} ${H264} -movflags faststart`, "a.mp4"), made(`${BOTH} ${H264}`, "a.mkv")];
   const middle = fast.length >> 1;
@@ -102,10 +168,10 @@ test("a damaged video, or one that only points elsewhere, is refused with its ca
     [mkv.subarray(0, -3000), MKV, /truncated/],
     [Buffer.from(fast).fill(0, middle, middle + 3000), MP4, /cannot decode/],
     [new Uint8Array(), MP4, /empty/],
-    [mkv, MP4, /it is WebM or Matroska/],
+    [made(`${PICTURE} -frames:v 1`, "a.png"), MP4, /it is image\/png/],
     [made("-f lavfi -i sine=duration=1", "a.mp4"), MP4, /no video stream/],
-    [Buffer.from("ffconcat version 1.0\nfile 0\n"), MP4, /does not start as MP4/],
-    [Buffer.from("#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n0\n#EXT-X-ENDLIST\n"), MKV, /does not start as WebM/],
+    [Buffer.from("ffconcat version 1.0\nfile 0\n"), MP4, /does not start as video\/mp4/],
+    [Buffer.from("#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n0\n#EXT-X-ENDLIST\n"), MKV, /does not start as video/],
   ]) {
     await fails(worker.importMedia({ content, mimeType: claim }), "output-invalid", words);
   }
@@ -144,11 +210,7 @@ test("JPEG and WAV are read in full too", async () => {
   const piped = ffmpeg("-f lavfi -i sine=duration=1.5 -f wav -");
   const odd = Buffer.concat([piped.subarray(0, 12), Buffer.from("iXML\x03\0\0\0abc\0"), piped.subarray(12)]);
   assert.equal((await factsOf(odd, "audio/wav")).milliseconds, 1500);
-  await fails(
-    factsOf(made("-f lavfi -i sine=duration=1 -rf64 always", "b.wav"), "audio/wav"),
-    "output-invalid",
-    /RF64/,
-  );
+  assert.equal((await factsOf(made("-f lavfi -i sine=duration=1 -rf64 always", "b.wav"))).milliseconds, 1000);
   await fails(factsOf(readFileSync("a.wav").subarray(0, -8), "audio/wav"), "output-invalid", /truncated/);
   toGuest("a.jpg");
   assert.equal(ctl("media", "check", "a.jpg").asset.mimeType, "image/jpeg");

@@ -218,7 +218,7 @@ def test_files_saved_on_windows_behave_as_clean_ones(tmp_path):
         assert status == 0, ended
         seen.append((ended["revision"]["package"], Placement(name, name).files()))
     assert seen[0] == seen[1]
-    assert "--type" in ctl("media", "check", folder / "résumé 1").stderr
+    assert "valid text/plain" in ctl("media", "check", folder / "résumé 1").stdout
     check("stillmadectl", "media", "check", "--type", "text/plain", folder / "résumé 1")
 
 

@@ -9,13 +9,13 @@ use serde::Deserialize;
 use stillmade_package::{MAX_VALUES_BYTES, PortType};
 use stillmade_protocol::{
     Name, RelativePath, json,
-    media::MediaType,
     varlink::MAX_REQUEST_BYTES,
     worker::{self as wire, Media, Object},
 };
 
 use crate::{
     input::{inside, read_text},
+    media::guess_type,
     stop::Stop,
     worker::{self, Worker},
 };
@@ -100,18 +100,11 @@ async fn ports(
         if values.contains_key(port.as_str()) {
             return Err(Stop::at(&local)(format!("the port {port} has a value too")));
         }
-        match file
-            .extension()
-            .and_then(|it| MediaType::of_extension(it.to_str()?))
-            .filter(|it| PortType::of_file(*it).is_media())
-        {
-            Some(mime_type) => drop(
-                media
-                    .insert(port, Media { blob: worker::upload(worker, &local).await?, mime_type }),
-            ),
-            None => {
-                drop(values.insert(port.to_string(), read_text(&local, MAX_VALUES_BYTES)?.into()))
-            }
+        let mime_type = guess_type(&local)?;
+        if PortType::of_file(mime_type).is_media() {
+            media.insert(port, Media { blob: worker::upload(worker, &local).await?, mime_type });
+        } else {
+            values.insert(port.to_string(), read_text(&local, MAX_VALUES_BYTES)?.into());
         }
     }
     Ok((Some(values).filter(|it| !it.is_empty()), Some(media).filter(|it| !it.is_empty())))

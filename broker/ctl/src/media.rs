@@ -2,15 +2,17 @@
 
 use std::{fs, path::Path};
 
+use serde::de::IgnoredAny;
 use serde_json::json;
 use stillmade_package::PortType;
 use stillmade_protocol::{
     Label,
     media::{Facts, MediaType},
-    worker::{Asset, Conclusion, JobResult, Media, Submit},
+    worker::{Asset, Conclusion, Failure, ImportMedia, JobResult, Outcome, Submit},
 };
 
 use crate::{
+    input::read_text,
     job,
     output::{Output, counted},
     stop::{Status, Stop},
@@ -19,16 +21,21 @@ use crate::{
 
 pub async fn check(
     file: &Path,
-    media_type: Option<MediaType>,
+    required: Option<MediaType>,
     output: Output,
 ) -> Result<Status, Stop> {
-    let media_type = media_type.or_else(|| by_extension(file));
-    let media_type = media_type
-        .ok_or("its extension names no format that the worker reads; give --type")
-        .map_err(Stop::at(file))?;
+    let media_type = required.map_or_else(|| guess_type(file), Ok)?;
     let JobResult { conclusion, receipt } =
         decode(&mut worker::connect().await?, None, file, media_type).await?;
-    let Conclusion { outcome, failure, assets, usage, .. } = conclusion;
+    let Conclusion { mut outcome, mut failure, mut assets, usage, .. } = conclusion;
+    // The worker goes by the content, but `--type` asks whether a job could declare that type.
+    let is_other = |asset: &mut Asset| {
+        required.is_some_and(|required| required != asset.mime_type && !required.is_video())
+    };
+    if let Some(Asset { mime_type, .. }) = assets.pop_if(is_other) {
+        let message = format!("the file is refused as {media_type}: it is {mime_type}");
+        (outcome, failure) = (Outcome::Failed, Some(Failure::new("output-invalid", message)));
+    }
     let asset = assets.first();
     output.document(&json!({
         "valid": asset.is_some(), "outcome": outcome, "failure": failure,
@@ -52,13 +59,12 @@ pub async fn import(
     port: PortType,
     file: &Path,
 ) -> Result<Asset, Stop> {
-    let usual = match port {
+    // The worker replaces this by the type that the content has, if the port can take that.
+    let media_type = match port {
         PortType::Video => MediaType::Mp4,
         PortType::Audio => MediaType::Wav,
         _ => MediaType::Png,
     };
-    let media_type =
-        by_extension(file).filter(|it| PortType::of_file(*it) == port).unwrap_or(usual);
     let Conclusion { outcome, failure, mut assets, .. } =
         decode(worker, project, file, media_type).await?.conclusion;
     assets.pop().ok_or_else(|| {
@@ -78,12 +84,30 @@ async fn decode(
     if fs::metadata(file).map_err(Stop::at(file))?.len() > most {
         return Err(Stop::at(file)(format!("the limit for {mime_type} is {most} bytes")));
     }
-    let media = Some(Media { blob: worker::upload(worker, file).await?, mime_type });
+    let media =
+        Some(ImportMedia { blob: worker::upload(worker, file).await?, mime_type: Some(mime_type) });
     job::run_quietly(worker, Submit { project: project.cloned(), media, ..Submit::default() }).await
 }
 
-fn by_extension(file: &Path) -> Option<MediaType> {
-    MediaType::of_extension(file.extension()?.to_str()?)
+/// The type that a file's content announces. Without one, the extension says what the file should
+/// have been, so that an error page that was saved as `photo.png` is refused and not read as text.
+pub fn guess_type(file: &Path) -> Result<MediaType, Stop> {
+    // Opening a pipe would wait for its writer.
+    if !fs::metadata(file).map_err(Stop::at(file))?.is_file() {
+        return Err(Stop::at(file)("it is not a regular file"));
+    }
+    let by_content = fs::File::open(file).and_then(MediaType::of_file).map_err(Stop::at(file))?;
+    let by_extension = || MediaType::of_extension(file.extension()?.to_str()?);
+    Ok(by_content.or_else(by_extension).unwrap_or_else(|| text_or_json(file)))
+}
+
+/// A bare number or word is JSON too, but only an object or a list is likely to be meant as JSON.
+fn text_or_json(file: &Path) -> MediaType {
+    let is_json = read_text(file, MediaType::Json.max_bytes()).is_ok_and(|text| {
+        text.trim_start().starts_with(['{', '['])
+            && serde_json::from_str::<IgnoredAny>(&text).is_ok()
+    });
+    if is_json { MediaType::Json } else { MediaType::Text }
 }
 
 fn describe(facts: &Facts) -> String {
@@ -92,6 +116,7 @@ fn describe(facts: &Facts) -> String {
         facts.codec.clone(),
         facts.width.zip(facts.height).map(|(width, height)| format!("{width} by {height} pixels")),
         facts.rotation.filter(|it| *it > 0).map(|it| format!("turned {it} degrees")),
+        facts.mirrored.map(|_| "mirrored".into()),
         facts
             .frames
             .zip(facts.frame_rate.as_ref())

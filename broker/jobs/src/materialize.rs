@@ -13,7 +13,7 @@ use stillmade_protocol::{
     AssetId, Digest, Name, json,
     media::{Finding, MediaType},
     supervisor::Wanted,
-    worker::{Asset, Error, Failure, Media, Object, OutputFile},
+    worker::{Asset, Error, Failure, ImportMedia, Object, OutputFile},
 };
 use stillmade_receipt::{Claim, canonical, digest};
 use stillmade_store::{Store, read_checked};
@@ -36,9 +36,10 @@ pub(crate) struct Candidate {
 pub(crate) fn plan(
     store: &Store,
     scope: Scope,
-    Media { blob, mime_type }: Media,
+    ImportMedia { blob, mime_type: claimed }: ImportMedia,
 ) -> Result<Plan, Error> {
-    let (_, length) = store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+    let (file, length) = store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+    let mime_type = type_to_decode(claimed, MediaType::of_file(file)?)?;
     if length > mime_type.max_bytes() {
         let reason = format!(
             "it has {length} bytes; the limit for {mime_type} is {}",
@@ -58,6 +59,22 @@ pub(crate) fn plan(
     let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
     let provenance = Provenance::new(Claim::Decode, digest(&inputs), digest(&contract));
     Ok(Plan::new(Run { profile: scope.tighten(DECODE)?, ..run }, provenance, vec![blob]))
+}
+
+/// A caller usually has the type from a file's name, so the content overrules it. An image never
+/// becomes a sound or a video, though: the caller has a port in mind, and the decoder refuses that.
+fn type_to_decode(
+    claimed: Option<MediaType>,
+    found: Option<MediaType>,
+) -> Result<MediaType, Error> {
+    let fits = |found: &MediaType| {
+        claimed.is_none_or(|claimed| PortType::of_file(claimed) == PortType::of_file(*found))
+    };
+    found.filter(fits).or(claimed).ok_or_else(|| {
+        let reason = "it is not PNG, JPEG, WAV, MP4, MOV, WebM or Matroska; \
+                      for text or JSON, give mimeType";
+        Error::invalid("media.blob", reason)
+    })
 }
 
 /// The runtime that a decoder needs for these, if any is a video.
@@ -141,7 +158,7 @@ fn judge(
             )
         };
         let (facts, sha256, bytes) = (finding.map_err(invalid)?, file.sha256, file.length);
-        // Cameras and browsers often name a video after its container's sibling.
+        // A job may declare one video container and write another.
         let container = facts.container.as_deref().and_then(MediaType::of_extension);
         let mime_type =
             container.filter(|it| it.is_video() && mime_type.is_video()).unwrap_or(mime_type);

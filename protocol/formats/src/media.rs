@@ -1,6 +1,10 @@
 //! The formats that the worker validates, and what a decoder says of a file.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    io::{self, Read},
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
@@ -28,6 +32,8 @@ pub enum MediaType {
 
 impl MediaType {
     pub const VIDEO: [Self; 4] = [Self::Mp4, Self::Mov, Self::WebM, Self::Mkv];
+    /// How much of a file [`Self::of_content`] needs.
+    pub const SIGNATURE_BYTES: usize = 64;
     /// A type's usual one comes first.
     const EXTENSIONS: [(&str, Self); 11] = [
         ("txt", Self::Text),
@@ -59,6 +65,41 @@ impl MediaType {
         Self::EXTENSIONS.iter().find(|(_, it)| *it == self).expect("each has one").0
     }
 
+    /// The image, sound or video format that a file's first bytes announce. Text and JSON have no
+    /// signature. This only chooses a decoder, and says nothing about the rest of the file.
+    pub fn of_content(head: &[u8]) -> Option<Self> {
+        // These also have MP4's structure, but hold photographs.
+        const IMAGE_BRANDS: [&[u8]; 7] =
+            [b"avif", b"avis", b"crx ", b"heic", b"heix", b"mif1", b"msf1"];
+        let word = |index: usize| head.get(4 * index..4 * index + 4).unwrap_or_default();
+        // A text can have any letters where a signature does, as "The free…" has.
+        if head.iter().all(|byte| *byte >= b'\t') && word(0).is_ascii() {
+            return None;
+        }
+        match (word(0), word(1), word(2)) {
+            (b"\x89PNG", ..) => Some(Self::Png),
+            ([0xFF, 0xD8, 0xFF, _], ..) => Some(Self::Jpeg),
+            (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => Some(Self::Wav),
+            (b"\x1A\x45\xDF\xA3", ..) if head.windows(4).any(|it| it == b"webm") => {
+                Some(Self::WebM)
+            }
+            (b"\x1A\x45\xDF\xA3", ..) => Some(Self::Mkv),
+            (_, b"ftyp", brand) if IMAGE_BRANDS.contains(&brand) => None,
+            (_, b"ftyp", b"qt  ") => Some(Self::Mov),
+            (_, b"ftyp", _) => Some(Self::Mp4),
+            // QuickTime is older than the box that names a file's type.
+            (_, b"moov" | b"mdat" | b"wide" | b"free" | b"skip" | b"pnot", _) => Some(Self::Mov),
+            _ => None,
+        }
+    }
+
+    /// Reads the start of a file, and returns what [`Self::of_content`] says of it.
+    pub fn of_file(file: impl Read) -> io::Result<Option<Self>> {
+        let mut head = Vec::new();
+        file.take(Self::SIGNATURE_BYTES as u64).read_to_end(&mut head)?;
+        Ok(Self::of_content(&head))
+    }
+
     pub fn of_extension(extension: &str) -> Option<Self> {
         let found = Self::EXTENSIONS.iter().find(|(it, _)| it.eq_ignore_ascii_case(extension));
         found.map(|(_, media_type)| *media_type)
@@ -86,6 +127,7 @@ pub struct Facts {
     pub width: Option<u32>,
     pub height: Option<u32>,
     pub rotation: Option<u32>,
+    pub mirrored: Option<bool>,
     pub container: Option<String>,
     pub codec: Option<String>,
     pub frames: Option<u64>,

@@ -2,9 +2,10 @@
 
 use std::{error::Error, io::Cursor};
 
-use jpeg_decoder::PixelFormat;
 use png::Transformations;
 use stillmade_formats::media::{Difference, MediaType};
+
+use crate::jpeg;
 
 /// Both are in memory at once.
 const MAX_PIXELS: usize = 1 << 26;
@@ -65,16 +66,11 @@ fn read_png(bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
 }
 
 fn read_jpeg(bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
-    let mut decoder = jpeg_decoder::Decoder::new(bytes);
-    decoder.read_info()?;
-    let info = decoder.info().ok_or("it has no frame")?;
-    let size = bounded((info.width.into(), info.height.into()))?;
-    let channels = match info.pixel_format {
-        PixelFormat::L8 => 1,
-        PixelFormat::RGB24 => 3,
-        _ => return Err("only a JPEG of 8-bit grey or RGB can be compared".into()),
-    };
-    Ok(Image { size, channels, samples: decoder.decode()? })
+    let (width, height) = jpeg::read(bytes, None)?;
+    let size = bounded((width as usize, height as usize))?;
+    let mut samples = vec![0; size.0 * size.1 * 3];
+    jpeg::read(bytes, Some(&mut samples))?;
+    Ok(Image { size, channels: 3, samples })
 }
 
 #[test]

@@ -1,34 +1,53 @@
-//! Decodes a JPEG in full.
+//! Decodes a JPEG in full, with the decoder of libjpeg-turbo as MozJPEG ships it.
 
-use std::error::Error;
+use std::{error::Error, ffi::CStr, io::Cursor, ptr};
 
-use exif::{In, Reader, Tag};
-use jpeg_decoder::Decoder;
+// Nothing here names the crate, but it links the library that `libjpeg.c` calls.
+use mozjpeg_sys as _;
 use stillmade_formats::media::Facts;
 
-/// A progressive one takes nine bytes for each while it is decoded.
+use crate::orientation::Orientation;
+
+/// A progressive image takes up to eight bytes for each pixel while it is decoded.
 const MAX_PIXELS: usize = 100_000_000;
 
+/// `struct report` of `libjpeg.c`.
+#[repr(C)]
+struct Report {
+    width: u32,
+    height: u32,
+    fault: [u8; 256],
+}
+
 pub fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
-    let mut decoder = Decoder::new(bytes);
-    decoder.read_info()?;
-    let info = decoder.info().ok_or("it has no frame")?;
-    if usize::from(info.width) * usize::from(info.height) > MAX_PIXELS {
-        return Err(format!("it has more than {MAX_PIXELS} pixels").into());
+    let (width, height) = read(bytes, None)?;
+    let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
+    let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
+    Ok(Orientation::from_exif(exif).unwrap_or_default().add_to(facts))
+}
+
+/// Returns the width and the height. If `rgb` is given, it receives three bytes for each pixel.
+#[expect(unsafe_code, reason = "libjpeg is a C library")]
+pub fn read(bytes: &[u8], rgb: Option<&mut [u8]>) -> Result<(u32, u32), String> {
+    unsafe extern "C" {
+        fn stillmade_read_jpeg(
+            bytes: *const u8,
+            length: usize,
+            max_pixels: u64,
+            rgb: *mut u8,
+            report: *mut Report,
+        );
     }
-    decoder.decode().map_err(|error| match error {
-        jpeg_decoder::Error::Io(_) => "it is truncated".into(),
-        other => other.to_string(),
-    })?;
-    let exif = decoder.exif_data().and_then(|it| Reader::new().read_raw(it.into()).ok());
-    let orientation =
-        exif.and_then(|it| it.get_field(Tag::Orientation, In::PRIMARY)?.value.get_uint(0));
-    let rotation = match orientation {
-        Some(3 | 4) => 180,
-        Some(5 | 6) => 90,
-        Some(7 | 8) => 270,
-        _ => 0,
-    };
-    let [width, height] = [info.width, info.height].map(|side| Some(side.into()));
-    Ok(Facts { width, height, rotation: Some(rotation), ..Facts::default() })
+    let (rgb, max_pixels) =
+        rgb.map_or((ptr::null_mut(), MAX_PIXELS), |rgb| (rgb.as_mut_ptr(), rgb.len() / 3));
+    let mut report = Report { width: 0, height: 0, fault: [0; _] };
+    // SAFETY: The function reads only `bytes`, and keeps no pointer. It refuses an image of more
+    // than `max_pixels` before it writes to `rgb`, which has room for that many.
+    unsafe {
+        stillmade_read_jpeg(bytes.as_ptr(), bytes.len(), max_pixels as u64, rgb, &raw mut report);
+    }
+    match CStr::from_bytes_until_nul(&report.fault).expect("snprintf ends it with a NUL") {
+        fault if fault.is_empty() => Ok((report.width, report.height)),
+        fault => Err(fault.to_string_lossy().into()),
+    }
 }

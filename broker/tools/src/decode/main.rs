@@ -5,6 +5,7 @@
 
 mod compare;
 mod jpeg;
+mod orientation;
 mod png;
 mod video;
 mod wav;
@@ -13,6 +14,7 @@ use std::{
     env,
     error::Error,
     fs::{self, File},
+    os::unix::fs::FileExt,
 };
 
 use stillmade_formats::{
@@ -41,16 +43,30 @@ fn answer(found: &impl serde::Serialize) -> Result<(), Box<dyn Error>> {
     Ok(fs::write("/work/result.json", serde_json::to_vec(found)?)?)
 }
 
-fn decode(media_type: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
+fn decode(claimed: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
     use MediaType::*;
-    match media_type {
-        Text => text(&fs::read(path)?),
-        Json => json(&fs::read(path)?),
-        Png => png::decode(&fs::read(path)?),
-        Jpeg => jpeg::decode(&fs::read(path)?),
-        Wav => wav::decode(File::open(path)?),
-        Mp4 | Mov | WebM | Mkv => video::decode(media_type, path),
+    let file = File::open(path)?;
+    let mut head = [0; MediaType::SIGNATURE_BYTES];
+    let length = file.read_at(&mut head, 0)?;
+    let head = &head[..length];
+    match (claimed, MediaType::of_content(head)) {
+        (Text, None) => text(&fs::read(path)?).map_err(|error| other_format(head).unwrap_or(error)),
+        (Json, None) => json(&fs::read(path)?),
+        (Png, Some(Png)) => png::decode(&fs::read(path)?),
+        (Jpeg, Some(Jpeg)) => jpeg::decode(&fs::read(path)?),
+        (Wav, Some(Wav)) => wav::decode(file),
+        (_, Some(found)) if claimed.is_video() && found.is_video() => video::decode(found, path),
+        (_, Some(found)) => Err(format!("it is {found}").into()),
+        (_, None) if head.is_empty() => Err("it is empty".into()),
+        (_, None) => Err(other_format(head)
+            .unwrap_or_else(|| format!("it does not start as {claimed} does").into())),
     }
+}
+
+/// Names a format that the worker does not read, such as a WebP image that was saved as `.jpg`.
+fn other_format(head: &[u8]) -> Option<Box<dyn Error>> {
+    let found = infer::get(head).filter(|it| it.matcher_type() != infer::MatcherType::App)?;
+    Some(format!("it looks like {}, which the worker does not read", found.mime_type()).into())
 }
 
 fn text(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {

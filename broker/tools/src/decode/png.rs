@@ -7,6 +7,8 @@ use flate2::{Decompress, FlushDecompress, Status};
 use png::{ColorType, DecodeOptions, Decoder, Info, Limits};
 use stillmade_formats::media::Facts;
 
+use crate::orientation::Orientation;
+
 const MAX_SIDE_PIXELS: u32 = 65_535;
 /// 16,384 squared. Rows are decoded one at a time, so this bounds time and not memory.
 const MAX_PIXELS: u64 = 1 << 28;
@@ -55,7 +57,18 @@ pub fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
     }
     reader.finish()?;
     check_stream(bytes, filtered_bytes)?;
-    Ok(Facts { width: Some(width), height: Some(height), ..Facts::default() })
+    let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
+    Ok(match orientation(reader.info()) {
+        Some(orientation) => orientation.add_to(facts),
+        None => facts,
+    })
+}
+
+fn orientation(info: &Info) -> Option<Orientation> {
+    let exif = info.exif_metadata.as_deref()?;
+    // Converters often copy this prefix from a JPEG, though it does not belong in a PNG.
+    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
+    Orientation::from_exif(Orientation::exif_reader().read_raw(exif.into()))
 }
 
 /// `None` unless the pixels are indices.

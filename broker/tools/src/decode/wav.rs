@@ -1,59 +1,166 @@
 //! Holds a WAV file to its header. Any bytes are valid samples, so only their number can be wrong.
+//!
+//! No library answers that question. libsndfile and FFmpeg both read a truncated file as a shorter
+//! one, and libsndfile finds no samples in a recording whose length was left at zero.
 
-use std::{
-    error::Error,
-    fs::File,
-    io::{Read, Seek},
-};
+use std::{error::Error, fs::File, ops::RangeInclusive, os::unix::fs::FileExt};
 
 use stillmade_formats::media::Facts;
-use symphonia_core::{
-    codecs::audio::well_known::*,
-    errors::Error as Fault,
-    formats::FormatReader,
-    io::{MediaSourceStream, ReadBytes},
-};
-use symphonia_format_riff::WavReader;
 
-pub fn decode(mut file: File) -> Result<Facts, Box<dyn Error>> {
-    let mut marker = [0; 4];
-    file.read_exact(&mut marker).map_err(|_| "it is empty, or nearly")?;
-    if matches!(&marker, b"RF64" | b"BW64") {
-        return Err("it is RF64, and must be saved as plain WAV".into());
-    }
-    file.rewind()?;
-    let length = file.metadata()?.len();
-    let stream = MediaSourceStream::new(Box::new(file), Default::default());
-    let reader = WavReader::try_new(stream, Default::default()).map_err(|fault| match fault {
-        Fault::IoError(_) => "it is truncated".into(),
-        other => other.to_string(),
-    })?;
-    let track = reader.tracks()[0].clone();
-    let sound = track.codec_params.as_ref().and_then(|it| it.audio()).ok_or("it has no sound")?;
-    let (kind, bytes) = match sound.codec {
-        CODEC_ID_PCM_U8 => ("int", 1),
-        CODEC_ID_PCM_S16LE => ("int", 2),
-        CODEC_ID_PCM_S24LE => ("int", 3),
-        CODEC_ID_PCM_S32LE => ("int", 4),
-        CODEC_ID_PCM_F32LE => ("float", 4),
-        CODEC_ID_PCM_F64LE => ("float", 8),
-        _ => return Err("its samples are compressed".into()),
+const MAX_CHUNKS: usize = 10_000;
+const FILE_HEADER_BYTES: u64 = 12;
+const CHUNK_HEADER_BYTES: u64 = 8;
+
+const INTEGER_FORMAT: u64 = 1;
+const FLOAT_FORMAT: u64 = 3;
+const EXTENSIBLE_FORMAT: u64 = 0xFFFE;
+
+/// A program that writes to a pipe cannot go back to fill in the length, and declares the largest
+/// that it dares instead. GStreamer writes 0x7FFF0000, SoX 0x7FFFF000 rounded down to whole samples,
+/// arecord 0x80000000, and FFmpeg has every bit set.
+const UNKNOWN_LENGTHS: [RangeInclusive<u64>; 3] =
+    [0x7FFF_0000..=0x8000_0000, 0xFFFF_0000..=0xFFFF_FFFF, i64::MAX as u64..=u64::MAX];
+
+type Failure = Box<dyn Error>;
+
+/// A RIFF file, its big-endian form RIFX, or one of its 64-bit forms RF64 and BW64.
+struct Wav {
+    file: File,
+    length: u64,
+    is_big_endian: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Chunk {
+    id: [u8; 4],
+    /// Where its content starts.
+    start: u64,
+    /// As the chunk declares it.
+    length: u64,
+}
+
+struct Format {
+    /// `int` or `float`.
+    kind: &'static str,
+    sample_bytes: u64,
+    channels: u64,
+    sample_rate: u64,
+}
+
+pub fn decode(file: File) -> Result<Facts, Failure> {
+    let mut wav = Wav { length: file.metadata()?.len(), file, is_big_endian: false };
+    wav.is_big_endian = wav.bytes(0)? == *b"RIFX";
+    let chunks = Vec::from_iter(wav.chunks(FILE_HEADER_BYTES));
+    let find = |id: &str| {
+        let found = chunks.iter().find(|chunk| chunk.id == id.as_bytes()).copied();
+        found.ok_or_else(|| format!("it is truncated or damaged: it has no {id:?} chunk"))
     };
-    let channels = sound.channels.as_ref().map_or(0, |it| it.count() as u32);
-    let sample_rate = sound.sample_rate.filter(|it| *it > 0).ok_or("its sample rate is 0")?;
-    let held = (length - Box::new(reader).into_inner().pos())
-        .checked_div(bytes * u64::from(channels))
-        .ok_or("it has no channel")?;
-    // One that was written to a pipe declares no length.
-    let frames = track.num_frames.unwrap_or(held);
-    if frames > held {
-        return Err(format!("it is truncated after {held} of its {frames} samples").into());
+    let Format { kind, sample_bytes, channels, sample_rate } = wav.format(find("fmt ")?)?;
+    let mut data = find("data")?;
+    if let Ok(sizes) = find("ds64")
+        && data.length == u64::from(u32::MAX)
+    {
+        data.length = wav.number::<8>(sizes.start + 8)?;
+    }
+
+    let [samples, held] = [wav.data_bytes(data)?, wav.length - data.start]
+        .map(|bytes| bytes / (sample_bytes * channels));
+    if samples > held {
+        return Err(format!("it is truncated after {held} of its {samples} samples").into());
     }
     Ok(Facts {
-        codec: Some(format!("{kind}{}", bytes * 8)),
-        milliseconds: Some(frames * 1000 / u64::from(sample_rate)),
-        channels: Some(channels),
-        sample_rate: Some(sample_rate),
+        codec: Some(format!("{kind}{}", sample_bytes * 8)),
+        milliseconds: Some(samples * 1000 / sample_rate),
+        channels: Some(channels as u32),
+        sample_rate: Some(sample_rate as u32),
         ..Facts::default()
     })
+}
+
+impl Wav {
+    fn bytes<const N: usize>(&self, offset: u64) -> Result<[u8; N], Failure> {
+        let mut bytes = [0; N];
+        self.file.read_exact_at(&mut bytes, offset).map_err(|_| "it is truncated in its header")?;
+        Ok(bytes)
+    }
+
+    /// Reads an unsigned number of `N` bytes.
+    fn number<const N: usize>(&self, offset: u64) -> Result<u64, Failure> {
+        let mut bytes = self.bytes::<N>(offset)?;
+        if !self.is_big_endian {
+            bytes.reverse();
+        }
+        Ok(bytes.into_iter().fold(0, |number, byte| number << 8 | u64::from(byte)))
+    }
+
+    fn chunk_at(&self, offset: u64) -> Option<Chunk> {
+        let (id, length) = (self.bytes(offset).ok()?, self.number::<4>(offset + 4).ok()?);
+        let is_text = id.iter().all(|byte| (b' '..=b'~').contains(byte));
+        is_text.then_some(Chunk { id, start: offset + CHUNK_HEADER_BYTES, length })
+    }
+
+    /// The length in the file's own header is wrong too often to say where the chunks end.
+    fn chunks(&self, offset: u64) -> impl Iterator<Item = Chunk> {
+        let next = |chunk: &Chunk| {
+            // A zero byte should follow a chunk of odd length, but some writers leave it out.
+            let end = chunk.start + chunk.length;
+            let padded = self.chunk_at(end + chunk.length % 2);
+            padded
+                .filter(|it| it.start + it.length <= self.length)
+                .or(self.chunk_at(end))
+                .or(padded)
+        };
+        std::iter::successors(self.chunk_at(offset), next).take(MAX_CHUNKS)
+    }
+
+    fn format(&self, Chunk { start, length, .. }: Chunk) -> Result<Format, Failure> {
+        let tag = match self.number::<2>(start)? {
+            _ if length < 16 => return Err("its \"fmt \" chunk is too short".into()),
+            // The true format is at the start of a GUID.
+            EXTENSIBLE_FORMAT if length >= 40 => self.number::<2>(start + 24)?,
+            tag => tag,
+        };
+        let (channels, sample_rate) = (self.number::<2>(start + 2)?, self.number::<4>(start + 4)?);
+        let (block_bytes, bits) = (self.number::<2>(start + 12)?, self.number::<2>(start + 14)?);
+        if channels == 0 || sample_rate == 0 {
+            return Err(format!("it declares {channels} channels at {sample_rate} Hz").into());
+        }
+        // The block's size is often wrong, so it only tells whether 24 bits are stored in 32.
+        let sample_bytes =
+            if bits == 24 && block_bytes == 4 * channels { 4 } else { bits.div_ceil(8) };
+        let kind = match (tag, sample_bytes) {
+            (INTEGER_FORMAT, 1..=4) => "int",
+            (FLOAT_FORMAT, 4 | 8) => "float",
+            (INTEGER_FORMAT | FLOAT_FORMAT, _) => {
+                return Err(format!("its samples have {bits} bits, which is not supported").into());
+            }
+            _ => {
+                let remedy = "save it as integer or float PCM";
+                return Err(
+                    format!("its samples are compressed (format {tag:#x}); {remedy}").into()
+                );
+            }
+        };
+        Ok(Format { kind, sample_bytes, channels, sample_rate })
+    }
+
+    /// How many bytes of samples the file's writer meant it to have.
+    fn data_bytes(&self, data: Chunk) -> Result<u64, Failure> {
+        let rest = self.length - data.start;
+        let is_unknown =
+            data.length == 0 || UNKNOWN_LENGTHS.iter().any(|it| it.contains(&data.length));
+        if is_unknown && (data.length > rest || !self.has_only_chunks(data.start + data.length)) {
+            return Ok(rest);
+        }
+        // Some writers count the header in. The file's own length then shows that nothing is lost.
+        let counts_header = (rest..=self.length).contains(&data.length)
+            && [self.length - CHUNK_HEADER_BYTES, self.length].contains(&self.number::<4>(4)?);
+        Ok(if counts_header { rest } else { data.length })
+    }
+
+    /// Whether chunks, and so no samples, fill the file from `offset` to its end.
+    fn has_only_chunks(&self, offset: u64) -> bool {
+        let end = self.chunks(offset).last().map_or(offset, |last| last.start + last.length);
+        end <= self.length && self.length - end <= 1
+    }
 }

@@ -1,10 +1,11 @@
 //! Has the runtime's FFmpeg decode every frame of a video, and every sample of its sound.
 
+mod complaints;
+mod mp4;
+
 use std::{
     error::Error,
-    fs::File,
     io::{self, BufRead, BufReader, Read},
-    os::unix::fs::FileExt,
     process::{ChildStdout, Command, Stdio},
     thread,
 };
@@ -12,21 +13,31 @@ use std::{
 use serde::Deserialize;
 use stillmade_formats::media::{Facts, MediaType};
 
+use self::{complaints::Verdict, mp4::Mp4};
+use crate::orientation::Orientation;
+
 /// 8,192 squared.
 const MAX_PIXELS: &str = "67108864";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-const SIGNS_OF_TRUNCATION: [&str; 3] = ["partial file", "ended prematurely", "moov atom not found"];
-/// An H.264 clip that was cut without re-encoding says this at its start, and loses no frame.
-const HARMLESS: &str = "mmco: unref short failure";
+/// Muxers round a declared duration, and count the priming of the sound in different ways.
+const DURATION_TOLERANCE_SECONDS: f64 = 0.25;
 const HEADER_ENTRIES: &str = "stream=index,codec_type,codec_name,width,height,r_frame_rate,\
     avg_frame_rate,time_base,channels,sample_rate:stream_disposition=attached_pic\
-    :stream_side_data=rotation";
+    :stream_side_data=displaymatrix:format=duration";
+const FRAME_ENTRIES: &str = "frame=stream_index,best_effort_timestamp,duration";
 
 type Failure = Box<dyn Error>;
 
 #[derive(Deserialize)]
 struct Header {
     streams: Vec<Stream>,
+    format: Format,
+}
+
+#[derive(Deserialize)]
+struct Format {
+    /// In seconds. For a fragmented MP4, FFmpeg adds up the fragments that it finds.
+    duration: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -53,8 +64,7 @@ struct Disposition {
 
 #[derive(Deserialize)]
 struct SideData {
-    /// Anticlockwise.
-    rotation: Option<f64>,
+    displaymatrix: Option<String>,
 }
 
 /// When the frames are shown, in the stream's own ticks.
@@ -69,24 +79,32 @@ struct Timing {
     gaps: Option<(i64, i64)>,
 }
 
-pub fn decode(claimed: MediaType, path: &str) -> Result<Facts, Failure> {
-    // Naming the demuxer is what keeps a playlist from being read as one.
-    let is_matroska = matches!(claimed, MediaType::WebM | MediaType::Mkv);
-    let container = container(path, is_matroska)?;
-    if !is_matroska && ends_inside_a_box(&File::open(path)?)? {
-        return Err("it is truncated: it ends before the length that it declares".into());
+pub fn decode(container: MediaType, path: &str) -> Result<Facts, Failure> {
+    let is_matroska = matches!(container, MediaType::WebM | MediaType::Mkv);
+    let mp4 = (!is_matroska).then(|| Mp4::open(path)).transpose()?;
+    if let Some(bytes @ 1..) = mp4.as_ref().map(Mp4::missing_bytes) {
+        return Err(format!("it is truncated: it declares at least {bytes} more bytes").into());
     }
-    let demuxer = if is_matroska { "matroska" } else { "mov" };
-    let Header { streams } = probe(path, demuxer, [HEADER_ENTRIES, "json"], |output| {
-        Ok(serde_json::from_reader(BufReader::new(output.take(MAX_HEADER_BYTES)))?)
-    })?;
+    // Naming the demuxer is what keeps a playlist from being read as one.
+    let ffprobe = Ffprobe { path, demuxer: if is_matroska { "matroska" } else { "mov" } };
+    let Header { streams, format } = ffprobe.header()?;
+    if let Some(declared) = mp4.as_ref().and_then(Mp4::declared_seconds)
+        && let Some(found) = format.duration.and_then(|it| it.parse::<f64>().ok())
+        && found + DURATION_TOLERANCE_SECONDS < declared
+    {
+        return Err(format!("it is truncated after {found:.1} of its {declared:.1} seconds").into());
+    }
+
     let first = |kind| {
         let is_it = |it: &&Stream| it.codec_type.as_deref() == Some(kind);
         streams.iter().filter(is_it).find(|it| it.disposition.attached_pic == 0)
     };
     let (video, audio) = (first("video").ok_or("it has no video stream")?, first("audio"));
-    let entries = ["frame=stream_index,best_effort_timestamp,duration", "csv=print_section=0"];
-    let timing = probe(path, demuxer, entries, |output| Timing::read(output, video.index))?;
+    // The selector V leaves covers out. Neither they nor subtitles are part of what is promised.
+    let timing = ffprobe.frames("V", |output| Timing::read(output, video.index))?;
+    if audio.is_some() {
+        ffprobe.frames("a", |mut output| Ok(io::copy(&mut output, &mut io::sink())?))?;
+    }
     if timing.frames == 0 {
         return Err("it has no frame that can be decoded".into());
     }
@@ -95,11 +113,11 @@ pub fn decode(claimed: MediaType, path: &str) -> Result<Facts, Failure> {
         Some(tick) => (timing.end as f64 - timing.first as f64) * value(tick),
         None => timing.frames as f64 / value(rate),
     };
-    let turned = video.side_data_list.iter().find_map(|it| it.rotation).unwrap_or(0.0);
-    Ok(Facts {
+    let matrix = video.side_data_list.iter().find_map(|it| it.displaymatrix.as_deref());
+    let orientation = matrix.and_then(Orientation::from_display_matrix).unwrap_or_default();
+    Ok(orientation.add_to(Facts {
         width: video.width,
         height: video.height,
-        rotation: Some((-turned).round().rem_euclid(360.0) as u32),
         container: Some(container.extension().into()),
         codec: video.codec_name.clone(),
         frames: Some(timing.frames),
@@ -108,83 +126,59 @@ pub fn decode(claimed: MediaType, path: &str) -> Result<Facts, Failure> {
         milliseconds: Some((seconds * 1000.0).round() as u64),
         channels: audio.and_then(|it| it.channels),
         sample_rate: audio.and_then(|it| it.sample_rate.as_ref()?.parse().ok()),
-    })
+        ..Facts::default()
+    }))
 }
 
-/// FFmpeg has one demuxer for each pair, and does not say which of the two it has met.
-fn container(path: &str, is_matroska: bool) -> Result<MediaType, Failure> {
-    let mut head = Vec::new();
-    File::open(path)?.take(64).read_to_end(&mut head)?;
-    match (is_matroska, head.starts_with(b"\x1a\x45\xdf\xa3"), head.get(4..12)) {
-        (_, _, None) => Err("it is empty, or nearly".into()),
-        (true, true, _) if head.windows(4).any(|it| it == b"webm") => Ok(MediaType::WebM),
-        (true, true, _) => Ok(MediaType::Mkv),
-        (true, false, _) => Err("it does not start as WebM and Matroska do".into()),
-        (false, true, _) => Err("it is WebM or Matroska".into()),
-        (false, false, Some(b"ftypqt  ")) => Ok(MediaType::Mov),
-        (false, false, Some([b'f', b't', b'y', b'p', ..])) => Ok(MediaType::Mp4),
-        (false, false, Some(atom)) => match &atom[..4] {
-            b"moov" | b"mdat" | b"wide" | b"free" | b"skip" => Ok(MediaType::Mov),
-            _ => Err("it does not start as MP4 and MOV do".into()),
-        },
+struct Ffprobe<'a> {
+    path: &'a str,
+    demuxer: &'static str,
+}
+
+impl Ffprobe<'_> {
+    fn header(&self) -> Result<Header, Failure> {
+        self.run(&["-show_entries", HEADER_ENTRIES, "-output_format", "json"], |output| {
+            Ok(serde_json::from_reader(BufReader::new(output.take(MAX_HEADER_BYTES)))?)
+        })
     }
-}
 
-/// FFmpeg has no complaint about an MP4 or a MOV that is cut between two frames. Some cameras
-/// append notes of their own, so only the boxes of the video itself are held to their lengths.
-fn ends_inside_a_box(file: &File) -> io::Result<bool> {
-    let (mut at, length) = (0_u64, file.metadata()?.len());
-    let mut header = [0; 16];
-    while length.saturating_sub(at) >= 8 {
-        file.read_exact_at(&mut header[..(length - at).min(16) as usize], at)?;
-        let size = match u32::from_be_bytes(*header.first_chunk().expect("it is longer")) {
-            1 => u64::from_be_bytes(*header.last_chunk().expect("it is longer")),
-            size => size.into(),
-        };
-        if size < 8 {
-            break;
+    /// Decodes the streams that `selector` picks, and gives `read` a line for each frame.
+    fn frames<T>(
+        &self,
+        selector: &str,
+        read: impl FnOnce(ChildStdout) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let entries = ["-show_entries", FRAME_ENTRIES, "-output_format", "csv=print_section=0"];
+        self.run(&[&["-select_streams", selector][..], &entries].concat(), read)
+    }
+
+    fn run<T>(
+        &self,
+        options: &[&str],
+        read: impl FnOnce(ChildStdout) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut ffprobe = Command::new("ffprobe")
+            .args(["-hide_banner", "-loglevel", complaints::LOG_LEVEL])
+            .args(["-threads", "1", "-max_pixels", MAX_PIXELS])
+            .args(["-protocol_whitelist", "file", "-f", self.demuxer])
+            .args(options)
+            .arg(self.path)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let (output, log) =
+            ffprobe.stdout.take().zip(ffprobe.stderr.take()).expect("both are pipes");
+        let verdict = thread::spawn(|| Verdict::read(BufReader::new(log)));
+        let (value, status) = (read(output), ffprobe.wait()?);
+        let Verdict { damage, first_error } = verdict.join().expect("it does not panic");
+        match damage {
+            Some(damage) => Err(damage.into()),
+            None if status.success() => value,
+            None => {
+                Err(first_error.unwrap_or_else(|| format!("ffprobe ended with {status}")).into())
+            }
         }
-        at = at.saturating_add(size);
     }
-    Ok(at > length && matches!(&header[4..8], b"mdat" | b"moof" | b"moov"))
-}
-
-/// FFmpeg goes on after most faults and exits 0, so any complaint refuses the file.
-fn probe<T>(
-    path: &str,
-    demuxer: &str,
-    [entries, format]: [&str; 2],
-    read: impl FnOnce(ChildStdout) -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    let mut ffprobe = Command::new("ffprobe")
-        .args(["-loglevel", "repeat+error", "-threads", "1", "-max_pixels", MAX_PIXELS])
-        .args(["-protocol_whitelist", "file", "-f", demuxer])
-        .args(["-show_entries", entries, "-output_format", format, path])
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
-    let (output, log) = ffprobe.stdout.take().zip(ffprobe.stderr.take()).expect("both are pipes");
-    let complaint = thread::spawn(|| worst_complaint(BufReader::new(log)));
-    let (value, status) = (read(output), ffprobe.wait()?);
-    match complaint.join().expect("it does not panic") {
-        Some(complaint) => Err(complaint.into()),
-        None if !status.success() => Err(format!("ffprobe ended with {status}").into()),
-        None => value,
-    }
-}
-
-/// Truncation also damages the last frame, and that complaint comes first.
-fn worst_complaint(log: impl BufRead) -> Option<String> {
-    let mut first = None;
-    for line in log.split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        let words = line.rsplit("] ").next().unwrap_or_default();
-        if SIGNS_OF_TRUNCATION.iter().any(|sign| words.contains(sign)) {
-            return Some(format!("it is truncated: {words}"));
-        }
-        first = first.or((words != HARMLESS).then(|| format!("FFmpeg cannot decode it: {words}")));
-    }
-    first
 }
 
 impl Timing {
