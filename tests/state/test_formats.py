@@ -190,6 +190,7 @@ def test_the_tags_of_an_empty_wav_are_no_samples():
     ("content", "words"),
     {
         "cut": (wav()[:-2], "truncated after 3999 of its 4000 samples"),
+        "cut by a chunk header's length": (wav()[:-8], "truncated"),
         "RF64, cut": (wav_64(b"RF64")[:-4000], "truncated after 2000 of its 4000 samples"),
         "cut in the header": (wav()[:30], "truncated"),
         "no channels": (wav(channels=0), "0 channels"),

@@ -152,9 +152,12 @@ impl Wav {
         if is_unknown && (data.length > rest || !self.has_only_chunks(data.start + data.length)) {
             return Ok(rest);
         }
-        // Some writers count the header in. The file's own length then shows that nothing is lost.
-        let counts_header = (rest..=self.length).contains(&data.length)
-            && [self.length - CHUNK_HEADER_BYTES, self.length].contains(&self.number::<4>(4)?);
+        // Some writers count the header in. If the length that they declare for the whole file is
+        // right, or is the file's size in both places, then nothing is lost.
+        let declared = self.number::<4>(4)?;
+        let is_whole = declared + CHUNK_HEADER_BYTES == self.length
+            || (declared == self.length && data.length == self.length);
+        let counts_header = is_whole && (rest..=self.length).contains(&data.length);
         Ok(if counts_header { rest } else { data.length })
     }
 
