@@ -169,7 +169,7 @@ impl Bench {
         for (port, media) in case.input_files.iter().flatten() {
             let request = Submit {
                 project: Some(self.project.clone()),
-                media: Some(*media),
+                media: Some((*media).into()),
                 ..Submit::default()
             };
             let end = self.desk.submit(request, None).await?.finish().await?.conclusion;

@@ -102,7 +102,8 @@ impl Record {
             &preflight,
         )?;
 
-        let mut obstacles = Vec::from_iter(source.missing.iter().take(MAX_PROVIDED).map(|it| {
+        let missing = source.missing.iter().filter(|it| it.kind.makes_source_partial());
+        let mut obstacles = Vec::from_iter(missing.take(MAX_PROVIDED).map(|it| {
             Lack::new(
                 "source-incomplete",
                 format!("the source lacks {it}, so any build of it is a probe"),

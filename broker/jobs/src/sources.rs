@@ -118,7 +118,7 @@ pub fn seal_preview(
     store.content.check_room(length)?;
     let contents = store.content.tree_file()?;
     let inventory =
-        archive::seal(file, archive::Top::Unwrapped, store.content.incoming(), contents.as_file())?;
+        archive::seal(file, archive::Top::Source, store.content.incoming(), contents.as_file())?;
     let files = inventory.entries().len();
     let preview = store.content.seal(NewTree { inventory, contents })?;
     store

@@ -30,7 +30,7 @@ pub struct Submit {
     pub exec: Option<Exec>,
     pub build: Option<Build>,
     pub run: Option<Run>,
-    pub media: Option<Media>,
+    pub media: Option<ImportMedia>,
     pub fetch: Option<Fetch>,
     pub glue: Option<Glue>,
     pub desktop: Option<Desktop>,
@@ -106,6 +106,19 @@ pub struct Connection {
 pub struct Media {
     pub blob: Digest,
     pub mime_type: MediaType,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ImportMedia {
+    pub blob: Digest,
+    pub mime_type: Option<MediaType>,
+}
+
+impl From<Media> for ImportMedia {
+    fn from(Media { blob, mime_type }: Media) -> Self {
+        Self { blob, mime_type: Some(mime_type) }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

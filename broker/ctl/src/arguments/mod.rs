@@ -140,7 +140,7 @@ pub enum MediaCommand {
     Check {
         /// A PNG, JPEG, WAV, MP4, MOV, WebM, Matroska, JSON or UTF-8 text file
         file: PathBuf,
-        /// Such as image/png or video/mp4 [default: by the file's extension]
+        /// The type that it must have, such as image/png [default: by the file's content]
         #[arg(long = "type", value_name = "TYPE")]
         media_type: Option<MediaType>,
     },

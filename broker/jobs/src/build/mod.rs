@@ -97,6 +97,7 @@ pub(crate) fn plan(
     let mut probe_reasons: Vec<_> = source
         .missing
         .iter()
+        .filter(|it| it.kind.makes_source_partial())
         .map(|it| format!("its source lacks the {} {:?}", it.kind.noun(), it.name))
         .collect();
     probe_reasons.extend(prefix.probe_reasons.iter().cloned());

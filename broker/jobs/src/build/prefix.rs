@@ -139,7 +139,7 @@ impl Prefix {
             }
             (None, Some(id)) => {
                 let source = sources::load(records, *id, project)?;
-                let is_partial = !source.missing.is_empty();
+                let is_partial = source.missing.iter().any(|it| it.kind.makes_source_partial());
                 (source, is_partial)
             }
             _ => return Err(Error::invalid(field, "give either a build or a source")),

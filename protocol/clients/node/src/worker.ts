@@ -213,7 +213,7 @@ export class Worker extends Methods {
 
   /** Uploads a file and has it decoded. Returns the value for an image, audio or video port. */
   async importMedia(
-    request: { project?: string; content: Content; mimeType: string },
+    request: { project?: string; content: Content; mimeType?: string },
     options?: RunOptions,
   ): Promise<JsonObject & { asset: string; sha256: string }> {
     const media = { blob: await this.upload(request.content, options), mimeType: request.mimeType };
