@@ -3,6 +3,7 @@
 
 mod authoring;
 mod sessions;
+mod slots;
 mod sources;
 
 use std::{collections::BTreeMap, ops::Range};
@@ -13,6 +14,7 @@ use toml::Spanned;
 pub use self::{
     authoring::{Api, Authoring, Prices, SpendLimits},
     sessions::Sessions,
+    slots::{DEFAULT_SLOTS_PATH, DefaultSlots, slots_for_machine},
     sources::{Private, Sources},
 };
 use crate::{PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
@@ -20,7 +22,7 @@ use crate::{PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
 pub const PATH: &str = "/etc/stillmade/worker.toml";
 
 const FORMAT_VERSION: u32 = 1;
-/// The other accounts are for profiles that a file does not name, so a new profile breaks none.
+/// The other accounts are for the extra decoders, and for the profiles that a file does not name.
 const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -28,6 +30,9 @@ const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 pub struct Config {
     format_version: Option<Spanned<u32>>,
     slots: BTreeMap<Spanned<String>, u32>,
+    /// What the machine affords, for the profiles that `slots` does not name.
+    #[serde(skip)]
+    default_slots: BTreeMap<&'static str, u8>,
     pub authoring: Authoring,
     pub budget: Budget,
     pub desktop: Desktop,
@@ -113,7 +118,8 @@ impl Config {
 
     pub fn slots(&self, profile: &Profile) -> usize {
         let is_left_out = profile.is_optional && self.budget.hold(profile).is_err();
-        let default = if is_left_out { 0 } else { profile.default_slots };
+        let sized = self.default_slots.get(profile.name).copied().map(u32::from);
+        let default = if is_left_out { 0 } else { sized.unwrap_or(profile.default_slots) };
         *self.slots.get(profile.name).unwrap_or(&default) as usize
     }
 }
@@ -207,8 +213,8 @@ mod tests {
             ("format_version = 2", "reads format 1"),
             ("slots = { nope = 1 }", "\"nope\""),
             ("slots = { 'linux-native-offline/1' = 0 }", "at least 1"),
-            ("slots = { 'linux-native-offline/1' = 17 }", "at most 16"),
-            ("slots = { 'linux-native-interactive-offline/1' = 9 }", "counts twice"),
+            ("slots = { 'linux-native-offline/1' = 33 }", "at most 32"),
+            ("slots = { 'linux-native-interactive-offline/1' = 17 }", "counts twice"),
             ("budget = { memory_mib = 1024 }", CMAKE.name),
             ("sessions.listen = 'localhost'", "socket address"),
             ("sessions.public_url = 'worker.example'", "such as https://"),

@@ -2,7 +2,11 @@
 
 #![cfg(test)]
 
-use stillmade_policy::config::{Config, Prices};
+use stillmade_policy::{
+    COMPUTE, DECODE, INTERACTIVE,
+    config::{Config, DefaultSlots, Prices, slots_for_machine},
+    layout::ACCOUNTS,
+};
 
 fn parse(text: &str) -> Config {
     Config::parse(text).unwrap()
@@ -15,8 +19,9 @@ fn a_bound_is_allowed_and_the_next_value_is_not() {
     let [longest, too_long] = [256, 257].map(|length| "m".repeat(length));
     for (form, good, bad) in [
         ("format_version = {}", "1", "0"),
-        ("slots.'linux-native-offline/1' = {}", "16", "17"),
-        ("slots = { 'linux-native-offline/1' = 8, 'linux-cmake-offline/1' = {} }", "8", "9"),
+        ("slots.'linux-native-offline/1' = {}", "32", "33"),
+        ("slots = { 'linux-native-offline/1' = 8, 'linux-cmake-offline/1' = {} }", "24", "25"),
+        ("sessions.yield_seconds = {}", "1", "0"),
         ("slots.'linux-native-{}offline/1' = 0", "render-", ""),
         ("budget.cpu_percent = {}", "150", "149"),
         ("budget.memory_mib = {}", "1536", "1535"),
@@ -59,6 +64,36 @@ fn the_model_is_reached_and_priced_as_configured() {
     assert_eq!(own.endpoint(), "http://127.0.0.1:8/v1");
     let [input, cached_input, cache_write, output] = [500_000, 500_000, 1_000_000, 2_000_000];
     assert_eq!(own.prices(), Prices { input, cached_input, cache_write, output });
+}
+
+/// `text` on a machine that `setup` has measured.
+fn on_machine(text: &str, cores: u64, memory_mib: u64) -> Config {
+    let sized = slots_for_machine(cores, memory_mib << 20);
+    let lines = sized.iter().map(|(name, slots)| format!("slots.'{name}' = {slots}\n"));
+    parse(text).with_default_slots(&DefaultSlots::parse(&String::from_iter(lines)).unwrap())
+}
+
+#[test]
+fn the_default_slots_follow_the_scarcer_of_cores_and_memory() {
+    for (cores, memory_mib, expected) in [
+        (1, 1000, [1, 1, 1]),
+        (4, 7800, [4, 2, 1]),
+        (2, 64_000, [2, 4, 1]),
+        (64, 3900, [2, 1, 1]),
+        (16, 64_000, [12, 8, 4]),
+    ] {
+        let config = on_machine("", cores, memory_mib);
+        assert_eq!([&COMPUTE, &INTERACTIVE, &DECODE].map(|it| config.slots(it)), expected);
+    }
+}
+
+#[test]
+fn roots_own_slots_hold_on_any_machine_and_the_defaults_never_exceed_the_accounts() {
+    for (profile, slots) in [(&COMPUTE, 1), (&COMPUTE, 32), (&INTERACTIVE, 0), (&INTERACTIVE, 16)] {
+        let config = on_machine(&format!("slots.'{}' = {slots}", profile.name), 256, 1 << 20);
+        assert_eq!(config.slots(profile), slots);
+        assert!(config.accounts_needed() <= ACCOUNTS, "{}", profile.name);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{fs, io, process::ExitCode, time::Duration};
 
 use sd_notify::NotifyState;
-use stillmade_policy::config::{self, Config};
+use stillmade_policy::config::{self, Config, DEFAULT_SLOTS_PATH, DefaultSlots};
 use tokio::net::{UnixListener, UnixStream};
 use tracing::error;
 
@@ -20,7 +20,14 @@ pub fn read_config() -> Result<Config, ExitCode> {
 pub fn load_config() -> Result<Config, String> {
     let bytes = fs::read(config::PATH).map_err(|error| format!("{}: {error}", config::PATH))?;
     // Only a comment can hold a byte that is not ASCII, and its encoding does not matter.
-    Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| error.to_string())
+    let config = Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|it| it.to_string())?;
+    let defaults = match fs::read_to_string(DEFAULT_SLOTS_PATH) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(config),
+        text => text.map_err(|it| it.to_string()).and_then(|it| DefaultSlots::parse(&it)),
+    };
+    let advice =
+        |error| format!("{DEFAULT_SLOTS_PATH}: {error}; delete it, and run stillmadectl setup");
+    Ok(config.with_default_slots(&defaults.map_err(advice)?))
 }
 
 pub struct Listener(UnixListener);

@@ -8,6 +8,7 @@ pub mod journal;
 mod path;
 pub mod runtime;
 pub mod supervisor;
+pub mod threads;
 pub mod tree;
 pub mod varlink;
 pub mod worker;

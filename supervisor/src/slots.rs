@@ -90,7 +90,8 @@ impl Slots {
             Ok(account)
         };
         let mut slots = HashMap::<_, Vec<_>>::new();
-        for profile in PROFILES.iter().flat_map(|it| std::iter::repeat_n(it, config.slots(it))) {
+        for profile in PROFILES.iter().flat_map(|it| std::iter::repeat_n(it, config.sandboxes(it)))
+        {
             let accounts = profile.roles.iter().map(|_| next_account()).collect::<Result<_>>()?;
             let contents = Mutex::new(Contents { accounts, occupant: None });
             slots.entry(profile.name).or_default().push(Seat(contents.into()));

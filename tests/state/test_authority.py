@@ -2,13 +2,21 @@
 
 import json
 import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from host import APPEND, IMAGE_OUTPUT, WAIT, Placement, events, package, png, upload
+from host import (
+    APPEND,
+    IMAGE_OUTPUT,
+    WAIT,
+    Placement,
+    events,
+    hold_the_decoder,
+    package,
+    png,
+)
 from wire import Connection
 from worker import (
     DATA,
@@ -42,15 +50,6 @@ FRESH = "head -c 9 /dev/urandom > doc; cp /app/in.png out.png"
 def exporter(script="true", **fields):
     image = png(8, 1, b"\0" + os.urandom(8))
     return package(f"{FRESH}; {script}", app={"in.png": image}, **{**IMAGE_OUTPUT, **fields})
-
-
-def hold_the_decoder():
-    """Stops a decoder in the only slot, so that jobs wait between capture and acceptance."""
-    slow = {"blob": upload(png(8192, 8192)), "mimeType": "image/png"}
-    execution = call("Submit", media=slow, ceilings={"cpuPercent": 10})["execution"]
-    until(lambda: run("pgrep", "--exact", "decode").stdout)
-    os.kill(int(check("pgrep", "--exact", "decode")), signal.SIGSTOP)
-    return execution
 
 
 def captured_images():
@@ -200,7 +199,7 @@ def test_a_grant_that_expires_stops_its_job(place):
 def test_files_that_were_captured_are_still_not_accepted(place, interfere, cause):
     app = exporter()
     unchanged, request = Unchanged(place, app), place.request(app)
-    decoder = hold_the_decoder()
+    decoder = hold_the_decoder(place)
     unchanged.before = unchanged.look(place)
     job = submit_until_captured(request)
     interfere(place, job, request["grant"])
@@ -211,7 +210,7 @@ def test_files_that_were_captured_are_still_not_accepted(place, interfere, cause
 
 
 def test_a_job_whose_outputs_are_being_decoded_is_past_its_checkpoints(place, tmp_path):
-    request, decoder = place.request(exporter(checkpoints=True)), hold_the_decoder()
+    request, decoder = place.request(exporter(checkpoints=True)), hold_the_decoder(place)
     job, causes = submit_until_captured(request), set()
 
     def ask_unless_ended():
@@ -286,7 +285,7 @@ def test_stored_state_that_has_changed_reaches_no_job(place):
 def test_an_output_that_changes_in_storage_is_not_accepted(place):
     app = exporter()
     unchanged, request = Unchanged(place, app), place.request(app)
-    decoder = hold_the_decoder()
+    decoder = hold_the_decoder(place)
     unchanged.before = unchanged.look(place)
     job = submit_until_captured(request)
     (stored,) = map(Path, captured_images())

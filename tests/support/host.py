@@ -1,6 +1,8 @@
 """Acts as a StillMade host. Every package made here is a fixture."""
 
 import base64
+import os
+import signal
 import struct
 import uuid
 import zlib
@@ -8,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from wire import Connection, Refusal
-from worker import COMPUTE, call, first_output, result
+from worker import COMPUTE, call, check, first_output, result, run, until
 
 STATE = {"schemaVersion": 1, "documents": ["doc"], "assets": "media"}
 # Adds one line to its document.
@@ -77,6 +79,15 @@ def decode(content, mime_type="image/png", **fields):
     return result(call("Submit", media=media, **fields)["execution"])
 
 
+def hold_the_decoder(place):
+    """Stops a decoder in the only slot. The project's own images then wait to be decoded."""
+    slow = {"blob": upload(png(8192, 8192)), "mimeType": "image/png"}
+    job = call("Submit", project=place.project, media=slow, ceilings={"cpuPercent": 10})
+    until(lambda: run("pgrep", "--exact", "decode").stdout)
+    os.kill(int(check("pgrep", "--exact", "decode")), signal.SIGSTOP)
+    return job["execution"]
+
+
 def events(project, after=None):
     found = []
     while (page := call("Events", project=project, after=after))["events"]:
@@ -90,9 +101,9 @@ class Placement:
     placement: str
 
     @classmethod
-    def new(cls, **quotas):
+    def new(cls, owner="owner", **quotas):
         project = f"Projet d'été {uuid.uuid4()}"
-        call("PutProject", project=project, owner="owner", **quotas)
+        call("PutProject", project=project, owner=owner, **quotas)
         return cls(project, "scene/1")
 
     def beside(self, name):

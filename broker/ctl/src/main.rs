@@ -30,6 +30,7 @@ mod runtime;
 mod session;
 mod setup;
 mod signal;
+mod slots;
 mod source;
 mod status;
 mod stop;

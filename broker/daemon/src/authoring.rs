@@ -2,13 +2,17 @@
 
 use std::{convert::Infallible, io, sync::Arc};
 
+use serde_json::Value;
 use stillmade_authoring::Installation;
 use stillmade_protocol::{
     CandidateId,
     admin::WithdrawPackage,
-    json,
+    json, threads,
     varlink::{Mode, Server},
-    worker::{Author, CandidateDetails, Error, Request, ReviewPackage, Reviewing},
+    worker::{
+        Author, AuthoringGrant, CandidateDetails, CreateAuthoringGrant, Error, Request,
+        ReviewPackage, Reviewing,
+    },
 };
 use tokio::sync::mpsc;
 use tracing::Instrument;
@@ -18,10 +22,19 @@ use crate::{Broker, runtimes};
 pub async fn author(
     broker: &Broker,
     request: Author,
-    parameters: &str,
+    parameters: String,
 ) -> Result<CandidateDetails, Error> {
-    let digest = stillmade_receipt::digest(&json::decode::<serde_json::Value>(parameters)?);
-    broker.authoring.author(request, digest).await
+    let digest = move || json::decode(&parameters).map(|it: Value| stillmade_receipt::digest(&it));
+    broker.authoring.author(request, threads::run(digest).await?).await
+}
+
+pub async fn create_grant(
+    broker: &Broker,
+    request: CreateAuthoringGrant,
+) -> Result<AuthoringGrant, Error> {
+    let grant = broker.authoring.create_grant(request).await?;
+    broker.lifecycle.watch_expiry(grant.grant, grant.expires_at);
+    Ok(grant)
 }
 
 pub async fn follow(

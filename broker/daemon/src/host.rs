@@ -1,6 +1,6 @@
 //! One host connection. It has a task of its own, so a slow client delays only itself.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use stillmade_jobs::{desktop, packages, placements::import_revision, sources};
 use stillmade_protocol::{
@@ -11,21 +11,73 @@ use stillmade_protocol::{
         Revisions, Revoked, SessionOpened, Sessions, Stored, TermsReply,
     },
 };
+use tokio::{net::UnixStream, time::timeout};
 
 use crate::{
-    Broker, authoring, blobs, catalog, events, jobs, placements,
+    Broker, authoring, blobs,
+    capacity::{Capacity, Kind},
+    catalog, events, jobs, placements,
     runtimes::{self, Work},
     sessions, uploads,
 };
 
-pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Result<()> {
-    while let Some(call) = server.next().await? {
-        match authorize(broker, &call.request).await {
-            Ok(()) => answer(broker, &mut server, call).await?,
-            Err(error) => server.refuse(error).await?,
-        }
+const CHUNK_BYTES: usize = blobs::CHUNK_BYTES as usize;
+/// An upload up to this length takes so little memory that it need not wait for any.
+const SMALL_UPLOAD_BYTES: u64 = 64 << 10;
+
+pub async fn serve(
+    broker: &Arc<Broker>,
+    capacity: &Capacity,
+    socket: UnixStream,
+) -> io::Result<()> {
+    let mut server =
+        Server::within(socket, capacity.memory.clone(), |reason| Error::Busy { reason });
+    loop {
+        let next_call = capacity.ordinary_threads.apply(server.next());
+        let call = match capacity.while_idle(next_call).await {
+            Ok(Ok(Some(call))) => call,
+            Ok(closed) => return closed.map(drop),
+            // The client is told why only if that needs no waiting.
+            Err(evicted) => return timeout(Duration::ZERO, server.refuse(evicted)).await?,
+        };
+        // On the heap, the state of a call costs an idle connection nothing.
+        Box::pin(admit(broker, capacity, &mut server, call)).await?;
     }
-    Ok(())
+}
+
+async fn admit(
+    broker: &Arc<Broker>,
+    capacity: &Capacity,
+    server: &mut Server<Request>,
+    mut call: Call<Request>,
+) -> io::Result<()> {
+    let kind = Kind::of(&call.request, call.mode);
+    let admitted = async {
+        let admitted = capacity.admit(kind)?;
+        admitted.threads().apply(authorize(broker, &call.request)).await.map(|()| admitted)
+    };
+    let admitted = match admitted.await {
+        Ok(admitted) => admitted,
+        Err(error) => {
+            drop(call);
+            return server.refuse(error).await;
+        }
+    };
+    if matches!(kind, Kind::Waiting | Kind::Transfer) {
+        // These requests are small, however much white space they were sent with.
+        call.parameters = String::new();
+        server.release_call();
+    }
+    match &call.request {
+        Request::Upload(upload) if upload.length <= SMALL_UPLOAD_BYTES => {}
+        Request::Upload(_) => server.reserve_transfer(CHUNK_BYTES).await,
+        // The file that is being read buffers a second chunk.
+        Request::Download(_) => server.reserve_transfer(2 * CHUNK_BYTES).await,
+        _ => {}
+    }
+    // A grant that this call is refused for must stay expired, even if the clock then goes back.
+    admitted.threads().apply(broker.lifecycle.record_expiries()).await;
+    admitted.threads().apply(answer(broker, server, call)).await
 }
 
 async fn authorize(broker: &Broker, request: &Request) -> Result<(), Error> {
@@ -55,18 +107,28 @@ async fn answer(
             server.answer($future.await$(.map($reply))?).await
         };
     }
+    /// The same, for a method that only reads, and whose reply can be large.
+    macro_rules! answer_large {
+        ($future:expr $(, $reply:expr)?) => {
+            server.answer_large(async { $future.await$(.map($reply))? }).await
+        };
+    }
     let (done, lease) = (|()| Empty {}, |lease| LeaseReply { lease });
     match request {
         Describe(_) => answer!(catalog::describe(broker)),
         ListKeys(_) => answer!(store.with(|it| Ok(it.read(|it| it.keys())?))),
         GetStatus(_) => answer!(async { Ok(lifecycle.status().await?) }),
-        ListJobs(it) => answer!(async { Ok(lifecycle.jobs(*it).await?) }, |jobs| Jobs { jobs }),
+        ListJobs(it) => {
+            answer_large!(async { Ok(lifecycle.jobs(*it).await?) }, |jobs| Jobs { jobs })
+        }
         ListReceipts(it) => {
-            answer!(lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
+            answer_large!(
+                lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?))
+            )
         }
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
 
-        GetPackage(it) => answer!(
+        GetPackage(it) => answer_large!(
             store.with(move |store| store.read(|records| packages::details(records, it.package)))
         ),
         ExportPackage(it) => {
@@ -78,15 +140,15 @@ async fn answer(
 
         GetProvider(it) => server.reply(author.provider(it.probe == Some(true)).await).await,
         CreateAuthoringGrant(it) => {
-            answer!(author.create_grant(*it), |grant| AuthoringGrantReply { grant })
+            answer!(authoring::create_grant(broker, *it), |grant| AuthoringGrantReply { grant })
         }
         RevokeAuthoringGrant(it) => {
             answer!(author.revoke_grant(it.grant), |grant| AuthoringGrantReply { grant })
         }
-        Author(it) => answer!(authoring::author(broker, *it, &parameters)),
+        Author(it) => answer!(authoring::author(broker, *it, parameters)),
         GetCandidate(it) => authoring::follow(broker, server, it.candidate, mode).await,
         ListCandidates(it) => {
-            answer!(author.list(it.before), |candidates| Candidates { candidates })
+            answer_large!(author.list(it.before), |candidates| Candidates { candidates })
         }
         ResumeCandidate(it) => answer!(author.resume(*it)),
         StopCandidate(it) => answer!(author.stop(it.candidate)),
@@ -111,11 +173,13 @@ async fn answer(
         Preflight(it) => answer!(store.with_source(|store| sources::preflight(store, *it))),
         GetAllowance(it) => answer!(catalog::allowance(broker, it.project)),
         GetBuild(it) => {
-            answer!(store.with(move |store| stillmade_jobs::submitted_build(store, it.execution)))
+            answer_large!(
+                store.with(move |store| stillmade_jobs::submitted_build(store, it.execution))
+            )
         }
 
         ListRuntimes(_) => answer!(catalog::list_runtimes(broker)),
-        GetRuntime(it) => answer!(catalog::get_runtime(broker, &it.runtime)),
+        GetRuntime(it) => answer_large!(catalog::get_runtime(broker, &it.runtime)),
         PlanRuntime(it) => answer!(runtimes::plan(broker, Some(it.name), None)),
         InstallRuntime(it) => {
             runtimes::carry_out(broker, server, mode, Work::Install(Some(it.name), None)).await
@@ -126,7 +190,7 @@ async fn answer(
         RemoveRuntime(it) => answer!(runtimes::remove_for_host(broker, &it.runtime), done),
 
         PutBlob(it) => answer!(store.with(|store| blobs::put(store, *it))),
-        GetBlob(it) => answer!(store.with(|store| blobs::get(store, *it))),
+        GetBlob(it) => answer_large!(store.with(|store| blobs::get(store, *it))),
         Upload(_) | Download(_) if mode != Mode::Upgrade => {
             server.refuse(Error::invalid("upgrade", "Upload and Download need it to be true")).await
         }
@@ -137,8 +201,8 @@ async fn answer(
         Submit(it) => answer!(jobs::submit(broker, *it, parameters)),
         Execute(it) => answer!(jobs::execute(broker, *it, parameters)),
         Follow(it) => jobs::follow(broker, server, it.execution, mode).await,
-        GetJob(it) => answer!(jobs::get(broker, it.execution)),
-        Cancel(it) => answer!(jobs::cancel(broker, it.execution)),
+        GetJob(it) => answer_large!(jobs::get(broker, it.execution)),
+        Cancel(it) => jobs::cancel(broker, server, it.execution).await,
         Checkpoint(it) => answer!(sessions::checkpoint(broker, it.execution)),
 
         PrepareSession(it) => answer!(open.prepare(*it), |terms| TermsReply { terms }),
@@ -152,7 +216,7 @@ async fn answer(
         SaveSession(it) => answer!(async { open.get(it.session)?.save(it.actor).await }),
         ExportSession(it) => answer!(sessions::export(broker, *it, parameters)),
         CloseSession(it) => answer!(sessions::close(broker, it.session)),
-        GetRecording(it) => answer!(async { open.get(it.session)?.recording() }),
+        GetRecording(it) => answer_large!(async { open.get(it.session)?.recording() }),
         CreateToken(it) => server.answer(open.create_token(*it)).await,
         RevokeViewer(it) => {
             answer!(async { open.get(it.session).map(|session| session.revoke(&it.actor)) }, done)
@@ -179,7 +243,7 @@ async fn answer(
             lifecycle.with(move |ledger| ledger.placement(&it.project, &it.placement)),
             |placement| PlacementReply { placement }
         ),
-        ListPlacements(it) => answer!(
+        ListPlacements(it) => answer_large!(
             lifecycle.with(move |ledger| ledger.placements(&it.project, it.after.as_ref())),
             |placements| Placements { placements }
         ),
@@ -202,12 +266,12 @@ async fn answer(
             broker.change(it.project.clone(), move |ledger| ledger.restore(&it)),
             |revision| RevisionReply { revision }
         ),
-        GetRevision(it) => answer!(lifecycle.with(move |ledger| ledger.revision(
+        GetRevision(it) => answer_large!(lifecycle.with(move |ledger| ledger.revision(
             &it.project,
             &it.placement,
             it.revision
         ))),
-        ListRevisions(it) => answer!(
+        ListRevisions(it) => answer_large!(
             lifecycle.with(move |ledger| ledger.revisions(&it.project, &it.placement, it.before)),
             |revisions| Revisions { revisions }
         ),
@@ -229,9 +293,10 @@ async fn answer(
             })
         }
         ListProjects(it) => {
-            answer!(lifecycle.with(move |ledger| ledger.projects(it.after.as_ref())), |projects| {
-                Projects { projects }
-            })
+            answer_large!(
+                lifecycle.with(move |ledger| ledger.projects(it.after.as_ref())),
+                |projects| { Projects { projects } }
+            )
         }
         DeleteProject(it) => answer!(
             broker.change(it.project.clone(), move |ledger| ledger.delete_project(&it.project)),
@@ -245,9 +310,10 @@ async fn answer(
             })
         }
         ListAssets(it) => {
-            answer!(lifecycle.with(move |ledger| ledger.assets(&it.project, it.after)), |assets| {
-                Assets { assets }
-            })
+            answer_large!(
+                lifecycle.with(move |ledger| ledger.assets(&it.project, it.after)),
+                |assets| { Assets { assets } }
+            )
         }
         DeleteAsset(it) => answer!(placements::delete_asset(broker, *it), done),
         DeleteResult(it) => {
@@ -255,7 +321,7 @@ async fn answer(
         }
 
         CreateGrant(it) => {
-            answer!(lifecycle.with(|ledger| ledger.create_grant(*it)), |grant| GrantReply { grant })
+            answer!(lifecycle.create_grant(*it), |grant| GrantReply { grant })
         }
         GetGrant(it) => answer!(lifecycle.with(move |ledger| ledger.grant(it.grant)), |grant| {
             GrantReply { grant }

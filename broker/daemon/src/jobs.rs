@@ -4,7 +4,7 @@ use std::io;
 
 use stillmade_lifecycle::{Plan, ledger::Submission};
 use stillmade_protocol::{
-    ExecutionId,
+    ExecutionId, threads,
     varlink::{Mode, Server},
     worker::{
         Cancelled, Error, Execute, Identities, JobReply, Outcome, Prepare, Request, Submit,
@@ -27,14 +27,16 @@ async fn plan(broker: &Broker, request: Submit) -> Result<Plan, Error> {
 
 pub async fn submit(
     broker: &Broker,
-    mut request: Submit,
+    request: Submit,
     parameters: String,
 ) -> Result<Submitted, Error> {
     if request.desktop.is_some() && request.request_id.is_none() {
         return Err(Error::invalid("requestId", "a desktop action needs one for its receipt"));
     }
-    let submission = Submission::of(&request, parameters)?;
-    enqueue(broker, submission, request.identities.take(), plan(broker, request)).await
+    // The submission's digest takes a second parse of the parameters.
+    let (submission, mut request) =
+        threads::run(|| (Submission::of(&request, parameters), request)).await;
+    enqueue(broker, submission?, request.identities.take(), plan(broker, request)).await
 }
 
 pub async fn execute(
@@ -42,6 +44,7 @@ pub async fn execute(
     mut request: Execute,
     parameters: String,
 ) -> Result<Submitted, Error> {
+    let request_id = request.request_id.take();
     let submission = Submission {
         project: Some(request.project.clone()),
         placement: Some(request.placement.clone()),
@@ -50,7 +53,7 @@ pub async fn execute(
         grant: Some(request.grant),
         timeout_seconds: request.timeout_seconds,
         uses_applied: true,
-        ..Submission::new(request.request_id.take(), parameters)?
+        ..threads::run(|| Submission::new(request_id, parameters)).await?
     };
     let identities = request.identities.take();
     let plan = broker.store.with(|store| stillmade_jobs::placements::plan(store, request));
@@ -65,13 +68,14 @@ pub async fn follow(
 ) -> io::Result<()> {
     let mut follower = broker.lifecycle.follow(execution);
     if mode != Mode::More {
-        let job = server.while_connected(follower.end()).await?;
-        return server.answer(job.map(|job| Update { job, stdout: None, stderr: None })).await;
+        server.while_connected(follower.wait()).await?;
+        let update = |job| Update { job, stdout: None, stderr: None };
+        return server.answer_large(async { follower.end().await.map(update) }).await;
     }
     loop {
-        match server.while_connected(follower.next()).await? {
-            Ok(update) if update.job.result.is_none() => server.reply_and_continue(update).await?,
-            last => return server.answer(last).await,
+        server.while_connected(follower.wait_for_news()).await?;
+        if !server.answer_large_part(follower.next(), |it| it.job.result.is_none()).await? {
+            return Ok(());
         }
     }
 }
@@ -80,11 +84,20 @@ pub async fn get(broker: &Broker, execution: ExecutionId) -> Result<JobReply, Er
     Ok(JobReply { job: broker.lifecycle.follow(execution).next().await?.job })
 }
 
-pub async fn cancel(broker: &Broker, execution: ExecutionId) -> Result<Cancelled, Error> {
+pub async fn cancel(
+    broker: &Broker,
+    server: &mut Server<Request>,
+    execution: ExecutionId,
+) -> io::Result<()> {
     broker.lifecycle.cancel(execution);
-    let job = broker.lifecycle.follow(execution).end().await?;
-    let outcome = job.result.as_ref().map(|it| it.conclusion.outcome);
-    Ok(Cancelled { job, accepted: outcome == Some(Outcome::Succeeded) })
+    let mut follower = broker.lifecycle.follow(execution);
+    follower.wait().await;
+    let cancelled = async {
+        let job = follower.end().await?;
+        let outcome = job.result.as_ref().map(|it| it.conclusion.outcome);
+        Ok(Cancelled { job, accepted: outcome == Some(Outcome::Succeeded) })
+    };
+    server.answer_large(cancelled).await
 }
 
 async fn enqueue(

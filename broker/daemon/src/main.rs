@@ -7,6 +7,7 @@
 mod admin;
 mod authoring;
 mod blobs;
+mod capacity;
 mod catalog;
 mod confine;
 mod events;
@@ -39,13 +40,14 @@ use stillmade_protocol::{
 use stillmade_session::{Sessions, web};
 use stillmade_store::Store;
 use tokio::{
-    sync::{Mutex, Semaphore, mpsc},
+    sync::{Mutex, mpsc},
     time::timeout,
 };
 use tracing::{Instrument, error, info_span};
 
-const MAX_CONNECTIONS: usize = 1024;
-const TURN_AWAY_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::capacity::Capacity;
+
+const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Broker {
     config: Arc<Config>,
@@ -127,6 +129,7 @@ async fn serve(
     if let Ok(listener) = browsers {
         tokio::spawn(web::serve(sessions.clone(), tokio::net::TcpListener::from_std(listener)?));
     }
+    tokio::spawn(sessions.clone().share_slots());
     let (installer, installs) = mpsc::unbounded_channel();
     let authoring =
         Authoring::start(lifecycle.clone(), sessions.clone(), config.clone(), installer).await;
@@ -158,16 +161,11 @@ async fn serve(
 
 /// The socket's mode has admitted only root and the group `stillmade-host`.
 async fn serve_hosts(broker: &Arc<Broker>, listener: Listener) -> Infallible {
-    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let [hosts, root] = [Capacity::new(), Capacity::new()].map(Arc::new);
     loop {
         let (socket, uid) = listener.accept().await;
-        let (broker, server) = (broker.clone(), Server::new(socket));
-        match connections.clone().try_acquire_owned() {
-            Ok(permit) => {
-                spawn_client(uid, async move { (host::serve(&broker, server).await, permit) })
-            }
-            Err(_) => spawn_client(uid, timeout(TURN_AWAY_TIMEOUT, turn_away(server))),
-        }
+        let (broker, capacity) = (broker.clone(), if uid == 0 { &root } else { &hosts }.clone());
+        spawn_client(uid, async move { host::serve(&broker, &capacity, socket).await });
     }
 }
 
@@ -177,7 +175,7 @@ async fn serve_admins(broker: &Arc<Broker>, listener: Listener) -> Infallible {
         let (broker, server) = (broker.clone(), Server::new(socket));
         match uid {
             0 => spawn_client(uid, async move { admin::serve(&broker, server).await }),
-            _ => spawn_client(uid, timeout(TURN_AWAY_TIMEOUT, server.deny())),
+            _ => spawn_client(uid, timeout(DENIAL_TIMEOUT, server.deny())),
         }
     }
 }
@@ -185,10 +183,4 @@ async fn serve_admins(broker: &Arc<Broker>, listener: Listener) -> Infallible {
 /// How a connection ends concerns only its client.
 fn spawn_client(uid: u32, client: impl Future<Output: Send> + Send + 'static) {
     tokio::spawn(client.instrument(info_span!("client", stillmade_caller_uid = uid)));
-}
-
-async fn turn_away(mut server: Server<worker::Request>) -> std::io::Result<()> {
-    server.stream().has_input().await;
-    let reason = format!("the broker has {MAX_CONNECTIONS} connections");
-    server.refuse(worker::Error::Busy { reason }).await
 }

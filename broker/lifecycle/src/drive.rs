@@ -17,7 +17,7 @@ use crate::{
     dispatch::{self, Harvest, Observed},
     ledger::{Ending, Ledger},
     live::Live,
-    queue::Demand,
+    queue::{Demand, Express},
 };
 
 const RECORD_RETRY: Duration = Duration::from_secs(1);
@@ -197,7 +197,9 @@ impl Job {
         let project = project.clone().zip(self.project_slots);
         // An export's session has the placement, and waits for it.
         let placement = placement.clone().filter(|_| export_of.is_none());
-        let demand = Demand { profile: run.profile, project, placement };
+        let owner = self.lifecycle.table().jobs[execution].footprint.owner.clone();
+        let express = Express::of(run, export_of.is_some());
+        let demand = Demand { profile: run.profile, owner, project, placement, express };
         self.lifecycle.schedule(|queue| queue.push(*execution, demand));
         tokio::select! {
             biased;

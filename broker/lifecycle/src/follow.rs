@@ -59,7 +59,17 @@ impl Follower {
         Ok(self.next().await?.job)
     }
 
-    pub(crate) async fn wait(&mut self) {
+    /// Returns once [`Self::next`] has something to return at once.
+    pub async fn wait_for_news(&mut self) {
+        if let Some(receiver) = &mut self.progress
+            && receiver.changed().await.is_ok()
+        {
+            receiver.mark_changed();
+        }
+    }
+
+    /// Returns once the job has ended.
+    pub async fn wait(&mut self) {
         if let Some(mut receiver) = self.progress.take() {
             while receiver.changed().await.is_ok() {}
         }

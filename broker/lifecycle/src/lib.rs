@@ -1,6 +1,6 @@
 //! The life of every job: recorded, queued, dispatched once, and ended with a receipt.
 //!
-//! `standing` and `queue` decide, without I/O. `ledger` commits each step. `drive` and `dispatch`
+//! `standing`, `room` and `queue` decide, without I/O. `ledger` commits each step. `drive` and `dispatch`
 //! take a job through them and the supervisor. Only this crate calls the supervisor, signs or
 //! accepts; a kind of job supplies a [`Plan`], and a session also an [`Attendant`].
 
@@ -10,6 +10,7 @@ mod debug;
 mod dispatch;
 mod drain;
 mod drive;
+mod expiry;
 mod follow;
 mod images;
 #[allow(clippy::disallowed_methods, reason = "this is the one place")]
@@ -19,6 +20,7 @@ mod log;
 mod plan;
 mod queue;
 mod reconcile;
+mod room;
 mod setback;
 mod standing;
 mod status;
@@ -31,10 +33,13 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use stillmade_policy::config::Config;
+use stillmade_policy::{Profile, config::Config};
 use stillmade_protocol::{
     ExecutionId, GrantId, Label, journal,
-    worker::{Checkpointed, Error, Failure, Identities, Project, PutProject, State},
+    threads::ThreadLimit,
+    worker::{
+        Checkpointed, CreateGrant, Error, Failure, Grant, Identities, Project, PutProject, State,
+    },
 };
 use stillmade_receipt::Bindings;
 use tokio::sync::{Notify, oneshot};
@@ -42,6 +47,7 @@ use tracing::{Instrument, Span, info, info_span};
 
 pub use attend::{Attendant, Channels, Console, Export, Snapshot};
 pub use debug::Shell;
+pub use expiry::Expiry;
 pub use follow::Follower;
 pub use plan::{
     Caching, Captured, Evidence, Judge, NewState, Plan, Products, Provenance, Proxy, Run, Saver,
@@ -52,23 +58,24 @@ pub use tree::{Bytes, Tree};
 
 use crate::{
     drive::Job,
+    expiry::LiveGrants,
     ledger::{Enrolled, Enrolment, Ledger, Submission},
     live::Live,
     queue::Queue,
+    room::Footprint,
     status::Tallies,
 };
 
-/// Bounds on the jobs that have not ended. One project cannot take all of the room.
-const MAX_JOBS: usize = 1024;
-const MAX_JOBS_PER_PROJECT: usize = 512;
-const MAX_BYTES: usize = 64 << 20;
-const MAX_BYTES_PER_PROJECT: usize = 32 << 20;
+/// For the blocking work of all jobs but sessions, which must be able to save whatever the others do.
+const JOB_THREADS: usize = 64;
 
 pub struct Lifecycle {
     pub ledger: Ledger,
     table: Mutex<Table>,
     /// A job has ended with an unknown outcome.
     doubt: Notify,
+    live_grants: LiveGrants,
+    job_threads: ThreadLimit,
 }
 
 struct Table {
@@ -82,9 +89,9 @@ struct Table {
 
 struct Entry {
     live: Live,
-    project: Option<Label>,
     profile: String,
-    bytes: usize,
+    grant: Option<GrantId>,
+    footprint: Footprint,
 }
 
 enum Intake {
@@ -95,8 +102,12 @@ enum Intake {
 
 impl Entry {
     fn new(bindings: &Bindings, state: State, bytes: usize) -> Self {
-        let (project, profile) = (bindings.project.clone(), bindings.profile.clone());
-        Self { live: Live::new(state), project, profile, bytes }
+        Self {
+            live: Live::new(state),
+            profile: bindings.profile.clone(),
+            grant: bindings.grant,
+            footprint: Footprint { owner: None, project: bindings.project.clone(), bytes },
+        }
     }
 }
 
@@ -111,7 +122,11 @@ impl Lifecycle {
             turns: Default::default(),
             is_draining: false,
         });
-        let lifecycle = Arc::new(Self { ledger, table, doubt: Notify::new() });
+        let live_grants = ledger.store.with(LiveGrants::load).await?;
+        let (doubt, job_threads) = (Notify::new(), ThreadLimit::new(JOB_THREADS));
+        let lifecycle = Arc::new(Self { ledger, table, doubt, live_grants, job_threads });
+        lifecycle.record_expiries().await;
+        tokio::spawn(lifecycle.clone().watch_expiries());
         lifecycle.settle_leftovers(Setback::broker_restarted).await?;
         tokio::spawn(lifecycle.clone().watch_unknowns());
         Ok(lifecycle)
@@ -123,7 +138,13 @@ impl Lifecycle {
         work: impl FnOnce(&Ledger) -> T + Send + 'static,
     ) -> T {
         let this = self.clone();
-        self.ledger.store.with(move |_| work(&this.ledger)).await
+        let work = move |_: &_| {
+            let value = work(&this.ledger);
+            // If `work` saw a grant expired, that is recorded before anyone hears of it.
+            this.record_expiries_blocking();
+            value
+        };
+        self.ledger.store.with(work).await
     }
 
     /// The job that an earlier submission of this same request made.
@@ -149,7 +170,7 @@ impl Lifecycle {
             Intake::Repeat(first) => return Ok(first),
         };
         let (execution, span) = (job.bindings.execution, span_of(&job.bindings));
-        tokio::spawn(job.drive(plan.run, plan.caching).instrument(span));
+        tokio::spawn(self.job_threads.apply(job.drive(plan.run, plan.caching)).instrument(span));
         Ok(execution)
     }
 
@@ -164,7 +185,11 @@ impl Lifecycle {
         let enrolment = Enrolment::new(submission, identities, plan)?;
         let bindings = Arc::new(enrolment.bindings.clone());
         let execution = bindings.execution;
-        let live = self.reserve(&bindings, bytes + plan.weight(), is_internal)?;
+        let mut entry = Entry::new(&bindings, State::Queued, bytes + plan.weight());
+        if let Some(project) = bindings.project.clone() {
+            entry.footprint.owner = Some(self.with(move |it| it.project(&project)).await?.owner);
+        }
+        let live = self.reserve(&bindings, entry, is_internal)?;
         let enrolled = self.with(|ledger| ledger.enrol(enrolment)).await;
         if !matches!(enrolled, Ok(Enrolled::New { .. })) {
             self.table().jobs.remove(&execution);
@@ -218,16 +243,34 @@ impl Lifecycle {
         Ok(())
     }
 
+    pub async fn create_grant(self: &Arc<Self>, request: CreateGrant) -> Result<Grant, Error> {
+        let grant = self.with(|ledger| ledger.create_grant(request)).await?;
+        self.watch_expiry(grant.grant, grant.expires_at);
+        Ok(grant)
+    }
+
     /// Returns the jobs that ran under it, once they are gone.
     pub async fn revoke_grant(self: &Arc<Self>, id: GrantId) -> Result<Vec<ExecutionId>, Error> {
         let (grant, stopped) = self.with(move |ledger| ledger.revoke_grant(id)).await?;
+        self.live_grants.remove(id);
         self.stop_overtaken(Some(grant.project)).await.map(|()| stopped)
     }
 
     pub async fn put_project(self: &Arc<Self>, request: PutProject) -> Result<Project, Error> {
         let project = self.with(|ledger| ledger.put_project(request)).await?;
-        self.schedule(|queue| queue.set_slots(&project.project, project.slots));
+        let Project { project: name, owner, slots, .. } = &project;
+        for job in self.table().jobs.values_mut() {
+            if job.footprint.project.as_ref() == Some(name) {
+                job.footprint.owner = Some(owner.clone());
+            }
+        }
+        self.schedule(|queue| queue.update_project(name, owner, *slots));
         Ok(project)
+    }
+
+    /// The running jobs of a profile without which another owner's job of that profile would start.
+    pub fn blocking_other_owners(&self, profile: &Profile) -> Vec<ExecutionId> {
+        self.table().queue.blocking_other_owners(profile)
     }
 
     pub async fn checkpoint(
@@ -266,27 +309,17 @@ impl Lifecycle {
         self.table().jobs.get(&execution).map(|job| job.live.halt(reason)).is_some()
     }
 
-    fn reserve(&self, bindings: &Bindings, bytes: usize, is_internal: bool) -> Result<Live, Error> {
-        let (Table { jobs, is_draining, .. }, project) = (&mut *self.table(), &bindings.project);
-        let in_project = jobs.values().filter(|job| project.is_some() && job.project == *project);
-        let reason = if *is_draining && !is_internal {
-            "the worker is draining".into()
-        } else if in_project.clone().count() >= MAX_JOBS_PER_PROJECT
-            || in_project.map(|it| it.bytes).sum::<usize>() > MAX_BYTES_PER_PROJECT
-        {
-            let mib = MAX_BYTES_PER_PROJECT >> 20;
-            format!(
-                "the project has {MAX_JOBS_PER_PROJECT} jobs or {mib} MiB of requests that have not ended"
-            )
-        } else if jobs.len() >= MAX_JOBS
-            || jobs.values().map(|it| it.bytes).sum::<usize>() + bytes > MAX_BYTES
-        {
-            format!("the queue is full, at {MAX_JOBS} jobs or {} MiB of requests", MAX_BYTES >> 20)
-        } else {
-            let entry = Entry::new(bindings, State::Queued, bytes);
-            return Ok(jobs.entry(bindings.execution).or_insert(entry).live.clone());
-        };
-        Err(Error::Busy { reason })
+    /// An export needs no room, because each running session has at most one.
+    fn reserve(&self, bindings: &Bindings, entry: Entry, is_internal: bool) -> Result<Live, Error> {
+        let Table { jobs, is_draining, .. } = &mut *self.table();
+        if *is_draining && !is_internal {
+            return Err(Error::Busy { reason: "the worker is draining".into() });
+        }
+        if bindings.export_of.is_none() {
+            room::check(&entry.footprint, jobs.values().map(|it| &it.footprint))
+                .map_err(|reason| Error::Busy { reason })?;
+        }
+        Ok(jobs.entry(bindings.execution).or_insert(entry).live.clone())
     }
 
     /// Changes the queue, and wakes whichever jobs can then start.

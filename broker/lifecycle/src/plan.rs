@@ -48,6 +48,8 @@ pub struct Run {
     pub frames: Option<u64>,
     /// Whether it must not take a spare.
     pub is_fresh: bool,
+    /// For a decode: whether any of its files is a video, which can take long however small it is.
+    pub reads_video: bool,
 }
 
 /// The way out of a run that has one.
@@ -224,6 +226,7 @@ impl Run {
             timeout_seconds,
             frames,
             is_fresh: false,
+            reads_video: false,
         }
     }
 
@@ -235,6 +238,12 @@ impl Run {
     pub fn locate(&self, output: &RelativePath) -> Result<RelativePath, Invalid> {
         let folder = self.output_folder.as_ref();
         folder.map_or(Ok(output.clone()), |folder| format!("{folder}/{output}").parse())
+    }
+
+    /// The length of the loose files at `/inputs`.
+    pub(crate) fn input_bytes(&self) -> u64 {
+        let inputs = self.trees.iter().filter(|(mount, _)| *mount == TreeMount::Inputs);
+        inputs.flat_map(|(_, tree)| tree.loose_files()).map(|(file, _)| file.length).sum()
     }
 
     pub(crate) fn located_outputs(&self) -> Result<Vec<Wanted>, Setback> {

@@ -1,31 +1,85 @@
 //! Decides which waiting job runs next. There is no I/O here.
 //!
-//! The jobs of one project and profile form a lane, and lanes take turns. So a project with a long
-//! backlog delays another by at most one job.
+//! A free slot goes to the owner who has the fewest of that profile's slots, and owners with equally
+//! many take turns. An owner's projects take turns among themselves. So a backlog delays another
+//! owner by at most one job, however many projects it is spread over.
 
 use std::collections::{HashMap, VecDeque};
 
 use stillmade_policy::{DECODE, Profile, config::Config};
 use stillmade_protocol::{ExecutionId, Label};
 
+use crate::Run;
+
 /// What a run takes from the worker.
 #[derive(Clone)]
 pub struct Demand {
     pub profile: Profile,
+    /// The jobs outside any project count as one owner's.
+    pub owner: Option<Label>,
     /// With its number of slots.
     pub project: Option<(Label, u32)>,
     pub placement: Option<Label>,
+    pub express: Option<Express>,
+}
+
+/// A kind of decode that has sandboxes of its own, so that it never waits behind a long decode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Express {
+    /// Its session is frozen until it ends. There is a sandbox for each session.
+    Export,
+    /// Files without video, whose size bounds the time that they take.
+    SmallFiles,
+    /// A small video is usually quick but need not be, so it is kept apart from the other files.
+    SmallVideo,
+}
+
+impl Express {
+    const MAX_FILES_BYTES: u64 = 64 << 20;
+    const MAX_VIDEO_BYTES: u64 = 16 << 20;
+
+    pub fn of(run: &Run, is_export: bool) -> Option<Self> {
+        if run.profile.name != DECODE.name {
+            return None;
+        }
+        match (run.reads_video, run.input_bytes()) {
+            _ if is_export => Some(Self::Export),
+            (false, ..=Self::MAX_FILES_BYTES) => Some(Self::SmallFiles),
+            (true, ..=Self::MAX_VIDEO_BYTES) => Some(Self::SmallVideo),
+            _ => None,
+        }
+    }
 }
 
 type Job = (ExecutionId, Demand);
 
+/// One project's waiting jobs, oldest first.
+type Lane = VecDeque<Job>;
+
+/// One owner's lanes for one kind of run, next to be served first.
+type Line = VecDeque<Lane>;
+
+struct Running {
+    demand: Demand,
+    /// Whether it has an express sandbox, and not one of its profile's slots.
+    is_express: bool,
+}
+
 pub struct Queue {
     config: Config,
-    /// Next to be served first. None is empty.
-    lanes: VecDeque<VecDeque<Job>>,
-    running: HashMap<ExecutionId, Demand>,
+    /// Next to be served first. No line or lane is empty.
+    lines: VecDeque<Line>,
+    running: HashMap<ExecutionId, Running>,
     /// A job keeps its placement from its first run until it has ended.
     leases: HashMap<(Label, Label), Vec<ExecutionId>>,
+}
+
+/// Where the job that may start next is waiting.
+struct Choice {
+    line: usize,
+    lane: usize,
+    place: usize,
+    is_express: bool,
 }
 
 impl Demand {
@@ -40,25 +94,51 @@ impl Demand {
     fn is_decoder(&self) -> bool {
         self.profile.name == DECODE.name
     }
+
+    fn belongs_in(&self, line: &Line) -> bool {
+        let other = first_of(line);
+        (&self.owner, self.profile.name, self.express)
+            == (&other.owner, other.profile.name, other.express)
+    }
+}
+
+fn first_of(line: &Line) -> &Demand {
+    &line[0][0].1
 }
 
 impl Queue {
     pub fn new(config: Config) -> Self {
-        let (lanes, running, leases) = Default::default();
-        Self { config, lanes, running, leases }
+        let (lines, running, leases) = Default::default();
+        Self { config, lines, running, leases }
     }
 
     pub fn push(&mut self, job: ExecutionId, demand: Demand) {
-        let key = |it: &Demand| (it.project().cloned(), it.profile.name);
-        match self.lanes.iter_mut().find(|lane| key(&lane[0].1) == key(&demand)) {
+        let Some(line) = self.lines.iter_mut().find(|line| demand.belongs_in(line)) else {
+            return self.lines.push_back([[(job, demand)].into()].into());
+        };
+        match line.iter_mut().find(|lane| lane[0].1.project() == demand.project()) {
             Some(lane) => lane.push_back((job, demand)),
-            None => self.lanes.push_back([(job, demand)].into()),
+            None => line.push_back([(job, demand)].into()),
         }
     }
 
-    pub fn set_slots(&mut self, project: &Label, slots: u32) {
-        let waiting = self.lanes.iter_mut().flatten().filter_map(|(_, it)| it.project.as_mut());
-        waiting.filter(|(name, _)| name == project).for_each(|(_, quota)| *quota = slots);
+    /// Applies a project's new owner and number of slots to the jobs that it already has.
+    pub fn update_project(&mut self, project: &Label, owner: &Label, slots: u32) {
+        let is_in_project = |demand: &Demand| demand.project() == Some(project);
+        for it in self.running.values_mut().filter(|it| is_in_project(&it.demand)) {
+            it.demand.owner = Some(owner.clone());
+        }
+        let waiting = self.lines.iter_mut().flatten().flatten().map(|(_, demand)| demand);
+        for demand in waiting.filter(|demand| is_in_project(demand)) {
+            demand.project = Some((project.clone(), slots));
+        }
+        let has_moved = |(_, it): &Job| is_in_project(it) && it.owner.as_ref() != Some(owner);
+        let moved = self.lines.iter().flatten().flatten().filter(|job| has_moved(job));
+        let moved = Vec::from_iter(moved.cloned());
+        self.withdraw(has_moved);
+        for (job, demand) in moved {
+            self.push(job, Demand { owner: Some(owner.clone()), ..demand });
+        }
     }
 
     /// For a job of an earlier broker, until it is settled.
@@ -68,10 +148,13 @@ impl Queue {
 
     /// The job's run is over, or it no longer waits. It keeps its placement.
     pub fn vacate(&mut self, job: ExecutionId) {
-        if self.running.remove(&job).is_none() {
-            self.lanes.iter_mut().for_each(|lane| lane.retain(|(id, _)| *id != job));
-            self.lanes.retain(|lane| !lane.is_empty());
-        }
+        let Some(Running { demand, .. }) = self.running.remove(&job) else {
+            return self.withdraw(|(id, _)| *id == job);
+        };
+        // Owners who came while this job ran go before its owner's next one.
+        let line = self.lines.iter().position(|line| demand.belongs_in(line));
+        let line = line.and_then(|index| self.lines.remove(index));
+        self.lines.extend(line);
     }
 
     pub fn remove(&mut self, job: ExecutionId) {
@@ -82,37 +165,109 @@ impl Queue {
 
     /// Takes the next job that may start now.
     pub fn start_next(&mut self) -> Option<ExecutionId> {
-        // Once a job waits only for the budget, smaller ones may not keep taking what it needs.
-        let mut is_budget_promised = false;
-        let (turn, place) = self.lanes.iter().enumerate().find_map(|(turn, lane)| {
-            if !self.has_slot(&lane[lane.len() - 1].1) {
-                return None;
-            }
-            let place = lane.iter().position(|job| self.may_take_placement(job))?;
-            let demand = &lane[place].1;
-            let fits = self.fits_budget(demand) && (demand.is_decoder() || !is_budget_promised);
-            is_budget_promised |= !fits && !demand.is_decoder();
-            fits.then_some((turn, place))
-        })?;
-        let mut lane = self.lanes.remove(turn)?;
-        let (job, demand) = lane.remove(place)?;
-        self.lanes.extend((!lane.is_empty()).then_some(lane));
+        let choice = self.choose()?;
+        let mut line = self.lines.remove(choice.line)?;
+        let mut lane = line.remove(choice.lane)?;
+        let (job, demand) = lane.remove(choice.place)?;
+        line.extend((!lane.is_empty()).then_some(lane));
+        self.lines.extend((!line.is_empty()).then_some(line));
         if let Some(placement) = demand.lease() {
             self.lease(job, placement);
         }
-        self.running.insert(job, demand);
+        self.running.insert(job, Running { demand, is_express: choice.is_express });
         Some(job)
     }
 
+    /// The running jobs of a profile without which another owner's job of that profile would start.
+    pub fn blocking_other_owners(&mut self, profile: &Profile) -> Vec<ExecutionId> {
+        let has_profile = |demand: &Demand| demand.profile.name == profile.name;
+        let running = self.running.iter().filter(|(_, it)| has_profile(&it.demand));
+        let mut jobs = Vec::from_iter(running.map(|(job, _)| *job));
+        jobs.retain(|job| {
+            let holder = self.running.remove(job).expect("it was just listed");
+            let would_start = |lane: &Lane| {
+                let demand = self.first_ready(lane).map(|place| &lane[place].1);
+                demand.is_some_and(|it| self.has_slot(it) && self.fits_budget(it))
+            };
+            let is_blocking = (self.lines.iter())
+                .filter(|line| has_profile(first_of(line)))
+                .filter(|line| first_of(line).owner != holder.demand.owner)
+                .any(|line| line.iter().any(would_start));
+            self.running.insert(*job, holder);
+            is_blocking
+        });
+        jobs
+    }
+
+    fn withdraw(&mut self, is_withdrawn: impl Fn(&Job) -> bool) {
+        for line in &mut self.lines {
+            line.iter_mut().for_each(|lane| lane.retain(|job| !is_withdrawn(job)));
+            line.retain(|lane| !lane.is_empty());
+        }
+        self.lines.retain(|line| !line.is_empty());
+    }
+
+    fn choose(&self) -> Option<Choice> {
+        let may_start = |it: &Demand| it.express.is_some() || self.has_slot(it);
+        let mut lines =
+            Vec::from_iter(self.lines.iter().enumerate().filter(|(_, it)| may_start(first_of(it))));
+        // The sort is stable, so owners with equally many slots keep their turns.
+        lines.sort_by_cached_key(|(_, line)| self.count(|it| it.demand.belongs_in(line)));
+
+        // Once a job waits only for the budget, smaller ones may not keep taking what it needs.
+        let mut is_budget_promised = false;
+        for (line, lanes) in lines {
+            for (lane, jobs) in lanes.iter().enumerate() {
+                let Some(place) = self.first_ready(jobs) else { continue };
+                let demand = &jobs[place].1;
+                let may_use_budget = demand.is_decoder() || !is_budget_promised;
+                let takes_slot =
+                    self.has_slot(demand) && may_use_budget && self.fits_budget(demand);
+                if takes_slot || self.has_express_sandbox(demand) {
+                    return Some(Choice { line, lane, place, is_express: !takes_slot });
+                }
+                is_budget_promised |= !demand.is_decoder();
+            }
+        }
+        None
+    }
+
+    /// The first job of a lane that neither its project's slots nor its placement hold back.
+    fn first_ready(&self, lane: &Lane) -> Option<usize> {
+        let (_, newest) = lane.back()?;
+        let has_quota = self.has_project_slot(newest);
+        has_quota.then(|| lane.iter().position(|job| self.may_take_placement(job))).flatten()
+    }
+
+    fn count(&self, counts: impl Fn(&Running) -> bool) -> usize {
+        self.running.values().filter(|it| counts(it)).count()
+    }
+
+    fn has_slot(&self, Demand { profile, .. }: &Demand) -> bool {
+        let taken = self.count(|it| it.demand.profile.name == profile.name && !it.is_express);
+        taken < self.config.slots(profile)
+    }
+
     /// A decoder does not count against its project, since it finishes that project's own work.
-    fn has_slot(&self, demand: &Demand) -> bool {
-        let count = |is_rival: &dyn Fn(&Demand) -> bool| {
-            self.running.values().filter(|it| is_rival(it)).count()
+    fn has_project_slot(&self, demand: &Demand) -> bool {
+        let Some((project, slots)) = &demand.project else { return true };
+        let taken =
+            self.count(|it| it.demand.project() == Some(project) && !it.demand.is_decoder());
+        demand.is_decoder() || taken < *slots as usize
+    }
+
+    /// A project that already has such a decode running leaves the sandbox to the others, so that
+    /// its slow files cannot take both a slot and the way around it.
+    fn has_express_sandbox(&self, demand: &Demand) -> bool {
+        let is_in_the_way = |it: &Running| {
+            it.demand.express == demand.express
+                && (it.is_express || it.demand.project() == demand.project())
         };
-        let in_project = count(&|it| it.project() == demand.project() && !it.is_decoder());
-        let quota = demand.project.as_ref().filter(|_| !demand.is_decoder());
-        count(&|it| it.profile.name == demand.profile.name) < self.config.slots(&demand.profile)
-            && quota.is_none_or(|(_, slots)| in_project < *slots as usize)
+        match demand.express {
+            None => false,
+            Some(Express::Export) => true,
+            Some(Express::SmallFiles | Express::SmallVideo) => self.count(is_in_the_way) == 0,
+        }
     }
 
     fn may_take_placement(&self, (job, demand): &Job) -> bool {
@@ -123,10 +278,11 @@ impl Queue {
     /// The first decoder always fits, because the others leave its memory free. The first of the
     /// others always fits too, so that a small budget cannot stop the worker.
     fn fits_budget(&self, demand: &Demand) -> bool {
-        if self.running.values().all(|it| it.is_decoder() != demand.is_decoder()) {
+        let in_slots = || self.running.values().filter(|it| !it.is_express).map(|it| &it.demand);
+        if in_slots().all(|it| it.is_decoder() != demand.is_decoder()) {
             return true;
         }
-        let all = || self.running.values().chain([demand]);
+        let all = || self.running.values().map(|it| &it.demand).chain([demand]);
         let reserve = if all().any(Demand::is_decoder) { 0 } else { DECODE.limits.memory_bytes };
         let memory: u64 = all().map(|it| it.profile.limits.memory_bytes).sum();
         let cpu: u64 = all().map(|it| it.profile.limits.cpu_percent).sum();
@@ -137,95 +293,4 @@ impl Queue {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::iter::from_fn;
-
-    use stillmade_policy::{CMAKE, COMPUTE, FETCH};
-
-    use super::*;
-
-    fn queue(config: &str) -> Queue {
-        Queue::new(Config::parse(config).unwrap())
-    }
-
-    fn push(
-        queue: &mut Queue,
-        profile: Profile,
-        project: &str,
-        placement: Option<&str>,
-    ) -> ExecutionId {
-        let project = Some((project.parse().unwrap(), 2));
-        let (job, placement) = (ExecutionId::random(), placement.map(|it| it.parse().unwrap()));
-        queue.push(job, Demand { profile, project, placement });
-        job
-    }
-
-    #[test]
-    fn a_backlog_delays_another_project_by_one_job() {
-        let mut queue = queue("");
-        let backlog: Vec<_> = (0..9).map(|_| push(&mut queue, COMPUTE, "busy", None)).collect();
-        let late = push(&mut queue, COMPUTE, "quiet", None);
-        let order: Vec<_> =
-            from_fn(|| queue.start_next().inspect(|job| queue.remove(*job))).collect();
-        assert_eq!(order, [&backlog[..1], &[late], &backlog[1..]].concat());
-    }
-
-    #[test]
-    fn a_large_job_is_not_starved_by_small_ones_and_a_decoder_never_waits_for_either() {
-        let mut queue =
-            queue("slots = { 'linux-native-offline/1' = 4 }\nbudget = { memory_mib = 2560 }");
-        let first = push(&mut queue, COMPUTE, "a", None);
-        assert_eq!(queue.start_next(), Some(first));
-        let build = push(&mut queue, CMAKE, "b", None);
-        push(&mut queue, COMPUTE, "c", None);
-        let decoder = push(&mut queue, DECODE, "a", None);
-        assert_eq!((queue.start_next(), queue.start_next()), (Some(decoder), None));
-        queue.remove(first);
-        assert_eq!((queue.start_next(), queue.start_next()), (Some(build), None));
-    }
-
-    #[test]
-    fn whatever_the_order_no_bound_is_broken_and_every_job_gets_its_turn() {
-        for seed in 0..200 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let mut queue =
-                queue("slots = { 'linux-native-offline/1' = 5 }\nbudget = { memory_mib = 3072 }");
-            let (mut waiting, mut leased) = (HashMap::new(), Vec::new());
-            for step in 0..400 {
-                if step < 100 && random.bool() {
-                    let profile = random.choice([COMPUTE, CMAKE, DECODE, FETCH]).unwrap();
-                    let project = random.choice(["a", "b"]).unwrap();
-                    let placement = random.choice([None, Some("x"), Some("y")]).unwrap();
-                    waiting.insert(
-                        push(&mut queue, profile, project, placement),
-                        (project, placement),
-                    );
-                } else if !leased.is_empty() {
-                    let index = random.usize(..leased.len());
-                    let (job, _) = leased[index];
-                    match queue.running.contains_key(&job) {
-                        true => queue.vacate(job),
-                        false => queue.remove(leased.swap_remove(index).0),
-                    }
-                }
-                while let Some(job) = queue.start_next() {
-                    let scope = waiting.remove(&job).unwrap();
-                    assert!(
-                        scope.1.is_none() || leased.iter().all(|(_, it)| *it != scope),
-                        "seed {seed}"
-                    );
-                    leased.push((job, scope));
-                }
-                let work = || queue.running.values().filter(|it| !it.is_decoder());
-                let memory: u64 = work().map(|it| it.profile.limits.memory_bytes).sum();
-                assert!(memory + DECODE.limits.memory_bytes <= 3072 << 20, "seed {seed}");
-                assert!(work().filter(|it| it.profile == CMAKE).count() <= 1, "seed {seed}");
-                for project in ["a", "b"] {
-                    let running = work().filter(|it| it.project().unwrap().as_str() == project);
-                    assert!(running.count() <= 2, "seed {seed}");
-                }
-            }
-            assert!(waiting.is_empty() && queue.leases.is_empty(), "seed {seed}");
-        }
-    }
-}
+mod tests;

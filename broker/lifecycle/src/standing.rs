@@ -34,6 +34,8 @@ pub struct Warrant {
 pub struct Facts {
     pub now: Timestamp,
     pub grant: Option<Grant>,
+    /// Whether the grant has ever been seen expired, which a clock that goes back cannot undo.
+    pub grant_has_expired: bool,
     pub revision: Option<RevisionId>,
     pub document: Option<Digest>,
     pub blocker: Option<ExecutionId>,
@@ -60,6 +62,11 @@ pub fn judge(warrant: &Warrant, facts: &Facts) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn grant_expired(expires_at: Timestamp) -> Error {
+    let reason = format!("the grant expired at {expires_at}");
+    Error::GrantRefused { cause: "grant-expired".into(), reason }
+}
+
 fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Error> {
     let refuse = |cause: &str, reason| Err(Error::GrantRefused { cause: cause.into(), reason });
     let Some(grant) = &facts.grant else {
@@ -68,8 +75,8 @@ fn judge_grant(warrant: &Warrant, actor: &Label, facts: &Facts) -> Result<(), Er
     if let Some(time) = grant.revoked_at {
         return refuse("grant-revoked", format!("the grant was revoked at {time}"));
     }
-    if facts.now >= grant.expires_at {
-        return refuse("grant-expired", format!("the grant expired at {}", grant.expires_at));
+    if facts.grant_has_expired || facts.now >= grant.expires_at {
+        return Err(grant_expired(grant.expires_at));
     }
     // Without `..`, so that a new term cannot be forgotten here.
     let Terms {

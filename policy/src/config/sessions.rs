@@ -14,6 +14,7 @@ pub struct Sessions {
     public_url: Option<Spanned<String>>,
     embedding_origins: Vec<Spanned<String>>,
     idle_seconds: Spanned<u32>,
+    yield_seconds: Spanned<u32>,
 }
 
 impl Default for Sessions {
@@ -23,6 +24,7 @@ impl Default for Sessions {
             public_url: None,
             embedding_origins: Vec::new(),
             idle_seconds: Spanned::new(0..0, 30 * 60),
+            yield_seconds: Spanned::new(0..0, 2 * 60),
         }
     }
 }
@@ -46,6 +48,11 @@ impl Sessions {
         *self.idle_seconds.get_ref()
     }
 
+    /// How long a session may be idle before it gives its slot to another owner who is waiting.
+    pub fn yield_seconds(&self) -> u32 {
+        *self.yield_seconds.get_ref()
+    }
+
     fn public_parts(&self) -> (String, &str) {
         let given = self.public_url.as_ref().and_then(|url| split(url.get_ref()));
         given.unwrap_or_else(|| (format!("http://{}", self.listen), ""))
@@ -62,10 +69,14 @@ impl Sessions {
                 return Err((origin.span(), rule.into()));
             }
         }
-        match self.idle_seconds() {
-            0 => Err((self.idle_seconds.span(), "idle_seconds is at least 1".into())),
-            _ => Ok(()),
+        for (key, seconds) in
+            [("idle_seconds", &self.idle_seconds), ("yield_seconds", &self.yield_seconds)]
+        {
+            if *seconds.get_ref() == 0 {
+                return Err((seconds.span(), format!("{key} is at least 1")));
+            }
         }
+        Ok(())
     }
 }
 

@@ -86,6 +86,7 @@ impl<I: Interface> Client<I> {
         let (bytes, descriptors) = match self.stream.receive().await? {
             Message::Whole(bytes, descriptors) => (bytes, descriptors),
             Message::TooLarge => Err(io::Error::other("the reply is too large"))?,
+            Message::Stalled => unreachable!("a client's stream has no budget"),
             Message::Closed => Err(io::Error::other("the connection closed before the reply"))?,
         };
         let reply: Reply = serde_json::from_slice(&bytes).map_err(io::Error::from)?;

@@ -3,7 +3,9 @@
 //! zlink supplies the messages, errors and `org.varlink.service`. Its own server is not used: it
 //! takes one call at a time, waits on a client that does not read, and buffers 100 MiB.
 
+mod budget;
 mod client;
+mod parse;
 mod server;
 mod stream;
 
@@ -11,6 +13,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+pub use budget::Budget;
 pub use client::{CallError, Client};
 pub use server::{Call, Server};
 pub use stream::{Message, Stream};
@@ -22,7 +25,7 @@ pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 pub const MAX_REPLY_BYTES: usize = 32 << 20;
 
 /// The requests of one interface, as an enum with a variant for each method.
-pub trait Interface: Sized {
+pub trait Interface: Sized + Send + 'static {
     const NAME: &'static str;
     /// The `.varlink` file, which introspection returns as it is.
     const DESCRIPTION: &'static str;
@@ -43,8 +46,9 @@ pub trait Method: Serialize {
 }
 
 /// What a caller expects back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Reply,
     /// Any number of replies.
     More,

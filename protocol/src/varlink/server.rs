@@ -2,20 +2,26 @@
 
 use std::{
     io,
-    marker::PhantomData,
     os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-use serde_json::{json, value::RawValue};
+use serde::Serialize;
+use serde_json::json;
 use tokio::net::UnixStream;
 use tracing::warn;
 use zlink::varlink_service::{self as standard, Error as StandardError};
 
-use super::{Interface, MAX_REQUEST_BYTES, Message, Mode, Stream};
-use crate::{journal, json};
-
-const STANDARD: &str = "org.varlink.service";
+use super::{
+    Budget, Interface, MAX_REQUEST_BYTES, Message, Mode, Stream,
+    budget::{Reservation, SMALL_CALL_BYTES, SMALL_MESSAGE_BYTES, parsed_bytes},
+    parse::{Body, Excerpt, Header, Parsed, STANDARD, Subject, parse},
+    stream::frame,
+};
+use crate::{
+    journal,
+    threads::{self, ThreadLimit},
+};
 
 pub struct Call<I> {
     pub request: I,
@@ -25,67 +31,104 @@ pub struct Call<I> {
     pub descriptors: Vec<OwnedFd>,
 }
 
-pub struct Server<I> {
+pub struct Server<I: Interface> {
     stream: Stream,
-    /// Of the call that is being answered.
-    method: String,
-    mode: Mode,
-    subject: Subject,
-    interface: PhantomData<fn() -> I>,
-}
-
-/// What a call is about, for the journal entry if it is refused.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Subject {
-    execution: Option<String>,
-    request_id: Option<String>,
-    project: Option<String>,
-    placement: Option<String>,
-    actor: Option<String>,
-    grant: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Envelope {
-    method: String,
-    parameters: Option<Box<RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct GetInterfaceDescription {
-    interface: String,
+    /// Belongs to the call that is being answered.
+    header: Header,
+    budget: Option<Arc<Budget>>,
+    /// Covers the call that is being answered, if that is a large one.
+    reservation: Option<Reservation>,
+    busy: Option<fn(String) -> I::Error>,
 }
 
 impl<I: Interface> Server<I> {
+    /// For a trusted peer with few connections, whose memory needs no budget.
     pub fn new(socket: UnixStream) -> Self {
         let stream = Stream::new(socket, MAX_REQUEST_BYTES, I::MAX_DESCRIPTORS);
-        let (method, subject, interface) = Default::default();
-        Self { stream, method, mode: Mode::Reply, subject, interface }
+        Self { stream, header: Header::default(), budget: None, reservation: None, busy: None }
+    }
+
+    /// `busy` makes the error that tells a client to send its call again.
+    pub fn within(socket: UnixStream, budget: Arc<Budget>, busy: fn(String) -> I::Error) -> Self {
+        let server = Self::new(socket);
+        let stream = server.stream.within(budget.clone());
+        Self { stream, budget: Some(budget), busy: Some(busy), ..server }
     }
 
     /// Returns the next call, or `None` once the client has closed the connection.
     pub async fn next(&mut self) -> io::Result<Option<Call<I>>> {
         loop {
-            (self.method, self.mode, self.subject) =
-                (String::new(), Mode::Reply, Subject::default());
+            (self.header, self.reservation, self.stream.reservation) = Default::default();
             match self.stream.receive().await? {
                 Message::Closed => return Ok(None),
                 Message::TooLarge => self.refuse(I::too_large(MAX_REQUEST_BYTES as u64)).await?,
-                Message::Whole(bytes, descriptors) => match json::parse(&bytes) {
-                    Err(error) => self.refuse(error.into()).await?,
-                    Ok(call) => {
-                        if let Some(call) = self.route(&call, descriptors).await? {
-                            return Ok(Some(call));
-                        }
+                Message::Stalled => {
+                    let busy = self.busy.expect("only a stream with a budget drops a call");
+                    let reason = "the call stopped arriving while others waited for its memory";
+                    self.refuse(busy(reason.into())).await?;
+                }
+                Message::Whole(bytes, descriptors) => {
+                    let Parsed { header, body } = self.parse(bytes).await;
+                    self.header = header;
+                    if let Some((request, parameters)) = self.route(body).await? {
+                        let mode = self.header.mode;
+                        return Ok(Some(Call { request, parameters, mode, descriptors }));
                     }
-                },
+                }
             }
             // A client that pipelines bad calls gets no more than its turn.
             tokio::task::yield_now().await;
         }
+    }
+
+    /// Gives back the call's memory before a long wait. The caller has dropped its parameters.
+    pub fn release_call(&mut self) {
+        self.reservation = None;
+    }
+
+    /// Waits for the memory that a transfer of raw bytes buffers, and holds it until the next call.
+    pub async fn reserve_transfer(&mut self, bytes: usize) {
+        if let Some(budget) = &self.budget {
+            self.stream.reservation = Some(budget.transfers.reserve(bytes).await);
+        }
+    }
+
+    /// Like [`Self::answer`], for a reply that can be much larger than its call. `build` must not
+    /// wait for anything but the disk, because only a few replies are built at a time.
+    pub async fn answer_large<T: Serialize + Send + 'static>(
+        &mut self,
+        build: impl Future<Output = Result<T, I::Error>>,
+    ) -> io::Result<()> {
+        self.answer_large_part(build, |_| false).await.map(drop)
+    }
+
+    /// The same for a call with [`Mode::More`]. Returns whether another reply is due, which
+    /// `continues` decides unless there is an error.
+    pub async fn answer_large_part<T: Serialize + Send + 'static>(
+        &mut self,
+        build: impl Future<Output = Result<T, I::Error>>,
+        continues: impl FnOnce(&T) -> bool,
+    ) -> io::Result<bool> {
+        let budget = self.budget.clone();
+        let builder = match &budget {
+            Some(budget) => budget.reply_builders.acquire().await.ok(),
+            None => None,
+        };
+        // A builder has a thread of its own, or it would wait in line with its place taken.
+        let thread = ThreadLimit::new(1);
+        let parameters = match thread.apply(build).await {
+            Ok(parameters) => parameters,
+            Err(error) => {
+                drop(builder);
+                return self.refuse(error).await.map(|()| false);
+            }
+        };
+        let continues = continues(&parameters);
+        let reply = zlink::Reply::new(Some(parameters)).set_continues(continues.then_some(true));
+        let bytes = thread.apply(threads::run(move || frame(&reply))).await?;
+        let reservation = self.reserve_reply(&bytes).await;
+        drop(builder);
+        self.send_frame(&bytes, &[], reservation).await.map(|()| continues)
     }
 
     pub async fn reply(&mut self, parameters: impl Serialize) -> io::Result<()> {
@@ -97,12 +140,12 @@ impl<I: Interface> Server<I> {
         parameters: impl Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
-        self.send(&zlink::Reply::new(Some(parameters)), descriptors).await
+        self.send(zlink::Reply::new(Some(parameters)), descriptors).await
     }
 
     /// Sends one of several replies, to a call that asked for [`Mode::More`].
     pub async fn reply_and_continue(&mut self, parameters: impl Serialize) -> io::Result<()> {
-        self.send(&zlink::Reply::new(Some(parameters)).set_continues(Some(true)), &[]).await
+        self.send(zlink::Reply::new(Some(parameters)).set_continues(Some(true)), &[]).await
     }
 
     pub async fn answer(&mut self, result: Result<impl Serialize, I::Error>) -> io::Result<()> {
@@ -136,42 +179,30 @@ impl<I: Interface> Server<I> {
         &mut self.stream
     }
 
-    async fn route(
-        &mut self,
-        call: &zlink::Call<Envelope>,
-        descriptors: Vec<OwnedFd>,
-    ) -> io::Result<Option<Call<I>>> {
-        let Envelope { method, parameters } = call.method();
-        let parameters = parameters.as_deref().map_or("{}", RawValue::get);
-        self.method = json::shorten(method);
-        self.subject = serde_json::from_str(parameters).unwrap_or_default();
-        self.mode = match (call.oneway(), call.upgrade(), call.more()) {
-            (true, _, _) => Mode::Oneway,
-            (_, true, _) => Mode::Upgrade,
-            (_, _, true) => Mode::More,
-            _ => Mode::Reply,
+    /// A large call waits for the memory that it will take, and is parsed off the event loop.
+    async fn parse(&mut self, bytes: Vec<u8>) -> Parsed<I> {
+        let _arrived = self.stream.reservation.take();
+        let Some(budget) = &self.budget else { return parse(&bytes) };
+        let (needed, bytes) = match bytes.len() {
+            ..=SMALL_MESSAGE_BYTES => (parsed_bytes(&bytes), bytes),
+            _ => threads::run(|| (parsed_bytes(&bytes), bytes)).await,
         };
-        let (interface, name) = method.rsplit_once('.').unwrap_or((method, ""));
-        match (interface, name) {
-            // Serde would take an array as the fields in order.
-            _ if !parameters.starts_with('{') => {
-                self.refuse(json::Error::new("parameters", "expected an object").into()).await?;
-            }
-            (STANDARD, "GetInfo") => self.reply(Self::info()).await?,
-            (STANDARD, "GetInterfaceDescription") => match json::decode(parameters) {
-                Ok(GetInterfaceDescription { interface }) => self.describe(&interface).await?,
-                Err(error) => self.refuse(error.into()).await?,
-            },
-            (STANDARD, _) => self.no_such_method().await?,
-            _ if interface != I::NAME => self.no_such_interface(interface).await?,
-            _ => match I::parse(name, parameters) {
-                Some(Ok(request)) => {
-                    let (parameters, mode) = (parameters.into(), self.mode);
-                    return Ok(Some(Call { request, parameters, mode, descriptors }));
-                }
-                Some(Err(error)) => self.refuse(error.into()).await?,
-                None => self.no_such_method().await?,
-            },
+        if needed <= SMALL_CALL_BYTES {
+            return parse(&bytes);
+        }
+        self.reservation = Some(budget.parsed_calls.reserve(needed).await);
+        threads::run(move || parse(&bytes)).await
+    }
+
+    /// Answers everything but a well-formed request of the interface, which it returns.
+    async fn route(&mut self, body: Body<I>) -> io::Result<Option<(I, String)>> {
+        match body {
+            Body::Request(request, parameters) => return Ok(Some((request, parameters))),
+            Body::GetInfo => self.reply(Self::info()).await?,
+            Body::GetInterfaceDescription(interface) => self.describe(&interface).await?,
+            Body::NoSuchInterface(interface) => self.no_such_interface(&interface).await?,
+            Body::NoSuchMethod => self.no_such_method().await?,
+            Body::Invalid(error) => self.refuse(error.into()).await?,
         }
         Ok(None)
     }
@@ -196,12 +227,12 @@ impl<I: Interface> Server<I> {
     }
 
     async fn no_such_interface(&mut self, interface: &str) -> io::Result<()> {
-        let interface = json::shorten(interface).into();
+        let interface = interface.to_owned().into();
         self.send_error(StandardError::InterfaceNotFound { interface }, "no such interface").await
     }
 
     async fn no_such_method(&mut self) -> io::Result<()> {
-        let method = self.method.clone().into();
+        let method = self.header.method.clone().into();
         self.send_error(StandardError::MethodNotFound { method }, "no such method").await
     }
 
@@ -212,11 +243,12 @@ impl<I: Interface> Server<I> {
         let field =
             error["parameters"]["field"].as_str().filter(|_| name.ends_with(".InvalidRequest"));
         let reason = field.map_or(reason.into(), |field| format!("invalid: {field}"));
-        let Subject { execution, request_id, project, placement, actor, grant } = &self.subject;
-        let short = |text: &Option<String>| text.as_ref().map(json::shorten);
+        let Subject { execution, request_id, project, placement, actor, grant } =
+            &self.header.subject;
+        let short = |text: &Option<Excerpt>| text.as_ref().map(|it| it.0.clone());
         warn!(
             message_id = journal::REQUEST_REFUSED,
-            stillmade_method = self.method,
+            stillmade_method = self.header.method,
             stillmade_error = name,
             stillmade_cause = error["parameters"]["cause"].as_str(),
             stillmade_reason = reason,
@@ -232,13 +264,32 @@ impl<I: Interface> Server<I> {
         if error["parameters"].is_null() {
             error["parameters"] = json!({});
         }
-        self.send(&error, &[]).await
+        self.send(error, &[]).await
     }
 
-    async fn send(&mut self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        match self.mode {
+    async fn send(&mut self, message: impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let bytes = frame(&message)?;
+        drop(message);
+        let reservation = self.reserve_reply(&bytes).await;
+        self.send_frame(&bytes, fds, reservation).await
+    }
+
+    /// The call's own memory goes back here, so that a client that does not read cannot keep it.
+    async fn reserve_reply(&mut self, bytes: &[u8]) -> Option<Reservation> {
+        let _call = self.reservation.take();
+        let budget = self.budget.as_ref().filter(|_| bytes.len() > SMALL_MESSAGE_BYTES)?;
+        Some(budget.replies.reserve(bytes.len()).await)
+    }
+
+    async fn send_frame(
+        &mut self,
+        bytes: &[u8],
+        descriptors: &[BorrowedFd<'_>],
+        reservation: Option<Reservation>,
+    ) -> io::Result<()> {
+        match self.header.mode {
             Mode::Oneway => Ok(()),
-            _ => self.stream.send(message, fds).await,
+            _ => self.stream.send_frame(bytes, descriptors, reservation).await,
         }
     }
 }

@@ -1,9 +1,11 @@
 //! NUL-terminated messages, and the descriptors that come with them, in bounded memory.
 
 use std::{
+    ffi::CStr,
     io::{self, IoSlice, IoSliceMut},
     mem::{self, MaybeUninit},
     os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,6 +20,8 @@ use tokio::{
     net::UnixStream,
 };
 
+use super::budget::{Budget, Reservation, SMALL_MESSAGE_BYTES, Stalled};
+
 const READ_BYTES: usize = 64 << 10;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(8));
 
@@ -25,6 +29,8 @@ pub enum Message {
     Whole(Vec<u8>, Vec<OwnedFd>),
     /// Over the limit. The stream skips the rest of it.
     TooLarge,
+    /// Dropped unfinished, because others were waiting for its memory. The stream skips the rest.
+    Stalled,
     Closed,
 }
 
@@ -38,6 +44,9 @@ pub struct Stream {
     skipping: bool,
     /// Each with the buffer's length when it came: the kernel ends a read at such a message.
     descriptors: Vec<(usize, OwnedFd)>,
+    budget: Option<Arc<Budget>>,
+    /// Covers a large message while it arrives, or the buffers of a transfer of raw bytes.
+    pub(super) reservation: Option<Reservation>,
 }
 
 impl Stream {
@@ -51,16 +60,25 @@ impl Stream {
             searched: 0,
             skipping: false,
             descriptors,
+            budget: None,
+            reservation: None,
         }
+    }
+
+    /// The same stream, which reads a large message only once `budget` has room for it.
+    pub(super) fn within(self, budget: Arc<Budget>) -> Self {
+        Self { budget: Some(budget), ..self }
     }
 
     /// Cancelling this loses nothing.
     pub async fn receive(&mut self) -> io::Result<Message> {
         loop {
-            let nul = self.buffer[self.searched..].iter().position(|byte| *byte == 0);
+            let text = CStr::from_bytes_until_nul(&self.buffer[self.searched..]);
+            let nul = text.ok().map(CStr::count_bytes);
             let length = nul.map_or(self.buffer.len(), |index| self.searched + index);
             if self.skipping || length > self.max_bytes {
                 self.take(length + usize::from(nul.is_some()));
+                self.reservation = None;
                 if !mem::replace(&mut self.skipping, nul.is_none()) {
                     return Ok(Message::TooLarge);
                 }
@@ -69,10 +87,18 @@ impl Stream {
                 bytes.pop();
                 return Ok(Message::Whole(bytes, descriptors));
             }
-            if nul.is_none() {
-                self.searched = self.buffer.len();
-                if self.fill().await? == 0 {
-                    return Ok(Message::Closed);
+            if nul.is_some() {
+                continue;
+            }
+            self.searched = self.buffer.len();
+            match self.fill_within_budget().await {
+                Ok(Ok(0)) => return Ok(Message::Closed),
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) => return Err(error),
+                Err(Stalled) => {
+                    self.take(self.buffer.len());
+                    self.skipping = true;
+                    return Ok(Message::Stalled);
                 }
             }
         }
@@ -82,7 +108,7 @@ impl Stream {
     pub async fn has_input(&mut self) {
         if self.buffer.is_empty() {
             // `receive` meets the same error or end of file next.
-            let _ = self.fill().await;
+            let _ = self.fill(SMALL_MESSAGE_BYTES).await;
         }
     }
 
@@ -104,29 +130,45 @@ impl Stream {
         message: &impl Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
-        let mut bytes = serde_json::to_vec(message)?;
-        bytes.push(0);
+        self.send_frame(&frame(message)?, descriptors, None).await
+    }
+
+    /// `reservation` is the memory that `bytes` occupy, which a client keeps only while it reads.
+    pub(super) async fn send_frame(
+        &mut self,
+        bytes: &[u8],
+        descriptors: &[BorrowedFd<'_>],
+        mut reservation: Option<Reservation>,
+    ) -> io::Result<()> {
         let first_part = || {
             let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
             let mut control = SendAncillaryBuffer::new(&mut space);
             if !descriptors.is_empty() {
                 assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
             }
-            Ok(sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?)
+            Ok(sendmsg(&self.socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
         };
-        let sent = self.socket.async_io(Interest::WRITABLE, first_part).await?;
-        self.socket.write_all(&bytes[sent..]).await
+        let first_part = self.socket.async_io(Interest::WRITABLE, first_part);
+        let sent = paced(&mut reservation, first_part).await?;
+        write_all(&mut self.socket, &bytes[sent..], &mut reservation).await
     }
 
     /// Fills `bytes` with what follows an upgrade.
     pub async fn read_raw(&mut self, bytes: &mut [u8]) -> io::Result<()> {
         let (early, _) = self.take(self.buffer.len().min(bytes.len()));
         bytes[..early.len()].copy_from_slice(&early);
-        self.socket.read_exact(&mut bytes[early.len()..]).await.map(drop)
+        let mut filled = early.len();
+        while filled < bytes.len() {
+            match paced(&mut self.reservation, self.socket.read(&mut bytes[filled..])).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => filled += read,
+            }
+        }
+        Ok(())
     }
 
     pub async fn write_raw(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.socket.write_all(bytes).await
+        write_all(&mut self.socket, bytes, &mut self.reservation).await
     }
 
     fn take(&mut self, length: usize) -> (Vec<u8>, Vec<OwnedFd>) {
@@ -139,13 +181,28 @@ impl Stream {
         (mem::replace(&mut self.buffer, rest), descriptors)
     }
 
-    async fn fill(&mut self) -> io::Result<usize> {
+    /// A large message gets room for the longest one at once, so that it can always be finished.
+    async fn fill_within_budget(&mut self) -> Result<io::Result<usize>, Stalled> {
+        let Some(budget) = &self.budget else { return Ok(self.fill(READ_BYTES).await) };
+        let mut reservation = match self.reservation.take() {
+            Some(reservation) => reservation,
+            None if self.buffer.len() <= SMALL_MESSAGE_BYTES => {
+                return Ok(self.fill(SMALL_MESSAGE_BYTES).await);
+            }
+            None => budget.arriving_calls.reserve(self.max_bytes).await,
+        };
+        let read = reservation.pace(self.fill(READ_BYTES)).await?;
+        self.reservation = Some(reservation);
+        Ok(read)
+    }
+
+    async fn fill(&mut self, max_bytes: usize) -> io::Result<usize> {
         let Self { socket, buffer, descriptors, max_descriptors, .. } = self;
         let read = || {
             let mut chunk = [0; READ_BYTES];
             let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
             let mut control = RecvAncillaryBuffer::new(&mut space);
-            let slices = &mut [IoSliceMut::new(&mut chunk)];
+            let slices = &mut [IoSliceMut::new(&mut chunk[..max_bytes])];
             let length = recvmsg(&*socket, slices, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
             buffer.extend_from_slice(&chunk[..length]);
             for message in control.drain() {
@@ -157,6 +214,36 @@ impl Stream {
             Ok(length)
         };
         socket.async_io(Interest::READABLE, read).await
+    }
+}
+
+/// A message as it goes on the wire.
+pub(super) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec(message)?;
+    bytes.push(0);
+    bytes.shrink_to_fit();
+    Ok(bytes)
+}
+
+async fn write_all(
+    socket: &mut UnixStream,
+    mut bytes: &[u8],
+    reservation: &mut Option<Reservation>,
+) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[paced(reservation, socket.write(bytes)).await?..];
+    }
+    Ok(())
+}
+
+/// Fails if the peer stalls while it holds a reservation that others are waiting for.
+async fn paced(
+    reservation: &mut Option<Reservation>,
+    transfer: impl Future<Output = io::Result<usize>>,
+) -> io::Result<usize> {
+    match reservation {
+        Some(it) => it.pace(transfer).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())),
+        None => transfer.await,
     }
 }
 

@@ -74,6 +74,7 @@ fn expect_frames(input: &[u8]) {
                     found.push(match far.receive().await.expect("the socket is sound") {
                         Message::Whole(bytes, _) => Some(bytes),
                         Message::TooLarge => None,
+                        Message::Stalled => unreachable!("this stream has no budget"),
                         Message::Closed => return found,
                     });
                 }

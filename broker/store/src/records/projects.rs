@@ -2,12 +2,16 @@
 
 use std::io;
 
+use jiff::Timestamp;
 use stillmade_protocol::{
     AssetId, GrantId, Label,
     worker::{Asset, Event, Grant, PAGE, Project},
 };
 
 use super::{Hold, Records};
+
+/// Both kinds of grant expire in the same way, and their random IDs cannot collide.
+const GRANT_TABLES: [&str; 2] = ["grants", "authoring_grants"];
 
 impl Records<'_> {
     pub fn put_project(
@@ -80,6 +84,34 @@ impl Records<'_> {
             "SELECT body FROM grants WHERE project = ? AND body ->> 'revokedAt' IS NULL",
             [project],
         )
+    }
+
+    /// The grants of both kinds that are neither revoked nor marked as expired, with their expiry.
+    pub fn live_grants(&self) -> io::Result<Vec<(GrantId, Timestamp)>> {
+        let mut grants = Vec::new();
+        for table in GRANT_TABLES {
+            let sql = format!(
+                "SELECT json_array(id, body ->> 'expiresAt') FROM {table}
+                 WHERE body ->> 'revokedAt' IS NULL AND body ->> 'expired' IS NULL"
+            );
+            grants.append(&mut self.all(&sql, ())?);
+        }
+        Ok(grants)
+    }
+
+    /// The mark is no field of the grant itself. Only a revocation rewrites the record without it.
+    pub fn mark_expired(&self, grant: GrantId) -> io::Result<()> {
+        GRANT_TABLES.iter().try_for_each(|table| {
+            let sql =
+                format!("UPDATE {table} SET body = json_set(body, '$.expired', 1) WHERE id = ?");
+            self.execute(&sql, [grant]).map(drop)
+        })
+    }
+
+    pub fn is_marked_expired(&self, grant: GrantId) -> io::Result<bool> {
+        let sql = "SELECT body ->> 'expired' FROM grants WHERE id = ?1
+                   UNION ALL SELECT body ->> 'expired' FROM authoring_grants WHERE id = ?1";
+        Ok(self.number(sql, [grant])? != 0)
     }
 
     /// A job can outlast its deleted project. Its events then go nowhere.

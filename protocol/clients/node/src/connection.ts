@@ -1,4 +1,4 @@
-// One varlink call on a connection of its own, so that none waits behind another.
+// One connection to the worker. It carries one call at a time, so that none waits behind another.
 
 import { type Socket, connect } from "node:net";
 import { setTimeout } from "node:timers/promises";
@@ -12,38 +12,85 @@ const INTERFACE = "io.stillmade.Worker";
 const MAX_REPLY_BYTES = 32 << 20;
 /** Together about half a minute, which outlasts an upgrade of the worker. */
 const RETRY_MILLISECONDS = [0, 250, 1000, 2000, 4000, 8000, 15_000];
+/** After this long without a call, a connection is closed. */
+const IDLE_MILLISECONDS = 1000;
 
-export class Connection<M extends keyof Requests> {
+export interface Call<M extends keyof Requests> {
+  method: M;
+  parameters: Requests[M];
+  more?: true;
+  upgrade?: true;
+}
+
+export interface Reply<M extends keyof Requests> {
+  parameters: Replies[M];
+  continues?: boolean;
+}
+
+export function encode<M extends keyof Requests>(call: Call<M>): string {
+  return `${stringify({ ...call, method: `${INTERFACE}.${call.method}` })}\0`;
+}
+
+export class Connection {
   readonly #chunks: AsyncIterator<Buffer>;
   readonly #close = () => this.close();
   #early: Buffer = Buffer.alloc(0);
   #wasSent = false;
+  #signal?: AbortSignal;
+  /** A read that began while the connection was idle, which is how its end is noticed. */
+  #reading?: Promise<IteratorResult<Buffer>>;
+  #idle?: { since: number; timer: NodeJS.Timeout };
 
-  private constructor(
-    private readonly socket: Socket,
-    private readonly signal?: AbortSignal,
-  ) {
+  private constructor(private readonly socket: Socket) {
     this.#chunks = socket[Symbol.asyncIterator]();
     // The next read or write reports it.
     socket.on("error", () => {});
     socket.once("connect", () => (this.#wasSent = true));
-    signal?.addEventListener("abort", this.#close);
   }
 
-  static async open<M extends keyof Requests>(
-    transport: Transport,
-    call: { method: M; parameters: Requests[M]; more?: true; upgrade?: true },
-    signal?: AbortSignal,
-  ): Promise<Connection<M>> {
-    const message = `${stringify({ ...call, method: `${INTERFACE}.${call.method}` })}\0`;
+  /** Sends a call on a new connection. */
+  static async open(transport: Transport, message: string, signal?: AbortSignal): Promise<Connection> {
     const path = await transport.path();
     signal?.throwIfAborted();
-    const connection = new Connection<M>(connect(path), signal);
+    const connection = new Connection(connect(path));
+    connection.#obey(signal);
     connection.socket.write(message);
     return connection;
   }
 
-  async reply(): Promise<{ parameters: Replies[M]; continues?: boolean }> {
+  get isClosed(): boolean {
+    return this.socket.destroyed;
+  }
+
+  /** Keeps the connection open for another call, for a short while. It then keeps no program from ending. */
+  rest(): void {
+    this.#obey(undefined);
+    this.socket.unref();
+    this.#idle = { since: performance.now(), timer: globalThis.setTimeout(this.#close, IDLE_MILLISECONDS).unref() };
+    const closeIfIdle = () => this.#idle && this.close();
+    this.#reading = this.#chunks.next();
+    this.#reading.then(closeIfIdle, closeIfIdle);
+  }
+
+  /** Sends another call. If that returns false, the worker has not got it, and the connection is closed. */
+  async reuse(message: string, signal?: AbortSignal): Promise<boolean> {
+    signal?.throwIfAborted();
+    // The timer cannot fire while the program is blocked, so the time is checked too.
+    const isFresh = this.#idle && performance.now() - this.#idle.since < IDLE_MILLISECONDS && !this.isClosed;
+    clearTimeout(this.#idle?.timer);
+    this.#idle = undefined;
+    if (isFresh) {
+      this.socket.ref();
+      this.#obey(signal);
+      if (!(await this.#write(message))) {
+        return true;
+      }
+    }
+    this.close();
+    return false;
+  }
+
+  async reply<M extends keyof Requests>(): Promise<Reply<M>> {
     const parts = [];
     for (let length = 0, end = -1; end < 0;) {
       const chunk = await this.read();
@@ -68,26 +115,44 @@ export class Connection<M extends keyof Requests> {
     if (early.length) {
       return early;
     }
-    const { value, done } = await this.#chunks.next().catch((error: Error) => this.#fail(error));
+    const reading = this.#reading ?? this.#chunks.next();
+    this.#reading = undefined;
+    const { value, done } = await reading.catch((error: Error) => this.#fail(error));
     return done ? this.#fail(new Error("it was closed")) : value;
   }
 
   async write(bytes: Uint8Array): Promise<void> {
-    const error = await new Promise<Error | null | undefined>((resolve) => this.socket.write(bytes, resolve));
+    const error = await this.#write(bytes);
     if (error) {
       this.#fail(error);
     }
   }
 
   close(): void {
-    this.signal?.removeEventListener("abort", this.#close);
+    this.#signal?.removeEventListener("abort", this.#close);
     this.socket.destroy();
   }
 
+  #write(data: string | Uint8Array): Promise<Error | null | undefined> {
+    return new Promise((resolve) => this.socket.write(data, resolve));
+  }
+
+  /** From now on this signal, and no earlier one, closes the connection. */
+  #obey(signal?: AbortSignal): void {
+    this.#signal?.removeEventListener("abort", this.#close);
+    this.#signal = signal;
+    signal?.addEventListener("abort", this.#close);
+  }
+
   #fail(cause: Error): never {
-    this.signal?.throwIfAborted();
+    this.#signal?.throwIfAborted();
     throw new ConnectionError(`the connection to the worker failed: ${cause.message}`, this.#wasSent, { cause });
   }
+}
+
+/** Throws the signal's own reason if that ends the pause. */
+export async function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
+  await setTimeout(milliseconds, undefined, { signal }).catch(() => signal?.throwIfAborted());
 }
 
 /** Paces the attempts at something that is safe to repeat. */
@@ -98,11 +163,11 @@ export class Patience {
 
   /** Throws the error again, unless it is a broken connection and another attempt is due. */
   async after(error: unknown): Promise<void> {
-    const pause = RETRY_MILLISECONDS[this.#failures++];
-    if (!(error instanceof ConnectionError) || pause === undefined) {
+    const milliseconds = RETRY_MILLISECONDS[this.#failures++];
+    if (!(error instanceof ConnectionError) || milliseconds === undefined) {
       throw error;
     }
-    await setTimeout(pause, undefined, { signal: this.signal }).catch(() => this.signal?.throwIfAborted());
+    await pause(milliseconds, this.signal);
   }
 
   progressed(): void {

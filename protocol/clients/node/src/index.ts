@@ -16,4 +16,4 @@ export { type Keys, type Predicate, verifyReceipt, verifyResult } from "./receip
 export { type Digest, type ExecutionRecord, validateDesktopExecutionRecord } from "./record.js";
 export type { Content } from "./transfer.js";
 export type { Address } from "./transport.js";
-export { type Ended, type RunOptions, type Update, Worker } from "./worker.js";
+export { type Ended, type RunOptions, type Update, type WorkerOptions, Worker } from "./worker.js";

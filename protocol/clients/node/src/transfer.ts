@@ -4,9 +4,9 @@ import { createHash, randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 
-import { Connection, Patience } from "./connection.js";
+import { Patience } from "./connection.js";
 import { ReceiptError } from "./errors.js";
-import type { Transport } from "./transport.js";
+import type { Pool } from "./pool.js";
 
 const CHUNK_BYTES = 1 << 20;
 
@@ -16,21 +16,16 @@ type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 export type Content =
   string | URL | Uint8Array | { length: number; open(offset: number): Chunks } | { length: number; stream: Chunks };
 
-export async function upload(
-  transport: Transport,
-  content: Content,
-  signal?: AbortSignal,
-  name?: string,
-): Promise<string> {
+export async function upload(pool: Pool, content: Content, signal?: AbortSignal, name?: string): Promise<string> {
   const source = await sourceOf(content);
   const parameters = { length: source.length, resume: "open" in source ? (name ?? randomUUID()) : null };
   const [hash, patience] = [createHash("sha256"), new Patience(signal)];
   let [hashed, furthest] = [0, 0];
 
   const attempt = async () => {
-    const connection = await Connection.open(transport, { method: "Upload", parameters, upgrade: true }, signal);
+    const [connection, begun] = await pool.open({ method: "Upload", parameters, upgrade: true }, signal);
     try {
-      const offset = (await connection.reply()).parameters.offset ?? 0;
+      const offset = begun.parameters.offset ?? 0;
       if (offset > furthest) {
         furthest = offset;
         patience.progressed();
@@ -50,7 +45,7 @@ export async function upload(
       if (position < source.length) {
         throw new RangeError(`the content ended after ${position} of its ${source.length} bytes`);
       }
-      return (await connection.reply()).parameters.blob;
+      return (await connection.reply<"Upload">()).parameters.blob;
     } finally {
       connection.close();
     }
@@ -62,17 +57,16 @@ export async function upload(
   return blob;
 }
 
-export async function* download(transport: Transport, blob: string, signal?: AbortSignal): AsyncGenerator<Buffer> {
+export async function* download(pool: Pool, blob: string, signal?: AbortSignal): AsyncGenerator<Buffer> {
   const [hash, patience] = [createHash("sha256"), new Patience(signal)];
   for (let offset = 0, length = Infinity; offset < length;) {
-    let connection;
+    let connection, begun;
     try {
-      connection = await Connection.open(
-        transport,
+      [connection, begun] = await pool.open(
         { method: "Download", parameters: { blob, offset }, upgrade: true },
         signal,
       );
-      length = offset + (await connection.reply()).parameters.length;
+      length = offset + begun.parameters.length;
       while (offset < length) {
         const chunk = (await connection.read()).subarray(0, length - offset);
         hash.update(chunk);

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 
-import { Connection, Patience } from "./connection.js";
+import { Patience } from "./connection.js";
 import { ConnectionError, JobError, WorkerError } from "./errors.js";
 import {
   type CallOptions,
@@ -14,6 +14,7 @@ import {
   type Result,
   type Terms,
 } from "./interface.js";
+import { Pool } from "./pool.js";
 import { type Content, download, upload } from "./transfer.js";
 import { type Address, Transport } from "./transport.js";
 
@@ -26,6 +27,11 @@ type Streamed =
 export type Update = Replies["Follow"];
 export type Ended = Result & { execution: string };
 
+export interface WorkerOptions extends Address {
+  /** How long a call that is refused as `Busy` is sent again. By default, until its signal ends the wait. */
+  busySeconds?: number;
+}
+
 export interface RunOptions extends CallOptions {
   onProgress?(update: Update): void;
 }
@@ -33,15 +39,18 @@ export interface RunOptions extends CallOptions {
 /** Every method of the host interface, and the usual sequences of them. */
 export class Worker extends Methods {
   readonly #transport: Transport;
+  readonly #pool: Pool;
 
   /** Nothing is connected until the first call. */
-  constructor(address: Address = {}) {
+  constructor({ busySeconds = Infinity, ...address }: WorkerOptions = {}) {
     super();
     this.#transport = new Transport(address);
+    this.#pool = new Pool(this.#transport, busySeconds);
   }
 
-  /** Ends the SSH tunnel, if there is one. A later call makes another. */
+  /** Ends the idle connections, and the SSH tunnel if there is one. A later call makes new ones. */
   close(): void {
+    this.#pool.close();
     this.#transport.close();
   }
 
@@ -51,12 +60,7 @@ export class Worker extends Methods {
     parameters: Requests[M],
     { signal }: CallOptions = {},
   ): Promise<Replies[M]> {
-    const connection = await Connection.open(this.#transport, { method, parameters }, signal);
-    try {
-      return (await connection.reply()).parameters;
-    } finally {
-      connection.close();
-    }
+    return this.#pool.call({ method, parameters }, signal);
   }
 
   /** Each reply of a method that can send more than one. */
@@ -65,11 +69,11 @@ export class Worker extends Methods {
     parameters: Requests[M],
     { signal }: CallOptions = {},
   ): AsyncGenerator<Replies[M]> {
-    const connection = await Connection.open(this.#transport, { method, parameters, more: true }, signal);
+    const [connection, first] = await this.#pool.open({ method, parameters, more: true }, signal);
     try {
-      for (let more = true; more;) {
-        const reply = await connection.reply();
-        more = reply.continues ?? false;
+      yield first.parameters;
+      for (let reply = first; reply.continues;) {
+        reply = await connection.reply<M>();
         yield reply.parameters;
       }
     } finally {
@@ -142,7 +146,7 @@ export class Worker extends Methods {
     const named = { ...request, requestId: request.requestId ?? randomUUID() };
     const patience = new Patience(options.signal);
     const { execution } = await patience.repeat(() =>
-      this.submit(named).catch((error) => {
+      this.#pool.call({ method: "Submit", parameters: named }, undefined, patience.signal).catch((error) => {
         // The job may exist now, and cannot be cancelled until its ID has been heard.
         patience.signal = error.wasSent ? undefined : patience.signal;
         throw error;
@@ -197,12 +201,12 @@ export class Worker extends Methods {
 
   /** Returns the blob's digest. With the same `resume`, another process can finish the upload. */
   upload(content: Content, { signal, resume }: CallOptions & { resume?: string } = {}): Promise<string> {
-    return upload(this.#transport, content, signal, resume);
+    return upload(this.#pool, content, signal, resume);
   }
 
   /** The stream ends with an error if its bytes are not the blob's. */
   download(blob: string | { sha256: string }, { signal }: CallOptions = {}): Readable {
-    const chunks = download(this.#transport, typeof blob === "string" ? blob : blob.sha256, signal);
+    const chunks = download(this.#pool, typeof blob === "string" ? blob : blob.sha256, signal);
     return Readable.from(chunks, { objectMode: false });
   }
 

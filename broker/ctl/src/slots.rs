@@ -1,0 +1,57 @@
+//! Sizes the default slots from the machine's cores and memory.
+//!
+//! They go into a file of their own, so root's configuration is never rewritten.
+
+use std::{
+    fs::{self, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    thread,
+};
+
+use stillmade_policy::config::{self, DEFAULT_SLOTS_PATH};
+use tempfile::NamedTempFile;
+
+use crate::stop::Stop;
+
+/// Writes the file, unless it is up to date already.
+pub fn write_defaults() -> Result<(), Stop> {
+    let path = Path::new(DEFAULT_SLOTS_PATH);
+    let text = describe_machine().map_err(Stop::at(path))?;
+    if fs::read_to_string(path).is_ok_and(|old| old == text) {
+        return Ok(());
+    }
+    replace(path, &text).map_err(Stop::at(path))
+}
+
+fn describe_machine() -> io::Result<String> {
+    let (cores, memory_bytes) = (thread::available_parallelism()?.get() as u64, memory_bytes()?);
+    let mut text = format!(
+        "# Written by stillmadectl setup. Cores: {cores}. Memory: {} MiB.\n\
+         # To change a number, set it in {}.\n\
+         format_version = 1\n\n[slots]\n",
+        memory_bytes >> 20,
+        config::PATH,
+    );
+    for (profile, slots) in config::slots_for_machine(cores, memory_bytes) {
+        text += &format!("{profile:?} = {slots}\n");
+    }
+    Ok(text)
+}
+
+/// A container's own `/proc/meminfo` shows its limit, which the `sysinfo` system call does not.
+fn memory_bytes() -> io::Result<u64> {
+    let table = fs::read_to_string("/proc/meminfo")?;
+    let total = table.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix("kB"));
+    let kib = total.and_then(|number| number.trim().parse::<u64>().ok());
+    kib.map(|kib| kib << 10).ok_or_else(|| io::Error::other("/proc/meminfo has no MemTotal"))
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(path.parent().expect("the path is absolute"))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.as_file().sync_all()?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}

@@ -1,0 +1,179 @@
+//! What the clients of the host socket may occupy: connections, calls, threads and memory.
+//!
+//! Calls are counted, not connections, and each kind of call has places of its own. So no number
+//! of waiting calls keeps a job from being submitted, and nothing keeps a session from being saved.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem::{self, Discriminant},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use stillmade_protocol::{
+    ExecutionId,
+    threads::ThreadLimit,
+    varlink::{Budget, Mode},
+    worker::{Error, Request},
+};
+use tokio::sync::oneshot;
+
+/// For calls, replies and transfers. The rest of the unit's `MemoryMax=` is for the queue, the
+/// sessions and the readers of sources.
+const MEMORY_BYTES: usize = 384 << 20;
+const MAX_IDLE_CONNECTIONS: usize = 2048;
+const MAX_WAITING_CALLS: usize = 4096;
+const MAX_TRANSFERS: usize = 1024;
+const MAX_OTHER_CALLS: usize = 1024;
+/// For each urgent method, and each session or job that it names.
+const RESERVED_CALLS: usize = 16;
+
+const ORDINARY_THREADS: usize = 32;
+const URGENT_THREADS: usize = 16;
+
+/// Root has one of these to itself, and the hosts share another.
+pub struct Capacity {
+    pub memory: Arc<Budget>,
+    pub ordinary_threads: ThreadLimit,
+    urgent_threads: ThreadLimit,
+    calls: Mutex<HashMap<Kind, usize>>,
+    /// The connections that are between calls, longest idle first. Dropping a sender evicts one.
+    idle: Mutex<IdleConnections>,
+}
+
+#[derive(Default)]
+struct IdleConnections {
+    next_number: u64,
+    by_number: BTreeMap<u64, oneshot::Sender<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Keeps or protects someone's work, or shows the admin what is going on.
+    Urgent(Discriminant<Request>, Option<ExecutionId>),
+    /// Waits for something to happen, for as long as that takes.
+    Waiting,
+    Transfer,
+    Other,
+}
+
+impl Kind {
+    pub fn of(request: &Request, mode: Mode) -> Self {
+        use Request::*;
+        let subject = match request {
+            SaveSession(it) => Some(it.session),
+            ExportSession(it) => Some(it.session),
+            CloseSession(it) => Some(it.session),
+            CreateToken(it) => Some(it.session),
+            RevokeViewer(it) => Some(it.session),
+            AcquireLease(it) => Some(it.session),
+            RenewLease(it) => Some(it.session),
+            ReleaseLease(it) => Some(it.session),
+            GetSession(it) if mode != Mode::More => Some(it.session),
+            Checkpoint(it) => Some(it.execution),
+            Cancel(it) => Some(it.execution),
+            Describe(_) | GetStatus(_) | ListSessions(_) | RevokeGrant(_) => None,
+            Follow(_) | GetSession(_) | InstallRuntime(_) | RepairRuntime(_) => {
+                return Self::Waiting;
+            }
+            Events(_) | GetCandidate(_) if mode == Mode::More => return Self::Waiting,
+            Upload(_) | Download(_) => return Self::Transfer,
+            _ => return Self::Other,
+        };
+        Self::Urgent(mem::discriminant(request), subject)
+    }
+
+    /// Also returns what the refusal calls them.
+    fn limit(self) -> (usize, &'static str) {
+        match self {
+            Self::Urgent(..) => (RESERVED_CALLS, "urgent calls"),
+            Self::Waiting => (MAX_WAITING_CALLS, "calls that wait"),
+            Self::Transfer => (MAX_TRANSFERS, "uploads and downloads"),
+            Self::Other => (MAX_OTHER_CALLS, "calls in progress"),
+        }
+    }
+}
+
+/// A call's place among those of its kind, until this is dropped.
+pub struct Admitted<'a> {
+    capacity: &'a Capacity,
+    kind: Kind,
+}
+
+impl Capacity {
+    pub fn new() -> Self {
+        Self {
+            memory: Budget::new(MEMORY_BYTES).into(),
+            ordinary_threads: ThreadLimit::new(ORDINARY_THREADS),
+            urgent_threads: ThreadLimit::new(URGENT_THREADS),
+            calls: Mutex::default(),
+            idle: Mutex::default(),
+        }
+    }
+
+    /// An urgent call whose reserved places are taken competes with the ordinary ones.
+    pub fn admit(&self, kind: Kind) -> Result<Admitted<'_>, Error> {
+        let mut calls = lock(&self.calls);
+        let is_full = |kind: Kind| calls.get(&kind).is_some_and(|count| *count >= kind.limit().0);
+        let kind = match kind {
+            Kind::Urgent(..) if is_full(kind) => Kind::Other,
+            _ => kind,
+        };
+        if is_full(kind) {
+            let (limit, name) = kind.limit();
+            return Err(Error::Busy { reason: format!("the broker has {limit} {name}") });
+        }
+        *calls.entry(kind).or_default() += 1;
+        Ok(Admitted { capacity: self, kind })
+    }
+
+    /// Awaits a connection's next call, unless too many newer connections are idle as well.
+    /// Evicting the oldest, and not refusing the newest, means that anyone can always connect.
+    pub async fn while_idle<T>(&self, next_call: impl Future<Output = T>) -> Result<T, Error> {
+        let (sender, evicted) = oneshot::channel();
+        let number = lock(&self.idle).add(sender);
+        let call = tokio::select! {
+            biased;
+            call = next_call => Ok(call),
+            _ = evicted => Err(Error::Busy {
+                reason: format!("the broker has {MAX_IDLE_CONNECTIONS} idle connections"),
+            }),
+        };
+        lock(&self.idle).by_number.remove(&number);
+        call
+    }
+}
+
+impl IdleConnections {
+    fn add(&mut self, connection: oneshot::Sender<()>) -> u64 {
+        if self.by_number.len() >= MAX_IDLE_CONNECTIONS {
+            self.by_number.pop_first();
+        }
+        self.next_number += 1;
+        self.by_number.insert(self.next_number, connection);
+        self.next_number
+    }
+}
+
+impl Admitted<'_> {
+    pub fn threads(&self) -> &ThreadLimit {
+        match self.kind {
+            Kind::Urgent(..) => &self.capacity.urgent_threads,
+            _ => &self.capacity.ordinary_threads,
+        }
+    }
+}
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        let mut calls = lock(&self.capacity.calls);
+        let count = calls.get_mut(&self.kind).expect("this call was counted");
+        *count -= 1;
+        if *count == 0 {
+            calls.remove(&self.kind);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic aborts")
+}

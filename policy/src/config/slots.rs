@@ -1,0 +1,92 @@
+//! How many jobs of each profile a machine affords, and how many sandboxes those need.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Config;
+use crate::{
+    CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, MESON, PROFILES, Profile, RENDER, layout::ACCOUNTS,
+};
+
+/// Written by `stillmadectl setup`. Whatever root's own file names takes precedence over it.
+pub const DEFAULT_SLOTS_PATH: &str = "/var/lib/stillmade/default-slots.toml";
+
+/// Beside the decoder's slots: one sandbox for small images and sounds, and one for small videos.
+const SHORT_DECODERS: usize = 2;
+
+/// How one profile's slots grow with the machine.
+struct Sizing {
+    profile: &'static Profile,
+    /// What one job usually keeps busy. 100 is one core.
+    cpu_percent: u64,
+    /// How much of the machine's memory its jobs may take at their limits. The shares add up to
+    /// more than the whole, because a worker seldom runs every profile at its limit at once.
+    memory_percent: u64,
+    max_slots: u64,
+}
+
+/// Sessions come first, so they get the accounts when root's own settings leave too few.
+const SIZINGS: [Sizing; 7] = [
+    Sizing { profile: &INTERACTIVE, cpu_percent: 50, memory_percent: 50, max_slots: 8 },
+    Sizing { profile: &COMPUTE, cpu_percent: 100, memory_percent: 25, max_slots: 12 },
+    Sizing { profile: &RENDER, cpu_percent: 400, memory_percent: 20, max_slots: 4 },
+    Sizing { profile: &DECODE, cpu_percent: 400, memory_percent: 10, max_slots: 4 },
+    Sizing { profile: &CMAKE, cpu_percent: 300, memory_percent: 20, max_slots: 6 },
+    Sizing { profile: &MESON, cpu_percent: 400, memory_percent: 10, max_slots: 3 },
+    Sizing { profile: &FETCH, cpu_percent: 200, memory_percent: 10, max_slots: 3 },
+];
+
+/// The slots for a machine with this many cores and this much memory, by profile name.
+pub fn slots_for_machine(cores: u64, memory_bytes: u64) -> Vec<(&'static str, u64)> {
+    let size = |Sizing { profile, cpu_percent, memory_percent, max_slots }: &Sizing| {
+        let (share, per_job) = (memory_bytes / 100 * memory_percent, profile.limits.memory_bytes);
+        // Rounded, because a machine reports a little less memory than it was sold with.
+        let by_memory = (share + per_job / 4) / per_job;
+        (profile.name, (cores * 100 / cpu_percent).min(by_memory).clamp(1, *max_slots))
+    };
+    SIZINGS.iter().map(size).collect()
+}
+
+impl Config {
+    /// Takes the slots in `defaults` for the profiles that this configuration does not name, as
+    /// far as there are accounts for them.
+    pub fn with_default_slots(mut self, defaults: &DefaultSlots) -> Self {
+        for Sizing { profile, .. } in &SIZINGS {
+            let Some(wanted) = defaults.slots.get(profile.name) else { continue };
+            for count in 1..=*wanted {
+                self.default_slots.insert(profile.name, count);
+                if count > 1 && self.accounts_needed() > ACCOUNTS {
+                    self.default_slots.insert(profile.name, count - 1);
+                    break;
+                }
+            }
+        }
+        self
+    }
+
+    /// How many runs of a profile can exist at once. Decoders have more than their slots, so that
+    /// a short decode, or that of any session's export, need not wait for a long one.
+    pub fn sandboxes(&self, profile: &Profile) -> usize {
+        match profile.name == DECODE.name {
+            true => self.slots(profile) + SHORT_DECODERS + self.slots(&INTERACTIVE),
+            false => self.slots(profile),
+        }
+    }
+
+    pub fn accounts_needed(&self) -> usize {
+        PROFILES.iter().map(|profile| self.sandboxes(profile) * profile.roles.len()).sum()
+    }
+}
+
+/// The contents of [`DEFAULT_SLOTS_PATH`].
+#[derive(Deserialize)]
+pub struct DefaultSlots {
+    slots: BTreeMap<String, u8>,
+}
+
+impl DefaultSlots {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        toml::from_str(text).map_err(|error| error.message().into())
+    }
+}

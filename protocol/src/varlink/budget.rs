@@ -1,0 +1,137 @@
+//! The memory that a server's connections share for large calls, large replies and transfers.
+//!
+//! A connection that needs memory waits for it, and reads nothing meanwhile, so its client waits
+//! too. A call moves through the pools in the order of their fields and never goes back, which is
+//! why waiting cannot deadlock. Small calls and small replies need nothing from the budget.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{Instant, sleep},
+};
+
+/// A message up to this length is read or written without a reservation.
+pub(super) const SMALL_MESSAGE_BYTES: usize = 16 << 10;
+/// A call whose [`parsed_bytes`] are at most this is parsed without a reservation.
+pub(super) const SMALL_CALL_BYTES: usize = 128 << 10;
+
+/// While others wait for memory, a client that holds some must move at least this much.
+const MIN_BYTES_PER_SECOND: f64 = 65_536.0;
+/// How far a client may fall behind that rate. A call that is dropped can simply be sent again,
+/// but a reply or a transfer takes its connection with it, so those get longer.
+const CALL_PATIENCE: Duration = Duration::from_secs(1);
+const CONNECTION_PATIENCE: Duration = Duration::from_secs(5);
+/// A reply's size is unknown until it has been built, so only the number of builders is bounded.
+const MAX_REPLY_BUILDERS: usize = 2;
+
+pub struct Budget {
+    pub(super) arriving_calls: Pool,
+    pub(super) parsed_calls: Pool,
+    pub(super) reply_builders: Semaphore,
+    pub(super) transfers: Pool,
+    pub(super) replies: Pool,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        let sixth = bytes / 6;
+        Self {
+            arriving_calls: Pool::new(sixth, CALL_PATIENCE),
+            parsed_calls: Pool::new(2 * sixth, CALL_PATIENCE),
+            reply_builders: Semaphore::new(MAX_REPLY_BUILDERS),
+            transfers: Pool::new(2 * sixth, CONNECTION_PATIENCE),
+            replies: Pool::new(sixth, CONNECTION_PATIENCE),
+        }
+    }
+}
+
+/// A generous estimate of the memory that a call takes while it is parsed, hashed and carried out.
+/// Punctuation inside strings is counted too, which errs on the safe side.
+pub(super) fn parsed_bytes(message: &[u8]) -> usize {
+    const COPIES_OF_TEXT: usize = 6;
+    const BYTES_PER_OBJECT: usize = 1024;
+    const BYTES_PER_VALUE: usize = 128;
+    let count = |marks: &[u8]| message.iter().filter(|byte| marks.contains(byte)).count();
+    COPIES_OF_TEXT * message.len() + BYTES_PER_OBJECT * count(b"{") + BYTES_PER_VALUE * count(b"[,")
+}
+
+pub(super) struct Pool {
+    capacity: usize,
+    free: Arc<Semaphore>,
+    waiters: watch::Sender<usize>,
+    patience: Duration,
+}
+
+impl Pool {
+    fn new(capacity: usize, patience: Duration) -> Self {
+        let (free, waiters) = (Semaphore::new(capacity).into(), watch::Sender::new(0));
+        Self { capacity, free, waiters, patience }
+    }
+
+    /// Serves callers in the order in which they came. One that wants more than the whole pool
+    /// gets the whole pool.
+    pub async fn reserve(&self, bytes: usize) -> Reservation {
+        let bytes = u32::try_from(bytes.min(self.capacity)).expect("a pool is under 4 GiB");
+        let permit = match self.free.clone().try_acquire_many_owned(bytes) {
+            Ok(permit) => permit,
+            Err(_) => {
+                let _waiter = Waiter::join(&self.waiters);
+                self.free.clone().acquire_many_owned(bytes).await.expect("it is never closed")
+            }
+        };
+        let (waiters, patience) = (self.waiters.subscribe(), self.patience);
+        Reservation { _permit: permit, waiters, patience, credit: patience }
+    }
+}
+
+/// Counts as a waiter for as long as it lives, so a wait that is cancelled leaves no trace.
+struct Waiter<'a>(&'a watch::Sender<usize>);
+
+impl<'a> Waiter<'a> {
+    fn join(waiters: &'a watch::Sender<usize>) -> Self {
+        waiters.send_modify(|count| *count += 1);
+        Self(waiters)
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+/// Memory from a pool, which goes back when this is dropped.
+pub(super) struct Reservation {
+    _permit: OwnedSemaphorePermit,
+    waiters: watch::Receiver<usize>,
+    patience: Duration,
+    /// How much longer the client may keep this connection waiting.
+    credit: Duration,
+}
+
+/// The client was too slow to keep memory that another connection is waiting for.
+pub(super) struct Stalled;
+
+impl Reservation {
+    /// Awaits one read or write, which returns how many bytes it moved.
+    pub async fn pace<E>(
+        &mut self,
+        transfer: impl Future<Output = Result<usize, E>>,
+    ) -> Result<Result<usize, E>, Stalled> {
+        let start = Instant::now();
+        let stalled = async {
+            sleep(self.credit).await;
+            let _ = self.waiters.wait_for(|count| *count > 0).await;
+        };
+        let moved = tokio::select! {
+            biased;
+            moved = transfer => moved,
+            () = stalled => return Err(Stalled),
+        };
+        let bytes = moved.as_ref().map_or(0, |bytes| *bytes);
+        let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
+        self.credit = (self.credit.saturating_sub(start.elapsed()) + earned).min(self.patience);
+        Ok(moved)
+    }
+}
