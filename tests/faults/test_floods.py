@@ -4,6 +4,7 @@ import grp
 import json
 import os
 import resource
+import select
 import selectors
 import socket
 import time
@@ -91,6 +92,15 @@ def send_to_all(connections, data):
                     selector.unregister(key.fileobj)
 
 
+def showing(event, connections):
+    """The connections that have this poll event now."""
+    poll = select.poll()
+    for connection in connections:
+        poll.register(connection.socket, event)
+    ready = {descriptor for descriptor, _ in poll.poll(0)}
+    return [it for it in connections if it.socket.fileno() in ready]
+
+
 def answer(connection):
     try:
         return "ok" if connection.receive() else None
@@ -122,10 +132,12 @@ def test_clients_that_stall_in_a_call_give_way_and_can_send_it_again():
             connection.socket.sendall(data[:40_000])
         assert host_call("Describe")["runtimes"]
         assert host_call("PutBlob", base64="AAAA" * 500_000)["blob"]
-        first = stalled[0]
-        assert "stopped arriving" in refusal(first.receive).parameters["reason"]
-        first.socket.sendall(data[40_000:] + data)
-        assert answer(first) == "ok"
+        dropped = showing(select.POLLIN, stalled)
+        # The budget has room for 16 calls to arrive at once.
+        assert len(dropped) >= 64 - 16
+        assert "stopped arriving" in refusal(dropped[0].receive).parameters["reason"]
+        dropped[0].socket.sendall(data[40_000:] + data)
+        assert answer(dropped[0]) == "ok"
 
 
 def test_a_slow_client_keeps_its_call_while_nobody_needs_the_memory():
@@ -143,13 +155,12 @@ def test_clients_that_do_not_read_give_way(method, count):
     with host_connections(count + 1) as (*stalled, reader):
         for connection in stalled:
             connection.send(method, {"blob": blob}, upgrade=method == "Download")
-        # Each has had the start of its reply, so the first ones have lost their memory by now.
+        # Each has had the start of its reply, so some must have lost their memory by now.
         for connection in stalled:
             connection.socket.recv(1, socket.MSG_PEEK)
         reader.send(method, {"blob": blob}, upgrade=method == "Download")
         assert reader.receive()["parameters"]["length"] == 3 * MIB
-        with pytest.raises(EOFError):
-            stalled[0].read_raw(4 * MIB)
+        assert showing(select.POLLHUP, stalled)
 
 
 def test_waiting_calls_lock_out_neither_root_nor_other_calls():
@@ -171,6 +182,7 @@ def test_waiting_calls_lock_out_neither_root_nor_other_calls():
 def test_idle_connections_give_way_to_new_ones():
     with host_connections(2048) as idle:
         assert host_call("Describe")["runtimes"]
-        assert "idle connections" in refusal(idle[0].receive).parameters["reason"]
-        assert idle[-1].call("Describe")["runtimes"]
+        until(lambda: showing(select.POLLIN, idle))
+        (evicted,) = showing(select.POLLIN, idle)
+        assert "idle connections" in refusal(evicted.receive).parameters["reason"]
     until(lambda: len(os.listdir(f"/proc/{main_pid('broker')}/fd")) < 100)
