@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Profile, display};
 
 /// How many job accounts the package creates. Each role of a run has one to itself.
-pub const ACCOUNTS: usize = 32;
+pub const ACCOUNTS: usize = 64;
 
 pub const HOSTNAME: &str = "stillmade";
 pub const WORK: &str = "/work";

@@ -96,10 +96,15 @@ pub fn standing_grant(
         Some(AuthoringGrant { revoked_at: Some(time), .. }) => {
             Err(Lack::new("grant-revoked", format!("the authoring grant was revoked at {time}")))
         }
-        Some(grant) if grant.expires_at <= Timestamp::now() => Err(Lack::new(
-            "grant-expired",
-            format!("the authoring grant expired at {}", grant.expires_at),
-        )),
+        Some(grant)
+            if grant.expires_at <= Timestamp::now()
+                || records.is_marked_expired(grant.grant)? =>
+        {
+            Err(Lack::new(
+                "grant-expired",
+                format!("the authoring grant expired at {}", grant.expires_at),
+            ))
+        }
         Some(grant) => Ok(grant),
     })
 }

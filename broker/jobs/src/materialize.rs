@@ -96,8 +96,9 @@ pub(crate) fn run(
     let files =
         candidates.iter().map(|it| (it.file.sha256, it.file.length, it.at.clone())).collect();
     let types = candidates.iter().map(|it| it.mime_type.to_string()).collect();
+    let reads_video = candidates.iter().any(|it| it.mime_type.is_video());
     let judge = |_: &Store, evidence| Ok(finish(judge(candidates, products, evidence)?)?.into());
-    decoder_run(runtime, types, files, Box::new(judge))
+    Ok(Run { reads_video, ..decoder_run(runtime, types, files, Box::new(judge))? })
 }
 
 /// Each file is its digest, its length and its place. The decoder finds them by their numbers.

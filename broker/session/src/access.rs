@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use ring::rand::{SystemRandom, generate};
+use stillmade_lifecycle::Expiry;
 use stillmade_protocol::{
     Digest, Label, journal,
     worker::{AcquireLease, CreateToken, Error, Lease, SessionState, Token, Viewer},
@@ -28,7 +29,9 @@ impl Sessions {
         let expires_at = issued_at + term(seconds)?;
         let secret = generate::<[u8; 32]>(&SystemRandom::new());
         let token = hex::encode(secret.expect("the kernel has random bytes").expose());
-        let pass = Pass { viewer: Viewer { actor: actor.clone(), role }, issued_at, expires_at };
+        let viewer = Viewer { actor: actor.clone(), role };
+        let pass =
+            Pass { viewer, issued_at, expires_at, expiry: Expiry::new(issued_at, expires_at) };
         session.change_and_tell(|board| board.add_token(Digest::of(&token), pass), |_| false)?;
         let _span = session.enter_span();
         info!(
@@ -106,7 +109,7 @@ impl Session {
         let mut board = self.board.subscribe();
         while board.borrow_and_update().state != SessionState::Ended {
             let expiry = board.borrow().lease_expiry();
-            match expiry.map_or(Duration::MAX, time_until) {
+            match expiry.map_or(Duration::MAX, |it| it.time_left(Timestamp::now())) {
                 Duration::ZERO => self.drop_lease("expired"),
                 left => drop(timeout(left, board.changed()).await),
             }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use stillmade_lifecycle::Channels;
+use stillmade_lifecycle::{Channels, Expiry};
 use stillmade_protocol::{
     Digest, Label,
     worker::{Error, Failure, Lease, Revision, SessionState, Viewer, ViewerRole},
@@ -52,7 +52,7 @@ pub struct Board {
     pub recorder: Option<Recorder>,
     /// Whose keys or clicks it has got since the last accepted save.
     unsaved_by: Option<Label>,
-    lease: Option<Lease>,
+    lease: Option<(Lease, Expiry)>,
     /// Those who wait for a save before they get the lease.
     claimants: Vec<Label>,
     /// By the digest of their secret.
@@ -69,6 +69,8 @@ pub struct Pass {
     pub viewer: Viewer,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
+    /// Decides when it has expired, since the clock can go back.
+    pub expiry: Expiry,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,11 +143,11 @@ impl Board {
     }
 
     pub fn lease(&self, now: Timestamp) -> Option<&Lease> {
-        self.lease.as_ref().filter(|lease| now < lease.expires_at)
+        self.lease.as_ref().filter(|(_, expiry)| !expiry.has_passed(now)).map(|(lease, _)| lease)
     }
 
-    pub fn lease_expiry(&self) -> Option<Timestamp> {
-        self.lease.as_ref().map(|lease| lease.expires_at)
+    pub fn lease_expiry(&self) -> Option<Expiry> {
+        self.lease.as_ref().map(|(_, expiry)| expiry.clone())
     }
 
     pub fn expect_editor(&self, actor: &Label, now: Timestamp) -> Result<(), Error> {
@@ -185,11 +187,12 @@ impl Board {
 
     /// Returns the one before, even if it has expired.
     pub fn set_lease(&mut self, lease: Option<Lease>) -> Option<Lease> {
-        std::mem::replace(&mut self.lease, lease)
+        let expiry = lease.as_ref().map(|it| Expiry::new(Timestamp::now(), it.expires_at));
+        std::mem::replace(&mut self.lease, lease.zip(expiry)).map(|(lease, _)| lease)
     }
 
     pub fn add_token(&mut self, secret: Digest, pass: Pass) -> Result<(), Error> {
-        self.tokens.retain(|_, it| pass.issued_at < it.expires_at);
+        self.tokens.retain(|_, it| !it.expiry.has_passed(pass.issued_at));
         if self.state == SessionState::Ended {
             return Err(self.ended());
         }
@@ -252,7 +255,7 @@ impl Board {
 
     pub fn pass(&self, stream: StreamId, now: Timestamp) -> Result<&Pass, &'static str> {
         let pass = self.streams.get(&stream).ok_or("revoked")?;
-        if now < pass.expires_at { Ok(pass) } else { Err("token-expired") }
+        if pass.expiry.has_passed(now) { Err("token-expired") } else { Ok(pass) }
     }
 
     pub fn may_edit(&self, stream: StreamId, now: Timestamp) -> bool {
@@ -270,7 +273,11 @@ impl Board {
     }
 
     fn redeem(&self, secret: Digest, now: Timestamp) -> Result<Pass, &'static str> {
-        self.tokens.get(&secret).filter(|it| now < it.expires_at).cloned().ok_or("token-invalid")
+        self.tokens
+            .get(&secret)
+            .filter(|it| !it.expiry.has_passed(now))
+            .cloned()
+            .ok_or("token-invalid")
     }
 }
 
@@ -292,7 +299,8 @@ mod tests {
     fn board() -> Board {
         let folder = File::open("/").unwrap().into();
         let channels = Some(Arc::new(Channels { folder, job_uid: 1, display_uid: 2 }));
-        let lease = Some(Lease { actor: actor("a"), expires_at: at(10) });
+        let lease =
+            Some((Lease { actor: actor("a"), expires_at: at(10) }, Expiry::new(at(0), at(10))));
         Board { state: SessionState::Running, channels, lease, ..Board::default() }
     }
 
@@ -300,7 +308,10 @@ mod tests {
     fn token(board: &mut Board, name: &str, role: ViewerRole) -> Digest {
         let (secret, viewer) =
             (Digest::of(format!("{name} {role}")), Viewer { actor: actor(name), role });
-        board.add_token(secret, Pass { viewer, issued_at: at(0), expires_at: at(20) }).unwrap();
+        let expiry = Expiry::new(at(0), at(20));
+        board
+            .add_token(secret, Pass { viewer, issued_at: at(0), expires_at: at(20), expiry })
+            .unwrap();
         secret
     }
 
@@ -350,10 +361,10 @@ mod tests {
     fn a_stream_lasts_only_while_its_own_actor_has_a_token() {
         let mut board = board();
         let [ours, theirs] = ["a", "b"].map(|name| token(&mut board, name, ViewerRole::Viewer));
-        assert_eq!(board.join(ours, at(20)), Err("token-invalid"));
         let [stream, other] = [ours, theirs].map(|secret| board.join(secret, at(0)).unwrap());
         assert_eq!(board.renew(stream, theirs, at(1)), Err("token-invalid"));
         assert_eq!(board.pass(stream, at(20)).err(), Some("token-expired"));
+        assert_eq!(board.join(ours, at(0)), Err("token-invalid"));
 
         board.revoke(&actor("a"));
         assert_eq!(board.pass(stream, at(1)).err(), Some("revoked"));

@@ -15,6 +15,7 @@ mod relay;
 pub mod reply;
 pub mod rfb;
 mod session;
+mod sharing;
 mod visit;
 pub mod web;
 

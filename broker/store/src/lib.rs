@@ -53,9 +53,8 @@ impl Store {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
-        let (store, span) = (self.clone(), tracing::Span::current());
-        let work = move || span.in_scope(|| work(&store));
-        tokio::task::spawn_blocking(work).await.expect("a panic aborts")
+        let store = self.clone();
+        stillmade_protocol::threads::run(move || work(&store)).await
     }
 
     /// The same, for work that holds a whole source's inventory in memory.

@@ -129,10 +129,17 @@ fn check(records: &Records, execution: ExecutionId) -> Result<Option<Warrant>, E
 }
 
 fn facts(records: &Records, warrant: &Warrant) -> io::Result<Facts> {
-    let mut facts =
-        Facts { now: Timestamp::now(), grant: None, revision: None, document: None, blocker: None };
+    let mut facts = Facts {
+        now: Timestamp::now(),
+        grant: None,
+        grant_has_expired: false,
+        revision: None,
+        document: None,
+        blocker: None,
+    };
     if let Some((_, grant)) = warrant.approval {
         facts.grant = records.grant(grant)?;
+        facts.grant_has_expired = records.is_marked_expired(grant)?;
     }
     if let Some(placement) = &warrant.placement {
         let current = records.current_revision(&warrant.project, placement)?;

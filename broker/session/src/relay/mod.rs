@@ -37,7 +37,6 @@ use tracing::info;
 use self::inbound::Inbound;
 use crate::{
     Session,
-    access::time_until,
     adapter::path_in,
     board::{Board, Pass, StreamId},
     rfb::OutputFilter,
@@ -170,15 +169,15 @@ impl Stream<'_> {
     async fn watch_standing(&self) -> Result<Infallible, Cause> {
         let mut board = self.board();
         loop {
-            let expires_at = {
+            let time_left = {
                 let board = board.borrow_and_update();
                 let pass = board.pass(self.id, Timestamp::now())?;
                 if board.state == SessionState::Ended {
                     return Err("session-ended");
                 }
-                pass.expires_at
+                pass.expiry.time_left(Timestamp::now())
             };
-            let _ = timeout(time_until(expires_at), board.changed()).await;
+            let _ = timeout(time_left, board.changed()).await;
         }
     }
 
@@ -230,8 +229,8 @@ impl Stream<'_> {
     /// Whether its token has less than half of its life left.
     fn is_due(&self) -> bool {
         let (board, now) = (self.session.board.borrow(), Timestamp::now());
-        board.pass(self.id, now).is_ok_and(|Pass { issued_at, expires_at, .. }| {
-            now.duration_since(*issued_at) >= now.duration_until(*expires_at)
+        board.pass(self.id, now).is_ok_and(|Pass { issued_at, expires_at, expiry, .. }| {
+            2 * expiry.time_left(now) <= issued_at.duration_until(*expires_at).unsigned_abs()
         })
     }
 
