@@ -53,6 +53,10 @@ impl<W: io::Write> HashingWriter<W> {
         Self { inner, hasher: Sha256::new() }
     }
 
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.inner
+    }
+
     pub fn digest(self) -> Digest {
         self.finish().1
     }

@@ -22,9 +22,11 @@ interface! {
     Release -> Released,
     Wait -> Progress,
     Capture -> Captured,
+    CopyFiles -> Empty,
     Resume -> Empty,
     Stop -> Stopped,
     Report -> Fences,
+    TrimCache -> Trimmed,
     SealRuntime -> SealedRuntime,
     RemoveRuntime -> Empty,
 }
@@ -64,6 +66,7 @@ pub struct Stage {
     pub mount: TreeMount,
     pub tree: Digest,
     pub entries: Vec<Entry>,
+    pub offset: Option<u64>,
     pub last: bool,
 }
 
@@ -139,9 +142,17 @@ impl Ending {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Capture {
     pub files: Vec<Wanted>,
+    pub room_bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CopyFiles {
+    pub capture: CaptureId,
+    pub files: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -151,6 +162,7 @@ pub struct Wanted {
     pub max_bytes: Option<u64>,
     pub optional: Option<bool>,
     pub folder: Option<bool>,
+    pub max_files: Option<u64>,
     pub changed: Option<Period>,
 }
 
@@ -163,8 +175,11 @@ pub struct Period {
 }
 
 impl Wanted {
+    /// The most files that one capture takes from the folders that have a limit of their own.
+    pub const MAX_FOLDER_FILES: u64 = 10_000;
+
     pub fn file(path: RelativePath) -> Self {
-        Self { path, max_bytes: None, optional: None, folder: None, changed: None }
+        Self { path, max_bytes: None, optional: None, folder: None, max_files: None, changed: None }
     }
 
     /// What a folder holds may be of any age.
@@ -177,6 +192,7 @@ impl Wanted {
 pub struct Captured {
     pub capture: CaptureId,
     pub files: Vec<OutputFile>,
+    pub appended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -235,6 +251,20 @@ pub struct Fence {
     pub run: RunId,
     pub execution: Option<ExecutionId>,
     pub obstacle: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TrimCache {
+    pub bytes: Option<u64>,
+    pub idle_seconds: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trimmed {
+    pub freed_bytes: u64,
+    pub staged_bytes: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

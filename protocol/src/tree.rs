@@ -17,6 +17,10 @@ pub const MAX_LINK_BYTES: u64 = 4095;
 /// All paths together. It bounds the memory that an inventory takes.
 pub const MAX_PATH_TOTAL_BYTES: u64 = 32 << 20;
 
+/// What a staged tree may have beyond a sealed one's total, for a job's request and tools.
+const STAGED_EXTRA_BYTES: u64 = 64 << 20;
+
+const BLOCK_BYTES: u64 = 4096;
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +78,17 @@ impl Inventory {
         })
     }
 
+    /// About what the tree takes on disk, where each file and each folder costs at least a block.
+    pub fn disk_bytes(&self) -> u64 {
+        let (mut bytes, mut previous) = (0, "");
+        for Entry { path, length, .. } in &self.entries {
+            let new_folders = path.folders().filter(|folder| !is_below(previous, folder)).count();
+            bytes += length + (1 + new_folders as u64) * BLOCK_BYTES;
+            previous = path.as_str();
+        }
+        bytes
+    }
+
     pub fn find(&self, path: &str) -> Option<&Entry> {
         let index = self.entries.binary_search_by(|entry| entry.path.as_str().cmp(path)).ok()?;
         Some(&self.entries[index])
@@ -105,6 +120,7 @@ pub enum Error {
 /// Builds a tree entry by entry. Every rule and limit is checked before an entry's bytes move.
 #[derive(Default)]
 pub struct Builder {
+    is_staged: bool,
     entries: Vec<Entry>,
     nodes: u64,
     total_bytes: u64,
@@ -112,6 +128,11 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// For a tree that is staged and never sealed, where one input may be as large as a whole tree.
+    pub fn for_staging() -> Self {
+        Self { is_staged: true, ..Self::default() }
+    }
+
     /// Admits an entry, then has `copy` move its `length` bytes and return their digest.
     /// Entries arrive in bytewise order of their paths, which is also Git's order.
     pub fn add_with(
@@ -126,12 +147,15 @@ impl Builder {
         if path.as_str() <= previous {
             return Err(Error::Order(path));
         }
-        let limit = if kind == Kind::Link { MAX_LINK_BYTES } else { MAX_FILE_BYTES };
+        let (max_file_bytes, max_total_bytes) = match self.is_staged {
+            true => (MAX_TOTAL_BYTES, MAX_TOTAL_BYTES + STAGED_EXTRA_BYTES),
+            false => (MAX_FILE_BYTES, MAX_TOTAL_BYTES),
+        };
+        let limit = if kind == Kind::Link { MAX_LINK_BYTES } else { max_file_bytes };
         if length > limit {
             return Err(Error::EntryTooLarge { path, limit });
         }
-        let is_open = |folder| previous.strip_prefix(folder).is_some_and(|r| r.starts_with('/'));
-        for folder in path.folders().filter(|folder| !is_open(*folder)) {
+        for folder in path.folders().filter(|folder| !is_below(previous, folder)) {
             if self.entries.binary_search_by(|entry| entry.path.as_str().cmp(folder)).is_ok() {
                 return Err(Error::FileAndFolder(folder.into()));
             }
@@ -142,7 +166,7 @@ impl Builder {
         self.path_bytes += path.as_str().len() as u64;
         for (used, limit, unit) in [
             (self.nodes, MAX_NODES, "files and folders"),
-            (self.total_bytes, MAX_TOTAL_BYTES, "bytes"),
+            (self.total_bytes, max_total_bytes, "bytes"),
             (self.path_bytes, MAX_PATH_TOTAL_BYTES, "bytes of paths"),
         ] {
             if used > limit {
@@ -169,14 +193,13 @@ impl Builder {
         self.add_with(path, kind, executable, length, copy)
     }
 
-    /// About what the tree takes on disk, where each node costs at least a block.
-    pub fn disk_bytes(&self) -> u64 {
-        self.total_bytes + self.nodes * 4096
-    }
-
     pub fn finish(self) -> Inventory {
         Inventory { entries: self.entries, format_version: FORMAT_VERSION }
     }
+}
+
+fn is_below(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }
 
 #[cfg(test)]

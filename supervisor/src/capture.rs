@@ -1,8 +1,12 @@
 //! Copies files out of a frozen run. The job chose everything about them.
+//!
+//! Finding the files and copying them are two steps, so that the broker can reserve room between
+//! the two, and leave out what it has stored already. No file stays open from one to the other.
 
 use std::{
     collections::{HashSet, VecDeque},
     fs::{self, File},
+    io::{self, BufWriter, Read, Write},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
 };
 
@@ -17,26 +21,26 @@ use stillmade_protocol::{
     worker::OutputFile,
 };
 
-use crate::error::{Context, Error, Result, storage};
+use crate::{
+    disk::Unprivileged,
+    error::{Context, Error, Result, storage},
+};
 
-/// Appends nothing unless every file is acceptable. The last destination takes all that are left.
-pub fn copy(
-    work: &File,
-    wanted: Vec<Wanted>,
-    limits: OutputLimits,
-    destinations: &[File],
-) -> Result<Vec<OutputFile>> {
-    let (mut accepted, mut inodes, mut total_bytes) = (Vec::new(), HashSet::new(), 0);
+/// All paths together, as JSON. With this, the list of the most files still fits in one reply.
+const MAX_PATH_TOTAL_BYTES: usize = 24 << 20;
+const COPY_BUFFER_BYTES: usize = 256 << 10;
+
+/// Lists and hashes the wanted files, if every one of them is acceptable.
+pub fn find(work: &File, wanted: Vec<Wanted>, limits: OutputLimits) -> Result<Vec<OutputFile>> {
+    let (mut accepted, mut inodes) = (Vec::new(), HashSet::new());
+    let (mut total_bytes, mut path_bytes, mut output_files, mut folder_files) = (0, 0, 0, 0);
     // A folder's entries join the end. The profile's cap on inodes bounds how many there are.
     let mut pending: VecDeque<_> = wanted.into_iter().map(|wanted| (wanted, false)).collect();
     while let Some((wanted, was_listed)) = pending.pop_front() {
-        let Wanted { path, max_bytes, optional, folder, changed } = wanted;
+        let Wanted { path, max_bytes, optional, folder, max_files, changed } = wanted;
         let refuse = |refusal| Err(Error::OutputRefused { path: path.clone(), refusal });
-        // `O_PATH` opens nothing for real, so a FIFO cannot block and a device cannot act.
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        let handle = match openat2(work, path.as_str(), flags, Mode::empty(), within) {
-            Ok(handle) => File::from(handle),
+        let handle = match open(work, &path) {
+            Ok(handle) => handle,
             Err(Errno::NOENT | Errno::NOTDIR) if optional == Some(true) => continue,
             Err(Errno::NOENT | Errno::NOTDIR) => return refuse(Refusal::Missing),
             Err(Errno::LOOP) => return refuse(Refusal::Link),
@@ -46,7 +50,8 @@ pub fn copy(
         let metadata = handle.metadata().context(format!("inspect the output {path:?}"))?;
         if metadata.is_dir() && (was_listed || folder == Some(true)) {
             let entries = list(&handle, &path)?.into_iter();
-            pending.extend(entries.map(|path| (Wanted { max_bytes, ..Wanted::file(path) }, true)));
+            let entry = |path| (Wanted { max_bytes, max_files, ..Wanted::file(path) }, true);
+            pending.extend(entries.map(entry));
             continue;
         }
         if !metadata.is_file() || folder == Some(true) {
@@ -64,8 +69,17 @@ pub fn copy(
             Some(Period { end, .. }) if changed_at > end => return refuse(Refusal::ChangedLater),
             _ => {}
         }
-        if accepted.len() as u64 == limits.files {
+        let (count, most) = match max_files.filter(|_| was_listed) {
+            Some(most) => (&mut folder_files, most.min(Wanted::MAX_FOLDER_FILES)),
+            None => (&mut output_files, limits.files),
+        };
+        *count += 1;
+        if *count > most {
             return refuse(Refusal::TooMany);
+        }
+        path_bytes += serde_json::to_string(&path).context("measure a path")?.len();
+        if path_bytes > MAX_PATH_TOTAL_BYTES {
+            return refuse(Refusal::BadName);
         }
         // A sparse file counts in full, since its copy would not be sparse.
         let room = limits.file_bytes.min(limits.total_bytes - total_bytes);
@@ -73,19 +87,40 @@ pub fn copy(
             return refuse(Refusal::TooLarge);
         }
         total_bytes += metadata.len();
-        accepted.push((path, handle, metadata));
-    }
-
-    let mut captured = Vec::new();
-    let destinations = destinations.iter().chain(destinations.last().into_iter().cycle());
-    for ((path, handle, metadata), destination) in accepted.into_iter().zip(destinations) {
         let (length, executable) = (metadata.len(), metadata.mode() & 0o100 != 0);
         let sha256 = File::open(reopen_path(&handle))
-            .and_then(|file| HashingWriter::new(destination).copy(file, length))
-            .map_err(|error| storage(format!("copy the output {path:?}"), error))?;
-        captured.push(OutputFile { path, sha256, length, executable });
+            .and_then(|file| HashingWriter::new(io::sink()).copy(file, length))
+            .context(format!("read the output {path:?}"))?;
+        accepted.push(OutputFile { path, sha256, length, executable });
     }
-    Ok(captured)
+    Ok(accepted)
+}
+
+/// Appends files that were found under the current freeze, one to each destination. The last
+/// destination takes all that are left.
+pub fn copy(work: &File, files: &[OutputFile], destinations: &[File]) -> Result<()> {
+    let destinations = destinations.iter().chain(destinations.last().into_iter().cycle());
+    for (OutputFile { path, length, .. }, destination) in files.iter().zip(destinations) {
+        let copy = || {
+            let handle = open(work, path)?;
+            if !handle.metadata()?.is_file() {
+                return Err(io::Error::other("it is no longer a regular file"));
+            }
+            let mut content = File::open(reopen_path(&handle))?.take(*length);
+            let mut output = BufWriter::with_capacity(COPY_BUFFER_BYTES, Unprivileged(destination));
+            io::copy(&mut content, &mut output)?;
+            output.flush()
+        };
+        copy().map_err(|error| storage(format!("copy the output {path:?}"), error))?;
+    }
+    Ok(())
+}
+
+/// `O_PATH` opens nothing for real, so a FIFO cannot block and a device cannot act.
+fn open(work: &File, path: &RelativePath) -> rustix::io::Result<File> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    openat2(work, path.as_str(), flags, Mode::empty(), within).map(File::from)
 }
 
 /// Takes only names. Each is then opened from the top, like any other wanted path.

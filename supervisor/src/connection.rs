@@ -46,6 +46,9 @@ impl Connection {
             (Request::Report(_), _) => {
                 server.reply(Fences { fences: supervisor.fences.list() }).await
             }
+            (Request::TrimCache(request), _) => {
+                server.answer(supervisor.trees.trim(*request).await).await
+            }
             (Request::SealRuntime(_), _) => {
                 let Supervisor { runtimes, systemd, .. } = &**supervisor;
                 let sealed = async { runtimes.seal(systemd, only_file(descriptors)?).await };
@@ -70,12 +73,14 @@ impl Connection {
                 server.answer(progress).await
             }
             (Request::Capture(request), Some(run)) => {
-                let destinations = match descriptors.is_empty() && !request.files.is_empty() {
-                    true => Err(no_file()),
-                    false => descriptors.into_iter().map(regular_file).collect(),
-                };
+                let destinations = destinations(descriptors, request.files.len());
                 let captured = async { run.capture(*request, destinations?).await };
                 server.answer(captured.await).await
+            }
+            (Request::CopyFiles(request), Some(run)) => {
+                let destinations = destinations(descriptors, request.files.len());
+                let copied = async { run.copy_files(*request, destinations?).await };
+                server.answer(copied.await.map(|()| Empty {})).await
             }
             (Request::Resume(request), Some(run)) => {
                 server.answer(run.resume(request.capture).map(|()| Empty {})).await
@@ -105,6 +110,13 @@ fn out_of_order(phase: &str) -> Error {
 
 fn no_file() -> Error {
     Error::invalid("", "the call needs a descriptor of a regular file on disk, and no other")
+}
+
+fn destinations(descriptors: Vec<OwnedFd>, wanted_files: usize) -> Result<Vec<File>> {
+    if descriptors.is_empty() && wanted_files > 0 {
+        return Err(no_file());
+    }
+    descriptors.into_iter().map(regular_file).collect()
 }
 
 fn only_file(descriptors: Vec<OwnedFd>) -> Result<File> {

@@ -20,6 +20,7 @@ use tracing::{Instrument, error, field, info, info_span};
 use crate::{
     Supervisor,
     cgroup::Cgroup,
+    disk,
     error::{Context, Error, Result, blocking, storage},
     kernel,
     slots::Account,
@@ -63,6 +64,7 @@ impl Fences {
         };
         self.note(run, execution);
         let write = move || -> io::Result<()> {
+            disk::check_room(File::open(FOLDER)?, 0)?;
             let mut file = File::create_new(path(run))?;
             file.write_all(&serde_json::to_vec(&record)?)?;
             file.sync_all()?;

@@ -6,9 +6,10 @@ use stillmade_policy::{Profile, layout::TreeMount, unit::Names};
 use stillmade_protocol::{
     CaptureId, RunId, journal,
     supervisor::{
-        Capture, Captured, Prepare, Prepared, Progress, Release, Released, Stage, Staged, Stop,
-        Stopped, check_commands,
+        Capture, Captured, CopyFiles, Prepare, Prepared, Progress, Release, Released, Stage,
+        Staged, Stop, Stopped, check_commands,
     },
+    worker::OutputFile,
 };
 use tokio::{sync::watch, task::JoinHandle};
 use tracing::{Instrument, Span, info};
@@ -33,6 +34,8 @@ pub struct Run {
     supervisor: Arc<Supervisor>,
     trees: BTreeMap<TreeMount, Arc<Tree>>,
     phase: Phase,
+    /// What the latest capture found, for `copy_files`.
+    captured: Vec<OutputFile>,
 }
 
 enum Phase {
@@ -105,12 +108,13 @@ impl Run {
         let (id, span) = (hold.run, template.span(Some(hold.run), Some(execution)));
         let (supervisor, trees) = (supervisor.clone(), BTreeMap::new());
         let phase = Phase::Held(Held { hold, copy: None }.into());
-        Ok((Self { id, slot, span, template, supervisor, trees, phase }, prepared, descriptors))
+        let run = Self { id, slot, span, template, supervisor, trees, phase, captured: Vec::new() };
+        Ok((run, prepared, descriptors))
     }
 
     /// A batch that fails discards its tree, and leaves the run as it was.
     pub async fn stage(&mut self, request: Stage, contents: File) -> Result<Staged> {
-        let Stage { mount, tree: digest, entries, last } = request;
+        let Stage { mount, tree: digest, entries, offset, last } = request;
         let Phase::Held(held) = &mut self.phase else { return Err(self.out_of_order()) };
         if self.trees.contains_key(&mount) {
             return Err(Error::invalid("mount", "a tree is already staged there"));
@@ -129,7 +133,7 @@ impl Run {
                 let copy = blocking(move || {
                     let mut copy =
                         copy.map_or_else(|| staging::Copy::begin(digest, account), Ok)?;
-                    copy.add(entries, &contents)?;
+                    copy.add(entries, &contents, offset)?;
                     Ok(copy)
                 });
                 let copy = copy.await?;
@@ -212,6 +216,7 @@ impl Run {
             Phase::Released(live) if live.sandbox.freeze().is_none() => live,
             _ => return Err(self.out_of_order()),
         };
+        self.captured.clear();
         let capture = CaptureId::random();
         sandbox.set_freeze(Some(capture));
         let copy = async {
@@ -222,24 +227,33 @@ impl Run {
             }
             sandbox.cgroup.check_limits(&profile, &sandbox.scratch)?;
             if request.files.is_empty() {
-                return Ok(Vec::new());
+                return Ok((Vec::new(), true));
             }
             let sandbox = sandbox.clone();
             blocking(move || {
-                capture::copy(&sandbox.scratch.work, request.files, outputs, &destinations)
+                let files = capture::find(&sandbox.scratch.work, request.files, outputs)?;
+                let bytes = files.iter().map(|file| file.length).sum::<u64>();
+                let fits = request.room_bytes.is_none_or(|room| bytes <= room);
+                if fits {
+                    capture::copy(&sandbox.scratch.work, &files, &destinations)?;
+                }
+                Ok((files, fits))
             })
             .await
         };
         match copy.await {
-            Ok(files) => {
+            Ok((files, appended)) => {
                 info!(
                     message_id = journal::RUN_CAPTURED,
                     "Froze the run and captured {} files",
                     files.len()
                 );
-                Ok(Captured { capture, files })
+                self.captured.clone_from(&files);
+                Ok(Captured { capture, files, appended })
             }
-            Err(error @ Error::OutputRefused { .. }) => self.resume(capture).and(Err(error)),
+            Err(error @ (Error::OutputRefused { .. } | Error::DiskFull { .. })) => {
+                self.resume(capture).and(Err(error))
+            }
             Err(error) => {
                 // A run that may be outside its profile is never thawed.
                 let _ = sandbox.cgroup.kill();
@@ -248,26 +262,31 @@ impl Run {
         }
     }
 
-    pub fn resume(&self, capture: CaptureId) -> Result<()> {
-        let Phase::Released(Live { sandbox, .. }) = &self.phase else {
-            return Err(self.out_of_order());
-        };
-        let (current, since) = sandbox.freeze().ok_or_else(|| self.out_of_order())?;
-        if current != capture {
-            return Err(Error::invalid("capture", "this is not the current freeze"));
+    pub async fn copy_files(&self, request: CopyFiles, destinations: Vec<File>) -> Result<()> {
+        let sandbox = self.frozen_for(request.capture)?.0.clone();
+        if !request.files.is_sorted_by(|a, b| a < b)
+            || request.files.last().is_some_and(|last| *last >= self.captured.len())
+        {
+            return Err(Error::invalid("files", "give indices into the capture, in rising order"));
         }
+        let files: Vec<_> = request.files.iter().map(|it| self.captured[*it].clone()).collect();
+        blocking(move || capture::copy(&sandbox.scratch.work, &files, &destinations)).await
+    }
+
+    pub fn resume(&self, capture: CaptureId) -> Result<()> {
+        let (sandbox, frozen_for) = self.frozen_for(capture)?;
         sandbox.cgroup.thaw()?;
         sandbox.set_freeze(None);
         info!(
             message_id = journal::RUN_RESUMED,
-            stillmade_frozen_microseconds = since.elapsed().as_micros() as u64,
+            stillmade_frozen_microseconds = frozen_for.as_micros() as u64,
             "Thawed the run"
         );
         Ok(())
     }
 
     pub async fn stop(self, Stop { early }: Stop) -> Result<Stopped> {
-        let Self { id, mut slot, span, supervisor, trees, phase, template } = self;
+        let Self { id, mut slot, span, supervisor, trees, phase, template, .. } = self;
         let (mut usage, mut may_wait) = (None, false);
         if let Phase::Released(live) = &phase {
             may_wait = early == Some(true) && template.profile.keeps_spare && live.is_spent();
@@ -292,6 +311,18 @@ impl Run {
             spare::restock(supervisor, slot, template);
         }
         Ok(Stopped { usage })
+    }
+
+    /// The sandbox, if `capture` is its current freeze, and how long that has lasted.
+    fn frozen_for(&self, capture: CaptureId) -> Result<(&Arc<Sandbox>, Duration)> {
+        let Phase::Released(Live { sandbox, .. }) = &self.phase else {
+            return Err(self.out_of_order());
+        };
+        let (current, since) = sandbox.freeze().ok_or_else(|| self.out_of_order())?;
+        if current != capture {
+            return Err(Error::invalid("capture", "this is not the current freeze"));
+        }
+        Ok((sandbox, since.elapsed()))
     }
 
     fn out_of_order(&self) -> Error {

@@ -2,6 +2,8 @@
 //!
 //! The copy has no name until it is whole, verified and on disk, so no failure leaves anything.
 
+mod disk;
+
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Seek},
@@ -38,7 +40,9 @@ fn seal() -> io::Result<Result<Digest, Error>> {
 
     let unnamed = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     let copy = File::from(open(FOLDER, unnamed, Mode::empty())?);
-    let found = match HashingWriter::new(&copy).copy(&mut release, manifest.download_bytes) {
+    let found = match HashingWriter::new(disk::Unprivileged(&copy))
+        .copy(&mut release, manifest.download_bytes)
+    {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
             return Ok(Err(Refusal::new("cut-short", "it ends before its image does").into()));
         }

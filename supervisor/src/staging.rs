@@ -12,7 +12,11 @@ use std::{
         unix::fs::{FileExt, fchown},
     },
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
 use rustix::fs::{
@@ -22,12 +26,14 @@ use rustix::fs::{
 use stillmade_policy::layout::STAGED_FILE_UNIX_SECONDS;
 use stillmade_protocol::{
     Digest, HashingWriter, RelativePath,
+    supervisor::{TrimCache, Trimmed},
     tree::{self, Entry, Kind},
 };
 use tempfile::TempDir;
 
 use crate::{
-    error::{Context, Error, Result, storage},
+    disk::{self, Unprivileged},
+    error::{Context, Error, Result, blocking, storage},
     slots::Account,
 };
 
@@ -38,6 +44,9 @@ const MAX_CACHED_TREES: usize = 128;
 
 const DATE: Timespec = Timespec { tv_sec: STAGED_FILE_UNIX_SECONDS, tv_nsec: 0 };
 const DATES: Timestamps = Timestamps { last_access: DATE, last_modification: DATE };
+
+/// The size of all finished trees, whether cached or in use.
+static STAGED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// A verified copy. Dropping it removes the folder, which can take a while.
 pub struct Tree {
@@ -53,27 +62,55 @@ impl Tree {
     }
 }
 
-/// Least recently used first. It lasts as long as this process, so no copy needs a sync.
+impl Drop for Tree {
+    fn drop(&mut self) {
+        STAGED_BYTES.fetch_sub(self.disk_bytes, Ordering::Relaxed);
+    }
+}
+
+/// Each tree with the time of its last use, oldest first. The cache lasts as long as this process,
+/// so no copy needs a sync.
 #[derive(Default)]
-pub struct Cache(Mutex<VecDeque<Arc<Tree>>>);
+pub struct Cache(Mutex<VecDeque<(Arc<Tree>, Instant)>>);
 
 impl Cache {
     pub fn get(&self, digest: Digest, account: &Account) -> Option<Arc<Tree>> {
         let mut trees = self.0.lock().expect("a panic aborts");
-        let index = trees.iter().position(|it| (it.digest, it.uid) == (digest, account.uid))?;
-        let tree = trees.remove(index)?;
-        trees.push_back(tree.clone());
+        let index =
+            trees.iter().position(|(it, _)| (it.digest, it.uid) == (digest, account.uid))?;
+        let (tree, _) = trees.remove(index)?;
+        trees.push_back((tree.clone(), Instant::now()));
         Some(tree)
     }
 
     pub fn insert(&self, tree: Arc<Tree>) {
         let mut trees = self.0.lock().expect("a panic aborts");
-        trees.push_back(tree);
+        trees.push_back((tree, Instant::now()));
         while trees.len() > MAX_CACHED_TREES
-            || trees.iter().map(|tree| tree.disk_bytes).sum::<u64>() > MAX_CACHED_BYTES
+            || trees.iter().map(|(tree, _)| tree.disk_bytes).sum::<u64>() > MAX_CACHED_BYTES
         {
             discard(trees.pop_front());
         }
+    }
+
+    pub async fn trim(&self, TrimCache { bytes, idle_seconds }: TrimCache) -> Result<Trimmed> {
+        let max_idle = idle_seconds.map_or(Duration::MAX, Duration::from_secs);
+        let (mut removed, mut freed_bytes) = (Vec::new(), 0);
+        self.0.lock().expect("a panic aborts").retain(|(tree, used_at)| {
+            // Dropping a tree that a run still uses would free nothing.
+            let goes = Arc::strong_count(tree) == 1
+                && (freed_bytes < bytes.unwrap_or(0) || used_at.elapsed() >= max_idle);
+            if goes {
+                freed_bytes += tree.disk_bytes;
+                removed.push(tree.clone());
+            }
+            !goes
+        });
+        blocking(move || {
+            drop(removed);
+            Ok(Trimmed { freed_bytes, staged_bytes: STAGED_BYTES.load(Ordering::Relaxed) })
+        })
+        .await
     }
 }
 
@@ -97,14 +134,19 @@ pub struct Copy {
 
 impl Copy {
     pub fn begin(digest: Digest, account: Account) -> Result<Self> {
-        let folder =
-            TempDir::new_in(FOLDER).map_err(|it| storage("make a folder to stage in", it))?;
+        let make =
+            || disk::check_room(File::open(FOLDER)?, 0).and_then(|()| TempDir::new_in(FOLDER));
+        let folder = make().map_err(|it| storage("make a folder to stage in", it))?;
         let root = File::open(folder.path()).context("open the folder to stage in")?.into();
         let writer = Writer { account, root, open: Vec::new(), offset: 0 };
-        Ok(Self { digest, folder, builder: tree::Builder::default(), writer })
+        Ok(Self { digest, folder, builder: tree::Builder::for_staging(), writer })
     }
 
-    pub fn add(&mut self, entries: Vec<Entry>, contents: &File) -> Result<()> {
+    pub fn add(&mut self, entries: Vec<Entry>, contents: &File, offset: Option<u64>) -> Result<()> {
+        if offset.is_some_and(|it| i64::try_from(it).is_err()) {
+            return Err(Error::invalid("offset", "no file is so long"));
+        }
+        self.writer.offset = offset.unwrap_or(self.writer.offset);
         for Entry { executable, kind, length, path, sha256 } in entries {
             let copy = |path: &RelativePath| {
                 let found = self.writer.write(path, kind, executable, length, contents);
@@ -124,13 +166,15 @@ impl Copy {
     }
 
     pub fn finish(mut self) -> Result<Tree> {
-        let disk_bytes = self.builder.disk_bytes();
-        let digest = self.builder.finish().write(io::sink()).context("hash the inventory")?;
+        let inventory = self.builder.finish();
+        let digest = inventory.write(io::sink()).context("hash the inventory")?;
         if digest != self.digest {
             let reason = format!("the copy's digest is {digest}, not {}", self.digest);
             return Err(Error::TreeMismatch { reason });
         }
         self.writer.finish().context("finish staging")?;
+        let disk_bytes = inventory.disk_bytes();
+        STAGED_BYTES.fetch_add(disk_bytes, Ordering::Relaxed);
         Ok(Tree { folder: self.folder, digest, uid: self.writer.account.uid, disk_bytes })
     }
 }
@@ -167,6 +211,8 @@ impl Writer {
         contents: &File,
     ) -> io::Result<Digest> {
         let (folder, name) = path.split();
+        // Folders, links and empty files take room too.
+        disk::check_room(&self.root, 0)?;
         self.enter(folder)?;
         let bytes = ReadAt { file: contents, offset: self.offset };
         self.offset += length;
@@ -181,7 +227,7 @@ impl Writer {
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(openat(self.folder(), name, flags, Mode::empty())?);
-        let digest = HashingWriter::new(&file).copy(bytes, length)?;
+        let digest = HashingWriter::new(Unprivileged(&file)).copy(bytes, length)?;
         self.hand_over(file, if executable { 0o755 } else { 0o644 })?;
         Ok(digest)
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from disk import full_disk
 from worker import (
     COMPUTE,
     DATA,
@@ -253,6 +254,41 @@ def test_a_capture_keeps_to_its_count_its_period_and_its_mount(supervisor, file)
         assert refused(wanted)["refusal"] == reason
     supervisor.call("Capture", files=[])
     assert refused({"path": "out"}) == {"phase": "frozen"}
+
+
+def test_what_has_no_room_is_only_listed_and_is_copied_on_request(supervisor, file):
+    def copy(**parameters):
+        return supervisor.call("CopyFiles", [file.fileno()], **parameters)
+
+    prepare(supervisor)
+    release(supervisor, "sh", "-ec", "for it in a b c; do printf $it > $it; done")
+    assert supervisor.call("Wait")["ending"]["code"] == 0
+    wanted = [{"path": it} for it in "abc"]
+    listed = supervisor.call("Capture", [file.fileno()], files=wanted, roomBytes=2)
+    assert not listed["appended"]
+    assert listed["files"][1]["sha256"] == hashlib.sha256(b"b").hexdigest()
+    capture, other = listed["capture"], "00000000-0000-4000-8000-000000000000"
+    for freeze, files in [(other, [0]), (capture, [3]), (capture, [0, 0]), (capture, [1, 0])]:
+        assert refusal(copy, capture=freeze, files=files).name == "InvalidRequest"
+    copy(capture=capture, files=[0, 2])
+    supervisor.call("Resume", capture=capture)
+    assert refusal(copy, capture=capture, files=[1]).name == "OutOfOrder"
+    assert os.pread(file.fileno(), 9, 0) == b"ac"
+
+
+def test_root_writes_nothing_into_the_blocks_that_are_reserved_for_it(supervisor):
+    with tempfile.TemporaryFile(dir=DATA, buffering=0) as file:
+        file.write(content := os.urandom(16))
+        prepare(supervisor)
+        with full_disk(even_for_root=False), supervisor_connection() as other:
+            assert refusal(stage, supervisor, file, [entry("a", content)]).name == "DiskFull"
+            assert refusal(prepare, other, "linux-cmake-offline/1").name == "DiskFull"
+            release(supervisor, "sh", "-c", "echo > out; sleep 600")
+            until(job_is_alive)
+            refused = refusal(supervisor.call, "Capture", [file.fileno()], files=[{"path": "out"}])
+            assert (refused.name, file.tell()) == ("DiskFull", len(content))
+        # The run has gone on.
+        assert supervisor.call("Capture", [file.fileno()], files=[{"path": "out"}])["appended"]
 
 
 def test_nothing_is_captured_from_a_run_that_was_killed(supervisor, file):

@@ -114,7 +114,7 @@ def test_assets_carry_over_beyond_what_scratch_holds(place):
         ("touch a; head -c 5M /dev/zero > b", "output-too-large"),
         ("touch a b; mkdir media; mkfifo media/pipe", "output-not-regular"),
         ("touch a b; mkdir media; touch media/$(printf '\\351')", "output-bad-name"),
-        ("touch a b; mkdir media; cd media; seq 300 | xargs touch", "output-too-many"),
+        ("touch a b; mkdir media; cd media; seq 10001 | xargs touch", "output-too-many"),
         ("touch a b; exit 1", "exit-status"),
     ],
 )

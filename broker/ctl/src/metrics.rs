@@ -83,13 +83,16 @@ fn render(
         page.sample("_count", &[profile], count);
     }
 
-    let Storage { records, blobs, trees, runtimes, free } = storage;
+    let Storage { records, blobs, trees, runtimes, staged, reserved, free } = storage;
     page.family("store_bytes", "gauge", "What the worker stores.");
     for (part, bytes) in
         [("records", records), ("blobs", blobs), ("trees", trees), ("runtimes", runtimes)]
     {
         page.sample("", &[("part", part)], bytes);
     }
+    staged.iter().for_each(|bytes| page.sample("", &[("part", "staged")], bytes));
+    page.family("reserved_bytes", "gauge", "What is promised to writes, or kept for saves.")
+        .sample("", &[], reserved);
     page.family("free_bytes", "gauge", "What is left on the store's disk.").sample("", &[], free);
     page.text
 }

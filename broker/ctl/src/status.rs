@@ -20,7 +20,7 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
     output.document(&document);
 
     let wire::Status { draining, profiles, unknown, receipts, head, storage } = status;
-    let Storage { records, blobs, trees, runtimes, free } = storage;
+    let Storage { records, blobs, trees, runtimes, staged, reserved, free } = storage;
     let names: Vec<_> = about.runtimes.iter().map(|it| it.name.as_str()).collect();
     let line = |label: &str, value: String| output.text(&format!("{label:9} {value}\n"));
     line(
@@ -35,9 +35,11 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
     line(
         "Store",
         format!(
-            "{}, and {} of runtimes; {} free",
+            "{}, {} of staged copies, and {} of runtimes; {} reserved, {} free",
             size(records + blobs + trees),
+            staged.map_or("an unknown amount".into(), size),
             size(runtimes),
+            size(reserved),
             size(free)
         ),
     );

@@ -3,7 +3,10 @@
 use std::{fs::File, io, os::fd::AsFd, sync::Arc, time::Duration};
 
 use serde_json::json;
-use stillmade_lifecycle::{Shell, ledger::Submission};
+use stillmade_lifecycle::{
+    Shell,
+    ledger::{Ledger, Submission},
+};
 use stillmade_protocol::{
     admin::{
         AcceptTool, BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind,
@@ -15,7 +18,9 @@ use stillmade_protocol::{
 use stillmade_session::Closing;
 
 use crate::{
-    Broker, authoring, key,
+    Broker, authoring,
+    interrupt::{self, Interrupt},
+    key,
     runtimes::{self, Work},
     upkeep,
 };
@@ -24,18 +29,31 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
     use Request::*;
     let (lifecycle, mut shell) = (&broker.lifecycle, None);
     while let Some(Call { request, descriptors, mode, .. }) = server.next().await? {
+        if interrupt::is_abandoned(&mut server, mode).await {
+            break;
+        }
+        let interrupt = Interrupt::default();
         /// Sends the future's result, as `$reply` if there is one.
         macro_rules! answer {
-            ($future:expr $(, $reply:expr)?) => {
-                server.answer($future.await$(.map($reply))?.map_err(Error::from)).await
-            };
+            ($future:expr $(, $reply:expr)?) => {{
+                let result = interrupt.watch(&mut server, mode, $future).await;
+                server.answer(result$(.map($reply))?.map_err(Error::from)).await
+            }};
         }
         let (file, done) = (descriptors.into_iter().next().map(File::from), |()| Empty {});
+        if matches!(request, InstallRuntime(_) | RepairRuntime(_) | RemoveRuntime(_)) {
+            // Another install can take an hour, and this call's client may not wait for so long.
+            drop(interrupt.watch(&mut server, mode, broker.runtimes.lock()).await);
+            interrupt.check()?;
+        }
         match request {
-            Collect(it) => answer!(upkeep::collect(broker, *it)),
+            Collect(it) => answer!(upkeep::collect(broker, *it, interrupt.clone())),
             Check(_) => answer!(upkeep::check(broker)),
-            Backup(_) => answer!(upkeep::backup(broker, file)),
-            Restore(it) => answer!(upkeep::restore(broker, file, it.keep_newer == Some(true))),
+            Backup(_) => answer!(upkeep::backup(broker, file, interrupt.clone())),
+            Restore(it) => {
+                let keep_newer = it.keep_newer == Some(true);
+                answer!(upkeep::restore(broker, file, keep_newer, interrupt.clone()))
+            }
             ListUnknown(_) => answer!(lifecycle.unknowns(), |jobs| UnknownJobs { jobs }),
             Resolve(it) => answer!(resolve(broker, *it), done),
 
@@ -62,12 +80,13 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
             AwaitDebug(_) => await_debug(&mut server, shell.take()).await,
 
             RotateKey(_) => {
-                let _turn = broker.upkeep.lock().await;
-                answer!(lifecycle.with(key::rotate), |key| Rotated { key })
+                answer!(change_keys(broker, &interrupt, key::rotate), |key| Rotated { key })
             }
             RevokeKey(it) => {
-                let _turn = broker.upkeep.lock().await;
-                answer!(lifecycle.with(move |ledger| key::revoke(ledger, it.key)), done)
+                answer!(
+                    change_keys(broker, &interrupt, move |ledger| key::revoke(ledger, it.key)),
+                    done
+                )
             }
 
             PlanRuntime(it) => answer!(runtimes::plan(broker, it.name, file)),
@@ -98,6 +117,16 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
         }?;
     }
     Ok(())
+}
+
+async fn change_keys<T: Send + 'static, E: From<io::Error> + Send + 'static>(
+    broker: &Broker,
+    interrupt: &Interrupt,
+    change: impl FnOnce(&Ledger) -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    let _turn = broker.upkeep.lock().await;
+    interrupt.check()?;
+    broker.lifecycle.with(change).await
 }
 
 async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Result<(), Error> {

@@ -10,9 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_protocol::{
     Digest,
     varlink::Server,
-    worker::{
-        BlobPart, Download, Downloading, Error, GetBlob, MAX_BLOB_BYTES, PutBlob, Request, Stored,
-    },
+    worker::{BlobPart, Download, Downloading, Error, GetBlob, PutBlob, Request, Stored},
 };
 use stillmade_store::Store;
 use tokio::io::AsyncReadExt;
@@ -21,7 +19,6 @@ pub const CHUNK_BYTES: u64 = 1 << 20;
 
 pub fn put(store: &Store, PutBlob { base64 }: PutBlob) -> Result<Stored, Error> {
     let bytes = stillmade_jobs::decode_base64("base64", &base64)?;
-    check_room(store, bytes.len() as u64)?;
     Ok(Stored { blob: store.content.put(&bytes)? })
 }
 
@@ -60,11 +57,4 @@ fn open(store: &Store, blob: Digest, offset: Option<u64>) -> Result<(File, u64),
     let rest = length.checked_sub(offset).ok_or_else(too_far)?;
     file.seek(SeekFrom::Start(offset))?;
     Ok((file, rest))
-}
-
-pub fn check_room(store: &Store, length: u64) -> Result<(), Error> {
-    if length > MAX_BLOB_BYTES {
-        return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
-    }
-    Ok(store.content.check_room(length)?)
 }

@@ -1,8 +1,9 @@
-//! Collects, checks, backs up and restores the store, one at a time.
+//! Collects, checks, backs up and restores the store for the admin.
+//!
+//! These may all run at once. The store pins what each is reading, so none waits for another's client.
 
 use std::{fs::File, io, time::Duration};
 
-use stillmade_jobs::releases::discard_downloads;
 use stillmade_lifecycle::Setback;
 use stillmade_protocol::{
     Digest,
@@ -13,32 +14,37 @@ use stillmade_protocol::{
 use stillmade_store::Store;
 use tracing::info;
 
-use crate::Broker;
+use crate::{Broker, interrupt::Interrupt};
 
-const DAY_SECONDS: u32 = 24 * 60 * 60;
-const KEEP_RESULTS_SECONDS: u32 = 30 * DAY_SECONDS;
+/// On a disk that is nearly full, this also evicts all that can be.
+pub async fn collect(
+    broker: &Broker,
+    request: Collect,
+    interrupt: Interrupt,
+) -> Result<Collected, Error> {
+    let (retention, seconds) = (&broker.config.store, |it: u32| Duration::from_secs(it.into()));
+    let results = request.keep_results_seconds.map_or(retention.keep_results(), seconds);
+    let uploads = request.keep_uploads_seconds.map_or(retention.keep_uploads(), seconds);
+    let collect = move |store: &Store| -> io::Result<_> {
+        let mut collected = Collected::default();
+        // Eviction comes first, since expiring results needs room for their transactions.
+        if store.is_nearly_full() {
+            store.evict_all(&mut collected)?;
+        }
+        store.collect_while(results, uploads, &|| interrupt.check(), &mut collected)?;
+        Ok(collected)
+    };
+    Ok(broker.store.with(collect).await.inspect(announce)?)
+}
 
-pub async fn collect(broker: &Broker, request: Collect) -> Result<Collected, Error> {
-    let seconds =
-        |given: Option<u32>, default| Duration::from_secs(given.unwrap_or(default).into());
-    let results = seconds(request.keep_results_seconds, KEEP_RESULTS_SECONDS);
-    let uploads = seconds(request.keep_uploads_seconds, DAY_SECONDS);
-    let _turn = broker.upkeep.lock().await;
-    let mut collected = broker.store.with(move |store| store.collect(results, uploads)).await?;
-    // During an install, its download is not abandoned.
-    if let Ok(_turn) = broker.runtimes.try_lock() {
-        collected.bytes += broker.store.with(move |_| discard_downloads(uploads)).await?;
-    }
-    let Collected { results, bytes, .. } = collected;
+pub fn announce(Collected { results, bytes, .. }: &Collected) {
     info!(
         message_id = journal::STORE_COLLECTED,
         "Expired {results} results, and freed {bytes} bytes"
     );
-    Ok(collected)
 }
 
 pub async fn check(broker: &Broker) -> Result<Checked, Error> {
-    let _turn = broker.upkeep.lock().await;
     let mut checked = broker.lifecycle.with(|ledger| ledger.check_store()).await?;
     let missing = broker.store.with(missing_runtimes).await?.into_iter();
     checked
@@ -52,10 +58,17 @@ pub async fn check(broker: &Broker) -> Result<Checked, Error> {
     Ok(checked)
 }
 
-pub async fn backup(broker: &Broker, file: Option<File>) -> Result<BackedUp, Error> {
+pub async fn backup(
+    broker: &Broker,
+    file: Option<File>,
+    interrupt: Interrupt,
+) -> Result<BackedUp, Error> {
     let file = file.ok_or_else(no_file)?;
-    let _turn = broker.upkeep.lock().await;
-    let done = broker.store.with(|store| store.backup(file)).await?;
+    let write = move |store: &Store| {
+        let metadata = file.metadata()?;
+        store.backup(store.content.space.meter(interrupt.wrap(file)?, &metadata)?)
+    };
+    let done = broker.store.with(write).await?;
     info!(
         message_id = journal::STORE_BACKED_UP,
         "Backed up {} bytes in {} files", done.bytes, done.files
@@ -67,9 +80,9 @@ pub async fn restore(
     broker: &Broker,
     file: Option<File>,
     keep_newer: bool,
+    interrupt: Interrupt,
 ) -> Result<Restored, Error> {
-    let (file, lifecycle) = (file.ok_or_else(no_file)?, &broker.lifecycle);
-    let _turn = broker.upkeep.lock().await;
+    let (file, lifecycle) = (interrupt.wrap(file.ok_or_else(no_file)?)?, &broker.lifecycle);
     let backup =
         broker.store.with(|store| store.unpack(file)).await.map_err(|error| {
             match error.kind() {
@@ -77,6 +90,8 @@ pub async fn restore(
                 _ => error.into(),
             }
         })?;
+    let _turn = broker.upkeep.lock().await;
+    interrupt.check()?;
     let restored = lifecycle.with(move |ledger| ledger.merge(backup, keep_newer)).await?;
     info!(
         message_id = journal::STORE_RESTORED,

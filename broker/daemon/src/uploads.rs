@@ -1,4 +1,6 @@
 //! Takes a large blob as raw bytes, in flat memory. One with a name outlasts its connection.
+//!
+//! Its room is reserved before its first byte, so uploads that are admitted together all fit.
 
 use std::{
     collections::HashMap,
@@ -10,16 +12,12 @@ use std::{
 use stillmade_protocol::{
     HashingWriter, RequestId,
     varlink::Server,
-    worker::{Error, Request, Upload, Uploaded},
+    worker::{Error, MAX_BLOB_BYTES, Request, Upload, Uploaded},
 };
-use stillmade_store::{NewBlob, Store};
-use tempfile::NamedTempFile;
+use stillmade_store::{NewBlob, Priority, Reservation, Store, TempFile, file_cost};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{
-    Broker,
-    blobs::{CHUNK_BYTES, check_room},
-};
+use crate::{Broker, blobs::CHUNK_BYTES};
 
 /// An upload that stalls gives its connection back.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(300);
@@ -33,7 +31,7 @@ type Shared = Arc<tokio::sync::Mutex<Transfer>>;
 
 struct Transfer {
     /// An error once a write has failed, or the transfer is over.
-    file: io::Result<HashingWriter<NamedTempFile>>,
+    file: io::Result<HashingWriter<TempFile>>,
     length: u64,
     received: u64,
     /// Counts its connections. Only the newest may write, since an older may be dead unnoticed.
@@ -46,10 +44,27 @@ pub async fn upload(
     server: &mut Server<Request>,
     request: Upload,
 ) -> io::Result<()> {
-    let (shared, turn, mut received) = match begin(broker, &request).await {
+    let (shared, turn, received) = match begin(broker, &request).await {
         Ok(begun) => begun,
         Err(error) => return server.refuse(error).await,
     };
+    let outcome = receive(broker, server, &request, &shared, turn, received).await;
+    // A transfer that may never be resumed must not keep others from the room for its rest.
+    let mut transfer = shared.lock().await;
+    if transfer.turn == turn {
+        transfer.reservation().into_iter().for_each(|it| it.spend(u64::MAX));
+    }
+    outcome
+}
+
+async fn receive(
+    broker: &Broker,
+    server: &mut Server<Request>,
+    request: &Upload,
+    shared: &Shared,
+    turn: u64,
+    mut received: u64,
+) -> io::Result<()> {
     server.reply(Uploaded { blob: None, offset: Some(received) }).await?;
 
     // After a failed write the rest is still read, so that the client gets to hear the error.
@@ -64,7 +79,7 @@ pub async fn upload(
         }
         chunk = broker.store.with(move |_| transfer.append(chunk)).await;
     }
-    request.resume.iter().for_each(|name| broker.uploads.forget(name, &shared));
+    request.resume.iter().for_each(|name| broker.uploads.forget(name, shared));
     let file = shared.lock().await.take();
     let finish = |store: &Store| {
         let (file, digest) = file?.finish();
@@ -79,13 +94,17 @@ pub async fn upload(
 /// Also returns this connection's turn, and how much has arrived before it.
 async fn begin(broker: &Arc<Broker>, request: &Upload) -> Result<(Shared, u64, u64), Error> {
     let Upload { length, ref resume } = *request;
+    if length > MAX_BLOB_BYTES {
+        return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
+    }
     let known = resume.as_ref().and_then(|name| broker.uploads.table().get(name).cloned());
     let shared = match known {
         Some(shared) => shared,
         None => {
-            let create = move |store: &Store| -> Result<_, Error> {
-                check_room(store, length)?;
-                Ok(store.content.blob_file()?)
+            let create = move |store: &Store| {
+                store
+                    .content
+                    .temp_file(store.content.space.reserve(file_cost(length), Priority::New)?)
             };
             let file = Ok(HashingWriter::new(broker.store.with(create).await?));
             let transfer =
@@ -95,12 +114,20 @@ async fn begin(broker: &Arc<Broker>, request: &Upload) -> Result<(Shared, u64, u
             shared
         }
     };
-    let mut transfer = shared.lock().await;
+    let mut transfer = shared.clone().lock_owned().await;
     if transfer.length != length {
         return Err(Error::invalid("length", format!("that upload has {} bytes", transfer.length)));
     }
-    (transfer.turn, transfer.active_at) = (transfer.turn + 1, Instant::now());
-    Ok((shared.clone(), transfer.turn, transfer.received))
+    let take_over = move |_: &Store| {
+        let rest = length - transfer.received;
+        // A new transfer has its room already, and one that was cut has given it back.
+        if let Some(reservation) = transfer.reservation().filter(|it| it.bytes() < rest) {
+            reservation.grow_to(rest)?;
+        }
+        (transfer.turn, transfer.active_at) = (transfer.turn + 1, Instant::now());
+        Ok((shared, transfer.turn, transfer.received))
+    };
+    broker.store.with(take_over).await
 }
 
 fn keep(broker: &Arc<Broker>, name: &RequestId, shared: &Shared) -> Result<(), Error> {
@@ -142,7 +169,11 @@ impl Transfer {
         chunk
     }
 
-    fn take(&mut self) -> io::Result<HashingWriter<NamedTempFile>> {
+    fn reservation(&mut self) -> Option<&mut Reservation> {
+        self.file.as_mut().ok().map(|file| file.get_mut().reservation())
+    }
+
+    fn take(&mut self) -> io::Result<HashingWriter<TempFile>> {
         std::mem::replace(&mut self.file, Err(io::Error::other("the upload is over")))
     }
 }

@@ -54,9 +54,9 @@ pub fn assemble(
 
     let offsets: BTreeMap<_, _> =
         installed.inventory.located().map(|(it, at)| (&it.path, at)).collect();
-    let (mut stored, contents) =
+    let (mut stored, mut contents) =
         (store.content.tree(install_tree)?.contents, store.content.tree_file()?);
-    let (mut builder, mut output) = (Builder::default(), BufWriter::new(contents.as_file()));
+    let (mut builder, mut output) = (Builder::default(), BufWriter::new(&mut contents));
     for (path, content) in files {
         let (bytes, length, executable): (Box<dyn Read>, _, _) = match content {
             Content::Text(text) => {
@@ -67,7 +67,6 @@ pub fn assemble(
                 (Box::new(&stored), entry.length, entry.executable)
             }
         };
-        store.content.check_room(length)?;
         let added = builder.add(path, Kind::File, executable, length, bytes, &mut output);
         added.map_err(|error| crate::files::refusal("files", error))?;
     }

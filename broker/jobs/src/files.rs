@@ -1,14 +1,15 @@
 //! Stores the files that a request brings, inline or as blobs.
 
-use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::io::{self, BufWriter, Cursor, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use stillmade_lifecycle::{Bytes, Tree};
 use stillmade_protocol::{
-    Digest,
+    Digest, HashingWriter,
     tree::{self, Kind},
     worker::{Error, File, OutputFile},
 };
-use stillmade_store::{NewBlob, NewTree, Store};
+use stillmade_store::{Draft, NewTree, Store};
 
 pub fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>, Error> {
     BASE64_STANDARD
@@ -16,16 +17,66 @@ pub fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>, Error> {
         .map_err(|error| Error::invalid(field, format!("not Base64: {error}")))
 }
 
+/// A request's files, as a job is given them.
+pub(crate) struct Given {
+    pub tree: Tree,
+    /// The digest that the files would have as one sealed tree.
+    pub digest: Digest,
+    /// The blobs and the tree in which their content is stored.
+    pub needs: Vec<Digest>,
+}
+
 /// As one tree.
 pub(crate) fn seal(store: &Store, field: &str, files: Vec<File>) -> Result<Digest, Error> {
-    let mut files: Vec<_> = files.into_iter().enumerate().collect();
-    files.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path));
-    let contents = store.content.tree_file()?;
-    let (mut builder, mut output) = (tree::Builder::default(), BufWriter::new(contents.as_file()));
-    for (index, file) in files {
-        let field = format!("{field}[{index}]");
+    seal_in_order(store, in_path_order(field, files))
+}
+
+/// Seals only the inline files. The others are staged from their blobs, and so not stored again.
+pub(crate) fn give(store: &Store, field: &str, files: Vec<File>) -> Result<Given, Error> {
+    let (mut all, mut inline, mut loose) = (tree::Builder::default(), Vec::new(), Vec::new());
+    for (field, file) in in_path_order(field, files) {
         let (bytes, length) = open(store, &field, &file)?;
-        store.content.check_room(length)?;
+        let hash = |_: &_| HashingWriter::new(io::sink()).copy(bytes, length);
+        let executable = file.executable == Some(true);
+        let added = all.add_with(file.path.clone(), Kind::File, executable, length, hash);
+        let sha256 = added.map_err(|error| refusal(&field, error))?;
+        match file.blob {
+            Some(blob) if blob != sha256 => return Err(damaged(&field)),
+            Some(blob) => loose.push((
+                OutputFile { path: file.path, sha256, length, executable },
+                Bytes::At(store.content.blob_path(blob)),
+            )),
+            None => inline.push((field, file)),
+        }
+    }
+    let mut needs: Vec<_> = loose.iter().map(|(file, _)| file.sha256).collect();
+    let mut parts = vec![(None, Tree::Loose(loose))];
+    if !inline.is_empty() {
+        let sealed = seal_in_order(store, inline)?;
+        needs.push(sealed);
+        parts.push((None, Tree::Stored(sealed)));
+    }
+    Ok(Given { tree: Tree::Joined(parts), digest: all.finish().write(io::sink())?, needs })
+}
+
+/// The uploads that the files name.
+pub(crate) fn uploads(files: &[File]) -> Vec<Digest> {
+    files.iter().filter_map(|file| file.blob).collect()
+}
+
+/// Each file comes with the name that an error gives it.
+fn in_path_order(field: &str, files: Vec<File>) -> Vec<(String, File)> {
+    let name = |(index, file)| (format!("{field}[{index}]"), file);
+    let mut files: Vec<(_, File)> = files.into_iter().enumerate().map(name).collect();
+    files.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path));
+    files
+}
+
+fn seal_in_order(store: &Store, files: Vec<(String, File)>) -> Result<Digest, Error> {
+    let mut builder = tree::Builder::default();
+    let mut output = BufWriter::new(store.content.tree_file()?);
+    for (field, file) in files {
+        let (bytes, length) = open(store, &field, &file)?;
         let executable = file.executable == Some(true);
         match builder.add(file.path, Kind::File, executable, length, bytes, &mut output) {
             Ok(sha256) if file.blob.is_some_and(|blob| blob != sha256) => {
@@ -35,8 +86,7 @@ pub(crate) fn seal(store: &Store, field: &str, files: Vec<File>) -> Result<Diges
             Err(error) => return Err(refusal(&field, error)),
         }
     }
-    output.flush()?;
-    drop(output);
+    let contents = output.into_inner().map_err(io::Error::from)?;
     Ok(store.content.seal(NewTree { inventory: builder.finish(), contents })?)
 }
 
@@ -52,25 +102,17 @@ pub(crate) fn receive(
     store: &Store,
     field: &str,
     file: File,
-) -> Result<(OutputFile, Option<NewBlob>), Error> {
+) -> Result<(OutputFile, Draft), Error> {
     let (bytes, length) = open(store, field, &file)?;
-    let (sha256, new) = match file.blob {
-        Some(blob) => (
-            store.content.verify_blob(blob).map(|()| blob).map_err(|error| match error.kind() {
-                io::ErrorKind::InvalidData => damaged(field),
-                _ => error.into(),
-            })?,
-            None,
-        ),
+    let (sha256, draft) = match file.blob {
+        Some(blob) => (blob, store.content.reuse(blob).ok_or_else(|| damaged(field))?),
         None => {
-            store.content.check_room(length)?;
-            store.content.receive(bytes, length).map(|new| (new.digest(), Some(new)))?
+            let (copy, digest) = store.content.copy_to_file(bytes, length)?;
+            (digest, Draft::of(copy, digest))
         }
     };
-    Ok((
-        OutputFile { path: file.path, sha256, length, executable: file.executable == Some(true) },
-        new,
-    ))
+    let executable = file.executable == Some(true);
+    Ok((OutputFile { path: file.path, sha256, length, executable }, draft))
 }
 
 fn open(store: &Store, field: &str, file: &File) -> Result<(Box<dyn Read>, u64), Error> {

@@ -15,7 +15,7 @@ use stillmade_protocol::{
     worker::{Error, File, Object, PackageDetails, SealPackage, Standing},
 };
 use stillmade_receipt::{Claim, Predicate, canonical};
-use stillmade_store::{Document, NewBlob, Records, Store};
+use stillmade_store::{Document, NewBlob, Priority, Records, Store};
 use tracing::info;
 
 use crate::{document, files, path, runtimes};
@@ -65,8 +65,11 @@ pub fn seal(store: &Store, request: SealPackage) -> Result<Digest, Error> {
         return Err(Error::invalid("files", format!("{path:?} is {fault}")));
     }
     files.extend(own.into_iter().map(|(path, text)| File::of_text(path, text)));
+    let uploads = files::uploads(&files);
     let package = files::seal(store, "files", files)?;
-    record(store, package, &manifest, &raw).map(|()| package)
+    record(store, package, &manifest, &raw)?;
+    store.content.mark_used(uploads);
+    Ok(package)
 }
 
 /// Also returns the files that the worker adds. The manifest is among them in canonical form, so
@@ -178,9 +181,9 @@ fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Er
 pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
     let listed = BTreeSet::from_iter(store.read(|it| Package::load(it, package))?.manifest.files);
     let stillmade_store::Tree { inventory, contents } = store.content.tree(package)?;
-    store.content.check_room(contents.metadata()?.len())?;
-    let file = store.content.blob_file()?;
-    let mut archive = tar::Builder::new(HashingWriter::new(BufWriter::new(file.as_file())));
+    let reservation = store.content.space.reserve(contents.metadata()?.len(), Priority::New)?;
+    let mut file = store.content.temp_file(reservation)?;
+    let mut archive = tar::Builder::new(HashingWriter::new(BufWriter::new(&mut file)));
     let mut contents = BufReader::new(contents);
     for Entry { path, length, executable, .. } in inventory.entries() {
         let mut header = tar::Header::new_gnu();

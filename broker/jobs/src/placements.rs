@@ -12,7 +12,7 @@ use stillmade_protocol::{
         Revision, Run, Terms,
     },
 };
-use stillmade_store::{Applied, Records, Store};
+use stillmade_store::{Applied, Draft, Records, Store};
 
 use crate::{
     Scope, Sitting, files,
@@ -118,11 +118,13 @@ pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revis
     if schema_version != own.schema_version && manifest.migration(schema_version).is_none() {
         return Err(Error::invalid("schemaVersion", "the package has no migration from it"));
     }
-    let (mut described, mut blobs) = (Vec::new(), Vec::new());
+    // Even an import of nothing but uploads writes an inventory and records.
+    store.content.check_room(0)?;
+    let (uploads, mut described, mut drafts) = (files::uploads(&files), Vec::new(), Vec::new());
     for (index, file) in files.into_iter().enumerate() {
-        let (file, blob) = files::receive(store, &format!("files[{index}]"), file)?;
+        let (file, draft) = files::receive(store, &format!("files[{index}]"), file)?;
         described.push(file);
-        blobs.extend(blob);
+        drafts.push(draft);
     }
     // The manifest does not say what an earlier version's documents were called.
     if schema_version == own.schema_version {
@@ -138,8 +140,11 @@ pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revis
     let (state, inventory) = keeper
         .describe(store, described, Origin::Import)?
         .map_err(|it| Error::invalid("files", it))?;
+    let mut blobs = Draft::confirm_all(drafts)?;
     blobs.push(inventory);
-    ledger.import(&project, &placement, revision, state, blobs)
+    let imported = ledger.import(&project, &placement, revision, state, blobs)?;
+    store.content.mark_used(uploads);
+    Ok(imported)
 }
 
 fn check_documents(state: &State, files: &[OutputFile]) -> Result<(), String> {

@@ -11,7 +11,7 @@ use stillmade_protocol::{
 };
 use stillmade_receipt::{EditedFile, Edits, Private, Source, digest};
 use stillmade_source::{
-    self as git, Choice, Container, Files, Sealed, archive, data, edits, preflight,
+    self as git, Choice, Container, Files, Scratch, Sealed, archive, data, edits, preflight,
 };
 use stillmade_store::{Document, NewTree, Records, Store};
 use tracing::info;
@@ -26,14 +26,25 @@ pub fn seal(store: &Store, request: SealSource) -> Result<SealedSource, Error> {
     let SealSource { bundle, commit, submodule_bundles, without_submodules, data } = request;
     data.iter().try_for_each(data::validate).map_err(|it| it.within("data"))?;
     let (mut containers, mut total) = (Vec::new(), 0);
-    for blob in [bundle].into_iter().chain(submodule_bundles.into_iter().flatten()) {
+    let uploads =
+        Vec::from_iter([bundle].into_iter().chain(submodule_bundles.into_iter().flatten()));
+    for &blob in &uploads {
         total += store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?.1;
         containers.push(Container::Bundle(store.content.blob_path(blob)));
     }
     store.content.check_room(total)?;
     let without_submodules = &without_submodules.unwrap_or_default();
     let choice = Choice { url: None, without_submodules, data: data.as_ref() };
-    Ok(verify(store, &containers, commit.as_deref(), choice, None)??)
+    let sealed = verify(store, &containers, commit.as_deref(), choice, None)??;
+    store.content.mark_used(uploads);
+    Ok(sealed)
+}
+
+/// For the temporary files of unpacking, which can be far larger than what is unpacked.
+pub(crate) fn scratch(store: &Store) -> Scratch {
+    let space = store.content.space.clone();
+    let allocate = move |file: &_, offset, length| space.allocate(file, offset, length);
+    Scratch::new(store.content.incoming(), allocate)
 }
 
 /// The inner error is the source's own fault.
@@ -44,10 +55,9 @@ pub(crate) fn verify(
     choice: Choice,
     private: Option<Private>,
 ) -> Result<Result<SealedSource, git::Error>, Error> {
-    let contents = store.content.tree_file()?;
+    let mut contents = store.content.tree_file()?;
     let Sealed { commit, inventory, submodules, missing } =
-        match git::seal(containers, revision, choice, store.content.incoming(), contents.as_file())
-        {
+        match git::seal(containers, revision, choice, scratch(store), &mut contents) {
             Ok(sealed) => sealed,
             Err(error) if error.is_worker_fault() => return Err(error.into()),
             Err(error) => return Ok(Err(error)),
@@ -116,13 +126,13 @@ pub fn seal_preview(
     let (file, length) =
         store.content.blob(archive)?.ok_or_else(|| Error::not_found("blob", archive))?;
     store.content.check_room(length)?;
-    let contents = store.content.tree_file()?;
-    let inventory =
-        archive::seal(file, archive::Top::Source, store.content.incoming(), contents.as_file())?;
+    let mut contents = store.content.tree_file()?;
+    let inventory = archive::seal(file, archive::Top::Source, scratch(store), &mut contents)?;
     let files = inventory.entries().len();
     let preview = store.content.seal(NewTree { inventory, contents })?;
     store
         .write(|records| records.add_document(Document::Preview, preview, preview, &Preview {}))?;
+    store.content.mark_used([archive]);
     info!(message_id = journal::PREVIEW_SEALED, stillmade_tree = %preview, "Sealed archive {archive} as a preview");
     Ok(SealedPreview { preview, files })
 }

@@ -3,7 +3,7 @@
 use std::{
     io,
     net::TcpStream,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{BorrowedFd, OwnedFd},
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -13,13 +13,14 @@ use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CaptureId, Label, RelativePath, RunId,
     supervisor::{
-        self, Capture, Cause, Command, Ending, Error, Period, Prepare, Refusal, Release, Request,
-        Resume, Stop, Wait, Wanted,
+        self, Cause, Command, Ending, Error, Period, Prepare, Refusal, Release, Request, Resume,
+        Stop, Wait, Wanted,
     },
     varlink::{CallError, Client, Method, Mode},
     worker::{Checkpointed, Failure, Outcome, Usage},
 };
 use stillmade_receipt::Bindings;
+use stillmade_store::Priority;
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tracing::{Instrument, Span};
 
@@ -313,28 +314,31 @@ impl<'a> Sandbox<'a> {
         let _ = self.call(&Resume { capture }, &[]).await;
     }
 
-    /// The inner error is a file that was refused, as `run` names it. The run is then thawed.
+    /// The inner error is a file that was refused, as `run` names it, or a disk without room for
+    /// the files. The run is then thawed.
     pub async fn capture(
         &mut self,
         run: &Run,
         files: Vec<Wanted>,
     ) -> Result<Result<(CaptureId, Inbound), Failure>, Setback> {
-        let destinations = match files.len() {
-            0 => Vec::new(),
-            count => self.job.check_then(move |store| Inbound::destinations(store, count)).await?,
-        };
-        let (request, descriptors) = (Capture { files }, destinations.iter().map(AsFd::as_fd));
-        match self.call(&request, &Vec::from_iter(descriptors)).await {
-            Ok(taken) => Ok(Ok((taken.capture, Inbound { files: taken.files, destinations }))),
+        if !files.is_empty() {
+            self.job.check().await?;
+        }
+        let priority = if run.profile.has_display() { Priority::Save } else { Priority::Running };
+        match transfer::capture(self, files.clone(), priority).await {
+            Ok(taken) => Ok(taken.map_err(|setback| setback.failure)),
             Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {
-                Ok(Err(refusal_of(run, &request.files, path, refusal)))
+                Ok(Err(refusal_of(run, &files, path, refusal)))
+            }
+            Err(error @ CallError::Refused(Error::DiskFull { .. })) => {
+                Ok(Err(Setback::from(error).failure))
             }
             Err(error) => Err(self.setback_of_call(error)),
         }
     }
 
     /// Any call makes the supervisor answer a pending Wait first. The next Wait repeats an ending.
-    async fn call<M: Method<Interface = Request>>(
+    pub async fn call<M: Method<Interface = Request>>(
         &mut self,
         method: &M,
         descriptors: &[BorrowedFd<'_>],
@@ -365,6 +369,8 @@ fn refusal_of(run: &Run, wanted: &[Wanted], path: RelativePath, refusal: Refusal
     let mut limits = run.profile.outputs;
     let most = wanted.iter().find(|it| it.path == path).and_then(|it| it.max_bytes);
     limits.file_bytes = most.unwrap_or(limits.file_bytes);
+    let folder = wanted.iter().find(|it| path.is_below(&it.path));
+    limits.files = folder.and_then(|it| it.max_files).unwrap_or(limits.files);
     let is_it = |it: &&Wanted| run.locate(&it.path).is_ok_and(|located| located == path);
     let name = run.outputs.iter().find(is_it).map(|it| it.path.clone());
     Setback::of_output(name.unwrap_or(path), refusal, &limits).failure

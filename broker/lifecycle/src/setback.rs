@@ -155,7 +155,9 @@ fn not_started(program: &str, errno: Errno) -> String {
 
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
-        Self { outcome: Outcome::Failed, failure }
+        // A capture reports these as failures, because a session goes on after them.
+        let is_workers = matches!(failure.cause.as_str(), "disk-full" | "storage-fault");
+        Self { outcome: if is_workers { Outcome::Faulted } else { Outcome::Failed }, failure }
     }
 }
 

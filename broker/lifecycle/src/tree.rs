@@ -1,9 +1,10 @@
-//! What a job finds at one mount, and how that is gathered into one file.
+//! What a job finds at one mount, and where each of its files is stored.
 
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, BufWriter, Read, Seek, SeekFrom, Write},
+    ops::Range,
     path::PathBuf,
 };
 
@@ -14,6 +15,8 @@ use stillmade_protocol::{
     worker::OutputFile,
 };
 use stillmade_store::{NewTree, Store};
+
+const COPY_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Tree {
@@ -33,11 +36,11 @@ pub enum Bytes {
 /// A tree's inventory, and where each entry's content lies.
 pub struct Gathered {
     pub inventory: Inventory,
-    pieces: Vec<Piece>,
-    stored: Vec<File>,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) stored: Vec<File>,
 }
 
-enum Piece {
+pub(crate) enum Piece {
     Loose(Bytes),
     Stored { tree: usize, offset: u64 },
 }
@@ -74,6 +77,18 @@ impl Tree {
 
     /// The inner error is why the parts do not make one tree.
     pub fn gather(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+        self.gather_into(store, Builder::default())
+    }
+
+    pub(crate) fn gather_for_staging(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+        self.gather_into(store, Builder::for_staging())
+    }
+
+    fn gather_into(
+        self,
+        store: &Store,
+        mut builder: Builder,
+    ) -> io::Result<Result<Gathered, String>> {
         let (mut entries, mut stored, mut pending) =
             (BTreeMap::new(), Vec::new(), vec![(String::new(), self)]);
         while let Some((prefix, tree)) = pending.pop() {
@@ -107,7 +122,7 @@ impl Tree {
                 break;
             }
         }
-        let (mut builder, mut pieces) = (Builder::default(), Vec::new());
+        let mut pieces = Vec::new();
         for (path, (Entry { executable, kind, length, sha256, .. }, piece)) in entries {
             let path = path.parse().map_err(|it: stillmade_protocol::Invalid| it.to_string());
             let add = |path| {
@@ -125,33 +140,38 @@ impl Tree {
 }
 
 impl Gathered {
-    /// Whether writing it is more than a little work.
-    pub fn is_costly(&self) -> bool {
-        self.pieces.iter().any(|piece| !matches!(piece, Piece::Loose(Bytes::Inline(_))))
+    pub(crate) fn of_stored(
+        stillmade_store::Tree { inventory, contents }: stillmade_store::Tree,
+    ) -> Self {
+        let pieces = inventory.located().map(|(_, offset)| Piece::Stored { tree: 0, offset });
+        Self { pieces: pieces.collect(), inventory, stored: vec![contents] }
     }
 
-    /// The supervisor hashes its copy, so a stored file that has changed is found there.
-    pub fn write(self, mut contents: &File) -> io::Result<Inventory> {
-        for (Entry { path, length, .. }, piece) in self.inventory.entries().iter().zip(self.pieces)
-        {
-            let mut copy =
-                |source: &File| io::copy(&mut source.take(*length), &mut contents).map(drop);
+    /// Writes the content of some of the entries, one after another.
+    pub(crate) fn write(&self, range: Range<usize>, output: &mut impl Write) -> io::Result<()> {
+        let entries = &self.inventory.entries()[range.clone()];
+        for (Entry { path, length, .. }, piece) in entries.iter().zip(&self.pieces[range]) {
+            let mut copy = |source: &File| io::copy(&mut source.take(*length), output).map(drop);
             let copied = match piece {
-                Piece::Loose(Bytes::Inline(text)) => contents.write_all(text.as_bytes()),
+                Piece::Loose(Bytes::Inline(text)) => output.write_all(text.as_bytes()),
                 Piece::Loose(Bytes::At(path)) => File::open(path).and_then(|source| copy(&source)),
                 Piece::Stored { tree, offset } => {
-                    let mut source = &self.stored[tree];
-                    source.seek(SeekFrom::Start(offset)).and_then(|_| copy(source))
+                    let mut source = &self.stored[*tree];
+                    source.seek(SeekFrom::Start(*offset)).and_then(|_| copy(source))
                 }
             };
             copied.map_err(|it| io::Error::new(it.kind(), format!("{path:?}: {it}")))?;
         }
-        Ok(self.inventory)
+        Ok(())
     }
 
     pub fn seal(self, store: &Store) -> io::Result<Digest> {
-        store.content.check_room(self.inventory.entries().iter().map(|it| it.length).sum())?;
-        let contents = store.content.tree_file()?;
-        store.content.seal(NewTree { inventory: self.write(contents.as_file())?, contents })
+        let mut contents = store.content.tree_file()?;
+        contents
+            .reservation()
+            .grow_to(self.inventory.entries().iter().map(|it| it.length).sum())?;
+        let mut output = BufWriter::with_capacity(COPY_BUFFER_BYTES, contents);
+        self.write(0..self.pieces.len(), &mut output)?;
+        store.content.seal(NewTree { inventory: self.inventory, contents: output.into_inner()? })
     }
 }

@@ -14,15 +14,19 @@ use stillmade_protocol::{
     tree::Inventory,
     worker::Event,
 };
-use tempfile::NamedTempFile;
 
-use crate::{NewBlob, NewTree, Records, Store, content, records};
+use crate::{
+    Draft, NewTree, Pin, Priority, Records, Store, TempFile, content, log_file::SHARED_VFS, records,
+};
 
 const FORMAT_VERSION: u32 = 1;
 const HEADER: &str = "backup.json";
 const RECORDS: &str = "records.db";
 /// Above the inventory of the largest tree.
 const MAX_JSON_BYTES: u64 = 256 << 20;
+/// A restore syncs and names its blobs in batches of at most so many, and about so many bytes.
+const BATCH_BLOBS: usize = 1024;
+const BATCH_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,26 +38,33 @@ struct Header {
 }
 
 /// A backup's records, whose blobs and trees are in the store already.
-pub struct Unpacked(NamedTempFile);
+pub struct Unpacked {
+    records: TempFile,
+    /// Nothing holds the blobs and trees until the merge.
+    _content: Pin,
+}
 
 impl Store {
-    /// No collection may run meanwhile.
+    /// Holds no lock while it writes, so a slow reader delays nothing else.
     pub fn backup(&self, output: impl Write) -> io::Result<BackedUp> {
-        let copy = self.content.blob_file()?;
-        Records::new(&records::open(&self.database_path)?, &self.content).copy_to(copy.path())?;
+        let reservation = self.content.space.reserve(self.database.bytes(), Priority::Running)?;
+        let mut copy = self.content.temp_file(reservation)?;
+        let pause = self.pause_removals();
+        Records::new(&self.database.connect()?, &self.content).copy_to(copy.path())?;
+        copy.reservation().spend(u64::MAX);
         let (held, runtimes) = {
-            let database = records::open(copy.path())?;
+            let database = records::open(copy.path(), SHARED_VFS)?;
             let records = Records::new(&database, &self.content);
-            (records.held()?, records.bound_runtimes()?)
+            (pause.pin_held(&records)?, records.bound_runtimes()?)
         };
 
         let (mut files, mut damaged) = (vec![(RECORDS.into(), copy.path().into())], Vec::new());
-        for digest in held {
+        for &digest in held.digests() {
             let sound = self.sound_files(digest);
             damaged.extend(sound.is_empty().then_some(digest));
             files.extend(sound);
         }
-        let length = copy.as_file().metadata()?.len();
+        let length = copy.path().metadata()?.len();
         let records = HashingWriter::new(io::sink()).copy(copy.reopen()?, length)?;
         let header = Header { format_version: FORMAT_VERSION, records, files: files.len() as u64 };
 
@@ -91,7 +102,6 @@ impl Store {
     }
 
     /// Stores a backup's blobs and trees, which also mends damaged ones. No record changes.
-    /// No collection may run from here until the merge.
     pub fn unpack(&self, input: impl Read) -> io::Result<Unpacked> {
         let mut archive = tar::Archive::new(BufReader::new(input));
         let mut entries = archive.entries()?.raw(true);
@@ -107,6 +117,7 @@ impl Store {
         }
 
         let (mut database, mut inventory) = (None, None::<Inventory>);
+        let (mut pin, mut drafts, mut draft_bytes) = (self.content.pins.pin([]), Vec::new(), 0);
         for _ in 0..header.files {
             let mut entry = match entries.next().ok_or_else(|| invalid("it is cut short"))? {
                 Err(error) if error.raw_os_error().is_none() => {
@@ -115,25 +126,26 @@ impl Store {
                 entry => entry?,
             };
             let (name, length) = (entry.path()?.to_string_lossy().into_owned(), entry.size());
-            self.content.check_room(length)?;
-            let mut receive = |file: NamedTempFile| match HashingWriter::new(file.as_file())
-                .copy(&mut entry, length)
-            {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    Err(invalid("it is cut short"))
-                }
-                digest => Ok((file, digest?)),
-            };
+            let reserve = || self.content.space.reserve(length, Priority::New);
+            let mut receive =
+                |mut file: TempFile| match HashingWriter::new(&mut file).copy(&mut entry, length) {
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                        Err(invalid("it is cut short"))
+                    }
+                    digest => Ok((file, digest?)),
+                };
             let damaged = || invalid(format!("its file {name:?} is damaged"));
             let parts: Vec<_> = name.split(['/', '.']).collect();
             match parts[..] {
-                ["records", "db"] => match receive(self.content.blob_file()?)? {
+                ["records", "db"] => match receive(self.content.temp_file(reserve()?)?)? {
                     (file, digest) if digest == header.records => database = Some(file),
                     _ => return Err(damaged()),
                 },
-                ["blobs", named] => match receive(self.content.blob_file()?)? {
+                ["blobs", named] => match receive(self.content.temp_file(reserve()?)?)? {
                     (file, digest) if digest.to_string() == named => {
-                        self.content.publish(vec![NewBlob::finish(file, digest)?])?
+                        pin.add(digest);
+                        drafts.push(Draft::of(file, digest));
+                        draft_bytes += length;
                     }
                     _ => return Err(damaged()),
                 },
@@ -144,15 +156,24 @@ impl Store {
                         inventory.take().zip(named.parse().ok()).ok_or_else(damaged)?;
                     content::verify_tree(digest, &inventory, &contents.reopen()?)
                         .map_err(|_| damaged())?;
+                    pin.add(digest);
                     self.content.seal(NewTree { inventory, contents })?;
                 }
                 _ => return Err(damaged()),
             }
+            if drafts.len() >= BATCH_BLOBS || draft_bytes >= BATCH_BYTES {
+                self.content.publish(Draft::confirm_all(std::mem::take(&mut drafts))?)?;
+                draft_bytes = 0;
+            }
         }
-        let database = database.ok_or_else(|| invalid(format!("it has no {RECORDS}")))?;
+        self.content.publish(Draft::confirm_all(drafts)?)?;
+        let mut database = database.ok_or_else(|| invalid(format!("it has no {RECORDS}")))?;
+        let database_bytes = database.path().metadata()?.len();
+        // The merge may write all of these records to the log, and then again to the database.
+        database.reservation().grow_to(2 * database_bytes)?;
         // This migrates an earlier release's records, and refuses a later one's.
-        records::open(database.path()).map_err(invalid)?;
-        Ok(Unpacked(database))
+        records::open(database.path(), SHARED_VFS).map_err(invalid)?;
+        Ok(Unpacked { records: database, _content: pin })
     }
 
     /// One transaction.
@@ -162,7 +183,9 @@ impl Store {
         keep_newer: bool,
     ) -> io::Result<(Restored, Vec<(Label, Event)>)> {
         self.read(|records| {
-            records.with_backup(backup.0.path(), || records.transaction(|it| it.merge(keep_newer)))
+            records.with_backup(backup.records.path(), || {
+                records.transaction(|it| it.merge(keep_newer))
+            })
         })
     }
 }

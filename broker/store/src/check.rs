@@ -7,20 +7,26 @@ use stillmade_protocol::{admin::Checked, worker::Revision};
 use crate::Records;
 
 impl crate::Store {
-    /// `records` is a snapshot. Bytes are stored before they are held, so later writes add no fault.
+    /// `records` is a snapshot that has not been read yet. Bytes are stored before they are held,
+    /// so later writes add no fault. What it does not hold may be collected meanwhile.
     pub fn check(&self, records: &Records) -> io::Result<Checked> {
+        let held = self.pause_removals().pin_held(records)?;
         let mut checked = Checked { problems: records.broken_rules()?, ..Checked::default() };
         let content = &self.content;
-        for digest in records.held()?.into_iter().filter(|digest| !content.has(*digest)) {
+        for digest in held.digests().iter().filter(|digest| !content.has(**digest)) {
             checked.problems.push(format!("{digest} is needed, but missing"));
         }
+        let damage = |result: io::Result<()>| {
+            result.err().filter(|error| error.kind() != io::ErrorKind::NotFound)
+        };
         for digest in content.list_blobs()? {
             checked.blobs += 1;
-            if let Err(error) = content.verify_blob(digest) {
+            if let Some(error) = damage(content.verify_blob(digest)) {
                 checked.problems.push(format!("blob {digest}: {error}"));
             }
         }
         for digest in content.list_trees()? {
+            let _pin = content.pins.pin([digest]);
             if content.tree_path(digest, "json").exists() {
                 checked.trees += 1;
                 if let Err(error) = content.verify_tree(digest) {

@@ -2,9 +2,9 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, BufWriter, Read, Seek},
+    io::{self, BufReader, BufWriter},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -12,64 +12,28 @@ use rustix::fs::{Advice, fadvise};
 use stillmade_protocol::{Digest, HashingWriter, tree::Inventory};
 use tempfile::NamedTempFile;
 
-/// What new uploads and jobs leave free, so that the jobs under way can still be accepted.
-pub const HEADROOM_BYTES: u64 = 64 << 20;
+use crate::{
+    Priority, Reservation, Space, TempFile, blobs::Verified, collect::is_older, pins::Pins,
+};
+
 const UNFINISHED: &str = ".unfinished-";
 
 pub struct Content {
+    pub space: Arc<Space>,
     /// Uploads, outputs, and the files and inventories of saved state.
     pub(crate) blobs: PathBuf,
     /// Sealed sources and packages: `DIGEST.json` is the inventory, `DIGEST.bytes` the content.
     pub(crate) trees: PathBuf,
+    /// An empty file for each upload that no request has used yet.
+    pub(crate) unused_uploads: PathBuf,
     incoming: PathBuf,
-    /// Keeps a name from being renewed between the look at its age and its removal.
-    naming: Mutex<()>,
-}
-
-/// On disk, but without a name until it is published.
-pub struct NewBlob {
-    file: NamedTempFile,
-    digest: Digest,
-}
-
-impl NewBlob {
-    /// `digest` must be that of what was written to `file`.
-    pub fn finish(file: NamedTempFile, digest: Digest) -> io::Result<Self> {
-        file.as_file().sync_all()?;
-        Ok(Self { file, digest })
-    }
-
-    pub fn digest(&self) -> Digest {
-        self.digest
-    }
-
-    pub fn path(&self) -> &Path {
-        self.file.path()
-    }
-}
-
-/// Written, but neither synced nor checked.
-pub struct Draft(NewBlob);
-
-impl Draft {
-    /// The disk starts on it at once, so that the syncs of several drafts share one commit of the
-    /// file system.
-    pub fn of(file: NamedTempFile, digest: Digest) -> io::Result<Self> {
-        fadvise(&file, 0, None, Advice::DontNeed)?;
-        Ok(Self(NewBlob { file, digest }))
-    }
-
-    /// Reads the bytes back from the disk, to see that they have their digest.
-    pub fn confirm(self) -> io::Result<NewBlob> {
-        let mut file = self.0.file.as_file();
-        file.sync_all().and_then(|()| file.rewind()).and_then(|()| verify(file, self.0.digest))?;
-        Ok(self.0)
-    }
+    pub(crate) pins: Pins,
+    pub(crate) verified: Verified,
 }
 
 pub struct NewTree {
     pub inventory: Inventory,
-    pub contents: NamedTempFile,
+    pub contents: TempFile,
 }
 
 pub struct Tree {
@@ -78,7 +42,7 @@ pub struct Tree {
 }
 
 impl Content {
-    pub(crate) fn open(root: &Path) -> io::Result<Self> {
+    pub(crate) fn open(root: &Path, space: Arc<Space>) -> io::Result<Self> {
         // The version of the layout is in the folders' names.
         let [blobs, trees, incoming] =
             ["projects/blobs-v1", "blocks/trees-v1", "projects/incoming"]
@@ -96,7 +60,9 @@ impl Content {
                 }
             }
         }
-        Ok(Self { blobs, trees, incoming, naming: Mutex::default() })
+        let (unused_uploads, (pins, verified)) =
+            (root.join("projects/unused-uploads"), Default::default());
+        Ok(Self { space, blobs, trees, unused_uploads, incoming, pins, verified })
     }
 
     /// For temporary files. It is emptied at each start.
@@ -104,62 +70,20 @@ impl Content {
         &self.incoming
     }
 
-    pub(crate) fn free_bytes(&self) -> io::Result<u64> {
-        let disk = rustix::fs::statvfs(&self.incoming)?;
-        Ok(disk.f_bavail * disk.f_frsize)
-    }
-
+    /// Refuses new work early if `bytes` would not fit now. Its writes still reserve their own room.
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
-        let (free, needed) = (self.free_bytes()?, bytes.saturating_add(HEADROOM_BYTES));
-        if free < needed {
-            let reason = format!("its disk has {free} bytes free, and this needs {needed}");
-            return Err(io::Error::new(io::ErrorKind::StorageFull, reason));
-        }
-        Ok(())
+        self.space.reserve(bytes, Priority::New).map(drop)
     }
 
-    pub fn blob_file(&self) -> io::Result<NamedTempFile> {
-        NamedTempFile::new_in(&self.incoming)
+    /// A file that can become a blob.
+    pub fn temp_file(&self, reservation: Reservation) -> io::Result<TempFile> {
+        Ok(TempFile::new(NamedTempFile::new_in(&self.incoming)?, reservation))
     }
 
     /// Trees may be on another file system than blobs, and a rename cannot cross one.
-    pub fn tree_file(&self) -> io::Result<NamedTempFile> {
-        NamedTempFile::with_prefix_in(UNFINISHED, &self.trees)
-    }
-
-    pub fn receive(&self, bytes: impl Read, length: u64) -> io::Result<NewBlob> {
-        let file = self.blob_file()?;
-        let digest = HashingWriter::new(file.as_file()).copy(bytes, length)?;
-        NewBlob::finish(file, digest)
-    }
-
-    /// For bytes that must have a known digest.
-    pub fn draft(&self, digest: Digest, mut bytes: impl Read) -> io::Result<Draft> {
-        let mut file = self.blob_file()?;
-        io::copy(&mut bytes, file.as_file_mut())?;
-        Draft::of(file, digest)
-    }
-
-    /// Stores bytes under their name.
-    pub fn put(&self, bytes: &[u8]) -> io::Result<Digest> {
-        self.name(self.receive(bytes, bytes.len() as u64)?)
-    }
-
-    pub fn name(&self, blob: NewBlob) -> io::Result<Digest> {
-        let digest = blob.digest;
-        self.publish(vec![blob]).map(|()| digest)
-    }
-
-    /// Replacing an existing blob also mends it, should it have been damaged.
-    pub fn publish(&self, blobs: Vec<NewBlob>) -> io::Result<()> {
-        if blobs.is_empty() {
-            return Ok(());
-        }
-        for NewBlob { file, digest } in blobs {
-            let _naming = self.naming();
-            file.persist(self.blob_path(digest))?;
-        }
-        File::open(&self.blobs)?.sync_all()
+    pub fn tree_file(&self) -> io::Result<TempFile> {
+        let reservation = self.space.reserve(0, Priority::New)?;
+        Ok(TempFile::new(NamedTempFile::with_prefix_in(UNFINISHED, &self.trees)?, reservation))
     }
 
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
@@ -190,12 +114,14 @@ impl Content {
     }
 
     pub fn seal(&self, NewTree { inventory, contents }: NewTree) -> io::Result<Digest> {
-        let listing = self.tree_file()?;
-        let digest = inventory.write(BufWriter::new(listing.as_file()))?;
+        let mut listing = self.tree_file()?;
+        let digest = inventory.write(BufWriter::new(&mut listing))?;
+        // This keeps collection from judging an earlier copy and removing this one.
+        let _pin = self.pins.pin([digest]);
         for (file, extension) in [(contents, "bytes"), (listing, "json")] {
-            file.as_file().sync_all()?;
-            let _naming = self.naming();
-            file.persist(self.tree_path(digest, extension))?;
+            let (file, path) = file.into_parts();
+            file.sync_all()?;
+            path.persist(self.tree_path(digest, extension))?;
         }
         File::open(&self.trees)?.sync_all()?;
         Ok(digest)
@@ -231,22 +157,13 @@ impl Content {
         list(&self.trees)
     }
 
-    /// Removes a file that was last stored no later than `cutoff`, and returns its size.
-    pub(crate) fn remove_if_old(&self, path: &Path, cutoff: SystemTime) -> io::Result<Option<u64>> {
-        let _naming = self.naming();
-        match path.metadata() {
-            Ok(old) if old.modified()? <= cutoff => fs::remove_file(path).map(|()| Some(old.len())),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(None),
-        }
+    /// Whether a tree was last sealed no later than `cutoff`.
+    pub(crate) fn is_tree_older(&self, digest: Digest, cutoff: SystemTime) -> bool {
+        ["json", "bytes"].iter().all(|part| is_older(&self.tree_path(digest, part), cutoff))
     }
 
     pub(crate) fn tree_path(&self, digest: Digest, extension: &str) -> PathBuf {
         self.trees.join(format!("{digest}.{extension}"))
-    }
-
-    fn naming(&self) -> MutexGuard<'_, ()> {
-        self.naming.lock().expect("a panic aborts")
     }
 }
 
@@ -260,7 +177,7 @@ fn unreadable(kind: &str, digest: Digest) -> impl Fn(io::Error) -> io::Error {
     move |it| io::Error::new(it.kind(), format!("{kind} {digest}: {it}"))
 }
 
-fn list(folder: &Path) -> io::Result<Vec<Digest>> {
+pub(crate) fn list(folder: &Path) -> io::Result<Vec<Digest>> {
     let mut digests = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
@@ -271,7 +188,7 @@ fn list(folder: &Path) -> io::Result<Vec<Digest>> {
     Ok(digests)
 }
 
-fn verify(file: &File, digest: Digest) -> io::Result<()> {
+pub(crate) fn verify(file: &File, digest: Digest) -> io::Result<()> {
     // So that the disk answers, and not the page cache.
     fadvise(file, 0, None, Advice::DontNeed)?;
     let found = HashingWriter::new(io::sink()).copy(file, file.metadata()?.len())?;

@@ -6,13 +6,14 @@ use stillmade_protocol::{runtime, worker::Storage};
 
 impl crate::Store {
     pub fn usage(&self) -> io::Result<Storage> {
-        let log = self.database_path.with_extension("db-wal");
         Ok(Storage {
-            records: size(&self.database_path) + size(&log),
+            records: self.database.bytes(),
             blobs: folder_size(&self.content.blobs)?,
             trees: folder_size(&self.content.trees)?,
             runtimes: folder_size(runtime::FOLDER.as_ref())?,
-            free: self.content.free_bytes()?,
+            staged: self.caches().iter().find_map(|cache| cache.staged_bytes()),
+            reserved: self.content.space.reserved_bytes()?,
+            free: self.content.space.free_bytes()?,
         })
     }
 }

@@ -51,6 +51,8 @@ pub struct Storage {
     pub blobs: u64,
     pub trees: u64,
     pub runtimes: u64,
+    pub staged: Option<u64>,
+    pub reserved: u64,
     pub free: u64,
 }
 

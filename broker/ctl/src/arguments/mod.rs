@@ -148,10 +148,10 @@ pub enum MediaCommand {
 
 #[derive(Args)]
 pub struct Gc {
-    /// How long to keep results, events, and unused sources and packages [default: 30d]
+    /// How long to keep results, events, and unused sources and packages [default: as in worker.toml, or 30d]
     #[arg(long, value_name = "AGE", value_parser = seconds)]
     pub keep_results: Option<u32>,
-    /// How long to keep a blob that nothing refers to [default: 1d]
+    /// How long to keep a blob that nothing refers to [default: as in worker.toml, or 1d]
     #[arg(long, value_name = "AGE", value_parser = seconds)]
     pub keep_uploads: Option<u32>,
 }

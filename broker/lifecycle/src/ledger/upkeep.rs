@@ -56,7 +56,6 @@ impl Ledger {
         Ok(restored)
     }
 
-    /// No collection may run meanwhile.
     pub fn check_store(&self) -> io::Result<Checked> {
         self.store.snapshot(|records| {
             let mut checked = self.store.check(records)?;

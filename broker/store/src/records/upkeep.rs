@@ -1,6 +1,6 @@
 //! The queries behind collection, checking and backup.
 
-use std::{io, path::Path};
+use std::{io, path::Path, time::Duration};
 
 use jiff::Timestamp;
 use stillmade_protocol::{
@@ -29,7 +29,24 @@ const RULES: &[&str] = &[
      FROM usage FULL JOIN counted_usage USING (project) WHERE usage.bytes IS NOT counted_usage.bytes",
 ];
 
+/// The trees of sources and previews that no record holds, and that were sealed `?1` seconds ago.
+const UNUSED_SOURCE_TREES: &str = "
+    SELECT tree FROM documents WHERE ?2 IS NULL OR tree = ?2 GROUP BY tree
+    HAVING min(kind IN ('source', 'preview') AND sealed_at <= unixepoch() - ?1 AND NOT EXISTS (
+        SELECT 1 FROM holds WHERE holds.digest IN (documents.digest, documents.tree)))";
+
 impl Records<'_> {
+    pub(crate) fn unused_source_trees(&self, age: Duration) -> io::Result<Vec<Digest>> {
+        let sql = format!("SELECT json_quote(tree) FROM ({UNUSED_SOURCE_TREES})");
+        self.all(&sql, (age.as_secs(), None::<Digest>))
+    }
+
+    /// Forgets the sources and previews of this tree, if it is still one of the unused.
+    pub(crate) fn forget_unused_sources(&self, tree: Digest, age: Duration) -> io::Result<()> {
+        let sql = format!("DELETE FROM documents WHERE tree IN ({UNUSED_SOURCE_TREES})");
+        self.execute(&sql, (age.as_secs(), tree)).map(drop)
+    }
+
     /// Expires up to `most` results whose IDs follow `after`, and returns those IDs. The last of
     /// each operation in a placement stays, and so does an unknown one.
     pub(crate) fn expire_results(

@@ -1,0 +1,96 @@
+//! Collects the store by itself: what has expired once an hour, and caches whenever room is short.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use stillmade_jobs::releases::discard_downloads;
+use stillmade_lifecycle::StagedTrees;
+use stillmade_protocol::{admin::Collected, journal, worker};
+use stillmade_store::{Cache, Store};
+use tokio::{runtime::Handle, time::sleep};
+use tracing::warn;
+
+use crate::{Broker, upkeep};
+
+/// A start has other work to do first. But a broker that restarts often must still collect.
+const FIRST_COLLECTION: Duration = Duration::from_secs(20);
+const COLLECTION_INTERVAL: Duration = Duration::from_hours(1);
+/// Writers evict for themselves, so this only answers what other programs put on the disk.
+const PRESSURE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub async fn run(broker: &Arc<Broker>) -> Infallible {
+    broker.store.add_cache(Arc::new(StagedTrees(Handle::current())));
+    broker.store.add_cache(Arc::new(Downloads(Arc::downgrade(broker))));
+    tokio::select! {
+        never = collect_expired(broker) => never,
+        never = relieve_pressure(&broker.store) => never,
+    }
+}
+
+async fn collect_expired(broker: &Broker) -> Infallible {
+    let retention = &broker.config.store;
+    sleep(FIRST_COLLECTION).await;
+    loop {
+        let (results, uploads) = (retention.keep_results(), retention.keep_uploads());
+        match broker.store.with(move |store| store.collect(results, uploads)).await {
+            Ok(Collected { results: 0, bytes: 0, .. }) => {}
+            Ok(collected) => upkeep::announce(&collected),
+            Err(error) => {
+                warn!(message_id = journal::WORKER_FAULT, "Cannot collect the store yet: {error}");
+            }
+        }
+        sleep(COLLECTION_INTERVAL).await;
+    }
+}
+
+async fn relieve_pressure(store: &Arc<Store>) -> Infallible {
+    loop {
+        sleep(PRESSURE_INTERVAL).await;
+        let relieve = |store: &Store| {
+            // A blob that cannot be removed here is left to the hourly collection.
+            let _ = store.remove_unheld([]);
+            store.relieve_pressure();
+        };
+        store.with(relieve).await;
+    }
+}
+
+/// Returns once the database has used up even the blocks that were set aside for it. A call that
+/// waits for a job's end answers with this error, because the end cannot be recorded.
+pub async fn await_stuck_records(store: &Store) -> worker::Error {
+    loop {
+        sleep(PRESSURE_INTERVAL).await;
+        if store.cannot_commit() {
+            let reason = "the job is told to stop, but the disk has no room to record its end";
+            return worker::Error::DiskFull { reason: reason.into() };
+        }
+    }
+}
+
+/// The starts of runtime releases whose downloads were cut.
+struct Downloads(Weak<Broker>);
+
+impl Cache for Downloads {
+    fn evict(&self, bytes: u64) -> u64 {
+        let mut freed = 0;
+        for idle in [Duration::from_hours(1), Duration::from_mins(1), Duration::ZERO] {
+            if freed < bytes {
+                freed += self.expire(idle);
+            }
+        }
+        freed
+    }
+
+    fn expire(&self, idle: Duration) -> u64 {
+        let Some(broker) = self.0.upgrade() else { return 0 };
+        // During an install, its download is not abandoned.
+        let Ok(_turn) = broker.runtimes.try_lock() else { return 0 };
+        discard_downloads(idle).unwrap_or_else(|error| {
+            warn!(message_id = journal::WORKER_FAULT, "Cannot remove a download: {error}");
+            0
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! How bytes become a blob: they are written, then synced and read back, and only then named.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File, Metadata},
+    io::{self, Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use rustix::fs::{Advice, fadvise, syncfs};
+use stillmade_protocol::{Digest, HashingWriter};
+use tempfile::TempPath;
+
+use crate::{Content, Pin, Priority, TempFile, content, file_cost};
+
+/// For more files than this, one sync of the whole file system is cheaper than a sync of each.
+const MAX_SEPARATE_SYNCS: usize = 16;
+/// A few states of the largest size.
+const MAX_REMEMBERED_BLOBS: usize = 65_536;
+
+/// Bytes that are safely on disk, and stay there until they are published or this is dropped.
+/// It holds no descriptor, so there may be any number of them.
+pub struct NewBlob {
+    digest: Digest,
+    place: Place,
+}
+
+enum Place {
+    Unnamed(TempPath),
+    /// The store had these bytes already.
+    Stored(PathBuf, #[expect(dead_code, reason = "dropping it unpins the blob")] Pin),
+}
+
+impl NewBlob {
+    /// `digest` must be that of what was written to `file`.
+    pub fn finish(file: TempFile, digest: Digest) -> io::Result<Self> {
+        let (file, path) = file.into_parts();
+        file.sync_all()?;
+        Ok(Self { digest, place: Place::Unnamed(path) })
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn path(&self) -> &Path {
+        match &self.place {
+            Place::Unnamed(path) => path,
+            Place::Stored(path, _) => path,
+        }
+    }
+}
+
+/// A blob that may not have been synced or checked yet.
+pub struct Draft(NewBlob);
+
+impl Draft {
+    pub fn of(file: TempFile, digest: Digest) -> Self {
+        Self(NewBlob { digest, place: Place::Unnamed(file.into_parts().1) })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn confirm(self) -> io::Result<NewBlob> {
+        Ok(Self::confirm_all(vec![self])?.pop().expect("each draft gives one blob"))
+    }
+
+    /// Syncs the drafts, and reads them back from the disk to see that they have their digests.
+    pub fn confirm_all(drafts: Vec<Self>) -> io::Result<Vec<NewBlob>> {
+        let blobs: Vec<_> = drafts.into_iter().map(|draft| draft.0).collect();
+        let new: Vec<_> = blobs.iter().filter(|it| matches!(it.place, Place::Unnamed(_))).collect();
+        if new.len() > MAX_SEPARATE_SYNCS {
+            syncfs(File::open(new[0].path())?)?;
+        } else {
+            let files = new.iter().map(|blob| File::open(blob.path()));
+            let files = files.collect::<io::Result<Vec<_>>>()?;
+            // This starts the writing of them all, so that their syncs share one journal commit.
+            files.iter().try_for_each(|file| fadvise(file, 0, None, Advice::DontNeed))?;
+            files.iter().try_for_each(File::sync_all)?;
+        }
+        new.iter().try_for_each(|blob| content::verify(&File::open(blob.path())?, blob.digest))?;
+        Ok(blobs)
+    }
+}
+
+/// The blobs that were found sound, each with the time of its file's last change at that moment.
+#[derive(Default)]
+pub(crate) struct Verified(Mutex<HashMap<Digest, (i64, i64)>>);
+
+impl Verified {
+    fn contains(&self, digest: Digest, file: &Metadata) -> bool {
+        let verified = self.0.lock().expect("a panic aborts");
+        verified.get(&digest) == Some(&(file.ctime(), file.ctime_nsec()))
+    }
+
+    fn insert(&self, digest: Digest, file: &Metadata) {
+        let mut verified = self.0.lock().expect("a panic aborts");
+        if verified.len() >= MAX_REMEMBERED_BLOBS {
+            verified.clear();
+        }
+        verified.insert(digest, (file.ctime(), file.ctime_nsec()));
+    }
+}
+
+impl Content {
+    /// The stored blob, if there is a sound one. Its bytes are hashed only the first time, since a
+    /// session offers the same files every few seconds. A damaged blob is to be written again.
+    pub fn reuse(&self, digest: Digest) -> Option<Draft> {
+        let (pin, path) = (self.pins.pin([digest]), self.blob_path(digest));
+        let metadata = path.metadata().ok()?;
+        if !self.verified.contains(digest, &metadata) {
+            self.verify_blob(digest).ok()?;
+            self.verified.insert(digest, &metadata);
+        }
+        Some(Draft(NewBlob { digest, place: Place::Stored(path, pin) }))
+    }
+
+    /// Writes bytes that a client has sent.
+    pub fn receive(&self, bytes: impl Read, length: u64) -> io::Result<NewBlob> {
+        let (file, digest) = self.copy_to_file(bytes, length)?;
+        NewBlob::finish(file, digest)
+    }
+
+    /// Also returns the digest of the copy.
+    pub fn copy_to_file(&self, bytes: impl Read, length: u64) -> io::Result<(TempFile, Digest)> {
+        let mut file = self.temp_file(self.space.reserve(file_cost(length), Priority::New)?)?;
+        let digest = HashingWriter::new(&mut file).copy(bytes, length)?;
+        Ok((file, digest))
+    }
+
+    /// For a state's inventory. The state's files have been given room, and are of no use without
+    /// it, so it has the highest priority.
+    pub fn draft(&self, digest: Digest, bytes: &[u8]) -> io::Result<Draft> {
+        if let Some(stored) = self.reuse(digest) {
+            return Ok(stored);
+        }
+        let reservation = self.space.reserve(file_cost(bytes.len() as u64), Priority::Save)?;
+        let mut file = self.temp_file(reservation)?;
+        file.write_all(bytes).map(|()| Draft::of(file, digest))
+    }
+
+    /// Stores bytes as an upload.
+    pub fn put(&self, bytes: &[u8]) -> io::Result<Digest> {
+        self.name(self.receive(bytes, bytes.len() as u64)?)
+    }
+
+    /// Publishes an upload, which is a blob whose digest a client is given to use later. No record
+    /// holds it yet, so an empty file of the same name marks it as unused.
+    pub fn name(&self, blob: NewBlob) -> io::Result<Digest> {
+        let digest = blob.digest;
+        // A broker that starts on a full disk could not make this folder.
+        fs::create_dir_all(&self.unused_uploads)?;
+        File::create(self.upload_mark(digest))?;
+        self.publish(vec![blob]).map(|()| digest)
+    }
+
+    /// Lets uploads give way under pressure, now that their content is held or has been copied.
+    pub fn mark_used(&self, uploads: impl IntoIterator<Item = Digest>) {
+        for digest in uploads {
+            // A mark that stays only keeps its blob until the mark expires.
+            let _ = fs::remove_file(self.upload_mark(digest));
+        }
+    }
+
+    /// Names the blobs. Call this in the transaction that holds them, since collection may take
+    /// a blob that nothing holds. Replacing an existing blob also mends it.
+    pub fn publish(&self, blobs: Vec<NewBlob>) -> io::Result<()> {
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        for NewBlob { digest, place } in blobs {
+            if let Place::Unnamed(path) = place {
+                // This keeps collection from judging the earlier file and removing this one.
+                let _pin = self.pins.pin([digest]);
+                path.persist(self.blob_path(digest))?;
+            }
+        }
+        File::open(&self.blobs)?.sync_all()
+    }
+
+    pub(crate) fn upload_mark(&self, digest: Digest) -> PathBuf {
+        self.unused_uploads.join(digest.to_string())
+    }
+}

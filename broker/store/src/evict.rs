@@ -1,0 +1,183 @@
+//! Makes room on a disk that is filling up, by removing what can be made or sent again.
+//!
+//! Nothing that a record holds is ever evicted, so results, revisions and assets are safe. Neither
+//! is a package, since its author may have no other copy.
+
+use std::{
+    cell::Cell,
+    io,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use stillmade_protocol::{Digest, admin::Collected, journal};
+use tracing::{info, warn};
+
+use crate::{
+    HEADROOM_BYTES, Priority, Store,
+    collect::{Unheld, is_older},
+    file_cost,
+    space::Shortfall,
+};
+
+/// How long a client has to use an upload, and a job to be accepted with the tree that it sealed.
+const UNUSED_GRACE: Duration = Duration::from_hours(1);
+/// How long a client has to submit the build of a source that it has sealed.
+const SOURCE_GRACE: Duration = Duration::from_mins(1);
+/// On a disk that stays full, searching the store in vain takes about one part in this many of the time.
+const SEARCH_PAUSE_FACTOR: u32 = 10;
+
+/// Copies that are kept outside the store, on the same disk.
+pub trait Cache: Send + Sync {
+    /// Removes copies, oldest first, until about `bytes` are freed. Returns how many were.
+    fn evict(&self, bytes: u64) -> u64;
+
+    /// Removes the copies that have not been used for so long, and returns their size.
+    fn expire(&self, idle: Duration) -> u64;
+
+    /// The size of the staged trees, if this is their cache and it answers.
+    fn staged_bytes(&self) -> Option<u64> {
+        None
+    }
+}
+
+struct Candidate {
+    stored_at: SystemTime,
+    bytes: u64,
+    content: Content,
+}
+
+enum Content {
+    Unheld(Unheld),
+    /// A tree that only unused sources or previews refer to.
+    Source(Digest),
+}
+
+thread_local! {
+    /// Eviction needs the records' lock, so a thread that has the lock already cannot evict.
+    pub(crate) static HAS_RECORDS: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Store {
+    /// Caches give way in the order in which they are added, and before anything in the store.
+    pub fn add_cache(&self, cache: Arc<dyn Cache>) {
+        self.caches.lock().expect("a panic aborts").push(cache);
+    }
+
+    /// Whether less than twice the headroom is left, so that new work may soon be refused.
+    pub fn is_nearly_full(&self) -> bool {
+        self.pressure() > 0
+    }
+
+    /// Evicts until the disk is no longer nearly full, or nothing is left to evict.
+    pub fn relieve_pressure(&self) {
+        if self.is_nearly_full() {
+            self.evict(&|| self.pressure(), true);
+        }
+    }
+
+    /// Evicts all that can be.
+    pub fn evict_all(&self, collected: &mut Collected) -> io::Result<()> {
+        collected.bytes += self.caches().iter().map(|cache| cache.evict(u64::MAX)).sum::<u64>();
+        self.candidates()?.into_iter().try_for_each(|it| self.evict_one(it.content, collected))
+    }
+
+    /// Evicts for one reservation. The store loses nothing to a request that cannot fit anyway.
+    pub(crate) fn make_room(&self, shortfall: Shortfall) {
+        self.evict(shortfall, false);
+    }
+
+    pub(crate) fn caches(&self) -> Vec<Arc<dyn Cache>> {
+        self.caches.lock().expect("a panic aborts").clone()
+    }
+
+    fn pressure(&self) -> u64 {
+        self.content.space.shortfall(HEADROOM_BYTES, Priority::New)
+    }
+
+    fn evict(&self, shortfall: Shortfall, any_room_helps: bool) {
+        if HAS_RECORDS.get() {
+            return;
+        }
+        let mut next_search = self.next_search.lock().expect("a panic aborts");
+        let mut collected = Collected::default();
+        for cache in self.caches() {
+            if let lacking @ 1.. = shortfall() {
+                collected.bytes += cache.evict(lacking);
+            }
+        }
+        if shortfall() > 0 && Instant::now() >= *next_search {
+            let start = Instant::now();
+            if let Err(error) = self.evict_stored(shortfall, any_room_helps, &mut collected) {
+                warn!(message_id = journal::WORKER_FAULT, "Cannot make room on the disk: {error}");
+            }
+            if collected.blobs + collected.trees == 0 {
+                *next_search = start + start.elapsed() * SEARCH_PAUSE_FACTOR;
+            }
+        }
+        if let bytes @ 1.. = collected.bytes {
+            info!(message_id = journal::STORE_COLLECTED, "Evicted {bytes} bytes to make room");
+        }
+    }
+
+    fn evict_stored(
+        &self,
+        shortfall: Shortfall,
+        any_room_helps: bool,
+        collected: &mut Collected,
+    ) -> io::Result<()> {
+        let candidates = self.candidates()?;
+        if any_room_helps || candidates.iter().map(|it| it.bytes).sum::<u64>() >= shortfall() {
+            for candidate in candidates.into_iter().take_while(|_| shortfall() > 0) {
+                self.evict_one(candidate.content, collected)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Oldest first.
+    fn candidates(&self) -> io::Result<Vec<Candidate>> {
+        let sources = self.snapshot(|records| records.unused_source_trees(SOURCE_GRACE))?;
+        let unheld = self.unheld()?.into_iter().filter(|it| self.is_past_grace(*it));
+        let all = unheld.map(Content::Unheld).chain(sources.into_iter().map(Content::Source));
+        let describe = |content: Content| {
+            let file = self.file_of(&content).metadata().ok()?;
+            let (stored_at, bytes) = (file.modified().ok()?, file_cost(file.len()));
+            Some(Candidate { stored_at, bytes, content })
+        };
+        let mut candidates: Vec<_> = all.filter_map(describe).collect();
+        candidates.sort_by_key(|it| it.stored_at);
+        Ok(candidates)
+    }
+
+    fn evict_one(&self, content: Content, collected: &mut Collected) -> io::Result<()> {
+        match content {
+            Content::Unheld(it) => self.remove(it, || self.is_past_grace(it), collected),
+            Content::Source(tree) => {
+                let cutoff = SystemTime::now() - SOURCE_GRACE;
+                self.write(|records| records.forget_unused_sources(tree, SOURCE_GRACE))?;
+                let is_old = || self.content.is_tree_older(tree, cutoff);
+                self.remove(Unheld::Tree(tree), is_old, collected)
+            }
+        }
+    }
+
+    /// A blob without an upload's mark was deleted or has served its purpose, and needs no grace.
+    fn is_past_grace(&self, unheld: Unheld) -> bool {
+        let cutoff = SystemTime::now() - UNUSED_GRACE;
+        match unheld {
+            Unheld::Blob(digest) => is_older(&self.content.upload_mark(digest), cutoff),
+            Unheld::Tree(digest) => self.content.is_tree_older(digest, cutoff),
+        }
+    }
+
+    fn file_of(&self, content: &Content) -> PathBuf {
+        match *content {
+            Content::Unheld(Unheld::Blob(digest)) => self.content.blob_path(digest),
+            Content::Unheld(Unheld::Tree(digest)) | Content::Source(digest) => {
+                self.content.tree_path(digest, "bytes")
+            }
+        }
+    }
+}
