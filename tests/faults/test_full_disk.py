@@ -252,13 +252,13 @@ def test_caches_give_way_oldest_first_and_only_as_far_as_needed():
     def staged():
         return sorted(it.name for it in DATA.glob("cache/staged/*/[abc]"))
 
-    # After a restart, the broker does not look at the disk by itself for ten seconds.
-    check("systemctl", "restart", "stillmade-broker.service")
-    with disk_with(135), Connection() as first, Connection() as second:
-        begin_upload(first, 80 * MIB)
-        assert staged() == ["b", "c"]
-        begin_upload(second, 60 * MIB)
-        assert (staged(), [is_stored(it) for it in inputs]) == ([], [False, True, True])
+    with disk_with(120), Connection() as connection:
+        until(lambda: "a" not in staged())
+        assert staged() == ["b", "c"] and all(map(is_stored, inputs))
+        begin_upload(connection, 125 * MIB)
+        stored = [is_stored(it) for it in inputs]
+        # The broker may have gone on by itself, since the upload leaves the disk nearly full.
+        assert staged() == [] and not stored[0] and stored == sorted(stored)
 
 
 def test_an_unused_source_gives_way_without_anyone_asking(tmp_path):

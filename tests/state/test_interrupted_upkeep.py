@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import signal
 import subprocess
 import tarfile
@@ -89,18 +90,17 @@ def test_an_interrupted_restore_does_not_finish_when_its_input_arrives(place):
     call("DeleteProject", project=place.project)
     with started("restore", "--keep-newer", "-", stdin=subprocess.PIPE) as restore:
         restore.stdin.write(whole[:stall_at])
+        until(temporary_files)
         restore.kill()
         until_gone(temporary_files)
-        assert_nobody_reads(restore.stdin)
+        until(lambda: has_no_reader(restore.stdin))
     assert refusal(place.get).name == "NotFound"
 
 
-def assert_nobody_reads(pipe):
-    try:
-        pipe.write(b"more")
-    except BrokenPipeError:
-        return
-    raise AssertionError("the broker still has the pipe")
+def has_no_reader(pipe):
+    watcher = select.poll()
+    watcher.register(pipe, select.POLLERR)
+    return bool(watcher.poll(0))
 
 
 def test_a_command_whose_client_left_before_it_was_read_does_nothing():

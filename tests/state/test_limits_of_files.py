@@ -47,7 +47,7 @@ def traced(daemon, calls, log):
 def test_an_import_has_10000_assets_and_a_job_gets_them_all(place):
     app = package(f"{APPEND}; cat /restore/media/* | sha256sum")
     assets = {f"media/{n:05}": f"{place.project} {n}\n" for n in range(ASSETS)}
-    assert place.put(app, {"doc": "", **assets})["saved"]["files"] == ASSETS + 1
+    assert place.put(app, {"doc": "", **assets})["files"] == ASSETS + 1
     expected = hashlib.sha256("".join(assets.values()).encode()).hexdigest()
     assert stdout(place.run(app)).split()[0] == expected
     one_more = {"doc": "", "media/more": "", **dict.fromkeys(assets, "")}
@@ -75,7 +75,7 @@ def test_new_assets_share_one_sync_and_stored_ones_are_not_written_again(place, 
     with traced("supervisor", "write", tmp_path / "second"):
         second = call("Checkpoint", execution=running)["revision"]
     assert "/incoming/" not in (tmp_path / "second").read_text()
-    assert first["saved"] == second["saved"] and second["saved"]["files"] == 306
+    assert first["state"] == second["state"] and second["files"] == 306
     let_go()
     stdout(result(running))
     for file in place.call("GetRevision", revision=place.revision())["files"][::50]:
@@ -109,7 +109,7 @@ def test_a_state_has_8_documents_of_4_mib_together(place):
     names = list("abcdefgh")
     script = f"for it in {' '.join(names)}; do head -c 512K /dev/urandom > $it; done"
     ended = place.run(package(script, {"schemaVersion": 1, "documents": names}))
-    assert ended["revision"]["saved"]["bytes"] == 4 << 20
+    assert ended["revision"]["bytes"] == 4 << 20
 
 
 @pytest.mark.soak

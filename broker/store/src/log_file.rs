@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rusqlite::{Connection, config::DbConfig};
+use rusqlite::Connection;
 use rustix::{
     fs::{FallocateFlags, fallocate},
     io::Errno,
@@ -46,10 +46,6 @@ impl LiveDatabase {
             database.vfs = EXCLUSIVE_VFS;
             database.connect()
         })?;
-        // Closing would otherwise delete the log, and its blocks with it.
-        connection
-            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
-            .map_err(io::Error::other)?;
         // Without these blocks the database still works, for as long as the disk has room.
         let _ = preallocate(&log, LOG_BYTES);
         database._index = File::options().write(true).open(index).ok().inspect(|index| {
