@@ -5,6 +5,7 @@ mod authoring;
 mod sessions;
 mod slots;
 mod sources;
+mod store;
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -16,6 +17,7 @@ pub use self::{
     sessions::Sessions,
     slots::{DEFAULT_SLOTS_PATH, DefaultSlots, slots_for_machine},
     sources::{Private, Sources},
+    store::Store,
 };
 use crate::{PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
 
@@ -39,6 +41,7 @@ pub struct Config {
     pub runtimes: Runtimes,
     pub sessions: Sessions,
     pub sources: Sources,
+    pub store: Store,
 }
 
 /// What all jobs may use together. An absent value sets no bound.

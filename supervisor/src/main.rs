@@ -7,6 +7,7 @@ mod cgroup;
 mod channels;
 mod connection;
 mod cores;
+mod disk;
 mod error;
 mod fence;
 mod gate;

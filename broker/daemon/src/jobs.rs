@@ -12,7 +12,7 @@ use stillmade_protocol::{
     },
 };
 
-use crate::Broker;
+use crate::{Broker, collector};
 
 pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> {
     let Prepare { project, placement, exec, build, run, glue, desktop } = request;
@@ -91,7 +91,11 @@ pub async fn cancel(
 ) -> io::Result<()> {
     broker.lifecycle.cancel(execution);
     let mut follower = broker.lifecycle.follow(execution);
-    follower.wait().await;
+    tokio::select! {
+        biased;
+        () = follower.wait() => {}
+        error = collector::await_stuck_records(&broker.store) => return server.refuse(error).await,
+    }
     let cancelled = async {
         let job = follower.end().await?;
         let outcome = job.result.as_ref().map(|it| it.conclusion.outcome);

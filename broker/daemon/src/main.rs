@@ -9,10 +9,12 @@ mod authoring;
 mod blobs;
 mod capacity;
 mod catalog;
+mod collector;
 mod confine;
 mod events;
 mod heap;
 mod host;
+mod interrupt;
 mod jobs;
 mod key;
 mod placements;
@@ -56,7 +58,7 @@ pub struct Broker {
     sessions: Arc<Sessions>,
     authoring: Arc<Authoring>,
     uploads: uploads::Uploads,
-    /// Held to collect, check, back up, restore or change the key.
+    /// Held to merge a backup or change the key, and never while waiting for a client.
     upkeep: Mutex<()>,
     /// Held to install, repair or remove one.
     runtimes: Mutex<()>,
@@ -152,6 +154,7 @@ async fn serve(
     };
     tokio::select! {
         biased;
+        never = collector::run(&broker) => Ok(never),
         never = tidy => Ok(never),
         never = authoring::serve_installs(&broker, installs) => Ok(never),
         never = serve_hosts(&broker, hosts) => Ok(never),

@@ -1,6 +1,6 @@
 //! Installs, repairs and removes runtimes, one at a time, for the host and for the admin.
 
-use std::{fs::File, io, sync::Arc};
+use std::{cell::RefCell, fs::File, io, sync::Arc};
 
 use serde_json::{Value, json};
 use stillmade_jobs::releases::{Origin, Release};
@@ -12,9 +12,9 @@ use stillmade_protocol::{
     Digest, Name, journal,
     runtime::{Refusal, hash_image},
     varlink::{Interface, Mode, Server},
-    worker::{Error, Identities, Installation, InstalledRuntime, Outcome, PlanReply},
+    worker::{Error, Identities, Installation, InstalledRuntime, Outcome, PlanReply, RuntimePlan},
 };
-use stillmade_store::{Phase, Store};
+use stillmade_store::{Phase, Priority, Store};
 use tokio::sync::watch;
 use tracing::{Instrument, error, warn};
 
@@ -260,13 +260,21 @@ async fn seal_and_probe(
     let (held, downloading) = (release.clone(), progress.clone());
     let file = lifecycle.with(move |ledger| {
         ledger.check_install(&held.header.manifest.name, digest)?;
-        held.plan(is_sealed)?.1.map_or(Ok(()), Err)?;
+        let RuntimePlan { download_bytes, disk_bytes, .. } = held.plan(is_sealed)?.0;
+        let bytes = if is_sealed { 0 } else { download_bytes.saturating_add(disk_bytes) };
+        held.header.manifest.check_platform()?;
+        let room = RefCell::new(ledger.store.content.space.reserve(bytes, Priority::New)?);
         ledger.begin_install(&held.header.manifest.name, digest)?;
-        let report =
-            |left: u64| enter(&downloading, "download", Some(left.next_multiple_of(1 << 20)));
-        (!is_sealed).then(|| held.fetch(report)).transpose()
+        let report = |left: u64| {
+            let written = room.borrow().bytes().saturating_sub(left + disk_bytes);
+            room.borrow_mut().spend(written);
+            enter(&downloading, "download", Some(left.next_multiple_of(1 << 20)));
+        };
+        let file = (!is_sealed).then(|| held.fetch(report)).transpose()?;
+        // What is left of the reservation is for root's copy.
+        Ok::<_, Error>(file.map(|file| (file, room.into_inner())))
     });
-    if let Some(file) = file.await? {
+    if let Some((file, _room)) = file.await? {
         enter(progress, "seal", None);
         lifecycle.seal_image(&file, digest).await?;
     }

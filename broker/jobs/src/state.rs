@@ -100,8 +100,12 @@ impl Keeper {
         let State { documents, assets, .. } = self.declared.clone();
         let document =
             |path| Wanted { max_bytes: Some(State::MAX_DOCUMENT_BYTES), ..Wanted::file(path) };
-        let folder =
-            |path| Wanted { optional: Some(true), folder: Some(true), ..Wanted::file(path) };
+        let folder = |path| Wanted {
+            optional: Some(true),
+            folder: Some(true),
+            max_files: Some(State::MAX_ASSETS as u64),
+            ..Wanted::file(path)
+        };
         documents.into_iter().map(document).chain(assets.map(folder)).collect()
     }
 

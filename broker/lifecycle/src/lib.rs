@@ -54,6 +54,7 @@ pub use plan::{
     Step, Verdict,
 };
 pub use setback::Setback;
+pub use transfer::StagedTrees;
 pub use tree::{Bytes, Tree};
 
 use crate::{

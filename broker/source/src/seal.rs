@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::File,
     io::{BufReader, BufWriter, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use gix_hash::{ObjectId, Prefix};
@@ -17,7 +17,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    Commit, data,
+    Commit, Scratch, data,
     error::{Damage, Error, Names, Object},
     header::Header,
     limits::{self, Budget, MAX_BUNDLE_BYTES, MAX_OBJECTS, MAX_SUBMODULES, MAX_WORK_BYTES},
@@ -56,10 +56,10 @@ pub fn seal(
     containers: &[Container],
     revision: Option<&str>,
     choice: Choice,
-    scratch: &Path,
+    scratch: impl Into<Scratch>,
     contents: impl Write,
 ) -> Result<Sealed, Error> {
-    let mut bundles = open_all(containers, scratch)?;
+    let mut bundles = open_all(containers, &scratch.into())?;
     // Damage is never accepted, but the checks run first to find the path that it hit.
     let checked = check(&mut bundles, revision, choice);
     let (commit, Listing { nodes, submodules, omitted, outside_links }) =
@@ -109,16 +109,16 @@ pub fn lacking_blobs(
     containers: &[Container],
     revision: &str,
     choice: Choice,
-    scratch: &Path,
+    scratch: impl Into<Scratch>,
 ) -> Result<Vec<String>, Error> {
-    let mut bundles = open_all(containers, scratch)?;
+    let mut bundles = open_all(containers, &scratch.into())?;
     let (_, listing) = list_files(&mut bundles, revision, choice)?;
     let ids: BTreeSet<_> =
         listing.nodes.iter().map(|it| it.id).filter(|id| !bundles.has(*id)).collect();
     Ok(ids.iter().map(ObjectId::to_string).collect())
 }
 
-fn open_all(containers: &[Container], scratch: &Path) -> Result<Vec<Bundle>, Error> {
+fn open_all(containers: &[Container], scratch: &Scratch) -> Result<Vec<Bundle>, Error> {
     limits::check(containers.len() as u64, MAX_SUBMODULES + 1, "bundles")?;
     let mut bytes = Budget::new(MAX_BUNDLE_BYTES, "bytes in bundles");
     let mut objects = Budget::new(MAX_OBJECTS, "objects");
@@ -193,7 +193,7 @@ struct Bundle {
 impl Bundle {
     fn open(
         container: &Container,
-        scratch: &Path,
+        scratch: &Scratch,
         bytes: &mut Budget,
         work: Budget,
     ) -> Result<Self, Error> {

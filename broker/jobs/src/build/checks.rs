@@ -130,16 +130,16 @@ impl Checks {
             ))
         };
         store.content.check_room(2 * tar.metadata()?.len())?;
-        let contents = store.content.tree_file()?;
-        let inventory = archive::seal(
-            tar,
-            Top::AsItIs,
-            store.content.incoming(),
-            contents.as_file(),
-        )
-        .map_err(|it| {
-            if it.is_worker_fault() { Error::from(it).into() } else { refuse(it.to_string()) }
-        })?;
+        let mut contents = store.content.tree_file()?;
+        let inventory =
+            archive::seal(tar, Top::AsItIs, crate::sources::scratch(store), &mut contents)
+                .map_err(|it| {
+                    if it.is_worker_fault() {
+                        Error::from(it).into()
+                    } else {
+                        refuse(it.to_string())
+                    }
+                })?;
         let own = store.content.seal(NewTree { inventory, contents })?;
         let Some(prefix) = self.prefix.clone() else { return Ok(own) };
         Ok(Tree::Joined(vec![(None, prefix), (None, Tree::Stored(own))])

@@ -249,7 +249,7 @@ impl Acquisition {
                 .filter(|it| reference.is_none() || is_id(it))
                 .unwrap_or(head);
             if data.is_some() && containers.len() == 1 {
-                let blobs = git::lacking_blobs(&containers, head, choice, store.content.incoming())
+                let blobs = git::lacking_blobs(&containers, head, choice, sources::scratch(store))
                     .map_err(refused)?;
                 if !blobs.is_empty() {
                     break (self.url.clone(), Order::Blobs(blobs), None);

@@ -211,11 +211,13 @@ impl Ledger {
 
     pub fn enrol(&self, enrolment: Enrolment) -> Result<Enrolled, Error> {
         let Enrolment { bindings, submission, warrant, needs, setup } = enrolment;
+        // Before the transaction, in which nothing could be evicted to make room.
+        let room = self.store.content.check_room(0);
         self.write(|records| {
             if let Some(first) = earlier(records, bindings.request_id.as_ref(), bindings.request)? {
                 return Ok(Enrolled::Repeat(first));
             }
-            self.store.content.check_room(0)?;
+            room?;
             let project =
                 bindings.project.as_ref().map(|it| expect_project(records, it)).transpose()?;
             enter_placement(records, &bindings, submission.uses_applied)?;

@@ -11,7 +11,6 @@ use std::{
     fs::File,
     io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
     os::unix::fs::FileExt,
-    path::Path,
 };
 
 use flate2::bufread::MultiGzDecoder;
@@ -55,7 +54,10 @@ struct Member {
 
 struct Spool {
     file: BufWriter<File>,
+    scratch: crate::Scratch,
     end: u64,
+    /// How much of the file has been given room.
+    allocated: u64,
     members: BTreeMap<RelativePath, Member>,
     entries: Budget,
     bytes: Budget,
@@ -70,12 +72,15 @@ pub fn is_archive(file: &File) -> io::Result<bool> {
 pub fn seal(
     archive: File,
     top: Top,
-    scratch: &Path,
+    scratch: impl Into<crate::Scratch>,
     contents: impl Write,
 ) -> Result<Inventory, Error> {
+    let scratch = scratch.into();
     let mut spool = Spool {
-        file: BufWriter::new(tempfile::tempfile_in(scratch).map_err(spool_failed)?),
+        file: BufWriter::new(scratch.file().map_err(spool_failed)?),
+        scratch,
         end: 0,
+        allocated: 0,
         members: BTreeMap::new(),
         entries: Budget::new(MAX_NODES, "files and folders"),
         bytes: Budget::new(MAX_TOTAL_BYTES, "bytes"),
@@ -123,6 +128,14 @@ impl Spool {
                 .and(self.path_bytes.spend(length))?,
         }
         self.insert(name, Member { kind, executable, offset: self.end, length })?;
+        if self.end + length > self.allocated {
+            // A whole MiB at a time, so that small files do not cost a call each.
+            let more = (self.end + length - self.allocated).next_multiple_of(1 << 20);
+            self.scratch
+                .allocate(self.file.get_ref(), self.allocated, more)
+                .map_err(spool_failed)?;
+            self.allocated += more;
+        }
         let (mut chunk, mut left) = ([0; 32 << 10], length);
         // Reading on to the end is what makes a ZIP entry compare its checksum.
         while let read @ 1.. = content.read(&mut chunk).map_err(bad)? {

@@ -5,7 +5,6 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Seek, Write},
     os::unix::fs::FileExt,
-    path::Path,
     rc::Rc,
 };
 
@@ -25,11 +24,13 @@ pub enum Body {
 
 impl Body {
     /// An empty body with room for `size` bytes.
-    pub fn new(size: u64, scratch: &Path) -> Result<Self, Error> {
+    pub fn new(size: u64, scratch: &crate::Scratch) -> Result<Self, Error> {
         if size <= MEMORY_BODY_BYTES {
             return Ok(Self::Memory(Vec::with_capacity(size as usize)));
         }
-        Ok(Self::Scratch { file: tempfile::tempfile_in(scratch).map_err(failed)?, size: 0 })
+        let file = scratch.file().map_err(failed)?;
+        scratch.allocate(&file, 0, size).map_err(failed)?;
+        Ok(Self::Scratch { file, size: 0 })
     }
 
     pub fn size(&self) -> u64 {

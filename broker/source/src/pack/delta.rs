@@ -1,9 +1,6 @@
 //! Rebuilds an object from a base and a delta, as gitformat-pack(5) gives it.
 
-use std::{
-    io::{ErrorKind, Read},
-    path::Path,
-};
+use std::io::{ErrorKind, Read};
 
 use super::body::{self, Body};
 use crate::{
@@ -20,7 +17,7 @@ pub fn apply(
     base: &Body,
     delta: Body,
     offset: u64,
-    scratch: &Path,
+    scratch: &crate::Scratch,
     work: &mut Budget,
 ) -> Result<Body, Error> {
     let damage = Damage { fault: "a delta is malformed", offset };

@@ -1,6 +1,6 @@
 //! Hashes every object in a pack: first those stored whole, then the deltas on them.
 
-use std::{collections::BTreeSet, fs::File, ops::Range, path::Path};
+use std::{collections::BTreeSet, fs::File, ops::Range};
 
 use gix_hash::{Hasher, ObjectId};
 use gix_object::Kind;
@@ -33,7 +33,7 @@ impl Pack {
         file: File,
         range: Range<u64>,
         hash: gix_hash::Kind,
-        scratch: &Path,
+        scratch: &crate::Scratch,
         work: Budget,
     ) -> Result<(Self, Option<Damage>), Error> {
         let first = range.start + data::header::SIZE as u64;
@@ -49,7 +49,7 @@ impl Pack {
         limits::check(count.into(), MAX_OBJECTS, "objects")?;
 
         let (entries, cache, objects) = Default::default();
-        let scratch = scratch.into();
+        let scratch = scratch.clone();
         let mut pack = Self { reader, hash, scratch, entries, cache, objects, damage: None };
         let mut waiting = Waiting::new();
         let scanned = pack.scan(first..end, &mut waiting)?;
@@ -198,7 +198,7 @@ mod tests {
         (&file).write_all(&[0; 20]).unwrap();
         let index = |limit| {
             let (range, work) = (0..file.metadata().unwrap().len(), Budget::new(limit, "bytes"));
-            Pack::index(file.try_clone().unwrap(), range, gix_hash::Kind::Sha1, "".as_ref(), work)
+            Pack::index(file.try_clone().unwrap(), range, gix_hash::Kind::Sha1, &"".into(), work)
         };
         assert_eq!(index(2 << 20).unwrap().0.objects.len(), 1);
         assert!(matches!(index(1 << 19), Err(Error::TooLarge { limit: 0x80000, .. })));

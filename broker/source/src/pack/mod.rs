@@ -8,7 +8,7 @@ mod delta;
 mod index;
 mod reader;
 
-use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
+use std::{collections::BTreeMap, rc::Rc};
 
 use gix_hash::ObjectId;
 use gix_object::Kind;
@@ -40,7 +40,7 @@ struct Entry {
 pub struct Pack {
     reader: Reader,
     hash: gix_hash::Kind,
-    scratch: PathBuf,
+    scratch: crate::Scratch,
     entries: Vec<Entry>,
     cache: Cache,
     pub objects: BTreeMap<ObjectId, Found>,

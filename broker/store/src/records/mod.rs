@@ -57,9 +57,9 @@ pub struct Records<'a> {
     events: RefCell<Vec<(Label, Event)>>,
 }
 
-pub(crate) fn open(path: &Path) -> io::Result<Connection> {
+pub(crate) fn open(path: &Path, vfs: &str) -> io::Result<Connection> {
     let open = || -> Result<_, Box<dyn std::error::Error>> {
-        let mut database = Connection::open(path)?;
+        let mut database = Connection::open_with_flags_and_vfs(path, Default::default(), vfs)?;
         database.set_prepared_statement_cache_capacity(128);
         database.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;

@@ -1,0 +1,42 @@
+//! Where temporary files go, and who decides whether there is room for them.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+/// Makes room for a range of a file, given as its offset and its length, or refuses.
+type Allocate = dyn Fn(&File, u64, u64) -> io::Result<()>;
+
+#[derive(Clone)]
+pub struct Scratch {
+    folder: PathBuf,
+    allocate: Rc<Allocate>,
+}
+
+impl Scratch {
+    pub fn new(
+        folder: &Path,
+        allocate: impl Fn(&File, u64, u64) -> io::Result<()> + 'static,
+    ) -> Self {
+        Self { folder: folder.into(), allocate: Rc::new(allocate) }
+    }
+
+    pub(crate) fn file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.folder)
+    }
+
+    /// Comes before any write to that range.
+    pub(crate) fn allocate(&self, file: &File, offset: u64, length: u64) -> io::Result<()> {
+        (self.allocate)(file, offset, length)
+    }
+}
+
+/// A folder on a disk that nobody shares out.
+impl<P: AsRef<Path> + ?Sized> From<&P> for Scratch {
+    fn from(folder: &P) -> Self {
+        Self::new(folder.as_ref(), |_, _, _| Ok(()))
+    }
+}
