@@ -61,18 +61,3 @@ def test_securesystemslib_verifies_a_receipt_until_one_byte_changes():
     changed = {**receipt, "payload": base64.b64encode(payload).decode()}
     with pytest.raises(VerificationError):
         Envelope.from_dict(changed).verify([key], 1)
-
-
-def test_a_receipt_verifies_under_a_key_id_that_the_verifier_has_derived_itself():
-    """Go's library skips each signature that has a key ID other than the one that it derives."""
-    public = load_pem_public_key(call("ListKeys")["keys"][-1]["publicKey"].encode())
-    receipt = shell("true")["receipt"]
-    (signature,) = (it["sig"] for it in receipt["signatures"] if not it["keyid"])
-    public.verify(base64.b64decode(signature), Envelope.from_dict(receipt).pae())
-
-
-def test_a_receipt_that_lists_its_signature_once_still_verifies(tmp_path):
-    receipt = shell("true")["receipt"]
-    receipt["signatures"] = [it for it in receipt["signatures"] if it["keyid"]]
-    (tmp_path / "receipt.json").write_text(json.dumps(receipt))
-    assert "succeeded" in check("stillmadectl", "receipt", "verify", tmp_path / "receipt.json")

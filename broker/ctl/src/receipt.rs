@@ -33,8 +33,7 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
         .map_err(|stop| Stop::new(Status::Failed, stop.message))?;
     let receipt: Receipt = json::parse(text.as_bytes())
         .map_err(|error| failed(&file, format!("it is not a receipt: {error}")))?;
-    if let Some(key) =
-        receipt.signatures.iter().filter_map(|it| it.key_id()).find(|it| revoked.contains(it))
+    if let Some(key) = receipt.signatures.iter().map(|it| it.keyid).find(|it| revoked.contains(it))
     {
         return Err(failed(
             &file,

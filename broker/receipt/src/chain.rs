@@ -39,11 +39,7 @@ impl Audit {
     }
 
     pub fn add(&mut self, receipt: &Receipt) -> Result<(), Error> {
-        let is_revoked = receipt
-            .signatures
-            .iter()
-            .filter_map(|it| it.key_id())
-            .any(|it| self.revoked.contains(&it));
+        let is_revoked = receipt.signatures.iter().any(|it| self.revoked.contains(&it.keyid));
         let (Verified { statement, digest }, signer) = match verify(receipt, &self.trusted) {
             Err(Error::UnknownKey) if is_revoked => (read_unverified(receipt)?, Signer::Revoked),
             Err(Error::UnknownKey) => (read_unverified(receipt)?, Signer::Unknown),

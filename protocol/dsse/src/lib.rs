@@ -24,15 +24,12 @@ pub enum Error {
     BadSignature,
 }
 
-/// The signature is listed twice: with our key ID, and with none. DSSE leaves key IDs to each
-/// library, and Go's skips a signature whose ID is not the one that it derives itself.
 pub fn seal(key: &SigningKey, payload_type: &str, payload: &[u8]) -> Envelope {
     let sig = BASE64_STANDARD.encode(key.sign(&pre_authentication_encoding(payload_type, payload)));
-    let listed = |keyid| Signature { keyid, sig: sig.clone() };
     Envelope {
         payload_type: payload_type.into(),
         payload: BASE64_STANDARD.encode(payload),
-        signatures: vec![listed(key.public().id().to_string()), listed(String::new())],
+        signatures: vec![Signature { keyid: key.public().id(), sig }],
     }
 }
 
@@ -52,9 +49,7 @@ pub fn open(
     let payload = decode(&envelope.payload)?;
     let (key, signature) = trusted
         .iter()
-        .find_map(|key| {
-            Some((key, envelope.signatures.iter().find(|it| it.key_id() == Some(key.id()))?))
-        })
+        .find_map(|key| Some((key, envelope.signatures.iter().find(|it| it.keyid == key.id())?)))
         .ok_or(Error::UnknownKey)?;
     match key.signed(&pre_authentication_encoding(payload_type, &payload), &decode(&signature.sig)?)
     {

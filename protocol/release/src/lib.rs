@@ -81,7 +81,7 @@ impl Header {
         if manifest.download_bytes > MAX_IMAGE_BYTES {
             return Err(malformed(&format!("its image is larger than {MAX_IMAGE_BYTES} bytes")));
         }
-        let is_signer = |id: &Digest| envelope.signatures.iter().any(|it| it.key_id() == Some(*id));
+        let is_signer = |id: &Digest| envelope.signatures.iter().any(|it| it.keyid == *id);
         let key_id = trusted.iter().map(PublicKey::id).find(is_signer).expect("one has signed");
         Ok(Self { line, manifest, key_id })
     }

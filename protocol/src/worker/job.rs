@@ -306,16 +306,8 @@ pub struct Receipt {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signature {
-    /// A hint at the signing key. It may be empty, and no signature covers it.
-    pub keyid: String,
+    pub keyid: Digest,
     pub sig: String,
-}
-
-impl Signature {
-    /// The key that the hint names, if it is one of our key IDs.
-    pub fn key_id(&self) -> Option<Digest> {
-        self.keyid.parse().ok()
-    }
 }
 
 /// A repeated request ID is held to the digest of its first request, which may predate an upgrade.
