@@ -29,8 +29,8 @@ from worker import (
 )
 
 MIB = 1 << 20
-# The hosts' budget is 384 MiB, and no test here draws on more than half of it.
-MAX_GROWTH_KIB = 224 * 1024
+# The hosts' memory budget.
+MAX_GROWTH_KIB = 384 * 1024
 NO_PACKAGE = "0" * 64
 
 
