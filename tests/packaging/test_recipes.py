@@ -47,16 +47,19 @@ class RecipesTest(unittest.TestCase):
         return DATA.format(**{"url": url, "sha256": digest, "path": "/opt/é/colours"} | fields)
 
     @soak
-    def test_the_same_packages_give_the_same_release_however_the_recipe_was_saved(self):
+    def test_the_same_packages_give_the_same_image_however_the_recipe_was_saved(self):
         (self.folder / "small.toml").write_text(SMALL + self.data())
         text, releases = 'format = 1\nextends = "small"\npackages = ["hello"]\n', []
         for arguments in [(text,), ("\ufeff# é\n" + text.replace("\n", "\r\n"), "other", 0o077)]:
             done = self.build(*arguments)
             self.assertEqual(done.returncode, 0, done.stderr)
             releases.append(Path(done.stdout.strip()).read_bytes())
-        self.assertTrue(releases[0] == releases[1])
-        header, image = releases[0].split(b"\n", 1)
-        manifest = json.loads(base64.b64decode(json.loads(header)["payload"]))
+        headers, (image, later_image) = zip(*(it.split(b"\n", 1) for it in releases), strict=True)
+        manifest, later = (
+            json.loads(base64.b64decode(json.loads(it)["payload"])) for it in headers
+        )
+        self.assertLess(manifest.pop("signedUnixSeconds"), later.pop("signedUnixSeconds"))
+        self.assertTrue((manifest, image) == (later, later_image))
         self.assertEqual(manifest["digest"], hashlib.sha256(image).hexdigest())
         self.assertEqual(
             [(it["path"], it["bytes"]) for it in manifest["data"]], [("/opt/é/colours", 4)]

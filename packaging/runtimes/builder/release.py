@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 from .recipes import Recipe
@@ -58,6 +59,8 @@ def write(recipe: Recipe, image: Path, contents: dict[str, object], key: Key, ou
         "downloadBytes": length,
         "diskBytes": length + -length % BLOCK_BYTES,
         "probe": recipe.probe,
+        # A worker refuses a release from its source that was signed before one that it has had.
+        "signedUnixSeconds": int(time.time()),
         **contents,
     }
     header = json.dumps(key.envelope(json.dumps(manifest).encode()))
