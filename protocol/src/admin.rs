@@ -180,6 +180,7 @@ pub struct Drain {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Drained {
     pub remaining: usize,
+    pub unsaved: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -60,6 +60,12 @@ pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<Statu
     );
     let drained = admin.call(&Drain { timeout_seconds }).await?;
     output.document(&drained);
+    if let Some(reason) = &drained.unsaved {
+        output.note(format!(
+            "stillmadectl: a session could not be saved, and goes on: {reason}; see stillmadectl session list"
+        ));
+        return Ok(Status::Failed);
+    }
     if drained.remaining > 0 {
         output.text(&format!(
             "{} did not end in time; see stillmadectl jobs --active, and author list.\n",

@@ -16,6 +16,7 @@ use stillmade_protocol::{
     worker::{self, Identities, Submitted},
 };
 use stillmade_session::Closing;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     Broker, authoring,
@@ -57,18 +58,7 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
             ListUnknown(_) => answer!(lifecycle.unknowns(), |jobs| UnknownJobs { jobs }),
             Resolve(it) => answer!(resolve(broker, *it), done),
 
-            Drain(it) => {
-                lifecycle.set_draining(true);
-                let sessions = broker.sessions.clone();
-                // One that cannot save goes on, and is among those that remain.
-                tokio::spawn(async move { sessions.close_all(Closing::Drain, |_| true).await });
-                let patience = Duration::from_secs(it.timeout_seconds.unwrap_or(u32::MAX).into());
-                let (jobs, turns) = tokio::join!(
-                    lifecycle.await_idle(patience),
-                    broker.authoring.await_turn(patience)
-                );
-                server.reply(Drained { remaining: jobs + turns }).await
-            }
+            Drain(it) => server.reply(drain(broker, it.timeout_seconds).await).await,
             Resume(_) => {
                 lifecycle.set_draining(false);
                 server.reply(Empty {}).await
@@ -127,6 +117,26 @@ async fn change_keys<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
     broker.lifecycle.with(change).await
+}
+
+async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
+    broker.lifecycle.set_draining(true);
+    let deadline = Instant::now() + Duration::from_secs(timeout_seconds.unwrap_or(u32::MAX).into());
+    // The sessions go on closing even if the deadline passes.
+    let sessions = broker.sessions.clone();
+    let closing = tokio::spawn(async move { sessions.close_all(Closing::Drain, |_| true).await });
+    let unsaved = match timeout_at(deadline, closing).await {
+        Ok(Ok(Err(error))) => Some(error.to_string()),
+        _ => None,
+    };
+    // A session that cannot save would be awaited for ever.
+    let patience = match (&unsaved, timeout_seconds) {
+        (Some(_), None) => Duration::ZERO,
+        _ => deadline.saturating_duration_since(Instant::now()),
+    };
+    let (jobs, turns) =
+        tokio::join!(broker.lifecycle.await_idle(patience), broker.authoring.await_turn(patience));
+    Drained { remaining: jobs + turns, unsaved }
 }
 
 async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Result<(), Error> {

@@ -25,7 +25,7 @@ impl Ledger {
         Products { state, blobs, .. }: Products,
     ) -> Result<(), Setback> {
         let saved = state.ok_or_else(|| Setback::fault("a recovery point needs a state"))?.saved;
-        self.write(|records| -> Result<_, Setback> {
+        let replaced = self.write(|records| -> Result<_, Setback> {
             let Some(Warrant { project, placement: Some(placement), revision: parent, .. }) =
                 check(records, session)?
             else {
@@ -35,8 +35,11 @@ impl Ledger {
             self.store.content.publish(blobs)?;
             let point = RecoveryPoint { session, actor, parent, taken_at, saved };
             Ok(records.replace_recovery_point(&project, &placement, &point)?)
-        })
-        .map(drop)
+        })?;
+        // Points follow each other within seconds, which is too fast to leave to the collector.
+        // Whatever cannot be removed now is still its to take.
+        let _ = self.store.remove_unheld(replaced);
+        Ok(())
     }
 
     /// Settles the recovery point of a job that is ending with `failure`, if it has one, and adds
