@@ -3,20 +3,27 @@
 import io
 import json
 import os
+import re
+import tarfile
+import time
 import zipfile
+from urllib.parse import urlsplit
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 from playwright.sync_api import expect
 
 import guest
 from browsing import EXAMPLES, count, decoded, new_context
-from host import decode, download, encode, inline, seal_package
-from sessions import Session, seal_folder
+from host import decode, download, encode, inline, seal_package, upload
+from rig import TESTS
+from sessions import CONTROL, Session, Stream, seal_folder
+from wire import Connection
 from worker import call, refusal, statement, stdout, until
 
 HEX = {"red": "#ff0000", "green": "#00c000"}
 MANY = 1500
+WHITE = b"\xff\xff\xff"
 CONSUMER = """QT_QPA_PLATFORM=offscreen python3 -c '
 from PyQt5.QtGui import QImage
 image = QImage("/inputs/image.png")
@@ -76,21 +83,21 @@ def picture(colour):
 def test_edit_save_reopen_edit_and_export(site, visit, name):
     document, edit, parts = APPLICATIONS[name]
     person = visit(site, name).ready()
-    place, work = person.place, f"/proc/{guest.pid_of('python3 /app')}/root/work"
+    place = person.place
     assert count(person.screen(), "red") < MANY
     edit(person, "red")
-    for shortcut in ("Control+n", "Control+o", "Control+q", "F5"):
+    for shortcut in ("Control+n", "Control+o", "F5"):
         person.keyboard.press(shortcut)
     until(lambda: count(person.screen(), "red") > MANY)
     person.sees("saved", "Unsaved changes")
-    assert (guest.check("ls", "-A", work), place.revision()) == ("", None)
+    assert place.revision() is None
     person.press("Save") if name == "Veusz" else person.keyboard.press("Control+s")
     person.sees("saved", "Saved as revision 1")
     first, saved = person.session.id, place.files()[document]
 
     # Nothing else is saved, so the next session has only that revision to show.
     call("Cancel", execution=first)
-    person.sees("curtain", "Revision 1 is kept")
+    person.sees("curtain", "closed without saving. Your work is saved as revision 1")
     (asset,) = decode(picture("blue"), project=place.project)["assets"]
     place.call("ApplyInputs", inputs={"picture": {"asset": asset["asset"]}})
     person.press("Open again")
@@ -99,7 +106,9 @@ def test_edit_save_reopen_edit_and_export(site, visit, name):
     until(lambda: count(person.screen(), "red") > MANY)
     assert count(person.screen(), "green") < MANY
     edit(person, "green")
-    until(lambda: count(person.screen(), "green") > MANY)
+    # The colour's swatch alone has more than MANY such pixels.
+    until(lambda: count(person.screen(), "green") > 3 * MANY)
+    person.sees("saved", "safe from a crash")
     assert len(place.history()) == 1
 
     person.press("Export")
@@ -112,8 +121,8 @@ def test_edit_save_reopen_edit_and_export(site, visit, name):
     image = decoded(download(ended["outputs"]["image"]["sha256"]))
     assert min(count(image, "green"), count(image, "blue")) > MANY
 
-    person.session.call("CloseSession")
-    person.sees("curtain", "Your work is saved")
+    person.keyboard.press("Control+q")
+    person.sees("curtain", "The application was closed. Your work is saved")
     operation = {"command": ["sh", "-c", CONSUMER], "inputs": {"image": {"type": "image"}}}
     consumer = seal_package({"main": operation}, state=None, runtime="desktop-apps")
     read = place.beside("consumer").run(
@@ -184,6 +193,193 @@ def test_stillmadectl_opens_an_imported_document(site, browser, place, name):
     )
     assert ctl("close", opened["session"])["session"]["ending"] == "closed"
     assert guest.run("stillmadectl", "session", "save", opened["session"]).returncode == 2
+
+
+def connect(token, demo):
+    """Goes past the TLS proxy, which is the public address once any test has used `site`."""
+    public = urlsplit(token["page"])
+    direct = token | {"page": f"http://127.0.0.1:{demo.port}/?{public.query}"}
+    return Stream(direct, origin=f"{public.scheme}://{public.netloc}").greet()
+
+
+def editor(session, demo):
+    session.call("AcquireLease", actor="editor", seconds=900)
+    return connect(session.token(seconds=900), demo).keep_reading()
+
+
+def control(stream, key):
+    stream.key(CONTROL, True)
+    stream.type(key)
+    stream.key(CONTROL, False)
+
+
+def stroke(stream, *points):
+    """With one point, this is a click."""
+    for buttons, point in [(0, points[0]), *((1, it) for it in points), (0, points[-1])]:
+        stream.point(buttons, *point)
+        time.sleep(0.1)
+
+
+def pixel(session, demo, x, y):
+    """The display sends only what is asked for to a viewer who has just joined."""
+    with connect(session.token("onlooker", "viewer"), demo) as stream:
+        stream.send("BBHHHH", 3, False, x, y, 1, 1)
+        assert stream.unpack("BxHHHHHi") == (0, 1, x, y, 1, 1, 0)
+        return stream.read(3)
+
+
+def kill_application(session):
+    guest.check("kill", "-9", guest.pid_of("python3 /app"))
+    session.wait_for("ended")
+
+
+def test_veusz_keeps_half_typed_text_as_a_draft_and_in_the_recovery_point(place, demo):
+    session = Session.open(place, package=seal_folder(EXAMPLES / "veusz"))
+    notes, tree = (150, 452), (105, 182)
+    with editor(session, demo) as stream:
+        # Had a recovery point committed the field, Undo would go back only as far as that.
+        stroke(stream, notes)
+        for half in ("first half", ", second half"):
+            stream.type(half)
+            until(lambda: session.get()["atRisk"])
+            session.await_protection()
+        control(stream, "s")
+        until(place.revision)
+        assert b"Set('notes', 'first half, second half')" in place.files()["plot.vsz"]
+        stroke(stream, tree)
+        session.await_protection()
+        control(stream, "z")
+        control(stream, "s")
+        until(lambda: len(place.history()) == 2)
+        assert b"half" not in place.files()["plot.vsz"]
+
+        stroke(stream, notes)
+        stream.type("a draft")
+        until(lambda: session.get()["atRisk"])
+        session.await_protection()
+        kill_application(session)
+    assert b"Set('notes', 'a draft')" in place.files()["plot.vsz"]
+
+
+def ink(document):
+    """How many pixels are painted, over all layers but the background."""
+    archive = zipfile.ZipFile(io.BytesIO(document))
+    layers = [it for it in archive.namelist() if re.fullmatch(r"data/layer.*\.png", it)]
+    return sum(sum(Image.open(archive.open(it)).getchannel("A").histogram()[1:]) for it in layers)
+
+
+def test_mypaint_keeps_its_scratchpad_and_brushes_and_saves_before_it_quits(place, demo):
+    package = seal_folder(EXAMPLES / "mypaint")
+    session = Session.open(place, package=package)
+    with editor(session, demo) as stream:
+        stroke(stream, (200, 300), (500, 400))
+        # These store the brush under a shortcut key, and show the scratchpad.
+        control(stream, "1k")
+        until(lambda: pixel(session, demo, 1150, 200) == WHITE)
+
+        def has_scratched():
+            """The scratchpad ignores a stroke while it is still being laid out."""
+            stroke(stream, (1100, 200), (1150, 200), (1200, 200))
+            return pixel(session, demo, 1150, 200) != WHITE
+
+        until(has_scratched)
+        session.await_protection()
+        control(stream, "q")
+        assert session.wait_for("ended")["ending"] == "quit"
+    first = place.files()
+    assert ink(first["painting.ora"]) > 300 and ink(first["assets/scratchpad.ora"]) > 100
+
+    Session.open(place, package=package).call("CloseSession")
+    assert len(place.history()) == 2
+    for path in ("painting.ora", "assets/scratchpad.ora"):
+        assert ink(place.files()[path]) == ink(first[path])
+    with tarfile.open(fileobj=io.BytesIO(place.files()["assets/profile.tar"])) as profile:
+        assert json.load(profile.extractfile("./brushes/context01.myb"))["settings"]
+
+
+def walk_the_menus(place, name, files=None):
+    """The effects of each action, as the program of that name in menu_walks reports them."""
+    manifest = json.loads((EXAMPLES / name / "stillmade.json").read_bytes())
+    sources = {path: (EXAMPLES / name / path).read_bytes() for path in manifest["files"]}
+    sources["walk.py"] = (TESTS / f"support/menu_walks/{name}.py").read_bytes()
+    manifest["files"], manifest["session"]["command"] = list(sources), ["python3", "/app/walk.py"]
+    package = call("SealPackage", manifest=manifest, files=inline(sources))["package"]
+    if files:
+        place.put(package, files)
+    session = Session.open(place, package=package)
+
+    def printed(stream):
+        with Connection() as connection:
+            connection.send("Follow", {"execution": session.id}, more=True)
+            return connection.receive()["parameters"][stream] or ""
+
+    def has_finished():
+        time.sleep(1)
+        return "WALKED\n" in printed("stdout") or session.get()["state"] == "ended"
+
+    until(has_finished, 280, lambda: printed("stdout")[-500:] + printed("stderr"))
+    assert "WALKED\n" in printed("stdout"), printed("stdout")[-500:] + printed("stderr")
+    lines = [it for it in printed("stdout").splitlines() if it.startswith("ACTION ")]
+    return dict(json.loads(it.removeprefix("ACTION ")) for it in lines)
+
+
+def test_no_action_of_veusz_loses_work(place):
+    plot = PLOT.replace("été", "page1").encode()
+    effects = walk_the_menus(place, "veusz", {"plot.vsz": plot})
+    assert {"help.tutorial", "data.reload", "edit.undo"} < effects.keys() and len(effects) > 120
+    assert {action: it for action, it in effects.items() if it} == {
+        "file.save": ["saves"],
+        "file.quit": ["closes"],
+        "close button": ["closes"],
+    }
+
+
+@pytest.mark.soak
+def test_no_action_of_mypaint_loses_work(place):
+    effects = walk_the_menus(place, "mypaint")
+    assert {"Reload", "ScratchRevert", "MergeLayerDown"} < effects.keys() and len(effects) > 220
+    assert {action: it for action, it in effects.items() if it} == {
+        "Save": ["saves"],
+        "ScratchSaveNow": ["saves"],
+        "Quit": ["closes"],
+        "close button": ["closes"],
+        # The walk chooses Quit in the dialog that reports the crash.
+        "CrashProgram": ["closes"],
+        "ScratchNew": ["clears the scratchpad"],
+    }
+
+
+@pytest.mark.soak
+def test_a_large_canvas_is_saved_and_a_stroke_on_it_is_saved_quickly(place, demo):
+    noise = Image.frombytes("RGB", (500, 375), os.urandom(500 * 375 * 3))
+    noise.resize((4000, 3000), Image.BICUBIC).save(file := io.BytesIO(), "PNG", compress_level=1)
+    package = seal_folder(EXAMPLES / "mypaint")
+    # This is how a large painting has always been stored.
+    files = inline({"painting.ora": b"assets/painting.ora"})
+    files.append({"path": "assets/painting.ora", "blob": upload(openraster(file.getvalue()))})
+    place.call("ImportRevision", package=package, files=files)
+    session = Session.submit(place, package)
+    session.wait_for("running")
+
+    def seconds_to_save():
+        start = time.monotonic()
+        session.save()
+        return time.monotonic() - start
+
+    first = seconds_to_save()
+    before = place.files()["assets/painting.ora"]
+    with editor(session, demo) as stream:
+        stroke(stream, (500, 300), (600, 320))
+        until(lambda: session.get()["unsaved"])
+        second = seconds_to_save()
+    print(f"{len(before)} bytes; the first save took {first:.1f} s, and the second {second:.1f} s")
+    old, new = (
+        decoded(zipfile.ZipFile(io.BytesIO(it)).read("mergedimage.png"))
+        for it in (before, place.files()["assets/painting.ora"])
+    )
+    left, top, right, bottom = ImageChops.difference(old, new).getbbox()
+    assert min(new.size) >= 3000 and right - left < 1000 and bottom - top < 1000
+    assert second < first
 
 
 @pytest.mark.soak

@@ -12,33 +12,22 @@ from veusz.veusz_main import VeuszApp
 DOCUMENT, ASSETS = "plot.vsz", "assets"
 OPENED, PICTURE = Path("/tmp", DOCUMENT), Path("/inputs/picture.png")
 POLL_MILLISECONDS = 50
-# A Block has one document, which the host saves and closes.
-HIDDEN_ACTIONS = ("file.new", "file.open", "file.save", "file.export", "file.close", "file.quit")
 
 
 class Block(VeuszApp):  # type: ignore[misc]
     def openMainWindow(self, docs: object) -> None:
-        # Veusz imports these on a thread, behind its splash screen.
+        # Veusz imports its own modules on a thread, behind its splash screen.
+        from plot_window import PlotWindow
         from veusz import document, setting
-        from veusz.windows.mainwindow import MainWindow
 
         setting.settingdb["ask_tutorial"] = True
         self.is_opening, self.is_loaded = True, False
         self.adapter = NativeAdapter({"checkpoint": self.checkpoint, "execute": self.execute})
         self.timer = qt.QTimer(interval=POLL_MILLISECONDS, timeout=self.poll)
         self.timer.start()
-        self.window = window = MainWindow.CreateWindow(str(OPENED) if OPENED.exists() else None)
-        self.is_loaded = bool(window.filename) == OPENED.exists()
-        window.closeEvent = lambda event: event.ignore()
-        window.setWindowFlag(qt.Qt.FramelessWindowHint)
-        window.showMaximized()
-        for name, action in window.vzactions.items():
-            if name.startswith(HIDDEN_ACTIONS):
-                action.setVisible(False)
-        for menu in ("file.new", "file.filerecent", "help.examples"):
-            window.menus[menu].menuAction().setVisible(False)
-
-        self.commands = document.CommandInterface(window.document)
+        self.window = PlotWindow.open(str(OPENED) if OPENED.exists() else None, self.adapter)
+        self.is_loaded = bool(self.window.filename) == OPENED.exists()
+        self.commands = document.CommandInterface(self.window.document)
         if self.is_loaded:
             self.place_picture()
         self.is_opening = False
@@ -46,7 +35,8 @@ class Block(VeuszApp):  # type: ignore[misc]
     def poll(self) -> None:
         # A plot that cannot be opened leaves a dialog up.
         if not self.is_opening or self.activeModalWidget():
-            self.adapter.poll()
+            # One more turn of the event loop handles any input that came before the request.
+            qt.QTimer.singleShot(0, self.adapter.poll)
 
     def place_picture(self) -> None:
         """Once placed, it is the person's to move. It always shows the current input."""
@@ -61,25 +51,25 @@ class Block(VeuszApp):  # type: ignore[misc]
             self.commands.Add("imagefile", widget=f"/{page}", **named, **place)
 
     def checkpoint(self, payload: dict[str, Any]) -> bool:
-        self.settle()
-        self.commands.Save(f"/work/{DOCUMENT}")
+        import plot_file
+
+        self.expect_loaded()
+        if not payload.get("recoveryPoint"):
+            self.window.commit_field()
+        plot_file.write(self.window, Path("/work", DOCUMENT))
         spill(DOCUMENT, ASSETS)
         return True
 
     def execute(self, payload: dict[str, Any]) -> bool:
-        self.settle()
+        self.expect_loaded()
+        self.window.commit_field()
         image = Path("/work", payload["outputFiles"][0]["path"])
         self.commands.Export(str(image), page=self.window.plot.getPageNumber(), backcolor="white")
         return image.is_file()
 
-    def settle(self) -> None:
+    def expect_loaded(self) -> None:
         if not self.is_loaded:
             raise RuntimeError("Veusz could not open the saved plot, so that is left as it is")
-        self.processEvents()
-        # A field hands its text to the document only as it loses the focus.
-        if field := self.focusWidget():
-            field.clearFocus()
-            field.setFocus()
 
 
 def check() -> int:
