@@ -2,16 +2,55 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import NatronGui
 from native_adapter import NativeAdapter
-from qtpy import QtCore
+from qtpy import QtCore, QtWidgets
 
 WORK, SAVED = Path("/work"), Path("/tmp/saved.ntp")
 PICTURE_NODE, VIEWER = "Picture", "fr.inria.built-in.Viewer"
 POLL_MILLISECONDS = 50
+# Each of these opens a second project, goes back to an older one, or writes one that is not kept.
+HIDDEN_ACTIONS = (
+    *("New Project", "Open Project...", "Open Recent", "Reload Project", "Close Project"),
+    *("Save Project As..", "New Project Version"),
+)
+
+
+class FileCommands(QtCore.QObject):  # type: ignore[misc]
+    """Makes a main window's Save, Quit and close button go through the worker."""
+
+    def __init__(self, window: Any, adapter: NativeAdapter) -> None:
+        super().__init__(window)
+        self.adapter = adapter
+        handlers = {"Save Project": adapter.request_save, "Quit": adapter.request_close}
+        for menu in window.findChildren(QtWidgets.QMenu):
+            for action in menu.actions():
+                # Natron's actions have no names, and a job's language is always English.
+                if action.text() in handlers:
+                    self.replace(menu, action, handlers[action.text()])
+                elif action.text() in HIDDEN_ACTIONS:
+                    action.setVisible(False)
+        window.installEventFilter(self)
+
+    def replace(self, menu: Any, original: Any, handler: Callable[[], None]) -> None:
+        """Qt ignores the shortcut of a hidden action, so the replacement can have it."""
+        action = QtWidgets.QAction(original.icon(), original.text(), self)
+        action.setShortcut(original.shortcut())
+        action.triggered.connect(lambda *_: handler())
+        menu.insertAction(original, action)
+        original.setVisible(False)
+
+    def eventFilter(self, window: Any, event: Any) -> bool:
+        if event.type() != QtCore.QEvent.Close:
+            return False
+        # The worker ends Natron once the project is saved.
+        event.ignore()
+        self.adapter.request_close()
+        return True
 
 
 class Block:
@@ -23,6 +62,11 @@ class Block:
         if "picture" in inputs:
             self.place_picture(inputs["picture"]["path"])
         self.adapter = NativeAdapter({"checkpoint": self.checkpoint, "execute": self.execute})
+        self.file_commands = [
+            FileCommands(window, self.adapter)
+            for window in QtWidgets.QApplication.topLevelWidgets()
+            if isinstance(window, QtWidgets.QMainWindow)
+        ]
         self.timer = QtCore.QTimer()
         self.timer.timeout.connect(self.adapter.poll)
         self.timer.start(POLL_MILLISECONDS)
