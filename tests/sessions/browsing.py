@@ -4,10 +4,13 @@ import io
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from urllib.parse import urlencode
 
 import pytest
@@ -20,7 +23,7 @@ from rig import CHECKOUT
 from sessions import FIXTURE, Session
 from worker import call, check, until
 
-__all__ = ["browser", "site", "visit"]
+__all__ = ["browser", "proxied_site", "site", "visit"]
 
 EXAMPLES = CHECKOUT / "packaging/examples"
 VIEWPORT = {"width": 1400, "height": 860}
@@ -60,9 +63,30 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
 
 
+@dataclass
+class ProxiedSite:
+    url: str
+    proxy: subprocess.Popen
+
+    @contextmanager
+    def outage(self):
+        """As when a network drops, nothing passes and no connection is closed."""
+        self.proxy.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.proxy.send_signal(signal.SIGCONT)
+
+
+@pytest.fixture
+def site(proxied_site):
+    """The example host's address."""
+    return proxied_site.url
+
+
 @pytest.fixture(scope="module")
-def site(demo, tmp_path_factory):
-    """The example host's address. Chromium takes every name below localhost for loopback."""
+def proxied_site(demo, tmp_path_factory):
+    """Chromium takes every name below localhost for loopback."""
     folder, tls = tmp_path_factory.mktemp("site"), two_free_ports()
     plain = tls + 1
     new_key = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=fixture -keyout key -out crt"
@@ -89,7 +113,9 @@ def site(demo, tmp_path_factory):
         guest.configured(
             lambda old: re.sub(r"embedding_origins.*", settings.partition("\n")[2], old)
         ),
-        running(os.environ["STILLMADE_NGINX"], "-p", folder, "-c", "nginx.conf", "-e", "stderr"),
+        running(
+            os.environ["STILLMADE_NGINX"], "-p", folder, "-c", "nginx.conf", "-e", "stderr"
+        ) as proxy,
         running(
             sys.executable,
             EXAMPLES / "host/serve",
@@ -102,7 +128,7 @@ def site(demo, tmp_path_factory):
     ):
         key = host.stdout.readline().strip().partition("#")[2]
         until(lambda: answers(tls))
-        yield f"https://app.localhost:{tls}/#{key}"
+        yield ProxiedSite(f"https://app.localhost:{tls}/#{key}", proxy)
 
 
 def new_context(browser, **options):
@@ -116,8 +142,12 @@ def visit(browser):
     """Each visit has a browser context of its own, as another person would."""
     visitors = []
 
-    def visit(url, block, actor="first editor"):
+    def visit(url, block, actor="first editor", platform=None):
         context = new_context(browser, viewport=VIEWPORT)
+        if platform:
+            context.add_init_script(
+                f"Object.defineProperty(navigator, 'platform', {{value: '{platform}'}})"
+            )
         visitors.append(Visitor(context.new_page(), block))
         visitors[-1].page.goto(url.replace("#", f"?{urlencode({'block': block, 'actor': actor})}#"))
         return visitors[-1]
@@ -152,8 +182,17 @@ class Visitor:
         expect(self.frame.locator("#curtain")).to_be_hidden()
         return self
 
+    def seconds_until_it_sees(self, id, text):
+        """Playwright's own waits look only twice a second."""
+        start, part = time.monotonic(), self.frame.locator(f"#{id}")
+        until(lambda: text in part.text_content() and part.is_visible())
+        return time.monotonic() - start
+
+    def button(self, name):
+        return self.frame.get_by_role("button", name=name, exact=True)
+
     def press(self, button):
-        self.frame.get_by_role("button", name=button, exact=True).click()
+        self.button(button).click()
 
     def screen(self):
         return decoded(self.frame.locator("canvas").screenshot())

@@ -1,15 +1,14 @@
 """The page in Chromium, in a frame from another origin behind TLS. The application is a fixture."""
 
-import time
-
+import pytest
 from playwright.sync_api import expect
 
 import guest
 from browsing import new_context
 from sessions import Session
-from worker import until
+from worker import call, until
 
-QT_SHIFT = 0x1000020
+QT_SHIFT, QT_CONTROL = 0x1000020, 0x1000021
 
 
 def focus(person):
@@ -103,11 +102,7 @@ def test_of_two_browsers_only_the_lease_holder_edits(site, visit):
     assert first.place.files()["doc"] == b"one two"
 
     session.call("RevokeViewer", actor=name)
-    revoked_at = time.monotonic()
-    # Playwright's own waits look only twice a second.
-    curtain, words = second.frame.locator("#curtain"), "Your access to this session has ended"
-    until(lambda: words in curtain.text_content() and curtain.is_visible())
-    assert time.monotonic() - revoked_at < 1
+    assert second.seconds_until_it_sees("curtain", "Your access to this session has ended") < 1
     first.keyboard.type("!")
     session.await_text("one two!")
 
@@ -128,19 +123,149 @@ def test_a_failed_save_is_shown_and_a_takeover_can_be_forced(site, visit):
     assert len(second.place.history()) == 1
 
 
-def test_it_renews_its_token_reconnects_and_recovers_from_a_crash(site, visit):
-    person = visit(site, "fixture").ready()
+def test_only_one_tab_of_an_actor_edits(site, visit):
+    elsewhere = "Another tab of yours is editing"
+    first = visit(site, "fixture").ready()
+    second = visit(site, "fixture").ready()
+    session = first.ready(elsewhere).session
+    expect(first.button("Save")).to_be_hidden()
+    for person, text in ((first, "no"), (second, "one")):
+        focus(person)
+        person.keyboard.type(text)
+    session.await_text("one")
+
+    first.press("Edit here")
+    first.ready()
+    second.ready(elsewhere)
+    for person, text in ((second, "no"), (first, " two")):
+        person.keyboard.type(text)
+    session.await_text("one two")
+
+    # The lease comes back to the tab that asked for it, which is not the newest.
+    visit(site, "fixture", "second editor").ready("first editor is editing").press("Take over")
+    first.ready("second editor is editing").press("Take over")
+    first.ready()
+    second.ready(elsewhere)
+    first.page.close()
+    focus(second.ready())
+    second.keyboard.type(" three")
+    session.await_text("one two three")
+
+
+def test_a_dropped_network_shows_at_once_and_holds_nothing_up(proxied_site, visit):
+    person = visit(proxied_site.url, "fixture").ready()
     session = person.session
     focus(person)
-    person.keyboard.type("kept")
-    session.await_text("kept")
-    # The 64th request reopens the application, under the page.
-    for _ in range(64):
-        session.save()
-    session.wait_for("running")
-    focus(person.ready())
-    person.keyboard.type(" lost")
-    session.await_text("kept lost")
+    person.keyboard.type("before")
+    session.await_text("before")
+    with proxied_site.outage():
+        assert person.seconds_until_it_sees("curtain", "not reaching fixture") < 3
+        person.sees("editor", "Not connected")
+        person.keyboard.type(" unseen")
+        person.keyboard.press("Control+s")
+        person.sees("notice", "Not saved: there is no connection")
+    person.ready().keyboard.type(" after")
+    session.await_text("before after")
+
+    # This time Save is pressed before the page can know.
+    with proxied_site.outage():
+        person.press("Save")
+        assert person.seconds_until_it_sees("notice", "Not saved yet") < 5
+    person.ready().sees("saved", "Saved as revision 1")
+    expect(person.frame.locator("#notice")).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [(lambda it: it.abort(), "Not saved: the server cannot be reached"), (id, "Not saved yet")],
+    ids=["fails", "hangs"],
+)
+def test_save_can_be_pressed_again_soon_after_a_call_to_the_host(site, visit, answer, words):
+    person = visit(site, "fixture").ready()
+    person.page.route(
+        "**/call", lambda it: answer(it) if '"save"' in it.request.post_data else it.fallback()
+    )
+    person.press("Save")
+    assert person.seconds_until_it_sees("notice", words) < 5
+    assert person.button("Save").is_enabled()
+    person.page.unroute_all(behavior="ignoreErrors")
+    person.press("Save")
+    person.sees("saved", "Saved as revision")
+
+
+def test_after_each_sudden_ending_it_says_what_was_kept(site, visit):
+    person = visit(site, "fixture").ready()
+
+    def type_and_pause(text):
+        focus(person.ready())
+        person.keyboard.type(text[-1])
+        person.session.await_text(text)
+        person.sees("saved", "Unsaved changes, safe from a crash")
+
+    def kill(pattern):
+        guest.check("kill", "-9", guest.pid_of(pattern))
+
+    type_and_pause("a")
+    kill("python3 .*fixture.py")
+    person.sees("curtain", "stopped unexpectedly. All of your work was recovered as revision 1.")
+    person.press("Open again")
+
+    type_and_pause("ab")
+    # No recovery point is taken while a button is down.
+    person.mouse.down()
+    person.keyboard.type("?")
+    person.session.await_text("ab?")
+    kill("python3 .*fixture.py")
+    person.sees("curtain", "was recovered as revision 2. Your last changes were lost.")
+    person.mouse.up()
+    person.press("Open again")
+
+    type_and_pause("abc")
+    kill("/usr/libexec/stillmade/broker")
+    person.sees("curtain", "is kept. That is all that had reached the server.").press("Open again")
+    person.ready().sees("saved", "Saved as revision 3")
+
+    type_and_pause("abcd")
+    call("Cancel", execution=person.session.id)
+    person.sees("curtain", "Revision 3 is kept. Your changes since then were lost.")
+    assert person.place.files()["doc"] == b"abc"
+
+
+def test_on_a_mac_command_is_the_applications_control(site, visit):
+    person = visit(site, "fixture", platform="MacIntel").ready()
+    session, devtools = person.session, person.page.context.new_cdp_session(person.page)
+    focus(person)
+    for shortcut in ("MetaLeft+c", "MetaLeft+x", "MetaRight+a", "MetaLeft+z", "MetaLeft+Shift+z"):
+        person.keyboard.press(shortcut)
+    person.keyboard.type("!")
+    session.await_text("!")
+    held, chords = set(), []
+    for event in session.events("down", "up"):
+        (held.add if event["event"] == "down" else held.discard)(event["key"])
+        if event["event"] == "down" and event["key"] in list(b"CXAZ"):
+            chords.append(set(held))
+    plain = [{QT_CONTROL, letter} for letter in b"CXAZ"]
+    assert chords == [*plain, {QT_CONTROL, QT_SHIFT, ord("Z")}]
+    assert not held & {QT_CONTROL, QT_SHIFT}
+
+    person.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    person.page.locator("input").click()
+    person.page.evaluate("navigator.clipboard.writeText('pasted')")
+    focus(person)
+    person.keyboard.down("Meta")
+    # Chromium on Linux pastes for this key only when it is told to.
+    key = {"key": "v", "code": "KeyV", "modifiers": 4}
+    devtools.send("Input.dispatchKeyEvent", {"type": "keyDown", "commands": ["paste"], **key})
+    person.keyboard.up("Meta")
+    person.keyboard.type("?")
+    session.await_text("!pasted?")
+    person.keyboard.press("Meta+s")
+    person.sees("saved", "Saved as revision 1")
+
+
+def test_it_renews_its_token_without_reconnecting(site, visit):
+    person = visit(site, "fixture").ready()
+    session = person.session
 
     def tokens():
         return guest.journal(f"STILLMADE_EXECUTION_ID={session.id}", "STILLMADE_ROLE=editor")
@@ -148,11 +273,6 @@ def test_it_renews_its_token_reconnects_and_recovers_from_a_crash(site, visit):
     before, lease = len(tokens()), session.get()["lease"]["expiresAt"]
     until(lambda: person.page.wait_for_timeout(500) or session.get()["lease"]["expiresAt"] > lease)
     assert {it["MESSAGE"] for it in tokens()[before:]} == {"Made a token with the role editor"}
-
-    guest.check("kill", "-9", guest.pid_of("/usr/libexec/stillmade/broker"))
-    person.sees("curtain", "no longer open").press("Open again")
-    person.ready().sees("saved", "Saved as revision 64")
-    person.session.await_text("kept")
 
 
 def test_no_other_site_can_frame_it(site, visit):

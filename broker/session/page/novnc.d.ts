@@ -26,3 +26,8 @@ declare module "*/novnc/core/input/keysymdef.js" {
   const keysyms: { lookup(codePoint: number): number };
   export default keysyms;
 }
+
+declare module "*/novnc/core/util/browser.js" {
+  export function isIOS(): boolean;
+  export function isMac(): boolean;
+}

@@ -12,7 +12,12 @@ const actor = query.get("actor") ?? "Guest";
  */
 async function ask(request) {
   const headers = { Key: location.hash.slice(1) };
-  return (await fetch("call", { method: "POST", headers, body: JSON.stringify(request) })).json();
+  try {
+    return await (await fetch("call", { method: "POST", headers, body: JSON.stringify(request) })).json();
+  } catch {
+    // With this cause, the page keeps trying to reconnect.
+    return { error: { cause: "unreachable", message: "the server cannot be reached" } };
+  }
 }
 
 /** @type {string[]} */

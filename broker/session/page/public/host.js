@@ -34,13 +34,14 @@ export function tell(session, method, params, id) {
  * @param {string} session
  * @param {string} method
  * @param {object} params
- * @param {number} patienceSeconds
+ * @param {number} [patienceSeconds] Without it, the call waits for as long as the host takes.
  * @returns {Promise<any>}
  */
 export function call(session, method, params, patienceSeconds) {
   const id = ++lastId;
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new Error("the host did not answer")), patienceSeconds * 1000);
+    const giveUp = () => reject(new Error("the host did not answer"));
+    const timer = patienceSeconds && setTimeout(giveUp, patienceSeconds * 1000);
     waiting.set(id, ({ result, error }) => {
       clearTimeout(timer);
       if (error) {

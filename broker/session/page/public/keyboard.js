@@ -3,13 +3,19 @@
 
 import Keyboard from "./novnc/core/input/keyboard.js";
 import keysyms from "./novnc/core/input/keysymdef.js";
+import { isIOS, isMac } from "./novnc/core/util/browser.js";
 
 /** @typedef {import("./novnc/core/rfb.js").default} RFB */
 
-const CONTROL = 0xffe3;
-/** What noVNC makes of the Command key. */
-const COMMAND = 0xffe9;
-const V = 0x76;
+const [SHIFT, CONTROL] = [0xffe1, 0xffe3];
+const [A, V, Z] = [0x61, 0x76, 0x7a];
+const CAPITAL_OFFSET = -0x20;
+const HAS_COMMAND_KEY = isMac() || isIOS();
+/**
+ * The applications are Linux programs, whose shortcuts use Control where a Mac's use Command.
+ * @type {Record<string, [keysym: number, code: string] | undefined>}
+ */
+const COMMAND_AS_CONTROL = { MetaLeft: [CONTROL, "ControlLeft"], MetaRight: [CONTROL + 1, "ControlRight"] };
 /** Below the relay's limit, in any encoding. */
 const MAX_PASTE_CHARACTERS = 60_000;
 
@@ -17,9 +23,13 @@ export class Typist {
   /** @type {RFB | undefined} */
   display;
   hasClipboard = false;
+  /** While the connection is silent, keys would arrive late and unseen. So only releases are sent. */
+  isPaused = false;
   /** Otherwise a paste would replace what the application itself has copied, which need not be text. */
   #mayHaveNewText = true;
-  #pasteModifier = CONTROL;
+  #isCommandShifted = false;
+  /** @type {Set<string>} The codes of the keys that the application has been told are down. */
+  #held = new Set();
 
   /**
    * @param {HTMLTextAreaElement} field
@@ -29,12 +39,14 @@ export class Typist {
   constructor(field, complain, save) {
     // This listener comes first, and leaves some keys to the browser.
     field.addEventListener("keydown", (event) => {
-      const isShortcut = (event.ctrlKey || event.metaKey) && !event.altKey && !event.shiftKey;
+      const isCommand = HAS_COMMAND_KEY && event.metaKey;
+      const isShortcut = (event.ctrlKey || isCommand) && !event.altKey && !event.shiftKey;
+      this.#isCommandShifted = isCommand && event.shiftKey;
       const letter = isShortcut ? event.key.toLowerCase() : "";
-      const isPaste = letter === "v" && this.hasClipboard && this.#mayHaveNewText;
+      // A Mac's browser pastes only for Command+V, so there Control+V goes straight to the application.
+      const isPaste = letter === "v" && isCommand === HAS_COMMAND_KEY && this.hasClipboard && this.#mayHaveNewText;
       if (event.isComposing || ["Dead", "Process", "Unidentified"].includes(event.key) || isPaste) {
         event.stopImmediatePropagation();
-        this.#pasteModifier = event.metaKey ? COMMAND : CONTROL;
       } else if (letter === "s" && save) {
         event.stopImmediatePropagation();
         event.preventDefault();
@@ -44,11 +56,11 @@ export class Typist {
       }
     });
     const keyboard = new Keyboard(field);
-    keyboard.onkeyevent = (keysym, code, down) => this.display?.sendKey(keysym, code, down);
+    keyboard.onkeyevent = (keysym, code, down) => this.#pass(keysym, code, down);
     keyboard.grab();
 
     const typeComposed = () => {
-      for (const character of field.value) {
+      for (const character of this.isPaused ? "" : field.value) {
         this.display?.sendKey(keysyms.lookup(character.codePointAt(0) ?? 0), null);
       }
       field.value = "";
@@ -61,7 +73,7 @@ export class Typist {
       const text = event.clipboardData?.getData("text/plain") ?? "";
       if (text.length > MAX_PASTE_CHARACTERS) {
         complain(`Nothing was pasted: the limit is ${MAX_PASTE_CHARACTERS} characters.`);
-      } else {
+      } else if (!this.isPaused) {
         this.#paste(text);
       }
     });
@@ -75,15 +87,56 @@ export class Typist {
     navigator.clipboard?.writeText(text).catch(() => {});
   }
 
+  /**
+   * @param {number} keysym
+   * @param {string} code
+   * @param {boolean} isDown
+   */
+  #pass(keysym, code, isDown) {
+    if (HAS_COMMAND_KEY) {
+      [keysym, code] = COMMAND_AS_CONTROL[code] ?? [keysym, code];
+    }
+    // With Command down, a Mac reports the small letter even if Shift is down too.
+    if (this.#isCommandShifted && keysym >= A && keysym <= Z) {
+      keysym += CAPITAL_OFFSET;
+    }
+    if (!isDown) {
+      this.#held.delete(code);
+      this.display?.sendKey(keysym, code, false);
+    } else if (!this.isPaused) {
+      this.#held.add(code);
+      const press = () => this.display?.sendKey(keysym, code, true);
+      // noVNC at once lets go of a Shift that comes after Command, which would turn Redo into Undo.
+      if (this.#isCommandShifted) {
+        this.#holding("Shift", SHIFT, press);
+      } else {
+        press();
+      }
+    }
+  }
+
+  /**
+   * Presses a modifier for the length of an action, unless it is down already.
+   * @param {"Control" | "Shift"} name
+   * @param {number} keysym
+   * @param {() => void} action
+   */
+  #holding(name, keysym, action) {
+    if (this.#held.has(`${name}Left`) || this.#held.has(`${name}Right`)) {
+      action();
+    } else {
+      this.display?.sendKey(keysym, null, true);
+      action();
+      this.display?.sendKey(keysym, null, false);
+    }
+  }
+
   /** @param {string} text */
   #paste(text) {
     if (text) {
       this.display?.clipboardPasteFrom(text);
     }
     this.#mayHaveNewText = false;
-    this.display?.sendKey(this.#pasteModifier, null, false);
-    this.display?.sendKey(CONTROL, null, true);
-    this.display?.sendKey(V, null);
-    this.display?.sendKey(CONTROL, null, this.#pasteModifier === CONTROL);
+    this.#holding("Control", CONTROL, () => this.display?.sendKey(V, null));
   }
 }

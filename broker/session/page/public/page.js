@@ -7,56 +7,82 @@ import * as wording from "./wording.js";
 
 /** In a smaller frame an application's layout would break, so it is scaled down instead. */
 const [MIN_WIDTH, MIN_HEIGHT, MAX_SIDE] = [900, 560, 4096];
-/** The application may have to be reopened first. */
-const ACTION_PATIENCE_SECONDS = 240;
+/** After this long without the host's answer, the buttons can be used again. */
+const BUTTON_PATIENCE_MILLISECONDS = 3000;
 const CLOCK_MILLISECONDS = 15_000;
 
 /** @param {string} id */
 const part = (id) => /** @type {HTMLButtonElement} */ (document.getElementById(id));
 const [screen, keys] = [part("screen"), /** @type {HTMLTextAreaElement} */ (document.getElementById("keys"))];
 
-const typist = new Typist(
-  keys,
-  notify,
-  host.isEmbedded ? () => part("save").hidden || part("save").click() : undefined,
-);
+const typist = new Typist(keys, notify, host.isEmbedded ? saveByKeyboard : undefined);
 const stream = new Stream(screen, show, (text) => typist.copied(text));
+/** @type {import("./stream.js").Status | undefined} */
+let shownStatus;
+let shownFailure = "";
+/** @type {Map<string, symbol>} For each method, the newest call that the host has not answered. */
+const unanswered = new Map();
 let isActing = false;
 
 function show() {
-  const { status, display, stopped, session } = stream;
-  const isEditing = Boolean(display && status?.editing);
-  const cover = wording.curtain(stream);
-  part("curtain").hidden = !cover;
-  part("curtain").classList.toggle("aside", Boolean(display));
-  part("curtain-text").textContent = cover;
-  part("reopen").hidden = !(host.isEmbedded && stopped?.cause.startsWith("session-"));
-
-  const isIdle = !isActing && status?.state === "running";
-  const offer = (/** @type {string} */ id, /** @type {unknown} */ isOffered) =>
-    Object.assign(part(id), { hidden: !(host.isEmbedded && display && isOffered), disabled: !isIdle });
-  offer("save", isEditing);
-  offer("export", isEditing && status?.exports.length);
-  offer("exports", isEditing && Number(status?.exports.length) > 1);
-  offer("take-over", !isEditing && status?.role === "editor").textContent = status?.editor ? "Take over" : "Edit";
-
-  showChip("editor", status && display && wording.editor(status));
-  showChip("saved", status && wording.saved(status));
+  const { status, display, isConnected, session } = stream;
+  showCurtain();
+  showButtons();
+  showChip("editor", wording.editor(stream));
+  showChip("saved", wording.saved(stream));
   showEnding();
-  part("viewers").textContent = display && Number(status?.viewers) > 1 ? `${status?.viewers} here` : "";
+  part("viewers").textContent = isConnected && Number(status?.viewers) > 1 ? `${status?.viewers} here` : "";
   if (status) {
     document.title = part("application").textContent = status.application;
-    if (part("exports").childElementCount !== status.exports.length) {
-      part("exports").replaceChildren(...status.exports.map((name) => new Option(name)));
-    }
-    host.tell(session, "status", { ...status, connected: Boolean(display) });
+    showFailure(status);
+    host.tell(session, "status", { ...status, connected: isConnected });
   }
 
-  Object.assign(typist, { display, hasClipboard: Boolean(status?.clipboard) });
-  if (display && display.viewOnly === isEditing) {
-    display.viewOnly = !isEditing;
+  Object.assign(typist, { display, hasClipboard: Boolean(status?.clipboard), isPaused: !isConnected });
+  if (display && display.viewOnly === Boolean(status?.editing)) {
+    display.viewOnly = !status?.editing;
   }
   fit();
+}
+
+/** @param {import("./stream.js").Status} status */
+function showFailure(status) {
+  const failure = wording.newFailure(shownStatus, status);
+  shownStatus = status;
+  if (failure && !isActing) {
+    notify((shownFailure = failure));
+  } else if (!status.failure && !status.recoveryFailure) {
+    withdraw(shownFailure);
+  }
+}
+
+function showCurtain() {
+  const { isConnected, isSilent, stopped } = stream;
+  const cover = wording.curtain(stream);
+  part("curtain").hidden = !cover;
+  part("curtain").className = isConnected ? "aside" : isSilent ? "see-through" : "";
+  part("curtain-text").textContent = cover;
+  part("reopen").hidden = !(host.isEmbedded && stopped?.cause.startsWith("session-"));
+}
+
+function showButtons() {
+  const { status, display, isConnected } = stream;
+  const isIdle = isConnected && !isActing && status?.state === "running";
+  const offer = (/** @type {string} */ id, /** @type {unknown} */ isOffered) =>
+    Object.assign(part(id), { hidden: !(display && isOffered), disabled: !isIdle });
+  const exports = status?.exports ?? [];
+  const canSave = host.isEmbedded && status?.editing;
+  offer("save", canSave);
+  offer("export", canSave && exports.length);
+  offer("exports", canSave && exports.length > 1);
+  if (part("exports").childElementCount !== exports.length) {
+    part("exports").replaceChildren(...exports.map((name) => new Option(name)));
+  }
+
+  const couldEdit = status?.role === "editor" && !status.editing;
+  const hasLease = status?.editor === status?.actor;
+  offer("edit-here", couldEdit && hasLease);
+  offer("take-over", host.isEmbedded && couldEdit && !hasLease).textContent = status?.editor ? "Take over" : "Edit";
 }
 
 /**
@@ -68,7 +94,7 @@ function showChip(id, chip) {
 }
 
 function showEnding() {
-  showChip("ending", stream.display && stream.status && wording.ending(stream.status));
+  showChip("ending", wording.ending(stream));
 }
 
 function fit() {
@@ -89,43 +115,82 @@ function notify(text, offersForce = false) {
   part("force").hidden = !offersForce;
 }
 
-/**
- * @param {string} id The button.
- * @param {string} method
- * @param {() => object} params
- * @param {string} failed How to begin the account of a failure.
- * @param {(result: any) => void} [then]
- */
-function connectButton(id, method, params, failed, then) {
-  part(id).addEventListener("click", async () => {
+/** @param {string} text A notice that is no longer true. Any other one stays. */
+function withdraw(text) {
+  if (part("notice-text").textContent === text) {
     notify("");
-    isActing = true;
-    show();
-    keys.focus();
-    try {
-      const result = await host.call(stream.session, method, params(), ACTION_PATIENCE_SECONDS);
-      then?.(result);
-    } catch (error) {
-      const { message, cause } = /** @type {Error} */ (error);
-      notify(`${failed}: ${message}.`, id === "take-over" && cause === "save-failed");
-    }
-    isActing = false;
-    show();
-  });
+  }
 }
 
-connectButton("save", "save", () => ({}), "Not saved");
-connectButton("export", "export", () => ({ operation: part("exports").value }), "Not exported");
-connectButton("take-over", "takeOver", () => ({ force: false }), "Not taken over");
-connectButton("force", "takeOver", () => ({ force: true }), "Not taken over");
-connectButton(
-  "reopen",
-  "reopen",
-  () => ({}),
-  "Not opened",
-  ({ session }) => stream.moveTo(session),
-);
-part("dismiss").addEventListener("click", () => notify(""));
+function saveByKeyboard() {
+  if (!stream.isConnected) {
+    notify("Not saved: there is no connection.");
+  } else if (!part("save").hidden) {
+    part("save").click();
+  }
+}
+
+/**
+ * Calls the host, which may never answer. So the buttons wait only briefly, and a late answer still counts.
+ * @param {string} method
+ * @param {object} params
+ * @param {string} done What has happened if it succeeds, such as "saved".
+ * @param {(result: any) => void} [then]
+ */
+async function act(method, params, done, then) {
+  const call = Symbol(method);
+  const unconfirmed = `Not ${done} yet: the server has not answered.`;
+  unanswered.set(method, call);
+  notify("");
+  setActing(true);
+  keys.focus();
+  const impatience = setTimeout(() => {
+    // A long save is no cause for alarm while the worker reports it.
+    if (!stream.isConnected || stream.status?.state === "running") {
+      notify(unconfirmed);
+    }
+    setActing(false);
+  }, BUTTON_PATIENCE_MILLISECONDS);
+
+  try {
+    const result = await host.call(stream.session, method, params);
+    withdraw(unconfirmed);
+    then?.(result);
+  } catch (error) {
+    const { message, cause } = /** @type {Error} */ (error);
+    if (unanswered.get(method) === call) {
+      notify(`Not ${done}: ${message}.`, method === "takeOver" && cause === "save-failed");
+    }
+  }
+  clearTimeout(impatience);
+  if (unanswered.get(method) === call) {
+    unanswered.delete(method);
+    setActing(false);
+  }
+}
+
+/** @param {boolean} value */
+function setActing(value) {
+  isActing = value;
+  show();
+}
+
+/** @type {Record<string, () => unknown>} */
+const BUTTONS = {
+  save: () => act("save", {}, "saved"),
+  export: () => act("export", { operation: part("exports").value }, "exported"),
+  "take-over": () => act("takeOver", { force: false }, "taken over", () => stream.editHere()),
+  force: () => act("takeOver", { force: true }, "taken over", () => stream.editHere()),
+  "edit-here": () => {
+    stream.editHere();
+    keys.focus();
+  },
+  reopen: () => act("reopen", {}, "opened", ({ session }) => stream.stopped && stream.moveTo(session)),
+  dismiss: () => notify(""),
+};
+for (const [id, handler] of Object.entries(BUTTONS)) {
+  part(id).addEventListener("click", handler);
+}
 screen.addEventListener("pointerdown", () => keys.focus({ preventScroll: true }), { capture: true });
 new ResizeObserver(fit).observe(screen);
 // A newer link to the same session differs only in its fragment, which loads nothing.

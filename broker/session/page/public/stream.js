@@ -16,6 +16,10 @@ import RFB from "./novnc/core/rfb.js";
  * @property {string | null} editor
  * @property {number} viewers
  * @property {boolean} unsaved
+ * @property {boolean} atRisk
+ * @property {string | null} recoveryPointAt
+ * @property {string | null} recoveryFailure
+ * @property {boolean} recovered
  * @property {number | null} revision
  * @property {string | null} failure
  * @property {string | null} ending
@@ -24,8 +28,10 @@ import RFB from "./novnc/core/rfb.js";
 
 const RETRY_SECONDS = [0.1, 0.5, 1, 2, 5];
 const TOKEN_PATIENCE_SECONDS = 10;
-/** The relay says something every few seconds. A network that has gone says nothing at all. */
-const SILENCE_SECONDS = 15;
+/** The relay says something every second. A network that has gone says nothing at all. */
+const SILENCE_SECONDS = 2.5;
+/** A slow network may only have paused, and a new connection would have to send the whole picture again. */
+const GIVE_UP_SECONDS = 15;
 /** Trying again cannot mend these. */
 const FINAL_CAUSES = ["session-ended", "session-unknown", "revoked"];
 const TOKEN_CAUSES = ["token-invalid", "token-expired"];
@@ -39,11 +45,19 @@ export class Stream {
   /** @type {{cause: string, message?: string} | undefined} Present once it has given up. */
   stopped;
   failures = 0;
+  /** Whether the relay has said nothing for too long, though the socket is still open. */
+  isSilent = false;
+  /** @type {string | undefined} When the newest recovery point was taken, even if it is a revision by now. */
+  lastRecoveryPointAt;
 
   /** @type {WebSocket | undefined} */
   #socket;
   #token = new URLSearchParams(location.hash.slice(1)).get("token") ?? "";
   #isRenewing = false;
+  /** Whether the next connection takes the editing from the actor's other tabs, as a new tab does. */
+  #claimsEditing = true;
+  /** @type {number[]} */
+  #silenceTimers = [];
   #screen;
   #changed;
   #copied;
@@ -59,12 +73,17 @@ export class Stream {
     this.#copied = copied;
   }
 
+  /** Whether the picture is live, and so whether input can arrive. */
+  get isConnected() {
+    return Boolean(this.display) && !this.isSilent;
+  }
+
   async start() {
     try {
       await this.#fetchToken();
       this.#connect();
     } catch (error) {
-      if (error instanceof host.Refusal) {
+      if (error instanceof host.Refusal && error.cause !== "unreachable") {
         this.#stop(String(error.cause ?? "refused"), error.message);
       } else {
         this.#retry();
@@ -75,8 +94,17 @@ export class Stream {
   /** @param {string} session One that the host has opened in this one's place. */
   moveTo(session) {
     [this.session, this.status, this.stopped, this.failures] = [session, undefined, undefined, 0];
+    [this.lastRecoveryPointAt, this.#claimsEditing] = [undefined, true];
     this.#changed();
     return this.start();
+  }
+
+  /** Makes this the tab that edits, if its actor holds the lease. */
+  editHere() {
+    this.#claimsEditing = true;
+    if (this.#socket && !(this.display && this.status?.editing)) {
+      this.#reconnect();
+    }
   }
 
   async renew() {
@@ -103,38 +131,28 @@ export class Stream {
     const address = new URL(`stream?${new URLSearchParams({ session: this.session })}`, location.href);
     address.protocol = address.protocol.replace("http", "ws");
     const socket = (this.#socket = new WebSocket(address));
-    /** @param {string} cause */
-    const end = (cause) => {
-      clearInterval(watchdog);
-      socket.close();
-      if (this.#socket === socket) {
-        this.#ended(cause);
-      }
-    };
-    let heardAt = Date.now();
-    const watchdog = setInterval(() => Date.now() - heardAt > SILENCE_SECONDS * 1000 && end(""), 1000);
-    /** @type {boolean | undefined} */
-    let beganEditing;
+    let isFirstStatus = true;
+    this.#expectNews();
 
-    socket.addEventListener("open", () => socket.send(JSON.stringify({ token: this.#token })));
-    socket.addEventListener("close", ({ reason }) => end(reason));
+    socket.addEventListener("open", () => {
+      socket.send(JSON.stringify({ token: this.#token, edit: this.#claimsEditing }));
+    });
+    socket.addEventListener("close", ({ reason }) => this.#socket === socket && this.#ended(reason));
     socket.addEventListener("message", (event) => {
-      heardAt = Date.now();
-      if (typeof event.data !== "string") {
+      const isText = typeof event.data === "string";
+      if (isText) {
+        event.stopImmediatePropagation();
+      }
+      if (this.#socket !== socket) {
         return;
       }
-      event.stopImmediatePropagation();
-      const { type, ...news } = JSON.parse(event.data);
+      this.#expectNews();
+      const { type, ...news } = isText ? JSON.parse(event.data) : { type: "display" };
       if (type === "alive" && news.renew) {
         this.renew();
       } else if (type === "status") {
-        this.status = news;
-        // The relay drops a viewer's half of the talks about size and clipboard, so they start anew.
-        if (news.editing && beganEditing === false) {
-          end("editing");
-        }
-        beganEditing = news.editing;
-        this.#changed();
+        this.#takeStatus(news, isFirstStatus);
+        isFirstStatus = false;
       }
     });
 
@@ -150,14 +168,65 @@ export class Stream {
     });
   }
 
+  /**
+   * @param {Status} status
+   * @param {boolean} isFirst Whether it is the first on this connection.
+   */
+  #takeStatus(status, isFirst) {
+    const hasGainedEditing = !isFirst && status.editing && !this.status?.editing;
+    this.status = status;
+    this.lastRecoveryPointAt = status.recoveryPointAt ?? this.lastRecoveryPointAt;
+    if (hasGainedEditing) {
+      // The relay drops a viewer's half of the talks about size and clipboard, so they start anew.
+      // Another tab inherits the editing meanwhile. If that one claimed it too, they would never stop.
+      this.#reconnect();
+      return;
+    }
+    if (status.state === "queued") {
+      // There is no display to connect to yet, so this is as good as a connection gets.
+      this.failures = 0;
+    }
+    if (status.editor === status.actor) {
+      this.#claimsEditing = status.editing;
+    }
+    this.#changed();
+  }
+
+  #expectNews() {
+    this.#silenceTimers.forEach(clearTimeout);
+    this.#silenceTimers = [
+      setTimeout(() => this.#setSilent(true), SILENCE_SECONDS * 1000),
+      setTimeout(() => this.#ended(""), GIVE_UP_SECONDS * 1000),
+    ];
+    this.#setSilent(false);
+  }
+
+  /** @param {boolean} isSilent */
+  #setSilent(isSilent) {
+    if (this.isSilent !== isSilent) {
+      this.isSilent = isSilent;
+      this.#changed();
+    }
+  }
+
+  #disconnect() {
+    this.#silenceTimers.forEach(clearTimeout);
+    this.#socket?.close();
+    this.#socket = this.display = undefined;
+    this.isSilent = false;
+  }
+
+  #reconnect() {
+    this.#disconnect();
+    this.#changed();
+    this.#connect();
+  }
+
   /** @param {string} cause */
   #ended(cause) {
-    this.#socket = this.display = undefined;
+    this.#disconnect();
     if (FINAL_CAUSES.includes(cause) || (TOKEN_CAUSES.includes(cause) && !host.isEmbedded)) {
       this.#stop(cause);
-    } else if (cause === "editing") {
-      this.#changed();
-      this.#connect();
     } else {
       this.#retry();
     }
