@@ -120,6 +120,8 @@ class SessionCampaign(Campaign):
             revision["state"],
         )
         assert (signed["recovered"] is not None) == (revision["origin"] == "recovery")
+        recovered = ended["failure"] and ended["failure"]["recovered"]
+        assert recovered == (revision if revision["origin"] == "recovery" else None)
 
         until_gone(residue)
         assert place.get()["lease"] is None

@@ -119,8 +119,21 @@ def test_input_that_waits_for_a_point_arrives_even_if_its_browser_has_left(place
         stream.type("first")
         until(lambda: session.events("point"))
         stream.type(" last")
-    session.call("CloseSession")
+        stream.corner()
+    with session.editor() as reloaded:
+        session.call("CloseSession")
+        reloaded.cause()
     assert place.files()["doc"] == b"first last"
+
+
+def test_the_page_is_told_while_a_slow_point_holds_the_input(place):
+    session = Session.open(place, "point:slow")
+    with session.editor() as stream:
+        stream.type("x")
+        session.await_protection()
+        stream.corner()
+    told = [it["inputWaits"] for it in stream.statuses()]
+    assert True in told and told[-1] is False
 
 
 def test_a_busy_application_is_no_error_but_a_failing_one_is(place):
@@ -140,6 +153,17 @@ def test_a_busy_application_is_no_error_but_a_failing_one_is(place):
     assert "the disk is on fire" in failing["recoveryFailure"]["message"]
     assert (failing["failure"], failing["atRisk"]) == (None, True)
     assert session.await_protection()["recoveryFailure"] is None
+
+
+def test_drain_fails_if_the_application_dies_in_its_save(place):
+    session = protected(place, "dear", "hang")
+    with ThreadPoolExecutor() as pool:
+        draining = pool.submit(guest.run, "stillmadectl", "drain")
+        until(lambda: session.events("hanging"))
+        kill("application")(session)
+    guest.check("stillmadectl", "drain", "--resume")
+    drained = draining.result()
+    assert (drained.returncode, "recovered as revision 1" in drained.stderr) == (1, True)
 
 
 def test_work_is_recovered_over_the_quota_but_only_once(place):

@@ -62,7 +62,7 @@ pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<Statu
     output.document(&drained);
     if let Some(reason) = &drained.unsaved {
         output.note(format!(
-            "stillmadectl: a session could not be saved, and goes on: {reason}; see stillmadectl session list"
+            "stillmadectl: a session could not be saved: {reason}; see stillmadectl session list"
         ));
         return Ok(Status::Failed);
     }

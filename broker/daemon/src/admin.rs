@@ -15,7 +15,6 @@ use stillmade_protocol::{
     varlink::{Call, Empty, Server},
     worker::{self, Identities, Submitted},
 };
-use stillmade_session::Closing;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -124,7 +123,7 @@ async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
     let deadline = Instant::now() + Duration::from_secs(timeout_seconds.unwrap_or(u32::MAX).into());
     // The sessions go on closing even if the deadline passes.
     let sessions = broker.sessions.clone();
-    let closing = tokio::spawn(async move { sessions.close_all(Closing::Drain, |_| true).await });
+    let closing = tokio::spawn(async move { sessions.drain().await });
     let unsaved = match timeout_at(deadline, closing).await {
         Ok(Ok(Err(error))) => Some(error.to_string()),
         _ => None,

@@ -132,8 +132,8 @@ impl Keeper {
     ) -> Result<Products, Setback> {
         let invalid =
             |reason| Failure::new("state-invalid", format!("the state cannot be saved: {reason}"));
-        // A recovery point counts too, because an adapter cannot tell it from a save, and may
-        // have deleted the assets that it took.
+        // A recovery point counts too, because an adapter may treat it as any save, and delete
+        // the assets that it took.
         let before = store.read(|records| records.newest_state(&self.place.0, &self.place.1))?;
         let before = before.map(|state| store.content.state(state)).transpose()?;
         let carried =

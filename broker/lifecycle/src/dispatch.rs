@@ -324,7 +324,9 @@ impl<'a> Sandbox<'a> {
         if !files.is_empty() {
             self.job.check().await?;
         }
-        let priority = if run.profile.has_display() { Priority::Save } else { Priority::Running };
+        // An export can be repeated, so it leaves the room for saves alone.
+        let is_save = run.profile.has_display() && run.output_folder.is_none();
+        let priority = if is_save { Priority::Save } else { Priority::Running };
         match transfer::capture(self, files.clone(), priority).await {
             Ok(taken) => Ok(taken.map_err(|setback| setback.failure)),
             Err(CallError::Refused(Error::OutputRefused { path, refusal })) => {

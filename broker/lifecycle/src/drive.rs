@@ -30,7 +30,7 @@ pub struct Job {
     pub live: Live,
     pub timeout_seconds: Option<u64>,
     pub project_slots: Option<u32>,
-    /// That of its grant.
+    /// When the job's grant expires.
     pub expires_at: Option<Timestamp>,
 }
 

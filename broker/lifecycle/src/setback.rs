@@ -29,6 +29,11 @@ impl Setback {
         Self::new(Outcome::Cancelled, "cancelled", "the job was cancelled")
     }
 
+    /// Whether the host asked for it. A lost grant or a conflict has the same outcome.
+    pub fn is_cancellation(&self) -> bool {
+        self.failure.cause == Self::cancelled().failure.cause
+    }
+
     pub fn fault(message: impl Display) -> Self {
         Self::new(Outcome::Faulted, "worker-fault", message)
     }

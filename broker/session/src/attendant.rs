@@ -19,7 +19,7 @@ use crate::{
     adapter::Adapter,
     board::Board,
     lifetimes::{Closing, Lifetimes},
-    notices::{Notices, Wish},
+    notices::{Notices, UserCommand},
     visit::Visit,
 };
 
@@ -99,8 +99,8 @@ impl Attendant {
                 order = self.orders.recv() => {
                     return Task::Order(order.expect("the session holds a sender"));
                 }
-                wish = notices.next_wish() => {
-                    if let Some(order) = self.order_for(wish) {
+                command = notices.next_command() => {
+                    if let Some(order) = self.order_for(command) {
                         return Task::Order(order);
                     }
                 }
@@ -116,18 +116,18 @@ impl Attendant {
         let pause = |board: &mut Board| {
             let was_holding = board.holds_input();
             let next_change = board.recovery.next_change(now);
-            board.pause = board.recovery.tolerated(now);
+            board.pause = board.recovery.may_be_pressed(now);
             (next_change.map_or(Duration::MAX, |it| it - now), was_holding && !board.holds_input())
         };
         self.session.change_and_tell(pause, |(_, is_released)| *is_released).0
     }
 
     /// A save needs input before it, so that an application cannot add revisions by itself.
-    fn order_for(&self, wish: Wish) -> Option<Order> {
+    fn order_for(&self, command: UserCommand) -> Option<Order> {
         let board = self.session.board.borrow();
-        match wish {
-            Wish::Close => Some(Order::own_close(Closing::Quit)),
-            Wish::Save => board.unsaved_by().map(|editor| Order::Save {
+        match command {
+            UserCommand::Close => Some(Order::own_close(Closing::Quit)),
+            UserCommand::Save => board.unsaved_by().map(|editor| Order::Save {
                 actor: board.expect_editor(editor, Timestamp::now()).ok().map(|()| editor.clone()),
                 reply: oneshot::channel().0,
             }),

@@ -42,6 +42,8 @@ pub struct Board {
     /// Present while a recovery point is due or under way. Input then waits as soon as the editor
     /// has no more than this down.
     pub pause: Option<Pressed>,
+    /// Whether a recovery point is taking long enough for the editor to notice.
+    pub is_pause_long: bool,
     /// How many streams have input that has waited, and is not yet passed on.
     pub backlogs: usize,
     pub recovery: Recovery,
@@ -107,7 +109,7 @@ impl Board {
     /// Input waits meanwhile, so that what is captured is what the editor saw.
     pub fn holds_input(&self) -> bool {
         matches!(self.state, SessionState::Saving | SessionState::Exporting)
-            || self.pause.is_some_and(|tolerated| self.pressed <= tolerated)
+            || self.pause.is_some_and(|at_most| self.pressed <= at_most)
     }
 
     pub fn is_unsaved(&self) -> bool {
@@ -258,14 +260,17 @@ impl Board {
         if pass.expiry.has_passed(now) { Err("token-expired") } else { Ok(pass) }
     }
 
+    /// Whether its role and the lease allow editing. Its actor may have other such streams.
+    pub fn is_editors(&self, stream: StreamId, now: Timestamp) -> bool {
+        self.pass(stream, now).is_ok_and(|Pass { viewer, .. }| {
+            viewer.role == ViewerRole::Editor
+                && self.lease(now).is_some_and(|lease| lease.actor == viewer.actor)
+        })
+    }
+
     pub fn may_edit(&self, stream: StreamId, now: Timestamp) -> bool {
-        let could_edit = |stream: &&StreamId| {
-            self.pass(**stream, now).is_ok_and(|Pass { viewer, .. }| {
-                viewer.role == ViewerRole::Editor
-                    && self.lease(now).is_some_and(|lease| lease.actor == viewer.actor)
-            })
-        };
-        could_edit(&&stream) && self.edit_order.iter().rfind(could_edit) == Some(&stream)
+        self.is_editors(stream, now)
+            && self.edit_order.iter().rfind(|it| self.is_editors(**it, now)) == Some(&stream)
     }
 
     pub fn viewers(&self) -> impl Iterator<Item = &Viewer> {

@@ -145,6 +145,18 @@ impl Sessions {
         join_all(sessions.iter().map(|session| session.close(closing))).await.into_iter().collect()
     }
 
+    /// Saves and ends every session. One that ends unsaved meanwhile, as by a crash, is an error too.
+    pub async fn drain(&self) -> Result<(), Error> {
+        let sessions = self.live(|_| true);
+        self.close_all(Closing::Drain, |_| true).await?;
+        sessions.iter().try_for_each(|session| {
+            let board = session.board.borrow();
+            // A session that never started is cancelled, and has nothing to save.
+            let is_unsaved = board.failure.is_some() && board.ends_at.is_some();
+            if is_unsaved { Err(board.ended()) } else { Ok(()) }
+        })
+    }
+
     fn live(&self, is_wanted: impl Fn(&Session) -> bool) -> Vec<Arc<Session>> {
         self.table().iter().filter(|it| !it.has_ended() && is_wanted(it)).cloned().collect()
     }

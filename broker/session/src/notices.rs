@@ -33,19 +33,19 @@ enum Notice {
 
 /// What the application's user has asked for. Closing includes a save, so it outranks one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wish {
+pub enum UserCommand {
     Save,
     Close,
 }
 
 #[derive(Default)]
-struct Heard {
+struct Received {
     rereads_context: bool,
-    wish: Option<Wish>,
+    command: Option<UserCommand>,
 }
 
 pub struct Notices {
-    heard: watch::Sender<Heard>,
+    received: watch::Sender<Received>,
     /// Dropping it closes the socket.
     _listener: JoinSet<()>,
 }
@@ -53,43 +53,43 @@ pub struct Notices {
 impl Notices {
     /// Hears only the processes of `uid`.
     pub fn listen(listener: UnixListener, uid: u32) -> Self {
-        let (heard, mut tasks) = (watch::Sender::default(), JoinSet::new());
-        tasks.spawn(hear_all(listener, uid, heard.clone()));
-        Self { heard, _listener: tasks }
+        let (received, mut tasks) = (watch::Sender::default(), JoinSet::new());
+        tasks.spawn(receive_all(listener, uid, received.clone()));
+        Self { received, _listener: tasks }
     }
 
     /// Whether the adapter has said that it follows a new `context.json`.
     pub fn rereads_context(&self) -> bool {
-        self.heard.borrow().rereads_context
+        self.received.borrow().rereads_context
     }
 
-    /// Wishes that were not taken in between count as one.
-    pub async fn next_wish(&self) -> Wish {
-        let mut changes = self.heard.subscribe();
+    /// Commands that were not taken in between count as one.
+    pub async fn next_command(&self) -> UserCommand {
+        let mut changes = self.received.subscribe();
         loop {
-            let mut wish = None;
-            self.heard.send_if_modified(|heard| {
-                wish = heard.wish.take();
+            let mut command = None;
+            self.received.send_if_modified(|received| {
+                command = received.command.take();
                 false
             });
-            match wish {
-                Some(wish) => return wish,
+            match command {
+                Some(command) => return command,
                 None => changes.changed().await.expect("`self` holds a sender"),
             }
         }
     }
 }
 
-async fn hear_all(listener: UnixListener, uid: u32, heard: watch::Sender<Heard>) {
+async fn receive_all(listener: UnixListener, uid: u32, received: watch::Sender<Received>) {
     loop {
         // Accepting fails while the broker is out of descriptors, which passes.
         if let Ok((connection, _)) = listener.accept().await
             && let Ok(Some(notice)) = timeout(READ_PATIENCE, read(connection, uid)).await
         {
-            heard.send_modify(|heard| match notice {
-                Notice::RereadsContext => heard.rereads_context = true,
-                Notice::Save => heard.wish = heard.wish.max(Some(Wish::Save)),
-                Notice::Close => heard.wish = Some(Wish::Close),
+            received.send_modify(|received| match notice {
+                Notice::RereadsContext => received.rereads_context = true,
+                Notice::Save => received.command = received.command.max(Some(UserCommand::Save)),
+                Notice::Close => received.command = Some(UserCommand::Close),
             });
         }
         sleep(INTERVAL).await;

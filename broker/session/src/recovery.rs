@@ -114,7 +114,7 @@ impl Recovery {
     ///
     /// That is never a button, since the point would cut a stroke in two. A key that stays
     /// down while input waits would repeat, so that is avoided for as long as there is time.
-    pub fn tolerated(&self, now: Instant) -> Option<Pressed> {
+    pub fn may_be_pressed(&self, now: Instant) -> Option<Pressed> {
         let due = self.due().filter(|due| *due <= now)?;
         Some(if self.is_urgent || now >= due + KEY_PATIENCE {
             Pressed::Key
@@ -123,7 +123,7 @@ impl Recovery {
         })
     }
 
-    /// When [`Self::tolerated`] next changes by itself.
+    /// When [`Self::may_be_pressed`] next changes by itself.
     pub fn next_change(&self, now: Instant) -> Option<Instant> {
         let due = self.due()?;
         [due, due + KEY_PATIENCE].into_iter().find(|time| *time > now)
@@ -148,7 +148,7 @@ mod tests {
                 recovery.note_edit(now);
                 oldest.get_or_insert(now);
             }
-            if recovery.tolerated(now).is_some() {
+            if recovery.may_be_pressed(now).is_some() {
                 let ended = now + cost;
                 greatest_age = greatest_age.max(ended - oldest.unwrap_or(ended));
                 let mut waiting = steps.by_ref().take(cost.div_duration_f64(STEP) as usize);
@@ -179,8 +179,12 @@ mod tests {
         assert_eq!(recovery.due(), None);
         recovery.note_edit(start);
         assert_eq!(recovery.due(), Some(start + PAUSE));
-        let tolerated = |seconds| recovery.tolerated(start + Duration::from_secs(seconds));
-        assert_eq!([1, 2, 600].map(tolerated), [None, Some(Pressed::Nothing), Some(Pressed::Key)]);
+        let may_be_pressed =
+            |seconds| recovery.may_be_pressed(start + Duration::from_secs(seconds));
+        assert_eq!(
+            [1, 2, 600].map(may_be_pressed),
+            [None, Some(Pressed::Nothing), Some(Pressed::Key)]
+        );
 
         let ended = start + PAUSE + STEP;
         recovery.note_success(Attempt { started: start + PAUSE, ended });

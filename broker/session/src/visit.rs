@@ -1,7 +1,7 @@
 //! What is done with a session's running application: saves, recovery points, exports and
 //! hand-overs.
 
-use std::time::Duration;
+use std::{convert::Infallible, future::pending, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -26,6 +26,7 @@ use crate::{
 
 /// The application gets this long for the editor's last input before it is asked to save.
 const INPUT_SETTLING: Duration = Duration::from_millis(250);
+const NOTICEABLE_PAUSE: Duration = Duration::from_secs(1);
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
 /// An application that leaves a recovery point's request unread for this long is busy.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
@@ -160,8 +161,16 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     async fn take_recovery_point(&mut self) -> Result<(), Setback> {
         let (session, started) = (self.attendant.session.clone(), Instant::now());
         let editor = session.board.borrow().unsaved_by().cloned();
-        let snapshot = self.snapshot().await?;
-        session.change(|board| board.pause = None);
+        let explain_if_long = async {
+            sleep(NOTICEABLE_PAUSE).await;
+            session.change(|board| board.is_pause_long = true);
+            pending::<Infallible>().await
+        };
+        let snapshot = tokio::select! {
+            snapshot = self.snapshot() => snapshot?,
+            never = explain_if_long => match never {},
+        };
+        session.change(|board| (board.pause, board.is_pause_long) = (None, false));
         let kept = match snapshot {
             Some(Ok(snapshot)) => Some(self.console.keep_recovery_point(snapshot, editor).await),
             Some(Err(failure)) => Some(Err(failure)),

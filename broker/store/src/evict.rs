@@ -25,7 +25,7 @@ use crate::{
 const UNUSED_GRACE: Duration = Duration::from_hours(1);
 /// How long a client has to submit the build of a source that it has sealed.
 const SOURCE_GRACE: Duration = Duration::from_mins(1);
-/// On a disk that stays full, searching the store in vain takes about one part in this many of the time.
+/// After a search that found nothing to evict, the next waits this many times as long as it took.
 const SEARCH_PAUSE_FACTOR: u32 = 10;
 
 /// Copies that are kept outside the store, on the same disk.
@@ -96,7 +96,7 @@ impl Store {
         self.content.space.shortfall(HEADROOM_BYTES, Priority::New)
     }
 
-    fn evict(&self, shortfall: Shortfall, any_room_helps: bool) {
+    fn evict(&self, shortfall: Shortfall, evicts_even_if_too_little: bool) {
         if HAS_RECORDS.get() {
             return;
         }
@@ -109,7 +109,9 @@ impl Store {
         }
         if shortfall() > 0 && Instant::now() >= *next_search {
             let start = Instant::now();
-            if let Err(error) = self.evict_stored(shortfall, any_room_helps, &mut collected) {
+            if let Err(error) =
+                self.evict_stored(shortfall, evicts_even_if_too_little, &mut collected)
+            {
                 warn!(message_id = journal::WORKER_FAULT, "Cannot make room on the disk: {error}");
             }
             if collected.blobs + collected.trees == 0 {
@@ -124,11 +126,13 @@ impl Store {
     fn evict_stored(
         &self,
         shortfall: Shortfall,
-        any_room_helps: bool,
+        evicts_even_if_too_little: bool,
         collected: &mut Collected,
     ) -> io::Result<()> {
         let candidates = self.candidates()?;
-        if any_room_helps || candidates.iter().map(|it| it.bytes).sum::<u64>() >= shortfall() {
+        if evicts_even_if_too_little
+            || candidates.iter().map(|it| it.bytes).sum::<u64>() >= shortfall()
+        {
             for candidate in candidates.into_iter().take_while(|_| shortfall() > 0) {
                 self.evict_one(candidate.content, collected)?;
             }

@@ -73,7 +73,7 @@ impl Ledger {
         &self,
         bindings: &Bindings,
         ending: &mut Ending,
-        is_wanted: impl FnOnce() -> Result<(), Setback>,
+        is_wanted: impl Fn() -> Result<(), Setback>,
     ) -> io::Result<()> {
         if let Ok(products) = ending.result.as_mut().map(mem::take) {
             let accepted = self.write(|records| {
@@ -96,26 +96,39 @@ impl Ledger {
         }
         // A commit that reports an error may still have reached the disk.
         if self.store.read(|records| records.receipt(bindings.execution))?.is_none() {
-            if let Err(setback) = &mut ending.result {
-                self.recover(bindings, ending.limits, &mut setback.failure)?;
+            // A crash can give a job another cause after the host has cancelled it.
+            let is_cancelled = is_wanted().is_err_and(|reason| reason.is_cancellation());
+            self.end_unaccepted(bindings, ending, is_cancelled)?;
+        }
+        Ok(())
+    }
+
+    /// What the job needed stays held with its result, so that it can be debugged.
+    fn end_unaccepted(
+        &self,
+        bindings: &Bindings,
+        ending: &mut Ending,
+        is_cancelled: bool,
+    ) -> io::Result<()> {
+        let (recovery, (result, head)) = self.write(|records| -> io::Result<_> {
+            let project = bindings.project.as_ref().map(|it| records.project(it)).transpose()?;
+            if project.is_some_and(|it| it.is_none()) {
+                // Nothing of a deleted project is kept.
+                ending.logs = Default::default();
+                records.release(bindings.execution)?;
+                records.forget_request(bindings.execution)?;
             }
-            // What it needed stays held with its result, so that it can be debugged.
-            let (result, head) = self.write(|records| {
-                if bindings
-                    .project
-                    .as_ref()
-                    .map(|it| records.project(it))
-                    .transpose()?
-                    .is_some_and(|it| it.is_none())
-                {
-                    // Nothing of a deleted project is kept.
-                    ending.logs = Default::default();
-                    records.release(bindings.execution)?;
-                    records.forget_request(bindings.execution)?;
-                }
-                self.conclude(records, bindings, ending.limits, ending.conclusion())
-            })?;
-            announce::job_ended(&result.conclusion, head);
+            let mut conclusion = ending.conclusion();
+            let recover =
+                |failure| self.recover(records, bindings, ending.limits, is_cancelled, failure);
+            let recovery = conclusion.failure.as_mut().map(recover).transpose()?.flatten();
+            Ok((recovery, self.conclude(records, bindings, ending.limits, conclusion)?))
+        })?;
+        recovery.into_iter().for_each(announce::checkpoint_signed);
+        announce::job_ended(&result.conclusion, head);
+        // A session tells its viewers from this what was recovered.
+        if let (Err(setback), Some(failure)) = (&mut ending.result, result.conclusion.failure) {
+            setback.failure = failure;
         }
         Ok(())
     }

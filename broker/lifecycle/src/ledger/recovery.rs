@@ -1,19 +1,22 @@
 //! Keeps a session's recovery point, and makes it a revision if the session ends without a save.
 
-use std::io;
+use std::io::{
+    self,
+    ErrorKind::{InvalidData, NotFound},
+};
 
 use jiff::Timestamp;
-use stillmade_policy::Limits;
+use stillmade_policy::{INTERACTIVE, Limits};
 use stillmade_protocol::{
     ExecutionId, Label, journal,
-    worker::{Conclusion, Error, Failure, Origin, Revision},
+    worker::{Conclusion, Error, Failure, Origin, OutputFile, Project, Revision, Saved},
 };
 use stillmade_receipt::{Bindings, Recovered};
-use stillmade_store::{Head, Records, RecoveryPoint};
+use stillmade_store::{Head, Hold, Records, RecoveryPoint};
 use tracing::error;
 
-use super::{Ending, Ledger, accept::add_without_request, announce, check, expect_project};
-use crate::{Products, Setback, standing::Warrant};
+use super::{Ending, Ledger, accept::add_without_request, check, expect_project};
+use crate::{NewState, Products, Setback, standing::Warrant};
 
 impl Ledger {
     /// Replaces the session's recovery point with the state in `products`.
@@ -24,14 +27,15 @@ impl Ledger {
         taken_at: Timestamp,
         Products { state, blobs, .. }: Products,
     ) -> Result<(), Setback> {
-        let saved = state.ok_or_else(|| Setback::fault("a recovery point needs a state"))?.saved;
+        let NewState { saved, files, .. } =
+            state.ok_or_else(|| Setback::fault("a recovery point needs a state"))?;
         let replaced = self.write(|records| -> Result<_, Setback> {
             let Some(Warrant { project, placement: Some(placement), revision: parent, .. }) =
                 check(records, session)?
             else {
                 return Err(Setback::fault("a recovery point needs a placement"));
             };
-            expect_within_quota(records, &project)?;
+            expect_nearly_within_quota(records, &project, &files)?;
             self.store.content.publish(blobs)?;
             let point = RecoveryPoint { session, actor, parent, taken_at, saved };
             Ok(records.replace_recovery_point(&project, &placement, &point)?)
@@ -43,43 +47,45 @@ impl Ledger {
     }
 
     /// Settles the recovery point of a job that is ending with `failure`, if it has one, and adds
-    /// to `failure` what was kept. After an error the point is still there.
+    /// to `failure` what was kept. Returns the place of the recovered revision's receipt.
     pub(super) fn recover(
         &self,
+        records: &Records,
         job: &Bindings,
         limits: Option<Limits>,
+        is_cancelled: bool,
         failure: &mut Failure,
-    ) -> io::Result<()> {
-        let Some(place) = job.project.as_ref().zip(job.placement.as_ref()) else { return Ok(()) };
-        let point = self.store.read(|records| records.recovery_point(place.0, place.1))?;
-        let Some(point) = point.filter(|it| it.session == job.execution) else { return Ok(()) };
-        let taken_at = point.taken_at;
-
-        let recovered = self.write(|records| -> io::Result<_> {
-            let is_kept = is_worth_keeping(records, job, &point, &failure.cause)?;
-            let signed = is_kept.then(|| self.sign_recovery(records, job, limits, point, failure));
-            records.delete_recovery_point(job.execution)?;
-            signed.transpose()
-        });
-        match recovered {
-            Ok(None) => {}
-            Ok(Some((revision, head))) => {
-                announce::checkpoint_signed(head);
-                failure.message += &format!(
-                    "; the work up to {taken_at:.0} is recovered as revision {}",
-                    revision.number
-                );
-                failure.recovered = Some(revision.into());
-            }
-            // Damaged bytes would otherwise keep the job from ever ending.
-            Err(error) if is_damage(&error) => {
-                error!(message_id = journal::WORKER_FAULT, "A recovery point is lost: {error}");
-                self.write(|records| records.delete_recovery_point(job.execution))?;
-                failure.message += "; its recovery point is damaged, and could not be kept";
-            }
-            Err(error) => return Err(error),
+    ) -> io::Result<Option<Head>> {
+        let Some((project, placement)) = job.project.as_ref().zip(job.placement.as_ref()) else {
+            return Ok(None);
+        };
+        let point = records.recovery_point(project, placement)?;
+        let Some(point) = point.filter(|it| it.session == job.execution) else { return Ok(None) };
+        records.delete_recovery_point(job.execution)?;
+        if is_cancelled || !is_worth_keeping(records, job, &point)? {
+            return Ok(None);
         }
-        Ok(())
+        // Without this check, missing bytes would keep the job from ever ending.
+        if !self.is_whole(records, &point.saved)? {
+            error!(message_id = journal::WORKER_FAULT, "A recovery point has lost stored bytes");
+            failure.message += "; its recovery point is damaged, and could not be kept";
+            return Ok(None);
+        }
+        let taken_at = point.taken_at;
+        let (revision, head) = self.sign_recovery(records, job, limits, point, failure)?;
+        failure.message +=
+            &format!("; the work up to {taken_at:.0} is recovered as revision {}", revision.number);
+        failure.recovered = Some(revision.into());
+        Ok(Some(head))
+    }
+
+    fn is_whole(&self, records: &Records, saved: &Saved) -> io::Result<bool> {
+        let inventory = match self.store.content.state(saved.state) {
+            Err(error) if matches!(error.kind(), NotFound | InvalidData) => return Ok(false),
+            inventory => inventory?,
+        };
+        let mut needed = inventory.files().map(|file| file.sha256).chain([saved.package]);
+        needed.try_fold(true, |is_whole, digest| Ok(is_whole && records.is_stored(digest)?))
     }
 
     /// The revision has a receipt of its own, as a save would.
@@ -123,20 +129,26 @@ impl Ledger {
     }
 }
 
-/// A recovered revision may take a project over its quota. Without this check, one crash after
-/// another could take it there without bound.
-fn expect_within_quota(records: &Records, project: &Label) -> Result<(), Error> {
-    let project = expect_project(records, project)?;
-    let (limit, needed) = (project.storage_quota_bytes, project.stored_bytes);
-    if needed > limit { Err(Error::QuotaExceeded { limit, needed }) } else { Ok(()) }
+/// A recovered revision may take a project over its quota, but only once and by one capture.
+/// Otherwise assets that carry over, or one crash after another, could fill the disk.
+fn expect_nearly_within_quota(
+    records: &Records,
+    name: &Label,
+    files: &[OutputFile],
+) -> Result<(), Error> {
+    let Project { storage_quota_bytes: limit, stored_bytes, .. } = expect_project(records, name)?;
+    let needed = stored_bytes + records.new_bytes(name, files.iter().map(Hold::from))?;
+    if stored_bytes > limit || needed > limit.saturating_add(INTERACTIVE.outputs.total_bytes) {
+        return Err(Error::QuotaExceeded { limit, needed });
+    }
+    Ok(())
 }
 
-/// Work is given up only where the host has said so, or where a revision has it already.
+/// Work is given up where its grant is revoked, or where a revision has it already.
 fn is_worth_keeping(
     records: &Records,
     session: &Bindings,
     point: &RecoveryPoint,
-    cause: &str,
 ) -> io::Result<bool> {
     let (project, placement) = place_of(session);
     // The records are asked, since a crash can come between a revocation and the session's end.
@@ -144,14 +156,9 @@ fn is_worth_keeping(
     let is_revoked = grant.is_none_or(|grant| grant.revoked_at.is_some());
     let parent = point.parent.map(|id| records.revision(project, placement, id)).transpose()?;
     let is_unchanged = parent.flatten().is_some_and(|it| it.saved.state == point.saved.state);
-    let is_deleted = records.recovery_point(project, placement)?.is_none();
-    Ok(!(cause == Setback::cancelled().failure.cause || is_revoked || is_unchanged || is_deleted))
+    Ok(!is_revoked && !is_unchanged)
 }
 
 fn place_of(session: &Bindings) -> (&Label, &Label) {
     session.project.as_ref().zip(session.placement.as_ref()).expect("a session has a placement")
-}
-
-fn is_damage(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData)
 }

@@ -16,6 +16,7 @@ import RFB from "./novnc/core/rfb.js";
  * @property {string | null} editor
  * @property {number} viewers
  * @property {boolean} unsaved
+ * @property {boolean} inputWaits
  * @property {boolean} atRisk
  * @property {string | null} recoveryPointAt
  * @property {string | null} recoveryFailure

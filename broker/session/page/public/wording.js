@@ -162,6 +162,9 @@ export function saved({ status, isConnected }) {
   if (state === "saving" || state === "exporting") {
     return [state === "saving" ? "Saving…" : "Exporting…"];
   }
+  if (status.inputWaits) {
+    return ["Keeping a copy of your work…"];
+  }
   if (!unsaved) {
     return revision ? [`Saved as revision ${revision}`, "good"] : ["Nothing saved yet"];
   }

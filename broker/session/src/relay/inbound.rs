@@ -110,11 +110,18 @@ impl<'a> Inbound<'a> {
     async fn take(&mut self, input: Input) -> Result<(), Cause> {
         match input {
             Input::Viewing(_) => self.forward(input).await,
-            // A key that was down when the wait began would otherwise repeat until it ends.
-            Input::Key { is_down: false, .. } if self.waiting.is_empty() => {
-                self.forward(input).await
-            }
+            // This, and not the page, is what keeps a viewer or a second tab from editing.
+            _ if !self.stream.may_edit() => Ok(()),
             _ => {
+                // A key that was down when the wait began would otherwise repeat until it ends. It
+                // stays down only for a drag, whose meaning it may change.
+                let is_press = |it: &Input| matches!(it, Input::Pointer { buttons: 1.., .. });
+                if self.must_wait()
+                    && self.held.ends_repeat(&input)
+                    && !self.waiting.iter().any(is_press)
+                {
+                    self.forward(input.clone()).await?;
+                }
                 self.waiting.push_back(input);
                 self.catch_up().await
             }
@@ -122,7 +129,7 @@ impl<'a> Inbound<'a> {
     }
 
     fn must_wait(&self) -> bool {
-        self.stream.session.board.borrow().holds_input() && self.stream.may_edit()
+        self.stream.session.board.borrow().holds_input() && self.stream.is_editors()
     }
 
     async fn catch_up(&mut self) -> Result<(), Cause> {
@@ -167,7 +174,7 @@ impl<'a> Inbound<'a> {
                 && board.recovery.is_at_risk()
                 && self.waiting.front().is_some_and(|input| self.held.may_quit(input, width))
         };
-        if !is_needed || !self.stream.may_edit() {
+        if !is_needed || !self.stream.is_editors() {
             return false;
         }
         self.is_quit_announced = true;
@@ -179,13 +186,13 @@ impl<'a> Inbound<'a> {
         true
     }
 
-    /// This, and not the page, is what keeps a viewer from editing.
+    /// Input that has waited is dropped if the lease has moved, but not if only the tab has.
     async fn forward(&mut self, input: Input) -> Result<(), Cause> {
         let stream = self.stream;
         let is_allowed = match input {
             Input::Viewing(bytes) => return self.write(&bytes).await,
-            Input::Clipboard(_) => stream.has_clipboard(),
-            _ => stream.may_edit(),
+            Input::Clipboard(_) => stream.session.has_clipboard && stream.is_editors(),
+            _ => stream.is_editors(),
         };
         if !is_allowed {
             return Ok(());

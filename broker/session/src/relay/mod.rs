@@ -134,7 +134,7 @@ pub async fn relay(socket: Socket, session: Arc<Session>, id: StreamId) {
         } => ended,
     };
 
-    if cause == "dropped" {
+    if matches!(cause, "dropped" | "stalled") {
         tokio::select! {
             _ = stream.watch_standing() => {}
             () = inbound.flush() => {}
@@ -159,6 +159,10 @@ impl Stream<'_> {
 
     fn may_edit(&self) -> bool {
         self.session.board.borrow().may_edit(self.id, Timestamp::now())
+    }
+
+    fn is_editors(&self) -> bool {
+        self.session.board.borrow().is_editors(self.id, Timestamp::now())
     }
 
     fn has_clipboard(&self) -> bool {
@@ -251,6 +255,7 @@ impl Stream<'_> {
             "editor": board.lease(now).map(|lease| &lease.actor),
             "viewers": board.viewers().count(),
             "unsaved": board.is_unsaved(),
+            "inputWaits": board.is_pause_long,
             "atRisk": board.recovery.is_at_risk(),
             "recoveryPointAt": board.recovery_point_at,
             "recoveryFailure": board.recovery.failure().map(|it| &it.message),

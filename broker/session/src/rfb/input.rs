@@ -26,7 +26,7 @@ const CONTINUOUS_UPDATES: u8 = 150;
 const FENCE: u8 = 248;
 pub const SET_DESKTOP_SIZE: u8 = 251;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Input {
     /// It changes only what this browser is sent.
     Viewing(Vec<u8>),
@@ -142,7 +142,7 @@ const CONTROL_KEYS: [u32; 2] = [0xffe3, 0xffe4];
 /// A close button lies within this many pixels of its window's top right corner.
 const CLOSE_BUTTON_PIXELS: u16 = 48;
 
-/// The most delicate thing that is down. A modifier key alone does nothing, and does not count.
+/// What is down, in the order of how much harm a pause would do. A modifier key does not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressed {
     #[default]
@@ -172,6 +172,12 @@ impl Held {
         } else {
             Pressed::Nothing
         }
+    }
+
+    /// Whether it lets go of a key that the display would otherwise keep repeating.
+    pub fn ends_repeat(&self, input: &Input) -> bool {
+        matches!(input, Input::Key { is_down: false, symbol }
+            if self.keys.contains(symbol) && !MODIFIER_KEYS.contains(symbol))
     }
 
     /// Whether it is Ctrl+Q, or a press where a maximized window has its close button.
