@@ -264,6 +264,32 @@ test("what melt would hide behind exit 0 fails with its cause", async () => {
   }
 });
 
+test("a clip is checked by its content, whatever its name", async () => {
+  enableMelt();
+  const made = (line, name) => {
+    ffmpeg(line, name);
+    return readFileSync(name);
+  };
+  const [picture, sound] = ["-f lavfi -i testsrc2=s=320x240:r=25:d=1", "-f lavfi -i sine=d=2"];
+  const clips = {
+    "00001.MTS": made(`${picture} -c:v mpeg2video -f mpegts -mpegts_m2ts_mode 1`, "whole.m2ts"),
+    "b.ts": made(picture, "whole.ts"),
+    "b.mpg": made(picture, "whole.mpg"),
+    "b.aac": made(sound, "whole.aac"),
+    "b.opus": made(sound, "whole.opus"),
+    "b.jpg": made(`${picture} -frames:v 1`, "whole.jpg"),
+    nameless: readFileSync(clip()),
+  };
+  for (const [name, whole] of Object.entries(clips)) {
+    // A program stream can end with up to 2 KiB of padding.
+    await studio.import("edit", edit(name), { [name]: whole.subarray(0, name === "b.mpg" ? -3000 : -100) });
+    await fails(studio.render(EDIT), "clip-damaged", /truncated/);
+  }
+  // A whole clip passes that check, and is then held to its real length.
+  await studio.import("edit", edit("00001.MTS", { length: 60 }), { "00001.MTS": clips["00001.MTS"] });
+  await fails(studio.render({ ...EDIT, firstFrame: 45, lastFrame: 54 }), "wrong-frame-count", /timeline needs 59/);
+});
+
 test("progress comes by frame, and a cancellation, a revocation or a new document stops the render", async () => {
   enableMelt();
   const inputs = studio.inputs({ ...EDIT, projectId: "long", firstFrame: 0, lastFrame: 99_999 });

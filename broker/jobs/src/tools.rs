@@ -39,9 +39,10 @@ macro_rules! desktop_adapters {
         }),*]
     };
 }
-pub(crate) const DESKTOP_ADAPTERS: [Tool; 11] = desktop_adapters![
+pub(crate) const DESKTOP_ADAPTERS: [Tool; 12] = desktop_adapters![
     "acceptance.py",
     "adapter.py",
+    "damage.py",
     "document.py",
     "fonts.py",
     "melt.py",

@@ -5,15 +5,16 @@ import json
 import os
 import posixpath
 import re
-import subprocess
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import takewhile, zip_longest
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
+
+import damage
 
 WORK, LINKS = Path("/work"), Path("/tmp/links")
 # The worker sets this variable from the job's CPU limit. Libraries would count the machine's cores.
@@ -23,9 +24,7 @@ INDEX, FOLDER, FORMAT_VERSION = "document.json", "files", 1
 # Its tree takes about ten times as much memory.
 MAX_DOCUMENT_BYTES = 128 << 20
 VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".mkv")
-STREAM_SUFFIXES = (*VIDEO_SUFFIXES, ".avi", ".flac", ".m4a", ".m4v", ".mp3", ".mxf", ".ogg", ".wav")
 FONT_SUFFIXES = (".otc", ".otf", ".ttc", ".ttf")
-SIGNS_OF_TRUNCATION = re.compile("partial file|ended prematurely|moov atom not found")
 ABSOLUTE_PATH = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file:/")
 # What stands for the varying part in the name of a sequence of images. Both renderers know %04d.
 # MLT also has .all for any name, and Natron has ### for the frame and %V for a stereo view.
@@ -131,7 +130,7 @@ class Document:
         """The path of an asset for a renderer, which would fill in for what it cannot read."""
         asset = self.find(reference, placeholder)
         for file in asset.files.values():
-            if fault := _damage(file):
+            if fault := damage.find(file, is_in_sequence=len(asset.files) > 1):
                 raise Refusal("clip-damaged", f"{self._shown(file)!r}: {fault}")
         return asset.path(lambda text: SPECIAL_CHARACTER.sub("_", text))
 
@@ -203,32 +202,6 @@ def _interleave(literals: Iterable[str], between: Iterable[str]) -> str:
 def _shared_ending(one: Sequence[str], other: Sequence[str]) -> int:
     pairs = zip(reversed(one), reversed(other), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
-
-@cache
-def _damage(clip: Path) -> str | None:
-    if not clip.stat().st_size:
-        return "it is empty"
-    if clip.suffix.lower() not in STREAM_SUFFIXES:
-        return None
-    read = ["-i", f"file:{clip}", "-map", "0:v?", "-map", "0:a?", "-c", "copy", "-f", "null", "-"]
-    done = subprocess.run([*FFMPEG, *read], capture_output=True, errors="replace", check=False)
-    if SIGNS_OF_TRUNCATION.search(done.stderr) or _ends_inside_a_box(clip):
-        return "it is truncated"
-    return "FFmpeg cannot read it" if done.returncode else None
-
-
-def _ends_inside_a_box(clip: Path) -> bool:
-    """FFmpeg has no complaint about an MP4 or a MOV that is cut between two frames."""
-    at, length, header = 0, clip.stat().st_size, b""
-    with clip.open("rb") as file:
-        while length - at >= 8:
-            header = os.pread(file.fileno(), 16, at)
-            size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
-            if size < 8:
-                break
-            at += size
-    return at > length and header[4:8] in (b"mdat", b"moof", b"moov")
 
 
 def _comparable(name: str) -> str:

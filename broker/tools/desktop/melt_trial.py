@@ -13,9 +13,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+import damage
 import fonts
 import mlt
-from document import CPUS, STREAM_SUFFIXES, Order, Refusal
+from document import CPUS, Order, Refusal
 
 ENVIRONMENT = {
     **os.environ,
@@ -66,8 +67,9 @@ def name_playlists(project: Element) -> None:
 
 def is_stream(part: Element) -> bool:
     """A link can make a clip last longer than its file."""
-    is_file = part.tag in mlt.CLIPS and mlt.file_of(part).lower().endswith(STREAM_SUFFIXES)
-    return is_file and part.find("link") is None
+    if part.tag not in mlt.CLIPS or part.find("link") is not None:
+        return False
+    return bool(damage.stream_format(Path(mlt.file_of(part)).resolve()))
 
 
 def load(project: Element) -> Element:

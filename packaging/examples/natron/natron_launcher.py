@@ -1,6 +1,6 @@
 """Starts Natron on the Block's project, with the adapter, and its clips found among the assets.
 
-`document.py` and `natron.py` are the render adapter's, so both read the same state.
+`damage.py`, `document.py` and `natron.py` are the render adapter's, so both read the same state.
 """
 
 import os
