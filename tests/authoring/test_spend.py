@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,7 @@ from provider import COST_MICROS, KEY, MODEL, REFUSAL, ending, inspect, propose,
 from tls import over_https
 from wire import Refusal
 from worker import (
+    DATA,
     as_account,
     call,
     check,
@@ -356,6 +358,26 @@ def test_stopping_waits_for_the_turn_and_keeps_its_reply(provider, tmp_path):
         details = stopping[0].result()
     assert (causes(details), states(details)) == (["stopped"], ["answered"])
     assert causes(resume(details)) == ["gate-lacking"]
+
+
+def test_setup_neither_restarts_nor_drains_the_worker_during_a_turn(provider, tmp_path):
+    settings, said = Path("/etc/stillmade/worker.toml"), []
+    original = settings.read_text()
+
+    def set_up_meanwhile(_):
+        settings.write_text(f'{original}\n[slots]\n"linux-native-offline/1" = 7\n')
+        said.append(ctl("setup").stderr)
+        return propose(plan())
+
+    provider.reset(set_up_meanwhile)
+    try:
+        details = author(library(tmp_path), grant=grant())
+        assert "new slots apply after" in said[0]
+        assert (causes(details), states(details)) == (["gate-lacking"], ["answered"])
+    finally:
+        settings.write_text(original)
+        (DATA / "default-slots.toml").unlink(missing_ok=True)
+        restart()
 
 
 def test_a_drain_waits_for_the_turn_and_its_plan_outlasts_the_restart(provider, tmp_path):

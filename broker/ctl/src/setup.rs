@@ -2,8 +2,10 @@
 
 use stillmade_policy::Profile;
 use stillmade_protocol::{
-    Name, daemon,
-    worker::{GetStatus, ListRuntimes, Load},
+    Name,
+    admin::{Drain, Resume},
+    daemon,
+    worker::{CandidateState, GetStatus, ListCandidates, ListRuntimes, Load},
 };
 
 use crate::{
@@ -41,28 +43,56 @@ pub async fn setup(output: Output) -> Result<Status, Stop> {
     Ok(checks.finish())
 }
 
-/// The daemons read their slots when they start, and a restart must interrupt nobody's job.
+/// The daemons read their slots when they start, so new ones need a restart.
 async fn apply_slots(output: Output) -> Result<(), Stop> {
     let config = daemon::load_config().map_err(Stop::refused)?;
     let status = worker::connect().await?.call(&GetStatus {}).await?;
     let is_current = |load: &Load| {
         Profile::named(&load.profile).is_none_or(|profile| config.slots(profile) == load.slots)
     };
-    if status.profiles.iter().all(is_current) {
-        return Ok(());
+    if !status.profiles.iter().all(is_current) {
+        restart_if_idle("slots", output).await?;
     }
-    if status.draining || status.profiles.iter().any(|load| load.queued + load.running > 0) {
-        output.note(format!(
-            "==> the worker is in use, so its new slots apply after: stillmadectl drain && systemctl restart {}",
-            SERVICES.join(" ")
-        ));
-        return Ok(());
-    }
-    restart_daemons()
+    Ok(())
 }
 
-fn restart_daemons() -> Result<(), Stop> {
-    tool::run("systemctl", &[&["try-restart"], &SERVICES[..]].concat()).map(drop)
+/// A worker that is in use is left as it is, and the admin is told how to apply its new `settings`.
+async fn restart_if_idle(settings: &str, output: Output) -> Result<(), Stop> {
+    if !is_in_use().await? && drain_at_once().await? {
+        return tool::run("systemctl", &[&["try-restart"], &SERVICES[..]].concat()).map(drop);
+    }
+    output.note(format!(
+        "==> the worker is in use, so its new {settings} apply after: stillmadectl drain && systemctl restart {}",
+        SERVICES.join(" ")
+    ));
+    Ok(())
+}
+
+/// A candidate can be running without a job, as it is during a turn with the model. A restart would
+/// leave that turn's outcome unknown, which blocks all authoring.
+async fn is_in_use() -> Result<bool, Stop> {
+    let (mut worker, mut before) = (worker::connect().await?, None);
+    loop {
+        let page = worker.call(&ListCandidates { before }).await?.candidates;
+        if page.iter().any(|it| it.state == CandidateState::Running) {
+            return Ok(true);
+        }
+        let Some(last) = page.last() else { break };
+        before = Some(last.candidate);
+    }
+    let status = worker.call(&GetStatus {}).await?;
+    Ok(status.draining || status.profiles.iter().any(|load| load.queued + load.running > 0))
+}
+
+/// Keeps new work from starting before the restart. If some has just started, this lets the worker
+/// go on and returns false. A drain closes sessions, so it is only for a worker that seems idle.
+async fn drain_at_once() -> Result<bool, Stop> {
+    let mut admin = worker::connect_as_admin().await?;
+    let is_idle = admin.call(&Drain { timeout_seconds: Some(0) }).await?.remaining == 0;
+    if !is_idle {
+        admin.call(&Resume {}).await?;
+    }
+    Ok(is_idle)
 }
 
 async fn provide_base(output: Output) -> Result<(), Stop> {
@@ -77,8 +107,8 @@ async fn provide_base(output: Output) -> Result<(), Stop> {
         }
     }
     if runtimes.is_empty() {
-        // No job can be running, and the source may have been configured since they started.
-        restart_daemons()?;
+        // A source of runtimes may have been configured since the daemons started.
+        restart_if_idle("settings", output).await?;
     }
     match install::install(Release::Named(base.clone()), output).await {
         Err(stop) if stop.has_cause("no-source") => {
