@@ -389,8 +389,14 @@ def test_a_later_review_that_fails_revokes_the_admission_even_across_a_restore(
     check("stillmadectl", "restore", "--keep-newer", tmp_path / "backup")
     assert ledger.standing() == "draft"
     assert "failed a review" in refusal(place.call, "Open", package=digest).parameters["reason"]
-    ledger.review("--baseline", tmp_path / "b.json")
+    ledger.review()
     assert predicate(place.run(digest))["development"] is False
+
+    # Neither the review that revokes it nor a later one replaces the baseline that admitted it.
+    for _ in range(2):
+        assert review_with(cases=cases)["baseline"] == "failed"
+    ledger.review()
+    assert ledger.standing() == "admitted"
     assert_store_is_sound()
 
 

@@ -39,8 +39,9 @@ impl Ledger {
             }
             if report.admitted {
                 records.add_admission(package, runtime, head.digest)?;
-            } else if records.is_admitted_anywhere(package)? {
-                // The baseline that admitted it is needed again after a runtime's upgrade.
+            } else if records.has_been_admitted(package)? {
+                // The baseline that admitted it is needed again after a runtime's upgrade, and after
+                // a revocation.
                 dossier.baseline = records.dossier(package)?.and_then(|it| it.baseline);
             }
             records.put_dossier(package, &dossier)?;

@@ -66,6 +66,11 @@ impl Records<'_> {
         Ok(self.number(sql, (package, REVOKED))? > 0)
     }
 
+    /// An admission that has been revoked counts too.
+    pub fn has_been_admitted(&self, package: Digest) -> io::Result<bool> {
+        Ok(self.number("SELECT count(*) FROM admissions WHERE package = ?", [package])? > 0)
+    }
+
     pub fn add_admission(
         &self,
         package: Digest,
