@@ -278,6 +278,11 @@ def throttling(way, method="POST"):
     return lambda it: it.command == method and not it.headers["Authorization"] and way(it)
 
 
+def assert_throttled_without_advice(ended):
+    assert verdict(ended) == ("failed", "host-throttled")
+    assert "[[sources.public]]" not in ended["failure"]["message"]
+
+
 def test_a_throttled_download_can_be_retried_and_uses_the_hosts_public_token(forge, configure):
     source = forge.new({"a": "public"})
     for name, way in THROTTLES.items():
@@ -285,6 +290,8 @@ def test_a_throttled_download_can_be_retried_and_uses_the_hosts_public_token(for
         failure = fetch(forge.url(source))["failure"]
         assert (failure["cause"], failure["retryable"]) == ("host-throttled", True), name
         assert "[[sources.public]]" in failure["message"]
+    forge.intercept = throttling(THROTTLES["429"], "GET")
+    assert_throttled_without_advice(fetch(forge.url(source)))
     forge.intercept = throttling(lambda it: in_stream(it, b"upload-pack is disabled"))
     failure = fetch(forge.url(source))["failure"]
     assert (failure["cause"], failure["retryable"]) == ("fetch-failed", False)
@@ -297,13 +304,17 @@ def test_a_throttled_download_can_be_retried_and_uses_the_hosts_public_token(for
         assert tree_of(ended) == git_tree(source)
     assert call("Preflight", source=ended["fetched"]["sealed"]["source"])["commit"] == head(source)
 
+    forge.intercept = lambda it: it.command == "POST" and THROTTLES["429"](it)
+    assert_throttled_without_advice(fetch(forge.url(source)))
+
     # This token would open the private repository, so it must never be sent for it.
     secret = forge.url(forge.new({"a": ""}, "private/unlisted"))
     forge.reset()
     assert verdict(fetch(secret)) == ("failed", "access-denied")
-    forge.intercept = throttling(THROTTLES["stream"], "GET")
-    assert verdict(fetch(secret)) == ("failed", "host-throttled")
-    assert [sent for _, sent in forge.requests] == [None, None]
+    for way in ("stream", "429"):
+        forge.intercept = throttling(THROTTLES[way], "GET")
+        assert_throttled_without_advice(fetch(secret))
+    assert [sent for _, sent in forge.requests] == [None] * 3
 
 
 def test_a_repository_that_the_token_cannot_see_is_no_wrong_address(forge):

@@ -332,7 +332,8 @@ fn explain(obstacle: Obstacle, revision: Option<&String>) -> Failure {
             let failure = Failure::new("transfer-cut", "the host sent nothing for two minutes");
             return Failure { retryable: true, ..failure };
         }
-        // The proxy looks only at the start of an answer, so Git reports what comes later.
+        // The proxy looks only at the start of an answer, so Git reports what comes later. By then
+        // the request cannot be repeated with a token.
         Obstacle::Other(said) if throttle::is_mentioned_in(said.as_bytes()) => {
             return throttle::failure(false);
         }
@@ -369,4 +370,11 @@ fn refused(error: git::Error) -> Setback {
         other => other.to_string(),
     };
     Failure { path, ..Failure::new(error.cause(), message) }.into()
+}
+
+#[test]
+fn a_late_throttle_brings_no_advice_to_add_a_token() {
+    let failure = explain(Obstacle::Other("remote: Rate limit exceeded".into()), None);
+    assert_eq!(failure.cause, "host-throttled");
+    assert_eq!(failure.message, "the host is limiting downloads; try again later");
 }

@@ -110,7 +110,10 @@ impl Gateway {
             let url = self.state().repository.clone();
             let mut token = self.access.authorization(&url);
             let mut answer = self.ask(&url, exchange, token)?;
-            if matches!(answer, Answer::Throttled) && token.is_none() && self.state().is_public {
+            // The host's token may open private repositories too, so even a 429 to the first request
+            // must not bring it out.
+            let may_use_public_token = token.is_none() && self.state().is_public;
+            if matches!(answer, Answer::Throttled) && may_use_public_token {
                 token = self.access.public_authorization(&url);
                 if token.is_some() {
                     answer = self.ask(&url, exchange, token)?;
@@ -125,7 +128,9 @@ impl Gateway {
                     let mut state = self.state();
                     (state.repository, state.is_public) = (next, false);
                 }
-                Answer::Throttled => return Err(throttle::failure(token.is_some())),
+                Answer::Throttled => {
+                    return Err(throttle::failure(may_use_public_token && token.is_none()));
+                }
             }
         }
         Err(Failure::new(

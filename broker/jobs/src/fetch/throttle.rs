@@ -54,10 +54,10 @@ fn packet_length(stream: &[u8]) -> Option<usize> {
     Some(usize::from_str_radix(digits, 16).ok()?.max(LENGTH_DIGITS))
 }
 
-pub fn failure(had_token: bool) -> Failure {
-    let advice = match had_token {
-        true => "",
-        false => ", or have the admin give the host a token under [[sources.public]]",
+pub fn failure(would_token_help: bool) -> Failure {
+    let advice = match would_token_help {
+        true => ", or have the admin give the host a token under [[sources.public]]",
+        false => "",
     };
     let message = format!("the host is limiting downloads; try again later{advice}");
     Failure { retryable: true, ..Failure::new("host-throttled", message) }
