@@ -12,6 +12,15 @@ from pathlib import Path
 from rig import ENGINE, soak
 
 VM = Path(__file__).resolve().parents[2] / "vm"
+# It leaks if it has an argument. One block would not do, since a stale pointer can hide it.
+OPTIONAL_LEAK = """#include <stdlib.h>
+int main(int count, char **arguments) {
+    for (int round = 0; round < 100; round++) {
+        void *volatile block = malloc(24);
+        if (count == 1) free(block);
+    }
+}
+"""
 
 
 class VmTest(unittest.TestCase):
@@ -42,6 +51,17 @@ class VmTest(unittest.TestCase):
         (subject,) = json.loads(base64.b64decode(envelope["payload"]))["subject"]
         self.assertEqual(library[:4], b"\x7fELF")
         self.assertEqual(subject["digest"]["sha256"], hashlib.sha256(library).hexdigest())
+
+    @soak
+    def test_a_job_builds_and_runs_a_program_with_addresssanitizer(self):
+        """The sanitizers do not start under user-mode Linux, so this needs Debian's kernel."""
+        (self.folder / "leak.c").write_text(OPTIONAL_LEAK)
+        job = "cc -fsanitize=address /app/leak.c -o leak && ./leak && ! ./leak now"
+        command = ["stillmadectl", "exec", "--file", "leak.c", "--", "sh", "-c", job]
+        options = ["--engine", "tcg", "--share", self.folder, "--timeout", "1800"]
+        done = subprocess.run([VM / "run", *options, "--", *command], capture_output=True)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn(b"LeakSanitizer: detected memory leaks", done.stdout + done.stderr)
 
     @soak
     def test_the_lasting_vm_keeps_its_records_and_brings_its_socket_to_the_host(self):
