@@ -79,11 +79,11 @@ def test_a_point_replaces_the_last_one_and_a_save_replaces_both(place):
     def stored(text):
         return guest.run("grep", "-rlxF", text, "/var/lib/stillmade/projects/blobs-v1").stdout
 
-    session = protected(place, "one")
-    assert stored("one")
+    session = protected(place, "draft")
+    assert stored("draft")
     session.edit(" two")
     session.await_protection()
-    until(lambda: stored("one two") and not stored("one"))
+    until(lambda: stored("draft two") and not stored("draft"))
     session.edit(" three")
     session.save()
     assert (session.get()["recoveryPointAt"], session.get()["atRisk"]) == (None, False)
