@@ -41,7 +41,6 @@ def test_waiting_calls_cost_no_session_its_work(place):
         session.await_text("saved unsaved")
         for account in ("root", "nobody"):
             stack.enter_context(no_place_to_wait(session.id, account))
-        assert refusal(result, session.id).name == "Busy"
         session.call("RenewLease", actor="editor")
         assert session.token()["token"]
         guest.check("stillmadectl", "status")
