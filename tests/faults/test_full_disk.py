@@ -115,6 +115,16 @@ def test_a_job_whose_inputs_cannot_be_staged_ends_as_disk_full():
         assert verdict(shell("true", files=files)) == ("faulted", "disk-full")
 
 
+def test_status_gc_and_doctor_say_that_the_disk_is_full_and_gc_empties_the_staged_copies():
+    stdout(shell("true", files=[{"path": "a", "blob": upload(os.urandom(MIB))}]))
+    assert storage()["lacking"] == 0 and storage()["staged"] >= MIB
+    with full_disk(even_for_root=False):
+        assert "still full; free at least" in ctl("gc").stderr
+        assert storage()["lacking"] > 0 and storage()["staged"] == 0
+        assert "refusing new jobs" in check("stillmadectl", "status")
+        assert "The disk is full" in ctl("doctor").stdout
+
+
 def test_uploads_that_each_fit_are_not_all_admitted():
     length = 30 * MIB
     with disk_with(130), ExitStack() as stack:

@@ -17,5 +17,10 @@ def test_a_session_saves_on_a_disk_that_another_program_has_filled(place):
         assert refusal(upload, b"new").name == "DiskFull"
         session.save()
         assert place.files()["doc"] == b"kept"
+
+        guest.shell('fallocate -l 40M "$1.root"', FILLER)
+        session.edit(" while root uses its own blocks")
+        session.save()
+        assert place.files()["doc"] == b"kept while root uses its own blocks"
     finally:
-        guest.check("rm", "-f", FILLER)
+        guest.shell('rm -f "$1"*', FILLER)

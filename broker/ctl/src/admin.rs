@@ -9,12 +9,14 @@ use stillmade_protocol::{
         BackedUp, Backup, Check, Checked, Collect, Collected, ListUnknown, Resolve, Restore,
         Restored, UnknownJob,
     },
+    worker::GetStatus,
 };
 
 use crate::{
     arguments::Gc,
     destination::{Destination, STANDARD_STREAM},
     output::{Output, counted},
+    status::advice_on_full_disk,
     stop::{Status, Stop},
     worker,
 };
@@ -33,6 +35,9 @@ pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result
         counted(trees, "tree"),
         counted(bytes, "byte")
     ));
+    if let lacking @ 1.. = worker::connect().await?.call(&GetStatus {}).await?.storage.lacking {
+        output.note(&format!("The disk is still full; {}.", advice_on_full_disk(lacking)));
+    }
     Ok(Status::Success)
 }
 

@@ -83,7 +83,7 @@ fn render(
         page.sample("_count", &[profile], count);
     }
 
-    let Storage { records, blobs, trees, runtimes, staged, reserved, free } = storage;
+    let Storage { records, blobs, trees, runtimes, staged, reserved, free, .. } = storage;
     page.family("store_bytes", "gauge", "What the worker stores.");
     for (part, bytes) in
         [("records", records), ("blobs", blobs), ("trees", trees), ("runtimes", runtimes)]

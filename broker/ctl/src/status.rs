@@ -20,13 +20,15 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
     output.document(&document);
 
     let wire::Status { draining, profiles, unknown, receipts, head, storage } = status;
-    let Storage { records, blobs, trees, runtimes, staged, reserved, free } = storage;
+    let Storage { records, blobs, trees, runtimes, staged, reserved, free, lacking } = storage;
     let names: Vec<_> = about.runtimes.iter().map(|it| it.name.as_str()).collect();
     let line = |label: &str, value: String| output.text(&format!("{label:9} {value}\n"));
-    line(
-        "Worker",
-        format!("{}, {}", about.version, if draining { "draining" } else { "taking jobs" }),
-    );
+    let state = match (draining, lacking) {
+        (true, _) => "draining",
+        (false, 0) => "taking jobs",
+        (false, _) => "refusing new jobs",
+    };
+    line("Worker", format!("{}, {state}", about.version));
     line(
         "Runtimes",
         if names.is_empty() { "none; run stillmadectl setup".into() } else { names.join(", ") },
@@ -43,6 +45,9 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
             size(free)
         ),
     );
+    if lacking > 0 {
+        line("Disk", format!("full; {}", advice_on_full_disk(lacking)));
+    }
     if unknown > 0 {
         line("Unknown", format!("{}; see stillmadectl resolve", counted(unknown, "job")));
     }
@@ -68,6 +73,14 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
         profiles.into_iter().map(row),
     );
     Ok(Status::Success)
+}
+
+pub fn advice_on_full_disk(lacking: u64) -> String {
+    format!(
+        "free at least {}: delete other files from the disk, delete projects, or as root run \
+         stillmadectl gc --keep-results=0 --keep-uploads=0",
+        size(lacking)
+    )
 }
 
 pub async fn jobs(Jobs { project, active, limit }: Jobs, output: Output) -> Result<Status, Stop> {

@@ -184,7 +184,9 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
                 board.recovery.note_success(attempt);
                 board.recovery_point_at = Some(taken_at);
             }
-            failed => board.recovery.note_failure(attempt, failed.and_then(Result::err)),
+            failed => {
+                board.recovery.note_failure(attempt, failed.and_then(Result::err).map(for_editor))
+            }
         });
         if let Some(Failure { cause, .. }) = session.board.borrow().recovery.failure()
             && !was_failing
@@ -300,7 +302,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     fn note(&self, outcome: Result<Revision, Failure>) {
         self.attendant.session.change(|board| match outcome {
             Ok(revision) => board.accept(revision),
-            Err(failure) => board.failure = Some(failure),
+            Err(failure) => board.failure = Some(for_editor(failure)),
         });
     }
 }
@@ -308,6 +310,16 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
 /// The receipt will name the actor, who may have lost the lease while the adapter worked.
 fn still_editing(session: &Session, actor: Option<&Label>) -> Result<(), Failure> {
     session.expect_editor(actor).map_err(|error| Failure::new("not-editor", error))
+}
+
+/// The page shows this failure to a person who can do nothing about the worker's disk.
+fn for_editor(mut failure: Failure) -> Failure {
+    if failure.cause == "disk-full" {
+        failure.message = "the worker's disk is full; keep this session open, and save again once \
+                           its administrator has made room"
+            .into();
+    }
+    failure
 }
 
 fn folder_of(export: ExecutionId) -> String {

@@ -8,7 +8,10 @@ use std::{
     io::{self, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use rustix::{
@@ -52,6 +55,8 @@ pub struct Space {
     ballast: PathBuf,
     /// The bytes that are reserved and not yet written.
     promised: Mutex<u64>,
+    /// What the file system keeps for root. It can only be measured while others have room left.
+    kept_for_root: AtomicU64,
     evict: Evict,
 }
 
@@ -75,6 +80,8 @@ struct Disk {
     total: u64,
     /// What an unprivileged account may still write, less what is promised.
     free: u64,
+    /// What root has used of its own blocks. Freed bytes refill those before anyone else gets any.
+    overdraft: u64,
     ballast: u64,
     lacking_inodes: u64,
 }
@@ -90,13 +97,19 @@ impl Disk {
             Priority::Running => (self.full_ballast() + RECORDS_BYTES, self.lacking_inodes),
             Priority::Save => (RECORDS_BYTES, 0),
         };
-        let lacking = bytes.saturating_add(must_leave).saturating_sub(self.free + self.ballast);
+        let needed = bytes.saturating_add(must_leave + self.overdraft);
+        let lacking = needed.saturating_sub(self.free + self.ballast);
         lacking.max(lacking_inodes * BLOCK_BYTES)
     }
 
     /// The ballast's size once `bytes` more are promised.
     fn right_ballast(self, bytes: u64) -> u64 {
-        let spare = (self.free + self.ballast).saturating_sub(bytes + RECORDS_BYTES);
+        if self.overdraft > self.ballast {
+            // Giving it up would free nothing that the broker may use.
+            return self.ballast;
+        }
+        let needed = bytes + RECORDS_BYTES + self.overdraft;
+        let spare = (self.free + self.ballast).saturating_sub(needed);
         (spare - spare % BALLAST_STEP_BYTES).min(self.full_ballast())
     }
 }
@@ -108,8 +121,13 @@ pub fn file_cost(length: u64) -> u64 {
 
 impl Space {
     pub(crate) fn new(folder: &Path, evict: Evict) -> Arc<Self> {
-        let (ballast, promised) = (folder.join("reserve"), Mutex::default());
-        Arc::new(Self { folder: folder.into(), ballast, promised, evict })
+        Arc::new(Self {
+            folder: folder.into(),
+            ballast: folder.join("reserve"),
+            promised: Mutex::default(),
+            kept_for_root: AtomicU64::default(),
+            evict,
+        })
     }
 
     /// Fails with `StorageFull` if the bytes do not fit even after the caches have given way.
@@ -202,9 +220,17 @@ impl Space {
 
     fn measure(&self, promised: u64) -> io::Result<Disk> {
         let disk = statvfs(&self.folder)?;
+        if disk.f_bavail > 0 {
+            let kept = disk.f_bfree.saturating_sub(disk.f_bavail);
+            self.kept_for_root.store(kept * disk.f_frsize, Relaxed);
+        }
         Ok(Disk {
             total: disk.f_blocks * disk.f_frsize,
             free: (disk.f_bavail * disk.f_frsize).saturating_sub(promised),
+            overdraft: self
+                .kept_for_root
+                .load(Relaxed)
+                .saturating_sub(disk.f_bfree * disk.f_frsize),
             ballast: self.ballast.metadata().map_or(0, |it| it.len()),
             lacking_inodes: (disk.f_files / 16).min(MAX_KEPT_INODES).saturating_sub(disk.f_favail),
         })
@@ -276,7 +302,7 @@ mod tests {
 
     fn disk(free_mib: u64, ballast_mib: u64) -> Disk {
         let (free, ballast) = (free_mib * MIB, ballast_mib * MIB);
-        Disk { total: 16 << 30, free, ballast, lacking_inodes: 0 }
+        Disk { total: 16 << 30, free, overdraft: 0, ballast, lacking_inodes: 0 }
     }
 
     #[test]
@@ -295,6 +321,15 @@ mod tests {
         assert_eq!(disk(100, 140).right_ballast(0), 224 * MIB);
         assert_eq!(disk(100, 140).shortfall(0, Priority::New), 80 * MIB);
         assert_eq!(disk(4096, 0).right_ballast(0), 256 * MIB);
+    }
+
+    #[test]
+    fn the_ballast_covers_what_root_has_overdrawn_and_is_kept_if_it_cannot() {
+        let overdrawn = |mib| Disk { overdraft: mib * MIB, ..disk(0, 256) };
+        assert_eq!(overdrawn(100).shortfall(40 * MIB, Priority::Save), 0);
+        assert_eq!(overdrawn(100).right_ballast(40 * MIB), 100 * MIB);
+        assert_eq!(overdrawn(300).shortfall(40 * MIB, Priority::Save), 100 * MIB);
+        assert_eq!(overdrawn(300).right_ballast(0), 256 * MIB);
     }
 
     #[test]

@@ -14,6 +14,7 @@ impl crate::Store {
             staged: self.caches().iter().find_map(|cache| cache.staged_bytes()),
             reserved: self.content.space.reserved_bytes()?,
             free: self.content.space.free_bytes()?,
+            lacking: self.content.space.shortfall(0, crate::Priority::New),
         })
     }
 }

@@ -79,7 +79,10 @@ impl fmt::Display for Error {
                 )
             }
             Self::DiskFull { reason } => {
-                write!(f, "{reason}; free some space, as with stillmadectl gc, and try again")
+                write!(
+                    f,
+                    "{reason}; free some space, as with stillmadectl gc, and try again; stillmadectl status says how much"
+                )
             }
             Self::DesktopExecutionRequired { code, reason } => write!(f, "{code}: {reason}"),
             Self::ToolUnavailable { tool, reason } => write!(f, "{tool} cannot run here: {reason}"),

@@ -54,6 +54,7 @@ pub struct Storage {
     pub staged: Option<u64>,
     pub reserved: u64,
     pub free: u64,
+    pub lacking: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

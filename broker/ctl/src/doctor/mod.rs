@@ -18,7 +18,7 @@ struct Check {
     name: &'static str,
     ok: bool,
     detail: String,
-    fix: Option<&'static str>,
+    fix: Option<String>,
 }
 
 pub struct Checks {
@@ -44,7 +44,7 @@ impl Checks {
         &mut self,
         name: &'static str,
         result: Result<(T, impl Display), Stop>,
-        fix: &'static str,
+        fix: &str,
     ) -> Option<T> {
         let (value, detail) = match result {
             Ok((value, detail)) => (Some(value), detail.to_string()),
@@ -55,7 +55,7 @@ impl Checks {
         if !ok {
             self.output.text(&format!("{:17} {fix}\n", ""));
         }
-        self.done.push(Check { name, ok, detail, fix: (!ok).then_some(fix) });
+        self.done.push(Check { name, ok, detail, fix: (!ok).then(|| fix.into()) });
         value
     }
 }

@@ -9,6 +9,7 @@ use super::Checks;
 use crate::{
     job,
     key::Trust,
+    status::advice_on_full_disk,
     stop::Stop,
     worker::{self, Worker},
 };
@@ -38,8 +39,11 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
     )?;
 
     let status = worker.call(&GetStatus {}).await.ok();
+    let lacking = status.as_ref().map_or(0, |it| it.storage.lacking);
+    let on_full_disk = format!("The disk is full; {}", advice_on_full_disk(lacking));
     let fix = match &status {
         Some(status) if status.draining => "As root: stillmadectl drain --resume",
+        _ if lacking > 0 => &on_full_disk,
         _ => {
             "Mend the failures above, remove any drop-in that changes all services, and see journalctl -u stillmade-supervisor"
         }

@@ -13,6 +13,8 @@ use tokio::{runtime::Handle, time::timeout};
 const TRIM_TIMEOUT: Duration = Duration::from_secs(20);
 /// The worker's status must not wait long for a supervisor that is in trouble.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+/// The supervisor refuses an integer that a JSON number cannot hold exactly.
+const MAX_JSON_INTEGER: u64 = (1 << 53) - 1;
 
 /// Its calls block, while the event loop of this runtime talks to the supervisor.
 pub struct StagedTrees(pub Handle);
@@ -35,7 +37,7 @@ impl StagedTrees {
 
 impl Cache for StagedTrees {
     fn evict(&self, bytes: u64) -> u64 {
-        let request = TrimCache { bytes: Some(bytes.min(i64::MAX as u64)), idle_seconds: None };
+        let request = TrimCache { bytes: Some(bytes.min(MAX_JSON_INTEGER)), idle_seconds: None };
         self.trim(request, TRIM_TIMEOUT).map_or(0, |it| it.freed_bytes)
     }
 
