@@ -180,7 +180,6 @@ pub struct Drain {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Drained {
     pub remaining: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unsaved: Option<String>,
 }
 

@@ -382,13 +382,13 @@ def test_setup_neither_restarts_nor_drains_the_worker_during_a_turn(provider, tm
 
 def test_a_drain_waits_for_the_turn_and_its_plan_outlasts_the_restart(provider, tmp_path):
     def drain_meanwhile(_):
-        assert ctl_json("drain", "--timeout", "0") == (1, {"remaining": 1})
+        assert ctl_json("drain", "--timeout", "0") == (1, {"remaining": 1, "unsaved": None})
         return propose(plan())
 
     provider.reset(drain_meanwhile)
     candidate = start(library(tmp_path), grant=grant())
     assert causes(outcome(candidate, "waiting")) == ["worker-busy"]
-    assert ctl_json("drain") == (0, {"remaining": 0})
+    assert ctl_json("drain") == (0, {"remaining": 0, "unsaved": None})
     refused = author(library(tmp_path), grant=grant())
     assert (causes(refused), refused["turns"]) == (["worker-busy"], [])
     restart()

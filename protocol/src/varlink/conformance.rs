@@ -81,7 +81,7 @@ impl<I: Interface> Check<I> {
                 "name" | "operation" | "port" | "application" | "migration" | "exports" =>
                     "word".into(),
                 "at" | "createdAt" | "expiresAt" | "revokedAt" | "installedAt" | "submittedAt"
-                | "endsAt" => "2030-01-01T00:00:00Z".into(),
+                | "endsAt" | "recoveryPointAt" => "2030-01-01T00:00:00Z".into(),
                 "mimeType" => "image/png".into(),
                 "permissions" => "asset.read".into(),
                 "event" => "lease-taken".into(),

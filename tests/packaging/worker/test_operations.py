@@ -91,7 +91,7 @@ def test_drain_lets_jobs_end_and_takes_no_new_one():
     request = {"requestId": "before-the-drain", "exec": {"command": ["true"]}}
     earlier = call("Submit", **request)
     running, queued = start(WAIT), submit("true")
-    assert ctl_json("drain", "--timeout=0") == (1, {"remaining": 2})
+    assert ctl_json("drain", "--timeout=0") == (1, {"remaining": 2, "unsaved": None})
     assert "draining" in refusal(submit, "true").parameters["reason"] and metric("draining") == 1
     assert call("Submit", **request) == earlier
     with subprocess.Popen(["stillmadectl", "drain"]) as drain:
