@@ -140,7 +140,7 @@ impl Attempt<'_> {
     /// Waits, through any restart, for as long as the runtime is missing.
     async fn set_up(&self) -> Result<Digest, Halt> {
         let (desk, mut has_tried_install) = (&self.authoring.desk, Vec::new());
-        let mut news = desk.lifecycle.ledger.runtime_news.subscribe();
+        let mut news = desk.engine.ledger.runtime_news.subscribe();
         loop {
             let (config, plan, provisions) =
                 (desk.config.clone(), self.plan.clone(), self.record.provisions.clone());
@@ -148,7 +148,7 @@ impl Attempt<'_> {
                 desk.store(move |store| setup::runtime(store, &config, &plan, &provisions)).await?;
             let awaited = match found {
                 // That is when runtimes are changed, so one that has waited for this goes on waiting.
-                Ok(_) if desk.lifecycle.is_draining() => draining(),
+                Ok(_) if desk.engine.is_draining() => draining(),
                 Ok(runtime) => {
                     self.enter(CandidateState::Running, Vec::new()).await?;
                     self.live.note(

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use serde_json::json;
+use stillmade_engine::ledger::Submission;
 use stillmade_jobs::{packages::Package, placements, runtimes};
-use stillmade_lifecycle::ledger::Submission;
 use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
@@ -130,9 +130,7 @@ pub async fn sweep(desk: &Desk) -> Result<(), Error> {
 }
 
 async fn clear(desk: Desk, project: Label) -> Result<(), Error> {
-    desk.lifecycle
-        .change(Some(project.clone()), move |ledger| ledger.delete_project(&project))
-        .await
+    desk.engine.change(Some(project.clone()), move |ledger| ledger.delete_project(&project)).await
 }
 
 impl Bench {
@@ -151,7 +149,7 @@ impl Bench {
                 storage_quota_bytes: None,
                 slots: None,
             };
-            desk.lifecycle.put_project(request).await?;
+            desk.engine.put_project(request).await?;
             let (receipts, measures, is_cleared) = Default::default();
             Ok(Self { desk, project, package, manifest, runtime, receipts, measures, is_cleared })
         })
@@ -261,7 +259,7 @@ impl Bench {
             development: Some(true),
         };
         let inputs = Some(inputs.clone());
-        desk.lifecycle
+        desk.engine
             .change(Some(project.clone()), move |ledger| {
                 placements::open(ledger, &open)?;
                 let (project, placement) = (open.project.clone(), open.placement.clone());

@@ -293,9 +293,9 @@ impl Record {
             project: project.as_ref(),
             has_ended: state.has_ended(),
         };
-        project.iter().try_for_each(|it| {
-            stillmade_lifecycle::ledger::expect_project(records, it).map(drop)
-        })?;
+        project
+            .iter()
+            .try_for_each(|it| stillmade_engine::ledger::expect_project(records, it).map(drop))?;
         records.put_candidate(keys, self)?;
         records.release(id)?;
         let baseline = self.provisions.baseline.iter().flat_map(Baseline::blobs);

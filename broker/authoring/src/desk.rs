@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use stillmade_lifecycle::{
-    Lifecycle, Plan,
+use stillmade_engine::{
+    Engine, JobPlan,
     ledger::{Ledger, Submission},
 };
 use stillmade_policy::{Limits, config::Config};
@@ -23,7 +23,7 @@ const EVIDENCE_BYTES_PER_LOG: usize = 3 << 10;
 
 #[derive(Clone)]
 pub struct Desk {
-    pub lifecycle: Arc<Lifecycle>,
+    pub engine: Arc<Engine>,
     pub sessions: Arc<Sessions>,
     pub config: Arc<Config>,
 }
@@ -32,7 +32,7 @@ pub struct Desk {
 pub struct Running {
     pub execution: ExecutionId,
     pub grant: Option<GrantId>,
-    lifecycle: Arc<Lifecycle>,
+    engine: Arc<Engine>,
 }
 
 pub struct Ended {
@@ -57,21 +57,21 @@ impl Desk {
         &self,
         work: impl FnOnce(&Ledger) -> T + Send + 'static,
     ) -> T {
-        self.lifecycle.with(work).await
+        self.engine.with(work).await
     }
 
     pub async fn store<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
-        self.lifecycle.ledger.store.with(work).await
+        self.engine.ledger.store.with(work).await
     }
 
     pub async fn with_source<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
-        self.lifecycle.ledger.store.with_source(work).await
+        self.engine.ledger.store.with_source(work).await
     }
 
     pub async fn read<T: Send + 'static>(
@@ -96,7 +96,7 @@ impl Desk {
 
     /// Returns once the grant's jobs are gone.
     pub async fn revoke(&self, grant: GrantId) -> Result<(), Error> {
-        self.lifecycle.revoke_grant(grant).await.map(drop)
+        self.engine.revoke_grant(grant).await.map(drop)
     }
 
     /// A job in a project gets a grant of its own, unless it names one.
@@ -108,7 +108,7 @@ impl Desk {
         let (scope, config) =
             (Submission::of(&request, json!(request).to_string())?, self.config.clone());
         let (identities, runs_package) = (request.identities.take(), request.media.is_none());
-        let store = &self.lifecycle.ledger.store;
+        let store = &self.engine.ledger.store;
         let plan = stillmade_jobs::plan(store, config, request, hidden).await?;
         let mut grant = scope.grant;
         if let Some(project) = scope.project.clone().filter(|_| runs_package && grant.is_none()) {
@@ -122,29 +122,29 @@ impl Desk {
         &self,
         submission: Submission,
         identities: Identities,
-        plan: Plan,
+        plan: JobPlan,
     ) -> Result<Running, Error> {
         let (desk, grant) = (self.clone(), submission.grant);
         whole(async move {
-            let execution = desk.lifecycle.submit(submission, identities, plan).await?;
+            let execution = desk.engine.submit(submission, identities, plan).await?;
             Ok(desk.adopt(execution, grant))
         })
         .await
     }
 
     pub fn adopt(&self, execution: ExecutionId, grant: Option<GrantId>) -> Running {
-        Running { execution, grant, lifecycle: self.lifecycle.clone() }
+        Running { execution, grant, engine: self.engine.clone() }
     }
 }
 
 impl Running {
     pub fn cancel(&self) {
-        self.lifecycle.cancel(self.execution);
+        self.engine.cancel(self.execution);
     }
 
     /// The worker's own trouble is an error, since it says nothing about what was run.
     pub async fn end(&self) -> Result<Ended, Error> {
-        let (execution, job) = (self.execution, self.lifecycle.follow(self.execution).end().await?);
+        let (execution, job) = (self.execution, self.engine.follow(self.execution).end().await?);
         let JobResult { conclusion, receipt } = job.result.expect("it has ended");
         let receipt =
             stillmade_receipt::read_unverified(&receipt).map_err(std::io::Error::other)?;

@@ -1,7 +1,7 @@
 //! Takes a candidate from one step to the next, until it is admitted or left as a draft.
 
+use stillmade_engine::ledger::Ledger;
 use stillmade_jobs::sources;
-use stillmade_lifecycle::ledger::Ledger;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     journal,

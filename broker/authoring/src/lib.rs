@@ -25,7 +25,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use stillmade_lifecycle::Lifecycle;
+use stillmade_engine::Engine;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, Name, TurnId,
@@ -69,14 +69,14 @@ pub struct Authoring {
 
 impl Authoring {
     pub async fn start(
-        lifecycle: Arc<Lifecycle>,
+        engine: Arc<Engine>,
         sessions: Arc<Sessions>,
         config: Arc<Config>,
         installs: mpsc::UnboundedSender<Installation>,
     ) -> Arc<Self> {
         let (live, starting, dispatching, reviewing) = Default::default();
         let authoring = Arc::new(Self {
-            desk: Desk { lifecycle, sessions, config },
+            desk: Desk { engine, sessions, config },
             installs,
             live,
             starting,

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fs};
 
 use serde::Serialize;
+use stillmade_engine::ledger::Ledger;
 use stillmade_jobs::runtimes;
-use stillmade_lifecycle::ledger::Ledger;
 use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{

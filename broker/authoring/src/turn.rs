@@ -33,7 +33,7 @@ impl Authoring {
         let Some(_turn) = live.unless_stopped(self.dispatching.lock()).await else {
             return Ok(Err(stopped()));
         };
-        if self.desk.lifecycle.is_draining() {
+        if self.desk.engine.is_draining() {
             return Ok(Err(draining()));
         }
         let (record, config) = (live.get(), self.desk.config.clone());

@@ -3,7 +3,7 @@
 use std::{fs::File, io, os::fd::AsFd, sync::Arc, time::Duration};
 
 use serde_json::json;
-use stillmade_lifecycle::{
+use stillmade_engine::{
     Shell,
     ledger::{Ledger, Submission},
 };
@@ -27,7 +27,7 @@ use crate::{
 
 pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Result<()> {
     use Request::*;
-    let (lifecycle, mut shell) = (&broker.lifecycle, None);
+    let (engine, mut shell) = (&broker.engine, None);
     while let Some(Call { request, descriptors, mode, .. }) = server.next().await? {
         if interrupt::is_abandoned(&mut server, mode).await {
             break;
@@ -54,15 +54,15 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
                 let keep_newer = it.keep_newer == Some(true);
                 answer!(upkeep::restore(broker, file, keep_newer, interrupt.clone()))
             }
-            ListUnknown(_) => answer!(lifecycle.unknowns(), |jobs| UnknownJobs { jobs }),
+            ListUnknown(_) => answer!(engine.unknowns(), |jobs| UnknownJobs { jobs }),
             Resolve(it) => answer!(resolve(broker, *it), done),
 
             Drain(it) => server.reply(drain(broker, it.timeout_seconds).await).await,
             Resume(_) => {
-                lifecycle.set_draining(false);
+                engine.set_draining(false);
                 server.reply(Empty {}).await
             }
-            Debug(it) => match lifecycle.debug(it.execution, it.command).await {
+            Debug(it) => match engine.debug(it.execution, it.command).await {
                 Ok(opened) => hand_over(&mut server, shell.insert(opened)).await,
                 Err(error) => server.refuse(error.into()).await,
             },
@@ -91,10 +91,10 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
             ),
             BlockRuntime(it) => answer!(block(broker, *it)),
             ListDependents(it) => answer!(
-                lifecycle.with(move |ledger| ledger.dependents(&it.runtime, it.skip.unwrap_or(0)))
+                engine.with(move |ledger| ledger.dependents(&it.runtime, it.skip.unwrap_or(0)))
             ),
             ListPredecessors(it) => {
-                let runtimes = lifecycle.with(move |ledger| ledger.predecessors(&it.name));
+                let runtimes = engine.with(move |ledger| ledger.predecessors(&it.name));
                 answer!(runtimes, |runtimes| Predecessors { runtimes })
             }
             Rebind(it) => answer!(rebind(broker, *it)),
@@ -115,11 +115,11 @@ async fn change_keys<T: Send + 'static, E: From<io::Error> + Send + 'static>(
 ) -> Result<T, E> {
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
-    broker.lifecycle.with(change).await
+    broker.engine.with(change).await
 }
 
 async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
-    broker.lifecycle.set_draining(true);
+    broker.engine.set_draining(true);
     let deadline = Instant::now() + Duration::from_secs(timeout_seconds.unwrap_or(u32::MAX).into());
     // The sessions go on closing even if the deadline passes.
     let sessions = broker.sessions.clone();
@@ -134,14 +134,14 @@ async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
         _ => deadline.saturating_duration_since(Instant::now()),
     };
     let (jobs, turns) =
-        tokio::join!(broker.lifecycle.await_idle(patience), broker.authoring.await_turn(patience));
+        tokio::join!(broker.engine.await_idle(patience), broker.authoring.await_turn(patience));
     Drained { remaining: jobs + turns, unsaved }
 }
 
 async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Result<(), Error> {
-    let job = broker.lifecycle.unknowns().await?.into_iter().find(|job| job.execution == execution);
+    let job = broker.engine.unknowns().await?.into_iter().find(|job| job.execution == execution);
     let job = job.ok_or_else(|| Error::invalid("execution", "no such job waits to be resolved"))?;
-    broker.lifecycle.resolve(job, force == Some(true)).await
+    broker.engine.resolve(job, force == Some(true)).await
 }
 
 /// The broker keeps no pipe, so that closing one in the client is seen in the sandbox.
@@ -177,7 +177,7 @@ async fn block(
     BlockRuntime { runtime, reason }: BlockRuntime,
 ) -> Result<Blocked, worker::Error> {
     let runtime =
-        broker.lifecycle.change(None, move |ledger| ledger.block_runtime(&runtime, reason)).await?;
+        broker.engine.change(None, move |ledger| ledger.block_runtime(&runtime, reason)).await?;
     Ok(Blocked { runtime })
 }
 
@@ -188,7 +188,7 @@ async fn rebind(broker: &Broker, request: Rebind) -> Result<Rebinding, worker::E
     let (plan, operation, checks_state) =
         broker.store.with(move |store| stillmade_jobs::rebind::plan(store, &request)).await?;
     submission.revision = plan.restored.as_ref().map(|it| it.revision);
-    let execution = broker.lifecycle.submit(submission, Identities::default(), plan).await?;
+    let execution = broker.engine.submit(submission, Identities::default(), plan).await?;
     Ok(Rebinding { execution, operation, checks_state })
 }
 
@@ -197,6 +197,6 @@ async fn accept_tool(broker: &Broker, request: AcceptTool) -> Result<Submitted, 
         (Submission::internal(&json!({"accept": request})), broker.config.clone());
     let plan = move |store: &_| stillmade_jobs::desktop::acceptance(store, &config, &request.tool);
     let plan = broker.store.with(plan).await?;
-    let execution = broker.lifecycle.submit(submission, Identities::default(), plan).await?;
+    let execution = broker.engine.submit(submission, Identities::default(), plan).await?;
     Ok(Submitted { execution })
 }

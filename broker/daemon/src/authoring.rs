@@ -33,7 +33,7 @@ pub async fn create_grant(
     request: CreateAuthoringGrant,
 ) -> Result<AuthoringGrant, Error> {
     let grant = broker.authoring.create_grant(request).await?;
-    broker.lifecycle.watch_expiry(grant.grant, grant.expires_at);
+    broker.engine.watch_expiry(grant.grant, grant.expires_at);
     Ok(grant)
 }
 
@@ -79,7 +79,7 @@ pub async fn withdraw(
     broker: &Broker,
     WithdrawPackage { package, reason }: WithdrawPackage,
 ) -> Result<(), Error> {
-    broker.lifecycle.change(None, move |ledger| ledger.withdraw(package, reason)).await
+    broker.engine.change(None, move |ledger| ledger.withdraw(package, reason)).await
 }
 
 /// Installs the approved runtimes that candidates ask for.

@@ -1,7 +1,7 @@
 //! What the worker can run: its profiles and runtimes, and the sources and packages that it seals.
 
+use stillmade_engine::ledger::expect_project;
 use stillmade_jobs::{desktop, packages};
-use stillmade_lifecycle::ledger::expect_project;
 use stillmade_policy::PROFILES;
 use stillmade_protocol::{
     Label, journal,
@@ -31,7 +31,7 @@ pub async fn describe(broker: &Broker) -> Result<Description, Error> {
 }
 
 pub async fn list_runtimes(broker: &Broker) -> Result<Runtimes, Error> {
-    let runtimes = broker.lifecycle.with(|ledger| ledger.runtimes()).await?;
+    let runtimes = broker.engine.with(|ledger| ledger.runtimes()).await?;
     Ok(Runtimes { runtimes, approved: broker.config.runtimes.approved.clone() })
 }
 

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
+use stillmade_engine::StagedTrees;
 use stillmade_jobs::releases::discard_downloads;
-use stillmade_lifecycle::StagedTrees;
 use stillmade_protocol::{admin::Collected, journal, worker};
 use stillmade_store::{Cache, Store};
 use tokio::{runtime::Handle, time::sleep};

@@ -16,11 +16,11 @@ pub async fn follow(
     request: Events,
     mode: Mode,
 ) -> io::Result<()> {
-    let (mut news, mut after) = (broker.lifecycle.ledger.news_of(&request.project), request.after);
+    let (mut news, mut after) = (broker.engine.ledger.news_of(&request.project), request.after);
     let mut is_first = true;
     loop {
         let project = request.project.clone();
-        let page = match broker.lifecycle.with(move |ledger| ledger.events(&project, after)).await {
+        let page = match broker.engine.with(move |ledger| ledger.events(&project, after)).await {
             Ok(page) if mode == Mode::More => page,
             last => return server.answer(last).await,
         };

@@ -76,7 +76,7 @@ async fn admit(
         _ => {}
     }
     // A grant that this call is refused for must stay expired, even if the clock then goes back.
-    admitted.threads().apply(broker.lifecycle.record_expiries()).await;
+    admitted.threads().apply(broker.engine.record_expiries()).await;
     admitted.threads().apply(answer(broker, server, call)).await
 }
 
@@ -99,7 +99,7 @@ async fn answer(
     use Request::*;
     let (
         Call { request, parameters, mode, .. },
-        Broker { store, lifecycle, sessions: open, authoring: author, .. },
+        Broker { store, engine, sessions: open, authoring: author, .. },
     ) = (call, &**broker);
     /// Sends the future's result, as `$reply` if there is one.
     macro_rules! answer {
@@ -117,14 +117,12 @@ async fn answer(
     match request {
         Describe(_) => answer!(catalog::describe(broker)),
         ListKeys(_) => answer!(store.with(|it| Ok(it.read(|it| it.keys())?))),
-        GetStatus(_) => answer!(async { Ok(lifecycle.status().await?) }),
+        GetStatus(_) => answer!(async { Ok(engine.status().await?) }),
         ListJobs(it) => {
-            answer_large!(async { Ok(lifecycle.jobs(*it).await?) }, |jobs| Jobs { jobs })
+            answer_large!(async { Ok(engine.jobs(*it).await?) }, |jobs| Jobs { jobs })
         }
         ListReceipts(it) => {
-            answer_large!(
-                lifecycle.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?))
-            )
+            answer_large!(engine.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
         }
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
 
@@ -240,15 +238,15 @@ async fn answer(
         }
         Dispose(it) => answer!(placements::dispose(broker, it.project, it.placement), done),
         GetPlacement(it) => answer!(
-            lifecycle.with(move |ledger| ledger.placement(&it.project, &it.placement)),
+            engine.with(move |ledger| ledger.placement(&it.project, &it.placement)),
             |placement| PlacementReply { placement }
         ),
         ListPlacements(it) => answer_large!(
-            lifecycle.with(move |ledger| ledger.placements(&it.project, it.after.as_ref())),
+            engine.with(move |ledger| ledger.placements(&it.project, it.after.as_ref())),
             |placements| Placements { placements }
         ),
         CopyPlacement(it) => {
-            answer!(lifecycle.with(|ledger| ledger.copy_placement(*it)), |placement| {
+            answer!(engine.with(|ledger| ledger.copy_placement(*it)), |placement| {
                 PlacementReply { placement }
             })
         }
@@ -266,17 +264,17 @@ async fn answer(
             broker.change(it.project.clone(), move |ledger| ledger.restore(&it)),
             |revision| RevisionReply { revision }
         ),
-        GetRevision(it) => answer_large!(lifecycle.with(move |ledger| ledger.revision(
+        GetRevision(it) => answer_large!(engine.with(move |ledger| ledger.revision(
             &it.project,
             &it.placement,
             it.revision
         ))),
         ListRevisions(it) => answer_large!(
-            lifecycle.with(move |ledger| ledger.revisions(&it.project, &it.placement, it.before)),
+            engine.with(move |ledger| ledger.revisions(&it.project, &it.placement, it.before)),
             |revisions| Revisions { revisions }
         ),
         DeleteRevision(it) => answer!(
-            lifecycle.with(move |ledger| ledger.delete_revision(
+            engine.with(move |ledger| ledger.delete_revision(
                 &it.project,
                 &it.placement,
                 it.revision
@@ -285,16 +283,16 @@ async fn answer(
         ),
 
         PutProject(it) => {
-            answer!(lifecycle.put_project(*it), |project| { ProjectReply { project } })
+            answer!(engine.put_project(*it), |project| { ProjectReply { project } })
         }
         GetProject(it) => {
-            answer!(lifecycle.with(move |ledger| ledger.project(&it.project)), |project| {
+            answer!(engine.with(move |ledger| ledger.project(&it.project)), |project| {
                 ProjectReply { project }
             })
         }
         ListProjects(it) => {
             answer_large!(
-                lifecycle.with(move |ledger| ledger.projects(it.after.as_ref())),
+                engine.with(move |ledger| ledger.projects(it.after.as_ref())),
                 |projects| { Projects { projects } }
             )
         }
@@ -305,27 +303,27 @@ async fn answer(
         Events(it) => events::follow(broker, server, *it, mode).await,
 
         GetAsset(it) => {
-            answer!(lifecycle.with(move |ledger| ledger.asset(&it.project, it.asset)), |asset| {
+            answer!(engine.with(move |ledger| ledger.asset(&it.project, it.asset)), |asset| {
                 AssetReply { asset }
             })
         }
         ListAssets(it) => {
             answer_large!(
-                lifecycle.with(move |ledger| ledger.assets(&it.project, it.after)),
+                engine.with(move |ledger| ledger.assets(&it.project, it.after)),
                 |assets| { Assets { assets } }
             )
         }
         DeleteAsset(it) => answer!(placements::delete_asset(broker, *it), done),
         DeleteResult(it) => {
-            answer!(lifecycle.with(move |ledger| ledger.delete_result(it.execution)), done)
+            answer!(engine.with(move |ledger| ledger.delete_result(it.execution)), done)
         }
 
         CreateGrant(it) => {
-            answer!(lifecycle.create_grant(*it), |grant| GrantReply { grant })
+            answer!(engine.create_grant(*it), |grant| GrantReply { grant })
         }
-        GetGrant(it) => answer!(lifecycle.with(move |ledger| ledger.grant(it.grant)), |grant| {
+        GetGrant(it) => answer!(engine.with(move |ledger| ledger.grant(it.grant)), |grant| {
             GrantReply { grant }
         }),
-        RevokeGrant(it) => answer!(lifecycle.revoke_grant(it.grant), |stopped| Revoked { stopped }),
+        RevokeGrant(it) => answer!(engine.revoke_grant(it.grant), |stopped| Revoked { stopped }),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stillmade_lifecycle::{Plan, ledger::Submission};
+use stillmade_engine::{JobPlan, ledger::Submission};
 use stillmade_protocol::{
     ExecutionId, threads,
     varlink::{Mode, Server},
@@ -21,7 +21,7 @@ pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> 
     Ok(plan(broker, request).await?.terms())
 }
 
-async fn plan(broker: &Broker, request: Submit) -> Result<Plan, Error> {
+async fn plan(broker: &Broker, request: Submit) -> Result<JobPlan, Error> {
     stillmade_jobs::plan(&broker.store, broker.config.clone(), request, None).await
 }
 
@@ -66,7 +66,7 @@ pub async fn follow(
     execution: ExecutionId,
     mode: Mode,
 ) -> io::Result<()> {
-    let mut follower = broker.lifecycle.follow(execution);
+    let mut follower = broker.engine.follow(execution);
     if mode != Mode::More {
         server.while_connected(follower.wait()).await?;
         let update = |job| Update { job, stdout: None, stderr: None };
@@ -81,7 +81,7 @@ pub async fn follow(
 }
 
 pub async fn get(broker: &Broker, execution: ExecutionId) -> Result<JobReply, Error> {
-    Ok(JobReply { job: broker.lifecycle.follow(execution).next().await?.job })
+    Ok(JobReply { job: broker.engine.follow(execution).next().await?.job })
 }
 
 pub async fn cancel(
@@ -89,8 +89,8 @@ pub async fn cancel(
     server: &mut Server<Request>,
     execution: ExecutionId,
 ) -> io::Result<()> {
-    broker.lifecycle.cancel(execution);
-    let mut follower = broker.lifecycle.follow(execution);
+    broker.engine.cancel(execution);
+    let mut follower = broker.engine.follow(execution);
     tokio::select! {
         biased;
         () = follower.wait() => {}
@@ -108,15 +108,15 @@ async fn enqueue(
     broker: &Broker,
     submission: Submission,
     identities: Option<Identities>,
-    plan: impl Future<Output = Result<Plan, Error>>,
+    plan: impl Future<Output = Result<JobPlan, Error>>,
 ) -> Result<Submitted, Error> {
-    let earlier = || broker.lifecycle.earlier(&submission);
+    let earlier = || broker.engine.earlier(&submission);
     if let Some(execution) = earlier().await? {
         return Ok(Submitted { execution });
     }
     let attempt = async {
         let plan = plan.await?;
-        broker.lifecycle.submit(submission.clone(), identities.unwrap_or_default(), plan).await
+        broker.engine.submit(submission.clone(), identities.unwrap_or_default(), plan).await
     };
     let execution = match attempt.await {
         Ok(execution) => execution,

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use stillmade_lifecycle::ledger::Ledger;
+use stillmade_engine::ledger::Ledger;
 use stillmade_protocol::{Digest, journal, worker::Error};
 use stillmade_receipt::SigningKey;
 use tracing::info;

@@ -30,7 +30,7 @@ use std::{
 };
 
 use stillmade_authoring::Authoring;
-use stillmade_lifecycle::{Lifecycle, ledger::Ledger};
+use stillmade_engine::{Engine, ledger::Ledger};
 use stillmade_policy::{INTERACTIVE, config::Config};
 use stillmade_protocol::{
     Label,
@@ -54,7 +54,7 @@ const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Broker {
     config: Arc<Config>,
     store: Arc<Store>,
-    lifecycle: Arc<Lifecycle>,
+    engine: Arc<Engine>,
     sessions: Arc<Sessions>,
     authoring: Arc<Authoring>,
     uploads: uploads::Uploads,
@@ -70,7 +70,7 @@ impl Broker {
         project: Label,
         work: impl FnOnce(&Ledger) -> Result<T, worker::Error> + Send + 'static,
     ) -> Result<T, worker::Error> {
-        self.lifecycle.change(Some(project), work).await
+        self.engine.change(Some(project), work).await
     }
 }
 
@@ -124,27 +124,19 @@ async fn serve(
     let ledger = Ledger::new(store.clone(), key::load_or_create()?)?;
     key::replace_if_retired(&ledger)?;
     unsigned::adopt(&ledger)?;
-    let lifecycle = Lifecycle::start(ledger, config.clone()).await?;
+    let engine = Engine::start(ledger, config.clone()).await?;
     let (uploads, upkeep, runtimes) = Default::default();
     let (config, outage) = (Arc::new(config), browsers.as_ref().err().cloned());
-    let sessions = Arc::new(Sessions::new(lifecycle.clone(), config.clone(), outage));
+    let sessions = Arc::new(Sessions::new(engine.clone(), config.clone(), outage));
     if let Ok(listener) = browsers {
         tokio::spawn(web::serve(sessions.clone(), tokio::net::TcpListener::from_std(listener)?));
     }
     tokio::spawn(sessions.clone().share_slots());
     let (installer, installs) = mpsc::unbounded_channel();
     let authoring =
-        Authoring::start(lifecycle.clone(), sessions.clone(), config.clone(), installer).await;
-    let broker = Arc::new(Broker {
-        config,
-        store,
-        lifecycle,
-        sessions,
-        authoring,
-        uploads,
-        upkeep,
-        runtimes,
-    });
+        Authoring::start(engine.clone(), sessions.clone(), config.clone(), installer).await;
+    let broker =
+        Arc::new(Broker { config, store, engine, sessions, authoring, uploads, upkeep, runtimes });
     daemon::notify_ready()?;
     let tidy = async {
         let turn = broker.runtimes.lock().await;

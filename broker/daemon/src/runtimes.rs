@@ -3,11 +3,9 @@
 use std::{cell::RefCell, fs::File, io, sync::Arc};
 
 use serde_json::{Value, json};
+use stillmade_domain::JobError;
+use stillmade_engine::ledger::{Submission, find_runtime};
 use stillmade_jobs::releases::{Origin, Release};
-use stillmade_lifecycle::{
-    Setback,
-    ledger::{Submission, find_runtime},
-};
 use stillmade_protocol::{
     Digest, Name, journal,
     runtime::{Refusal, hash_image},
@@ -54,7 +52,7 @@ pub async fn plan(
     let release = open(broker, name, file).await?;
     let found = find(broker, &release.header.manifest.digest.to_string()).await;
     let installed = found.is_ok_and(|it| it.bytes.is_some());
-    let plan = broker.lifecycle.with(move |ledger| {
+    let plan = broker.engine.with(move |ledger| {
         let (mut plan, _) = release.plan(installed)?;
         let refusal = ledger.check_install(&plan.name, plan.digest);
         let refusal =
@@ -130,15 +128,15 @@ pub async fn remove_for_host(broker: &Broker, wanted: &str) -> Result<(), Error>
 
 /// The caller has the turn.
 async fn retire(broker: &Broker, digest: Digest, despite_history: bool) -> Result<(), Error> {
-    broker.lifecycle.with(move |ledger| ledger.retire_runtime(digest, despite_history)).await?;
-    broker.lifecycle.delete_image(digest).await
+    broker.engine.with(move |ledger| ledger.retire_runtime(digest, despite_history)).await?;
+    broker.engine.delete_image(digest).await
 }
 
 /// Deletes the images that a failure or a crash has left. The caller has the turn.
 pub async fn sweep(broker: &Broker) {
     let sweep = async {
-        for digest in broker.lifecycle.with(|ledger| ledger.abandon_installs()).await? {
-            broker.lifecycle.delete_image(digest).await?;
+        for digest in broker.engine.with(|ledger| ledger.abandon_installs()).await? {
+            broker.engine.delete_image(digest).await?;
         }
         Ok::<_, Error>(())
     };
@@ -164,7 +162,7 @@ async fn install(
     let is_sound =
         find(broker, &digest.to_string()).await.is_ok() && verify(broker, digest, progress).await?;
     put_in_place(broker, release, is_sound, progress).await?;
-    broker.lifecycle.with(move |ledger| ledger.enable_runtime(&name, digest, signed)).await?;
+    broker.engine.with(move |ledger| ledger.enable_runtime(&name, digest, signed)).await?;
     Ok((digest, !is_sound))
 }
 
@@ -221,13 +219,15 @@ async fn verify(broker: &Broker, digest: Digest, progress: &Progress) -> Result<
     }
     error!(message_id = journal::RUNTIME_DAMAGED, stillmade_runtime = %digest, "Runtime {digest} is damaged or missing");
     broker
-        .lifecycle
+        .engine
         .stop_jobs_on(
             digest,
-            Setback::fault(format!("runtime {digest} is damaged; see stillmadectl runtime repair")),
+            JobError::fault(format!(
+                "runtime {digest} is damaged; see stillmadectl runtime repair"
+            )),
         )
         .await?;
-    broker.lifecycle.delete_image(digest).await.map(|()| false)
+    broker.engine.delete_image(digest).await.map(|()| false)
 }
 
 /// A failure has an entry of its own, since the client may have left.
@@ -255,10 +255,10 @@ async fn seal_and_probe(
     is_sealed: bool,
     progress: &Progress,
 ) -> Result<(), Error> {
-    let (lifecycle, digest, release) =
-        (&broker.lifecycle, release.header.manifest.digest, Arc::new(release));
+    let (engine, digest, release) =
+        (&broker.engine, release.header.manifest.digest, Arc::new(release));
     let (held, downloading) = (release.clone(), progress.clone());
-    let file = lifecycle.with(move |ledger| {
+    let file = engine.with(move |ledger| {
         ledger.check_install(&held.header.manifest.name, digest)?;
         let RuntimePlan { download_bytes, disk_bytes, .. } = held.plan(is_sealed)?.0;
         let bytes = if is_sealed { 0 } else { download_bytes.saturating_add(disk_bytes) };
@@ -276,7 +276,7 @@ async fn seal_and_probe(
     });
     if let Some((file, _room)) = file.await? {
         enter(progress, "seal", None);
-        lifecycle.seal_image(&file, digest).await?;
+        engine.seal_image(&file, digest).await?;
     }
 
     enter(progress, "probe", None);
@@ -284,8 +284,8 @@ async fn seal_and_probe(
         .store
         .with(move |store| stillmade_jobs::runtimes::probe(store, &release.header.manifest));
     let submission = Submission::internal(&json!({"probe": digest}));
-    let execution = lifecycle.submit(submission, Identities::default(), plan.await?).await?;
-    let end = lifecycle.follow(execution).end().await?.result.expect("it has ended").conclusion;
+    let execution = engine.submit(submission, Identities::default(), plan.await?).await?;
+    let end = engine.follow(execution).end().await?.result.expect("it has ended").conclusion;
     let Some(failure) = end.failure else { return Ok(()) };
     let reason = format!("the probe, job {execution}, ended {}: {}", end.outcome, failure.message);
     Err(match end.outcome {

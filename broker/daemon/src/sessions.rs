@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stillmade_lifecycle::ledger::Submission;
+use stillmade_engine::ledger::Submission;
 use stillmade_protocol::{
     ExecutionId,
     varlink::{Mode, Server},
@@ -36,7 +36,7 @@ pub async fn follow(
 pub async fn checkpoint(broker: &Broker, execution: ExecutionId) -> Result<Checkpointed, Error> {
     match broker.sessions.get(execution) {
         Ok(session) => session.save(None).await,
-        Err(_) => broker.lifecycle.checkpoint(execution).await,
+        Err(_) => broker.engine.checkpoint(execution).await,
     }
 }
 
@@ -46,7 +46,7 @@ pub async fn export(
     parameters: String,
 ) -> Result<Submitted, Error> {
     let submission = Submission { actor, ..Submission::new(request_id, parameters)? };
-    let execution = match broker.lifecycle.earlier(&submission).await? {
+    let execution = match broker.engine.earlier(&submission).await? {
         Some(earlier) => earlier,
         None => broker.sessions.get(session)?.export(submission, operation).await?,
     };

@@ -4,7 +4,7 @@
 use std::{fs, io};
 
 use serde::Deserialize;
-use stillmade_lifecycle::ledger::Ledger;
+use stillmade_engine::ledger::Ledger;
 use stillmade_protocol::{Digest, Name, runtime::FOLDER};
 
 #[derive(Deserialize)]

@@ -4,7 +4,8 @@
 
 use std::{fs::File, io, time::Duration};
 
-use stillmade_lifecycle::Setback;
+use stillmade_domain::JobError;
+
 use stillmade_protocol::{
     Digest,
     admin::{BackedUp, Checked, Collect, Collected, Error, Restored},
@@ -45,7 +46,7 @@ pub fn announce(Collected { results, bytes, .. }: &Collected) {
 }
 
 pub async fn check(broker: &Broker) -> Result<Checked, Error> {
-    let mut checked = broker.lifecycle.with(|ledger| ledger.check_store()).await?;
+    let mut checked = broker.engine.with(|ledger| ledger.check_store()).await?;
     let missing = broker.store.with(missing_runtimes).await?.into_iter();
     checked
         .problems
@@ -82,7 +83,7 @@ pub async fn restore(
     keep_newer: bool,
     interrupt: Interrupt,
 ) -> Result<Restored, Error> {
-    let (file, lifecycle) = (interrupt.wrap(file.ok_or_else(no_file)?)?, &broker.lifecycle);
+    let (file, engine) = (interrupt.wrap(file.ok_or_else(no_file)?)?, &broker.engine);
     let backup =
         broker.store.with(|store| store.unpack(file)).await.map_err(|error| {
             match error.kind() {
@@ -92,7 +93,7 @@ pub async fn restore(
         })?;
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
-    let restored = lifecycle.with(move |ledger| ledger.merge(backup, keep_newer)).await?;
+    let restored = engine.with(move |ledger| ledger.merge(backup, keep_newer)).await?;
     info!(
         message_id = journal::STORE_RESTORED,
         "Merged a backup: {} revisions came back, and {} placements returned to it",
@@ -100,8 +101,8 @@ pub async fn restore(
         restored.returned,
     );
     // The backup brings the jobs that were under way when it was made.
-    lifecycle.settle_leftovers(Setback::restored_unfinished).await?;
-    lifecycle.stop_overtaken(None).await?;
+    engine.settle_leftovers(JobError::restored_unfinished).await?;
+    engine.stop_overtaken(None).await?;
     broker.authoring.recover().await?;
     Ok(Restored { missing_runtimes: broker.store.with(missing_runtimes).await?, ..restored })
 }

@@ -1,7 +1,7 @@
 //! Counts the pixels in which two images differ, in a decoder's sandbox.
 
 use serde_json::json;
-use stillmade_lifecycle::{Evidence, Plan, Products, Provenance};
+use stillmade_engine::{JobOutputs, JobPlan, Provenance, RunResult};
 use stillmade_protocol::{
     Digest, json,
     media::Difference,
@@ -15,24 +15,24 @@ use crate::materialize::decoder_run;
 /// The job's one output, which is a [`Difference`].
 pub const PORT: &str = "difference";
 
-pub fn plan(store: &Store, runtime: Digest, images: [Media; 2]) -> Result<Plan, Error> {
+pub fn plan(store: &Store, runtime: Digest, images: [Media; 2]) -> Result<JobPlan, Error> {
     let (mut arguments, mut files) = (vec!["compare".into()], Vec::new());
     for Media { blob, mime_type } in images {
         let (_, length) =
             store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
-        files.push((blob, length, store.content.blob_path(blob)));
+        files.push((blob, length, blob.into()));
         arguments.push(mime_type.to_string());
     }
-    let judge = |_: &Store, Evidence { failure, report, .. }| {
+    let judge = |_: &Store, RunResult { failure, report, .. }| {
         failure.map_or(Ok(()), Err)?;
         let found = json::parse::<Result<Difference, String>>(&report.unwrap_or_default());
         let found = found.map_err(|error| error.to_string()).flatten();
         let found = found.map_err(|reason| Failure::new("output-invalid", reason))?;
         let outputs = Object::from_iter([(PORT.into(), json!(found))]);
-        Ok(Products { outputs, ..Products::default() }.into())
+        Ok(JobOutputs { outputs, ..JobOutputs::default() }.into())
     };
     let run = decoder_run(runtime, arguments, files, Box::new(judge))?;
     let provenance =
         Provenance::new(Claim::Decode, digest(&images), digest(&json!({"outputs": [PORT]})));
-    Ok(Plan::new(run, provenance, images.map(|it| it.blob).into()))
+    Ok(JobPlan::new(run, provenance, images.map(|it| it.blob).into()))
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Cursor, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use stillmade_lifecycle::{Bytes, Tree};
+use stillmade_engine::{FileSource, MountTree};
 use stillmade_protocol::{
     Digest, HashingWriter,
     tree::{self, Kind},
@@ -19,7 +19,7 @@ pub fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>, Error> {
 
 /// A request's files, as a job is given them.
 pub(crate) struct Given {
-    pub tree: Tree,
+    pub tree: MountTree,
     /// The digest that the files would have as one sealed tree.
     pub digest: Digest,
     /// The blobs and the tree in which their content is stored.
@@ -44,19 +44,19 @@ pub(crate) fn give(store: &Store, field: &str, files: Vec<File>) -> Result<Given
             Some(blob) if blob != sha256 => return Err(damaged(&field)),
             Some(blob) => loose.push((
                 OutputFile { path: file.path, sha256, length, executable },
-                Bytes::At(store.content.blob_path(blob)),
+                FileSource::Blob(blob.into()),
             )),
             None => inline.push((field, file)),
         }
     }
     let mut needs: Vec<_> = loose.iter().map(|(file, _)| file.sha256).collect();
-    let mut parts = vec![(None, Tree::Loose(loose))];
+    let mut parts = vec![(None, MountTree::Loose(loose))];
     if !inline.is_empty() {
         let sealed = seal_in_order(store, inline)?;
         needs.push(sealed);
-        parts.push((None, Tree::Stored(sealed)));
+        parts.push((None, MountTree::Stored(sealed)));
     }
-    Ok(Given { tree: Tree::Joined(parts), digest: all.finish().write(io::sink())?, needs })
+    Ok(Given { tree: MountTree::Joined(parts), digest: all.finish().write(io::sink())?, needs })
 }
 
 /// The uploads that the files name.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use stillmade_lifecycle::{Bytes, Tree, ledger::retained};
+use stillmade_engine::{FileSource, MountTree, ledger::retained};
 use stillmade_package::{MAX_VALUES_BYTES, PortType, Ports};
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
@@ -107,10 +107,10 @@ impl Inputs {
     }
 
     /// What `/inputs` holds.
-    pub fn tree(&self, store: &Store, restored_schema: Option<u32>) -> Tree {
+    pub fn tree(&self, restored_schema: Option<u32>) -> MountTree {
         let mut files = Vec::new();
         for (port, asset) in &self.media {
-            let bytes = Bytes::At(store.content.blob_path(asset.sha256));
+            let bytes = FileSource::Blob(asset.sha256.into());
             files.push((asset.file(file_name(port, asset)), bytes));
         }
         let request = canonical(&json!({
@@ -121,8 +121,8 @@ impl Inputs {
         }));
         let (sha256, length) = (Digest::of(&request), request.len() as u64);
         let file = OutputFile { path: path(REQUEST_FILE), sha256, length, executable: false };
-        files.push((file, Bytes::Inline(String::from_utf8(request).expect("JSON is UTF-8"))));
-        Tree::Loose(files)
+        files.push((file, FileSource::Inline(String::from_utf8(request).expect("JSON is UTF-8"))));
+        MountTree::Loose(files)
     }
 }
 

@@ -23,7 +23,7 @@ mod tools;
 
 use std::{collections::HashSet, sync::Arc};
 
-use stillmade_lifecycle::{Plan, Run, ledger::expect_project};
+use stillmade_engine::{JobPlan, RunPlan, ledger::expect_project};
 use stillmade_policy::{Ceilings, Profile, config::Config};
 use stillmade_protocol::{
     Digest, Label, RelativePath,
@@ -78,7 +78,7 @@ pub async fn plan(
     config: Arc<Config>,
     request: Submit,
     hidden: Option<Vec<String>>,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let reads_source = request.build.is_some() || request.glue.is_some();
     let plan = move |store: &Store| plan_by_kind(store, &config, request, hidden.as_deref());
     if reads_source { store.with_source(plan).await } else { store.with(plan).await }
@@ -89,7 +89,7 @@ fn plan_by_kind(
     config: &Config,
     request: Submit,
     hidden: Option<&[String]>,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let Submit { request_id, project, placement, ceilings, timeout_seconds, .. } = request;
     let Submit { exec, build, run, media, fetch, glue, desktop, .. } = request;
     if placement.is_some() && (project.is_none() || run.is_none()) {
@@ -125,7 +125,7 @@ fn plan_by_kind(
 }
 
 /// Refuses now what the supervisor would refuse later, naming the request's own fields.
-fn check(run: &Run, commands_field: &str, outputs_field: &str) -> Result<(), Error> {
+fn check(run: &RunPlan, commands_field: &str, outputs_field: &str) -> Result<(), Error> {
     check_commands(&run.commands()).map_err(|reason| Error::invalid(commands_field, reason))?;
     let most = run.profile.outputs.files;
     if run.outputs.len() as u64 > most {

@@ -1,11 +1,12 @@
 //! Turns files into typed outputs. A decoder reads each in full, in a sandbox of its own, and the
 //! supervisor hashes what that decoder gets. So the accepted bytes are the stored and decoded ones.
 
-use std::{io, path::PathBuf};
+use std::io;
 
 use serde_json::{Value, json};
-use stillmade_lifecycle::{
-    Bytes, Evidence, Judge, Plan, Products, Provenance, Run, Setback, Step, Tree,
+use stillmade_domain::JobError;
+use stillmade_engine::{
+    FileSource, JobOutputs, JobPlan, MountTree, Provenance, ResultCheck, RunPlan, RunResult, Step,
 };
 use stillmade_package::{MAX_VALUES_BYTES, PortType, RESULT_FILE};
 use stillmade_policy::{DECODE, layout::TreeMount};
@@ -16,7 +17,7 @@ use stillmade_protocol::{
     worker::{Asset, Error, Failure, ImportMedia, Object, OutputFile},
 };
 use stillmade_receipt::{Claim, canonical, digest};
-use stillmade_store::{Store, read_checked};
+use stillmade_store::{BlobHandle, Store};
 
 use crate::{Scope, path, runtimes, tools};
 
@@ -29,7 +30,7 @@ pub(crate) struct Candidate {
     pub port: Name,
     pub mime_type: MediaType,
     pub file: OutputFile,
-    pub at: PathBuf,
+    pub at: BlobHandle,
 }
 
 /// A job that only decodes a blob.
@@ -37,7 +38,7 @@ pub(crate) fn plan(
     store: &Store,
     scope: Scope,
     ImportMedia { blob, mime_type: claimed }: ImportMedia,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let (file, length) = store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
     let mime_type = type_to_decode(claimed, MediaType::of_file(file)?)?;
     if length > mime_type.max_bytes() {
@@ -51,14 +52,14 @@ pub(crate) fn plan(
         port: MEDIA_PORT.parse().expect("it is a constant"),
         mime_type,
         file: OutputFile { path: path(MEDIA_PORT), sha256: blob, length, executable: false },
-        at: store.content.blob_path(blob),
+        at: blob.into(),
     };
     let runtime =
         video_runtime(store, [mime_type])?.map_or_else(|| scope.runtime(store, None), Ok)?;
-    let run = run(runtime, vec![candidate], Products::default(), Ok)?;
+    let run = run(runtime, vec![candidate], JobOutputs::default(), Ok)?;
     let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
     let provenance = Provenance::new(Claim::Decode, digest(&inputs), digest(&contract));
-    Ok(Plan::new(Run { profile: scope.tighten(DECODE)?, ..run }, provenance, vec![blob]))
+    Ok(JobPlan::new(RunPlan { profile: scope.tighten(DECODE)?, ..run }, provenance, vec![blob]))
 }
 
 /// A caller usually has the type from a file's name, so the content overrules it. An image never
@@ -90,36 +91,37 @@ pub(crate) fn video_runtime(
 pub(crate) fn run(
     runtime: Digest,
     candidates: Vec<Candidate>,
-    products: Products,
-    finish: impl FnOnce(Products) -> Result<Products, Failure> + Send + Sync + 'static,
-) -> io::Result<Run> {
+    products: JobOutputs,
+    finish: impl FnOnce(JobOutputs) -> Result<JobOutputs, Failure> + Send + Sync + 'static,
+) -> io::Result<RunPlan> {
     let files =
         candidates.iter().map(|it| (it.file.sha256, it.file.length, it.at.clone())).collect();
     let types = candidates.iter().map(|it| it.mime_type.to_string()).collect();
     let reads_video = candidates.iter().any(|it| it.mime_type.is_video());
-    let judge = |_: &Store, evidence| Ok(finish(judge(candidates, products, evidence)?)?.into());
-    Ok(Run { reads_video, ..decoder_run(runtime, types, files, Box::new(judge))? })
+    let judge =
+        |store: &Store, evidence| Ok(finish(judge(store, candidates, products, evidence)?)?.into());
+    Ok(RunPlan { reads_video, ..decoder_run(runtime, types, files, Box::new(judge))? })
 }
 
 /// Each file is its digest, its length and its place. The decoder finds them by their numbers.
 pub(crate) fn decoder_run(
     runtime: Digest,
     arguments: Vec<String>,
-    files: Vec<(Digest, u64, PathBuf)>,
-    judge: Judge,
-) -> io::Result<Run> {
+    files: Vec<(Digest, u64, BlobHandle)>,
+    judge: ResultCheck,
+) -> io::Result<RunPlan> {
     let inputs = files.into_iter().enumerate().map(|(index, (sha256, length, at))| {
-        (OutputFile { path: path(index), sha256, length, executable: false }, Bytes::At(at))
+        (OutputFile { path: path(index), sha256, length, executable: false }, FileSource::Blob(at))
     });
     let program = format!("{}/{}", TreeMount::App.path(), tools::DECODER.name);
     let command = [program].into_iter().chain(arguments).collect();
-    Ok(Run {
+    Ok(RunPlan {
         trees: vec![
-            (TreeMount::App, Tree::Loose(vec![tools::DECODER.file()?])),
-            (TreeMount::Inputs, Tree::Loose(inputs.collect())),
+            (TreeMount::App, MountTree::Loose(vec![tools::DECODER.file()?])),
+            (TreeMount::Inputs, MountTree::Loose(inputs.collect())),
         ],
         report: Some(Wanted::file(path(RESULT_FILE))),
-        ..Run::new(DECODE, runtime, vec![Step { stage: "decode", command }], judge)
+        ..RunPlan::new(DECODE, runtime, vec![Step { stage: "decode", command }], judge)
     })
 }
 
@@ -136,11 +138,12 @@ pub(crate) fn check_size(outputs: &Object) -> Result<(), Failure> {
 }
 
 fn judge(
+    store: &Store,
     candidates: Vec<Candidate>,
-    mut products: Products,
-    evidence: Evidence,
-) -> Result<Products, Setback> {
-    let Evidence { execution, failure, report, .. } = evidence;
+    mut products: JobOutputs,
+    evidence: RunResult,
+) -> Result<JobOutputs, JobError> {
+    let RunResult { execution, failure, report, .. } = evidence;
     let findings =
         report.filter(|_| failure.is_none()).and_then(|it| json::parse::<Vec<Finding>>(&it).ok());
     let findings = findings.filter(|it| it.len() == candidates.len()).ok_or_else(|| {
@@ -167,10 +170,10 @@ fn judge(
         let asset = Asset { asset, owner, mime_type, sha256, bytes, facts, execution, port };
         let value = match mime_type {
             MediaType::Json => {
-                json::parse(&read_checked(&at, sha256)?).map_err(|it| invalid(it.to_string()))?
+                json::parse(&store.content.read(at)?).map_err(|it| invalid(it.to_string()))?
             }
             MediaType::Text => {
-                let text = String::from_utf8(read_checked(&at, sha256)?)
+                let text = String::from_utf8(store.content.read(at)?)
                     .map_err(|it| invalid(it.to_string()))?;
                 Value::from(text.strip_prefix('\u{feff}').unwrap_or(&text))
             }

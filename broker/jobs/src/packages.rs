@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::de::IgnoredAny;
-use stillmade_lifecycle::ledger::{admission, attested};
+use stillmade_engine::ledger::{admission, attested};
 use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop};
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{
@@ -180,7 +180,7 @@ fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Er
 /// Returns a tar archive's blob. Sealing what it holds gives the same package.
 pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
     let listed = BTreeSet::from_iter(store.read(|it| Package::load(it, package))?.manifest.files);
-    let stillmade_store::Tree { inventory, contents } = store.content.tree(package)?;
+    let stillmade_store::SealedTree { inventory, contents } = store.content.tree(package)?;
     let reservation = store.content.space.reserve(contents.metadata()?.len(), Priority::New)?;
     let mut file = store.content.temp_file(reservation)?;
     let mut archive = tar::Builder::new(HashingWriter::new(BufWriter::new(&mut file)));

@@ -1,7 +1,7 @@
 //! The calls on a placement that need its package's manifest.
 
-use stillmade_lifecycle::{
-    Plan,
+use stillmade_engine::{
+    JobPlan,
     ledger::{Ledger, admission, expect_placement, expect_project},
 };
 use stillmade_package::{Kind, State};
@@ -87,7 +87,7 @@ pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<Checked, Erro
 pub fn plan(
     store: &Store,
     Execute { project, placement, operation, ceilings, .. }: Execute,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let (package, applied) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
         let (name, _) = package.manifest.operation(operation.as_ref())?;

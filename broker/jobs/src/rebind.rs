@@ -1,6 +1,8 @@
 //! Moves a placement's state to another runtime, once its package has really opened it there.
 
-use stillmade_lifecycle::{Judge, NewState, Plan, Products, Verdict, ledger::expect_placement};
+use stillmade_engine::{
+    JobOutputs, JobPlan, NewState, NextStep, ResultCheck, ledger::expect_placement,
+};
 use stillmade_package::Kind;
 use stillmade_protocol::{
     Label, Name,
@@ -14,7 +16,7 @@ use stillmade_store::Store;
 use crate::{Scope, operation, packages::Package};
 
 /// Also returns the operation, and whether the package says that it checks its state.
-pub fn plan(store: &Store, request: &Rebind) -> Result<(Plan, Name, bool), Error> {
+pub fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Error> {
     let Rebind { project, placement, runtime, operation: wanted } = request;
     let runtime = Scope::default().runtime(store, Some(runtime))?;
     let scope = Scope {
@@ -65,7 +67,7 @@ fn candidates(
     })
 }
 
-fn only_rebinding(store: &Store, mut plan: Plan) -> Result<Plan, Error> {
+fn only_rebinding(store: &Store, mut plan: JobPlan) -> Result<JobPlan, Error> {
     let restored =
         plan.restored.as_ref().ok_or_else(|| Error::invalid("placement", "it has no state"))?;
     let state = NewState {
@@ -81,13 +83,15 @@ fn only_rebinding(store: &Store, mut plan: Plan) -> Result<Plan, Error> {
 }
 
 /// The operation's products are validated as ever, and then dropped for `state`.
-fn instead(judge: Judge, state: NewState) -> Judge {
+fn instead(judge: ResultCheck, state: NewState) -> ResultCheck {
     Box::new(move |store, evidence| {
         Ok(match judge(store, evidence)? {
-            Verdict::Accept(_) => Products { state: Some(state), ..Products::default() }.into(),
-            Verdict::Examine(mut run) => {
+            NextStep::Accept(_) => {
+                JobOutputs { state: Some(state), ..JobOutputs::default() }.into()
+            }
+            NextStep::Run(mut run) => {
                 run.judge = instead(run.judge, state);
-                Verdict::Examine(run)
+                NextStep::Run(run)
             }
         })
     })

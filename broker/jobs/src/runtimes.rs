@@ -1,7 +1,7 @@
 //! Binds a job to a runtime's digest, and plans the job that probes a new one.
 
-use stillmade_lifecycle::{
-    Plan,
+use stillmade_engine::{
+    JobPlan,
     ledger::{expect_usable, find_runtime},
 };
 use stillmade_policy::ISOLATION_PROBE;
@@ -33,7 +33,7 @@ pub fn usable(store: &Store, name_or_digest: &str) -> Result<Digest, Error> {
     })
 }
 
-pub fn probe(store: &Store, manifest: &Manifest) -> Result<Plan, Error> {
+pub fn probe(store: &Store, manifest: &Manifest) -> Result<JobPlan, Error> {
     let script = format!("{ISOLATION_PROBE}\n{}", manifest.probe);
     let command = vec!["sh".into(), "-ec".into(), script];
     let scope = Scope { runtime: Some(manifest.digest), ..Scope::default() };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use stillmade_lifecycle::Plan;
+use stillmade_engine::JobPlan;
 use stillmade_package::ExportFile;
 use stillmade_policy::Ceilings;
 use stillmade_protocol::{
@@ -48,7 +48,7 @@ impl Blueprint {
         draft_only: Option<bool>,
         ceilings: Option<Ceilings>,
         hidden: Option<Vec<String>>,
-    ) -> Result<(Self, Plan), Error> {
+    ) -> Result<(Self, JobPlan), Error> {
         let sitting = if draft_only == Some(true) { Sitting::DraftOnly } else { Sitting::Full };
         let mut blueprint = store.read(|records| -> Result<_, Error> {
             let package = open_package(records, &project, &placement)?;
@@ -84,7 +84,7 @@ impl Blueprint {
     }
 
     /// The session itself or one of its exports, on the placement's current revision.
-    pub fn plan(&self, store: &Store, export: Option<Name>) -> Result<Plan, Error> {
+    pub fn plan(&self, store: &Store, export: Option<Name>) -> Result<JobPlan, Error> {
         let scope = Scope {
             project: Some(&self.project),
             placement: Some(&self.placement),

@@ -1,7 +1,7 @@
 //! Seals sources, previews and edits, and finds them again for the project that may see them.
 
 use serde::{Deserialize, Serialize};
-use stillmade_lifecycle::{Bytes, Tree};
+use stillmade_engine::{FileSource, MountTree};
 use stillmade_protocol::{
     Digest, Label, journal,
     worker::{
@@ -107,11 +107,13 @@ pub fn edit(
             original: entry.sha256,
             derived: file.sha256,
         });
-        loose.push((file, Bytes::At(blob.path().into())));
+        loose.push((file, FileSource::Blob(blob.handle())));
         blobs.push(blob);
     }
-    let joined =
-        Tree::Joined(vec![(None, Tree::Stored(original.tree)), (None, Tree::Loose(loose))]);
+    let joined = MountTree::Joined(vec![
+        (None, MountTree::Stored(original.tree)),
+        (None, MountTree::Loose(loose)),
+    ]);
     let tree =
         joined.gather(store)?.map_err(|reason| Error::invalid("edits", reason))?.seal(store)?;
     let edits =
@@ -180,7 +182,7 @@ pub fn load(records: &Records, id: Digest, project: Option<&Label>) -> Result<So
 }
 
 pub fn open(store: &Store, tree: Digest) -> Result<Files, Error> {
-    let stillmade_store::Tree { inventory, contents } = store.content.tree(tree)?;
+    let stillmade_store::SealedTree { inventory, contents } = store.content.tree(tree)?;
     Ok(Files::new(inventory, contents))
 }
 

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, io};
 
-use stillmade_lifecycle::{Captured, NewState, Products, Setback};
+use stillmade_domain::JobError;
+use stillmade_engine::{Captured, JobOutputs, NewState};
 use stillmade_package::{Manifest, Operation, State};
 use stillmade_protocol::{
     Digest, Label, Name, RelativePath,
@@ -129,7 +130,7 @@ impl Keeper {
         captured: Captured,
         removed: &[RelativePath],
         origin: Origin,
-    ) -> Result<Products, Setback> {
+    ) -> Result<JobOutputs, JobError> {
         let invalid =
             |reason| Failure::new("state-invalid", format!("the state cannot be saved: {reason}"));
         // A recovery point counts too, because an adapter may treat it as any save, and delete
@@ -147,7 +148,7 @@ impl Keeper {
         let (state, inventory) =
             self.describe(store, files.into_values().collect(), origin)?.map_err(invalid)?;
         blobs.push(inventory);
-        Ok(Products { state: Some(state), blobs, ..Products::default() })
+        Ok(JobOutputs { state: Some(state), blobs, ..JobOutputs::default() })
     }
 
     /// Also returns the blob of its inventory. The inner error is why the files are not a state.

@@ -3,13 +3,13 @@
 use std::{fs::File, io};
 
 use serde::Serialize;
-use stillmade_lifecycle::{Bytes, Step};
+use stillmade_engine::{FileSource, Step};
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{Digest, HashingWriter, worker::OutputFile};
 
 use crate::path;
 
-pub(crate) type LooseFile = (OutputFile, Bytes);
+pub(crate) type LooseFile = (OutputFile, FileSource);
 
 pub(crate) struct Tool {
     /// Its path below the mount.
@@ -63,7 +63,7 @@ impl Tool {
         let sha256 = HashingWriter::new(io::sink()).copy(file, length)?;
         let file =
             OutputFile { path: path(self.name), sha256, length, executable: self.executable };
-        Ok((file, Bytes::At(self.installed.into())))
+        Ok((file, FileSource::Installed(self.installed.into())))
     }
 
     pub fn in_inputs(&self) -> String {
@@ -86,5 +86,5 @@ pub(crate) fn order(order: &impl Serialize) -> io::Result<LooseFile> {
     let text = serde_json::to_string(order)?;
     let (sha256, length) = (Digest::of(&text), text.len() as u64);
     let order = OutputFile { path: path("order.json"), sha256, length, executable: false };
-    Ok((order, Bytes::Inline(text)))
+    Ok((order, FileSource::Inline(text)))
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use ring::rand::{SystemRandom, generate};
-use stillmade_lifecycle::Expiry;
+use stillmade_engine::Expiry;
 use stillmade_protocol::{
     Digest, Label, journal,
     worker::{AcquireLease, CreateToken, Error, Lease, SessionState, Token, Viewer},

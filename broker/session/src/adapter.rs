@@ -15,7 +15,7 @@ use std::{
 use jiff::Timestamp;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde_json::{Value, json};
-use stillmade_lifecycle::Channels;
+use stillmade_engine::Channels;
 use stillmade_policy::display::{self, Channel};
 use stillmade_protocol::{Digest, journal, supervisor::Period, worker::Failure};
 use tokio::{

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stillmade_lifecycle::{Console, Plan, Setback, ledger::Submission};
+use stillmade_domain::JobError;
+use stillmade_engine::{JobPlan, SessionRun, ledger::Submission};
 use stillmade_protocol::{
     ExecutionId, Label, Name,
     worker::{Checkpointed, Error, Failure, Lease, SessionState},
@@ -134,18 +135,18 @@ impl Attendant {
         }
     }
 
-    pub async fn plan(&self, export: Option<Name>) -> Result<Plan, Error> {
-        let (session, store) = (self.session.clone(), &self.session.lifecycle.ledger.store);
+    pub async fn plan(&self, export: Option<Name>) -> Result<JobPlan, Error> {
+        let (session, store) = (self.session.clone(), &self.session.engine.ledger.store);
         store.with(move |store| session.blueprint.plan(store, export)).await
     }
 }
 
-impl stillmade_lifecycle::Attendant for Attendant {
-    async fn attend(&mut self, mut console: Console<'_, '_>) -> Result<(), Setback> {
+impl stillmade_engine::SessionDriver for Attendant {
+    async fn attend(&mut self, mut console: SessionRun<'_, '_>) -> Result<(), JobError> {
         let (session, channels) = (self.session.clone(), Arc::new(console.take_channels()?));
         let (blueprint, end) = (&session.blueprint, self.lifetimes.end(Timestamp::now()));
         let adapter = Adapter::open(channels.clone(), blueprint.package, blueprint.acknowledge)
-            .map_err(|it| Setback::fault(format!("cannot open the adapter's channel: {it}")))?;
+            .map_err(|it| JobError::fault(format!("cannot open the adapter's channel: {it}")))?;
         session.change(|board| {
             (board.state, board.ends_at) = (SessionState::Starting, Some(end.0));
             board.requests_left = adapter.requests_left;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use stillmade_lifecycle::{Channels, Expiry};
+use stillmade_engine::{Channels, Expiry};
 use stillmade_protocol::{
     Digest, Label,
     worker::{Error, Failure, Lease, Revision, SessionState, Viewer, ViewerRole},

@@ -25,8 +25,8 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use stillmade_engine::{Engine, ledger::Submission};
 use stillmade_jobs::Blueprint;
-use stillmade_lifecycle::{Lifecycle, ledger::Submission};
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     ExecutionId, Label,
@@ -40,7 +40,7 @@ pub use crate::{lifetimes::Closing, session::Session};
 const MAX_ENDED: usize = 256;
 
 pub struct Sessions {
-    lifecycle: Arc<Lifecycle>,
+    engine: Arc<Engine>,
     config: Arc<Config>,
     /// Why no browser can be served, if none can.
     outage: Option<String>,
@@ -51,15 +51,15 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(lifecycle: Arc<Lifecycle>, config: Arc<Config>, outage: Option<String>) -> Self {
-        Self { lifecycle, config, outage, table: Mutex::default(), opening: Default::default() }
+    pub fn new(engine: Arc<Engine>, config: Arc<Config>, outage: Option<String>) -> Self {
+        Self { engine, config, outage, table: Mutex::default(), opening: Default::default() }
     }
 
     pub async fn prepare(&self, request: PrepareSession) -> Result<Terms, Error> {
         let PrepareSession { project, placement, draft_only } = request;
         let draw =
             move |store: &_| Blueprint::draw(store, (project, placement), draft_only, None, None);
-        Ok(self.lifecycle.ledger.store.with(draw).await?.1.terms())
+        Ok(self.engine.ledger.store.with(draw).await?.1.terms())
     }
 
     /// `hidden` is for a review: the paths that the application cannot read.
@@ -74,7 +74,7 @@ impl Sessions {
             request;
         let submission = Submission::new(request_id, parameters)?;
         let _turn = self.opening.lock().await;
-        if let Some(earlier) = self.lifecycle.earlier(&submission).await? {
+        if let Some(earlier) = self.engine.earlier(&submission).await? {
             return Ok(earlier);
         }
         if let Some(reason) = &self.outage {
@@ -88,7 +88,7 @@ impl Sessions {
 
         let place = (project.clone(), placement.clone());
         let (blueprint, plan, granted) = self
-            .lifecycle
+            .engine
             .with(move |ledger| -> Result<_, Error> {
                 let (blueprint, plan) =
                     Blueprint::draw(&ledger.store, place, draft_only, ceilings, hidden)?;
@@ -114,7 +114,7 @@ impl Sessions {
         let restored = plan.restored.clone();
         let attendant = |id| {
             let (session, orders) =
-                Session::new(id, self.lifecycle.clone(), blueprint, restored, has_clipboard);
+                Session::new(id, self.engine.clone(), blueprint, restored, has_clipboard);
             session.change(|board| {
                 board.recorder = (request.record == Some(true)).then(Default::default)
             });
@@ -122,7 +122,7 @@ impl Sessions {
             Attendant::new(session, orders, lifetimes)
         };
         let identities = identities.unwrap_or_default();
-        self.lifecycle.submit_attended(submission, identities, plan, attendant).await
+        self.engine.submit_attended(submission, identities, plan, attendant).await
     }
 
     pub fn get(&self, id: ExecutionId) -> Result<Arc<Session>, Error> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use stillmade_engine::{Engine, ledger::Submission};
 use stillmade_jobs::Blueprint;
-use stillmade_lifecycle::{Lifecycle, ledger::Submission};
 use stillmade_protocol::{
     ExecutionId, Label, Name,
     worker::{self, Checkpointed, Error, Recording, Revision, SessionState},
@@ -24,7 +24,7 @@ const MAX_WAITING_ORDERS: usize = 16;
 pub struct Session {
     pub id: ExecutionId,
     pub blueprint: Blueprint,
-    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) engine: Arc<Engine>,
     pub(crate) board: watch::Sender<Board>,
     /// Wakes the attendant alone, since telling the whole board of each edit would wake every stream.
     pub(crate) edited: Notify,
@@ -35,7 +35,7 @@ pub struct Session {
 impl Session {
     pub(crate) fn new(
         id: ExecutionId,
-        lifecycle: Arc<Lifecycle>,
+        engine: Arc<Engine>,
         blueprint: Blueprint,
         restored: Option<Revision>,
         has_clipboard: bool,
@@ -44,7 +44,7 @@ impl Session {
         let board = watch::Sender::new(Board::new(restored));
         let edited = Notify::new();
         let session =
-            Arc::new(Self { id, blueprint, lifecycle, board, edited, has_clipboard, orders });
+            Arc::new(Self { id, blueprint, engine, board, edited, has_clipboard, orders });
         tokio::spawn(session.clone().expire_leases());
         (session, inbox)
     }
@@ -116,7 +116,7 @@ impl Session {
     pub async fn close(&self, closing: Closing) -> Result<(), Error> {
         let state = self.board.borrow().state;
         if state == SessionState::Queued {
-            self.lifecycle.cancel(self.id);
+            self.engine.cancel(self.id);
         } else {
             match self.order(|reply| Order::Close { closing, reply }).await {
                 Err(error) if !self.has_ended() => return Err(error),

@@ -35,7 +35,7 @@ impl Sessions {
             if quiet.is_empty() || closing.as_ref().is_some_and(|it| !it.is_finished()) {
                 continue;
             }
-            let longest_idle = (self.lifecycle.blocking_other_owners(&INTERACTIVE).into_iter())
+            let longest_idle = (self.engine.blocking_other_owners(&INTERACTIVE).into_iter())
                 .filter_map(|id| Some((quiet.get(&id)?.since, id)))
                 .min_by_key(|(since, _)| *since)
                 .filter(|(since, _)| since.elapsed() >= patience);

@@ -5,7 +5,8 @@ use std::{convert::Infallible, future::pending, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stillmade_lifecycle::{Console, Setback, Snapshot, ledger::Submission};
+use stillmade_domain::JobError;
+use stillmade_engine::{SessionRun, Snapshot, ledger::Submission};
 use stillmade_package::{EXPORTS_FOLDER, ExportFile};
 use stillmade_protocol::{
     ExecutionId, Label, Name, journal,
@@ -33,19 +34,23 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Visit<'a, 'b, 'job> {
     attendant: &'a mut Attendant,
-    console: Console<'b, 'job>,
+    console: SessionRun<'b, 'job>,
     adapter: Adapter,
     /// Whether the last request was an export's, and that was accepted.
     has_just_exported: bool,
 }
 
 impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
-    pub fn new(attendant: &'a mut Attendant, console: Console<'b, 'job>, adapter: Adapter) -> Self {
+    pub fn new(
+        attendant: &'a mut Attendant,
+        console: SessionRun<'b, 'job>,
+        adapter: Adapter,
+    ) -> Self {
         Self { attendant, console, adapter, has_just_exported: false }
     }
 
     /// Takes one task after another until the session closes.
-    pub async fn last_until(mut self, end: (Timestamp, Closing)) -> Result<(), Setback> {
+    pub async fn last_until(mut self, end: (Timestamp, Closing)) -> Result<(), JobError> {
         while self.attendant.closed.is_none() {
             self.enter(SessionState::Running);
             let next = self.attendant.next_task(&self.adapter.notices, end);
@@ -61,7 +66,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     }
 
     /// A caller that has gone is not told, and its order still holds.
-    async fn carry_out(&mut self, order: Order) -> Result<(), Setback> {
+    async fn carry_out(&mut self, order: Order) -> Result<(), JobError> {
         let session = self.attendant.session.clone();
         match order {
             Order::Save { actor, reply } => {
@@ -99,7 +104,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
         Ok(())
     }
 
-    async fn close(&mut self, closing: Closing) -> Result<Result<(), Failure>, Setback> {
+    async fn close(&mut self, closing: Closing) -> Result<Result<(), Failure>, JobError> {
         let reason = closing.name();
         info!(
             message_id = journal::SESSION_CLOSING,
@@ -125,7 +130,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     }
 
     /// Saves, unless an export just has: a further revision would supersede that export's result.
-    async fn secure(&mut self) -> Result<Result<(), Failure>, Setback> {
+    async fn secure(&mut self) -> Result<Result<(), Failure>, JobError> {
         self.hold_input(SessionState::Saving).await;
         if self.has_just_exported && !self.attendant.session.board.borrow().is_unsaved() {
             return Ok(Ok(()));
@@ -137,7 +142,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     async fn save(
         &mut self,
         actor: Option<Label>,
-    ) -> Result<Result<Checkpointed, Failure>, Setback> {
+    ) -> Result<Result<Checkpointed, Failure>, JobError> {
         let payload = self.save_payload();
         let answer = self.console.during(self.adapter.ask("checkpoint", &payload)).await?;
         let saved = match still_editing(&self.attendant.session, actor.as_ref()).and(answer) {
@@ -158,7 +163,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     }
 
     /// The session stays `running` meanwhile, since nobody has asked for this.
-    async fn take_recovery_point(&mut self) -> Result<(), Setback> {
+    async fn take_recovery_point(&mut self) -> Result<(), JobError> {
         let (session, started) = (self.attendant.session.clone(), Instant::now());
         let editor = session.board.borrow().unsaved_by().cloned();
         let explain_if_long = async {
@@ -201,7 +206,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
     }
 
     /// Returns `None` if the application is too busy to be asked.
-    async fn snapshot(&mut self) -> Result<Option<Result<Snapshot, Failure>>, Setback> {
+    async fn snapshot(&mut self) -> Result<Option<Result<Snapshot, Failure>>, JobError> {
         self.let_input_settle().await;
         let mut payload = self.save_payload();
         payload["recoveryPoint"] = true.into();
@@ -230,7 +235,7 @@ impl<'a, 'b, 'job> Visit<'a, 'b, 'job> {
         submission: Box<Submission>,
         operation: Name,
         reply: Reply<ExecutionId>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), JobError> {
         let actor = submission.actor.clone();
         let enrolled = async {
             let plan = self.attendant.plan(Some(operation.clone())).await?;

@@ -10,6 +10,7 @@ use std::{
 };
 
 use rustix::fs::{Advice, fadvise, syncfs};
+use serde::{Deserialize, Serialize};
 use stillmade_protocol::{Digest, HashingWriter};
 use tempfile::TempPath;
 
@@ -19,6 +20,22 @@ use crate::{Content, Pin, Priority, TempFile, content, file_cost};
 const MAX_SEPARATE_SYNCS: usize = 16;
 /// A few states of the largest size.
 const MAX_REMEMBERED_BLOBS: usize = 65_536;
+
+/// Names a blob for [`Content::open`] and [`Content::read`]. It does not keep the blob in existence.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct BlobHandle {
+    digest: Digest,
+    /// Where the bytes of a [`NewBlob`] are until it is published.
+    #[serde(skip)]
+    temporary: Option<PathBuf>,
+}
+
+impl From<Digest> for BlobHandle {
+    fn from(digest: Digest) -> Self {
+        Self { digest, temporary: None }
+    }
+}
 
 /// Bytes that are safely on disk, and stay there until they are published or this is dropped.
 /// It holds no descriptor, so there may be any number of them.
@@ -45,6 +62,10 @@ impl NewBlob {
         self.digest
     }
 
+    pub fn handle(&self) -> BlobHandle {
+        BlobHandle { digest: self.digest, temporary: Some(self.path().into()) }
+    }
+
     pub fn path(&self) -> &Path {
         match &self.place {
             Place::Unnamed(path) => path,
@@ -61,8 +82,8 @@ impl Draft {
         Self(NewBlob { digest, place: Place::Unnamed(file.into_parts().1) })
     }
 
-    pub fn path(&self) -> &Path {
-        self.0.path()
+    pub fn handle(&self) -> BlobHandle {
+        self.0.handle()
     }
 
     pub fn confirm(self) -> io::Result<NewBlob> {
@@ -107,6 +128,20 @@ impl Verified {
 }
 
 impl Content {
+    pub fn open(&self, blob: impl Into<BlobHandle>) -> io::Result<File> {
+        let BlobHandle { digest, temporary } = blob.into();
+        let path = temporary.unwrap_or_else(|| self.blob_path(digest));
+        File::open(path).map_err(content::unreadable("blob", digest))
+    }
+
+    /// Returns the whole of a blob that is known to be small, after checking its digest.
+    pub fn read(&self, blob: impl Into<BlobHandle>) -> io::Result<Vec<u8>> {
+        let (blob, mut bytes) = (blob.into(), Vec::new());
+        let digest = blob.digest;
+        self.open(blob)?.read_to_end(&mut bytes).map_err(content::unreadable("blob", digest))?;
+        if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(content::mismatch(digest)) }
+    }
+
     /// The stored blob, if there is a sound one. Its bytes are hashed only the first time, since a
     /// session offers the same files every few seconds. A damaged blob is to be written again.
     pub fn reuse(&self, digest: Digest) -> Option<Draft> {

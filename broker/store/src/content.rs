@@ -36,13 +36,13 @@ pub struct NewTree {
     pub contents: TempFile,
 }
 
-pub struct Tree {
+pub struct SealedTree {
     pub inventory: Inventory,
     pub contents: File,
 }
 
 impl Content {
-    pub(crate) fn open(root: &Path, space: Arc<Space>) -> io::Result<Self> {
+    pub(crate) fn new(root: &Path, space: Arc<Space>) -> io::Result<Self> {
         // The version of the layout is in the folders' names.
         let [blobs, trees, incoming] =
             ["projects/blobs-v1", "blocks/trees-v1", "projects/incoming"]
@@ -99,11 +99,6 @@ impl Content {
         }
     }
 
-    /// Returns a whole blob that is known to be small, having checked it.
-    pub fn read(&self, digest: Digest) -> io::Result<Vec<u8>> {
-        read_checked(&self.blob_path(digest), digest)
-    }
-
     /// The files of a saved state. Its inventory is a blob, and so is each of them.
     pub fn state(&self, digest: Digest) -> io::Result<Inventory> {
         Ok(serde_json::from_slice(&self.read(digest)?)?)
@@ -128,11 +123,11 @@ impl Content {
     }
 
     /// The supervisor checks it against its digest while staging.
-    pub fn tree(&self, digest: Digest) -> io::Result<Tree> {
+    pub fn tree(&self, digest: Digest) -> io::Result<SealedTree> {
         let open =
             |part| File::open(self.tree_path(digest, part)).map_err(unreadable("tree", digest));
         let (listing, contents) = (BufReader::new(open("json")?), open("bytes")?);
-        Ok(Tree { inventory: serde_json::from_reader(listing)?, contents })
+        Ok(SealedTree { inventory: serde_json::from_reader(listing)?, contents })
     }
 
     pub fn tree_bytes(&self, digest: Digest) -> io::Result<u64> {
@@ -140,7 +135,7 @@ impl Content {
     }
 
     pub(crate) fn verify_tree(&self, digest: Digest) -> io::Result<()> {
-        let Tree { inventory, contents } = self.tree(digest)?;
+        let SealedTree { inventory, contents } = self.tree(digest)?;
         verify_tree(digest, &inventory, &contents)
     }
 
@@ -167,13 +162,7 @@ impl Content {
     }
 }
 
-/// Also for a blob that has no name yet.
-pub fn read_checked(path: &Path, digest: Digest) -> io::Result<Vec<u8>> {
-    let bytes = fs::read(path).map_err(unreadable("blob", digest))?;
-    if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(mismatch(digest)) }
-}
-
-fn unreadable(kind: &str, digest: Digest) -> impl Fn(io::Error) -> io::Error {
+pub(crate) fn unreadable(kind: &str, digest: Digest) -> impl Fn(io::Error) -> io::Error {
     move |it| io::Error::new(it.kind(), format!("{kind} {digest}: {it}"))
 }
 
@@ -205,6 +194,6 @@ pub(crate) fn verify_tree(digest: Digest, inventory: &Inventory, bytes: &File) -
     if inventory.write(io::sink())? == digest { Ok(()) } else { Err(mismatch(digest)) }
 }
 
-fn mismatch(digest: Digest) -> io::Error {
+pub(crate) fn mismatch(digest: Digest) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the bytes stored as {digest} have changed"))
 }

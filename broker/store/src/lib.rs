@@ -29,8 +29,8 @@ use stillmade_protocol::{Digest, Label, worker::Event};
 use tokio::sync::Semaphore;
 
 pub use backup::Unpacked;
-pub use blobs::{Draft, NewBlob};
-pub use content::{Content, NewTree, Tree, read_checked};
+pub use blobs::{BlobHandle, Draft, NewBlob};
+pub use content::{Content, NewTree, SealedTree};
 pub use evict::Cache;
 use pins::Pin;
 pub use records::{
@@ -76,7 +76,7 @@ impl Store {
                 }
             }),
         );
-        let content = Content::open(root, space)?;
+        let content = Content::new(root, space)?;
         let (database, connection) =
             LiveDatabase::open(root.join("projects/records.db"), content.space.ballast_path())?;
         let store = Arc::new(Self {

@@ -1,8 +1,8 @@
 //! Compares what a package returned with its baseline, and with what it returned before.
 
 use serde_json::{Value, json};
+use stillmade_engine::ledger::Submission;
 use stillmade_jobs::compare;
-use stillmade_lifecycle::ledger::Submission;
 use stillmade_package::PortType;
 use stillmade_protocol::{
     json,

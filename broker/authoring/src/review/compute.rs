@@ -204,7 +204,7 @@ async fn interrupt(
     for lets_it_start in [true, false] {
         let before = bench.revision(placement).await?;
         let job = bench.start(placement, operation, inputs, Variation::default()).await?;
-        let mut follower = bench.desk.lifecycle.follow(job.execution);
+        let mut follower = bench.desk.engine.follow(job.execution);
         while lets_it_start
             && follower
                 .next()

@@ -14,7 +14,7 @@ mod sheet;
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use stillmade_lifecycle::ledger::{attested, expect_reviewable};
+use stillmade_engine::ledger::{attested, expect_reviewable};
 use stillmade_policy::{COMPUTE, INTERACTIVE, Limits};
 use stillmade_protocol::{
     Digest, Name,
@@ -128,7 +128,7 @@ async fn conduct(
         )
     };
     // A review that fails revokes an admission, and so stops the jobs that relied on it.
-    desk.lifecycle
+    desk.engine
         .change(None, move |ledger| ledger.sign_review(&bindings, report, evidence, dossier))
         .await
 }

@@ -6,8 +6,9 @@ use std::{
     io,
 };
 
-use stillmade_lifecycle::{
-    Bytes, Captured, Evidence, Judge, Products, Run, Setback, Step, Tree, Verdict,
+use stillmade_domain::JobError;
+use stillmade_engine::{
+    Captured, FileSource, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan, RunResult, Step,
 };
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::{DECODE, layout::TreeMount};
@@ -35,7 +36,7 @@ pub struct Checks {
     pub suspects: Suspects,
     pub target: Digest,
     /// What `/app` held before the build.
-    pub prefix: Option<Tree>,
+    pub prefix: Option<MountTree>,
     pub environment: BTreeMap<String, String>,
     /// Whether an artifact that lacks something fails the job.
     pub is_strict: bool,
@@ -48,9 +49,9 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn into_judge(self, steps: &[Step]) -> Judge {
+    pub fn into_judge(self, steps: &[Step]) -> ResultCheck {
         let stages: Vec<_> = steps.iter().map(|step| step.stage).collect();
-        Box::new(move |store, Evidence { step, failure, captured, stdout, stderr, .. }| {
+        Box::new(move |store, RunResult { step, failure, captured, stdout, stderr, .. }| {
             let logs = [stdout.text.as_str(), &stderr.text];
             match failure {
                 Some(failure) => self.fail(diagnosis::diagnose(
@@ -76,7 +77,7 @@ impl Checks {
     }
 
     /// The runtime has the list of Debian's packages, so naming one takes a run there.
-    fn fail(&self, mut failure: Failure) -> Result<Verdict, Setback> {
+    fn fail(&self, mut failure: Failure) -> Result<NextStep, JobError> {
         let Some(missing) =
             failure.missing.clone().filter(|it| it.iter().any(|it| it.kind.is_packaged()))
         else {
@@ -101,30 +102,30 @@ impl Checks {
         store: &Store,
         captured: Captured,
         features: Vec<Feature>,
-    ) -> Result<Verdict, Setback> {
+    ) -> Result<NextStep, JobError> {
         let (mut loose, mut tree) = (Vec::new(), None);
         for (file, blob) in &captured {
             if self.install && file.path.as_str() == INSTALL_FILE {
-                tree = Some(self.seal_install(store, File::open(blob.path())?)?);
+                tree = Some(self.seal_install(store, store.content.open(blob.handle())?)?);
             } else {
-                loose.push((file.clone(), Bytes::At(blob.path().into())));
+                loose.push((file.clone(), FileSource::Blob(blob.handle())));
             }
         }
         let order = Inspection {
             missing: Vec::new(),
             data_files: self.data_files.iter().map(ToString::to_string).collect(),
         };
-        let (target, app) = (self.target, tree.map(Tree::Stored).or(self.prefix.clone()));
+        let (target, app) = (self.target, tree.map(MountTree::Stored).or(self.prefix.clone()));
         let judge = move |store: &Store, evidence| {
-            self.conclude(store, Products::of_files(captured), tree, features, read(evidence)?)
+            self.conclude(store, JobOutputs::of_files(captured), tree, features, read(evidence)?)
         };
         inspect(target, STAGE, &order, loose, app, Box::new(judge))
     }
 
     /// Returns all of `/app`, with the build's own files over its dependencies'.
-    fn seal_install(&self, store: &Store, tar: File) -> Result<Digest, Setback> {
+    fn seal_install(&self, store: &Store, tar: File) -> Result<Digest, JobError> {
         let refuse = |reason: String| {
-            Setback::from(Failure::new(
+            JobError::from(Failure::new(
                 "install-refused",
                 format!("the install tree is refused: {reason}"),
             ))
@@ -142,7 +143,7 @@ impl Checks {
                 })?;
         let own = store.content.seal(NewTree { inventory, contents })?;
         let Some(prefix) = self.prefix.clone() else { return Ok(own) };
-        Ok(Tree::Joined(vec![(None, prefix), (None, Tree::Stored(own))])
+        Ok(MountTree::Joined(vec![(None, prefix), (None, MountTree::Stored(own))])
             .gather(store)?
             .map_err(refuse)?
             .seal(store)?)
@@ -151,11 +152,11 @@ impl Checks {
     fn conclude(
         self,
         store: &Store,
-        mut products: Products,
+        mut products: JobOutputs,
         tree: Option<Digest>,
         features: Vec<Feature>,
         Inspected { binaries, missing }: Inspected,
-    ) -> Result<Verdict, Setback> {
+    ) -> Result<NextStep, JobError> {
         let Self { target, environment, is_strict, without, mut probe_reasons, earlier, .. } = self;
         if is_strict && !missing.is_empty() {
             let message =
@@ -201,24 +202,25 @@ fn inspect(
     stage: &'static str,
     order: &Inspection,
     artifacts: Vec<tools::LooseFile>,
-    app: Option<Tree>,
-    judge: Judge,
-) -> Result<Verdict, Setback> {
+    app: Option<MountTree>,
+    judge: ResultCheck,
+) -> Result<NextStep, JobError> {
     let inputs = vec![
-        (None, Tree::Loose(tools::driver_with(order)?)),
-        (Some(path("artifacts")), Tree::Loose(artifacts)),
+        (None, MountTree::Loose(tools::driver_with(order)?)),
+        (Some(path("artifacts")), MountTree::Loose(artifacts)),
     ];
-    let mut run = Run::new(DECODE, runtime, vec![tools::driver_step(stage, &["inspect"])], judge);
+    let mut run =
+        RunPlan::new(DECODE, runtime, vec![tools::driver_step(stage, &["inspect"])], judge);
     run.trees.extend(
-        [(TreeMount::Inputs, Tree::Joined(inputs))]
+        [(TreeMount::Inputs, MountTree::Joined(inputs))]
             .into_iter()
             .chain(app.map(|it| (TreeMount::App, it))),
     );
     run.report = Some(Wanted::file(path(RESULT_FILE)));
-    Ok(Verdict::Examine(run.into()))
+    Ok(NextStep::Run(run.into()))
 }
 
-fn read(Evidence { failure, report, .. }: Evidence) -> Result<Inspected, Failure> {
+fn read(RunResult { failure, report, .. }: RunResult) -> Result<Inspected, Failure> {
     report.filter(|_| failure.is_none()).and_then(|it| json::parse(&it).ok()).ok_or_else(|| {
         let reason = failure.map_or("it gave no verdict".into(), |it| it.message);
         Failure::new("artifact-check", format!("the check failed on the artifacts: {reason}"))

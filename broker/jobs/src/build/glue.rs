@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use stillmade_lifecycle::{Caching, Plan, Provenance, Run, Step, Tree};
+use stillmade_engine::{Caching, JobPlan, MountTree, Provenance, RunPlan, Step};
 use stillmade_policy::{
     CMAKE,
     layout::{SOURCE_OVERLAY, TreeMount, WORK},
@@ -26,7 +26,7 @@ pub(crate) fn plan(
     store: &Store,
     scope: Scope,
     Glue { build, files, libraries, target_runtime }: Glue,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let Installed { receipt, source, report, tree } =
         store.read(|records| Installed::load(records, "glue.build", build, scope.project))?;
     if let Some(lack) = report.missing.first() {
@@ -107,14 +107,14 @@ pub(crate) fn plan(
         earlier: None,
     };
     let artifacts = [GLUE_FILE, INSTALL_FILE];
-    let run = Run {
+    let run = RunPlan {
         trees: vec![
-            (TreeMount::Src, Tree::Stored(glue)),
-            (TreeMount::App, Tree::Stored(tree)),
-            (TreeMount::Inputs, Tree::Loose(own_files)),
+            (TreeMount::Src, MountTree::Stored(glue)),
+            (TreeMount::App, MountTree::Stored(tree)),
+            (TreeMount::Inputs, MountTree::Loose(own_files)),
         ],
         outputs: artifacts.map(|it| Wanted::file(path(it))).into(),
-        ..Run::new(profile, runtime, steps.clone(), checks.into_judge(&steps))
+        ..RunPlan::new(profile, runtime, steps.clone(), checks.into_judge(&steps))
     };
     check(&run, "glue.files", "glue")?;
     let provenance = Provenance {
@@ -123,9 +123,9 @@ pub(crate) fn plan(
         build: Some(build),
         ..Provenance::new(Claim::Build, inputs, digest(&json!({"files": artifacts})))
     };
-    Ok(Plan {
+    Ok(JobPlan {
         caching: Some(Caching::new(scope.project, &work, CacheUse::Reuse)),
-        ..Plan::new(run, provenance, vec![glue, tree])
+        ..JobPlan::new(run, provenance, vec![glue, tree])
     })
 }
 

@@ -11,7 +11,7 @@ mod system;
 
 use serde::Deserialize;
 use serde_json::json;
-use stillmade_lifecycle::{Caching, Plan, Provenance, Run, Tree};
+use stillmade_engine::{Caching, JobPlan, MountTree, Provenance, RunPlan};
 use stillmade_policy::{LARGE_BUILD, config::Config, layout::TreeMount};
 use stillmade_protocol::{
     Digest, ExecutionId, Label,
@@ -32,7 +32,7 @@ pub(crate) fn plan(
     config: &Config,
     scope: Scope,
     request: Build,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let install = request.install == Some(true);
     let named =
         [&request.artifacts, &request.source_artifacts].into_iter().flatten().flatten().cloned();
@@ -140,15 +140,15 @@ pub(crate) fn plan(
     };
 
     let mut trees = vec![
-        (TreeMount::Src, Tree::Stored(source.tree)),
+        (TreeMount::Src, MountTree::Stored(source.tree)),
         (TreeMount::Inputs, prefix.inputs(own_files)),
     ];
     trees.extend(prefix.tree.map(|tree| (TreeMount::App, tree)));
-    let run = Run {
+    let run = RunPlan {
         trees,
         outputs: artifacts.into_iter().map(Wanted::file).collect(),
         output_folder: Some(recipe::BUILD_FOLDER.into()),
-        ..Run::new(profile, runtime, steps.clone(), checks.into_judge(&steps))
+        ..RunPlan::new(profile, runtime, steps.clone(), checks.into_judge(&steps))
     };
     check(&run, "build", "build.artifacts")?;
     let inputs = digest(&Build {
@@ -164,7 +164,7 @@ pub(crate) fn plan(
         data: Some(prefix.data).filter(|it| !it.is_empty()),
         ..Provenance::new(Claim::Build, inputs, contract)
     };
-    Ok(Plan { caching: Some(caching), ..Plan::new(run, provenance, needs) })
+    Ok(JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) })
 }
 
 /// A build's request, as it was submitted.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use stillmade_lifecycle::{Tree, ledger::attested};
+use stillmade_engine::{MountTree, ledger::attested};
 use stillmade_policy::layout::{PATH, TreeMount};
 use stillmade_protocol::{
     Digest, Label,
@@ -19,7 +19,7 @@ const SOURCES: &str = "sources";
 
 #[derive(Default)]
 pub struct Prefix {
-    pub tree: Option<Tree>,
+    pub tree: Option<MountTree>,
     pub data: Vec<Source>,
     pub environment: BTreeMap<String, String>,
     pub probe_reasons: Vec<String>,
@@ -86,7 +86,7 @@ impl Prefix {
         }
         check_for_clashes(store, &prefix.install_trees)?;
         let mut parts: Vec<_> =
-            prefix.install_trees.iter().map(|tree| (None, Tree::Stored(*tree))).collect();
+            prefix.install_trees.iter().map(|tree| (None, MountTree::Stored(*tree))).collect();
         for (index, id) in data.iter().enumerate() {
             let source = store.read(|records| sources::load(records, *id, project))?;
             let Some(Data { folder, variable, path, .. }) = &source.data else {
@@ -102,11 +102,11 @@ impl Prefix {
             let place = format!("{}/{folder}", TreeMount::App.path());
             let place = path.as_ref().map_or(place.clone(), |path| format!("{place}/{path}"));
             prefix.environment.extend(variable.clone().map(|variable| (variable, place)));
-            parts.push((Some(folder.clone()), Tree::Stored(source.tree)));
+            parts.push((Some(folder.clone()), MountTree::Stored(source.tree)));
             prefix.needs.push(*id);
             prefix.data.push(source);
         }
-        prefix.tree = (!parts.is_empty()).then_some(Tree::Joined(parts));
+        prefix.tree = (!parts.is_empty()).then_some(MountTree::Joined(parts));
         for tree in prefix.tree.clone().into_iter().chain([prefix.inputs(Vec::new())]) {
             tree.gather(store)?.map_err(|it| {
                 Error::invalid(
@@ -157,12 +157,11 @@ impl Prefix {
     }
 
     /// `/inputs`, with the sources that FetchContent and Meson's wraps are served from.
-    pub fn inputs(&self, tools: Vec<LooseFile>) -> Tree {
-        let sources = self
-            .dependencies
-            .iter()
-            .map(|it| (Some(path(format!("{SOURCES}/{}", it.name))), Tree::Stored(it.source.tree)));
-        Tree::Joined(sources.chain([(None, Tree::Loose(tools))]).collect())
+    pub fn inputs(&self, tools: Vec<LooseFile>) -> MountTree {
+        let sources = self.dependencies.iter().map(|it| {
+            (Some(path(format!("{SOURCES}/{}", it.name))), MountTree::Stored(it.source.tree))
+        });
+        MountTree::Joined(sources.chain([(None, MountTree::Loose(tools))]).collect())
     }
 
     /// What goes before each command, so that compilers, build systems and tests look in `/app`.

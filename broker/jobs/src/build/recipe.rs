@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stillmade_lifecycle::Step;
+use stillmade_engine::Step;
 use stillmade_policy::{
     Profile,
     layout::{SOURCE_OVERLAY, TreeMount, WORK},

@@ -6,7 +6,8 @@
 use std::{collections::HashSet, io};
 
 use serde::Deserialize;
-use stillmade_lifecycle::{Evidence, Products, Run, Setback, Step, Tree, Verdict};
+use stillmade_domain::JobError;
+use stillmade_engine::{JobOutputs, MountTree, NextStep, RunPlan, RunResult, Step};
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::{Profile, desktop::Tool, layout::TreeMount};
 use stillmade_protocol::{
@@ -40,7 +41,7 @@ pub(super) struct Expectation {
     pub given: HashSet<Digest>,
     pub decoder_runtime: Digest,
     pub port: Name,
-    pub finish: Box<dyn FnOnce(ExecutionId, Products) -> Products + Send + Sync>,
+    pub finish: Box<dyn FnOnce(ExecutionId, JobOutputs) -> JobOutputs + Send + Sync>,
 }
 
 #[derive(Deserialize)]
@@ -68,23 +69,23 @@ pub(super) fn run(
     (tool, profile, runtime): (&Tool, Profile, Digest),
     stages: &[&'static str],
     expectation: Expectation,
-) -> io::Result<Run> {
+) -> io::Result<RunPlan> {
     let steps = stages.iter().map(|stage| Step { stage, command: command(tool, stage) }).collect();
     let optional = |name| Wanted { optional: Some(true), ..Wanted::file(path(name)) };
     let (frames, stages) = (Some(expectation.frames), stages.to_vec());
-    let judge = move |_: &_, it: Evidence| expectation.judge(stages[it.step], it);
-    Ok(Run {
-        trees: vec![(TreeMount::App, Tree::Loose(files()?))],
+    let judge = move |_: &_, it: RunResult| expectation.judge(stages[it.step], it);
+    Ok(RunPlan {
+        trees: vec![(TreeMount::App, MountTree::Loose(files()?))],
         outputs: MediaType::VIDEO.map(|it| optional(format!("render.{}", it.extension()))).into(),
         report: Some(Wanted { max_bytes: Some(MAX_REPORT_BYTES), ..optional(RESULT_FILE.into()) }),
         frames,
-        ..Run::new(profile, runtime, steps, Box::new(judge))
+        ..RunPlan::new(profile, runtime, steps, Box::new(judge))
     })
 }
 
 impl Expectation {
-    fn judge(self, stage: &str, evidence: Evidence) -> Result<Verdict, Setback> {
-        let Evidence { execution, failure, report, mut captured, .. } = evidence;
+    fn judge(self, stage: &str, evidence: RunResult) -> Result<NextStep, JobError> {
+        let RunResult { execution, failure, report, mut captured, .. } = evidence;
         let Self { frames, given, decoder_runtime, port, finish } = self;
         if let Some(failure) = failure {
             return Err(explain(failure, stage, report).into());
@@ -104,16 +105,16 @@ impl Expectation {
         }?;
         let extension = file.path.as_str().rsplit('.').next().unwrap_or_default();
         let mime_type = MediaType::of_extension(extension).expect("only these were asked for");
-        let candidate = Candidate { port, mime_type, file, at: blob.path().into() };
-        let products = Products { blobs: vec![blob], ..Products::default() };
-        let count = move |products: Products| match products.assets[0].facts.frames {
+        let candidate = Candidate { port, mime_type, file, at: blob.handle() };
+        let products = JobOutputs { blobs: vec![blob], ..JobOutputs::default() };
+        let count = move |products: JobOutputs| match products.assets[0].facts.frames {
             Some(found) if found == frames => Ok(finish(execution, products)),
             found => Err(Failure::new(
                 "wrong-frame-count",
                 format!("the video has {} frames, and {frames} were asked for", found.unwrap_or(0)),
             )),
         };
-        Ok(Verdict::Examine(
+        Ok(NextStep::Run(
             materialize::run(decoder_runtime, vec![candidate], products, count)?.into(),
         ))
     }

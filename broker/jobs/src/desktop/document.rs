@@ -4,7 +4,7 @@
 use std::fs;
 
 use serde_json::json;
-use stillmade_lifecycle::ledger::Ledger;
+use stillmade_engine::ledger::Ledger;
 use stillmade_policy::{COMPUTE, desktop::Tool};
 use stillmade_protocol::{
     Digest, Label,

@@ -1,7 +1,7 @@
 //! Plans a package's `project.render`.
 
 use serde_json::json;
-use stillmade_lifecycle::{Bytes, Plan, Products, Provenance, Tree};
+use stillmade_engine::{FileSource, JobOutputs, JobPlan, MountTree, Provenance};
 use stillmade_package::desktop::DesktopPackage;
 use stillmade_policy::{RENDER, config::Config, layout::TreeMount};
 use stillmade_protocol::{
@@ -31,7 +31,7 @@ pub(crate) fn plan(
     scope: Scope,
     request_id: Option<RequestId>,
     request: Desktop,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let Desktop { package: package_digest, inputs, connections, plan, preview } = request;
     let project = scope.project.ok_or_else(|| Error::invalid("project", "desktop needs one"))?;
     if plan != PlanKind::Interactive {
@@ -53,15 +53,14 @@ pub(crate) fn plan(
     let refuse = |error: json::Error| error.within("desktop.inputs");
     let invocation = package.invocation(&inputs.validated).map_err(refuse)?;
     let document = store.read(|it| document::find(it, tool, project, &invocation.project_id))?;
-    let files = Tree::of_state(store, document.state)?;
+    let files = MountTree::of_state(store, document.state)?;
 
     let (_, video) =
         inputs.media.iter().find(|(port, _)| *port == invocation.input).expect("it is set");
     let file = video.file(path(format!("input.{}", video.mime_type.extension())));
     let mut order = json!(invocation);
     order["input"] = format!("{}/{}", TreeMount::Inputs.path(), file.path).into();
-    let staged =
-        vec![(file, Bytes::At(store.content.blob_path(video.sha256))), tools::order(&order)?];
+    let staged = vec![(file, FileSource::Blob(video.sha256.into())), tools::order(&order)?];
     let given: Vec<_> =
         files.loose_files().map(|(it, _)| it.sha256).chain([video.sha256]).collect();
 
@@ -69,9 +68,11 @@ pub(crate) fn plan(
     let contract =
         json!({"tool": tool.id, "action": action, "outputs": ports, "preview": is_preview});
     let input_digest = digest(&inputs.validated);
-    let finish = move |execution, products: Products| match request_id.filter(|_| !is_preview) {
+    let finish = move |execution, products: JobOutputs| match request_id.filter(|_| !is_preview) {
         Some(id) => complete(&package, [package_digest, input_digest], (id, execution), products),
-        None => Products { files: products.files, blobs: products.blobs, ..Products::default() },
+        None => {
+            JobOutputs { files: products.files, blobs: products.blobs, ..JobOutputs::default() }
+        }
     };
     let expectation = Expectation {
         frames: invocation.frames(),
@@ -82,7 +83,7 @@ pub(crate) fn plan(
     };
     let sandbox = (tool, scope.tighten(RENDER)?, runtimes.tool);
     let mut run = adapter::run(sandbox, &["check", "render"], expectation)?;
-    run.trees.extend([(TreeMount::Inputs, Tree::Loose(staged)), (TreeMount::Restore, files)]);
+    run.trees.extend([(TreeMount::Inputs, MountTree::Loose(staged)), (TreeMount::Restore, files)]);
 
     let needs = given.into_iter().chain([package_digest, document.state]).collect();
     let (claim, writes) = match is_preview {
@@ -100,7 +101,7 @@ pub(crate) fn plan(
             .collect(),
         ..Provenance::new(claim, inputs.applied.digest, digest(&contract))
     };
-    Ok(Plan::new(run, provenance, needs))
+    Ok(JobPlan::new(run, provenance, needs))
 }
 
 /// The action has one result, so every output gets it.
@@ -108,8 +109,8 @@ fn complete(
     package: &DesktopPackage,
     [package_digest, input_digest]: [Digest; 2],
     (request_id, execution_id): (RequestId, ExecutionId),
-    mut products: Products,
-) -> Products {
+    mut products: JobOutputs,
+) -> JobOutputs {
     let video = products.assets[0].value();
     products.outputs =
         package.outputs.iter().map(|(it, _)| (it.to_string(), video.clone())).collect();

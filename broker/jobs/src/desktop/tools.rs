@@ -1,7 +1,7 @@
 //! Whether a tool can run on this worker, and whether it has been seen to.
 
 use serde_json::json;
-use stillmade_lifecycle::{Plan, Products, Provenance};
+use stillmade_engine::{JobOutputs, JobPlan, Provenance};
 use stillmade_policy::{
     RENDER,
     config::Config,
@@ -79,7 +79,7 @@ pub fn list_tools(store: &Store, config: &Config) -> Result<Vec<DesktopTool>, Er
 }
 
 /// A job that makes a document with an effect, renders it as any other, and looks at the pixels.
-pub fn acceptance(store: &Store, config: &Config, tool: &str) -> Result<Plan, Error> {
+pub fn acceptance(store: &Store, config: &Config, tool: &str) -> Result<JobPlan, Error> {
     let tool = Tool::named(tool).map_err(|reason| Error::invalid("tool", reason))?;
     let runtimes = Runtimes::of(store, config, tool)?;
     let expectation = Expectation {
@@ -87,13 +87,13 @@ pub fn acceptance(store: &Store, config: &Config, tool: &str) -> Result<Plan, Er
         given: Default::default(),
         decoder_runtime: runtimes.decoder,
         port: "video".parse().expect("it is a constant"),
-        finish: Box::new(|_, products: Products| products),
+        finish: Box::new(|_, products: JobOutputs| products),
     };
     let stages = ["compose", "check", "render", "compare"];
     let run = adapter::run((tool, RENDER, runtimes.tool), &stages, expectation)?;
     let provenance =
         Provenance::new(Claim::Acceptance, subject(tool, runtimes.tool)?, digest(&stages));
-    Ok(Plan::new(run, provenance, Vec::new()))
+    Ok(JobPlan::new(run, provenance, Vec::new()))
 }
 
 /// What an acceptance is of. Another runtime or adapter needs its own.

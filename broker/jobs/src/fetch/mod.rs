@@ -12,8 +12,9 @@ use std::{
 };
 
 use serde_json::json;
-use stillmade_lifecycle::{
-    Caching, Evidence, Plan, Products, Provenance, Proxy, Run, Setback, Tree, Verdict,
+use stillmade_domain::JobError;
+use stillmade_engine::{
+    Caching, JobOutputs, JobPlan, MountTree, NextStep, Provenance, Proxy, RunPlan, RunResult,
 };
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::{
@@ -76,7 +77,7 @@ pub(crate) fn plan(
     scope: Scope,
     timeout: Option<u64>,
     mut request: Fetch,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let url: Url = request.url.parse().map_err(|reason| Error::invalid("fetch.url", reason))?;
     request.url = url.to_string();
     request.data.iter().try_for_each(data::validate).map_err(|it| it.within("fetch.data"))?;
@@ -133,11 +134,14 @@ pub(crate) fn plan(
         waiting: Vec::new(),
         asked: HashSet::new(),
     };
-    Ok(Plan { caching, ..Plan::new(acquisition.run(url, &order, None)?, provenance, Vec::new()) })
+    Ok(JobPlan {
+        caching,
+        ..JobPlan::new(acquisition.run(url, &order, None)?, provenance, Vec::new())
+    })
 }
 
 impl Acquisition {
-    fn run(self, url: Url, order: &Order, submodule: Option<Submodule>) -> Result<Run, Error> {
+    fn run(self, url: Url, order: &Order, submodule: Option<Submodule>) -> Result<RunPlan, Error> {
         let Self { profile, runtime, allowance, used, time_left, .. } = self;
         let most = Traffic {
             requests: MOST_PER_REPOSITORY.requests.min(self.most.requests - self.used.requests),
@@ -147,8 +151,8 @@ impl Acquisition {
         let (serving, address) = (gateway.clone(), PROXY.to_string());
         let steps = ["probe", "fetch"].map(|step| tools::driver_step(STAGE, &[step, &address]));
         let judge = move |store: &Store, evidence| self.judge(store, &gateway, submodule, evidence);
-        Ok(Run {
-            trees: vec![(TreeMount::Inputs, Tree::Loose(tools::driver_with(order)?))],
+        Ok(RunPlan {
+            trees: vec![(TreeMount::Inputs, MountTree::Loose(tools::driver_with(order)?))],
             outputs: vec![Wanted::file(path(PACK_FILE))],
             report: Some(Wanted {
                 max_bytes: Some(MAX_ANSWER_BYTES),
@@ -162,7 +166,7 @@ impl Acquisition {
                 serve: Arc::new(move |job| serving.serve(job)),
             }),
             timeout_seconds: Some(time_left.as_secs().max(1)),
-            ..Run::new(profile, runtime, steps.into(), Box::new(judge))
+            ..RunPlan::new(profile, runtime, steps.into(), Box::new(judge))
         })
     }
 
@@ -171,9 +175,9 @@ impl Acquisition {
         store: &Store,
         gateway: &Gateway,
         submodule: Option<Submodule>,
-        evidence: Evidence,
-    ) -> Result<Verdict, Setback> {
-        let Evidence { step, elapsed, failure, report, mut captured, stderr, .. } = evidence;
+        evidence: RunResult,
+    ) -> Result<NextStep, JobError> {
+        let RunResult { step, elapsed, failure, report, mut captured, stderr, .. } = evidence;
         let (used, fault) = {
             let mut state = gateway.state();
             (state.used, state.fault.take())
@@ -201,7 +205,7 @@ impl Acquisition {
                     "the fetch's confinement is not confirmed: {}",
                     shorten(stderr.text.trim())
                 );
-                return Err(Setback {
+                return Err(JobError {
                     outcome: Outcome::Faulted,
                     failure: Failure::new("policy-mismatch", message),
                 });
@@ -218,7 +222,7 @@ impl Acquisition {
     }
 
     /// Seals what has come, or plans the run that brings more.
-    fn advance(mut self, store: &Store) -> Result<Verdict, Setback> {
+    fn advance(mut self, store: &Store) -> Result<NextStep, JobError> {
         let (url, order, submodule) = loop {
             if let Some(submodule) = self.waiting.pop() {
                 let url = self.locate(&submodule)?;
@@ -265,7 +269,7 @@ impl Acquisition {
                         traffic: self.used,
                     };
                     let findings = Findings { fetched: Some(fetched), ..Findings::default() };
-                    return Ok(Products { findings, ..Products::default() }.into());
+                    return Ok(JobOutputs { findings, ..JobOutputs::default() }.into());
                 }
                 Err(git::Error::Submodules(lacking)) => {
                     let lacking: Vec<_> = lacking.into_iter().map(|it| it.submodule).collect();
@@ -292,7 +296,7 @@ impl Acquisition {
                 Failure::new("wall-limit", "the fetch reached its limit of wall time").into()
             );
         }
-        Ok(Verdict::Examine(self.run(url, &order, submodule)?.into()))
+        Ok(NextStep::Run(self.run(url, &order, submodule)?.into()))
     }
 
     fn locate(&self, submodule: &Submodule) -> Result<Url, Failure> {
@@ -358,7 +362,7 @@ fn lacks(submodule: &Submodule, failure: Failure) -> Failure {
     }
 }
 
-fn refused(error: git::Error) -> Setback {
+fn refused(error: git::Error) -> JobError {
     if error.is_worker_fault() {
         return Error::from(error).into();
     }

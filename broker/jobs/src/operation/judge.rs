@@ -1,7 +1,8 @@
 //! Holds what an operation left against what its package declared.
 
 use serde::Deserialize;
-use stillmade_lifecycle::{Captured, Evidence, Products, Setback, Verdict};
+use stillmade_domain::JobError;
+use stillmade_engine::{Captured, JobOutputs, NextStep, RunResult};
 use stillmade_package::{Operation, Ports, RESULT_FILE};
 use stillmade_protocol::{
     Digest, RelativePath, json,
@@ -38,9 +39,9 @@ pub(crate) struct Expectation {
 }
 
 impl Expectation {
-    pub fn judge(self, store: &Store, evidence: Evidence) -> Result<Verdict, Setback> {
+    pub fn judge(self, store: &Store, evidence: RunResult) -> Result<NextStep, JobError> {
         let Self { operation, decoder_runtime, keeper, applied } = self;
-        let Evidence { failure, report, captured, .. } = evidence;
+        let RunResult { failure, report, captured, .. } = evidence;
         let (outputs, removed) = read(report, failure, &operation.value_ports())?;
 
         let export = |path: &RelativePath| operation.files.iter().find(|file| file.path == *path);
@@ -50,7 +51,7 @@ impl Expectation {
             if operation.migrates_from.is_empty() { Origin::Execution } else { Origin::Migration };
         let mut products = match keeper {
             Some(keeper) => keeper.save(store, state, &removed, origin)?,
-            None if removed.is_empty() => Products::default(),
+            None if removed.is_empty() => JobOutputs::default(),
             None => {
                 return Err(invalid(json::Error::new(
                     "removeAssets",
@@ -64,8 +65,7 @@ impl Expectation {
         let mut candidates = Vec::new();
         for (file, blob) in exports {
             let declared = export(&file.path).expect("that is how it was picked");
-            let (port, mime_type, at) =
-                (declared.port.clone(), declared.mime_type, blob.path().into());
+            let (port, mime_type, at) = (declared.port.clone(), declared.mime_type, blob.handle());
             candidates.push(Candidate { port, mime_type, file, at });
             products.blobs.push(blob);
         }
@@ -73,7 +73,7 @@ impl Expectation {
             materialize::check_size(&products.outputs)?;
             return Ok(products.into());
         }
-        Ok(Verdict::Examine(materialize::run(decoder_runtime, candidates, products, Ok)?.into()))
+        Ok(NextStep::Run(materialize::run(decoder_runtime, candidates, products, Ok)?.into()))
     }
 }
 

@@ -4,7 +4,9 @@ mod judge;
 
 use std::sync::Arc;
 
-use stillmade_lifecycle::{Plan, Provenance, Run, Saver, Step, Tree, ledger::attested};
+use stillmade_engine::{
+    JobPlan, MountTree, Provenance, RunPlan, StateCheck, Step, ledger::attested,
+};
 use stillmade_package::{ExportFile, Kind, MAX_VALUES_BYTES, Manifest, RESULT_FILE};
 use stillmade_policy::{COMPUTE, INTERACTIVE, layout::TreeMount};
 use stillmade_protocol::{
@@ -35,7 +37,7 @@ pub(crate) fn plan(
     scope: Scope,
     request: worker::Run,
     parent: &'static str,
-) -> Result<Plan, Error> {
+) -> Result<JobPlan, Error> {
     let package = store.read(|records| Package::load(records, request.package))?;
     let Manifest { name: application, state: declared, build, .. } = &package.manifest;
     let (name, operation) =
@@ -75,20 +77,23 @@ pub(crate) fn plan(
     let saved = restored.as_ref().map(|it| &it.saved);
 
     let (mut given, mut command) =
-        (inputs.tree(store, saved.map(|it| it.schema_version)), operation.command.clone());
+        (inputs.tree(saved.map(|it| it.schema_version)), operation.command.clone());
     let mut steps = Vec::new();
     if let Some(hidden) = scope.hidden {
         let find = Vec::from_iter(["find"].into_iter().chain(hidden.iter().map(String::as_str)));
         steps.push(tools::driver_step(FIND_HIDDEN_STAGE, &find));
-        given = Tree::Joined(vec![(None, given), (None, Tree::Loose(vec![tools::DRIVER.file()?]))]);
+        given = MountTree::Joined(vec![
+            (None, given),
+            (None, MountTree::Loose(vec![tools::DRIVER.file()?])),
+        ]);
         let driver = [tools::DRIVER.in_inputs(), "without".into()];
         command = [&driver, hidden, &["--".into()], &command].concat();
     }
     let mut trees =
-        vec![(TreeMount::App, Tree::Stored(package.digest)), (TreeMount::Inputs, given)];
+        vec![(TreeMount::App, MountTree::Stored(package.digest)), (TreeMount::Inputs, given)];
     trees.extend(
         saved
-            .map(|it| Tree::of_state(store, it.state))
+            .map(|it| MountTree::of_state(store, it.state))
             .transpose()?
             .map(|it| (TreeMount::Restore, it)),
     );
@@ -151,7 +156,7 @@ pub(crate) fn plan(
         applied: scope.placement.map(|_| inputs.applied),
     };
     steps.push(Step { stage: "run", command });
-    let run = Run {
+    let run = RunPlan {
         trees,
         // A session's state leaves it only when its adapter has saved.
         outputs: exports
@@ -163,17 +168,17 @@ pub(crate) fn plan(
             ..Wanted::file(path(RESULT_FILE))
         }),
         checkpoint: keeper.filter(|_| operation.checkpoints).map(checkpoint),
-        ..Run::new(
+        ..RunPlan::new(
             scope.tighten(if is_compute { COMPUTE } else { INTERACTIVE })?,
             runtime,
             steps,
             Box::new(|store, evidence| expectation.judge(store, evidence)),
         )
     };
-    Ok(Plan { restored, ..Plan::new(run, provenance, needs) })
+    Ok(JobPlan { restored, ..JobPlan::new(run, provenance, needs) })
 }
 
-fn checkpoint(keeper: Keeper) -> (Vec<Wanted>, Saver) {
+fn checkpoint(keeper: Keeper) -> (Vec<Wanted>, StateCheck) {
     (
         keeper.wanted(),
         Arc::new(move |store, captured| keeper.save(store, captured, &[], Origin::Checkpoint)),

@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stillmade_lifecycle::Channels;
+use stillmade_engine::Channels;
 use stillmade_policy::display;
 use stillmade_protocol::{
     Digest, journal, json,

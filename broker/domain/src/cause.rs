@@ -1,0 +1,160 @@
+//! Every cause that the broker gives for a failed job or a refused request.
+//!
+//! Hosts branch on these names, so a released name never changes. The wire and the records hold a
+//! cause as text, which is the variant's name in kebab case.
+
+use std::fmt::Display;
+
+use stillmade_protocol::{
+    runtime::Refusal,
+    worker::{Error, Failure},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Cause {
+    // A command failed, or reached a limit.
+    ExitStatus,
+    Signal,
+    NotStarted,
+    MemoryLimit,
+    TaskLimit,
+    ScratchLimit,
+    InodeLimit,
+    WallLimit,
+    GateLost,
+    DisplayLost,
+
+    // A file could not be captured.
+    OutputMissing,
+    OutputLink,
+    OutputNotRegular,
+    OutputOutsideScratch,
+    OutputAliased,
+    OutputTooLarge,
+    OutputTooMany,
+    OutputBadName,
+    OutputStale,
+    OutputUnsettled,
+
+    // What a job returned did not pass its check.
+    OperationError,
+    ResultMissing,
+    ResultInvalid,
+    OutputInvalid,
+    OutputEmpty,
+    OutputPassthrough,
+    StateInvalid,
+    StorageQuota,
+
+    // The job is no longer wanted or permitted.
+    Cancelled,
+    GrantMissing,
+    GrantRevoked,
+    GrantExpired,
+    GrantMismatch,
+    GrantPermission,
+    StaleRevision,
+    PlacementChanged,
+    PlacementBlocked,
+    NotAdmitted,
+    AdmissionWithdrawn,
+
+    // The worker failed, and the job is not to blame.
+    BrokerRestarted,
+    SupervisorLost,
+    RestoredUnfinished,
+    PolicyMismatch,
+    DiskFull,
+    StorageFault,
+    WorkerFault,
+    DecoderLate,
+    EndNotObserved,
+
+    // A checkpoint or a session's save failed.
+    NotDeclared,
+    NotRunning,
+    AdapterFailed,
+    AdapterTimeout,
+    ReplyRefused,
+    RequestTooLarge,
+    SaveFailed,
+    ApplicationExited,
+
+    // A call on a session was refused.
+    SessionsOff,
+    SessionQueued,
+    SessionOpen,
+    SessionEnded,
+    DisplayClosed,
+    LeaseHeld,
+    NotEditor,
+    NotRecorded,
+    RecordingTooLong,
+    DraftOnly,
+
+    // A fetch failed.
+    FetchFailed,
+    FetchLimit,
+    AllowanceUsed,
+    HostNotListed,
+    HostThrottled,
+    HostUnreachable,
+    RedirectRefused,
+    RequestRefused,
+    TransferCut,
+
+    // A build failed.
+    ArtifactCheck,
+    InstallRefused,
+    TestFailed,
+
+    // A desktop action failed.
+    ApprovalRequired,
+    WrongFrameCount,
+
+    // A runtime cannot be installed, removed or used.
+    NoSource,
+    NotApproved,
+    DownloadFailed,
+    OlderRelease,
+    OtherName,
+    OtherVersion,
+    ProbeFailed,
+    RuntimeBlocked,
+    RuntimeMissing,
+    RuntimeNeeded,
+    NoOperation,
+
+    // A review did not admit its package.
+    GateFailed,
+    GateLacking,
+}
+
+impl Cause {
+    pub fn failure(self, message: impl Display) -> Failure {
+        Failure::new(&self.to_string(), message)
+    }
+
+    pub fn refuse_grant(self, reason: impl Display) -> Error {
+        Error::GrantRefused { cause: self.to_string(), reason: reason.to_string() }
+    }
+
+    pub fn refuse_package(self, reason: impl Display) -> Error {
+        Error::NotAdmitted { cause: self.to_string(), reason: reason.to_string() }
+    }
+
+    pub fn refuse_runtime(self, reason: impl Display) -> Error {
+        Refusal::new(&self.to_string(), reason).into()
+    }
+
+    pub fn refuse_session(self, reason: impl Display) -> Error {
+        Error::session(&self.to_string(), reason)
+    }
+}
+
+impl PartialEq<Cause> for String {
+    fn eq(&self, cause: &Cause) -> bool {
+        self.parse() == Ok(*cause)
+    }
+}

@@ -1,0 +1,190 @@
+//! What a job finds at one mount, and where each of its files is stored.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufWriter, Read, Seek, SeekFrom, Write},
+    ops::Range,
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use stillmade_protocol::{
+    Digest, RelativePath,
+    tree::{self, Builder, Entry, Inventory, Kind},
+    worker::OutputFile,
+};
+use stillmade_store::{BlobHandle, NewTree, Store};
+
+const COPY_BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum MountTree {
+    Stored(Digest),
+    /// Files whose digests are known. They are gathered only if the supervisor lacks the tree.
+    Loose(Vec<(OutputFile, FileSource)>),
+    /// Each tree at the top, or below a folder. Where two have one path, the later holds.
+    Joined(Vec<(Option<RelativePath>, MountTree)>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum FileSource {
+    Inline(String),
+    Blob(BlobHandle),
+    /// A file of the worker's own installation, such as the decoder.
+    #[serde(rename = "At")]
+    Installed(PathBuf),
+}
+
+/// A tree's inventory, and where each entry's content lies.
+pub struct Gathered {
+    pub inventory: Inventory,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) stored: Vec<File>,
+}
+
+pub(crate) enum Piece {
+    Loose(FileSource),
+    Stored { tree: usize, offset: u64 },
+}
+
+impl MountTree {
+    /// What `/restore` holds for a saved state.
+    pub fn of_state(store: &Store, state: Digest) -> io::Result<Self> {
+        let locate = |file: OutputFile| {
+            let bytes = FileSource::Blob(file.sha256.into());
+            (file, bytes)
+        };
+        Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
+    }
+
+    /// The stored and loose trees that it consists of.
+    pub fn parts(&self) -> Vec<&Self> {
+        match self {
+            Self::Joined(trees) => trees.iter().flat_map(|(_, tree)| tree.parts()).collect(),
+            _ => vec![self],
+        }
+    }
+
+    pub fn loose_files(&self) -> impl Iterator<Item = &(OutputFile, FileSource)> {
+        self.parts()
+            .into_iter()
+            .flat_map(|part| if let Self::Loose(files) = part { &files[..] } else { &[] })
+    }
+
+    pub fn stored_trees(&self) -> impl Iterator<Item = Digest> {
+        self.parts()
+            .into_iter()
+            .filter_map(|part| if let Self::Stored(digest) = part { Some(*digest) } else { None })
+    }
+
+    /// The inner error is why the parts do not make one tree.
+    pub fn gather(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+        self.gather_into(store, Builder::default())
+    }
+
+    pub(crate) fn gather_for_staging(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+        self.gather_into(store, Builder::for_staging())
+    }
+
+    fn gather_into(
+        self,
+        store: &Store,
+        mut builder: Builder,
+    ) -> io::Result<Result<Gathered, String>> {
+        let (mut entries, mut stored, mut pending) =
+            (BTreeMap::new(), Vec::new(), vec![(String::new(), self)]);
+        while let Some((prefix, tree)) = pending.pop() {
+            // The last part is taken first, so what is there already holds.
+            let mut add = |entry: Entry, piece| {
+                entries.entry(format!("{prefix}{}", entry.path)).or_insert((entry, piece));
+            };
+            match tree {
+                Self::Stored(digest) => {
+                    let stillmade_store::SealedTree { inventory, contents } =
+                        store.content.tree(digest)?;
+                    let tree = stored.len();
+                    inventory
+                        .located()
+                        .for_each(|(it, offset)| add(it.clone(), Piece::Stored { tree, offset }));
+                    stored.push(contents);
+                }
+                Self::Loose(files) => {
+                    for (OutputFile { path, sha256, length, executable }, bytes) in files {
+                        add(
+                            Entry { executable, kind: Kind::File, length, path, sha256 },
+                            Piece::Loose(bytes),
+                        );
+                    }
+                }
+                Self::Joined(trees) => pending.extend(trees.into_iter().map(|(folder, tree)| {
+                    (folder.map_or(prefix.clone(), |folder| format!("{prefix}{folder}/")), tree)
+                })),
+            }
+            if entries.len() as u64 > tree::MAX_NODES {
+                break;
+            }
+        }
+        let mut pieces = Vec::new();
+        for (path, (Entry { executable, kind, length, sha256, .. }, piece)) in entries {
+            let path = path.parse().map_err(|it: stillmade_protocol::Invalid| it.to_string());
+            let add = |path| {
+                builder
+                    .add_with(path, kind, executable, length, |_| Ok(sha256))
+                    .map_err(|it| it.to_string())
+            };
+            if let Err(reason) = path.and_then(add) {
+                return Ok(Err(reason));
+            }
+            pieces.push(piece);
+        }
+        Ok(Ok(Gathered { inventory: builder.finish(), pieces, stored }))
+    }
+}
+
+impl Gathered {
+    pub(crate) fn of_stored(
+        stillmade_store::SealedTree { inventory, contents }: stillmade_store::SealedTree,
+    ) -> Self {
+        let pieces = inventory.located().map(|(_, offset)| Piece::Stored { tree: 0, offset });
+        Self { pieces: pieces.collect(), inventory, stored: vec![contents] }
+    }
+
+    /// Writes the content of some of the entries, one after another.
+    pub(crate) fn write(
+        &self,
+        store: &Store,
+        range: Range<usize>,
+        output: &mut impl Write,
+    ) -> io::Result<()> {
+        let entries = &self.inventory.entries()[range.clone()];
+        for (Entry { path, length, .. }, piece) in entries.iter().zip(&self.pieces[range]) {
+            let mut copy = |source: &File| io::copy(&mut source.take(*length), output).map(drop);
+            let copied = match piece {
+                Piece::Loose(FileSource::Inline(text)) => output.write_all(text.as_bytes()),
+                Piece::Loose(FileSource::Blob(blob)) => {
+                    store.content.open(blob.clone()).and_then(|it| copy(&it))
+                }
+                Piece::Loose(FileSource::Installed(path)) => {
+                    File::open(path).and_then(|it| copy(&it))
+                }
+                Piece::Stored { tree, offset } => {
+                    let mut source = &self.stored[*tree];
+                    source.seek(SeekFrom::Start(*offset)).and_then(|_| copy(source))
+                }
+            };
+            copied.map_err(|it| io::Error::new(it.kind(), format!("{path:?}: {it}")))?;
+        }
+        Ok(())
+    }
+
+    pub fn seal(self, store: &Store) -> io::Result<Digest> {
+        let mut contents = store.content.tree_file()?;
+        contents
+            .reservation()
+            .grow_to(self.inventory.entries().iter().map(|it| it.length).sum())?;
+        let mut output = BufWriter::with_capacity(COPY_BUFFER_BYTES, contents);
+        self.write(store, 0..self.pieces.len(), &mut output)?;
+        store.content.seal(NewTree { inventory: self.inventory, contents: output.into_inner()? })
+    }
+}
