@@ -1,5 +1,6 @@
-//! Root's configuration. It says how many jobs run at once, where runtimes and sources come from,
-//! where sessions are shown, which model writes adapters and which extensions are on, never what a job may do.
+//! The worker's configuration file, which only root edits. It sets how many jobs run at once, where
+//! runtimes and sources come from, where sessions are shown, which model writes adapters and which
+//! extensions are on. No setting changes what a job may do.
 
 mod authoring;
 mod sessions;
@@ -24,7 +25,8 @@ use crate::{PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
 pub const PATH: &str = "/etc/stillmade/worker.toml";
 
 const FORMAT_VERSION: u32 = 1;
-/// The other accounts are for the extra decoders, and for the profiles that a file does not name.
+/// The most job accounts that `[slots]` may claim. The rest are kept for the extra decoders, and
+/// for the profiles that the file does not name.
 const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,7 +34,8 @@ const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
 pub struct Config {
     format_version: Option<Spanned<u32>>,
     slots: BTreeMap<Spanned<String>, u32>,
-    /// What the machine affords, for the profiles that `slots` does not name.
+    /// The slot counts that `stillmadectl setup` chose, for the profiles that `slots` does not
+    /// name.
     #[serde(skip)]
     default_slots: BTreeMap<&'static str, u8>,
     pub authoring: Authoring,
@@ -56,7 +59,7 @@ pub struct Budget {
 #[serde(default, deny_unknown_fields)]
 pub struct Runtimes {
     source: Option<Spanned<String>>,
-    /// The names that the host may install, repair and remove.
+    /// The names of the runtimes that the host may install, repair and remove.
     pub approved: Vec<String>,
 }
 
@@ -73,7 +76,7 @@ pub struct Error {
     reason: String,
 }
 
-/// Where in the text, and what is wrong there.
+/// The byte range of a wrong setting in the file, and what is wrong with the setting.
 type Fault = (Range<usize>, String);
 
 impl Config {
@@ -128,6 +131,7 @@ impl Config {
 }
 
 impl Budget {
+    /// Fails if one job of the profile would not fit in the budget.
     fn hold(&self, Profile { name, limits, .. }: &Profile) -> Result<(), Fault> {
         for (key, most, needed) in [
             ("cpu_percent", &self.cpu_percent, limits.cpu_percent),

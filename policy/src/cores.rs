@@ -1,18 +1,18 @@
-//! Which of the worker's cores a run may use.
+//! Chooses which of the worker's cores a run may use.
 //!
 //! Most programs size their thread pools by the cores that they see, and ignore the CPU quota. On a
-//! large machine they would meet the task limit, so each run sees only a few cores.
+//! large machine they would reach the task limit, so each run sees only a few cores.
 
 use crate::Limits;
 
 /// The kernel's list of running cores. C libraries count these, whatever a process's affinity is.
 pub const ONLINE_FILE: &str = "/sys/devices/system/cpu/online";
-/// With twice the cores that its quota can fill, a run has somewhere to go when one is busy.
+/// A run gets twice the cores that its quota can fill, so that it can move when one core is busy.
 const CORES_PER_FULL_QUOTA: usize = 2;
-/// The C library's `cpu_set_t` holds no more.
+/// The C library's `cpu_set_t` cannot hold more cores than this.
 const MAX_CORES: usize = 1024;
 
-/// Picks the cores that the fewest other runs have. `taken` names a core once for each such run.
+/// Picks the cores that the fewest other runs use. `taken` lists a core once for each run using it.
 pub fn choose(limits: &Limits, mut available: Vec<usize>, taken: &[usize]) -> Vec<usize> {
     available.sort_by_cached_key(|core| taken.iter().filter(|it| *it == core).count());
     available.truncate(limits.cpu_percent.div_ceil(100) as usize * CORES_PER_FULL_QUOTA);
@@ -20,8 +20,8 @@ pub fn choose(limits: &Limits, mut available: Vec<usize>, taken: &[usize]) -> Ve
     available
 }
 
-/// The cores that are running and that a process may use, from [`ONLINE_FILE`] and from its
-/// `/proc/PID/status`. An admin may have kept some cores from the jobs.
+/// Returns the cores that are online and that a process may use, given the texts of [`ONLINE_FILE`]
+/// and `/proc/PID/status`. The two differ if an admin has kept some cores from the jobs.
 pub fn available(online: &str, status: &str) -> Option<Vec<usize>> {
     let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
     let (mut cores, allowed) = (parse_list(online)?, parse_list(allowed)?);

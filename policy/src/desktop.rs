@@ -1,4 +1,5 @@
-//! The reviewed desktop tools. A package chooses an entry, and nothing that the entry fixes.
+//! The table of reviewed desktop tools. A package can choose a tool, but cannot change the runtime,
+//! adapter or action that the table gives for the tool.
 
 use std::fmt;
 
@@ -17,11 +18,11 @@ pub struct Tool {
     pub arguments: &'static [(&'static str, ValueType)],
     pub results: &'static [(&'static str, ValueType)],
     pub runtime: &'static str,
-    /// The module in `broker/tools/desktop` that drives it.
+    /// The module in `broker/tools/desktop` that drives the tool.
     pub adapter: &'static str,
-    /// The name of the packages whose state is one of its documents.
+    /// The package name under which a placement's state counts as a document of this tool.
     pub application: &'static str,
-    /// Not in StillMade's contract, and off until root's configuration names it.
+    /// An extension is a tool outside StillMade's contract. It is off until `worker.toml` names it.
     pub is_extension: bool,
 }
 
@@ -56,7 +57,7 @@ const MELT: Tool = Tool {
 pub static TOOLS: &[Tool] = &[NATRON, MELT];
 
 impl Tool {
-    /// The error says which there are.
+    /// Finds a tool by its ID. The error lists the IDs that exist.
     pub fn named(id: &str) -> Result<&'static Self, String> {
         TOOLS.iter().find(|tool| tool.id == id).ok_or_else(|| {
             let ids: Vec<_> = TOOLS.iter().map(|tool| tool.id).collect();

@@ -1,18 +1,19 @@
-//! The second role of an interactive run, and the folders through which its parts meet.
+//! The display of an interactive run, which is a second unit beside the job, and the channels
+//! through which the job, the display and the broker talk.
 
 use crate::Role;
 
 /// The display's only command. It writes to its standard output once it can show a window.
 pub const COMMAND: [&str; 3] = ["sh", "-ec", include_str!("display.sh")];
 
-/// The screen has this many pixels across, until its editor asks for another size.
+/// The screen's width in pixels, until the person who edits asks for another size.
 pub const INITIAL_WIDTH: u16 = 1280;
 
-/// What both roles add to their environment.
+/// The variables that the job and the display both get in an interactive run.
 pub const ENVIRONMENT: [(&str, &str); 5] = [
     ("DISPLAY", ":0"),
     ("LIBGL_ALWAYS_SOFTWARE", "1"),
-    // There is no bus. Without these, toolkits try to start one, and wait for it.
+    // A sandbox has no D-Bus. Without these variables, toolkits try to start a bus and wait for it.
     ("DBUS_SESSION_BUS_ADDRESS", "disabled:"),
     ("GSETTINGS_BACKEND", "memory"),
     ("NO_AT_BRIDGE", "1"),
@@ -24,14 +25,14 @@ pub const CHANNELS_FOLDER: &str = "/run/stillmade/channels";
 pub const CHANNEL_BYTES: u64 = 128 << 10;
 pub const CHANNEL_INODES: u64 = 16;
 
-/// A tiny tmpfs for sockets and requests. A role that does not write it sees it read-only.
+/// A channel is a tiny tmpfs for sockets and request files. Only its writer mounts it writable.
 pub struct Channel {
-    /// Its name below [`CHANNELS_FOLDER`].
+    /// The name of the channel's folder in [`CHANNELS_FOLDER`].
     pub name: &'static str,
-    /// Where `roles` find it.
+    /// Where the channel is mounted for each of `roles`.
     pub point: &'static str,
     pub roles: &'static [Role],
-    /// `None` is the broker.
+    /// The role that may write to the channel, or `None` if the broker writes to it.
     pub writer: Option<Role>,
 }
 
@@ -54,7 +55,7 @@ const X11: Channel = Channel {
 
 pub const CHANNELS: [Channel; 3] = [ADAPTER, VNC, X11];
 
-/// In [`VNC`].
+/// The name of the VNC server's socket in the [`VNC`] channel.
 pub const VNC_SOCKET: &str = "display.sock";
 
 #[test]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Profile, display};
 
-/// How many job accounts the package creates. Each role of a run has one to itself.
+/// How many job accounts the package creates. Each role of a run has its own account.
 pub const ACCOUNTS: usize = 64;
 
 pub const HOSTNAME: &str = "stillmade";
@@ -14,19 +14,21 @@ pub const WORK: &str = "/work";
 pub const HOME: &str = "/home/job";
 pub const SOURCE_OVERLAY: &str = "/work/src";
 pub const GATE: &str = "/run/stillmade/gate";
-/// Where a gate finds the supervisor. Like the gate itself, it is unmounted before the job starts.
+/// The socket on which a gate reaches the supervisor. The socket and the gate's program are both
+/// unmounted before the job starts.
 pub const GATE_SOCKET: &str = "/run/stillmade/gate.sock";
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Not 127.0.0.1, where a Git server on the worker itself could have the same port.
+/// The Git proxy's address inside a fetch job. It is not 127.0.0.1, because a Git server on the
+/// worker itself could have that address and the same port.
 pub const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 80), 8080);
 
-/// Everything that a job can write. All are folders of one tmpfs, so one cap holds for them.
+/// The folders that a job can write to. All are on one tmpfs, so one size limit covers them.
 pub const SCRATCH: [&str; 5] = [WORK, HOME, "/tmp", "/var/tmp", "/dev/shm"];
 
-/// Generated for each run, because the runtime cannot know the job's UID.
+/// These files are generated for each run, because a runtime image cannot know the job's UID.
 pub const ACCOUNT_FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
 
-/// A job may read and write these, and open no other device.
+/// A job may read and write these devices, and open no other.
 pub const DEVICES: &[&str] = &[
     "/dev/null",
     "/dev/zero",
@@ -43,8 +45,8 @@ pub const DEVICES: &[&str] = &[
 pub const READABLE_SYSFS: &[&str] =
     &["/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/fs/cgroup", "/sys/kernel/mm"];
 
-/// The date of every staged file, 2020-01-01. It is constant so that builds repeat, later than
-/// ZIP's epoch, and older than anything that a job writes.
+/// The date of every staged file, 2020-01-01. A constant date makes builds reproducible. This one
+/// is later than ZIP's epoch, and earlier than anything that a job writes.
 pub const STAGED_FILE_UNIX_SECONDS: i64 = 1_577_836_800;
 
 /// Where a sealed tree appears, read-only.
@@ -67,7 +69,8 @@ impl TreeMount {
         }
     }
 
-    /// State and inputs seldom come twice, and are a project's to delete.
+    /// Whether the supervisor keeps the staged copy for later jobs. State and inputs are not kept,
+    /// because they are seldom used twice and must go when their project is deleted.
     pub const fn is_cached(self) -> bool {
         matches!(self, Self::App | Self::Src)
     }
@@ -93,7 +96,7 @@ pub fn account_files(uid: u32, gid: u32) -> [String; 2] {
 pub fn environment(profile: &Profile) -> Vec<(String, String)> {
     let parallelism = profile.parallelism().to_string();
     let memory_bytes = profile.limits.memory_bytes.to_string();
-    // Compilers put this in place of the clock, so that builds repeat.
+    // Compilers use this date instead of the clock, which makes builds reproducible.
     let date = STAGED_FILE_UNIX_SECONDS.to_string();
     let date = profile.overlays_source.then_some(("SOURCE_DATE_EPOCH", date.as_str()));
     [
@@ -107,10 +110,12 @@ pub fn environment(profile: &Profile) -> Vec<(String, String)> {
         ("LANG", "C.UTF-8"),
         ("TZ", "UTC"),
         ("TERM", "dumb"),
-        // These would otherwise count the job's cores, and could meet its memory limit.
+        // CMake and OpenMP would otherwise start a worker for each core, and could exceed the
+        // memory limit.
         ("CMAKE_BUILD_PARALLEL_LEVEL", &parallelism),
         ("OMP_NUM_THREADS", &parallelism),
-        // The limit is on the run's slice, which the job cannot see.
+        // The memory limit is set on the run's slice, which the job cannot see, so tell the job
+        // directly.
         ("STILLMADE_MEMORY_BYTES", &memory_bytes),
     ]
     .into_iter()

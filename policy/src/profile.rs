@@ -1,4 +1,6 @@
-//! The profiles. A changed limit is a new version, and earlier versions stay in the table.
+//! A profile is a named, versioned set of limits and permissions for one kind of job. Changing a
+//! limit makes a new version, and earlier versions stay in the table so that stored packages still
+//! run.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,12 +10,12 @@ const MIB: u64 = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Limits {
-    /// 100 is one core.
+    /// The CPU quota, where 100 is one core.
     pub cpu_percent: u64,
-    /// Files in scratch count, since scratch is a tmpfs.
+    /// Files in scratch count as memory, because scratch is a tmpfs.
     pub memory_bytes: u64,
     pub swap_bytes: u64,
-    /// Processes and threads.
+    /// The kernel counts each process and each thread as a task.
     pub tasks: u64,
     pub scratch_bytes: u64,
     pub scratch_inodes: u64,
@@ -29,7 +31,7 @@ pub struct OutputLimits {
     pub total_bytes: u64,
 }
 
-/// What a request may take away from its profile's limits.
+/// Limits that a request may set below those of its profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ceilings {
@@ -40,7 +42,7 @@ pub struct Ceilings {
 }
 
 impl Ceilings {
-    /// Those that tighten a profile to exactly `limits`.
+    /// Returns the ceilings that tighten a profile to exactly `limits`.
     pub fn of(limits: &Limits) -> Self {
         Self {
             cpu_percent: Some(limits.cpu_percent),
@@ -50,7 +52,7 @@ impl Ceilings {
         }
     }
 
-    /// The lower of each pair.
+    /// Combines two sets of ceilings by keeping the lower value of each field.
     pub fn within(self, other: Self) -> Self {
         let lower = |a: Option<u64>, b| a.into_iter().chain(b).min();
         Self {
@@ -65,9 +67,9 @@ impl Ceilings {
 /// One unit of a run, with an account and namespaces of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Runs the broker's commands, and alone sees the staged trees.
+    /// The job runs the broker's commands, and is the only role that sees the staged trees.
     Job,
-    /// Runs [`crate::display::COMMAND`].
+    /// The display runs [`crate::display::COMMAND`].
     Display,
 }
 
@@ -83,7 +85,7 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub name: &'static str,
-    /// The job comes first.
+    /// [`Role::Job`] is always the first role.
     pub roles: &'static [Role],
     pub limits: Limits,
     pub outputs: OutputLimits,
@@ -93,11 +95,14 @@ pub struct Profile {
     pub takes_input: bool,
     /// Whether the broker answers at [`crate::layout::PROXY`] on the job's own loopback.
     pub has_proxy: bool,
-    /// Whether an idle slot holds its next run at the gate. It is for profiles whose jobs are short.
+    /// Whether an idle slot starts a sandbox before the next job arrives, which pays off for short
+    /// jobs.
     pub keeps_spare: bool,
-    /// How many of its jobs run at once unless root says otherwise. With 0, none does.
+    /// How many jobs of this profile run at once unless configured otherwise. 0 turns the profile
+    /// off.
     pub default_slots: u32,
-    /// Whether a worker can do without it: root may give it no slot, and so may a small budget.
+    /// Whether the profile may have no slots, either by configuration or because the budget is too
+    /// small for one job.
     pub is_optional: bool,
 }
 
@@ -141,7 +146,7 @@ pub static CMAKE: Profile = Profile {
 
 pub static MESON: Profile = Profile { name: "linux-meson-offline/1", ..CMAKE };
 
-/// For either build system.
+/// A larger profile for CMake and Meson builds, which is off until the admin gives it a slot.
 pub static LARGE_BUILD: Profile = Profile {
     name: "linux-large-build-offline/1",
     limits: Limits {
@@ -159,7 +164,7 @@ pub static LARGE_BUILD: Profile = Profile {
     ..CMAKE
 };
 
-/// Runs only the worker's own driver, and the runtime's Git.
+/// This profile runs only the worker's own driver and the runtime's Git, never a repository's code.
 pub static FETCH: Profile = Profile {
     name: "linux-git-fetch/1",
     limits: Limits { scratch_bytes: 512 * MIB, ..DECODE.limits },
@@ -169,7 +174,7 @@ pub static FETCH: Profile = Profile {
     ..COMPUTE
 };
 
-/// Runs only the worker's own decoders and checks.
+/// This profile runs only the worker's own decoders and checks.
 pub static DECODE: Profile = Profile {
     name: "linux-decode-offline/1",
     limits: Limits {
@@ -185,7 +190,8 @@ pub static DECODE: Profile = Profile {
     ..COMPUTE
 };
 
-/// Root's shell beside an earlier job, tightened to that job's limits. Nothing comes out of it.
+/// The profile of `stillmadectl debug`, which is tightened to the limits of the job being debugged.
+/// No output can be captured from it.
 pub static DEBUG: Profile = Profile {
     name: "linux-debug-offline/1",
     limits: Limits { wall_seconds: 3600, ..CMAKE.limits },
@@ -212,7 +218,8 @@ pub static INTERACTIVE: Profile = Profile {
     ..COMPUTE
 };
 
-/// Runs only a [reviewed tool](crate::desktop), though a document may bring code for that.
+/// This profile runs only a [reviewed tool](crate::desktop), though a document may hold code that
+/// the tool executes.
 pub static RENDER: Profile = Profile {
     name: "linux-native-render-offline/1",
     limits: Limits {
@@ -242,7 +249,8 @@ impl Profile {
         self.roles.contains(&Role::Display)
     }
 
-    /// The same profile with lower limits. Each floor leaves room for the gate and one program.
+    /// Returns the profile with lower limits. Each minimum leaves room for the gate and one
+    /// program.
     pub fn tightened(mut self, ceilings: Ceilings) -> Result<Self, String> {
         let Limits { cpu_percent, memory_bytes, tasks, scratch_bytes, .. } = &mut self.limits;
         for (field, ceiling, floor, unit, limit) in [
@@ -260,8 +268,8 @@ impl Profile {
         Ok(self)
     }
 
-    /// What its units start under. A low CPU ceiling would stretch systemd's set-up to many
-    /// seconds, so that one applies only from the release.
+    /// Returns the profile that applies before the release. A low CPU ceiling would stretch
+    /// systemd's set-up to many seconds, so the CPU ceiling applies only from the release.
     pub fn while_held(mut self) -> Self {
         let own = Self::named(self.name).expect("every profile is listed");
         self.limits.cpu_percent = own.limits.cpu_percent;
@@ -277,8 +285,8 @@ impl Profile {
         }
     }
 
-    /// How many compilers to run at once. Build tools would count the machine's cores, ignoring
-    /// the cgroup, and the resulting OOM kill reads like a compiler error.
+    /// How many compilers to run at once. Build tools would count the machine's cores and ignore
+    /// the cgroup, and the resulting out-of-memory kill looks like a compiler error.
     pub fn parallelism(&self) -> u64 {
         const BYTES_PER_COMPILER: u64 = 768 * MIB;
         let by_memory = self.limits.memory_bytes / BYTES_PER_COMPILER;

@@ -1,9 +1,9 @@
 //! The system calls that a job may make.
 //!
-//! Whatever is absent fails with `ENOSYS`, which C libraries take as a cue to use an older call.
-//! Absent on purpose: mounts and namespaces, `clone3` (a filter cannot read its flags), most of
-//! `ptrace`, `process_vm_*`, io_uring, keyrings, BPF, perf, `userfaultfd`, file handles, modules,
-//! and setting clocks.
+//! An unlisted call fails with `ENOSYS`, which makes C libraries fall back to an older call. These
+//! are left out on purpose: mounts and namespaces, `clone3` (a filter cannot read its flags), most
+//! of `ptrace`, `process_vm_*`, io_uring, keyrings, BPF, perf, `userfaultfd`, file handles,
+//! modules, and setting clocks.
 
 use libc::*;
 
@@ -14,7 +14,7 @@ pub const ALLOWED: &[&[c_long]] = &[
       SYS_pwritev, SYS_preadv2, SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup,
       SYS_dup3, SYS_fcntl, SYS_flock, SYS_ioctl, SYS_pipe2, SYS_splice, SYS_tee,
       SYS_copy_file_range, SYS_sendfile, SYS_fadvise64, SYS_readahead, SYS_memfd_create],
-    // Files. Landlock and the mounts decide which.
+    // Files. Landlock and the mounts decide which files a job can reach.
     &[SYS_openat, SYS_openat2, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs,
       SYS_faccessat, SYS_faccessat2, SYS_getdents64, SYS_getcwd, SYS_chdir, SYS_fchdir,
       SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat,
@@ -84,10 +84,11 @@ pub enum Test {
 
 use Test::{HasFlag, Is, IsNot, IsNotNull};
 
-/// Uses of system calls. A row applies when all of its tests hold.
+/// A table of system calls with conditions on their arguments. A row applies when all of its tests
+/// hold.
 pub type Uses = &'static [(c_long, &'static [Test])];
 
-/// Of these calls, only the listed uses are allowed.
+/// These calls are allowed only with the listed arguments.
 pub const ALLOWED_IN_PART: Uses = &[
     // LeakSanitizer, which AddressSanitizer includes, stops a program's threads at its exit and
     // reads their registers. None of these requests changes the tracee, and Landlock lets a job
@@ -100,9 +101,10 @@ pub const ALLOWED_IN_PART: Uses = &[
     (SYS_ptrace, &[Is(0, PTRACE_DETACH as c_int)]),
 ];
 
-/// These fail with `EPERM`.
+/// These uses of otherwise allowed calls fail with `EPERM`.
 pub const REFUSED: Uses = &[
-    // A user namespace would bring capabilities back. The other kinds need one.
+    // A new user namespace would give the job capabilities. Every other kind of namespace needs a
+    // capability.
     (SYS_clone, &[HasFlag(0, CLONE_NEWUSER)]),
     // Some families, such as vsock, ignore network namespaces.
     (SYS_socket, &[IsNot(0, AF_UNIX), IsNot(0, AF_INET), IsNot(0, AF_INET6), IsNot(0, AF_NETLINK)]),
@@ -112,16 +114,18 @@ pub const REFUSED: Uses = &[
     // Rarer Internet protocols would make the worker's kernel load their modules.
     (SYS_socket, &[Is(0, AF_INET), IsNot(2, 0), IsNot(2, IPPROTO_TCP), IsNot(2, IPPROTO_UDP)]),
     (SYS_socket, &[Is(0, AF_INET6), IsNot(2, 0), IsNot(2, IPPROTO_TCP), IsNot(2, IPPROTO_UDP)]),
-    // So would line disciplines, and a job has no use for typing into a terminal.
+    // Setting a line discipline can load a kernel module, and a job has no reason to inject input
+    // into a terminal.
     (SYS_ioctl, &[Is(1, TIOCSETD as c_int)]),
     (SYS_ioctl, &[Is(1, TIOCSTI as c_int)]),
-    // The gate has the job's UID, and could otherwise be starved of descriptors.
+    // The gate has the job's UID, so the job could otherwise lower the gate's limit on descriptors.
     (SYS_prlimit64, &[IsNot(0, 0)]),
 ];
 
-/// These succeed and do nothing.
+/// These uses report success and do nothing.
 pub const IGNORED: Uses = &[
-    // Only a limit of 1 keeps a crash from the worker's core helper, and scripts often ask for 0.
+    // The core size limit must stay at exactly 1, the only value that keeps a crash from the
+    // worker's core dump helper. Scripts often set the limit to 0, and should not fail for that.
     (SYS_setrlimit, &[Is(0, RLIMIT_CORE as c_int)]),
     (SYS_prlimit64, &[Is(0, 0), Is(1, RLIMIT_CORE as c_int), IsNotNull(2)]),
 ];

@@ -1,14 +1,14 @@
-//! The systemd units that follow from a profile.
+//! Derives the properties of a run's systemd units from its profile.
 //!
-//! These are requests. systemd skips what it cannot apply and a drop-in overrides the rest, so
-//! [`crate::verdict`] judges the result.
+//! The properties are only requests: systemd skips a setting that it cannot apply, and a drop-in
+//! can override any setting. So [`crate::verdict`] checks what the kernel really enforces.
 
 use std::fmt::Display;
 
 use crate::{Profile, Role, config::Budget, layout};
 
 pub const SUPERVISOR: &str = "stillmade-supervisor.service";
-/// Saves the sessions as it stops, which is before either daemon does.
+/// This unit saves the open sessions when it stops, and is ordered to stop before either daemon.
 const SESSIONS_GUARD: &str = "stillmade-sessions.service";
 /// The parent of every run's slice.
 pub const JOBS_SLICE: &str = "stillmade-jobs.slice";
@@ -21,9 +21,11 @@ const GATE_SOCKETS: &str = "/run/stillmade/gates";
 
 const USEC_PER_SECOND: u64 = 1_000_000;
 const INFINITY: u64 = u64::MAX;
-/// The supervisor owns the deadline. systemd's own counts staging and freezes too.
+/// The supervisor enforces a job's deadline, and systemd's `RuntimeMaxSec=` is only a backstop. The
+/// backstop needs this margin, because systemd also counts the time spent staging and frozen.
 const BACKSTOP_MARGIN_SECONDS: u64 = 900;
-/// It also counts the time that a spare waits, so one of this age is replaced.
+/// A spare run is replaced at this age, because systemd's backstop also counts the time that a
+/// spare waits.
 pub const SPARE_SECONDS: u64 = 900;
 
 /// A property's value, by its D-Bus type.
@@ -37,7 +39,7 @@ pub enum Value {
     Texts(Vec<String>),
     /// A program without arguments.
     Command(&'static str),
-    /// Bind mounts, each from the worker to the unit.
+    /// Bind mounts, each as a path on the worker and a path in the unit.
     Binds(Vec<(String, &'static str)>),
     /// A signal, in a set of exit statuses.
     Signal(i32),
@@ -76,7 +78,7 @@ fn text(value: &str) -> Value {
     Value::Text(value.into())
 }
 
-/// Without a percentage, there is no limit.
+/// Returns the CPU quota property. `None` sets no limit.
 pub fn cpu_quota(percent: Option<u64>) -> (&'static str, Value) {
     ("CPUQuotaPerSecUSec", Value::U64(percent.map_or(INFINITY, |it| it * USEC_PER_SECOND / 100)))
 }
@@ -88,7 +90,8 @@ pub fn budget(budget: &Budget) -> Properties {
     ]
 }
 
-/// The limits sit on the slice, whose counters outlive the service's processes.
+/// The limits are set on the slice, because its counters can still be read after the service's
+/// processes have gone.
 pub fn slice(Profile { limits, name, .. }: &Profile) -> Properties {
     vec![
         ("Description", Value::Text(format!("StillMade limits of {name}"))),
@@ -99,7 +102,8 @@ pub fn slice(Profile { limits, name, .. }: &Profile) -> Properties {
     ]
 }
 
-/// The service holds the runtime and the gate, and nothing of the job.
+/// Describes a service that runs only the gate, in the runtime image. The job's commands and files
+/// never pass through systemd.
 pub fn service(
     profile: &Profile,
     role: Role,
@@ -127,12 +131,13 @@ pub fn service(
         // Type=exec, by closing a pipe that the child has yet to write to.
         ("Type", text("simple")),
         ("ExitType", text("cgroup")),
-        // Only SIGKILL ends a frozen process, so it is the usual way to end.
+        // Only SIGKILL ends a frozen process, so SIGKILL counts as the service's normal end.
         ("KillSignal", I32(libc::SIGKILL)),
         ("SuccessExitStatus", Signal(libc::SIGKILL)),
         ("CollectMode", text("inactive-or-failed")),
         ("RuntimeMaxUSec", U64(backstop_seconds * USEC_PER_SECOND)),
-        // The command. systemd expands `$` and `%`, so the job's own travels as data.
+        // The command. systemd would expand `$` and `%`, so the job's commands go to the gate as
+        // data instead.
         ("ExecStart", Command(layout::GATE)),
         ("BindReadOnlyPaths", Binds(binds)),
         ("StandardInput", text("null")),
@@ -144,7 +149,7 @@ pub fn service(
         ("NoNewPrivileges", Bool(true)),
         ("KeyringMode", text("private")),
         ("UMask", U32(0o022)),
-        // View.
+        // What the unit can see.
         ("RootDirectory", Value::Text(runtime_root(runtime))),
         ("MountAPIVFS", Bool(true)),
         ("BindLogSockets", Bool(false)),
@@ -159,8 +164,8 @@ pub fn service(
         ("OOMPolicy", text("continue")),
         ("OOMScoreAdjust", I32(0)),
         // A core dump would hand the job's memory to a helper outside the sandbox. The kernel
-        // starts that helper whatever the limit is, unless it is exactly 1. No limit stops a dump
-        // to a socket, so the gate also keeps all memory out of dumps.
+        // starts that helper unless the limit is exactly 1. No limit stops a dump to a socket, so
+        // the gate also excludes all memory from dumps.
         ("LimitCORE", U64(1)),
         ("LimitCORESoft", U64(1)),
     ]
@@ -175,12 +180,13 @@ pub fn runtime_root(digest: impl Display) -> String {
     format!("{RUNTIMES}/{digest}")
 }
 
-/// systemd names a mount after its place.
+/// systemd requires a mount unit to be named after its mount point.
 pub fn runtime_unit(digest: impl Display) -> String {
     format!("{}.mount", runtime_root(digest)[1..].replace('/', "-"))
 }
 
-/// A runtime is mounted once, by systemd: the supervisor's own mounts are invisible to units.
+/// systemd mounts each runtime, because units cannot see the mounts that the supervisor makes in
+/// its own namespace.
 pub fn runtime_mount(image: &str) -> Properties {
     vec![
         ("Description", text("StillMade runtime")),
@@ -188,7 +194,8 @@ pub fn runtime_mount(image: &str) -> Properties {
         ("Type", text("erofs")),
         ("Options", text("loop,ro,nosuid,nodev")),
         ("CollectMode", text("inactive-or-failed")),
-        // So that removing the package leaves no mount.
+        // Stopping the jobs' slice unmounts the runtime, so removing the package leaves no mount
+        // behind.
         ("StopPropagatedFrom", Value::Texts(vec![JOBS_SLICE.into()])),
     ]
 }

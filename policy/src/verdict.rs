@@ -1,4 +1,5 @@
-//! Compares what the kernel reports with a profile. The inputs are the kernel's own texts.
+//! Checks that a sandbox matches its profile. The inputs are the kernel's own reports, because
+//! systemd silently skips settings that it cannot apply.
 
 mod limits;
 mod mounts;
@@ -13,12 +14,14 @@ pub use process::{JOINABLE, NAMESPACES, Namespace, Powers, Process, process};
 #[error("{0}")]
 pub struct Mismatch(String);
 
-/// Proof that a gate is alone, unprivileged and in namespaces of its own. Entering those
-/// namespaces requires it, or a mount meant for the job could land on the worker.
+/// Proof that a gate is alone, unprivileged and in its own namespaces. The supervisor needs this
+/// proof to enter those namespaces, because a mount meant for the job could otherwise land on the
+/// worker.
 #[must_use]
 pub struct Isolated(());
 
-/// Proof that an isolated gate sees the allowed mounts and no other. Releasing it requires this.
+/// Proof that an isolated gate sees the allowed mounts and no others. Releasing a gate requires
+/// this proof.
 #[must_use]
 pub struct Enclosed(());
 

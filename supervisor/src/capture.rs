@@ -1,7 +1,8 @@
-//! Copies files out of a frozen run. The job chose everything about them.
+//! Copies output files out of a frozen run. The job controls their names, types and contents, so
+//! nothing about them is trusted.
 //!
-//! Finding the files and copying them are two steps, so that the broker can reserve room between
-//! the two, and leave out what it has stored already. No file stays open from one to the other.
+//! Finding the files and copying them are separate steps, so that the broker can reserve disk space
+//! in between and skip files that it has already stored. No file stays open between the steps.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -26,7 +27,8 @@ use crate::{
     error::{Context, Error, Result, storage},
 };
 
-/// All paths together, as JSON. With this, the list of the most files still fits in one reply.
+/// Bounds the JSON length of all paths together, so that the longest allowed list fits in one
+/// reply.
 const MAX_PATH_TOTAL_BYTES: usize = 24 << 20;
 const COPY_BUFFER_BYTES: usize = 256 << 10;
 
@@ -34,7 +36,8 @@ const COPY_BUFFER_BYTES: usize = 256 << 10;
 pub fn find(work: &File, wanted: Vec<Wanted>, limits: OutputLimits) -> Result<Vec<OutputFile>> {
     let (mut accepted, mut inodes) = (Vec::new(), HashSet::new());
     let (mut total_bytes, mut path_bytes, mut output_files, mut folder_files) = (0, 0, 0, 0);
-    // A folder's entries join the end. The profile's cap on inodes bounds how many there are.
+    // A folder's entries are added to the end of the queue. The profile's inode limit bounds their
+    // number.
     let mut pending: VecDeque<_> = wanted.into_iter().map(|wanted| (wanted, false)).collect();
     while let Some((wanted, was_listed)) = pending.pop_front() {
         let Wanted { path, max_bytes, optional, folder, max_files, changed } = wanted;
@@ -60,7 +63,7 @@ pub fn find(work: &File, wanted: Vec<Wanted>, limits: OutputLimits) -> Result<Ve
         if !inodes.insert(metadata.ino()) {
             return refuse(Refusal::Aliased);
         }
-        // Unlike the other times of a file, its owner cannot set this one.
+        // Use the change time, because it is the one timestamp that a file's owner cannot set.
         let changed_at = metadata.ctime() * 1_000_000 + metadata.ctime_nsec() / 1000;
         match changed {
             Some(Period { start, .. }) if changed_at < start => {
@@ -96,8 +99,8 @@ pub fn find(work: &File, wanted: Vec<Wanted>, limits: OutputLimits) -> Result<Ve
     Ok(accepted)
 }
 
-/// Appends files that were found under the current freeze, one to each destination. The last
-/// destination takes all that are left.
+/// Appends each file to the destination at the same index, and any further files to the last
+/// destination. The files must have been found during the current freeze.
 pub fn copy(work: &File, files: &[OutputFile], destinations: &[File]) -> Result<()> {
     let destinations = destinations.iter().chain(destinations.last().into_iter().cycle());
     for (OutputFile { path, length, .. }, destination) in files.iter().zip(destinations) {
@@ -116,14 +119,15 @@ pub fn copy(work: &File, files: &[OutputFile], destinations: &[File]) -> Result<
     Ok(())
 }
 
-/// `O_PATH` opens nothing for real, so a FIFO cannot block and a device cannot act.
+/// Gets a handle on `path` without following links or leaving the mount. `O_PATH` does not really
+/// open the file, so a FIFO cannot block and a device cannot react.
 fn open(work: &File, path: &RelativePath) -> rustix::io::Result<File> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     openat2(work, path.as_str(), flags, Mode::empty(), within).map(File::from)
 }
 
-/// Takes only names. Each is then opened from the top, like any other wanted path.
+/// Lists a folder by name only, so that each entry goes through [`open`] like any other output.
 fn list(handle: &File, folder: &RelativePath) -> Result<Vec<RelativePath>> {
     let step = format!("list the output {folder:?}");
     let bad_name = || Error::OutputRefused { path: folder.clone(), refusal: Refusal::BadName };

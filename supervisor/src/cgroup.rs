@@ -1,7 +1,8 @@
-//! A run's slice in the cgroup tree.
+//! Controls and observes the cgroup of a run's slice.
 //!
-//! cgroups-rs makes the requests. Every observation is read from the kernel's own files, because
-//! the library reports what was asked for, and an unreadable limit as no limit.
+//! The cgroups-rs library freezes, thaws and kills. Observations come straight from the kernel's
+//! files, because the library reports the state that was requested, and reports an unreadable limit
+//! as no limit.
 
 use std::{
     collections::HashMap, fs::File, io, os::unix::fs::FileExt, path::PathBuf, sync::Mutex,
@@ -29,13 +30,15 @@ use crate::{
 
 const ROOT: &str = "/sys/fs/cgroup";
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The kernel can drop the last notification of a cgroup that is being removed.
+/// How often to read `cgroup.events` without a notification. The kernel can drop the last
+/// notification of a cgroup that is being removed.
 const RECHECK: Duration = Duration::from_millis(250);
 
 pub struct Cgroup {
     slice: PathBuf,
     names: Names,
-    /// Most are read several times on a job's path. Each read still gives the value of that moment.
+    /// Control files stay open because most are read several times for each job. Every read still
+    /// returns the current value.
     files: Mutex<HashMap<String, File>>,
 }
 
@@ -49,7 +52,7 @@ impl Cgroup {
         }
     }
 
-    /// Returns the limits in force, if they are the profile's.
+    /// Returns the limits in force, or an error if they differ from the profile's.
     pub fn check_limits(&self, profile: &Profile, scratch: &Scratch) -> Result<Limits> {
         let scratch = fstatvfs(&scratch.work).context("measure scratch")?;
         let service = |role: &Role| {
@@ -73,7 +76,7 @@ impl Cgroup {
         self.read_anew(file).context(format!("read the run's {file}"))
     }
 
-    /// `None` if the service has no such file.
+    /// Returns `None` if the file is absent, as it is when the service's controller is off.
     fn read_service(&self, role: Role, file: &str) -> Result<Option<String>> {
         match self.read_anew(&format!("{}/{file}", self.names.service(role))) {
             Err(error) if is_gone(&error) => Ok(None),
@@ -83,7 +86,8 @@ impl Cgroup {
 
     fn read_anew(&self, name: &str) -> io::Result<String> {
         let mut files = self.files.lock().expect("a panic aborts");
-        // One whose controller was turned off meanwhile fails, and may have a successor.
+        // An open file fails once its controller is turned off. The controller may be on again, so
+        // try the path afresh.
         if let Some(text) = files.get(name).and_then(|file| head(file).ok()) {
             return Ok(text);
         }
@@ -91,7 +95,8 @@ impl Cgroup {
         head(&file).inspect(|_| _ = files.insert(name.into(), file))
     }
 
-    /// The number after `key`. For a file that holds only a number, the key is empty.
+    /// Reads the number after `key` in a control file. Pass an empty key for a file that holds only
+    /// a number.
     pub fn counter(&self, file: &str, key: &str) -> Result<u64> {
         let text = self.read(file)?;
         let value = text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok());
@@ -112,16 +117,16 @@ impl Cgroup {
         self.freezer().thaw().context("thaw the run")
     }
 
-    /// Works on a frozen cgroup too, and lets none of its code run again.
+    /// Kills every process. A frozen cgroup needs no thaw first, so none of its code runs again.
     pub fn kill(&self) -> Result<()> {
         cgroups_rs::fs::Cgroup::load(Box::new(V2::new()), &self.slice)
             .kill()
             .context("kill the run")
     }
 
-    /// Succeeds only on seeing the cgroup empty or removed.
+    /// Kills the run, and succeeds only after seeing the cgroup empty or removed.
     pub async fn drain(&self) -> Result<()> {
-        // A failed kill shows below, and a removed cgroup needs none.
+        // If the kill fails, the wait below times out. A removed cgroup needs no kill.
         let _ = self.kill();
         match self.await_event("populated 0").await {
             Err(error) if is_gone(&error) => Ok(()),
@@ -151,7 +156,7 @@ impl Cgroup {
     }
 }
 
-/// All that is wanted of any of these files lies in its first lines.
+/// Reads only the start of a control file, which holds every value that the supervisor needs.
 fn head(file: &File) -> io::Result<String> {
     let mut text = [0; 512];
     file.read_at(&mut text, 0).map(|length| String::from_utf8_lossy(&text[..length]).into())

@@ -1,4 +1,5 @@
-//! Makes the channels of a run with a display. Like scratch, each lives as long as it is held open.
+//! Creates the channels of a run with a display: tiny tmpfs mounts through which the broker, the
+//! job and the display talk. A channel exists only as long as something holds it open.
 
 use std::{io, os::fd::OwnedFd};
 
@@ -22,7 +23,7 @@ const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID
     .union(MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW);
 const READ_ONLY: MountFlags = SEALED.union(MountFlags::NOEXEC).union(MountFlags::NOSYMFOLLOW);
 
-/// Returns the broker's folder of them all, and each role's mounts.
+/// Returns a folder with every channel for the broker, and the mounts that each role is to get.
 pub async fn make(broker_uid: u32) -> Result<(OwnedFd, Vec<(Role, Loose)>)> {
     mounts::in_own_namespace(move || assemble(broker_uid).context("make the channels")).await
 }
@@ -30,7 +31,8 @@ pub async fn make(broker_uid: u32) -> Result<(OwnedFd, Vec<(Role, Loose)>)> {
 fn assemble(broker_uid: u32) -> io::Result<(OwnedFd, Vec<(Role, Loose)>)> {
     let mut views = Vec::new();
     for Channel { name, point, roles, writer } in CHANNELS {
-        // An X server wants its folder to be root's, and sticky. The mounts say who writes it.
+        // An X server requires its folder to be sticky and owned by root. Read-only mounts, not the
+        // mode, keep other roles from writing.
         let (uid, mode) = if writer.is_some() { (0, "1777") } else { (broker_uid, "755") };
         let [uid, bytes, inodes] =
             [uid.into(), CHANNEL_BYTES, CHANNEL_INODES].map(|it: u64| it.to_string());

@@ -1,4 +1,5 @@
-//! One connection from the broker. Its run ends when it does.
+//! Serves one connection from the broker. A connection owns at most one run, and closing the
+//! connection stops that run.
 
 use std::{
     fs::File,
@@ -34,7 +35,7 @@ pub async fn serve(supervisor: Arc<Supervisor>, server: Server<Request>) {
         }
     }
     if let Some(run) = connection.run {
-        // A fence that stays has been logged, and there is nobody left to tell.
+        // The broker has gone, so nobody can be told of a failure. A fence that remains is logged.
         let _ = run.stop(Stop::default()).await;
     }
 }
@@ -124,8 +125,9 @@ fn only_file(descriptors: Vec<OwnedFd>) -> Result<File> {
     regular_file(descriptor)
 }
 
-/// Anything else could block, or act on being read. Files of `/proc` and `/sys` claim to be
-/// regular, but what they do with a write can depend on who makes it, and here that is root.
+/// Accepts only a regular file on a real file system, because any other descriptor could block or
+/// have side effects. Files in `/proc` and `/sys` claim to be regular, but a write to them would
+/// carry root's authority.
 fn regular_file(descriptor: OwnedFd) -> Result<File> {
     let file = File::from(descriptor);
     let is_regular = file.metadata().context("inspect the descriptor")?.is_file();

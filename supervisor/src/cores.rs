@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use stillmade_policy::{Limits, cores};
 
-/// One run's cores. They count as taken until this is dropped.
+/// One run's cores, which count as taken until the assignment is dropped.
 pub type Assignment = Arc<[usize]>;
 
 #[derive(Default)]

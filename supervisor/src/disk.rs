@@ -1,8 +1,9 @@
-//! Keeps root out of the blocks that a file system reserves for it.
+//! Keeps the supervisor from writing into the disk blocks that a file system reserves for root.
 //!
-//! The broker reserves the room for what root writes. But root does not trust the broker, and
-//! another program can fill the disk meanwhile. The kernel would then let root go on writing, after
-//! which no file that the broker deleted would give it any room back.
+//! The broker reserves space for what the supervisor writes, but the supervisor does not trust the
+//! broker, and another program can fill the disk meanwhile. The kernel would let root go on
+//! writing. Files that the broker then deleted would only refill root's reserve, and free no space
+//! for the broker.
 
 use std::{
     fs::File,
@@ -13,7 +14,7 @@ use std::{
 /// Covers the file system's own bookkeeping, and the other threads that write at the same time.
 const MARGIN_BYTES: u64 = 4 << 20;
 
-/// Fails where an unprivileged account could not write `bytes` to the file system of `node`.
+/// Fails if an unprivileged account could not write `bytes` to the file system of `node`.
 pub fn check_room(node: impl AsFd, bytes: u64) -> io::Result<()> {
     let disk = rustix::fs::fstatvfs(node)?;
     if disk.f_bavail * disk.f_frsize < bytes + MARGIN_BYTES {
@@ -22,7 +23,7 @@ pub fn check_room(node: impl AsFd, bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// A file that finds the disk full when an unprivileged account would.
+/// A writer that fails with a full disk at the point where an unprivileged account would.
 pub struct Unprivileged<'a>(pub &'a File);
 
 impl Write for Unprivileged<'_> {

@@ -1,4 +1,5 @@
-//! Every failure is one of the interface's errors, and a fault names the step that met it.
+//! Turns every failure into an error of the supervisor's varlink interface, naming the step that
+//! failed.
 
 use std::{fmt::Display, io};
 
@@ -10,7 +11,7 @@ use tracing::error;
 pub type Result<T> = std::result::Result<T, Error>;
 
 pub trait Context<T> {
-    /// `step` completes "cannot …".
+    /// Turns an error into a fault with the message "cannot STEP: ERROR".
     fn context(self, step: impl Display) -> Result<T>;
 }
 
@@ -20,7 +21,7 @@ impl<T, E: Display> Context<T> for std::result::Result<T, E> {
     }
 }
 
-/// For a write that failed. A full disk has its own error, because waiting can mend it.
+/// Classifies a failed write. A full disk has its own error, because a later attempt can succeed.
 pub fn storage(step: impl Display, error: io::Error) -> Error {
     let reason = format!("cannot {step}: {error}");
     match error.kind() {
@@ -39,7 +40,7 @@ pub fn mismatch(mismatch: Mismatch) -> Error {
     Error::PolicyMismatch { reason }
 }
 
-/// Keeps the disk off the event loop, which every run's deadline depends on.
+/// Runs disk work on a thread, because every run's deadline depends on a responsive event loop.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

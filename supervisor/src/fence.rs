@@ -1,7 +1,7 @@
-//! A fence is a durable note that a run may have processes.
+//! A fence is a file on disk which records that a run may still have processes.
 //!
-//! It is written before the run's units start, and removed only on seeing their cgroup empty or
-//! gone, or a different boot. Until then the run's accounts are not used again.
+//! The fence is written before the run's units start. It is removed only when the run's cgroup is
+//! seen empty or gone, or the worker has rebooted. Until then, no other run gets the same accounts.
 
 use std::{
     collections::HashMap,
@@ -31,19 +31,20 @@ const FOLDER: &str = "/var/lib/stillmade/fences";
 const FORMAT_VERSION: u32 = 1;
 const RETRY: Duration = Duration::from_secs(5);
 
-/// The file is named after the run, so even an unreadable one says which cgroup to look at.
+/// The contents of a fence file. The file is named after the run, so even an unreadable fence
+/// identifies the cgroup to check.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Record {
     format_version: u32,
     boot_id: String,
-    /// Absent if the run was started as a spare.
+    /// A run that was started as a spare has no job yet, and so no execution ID.
     execution: Option<ExecutionId>,
     profile: String,
     uids: Vec<u32>,
 }
 
-/// The fences on disk.
+/// An in-memory list of the fence files, for reporting to the broker.
 #[derive(Default)]
 pub struct Fences(Mutex<HashMap<RunId, Fence>>);
 
@@ -79,7 +80,8 @@ impl Fences {
         Ok(())
     }
 
-    /// A spare's file stays as it is. After a crash, the broker asks for the run by its ID.
+    /// Records which job has taken a run. A spare's file is not rewritten, because after a crash
+    /// the broker looks a run up by the run's own ID.
     pub fn assign(&self, run: RunId, execution: ExecutionId, stillmade_uid: u32) {
         self.note(run, Some(execution));
         info!(message_id = journal::FENCE_WRITTEN, stillmade_uid, "Fenced run {run}");
@@ -93,7 +95,8 @@ impl Fences {
         self.table().insert(run, Fence { run, execution, obstacle: None });
     }
 
-    /// The removal is not synced: a fence that a power cut brings back is from another boot.
+    /// The removal needs no sync. If a power cut brings the fence back, its boot ID shows that the
+    /// run is over.
     fn release(&self, run: RunId, evidence: &str) -> Result<()> {
         match fs::remove_file(path(run)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -109,8 +112,8 @@ impl Fences {
     }
 }
 
-/// Ends a run and releases its fence. If that fails, a task keeps `held` and goes on trying.
-/// No process of `owners` may remain either, in any cgroup.
+/// Kills a run and releases its fence, provided that no process with a UID in `owners` remains in
+/// any cgroup. On failure, a background task keeps the `held` slots and retries.
 pub async fn retire<Slots: Send + 'static>(
     supervisor: &Arc<Supervisor>,
     run: RunId,
@@ -134,17 +137,18 @@ pub async fn retire<Slots: Send + 'static>(
 async fn try_retire(supervisor: &Supervisor, run: RunId, owners: &[u32]) -> Result<()> {
     let cgroup = Cgroup::of(run);
     cgroup.drain().await?;
-    // A slice stays frozen when it is empty, and systemd hangs if it starts a unit in one.
-    // This fails only where the cgroup is gone.
+    // A slice stays frozen when it is empty, and systemd hangs if it starts a unit in a frozen
+    // slice. The thaw fails only if the cgroup is gone.
     let _ = cgroup.thaw();
     supervisor.systemd.stop(&Names::of(run).slice).await?;
-    // A start that was still pending could have filled it again before the stop.
+    // A unit whose start was still pending could have entered the cgroup before the slice stopped.
     cgroup.drain().await?;
     strays::expect_none(owners).await?;
     supervisor.fences.release(run, "its cgroup is empty")
 }
 
-/// Retires the runs of an earlier supervisor. A live job is never adopted.
+/// Retires every run that an earlier supervisor process left behind. A running job is killed, never
+/// adopted.
 pub async fn retire_leftovers(supervisor: &Arc<Supervisor>) -> Result<()> {
     let boot = boot_id()?;
     let mut retirements = Vec::new();
@@ -167,16 +171,17 @@ pub async fn retire_leftovers(supervisor: &Arc<Supervisor>) -> Result<()> {
             record.as_ref().is_none_or(|record| record.uids.contains(&account.uid))
         });
         supervisor.fences.note(run, execution);
-        // Nobody has watched this run since the crash, so its accounts are searched too.
+        // Nobody has watched this run since the crash, so look for its accounts' processes outside
+        // the cgroup too.
         let owners = record.map(|record| record.uids).unwrap_or_default();
         retirements.push(retire(supervisor, run, held, owners).instrument(span));
     }
-    // Whatever stays fenced has been logged, and keeps its slot.
+    // Errors need no handling here: a run that stays fenced has been logged, and keeps its slot.
     futures_util::future::join_all(retirements).await;
     Ok(())
 }
 
-/// `None` if a crash cut the write short.
+/// Returns `None` for an unreadable fence, such as one whose write was cut short by a crash.
 fn read(file: &Path) -> Option<Record> {
     serde_json::from_slice(&fs::read(file).ok()?).ok()
 }

@@ -1,4 +1,5 @@
-//! The supervisor's end of a gate, and what the kernel says about it.
+//! Talks to a gate, the process that is PID 1 of a sandbox, and reads what the kernel reports about
+//! that process.
 
 use std::{
     fs,
@@ -36,9 +37,10 @@ pub struct Gate {
     pub role: Role,
     pub account: Account,
     channel: Stream,
-    /// This tells of the gate's death without a read from the channel.
+    /// The gate's own process, whose pidfd shows its death without a read from the channel.
     itself: Watched,
-    /// Once the gate has settled: its child, which is to become the first command.
+    /// The child that will become the first command. The gate forks the child during
+    /// [`Gate::settle`].
     child: Option<Watched>,
 }
 
@@ -109,7 +111,7 @@ impl Gate {
         poll(&mut Vec::from_iter(exits), Some(&Timespec::default())) == Ok(0)
     }
 
-    /// Of the gate or of its waiting child.
+    /// Returns a future that completes when the gate or its waiting child dies.
     pub fn death(&self) -> Result<impl Future<Output = ()> + use<>> {
         let exit = |process: &Watched| {
             let pidfd = kernel::register(process.duplicate()?.into(), Interest::READABLE);
@@ -120,8 +122,10 @@ impl Gate {
         Ok(async { _ = select_all(exits).await })
     }
 
-    /// Reading by PID is safe: had the gate died and its PID been reused, there would be nobody
-    /// to release, and the gate does not reap its child before that.
+    /// Collects the facts for the verdict on the gate's process.
+    ///
+    /// Reusing a PID cannot fool this check. If the gate has died, there is no gate left to
+    /// release, and the gate does not reap its child before the release.
     pub fn observe_process(&self, worker_mounts: &str) -> Result<Process> {
         let inode = |process: &str, kind| {
             let path = format!("/proc/{process}/ns/{kind}");
@@ -139,7 +143,7 @@ impl Gate {
             *gate = inode(&self.itself.pid.to_string(), *kind)?;
             *worker = inode("1", *kind)?;
             *supervisor = inode("self", *kind)?;
-            // A process that cannot be read has ended.
+            // A process whose namespace cannot be read has ended, and so is not a member.
             let is_member = |pid: &&u32| inode(&pid.to_string(), *kind).is_ok_and(|it| it == *gate);
             let others = everyone.iter().filter(|_| JOINABLE.contains(kind)).filter(is_member);
             *members = others.filter_map(|pid| read(&format!("/proc/{pid}/cgroup")).ok()).collect();
@@ -178,7 +182,8 @@ impl Gate {
         })
     }
 
-    /// The one step that lets a job's code run. Only the policy's verdicts yield its arguments.
+    /// Lets the job's code run. The unnamed argument is proof that the sandbox passed the policy's
+    /// checks.
     pub async fn release(
         &mut self,
         _: (Enclosed, &Limits),
@@ -191,7 +196,8 @@ impl Gate {
         sent.context("release the gate")?.context("release the gate")
     }
 
-    /// `None` once the gate is dead or makes no sense. Cancelling this loses nothing.
+    /// Returns `None` if the gate has died or sent a malformed report. Cancelling the future loses
+    /// no report.
     pub async fn next_report(&mut self) -> Option<Report> {
         tokio::select! {
             biased;
@@ -205,7 +211,8 @@ impl Gate {
     }
 }
 
-/// Before its release, only the gate itself speaks, and it answers each order once.
+/// Waits for the answer to an order. No job code runs before the release, so the next report can
+/// only be the gate's answer.
 async fn await_answer(channel: &mut Stream, step: &str) -> Result<Option<OwnedFd>> {
     match timeout(READY_TIMEOUT, receive(channel)).await.context(step)? {
         Some((Report::Broken { reason }, _)) => Err(reason).context(step),

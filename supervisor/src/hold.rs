@@ -1,4 +1,5 @@
-//! A run's units, from their start until their gates let go. No code of the job runs meanwhile.
+//! A held run: its units have started, and their gates wait for the release. None of the job's code
+//! runs in this phase.
 
 use std::{
     io, mem,
@@ -42,7 +43,8 @@ use crate::{
 
 const DISPLAY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// All that a run's units are made from. Nothing here is particular to one job.
+/// Everything needed to start a run's units. Nothing here is specific to a job, so a spare run can
+/// start before its job is known.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Template {
     pub profile: Profile,
@@ -52,15 +54,15 @@ pub struct Template {
 pub struct Hold {
     pub run: RunId,
     pub template: Template,
-    /// In the order of the profile's roles.
+    /// One gate for each of the profile's roles, in the same order, so the job's gate is first.
     gates: Vec<Gate>,
     runtime_device: u64,
     cgroup: Cgroup,
     scratch: Scratch,
     cores: Arc<Cores>,
-    /// A display writes to it once it can show a window.
+    /// The display writes to this pipe once it can show a window.
     display_signal: Option<OwnedFd>,
-    /// What the broker is told, and the descriptors that this refers to.
+    /// The reply to `Prepare`, and the descriptors that the reply refers to by index.
     pub reply: Option<(Prepared, Vec<OwnedFd>)>,
 }
 
@@ -69,7 +71,7 @@ impl Template {
         Self { profile: self.profile.while_held(), ..self }
     }
 
-    /// Puts a run's IDs on every journal entry.
+    /// Returns a span that puts the run's IDs on every journal entry.
     pub fn span(&self, run: Option<RunId>, execution: Option<ExecutionId>) -> Span {
         info_span!(
             parent: None,
@@ -83,7 +85,8 @@ impl Template {
 }
 
 impl Hold {
-    /// A spare has no execution. After an error, the run has been retired or is still fenced.
+    /// Writes a fence, then starts the run's units. `execution` is `None` for a spare. After an
+    /// error, the run has been retired or is still fenced.
     pub async fn start(
         supervisor: &Arc<Supervisor>,
         slot: Slot,
@@ -103,7 +106,8 @@ impl Hold {
             match fenced.await {
                 Ok(hold) => Ok((hold, slot)),
                 Err(error) => {
-                    // No job code has run, so the first failure is the one to report.
+                    // Report the original error. No job code has run, and a failure to retire the
+                    // run is logged.
                     let _ = fence::retire(supervisor, run, slot, Vec::new()).await;
                     Err(error)
                 }
@@ -112,7 +116,7 @@ impl Hold {
         start.instrument(template.span(Some(run), execution)).await
     }
 
-    /// Gives the units all that needs no job, so that little is left for their release.
+    /// Does all the set-up that does not depend on the job, so that the release is quick.
     async fn furnish(
         supervisor: &Supervisor,
         run: RunId,
@@ -168,7 +172,8 @@ impl Hold {
             display_signal,
             reply,
         };
-        // So that no job is handed a spare that was wrong from its start.
+        // The release checks again. Checking now keeps a sandbox that was wrong from the start from
+        // waiting as a spare.
         let _ = hold.check_surroundings(isolated, &[], &gate::worker_mounts()?)?;
         for gate in &mut hold.gates {
             if gate.role == Role::Job {
@@ -182,6 +187,7 @@ impl Hold {
         Ok(hold)
     }
 
+    /// Whether this run can serve a job that needs `template`.
     pub fn suits(&self, template: &Template) -> bool {
         self.template == template.while_held() && self.gates.iter().all(Gate::is_alive)
     }
@@ -190,7 +196,8 @@ impl Hold {
         self.gates[0].death()
     }
 
-    /// No gate goes on until every unit has passed every check again.
+    /// Attaches the job's trees and starts its commands. No gate is released until every unit has
+    /// passed every check again.
     pub async fn release(
         mut self,
         systemd: &Manager,
@@ -207,7 +214,8 @@ impl Hold {
         let isolated = check_processes(self.run, &self.gates, &worker_mounts)?;
         if !trees.is_empty() {
             self.scratch.attach(&isolated[0], profile, &self.gates[0], trees).await?;
-            // Only an overlay is a new file system, so other jobs need no second reading.
+            // An overlay is a new file system, so the worker's mount table must be read again.
+            // Other trees are only bind mounts.
             if profile.overlays_source {
                 worker_mounts = gate::worker_mounts()?;
             }
@@ -219,7 +227,7 @@ impl Hold {
         self.scratch.list_cores(&cores)?;
 
         let sandbox = Arc::new(Sandbox::new(self.cgroup, self.scratch, cores)?);
-        // The job goes last, so that it finds its display ready.
+        // The job's gate is released last, so that the job finds its display ready.
         for (gate, enclosed) in self.gates.iter_mut().zip(enclosed).rev() {
             let proof = (enclosed, &limits);
             let Some(signal) = self.display_signal.take_if(|_| gate.role == Role::Display) else {
@@ -235,8 +243,11 @@ impl Hold {
         Ok((sandbox, self.gates, limits))
     }
 
-    /// The mounts of each gate, and the limits of all. `worker_mounts` must be newer than the run's
-    /// file systems, which get the device numbers of any that the worker has unmounted.
+    /// Checks each gate's mounts and the run's limits.
+    ///
+    /// `worker_mounts` must have been read after the run's file systems were created. The kernel
+    /// reuses device numbers, so an older table could make a new file system look like one of the
+    /// worker's.
     fn check_surroundings(
         &self,
         isolated: Vec<Isolated>,
@@ -286,7 +297,7 @@ fn check_processes(run: RunId, gates: &[Gate], worker_mounts: &str) -> Result<Ve
     gates.iter().map(check).collect()
 }
 
-/// Returns how it ended, if it did not become ready.
+/// Waits until the display is ready. Returns how the display ended if it failed or was too slow.
 async fn await_display(gate: &mut Gate, ready: OwnedFd) -> Result<Option<Ending>> {
     let mut ready = pipe::Receiver::from_owned_fd(ready).context("hear from the display")?;
     let wait = async {
@@ -304,7 +315,8 @@ async fn await_display(gate: &mut Gate, ready: OwnedFd) -> Result<Option<Ending>
     Ok(timeout(DISPLAY_TIMEOUT, wait).await.unwrap_or(Some(late)))
 }
 
-/// Returns the broker's ends, and the job's. The job owns them, or it could not open `/dev/stdout`.
+/// Returns the broker's ends of the pipes, then the job's ends. The job's account must own the
+/// pipes, or the job could not open `/dev/stdout`.
 fn make_pipes(profile: &Profile, uid: u32) -> io::Result<(Vec<OwnedFd>, Vec<OwnedFd>)> {
     let pipe = || {
         let (reader, writer) = io::pipe()?;

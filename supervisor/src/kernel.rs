@@ -1,5 +1,5 @@
-//! Reads the kernel's own files, and lets the event loop wait on them. This is the daemon's only
-//! `unsafe`.
+//! Reads files in `/proc`, and lets the event loop wait on kernel files. This file holds the
+//! supervisor's only `unsafe` block.
 
 use std::{
     fs::{self, File},
@@ -9,7 +9,8 @@ use std::{
 
 use tokio::io::{Interest, unix::AsyncFd};
 
-/// These files claim to be empty, so `fs::read` would ask their size and then start with tiny reads.
+/// Reads a file in `/proc` or `/sys`. Such files report a size of zero, which would make `fs::read`
+/// start with many tiny reads.
 pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(8 << 10);
     File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;

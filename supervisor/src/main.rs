@@ -1,6 +1,8 @@
-//! The root half of the worker. It trusts neither the jobs nor the broker.
+//! The supervisor: the root daemon that starts, checks, freezes, captures and ends sandboxes. It
+//! trusts neither the jobs nor the broker.
 //!
-//! There is no orderly shutdown: its units die with it, and the next start retires their fences.
+//! There is no orderly shutdown. systemd stops the jobs' units together with the supervisor, and
+//! the next start retires the runs that still have fences.
 
 mod capture;
 mod cgroup;
@@ -77,7 +79,8 @@ async fn serve(config: Config) -> Result<()> {
         trees: staging::Cache::default(),
         broker,
     });
-    // Before readiness, so that nobody takes a missing fence for a finished run.
+    // Retire old runs before serving calls, or the broker could take a fence that is not listed yet
+    // for a finished run.
     fence::retire_leftovers(&supervisor).await?;
     error::blocking(staging::remove_leftovers).await?;
     daemon::notify_ready().context("notify systemd")?;

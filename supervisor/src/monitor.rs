@@ -1,6 +1,6 @@
-//! Watches a released run until its commands end, and kills it at a limit.
+//! Watches a released run until its commands end, and kills the run if it reaches a limit.
 //!
-//! It is a task of its own, so the deadline holds whatever the broker does or fails to do.
+//! The monitor is a separate task, so the deadline holds whatever the broker does or fails to do.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,17 +19,20 @@ use tracing::info;
 
 use crate::{Supervisor, gate::Gate, sandbox::Sandbox};
 
-/// A full tmpfs raises no event, so the limits are sampled. A job's own end never waits for this.
+/// A full tmpfs raises no event, so the limits are polled. The end of a command is reported at
+/// once, and does not wait for this interval.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_SILENCE: Duration = Duration::from_secs(15);
 const MAX_FREEZE: Duration = Duration::from_secs(60);
 
-/// Whether a run that ended this way was left alive, to be captured.
+/// Whether the commands ended without being killed by the monitor. Such a run stays alive so that
+/// its outputs can be captured.
 pub fn is_natural(ending: &Ending) -> bool {
     matches!(ending.cause, Cause::Exited | Cause::Signaled | Cause::NotStarted)
 }
 
-/// Never returns: a gate exits when its channel closes, and must stay for the capture.
+/// Publishes the run's progress and ending. The task never returns, because dropping the gates
+/// would make them exit before the capture.
 pub async fn watch(
     supervisor: Arc<Supervisor>,
     sandbox: Arc<Sandbox>,
@@ -40,10 +43,12 @@ pub async fn watch(
     let mut ending = await_ending(&sandbox, &mut gates, wall, &progress).await;
     sandbox.ended.get_or_init(Instant::now);
     if !is_natural(&ending) {
-        // Stop kills again, and is what confirms it.
+        // A failure can be ignored, because the `Stop` call kills the run again and confirms the
+        // result.
         let _ = sandbox.cgroup.kill();
     }
-    // systemd ends a run's units before the supervisor's own, and the job is not to blame.
+    // When systemd stops the supervisor, it stops the run's units first. A gate lost that way is
+    // not the job's fault.
     let was_cut_off = matches!(ending.cause, Cause::GateLost | Cause::DisplayLost);
     if was_cut_off && supervisor.systemd.is_stopping_us().await {
         ending = Ending::new(Cause::Stopping);
@@ -70,7 +75,7 @@ async fn await_ending(
 ) -> Ending {
     let mut last_heard = vec![Instant::now(); gates.len()];
     loop {
-        // The display comes first, because its end explains the job's.
+        // Poll the display before the job, because a lost display explains why the job ended.
         let reports = gates.iter_mut().enumerate().rev().map(|(index, gate)| {
             Box::pin(async move { (index, gate.role, gate.next_report().await) })
         });
@@ -88,7 +93,7 @@ async fn await_ending(
         if frozen_for.is_some() {
             last_heard.fill(Instant::now());
         }
-        // A breach comes first, because it explains whatever the job did next.
+        // A limit that was reached takes precedence, because it explains whatever the job did next.
         return match (sandbox.breach(), reported) {
             (Ok(Some(breach)), _) => breach,
             (Err(error), _) => Ending::with_detail(Cause::Fault, error),
@@ -121,7 +126,7 @@ fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Opti
     })
 }
 
-/// `None` while the display runs.
+/// Interprets a report from the display's gate. Returns `None` while the display is running.
 pub fn display_ending(report: Option<Report>) -> Option<Ending> {
     let detail = match report {
         Some(Report::Running { .. }) => return None,

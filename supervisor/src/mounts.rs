@@ -1,7 +1,9 @@
-//! Makes a run's scratch, and attaches it and the staged trees to its held units.
+//! Creates a run's scratch, the one tmpfs that holds everything a job can write, and attaches
+//! scratch and the staged trees to the run's units.
 //!
-//! It happens on short-lived threads, in a mount namespace that no process stays in. So scratch is
-//! in no process's mount table but the job's, and lives exactly as long as it is held open.
+//! The work is done on short-lived threads, in a mount namespace in which no process stays. Scratch
+//! therefore appears only in the job's mount table, and exists only as long as something holds it
+//! open.
 
 use std::{
     fs::{self, File, Permissions},
@@ -46,7 +48,7 @@ const INERT: MountAttrFlags =
 pub const SEALED: MountFlags =
     MountFlags::RDONLY.union(MountFlags::NOSUID).union(MountFlags::NODEV);
 
-/// What one role is to see.
+/// The mounts to add to and remove from one role's unit, with the pidfd of the unit's gate.
 pub struct View {
     pub role: Role,
     pub account: Account,
@@ -59,7 +61,7 @@ pub struct View {
 pub struct Loose {
     pub mount: OwnedFd,
     pub point: &'static str,
-    /// The flags that it gets in place of its own.
+    /// If set, the mount is remounted with these flags once it is attached.
     pub restriction: Option<MountFlags>,
 }
 
@@ -67,13 +69,16 @@ pub struct Scratch {
     /// The job's `/work`.
     pub work: File,
     pub device: u64,
-    /// The namespace in which all of it is mounted. An overlay can be made only there.
+    /// The mount namespace in which the whole tmpfs is mounted. An overlay can be created only
+    /// there.
     assembly: Arc<File>,
-    /// What every role sees at [`cores::ONLINE_FILE`]. It is empty until the run is released.
+    /// The file that every role sees at [`cores::ONLINE_FILE`]. It is empty until the run is
+    /// released.
     core_list: File,
 }
 
-/// Gives each unit all of its mounts but the trees. Each role has folders of its own in one tmpfs.
+/// Creates scratch, and gives each unit every mount except the staged trees. Each role gets its own
+/// folders in the one tmpfs.
 pub async fn furnish(_: &[Isolated], profile: Profile, mut views: Vec<View>) -> Result<Scratch> {
     in_own_namespace(move || {
         let (scratch, mounts) = assemble(&profile, &mut views).context("make scratch")?;
@@ -104,7 +109,8 @@ impl Scratch {
             let mounts = mounts_of_trees(&profile, &account, &trees).context("mount the trees")?;
             setns(gate, CloneFlags::CLONE_NEWNS).context("enter the unit")?;
             mounts.into_iter().try_for_each(Loose::attach)?;
-            // The trees are clones of a mount that follows the worker's.
+            // The trees were cloned from a mount that receives the worker's mount events, which
+            // must not reach the job.
             set_propagation(MountPropagationFlags::PRIVATE)
         })
         .await
@@ -123,13 +129,15 @@ pub async fn in_own_namespace<T: Send + 'static>(
 ) -> Result<T> {
     on_own_thread(|| {
         unshare(CloneFlags::CLONE_NEWNS).context("make a mount namespace")?;
-        // A run keeps this copy of the worker's mounts, which must not pin what is unmounted there.
+        // The run keeps this copy of the worker's mount table. Unmounts must propagate to the copy,
+        // or it would keep the worker's file systems busy.
         set_propagation(MountPropagationFlags::DOWNSTREAM).and_then(|()| work())
     })
     .await
 }
 
-/// A thread that has changed its namespace cannot go back to a pool.
+/// Runs `work` on a new thread, because a thread that has changed its namespace must not return to
+/// a pool.
 async fn on_own_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -180,9 +188,9 @@ fn mounts_of_role(View { role, account, channels, .. }: &mut View) -> io::Result
     }
     add(clone(CORE_LIST.as_ref())?, cores::ONLINE_FILE, Some(SEALED));
     let inert_devices = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-    // Terminals come from one pool for the whole worker.
+    // Limit the job's pseudo-terminals, because they come from one pool for the whole worker.
     add(create("devpts", &[("max", "32"), ("ptmxmode", "666")], inert_devices)?, "/dev/pts", None);
-    // Those in scratch need a folder to cover.
+    // A channel that is mounted inside scratch needs a folder as its mount point.
     channels.iter().try_for_each(|channel| fs::create_dir_all(within(*role, channel.point)))?;
     mounts.append(channels);
     Ok(mounts)
@@ -216,7 +224,7 @@ fn mounts_of_trees(
     Ok(mounts)
 }
 
-/// Joins the unit, and completes its view.
+/// Enters the unit's namespaces, removes the surplus mounts and attaches `mounts`.
 fn move_in(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> {
     setns(gate, CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS).context("enter the unit")?;
     sethostname(layout::HOSTNAME).context("name the job's host")?;
@@ -224,7 +232,8 @@ fn move_in(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> 
     set_propagation(MountPropagationFlags::PRIVATE)?;
     for point in surplus {
         match unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-            // It went with its parent. In any case, the verdict on the final table decides.
+            // The mount may have gone with its parent. Either way, the final mount table is
+            // checked.
             Ok(()) | Err(Errno::NOENT | Errno::INVAL) => {}
             Err(error) => return Err(error).context(format!("unmount {point}")),
         }

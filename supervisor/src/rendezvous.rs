@@ -30,8 +30,9 @@ pub struct Rendezvous {
 }
 
 impl Rendezvous {
-    /// Only root can enter the socket's folder, so only the unit that it is bound into reaches it.
-    /// A gate with the wrong account may connect too, so that the verdict can name that fault.
+    /// Only root can enter the socket's folder, so the only other way to the socket is the unit's
+    /// bind mount. The socket's mode lets any account connect, so that the verdict can report a
+    /// gate that has the wrong account.
     pub fn open(service: &str) -> io::Result<Self> {
         let path = unit::gate_socket(service);
         let rendezvous = Self { service: service.into(), listener: UnixListener::bind(&path)? };
@@ -39,7 +40,7 @@ impl Rendezvous {
         Ok(rendezvous)
     }
 
-    /// The socket closes after this one connection, which is before any of the job's code runs.
+    /// Accepts one connection and closes the socket, before any of the job's code runs.
     pub async fn accept(self, systemd: &Manager) -> Result<UnixStream> {
         const STEP: &str = "hear from the gate";
         let unit_ended = async {
@@ -49,7 +50,8 @@ impl Rendezvous {
             }
         };
         tokio::select! {
-            // A gate that connected and then ended has left its reason on the socket.
+            // Prefer the connection, because a gate that connected and then exited has written its
+            // reason there.
             biased;
             accepted = timeout(READY_TIMEOUT, self.listener.accept()) => {
                 Ok(accepted.context(STEP)?.context(STEP)?.0)

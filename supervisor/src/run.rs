@@ -1,4 +1,5 @@
-//! One sandbox, from its fence to its teardown. Each verb is allowed only in its phase.
+//! A run is one sandbox, from writing its fence to tearing it down. The broker's calls move a run
+//! through its phases, and each call is refused outside its own phase.
 
 use std::{collections::BTreeMap, fs::File, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 
@@ -28,20 +29,20 @@ use crate::{
 pub struct Run {
     id: RunId,
     slot: Slot,
-    /// Puts the run's IDs on every journal entry.
+    /// This span puts the run's IDs on every journal entry.
     pub span: Span,
     template: Template,
     supervisor: Arc<Supervisor>,
     trees: BTreeMap<TreeMount, Arc<Tree>>,
     phase: Phase,
-    /// What the latest capture found, for `copy_files`.
+    /// The files that the latest capture found, which `copy_files` refers to by index.
     captured: Vec<OutputFile>,
 }
 
 enum Phase {
     Held(Box<Held>),
     Released(Live),
-    /// A step failed. Only Stop remains.
+    /// The release failed, so `Stop` is the only call still allowed.
     Spoilt,
 }
 
@@ -57,8 +58,9 @@ struct Live {
 }
 
 impl Live {
-    /// Whether the kernel shows that no process of the job is left: under a confirmed freeze, the
-    /// run's one task is its gate. A gate that had died would have taken all others with it.
+    /// Whether the kernel shows that none of the job's processes is left: the run is frozen and has
+    /// at most one task. That task must be the gate, because the death of PID 1 kills all the
+    /// others.
     fn is_spent(&self) -> bool {
         self.progress.borrow().ending.as_ref().is_some_and(monitor::is_natural)
             && self.sandbox.cgroup.counter("cgroup.events", "frozen ").is_ok_and(|it| it == 1)
@@ -66,7 +68,7 @@ impl Live {
     }
 }
 
-/// The monitor holds the gates' channels.
+/// Aborting the monitor closes the gates' sockets, which makes the gates exit.
 impl Drop for Live {
     fn drop(&mut self) {
         self.monitor.abort();
@@ -74,7 +76,8 @@ impl Drop for Live {
 }
 
 impl Run {
-    /// Also returns the reply, and the descriptors that it refers to.
+    /// Takes a spare run or starts a new one. Also returns the reply to `Prepare`, and the
+    /// descriptors that the reply refers to.
     pub async fn prepare(
         supervisor: &Arc<Supervisor>,
         request: Prepare,
@@ -98,7 +101,8 @@ impl Run {
                 (spare, slot)
             }
             None => {
-                // A run that will not end keeps its slot, and this job has lost nothing.
+                // If the slot's earlier run cannot be retired, that run keeps the slot. The new job
+                // has not started, so the broker can try again.
                 let busy = |_| Error::Busy { profile: profile.name.into() };
                 let slot = spare::clear(supervisor, slot).await.map_err(busy)?;
                 Hold::start(supervisor, slot, template, device, Some(execution)).await?
@@ -112,7 +116,8 @@ impl Run {
         Ok((run, prepared, descriptors))
     }
 
-    /// A batch that fails discards its tree, and leaves the run as it was.
+    /// Adds a batch of entries to a tree. A batch that fails discards the unfinished tree, and
+    /// leaves the rest of the run unchanged.
     pub async fn stage(&mut self, request: Stage, contents: File) -> Result<Staged> {
         let Stage { mount, tree: digest, entries, offset, last } = request;
         let Phase::Held(held) = &mut self.phase else { return Err(self.out_of_order()) };
@@ -255,7 +260,7 @@ impl Run {
                 self.resume(capture).and(Err(error))
             }
             Err(error) => {
-                // A run that may be outside its profile is never thawed.
+                // The run may have broken its profile, so kill it without a thaw.
                 let _ = sandbox.cgroup.kill();
                 Err(error)
             }
@@ -294,12 +299,14 @@ impl Run {
                 live.monitor.abort();
                 let _ = live.sandbox.cgroup.kill();
             }
-            // The counters go with the slice, so they are read first.
+            // Read the usage now, because the counters disappear with the slice.
             usage = live.sandbox.usage().ok();
         }
-        // These are ordered to outlive the unit that saves the sessions, which may be waiting for this.
+        // A session's units are ordered to stop after `stillmade-sessions.service`, which may
+        // itself be waiting for this call. Bypass that order to avoid a deadlock.
         for role in template.profile.roles.iter().filter(|_| template.profile.has_display()) {
-            // Only retiring the run decides whether it is gone.
+            // A failure can be ignored, because retiring the run checks that its processes are
+            // gone.
             let _ = supervisor.systemd.stop_out_of_turn(&Names::of(id).service(*role)).await;
         }
         let remains = Box::new((phase, trees));
@@ -313,7 +320,8 @@ impl Run {
         Ok(Stopped { usage })
     }
 
-    /// The sandbox, if `capture` is its current freeze, and how long that has lasted.
+    /// Returns the sandbox and how long it has been frozen, provided that `capture` is the current
+    /// freeze.
     fn frozen_for(&self, capture: CaptureId) -> Result<(&Arc<Sandbox>, Duration)> {
         let Phase::Released(Live { sandbox, .. }) = &self.phase else {
             return Err(self.out_of_order());

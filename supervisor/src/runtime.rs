@@ -1,4 +1,5 @@
-//! Has runtimes sealed, removes them, and mounts each once, after checking its digest.
+//! Installs, removes and mounts runtime images. An image is mounted once for all jobs, after its
+//! digest has been checked.
 
 use std::{
     collections::HashSet,
@@ -29,12 +30,12 @@ const SEALER: &str = "/usr/libexec/stillmade/seal-runtime";
 pub struct Runtimes {
     /// The images that have been hashed since this process started.
     verified: Mutex<HashSet<Digest>>,
-    /// Held while the folder of images changes.
+    /// This lock is held while the folder of images changes.
     writing: Mutex<()>,
 }
 
 impl Runtimes {
-    /// Returns the device that it is mounted from.
+    /// Mounts the image unless it is mounted already, and returns the mount's device number.
     pub async fn mount(&self, systemd: &Manager, digest: Digest) -> Result<u64> {
         let (image, root) = (image_path(digest), unit::runtime_root(digest));
         let mut verified = self.verified.lock().await;
@@ -52,7 +53,8 @@ impl Runtimes {
         device_at(&root).ok_or("nothing is mounted").context(format!("use {root}"))
     }
 
-    /// The release is parsed by a process of its own, which ends with the work.
+    /// Verifies a release and stores its image. A short-lived child process does the work, which
+    /// keeps the parser out of the daemon.
     pub async fn seal(&self, systemd: &Manager, release: File) -> Result<SealedRuntime> {
         const STEP: &str = "seal the runtime";
         let _turn = self.writing.lock().await;
@@ -60,7 +62,8 @@ impl Runtimes {
             blocking(|| Command::new(SEALER).stdin(release).output().context(STEP)).await?;
         let runtime = serde_json::from_slice::<Result<Digest>>(&answer.stdout).context(STEP)??;
         info!(message_id = journal::RUNTIME_SEALED, stillmade_runtime = %runtime, "Sealed runtime {runtime}");
-        // A mount would go on showing the file that was replaced.
+        // Unmount the old image, because an existing mount would go on showing the file that was
+        // replaced.
         let mut verified = self.verified.lock().await;
         systemd.stop(&unit::runtime_unit(runtime)).await?;
         verified.insert(runtime);

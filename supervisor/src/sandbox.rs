@@ -1,4 +1,4 @@
-//! A released run, as its monitor and its connection both see it.
+//! The state of a released run that the monitor task and the connection share.
 
 use std::sync::{Mutex, OnceLock};
 
@@ -49,7 +49,7 @@ impl Sandbox {
         *self.freeze.lock().expect("a panic aborts") = capture.map(|id| (id, Instant::now()));
     }
 
-    /// A limit that any of the run's processes has met, even if the job went on regardless.
+    /// Returns the limit that the run has reached, if any, even if the job carried on regardless.
     pub fn breach(&self) -> Result<Option<Ending>> {
         let scratch = fstatvfs(&self.scratch.work).context("measure scratch")?;
         let cause = if self.cgroup.counter("memory.events", "oom_kill ")? > 0 {

@@ -1,6 +1,8 @@
-//! The supervisor's one-shot that seals the release on its standard input, and answers in JSON.
+//! A helper program that verifies the runtime release on its standard input, stores the image, and
+//! prints the result as JSON.
 //!
-//! The copy has no name until it is whole, verified and on disk, so no failure leaves anything.
+//! The copy has no file name until it is complete, verified and synced, so a failure leaves no
+//! partial image.
 
 mod disk;
 
@@ -56,13 +58,14 @@ fn seal() -> io::Result<Result<Digest, Error>> {
     Ok(Ok(found))
 }
 
-/// A link cannot replace a damaged image, and a rename needs a name to start from.
+/// Gives the copy its name in two steps. A link cannot replace a damaged image, and a rename needs
+/// a name to start from.
 fn publish(copy: &File, digest: Digest) -> io::Result<()> {
     fchmod(copy, Mode::from_raw_mode(0o444))?;
     copy.sync_all()?;
     let (unnamed, draft) =
         (format!("/proc/self/fd/{}", copy.as_raw_fd()), format!("{FOLDER}/.new"));
-    // Only a crash leaves one.
+    // A file with the temporary name exists only after a crash.
     let _ = fs::remove_file(&draft);
     linkat(CWD, unnamed, CWD, &draft, AtFlags::SYMLINK_FOLLOW)?;
     fs::rename(draft, image_path(digest))?;

@@ -1,5 +1,5 @@
-//! A slot is an account for each role. Its holder has those UIDs alone, until the run's fence is
-//! released.
+//! A slot is the right to run one sandbox, with one account for each of the profile's roles. No
+//! other run uses those accounts until the run's fence is released.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -15,7 +15,8 @@ use crate::{
     spare::Spent,
 };
 
-/// The broker keeps its own queue, so this only covers a run that is ending, or a spare's start.
+/// How long to wait for a free slot. The broker queues the jobs, so the wait only has to cover a
+/// run that is ending or a spare that is starting.
 const WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -39,9 +40,9 @@ impl Account {
 }
 
 pub struct Contents {
-    /// In the order of the profile's roles.
+    /// One account for each of the profile's roles, in the same order.
     pub accounts: Vec<Account>,
-    /// Whoever takes the slot must use this run or retire it, since it has the accounts.
+    /// A run that still uses the accounts. Whoever takes the slot must use that run or retire it.
     pub occupant: Option<Occupant>,
 }
 
@@ -59,9 +60,10 @@ impl Occupant {
     }
 }
 
+/// Exclusive use of a slot, until the guard is dropped.
 pub type Slot = OwnedMutexGuard<Contents>;
 
-/// A slot that may be free or taken.
+/// A reference to a slot, whether the slot is free or taken.
 #[derive(Clone)]
 pub struct Seat(Arc<Mutex<Contents>>);
 
@@ -99,8 +101,9 @@ impl Slots {
         Ok(Self(slots))
     }
 
-    /// Prefers a spare that suits, and then an empty slot. Among equals it is the first slot, whose
-    /// account most likely has the job's trees staged. No spare suits a fresh job.
+    /// Takes a free slot, preferring one with a suitable spare and then an empty one. Ties go to
+    /// the first slot, whose account is the most likely to have the job's trees cached. With
+    /// `is_fresh`, no spare is suitable.
     pub async fn acquire(&self, template: &Template, is_fresh: bool) -> Result<Slot> {
         let name = template.profile.name;
         let seats = self.0.get(name);
@@ -118,7 +121,8 @@ impl Slots {
         first.map(|(slot, ..)| slot).map_err(|_| Error::Busy { profile: name.into() })
     }
 
-    /// Takes the free slots that a fence from before this start may still be using.
+    /// Takes the free slots whose accounts may still be in use by a run of an earlier supervisor
+    /// process.
     pub fn reserve(&self, may_be_in_use: impl Fn(&Account) -> bool) -> Vec<Slot> {
         let free = self.0.values().flatten().filter_map(Seat::try_take);
         free.filter(|slot| slot.accounts.iter().any(&may_be_in_use)).collect()

@@ -1,6 +1,8 @@
-//! What a slot does between jobs: it clears the last run away, and holds the next at its gate.
+//! Between jobs, a slot retires its last run and starts a spare: a run that waits at its gate, so
+//! that the next job need not wait for systemd.
 //!
-//! The next is started as the last was, since that is the best guess. One job may take it.
+//! A spare has the last run's profile and runtime, which is the best guess at the next job. Each
+//! spare serves at most one job.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,19 +20,20 @@ use crate::{
     staging,
 };
 
-/// On a busy processor, systemd's work on units would delay the last job's receipt. The next job
-/// never waits for this, since it takes the slot as it finds it.
+/// How long a slot waits before its work between jobs. On a busy processor, systemd's work on units
+/// would delay the last job's receipt. The next job never waits for this delay, because it takes
+/// the slot in whatever state the slot is.
 const RECEIPT_FIRST: Duration = Duration::from_millis(25);
 
-/// A run that is over, and still fenced.
+/// A run whose job is over, but whose fence has not been released yet.
 pub struct Spent {
     pub run: RunId,
     pub span: Span,
-    /// Its scratch and its trees.
+    /// The run's scratch and staged trees, which are kept until the run has been retired.
     pub remains: Box<dyn Send + Sync>,
 }
 
-/// Frees the slot at once.
+/// Frees the slot at once, and starts a spare in it in the background.
 pub fn restock(supervisor: Arc<Supervisor>, slot: Slot, template: Template) {
     let (last, seat) = (slot.occupant.as_ref().map(Occupant::run), Seat::vacate(slot));
     tokio::spawn(async move {
@@ -46,7 +49,8 @@ pub fn restock(supervisor: Arc<Supervisor>, slot: Slot, template: Template) {
     });
 }
 
-/// Ends when a job has had the slot, or the spare has died. Only age gets a spare a successor.
+/// Keeps a spare in the slot until a job takes the slot or the spare dies. Only a spare that has
+/// grown too old is replaced.
 async fn keep(
     supervisor: &Arc<Supervisor>,
     seat: &Seat,
@@ -61,7 +65,7 @@ async fn keep(
         if !wants_spare {
             break;
         }
-        // A job that has come meanwhile goes first, and may want another kind of run.
+        // Let a waiting job take the slot first, because the job may need another kind of run.
         let Some(slot) = Seat::vacate(slot).try_take() else { break };
         let device = supervisor.runtimes.mount(&supervisor.systemd, template.runtime).await?;
         let (hold, mut slot) = Hold::start(supervisor, slot, template, device, None).await?;
@@ -73,7 +77,7 @@ async fn keep(
     Ok(())
 }
 
-/// The slot's spare, if that suits.
+/// Takes the slot's spare, if the spare suits `template`.
 pub fn take(slot: &mut Slot, template: &Template) -> Option<Hold> {
     match slot.occupant.take_if(|it| matches!(it, Occupant::Spare(hold) if hold.suits(template)))? {
         Occupant::Spare(hold) => Some(*hold),
@@ -81,6 +85,7 @@ pub fn take(slot: &mut Slot, template: &Template) -> Option<Hold> {
     }
 }
 
+/// Retires the run that occupies the slot, if there is one.
 pub async fn clear(supervisor: &Arc<Supervisor>, mut slot: Slot) -> Result<Slot> {
     let Spent { run, span, remains } = match slot.occupant.take() {
         None => return Ok(slot),

@@ -1,7 +1,8 @@
-//! Copies a tree from the broker into a folder that only root can reach, and hashes the copy.
+//! Staging copies a tree of files from the broker into a folder that only root can reach, and
+//! hashes the copy. The broker therefore cannot change what a job reads after it was checked.
 //!
-//! The files belong to the run's account, so that an overlay lets the job change them as its
-//! own. The job sees the copy itself only through read-only mounts.
+//! The files belong to the run's account, so that the job can change them through an overlay. The
+//! job sees the copy itself only through read-only mounts.
 
 use std::{
     collections::VecDeque,
@@ -38,7 +39,8 @@ use crate::{
 };
 
 const FOLDER: &str = "/var/lib/stillmade/cache/staged";
-/// The cache's bounds. A run keeps its own trees alive, whatever the cache drops.
+/// The cache drops its oldest trees beyond these bounds. A tree that a run uses stays on disk until
+/// the run ends.
 const MAX_CACHED_BYTES: u64 = 4 << 30;
 const MAX_CACHED_TREES: usize = 128;
 
@@ -48,7 +50,7 @@ const DATES: Timestamps = Timestamps { last_access: DATE, last_modification: DAT
 /// The size of all finished trees, whether cached or in use.
 static STAGED_BYTES: AtomicU64 = AtomicU64::new(0);
 
-/// A verified copy. Dropping it removes the folder, which can take a while.
+/// A verified copy of a tree. Dropping the copy removes its folder, which can be slow.
 pub struct Tree {
     folder: TempDir,
     digest: Digest,
@@ -68,8 +70,8 @@ impl Drop for Tree {
     }
 }
 
-/// Each tree with the time of its last use, oldest first. The cache lasts as long as this process,
-/// so no copy needs a sync.
+/// Staged trees with the time of their last use, oldest first. The cache is emptied when the
+/// supervisor starts, so no copy needs a sync.
 #[derive(Default)]
 pub struct Cache(Mutex<VecDeque<(Arc<Tree>, Instant)>>);
 
@@ -114,7 +116,7 @@ impl Cache {
     }
 }
 
-/// Drops something that may own a folder, away from the event loop.
+/// Drops a value on another thread, because removing a staged folder would stall the event loop.
 pub fn discard(owner: impl Send + 'static) {
     tokio::task::spawn_blocking(|| drop(owner));
 }
@@ -124,7 +126,7 @@ pub fn remove_leftovers() -> Result<()> {
     remove().context("clear the staged trees")
 }
 
-/// A copy in progress.
+/// A tree whose entries are still arriving.
 pub struct Copy {
     pub digest: Digest,
     folder: TempDir,
@@ -190,14 +192,16 @@ fn classify(error: tree::Error) -> Error {
     }
 }
 
-/// Only ever creates one new name in a folder that it has itself made and holds open, so no link
-/// can lead a write elsewhere. Path order means that it never returns to a folder.
+/// Writes a tree's entries. Each step creates one new name in a folder that the writer itself
+/// created and holds open, so no link can redirect a write. Entries arrive in path order, so a
+/// finished folder is never needed again.
 struct Writer {
     account: Account,
     root: OwnedFd,
-    /// The folders down to the last entry.
+    /// The open folders on the path from the root to the latest entry.
     open: Vec<(String, OwnedFd)>,
-    /// Where the next entry's content starts. Reading by position leaves nothing to the sender.
+    /// Where the next entry's content starts. The descriptor's own position is not used, because
+    /// the broker shares it and could move it.
     offset: u64,
 }
 

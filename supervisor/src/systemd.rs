@@ -1,4 +1,5 @@
-//! The few D-Bus calls that the supervisor makes. The slots bound how many are in flight.
+//! The D-Bus calls that the supervisor makes to systemd. The number of slots bounds how many are in
+//! flight. In this file, a job is systemd's term for a pending start or stop of a unit.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::error::{Context, Result};
 const JOB_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Wire<'a> = Vec<(&'static str, Value<'a>)>;
-/// ID, unit, type, state, and the paths of the job and its unit.
+/// A row of `ListJobs`: the ID, unit, type and state, and the object paths of the job and its unit.
 type Job = (u32, String, String, String, OwnedObjectPath, OwnedObjectPath);
 
 #[zbus::proxy(
@@ -48,25 +49,27 @@ trait Systemd {
 
 pub struct Manager {
     proxy: SystemdProxy<'static>,
-    /// Each finished job, with its result.
+    /// Announces each systemd job that finishes, with its result.
     jobs: broadcast::Sender<(OwnedObjectPath, String)>,
 }
 
 impl Manager {
-    /// The future ends when the bus has gone.
+    /// Connects to systemd. The returned future completes when the bus connection closes.
     pub async fn connect() -> Result<(Self, impl Future<Output = ()>)> {
         let connect = async {
             let bus =
                 zbus::connection::Builder::system()?.method_timeout(JOB_TIMEOUT).build().await?;
             let proxy =
                 SystemdProxy::builder(&bus).cache_properties(CacheProperties::No).build().await?;
-            // systemd tells a job's owner of its end, so there is no need to subscribe to all.
+            // systemd sends this signal to the client that queued the job, so `Subscribe` is not
+            // needed.
             zbus::Result::Ok((proxy.receive_job_removed().await?, proxy))
         };
         let (mut signals, proxy) = connect.await.context("reach systemd")?;
         let jobs = broadcast::Sender::new(1024);
         let finished = jobs.clone();
-        // Always drained, because a full signal queue would also hold up replies.
+        // Read the signals even when nobody waits for one, because a full signal queue also blocks
+        // replies.
         let relay = tokio::spawn(async move {
             while let Some(signal) = signals.next().await {
                 if let Ok(arguments) = signal.args() {
@@ -77,7 +80,8 @@ impl Manager {
         Ok((Self { proxy, jobs }, async { drop(relay.await) }))
     }
 
-    /// A new slice is an auxiliary unit, so that it never exists without its limits.
+    /// Starts a service. A new slice is created in the same call, so that it never exists without
+    /// its limits.
     pub async fn start_service(
         &self,
         name: &str,
@@ -89,7 +93,8 @@ impl Manager {
         self.finish(call).await.context(format!("start {name}"))
     }
 
-    /// A stopped unit stays defined for as long as another refers to it.
+    /// Starts a transient unit. A stopped unit stays defined while another unit refers to it, and
+    /// is then started by name instead.
     pub async fn start(&self, name: &str, properties: Properties) -> Result<()> {
         let call = self.proxy.start_transient_unit(name, "fail", to_wire(properties), Vec::new());
         let started = match self.finish(call).await {
@@ -101,12 +106,12 @@ impl Manager {
         started.context(format!("start {name}"))
     }
 
-    /// Also cancels a pending start. A unit that does not exist counts as stopped.
+    /// Stops a unit, or cancels its pending start. A unit that does not exist counts as stopped.
     pub async fn stop(&self, name: &str) -> Result<()> {
         self.stop_in_mode(name, "replace").await
     }
 
-    /// Without waiting for the units that are ordered to stop before it.
+    /// Stops a unit without waiting for the units that are ordered to stop before it.
     pub async fn stop_out_of_turn(&self, name: &str) -> Result<()> {
         self.stop_in_mode(name, "ignore-dependencies").await
     }
@@ -118,13 +123,15 @@ impl Manager {
         }
     }
 
-    /// systemd forgets a run's service as soon as it has ended.
+    /// A service that systemd does not know has ended, because systemd forgets a run's service at
+    /// once.
     pub async fn has_ended(&self, service: &str) -> bool {
         let found = self.proxy.get_unit(service).await;
         matches!(found, Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".NoSuchUnit"))
     }
 
-    /// A running supervisor has a job only when it is to be stopped or restarted.
+    /// Whether systemd is about to stop or restart the supervisor. A running unit has a queued job
+    /// for no other reason.
     pub async fn is_stopping_us(&self) -> bool {
         let jobs = self.proxy.list_jobs().await.unwrap_or_default();
         jobs.iter().any(|(_, unit, ..)| unit == unit::SUPERVISOR)

@@ -1,4 +1,5 @@
-//! `stillmadectl package review`, and the commands that follow from its verdict.
+//! The `stillmadectl package` commands that deal with admission: `review`, `status`, `install`,
+//! `export` and `withdraw`.
 
 use std::path::{Path, PathBuf};
 

@@ -40,7 +40,8 @@ pub async fn export(path: &Path, output: Output) -> Result<Status, Stop> {
 }
 
 pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Result<Status, Stop> {
-    // The journal is read first, so that a receipt that is made meanwhile is not missed.
+    // Read the journal first. Otherwise a receipt signed during the audit would be reported as
+    // missing.
     if file.is_none() {
         heads.extend(journalled()?);
     }
@@ -112,7 +113,8 @@ fn each_line(
     }
 }
 
-/// The digest of each receipt that the journal still knows of. The kernel vouches for `_UID`.
+/// Returns the digest of every receipt that the broker has logged in the journal. The kernel
+/// supplies `_UID`, so another account cannot forge an entry.
 fn journalled() -> Result<Vec<Digest>, Stop> {
     worker::expect_admin()?;
     let broker = format!("_UID={}", tool::run("id", &["--user", "stillmade-broker"])?.trim());

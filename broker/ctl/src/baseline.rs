@@ -1,4 +1,5 @@
-//! A baseline as a person writes it, with its files beside it.
+//! Reads and uploads a baseline: a file in which a person records what the original software does,
+//! so that a review can compare an adapter with it.
 
 use std::{
     collections::BTreeMap,
@@ -87,7 +88,8 @@ pub async fn upload(worker: &mut Worker, file: &Path) -> Result<wire::Baseline, 
     Ok(wire::Baseline { method, program, cases: uploaded })
 }
 
-/// An image, audio or video file is uploaded. Any other is a text.
+/// Uploads the image, audio and video files among `files`, and adds every other file to `values` as
+/// text.
 async fn ports(
     worker: &mut Worker,
     folder: &Path,

@@ -90,7 +90,8 @@ pub fn dependencies(
     built.chain(unbuilt).collect()
 }
 
-/// Lists grow, and a later choice, definition or dependency replaces an earlier one.
+/// Applies the command line's options to a new or resumed build. Lists are extended, and any other
+/// option replaces its earlier value, as does a definition or dependency with the same name.
 fn amend(build: &mut wire::Build, recipe: Recipe, dependencies: Vec<Dependency>) {
     fn add<T: PartialEq>(list: &mut Option<Vec<T>>, mut more: Vec<T>) {
         let list = list.get_or_insert_default();

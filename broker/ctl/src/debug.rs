@@ -1,4 +1,5 @@
-//! `stillmadectl debug`. The sandbox gets pipes, never root's terminal itself.
+//! `stillmadectl debug`. The sandbox is connected through pipes, so that untrusted code never holds
+//! root's terminal.
 
 use std::{
     env,
@@ -21,7 +22,8 @@ use crate::{
     worker,
 };
 
-/// Gives the shell a terminal of the sandbox's own. The values travel as variables, so stay text.
+/// This script gives the shell a pseudo-terminal inside the sandbox. The terminal's type and size
+/// are passed as arguments, so the shell never parses them as code.
 const TERMINAL: &str = r#"export TERM="$1" LINES="$2" COLUMNS="$3"
 exec script --quiet --return --command 'stty rows $LINES cols $COLUMNS; exec bash' /dev/null"#;
 
@@ -59,7 +61,7 @@ pub async fn debug(
         thread::spawn(move || relay(stderr, io::stderr(), is_interactive)),
     ];
     let Debugged { status, reason } = admin.call(&AwaitDebug {}).await?;
-    // The sandbox has gone, so its pipes end.
+    // The sandbox has ended and closed its pipes, so these threads are about to finish.
     relays.into_iter().for_each(|relay| drop(relay.join()));
     drop(raw);
 
@@ -83,7 +85,8 @@ fn shell_on_terminal() -> Vec<String> {
         .collect()
 }
 
-/// Only an interactive shell may command the terminal.
+/// Copies the sandbox's output to `stream`. Control characters are escaped on a terminal, unless
+/// the shell is interactive and needs them.
 fn relay(
     mut pipe: File,
     mut stream: impl Write + IsTerminal,
@@ -102,7 +105,7 @@ fn relay(
     }
 }
 
-/// Every key reaches the sandbox until this is dropped.
+/// Keeps the terminal in raw mode until dropped, so that every key reaches the sandbox.
 struct RawTerminal(Termios);
 
 impl RawTerminal {
@@ -116,8 +119,8 @@ impl RawTerminal {
 }
 
 impl Drop for RawTerminal {
-    /// Flushing drops any answer that the sandbox has drawn from the terminal, which root's own
-    /// shell would read as typed.
+    /// Restores the terminal and discards its pending input. The sandbox could have made the
+    /// terminal send a reply, which root's shell would read as typed text.
     fn drop(&mut self) {
         let _ = tcsetattr(io::stdin(), OptionalActions::Flush, &self.0);
     }

@@ -1,4 +1,5 @@
-//! The files that a command writes, each whole or not at all. An archive may also go to standard output.
+//! Writes output files atomically, so that a failed command leaves no partial file. An archive may
+//! also go to standard output.
 
 use std::{
     fs::{self, File, Permissions},
@@ -49,7 +50,7 @@ impl Destination {
         }
     }
 
-    /// An earlier file of this name stays until the new one is on disk.
+    /// Syncs the new file, and only then replaces any earlier file of the same name.
     pub fn keep(self) -> Result<(), Stop> {
         let Self::Draft(draft, path) = self else { return Ok(()) };
         let keep = || {
@@ -67,7 +68,7 @@ pub fn save_text(path: &Path, text: &str) -> Result<(), Stop> {
     file.persist(path).map(drop).map_err(Stop::at(path))
 }
 
-/// A file that will replace `path` whole, or not at all.
+/// Creates a temporary file beside `path`, which replaces `path` atomically when persisted.
 pub fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
     let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
     let permissions = Permissions::from_mode(if executable { 0o777 } else { 0o666 });

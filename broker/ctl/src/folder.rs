@@ -1,4 +1,5 @@
-//! A package's folder, which appears whole or not at all.
+//! Builds a package's folder under a temporary name, so that a failed command leaves no partial
+//! folder.
 
 use std::{
     fs,
@@ -38,8 +39,9 @@ impl NewFolder {
         self.draft.path()
     }
 
-    /// Returns the paths that lead to regular files, since a package holds nothing else. Through a
-    /// link to a folder, there is one to each of its files.
+    /// Downloads and unpacks a tar archive. Returns only the paths that lead to regular files,
+    /// because a package holds nothing else. A file in a linked folder is also listed by its path
+    /// through the link.
     pub async fn unpack(&self, worker: &mut Worker, archive: Digest) -> Result<Vec<String>, Stop> {
         let folder = self.path();
         let mut file = tempfile::tempfile_in(folder).map_err(Stop::at(folder))?;

@@ -8,7 +8,7 @@ use std::{
 
 use crate::stop::Stop;
 
-/// Returns UTF-8 text without its byte order mark. A pipe will do as the file.
+/// Reads UTF-8 text from a file or a pipe, and drops any byte order mark.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Stop> {
     let mut bytes = Vec::new();
     let file = File::open(path).map_err(Stop::at(path))?;
@@ -22,7 +22,8 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Stop> {
     }
 }
 
-/// A file that something in `folder` names. What came from elsewhere must not be able to hand a job the caller's other files.
+/// Joins `named` to `folder`, and refuses a result outside the folder. A manifest or plan from
+/// someone else must not be able to hand the caller's other files to a job.
 pub fn inside(folder: &Path, named: &Path) -> Result<PathBuf, Stop> {
     let (local, resolve) =
         (folder.join(named), |path: &Path| path.canonicalize().map_err(Stop::at(path)));

@@ -27,10 +27,10 @@ use crate::{
 
 pub const RECEIPT_FILE: &str = "receipt.json";
 
-/// What a kind of job puts on the terminal.
+/// How a job's logs and progress are shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
-    /// The job's streams are this command's streams, and little is added to them.
+    /// The job's standard output and error become this command's, with little added.
     Transparent,
     /// Stages and both logs go to standard error.
     Narrated,
@@ -46,7 +46,8 @@ pub struct Ended {
 }
 
 impl Ended {
-    /// For a job that is only a step of the command.
+    /// Turns a failed job into an error, for a command that cannot continue without the job's
+    /// result.
     pub fn expect_success(self) -> Result<Self, Stop> {
         match self.failure() {
             None => Ok(self),
@@ -63,7 +64,8 @@ impl Ended {
     }
 }
 
-/// Finds a folder that cannot take the outputs now, and not after the job has run.
+/// Checks that the `--out` folder can take the outputs, so that a mistake is found before the job
+/// runs.
 pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Result<(), Stop> {
     let Some(folder) = &options.out else { return Ok(()) };
     if outputs.iter().any(|path| path.as_str().split('/').next() == Some(RECEIPT_FILE)) {
@@ -77,7 +79,7 @@ pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Resu
     new_file(&folder.join(RECEIPT_FILE), false).map(drop)
 }
 
-/// For a command whose result is this one job.
+/// Runs a job and prints its result, for a command that consists of that one job.
 pub async fn run(
     request: Submit,
     options: JobOptions,
@@ -101,7 +103,7 @@ pub async fn perform(
     perform_call(&request, out.as_deref(), style, output).await
 }
 
-/// The same for any call that makes a job.
+/// Like [`perform`], for any other method that starts a job.
 pub async fn perform_call(
     request: &impl Method<Interface = Request, Reply = Submitted>,
     out: Option<&Path>,
@@ -159,7 +161,8 @@ async fn collect(
     Ok(result)
 }
 
-/// `printed` is how much of each log an earlier connection has brought.
+/// Prints a job's progress until the job ends. `printed` counts the bytes of each log that are
+/// already shown, so that nothing is repeated after a reconnection.
 async fn follow(
     mut worker: Worker,
     execution: ExecutionId,
@@ -188,7 +191,7 @@ async fn follow(
             new
         });
         match style {
-            // The document has the logs.
+            // With `--json`, the logs are part of the final document instead.
             _ if output.json => {}
             Style::Narrated => output.log(&(stdout + &stderr)),
             Style::Transparent => {
@@ -202,7 +205,8 @@ async fn follow(
     }
 }
 
-/// The receipt comes last, so that every file that it names is there before it is.
+/// Saves the outputs and then the receipt, so that a saved receipt implies that all of its files
+/// are there.
 async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<(), Stop> {
     for output in &result.conclusion.files {
         let path = folder.join(&output.path);

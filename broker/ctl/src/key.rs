@@ -26,7 +26,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// From a file of pinned keys, or else from this worker.
+    /// Reads the pinned keys in `file`, or asks this worker for its keys if no file is given.
     pub async fn load(file: Option<&Path>) -> Result<Self, Stop> {
         if let Some(path) = file {
             let trusted = PublicKey::all_from_pem(&read_text(path, MAX_KEY_FILE_BYTES)?);

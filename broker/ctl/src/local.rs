@@ -33,7 +33,7 @@ enum Place {
 }
 
 impl Package {
-    /// By its folder, or by its digest.
+    /// Finds a package by the path of its folder, or by its digest on the worker.
     pub async fn find(named: PathBuf) -> Result<Self, Stop> {
         let Some(package) =
             named.to_str().and_then(|it| it.parse().ok()).filter(|_| !named.exists())
@@ -45,7 +45,8 @@ impl Package {
         Ok(Self { place: Place::Worker(package), manifest, raw })
     }
 
-    /// Running a folder of one's own is development, until the worker has a verdict on it.
+    /// Whether to run the package in development mode, without an admission. That is so if the
+    /// caller asked for it, or if the package is a local folder that was never reviewed.
     pub async fn is_for_development(
         &self,
         worker: &mut Worker,
@@ -101,7 +102,8 @@ impl Package {
         Ok(worker.call(&SealPackage { manifest: self.raw.clone(), files }).await?.package)
     }
 
-    /// A document that is too large is spilled into the assets, as `native_adapter.py` does.
+    /// Uploads the files of `--import`. A document above the size limit is stored among the assets
+    /// and replaced by its path there, as `native_adapter.py` does.
     pub async fn upload_state(
         &self,
         worker: &mut Worker,
@@ -127,7 +129,8 @@ impl Package {
     }
 }
 
-/// A media file becomes an asset of the project. `field` is the one that the request has them in.
+/// Converts `--input` and `--input-file` to port values, importing each media file as an asset of
+/// the project. `field` names the inputs' place in the request, for error messages.
 pub async fn inputs(
     worker: &mut Worker,
     project: Option<&Label>,
@@ -148,7 +151,7 @@ pub async fn inputs(
     Ok(values(ports, texts).map_err(|error| Error::from(error.within(field)))?)
 }
 
-/// The port decides how a text is read, so `007` and `true` stay text where text is wanted.
+/// Parses each value by its port's type, so that `007` and `true` stay text on a text port.
 fn values(ports: &Ports, texts: Vec<(String, String)>) -> Result<Object, json::Error> {
     let mut values = Object::new();
     for (name, text) in texts {

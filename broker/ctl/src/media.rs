@@ -28,7 +28,8 @@ pub async fn check(
     let JobResult { conclusion, receipt } =
         decode(&mut worker::connect().await?, None, file, media_type).await?;
     let Conclusion { mut outcome, mut failure, mut assets, usage, .. } = conclusion;
-    // The worker goes by the content, but `--type` asks whether a job could declare that type.
+    // The worker detects the type from the content. `--type` asks more: whether a job could declare
+    // the file as that type.
     let is_other = |asset: &mut Asset| {
         required.is_some_and(|required| required != asset.mime_type && !required.is_video())
     };
@@ -52,14 +53,15 @@ pub async fn check(
     Ok(outcome.into())
 }
 
-/// Makes a file an asset that a port of this type can take.
+/// Imports a file as an asset for a port of the given type.
 pub async fn import(
     worker: &mut Worker,
     project: Option<&Label>,
     port: PortType,
     file: &Path,
 ) -> Result<Asset, Stop> {
-    // The worker replaces this by the type that the content has, if the port can take that.
+    // This type is only a hint. The worker uses the content's real type, if the port accepts that
+    // type.
     let media_type = match port {
         PortType::Video => MediaType::Mp4,
         PortType::Audio => MediaType::Wav,
@@ -89,8 +91,8 @@ async fn decode(
     job::run_quietly(worker, Submit { project: project.cloned(), media, ..Submit::default() }).await
 }
 
-/// The type that a file's content announces. Without one, the extension says what the file should
-/// have been, so that an error page that was saved as `photo.png` is refused and not read as text.
+/// Guesses a file's type from its first bytes, or else from its extension. Using the extension
+/// means that an error page saved as `photo.png` is refused, instead of being read as text.
 pub fn guess_type(file: &Path) -> Result<MediaType, Stop> {
     // Opening a pipe would wait for its writer.
     if !fs::metadata(file).map_err(Stop::at(file))?.is_file() {

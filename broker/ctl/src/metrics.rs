@@ -1,4 +1,5 @@
-//! `stillmadectl metrics`, in Prometheus's text format. Every label is one of the worker's own names.
+//! `stillmadectl metrics`, in Prometheus's text format. Label values are the worker's own names,
+//! never a caller's text.
 
 use std::fmt::Display;
 

@@ -1,6 +1,6 @@
-//! Standard output carries the result, and standard error the progress.
+//! Prints results to standard output, and progress to standard error.
 //!
-//! A write that fails changes no job, so it is reported only at the end.
+//! A failed write must not interrupt a job, so the failure is reported only when the command ends.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -19,21 +19,21 @@ pub struct Output {
 }
 
 impl Output {
-    /// The result, for a program.
+    /// Prints the result as JSON, if `--json` was given.
     pub fn document(self, document: &impl Serialize) {
         if self.json {
             print(&(pretty(document) + "\n"));
         }
     }
 
-    /// The result, for a person.
+    /// Prints the result as text, unless `--json` was given.
     pub fn text(self, text: &str) {
         if !self.json {
             print(text);
         }
     }
 
-    /// The result, for a person, in aligned columns.
+    /// Prints the result in aligned columns, unless `--json` was given.
     pub fn table<const N: usize>(
         self,
         heading: [&str; N],
@@ -56,7 +56,8 @@ impl Output {
         self.log(&format!("{}\n", line.as_ref()));
     }
 
-    /// Fails if part of the result was not written. A reader that has gone, as `head` does, did not want it.
+    /// Returns the error if part of the result could not be written. A broken pipe does not count,
+    /// because a reader such as `head` closes the pipe on purpose.
     pub fn finish(self) -> Result<(), Stop> {
         match LOST_RESULT.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             Some(error) => {
@@ -73,13 +74,13 @@ fn print(text: &str) {
     }
 }
 
-/// For a noun whose plural ends in s.
+/// Formats a number with its noun, as in "1 job" or "2 jobs". The plural is always made with an s.
 pub fn counted(number: impl ToString, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// A size for a person.
+/// Formats a number of bytes for a person, as in "1.5 GiB".
 pub fn size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
     match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
@@ -92,7 +93,8 @@ pub fn pretty(document: &impl Serialize) -> String {
     serde_json::to_string_pretty(document).expect("the protocol's types are JSON")
 }
 
-/// A job's text must not command the terminal. Files and pipes get it unchanged.
+/// Escapes control characters on a terminal, so that a job's output cannot control the terminal.
+/// Files and pipes get the text unchanged.
 fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     let text = if stream.is_terminal() { &inert(text) } else { text };
     stream.write_all(text.as_bytes()).and_then(|()| stream.flush())

@@ -1,4 +1,4 @@
-//! `stillmadectl package`, and its `create`.
+//! Dispatches the `stillmadectl package` commands, and implements `package create`.
 
 use std::fs;
 

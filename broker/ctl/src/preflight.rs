@@ -22,7 +22,8 @@ pub async fn preflight(
     options: SourceOptions,
     output: Output,
 ) -> Result<Status, Stop> {
-    // Submodules that would have to be fetched are only named, since the root build files are read.
+    // Preflight reads only the root build files, so submodules are left out if they would have to
+    // be fetched or are missing.
     let shallow = SourceOptions {
         without_submodules: vec!["*".parse().expect("it is a name")],
         ..options.clone()

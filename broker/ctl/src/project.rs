@@ -1,4 +1,5 @@
-//! Acts as a host would, for one job in a project.
+//! Runs a job in a project. A host application would create the project and approve the job with a
+//! grant, so `stillmadectl` does both itself.
 
 use jiff::{SignedDuration, Timestamp};
 use stillmade_protocol::{
@@ -18,10 +19,10 @@ use crate::{
     worker::{self, Worker},
 };
 
-/// Long enough for a full queue.
+/// A grant must outlast the longest wait in the queue.
 pub const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
-/// On whose behalf a command works unless it is told.
+/// Returns the actor on whose behalf a command works when `--actor` is not given.
 pub fn own_actor() -> Label {
     env!("CARGO_PKG_NAME").parse().expect("it is a constant")
 }
@@ -55,7 +56,8 @@ pub async fn current_revision(
     Ok(found.and_then(|it| it.placement.revision).map(|it| it.revision))
 }
 
-/// Returns the request for that work on the placement's current revision, with a grant of its own.
+/// Creates a grant for `work` on the placement's current revision, and returns the request to
+/// submit.
 async fn approve(
     worker: &mut Worker,
     project: Label,
@@ -88,7 +90,7 @@ async fn approve(
     })
 }
 
-/// Performs a job in the project, if there is one, under a grant that ends with it.
+/// Runs a job. In a project, the job gets its own grant, which is revoked when the job ends.
 pub async fn perform(
     project: Option<&Label>,
     actor: &Label,
@@ -101,12 +103,13 @@ pub async fn perform(
     }
     let grant = work.grant;
     let ended = job::perform(work, options, Style::Narrated, output).await;
-    // Revoking would end a job that this command has only lost sight of.
+    // Keep the grant if the command only lost its connection, because revoking would stop a job
+    // that is still running.
     let may_be_running = ended.as_ref().is_err_and(|stop| stop.execution.is_some());
     if let Some(grant) = grant.filter(|_| !may_be_running)
         && let Ok(mut worker) = worker::connect().await
     {
-        // Should this fail, the grant still expires.
+        // A failure is ignored, because the grant expires anyway.
         let _ = worker.call(&RevokeGrant { grant }).await;
     }
     ended

@@ -28,7 +28,8 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
             crate::job::RECEIPT_FILE
         )));
     }
-    // From here on, whatever is wrong with the file is the check's result.
+    // The file exists, so any further problem is a failed check (status 1), not a refused request
+    // (status 2).
     let text = read_text(&file, MAX_REPLY_BYTES as u64)
         .map_err(|stop| Stop::new(Status::Failed, stop.message))?;
     let receipt: Receipt = json::parse(text.as_bytes())
@@ -50,7 +51,8 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
     Ok(Status::Success)
 }
 
-/// The digest of the receipt that a person names by that, by its file or by its folder.
+/// Returns the digest of a receipt that is given as a digest, a file, or a folder with
+/// `receipt.json`.
 pub fn digest_of(named: &str) -> Result<Digest, Stop> {
     let path = Path::new(named);
     let path = if path.is_dir() { &path.join(RECEIPT_FILE) } else { path };

@@ -1,4 +1,5 @@
-//! `stillmadectl setup`. On a worker that is set up already, it sizes the slots again and checks.
+//! `stillmadectl setup`. Running it again is safe: it resizes the default slots and repeats the
+//! checks.
 
 use stillmade_policy::Profile;
 use stillmade_protocol::{
@@ -27,8 +28,9 @@ pub async fn setup(output: Output) -> Result<Status, Stop> {
     doctor::system::examine(&mut checks);
     if checks.all_passed() {
         slots::write_defaults()?;
-        // A configuration that has since been corrected leaves the daemons' units failed. No job's
-        // unit may match: systemctl fails if one is gone by its turn.
+        // An earlier mistake in the configuration leaves the daemons' units in the failed state.
+        // The patterns must not match jobs' units, because systemctl fails if a unit disappears
+        // before its turn.
         tool::run("systemctl", &["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"])?;
         tool::run("systemctl", &[["enable", "--now"], SOCKETS].concat())?;
         apply_slots(output).await?;
@@ -43,7 +45,8 @@ pub async fn setup(output: Output) -> Result<Status, Stop> {
     Ok(checks.finish())
 }
 
-/// The daemons read their slots when they start, so new ones need a restart.
+/// Restarts the daemons if the number of slots has changed, because they read it only when they
+/// start.
 async fn apply_slots(output: Output) -> Result<(), Stop> {
     let config = daemon::load_config().map_err(Stop::refused)?;
     let status = worker::connect().await?.call(&GetStatus {}).await?;
@@ -56,7 +59,8 @@ async fn apply_slots(output: Output) -> Result<(), Stop> {
     Ok(())
 }
 
-/// A worker that is in use is left as it is, and the admin is told how to apply its new `settings`.
+/// Restarts the daemons if the worker is idle. Otherwise, tells the admin how to apply the new
+/// `settings` later.
 async fn restart_if_idle(settings: &str, output: Output) -> Result<(), Stop> {
     if !is_in_use().await? && drain_at_once().await? {
         return tool::run("systemctl", &[&["try-restart"], &SERVICES[..]].concat()).map(drop);
@@ -68,8 +72,9 @@ async fn restart_if_idle(settings: &str, output: Output) -> Result<(), Stop> {
     Ok(())
 }
 
-/// A candidate can be running without a job, as it is during a turn with the model. A restart would
-/// leave that turn's outcome unknown, which blocks all authoring.
+/// Whether a restart would disturb any work. A candidate counts even without a job, because a
+/// restart during its turn with the model leaves the turn's cost unknown, which blocks all
+/// authoring.
 async fn is_in_use() -> Result<bool, Stop> {
     let (mut worker, mut before) = (worker::connect().await?, None);
     loop {
@@ -84,8 +89,8 @@ async fn is_in_use() -> Result<bool, Stop> {
     Ok(status.draining || status.profiles.iter().any(|load| load.queued + load.running > 0))
 }
 
-/// Keeps new work from starting before the restart. If some has just started, this lets the worker
-/// go on and returns false. A drain closes sessions, so it is only for a worker that seems idle.
+/// Stops new work from starting before a restart. If a job has just started, resumes the worker and
+/// returns false. Call this only when the worker seems idle, because a drain closes sessions.
 async fn drain_at_once() -> Result<bool, Stop> {
     let mut admin = worker::connect_as_admin().await?;
     let is_idle = admin.call(&Drain { timeout_seconds: Some(0) }).await?.remaining == 0;

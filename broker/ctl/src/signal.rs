@@ -25,10 +25,12 @@ pub enum Work {
     Candidate(CandidateId),
 }
 
-/// What a signal stops. It is locked while a job is submitted, so that none is missed.
+/// The work that a signal stops. The lock is held while work is submitted, so that a signal at that
+/// moment still stops it.
 static RUNNING: Mutex<Option<Work>> = Mutex::const_new(None);
 
-/// `start` makes the work, and `follow` sees it to its end.
+/// Awaits `start`, which submits the work, and then `follow`. A signal in between asks the worker
+/// to stop the work.
 pub async fn stoppable<Id: Copy, T>(
     kind: fn(Id) -> Work,
     start: impl Future<Output = Result<Id, Stop>>,
@@ -44,7 +46,8 @@ pub async fn stoppable<Id: Copy, T>(
     result
 }
 
-/// A second signal, or one between jobs, ends the command.
+/// Installs the signal handler, once. A second signal, or a signal while no work is running, exits
+/// the command.
 fn cancel_on_signal() -> io::Result<()> {
     static IS_LISTENING: AtomicBool = AtomicBool::new(false);
     if IS_LISTENING.swap(true, Ordering::Relaxed) {
@@ -58,7 +61,8 @@ fn cancel_on_signal() -> io::Result<()> {
             let Some(work) = RUNNING.lock().await.take() else {
                 std::process::exit(Status::Fault as i32)
             };
-            // Its outcome arrives where it is followed.
+            // No reply is needed, because the connection that follows the work receives the
+            // outcome.
             if let Ok(mut worker) = worker::connect().await {
                 let _ = match work {
                     Work::Job(execution) => {

@@ -1,6 +1,6 @@
 //! Sizes the default slots from the machine's cores and memory.
 //!
-//! They go into a file of their own, so root's configuration is never rewritten.
+//! The defaults go into their own file, so that `worker.toml` is never rewritten.
 
 use std::{
     fs::{self, Permissions},

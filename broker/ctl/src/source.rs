@@ -24,7 +24,7 @@ use crate::{
     worker::{self, Worker},
 };
 
-/// What the caller's word turned out to be.
+/// What a SOURCE argument refers to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Url,
@@ -43,7 +43,7 @@ pub enum Found {
         #[serde(flatten)]
         sealed: Box<SealedSource>,
         reference: Option<String>,
-        /// The fetch's.
+        /// The receipt of the fetch job, if the source came from a URL.
         receipt: Option<Receipt>,
     },
 }
@@ -189,7 +189,8 @@ async fn seal(
                 max_bytes: None,
             };
             let request = Submit { project, fetch: Some(fetch), ..Submit::default() };
-            // A timeout that suits the command's main job may be more than a fetch is allowed.
+            // The timeout is meant for the command's main job, and may exceed the fetch profile's
+            // limit.
             let timeout = options.timeout.map(|it| it.min(FETCH.limits.wall_seconds));
             let result = job::perform(
                 request,
@@ -209,7 +210,8 @@ async fn seal(
         }
         Kind::Folder | Kind::Bundle => {
             output.note(format!("==> verify {}", source.display()));
-            // The broker reads no path of the caller's, so a folder travels as a bundle of one commit.
+            // The broker never reads a caller's paths, so a folder is sent as a bundle of one
+            // commit.
             let bundle = if kind == Kind::Folder {
                 let mut file =
                     tempfile::NamedTempFile::new().map_err(Stop::at(&std::env::temp_dir()))?;

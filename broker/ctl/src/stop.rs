@@ -33,7 +33,7 @@ impl From<Outcome> for Status {
 pub struct Stop {
     pub status: Status,
     pub message: String,
-    /// The varlink error, where the fault has one.
+    /// What `--json` prints: the varlink error or the failed job, if there is one.
     error: Option<Box<Value>>,
     pub execution: Option<ExecutionId>,
 }
@@ -47,12 +47,13 @@ impl Stop {
         Self::new(Status::Refused, message)
     }
 
-    /// For a fault in one of the caller's own files.
+    /// Refuses the request because of a problem with one of the caller's files.
     pub fn at<E: Display>(path: &Path) -> impl Fn(E) -> Self {
         move |error| Self::refused(format!("{}: {error}", path.display()))
     }
 
-    /// Once a job exists, nothing is a refusal, and the caller needs its ID to find the result.
+    /// Marks an error that came after a job was submitted. The request was not refused, and the
+    /// caller needs the job's ID to find the result.
     pub fn after_submitting(self, execution: ExecutionId) -> Self {
         let message = format!("job {execution} was submitted, but: {}", self.message);
         Self { status: Status::Fault, message, execution: Some(execution), ..self }
@@ -62,17 +63,17 @@ impl Stop {
         Self { error: Some(json!(error).into()), ..Self::new(status, error) }
     }
 
-    /// Its document is the job's.
+    /// Reports a job that did not succeed. `--json` prints `job` as the document.
     pub fn of_job(outcome: Outcome, message: String, job: &impl Serialize) -> Self {
         Self { error: Some(json!(job).into()), ..Self::new(outcome.into(), message) }
     }
 
-    /// Whether it is a varlink error with this `cause`.
+    /// Whether this is a varlink error with the given `cause`.
     pub fn has_cause(&self, cause: &str) -> bool {
         self.error.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)
     }
 
-    /// Adds what to do about a varlink error with this `cause`.
+    /// Appends `advice` to the message, if this is a varlink error with the given `cause`.
     pub fn advise(mut self, cause: &str, advice: &str) -> Self {
         if self.has_cause(cause) {
             self.message += &format!("; {advice}");
@@ -125,7 +126,8 @@ impl From<Error> for Stop {
     }
 }
 
-/// For the fields that every command sets by the same option.
+/// Returns the option that sets a request's field, for the fields that have the same option in
+/// every command.
 fn flag_of(field: &str) -> Option<&'static str> {
     match field {
         "timeoutSeconds" => Some("--timeout"),
@@ -134,7 +136,8 @@ fn flag_of(field: &str) -> Option<&'static str> {
     }
 }
 
-/// For a source that this command reads itself. What it writes meanwhile is temporary.
+/// Converts an error from a source that `stillmadectl` reads itself. Only temporary files are
+/// written then, so an I/O error points at the temporary folder.
 impl From<stillmade_source::Error> for Stop {
     fn from(error: stillmade_source::Error) -> Self {
         if !error.is_worker_fault() {

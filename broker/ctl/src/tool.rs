@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use crate::stop::{Status, Stop};
 
-/// Returns its standard output.
+/// Runs `program` and returns its standard output.
 pub fn run(program: &str, arguments: &[&str]) -> Result<String, Stop> {
     let fault = |reason: String| Stop::new(Status::Fault, format!("{program}: {reason}"));
     let done = Command::new(program).args(arguments).stdin(Stdio::null()).output();

@@ -60,7 +60,8 @@ async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>, Stop> {
     })
 }
 
-/// Follows something again on a new connection, since a broker that has restarted still has it.
+/// Calls `follow`, and calls it again on a new connection if the connection is lost. A broker that
+/// has restarted still knows its jobs and candidates.
 pub async fn through_restarts<T>(
     mut follow: impl AsyncFnMut(Worker) -> Result<T, CallError<worker::Error>>,
 ) -> Result<T, Stop> {
@@ -74,7 +75,7 @@ pub async fn through_restarts<T>(
     Ok(followed?)
 }
 
-/// Waits out a restart of the socket, as during an upgrade.
+/// Keeps trying to connect while the socket restarts, as it does during an upgrade.
 async fn reconnect() -> Result<Worker, Stop> {
     const PAUSE: Duration = Duration::from_millis(250);
     const ATTEMPTS: u32 = 120;
@@ -87,7 +88,7 @@ async fn reconnect() -> Result<Worker, Stop> {
     connect().await
 }
 
-/// Uploads files for a job to find side by side, each under its own name.
+/// Uploads files that a job will see in one folder, each under its own file name.
 pub async fn upload_by_name(worker: &mut Worker, locals: &[PathBuf]) -> Result<Vec<File>, Stop> {
     let mut files: Vec<File> = Vec::new();
     for local in locals {
@@ -103,7 +104,7 @@ pub async fn upload_by_name(worker: &mut Worker, locals: &[PathBuf]) -> Result<V
     Ok(files)
 }
 
-/// Uploads a file as its bytes are, for a job to find at `path`.
+/// Uploads a file unchanged, for a job to find at `path`.
 pub async fn upload_file(
     worker: &mut Worker,
     local: &Path,
@@ -133,7 +134,8 @@ pub async fn upload(worker: &mut Worker, local: &Path) -> Result<Digest, Stop> {
     uploaded.blob.ok_or_else(|| lost(io::Error::other("it did not name the upload")))
 }
 
-/// Writes a blob to `file`, which stands at `local`, and checks it against its digest.
+/// Downloads a blob into `file`, and checks the blob's digest. `local` names the file in error
+/// messages.
 pub async fn download(
     worker: &mut Worker,
     blob: Digest,

@@ -1,4 +1,5 @@
-//! Checks a worker's receipts as a whole, in any order, with nothing but public keys.
+//! Audits the chain of a worker's receipts, in which each receipt names the digest of the one
+//! before. The audit needs only public keys, and takes the receipts in any order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,8 @@ use crate::{Error, Link, PublicKey, Verified, read_unverified, verify};
 pub struct Audit {
     trusted: Vec<PublicKey>,
     revoked: Vec<Digest>,
-    /// By sequence number and digest: the previous receipt, and who signed it.
+    /// Maps each receipt's sequence number and digest to the previous receipt's digest and the
+    /// receipt's own signer.
     links: BTreeMap<(u64, Digest), (Option<Digest>, Signer)>,
 }
 
@@ -26,10 +28,10 @@ enum Signer {
 pub struct Findings {
     pub problems: Vec<String>,
     pub receipts: usize,
-    /// No trusted key signed these, but one that is vouched for leads back to them, or a witness has
-    /// the digest of a revoked key's.
+    /// How many receipts lack a trusted signature and are accepted by their digest alone. Either an
+    /// accepted receipt links back to them, or their key is revoked and their digest was witnessed.
     pub vouched_by_hash: usize,
-    /// The receipts that none follows. There are several only after a restore.
+    /// The receipts that have no successor. There is more than one only after a restore.
     pub heads: Vec<Digest>,
 }
 
@@ -50,7 +52,8 @@ impl Audit {
         Ok(())
     }
 
-    /// `witnessed` are digests from elsewhere, without which the newest could go unnoticed.
+    /// Checks the chain. `witnessed` holds receipt digests from an independent record, such as the
+    /// journal. Without them, the removal of the newest receipts cannot be detected.
     pub fn finish(self, witnessed: BTreeSet<Digest>) -> Findings {
         let mut findings = Findings { receipts: self.links.len(), ..Findings::default() };
         let (mut followed, mut vouched) = (BTreeSet::new(), BTreeSet::new());

@@ -1,4 +1,4 @@
-//! A statement in its envelope.
+//! Signs a statement into a DSSE envelope, and reads the statement back.
 
 use stillmade_dsse::{Error, PublicKey, SigningKey, open, open_unverified, seal};
 use stillmade_protocol::{Digest, json, worker::Receipt};
@@ -9,22 +9,23 @@ const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
 pub struct Verified {
     pub statement: Statement,
-    /// What the next receipt names as `previous`.
+    /// The statement's digest, which the next receipt names as `previous`.
     pub digest: Digest,
 }
 
-/// Also returns the statement's digest.
+/// Returns the signed receipt and the statement's digest.
 pub fn sign(key: &SigningKey, statement: &Statement) -> (Receipt, Digest) {
     let payload = crate::canonical(statement);
     (seal(key, PAYLOAD_TYPE, &payload), Digest::of(payload))
 }
 
-/// The payload is not parsed until a trusted key has vouched for it.
+/// Checks the signature before parsing the payload, so that only signed bytes reach the parser.
 pub fn verify(receipt: &Receipt, trusted: &[PublicKey]) -> Result<Verified, Error> {
     parse(&open(receipt, PAYLOAD_TYPE, trusted)?)
 }
 
-/// For a receipt that something other than its signature vouches for.
+/// Reads a receipt without checking its signature. The caller must have another reason to trust the
+/// receipt.
 pub fn read_unverified(receipt: &Receipt) -> Result<Verified, Error> {
     parse(&open_unverified(receipt)?)
 }

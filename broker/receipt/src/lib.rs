@@ -14,7 +14,8 @@ pub use source::{Dependency, EditedFile, Edits, Private, Source};
 pub use statement::{Bindings, BuildFile, Claim, Document, Link, Predicate, Recovered, Statement};
 pub use stillmade_dsse::{Error, PublicKey, SigningKey};
 
-/// RFC 8785. Every value came through `protocol::json`, so no integer is rounded here.
+/// Serialises a value as RFC 8785 specifies. That format rounds large integers, but
+/// `protocol::json` has already refused those.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {
     serde_json_canonicalizer::to_vec(value).expect("keys are strings and numbers are finite")
 }

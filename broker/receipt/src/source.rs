@@ -1,4 +1,5 @@
-//! A source's provenance. Its ID is the digest of this, so a field that does not apply is absent.
+//! Records where a source came from. A source's ID is the digest of this record, so fields that do
+//! not apply are omitted, and adding an optional field changes no existing ID.
 
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
@@ -28,7 +29,8 @@ pub struct Source {
     pub edits: Option<Edits>,
 }
 
-/// What a build used. `build` is the digest of a receipt.
+/// A dependency that a build used. `build` is the digest of the receipt for the dependency's own
+/// build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dependency {
     pub name: Name,
@@ -37,7 +39,8 @@ pub struct Dependency {
     pub build: Option<Digest>,
 }
 
-/// It was fetched with a token, and serves only this project, or only the jobs outside any.
+/// Marks a source that was fetched with a private token. Only `project` may use the source, or only
+/// jobs outside any project if `project` is `None`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Private {
     pub project: Option<Label>,

@@ -67,7 +67,7 @@ pub struct Link {
     pub key_id: Digest,
 }
 
-/// What is fixed when a job is submitted.
+/// The facts about a job that are fixed when the job is submitted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bindings {
@@ -79,14 +79,15 @@ pub struct Bindings {
     pub placement: Option<Label>,
     pub actor: Option<Label>,
     pub grant: Option<GrantId>,
-    /// For a checkpoint: the job that it was taken from.
+    /// If this receipt is for a checkpoint, the job from which the checkpoint was taken.
     pub checkpoint_of: Option<ExecutionId>,
-    /// For a checkpoint that was made of a recovery point.
+    /// This field is set if the checkpoint was made from a recovery point.
     pub recovered: Option<Recovered>,
-    /// For an export: the session that it was taken from.
+    /// If this receipt is for an export, the session from which the export was taken.
     pub export_of: Option<ExecutionId>,
     pub claim: Claim,
-    /// For a package's operation: whether it ran as a draft, or else the receipt that admitted it.
+    /// Whether a package's operation ran as a draft. If not, `admission` names the receipt that
+    /// admitted the package.
     pub development: Option<bool>,
     pub admission: Option<Digest>,
     pub profile: String,
@@ -107,7 +108,8 @@ pub struct Bindings {
     pub state_before: Option<Digest>,
 }
 
-/// These are different claims, and only the last admits a package.
+/// What a receipt attests. Building or running a package does not admit it; only
+/// [`Claim::Admission`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Claim {
@@ -115,9 +117,9 @@ pub enum Claim {
     Run,
     Decode,
     Fetch,
-    /// A state opened on another runtime, and was bound to it.
+    /// Saved state was opened successfully on another runtime, and is now bound to that runtime.
     Rebind,
-    /// A desktop action was rendered to be looked at. It has no outputs.
+    /// A desktop action was rendered only to be looked at, and has no outputs.
     Preview,
     /// A desktop tool passed the admin's check.
     Acceptance,
@@ -125,7 +127,7 @@ pub enum Claim {
     Admission,
 }
 
-/// Says that nobody asked for a revision: the worker kept it when its session ended unsaved.
+/// Marks a revision that nobody asked for, which the worker kept because a session ended unsaved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Recovered {
@@ -135,7 +137,7 @@ pub struct Recovered {
     pub cause: String,
 }
 
-/// What a desktop action read.
+/// The stored document that a desktop action read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Document {
     pub placement: Label,
@@ -150,7 +152,8 @@ pub struct BuildFile {
 }
 
 impl Bindings {
-    /// Of a job that is submitted now, outside any project, and uses nothing but its runtime.
+    /// Returns the bindings of a job that is submitted now, outside any project, and uses only its
+    /// runtime.
     pub fn new(
         claim: Claim,
         profile: &str,
@@ -237,7 +240,8 @@ impl Statement {
         let mut subjects: Vec<_> =
             end.files.iter().map(|it| subject(it.path.as_str(), it.sha256)).collect();
         if subjects.is_empty() {
-            // in-toto requires a subject. No output can have an absolute name.
+            // in-toto requires a subject. This name cannot clash, because no output has an absolute
+            // path.
             subjects.push(subject("/request", bindings.request));
         }
         let (failure, text) = (end.failure.as_ref(), |log: &Log| Digest::of(&log.text));

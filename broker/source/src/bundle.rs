@@ -1,4 +1,5 @@
-//! The client's side: from a folder to a bundle of one commit.
+//! Turns a local repository into a bundle of one commit. `stillmadectl` does this itself, because
+//! the broker never reads a caller's paths.
 
 use std::{
     collections::HashSet,
@@ -71,7 +72,8 @@ pub fn bundle_folder(
     Ok(commit.to_string())
 }
 
-/// Adds the repository of each submodule: one that is checked out, or one that Git has put away.
+/// Lists the commit's tree, and adds each submodule's repository to `repositories`. A submodule is
+/// found either checked out or below `.git/modules`.
 fn list(
     repositories: &mut Vec<Repository>,
     folder: &Path,

@@ -1,4 +1,4 @@
-//! Holds an archive against a verified tree. It is the tree that gets built.
+//! Compares an archive with a verified Git tree. Only the Git tree is ever built.
 
 use stillmade_protocol::{RelativePath, tree::Entry, worker::Comparison};
 
@@ -33,7 +33,8 @@ pub fn compare(archive: &Files, git: &Files) -> Result<Comparison, Error> {
 
 /// Whether line ends and `$Format:…$` placeholders explain every difference.
 fn is_export_of(exported: &[u8], original: &[u8]) -> bool {
-    // A character for each byte, so that no two bytes look alike.
+    // Map each byte to its own character, because a lossy UTF-8 conversion would make different
+    // bytes equal.
     let text = |bytes: &[u8]| String::from_iter(bytes.iter().copied().map(char::from));
     let [exported, original] = [exported, original].map(|it| text(it).replace("\r\n", "\n"));
     let mut pieces = original.split("$Format:");

@@ -1,4 +1,5 @@
-//! A data dependency: whole trees of ordinary files, with the notices that cover them.
+//! Selects a data dependency from a commit: whole folders of ordinary files, with the licence
+//! notices that cover them.
 
 use gix_object::tree::EntryKind;
 use stillmade_protocol::{RelativePath, json, worker::Data};
@@ -33,11 +34,12 @@ const SENSITIVE_NAMES: &[&str] = &[
     "secrets",
 ];
 const SENSITIVE_ENDINGS: &[&str] = &[".jks", ".kdbx", ".key", ".keystore", ".p12", ".pem", ".pfx"];
-/// A data dependency must not choose what code runs.
+/// A data dependency may not set these variables, because they choose what code runs.
 const RESERVED_VARIABLES: &[&str] = &["BASH_ENV", "ENV", "HOME", "PATH"];
 const RESERVED_PREFIXES: &[&str] = &["GCONV_", "LD_", "NODE_", "PERL", "PYTHON"];
 
-/// What can be refused before any repository is read.
+/// Checks the parts of a request that need no repository, so that a bad request fails before a
+/// fetch.
 pub fn validate(Data { trees, notices, variable, path, .. }: &Data) -> Result<(), json::Error> {
     let is_allowed = |name: &String| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -66,7 +68,7 @@ pub fn validate(Data { trees, notices, variable, path, .. }: &Data) -> Result<()
     Err(json::Error::new(field, reason))
 }
 
-/// Whether a file's name, or its folder's, is one that licences are kept under.
+/// Whether a file's name or its folder's name marks the file as a licence notice.
 pub fn is_notice(path: &RelativePath) -> bool {
     const STEMS: [&str; 7] =
         ["licence", "license", "copying", "copyright", "notice", "unlicense", "ofl"];
@@ -81,7 +83,8 @@ pub fn is_notice(path: &RelativePath) -> bool {
     !is_code && (has_stem || folder == Some("licenses"))
 }
 
-/// Keeps the selected files, and every folder, since the whole inventory is what proves the trees whole.
+/// Keeps the selected files. Every folder is kept too, because Git's tree objects prove that no
+/// selected file is missing.
 pub(crate) fn select(mut nodes: Vec<Node>, data: &Data) -> Result<Vec<Node>, Error> {
     let named = || data.trees.iter().chain(data.notices.iter().flatten());
     let within = |path: &RelativePath, top: &RelativePath| path == top || path.is_below(top);
@@ -128,7 +131,7 @@ pub(crate) fn select(mut nodes: Vec<Node>, data: &Data) -> Result<Vec<Node>, Err
     Ok(nodes)
 }
 
-/// A mode can lie, so the first bytes count too.
+/// Checks a file's first bytes, because a program can be committed without its executable bit.
 pub(crate) fn check_content(
     path: &RelativePath,
     head: &[u8],

@@ -1,4 +1,5 @@
-//! Literal changes to a sealed source. Each is matched against the original, so order is no matter.
+//! Applies find-and-replace edits to a sealed source. Each edit is matched against the original
+//! file, so the order of the edits does not matter.
 
 use std::collections::BTreeMap;
 
@@ -60,7 +61,7 @@ pub fn apply(files: &Files, path: &RelativePath, edits: &[&Edit]) -> Result<Vec<
                 format!("it does not hold {shown}{}", hint.unwrap_or_default()),
             ));
         };
-        // From the next byte, since two matches can overlap.
+        // Search again from the very next byte, because two matches can overlap.
         if let Some(gap) = memmem::find(&original[start + 1..], find.as_bytes()) {
             let lines = format!("lines {} and {}", line(start), line(start + 1 + gap));
             return Err(refuse(

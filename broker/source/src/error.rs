@@ -76,7 +76,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// A stable name for programs.
+    /// Returns a stable name for the error, which programs can match on.
     pub fn cause(&self) -> &'static str {
         match self {
             Self::NotABundle(_) => "not-a-bundle",
@@ -105,7 +105,7 @@ impl Error {
         }
     }
 
-    /// The path in the repository, where one is at fault.
+    /// Returns the path in the repository that caused the error, if there is one.
     pub fn path(&self) -> Option<&str> {
         let path = match self {
             Self::BadPath { path, .. }
@@ -124,7 +124,7 @@ impl Error {
         Some(&path.0)
     }
 
-    /// Whether our own files failed, as opposed to the input being bad.
+    /// Whether the worker's own I/O failed, as opposed to the source being bad.
     pub fn is_worker_fault(&self) -> bool {
         matches!(self, Self::Io { .. })
     }
@@ -185,7 +185,7 @@ impl fmt::Display for Text {
     }
 }
 
-/// The start of a list of names.
+/// The first few names of a list, to show in a message.
 #[derive(Debug)]
 pub struct Names(Vec<Text>);
 

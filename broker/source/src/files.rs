@@ -26,7 +26,7 @@ impl Files {
         self.inventory.entries().iter().map(|it| (it.path.as_str(), it.length))
     }
 
-    /// The caller has bounded its length.
+    /// Reads a regular file into memory, so the caller must have checked the file's length.
     pub fn read_regular(&self, path: &str) -> Result<Vec<u8>, worker::Error> {
         match self.inventory.find(path).filter(|it| it.kind == Kind::File) {
             Some(entry) => Ok(self.read(entry)?),
@@ -34,7 +34,7 @@ impl Files {
         }
     }
 
-    /// `entry` is one of this tree's, and the caller has bounded its length.
+    /// Reads an entry of this tree into memory, so the caller must have checked the entry's length.
     pub fn read(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
         let failed = Error::io("read the sealed tree");
         let index = self.inventory.entries().partition_point(|it| it.path < entry.path);

@@ -1,4 +1,4 @@
-//! The text at the start of a bundle, as gitformat-bundle(5) gives it.
+//! Parses the text at the start of a bundle, as gitformat-bundle(5) specifies it.
 
 use std::{collections::BTreeMap, io::BufRead};
 
@@ -14,9 +14,9 @@ const SIGNATURES: [&[u8; 16]; 2] = [b"# v2 git bundle\n", b"# v3 git bundle\n"];
 pub struct Header {
     pub hash: Kind,
     pub refs: BTreeMap<String, ObjectId>,
-    /// It has prerequisites or a filter, so objects may be absent by design.
+    /// Whether the bundle has prerequisites or a filter, so that objects may be absent by design.
     pub is_partial: bool,
-    /// Where the pack starts.
+    /// The header's length in bytes, which is also where the pack starts.
     pub length: u64,
 }
 
@@ -54,7 +54,7 @@ impl Header {
         }
     }
 
-    /// What a pack that has no header would have.
+    /// Returns an empty header, so that a bare pack can be read like a bundle.
     pub fn of_pack(is_sha256: bool) -> Self {
         let hash = if is_sha256 { Kind::Sha256 } else { Kind::Sha1 };
         Self { hash, refs: BTreeMap::new(), is_partial: false, length: 0 }

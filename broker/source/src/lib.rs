@@ -1,8 +1,10 @@
-//! Verifies a Git commit, seals its tree, and looks into it. Nothing here runs a program.
+//! Verifies a Git commit and seals its files: writes them out with an inventory of their hashes.
+//! Nothing in this crate runs a program.
 //!
 //! A client turns a folder into a bundle with [`bundle_folder`], and the broker turns bundles or
-//! fetched packs into a sealed tree with [`seal`]. Both find the commit in `revision` and check it
-//! in `walk`. Every route ends in the same tree, under the same limits.
+//! fetched packs into a sealed tree with [`seal`]. Both find the commit with `revision` and check
+//! its tree with `walk`, so a commit gives the same tree, under the same limits, however it
+//! arrives.
 
 pub mod archive;
 mod bundle;

@@ -1,25 +1,27 @@
-//! Limits on what carries a source, by any route. Those on the tree inside it are in [`stillmade_protocol::tree`].
+//! Limits on the bundles, packs and archives that carry a source. The limits on the resulting tree
+//! are in [`stillmade_protocol::tree`].
 
 use crate::Error;
 
-/// All of a source's bundles or packs together, or an archive.
+/// The largest size of an archive, or of all of a source's bundles and packs together.
 pub const MAX_BUNDLE_BYTES: u64 = 4 << 30;
-/// The list of refs before the pack.
+/// The largest size of a bundle's header, which lists the refs.
 pub const MAX_HEADER_BYTES: u64 = 16 << 20;
 pub const MAX_OBJECTS: u64 = 2_000_000;
-/// Any object, also one that only the history uses.
+/// The largest size of any object, even one that only the history uses.
 pub const MAX_OBJECT_BYTES: u64 = 2 << 30;
-/// A commit, tag or tree, which is parsed in memory.
+/// The largest size of a commit, tag or tree, because these are parsed in memory.
 pub const MAX_PARSED_BYTES: u64 = 32 << 20;
-/// The deepest chain that Git writes.
+/// Git itself never writes a deeper chain of deltas.
 pub const MAX_DELTA_DEPTH: u64 = 4095;
-/// Bytes read, inflated and rebuilt from deltas in one seal, with a charge for each step.
+/// Bounds the work of one seal: the bytes read, inflated and rebuilt from deltas, plus a fixed
+/// charge for each step.
 pub const MAX_WORK_BYTES: u64 = 64 << 30;
 pub const MAX_SUBMODULES: u64 = 256;
 pub const MAX_TAG_DEPTH: u64 = 16;
-/// Linux follows no more than this.
+/// Linux follows no more links than this in one path.
 pub const MAX_LINK_DEPTH: usize = 40;
-/// The paths looked up while following all links.
+/// Bounds the total length of the paths that are looked up while following a tree's links.
 pub const MAX_LINK_WORK_BYTES: u64 = 256 << 20;
 
 /// A running total that may not pass its limit.

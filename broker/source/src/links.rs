@@ -1,4 +1,4 @@
-//! Follows links as the kernel would: to find those that leave their tree, and where the others lead.
+//! Follows symbolic links as the kernel would, to find where each leads and which leave the tree.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,9 @@ use crate::{
 /// Each link's target, by its path.
 type Targets<'a> = BTreeMap<&'a [u8], Vec<u8>>;
 
+/// Why a link leads to no place in the tree.
 enum Stop {
-    /// The links form a circle, which leads nowhere and so not outside.
+    /// The links form a loop. A loop leads nowhere, so it cannot lead outside the tree.
     Circle,
     /// The link leaves the tree, or enters `.git`.
     Outside,
@@ -22,7 +23,7 @@ enum Stop {
     OverBudget(Error),
 }
 
-/// Those of a sealed tree.
+/// The symbolic links of a sealed tree.
 pub struct Links<'a> {
     targets: Targets<'a>,
     work: Budget,
@@ -35,7 +36,8 @@ impl<'a> Links<'a> {
         Ok(Self { targets: targets.collect::<Result<_, Error>>()?, work: budget() })
     }
 
-    /// Where an entry's path leads, if that is anywhere within the tree.
+    /// Returns the path that an entry leads to, or `None` if the entry leads to no place in the
+    /// tree.
     pub fn resolve(&mut self, path: &RelativePath) -> Result<Option<String>, Error> {
         let mut place = Vec::from(path.as_str());
         match follow(&self.targets, &mut place, &mut Vec::new(), &mut self.work) {
@@ -69,8 +71,9 @@ pub fn bad_link(path: &[u8], target: &[u8], fault: &'static str) -> Error {
     Error::BadLink { path: Text::new(path), target: Text::new(target), fault }
 }
 
-/// If `place` is a link, moves it to where that leads. `open` holds the links being followed.
-/// A name that does not exist counts as a folder, since a build could create it.
+/// If `place` is a link, replaces `place` with the path that the link leads to. `open` holds the
+/// links being followed. A name that does not exist counts as a folder, because a build could
+/// create that folder.
 fn follow<'a>(
     targets: &Targets<'a>,
     place: &mut Vec<u8>,

@@ -1,4 +1,4 @@
-//! What a bundle and a repository have in common.
+//! One interface to Git objects and refs, whether they are in a bundle or a local repository.
 
 use gix_hash::{ObjectId, Prefix};
 use gix_object::Kind;
@@ -15,14 +15,15 @@ pub trait Objects {
 
     fn has(&self, id: ObjectId) -> bool;
 
-    /// The commits and tags whose IDs start so.
+    /// Returns the commits and tags whose IDs start with `prefix`.
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error>;
 
-    /// An object of at most `limit` bytes, whose content is known to have its ID as its hash.
+    /// Reads an object of at most `limit` bytes. The content has been checked against the object's
+    /// ID.
     fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error>;
 
     fn read_as(&mut self, object: &Object, kind: Kind, limit: u64) -> Result<Vec<u8>, Error> {
-        // Git knows this object without storing it.
+        // Git treats the empty tree as present even where it is not stored.
         if kind == Kind::Tree && object.id.is_empty_tree() {
             return Ok(Vec::new());
         }
@@ -32,7 +33,7 @@ pub trait Objects {
     }
 }
 
-/// A repository's objects, and then its submodules'. Only the first has refs.
+/// Searches the top repository and then its submodules. Refs come only from the top repository.
 impl<T: Objects> Objects for Vec<T> {
     fn hash(&self) -> gix_hash::Kind {
         self[0].hash()
@@ -60,7 +61,8 @@ impl<T: Objects> Objects for Vec<T> {
     }
 }
 
-/// If none has the object, the first is asked, and says why it does not.
+/// Returns the index of the store that has the object. If none has it, returns 0, so that the first
+/// store reports why the object is missing.
 pub fn holder(all: &[impl Objects], id: ObjectId) -> usize {
     all.iter().position(|objects| all.len() == 1 || objects.has(id)).unwrap_or(0)
 }

@@ -1,4 +1,5 @@
-//! Reads a local repository's refs and objects. It runs nothing, and takes no setting from it.
+//! Reads a local repository's refs and objects. No program is run, and the only setting taken from
+//! the repository's configuration is its hash algorithm.
 
 use std::{
     collections::HashSet,
@@ -25,7 +26,7 @@ use crate::{
 
 const DELTA_CACHE_BYTES: usize = 96 << 20;
 const CONFIG_BYTES: u64 = 1 << 20;
-/// As in Git.
+/// Git follows no more symbolic refs than this.
 const MAX_SYMBOLIC_DEPTH: usize = 5;
 
 pub struct Repository {
@@ -42,7 +43,8 @@ impl Repository {
         let common = gix_discover::path::from_plain_file(&private.join("commondir"));
         let common = common.transpose().map_err(unreadable)?.map(|path| private.join(path));
         let shared = common.as_ref().unwrap_or(&private);
-        // These are read whole, and a pipe or a device in their place would never end.
+        // These files are read whole, so a pipe or a device in the place of one would block
+        // forever.
         for name in ["config", "packed-refs", "objects/info/alternates"] {
             if fs::metadata(shared.join(name)).is_ok_and(|file| !file.is_file()) {
                 return Err(Error::UnreadableRepository(Text::new(format!("{name} is no file"))));
@@ -93,7 +95,7 @@ impl Objects for Repository {
         };
         for _ in 0..MAX_SYMBOLIC_DEPTH {
             let found = self.refs.try_find(name.as_ref()).map_err(unreadable)?;
-            // The library also tries other spellings of the name.
+            // `gix-ref` also tries other spellings of the name, so accept only an exact match.
             match found.filter(|found| found.name == name).map(|found| found.target) {
                 None => return Ok(None),
                 Some(Target::Object(id)) if id.kind() == self.hash => return Ok(Some(id)),
@@ -117,7 +119,8 @@ impl Objects for Repository {
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {
         let mut ids = HashSet::new();
         self.objects.lookup_prefix(prefix, Some(&mut ids)).map_err(unreadable)?;
-        // An unreadable object stays, so that it is reported as corrupt instead of unknown.
+        // Keep an unreadable object as a candidate, so that it is reported as corrupt instead of
+        // unknown.
         let kind = |id: &ObjectId| Some(self.objects.try_header(id).ok()??.kind());
         ids.retain(|id| !matches!(kind(id), Some(Kind::Blob | Kind::Tree)));
         Ok(ids.into_iter().collect())
@@ -174,7 +177,8 @@ fn is_store(folder: &Path) -> bool {
     folder.join("objects").is_dir() || folder.join("commondir").is_file()
 }
 
-/// Only the configuration says how long IDs are. A false claim makes every object fail its check.
+/// Reads the hash algorithm, which only the configuration records. A false setting is harmless,
+/// because every object then fails its hash check.
 fn hash_kind(config: &Path) -> Result<gix_hash::Kind, Error> {
     let mut bytes = Vec::new();
     match File::open(config).and_then(|file| file.take(CONFIG_BYTES).read_to_end(&mut bytes)) {

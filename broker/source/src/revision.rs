@@ -1,4 +1,4 @@
-//! From what the user typed to a commit.
+//! Resolves a commit ID, branch or tag to a commit.
 
 use gix_hash::{ObjectId, Prefix};
 use gix_object::{CommitRefIter, Kind, TagRefIter};
@@ -41,7 +41,7 @@ pub fn tree_of(commit: &Object, bytes: &[u8]) -> Result<ObjectId, Error> {
     tree.map_err(|_| commit.corrupt("the commit names no tree"))
 }
 
-/// Everything that `revision` could mean, each with a name that means only it.
+/// Returns every object that `revision` could mean, each with an unambiguous name.
 fn candidates(objects: &impl Objects, revision: &str) -> Result<Vec<(String, ObjectId)>, Error> {
     let full_length = objects.hash().len_in_hex();
     let prefix = Prefix::from_hex(revision).ok().filter(|_| revision.len() <= full_length);

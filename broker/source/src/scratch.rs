@@ -1,4 +1,4 @@
-//! Where temporary files go, and who decides whether there is room for them.
+//! Provides temporary files, and lets the caller decide whether the disk has room for them.
 
 use std::{
     fs::File,
@@ -28,13 +28,13 @@ impl Scratch {
         tempfile::tempfile_in(&self.folder)
     }
 
-    /// Comes before any write to that range.
+    /// Reserves disk space for a range of `file`. Call this before writing to the range.
     pub(crate) fn allocate(&self, file: &File, offset: u64, length: u64) -> io::Result<()> {
         (self.allocate)(file, offset, length)
     }
 }
 
-/// A folder on a disk that nobody shares out.
+/// Uses a plain folder, without reserving disk space.
 impl<P: AsRef<Path> + ?Sized> From<&P> for Scratch {
     fn from(folder: &P) -> Self {
         Self::new(folder.as_ref(), |_, _, _| Ok(()))

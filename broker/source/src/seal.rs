@@ -1,4 +1,4 @@
-//! The broker's side: from bundles or packs to a sealed tree.
+//! Turns Git bundles or fetched packs into a sealed tree. The broker does this for every commit.
 
 use std::{
     collections::BTreeSet,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
-/// By the specification of Git LFS.
+/// The specification of Git LFS keeps a pointer file below this size.
 const MAX_POINTER_BYTES: usize = 1024;
 const MAX_LISTED_POINTERS: usize = 100;
 const MAX_LISTED_LINKS: usize = 100;
@@ -47,11 +47,11 @@ pub struct Sealed {
     pub missing: Vec<Requirement>,
 }
 
-/// Verifies one commit of the first container, and writes its files to `contents` in the
-/// inventory's order. The others supply what the first lacks.
+/// Verifies one commit of the first container, and writes the commit's files to `contents` in the
+/// inventory's order. The other containers supply objects that the first lacks, such as a
+/// submodule's.
 ///
-/// `scratch` is a folder for temporary files. After an error, whatever reached `contents` is to be
-/// thrown away.
+/// After an error, the caller must discard whatever was written to `contents`.
 pub fn seal(
     containers: &[Container],
     revision: Option<&str>,
@@ -60,7 +60,8 @@ pub fn seal(
     contents: impl Write,
 ) -> Result<Sealed, Error> {
     let mut bundles = open_all(containers, &scratch.into())?;
-    // Damage is never accepted, but the checks run first to find the path that it hit.
+    // A damaged pack is always refused, but the checks run first so that the error can name the
+    // damaged path.
     let checked = check(&mut bundles, revision, choice);
     let (commit, Listing { nodes, submodules, omitted, outside_links }) =
         match (checked, bundles.iter().find_map(Bundle::damage)) {
@@ -104,7 +105,7 @@ pub fn seal(
     Ok(Sealed { commit, inventory: sealed.finish(), submodules, missing })
 }
 
-/// The IDs of the chosen files that a fetch without blobs has still to bring.
+/// After a fetch without blobs, returns the IDs of the chosen files that must still be fetched.
 pub fn lacking_blobs(
     containers: &[Container],
     revision: &str,
@@ -145,7 +146,7 @@ fn list_files(
     Ok((Commit { id: commit.to_string(), tree: root.to_string() }, listing))
 }
 
-/// Checks the whole tree, so that a bad one writes nothing.
+/// Checks the whole tree in advance, so that nothing is written for a bad tree.
 fn check(
     bundles: &mut Vec<Bundle>,
     revision: Option<&str>,
@@ -160,7 +161,7 @@ fn check(
     Ok((commit, listing))
 }
 
-/// Also returns which bundle has it.
+/// Returns the index of the bundle that holds a node's blob, and the blob's entry in that bundle.
 fn find_blob(bundles: &[Bundle], node: &Node) -> Result<(usize, Found), Error> {
     let (index, object) = (holder(bundles, node.id), node.object());
     let blob = bundles[index].find(&object, MAX_FILE_BYTES)?;
@@ -225,7 +226,8 @@ impl Bundle {
         }
     }
 
-    /// A pack stores no IDs, so an altered object shows as the absence of the true one.
+    /// Looks an object up by its ID. A pack stores no IDs, so an altered object appears as a
+    /// missing one.
     fn find(&self, object: &Object, limit: u64) -> Result<Found, Error> {
         match (self.pack.objects.get(&object.id), self.pack.damage) {
             (Some(found), _) => object.check_size(found.size.into(), limit).map(|()| *found),
@@ -256,7 +258,7 @@ impl Objects for Bundle {
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {
         let stored = self.pack.objects.iter();
         let stored = stored.filter(|(_, found)| matches!(found.kind, Kind::Commit | Kind::Tag));
-        // The refs count too, so that an altered commit is not reported as an unknown one.
+        // Include the refs' targets, so that an altered commit is not reported as an unknown one.
         let all = stored.map(|(id, _)| id).chain(self.header.refs.values()).copied();
         let matching: BTreeSet<_> = all.filter(|id| prefix.cmp_oid(id).is_eq()).collect();
         Ok(matching.into_iter().collect())

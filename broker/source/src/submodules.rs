@@ -1,4 +1,5 @@
-//! What `.gitmodules` declares. Which commit a submodule has is the tree's word alone.
+//! Parses `.gitmodules`, which gives each submodule's name and URL. A submodule's commit comes only
+//! from the Git tree.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -18,11 +19,11 @@ pub const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct Declared {
     pub name: String,
     pub url: Option<String>,
-    /// Git leaves such a submodule out unless it is asked for by name.
+    /// Whether the submodule has `update = none`, which makes Git skip it by default.
     pub is_skipped: bool,
 }
 
-/// By path. `None` if the text is malformed.
+/// Returns the declared submodules by path, or `None` if the text is malformed.
 pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
     let file = gix_config::File::from_bytes_no_includes(bytes, Metadata::api(), Default::default());
     let file = file.ok()?;
@@ -38,11 +39,12 @@ pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
     Some(file.sections_by_name("submodule").into_iter().flatten().filter_map(declare).collect())
 }
 
-/// A submodule whose commit is not at hand.
+/// A submodule whose commit is in none of the given bundles or repositories.
 #[derive(Debug)]
 pub struct Lacking {
     pub submodule: Submodule,
-    /// Where Git keeps its objects, below the top repository's own folder.
+    /// Where Git would keep the submodule's objects, relative to the top repository's `.git`
+    /// folder.
     pub(crate) store: Option<RelativePath>,
 }
 

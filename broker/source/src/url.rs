@@ -6,9 +6,9 @@ const MAX_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
-    /// In small letters, and with a port unless that is 443.
+    /// The host in lowercase, with its port unless the port is 443.
     host: String,
-    /// Percent-encoded. None is empty, `.` or `..`, in any spelling.
+    /// The percent-encoded path segments. No segment is empty, `.` or `..` in any spelling.
     segments: Vec<String>,
 }
 
@@ -32,7 +32,8 @@ impl Url {
         format!("https://{}/{}/{rest}", self.host, segments.join("/")).parse()
     }
 
-    /// One name for all the addresses that hosts take for one repository. It is not for fetching.
+    /// Returns one name for all the URLs that Git hosts treat as the same repository. The name is
+    /// for comparing, and cannot be fetched.
     pub fn repository(&self) -> String {
         let (name, port) = self.host.split_at(self.host.find(':').unwrap_or(self.host.len()));
         let path = decode(&self.segments.join("/")).to_lowercase();
@@ -52,7 +53,8 @@ impl Url {
 impl FromStr for Url {
     type Err = &'static str;
 
-    /// Submodules are often declared for SSH, and their hosts serve the same paths over HTTPS.
+    /// Converts every supported scheme to HTTPS. Submodules are often declared with SSH URLs, and
+    /// their hosts serve the same paths over HTTPS.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "expected an address such as https://github.com/owner/name";
         let text = text.trim();

@@ -25,7 +25,7 @@ const SUBMODULE_MODE: u16 = 0o160000;
 /// Which parts of a commit are wanted.
 #[derive(Clone, Copy, Default)]
 pub struct Choice<'a> {
-    /// What relative submodule addresses are relative to.
+    /// The repository's own URL, against which relative submodule URLs are resolved.
     pub url: Option<&'a Url>,
     pub without_submodules: &'a [RelativePath],
     pub data: Option<&'a Data>,
@@ -33,7 +33,7 @@ pub struct Choice<'a> {
 
 #[derive(Default)]
 pub struct Listing {
-    /// In path order.
+    /// The nodes are sorted by path.
     pub nodes: Vec<Node>,
     pub submodules: Vec<Submodule>,
     pub omitted: Vec<Submodule>,
@@ -81,8 +81,8 @@ struct Walk<'a, O> {
     submodule_count: Budget,
 }
 
-/// Every node below `root`. It reads trees and links but no file, so a tree that expands hugely is
-/// refused before any content moves.
+/// Lists every node below `root`. Only trees, links and `.gitmodules` are read, so a tree that
+/// expands hugely is refused before any other file is copied.
 pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Result<Listing, Error> {
     let mut walk = Walk {
         objects,
@@ -155,7 +155,8 @@ impl<O: Objects> Walk<'_, O> {
         Ok(())
     }
 
-    /// Replaces the gitlinks from node `first` on, which are `parent`'s, by what is at hand of them.
+    /// Handles the submodule entries of `parent`, whose nodes start at index `first`. Each
+    /// submodule is recorded as omitted or missing, or is returned to be listed next.
     fn enter_submodules(&mut self, parent: &Module, first: usize) -> Result<Vec<Module>, Error> {
         let is_gitlink = |node: &mut Node| node.kind == EntryKind::Commit;
         let gitlinks: Vec<_> = self.listing.nodes.extract_if(first.., is_gitlink).collect();
@@ -206,7 +207,8 @@ impl<O: Objects> Walk<'_, O> {
             return Ok(BTreeMap::new());
         };
         let bytes = self.objects.read_as(&file, Kind::Blob, submodules::MAX_FILE_BYTES)?;
-        // Git, too, then knows no address. Each submodule is reported as lacking one.
+        // Git finds no URLs in a malformed file either. Each submodule is then reported as having
+        // none.
         Ok(submodules::parse(&bytes).unwrap_or_default())
     }
 }

@@ -8,12 +8,13 @@ use toml::Spanned;
 use super::{Fault, sources::check_credential};
 
 const OPENAI: &str = "https://api.openai.com/v1";
-/// StillMade's contract names this model and its dollars for a million tokens, so a file that names
-/// it needs no prices. It is no default, because OpenAI has shut it down.
+/// StillMade's contract names this model and its price in dollars for a million tokens, so a file
+/// that names the model needs no prices. The model is not the default, because OpenAI has shut it
+/// down.
 const CONTRACT_MODEL: &str = "gpt-5-mini";
 const CONTRACT_INPUT_USD: f64 = 0.25;
 const CONTRACT_OUTPUT_USD: f64 = 2.0;
-/// OpenAI's own list has these.
+/// The models that OpenAI lists as shut down, each with its date.
 const SHUT_DOWN: [(&str, &str); 2] =
     [(CONTRACT_MODEL, "2026-12-11"), ("gpt-5-mini-2025-08-07", "2026-12-11")];
 /// OpenAI and Anthropic both charge this share of the input price for writing to their caches.
@@ -48,7 +49,7 @@ pub enum Api {
     ChatCompletions,
 }
 
-/// In micro-dollars for a million tokens.
+/// A model's prices, in millionths of a dollar for a million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Prices {
     pub input: u64,
@@ -57,7 +58,7 @@ pub struct Prices {
     pub output: u64,
 }
 
-/// In micro-dollars, over all time.
+/// The most that may ever be spent, in millionths of a dollar. The totals are never reset.
 #[derive(Clone, Copy, Debug)]
 pub struct SpendLimits {
     pub source: u64,
@@ -92,7 +93,7 @@ impl Default for Authoring {
 }
 
 impl Authoring {
-    /// Without a slash at its end.
+    /// Returns the endpoint without a trailing slash, so that a path can be appended.
     pub fn endpoint(&self) -> &str {
         self.endpoint.get_ref().trim_end_matches('/')
     }
@@ -109,7 +110,7 @@ impl Authoring {
         self.host().is_some_and(|host| host == "localhost" || is_it(host))
     }
 
-    /// `None` until root has named one.
+    /// Returns `None` if the configuration names no model. There is no default.
     pub fn model(&self) -> Option<&str> {
         self.model.as_ref().map(|it| it.get_ref().as_str())
     }
@@ -119,7 +120,8 @@ impl Authoring {
         SHUT_DOWN.iter().find(|(model, _)| Some(*model) == self.model()).map(|(_, day)| *day)
     }
 
-    /// `None` for a server that takes no key.
+    /// Returns the name of the credential with the API key, or `None` for a server that needs no
+    /// key.
     pub fn credential(&self) -> Option<&str> {
         Some(self.credential.get_ref().as_str()).filter(|name| !name.is_empty())
     }

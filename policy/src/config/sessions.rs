@@ -30,7 +30,7 @@ impl Default for Sessions {
 }
 
 impl Sessions {
-    /// Without a slash at its end.
+    /// Returns the address without a trailing slash, so that a path can be appended.
     pub fn public_url(&self) -> String {
         let (origin, path) = self.public_parts();
         origin + path
@@ -80,7 +80,8 @@ impl Sessions {
     }
 }
 
-/// Returns the origin as a browser spells it, and the path. Both are safe in a header.
+/// Splits a URL into its origin, as a browser spells it, and its path. Both parts are safe to put
+/// in an HTTP header.
 fn split(url: &str) -> Option<(String, &str)> {
     let (scheme, rest) = url.split_once("://")?;
     let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));

@@ -1,4 +1,4 @@
-//! How many jobs of each profile a machine affords, and how many sandboxes those need.
+//! Chooses how many jobs of each profile a machine runs at once.
 
 use std::collections::BTreeMap;
 
@@ -9,24 +9,27 @@ use crate::{
     CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, MESON, PROFILES, Profile, RENDER, layout::ACCOUNTS,
 };
 
-/// Written by `stillmadectl setup`. Whatever root's own file names takes precedence over it.
+/// `stillmadectl setup` writes this file. Slots that are set in `worker.toml` take precedence.
 pub const DEFAULT_SLOTS_PATH: &str = "/var/lib/stillmade/default-slots.toml";
 
-/// Beside the decoder's slots: one sandbox for small images and sounds, and one for small videos.
+/// Decoder sandboxes beyond the configured slots: one for small images and sounds, and one for
+/// small videos.
 const SHORT_DECODERS: usize = 2;
 
 /// How one profile's slots grow with the machine.
 struct Sizing {
     profile: &'static Profile,
-    /// What one job usually keeps busy. 100 is one core.
+    /// The CPU time that one job usually uses, where 100 is one core.
     cpu_percent: u64,
-    /// How much of the machine's memory its jobs may take at their limits. The shares add up to
-    /// more than the whole, because a worker seldom runs every profile at its limit at once.
+    /// The share of the machine's memory that the profile's jobs may use at their limits. The
+    /// shares add up to more than 100, because a worker seldom runs every profile at its limit at
+    /// once.
     memory_percent: u64,
     max_slots: u64,
 }
 
-/// Sessions come first, so they get the accounts when root's own settings leave too few.
+/// Sessions come first, so that they get the accounts when the configured slots leave too few for
+/// every default.
 const SIZINGS: [Sizing; 7] = [
     Sizing { profile: &INTERACTIVE, cpu_percent: 50, memory_percent: 50, max_slots: 8 },
     Sizing { profile: &COMPUTE, cpu_percent: 100, memory_percent: 25, max_slots: 12 },
@@ -41,7 +44,8 @@ const SIZINGS: [Sizing; 7] = [
 pub fn slots_for_machine(cores: u64, memory_bytes: u64) -> Vec<(&'static str, u64)> {
     let size = |Sizing { profile, cpu_percent, memory_percent, max_slots }: &Sizing| {
         let (share, per_job) = (memory_bytes / 100 * memory_percent, profile.limits.memory_bytes);
-        // Rounded, because a machine reports a little less memory than it was sold with.
+        // Allow a quarter of a job as slack, because a machine reports a little less memory than it
+        // was sold with.
         let by_memory = (share + per_job / 4) / per_job;
         (profile.name, (cores * 100 / cpu_percent).min(by_memory).clamp(1, *max_slots))
     };
@@ -49,8 +53,8 @@ pub fn slots_for_machine(cores: u64, memory_bytes: u64) -> Vec<(&'static str, u6
 }
 
 impl Config {
-    /// Takes the slots in `defaults` for the profiles that this configuration does not name, as
-    /// far as there are accounts for them.
+    /// Applies `defaults` to the profiles that this configuration does not name, as far as the job
+    /// accounts suffice.
     pub fn with_default_slots(mut self, defaults: &DefaultSlots) -> Self {
         for Sizing { profile, .. } in &SIZINGS {
             let Some(wanted) = defaults.slots.get(profile.name) else { continue };
@@ -65,8 +69,8 @@ impl Config {
         self
     }
 
-    /// How many runs of a profile can exist at once. Decoders have more than their slots, so that
-    /// a short decode, or that of any session's export, need not wait for a long one.
+    /// How many runs of a profile can exist at once. The decoder has more sandboxes than slots, so
+    /// that a short decode or a session's export need not wait for a long decode.
     pub fn sandboxes(&self, profile: &Profile) -> usize {
         match profile.name == DECODE.name {
             true => self.slots(profile) + SHORT_DECODERS + self.slots(&INTERACTIVE),

@@ -5,14 +5,14 @@ use toml::Spanned;
 
 use super::Fault;
 
-/// The broker's unit imports the credentials whose names start so.
+/// The broker's systemd unit imports only the credentials whose names have this prefix.
 const CREDENTIAL_PREFIX: &str = "stillmade.";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
     hosts: Vec<Spanned<String>>,
-    /// What one project may fetch in 24 hours.
+    /// How many requests one project may make in 24 hours. `daily_mib` bounds their size.
     pub daily_requests: u32,
     pub daily_mib: u32,
     pub private: Vec<Private>,
@@ -28,14 +28,15 @@ pub struct Public {
     pub user: Option<String>,
 }
 
-/// The repositories that one token opens.
+/// A token for the private repositories whose URLs start with `prefix`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Private {
     prefix: Spanned<String>,
     credential: Spanned<String>,
     pub user: Option<String>,
-    /// Who may use it. If this is empty, only jobs outside any project may.
+    /// The projects that may use the token. If the list is empty, only jobs outside any project
+    /// may.
     #[serde(default)]
     pub projects: Vec<String>,
 }
@@ -53,7 +54,7 @@ impl Default for Sources {
 }
 
 impl Sources {
-    /// Each has a port unless that is 443.
+    /// Returns the allowed hosts, each with its port unless the port is 443.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         self.hosts.iter().map(|host| host.get_ref().trim_end_matches(":443"))
     }

@@ -19,12 +19,12 @@ impl Default for Store {
 }
 
 impl Store {
-    /// Also for events, and for the sources and packages that nothing uses.
+    /// How long to keep job results, events, and the sources and packages that nothing uses.
     pub fn keep_results(&self) -> Duration {
         Duration::from_hours(24 * u64::from(self.keep_results_days.get()))
     }
 
-    /// Also for all other bytes that no record holds.
+    /// How long to keep uploads, and any other bytes that no record refers to.
     pub fn keep_uploads(&self) -> Duration {
         Duration::from_hours(self.keep_uploads_hours.get().into())
     }

@@ -1,7 +1,9 @@
+//! Checks a run's cgroup limits and the size of its scratch.
+
 use super::{Mismatch, expect};
 use crate::{Limits, Profile};
 
-/// A service lies below the slice, and must not limit its role by itself.
+/// These files must set no limit on a service, because only the slice above it may limit a run.
 pub const SERVICE_LIMITS: [&str; 4] = ["cpu.max", "memory.max", "memory.high", "pids.max"];
 
 /// The control files of a run's slice, and `statfs` of its scratch.
@@ -13,11 +15,13 @@ pub struct LimitFiles {
     pub pids_max: String,
     pub scratch_bytes: u64,
     pub scratch_inodes: u64,
-    /// For each role: each of [`SERVICE_LIMITS`], unless its controller is off there.
+    /// For each role, the contents of the [`SERVICE_LIMITS`] files. A file is `None` if its
+    /// controller is off.
     pub services: Vec<[Option<String>; SERVICE_LIMITS.len()]>,
 }
 
-/// Returns the limits in force. A tighter one is a mismatch too: a receipt names the profile.
+/// Returns the limits in force if they equal the profile's. A tighter limit is a mismatch too,
+/// because the receipt says that the job ran under the profile.
 pub fn limits(profile: &Profile, seen: &LimitFiles) -> Result<Limits, Mismatch> {
     const CPU_PERIOD_USEC: u64 = 100_000;
     let wanted = profile.limits;

@@ -1,3 +1,5 @@
+//! Checks a gate's mount table against the list of allowed mounts.
+
 use super::{Enclosed, Isolated, Mismatch};
 use crate::{
     Profile, Role, cores, display,
@@ -9,9 +11,9 @@ use crate::{
 pub struct MountTables {
     /// The gate's `mountinfo`.
     pub gate: String,
-    /// PID 1's.
+    /// The `mountinfo` of the worker's PID 1.
     pub worker: String,
-    /// As `major:minor`.
+    /// Both device numbers have the form `major:minor`, as in `mountinfo`.
     pub runtime_device: String,
     pub scratch_device: String,
 }
@@ -51,7 +53,7 @@ fn allowed(
 ) -> Vec<(&'static str, Origin, &'static [&'static str])> {
     let mut all = vec![
         ("/", Origin::Runtime, SEALED),
-        // Landlock forbids writing here.
+        // `/proc` may be mounted writable, because Landlock forbids writing to it.
         ("/proc", Origin::Fresh("proc"), &["nosuid", "nodev", "noexec"]),
         ("/dev", Origin::Fresh("tmpfs"), &["ro", "nosuid"]),
         ("/dev/pts", Origin::Fresh("devpts"), &["nosuid", "noexec"]),
@@ -76,8 +78,8 @@ fn allowed(
     all
 }
 
-/// What systemd shares from the worker with any unit, and must be unmounted, innermost first.
-/// Which of these exist varies from one worker to the next.
+/// Lists the mounts that systemd gives every unit and that a job must not have, innermost first so
+/// that they can be unmounted in order. The list varies from one worker to the next.
 pub fn surplus_mounts(gate_mountinfo: &str) -> Result<Vec<String>, Mismatch> {
     let is_surplus = |point: &&str| {
         let is_nested = ["/proc/", "/sys/", "/dev/"].iter().any(|parent| point.starts_with(parent));

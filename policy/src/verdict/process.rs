@@ -1,38 +1,43 @@
+//! Checks a gate's cgroup, namespaces, account and capabilities.
+
 use super::{Isolated, Mismatch, expect};
 
 /// The namespaces that a job shares with nobody, by their names in `/proc/PID/ns`.
 pub const NAMESPACES: [&str; 6] = ["mnt", "net", "pid", "ipc", "uts", "cgroup"];
 
-/// Those that a unit can be told to join. systemd always makes the others anew.
+/// The namespaces that a unit can be configured to share with another. systemd always creates the
+/// other kinds anew.
 pub const JOINABLE: [&str; 2] = ["net", "ipc"];
 
-/// With its module loaded, each of these appears in every network namespace, down and unrouted.
+/// Once its module is loaded, each of these interfaces appears in every network namespace. They are
+/// harmless, because they are down and have no route.
 const FALLBACK_TUNNELS: &[&str] =
     &["tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"];
 
-/// The inode of one kind of namespace, for each process that matters.
+/// One kind of namespace, with the inode numbers that identify the gate's, the worker's and the
+/// supervisor's.
 #[derive(Clone)]
 pub struct Namespace {
     pub kind: &'static str,
     pub gate: u64,
     pub worker: u64,
     pub supervisor: u64,
-    /// For a joinable kind: the `cgroup` file of every process that is in the gate's.
+    /// For a kind in [`JOINABLE`], the `cgroup` file of every process in the gate's namespace.
     pub members: Vec<String>,
 }
 
-/// The files that say what one process may do.
+/// A process's `status` and `limits` files in `/proc`, which show its privileges.
 #[derive(Clone)]
 pub struct Powers {
     pub status: String,
     pub limits: String,
 }
 
-/// A gate, from its files in `/proc`.
+/// What `/proc` reports about a gate.
 #[derive(Clone)]
 pub struct Process {
     pub gate: Powers,
-    /// The one that waits to become the first command, once there is one.
+    /// The gate's child that will become the first command, once the gate has forked it.
     pub child: Option<Powers>,
     pub cgroup: String,
     pub net_dev: String,

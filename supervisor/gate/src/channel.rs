@@ -47,12 +47,12 @@ pub fn send(report: &Report, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
     if !descriptors.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(descriptors));
     }
-    // A blocking socket takes so short a message whole.
+    // One call is enough, because a blocking socket sends a message this short in one piece.
     sendmsg(io::stdin(), &[IoSlice::new(message.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-/// `None` if the supervisor gives the run up instead.
+/// Waits for the next order. Returns `None` if the supervisor closes the socket to abandon the run.
 pub fn receive() -> Result<Option<(Order, Vec<OwnedFd>)>> {
     let (mut message, mut descriptors) = (Vec::new(), Vec::new());
     while message.pop_if(|last| *last == 0).is_none() {

@@ -18,7 +18,7 @@ use stillmade_policy::{
 
 use crate::Result;
 
-/// Linux 6.12's, the first that scopes signals.
+/// Version 6, from Linux 6.12, is the first that can stop a job from signalling other processes.
 const LANDLOCK: ABI = ABI::V6;
 
 pub struct Confinement {
@@ -27,7 +27,8 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// Does all that needs no mount, so that a kernel without a feature is found before release.
+    /// Builds the ruleset and the filters early, so that a missing kernel feature is found before
+    /// the job is released.
     pub fn prepare() -> Result<Self> {
         let ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -39,7 +40,8 @@ impl Confinement {
         Ok(Self { ruleset, filters: [refused, ignored, allowed_calls()?] })
     }
 
-    /// Rules bind to inodes, so they can be added only once the mounts are attached.
+    /// Adds the file rules. Landlock binds a rule to an inode, so the mounts must be attached
+    /// first.
     pub fn admit_mounts(&mut self) -> Result<()> {
         let mut allow = |path: &Path, access| self.allow(path, access);
         allow("/".as_ref(), AccessFs::ReadDir.into())?;
@@ -50,7 +52,7 @@ impl Confinement {
                 allow(&entry.path(), AccessFs::ReadFile | AccessFs::Execute)?;
             }
         }
-        // Which of these exist depends on how the kernel was configured.
+        // The kernel's configuration decides which of these folders exist.
         for path in layout::READABLE_SYSFS.iter().map(Path::new).filter(|path| path.exists()) {
             allow(path, AccessFs::ReadFile.into())?;
         }
@@ -73,12 +75,15 @@ impl Confinement {
         Ok(())
     }
 
-    /// Binds the calling process, and all that it starts, for good.
+    /// Applies the seccomp filters, irreversibly, to the calling process and all of its
+    /// descendants.
     pub fn filter_calls(&self) -> Result<()> {
         Ok(self.filters.iter().try_for_each(|filter| seccompiler::apply_filter(filter))?)
     }
 
-    /// So does this. A child shares the ruleset, so it also gets the rules added since its fork.
+    /// Applies the Landlock ruleset, irreversibly, to the calling process and all of its
+    /// descendants. A forked child shares the ruleset with the gate, so rules added after the fork
+    /// apply too.
     pub fn restrict_files(&self) -> Result<()> {
         match self.ruleset.try_clone()?.restrict_self()?.ruleset {
             RulesetStatus::FullyEnforced => Ok(()),
@@ -93,6 +98,7 @@ fn allowed_calls() -> Result<BpfProgram> {
     compile(calls, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
 }
 
+/// Builds a filter that answers the listed uses with `errno` instead of running them.
 fn answer(uses: Uses, errno: i32) -> Result<BpfProgram> {
     compile(rules_of(uses)?, SeccompAction::Errno(errno as u32), SeccompAction::Allow)
 }

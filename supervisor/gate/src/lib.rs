@@ -6,28 +6,31 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stillmade_policy::layout::TreeMount;
 
-/// How long a gate with a running command goes without a report.
+/// How often a gate reports while a command runs, so that the supervisor can detect a stuck gate.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 pub const MAX_REPORT_BYTES: usize = 4096;
 
+/// A message from the supervisor to a gate.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Open the proxy's port. A socket belongs to the network namespace that it was made in.
+    /// Open the Git proxy's port. The gate must do this, because a socket belongs to the network
+    /// namespace in which it was created.
     Listen,
-    /// Everything but the trees is mounted, so all but the commands can be made ready. It carries
-    /// the job's standard output, its error and any input, as descriptors.
+    /// Every mount except the staged trees is attached, so get ready to run a command. The message
+    /// carries the job's standard output, standard error and optional input as descriptors.
     Settle { environment: Vec<(String, String)> },
-    /// The release.
+    /// The sandbox has passed its checks, so run the job's commands in order.
     Launch { commands: Vec<Vec<String>>, trees: Vec<TreeMount>, cores: Vec<usize> },
 }
 
+/// A message from a gate to the supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// Holding. It carries the gate's pidfd.
+    /// The gate has started and is waiting for orders. The message carries the gate's pidfd.
     Ready,
-    /// It carries the socket, of which the gate keeps no copy.
+    /// Answers [`Order::Listen`] with the listening socket. The gate keeps no copy of the socket.
     Listening,
-    /// It carries the pidfd of the child that is to become the first command.
+    /// Answers [`Order::Settle`] with the pidfd of the child that will become the first command.
     Settled,
     Running {
         command: usize,
@@ -41,7 +44,7 @@ pub enum Report {
     NotStarted {
         errno: i32,
     },
-    /// The gate cannot do its work, which is never the job's fault.
+    /// The gate itself has failed, which is never the job's fault.
     Broken {
         reason: String,
     },

@@ -1,8 +1,8 @@
-//! The only command of a job's unit, and PID 1 of its namespace.
+//! The gate: the only command of a job's systemd unit, and PID 1 of the job's PID namespace.
 //!
-//! It holds until the supervisor has checked the sandbox, then runs the job's commands under
-//! Landlock and seccomp. When it exits, the kernel kills whatever is left. It is linked
-//! statically, so that it starts in any runtime.
+//! The gate waits until the supervisor has checked the sandbox, then runs the job's commands under
+//! Landlock and seccomp. When the gate exits, the kernel kills every process left in the namespace.
+//! The gate is linked statically, so that it starts in any runtime image.
 
 mod channel;
 mod confine;
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // If even this fails, the supervisor still sees the gate die.
+            // If the report is lost, the supervisor still sees the gate exit.
             let _ = channel::send(&Report::Broken { reason: error.to_string() }, &[]);
             ExitCode::FAILURE
         }
@@ -44,7 +44,8 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    // The job has this UID too, and must not reach the channel through `/proc/1`.
+    // The job runs under the gate's UID, and must not reach the supervisor's socket through
+    // `/proc/1`.
     prctl::set_dumpable(false)?;
     channel::connect()?;
     let child_signal = SigSet::from(Signal::SIGCHLD);
@@ -66,7 +67,8 @@ fn run() -> Result<()> {
             _ => return Ok(()),
         }
     };
-    // The supervisor has checked this from outside. The `kill` below is too wide to rest on that.
+    // The supervisor has checked both facts from outside. Check them again, because `kill(-1)`
+    // below would be disastrous for a privileged process or outside a PID namespace.
     if !getpid().is_init() || !caps::read(None, CapSet::Permitted)?.is_empty() {
         return Err("the gate is privileged, or is not PID 1".into());
     }
@@ -89,7 +91,7 @@ fn run() -> Result<()> {
         child.keep_to(&cores)?;
         let pid = child.pid.as_raw();
         last = child.start(command)?.map_or_else(|| await_exit(pid, &children, &running), Ok)?;
-        // What a command leaves running could still change its outputs.
+        // Kill whatever the command left running, which could otherwise still change the outputs.
         match kill(Pid::from_raw(-1), Signal::SIGKILL) {
             Ok(()) | Err(Errno::ESRCH) => {}
             Err(error) => return Err(error.into()),
@@ -98,10 +100,10 @@ fn run() -> Result<()> {
             break;
         }
     }
-    // This ends the logs.
+    // Closing the gate's copies of the pipes lets the broker read the logs to their end.
     drop(setting);
     channel::send(&last, &[])?;
-    // Staying keeps the unit, and so its limits, in place for the capture.
+    // The gate stays alive so that the unit and its limits remain in place during the capture.
     channel::await_close()
 }
 
@@ -128,7 +130,7 @@ fn await_exit(command: i32, children: &SignalFd, heartbeat: &Report) -> Result<R
                 _ if pid.as_raw_pid() != command => {}
                 (Some(status), _) => return Ok(Report::Exited { status }),
                 (_, Some(signal)) => return Ok(Report::Signaled { signal }),
-                // A stop, which only a tracer would be told of. The gate is never one.
+                // The child was stopped. Only a tracer is told of that, and the gate never traces.
                 (None, None) => {}
             }
         }

@@ -1,5 +1,5 @@
-//! Starts one command, from a child that was forked and filtered before the command was known.
-//! This is the gate's only `unsafe`.
+//! Starts one command. The child is forked and filtered before the command is known, so that little
+//! work is left when the job is released. This file holds the gate's only `unsafe` block.
 
 use std::{
     fs::{self, File},
@@ -29,7 +29,8 @@ pub struct Setting {
 
 pub struct Child {
     pub pid: Pid,
-    /// The arguments go out on it. It closes at a successful `execve`, or else brings a report.
+    /// The gate sends the arguments on this socket. A successful `execve` closes the child's end,
+    /// and after a failure the child writes a [`Report`] to it.
     line: UnixStream,
 }
 
@@ -47,28 +48,29 @@ impl Child {
             Ok(error) => Report::NotStarted { errno: error.raw_os_error().unwrap_or_default() },
             Err(error) => Report::Broken { reason: format!("cannot confine the job: {error}") },
         };
-        // If this is lost, the gate sees a command that failed.
+        // If the report is lost, the gate still sees a command that exited with a failure.
         let _ = far.write_all(&serde_json::to_vec(&report).unwrap_or_default());
         process::exit(1)
     }
 
-    /// Sets the cores that the command, and all that it starts, runs on.
+    /// Restricts the command and its descendants to `cores`.
     pub fn keep_to(&self, cores: &[usize]) -> Result<()> {
         let mut set = CpuSet::new();
         cores.iter().try_for_each(|core| set.set(*core))?;
         match sched_setaffinity(self.pid, &set) {
-            // A child that gave up early says why when it is started.
+            // If the child has already exited, `start` will read the reason.
             Ok(()) | Err(Errno::ESRCH) => Ok(()),
             Err(error) => Err(format!("cannot keep the job to its cores: {error}").into()),
         }
     }
 
-    /// Returns why the command did not start, if it did not.
+    /// Sends the child its arguments. Returns a report only if the command failed to start.
     pub fn start(mut self, arguments: &[String]) -> Result<Option<Report>> {
         let sent = self.line.write_all(arguments.join("\0").as_bytes());
         let mut answer = Vec::new();
         let heard = self.line.shutdown(Shutdown::Write).and(self.line.read_to_end(&mut answer));
-        // A child that gave up early has left its reason, which says more than the broken line.
+        // A child that exited early has written the reason, which is more useful than a socket
+        // error.
         if !answer.is_empty() {
             return Ok(Some(serde_json::from_slice(&answer)?));
         }
@@ -76,10 +78,12 @@ impl Child {
     }
 }
 
-/// Returns only if `execve` fails, or a step before it.
+/// Confines the calling process and executes the command. On failure, returns the error of `execve`
+/// as `Ok`, or the error of an earlier step as `Err`.
 fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error> {
     let Setting { environment, pipes, confinement } = setting;
-    // The first also takes the supervisor's channel away.
+    // Standard input is the socket to the supervisor, so replacing it also keeps the job away from
+    // that socket.
     match &pipes.stdin {
         Some(pipe) => dup2_stdin(pipe)?,
         None => dup2_stdin(File::open("/dev/null")?)?,
@@ -89,7 +93,8 @@ fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error>
     std::env::set_current_dir(layout::WORK)?;
     setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     SigSet::empty().thread_set_mask()?;
-    // A process that is not dumpable does not own its files in `/proc`.
+    // The child writes to its own files in `/proc` below, and owns those files only while it is
+    // dumpable.
     prctl::set_dumpable(true)?;
     let mut oom_score = File::create("/proc/self/oom_score_adj")?;
     keep_memory_out_of_core_dumps()?;

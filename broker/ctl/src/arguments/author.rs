@@ -27,7 +27,8 @@ pub struct Author {
     /// Fetch and build in this project, which is made if it is new
     #[arg(long, value_name = "NAME")]
     pub project: Option<Label>,
-    /// Follow the earlier candidate, if the same request was made under this ID. It needs --grant or --plan
+    /// Follow the earlier candidate if the same request was made under this ID. Requires --grant or
+    /// --plan
     #[arg(long, value_name = "ID", conflicts_with = "account")]
     pub request_id: Option<RequestId>,
     #[command(flatten)]
@@ -36,18 +37,18 @@ pub struct Author {
 
 #[derive(Subcommand)]
 pub enum AuthorCommand {
-    /// Go on with a draft, with whatever it lacked
+    /// Continue a draft candidate, supplying whatever it lacked
     Resume {
         /// The candidate's ID
         candidate: CandidateId,
         #[command(flatten)]
         provisions: Box<Provisions>,
     },
-    /// Print what has become of a candidate
+    /// Print a candidate's state and history
     Show {
         /// The candidate's ID
         candidate: CandidateId,
-        /// Go on until it has ended, even while it waits for a runtime
+        /// Keep printing until the candidate has ended, even while it waits for a runtime
         #[arg(long, short)]
         follow: bool,
         /// Write plan.json, its files, and the review's receipt.json to this folder
@@ -56,30 +57,31 @@ pub enum AuthorCommand {
     },
     /// List the candidates, newest first
     List,
-    /// Leave a candidate as a draft
+    /// Stop work on a candidate, and keep it as a draft
     Stop {
         /// The candidate's ID
         candidate: CandidateId,
     },
-    /// Forget a candidate that has ended. Its turns stay in the ledger
+    /// Delete a candidate that has ended. Its turns stay in the record of spending
     Delete {
         /// The candidate's ID
         candidate: CandidateId,
     },
-    /// Author each repository of a list, and report the admitted share, turns and cost
+    /// Write an adapter for each repository in a list, and report the share admitted, the turns and
+    /// the cost
     Evaluate {
         /// A JSON array of sources, or of {source, commit, subdir, baseline, runtime, native}
         list: PathBuf,
         #[command(flatten)]
         payment: Payment,
     },
-    /// Show every turn with the model, and what they add up to (root)
+    /// Show every turn with the model, and the total cost (root)
     Spend,
-    /// Say what a turn of unknown outcome has cost, which lets calls go on (root)
+    /// Record the cost of a turn whose outcome is unknown, which unblocks calls to the model (root)
     Settle {
         /// The turn's ID
         turn: TurnId,
-        /// As the provider's own records have it [default: its whole reservation]
+        /// The cost in the provider's own records [default: the whole amount reserved for the turn]
         #[arg(long, value_name = "DOLLARS", value_parser = micros)]
         cost: Option<u64>,
     },
@@ -87,13 +89,13 @@ pub enum AuthorCommand {
 
 #[derive(Args, Default)]
 pub struct Payment {
-    /// Who pays for the model
+    /// The account that pays for the model
     #[arg(long, value_name = "NAME", requires = "max_spend")]
     pub account: Option<Label>,
     /// The most that this command may spend
     #[arg(long, value_name = "DOLLARS", requires = "account", value_parser = micros)]
     pub max_spend: Option<u64>,
-    /// Use an authoring grant that the host has made, instead of those two
+    /// Use an authoring grant that the host has made, instead of --account and --max-spend
     #[arg(long, value_name = "ID", conflicts_with = "account")]
     pub grant: Option<stillmade_protocol::GrantId>,
 }
@@ -102,16 +104,17 @@ pub struct Payment {
 pub struct Provisions {
     #[command(flatten)]
     pub payment: Payment,
-    /// Try this plan first, at no cost. A file without a text is read from the folder files beside it
+    /// Try this plan first, at no cost. A file entry without "text" is read from the files/ folder
+    /// beside the plan
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
-    /// What the original software does, for the review
+    /// A baseline file, which records what the original software does, for the review
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
     /// Write a native adapter even if there is a browser route
     #[arg(long)]
     pub native: bool,
-    /// Build and run in this runtime, whichever the plan asks for
+    /// Build and run in this runtime, instead of the one that the plan asks for
     #[arg(long, value_name = "NAME")]
     pub runtime: Option<Name>,
     /// Build in the large profile
@@ -120,10 +123,10 @@ pub struct Provisions {
     /// Offer an earlier build's install tree, by its receipt's digest, file or folder
     #[arg(long = "dependency", value_name = "NAME=BUILD", value_parser = named)]
     pub dependencies: Vec<(Name, String)>,
-    /// Offer a sealed source; see source seal
+    /// Offer a source that stillmadectl source seal has sealed
     #[arg(long = "source-dependency", value_name = "NAME=ID", value_parser = named_digest)]
     pub source_dependencies: Vec<(Name, Digest)>,
-    /// Offer data; see source data
+    /// Offer data that stillmadectl source data has sealed
     #[arg(long, value_name = "NAME=ID", value_parser = named_digest)]
     pub data: Vec<(Name, Digest)>,
     /// Write plan.json, its files, and the review's receipt.json to this folder
@@ -131,7 +134,7 @@ pub struct Provisions {
     pub out: Option<PathBuf>,
 }
 
-/// Exactly, with no float between.
+/// Parses dollars into millionths of a dollar. No float is used, so the amount is exact.
 fn micros(text: &str) -> Result<u64, &'static str> {
     let text = text.trim_start_matches('$');
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));

@@ -29,7 +29,7 @@ pub struct Build {
     /// Submit this job's build again, with any further options
     #[arg(long, value_name = "JOB", group = "wanted", conflicts_with_all = ["source", "SourceOptions"])]
     pub resume: Option<ExecutionId>,
-    /// The runtime's name or digest [default: qt5 if the build files ask for it, or else base]
+    /// The runtime's name or digest [default: qt5 if the build files ask for Qt 5, otherwise base]
     #[arg(long)]
     pub runtime: Option<String>,
     /// Use the large build profile, if the admin has enabled it
@@ -38,7 +38,7 @@ pub struct Build {
     /// Build again, and name the files that differ from the stored result
     #[arg(long, conflicts_with = "request_id")]
     pub check: bool,
-    /// Build again, and store this result instead
+    /// Build again, and replace the stored result
     #[arg(long, conflicts_with = "check")]
     pub refresh: bool,
     #[command(flatten)]
@@ -78,19 +78,20 @@ pub struct Recipe {
     /// its receipt: the digest, the file, or the --out folder
     #[arg(long = "dependency", value_name = "NAME=BUILD", value_parser = named)]
     pub dependencies: Vec<(Name, String)>,
-    /// Serve a sealed source, unbuilt, to FetchContent or a Meson wrap as NAME; see source seal
+    /// Serve a source from stillmadectl source seal, unbuilt, to FetchContent or a Meson wrap as
+    /// NAME
     #[arg(long = "source-dependency", value_name = "NAME=ID", value_parser = named_digest)]
     pub source_dependencies: Vec<(Name, Digest)>,
-    /// Put this data in /app; see source data
+    /// Put data from stillmadectl source data in /app
     #[arg(long, value_name = "ID")]
     pub data: Vec<Digest>,
     /// Check that this file or folder is in /app afterwards
     #[arg(long = "data-file", value_name = "PATH", value_parser = file_or_folder)]
     pub data_files: Vec<RelativePath>,
-    /// An optional package or library whose absence does not make the build a probe
+    /// Accept that this optional package or library is absent, without marking the build as a probe
     #[arg(long, value_name = "PACKAGE")]
     pub without: Vec<String>,
-    /// Mark the build as partial, and return its artifacts whatever they lack
+    /// Mark the build as a probe (a partial build), and return its artifacts whatever they lack
     #[arg(long)]
     pub probe: bool,
     /// The runtime that the artifacts must work in [default: the build's]
@@ -105,12 +106,12 @@ pub(super) const SEALABLE_HELP: &str =
 pub enum PackageCommand {
     /// Compile a glue program against a build, and write a compute package with both
     Create(CreatePackage),
-    /// Check a package and its fixtures' contracts. It needs no worker, and nothing runs
+    /// Check a package, and that its fixtures fit its ports. Needs no worker, and runs nothing
     Validate {
         #[arg(help = format!("{PACKAGE_HELP}; or a folder with a stillmade.json"))]
         package: PathBuf,
     },
-    /// The same. With --project, also preview each fixture of a desktop package
+    /// Validate a package. With --project, also preview each fixture of a desktop package
     Test {
         #[arg(help = format!("{PACKAGE_HELP}; or a folder with a stillmade.json"))]
         package: PathBuf,
@@ -120,7 +121,7 @@ pub enum PackageCommand {
         #[command(flatten)]
         inputs: Inputs,
     },
-    /// Check a desktop package, and write it as one JSON file. It needs no worker
+    /// Check a desktop package, and write it as one JSON file. Needs no worker
     Pack {
         #[arg(help = PACKAGE_HELP)]
         package: PathBuf,
@@ -136,13 +137,15 @@ pub enum PackageCommand {
         #[arg(long, value_name = "NAME")]
         project: Option<Label>,
     },
-    /// Render a desktop package with the real tool, to look at. It makes no output
+    /// Render a desktop package with the real tool, only to look at. The job has no outputs to
+    /// connect
     Preview(Render),
-    /// Run the gates on the real application, and admit the package if it passes them
+    /// Run the review's gates on the real application, and admit the package if it passes them
     Review {
         #[arg(help = SEALABLE_HELP)]
         package: PathBuf,
-        /// What the original software does without the adapter [default: the last one given]
+        /// A baseline file, which records what the original software does without the adapter
+        /// [default: the last one given]
         #[arg(long, value_name = "FILE")]
         baseline: Option<PathBuf>,
         /// Write the signed report to receipt.json in this folder
@@ -154,7 +157,7 @@ pub enum PackageCommand {
         #[arg(help = SEALABLE_HELP)]
         package: PathBuf,
     },
-    /// Make an admitted package a placement's
+    /// Install an admitted package in a placement
     Install {
         #[arg(help = SEALABLE_HELP)]
         package: PathBuf,
@@ -164,13 +167,13 @@ pub enum PackageCommand {
         /// The placement, which is made if it is new
         #[arg(long, value_name = "NAME")]
         placement: Label,
-        /// Take a draft too
+        /// Allow a package that is not admitted
         #[arg(long)]
         development: bool,
     },
     /// Write one of the worker's packages to a folder
     Export {
-        /// Its digest
+        /// The package's digest
         package: Digest,
         /// The folder, which must be new or empty
         #[arg(long, value_name = "DIR")]
@@ -180,10 +183,10 @@ pub enum PackageCommand {
     Withdraw {
         #[arg(help = SEALABLE_HELP)]
         package: PathBuf,
-        /// Why, for the journal and for whoever is refused
+        /// The reason, which is logged and shown to callers who are refused
         #[arg(long, value_name = "TEXT", required_unless_present = "lift")]
         reason: Option<Label>,
-        /// Let it be reviewed again
+        /// Lift the withdrawal, so that the package can be reviewed again
         #[arg(long, conflicts_with = "reason")]
         lift: bool,
     },
@@ -193,13 +196,13 @@ pub enum PackageCommand {
 pub struct CreatePackage {
     /// The receipt of a build with --install: its digest, its file, or the --out folder
     pub build: String,
-    /// A C or C++ source or header. It can include <stillmade.h>
+    /// A C or C++ source file or header, which can include <stillmade.h>
     #[arg(long, value_name = "FILE", required = true)]
     pub glue: Vec<PathBuf>,
     /// The package's name
     #[arg(long)]
     pub name: Name,
-    /// Its operation's name
+    /// The name of the package's operation
     #[arg(long, value_name = "NAME", default_value = "main")]
     pub operation: Name,
     /// An input port: text, integer, number, boolean, json or image

@@ -12,19 +12,19 @@ pub(super) const PACKAGE_HELP: &str =
 
 #[derive(Subcommand)]
 pub enum DesktopCommand {
-    /// List the reviewed tools, and how each stands on this worker
+    /// List the reviewed tools, and whether each is ready on this worker
     Tools,
-    /// Store a tool's document with its assets, under a name to give as projectId
+    /// Store a tool's document with its assets, and print the name to pass as the projectId input
     Import {
-        /// Such as a Natron or MLT project
+        /// The document, such as a Natron or MLT project file
         document: PathBuf,
-        /// A file, or a whole folder, that it refers to
+        /// A file, or a whole folder, that the document refers to
         #[arg(long = "asset", value_name = "PATH")]
         assets: Vec<PathBuf>,
         /// The tool's ID
         #[arg(long, value_name = "ID")]
         tool: String,
-        /// The placement that keeps it [default: the file's name, without its extension]
+        /// The placement that stores the document [default: the file's name, without its extension]
         #[arg(long, value_name = "NAME")]
         placement: Option<Label>,
         /// The project, which is made if it is new
@@ -33,7 +33,7 @@ pub enum DesktopCommand {
     },
     /// Run a desktop package's action, and print its outputs
     Render(Render),
-    /// Have a tool render a document with an effect, and check its frames (root)
+    /// Test a tool by rendering a document with an effect and checking the frames (root)
     Accept {
         /// The tool's ID
         tool: String,
@@ -52,7 +52,7 @@ pub struct Render {
     /// Write the video and receipt.json to this folder
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// End the render sooner than its profile would
+    /// Stop the render after this many seconds, which must be within its profile's limit
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<u64>,
 }
@@ -61,10 +61,11 @@ pub struct Render {
 pub struct PackageOrigin {
     #[arg(help = format!("{PACKAGE_HELP}; or a Git URL"))]
     pub package: PathBuf,
-    /// Take it from this commit, branch or tag, verified. PACKAGE is then a Git URL, folder or bundle
+    /// Take the package from this commit, branch or tag. PACKAGE is then a Git URL, folder or
+    /// bundle
     #[arg(long, value_name = "ID")]
     pub commit: Option<String>,
-    /// Its folder in the repository or archive
+    /// The package's folder in the repository or archive
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub subdir: Option<Folder>,
     /// The command's own --timeout, in seconds, which bounds a fetch too.

@@ -10,7 +10,7 @@ pub struct JobOptions {
     /// Write the outputs and receipt.json to this folder
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// End the job sooner than its profile would
+    /// Stop the job after this many seconds, which must be within its profile's limit
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<u64>,
     /// Return the earlier job, if the same request was made under this ID
@@ -31,17 +31,18 @@ pub struct Exec {
     pub runtime: Option<String>,
     #[command(flatten)]
     pub job: JobOptions,
-    /// The program and its arguments. No shell reads them
+    /// The program and its arguments, which are not passed through a shell
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<String>,
 }
 
 #[derive(Args, Default)]
 pub struct Inputs {
-    /// Give an input: as it is for a text port, and as JSON for any other
+    /// Set an input. VALUE is plain text for a text port, and JSON for any other port
     #[arg(long = "input", value_name = "PORT=VALUE", value_parser = assignment)]
     pub inputs: Vec<(String, String)>,
-    /// Give an input from a file: as an asset for an image, audio or video port, and else as UTF-8
+    /// Set an input from a file: an asset for an image, audio or video port, and UTF-8 text for any
+    /// other port
     #[arg(long = "input-file", value_name = "PORT=FILE", value_parser = assignment)]
     pub input_files: Vec<(String, String)>,
 }
@@ -50,7 +51,7 @@ pub struct Inputs {
 pub struct Run {
     #[arg(help = super::build::SEALABLE_HELP)]
     pub package: PathBuf,
-    /// Take a package that is not admitted. A folder that was never reviewed needs no such flag
+    /// Allow a package that is not admitted. Not needed for a folder that was never reviewed
     #[arg(long)]
     pub development: bool,
     /// The operation, if the package has several
@@ -64,14 +65,14 @@ pub struct Run {
     /// Restore and save the state of this placement
     #[arg(long, value_name = "NAME", requires = "project")]
     pub placement: Option<Label>,
-    /// On whose behalf it runs, and who owns a new project
+    /// The actor on whose behalf the job runs, who also owns the project if it is new
     #[arg(long, value_name = "NAME", requires = "project", default_value = "stillmadectl")]
     pub actor: Label,
     #[command(flatten)]
     pub job: JobOptions,
 }
 
-/// `None` is the top.
+/// The value of `--subdir`, where `None` is the top of the repository.
 #[derive(Clone)]
 pub struct Folder(pub Option<RelativePath>);
 
@@ -80,7 +81,7 @@ pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-/// Shells complete paths with `./` before them and `/` after.
+/// Parses a relative path. A leading `./` is accepted, because shell completion adds one.
 pub(super) fn path(text: &str) -> Result<RelativePath, Invalid> {
     text.trim_start_matches("./").parse()
 }

@@ -1,4 +1,5 @@
-//! The command line. These comments are its help, and its manual pages.
+//! Defines the command line. clap turns the doc comments in this folder into `--help` and the
+//! manual pages.
 
 mod author;
 mod build;
@@ -37,7 +38,7 @@ const NOTES: &str = "Exit status: 0 success; 1 the job or check failed; 2 the re
 pub enum Command {
     /// Build a commit of a Git repository, and return its artifacts
     Build(Box<Build>),
-    /// Have an adapter written for a repository, repaired, and reviewed
+    /// Have a model write and repair an adapter for a repository, then review the result
     Author(Box<Author>),
     /// Run one program in the sandbox, and print its output
     Exec(Exec),
@@ -55,13 +56,13 @@ pub enum Command {
     /// Make, check, review and install packages
     #[command(subcommand)]
     Package(PackageCommand),
-    /// Take a newly installed worker to its first job (root)
+    /// Prepare a newly installed worker to run jobs (root)
     Setup,
-    /// Try out everything that this worker needs, and say how to mend what fails
+    /// Test everything that this worker needs, and say how to fix each failure
     Doctor,
     /// Show the queue, the runtimes and the store
     Status,
-    /// Print the same in Prometheus's text format
+    /// Print the worker's status in Prometheus's text format
     Metrics,
     /// List jobs, newest first
     Jobs(Jobs),
@@ -69,7 +70,7 @@ pub enum Command {
     Logs {
         /// The job's ID
         execution: ExecutionId,
-        /// Go on until it ends
+        /// Keep printing until the job ends
         #[arg(long, short)]
         follow: bool,
     },
@@ -78,9 +79,9 @@ pub enum Command {
         /// The job's ID
         execution: ExecutionId,
     },
-    /// Refuse new jobs, save and close the sessions, and wait for the others to end (root)
+    /// Refuse new jobs, save and close the sessions, and wait for the other jobs to end (root)
     Drain {
-        /// Stop waiting after so long
+        /// Stop waiting after this many seconds
         #[arg(long, value_name = "SECONDS")]
         timeout: Option<u32>,
         /// Take new jobs again
@@ -116,19 +117,19 @@ pub enum Command {
         /// The archive to write, or - for standard output
         file: PathBuf,
     },
-    /// Merge a backup into the store. No revocation or used request ID is forgotten (root)
+    /// Merge a backup into the store, keeping every revocation and used request ID (root)
     Restore {
         /// The archive, or - for standard input
         file: PathBuf,
-        /// Leave each placement that has a state at it, instead of returning it to the backup's
+        /// Keep each placement's current state, instead of returning it to the state in the backup
         #[arg(long)]
         keep_newer: bool,
     },
-    /// List the jobs whose outcome is unknown, or free the placement of one (root)
+    /// List the jobs whose outcome is unknown, or resolve one to unblock its placement (root)
     Resolve {
-        /// The job, whose processes are looked for again
+        /// The job to resolve. The worker looks for its processes again
         execution: Option<ExecutionId>,
-        /// Free its placement even if they cannot be seen gone
+        /// Unblock the placement even if the job's processes cannot be confirmed gone
         #[arg(long, requires = "execution")]
         force: bool,
     },
@@ -140,7 +141,7 @@ pub enum MediaCommand {
     Check {
         /// A PNG, JPEG, WAV, MP4, MOV, WebM, Matroska, JSON or UTF-8 text file
         file: PathBuf,
-        /// The type that it must have, such as image/png [default: by the file's content]
+        /// The type that the file must have, such as image/png [default: detected from the content]
         #[arg(long = "type", value_name = "TYPE")]
         media_type: Option<MediaType>,
     },
@@ -158,13 +159,13 @@ pub struct Gc {
 
 #[derive(Args)]
 pub struct Jobs {
-    /// Only this project's
+    /// List only this project's jobs
     #[arg(long, value_name = "NAME")]
     pub project: Option<Label>,
-    /// Only those that have not ended
+    /// List only the jobs that have not ended
     #[arg(long)]
     pub active: bool,
-    /// How many to list
+    /// The most jobs to list
     #[arg(long, value_name = "N", default_value_t = 50)]
     pub limit: usize,
 }

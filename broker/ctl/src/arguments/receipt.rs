@@ -26,9 +26,9 @@ pub enum KeyCommand {
     List,
     /// Sign with a new key from now on. Earlier receipts still verify (root)
     Rotate,
-    /// Withdraw trust from a key for good (root)
+    /// Stop trusting a key, permanently (root)
     Revoke {
-        /// Its ID
+        /// The key's ID
         key: Digest,
     },
 }
@@ -47,12 +47,14 @@ pub struct Verify {
 
 #[derive(Args)]
 pub struct Audit {
-    /// An export [default: this worker's receipts, checked against its journal (root)]
+    /// A file from stillmadectl receipt export [default: this worker's receipts, checked against
+    /// its journal (root)]
     pub file: Option<PathBuf>,
     /// Trust the PEM keys in this file, instead of this worker's
     #[arg(long, value_name = "FILE")]
     pub key: Option<PathBuf>,
-    /// Require the receipt with this digest, as the journal or an earlier audit gave it
+    /// Fail unless the receipt with this digest is present. Take the digest from the journal or an
+    /// earlier audit
     #[arg(long = "head", value_name = "DIGEST")]
     pub heads: Vec<Digest>,
 }

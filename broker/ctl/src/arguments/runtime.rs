@@ -13,13 +13,13 @@ pub enum RuntimeCommand {
     Show(Version),
     /// Show what installing would download and store, and whether it fits
     Plan(Wanted),
-    /// Verify, seal and probe a release, and then let its name select it
+    /// Verify, install and test a release, and make it the version that the runtime's name selects
     Install(Wanted),
     /// Hash a runtime's image, and install it again if it is damaged or missing
     Repair {
         #[command(flatten)]
         version: Version,
-        /// Take it from this release, instead of the source (root)
+        /// Take the image from this release file, instead of the configured source (root)
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
     },
@@ -27,7 +27,7 @@ pub enum RuntimeCommand {
     Remove {
         #[command(flatten)]
         version: Version,
-        /// Even if revisions that are not current are bound to it (root)
+        /// Delete the version even if earlier revisions of saved state need it (root)
         #[arg(long)]
         despite_history: bool,
     },
@@ -39,13 +39,13 @@ pub enum RuntimeCommand {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
-    /// Open each placement's state on a runtime's newest version, and bind it to that (root)
+    /// Move saved state to a runtime's newest version, after checking that it opens there (root)
     Upgrade(Upgrade),
     /// Stop a version's jobs, and refuse new ones (root)
     Block {
         #[command(flatten)]
         version: Version,
-        /// What the host is told
+        /// The reason, which is shown to the host
         #[arg(long, value_name = "TEXT", default_value = "no reason was given")]
         reason: Label,
     },
@@ -72,13 +72,13 @@ pub struct Wanted {
 pub struct Upgrade {
     /// The runtime's name
     pub name: Name,
-    /// Move the state of this version [default: all of the name's earlier ones]
+    /// Move the state that is bound to this version [default: every earlier version of the runtime]
     #[arg(long, value_name = "RUNTIME")]
     pub from: Vec<String>,
     /// Open the state with this operation [default: one that checks its state]
     #[arg(long, value_name = "NAME")]
     pub operation: Option<Name>,
-    /// Only this project's placements
+    /// Move only this project's placements
     #[arg(long, value_name = "NAME")]
     pub project: Option<Label>,
 }

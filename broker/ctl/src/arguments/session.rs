@@ -11,11 +11,11 @@ use super::{Inputs, job::assignment};
 pub enum SessionCommand {
     /// Start an interactive package, and print a link to it that lasts 15 minutes
     Open(OpenSession),
-    /// Print another such link
+    /// Print a new link to a session, which lasts 15 minutes
     Link(Link),
     /// List the sessions that have not ended
     List {
-        /// Only this project's
+        /// List only this project's sessions
         #[arg(long, value_name = "NAME")]
         project: Option<Label>,
     },
@@ -46,15 +46,15 @@ pub enum SessionCommand {
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
-    /// Save a session and end it. If the save fails, it goes on
+    /// Save a session and end it. If the save fails, the session stays open
     Close {
         /// The session's ID
         #[arg(required_unless_present = "all")]
         session: Option<ExecutionId>,
-        /// Every session on the worker
+        /// Close every session on the worker
         #[arg(long, conflicts_with = "session")]
         all: bool,
-        /// End it without saving
+        /// End the session without saving
         #[arg(long)]
         discard: bool,
     },
@@ -64,7 +64,7 @@ pub enum SessionCommand {
 pub struct OpenSession {
     #[arg(help = super::build::SEALABLE_HELP)]
     pub package: PathBuf,
-    /// Take a package that is not admitted. A folder that was never reviewed needs no such flag
+    /// Allow a package that is not admitted. Not needed for a folder that was never reviewed
     #[arg(long)]
     pub development: bool,
     /// The project, which is made if it is new
@@ -73,7 +73,7 @@ pub struct OpenSession {
     /// Restore and save the state of this placement [default: the package's name]
     #[arg(long, value_name = "NAME")]
     pub placement: Option<Label>,
-    /// Who edits, and who owns a new project
+    /// The actor who edits, and who owns the project if it is new
     #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
     pub actor: Label,
     #[command(flatten)]
@@ -81,19 +81,19 @@ pub struct OpenSession {
     /// Start from this file, as a new revision. PATH is one of the package's documents or assets
     #[arg(long = "import", value_name = "PATH=FILE", value_parser = assignment)]
     pub imports: Vec<(String, String)>,
-    /// Keep the editor's keys and clicks, for session recording
+    /// Record the editor's keys and clicks, for stillmadectl session recording
     #[arg(long)]
     pub record: bool,
-    /// Allow saving, and no export
+    /// Allow saving, but not exporting
     #[arg(long)]
     pub draft_only: bool,
     /// Let the editor copy and paste text between the browser and the application
     #[arg(long)]
     pub clipboard: bool,
-    /// Save and end it sooner than its profile would
+    /// Save and end the session after this many seconds, which must be within its profile's limit
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<u64>,
-    /// Save and end it after so long without input
+    /// Save and end the session after this many seconds without input
     #[arg(long, value_name = "SECONDS")]
     pub idle: Option<u32>,
 }
@@ -102,16 +102,16 @@ pub struct OpenSession {
 pub struct Link {
     /// The session's ID
     pub session: ExecutionId,
-    /// Whom it is for
+    /// The actor who will use the link
     #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
     pub actor: Label,
-    /// Only for watching
+    /// Make a link that can watch but not edit
     #[arg(long, conflicts_with_all = ["take_over", "force"])]
     pub view: bool,
-    /// Take the lease from another editor, after a save
+    /// Save the session, then take over from the current editor
     #[arg(long)]
     pub take_over: bool,
-    /// Take it even if that save fails
+    /// Take over even if the session cannot be saved first
     #[arg(long)]
     pub force: bool,
 }

@@ -26,26 +26,27 @@ pub enum SourceCommand {
         /// A commit ID, branch or tag [default: HEAD]
         #[arg(long, value_name = "ID")]
         commit: Option<String>,
-        /// Take this folder or file
+        /// Include this folder or file
         #[arg(long = "tree", value_name = "PATH", required = true, value_parser = file_or_folder)]
         trees: Vec<RelativePath>,
-        /// Take this notice too, beside the licence files above the trees
+        /// Include this notice too, besides the licence files found above the trees
         #[arg(long = "notice", value_name = "PATH", value_parser = file_or_folder)]
         notices: Vec<RelativePath>,
-        /// Where the repository's top appears, below /app
+        /// The folder below /app at which the repository's top appears
         #[arg(long, value_name = "DIR", value_parser = file_or_folder)]
         folder: RelativePath,
-        /// Set this environment variable to that place
+        /// Set this environment variable to the path of --folder in the sandbox
         #[arg(long, value_name = "NAME")]
         variable: Option<String>,
-        /// Let the variable name this selected file or folder instead
+        /// Point --variable at this selected file or folder instead
         #[arg(long, requires = "variable", value_parser = file_or_folder)]
         path: Option<RelativePath>,
         /// Fetch for this project
         #[arg(long, value_name = "NAME")]
         project: Option<Label>,
     },
-    /// Read the root build files for browser candidates and native requirements. Nothing runs
+    /// Read the root build files for signs of a browser build or of native requirements. Runs
+    /// nothing
     Preflight {
         #[arg(help = SOURCE_HELP)]
         source: PathBuf,
@@ -55,9 +56,9 @@ pub enum SourceCommand {
         #[command(flatten)]
         options: SourceOptions,
     },
-    /// Show what has been fetched in the last 24 hours, and what may be
+    /// Show how much was fetched in the last 24 hours, and the limit
     Allowance {
-        /// This project's, instead of that of the jobs outside any
+        /// Show this project's allowance [default: the allowance of the jobs outside any project]
         #[arg(long, value_name = "NAME")]
         project: Option<Label>,
     },
@@ -71,13 +72,13 @@ pub struct SourceOptions {
     /// A bundle with a submodule's commit, where SOURCE is a bundle
     #[arg(long = "submodule-bundle", value_name = "FILE")]
     pub submodule_bundles: Vec<PathBuf>,
-    /// Leave this submodule out, or all with '*'. A build is then a probe
+    /// Leave this submodule out, or all with '*'. A build of the source is then marked as a probe
     #[arg(long = "without-submodule", value_name = "PATH", value_parser = file_or_folder)]
     pub without_submodules: Vec<RelativePath>,
     /// The Git URL, folder or bundle that an archive came from
     #[arg(long, value_name = "SOURCE")]
     pub backed_by: Option<PathBuf>,
-    /// Apply this JSON list of {path, sha256, find, replace}
+    /// Apply the edits in this file, a JSON list of {path, sha256, find, replace}
     #[arg(long, value_name = "FILE")]
     pub edits: Option<PathBuf>,
     /// Work in this project, which is made if it is new

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const MAX_REPOSITORIES: usize = 1000;
-/// These say nothing about the model or the repository, and would hold for all that follow.
+/// These causes end the evaluation, because every remaining repository would fail in the same way.
 const ENDS_THE_RUN: [&str; 15] = [
     "account-limit",
     "global-limit",
@@ -39,7 +39,7 @@ const ENDS_THE_RUN: [&str; 15] = [
     "worker-busy",
     "worker-lost",
 ];
-/// These say nothing about the model either.
+/// These causes are not the model's fault, so the repository is left out of the admitted share.
 const NOT_MEASURED: [&str; 9] = [
     "baseline-invalid",
     "interrupted",
@@ -71,7 +71,7 @@ struct Row {
     candidate: Option<CandidateId>,
     measured: bool,
     admitted: bool,
-    /// It got through its trial, and only a person can take it further.
+    /// The candidate passed its trial, and its review needs a baseline that a person must supply.
     awaits_baseline: bool,
     turns: usize,
     expense_micros: u64,
@@ -195,8 +195,8 @@ async fn measure(
                 return Row { missing: vec![Lack::new(cause, stop.message)], ..row };
             }
         };
-    // One that waits for a runtime must not spend after it has been counted.
-    // Should this fail, the end of the grant stops it.
+    // Stop a candidate that is waiting for a runtime, so that it spends nothing after its cost has
+    // been counted. If this call fails, the candidate stops when its grant ends.
     let _ = worker.call(&StopCandidate { candidate: details.candidate.candidate }).await;
     (row.candidate, row.admitted) =
         (Some(details.candidate.candidate), details.candidate.state == CandidateState::Admitted);

@@ -1,4 +1,4 @@
-//! Shows a candidate's stages, turns and money as they go.
+//! Prints a candidate's stages, turns and cost as they happen.
 
 use stillmade_protocol::{
     CandidateId,
@@ -15,12 +15,12 @@ use crate::{
 #[derive(Clone, Copy)]
 pub enum Until {
     Now,
-    /// It has ended, or waits for a runtime.
+    /// Follow until the candidate has ended or is waiting for a runtime.
     Idle,
     Ended,
 }
 
-/// Starts after the note numbered `shown`.
+/// Prints the candidate's history, starting after the note with the number `shown`.
 pub async fn follow(
     candidate: CandidateId,
     until: Until,

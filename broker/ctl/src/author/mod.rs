@@ -67,7 +67,8 @@ pub async fn run(mut arguments: Author, output: Output) -> Result<Status, Stop> 
     job::check_destination(&JobOptions { out: out.clone(), ..JobOptions::default() }, &[])?;
     let grant = grant(&mut worker, &provisions.payment).await?;
     let details = work_on(&mut worker, target, provisions, grant, output).await;
-    // One that waits for a runtime may need a repair afterwards.
+    // Revoke the grant only when the work is over. A candidate that is waiting for a runtime may
+    // still need the model to repair its plan.
     if is_own_grant
         && details
             .as_ref()
@@ -95,14 +96,14 @@ async fn grant(worker: &mut Worker, payment: &Payment) -> Result<Option<GrantId>
     Ok(Some(worker.call(&request).await?.grant.grant))
 }
 
-/// Should this fail, the grant still expires.
+/// Revokes a grant. A failure is ignored, because the grant expires anyway.
 async fn revoke(grant: Option<GrantId>) {
     if let (Some(grant), Ok(mut worker)) = (grant, worker::connect().await) {
         let _ = worker.call(&RevokeAuthoringGrant { grant }).await;
     }
 }
 
-/// Returns once the candidate has ended, or waits for a runtime.
+/// Starts or resumes a candidate, and returns once it has ended or is waiting for a runtime.
 async fn work_on(
     worker: &mut Worker,
     target: Target,

@@ -1,4 +1,5 @@
-//! A plan on disk, with its code in files of their own, where a person can edit it.
+//! Reads and writes an adapter's plan on disk. The plan's code goes in separate files, so that a
+//! person can edit it.
 
 use std::{fs, path::Path};
 
@@ -28,7 +29,8 @@ pub fn read(file: &Path) -> Result<Object, Stop> {
 pub fn write(plan: &Object, folder: &Path, output: Output) -> Result<(), Stop> {
     let mut plan = plan.clone();
     for (path, entry) in files_of(&mut plan) {
-        // A model's paths may clash with each other. Such a text stays in the plan.
+        // The model may have chosen paths that clash. A text that cannot be written as a file stays
+        // in the plan.
         if entry.get("text").and_then(Value::as_str).is_some_and(|text| {
             replace(&folder.join(FILES_FOLDER).join(path), Some(text), output).is_ok()
         }) {
@@ -38,7 +40,8 @@ pub fn write(plan: &Object, folder: &Path, output: Output) -> Result<(), Stop> {
     replace(&folder.join(PLAN_FILE), Some(&(pretty(&plan) + "\n")), output)
 }
 
-/// A person may have edited what is there, so that is kept, under the name that `cp --backup` would give it.
+/// Writes `text` to `path`, or leaves no file there for `None`. A person may have edited the
+/// existing file, so a file that differs is kept under the name that `cp --backup` would give it.
 pub fn replace(path: &Path, text: Option<&str>, output: Output) -> Result<(), Stop> {
     if path.is_file() && read_text(path, MAX_REQUEST_BYTES as u64).ok().as_deref() != text {
         let mut names = (1..).map(|number| path.with_added_extension(format!("~{number}~")));
@@ -49,7 +52,8 @@ pub fn replace(path: &Path, text: Option<&str>, output: Output) -> Result<(), St
     text.map_or(Ok(()), |text| save_text(path, text))
 }
 
-/// The worker names whatever is wrong with the others.
+/// Returns the plan's well-formed file entries. Malformed entries are left for the worker to
+/// report.
 fn files_of(plan: &mut Object) -> impl Iterator<Item = (RelativePath, &mut Object)> {
     let entries = plan
         .get_mut("files")

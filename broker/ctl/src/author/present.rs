@@ -1,4 +1,4 @@
-//! Says how a candidate stands, and what takes it further.
+//! Prints a candidate's state, and the command that continues the work.
 
 use std::path::Path;
 
@@ -22,7 +22,8 @@ pub async fn present(
     output: Output,
 ) -> Result<Status, Stop> {
     let (candidate, id) = (&details.candidate, details.candidate.candidate);
-    // A package can be admitted or withdrawn long after its candidate has ended.
+    // Ask for the package's current state, because a package can be admitted or withdrawn long
+    // after its candidate has ended.
     let package = match candidate.package {
         Some(package) => Some((package, worker.call(&GetPackage { package }).await?)),
         None => None,
@@ -58,7 +59,7 @@ pub async fn present(
     })
 }
 
-/// `None` if nothing would help.
+/// Returns the options that `author resume` needs, or `None` if resuming cannot help.
 fn options_to_resume(candidate: &Candidate) -> Option<String> {
     let payment =
         if candidate.account.is_some() { " --account NAME --max-spend DOLLARS" } else { "" };

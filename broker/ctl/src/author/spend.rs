@@ -1,4 +1,4 @@
-//! The admin's view of the ledger.
+//! `stillmadectl author spend` and `author settle`, which show and correct what the model has cost.
 
 use stillmade_protocol::{
     TurnId,

@@ -1,4 +1,5 @@
-//! `stillmadectl package validate`, `test`, `pack` and `seal`. No report here verifies a tool.
+//! `stillmadectl package validate`, `test`, `pack` and `seal`. These commands check a package, and
+//! never mark a desktop tool as verified.
 
 use std::{fs, io::Write, path::Path};
 
@@ -25,7 +26,8 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
-    /// Absent for a compute or interactive package, whose digest comes from sealing it.
+    /// Only a desktop package has a digest here. Other packages get theirs when the worker seals
+    /// them.
     package: Option<Digest>,
     tool: Option<&'static str>,
     execution: &'static str,
@@ -55,7 +57,8 @@ pub fn validate(path: &Path, output: Output) -> Result<Status, Stop> {
     NOT_RUN.show(output)
 }
 
-/// Previews each fixture. `inputs` replace its own, since a fixture cannot hold a real video.
+/// Previews each fixture. `inputs` override the fixture's inputs, because a fixture cannot hold a
+/// real video.
 pub async fn test(
     path: &Path,
     project: Label,
@@ -79,7 +82,7 @@ pub async fn test(
     }
 }
 
-/// The file's SHA-256 is the package's digest.
+/// Writes the package as canonical JSON, so that the file's SHA-256 is the package's digest.
 pub fn pack(path: &Path, out: &Path, output: Output) -> Result<Status, Stop> {
     let definition = forms::read(path, None)?;
     let (report, mut file) = (check(&definition)?, destination::new_file(out, false)?);

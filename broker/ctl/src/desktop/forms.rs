@@ -1,4 +1,4 @@
-//! Reads a desktop package in any of its forms.
+//! Reads a desktop package from a JSON file, a folder, an archive or a Git repository.
 
 use std::{
     env, fs, io,
@@ -21,7 +21,7 @@ use crate::{
     worker::{self, Worker},
 };
 
-/// It needs no worker.
+/// Reads a package from a local file, folder or archive, without contacting the worker.
 pub fn read(path: &Path, subdir: Option<&RelativePath>) -> Result<Object, Stop> {
     let top = subdir.map_or(String::new(), |it| format!("{it}/"));
     match Kind::of(path)? {

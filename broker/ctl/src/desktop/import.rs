@@ -31,7 +31,8 @@ pub async fn import(
     let (document, mut files) = (resolve(document)?, BTreeSet::new());
     assets.iter().try_for_each(|path| gather(resolve(path)?, &mut files))?;
     files.remove(&document);
-    // They keep their places below the folder that holds them all.
+    // Store the files relative to their nearest common folder, so that the document's relative
+    // paths still work.
     let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
     let top = document.ancestors().skip(1).find(holds_all).unwrap_or("/".as_ref());
 
@@ -62,7 +63,8 @@ pub async fn import(
     Ok(Status::Success)
 }
 
-/// Without `..`, and still under its own name if it is a link, since the document uses that.
+/// Makes a path absolute and free of `..`. A link keeps its own name, because the document refers
+/// to the file by that name.
 fn resolve(path: &Path) -> Result<PathBuf, Stop> {
     let resolved = match (path::absolute(path), path.file_name()) {
         (Ok(path), Some(name)) => path.with_file_name("").canonicalize().map(|it| it.join(name)),

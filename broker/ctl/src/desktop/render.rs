@@ -49,7 +49,7 @@ pub async fn run(arguments: Render, purpose: Purpose, output: Output) -> Result<
 }
 
 impl Renderer {
-    /// Also returns the inputs, with each file made an asset.
+    /// Seals the package. Also returns the inputs, with each media file imported as an asset.
     pub async fn new(
         origin: &PackageOrigin,
         project: Label,
@@ -75,7 +75,7 @@ impl Renderer {
             package: self.digest,
             inputs: Some(inputs),
             connections: None,
-            // Whoever typed the command has approved it.
+            // The person who typed the command has thereby approved the render.
             plan: PlanKind::Interactive,
             preview: Some(purpose == Purpose::Preview),
         };

@@ -1,4 +1,5 @@
-//! `stillmadectl doctor`. Each requirement is tried out, and none is read off a version number.
+//! `stillmadectl doctor`. Each requirement is tested by using it, because a version number does not
+//! show whether a feature is enabled.
 
 pub mod system;
 pub mod worker;

@@ -1,4 +1,5 @@
-//! What the worker needs of the kernel and systemd. These need root, and neither daemon.
+//! Tests what the worker needs from the kernel and systemd. These checks need root, but work while
+//! both daemons are down.
 
 use std::{
     error::Error,
@@ -14,10 +15,10 @@ use tracing::info;
 use super::Checks;
 use crate::{stop::Stop, tool};
 
-/// What was seen, or what went wrong.
+/// A description of what worked, or the error.
 type Finding = Result<&'static str, Stop>;
 
-/// Its name, how to try it, and the fix.
+/// A requirement's name, the function that tests it, and the advice to print if the test fails.
 type Requirement = (&'static str, fn() -> Finding, &'static str);
 
 const REQUIREMENTS: [Requirement; 9] = [
@@ -106,14 +107,14 @@ fn cgroups() -> Finding {
     )
 }
 
-/// The shell makes this call itself, so the check rests on no program's wording of an error.
+/// `cd` is built into the shell, so this check does not depend on how any program words an error.
 fn seccomp() -> Finding {
     let script = "if cd /; then echo allowed; else echo refused; fi";
     let answer = in_unit(&["SystemCallFilter=~chdir:EPERM"], script)?;
     expect(answer == "refused\n", "a filter refused a system call", "a filter had no effect")
 }
 
-/// Landlock binds only the thread that asks for it.
+/// Tests Landlock on a separate thread, because a ruleset confines the calling thread for good.
 fn landlock() -> Finding {
     let confine = || -> Result<bool, Box<dyn Error + Send + Sync>> {
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);

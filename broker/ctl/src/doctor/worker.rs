@@ -1,4 +1,5 @@
-//! The worker's own parts, as a host meets them.
+//! Tests the broker, the base runtime, the sandbox and the model through the calls that a host
+//! uses.
 
 use stillmade_policy::ISOLATION_PROBE;
 use stillmade_protocol::worker::{
@@ -17,7 +18,7 @@ use crate::{
 const TOOLCHAIN_PROBE: &str = "printf 'int main(void) { return 0; }' | cc -x c -; ./a.out; \
                                cmake --version; ninja --version; make --version; python3 -c ''";
 
-/// Each check needs the one before it.
+/// Stops at the first failure, because each check depends on the one before.
 pub async fn examine(checks: &mut Checks) -> Option<()> {
     let broker = async {
         let mut worker = worker::connect().await?;
@@ -61,12 +62,12 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
     checks.record("receipt", verified.await, "See journalctl -u stillmade-broker")
 }
 
-/// A worker runs jobs without a model, so authoring that is off is no failure.
+/// Checks the model's provider. Authoring that is turned off passes, because jobs need no model.
 pub async fn examine_provider(checks: &mut Checks) {
     let asked = async {
         Ok::<_, Stop>(worker::connect().await?.call(&GetProvider { probe: Some(true) }).await?)
     };
-    // If the broker does not answer, its own check has said so.
+    // If the broker does not answer, the `broker` check has already reported that.
     let Ok(Provider { enabled, model, endpoint, obstacle, notice }) = asked.await else { return };
     let found = match obstacle {
         Some(obstacle) if enabled => Err(Stop::refused(obstacle)),
@@ -88,7 +89,8 @@ pub async fn examine_provider(checks: &mut Checks) {
 
 async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
-    // A spare may be older than the fault.
+    // Ask for a fresh sandbox, because a spare may have started before the fault that is being
+    // looked for.
     let exec = Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) };
     let request = Submit { exec: Some(exec), ..Submit::default() };
     let result = job::run_quietly(worker, request).await?;

@@ -1,4 +1,5 @@
-//! `runtime plan`, `install` and `repair`. Root calls as the admin, and anyone else as the host.
+//! `stillmadectl runtime plan`, `install` and `repair`. Root uses the admin interface, and any
+//! other account uses the host interface.
 
 use std::{
     fs::File,
@@ -98,7 +99,8 @@ pub async fn repair(
     Ok(done)
 }
 
-/// For root, a name also stands for the release that was built here.
+/// Chooses between a release file and a name to download. For root, a name selects the release that
+/// was built on this worker, if there is one.
 async fn locate(release: Release) -> Result<(Option<Name>, Option<File>), Stop> {
     let name = match release {
         Release::File(path) => return Ok((None, Some(open(&path)?))),

@@ -1,4 +1,5 @@
-//! `runtime build`: runs the builder as root, with root's own key. No daemon has a way to do this.
+//! `stillmadectl runtime build`, which runs the builder as root and signs with root's key. Neither
+//! daemon can build or sign a runtime.
 
 use std::{
     ffi::OsStr,
@@ -44,7 +45,8 @@ pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<Built
     let header = File::open(&release).and_then(|file| Header::read(BufReader::new(file)));
     let Header { manifest, key_id, .. } =
         header.map_err(Stop::at(&release))?.map_err(|it| Stop::at(&release)(it.reason))?;
-    // A journal that cannot be reached is for `doctor` to report.
+    // The build has succeeded even if the journal is unreachable, which `stillmadectl doctor`
+    // reports.
     let _ = journal::connect("stillmadectl");
     info!(
         message_id = journal::RUNTIME_BUILT,

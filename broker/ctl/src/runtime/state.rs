@@ -16,7 +16,7 @@ use crate::{
     worker::{self, Admin},
 };
 
-/// What became of one placement.
+/// The result of moving one placement to the new runtime.
 #[derive(Serialize)]
 struct Move {
     project: Label,

@@ -1,4 +1,5 @@
-//! `stillmadectl session`. It stands in for a host, so its links work without an embedding page.
+//! `stillmadectl session`. The command acts as the host application, so its links work without an
+//! embedding page.
 
 mod open;
 
@@ -21,7 +22,7 @@ use crate::{
     worker::{self, Worker},
 };
 
-/// The longest that the worker allows, since nobody renews it.
+/// Links get the longest lifetime that the worker allows, because no host is there to renew them.
 const LINK_SECONDS: u32 = 900;
 
 pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop> {
@@ -54,7 +55,7 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
         }
         SessionCommand::Recording { session, out } => {
             let recording = worker.call(&GetRecording { session }).await?;
-            // One step to a line, so that a person can prune it.
+            // Write one step on each line, so that a person can easily delete steps.
             let line = |step| {
                 let mut step = json!(step);
                 step.as_object_mut().expect("it is a struct").retain(|_, it| !it.is_null());
@@ -104,7 +105,7 @@ async fn link(worker: &mut Worker, arguments: Link, output: Output) -> Result<St
     }
     let role = if view { ViewerRole::Viewer } else { ViewerRole::Editor };
     let token = worker.call(&CreateToken { session, actor, role, seconds }).await?;
-    // A browser sends no fragment, so the token is in no server's log.
+    // The token goes in the fragment, which browsers do not send, so it appears in no server's log.
     let url = format!("{}#token={}", token.page, token.token);
     output.document(&json!({"session": session, "url": url, "expiresAt": token.expires_at}));
     output.note(format!(
@@ -151,11 +152,11 @@ async fn export(
     Ok(end.outcome.into())
 }
 
-/// On a connection of its own, so that several can save at once.
+/// Closes a session over a new connection, so that several sessions can save at once.
 async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session, Stop> {
     let mut worker = worker::connect().await?;
     if discard {
-        // Cancel would take any job's ID.
+        // Check that the ID is a session's, because `Cancel` would stop any kind of job.
         worker.call(&GetSession { session: id }).await?;
         worker.call(&Cancel { execution: id }).await?;
     }
@@ -167,7 +168,8 @@ async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session
         stop
     });
     let session = session?.session;
-    // Closing cancels a session that is still queued, and that one has nothing to save.
+    // Closing cancels a session that is still queued. Such a session had nothing to save, so that
+    // is no failure.
     let has_run = session.ends_at.is_some();
     if let Some(failure) = session.failure.as_ref().filter(|_| !discard && has_run) {
         let message = format!("session {id} has ended without being saved: {}", failure.message);

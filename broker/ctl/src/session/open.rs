@@ -26,7 +26,7 @@ struct Opening<'a> {
     revision: Option<RevisionId>,
 }
 
-/// Returns once the application runs.
+/// Opens a session, and returns its ID once the application is running.
 pub async fn open(
     worker: &mut Worker,
     mut arguments: arguments::OpenSession,
@@ -77,7 +77,8 @@ pub async fn open(
     await_running(session?, output).await
 }
 
-/// Opening would end that session, if its package or inputs were others.
+/// Refuses a placement that already has a session, because opening it with another package or other
+/// inputs would end that session.
 async fn expect_closed(worker: &mut Worker, project: &Label, name: &Label) -> Result<(), Stop> {
     let sessions = worker.call(&ListSessions { project: Some(project.clone()) }).await?.sessions;
     match sessions.iter().find(|it| it.placement == *name) {

@@ -1,6 +1,4 @@
-//! Seals the files of a tar or ZIP archive, under the rules and limits of any other tree.
-//!
-//! An archive's order is its own, so its content waits in a scratch file until all is checked.
+//! Seals the files of a tar or ZIP archive, under the same rules and limits as any other tree.
 
 mod tar;
 mod zip;
@@ -28,12 +26,13 @@ use crate::{
     links, walk,
 };
 
+/// How to find the top of the tree in an archive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Top {
     AsItIs,
-    /// A single folder around everything is dropped, as downloads of a repository have one.
+    /// If one folder contains everything, as in a download of a repository, that folder is dropped.
     Unwrapped,
-    /// Like `Unwrapped`, but links that lead out of the tree are left out, as they are of a commit.
+    /// Like `Unwrapped`, but links that lead out of the tree are omitted, as they are for a commit.
     Source,
 }
 
@@ -56,7 +55,7 @@ struct Spool {
     file: BufWriter<File>,
     scratch: crate::Scratch,
     end: u64,
-    /// How much of the file has been given room.
+    /// How many bytes of the file have been reserved on disk.
     allocated: u64,
     members: BTreeMap<RelativePath, Member>,
     entries: Budget,
@@ -64,7 +63,7 @@ struct Spool {
     path_bytes: Budget,
 }
 
-/// By its first bytes, whatever its name is.
+/// Recognises an archive by its first bytes, whatever the file's name is.
 pub fn is_archive(file: &File) -> io::Result<bool> {
     Ok(format_of(file)?.is_some())
 }
@@ -129,7 +128,7 @@ impl Spool {
         }
         self.insert(name, Member { kind, executable, offset: self.end, length })?;
         if self.end + length > self.allocated {
-            // A whole MiB at a time, so that small files do not cost a call each.
+            // Reserve whole MiBs, so that small files do not cost a call each.
             let more = (self.end + length - self.allocated).next_multiple_of(1 << 20);
             self.scratch
                 .allocate(self.file.get_ref(), self.allocated, more)
@@ -137,7 +136,7 @@ impl Spool {
             self.allocated += more;
         }
         let (mut chunk, mut left) = ([0; 32 << 10], length);
-        // Reading on to the end is what makes a ZIP entry compare its checksum.
+        // Read to the end, because a ZIP entry verifies its checksum only there.
         while let read @ 1.. = content.read(&mut chunk).map_err(bad)? {
             left = left
                 .checked_sub(read as u64)
@@ -167,7 +166,7 @@ impl Spool {
 
     fn finish(self, top: Top, contents: impl Write) -> Result<Inventory, Error> {
         let mut file = self.file.into_inner().map_err(|it| spool_failed(it.into_error()))?;
-        // The Finder and macOS's tar add these beside what they were asked to pack.
+        // Skip the metadata files that the Finder and macOS's tar add to an archive.
         let is_apples = |path: &RelativePath| {
             path.as_str().starts_with("__MACOSX/") || path.split().1.starts_with("._")
         };

@@ -1,3 +1,5 @@
+//! Reads the entries of a tar archive into a spool.
+
 use std::{
     cell::Cell,
     io::{self, Read},
@@ -9,7 +11,8 @@ use tar::{Archive, EntryType};
 use super::{Spool, bad};
 use crate::error::{Error, Text};
 
-/// The library keeps long names and extended headers in memory, however long they are.
+/// The `tar` crate keeps long names and extended headers in memory however long they are, so the
+/// input is limited while a header is read.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 
 struct Metered<'a, R> {
@@ -54,6 +57,6 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
         }
         allowance.set(MAX_HEADER_BYTES);
     }
-    // Gzip's checksum comes after the padding.
+    // Read past the archive's padding, because gzip's checksum comes after it.
     io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(bad)
 }

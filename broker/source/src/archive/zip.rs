@@ -1,3 +1,5 @@
+//! Reads the entries of a ZIP archive into a spool.
+
 use std::{fs::File, io::Read};
 
 use flate2::read::DeflateDecoder;
@@ -14,7 +16,7 @@ pub fn read(file: File, spool: &mut Spool) -> Result<(), Error> {
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let archive = ZipArchive::from_file(file, &mut buffer).map_err(bad)?;
     let mut records = archive.entries(&mut buffer);
-    // Entries can share their compressed bytes, which would multiply the work.
+    // Limit the total, because entries can share their compressed bytes and so multiply the work.
     let mut compressed = Budget::new(MAX_BUNDLE_BYTES, "compressed bytes");
     while let Some(record) = records.next_entry().map_err(bad)? {
         spool.entries.spend(1)?;
@@ -31,7 +33,7 @@ pub fn read(file: File, spool: &mut Spool) -> Result<(), Error> {
         let (mode, length) = (record.mode(), record.uncompressed_size_hint());
         let kind = if mode.is_symlink() { Kind::Link } else { Kind::File };
         let executable = mode.permissions() & 0o100 != 0;
-        // Some of Windows' own tools write its separator.
+        // Some Windows tools write backslashes as path separators.
         let name = Vec::from_iter(
             record.file_path().as_bytes().iter().map(|it| if *it == b'\\' { b'/' } else { *it }),
         );

@@ -1,4 +1,5 @@
-//! Holds the objects that deltas need, in memory that does not grow with their size.
+//! Holds the contents of objects while deltas are applied. Large contents go to scratch files, so
+//! that memory use stays bounded.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -14,7 +15,7 @@ use crate::Error;
 const MEMORY_BODY_BYTES: u64 = 8 << 20;
 const CHUNK_BYTES: u64 = 256 << 10;
 const CACHE_BYTES: u64 = 48 << 20;
-/// About what the cache spends on keeping one body.
+/// Roughly the cache's own overhead for one body.
 const CACHE_SLOT_BYTES: u64 = 256;
 
 pub enum Body {
@@ -51,7 +52,7 @@ impl Body {
         Ok(())
     }
 
-    /// Gives `sink` the bytes from `start` to `end`, which are within the body.
+    /// Gives `sink` the bytes from `start` to `end`. The range must lie within the body.
     pub fn copy(&self, start: u64, end: u64, sink: &mut Sink) -> Result<(), Error> {
         let file = match self {
             Self::Memory(bytes) => return sink(&bytes[start as usize..end as usize]),
@@ -77,7 +78,7 @@ impl Body {
     }
 }
 
-/// The latest bodies, by entry number. The very latest stays however large it is.
+/// The most recently built bodies, by entry number. The newest body is kept however large it is.
 #[derive(Default)]
 pub struct Cache {
     bodies: HashMap<usize, Rc<Body>>,

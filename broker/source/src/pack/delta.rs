@@ -1,4 +1,4 @@
-//! Rebuilds an object from a base and a delta, as gitformat-pack(5) gives it.
+//! Rebuilds an object from a base and a delta, as gitformat-pack(5) specifies.
 
 use std::io::{ErrorKind, Read};
 
@@ -8,11 +8,12 @@ use crate::{
     limits::{self, Budget, MAX_OBJECT_BYTES},
 };
 
-/// The charges for one instruction, so that many tiny ones cannot hold the broker for long.
+/// Each instruction costs this much of the work budget, so that many tiny instructions cannot keep
+/// the broker busy for long.
 const MEMORY_STEP_BYTES: u64 = 32;
 const SCRATCH_STEP_BYTES: u64 = 2048;
 
-/// `offset` is where the delta is in the bundle.
+/// Applies `delta` to `base`. `offset` is the delta's position in the bundle, for error messages.
 pub fn apply(
     base: &Body,
     delta: Body,
@@ -77,7 +78,7 @@ impl<R: Read> Instructions<R> {
         Ok(byte[0])
     }
 
-    /// Seven bits to a byte, lowest first.
+    /// Reads a size that is stored as seven bits in each byte, lowest bits first.
     fn size(&mut self) -> Result<u64, Error> {
         let mut size = 0;
         for shift in (0..63).step_by(7) {

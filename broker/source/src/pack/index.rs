@@ -1,4 +1,5 @@
-//! Hashes every object in a pack: first those stored whole, then the deltas on them.
+//! Indexes a pack by hashing every object: first the objects that are stored whole, then the
+//! deltas.
 
 use std::{collections::BTreeSet, fs::File, ops::Range};
 
@@ -12,7 +13,7 @@ use crate::{
     limits::{self, Budget, MAX_DELTA_DEPTH, MAX_OBJECT_BYTES, MAX_OBJECTS},
 };
 
-/// How far to search for whole objects behind damage.
+/// How many bytes to search for intact objects after a damaged entry.
 const SEARCH_BYTES: u64 = 8 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -23,12 +24,13 @@ enum Base {
     Id(ObjectId),
 }
 
-/// Deltas that are not yet hashed, each as its base and its own number.
+/// The deltas that are not hashed yet, each as its base and its entry number.
 type Waiting = BTreeSet<(Base, u32)>;
 
 impl Pack {
-    /// Indexes the pack at `range` of `file`. Damage is noted instead of returned, so that the
-    /// caller can learn which path it hit. The second value is a fault in the pack's framing.
+    /// Indexes the pack at `range` of `file`. A damaged object is recorded instead of returned as
+    /// an error, so that the caller can find out which path it belongs to. The second value reports
+    /// a wrong object count, length or checksum.
     pub fn index(
         file: File,
         range: Range<u64>,
@@ -68,7 +70,7 @@ impl Pack {
         while offset < range.end && searched < SEARCH_BYTES {
             limits::check(self.entries.len() as u64 + 1, MAX_OBJECTS, "objects")?;
             let result = self.scan_entry(offset, waiting);
-            // Entries have no marker, so behind damage each byte may start the next one.
+            // Entries have no start marker, so after damage any byte may begin the next entry.
             let next = self.note_damage(result)?;
             searched += u64::from(next.is_none());
             offset = next.unwrap_or(offset + 1);
@@ -104,8 +106,8 @@ impl Pack {
         Ok(end)
     }
 
-    /// Goes depth first, so that a delta's base is usually cached. A delta whose base is not in
-    /// the pack stays unknown, which matters only if the commit needs it.
+    /// Hashes the deltas depth first, so that each base is usually still cached. A delta whose base
+    /// is not in the pack stays unknown, which matters only if the commit needs that object.
     fn resolve(&mut self, mut waiting: Waiting) -> Result<(), Error> {
         let roots: Vec<_> = (self.objects.iter())
             .filter(|(id, found)| first_delta(&waiting, **id, found.number).is_some())

@@ -1,7 +1,8 @@
-//! An untrusted pack, in which each object is known only by the hash of its content.
+//! Reads an untrusted Git pack, identifying each object only by the hash of its content.
 //!
-//! `gix-pack` reads the headers. Its indexer and decoder are not used: they hold whole objects in
-//! memory, do not meter their work, and stop at the first damage, before a path can be named.
+//! `gix-pack` reads the headers. Its indexer and decoder are not used, because they hold whole
+//! objects in memory, do not limit their work, and stop at the first damage, before the damaged
+//! path can be named.
 
 mod body;
 mod delta;
@@ -26,14 +27,14 @@ pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<(), Error> + 'a;
 #[derive(Clone, Copy)]
 pub struct Found {
     number: u32,
-    /// The limit on an object's size keeps this small, and with it the index.
+    /// The limit on an object's size fits in 32 bits, which keeps the index small.
     pub size: u32,
     pub kind: Kind,
 }
 
 struct Entry {
     offset: u64,
-    /// The number of the entry that this is a delta of, once that is known.
+    /// If this entry is a delta whose base has been found, the base's entry number.
     base: Option<u32>,
 }
 
@@ -49,7 +50,9 @@ pub struct Pack {
 }
 
 impl Pack {
-    /// The packs of one source share one budget of work, and one pack's worth of memory.
+    /// Empties this pack's cache, and returns the work budget for the next pack's
+    /// [`Pack::take_over`]. The packs of one source thus share one budget and one cache's worth of
+    /// memory.
     pub fn hand_over(&mut self) -> Budget {
         self.cache = Cache::default();
         self.reader.work.clone()

@@ -15,12 +15,12 @@ use crate::{
     limits::Budget,
 };
 
-/// Small, because deltas and the tree's order make reads jump about.
+/// The input buffer is small, because deltas and path order make the reads jump around the file.
 const INPUT_BYTES: usize = 16 << 10;
 const OUTPUT_BYTES: usize = 256 << 10;
-/// A size and a SHA-256 ID fit with room to spare.
+/// The longest entry header, a size and a SHA-256 ID, fits in this many bytes.
 const ENTRY_HEADER_BYTES: u64 = 64;
-/// The charge for starting on an entry, however small it is.
+/// Each entry costs this much of the work budget, however small the entry is.
 const ENTRY_WORK_BYTES: u64 = 1024;
 
 pub struct Reader {
@@ -81,7 +81,7 @@ impl Reader {
         }
     }
 
-    /// A relative seek keeps the buffer where it can.
+    /// Seeks relative to the current position, because an absolute seek always discards the buffer.
     fn seek(&mut self, offset: u64) -> Result<(), Error> {
         self.input.seek_relative(offset as i64 - self.position as i64).map_err(failed)?;
         self.position = offset;

@@ -1,4 +1,5 @@
-//! A bounded look at a source's build files. It runs nothing, and a clue permits nothing.
+//! Preflight reads a few of a source's build files and guesses how the software could be built. It
+//! runs nothing, and its findings grant no permission.
 
 mod rules;
 
@@ -21,7 +22,8 @@ const MAX_LICENCES: usize = 100;
 const MAX_LICENCE_BYTES: u64 = 1 << 20;
 const MAX_QUOTED_BYTES: usize = 200;
 
-/// `commit` is absent for a preview. `missing` is what sealing found.
+/// Inspects a source. `commit` is `None` for the preview of an archive, and `missing` lists what
+/// sealing found to be absent from the source.
 pub fn report(
     files: &Files,
     subdir: Option<&RelativePath>,
@@ -117,7 +119,8 @@ pub fn asks_for_qt5(
     let top = subdir.map_or(String::new(), |it| format!("{it}/"));
     let is_own = |entry: &&Entry| {
         let name = entry.path.split().1;
-        // A find module says how to look for something, and not that the project does.
+        // Skip CMake's find modules, which say how to locate a library but not that the project
+        // uses it.
         let is_included =
             build_file == "CMakeLists.txt" && name.ends_with(".cmake") && !name.starts_with("Find");
         (name == build_file || is_included)
@@ -126,7 +129,8 @@ pub fn asks_for_qt5(
     };
     let mut candidates: Vec<_> = files.inventory.entries().iter().filter(is_own).collect();
     candidates.sort_by_key(|entry| entry.path.folders().count());
-    // Where a variable holds the version, the one Qt that the worker has is worth a try.
+    // Also match a Qt version that comes from a variable, because Qt 5 is the only Qt that the
+    // worker can offer.
     let qt5 = pattern(&format!(r"{QT5}|find_package\s*\(\s*qt\$\{{"));
     for entry in candidates.into_iter().take(MAX_FILES) {
         let bytes = files.read(entry)?;
@@ -172,11 +176,11 @@ fn cite(entry: &Entry, bytes: &[u8], hash: Hash) -> Result<Cited, Error> {
     Ok(Cited { path: entry.path.clone(), blob: blob.to_string(), sha256: entry.sha256 })
 }
 
-/// Each with its number, from 1.
+/// Returns each line without its comment, together with its line number, counted from 1.
 fn code_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut is_in_block = false;
     let code = text.trim_start_matches('\u{feff}').lines().map(move |line| {
-        // CMake's block comments.
+        // Skip CMake's block comments, which start with `#[[` or `#[=`.
         if is_in_block
             || line.trim_start().starts_with("#[[")
             || line.trim_start().starts_with("#[=")

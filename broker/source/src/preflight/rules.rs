@@ -1,6 +1,6 @@
 //! What a line of a root build file suggests, and what would still have to be proved.
 
-/// In the order in which they are read. `*` stands for any name.
+/// The build files that preflight reads, in order. `*` stands for any name.
 pub const BUILD_FILES: &[&str] = &[
     "package.json",
     "CMakeLists.txt",
@@ -23,7 +23,8 @@ pub const BUILD_FILES: &[&str] = &[
 pub struct Rule {
     pub name: &'static str,
     pub is_browser: bool,
-    /// Matched without regard to case, against a line without its comment.
+    /// A regular expression, which is matched case-insensitively against each line without its
+    /// comment.
     pub pattern: &'static str,
     pub reason: &'static str,
     pub next_action: &'static str,
@@ -51,7 +52,7 @@ pub const QT5: &str = r"\b(py)?qt5|\bpyside2\b";
 const EXTEND: &str = "Build it, and have root extend the runtime with what the failure names.";
 const DISPLAY: &str = "Build it, and expect to need a native session for its interface.";
 
-/// No rule matches a language: C and C++ can be built for a browser too.
+/// No rule matches a programming language, because even C and C++ can be built for a browser.
 pub const RULES: &[Rule] = &[
     browser(
         "emscripten",

@@ -22,7 +22,7 @@ fn a_broken_stream_names_its_own_file_and_no_other() {
         repo.write(name, format!("content of {name}"));
     }
     repo.commit();
-    // Trees come last, so naming a path means reading on behind the damage.
+    // The trees come last, so the damaged path can be named only by reading past the damage.
     let ids = repo.id("HEAD:c HEAD:b HEAD:a HEAD^{tree} HEAD");
     let mut bundle = repo.bundle_of("", "");
     let mut starts = Vec::new();

@@ -76,7 +76,7 @@ fn a_folder_must_be_the_top_of_a_repository_with_commits() {
 fn a_reftable_repository_needs_a_commit_id() {
     let repo = Repo::sample("");
     let expected = repo.expected("HEAD");
-    // Git before 2.45 cannot make one.
+    // Fake the reftable, because Git before 2.45 cannot create one.
     repo.write(".git/reftable/tables.list", "");
     repo.write(".git/HEAD", "ref: refs/heads/.invalid\n");
     refused(seal_folder(&repo.path, None), "unsupported-format", None);

@@ -119,7 +119,7 @@ impl Repo {
         self.git("cat-file --batch-all-objects --batch-check=%(objectname)") + "\n"
     }
 
-    /// What `git ls-tree -r` and `git cat-file` say.
+    /// Returns the expected result, according to `git ls-tree -r` and `git cat-file`.
     pub fn expected(&self, revision: &str) -> Sealed {
         let listing = self.git(&format!("ls-tree -r -z {revision}"));
         let files = listing.split_terminator('\0').map(|line| {
@@ -180,13 +180,14 @@ pub fn bundle_bytes(folder: &Path, revision: Option<&str>) -> Result<(String, Ve
     Ok((id, fs::read(&bundle).unwrap()))
 }
 
-/// Any refusal must come from the client's side.
+/// Bundles a folder and seals the bundle. Only the bundling may fail, because it checks what
+/// sealing checks.
 pub fn seal_folder(folder: &Path, revision: Option<&str>) -> Result<Sealed, Error> {
     let (id, bundle) = bundle_bytes(folder, revision)?;
     Ok(seal_bytes(&bundle, Some(&id)).unwrap())
 }
 
-/// Returns the message.
+/// Asserts that the source was refused with this cause and path, and returns the message.
 #[track_caller]
 pub fn refused<T>(result: Result<T, Error>, cause: &str, path: Option<&str>) -> String {
     let error = result.err().expect("the source was accepted");
