@@ -15,13 +15,13 @@ use stillmade_protocol::{
 use crate::{
     arguments::Gc,
     destination::{Destination, STANDARD_STREAM},
+    error::{AtPath, ExitStatus, Result},
     output::{Output, counted},
     status::advice_on_full_disk,
-    stop::{Status, Stop},
     worker,
 };
 
-pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result<Status, Stop> {
+pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result<ExitStatus> {
     let request =
         Collect { keep_results_seconds: keep_results, keep_uploads_seconds: keep_uploads };
     let collected = worker::connect_as_admin().await?.call(&request).await?;
@@ -36,12 +36,12 @@ pub async fn gc(Gc { keep_results, keep_uploads }: Gc, output: Output) -> Result
         counted(bytes, "byte")
     ));
     if let lacking @ 1.. = worker::connect().await?.call(&GetStatus {}).await?.storage.lacking {
-        output.note(&format!("The disk is still full; {}.", advice_on_full_disk(lacking)));
+        output.note(format!("The disk is still full; {}.", advice_on_full_disk(lacking)));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn fsck(output: Output) -> Result<Status, Stop> {
+pub async fn fsck(output: Output) -> Result<ExitStatus> {
     let checked = worker::connect_as_admin().await?.call(&Check {}).await?;
     output.document(&checked);
     let Checked { problems, blobs, trees, revisions, receipts } = checked;
@@ -55,13 +55,13 @@ pub async fn fsck(output: Output) -> Result<Status, Stop> {
         counted(problems.len(), "problem")
     ));
     if problems.is_empty() {
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
     output.note("stillmadectl: `stillmadectl restore --keep-newer` mends what a backup has, and brings back what was deleted since");
-    Ok(Status::Failed)
+    Ok(ExitStatus::Failed)
 }
 
-pub async fn backup(path: &Path, output: Output) -> Result<Status, Stop> {
+pub async fn backup(path: &Path, output: Output) -> Result<ExitStatus> {
     let (mut admin, destination) =
         (worker::connect_as_admin().await?, Destination::open(path, output)?);
     let done = admin.call_with(&Backup {}, &[destination.file().as_fd()]).await?;
@@ -76,16 +76,16 @@ pub async fn backup(path: &Path, output: Output) -> Result<Status, Stop> {
     damaged
         .iter()
         .for_each(|it| output.note(format!("stillmadectl: {it} is damaged, and was left out")));
-    Ok(if damaged.is_empty() { Status::Success } else { Status::Failed })
+    Ok(if damaged.is_empty() { ExitStatus::Success } else { ExitStatus::Failed })
 }
 
-pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<Status, Stop> {
+pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<ExitStatus> {
     let mut admin = worker::connect_as_admin().await?;
     let file = match path == STANDARD_STREAM {
         true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         false => File::open(path),
     };
-    let (file, request) = (file.map_err(Stop::at(path))?, Restore { keep_newer: Some(keep_newer) });
+    let (file, request) = (file.at_path(path)?, Restore { keep_newer: Some(keep_newer) });
     let restored = admin.call_with(&request, &[file.as_fd()]).await?;
     output.document(&restored);
     let Restored { projects, revisions, returned, receipts, revoked_grants, .. } = restored;
@@ -110,10 +110,10 @@ pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<St
             "stillmadectl: saved state needs runtime {runtime}; see stillmadectl runtime repair"
         ));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn list_unknown(output: Output) -> Result<Status, Stop> {
+pub async fn list_unknown(output: Output) -> Result<ExitStatus> {
     let unknown = worker::connect_as_admin().await?.call(&ListUnknown {}).await?;
     output.document(&unknown);
     for UnknownJob { execution, project, placement, reason } in &unknown.jobs {
@@ -125,12 +125,12 @@ pub async fn list_unknown(output: Output) -> Result<Status, Stop> {
     if unknown.jobs.is_empty() {
         output.text("No job waits to be resolved.\n");
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn resolve(execution: ExecutionId, force: bool, output: Output) -> Result<Status, Stop> {
+pub async fn resolve(execution: ExecutionId, force: bool, output: Output) -> Result<ExitStatus> {
     worker::connect_as_admin().await?.call(&Resolve { execution, force: Some(force) }).await?;
     output.document(&json!({"resolved": execution}));
     output.text(&format!("Resolved job {execution}. Nothing of it was accepted.\n"));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

@@ -17,16 +17,17 @@ use stillmade_protocol::{
 use crate::{
     arguments::JobOptions,
     baseline,
+    error::{ExitStatus, Result, broker_lost},
     folder::NewFolder,
-    job, local,
+    job,
     output::Output,
+    package_ref::PackageRef,
     project,
-    stop::{Status, Stop, lost},
     worker::{self, Worker},
 };
 
-async fn connect(package: PathBuf) -> Result<(Worker, Digest), Stop> {
-    let (package, mut worker) = (local::Package::find(package).await?, worker::connect().await?);
+async fn connect(package: PathBuf) -> Result<(Worker, Digest)> {
+    let (package, mut worker) = (PackageRef::find(package).await?, worker::connect().await?);
     let package = package.seal(&mut worker).await?;
     Ok((worker, package))
 }
@@ -36,14 +37,17 @@ pub async fn review(
     baseline: Option<PathBuf>,
     out: Option<PathBuf>,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     job::check_destination(&JobOptions { out: out.clone(), ..JobOptions::default() }, &[])?;
     let (mut worker, package) = connect(package).await?;
     let baseline = match baseline {
         Some(file) => Some(baseline::upload(&mut worker, &file).await?),
         None => None,
     };
-    worker.send(&ReviewPackage { package, baseline }, Mode::More, &[]).await.map_err(lost)?;
+    worker
+        .send(&ReviewPackage { package, baseline }, Mode::More, &[])
+        .await
+        .map_err(broker_lost)?;
     let review = loop {
         match worker.receive::<ReviewPackage>().await?.0 {
             Reviewing { review: Some(review), .. } => break review,
@@ -64,7 +68,7 @@ pub async fn review(
     if !report.admitted {
         output.text(&standing(package, &worker.call(&GetPackage { package }).await?));
     }
-    Ok(if report.admitted { Status::Success } else { Status::Failed })
+    Ok(if report.admitted { ExitStatus::Success } else { ExitStatus::Failed })
 }
 
 pub fn show_report(report: &ReviewReport, output: Output) {
@@ -83,7 +87,7 @@ pub fn show_report(report: &ReviewReport, output: Output) {
     }
 }
 
-pub async fn status(package: PathBuf, output: Output) -> Result<Status, Stop> {
+pub async fn status(package: PathBuf, output: Output) -> Result<ExitStatus> {
     let (mut worker, package) = connect(package).await?;
     let details = worker.call(&GetPackage { package }).await?;
     let mut document = json!(details);
@@ -94,7 +98,7 @@ pub async fn status(package: PathBuf, output: Output) -> Result<Status, Stop> {
         .flat_map(|it| it.statement.predicate.findings.review)
         .for_each(|report| show_report(&report, output));
     output.text(&standing(package, &details));
-    Ok(if details.reason.is_none() { Status::Success } else { Status::Failed })
+    Ok(if details.reason.is_none() { ExitStatus::Success } else { ExitStatus::Failed })
 }
 
 pub fn standing(package: Digest, details: &PackageDetails) -> String {
@@ -109,9 +113,9 @@ pub async fn install(
     placement: Label,
     development: bool,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let (mut worker, package) = connect(package).await?;
-    project::ensure(&mut worker, &project, &project::own_actor()).await?;
+    project::ensure(&mut worker, &project, &project::default_actor()).await?;
     let opened =
         worker.call(&Open { project, placement, package, development: Some(development) }).await?;
     output.document(&opened);
@@ -122,28 +126,28 @@ pub async fn install(
     opened.migration.iter().for_each(|it| {
         output.note(format!("Its operation {it} must run first, to migrate the state"))
     });
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn export(package: Digest, out: &Path, output: Output) -> Result<Status, Stop> {
+pub async fn export(package: Digest, out: &Path, output: Output) -> Result<ExitStatus> {
     let (folder, mut worker) = (NewFolder::at(out)?, worker::connect().await?);
     let archive = worker.call(&ExportPackage { package }).await?.blob;
     folder.unpack(&mut worker, archive).await?;
     let out = folder.finish()?;
     output.document(&json!({"package": package, "folder": out.to_string_lossy()}));
     output.text(&format!("{}\n", out.display()));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 pub async fn withdraw(
     package: PathBuf,
     reason: Option<Label>,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let (mut admin, (_, package)) = (worker::connect_as_admin().await?, connect(package).await?);
     let what = if reason.is_some() { "is withdrawn" } else { "may be reviewed again" };
     admin.call(&WithdrawPackage { package, reason }).await?;
     output.document(&json!({"package": package}));
     output.text(&format!("Package {package} {what}.\n"));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

@@ -17,15 +17,15 @@ use stillmade_receipt::{Findings, canonical};
 use crate::{
     arguments::Audit,
     destination::Destination,
-    key::Trust,
+    error::{AtPath, CommandError, ExitStatus, Result},
+    key::KeySet,
     output::{Output, counted},
-    stop::{Status, Stop},
-    tool, worker,
+    program, worker,
 };
 
-pub async fn export(path: &Path, output: Output) -> Result<Status, Stop> {
+pub async fn export(path: &Path, output: Output) -> Result<ExitStatus> {
     let destination = Destination::open(path, output)?;
-    let unwritten = |error| Stop::new(Status::Fault, format!("{}: {error}", path.display()));
+    let unwritten = |error| CommandError::fault(format!("{}: {error}", path.display()));
     let (mut file, mut count) = (BufWriter::new(destination.file()), 0);
     each_stored(|receipt| {
         count += 1;
@@ -36,16 +36,16 @@ pub async fn export(path: &Path, output: Output) -> Result<Status, Stop> {
     destination.keep()?;
     output.document(&json!({"receipts": count}));
     output.note(format!("Exported {}.", counted(count, "receipt")));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Result<Status, Stop> {
+pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Result<ExitStatus> {
     // Read the journal first. Otherwise a receipt signed during the audit would be reported as
     // missing.
     if file.is_none() {
-        heads.extend(journalled()?);
+        heads.extend(receipts_in_journal()?);
     }
-    let Trust { trusted, revoked } = Trust::load(key.as_deref()).await?;
+    let KeySet { trusted, revoked } = KeySet::load(key.as_deref()).await?;
     let mut audit = stillmade_receipt::Audit::new(trusted, revoked);
     let (mut unreadable, mut number) = (Vec::new(), 0);
     let mut add = |receipt: Result<Receipt, String>| {
@@ -81,10 +81,10 @@ pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Res
         output
             .note("stillmadectl: without --head, receipts that were cut from the end do not show");
     }
-    Ok(if problems.is_empty() { Status::Success } else { Status::Failed })
+    Ok(if problems.is_empty() { ExitStatus::Success } else { ExitStatus::Failed })
 }
 
-async fn each_stored(mut take: impl FnMut(Receipt) -> Result<(), Stop>) -> Result<(), Stop> {
+async fn each_stored(mut take: impl FnMut(Receipt) -> Result<()>) -> Result<()> {
     let (mut worker, mut cursor) = (worker::connect().await?, None);
     loop {
         let page = worker.call(&ListReceipts { cursor }).await?;
@@ -98,13 +98,13 @@ async fn each_stored(mut take: impl FnMut(Receipt) -> Result<(), Stop>) -> Resul
 
 fn each_line(
     path: &Path,
-    mut take: impl FnMut(Result<Receipt, String>) -> Result<(), Stop>,
-) -> Result<(), Stop> {
-    let mut file = BufReader::new(File::open(path).map_err(Stop::at(path))?);
+    mut take: impl FnMut(Result<Receipt, String>) -> Result<()>,
+) -> Result<()> {
+    let mut file = BufReader::new(File::open(path).at_path(path)?);
     loop {
         let mut line = Vec::new();
         let mut bounded = file.by_ref().take(MAX_REPLY_BYTES as u64);
-        if bounded.read_until(b'\n', &mut line).map_err(Stop::at(path))? == 0 {
+        if bounded.read_until(b'\n', &mut line).at_path(path)? == 0 {
             return Ok(());
         }
         if !line.trim_ascii().is_empty() {
@@ -115,15 +115,14 @@ fn each_line(
 
 /// Returns the digest of every receipt that the broker has logged in the journal. The kernel
 /// supplies `_UID`, so another account cannot forge an entry.
-fn journalled() -> Result<Vec<Digest>, Stop> {
+fn receipts_in_journal() -> Result<Vec<Digest>> {
     worker::expect_admin()?;
-    let broker = format!("_UID={}", tool::run("id", &["--user", "stillmade-broker"])?.trim());
+    let broker = format!("_UID={}", program::run("id", &["--user", "stillmade-broker"])?.trim());
     let ids = journal::OF_RECEIPTS.map(|id| format!("MESSAGE_ID={id}"));
-    tool::run("journalctl", &["--sync"])?;
+    program::run("journalctl", &["--sync"])?;
     let fields = ["--quiet", "--output=cat", "--output-fields=STILLMADE_RECEIPT", &broker];
     let lines =
-        tool::run("journalctl", &[&fields[..], &ids.each_ref().map(String::as_str)].concat())?;
-    let bad =
-        |error| Stop::new(Status::Fault, format!("the journal names a receipt wrongly: {error}"));
+        program::run("journalctl", &[&fields[..], &ids.each_ref().map(String::as_str)].concat())?;
+    let bad = |error| CommandError::fault(format!("the journal names a receipt wrongly: {error}"));
     lines.lines().map(|line| line.parse().map_err(bad)).collect()
 }

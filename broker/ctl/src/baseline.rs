@@ -15,9 +15,9 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    error::{AtPath, CommandError, Result},
     input::{inside, read_text},
     media::guess_type,
-    stop::Stop,
     worker::{self, Worker},
 };
 
@@ -45,12 +45,15 @@ struct Case {
     tolerance: Option<f64>,
 }
 
-pub async fn upload(worker: &mut Worker, file: &Path) -> Result<wire::Baseline, Stop> {
+pub async fn upload(worker: &mut Worker, file: &Path) -> Result<wire::Baseline> {
     let text = read_text(file, MAX_REQUEST_BYTES as u64)?;
     let Baseline { format_version, method, program, cases } =
-        json::parse(text.as_bytes()).map_err(Stop::at(file))?;
+        json::parse(text.as_bytes()).at_path(file)?;
     if format_version != FORMAT_VERSION {
-        return Err(Stop::at(file)(format!("formatVersion: this release reads {FORMAT_VERSION}")));
+        return Err(CommandError::at(
+            file,
+            format!("formatVersion: this release reads {FORMAT_VERSION}"),
+        ));
     }
     let (folder, mut uploaded) = (file.with_file_name("."), Vec::new());
     for Case {
@@ -95,12 +98,12 @@ async fn ports(
     folder: &Path,
     mut values: Object,
     files: BTreeMap<Name, PathBuf>,
-) -> Result<(Option<Object>, Option<BTreeMap<Name, Media>>), Stop> {
+) -> Result<(Option<Object>, Option<BTreeMap<Name, Media>>)> {
     let mut media = BTreeMap::new();
     for (port, file) in files {
         let local = inside(folder, &file)?;
         if values.contains_key(port.as_str()) {
-            return Err(Stop::at(&local)(format!("the port {port} has a value too")));
+            return Err(CommandError::at(&local, format!("the port {port} has a value too")));
         }
         let mime_type = guess_type(&local)?;
         if PortType::of_file(mime_type).is_media() {

@@ -11,16 +11,15 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::{Build, JobOptions, Recipe, Release, SourceOptions},
-    job::{self, Ended, Style},
+    error::{CommandError, ExitStatus, Result},
+    job::{self, EndedJob, LogStyle},
     output::Output,
     project, receipt,
     runtime::install,
-    source,
-    stop::{Status, Stop},
-    worker,
+    source, worker,
 };
 
-pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
+pub async fn build(arguments: Build, output: Output) -> Result<ExitStatus> {
     let Build { source, options, recipe, resume, runtime, large, check, refresh, job } = arguments;
     job::check_destination(&job, &[&recipe.artifacts[..], &recipe.source_artifacts].concat())?;
     let dependencies = dependencies(&recipe.dependencies, &recipe.source_dependencies)?;
@@ -35,7 +34,7 @@ pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
     };
     amend(&mut build, recipe, dependencies);
     if project.is_some() && job.request_id.is_some() {
-        return Err(Stop::refused(
+        return Err(CommandError::refused(
             "--request-id cannot repeat a job in a project, since each has a new grant",
         ));
     }
@@ -61,7 +60,7 @@ pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
         )
         .await?;
     }
-    job::present(&ended, &job, Style::Narrated, output);
+    job::present(&ended, &job, LogStyle::Narrated, output);
     let end = &ended.result.conclusion;
     end.failure.iter().for_each(|failure| advise(&ended, failure, output));
     end.findings.report.iter().for_each(|report| summarize(report, output));
@@ -74,13 +73,13 @@ pub async fn build(arguments: Build, output: Output) -> Result<Status, Stop> {
     end.files.iter().for_each(|file| output.text(&format!("{}  {}\n", file.sha256, file.path)));
     let differs =
         end.findings.report.iter().any(|it| it.differences.iter().any(|it| !it.is_empty()));
-    Ok(if differs { Status::Failed } else { end.outcome.into() })
+    Ok(if differs { ExitStatus::Failed } else { end.outcome.into() })
 }
 
 pub fn dependencies(
     builds: &[(Name, String)],
     sources: &[(Name, Digest)],
-) -> Result<Vec<Dependency>, Stop> {
+) -> Result<Vec<Dependency>> {
     let built = builds.iter().map(|(name, build)| {
         Ok(Dependency { name: name.clone(), build: Some(receipt::digest_of(build)?), source: None })
     });
@@ -123,12 +122,12 @@ async fn perform(
     build: &wire::Build,
     job: &JobOptions,
     output: Output,
-) -> Result<Ended, Stop> {
+) -> Result<EndedJob> {
     let work = Submit { build: Some(build.clone()), ..Submit::default() };
-    project::perform(project, &project::own_actor(), work, job, output).await
+    project::perform(project, &project::default_actor(), work, job, output).await
 }
 
-async fn runtime_to_install(ended: &Ended) -> Result<Option<Name>, Stop> {
+async fn runtime_to_install(ended: &EndedJob) -> Result<Option<Name>> {
     let Some(name) = ended.result.conclusion.failure.as_ref().and_then(missing_runtime) else {
         return Ok(None);
     };
@@ -140,7 +139,7 @@ fn missing_runtime(failure: &Failure) -> Option<&str> {
     failure.missing.iter().flatten().find(|it| it.kind == Need::Runtime).map(|it| it.name.as_str())
 }
 
-fn advise(Ended { execution, .. }: &Ended, failure: &Failure, output: Output) {
+fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, output: Output) {
     let is_packaged = failure.missing.iter().flatten().any(|it| !it.debian_packages.is_empty());
     let remedy = match missing_runtime(failure) {
         Some(name) => format!("Once root has built or installed the runtime {name}, go on with"),

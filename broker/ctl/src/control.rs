@@ -9,14 +9,14 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    error::{ExitStatus, Result, broker_lost},
     output::{Output, counted},
-    stop::{Status, Stop, lost},
     worker,
 };
 
-pub async fn logs(execution: ExecutionId, follow: bool, output: Output) -> Result<Status, Stop> {
+pub async fn logs(execution: ExecutionId, follow: bool, output: Output) -> Result<ExitStatus> {
     let mut worker = worker::connect().await?;
-    worker.send(&Follow { execution }, Mode::More, &[]).await.map_err(lost)?;
+    worker.send(&Follow { execution }, Mode::More, &[]).await.map_err(broker_lost)?;
     let (mut all_stdout, mut all_stderr) = (String::new(), String::new());
     loop {
         let (Update { job, stdout, stderr }, _) = worker.receive::<Follow>().await?;
@@ -31,12 +31,12 @@ pub async fn logs(execution: ExecutionId, follow: bool, output: Output) -> Resul
             let failure = job.result.and_then(|it| it.conclusion.failure);
             output.document(&json!({"state": job.state, "stdout": all_stdout, "stderr": all_stderr, "failure": failure}));
             failure.iter().for_each(|it| output.note(format!("==> {}: {}", it.cause, it.message)));
-            return Ok(Status::Success);
+            return Ok(ExitStatus::Success);
         }
     }
 }
 
-pub async fn cancel(execution: ExecutionId, output: Output) -> Result<Status, Stop> {
+pub async fn cancel(execution: ExecutionId, output: Output) -> Result<ExitStatus> {
     let cancelled = worker::connect().await?.call(&Cancel { execution }).await?;
     output.document(&cancelled);
     let outcome = cancelled.job.result.map_or(Outcome::Unknown, |it| it.conclusion.outcome);
@@ -50,10 +50,10 @@ pub async fn cancel(execution: ExecutionId, output: Output) -> Result<Status, St
         }
         _ => format!("Job {execution} had ended already: {outcome}.\n"),
     });
-    Ok(if outcome == Outcome::Unknown { Status::Fault } else { Status::Success })
+    Ok(if outcome == Outcome::Unknown { ExitStatus::Fault } else { ExitStatus::Success })
 }
 
-pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<Status, Stop> {
+pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<ExitStatus> {
     let mut admin = worker::connect_as_admin().await?;
     output.note(
         "==> refusing new jobs until `stillmadectl drain --resume`, or the broker's next start",
@@ -64,22 +64,22 @@ pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<Statu
         output.note(format!(
             "stillmadectl: a session could not be saved: {reason}; see stillmadectl session list"
         ));
-        return Ok(Status::Failed);
+        return Ok(ExitStatus::Failed);
     }
     if drained.remaining > 0 {
         output.text(&format!(
             "{} did not end in time; see stillmadectl jobs --active, and author list.\n",
             counted(drained.remaining, "job")
         ));
-        return Ok(Status::Failed);
+        return Ok(ExitStatus::Failed);
     }
     output.text("Every job has ended.\n");
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn resume(output: Output) -> Result<Status, Stop> {
+pub async fn resume(output: Output) -> Result<ExitStatus> {
     worker::connect_as_admin().await?.call(&Resume {}).await?;
     output.document(&json!({"draining": false}));
     output.text("The worker takes jobs.\n");
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

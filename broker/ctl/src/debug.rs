@@ -17,8 +17,8 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    output::{Output, inert},
-    stop::{Status, Stop, lost},
+    error::{CommandError, ExitStatus, Result, broker_lost},
+    output::{Output, escape_controls},
     worker,
 };
 
@@ -31,7 +31,7 @@ pub async fn debug(
     execution: ExecutionId,
     mut command: Vec<String>,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let is_shell = command.is_empty();
     let is_interactive =
         is_shell && !output.json && io::stdin().is_terminal() && io::stdout().is_terminal();
@@ -39,19 +39,17 @@ pub async fn debug(
         command = if is_interactive { shell_on_terminal() } else { vec!["bash".into()] };
     }
     let mut admin = worker::connect_as_admin().await?;
-    admin.send(&Debug { execution, command }, Mode::Reply, &[]).await.map_err(lost)?;
+    admin.send(&Debug { execution, command }, Mode::Reply, &[]).await.map_err(broker_lost)?;
     let (opened, pipes) = admin.receive::<Debug>().await?;
-    let pipes: [_; 3] = pipes.try_into().map_err(|_| lost(io::Error::other("it sent no pipes")))?;
+    let pipes: [_; 3] =
+        pipes.try_into().map_err(|_| broker_lost(io::Error::other("it sent no pipes")))?;
     let [stdout, stderr, mut stdin] = pipes.map(File::from);
     if is_shell {
         output.note("==> nothing here is kept. The job ran:");
         opened.commands.iter().for_each(|line| output.note(format!("    {line}")));
     }
 
-    let raw = is_interactive
-        .then(RawTerminal::enter)
-        .transpose()
-        .map_err(|it| Stop::new(Status::Fault, it))?;
+    let raw = is_interactive.then(RawTerminal::enter).transpose().map_err(CommandError::fault)?;
     thread::spawn(move || io::copy(&mut io::stdin(), &mut stdin));
     let relays = [
         thread::spawn(move || match output.json {
@@ -71,9 +69,9 @@ pub async fn debug(
             "stillmadectl: {}",
             reason.unwrap_or(format!("it exited with status {status}"))
         ));
-        return Ok(Status::Failed);
+        return Ok(ExitStatus::Failed);
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn shell_on_terminal() -> Vec<String> {
@@ -97,7 +95,7 @@ fn relay(
         match pipe.read(&mut chunk)? {
             0 => return Ok(()),
             length if is_escaped => {
-                write!(stream, "{}", inert(&String::from_utf8_lossy(&chunk[..length])))?
+                write!(stream, "{}", escape_controls(&String::from_utf8_lossy(&chunk[..length])))?
             }
             length => stream.write_all(&chunk[..length])?,
         }

@@ -11,8 +11,8 @@ use std::{
 use tempfile::NamedTempFile;
 
 use crate::{
+    error::{AtPath, CommandError, Result},
     output::Output,
-    stop::{Status, Stop},
 };
 
 pub const STANDARD_STREAM: &str = "-";
@@ -23,24 +23,26 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn open(path: &Path, output: Output) -> Result<Self, Stop> {
+    pub fn open(path: &Path, output: Output) -> Result<Self> {
         if path == STANDARD_STREAM {
             if output.json || io::stdout().is_terminal() {
-                return Err(Stop::refused("the archive cannot share standard output; name a file"));
+                return Err(CommandError::refused(
+                    "the archive cannot share standard output; name a file",
+                ));
             }
-            let stream = io::stdout().as_fd().try_clone_to_owned().map_err(Stop::at(path))?;
+            let stream = io::stdout().as_fd().try_clone_to_owned().at_path(path)?;
             return Ok(Self::Stream(stream.into()));
         }
         if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
             let reason = "it is not a regular file; for a device or a pipe, use - and redirect";
-            return Err(Stop::at(path)(reason));
+            return Err(CommandError::at(path, reason));
         }
-        let path = std::path::absolute(path).map_err(Stop::at(path))?;
+        let path = std::path::absolute(path).at_path(path)?;
         let folder = path.with_file_name("");
         if !folder.is_dir() {
-            return Err(Stop::at(&folder)("there is no such folder; make it first"));
+            return Err(CommandError::at(&folder, "there is no such folder; make it first"));
         }
-        Ok(Self::Draft(NamedTempFile::new_in(&folder).map_err(Stop::at(&folder))?, path))
+        Ok(Self::Draft(NamedTempFile::new_in(&folder).at_path(&folder)?, path))
     }
 
     pub fn file(&self) -> &File {
@@ -51,28 +53,28 @@ impl Destination {
     }
 
     /// Syncs the new file, and only then replaces any earlier file of the same name.
-    pub fn keep(self) -> Result<(), Stop> {
+    pub fn keep(self) -> Result<()> {
         let Self::Draft(draft, path) = self else { return Ok(()) };
         let keep = || {
             draft.as_file().sync_all()?;
             draft.persist(&path)?;
             File::open(path.with_file_name(""))?.sync_all()
         };
-        keep().map_err(|error| Stop::new(Status::Fault, format!("{}: {error}", path.display())))
+        keep().map_err(|error| CommandError::fault(format!("{}: {error}", path.display())))
     }
 }
 
-pub fn save_text(path: &Path, text: &str) -> Result<(), Stop> {
+pub fn save_text(path: &Path, text: &str) -> Result<()> {
     let mut file = new_file(path, false)?;
-    file.write_all(text.as_bytes()).map_err(Stop::at(path))?;
-    file.persist(path).map(drop).map_err(Stop::at(path))
+    file.write_all(text.as_bytes()).at_path(path)?;
+    file.persist(path).map(drop).at_path(path)
 }
 
 /// Creates a temporary file beside `path`, which replaces `path` atomically when persisted.
-pub fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile, Stop> {
+pub fn new_file(path: &Path, executable: bool) -> Result<NamedTempFile> {
     let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
     let permissions = Permissions::from_mode(if executable { 0o777 } else { 0o666 });
     fs::create_dir_all(folder)
         .and_then(|()| tempfile::Builder::new().permissions(permissions).tempfile_in(folder))
-        .map_err(Stop::at(folder))
+        .at_path(folder)
 }

@@ -12,7 +12,7 @@ use stillmade_protocol::Digest;
 use tempfile::TempDir;
 
 use crate::{
-    stop::Stop,
+    error::{AtPath, CommandError, Result},
     worker::{self, Worker},
 };
 
@@ -23,16 +23,16 @@ pub struct NewFolder {
 
 impl NewFolder {
     /// `out` must be new or empty.
-    pub fn at(out: &Path) -> Result<Self, Stop> {
-        let out = std::path::absolute(out).map_err(Stop::at(out))?;
-        if out.exists() && fs::read_dir(&out).map_err(Stop::at(&out))?.next().is_some() {
-            return Err(Stop::at(&out)("it is not empty"));
+    pub fn at(out: &Path) -> Result<Self> {
+        let out = std::path::absolute(out).at_path(out)?;
+        if out.exists() && fs::read_dir(&out).at_path(&out)?.next().is_some() {
+            return Err(CommandError::at(&out, "it is not empty"));
         }
         let (parent, permissions) =
             (out.parent().unwrap_or(&out), fs::Permissions::from_mode(0o777));
         let draft = fs::create_dir_all(parent)
             .and_then(|()| tempfile::Builder::new().permissions(permissions).tempdir_in(parent));
-        Ok(Self { draft: draft.map_err(Stop::at(parent))?, out })
+        Ok(Self { draft: draft.at_path(parent)?, out })
     }
 
     pub fn path(&self) -> &Path {
@@ -42,9 +42,9 @@ impl NewFolder {
     /// Downloads and unpacks a tar archive. Returns only the paths that lead to regular files,
     /// because a package holds nothing else. A file in a linked folder is also listed by its path
     /// through the link.
-    pub async fn unpack(&self, worker: &mut Worker, archive: Digest) -> Result<Vec<String>, Stop> {
+    pub async fn unpack(&self, worker: &mut Worker, archive: Digest) -> Result<Vec<String>> {
         let folder = self.path();
-        let mut file = tempfile::tempfile_in(folder).map_err(Stop::at(folder))?;
+        let mut file = tempfile::tempfile_in(folder).at_path(folder)?;
         worker::download(worker, archive, &file, folder).await?;
         let mut unpack = || {
             file.rewind()?;
@@ -67,11 +67,11 @@ impl NewFolder {
             paths.retain(|path| folder.join(path).is_file());
             io::Result::Ok(paths)
         };
-        unpack().map_err(Stop::at(folder))
+        unpack().at_path(folder)
     }
 
-    pub fn finish(self) -> Result<PathBuf, Stop> {
-        fs::rename(self.path(), &self.out).map_err(Stop::at(&self.out))?;
+    pub fn finish(self) -> Result<PathBuf> {
+        fs::rename(self.path(), &self.out).at_path(&self.out)?;
         Ok(self.out)
     }
 }

@@ -19,9 +19,9 @@ use stillmade_receipt::read_unverified;
 use crate::{
     arguments::JobOptions,
     destination::{new_file, save_text},
+    error::{AtPath, CommandError, Result, broker_lost},
     output::{Output, pretty},
     signal::{self, Work},
-    stop::{Stop, lost},
     worker::{self, Worker},
 };
 
@@ -29,7 +29,7 @@ pub const RECEIPT_FILE: &str = "receipt.json";
 
 /// How a job's logs and progress are shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub enum LogStyle {
     /// The job's standard output and error become this command's, with little added.
     Transparent,
     /// Stages and both logs go to standard error.
@@ -38,20 +38,22 @@ pub enum Style {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ended {
+pub struct EndedJob {
     pub execution: ExecutionId,
     pub receipt_digest: Digest,
     #[serde(flatten)]
     pub result: JobResult,
 }
 
-impl Ended {
+impl EndedJob {
     /// Turns a failed job into an error, for a command that cannot continue without the job's
     /// result.
-    pub fn expect_success(self) -> Result<Self, Stop> {
+    pub fn expect_success(self) -> Result<Self> {
         match self.failure() {
             None => Ok(self),
-            Some(message) => Err(Stop::of_job(self.result.conclusion.outcome, message, &self)),
+            Some(message) => {
+                Err(CommandError::of_job(self.result.conclusion.outcome, message, &self))
+            }
         }
     }
 
@@ -66,15 +68,15 @@ impl Ended {
 
 /// Checks that the `--out` folder can take the outputs, so that a mistake is found before the job
 /// runs.
-pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Result<(), Stop> {
+pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Result<()> {
     let Some(folder) = &options.out else { return Ok(()) };
     if outputs.iter().any(|path| path.as_str().split('/').next() == Some(RECEIPT_FILE)) {
-        return Err(Stop::refused(format!(
+        return Err(CommandError::refused(format!(
             "--out keeps {RECEIPT_FILE} for the receipt; rename that output"
         )));
     }
     if folder.is_file() {
-        return Err(Stop::at(folder)("it is a file, and --out takes a folder"));
+        return Err(CommandError::at(folder, "it is a file, and --out takes a folder"));
     }
     new_file(&folder.join(RECEIPT_FILE), false).map(drop)
 }
@@ -83,9 +85,9 @@ pub fn check_destination(options: &JobOptions, outputs: &[RelativePath]) -> Resu
 pub async fn run(
     request: Submit,
     options: JobOptions,
-    style: Style,
+    style: LogStyle,
     output: Output,
-) -> Result<Conclusion, Stop> {
+) -> Result<Conclusion> {
     let ended = perform(request, &options, style, output).await?;
     present(&ended, &options, style, output);
     Ok(ended.result.conclusion)
@@ -95,9 +97,9 @@ pub async fn run(
 pub async fn perform(
     request: Submit,
     options: &JobOptions,
-    style: Style,
+    style: LogStyle,
     output: Output,
-) -> Result<Ended, Stop> {
+) -> Result<EndedJob> {
     let JobOptions { out, timeout, request_id } = options.clone();
     let request = Submit { request_id, timeout_seconds: timeout, ..request };
     perform_call(&request, out.as_deref(), style, output).await
@@ -107,51 +109,51 @@ pub async fn perform(
 pub async fn perform_call(
     request: &impl Method<Interface = Request, Reply = Submitted>,
     out: Option<&Path>,
-    style: Style,
+    style: LogStyle,
     output: Output,
-) -> Result<Ended, Stop> {
+) -> Result<EndedJob> {
     let submit = async { Ok(worker::connect().await?.call(request).await?.execution) };
     perform_submitted(submit, out, style, output).await
 }
 
 pub async fn perform_submitted(
-    submit: impl Future<Output = Result<ExecutionId, Stop>>,
+    submit: impl Future<Output = Result<ExecutionId>>,
     out: Option<&Path>,
-    style: Style,
+    style: LogStyle,
     output: Output,
-) -> Result<Ended, Stop> {
+) -> Result<EndedJob> {
     let collect = async |execution| match collect(execution, out, style, output).await {
         Ok(result) => Ok((execution, result)),
-        Err(stop) => Err(stop.after_submitting(execution)),
+        Err(error) => Err(error.after_submitting(execution)),
     };
     let (execution, result) = signal::stoppable(Work::Job, submit, collect).await?;
     let receipt =
-        read_unverified(&result.receipt).map_err(|error| lost(io::Error::other(error)))?;
-    Ok(Ended { execution, receipt_digest: receipt.digest, result })
+        read_unverified(&result.receipt).map_err(|error| broker_lost(io::Error::other(error)))?;
+    Ok(EndedJob { execution, receipt_digest: receipt.digest, result })
 }
 
 /// Runs a job and shows nothing of it.
-pub async fn run_quietly(worker: &mut Worker, request: Submit) -> Result<JobResult, Stop> {
+pub async fn run_quietly(worker: &mut Worker, request: Submit) -> Result<JobResult> {
     let submit = async { Ok(worker.call(&request).await?.execution) };
     signal::stoppable(Work::Job, submit, await_quietly).await
 }
 
-pub async fn await_quietly(execution: ExecutionId) -> Result<JobResult, Stop> {
+pub async fn await_quietly(execution: ExecutionId) -> Result<JobResult> {
     let follow =
         async |mut worker: Worker| Ok(worker.call(&Follow { execution }).await?.job.result);
     expect_result(worker::through_restarts(follow).await?)
 }
 
-pub fn expect_result(result: Option<JobResult>) -> Result<JobResult, Stop> {
-    result.ok_or_else(|| lost(io::Error::other("it sent no result")))
+pub fn expect_result(result: Option<JobResult>) -> Result<JobResult> {
+    result.ok_or_else(|| broker_lost(io::Error::other("it sent no result")))
 }
 
 async fn collect(
     execution: ExecutionId,
     out: Option<&Path>,
-    style: Style,
+    style: LogStyle,
     output: Output,
-) -> Result<JobResult, Stop> {
+) -> Result<JobResult> {
     let mut printed = [0; 2];
     let follow = async |worker| follow(worker, execution, &mut printed, style, output).await;
     let result = expect_result(worker::through_restarts(follow).await?)?;
@@ -167,7 +169,7 @@ async fn follow(
     mut worker: Worker,
     execution: ExecutionId,
     printed: &mut [usize; 2],
-    style: Style,
+    style: LogStyle,
     output: Output,
 ) -> Result<Option<JobResult>, CallError<Error>> {
     worker.send(&Follow { execution }, Mode::More, &[]).await?;
@@ -176,8 +178,8 @@ async fn follow(
         let (Update { job: Job { state, stage, result, .. }, stdout, stderr }, _) =
             worker.receive::<Follow>().await?;
         let is_news = match style {
-            Style::Narrated => state != State::Ended,
-            Style::Transparent => state == State::Queued && io::stderr().is_terminal(),
+            LogStyle::Narrated => state != State::Ended,
+            LogStyle::Transparent => state == State::Queued && io::stderr().is_terminal(),
         };
         let stage = stage.unwrap_or_else(|| "queued".into());
         if is_news && shown.as_ref() != Some(&stage) {
@@ -193,8 +195,8 @@ async fn follow(
         match style {
             // With `--json`, the logs are part of the final document instead.
             _ if output.json => {}
-            Style::Narrated => output.log(&(stdout + &stderr)),
-            Style::Transparent => {
+            LogStyle::Narrated => output.log(&(stdout + &stderr)),
+            LogStyle::Transparent => {
                 output.text(&stdout);
                 output.log(&stderr);
             }
@@ -207,29 +209,34 @@ async fn follow(
 
 /// Saves the outputs and then the receipt, so that a saved receipt implies that all of its files
 /// are there.
-async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<(), Stop> {
+async fn save(worker: &mut Worker, result: &JobResult, folder: &Path) -> Result<()> {
     for output in &result.conclusion.files {
         let path = folder.join(&output.path);
         let file = new_file(&path, output.executable)?;
         worker::download(worker, output.sha256, file.as_file(), &path).await?;
-        file.persist(&path).map_err(Stop::at(&path))?;
+        file.persist(&path).at_path(&path)?;
     }
     save_receipt(&result.receipt, folder)
 }
 
-pub fn save_receipt(receipt: &Receipt, folder: &Path) -> Result<(), Stop> {
+pub fn save_receipt(receipt: &Receipt, folder: &Path) -> Result<()> {
     save_text(&folder.join(RECEIPT_FILE), &(pretty(receipt) + "\n"))
 }
 
-pub fn present(ended: &Ended, JobOptions { out, .. }: &JobOptions, style: Style, output: Output) {
+pub fn present(
+    ended: &EndedJob,
+    JobOptions { out, .. }: &JobOptions,
+    style: LogStyle,
+    output: Output,
+) {
     let (execution, end) = (ended.execution, &ended.result.conclusion);
     output.document(ended);
-    if end.stdout.binary && style == Style::Transparent {
+    if end.stdout.binary && style == LogStyle::Transparent {
         output.note(
             "\nstillmadectl: binary output was replaced; write it to a file and use --output",
         );
     }
-    if end.stdout.truncated && style == Style::Transparent {
+    if end.stdout.truncated && style == LogStyle::Transparent {
         let length = end.stdout.length;
         output.note(format!("\nstillmadectl: {length} bytes of output were cut; write them to a file and use --output"));
     }
@@ -243,7 +250,7 @@ pub fn present(ended: &Ended, JobOptions { out, .. }: &JobOptions, style: Style,
     }
     match (ended.failure(), end.usage) {
         (Some(failure), _) => output.note(format!("stillmadectl: {failure}")),
-        (None, Some(usage)) if style == Style::Narrated => {
+        (None, Some(usage)) if style == LogStyle::Narrated => {
             let seconds = usage.wall_milliseconds as f64 / 1000.0;
             output.note(format!("==> job {execution} {} in {seconds:.1} s", Outcome::Succeeded));
         }

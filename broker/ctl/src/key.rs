@@ -12,34 +12,33 @@ use stillmade_receipt::PublicKey;
 
 use crate::{
     arguments::KeyCommand,
+    error::{AtPath, CommandError, ExitStatus, Result},
     input::read_text,
     output::Output,
-    stop::{Status, Stop},
     worker,
 };
 
 const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
 
-pub struct Trust {
+pub struct KeySet {
     pub trusted: Vec<PublicKey>,
     pub revoked: Vec<Digest>,
 }
 
-impl Trust {
+impl KeySet {
     /// Reads the pinned keys in `file`, or asks this worker for its keys if no file is given.
-    pub async fn load(file: Option<&Path>) -> Result<Self, Stop> {
+    pub async fn load(file: Option<&Path>) -> Result<Self> {
         if let Some(path) = file {
             let trusted = PublicKey::all_from_pem(&read_text(path, MAX_KEY_FILE_BYTES)?);
-            return Ok(Self { trusted: trusted.map_err(Stop::at(path))?, revoked: Vec::new() });
+            return Ok(Self { trusted: trusted.at_path(path)?, revoked: Vec::new() });
         }
         let keys = list().await?;
-        let trusted =
-            PublicKey::all_from_pem(&pem(&keys)).map_err(|it| Stop::new(Status::Fault, it))?;
+        let trusted = PublicKey::all_from_pem(&pem(&keys)).map_err(CommandError::fault)?;
         Ok(Self { trusted, revoked: keys.revoked.iter().map(|key| key.key_id).collect() })
     }
 }
 
-pub async fn run(command: KeyCommand, output: Output) -> Result<Status, Stop> {
+pub async fn run(command: KeyCommand, output: Output) -> Result<ExitStatus> {
     const ADVICE: &str =
         "Pin the output of `stillmadectl receipt key` wherever receipts are verified.";
     match command {
@@ -69,17 +68,17 @@ pub async fn run(command: KeyCommand, output: Output) -> Result<Status, Stop> {
             output.text(&format!("Key {key} is revoked.\n{ADVICE}\n"));
         }
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub async fn print(output: Output) -> Result<Status, Stop> {
+pub async fn print(output: Output) -> Result<ExitStatus> {
     let keys = list().await?;
     output.document(&keys);
     output.text(&pem(&keys));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-async fn list() -> Result<Keys, Stop> {
+async fn list() -> Result<Keys> {
     Ok(worker::connect().await?.call(&ListKeys {}).await?)
 }
 

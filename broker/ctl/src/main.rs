@@ -12,17 +12,19 @@ mod debug;
 mod desktop;
 mod destination;
 mod doctor;
+mod error;
 mod exec;
 mod folder;
 mod input;
 mod job;
 mod key;
-mod local;
 mod media;
 mod metrics;
 mod output;
 mod package;
-mod preflight;
+mod package_ref;
+mod ports;
+mod program;
 mod project;
 mod receipt;
 mod run;
@@ -33,8 +35,6 @@ mod signal;
 mod slots;
 mod source;
 mod status;
-mod stop;
-mod tool;
 mod worker;
 
 use std::{env, process::ExitCode};
@@ -43,8 +43,8 @@ use clap::{Parser, error::ErrorKind};
 
 use crate::{
     arguments::{Arguments, Command, MediaCommand, ReceiptCommand},
+    error::{CommandError, ExitStatus, Result},
     output::Output,
-    stop::{Status, Stop},
 };
 
 #[tokio::main(flavor = "current_thread")]
@@ -60,15 +60,19 @@ async fn main() -> ExitCode {
             if !error.use_stderr() || (is_help && !json) {
                 error.exit();
             }
-            let fault = Stop::refused(error.to_string().trim_start_matches("error: ").trim_end());
+            let fault =
+                CommandError::refused(error.to_string().trim_start_matches("error: ").trim_end());
             (Output { json }, Err(fault))
         }
     };
-    let result = result.and_then(|status| output.finish().map(|()| status));
-    ExitCode::from(result.unwrap_or_else(|stop| stop.report(output)) as u8)
+    let result = result.and_then(|status| match output::write_error() {
+        Some(error) => Err(CommandError::fault(format!("cannot write the result: {error}"))),
+        None => Ok(status),
+    });
+    ExitCode::from(result.unwrap_or_else(|error| error.report(output)) as u8)
 }
 
-async fn run(command: Command, output: Output) -> Result<Status, Stop> {
+async fn run(command: Command, output: Output) -> Result<ExitStatus> {
     match command {
         Command::Build(arguments) => build::build(*arguments, output).await,
         Command::Author(arguments) => author::run(*arguments, output).await,

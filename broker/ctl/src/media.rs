@@ -12,18 +12,14 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    error::{AtPath, CommandError, ExitStatus, Result},
     input::read_text,
     job,
     output::{Output, counted},
-    stop::{Status, Stop},
     worker::{self, Worker},
 };
 
-pub async fn check(
-    file: &Path,
-    required: Option<MediaType>,
-    output: Output,
-) -> Result<Status, Stop> {
+pub async fn check(file: &Path, required: Option<MediaType>, output: Output) -> Result<ExitStatus> {
     let media_type = required.map_or_else(|| guess_type(file), Ok)?;
     let JobResult { conclusion, receipt } =
         decode(&mut worker::connect().await?, None, file, media_type).await?;
@@ -59,7 +55,7 @@ pub async fn import(
     project: Option<&Label>,
     port: PortType,
     file: &Path,
-) -> Result<Asset, Stop> {
+) -> Result<Asset> {
     // This type is only a hint. The worker uses the content's real type, if the port accepts that
     // type.
     let media_type = match port {
@@ -70,9 +66,15 @@ pub async fn import(
     let Conclusion { outcome, failure, mut assets, .. } =
         decode(worker, project, file, media_type).await?.conclusion;
     assets.pop().ok_or_else(|| {
-        let status =
-            if Status::from(outcome) == Status::Fault { Status::Fault } else { Status::Refused };
-        Stop::new(status, format!("{}: {}", file.display(), failure.unwrap_or_default().message))
+        let status = if ExitStatus::from(outcome) == ExitStatus::Fault {
+            ExitStatus::Fault
+        } else {
+            ExitStatus::Refused
+        };
+        CommandError::new(
+            status,
+            format!("{}: {}", file.display(), failure.unwrap_or_default().message),
+        )
     })
 }
 
@@ -81,10 +83,10 @@ async fn decode(
     project: Option<&Label>,
     file: &Path,
     mime_type: MediaType,
-) -> Result<JobResult, Stop> {
+) -> Result<JobResult> {
     let most = mime_type.max_bytes();
-    if fs::metadata(file).map_err(Stop::at(file))?.len() > most {
-        return Err(Stop::at(file)(format!("the limit for {mime_type} is {most} bytes")));
+    if fs::metadata(file).at_path(file)?.len() > most {
+        return Err(CommandError::at(file, format!("the limit for {mime_type} is {most} bytes")));
     }
     let media =
         Some(ImportMedia { blob: worker::upload(worker, file).await?, mime_type: Some(mime_type) });
@@ -93,12 +95,12 @@ async fn decode(
 
 /// Guesses a file's type from its first bytes, or else from its extension. Using the extension
 /// means that an error page saved as `photo.png` is refused, instead of being read as text.
-pub fn guess_type(file: &Path) -> Result<MediaType, Stop> {
+pub fn guess_type(file: &Path) -> Result<MediaType> {
     // Opening a pipe would wait for its writer.
-    if !fs::metadata(file).map_err(Stop::at(file))?.is_file() {
-        return Err(Stop::at(file)("it is not a regular file"));
+    if !fs::metadata(file).at_path(file)?.is_file() {
+        return Err(CommandError::at(file, "it is not a regular file"));
     }
-    let by_content = fs::File::open(file).and_then(MediaType::of_file).map_err(Stop::at(file))?;
+    let by_content = fs::File::open(file).and_then(MediaType::of_file).at_path(file)?;
     let by_extension = || MediaType::of_extension(file.extension()?.to_str()?);
     Ok(by_content.or_else(by_extension).unwrap_or_else(|| text_or_json(file)))
 }

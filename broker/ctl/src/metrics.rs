@@ -6,8 +6,8 @@ use std::fmt::Display;
 use stillmade_protocol::worker::{self as wire, GetStatus, Load, Storage, Tally};
 
 use crate::{
+    error::{ExitStatus, Result},
     output::Output,
-    stop::{Status, Stop},
     worker,
 };
 
@@ -37,11 +37,11 @@ impl Page {
     }
 }
 
-pub async fn metrics(output: Output) -> Result<Status, Stop> {
+pub async fn metrics(output: Output) -> Result<ExitStatus> {
     let status = worker::connect().await?.call(&GetStatus {}).await?;
     output.document(&status);
     output.text(&render(status));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn render(

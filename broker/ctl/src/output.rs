@@ -9,9 +9,7 @@ use std::{
 
 use serde::Serialize;
 
-use crate::stop::{Status, Stop};
-
-static LOST_RESULT: OnceLock<io::Error> = OnceLock::new();
+static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -55,22 +53,17 @@ impl Output {
     pub fn note(self, line: impl AsRef<str>) {
         self.log(&format!("{}\n", line.as_ref()));
     }
+}
 
-    /// Returns the error if part of the result could not be written. A broken pipe does not count,
-    /// because a reader such as `head` closes the pipe on purpose.
-    pub fn finish(self) -> Result<(), Stop> {
-        match LOST_RESULT.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            Some(error) => {
-                Err(Stop::new(Status::Fault, format!("cannot write the result: {error}")))
-            }
-            None => Ok(()),
-        }
-    }
+/// Returns the error if part of the result could not be written. A broken pipe does not count,
+/// because a reader such as `head` closes the pipe on purpose.
+pub fn write_error() -> Option<&'static io::Error> {
+    WRITE_ERROR.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
 }
 
 fn print(text: &str) {
     if let Err(error) = write(io::stdout(), text) {
-        let _ = LOST_RESULT.set(error);
+        let _ = WRITE_ERROR.set(error);
     }
 }
 
@@ -96,11 +89,11 @@ pub fn pretty(document: &impl Serialize) -> String {
 /// Escapes control characters on a terminal, so that a job's output cannot control the terminal.
 /// Files and pipes get the text unchanged.
 fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
-    let text = if stream.is_terminal() { &inert(text) } else { text };
+    let text = if stream.is_terminal() { &escape_controls(text) } else { text };
     stream.write_all(text.as_bytes()).and_then(|()| stream.flush())
 }
 
-pub fn inert(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let mut shown = String::new();
     for c in text.chars() {
         match c {

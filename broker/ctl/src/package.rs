@@ -19,21 +19,20 @@ use crate::{
         checks,
         render::{self, Purpose},
     },
+    error::{AtPath, CommandError, ExitStatus, Result, broker_lost},
     folder::NewFolder,
     output::{Output, pretty},
-    project, receipt,
-    stop::{Status, Stop, lost},
-    worker,
+    project, receipt, worker,
 };
 
-pub async fn run(command: PackageCommand, output: Output) -> Result<Status, Stop> {
+pub async fn run(command: PackageCommand, output: Output) -> Result<ExitStatus> {
     use PackageCommand::*;
     match command {
         Create(arguments) => create(arguments, output).await,
         Test { project: None, inputs, .. }
             if !inputs.inputs.is_empty() || !inputs.input_files.is_empty() =>
         {
-            Err(Stop::refused("inputs are for running the fixtures; give --project"))
+            Err(CommandError::refused("inputs are for running the fixtures; give --project"))
         }
         Validate { package } | Test { package, project: None, .. } => {
             checks::validate(&package, output)
@@ -56,7 +55,7 @@ pub async fn run(command: PackageCommand, output: Output) -> Result<Status, Stop
     }
 }
 
-async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop> {
+async fn create(arguments: CreatePackage, output: Output) -> Result<ExitStatus> {
     let CreatePackage {
         build,
         glue,
@@ -85,7 +84,7 @@ async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop
     let work = Submit { glue: Some(glue), ..Submit::default() };
     let ended = project::perform(
         project.as_ref(),
-        &project::own_actor(),
+        &project::default_actor(),
         work,
         &JobOptions::default(),
         output,
@@ -96,7 +95,7 @@ async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop
     let tree = end.files.iter().find(|it| it.path.as_str() == INSTALL_FILE);
     let (tree, report) = tree
         .zip(end.findings.report.as_ref())
-        .ok_or_else(|| lost(std::io::Error::other("it sent no install tree")))?;
+        .ok_or_else(|| broker_lost(std::io::Error::other("it sent no install tree")))?;
     build::summarize(report, output);
 
     let program = format!("{}/{GLUE_FILE}", TreeMount::App.path());
@@ -111,22 +110,22 @@ async fn create(arguments: CreatePackage, output: Output) -> Result<Status, Stop
         "operations": {operation.as_str(): declared},
     });
     let (text, path) = (pretty(&manifest) + "\n", out.join(MANIFEST_FILE));
-    Manifest::parse(text.as_bytes()).map_err(Stop::at(&path))?;
-    fs::write(draft.path().join(MANIFEST_FILE), text).map_err(Stop::at(&out))?;
+    Manifest::parse(text.as_bytes()).at_path(&path)?;
+    fs::write(draft.path().join(MANIFEST_FILE), text).at_path(&out)?;
     let out = draft.finish()?;
     output
         .document(&json!({"package": out.to_string_lossy(), "manifest": manifest, "glue": ended}));
     output.text(&format!("{}\n", out.display()));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn ports(declared: &[(Name, PortType)]) -> Result<Object, Stop> {
+fn ports(declared: &[(Name, PortType)]) -> Result<Object> {
     let mut ports = Object::new();
     match declared
         .iter()
         .find(|(name, kind)| ports.insert(name.to_string(), json!({"type": kind})).is_some())
     {
-        Some((name, _)) => Err(Stop::refused(format!("the port {name} is given twice"))),
+        Some((name, _)) => Err(CommandError::refused(format!("the port {name} is given twice"))),
         None => Ok(ports),
     }
 }

@@ -13,9 +13,9 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::JobOptions,
-    job::{self, Ended, Style},
+    error::Result,
+    job::{self, EndedJob, LogStyle},
     output::Output,
-    stop::Stop,
     worker::{self, Worker},
 };
 
@@ -23,11 +23,11 @@ use crate::{
 pub const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 /// Returns the actor on whose behalf a command works when `--actor` is not given.
-pub fn own_actor() -> Label {
+pub fn default_actor() -> Label {
     env!("CARGO_PKG_NAME").parse().expect("it is a constant")
 }
 
-pub async fn ensure(worker: &mut Worker, project: &Label, owner: &Label) -> Result<(), Stop> {
+pub async fn ensure(worker: &mut Worker, project: &Label, owner: &Label) -> Result<()> {
     if if_found(worker.call(&GetProject { project: project.clone() }).await)?.is_none() {
         let (project, owner) = (project.clone(), owner.clone());
         worker.call(&PutProject { project, owner, storage_quota_bytes: None, slots: None }).await?;
@@ -41,7 +41,7 @@ pub async fn grant(
     actor: Label,
     terms: Terms,
     development: Option<bool>,
-) -> Result<Grant, Stop> {
+) -> Result<Grant> {
     let expires_at = Timestamp::now() + GRANT_LIFETIME;
     Ok(worker.call(&CreateGrant { project, actor, terms, expires_at, development }).await?.grant)
 }
@@ -50,7 +50,7 @@ pub async fn current_revision(
     worker: &mut Worker,
     project: &Label,
     placement: &Label,
-) -> Result<Option<RevisionId>, Stop> {
+) -> Result<Option<RevisionId>> {
     let request = GetPlacement { project: project.clone(), placement: placement.clone() };
     let found = if_found(worker.call(&request).await)?;
     Ok(found.and_then(|it| it.placement.revision).map(|it| it.revision))
@@ -63,7 +63,7 @@ async fn approve(
     project: Label,
     actor: Label,
     work: Submit,
-) -> Result<Submit, Stop> {
+) -> Result<Submit> {
     let Submit { placement, exec, build, run, glue, desktop, development, .. } = work;
     let revision = match &placement {
         Some(placement) => current_revision(worker, &project, placement).await?,
@@ -97,15 +97,15 @@ pub async fn perform(
     mut work: Submit,
     options: &JobOptions,
     output: Output,
-) -> Result<Ended, Stop> {
+) -> Result<EndedJob> {
     if let Some(project) = project {
         work = approve(&mut worker::connect().await?, project.clone(), actor.clone(), work).await?;
     }
     let grant = work.grant;
-    let ended = job::perform(work, options, Style::Narrated, output).await;
+    let ended = job::perform(work, options, LogStyle::Narrated, output).await;
     // Keep the grant if the command only lost its connection, because revoking would stop a job
     // that is still running.
-    let may_be_running = ended.as_ref().is_err_and(|stop| stop.execution.is_some());
+    let may_be_running = ended.as_ref().is_err_and(|error| error.execution.is_some());
     if let Some(grant) = grant.filter(|_| !may_be_running)
         && let Ok(mut worker) = worker::connect().await
     {
@@ -115,7 +115,7 @@ pub async fn perform(
     ended
 }
 
-fn if_found<T>(reply: Result<T, CallError<Error>>) -> Result<Option<T>, Stop> {
+fn if_found<T>(reply: Result<T, CallError<Error>>) -> Result<Option<T>> {
     match reply {
         Err(CallError::Refused(Error::NotFound { .. })) => Ok(None),
         other => Ok(Some(other?)),

@@ -12,26 +12,26 @@ use stillmade_receipt::{Predicate, Verified};
 
 use crate::{
     arguments::Verify,
+    error::{AtPath, CommandError, ExitStatus, Result},
     input::read_text,
     job::RECEIPT_FILE,
-    key::Trust,
+    key::KeySet,
     output::Output,
-    stop::{Status, Stop},
 };
 
-pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Result<Status, Stop> {
-    let Trust { trusted, revoked } = Trust::load(key.as_deref()).await?;
-    File::open(&file).map_err(Stop::at(&file))?;
+pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Result<ExitStatus> {
+    let KeySet { trusted, revoked } = KeySet::load(key.as_deref()).await?;
+    File::open(&file).at_path(&file)?;
     if file.is_dir() {
-        return Err(Stop::at(&file)(format!(
-            "it is a folder; name the {} in it",
-            crate::job::RECEIPT_FILE
-        )));
+        return Err(CommandError::at(
+            &file,
+            format!("it is a folder; name the {} in it", crate::job::RECEIPT_FILE),
+        ));
     }
     // The file exists, so any further problem is a failed check (status 1), not a refused request
     // (status 2).
     let text = read_text(&file, MAX_REPLY_BYTES as u64)
-        .map_err(|stop| Stop::new(Status::Failed, stop.message))?;
+        .map_err(|error| CommandError::new(ExitStatus::Failed, error.message))?;
     let receipt: Receipt = json::parse(text.as_bytes())
         .map_err(|error| failed(&file, format!("it is not a receipt: {error}")))?;
     if let Some(key) = receipt.signatures.iter().map(|it| it.keyid).find(|it| revoked.contains(it))
@@ -48,27 +48,27 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
     }
     output.document(&json!({"verified": true, "digest": digest, "statement": statement}));
     output.text(&describe(&statement.predicate, outputs.is_some()));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// Returns the digest of a receipt that is given as a digest, a file, or a folder with
 /// `receipt.json`.
-pub fn digest_of(named: &str) -> Result<Digest, Stop> {
+pub fn digest_of(named: &str) -> Result<Digest> {
     let path = Path::new(named);
     let path = if path.is_dir() { &path.join(RECEIPT_FILE) } else { path };
     named.parse().or_else(|_| {
         let receipt = json::parse(read_text(path, MAX_REPLY_BYTES as u64)?.as_bytes());
-        let receipt =
-            receipt.map_err(|error| Stop::at(path)(format!("it is not a receipt: {error}")))?;
-        Ok(stillmade_receipt::read_unverified(&receipt).map_err(Stop::at(path))?.digest)
+        let receipt = receipt
+            .map_err(|error| CommandError::at(path, format!("it is not a receipt: {error}")))?;
+        Ok(stillmade_receipt::read_unverified(&receipt).at_path(path)?.digest)
     })
 }
 
-fn failed(path: &Path, reason: impl Display) -> Stop {
-    Stop::new(Status::Failed, format!("{}: {reason}", path.display()))
+fn failed(path: &Path, reason: impl Display) -> CommandError {
+    CommandError::new(ExitStatus::Failed, format!("{}: {reason}", path.display()))
 }
 
-fn check_output(folder: &Path, output: &OutputFile) -> Result<(), Stop> {
+fn check_output(folder: &Path, output: &OutputFile) -> Result<()> {
     let path = folder.join(&output.path);
     let hash = |file: File| HashingWriter::new(io::sink()).copy(&file, file.metadata()?.len());
     match File::open(&path).and_then(hash) {

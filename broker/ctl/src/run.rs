@@ -4,26 +4,28 @@ use stillmade_package::Kind;
 use stillmade_protocol::worker::{self as wire, Error, Outcome, Submit};
 
 use crate::{
-    arguments::Run,
-    job::{self, Style},
-    local,
+    arguments::RunOperation,
+    error::{CommandError, ExitStatus, Result},
+    job::{self, LogStyle},
     output::{Output, pretty},
-    project,
-    stop::{Status, Stop},
-    worker,
+    package_ref::PackageRef,
+    ports, project, worker,
 };
 
-pub async fn run(arguments: Run, output: Output) -> Result<Status, Stop> {
-    let Run { package, development, operation, inputs, project, placement, actor, job } = arguments;
-    let package = local::Package::find(package).await?;
+pub async fn run(arguments: RunOperation, output: Output) -> Result<ExitStatus> {
+    let RunOperation { package, development, operation, inputs, project, placement, actor, job } =
+        arguments;
+    let package = PackageRef::find(package).await?;
     let (name, declared) = package.manifest.operation(operation.as_ref()).map_err(Error::from)?;
     if declared.kind != Kind::Compute {
-        return Err(Stop::refused(format!(
+        return Err(CommandError::refused(format!(
             "{name} needs the application's interface; see stillmadectl session"
         )));
     }
     if declared.saves(package.manifest.state.as_ref()).is_some() && placement.is_none() {
-        return Err(Stop::refused("the operation saves state; give --project and --placement"));
+        return Err(CommandError::refused(
+            "the operation saves state; give --project and --placement",
+        ));
     }
     job::check_destination(&job, &Vec::from_iter(declared.files.iter().map(|it| it.path.clone())))?;
 
@@ -32,7 +34,7 @@ pub async fn run(arguments: Run, output: Output) -> Result<Status, Stop> {
         project::ensure(&mut worker, project, &actor).await?;
     }
     let inputs =
-        local::inputs(&mut worker, project.as_ref(), &declared.inputs, inputs, "run.inputs")
+        ports::read_inputs(&mut worker, project.as_ref(), &declared.inputs, inputs, "run.inputs")
             .await?;
     let sealed = package.seal(&mut worker).await?;
     let development =
@@ -41,7 +43,7 @@ pub async fn run(arguments: Run, output: Output) -> Result<Status, Stop> {
     let run = wire::Run { package: sealed, operation, inputs: Some(inputs), connections: None };
     let work = Submit { placement, development, run: Some(run), ..Submit::default() };
     let ended = project::perform(project.as_ref(), &actor, work, &job, output).await?;
-    job::present(&ended, &job, Style::Narrated, output);
+    job::present(&ended, &job, LogStyle::Narrated, output);
     let end = ended.result.conclusion;
     if end.outcome == Outcome::Succeeded {
         output.text(&(pretty(&end.outputs) + "\n"));

@@ -12,17 +12,17 @@ use stillmade_protocol::{
 use crate::{
     arguments::Release,
     doctor::{self, Checks},
+    error::{CommandError, ExitStatus, Result},
     output::Output,
+    program,
     runtime::{install, recipe},
-    slots,
-    stop::{Status, Stop},
-    tool, worker,
+    slots, worker,
 };
 
 const SOCKETS: [&str; 2] = ["stillmade-supervisor.socket", "stillmade-broker.socket"];
 const SERVICES: [&str; 2] = ["stillmade-supervisor.service", "stillmade-broker.service"];
 
-pub async fn setup(output: Output) -> Result<Status, Stop> {
+pub async fn setup(output: Output) -> Result<ExitStatus> {
     worker::expect_admin()?;
     let mut checks = Checks::new(output);
     doctor::system::examine(&mut checks);
@@ -31,8 +31,11 @@ pub async fn setup(output: Output) -> Result<Status, Stop> {
         // An earlier mistake in the configuration leaves the daemons' units in the failed state.
         // The patterns must not match jobs' units, because systemctl fails if a unit disappears
         // before its turn.
-        tool::run("systemctl", &["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"])?;
-        tool::run("systemctl", &[["enable", "--now"], SOCKETS].concat())?;
+        program::run(
+            "systemctl",
+            &["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"],
+        )?;
+        program::run("systemctl", &[["enable", "--now"], SOCKETS].concat())?;
         apply_slots(output).await?;
         provide_base(output).await?;
         doctor::worker::examine(&mut checks).await;
@@ -47,8 +50,8 @@ pub async fn setup(output: Output) -> Result<Status, Stop> {
 
 /// Restarts the daemons if the number of slots has changed, because they read it only when they
 /// start.
-async fn apply_slots(output: Output) -> Result<(), Stop> {
-    let config = daemon::load_config().map_err(Stop::refused)?;
+async fn apply_slots(output: Output) -> Result<()> {
+    let config = daemon::load_config().map_err(CommandError::refused)?;
     let status = worker::connect().await?.call(&GetStatus {}).await?;
     let is_current = |load: &Load| {
         Profile::named(&load.profile).is_none_or(|profile| config.slots(profile) == load.slots)
@@ -61,9 +64,9 @@ async fn apply_slots(output: Output) -> Result<(), Stop> {
 
 /// Restarts the daemons if the worker is idle. Otherwise, tells the admin how to apply the new
 /// `settings` later.
-async fn restart_if_idle(settings: &str, output: Output) -> Result<(), Stop> {
+async fn restart_if_idle(settings: &str, output: Output) -> Result<()> {
     if !is_in_use().await? && drain_at_once().await? {
-        return tool::run("systemctl", &[&["try-restart"], &SERVICES[..]].concat()).map(drop);
+        return program::run("systemctl", &[&["try-restart"], &SERVICES[..]].concat()).map(drop);
     }
     output.note(format!(
         "==> the worker is in use, so its new {settings} apply after: stillmadectl drain && systemctl restart {}",
@@ -75,7 +78,7 @@ async fn restart_if_idle(settings: &str, output: Output) -> Result<(), Stop> {
 /// Whether a restart would disturb any work. A candidate counts even without a job, because a
 /// restart during its turn with the model leaves the turn's cost unknown, which blocks all
 /// authoring.
-async fn is_in_use() -> Result<bool, Stop> {
+async fn is_in_use() -> Result<bool> {
     let (mut worker, mut before) = (worker::connect().await?, None);
     loop {
         let page = worker.call(&ListCandidates { before }).await?.candidates;
@@ -91,7 +94,7 @@ async fn is_in_use() -> Result<bool, Stop> {
 
 /// Stops new work from starting before a restart. If a job has just started, resumes the worker and
 /// returns false. Call this only when the worker seems idle, because a drain closes sessions.
-async fn drain_at_once() -> Result<bool, Stop> {
+async fn drain_at_once() -> Result<bool> {
     let mut admin = worker::connect_as_admin().await?;
     let is_idle = admin.call(&Drain { timeout_seconds: Some(0) }).await?.remaining == 0;
     if !is_idle {
@@ -100,12 +103,12 @@ async fn drain_at_once() -> Result<bool, Stop> {
     Ok(is_idle)
 }
 
-async fn provide_base(output: Output) -> Result<(), Stop> {
+async fn provide_base(output: Output) -> Result<()> {
     let base: Name = "base".parse().expect("it is a constant");
     let runtimes = worker::connect().await?.call(&ListRuntimes {}).await?.runtimes;
     if runtimes.iter().any(|it| it.name == base && it.current) {
         match install::repair(base.to_string(), None, output).await {
-            Err(stop) if stop.has_cause("no-source") || stop.has_cause("other-version") => {
+            Err(error) if error.has_cause("no-source") || error.has_cause("other-version") => {
                 output.note("==> that version of base cannot be had. Afterwards, run: stillmadectl runtime upgrade base");
             }
             result => return result.map(drop),
@@ -116,7 +119,7 @@ async fn provide_base(output: Output) -> Result<(), Stop> {
         restart_if_idle("settings", output).await?;
     }
     match install::install(Release::Named(base.clone()), output).await {
-        Err(stop) if stop.has_cause("no-source") => {
+        Err(error) if error.has_cause("no-source") => {
             output.note(
                 "==> no source of runtimes is configured, so base is built from Debian's packages",
             );

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    stop::{Status, Stop},
+    error::{CommandError, ExitStatus, Result},
     worker,
 };
 
@@ -33,11 +33,11 @@ static RUNNING: Mutex<Option<Work>> = Mutex::const_new(None);
 /// to stop the work.
 pub async fn stoppable<Id: Copy, T>(
     kind: fn(Id) -> Work,
-    start: impl Future<Output = Result<Id, Stop>>,
-    follow: impl AsyncFnOnce(Id) -> Result<T, Stop>,
-) -> Result<T, Stop> {
+    start: impl Future<Output = Result<Id>>,
+    follow: impl AsyncFnOnce(Id) -> Result<T>,
+) -> Result<T> {
     let mut running = RUNNING.lock().await;
-    cancel_on_signal().map_err(|error| Stop::new(Status::Fault, error))?;
+    cancel_on_signal().map_err(CommandError::fault)?;
     let id = start.await?;
     *running = Some(kind(id));
     drop(running);
@@ -59,7 +59,7 @@ fn cancel_on_signal() -> io::Result<()> {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
             let Some(work) = RUNNING.lock().await.take() else {
-                std::process::exit(Status::Fault as i32)
+                std::process::exit(ExitStatus::Fault as i32)
             };
             // No reply is needed, because the connection that follows the work receives the
             // outcome.

@@ -13,16 +13,16 @@ use std::{
 use stillmade_policy::config::{self, DEFAULT_SLOTS_PATH};
 use tempfile::NamedTempFile;
 
-use crate::stop::Stop;
+use crate::error::{AtPath, Result};
 
 /// Writes the file, unless it is up to date already.
-pub fn write_defaults() -> Result<(), Stop> {
+pub fn write_defaults() -> Result<()> {
     let path = Path::new(DEFAULT_SLOTS_PATH);
-    let text = describe_machine().map_err(Stop::at(path))?;
+    let text = describe_machine().at_path(path)?;
     if fs::read_to_string(path).is_ok_and(|old| old == text) {
         return Ok(());
     }
-    replace(path, &text).map_err(Stop::at(path))
+    replace(path, &text).at_path(path)
 }
 
 fn describe_machine() -> io::Result<String> {

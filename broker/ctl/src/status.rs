@@ -7,12 +7,12 @@ use stillmade_protocol::worker::{
 
 use crate::{
     arguments::Jobs,
+    error::{ExitStatus, Result},
     output::{Output, counted, size},
-    stop::{Status, Stop},
     worker,
 };
 
-pub async fn status(output: Output) -> Result<Status, Stop> {
+pub async fn status(output: Output) -> Result<ExitStatus> {
     let mut worker = worker::connect().await?;
     let (about, status) = (worker.call(&Describe {}).await?, worker.call(&GetStatus {}).await?);
     let mut document = json!(status);
@@ -72,7 +72,7 @@ pub async fn status(output: Output) -> Result<Status, Stop> {
         ["PROFILE", "RUNNING", "QUEUED", "SUCCEEDED", "DID NOT"],
         profiles.into_iter().map(row),
     );
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 pub fn advice_on_full_disk(lacking: u64) -> String {
@@ -83,7 +83,7 @@ pub fn advice_on_full_disk(lacking: u64) -> String {
     )
 }
 
-pub async fn jobs(Jobs { project, active, limit }: Jobs, output: Output) -> Result<Status, Stop> {
+pub async fn jobs(Jobs { project, active, limit }: Jobs, output: Output) -> Result<ExitStatus> {
     let (mut worker, mut jobs) = (worker::connect().await?, Vec::<JobSummary>::new());
     while jobs.len() < limit {
         let before = jobs.last().map(|job| job.number);
@@ -100,7 +100,7 @@ pub async fn jobs(Jobs { project, active, limit }: Jobs, output: Output) -> Resu
     output.document(&json!({"jobs": jobs}));
     let heading = ["JOB", "SUBMITTED", "STATE", "PROFILE", "PROJECT", "PLACEMENT", "ACTOR"];
     output.table(heading, jobs.into_iter().map(row));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn row(job: JobSummary) -> [String; 7] {

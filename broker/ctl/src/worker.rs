@@ -14,30 +14,32 @@ use stillmade_protocol::{
     worker::{self, Download, File, Request, Upload},
 };
 
-use crate::stop::{Status, Stop, lost};
+use crate::error::{AtPath, CommandError, Result, broker_lost};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
 pub type Worker = Client<Request>;
 pub type Admin = Client<admin::Request>;
 
-pub async fn connect() -> Result<Worker, Stop> {
+pub async fn connect() -> Result<Worker> {
     connect_to(&forwarded_socket().unwrap_or(worker::SOCKET.into())).await
 }
 
-pub async fn connect_as_admin() -> Result<Admin, Stop> {
+pub async fn connect_as_admin() -> Result<Admin> {
     expect_admin()?;
     connect_to(admin::SOCKET.as_ref()).await
 }
 
-pub fn expect_admin() -> Result<(), Stop> {
+pub fn expect_admin() -> Result<()> {
     if forwarded_socket().is_some() {
-        return Err(Stop::refused("only root may do this, on the worker; STILLMADE_SOCKET is set"));
+        return Err(CommandError::refused(
+            "only root may do this, on the worker; STILLMADE_SOCKET is set",
+        ));
     }
     if rustix::process::geteuid().is_root() {
         Ok(())
     } else {
-        Err(Stop::refused("only root may do this"))
+        Err(CommandError::refused("only root may do this"))
     }
 }
 
@@ -45,18 +47,15 @@ pub fn forwarded_socket() -> Option<PathBuf> {
     env::var_os("STILLMADE_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>, Stop> {
+async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>> {
     Client::connect(socket).await.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
-            Stop::refused("only root and the group stillmade-host may use this worker")
+            CommandError::refused("only root and the group stillmade-host may use this worker")
         }
-        _ => Stop::new(
-            Status::Fault,
-            format!(
-                "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",
-                socket.display()
-            ),
-        ),
+        _ => CommandError::fault(format!(
+            "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",
+            socket.display()
+        )),
     })
 }
 
@@ -64,7 +63,7 @@ async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>, Stop> {
 /// has restarted still knows its jobs and candidates.
 pub async fn through_restarts<T>(
     mut follow: impl AsyncFnMut(Worker) -> Result<T, CallError<worker::Error>>,
-) -> Result<T, Stop> {
+) -> Result<T> {
     const RESTARTS: u32 = 5;
     let mut followed = follow(connect().await?).await;
     for _ in 0..RESTARTS {
@@ -76,7 +75,7 @@ pub async fn through_restarts<T>(
 }
 
 /// Keeps trying to connect while the socket restarts, as it does during an upgrade.
-async fn reconnect() -> Result<Worker, Stop> {
+async fn reconnect() -> Result<Worker> {
     const PAUSE: Duration = Duration::from_millis(250);
     const ATTEMPTS: u32 = 120;
     for _ in 1..ATTEMPTS {
@@ -89,49 +88,46 @@ async fn reconnect() -> Result<Worker, Stop> {
 }
 
 /// Uploads files that a job will see in one folder, each under its own file name.
-pub async fn upload_by_name(worker: &mut Worker, locals: &[PathBuf]) -> Result<Vec<File>, Stop> {
+pub async fn upload_by_name(worker: &mut Worker, locals: &[PathBuf]) -> Result<Vec<File>> {
     let mut files: Vec<File> = Vec::new();
     for local in locals {
-        let name = local.file_name().ok_or("it is not a regular file").map_err(Stop::at(local))?;
-        let name = name.to_str().ok_or("its name is not UTF-8").map_err(Stop::at(local))?;
+        let name = local.file_name().ok_or("it is not a regular file").at_path(local)?;
+        let name = name.to_str().ok_or("its name is not UTF-8").at_path(local)?;
         if files.iter().any(|file| file.path.as_str() == name) {
-            return Err(Stop::at(local)(
+            return Err(CommandError::at(
+                local,
                 "another file has the same name, and the job gets no folders",
             ));
         }
-        files.push(upload_file(worker, local, name.parse().map_err(Stop::at(local))?).await?);
+        files.push(upload_file(worker, local, name.parse().at_path(local)?).await?);
     }
     Ok(files)
 }
 
 /// Uploads a file unchanged, for a job to find at `path`.
-pub async fn upload_file(
-    worker: &mut Worker,
-    local: &Path,
-    path: RelativePath,
-) -> Result<File, Stop> {
+pub async fn upload_file(worker: &mut Worker, local: &Path, path: RelativePath) -> Result<File> {
     let blob = Some(upload(worker, local).await?);
-    let mode = fs::metadata(local).map_err(Stop::at(local))?.permissions().mode();
+    let mode = fs::metadata(local).at_path(local)?.permissions().mode();
     Ok(File { path, executable: Some(mode & 0o100 != 0), text: None, base64: None, blob })
 }
 
-pub async fn upload(worker: &mut Worker, local: &Path) -> Result<Digest, Stop> {
-    let metadata = fs::metadata(local).map_err(Stop::at(local))?;
+pub async fn upload(worker: &mut Worker, local: &Path) -> Result<Digest> {
+    let metadata = fs::metadata(local).at_path(local)?;
     if !metadata.is_file() {
-        return Err(Stop::at(local)("it is not a regular file"));
+        return Err(CommandError::at(local, "it is not a regular file"));
     }
-    let mut file = fs::File::open(local).map_err(Stop::at(local))?;
+    let mut file = fs::File::open(local).at_path(local)?;
     worker
         .send(&Upload { length: metadata.len(), resume: None }, Mode::Upgrade, &[])
         .await
-        .map_err(lost)?;
+        .map_err(broker_lost)?;
     worker.receive::<Upload>().await?;
     for mut chunk in chunks(metadata.len()) {
-        file.read_exact(&mut chunk).map_err(Stop::at(local))?;
-        worker.stream().write_raw(&chunk).await.map_err(lost)?;
+        file.read_exact(&mut chunk).at_path(local)?;
+        worker.stream().write_raw(&chunk).await.map_err(broker_lost)?;
     }
     let (uploaded, _) = worker.receive::<Upload>().await?;
-    uploaded.blob.ok_or_else(|| lost(io::Error::other("it did not name the upload")))
+    uploaded.blob.ok_or_else(|| broker_lost(io::Error::other("it did not name the upload")))
 }
 
 /// Downloads a blob into `file`, and checks the blob's digest. `local` names the file in error
@@ -141,19 +137,19 @@ pub async fn download(
     blob: Digest,
     file: &fs::File,
     local: &Path,
-) -> Result<(), Stop> {
-    worker.send(&Download { blob, offset: None }, Mode::Upgrade, &[]).await.map_err(lost)?;
+) -> Result<()> {
+    worker.send(&Download { blob, offset: None }, Mode::Upgrade, &[]).await.map_err(broker_lost)?;
     let (reply, _) = worker.receive::<Download>().await?;
     let mut file = HashingWriter::new(file);
     for mut chunk in chunks(reply.length) {
-        worker.stream().read_raw(&mut chunk).await.map_err(lost)?;
-        file.write_all(&chunk).map_err(Stop::at(local))?;
+        worker.stream().read_raw(&mut chunk).await.map_err(broker_lost)?;
+        file.write_all(&chunk).at_path(local)?;
     }
     if file.digest() != blob {
-        return Err(Stop::new(
-            Status::Fault,
-            format!("the worker's copy of {} is damaged; see stillmadectl fsck", local.display()),
-        ));
+        return Err(CommandError::fault(format!(
+            "the worker's copy of {} is damaged; see stillmadectl fsck",
+            local.display()
+        )));
     }
     Ok(())
 }

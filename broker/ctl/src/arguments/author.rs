@@ -7,7 +7,7 @@ use stillmade_protocol::{CandidateId, Digest, Label, Name, RequestId, TurnId};
 
 use super::{
     build::{named, named_digest},
-    job::{Folder, folder},
+    job::{Subdir, folder},
 };
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct Author {
     pub commit: Option<String>,
     /// The folder with the root build files
     #[arg(long, value_name = "DIR", value_parser = folder)]
-    pub subdir: Option<Folder>,
+    pub subdir: Option<Subdir>,
     /// Fetch and build in this project, which is made if it is new
     #[arg(long, value_name = "NAME")]
     pub project: Option<Label>,

@@ -11,9 +11,8 @@ use stillmade_protocol::{
 };
 
 use super::{
-    Inputs, PackageOrigin, Render,
-    desktop::PACKAGE_HELP,
-    job::{Folder, JobOptions, assignment, file_or_folder, folder, path},
+    desktop::{DESKTOP_PACKAGE_HELP, PackageOrigin, Render},
+    job::{Inputs, JobOptions, PACKAGE_HELP, Subdir, assignment, file_or_folder, folder, path},
     source::{SOURCE_HELP, SourceOptions},
 };
 
@@ -49,7 +48,7 @@ pub struct Build {
 pub struct Recipe {
     /// The folder with the top CMakeLists.txt or meson.build
     #[arg(long, value_name = "DIR", value_parser = folder)]
-    pub subdir: Option<Folder>,
+    pub subdir: Option<Subdir>,
     /// cmake or meson, for a project that has both [default: cmake]
     #[arg(long, value_parser = word::<System>)]
     pub system: Option<System>,
@@ -99,21 +98,18 @@ pub struct Recipe {
     pub target_runtime: Option<String>,
 }
 
-pub(super) const SEALABLE_HELP: &str =
-    "A folder with a stillmade.json, or the digest of one of the worker's packages";
-
 #[derive(Subcommand)]
 pub enum PackageCommand {
     /// Compile a glue program against a build, and write a compute package with both
     Create(CreatePackage),
     /// Check a package, and that its fixtures fit its ports. Needs no worker, and runs nothing
     Validate {
-        #[arg(help = format!("{PACKAGE_HELP}; or a folder with a stillmade.json"))]
+        #[arg(help = format!("{DESKTOP_PACKAGE_HELP}; or a folder with a stillmade.json"))]
         package: PathBuf,
     },
     /// Validate a package. With --project, also preview each fixture of a desktop package
     Test {
-        #[arg(help = format!("{PACKAGE_HELP}; or a folder with a stillmade.json"))]
+        #[arg(help = format!("{DESKTOP_PACKAGE_HELP}; or a folder with a stillmade.json"))]
         package: PathBuf,
         /// Run the fixtures in this project, with the inputs given here in place of their own
         #[arg(long, value_name = "NAME")]
@@ -123,7 +119,7 @@ pub enum PackageCommand {
     },
     /// Check a desktop package, and write it as one JSON file. Needs no worker
     Pack {
-        #[arg(help = PACKAGE_HELP)]
+        #[arg(help = DESKTOP_PACKAGE_HELP)]
         package: PathBuf,
         /// The file to write
         #[arg(long, value_name = "FILE")]
@@ -142,7 +138,7 @@ pub enum PackageCommand {
     Preview(Render),
     /// Run the review's gates on the real application, and admit the package if it passes them
     Review {
-        #[arg(help = SEALABLE_HELP)]
+        #[arg(help = PACKAGE_HELP)]
         package: PathBuf,
         /// A baseline file, which records what the original software does without the adapter
         /// [default: the last one given]
@@ -154,12 +150,12 @@ pub enum PackageCommand {
     },
     /// Say whether a package is admitted, with its last report
     Status {
-        #[arg(help = SEALABLE_HELP)]
+        #[arg(help = PACKAGE_HELP)]
         package: PathBuf,
     },
     /// Install an admitted package in a placement
     Install {
-        #[arg(help = SEALABLE_HELP)]
+        #[arg(help = PACKAGE_HELP)]
         package: PathBuf,
         /// The project, which is made if it is new
         #[arg(long, value_name = "NAME")]
@@ -181,7 +177,7 @@ pub enum PackageCommand {
     },
     /// Withdraw a package's admission, and stop the jobs that rely on it (root)
     Withdraw {
-        #[arg(help = SEALABLE_HELP)]
+        #[arg(help = PACKAGE_HELP)]
         package: PathBuf,
         /// The reason, which is logged and shown to callers who are refused
         #[arg(long, value_name = "TEXT", required_unless_present = "lift")]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use stillmade_protocol::Label;
 
-use super::{Folder, Inputs, JobOptions, job::folder};
+use super::job::{Inputs, JobOptions, Subdir, folder};
 
-pub(super) const PACKAGE_HELP: &str =
+pub(super) const DESKTOP_PACKAGE_HELP: &str =
     "A desktop package: its JSON file, its folder, or an archive of that";
 
 #[derive(Subcommand)]
@@ -59,7 +59,7 @@ pub struct Render {
 
 #[derive(Args)]
 pub struct PackageOrigin {
-    #[arg(help = format!("{PACKAGE_HELP}; or a Git URL"))]
+    #[arg(help = format!("{DESKTOP_PACKAGE_HELP}; or a Git URL"))]
     pub package: PathBuf,
     /// Take the package from this commit, branch or tag. PACKAGE is then a Git URL, folder or
     /// bundle
@@ -67,7 +67,7 @@ pub struct PackageOrigin {
     pub commit: Option<String>,
     /// The package's folder in the repository or archive
     #[arg(long, value_name = "DIR", value_parser = folder)]
-    pub subdir: Option<Folder>,
+    pub subdir: Option<Subdir>,
     /// The command's own --timeout, in seconds, which bounds a fetch too.
     #[arg(skip)]
     pub fetch_timeout: Option<u64>,

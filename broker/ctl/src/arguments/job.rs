@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 use stillmade_protocol::{Invalid, Label, Name, RelativePath, RequestId};
 
+pub(super) const PACKAGE_HELP: &str =
+    "A folder with a stillmade.json, or the digest of one of the worker's packages";
+
 #[derive(Args, Clone, Default)]
 pub struct JobOptions {
     /// Write the outputs and receipt.json to this folder
@@ -48,8 +51,8 @@ pub struct Inputs {
 }
 
 #[derive(Args)]
-pub struct Run {
-    #[arg(help = super::build::SEALABLE_HELP)]
+pub struct RunOperation {
+    #[arg(help = PACKAGE_HELP)]
     pub package: PathBuf,
     /// Allow a package that is not admitted. Not needed for a folder that was never reviewed
     #[arg(long)]
@@ -74,7 +77,7 @@ pub struct Run {
 
 /// The value of `--subdir`, where `None` is the top of the repository.
 #[derive(Clone)]
-pub struct Folder(pub Option<RelativePath>);
+pub struct Subdir(pub Option<RelativePath>);
 
 pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected a name, '=' and a value")?;
@@ -90,9 +93,9 @@ pub(super) fn file_or_folder(text: &str) -> Result<RelativePath, Invalid> {
     path(text.trim_end_matches('/'))
 }
 
-pub(super) fn folder(text: &str) -> Result<Folder, Invalid> {
+pub(super) fn folder(text: &str) -> Result<Subdir, Invalid> {
     match text.strip_suffix('/').unwrap_or(text) {
-        "." => Ok(Folder(None)),
-        text => path(text).map(|path| Folder(Some(path))),
+        "." => Ok(Subdir(None)),
+        text => path(text).map(|path| Subdir(Some(path))),
     }
 }

@@ -43,7 +43,7 @@ pub enum Command {
     /// Run one program in the sandbox, and print its output
     Exec(Exec),
     /// Run an operation of a compute package, and print its outputs
-    Run(Run),
+    Run(RunOperation),
     /// Show an application in a browser, and save and export from it
     #[command(subcommand)]
     Session(SessionCommand),

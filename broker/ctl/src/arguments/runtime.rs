@@ -12,9 +12,9 @@ pub enum RuntimeCommand {
     /// Show a runtime's packages and data, with their licences
     Show(Version),
     /// Show what installing would download and store, and whether it fits
-    Plan(Wanted),
+    Plan(ReleaseArgument),
     /// Verify, install and test a release, and make it the version that the runtime's name selects
-    Install(Wanted),
+    Install(ReleaseArgument),
     /// Hash a runtime's image, and install it again if it is damaged or missing
     Repair {
         #[command(flatten)]
@@ -62,7 +62,7 @@ pub struct Version {
 }
 
 #[derive(Args)]
-pub struct Wanted {
+pub struct ReleaseArgument {
     /// A runtime's name, or a .runtime file (root)
     #[arg(value_parser = release)]
     pub release: Release,

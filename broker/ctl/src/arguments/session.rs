@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use stillmade_protocol::{ExecutionId, Label, Name, RequestId};
 
-use super::{Inputs, job::assignment};
+use super::job::{Inputs, PACKAGE_HELP, assignment};
 
 #[derive(Subcommand)]
 pub enum SessionCommand {
@@ -62,7 +62,7 @@ pub enum SessionCommand {
 
 #[derive(Args)]
 pub struct OpenSession {
-    #[arg(help = super::build::SEALABLE_HELP)]
+    #[arg(help = PACKAGE_HELP)]
     pub package: PathBuf,
     /// Allow a package that is not admitted. Not needed for a folder that was never reviewed
     #[arg(long)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use stillmade_protocol::{Label, RelativePath};
 
-use super::job::{Folder, file_or_folder, folder};
+use super::job::{Subdir, file_or_folder, folder};
 
 pub(super) const SOURCE_HELP: &str = "A Git URL, folder or bundle, a tar or ZIP archive, or a sealed source's ID. \
                                       Only what is committed counts";
@@ -52,7 +52,7 @@ pub enum SourceCommand {
         source: PathBuf,
         /// The folder with the root build files
         #[arg(long, value_name = "DIR", value_parser = folder)]
-        subdir: Option<Folder>,
+        subdir: Option<Subdir>,
         #[command(flatten)]
         options: SourceOptions,
     },

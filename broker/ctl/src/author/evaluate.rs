@@ -10,19 +10,19 @@ use stillmade_protocol::{
     worker::{CandidateState, Dollars, GetProvider, Lack, StopCandidate},
 };
 
-use super::{Target, grant, revoke, work_on};
+use super::candidate::{Target, grant, revoke, work_on};
 use crate::{
-    arguments::{Author, Folder, Payment, Provisions},
+    arguments::{Author, Payment, Provisions, Subdir},
+    error::{AtPath, CommandError, ExitStatus, Result},
     input::read_text,
     output::{Output, counted},
-    source::Kind,
-    stop::{Status, Stop},
+    source::SourceKind,
     worker::Worker,
 };
 
 const MAX_REPOSITORIES: usize = 1000;
 /// These causes end the evaluation, because every remaining repository would fail in the same way.
-const ENDS_THE_RUN: [&str; 15] = [
+const ENDS_EVALUATION: [&str; 15] = [
     "account-limit",
     "global-limit",
     "grant-expired",
@@ -84,17 +84,17 @@ pub async fn evaluate(
     list: &Path,
     payment: Payment,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let (entries, provider) = (read(list)?, worker.call(&GetProvider { probe: None }).await?);
-    provider.obstacle.iter().try_for_each(|it| Err(Stop::refused(it)))?;
+    provider.obstacle.iter().try_for_each(|it| Err(CommandError::refused(it)))?;
     let grant = grant(worker, &payment)
         .await?
-        .ok_or_else(|| Stop::refused("give --account and --max-spend"))?;
+        .ok_or_else(|| CommandError::refused("give --account and --max-spend"))?;
     let (mut rows, listed) = (Vec::<Row>::new(), entries.len());
     for entry in entries {
         rows.push(measure(worker, list, entry, grant, output).await);
         if rows.last().is_some_and(|row| {
-            row.missing.iter().any(|it| ENDS_THE_RUN.contains(&it.cause.as_str()))
+            row.missing.iter().any(|it| ENDS_EVALUATION.contains(&it.cause.as_str()))
         }) {
             break;
         }
@@ -142,18 +142,20 @@ pub async fn evaluate(
             .iter()
             .for_each(|it| output.text(&format!("{}: {}\n", row.source, it.detail)));
     }
-    Ok(if measured == listed { Status::Success } else { Status::Failed })
+    Ok(if measured == listed { ExitStatus::Success } else { ExitStatus::Failed })
 }
 
-fn read(list: &Path) -> Result<Vec<Entry>, Stop> {
-    let values: Vec<Value> = json::parse(read_text(list, MAX_REQUEST_BYTES as u64)?.as_bytes())
-        .map_err(Stop::at(list))?;
+fn read(list: &Path) -> Result<Vec<Entry>> {
+    let values: Vec<Value> =
+        json::parse(read_text(list, MAX_REQUEST_BYTES as u64)?.as_bytes()).at_path(list)?;
     if !(1..=MAX_REPOSITORIES).contains(&values.len()) {
-        return Err(Stop::at(list)(format!("a list has 1 to {MAX_REPOSITORIES} repositories")));
+        return Err(CommandError::at(
+            list,
+            format!("a list has 1 to {MAX_REPOSITORIES} repositories"),
+        ));
     }
     let whole = |value: Value| if value.is_string() { json!({"source": value}) } else { value };
-    json::decode(&Value::from_iter(values.into_iter().map(whole)).to_string())
-        .map_err(Stop::at(list))
+    json::decode(&Value::from_iter(values.into_iter().map(whole)).to_string()).at_path(list)
 }
 
 async fn measure(
@@ -166,17 +168,18 @@ async fn measure(
     let Entry { source, commit, subdir, baseline, runtime, native } = entry;
     let mut row = Row { source: source.to_string_lossy().into(), ..Row::default() };
     let beside = |path: &Path| list.with_file_name("").join(path);
-    let source = Some(if matches!(Kind::of(&source), Ok(Kind::Url | Kind::Id(_))) {
-        source
-    } else {
-        beside(&source)
-    });
+    let source =
+        Some(if matches!(SourceKind::of(&source), Ok(SourceKind::Url | SourceKind::Id(_))) {
+            source
+        } else {
+            beside(&source)
+        });
     let (command, project, request_id, provisions) = Default::default();
     let author = Author {
         command,
         source,
         commit,
-        subdir: Some(Folder(subdir)),
+        subdir: Some(Subdir(subdir)),
         project,
         request_id,
         provisions,
@@ -187,14 +190,15 @@ async fn measure(
         native,
         ..Provisions::default()
     };
-    let details =
-        match work_on(worker, Target::New(author.into()), given, Some(grant), output).await {
-            Ok(details) => details,
-            Err(stop) => {
-                let cause = if stop.status == Status::Fault { "worker-lost" } else { "refused" };
-                return Row { missing: vec![Lack::new(cause, stop.message)], ..row };
-            }
-        };
+    let details = match work_on(worker, Target::New(author.into()), given, Some(grant), output)
+        .await
+    {
+        Ok(details) => details,
+        Err(error) => {
+            let cause = if error.status == ExitStatus::Fault { "worker-lost" } else { "refused" };
+            return Row { missing: vec![Lack::new(cause, error.message)], ..row };
+        }
+    };
     // Stop a candidate that is waiting for a runtime, so that it spends nothing after its cost has
     // been counted. If this call fails, the candidate stops when its grant ends.
     let _ = worker.call(&StopCandidate { candidate: details.candidate.candidate }).await;
@@ -205,7 +209,7 @@ async fn measure(
         (details.turns.iter().filter_map(|it| it.expense_micros).sum(), details.charged_micros);
     row.missing = details.candidate.missing;
     let has = |causes: &[&str]| row.missing.iter().any(|it| causes.contains(&it.cause.as_str()));
-    row.measured = row.turns > 0 && !has(&ENDS_THE_RUN) && !has(&NOT_MEASURED);
+    row.measured = row.turns > 0 && !has(&ENDS_EVALUATION) && !has(&NOT_MEASURED);
     row.awaits_baseline = has(&["gate-lacking"]);
     row
 }

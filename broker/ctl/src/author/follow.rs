@@ -7,8 +7,8 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    error::Result,
     output::{Output, counted},
-    stop::Stop,
     worker,
 };
 
@@ -26,9 +26,9 @@ pub async fn follow(
     until: Until,
     mut shown: u64,
     output: Output,
-) -> Result<CandidateDetails, Stop> {
+) -> Result<CandidateDetails> {
     worker::through_restarts(async |worker| {
-        attend(worker, candidate, until, &mut shown, output).await
+        follow_on_connection(worker, candidate, until, &mut shown, output).await
     })
     .await
 }
@@ -38,7 +38,7 @@ pub fn spent(details: &CandidateDetails) -> String {
     format!("{}, {}", counted(turns, "turn"), Dollars(details.charged_micros))
 }
 
-async fn attend(
+async fn follow_on_connection(
     mut worker: worker::Worker,
     candidate: CandidateId,
     until: Until,
@@ -46,17 +46,17 @@ async fn attend(
     output: Output,
 ) -> Result<CandidateDetails, CallError<stillmade_protocol::worker::Error>> {
     worker.send(&GetCandidate { candidate }, Mode::More, &[]).await?;
-    let mut told = String::new();
+    let mut last_cost = String::new();
     loop {
         let (details, _) = worker.receive::<GetCandidate>().await?;
         for note in details.history.iter().filter(|it| it.number > *shown) {
             output.note(format!("==> {}: {}", note.stage, note.text));
         }
         *shown = details.history.last().map_or(*shown, |it| it.number);
-        let (is_settled, taken) =
+        let (is_settled, cost) =
             (details.turns.last().is_some_and(|it| it.expense_micros.is_some()), spent(&details));
-        if is_settled && std::mem::replace(&mut told, taken) != told {
-            output.note(format!("    so far: {told}"));
+        if is_settled && std::mem::replace(&mut last_cost, cost) != last_cost {
+            output.note(format!("    so far: {last_cost}"));
         }
         match (until, details.candidate.state) {
             (Until::Idle | Until::Ended, CandidateState::Running)

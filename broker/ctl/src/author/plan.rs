@@ -8,17 +8,17 @@ use stillmade_protocol::{RelativePath, json, varlink::MAX_REQUEST_BYTES, worker:
 
 use crate::{
     destination::save_text,
+    error::{AtPath, Result},
     input::{inside, read_text},
     output::{Output, pretty},
-    stop::Stop,
 };
 
 const PLAN_FILE: &str = "plan.json";
 const FILES_FOLDER: &str = "files";
 
-pub fn read(file: &Path) -> Result<Object, Stop> {
-    let mut plan: Object = json::parse(read_text(file, MAX_REQUEST_BYTES as u64)?.as_bytes())
-        .map_err(Stop::at(file))?;
+pub fn read(file: &Path) -> Result<Object> {
+    let mut plan: Object =
+        json::parse(read_text(file, MAX_REQUEST_BYTES as u64)?.as_bytes()).at_path(file)?;
     for (path, entry) in files_of(&mut plan).filter(|(_, it)| !it.contains_key("text")) {
         let local = inside(&file.with_file_name(FILES_FOLDER), path.as_ref())?;
         entry.insert("text".into(), read_text(&local, MAX_REQUEST_BYTES as u64)?.into());
@@ -26,7 +26,7 @@ pub fn read(file: &Path) -> Result<Object, Stop> {
     Ok(plan)
 }
 
-pub fn write(plan: &Object, folder: &Path, output: Output) -> Result<(), Stop> {
+pub fn write(plan: &Object, folder: &Path, output: Output) -> Result<()> {
     let mut plan = plan.clone();
     for (path, entry) in files_of(&mut plan) {
         // The model may have chosen paths that clash. A text that cannot be written as a file stays
@@ -42,11 +42,11 @@ pub fn write(plan: &Object, folder: &Path, output: Output) -> Result<(), Stop> {
 
 /// Writes `text` to `path`, or leaves no file there for `None`. A person may have edited the
 /// existing file, so a file that differs is kept under the name that `cp --backup` would give it.
-pub fn replace(path: &Path, text: Option<&str>, output: Output) -> Result<(), Stop> {
+pub fn replace(path: &Path, text: Option<&str>, output: Output) -> Result<()> {
     if path.is_file() && read_text(path, MAX_REQUEST_BYTES as u64).ok().as_deref() != text {
         let mut names = (1..).map(|number| path.with_added_extension(format!("~{number}~")));
         let backup = names.find(|it| !it.exists()).expect("there is no last name");
-        fs::rename(path, &backup).map_err(Stop::at(path))?;
+        fs::rename(path, &backup).at_path(path)?;
         output.note(format!("The earlier {} is now {}", path.display(), backup.display()));
     }
     text.map_or(Ok(()), |text| save_text(path, text))

@@ -7,9 +7,9 @@ use stillmade_protocol::worker::{Candidate, CandidateDetails, CandidateState, Ge
 use super::{follow::spent, plan};
 use crate::{
     admission::standing,
+    error::{ExitStatus, Result},
     job::RECEIPT_FILE,
     output::{Output, pretty},
-    stop::{Status, Stop},
     worker::Worker,
 };
 
@@ -20,7 +20,7 @@ pub async fn present(
     details: &CandidateDetails,
     out: Option<&Path>,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let (candidate, id) = (&details.candidate, details.candidate.candidate);
     // Ask for the package's current state, because a package can be admitted or withdrawn long
     // after its candidate has ended.
@@ -50,12 +50,12 @@ pub async fn present(
     }
     Ok(match candidate.state {
         CandidateState::Admitted if package.is_some_and(|(_, it)| it.reason.is_none()) => {
-            Status::Success
+            ExitStatus::Success
         }
         _ if candidate.missing.iter().any(|it| FAULTS.contains(&it.cause.as_str())) => {
-            Status::Fault
+            ExitStatus::Fault
         }
-        _ => Status::Failed,
+        _ => ExitStatus::Failed,
     })
 }
 

@@ -7,12 +7,12 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    error::{ExitStatus, Result},
     output::Output,
-    stop::{Status, Stop},
     worker,
 };
 
-pub async fn spend(output: Output) -> Result<Status, Stop> {
+pub async fn spend(output: Output) -> Result<ExitStatus> {
     let mut admin = worker::connect_as_admin().await?;
     let mut spend = admin.call(&GetSpend { before: None }).await?;
     while let Some(last) = spend.turns.last()
@@ -58,14 +58,14 @@ pub async fn spend(output: Output) -> Result<Status, Stop> {
         let reason = reason.as_deref().and_then(|it| it.split(';').next()).unwrap_or_default();
         output.note(format!("Turn {turn} blocks every call ({reason}). Look it up at the provider, then: stillmadectl author settle {turn} --cost DOLLARS"));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 pub async fn settle(
     turn: TurnId,
     expense_micros: Option<u64>,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let settled =
         worker::connect_as_admin().await?.call(&SettleTurn { turn, expense_micros }).await?;
     output.document(&settled);
@@ -74,5 +74,5 @@ pub async fn settle(
         "Turn {turn} counts for {}. Candidate {candidate} can be resumed.\n",
         Dollars(charged_micros)
     ));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

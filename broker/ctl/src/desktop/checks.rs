@@ -17,9 +17,10 @@ use super::{
 };
 use crate::{
     arguments::{Inputs, JobOptions, PackageOrigin},
-    destination, local,
+    destination,
+    error::{AtPath, CommandError, ExitStatus, Result},
     output::Output,
-    stop::{Status, Stop},
+    package_ref::PackageRef,
     worker,
 };
 
@@ -47,12 +48,12 @@ const NOT_RUN: Report = Report {
     review_required: true,
 };
 
-pub fn validate(path: &Path, output: Output) -> Result<Status, Stop> {
+pub fn validate(path: &Path, output: Output) -> Result<ExitStatus> {
     if !path.join(MANIFEST_FILE).exists() {
         return check(&forms::read(path, None)?)?.show(output);
     }
-    for file in local::Package::read(path.into())?.manifest.files {
-        fs::File::open(path.join(&file)).map_err(Stop::at(&path.join(file)))?;
+    for file in PackageRef::read(path.into())?.manifest.files {
+        fs::File::open(path.join(&file)).at_path(&path.join(file))?;
     }
     NOT_RUN.show(output)
 }
@@ -64,7 +65,7 @@ pub async fn test(
     project: Label,
     inputs: Inputs,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let report = check(&forms::read(path, None)?)?;
     let origin =
         PackageOrigin { package: path.into(), commit: None, subdir: None, fetch_timeout: None };
@@ -77,17 +78,17 @@ pub async fn test(
             .expect_success()?;
     }
     match report.fixture_contracts {
-        0 => Err(Stop::at(path)("it has no fixture to run")),
+        0 => Err(CommandError::at(path, "it has no fixture to run")),
         tests => Report { execution: "run", tests, ..report }.show(output),
     }
 }
 
 /// Writes the package as canonical JSON, so that the file's SHA-256 is the package's digest.
-pub fn pack(path: &Path, out: &Path, output: Output) -> Result<Status, Stop> {
+pub fn pack(path: &Path, out: &Path, output: Output) -> Result<ExitStatus> {
     let definition = forms::read(path, None)?;
     let (report, mut file) = (check(&definition)?, destination::new_file(out, false)?);
-    file.write_all(&canonical(&definition)).map_err(Stop::at(out))?;
-    file.persist(out).map_err(Stop::at(out))?;
+    file.write_all(&canonical(&definition)).at_path(out)?;
+    file.persist(out).at_path(out)?;
     report.show(output)
 }
 
@@ -95,23 +96,23 @@ pub async fn seal(
     origin: PackageOrigin,
     project: Option<Label>,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let mut worker = worker::connect().await?;
     let (digest, package) = forms::seal(&mut worker, &origin, project.as_ref(), output).await?;
     report(digest, &package)?.show(output)
 }
 
-fn check(definition: &Object) -> Result<Report, Stop> {
+fn check(definition: &Object) -> Result<Report> {
     report(digest(definition), &DesktopPackage::parse(definition)?)
 }
 
-fn report(digest: Digest, package: &DesktopPackage) -> Result<Report, Stop> {
+fn report(digest: Digest, package: &DesktopPackage) -> Result<Report> {
     let fixture_contracts = package.check_fixtures().map_err(Error::from)?;
     Ok(Report { package: Some(digest), tool: Some(package.tool.id), fixture_contracts, ..NOT_RUN })
 }
 
 impl Report {
-    fn show(self, output: Output) -> Result<Status, Stop> {
+    fn show(self, output: Output) -> Result<ExitStatus> {
         let Self { package, tests, fixture_contracts, .. } = self;
         output.document(&self);
         package.iter().for_each(|digest| output.text(&format!("{digest}\n")));
@@ -119,6 +120,6 @@ impl Report {
             "The package is valid. Fixtures that fit its ports: {fixture_contracts}. Run: {tests}. \
              It is not live verified, and needs a review."
         ));
-        Ok(Status::Success)
+        Ok(ExitStatus::Success)
     }
 }

@@ -14,20 +14,20 @@ use stillmade_source::{Files, archive};
 
 use crate::{
     arguments::{PackageOrigin, SourceOptions},
+    error::{AtPath, Result},
     input::read_text,
     output::Output,
-    source::{self, Kind},
-    stop::Stop,
+    source::{self, SourceKind},
     worker::{self, Worker},
 };
 
 /// Reads a package from a local file, folder or archive, without contacting the worker.
-pub fn read(path: &Path, subdir: Option<&RelativePath>) -> Result<Object, Stop> {
+pub fn read(path: &Path, subdir: Option<&RelativePath>) -> Result<Object> {
     let top = subdir.map_or(String::new(), |it| format!("{it}/"));
-    match Kind::of(path)? {
-        Kind::Folder => from_folder(&path.join(top)),
-        Kind::Archive => from_archive(path, &top),
-        _ => json::parse(read_text(path, MAX_PACKAGE_BYTES)?.as_bytes()).map_err(Stop::at(path)),
+    match SourceKind::of(path)? {
+        SourceKind::Folder => from_folder(&path.join(top)),
+        SourceKind::Archive => from_archive(path, &top),
+        _ => json::parse(read_text(path, MAX_PACKAGE_BYTES)?.as_bytes()).at_path(path),
     }
 }
 
@@ -36,9 +36,11 @@ pub async fn seal(
     PackageOrigin { package: path, commit, subdir, fetch_timeout }: &PackageOrigin,
     project: Option<&Label>,
     output: Output,
-) -> Result<(Digest, DesktopPackage), Stop> {
+) -> Result<(Digest, DesktopPackage)> {
     let (subdir, project) = (subdir.clone().and_then(|it| it.0), project.cloned());
-    let request = if commit.is_some() || matches!(Kind::of(path)?, Kind::Url | Kind::Id(_)) {
+    let request = if commit.is_some()
+        || matches!(SourceKind::of(path)?, SourceKind::Url | SourceKind::Id(_))
+    {
         let options = SourceOptions {
             commit: commit.clone(),
             project: project.clone(),
@@ -51,23 +53,22 @@ pub async fn seal(
         SealDesktopPackage { definition: Some(read(path, subdir.as_ref())?), ..Default::default() }
     };
     let digest = worker.call(&request).await?.package;
-    let copy = tempfile::NamedTempFile::new().map_err(Stop::at(&env::temp_dir()))?;
+    let copy = tempfile::NamedTempFile::new().at_path(&env::temp_dir())?;
     worker::download(worker, digest, copy.as_file(), copy.path()).await?;
     Ok((digest, DesktopPackage::parse(&read(copy.path(), None)?)?))
 }
 
-fn from_folder(folder: &Path) -> Result<Object, Stop> {
+fn from_folder(folder: &Path) -> Result<Object> {
     let sources = match fs::read_dir(folder.join("src")) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         listing => listing.and_then(|it| it.map(|entry| Ok(entry?.file_name())).collect()),
     };
-    let sources =
-        sources.map_err(Stop::at(folder))?.into_iter().map(|it| Path::new("src").join(it));
+    let sources = sources.at_path(folder)?.into_iter().map(|it| Path::new("src").join(it));
     let mut files = Vec::new();
     for path in sources.chain([PathBuf::from(MANIFEST_FILE)]) {
         let local = folder.join(&path);
-        let metadata = local.symlink_metadata().map_err(Stop::at(&local))?;
-        let name = path.to_str().ok_or("its name is not UTF-8").map_err(Stop::at(&local))?;
+        let metadata = local.symlink_metadata().at_path(&local)?;
+        let name = path.to_str().ok_or("its name is not UTF-8").at_path(&local)?;
         files.push((format!("{name}{}", if metadata.is_dir() { "/" } else { "" }), metadata));
     }
     let read =
@@ -79,9 +80,9 @@ fn from_folder(folder: &Path) -> Result<Object, Stop> {
     Ok(desktop::assemble("", files.iter().map(|(path, it)| (path.as_str(), it.len())), read)?)
 }
 
-fn from_archive(path: &Path, top: &str) -> Result<Object, Stop> {
-    let (file, scratch) = (fs::File::open(path).map_err(Stop::at(path))?, env::temp_dir());
-    let contents = tempfile::tempfile().map_err(Stop::at(&scratch))?;
+fn from_archive(path: &Path, top: &str) -> Result<Object> {
+    let (file, scratch) = (fs::File::open(path).at_path(path)?, env::temp_dir());
+    let contents = tempfile::tempfile().at_path(&scratch)?;
     let inventory = archive::seal(file, archive::Top::Unwrapped, &scratch, &contents);
     let files = Files::new(inventory?, contents);
     Ok(desktop::assemble(top, files.lengths(), |path| files.read_regular(path))?)

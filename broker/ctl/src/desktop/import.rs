@@ -13,9 +13,9 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    error::{AtPath, CommandError, ExitStatus, Result},
     output::{Output, counted},
     project,
-    stop::{Status, Stop},
     worker::{self, Worker},
 };
 
@@ -25,9 +25,9 @@ pub async fn import(
     tool: String,
     (project, placement): (Label, Option<Label>),
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let own_name = || document.file_stem().unwrap_or_default().to_string_lossy().parse();
-    let placement = placement.map_or_else(own_name, Ok).map_err(Stop::at(document))?;
+    let placement = placement.map_or_else(own_name, Ok).at_path(document)?;
     let (document, mut files) = (resolve(document)?, BTreeSet::new());
     assets.iter().try_for_each(|path| gather(resolve(path)?, &mut files))?;
     files.remove(&document);
@@ -37,7 +37,7 @@ pub async fn import(
     let top = document.ancestors().skip(1).find(holds_all).unwrap_or("/".as_ref());
 
     let mut worker = worker::connect().await?;
-    project::ensure(&mut worker, &project, &project::own_actor()).await?;
+    project::ensure(&mut worker, &project, &project::default_actor()).await?;
     let mut assets = Vec::new();
     for file in &files {
         assets.push(upload(&mut worker, file, top).await?);
@@ -60,25 +60,25 @@ pub async fn import(
         imported.revision.number
     ));
     output.text(&format!("{}\n", request.placement));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// Makes a path absolute and free of `..`. A link keeps its own name, because the document refers
 /// to the file by that name.
-fn resolve(path: &Path) -> Result<PathBuf, Stop> {
+fn resolve(path: &Path) -> Result<PathBuf> {
     let resolved = match (path::absolute(path), path.file_name()) {
         (Ok(path), Some(name)) => path.with_file_name("").canonicalize().map(|it| it.join(name)),
         _ => path.canonicalize(),
     };
-    resolved.map_err(Stop::at(path))
+    resolved.at_path(path)
 }
 
-fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<(), Stop> {
-    if !fs::metadata(&path).map_err(Stop::at(&path))?.is_dir() {
+fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
+    if !fs::metadata(&path).at_path(&path)?.is_dir() {
         files.insert(path);
     } else {
-        for entry in fs::read_dir(&path).map_err(Stop::at(&path))? {
-            let entry = entry.map_err(Stop::at(&path))?;
+        for entry in fs::read_dir(&path).at_path(&path)? {
+            let entry = entry.at_path(&path)?;
             if !entry.file_name().as_encoded_bytes().starts_with(b".") {
                 gather(entry.path(), files)?;
             }
@@ -86,14 +86,15 @@ fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<(), Stop> {
     }
     match files.len() < State::MAX_ASSETS {
         true => Ok(()),
-        false => {
-            Err(Stop::refused(format!("a document has fewer than {} assets", State::MAX_ASSETS)))
-        }
+        false => Err(CommandError::refused(format!(
+            "a document has fewer than {} assets",
+            State::MAX_ASSETS
+        ))),
     }
 }
 
-async fn upload(worker: &mut Worker, file: &Path, top: &Path) -> Result<File, Stop> {
+async fn upload(worker: &mut Worker, file: &Path, top: &Path) -> Result<File> {
     let path = file.strip_prefix(top).ok().and_then(Path::to_str).ok_or("its name is not UTF-8");
-    let path = path.map_err(Stop::at(file))?.parse().map_err(Stop::at(file))?;
+    let path = path.at_path(file)?.parse().at_path(file)?;
     worker::upload_file(worker, file, path).await
 }

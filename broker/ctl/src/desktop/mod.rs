@@ -12,13 +12,13 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::{DesktopCommand, JobOptions},
-    job::{self, Style},
+    error::{ExitStatus, Result},
+    job::{self, LogStyle},
     output::Output,
-    stop::{Status, Stop},
     worker,
 };
 
-pub async fn run(command: DesktopCommand, output: Output) -> Result<Status, Stop> {
+pub async fn run(command: DesktopCommand, output: Output) -> Result<ExitStatus> {
     match command {
         DesktopCommand::Tools => tools(output).await,
         DesktopCommand::Import { document, assets, tool, placement, project } => {
@@ -31,7 +31,7 @@ pub async fn run(command: DesktopCommand, output: Output) -> Result<Status, Stop
     }
 }
 
-async fn tools(output: Output) -> Result<Status, Stop> {
+async fn tools(output: Output) -> Result<ExitStatus> {
     let listed = worker::connect().await?.call(&ListDesktopTools {}).await?;
     output.document(&listed);
     let row = |DesktopTool { tool, action, runtime, obstacle, live_verified, .. }| {
@@ -40,16 +40,16 @@ async fn tools(output: Output) -> Result<Status, Stop> {
     };
     let heading = ["TOOL", "ACTION", "RUNTIME", "LIVE VERIFIED", "OBSTACLE"];
     output.table(heading, listed.tools.into_iter().map(row));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-async fn accept(tool: String, output: Output) -> Result<Status, Stop> {
+async fn accept(tool: String, output: Output) -> Result<ExitStatus> {
     let request = AcceptTool { tool };
     let submit = async { Ok(worker::connect_as_admin().await?.call(&request).await?.execution) };
-    let ended = job::perform_submitted(submit, None, Style::Narrated, output).await?;
-    job::present(&ended, &JobOptions::default(), Style::Narrated, output);
+    let ended = job::perform_submitted(submit, None, LogStyle::Narrated, output).await?;
+    job::present(&ended, &JobOptions::default(), LogStyle::Narrated, output);
     let status = ended.result.conclusion.outcome.into();
-    if status == Status::Success {
+    if status == ExitStatus::Success {
         output.text(&format!("{} is live verified on this runtime.\n", request.tool));
     }
     Ok(status)

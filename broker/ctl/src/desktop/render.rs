@@ -9,12 +9,10 @@ use stillmade_protocol::{
 use super::forms;
 use crate::{
     arguments::{Inputs, JobOptions, PackageOrigin, Render},
-    job::{self, Ended, Style},
-    local,
+    error::{ExitStatus, Result},
+    job::{self, EndedJob, LogStyle},
     output::{Output, pretty},
-    project,
-    stop::{Status, Stop},
-    worker,
+    ports, project, worker,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,13 +28,13 @@ pub(super) struct Renderer {
     output: Output,
 }
 
-pub async fn run(arguments: Render, purpose: Purpose, output: Output) -> Result<Status, Stop> {
+pub async fn run(arguments: Render, purpose: Purpose, output: Output) -> Result<ExitStatus> {
     let (options, Render { origin, inputs, project, .. }) = (arguments.job(), arguments);
     job::check_destination(&options, &[])?;
     let origin = PackageOrigin { fetch_timeout: options.timeout, ..origin };
     let (renderer, inputs) = Renderer::new(&origin, project, inputs, output).await?;
     let ended = renderer.render(inputs, purpose, &options).await?;
-    job::present(&ended, &options, Style::Narrated, output);
+    job::present(&ended, &options, LogStyle::Narrated, output);
     let end = ended.result.conclusion;
     match (end.outcome, purpose) {
         (Outcome::Succeeded, Purpose::Result) => output.text(&(pretty(&end.outputs) + "\n")),
@@ -55,13 +53,18 @@ impl Renderer {
         project: Label,
         inputs: Inputs,
         output: Output,
-    ) -> Result<(Self, Object), Stop> {
+    ) -> Result<(Self, Object)> {
         let mut worker = worker::connect().await?;
         let (digest, package) = forms::seal(&mut worker, origin, Some(&project), output).await?;
-        project::ensure(&mut worker, &project, &project::own_actor()).await?;
-        let inputs =
-            local::inputs(&mut worker, Some(&project), &package.inputs, inputs, "desktop.inputs")
-                .await?;
+        project::ensure(&mut worker, &project, &project::default_actor()).await?;
+        let inputs = ports::read_inputs(
+            &mut worker,
+            Some(&project),
+            &package.inputs,
+            inputs,
+            "desktop.inputs",
+        )
+        .await?;
         Ok((Self { package, digest, project, output }, inputs))
     }
 
@@ -70,7 +73,7 @@ impl Renderer {
         inputs: Object,
         purpose: Purpose,
         options: &JobOptions,
-    ) -> Result<Ended, Stop> {
+    ) -> Result<EndedJob> {
         let desktop = Desktop {
             package: self.digest,
             inputs: Some(inputs),
@@ -82,7 +85,13 @@ impl Renderer {
         let request_id = ExecutionId::random().to_string().parse().ok();
         let options = JobOptions { request_id, ..options.clone() };
         let work = Submit { desktop: Some(desktop), ..Submit::default() };
-        project::perform(Some(&self.project), &project::own_actor(), work, &options, self.output)
-            .await
+        project::perform(
+            Some(&self.project),
+            &project::default_actor(),
+            work,
+            &options,
+            self.output,
+        )
+        .await
     }
 }

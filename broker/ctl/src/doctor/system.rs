@@ -12,11 +12,14 @@ use rustix::mount::{FsOpenFlags, fsopen};
 use stillmade_protocol::{ExecutionId, daemon, journal};
 use tracing::info;
 
-use super::Checks;
-use crate::{stop::Stop, tool};
+use super::checks::Checks;
+use crate::{
+    error::{AtPath, CommandError, Result},
+    program,
+};
 
 /// A description of what worked, or the error.
-type Finding = Result<&'static str, Stop>;
+type Finding = Result<&'static str>;
 
 /// A requirement's name, the function that tests it, and the advice to print if the test fails.
 type Requirement = (&'static str, fn() -> Finding, &'static str);
@@ -60,12 +63,12 @@ pub fn examine(checks: &mut Checks) {
 }
 
 fn configuration() -> Finding {
-    daemon::load_config().map(|_| "the configuration is valid").map_err(Stop::refused)
+    daemon::load_config().map(|_| "the configuration is valid").map_err(CommandError::refused)
 }
 
 fn bus() -> Finding {
     let systemd = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1"];
-    tool::run(
+    program::run(
         "busctl",
         &[&["--timeout=10", "call"], &systemd[..], &["org.freedesktop.DBus.Peer", "Ping"]].concat(),
     )?;
@@ -86,9 +89,11 @@ fn namespaces() -> Finding {
     ];
     let theirs = in_unit(&settings, "readlink /proc/self/ns/*")?;
     for kind in ["mnt", "net", "ipc", "uts", "cgroup"] {
-        let ours = fs::read_link(format!("/proc/1/ns/{kind}")).map_err(Stop::refused)?;
+        let ours = fs::read_link(format!("/proc/1/ns/{kind}")).map_err(CommandError::refused)?;
         if theirs.lines().any(|line| ours == *line) {
-            return Err(Stop::refused(format!("a unit got no {kind} namespace of its own")));
+            return Err(CommandError::refused(format!(
+                "a unit got no {kind} namespace of its own"
+            )));
         }
     }
     Ok("a unit had its own mounts, network, IPC, host name and cgroup view")
@@ -126,28 +131,28 @@ fn landlock() -> Finding {
         Ok(fs::read_dir("/").is_err())
     };
     let is_confined =
-        thread::spawn(confine).join().expect("a panic aborts").map_err(Stop::refused)?;
+        thread::spawn(confine).join().expect("a panic aborts").map_err(CommandError::refused)?;
     expect(is_confined, "ABI 6 kept a thread from a folder", "a ruleset had no effect")
 }
 
 fn file_systems() -> Finding {
     for kind in ["erofs", "overlay", "tmpfs"] {
-        fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).map_err(Stop::at(kind.as_ref()))?;
+        fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).at_path(kind.as_ref())?;
     }
-    File::open("/dev/loop-control").map_err(Stop::at("/dev/loop-control".as_ref()))?;
+    File::open("/dev/loop-control").at_path("/dev/loop-control".as_ref())?;
     Ok("the kernel has erofs, overlayfs, tmpfs and loop devices")
 }
 
 fn persistent_journal() -> Finding {
     let token = ExecutionId::random().to_string();
-    journal::connect("stillmadectl").map_err(Stop::refused)?;
+    journal::connect("stillmadectl").map_err(CommandError::refused)?;
     info!(
         message_id = journal::JOURNAL_TESTED,
         stillmade_token = token,
         "Testing that the journal persists"
     );
-    tool::run("journalctl", &["--sync"])?;
-    let found = tool::run(
+    program::run("journalctl", &["--sync"])?;
+    let found = program::run(
         "journalctl",
         &["--quiet", "--directory=/var/log/journal", &format!("STILLMADE_TOKEN={token}")],
     );
@@ -159,13 +164,13 @@ fn persistent_journal() -> Finding {
 }
 
 /// Returns what a script prints in a transient service.
-fn in_unit(settings: &[&str], script: &str) -> Result<String, Stop> {
+fn in_unit(settings: &[&str], script: &str) -> Result<String> {
     let mut arguments = vec!["--quiet", "--wait", "--pipe", "--collect", "--expand-environment=no"];
     arguments
         .extend(settings.iter().chain(&["RuntimeMaxSec=30"]).flat_map(|it| ["--property", it]));
-    tool::run("systemd-run", &[&arguments[..], &["sh", "-ec", script]].concat())
+    program::run("systemd-run", &[&arguments[..], &["sh", "-ec", script]].concat())
 }
 
 fn expect(holds: bool, seen: &'static str, otherwise: &str) -> Finding {
-    if holds { Ok(seen) } else { Err(Stop::refused(otherwise)) }
+    if holds { Ok(seen) } else { Err(CommandError::refused(otherwise)) }
 }

@@ -6,12 +6,12 @@ use stillmade_protocol::worker::{
     Describe, Exec, GetProvider, GetStatus, Provider, Receipt, Submit,
 };
 
-use super::Checks;
+use super::checks::Checks;
 use crate::{
+    error::{CommandError, Result},
     job,
-    key::Trust,
+    key::KeySet,
     status::advice_on_full_disk,
-    stop::Stop,
     worker::{self, Worker},
 };
 
@@ -31,7 +31,7 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
     let base = runtimes.iter().find(|runtime| runtime.name.as_str() == "base");
     let base = base.map(|base| ((), format!("base is {}", base.digest)));
     let base = base.ok_or_else(|| {
-        Stop::refused("the runtime base is not installed, or is blocked or missing")
+        CommandError::refused("the runtime base is not installed, or is blocked or missing")
     });
     checks.record(
         "runtime",
@@ -55,8 +55,8 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
     let signed = checks.record("sandbox", probe(&mut worker).await, fix)?;
 
     let verified = async {
-        let verified = stillmade_receipt::verify(&signed, &Trust::load(None).await?.trusted);
-        let link = verified.map_err(Stop::refused)?.statement.predicate.link;
+        let verified = stillmade_receipt::verify(&signed, &KeySet::load(None).await?.trusted);
+        let link = verified.map_err(CommandError::refused)?.statement.predicate.link;
         Ok(((), format!("receipt {} verifies with key {}", link.sequence, link.key_id)))
     };
     checks.record("receipt", verified.await, "See journalctl -u stillmade-broker")
@@ -65,12 +65,14 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
 /// Checks the model's provider. Authoring that is turned off passes, because jobs need no model.
 pub async fn examine_provider(checks: &mut Checks) {
     let asked = async {
-        Ok::<_, Stop>(worker::connect().await?.call(&GetProvider { probe: Some(true) }).await?)
+        Ok::<_, CommandError>(
+            worker::connect().await?.call(&GetProvider { probe: Some(true) }).await?,
+        )
     };
     // If the broker does not answer, the `broker` check has already reported that.
     let Ok(Provider { enabled, model, endpoint, obstacle, notice }) = asked.await else { return };
     let found = match obstacle {
-        Some(obstacle) if enabled => Err(Stop::refused(obstacle)),
+        Some(obstacle) if enabled => Err(CommandError::refused(obstacle)),
         Some(off) => Ok(((), off)),
         None => Ok((
             (),
@@ -87,7 +89,7 @@ pub async fn examine_provider(checks: &mut Checks) {
     );
 }
 
-async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
+async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str)> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
     // Ask for a fresh sandbox, because a spare may have started before the fault that is being
     // looked for.
@@ -95,7 +97,7 @@ async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str), Stop> {
     let request = Submit { exec: Some(exec), ..Submit::default() };
     let result = job::run_quietly(worker, request).await?;
     match result.conclusion.failure {
-        Some(failure) => Err(Stop::refused(
+        Some(failure) => Err(CommandError::refused(
             format!("{} {}", failure.message, result.conclusion.stderr.text).trim_end(),
         )),
         None => Ok((result.receipt, "a job was isolated, and compiled and ran a program")),

@@ -3,7 +3,6 @@
 
 use std::{
     fs::File,
-    io::BufReader,
     os::fd::AsFd,
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -14,19 +13,18 @@ use stillmade_protocol::{
     varlink::{Client, Interface, Method, Mode},
     worker::{self as host, GetRuntime, Installation, RuntimePlan},
 };
-use stillmade_release::Header;
 
-use super::recipe::built_release;
+use super::recipe::{built_release, read_header};
 use crate::{
     arguments::Release,
+    error::{AtPath, CommandError, ExitStatus, Result, broker_lost},
     output::{Output, size},
-    stop::{Status, Stop, lost},
     worker,
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
-pub async fn plan(release: Release, output: Output) -> Result<Status, Stop> {
+pub async fn plan(release: Release, output: Output) -> Result<ExitStatus> {
     let reply = match release {
         Release::Named(name) if worker::expect_admin().is_err() => {
             worker::connect().await?.call(&host::PlanRuntime { name }).await?
@@ -53,10 +51,10 @@ pub async fn plan(release: Release, output: Output) -> Result<Status, Stop> {
         size(needed_bytes),
         size(free_bytes),
     ));
-    Ok(if obstacle.is_some() { Status::Failed } else { Status::Success })
+    Ok(if obstacle.is_some() { ExitStatus::Failed } else { ExitStatus::Success })
 }
 
-pub async fn install(release: Release, output: Output) -> Result<Installation, Stop> {
+pub async fn install(release: Release, output: Output) -> Result<Installation> {
     let done = match release {
         Release::Named(name) if worker::expect_admin().is_err() => {
             follow(worker::connect().await?, host::InstallRuntime { name }, None, output).await?
@@ -77,7 +75,7 @@ pub async fn repair(
     runtime: String,
     from: Option<PathBuf>,
     output: Output,
-) -> Result<Installation, Stop> {
+) -> Result<Installation> {
     let mut host = worker::connect().await?;
     let found = host.call(&GetRuntime { runtime }).await?.runtime;
     let runtime = found.digest.to_string();
@@ -101,7 +99,7 @@ pub async fn repair(
 
 /// Chooses between a release file and a name to download. For root, a name selects the release that
 /// was built on this worker, if there is one.
-async fn locate(release: Release) -> Result<(Option<Name>, Option<File>), Stop> {
+async fn locate(release: Release) -> Result<(Option<Name>, Option<File>)> {
     let name = match release {
         Release::File(path) => return Ok((None, Some(open(&path)?))),
         Release::Named(name) => name,
@@ -110,7 +108,7 @@ async fn locate(release: Release) -> Result<(Option<Name>, Option<File>), Stop> 
     let Some(built) = digest_of(&path) else { return Ok((Some(name), None)) };
     let request = admin::PlanRuntime { name: Some(name.clone()) };
     match worker::connect_as_admin().await?.call(&request).await {
-        Ok(offered) if offered.plan.digest != built => Err(Stop::refused(format!(
+        Ok(offered) if offered.plan.digest != built => Err(CommandError::refused(format!(
             "the source has another {name} than {}; name that file, or delete it",
             path.display()
         ))),
@@ -119,27 +117,30 @@ async fn locate(release: Release) -> Result<(Option<Name>, Option<File>), Stop> 
 }
 
 fn digest_of(release: &Path) -> Option<Digest> {
-    Some(Header::read(BufReader::new(File::open(release).ok()?)).ok()?.ok()?.manifest.digest)
+    Some(read_header(release).ok()?.manifest.digest)
 }
 
-fn open(path: &Path) -> Result<File, Stop> {
+fn open(path: &Path) -> Result<File> {
     worker::expect_admin()?;
-    if !path.metadata().map_err(Stop::at(path))?.is_file() {
-        return Err(Stop::at(path)("it is not a regular file"));
+    if !path.metadata().at_path(path)?.is_file() {
+        return Err(CommandError::at(path, "it is not a regular file"));
     }
-    File::open(path).map_err(Stop::at(path))
+    File::open(path).at_path(path)
 }
 
-async fn follow<I: Interface<Error: Into<Stop>>, M: Method<Interface = I, Reply = Installation>>(
+async fn follow<
+    I: Interface<Error: Into<CommandError>>,
+    M: Method<Interface = I, Reply = Installation>,
+>(
     mut client: Client<I>,
     request: M,
     file: Option<File>,
     output: Output,
-) -> Result<Installation, Stop> {
+) -> Result<Installation> {
     client
         .send(&request, Mode::More, &Vec::from_iter(file.as_ref().map(File::as_fd)))
         .await
-        .map_err(lost)?;
+        .map_err(broker_lost)?;
     let mut shown = (String::new(), Instant::now());
     loop {
         let (update, _) = client.receive::<M>().await?;

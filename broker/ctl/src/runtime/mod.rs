@@ -11,20 +11,22 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    arguments::{RuntimeCommand, Version, Wanted},
+    arguments::{ReleaseArgument, RuntimeCommand, Version},
+    error::{ExitStatus, Result},
     output::{Output, size},
-    stop::{Status, Stop},
     worker,
 };
 
-pub async fn run(command: RuntimeCommand, output: Output) -> Result<Status, Stop> {
+pub async fn run(command: RuntimeCommand, output: Output) -> Result<ExitStatus> {
     use RuntimeCommand::*;
     match command {
-        Plan(Wanted { release }) => return install::plan(release, output).await,
+        Plan(ReleaseArgument { release }) => return install::plan(release, output).await,
         Upgrade(arguments) => return state::upgrade(arguments, output).await,
         List => list(output).await?,
         Show(Version { runtime }) => show(runtime, output).await?,
-        Install(Wanted { release }) => output.document(&install::install(release, output).await?),
+        Install(ReleaseArgument { release }) => {
+            output.document(&install::install(release, output).await?)
+        }
         Repair { version, from } => {
             output.document(&install::repair(version.runtime, from, output).await?)
         }
@@ -41,10 +43,10 @@ pub async fn run(command: RuntimeCommand, output: Output) -> Result<Status, Stop
         Unblock(Version { runtime }) => block(runtime, None, output).await?,
         Dependents(Version { runtime }) => state::dependents(runtime, output).await?,
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-async fn list(output: Output) -> Result<(), Stop> {
+async fn list(output: Output) -> Result<()> {
     let listed = worker::connect().await?.call(&ListRuntimes {}).await?;
     output.document(&listed);
     output.table(["NAME", "DIGEST", "SIZE", "STATE"], listed.runtimes.iter().map(row));
@@ -59,7 +61,7 @@ fn row(
     [name.to_string(), digest.to_string(), bytes.map_or("missing".into(), size), state]
 }
 
-async fn show(runtime: String, output: Output) -> Result<(), Stop> {
+async fn show(runtime: String, output: Output) -> Result<()> {
     let details = worker::connect().await?.call(&GetRuntime { runtime }).await?;
     output.document(&details);
     output.text(&format!("{}\n\n", row(&details.runtime).join("  ")));
@@ -80,7 +82,7 @@ async fn show(runtime: String, output: Output) -> Result<(), Stop> {
     Ok(())
 }
 
-async fn remove(runtime: String, despite_history: bool, output: Output) -> Result<(), Stop> {
+async fn remove(runtime: String, despite_history: bool, output: Output) -> Result<()> {
     let mut worker = worker::connect().await?;
     let InstalledRuntime { name, digest, current, .. } =
         worker.call(&GetRuntime { runtime }).await?.runtime;
@@ -100,7 +102,7 @@ async fn remove(runtime: String, despite_history: bool, output: Output) -> Resul
     Ok(())
 }
 
-async fn block(runtime: String, reason: Option<Label>, output: Output) -> Result<(), Stop> {
+async fn block(runtime: String, reason: Option<Label>, output: Output) -> Result<()> {
     let changed =
         worker::connect_as_admin().await?.call(&admin::BlockRuntime { runtime, reason }).await?;
     output.document(&changed);

@@ -16,8 +16,8 @@ use stillmade_release::{Header, KEYS, Manifest, architecture};
 use tracing::info;
 
 use crate::{
+    error::{AtPath, CommandError, ExitStatus, Result},
     output::Output,
-    stop::{Status, Stop},
     worker,
 };
 
@@ -26,7 +26,7 @@ const RELEASES: &str = "/var/lib/stillmade/releases";
 const PRIVATE_KEY: &str = "/var/lib/stillmade/signing/runtime-ed25519.pem";
 
 #[derive(Serialize)]
-pub struct Built {
+pub struct BuiltRelease {
     pub release: PathBuf,
     manifest: Manifest,
 }
@@ -35,16 +35,20 @@ pub fn built_release(name: &Name) -> PathBuf {
     Path::new(RELEASES).join(format!("{name}-{}.runtime", architecture()))
 }
 
-pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<Built, Stop> {
+/// Reads a release file's header, and verifies its signature.
+pub fn read_header(release: &Path) -> Result<Header> {
+    let file = BufReader::new(File::open(release).at_path(release)?);
+    Header::read(file).at_path(release)?.map_err(|refusal| refusal.reason).at_path(release)
+}
+
+pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<BuiltRelease> {
     worker::expect_admin()?;
     let mut builder = Command::new(BUILDER);
     builder.args(["--recipes", "/etc/stillmade/recipes", "--key", PRIVATE_KEY]);
     builder.arg("--public-key").arg(Path::new(KEYS).join("local.pem"));
     builder.arg("--out").arg(out.unwrap_or(RELEASES.into())).args(["--", recipe]);
     let release = run(builder, output)?;
-    let header = File::open(&release).and_then(|file| Header::read(BufReader::new(file)));
-    let Header { manifest, key_id, .. } =
-        header.map_err(Stop::at(&release))?.map_err(|it| Stop::at(&release)(it.reason))?;
+    let Header { manifest, key_id, .. } = read_header(&release)?;
     // The build has succeeded even if the journal is unreachable, which `stillmadectl doctor`
     // reports.
     let _ = journal::connect("stillmadectl");
@@ -55,14 +59,13 @@ pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<Built
         stillmade_key_id = %key_id,
         "Built and signed runtime {} as {}", manifest.digest, manifest.name,
     );
-    Ok(Built { release, manifest })
+    Ok(BuiltRelease { release, manifest })
 }
 
 /// Shows the builder's progress, and returns the path that it prints.
-fn run(mut builder: Command, output: Output) -> Result<PathBuf, Stop> {
-    let fault = |error| {
-        Stop::new(Status::Fault, format!("cannot run {BUILDER}, which needs python3: {error}"))
-    };
+fn run(mut builder: Command, output: Output) -> Result<PathBuf> {
+    let fault =
+        |error| CommandError::fault(format!("cannot run {BUILDER}, which needs python3: {error}"));
     let mut child = builder.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(fault)?;
     let mut reason = String::from("the builder was stopped");
     for line in BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n') {
@@ -75,8 +78,8 @@ fn run(mut builder: Command, output: Output) -> Result<PathBuf, Stop> {
     let done = child.wait_with_output().map_err(fault)?;
     match done.status.code() {
         Some(0) => Ok(OsStr::from_bytes(done.stdout.trim_ascii_end()).into()),
-        Some(1) => Err(Stop::new(Status::Failed, reason)),
-        Some(2) => Err(Stop::refused(reason)),
-        _ => Err(Stop::new(Status::Fault, reason)),
+        Some(1) => Err(CommandError::new(ExitStatus::Failed, reason)),
+        Some(2) => Err(CommandError::refused(reason)),
+        _ => Err(CommandError::fault(reason)),
     }
 }

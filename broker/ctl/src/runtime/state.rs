@@ -10,15 +10,15 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::Upgrade,
+    error::{CommandError, ExitStatus, Result},
     job,
     output::{Output, counted},
-    stop::{Status, Stop},
     worker::{self, Admin},
 };
 
 /// The result of moving one placement to the new runtime.
 #[derive(Serialize)]
-struct Move {
+struct MoveResult {
     project: Label,
     placement: Label,
     #[serde(flatten)]
@@ -26,10 +26,10 @@ struct Move {
     revision: Option<RevisionId>,
     obstacle: Option<String>,
     #[serde(skip)]
-    status: Status,
+    status: ExitStatus,
 }
 
-pub async fn dependents(runtime: String, output: Output) -> Result<(), Stop> {
+pub async fn dependents(runtime: String, output: Output) -> Result<()> {
     let found = all_dependents(&mut worker::connect_as_admin().await?, runtime).await?;
     output.document(&found);
     let row = |Dependent { project, placement, current, revisions }| {
@@ -56,7 +56,7 @@ pub async fn dependents(runtime: String, output: Output) -> Result<(), Stop> {
 pub async fn upgrade(
     Upgrade { name, mut from, operation, project }: Upgrade,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     let (mut admin, mut worker) = (worker::connect_as_admin().await?, worker::connect().await?);
     let target = worker.call(&GetRuntime { runtime: name.to_string() }).await?.runtime.digest;
     if from.is_empty() {
@@ -105,27 +105,36 @@ pub async fn upgrade(
         "Moved {} to {target}, and left {left}.\n",
         counted(moves.len() - left, "placement")
     ));
-    Ok(moves.iter().map(|it| it.status).max().unwrap_or(Status::Success))
+    Ok(moves.iter().map(|it| it.status).max().unwrap_or(ExitStatus::Success))
 }
 
-async fn rebind(admin: &mut Admin, request: Rebind) -> Move {
+async fn rebind(admin: &mut Admin, request: Rebind) -> MoveResult {
     let mut job = None;
     let attempt = async {
         let Rebinding { execution, operation, .. } = job.insert(admin.call(&request).await?);
         let end = job::await_quietly(*execution).await?.conclusion;
         let reason =
             format!("{operation}, job {execution}: {}", end.failure.unwrap_or_default().message);
-        end.revision.map(|it| it.revision).ok_or(Stop::new(end.outcome.into(), reason))
+        end.revision.map(|it| it.revision).ok_or(CommandError::new(end.outcome.into(), reason))
     };
     let (revision, obstacle, status) = match attempt.await {
-        Ok(revision) => (Some(revision), None, Status::Success),
-        Err(stop) if stop.status == Status::Fault => (None, Some(stop.message), Status::Fault),
-        Err(stop) => (None, Some(stop.message), Status::Failed),
+        Ok(revision) => (Some(revision), None, ExitStatus::Success),
+        Err(error) if error.status == ExitStatus::Fault => {
+            (None, Some(error.message), ExitStatus::Fault)
+        }
+        Err(error) => (None, Some(error.message), ExitStatus::Failed),
     };
-    Move { project: request.project, placement: request.placement, job, revision, obstacle, status }
+    MoveResult {
+        project: request.project,
+        placement: request.placement,
+        job,
+        revision,
+        obstacle,
+        status,
+    }
 }
 
-async fn all_dependents(admin: &mut Admin, runtime: String) -> Result<Dependents, Stop> {
+async fn all_dependents(admin: &mut Admin, runtime: String) -> Result<Dependents> {
     let mut placements = Vec::new();
     loop {
         let skip = Some(placements.len() as u64);

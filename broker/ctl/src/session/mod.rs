@@ -16,16 +16,16 @@ use stillmade_protocol::{
 use crate::{
     arguments::{JobOptions, Link, SessionCommand},
     destination,
-    job::{self, Style},
+    error::{CommandError, ExitStatus, Result},
+    job::{self, LogStyle},
     output::{Output, counted, pretty},
-    stop::{Status, Stop},
     worker::{self, Worker},
 };
 
 /// Links get the longest lifetime that the worker allows, because no host is there to renew them.
 const LINK_SECONDS: u32 = 900;
 
-pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop> {
+pub async fn run(command: SessionCommand, output: Output) -> Result<ExitStatus> {
     let mut worker = worker::connect().await?;
     match command {
         SessionCommand::Open(arguments) => {
@@ -43,7 +43,7 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
                 "Saved revision {} as {}.\n",
                 saved.revision.number, saved.revision.revision
             ));
-            Ok(Status::Success)
+            Ok(ExitStatus::Success)
         }
         SessionCommand::Export { session, operation, out, request_id } => {
             export(
@@ -72,31 +72,31 @@ pub async fn run(command: SessionCommand, output: Output) -> Result<Status, Stop
             output.document(&json!({"steps": recording.steps.len()}));
             let written = counted(recording.steps.len(), "step");
             output.text(&format!("Wrote {written} to {}.\n", out.display()));
-            Ok(Status::Success)
+            Ok(ExitStatus::Success)
         }
         SessionCommand::Close { session: Some(session), discard, .. } => {
             let session = close(session, discard, output).await?;
             output.document(&json!({"session": session}));
-            Ok(Status::Success)
+            Ok(ExitStatus::Success)
         }
         SessionCommand::Close { discard, .. } => {
             let open = worker.call(&ListSessions { project: None }).await?.sessions;
             let closed = join_all(open.iter().map(|it| close(it.session, discard, output))).await;
-            let (mut sessions, mut stops) = (Vec::new(), Vec::new());
+            let (mut sessions, mut errors) = (Vec::new(), Vec::new());
             for closed in closed {
-                closed.map(|it| sessions.push(it)).unwrap_or_else(|stop| stops.push(stop));
+                closed.map(|it| sessions.push(it)).unwrap_or_else(|error| errors.push(error));
             }
-            if let Some(worst) = stops.iter().map(|stop| stop.status).max() {
-                let messages = Vec::from_iter(stops.iter().map(|stop| stop.message.as_str()));
-                return Err(Stop::new(worst, messages.join("\nstillmadectl: ")));
+            if let Some(worst) = errors.iter().map(|error| error.status).max() {
+                let messages = Vec::from_iter(errors.iter().map(|error| error.message.as_str()));
+                return Err(CommandError::new(worst, messages.join("\nstillmadectl: ")));
             }
             output.document(&json!({"sessions": sessions}));
-            Ok(Status::Success)
+            Ok(ExitStatus::Success)
         }
     }
 }
 
-async fn link(worker: &mut Worker, arguments: Link, output: Output) -> Result<Status, Stop> {
+async fn link(worker: &mut Worker, arguments: Link, output: Output) -> Result<ExitStatus> {
     let (Link { session, actor, view, take_over, force }, seconds) =
         (arguments, Some(LINK_SECONDS));
     if !view {
@@ -112,10 +112,10 @@ async fn link(worker: &mut Worker, arguments: Link, output: Output) -> Result<St
         "==> for a link after this one expires: stillmadectl session link {session}"
     ));
     output.text(&format!("{url}\n"));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-async fn list(worker: &mut Worker, project: Option<Label>, output: Output) -> Result<Status, Stop> {
+async fn list(worker: &mut Worker, project: Option<Label>, output: Output) -> Result<ExitStatus> {
     let listed = worker.call(&ListSessions { project }).await?;
     output.document(&listed);
     let row = |it: Session| {
@@ -133,18 +133,14 @@ async fn list(worker: &mut Worker, project: Option<Label>, output: Output) -> Re
     let heading =
         ["SESSION", "PROJECT", "PLACEMENT", "PACKAGE", "STATE", "EDITOR", "VIEWERS", "UNSAVED"];
     output.table(heading, listed.sessions.into_iter().map(row));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-async fn export(
-    request: ExportSession,
-    options: JobOptions,
-    output: Output,
-) -> Result<Status, Stop> {
+async fn export(request: ExportSession, options: JobOptions, output: Output) -> Result<ExitStatus> {
     job::check_destination(&options, &[])?;
     let ended =
-        job::perform_call(&request, options.out.as_deref(), Style::Narrated, output).await?;
-    job::present(&ended, &options, Style::Narrated, output);
+        job::perform_call(&request, options.out.as_deref(), LogStyle::Narrated, output).await?;
+    job::present(&ended, &options, LogStyle::Narrated, output);
     let end = ended.result.conclusion;
     if end.outcome == Outcome::Succeeded {
         output.text(&(pretty(&end.outputs) + "\n"));
@@ -153,7 +149,7 @@ async fn export(
 }
 
 /// Closes a session over a new connection, so that several sessions can save at once.
-async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session, Stop> {
+async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session> {
     let mut worker = worker::connect().await?;
     if discard {
         // Check that the ID is a session's, because `Cancel` would stop any kind of job.
@@ -161,11 +157,11 @@ async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session
         worker.call(&Cancel { execution: id }).await?;
     }
     let session = worker.call(&CloseSession { session: id }).await.map_err(|error| {
-        let mut stop = Stop::from(error);
-        if stop.status == Status::Failed {
-            stop.message += &format!("; session {id} goes on, and --discard ends it unsaved");
+        let mut error = CommandError::from(error);
+        if error.status == ExitStatus::Failed {
+            error.message += &format!("; session {id} goes on, and --discard ends it unsaved");
         }
-        stop
+        error
     });
     let session = session?.session;
     // Closing cancels a session that is still queued. Such a session had nothing to save, so that
@@ -173,7 +169,7 @@ async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session
     let has_run = session.ends_at.is_some();
     if let Some(failure) = session.failure.as_ref().filter(|_| !discard && has_run) {
         let message = format!("session {id} has ended without being saved: {}", failure.message);
-        return Err(Stop::of_job(Outcome::Failed, message, &json!({"session": session})));
+        return Err(CommandError::of_job(Outcome::Failed, message, &json!({"session": session})));
     }
     let kept = session
         .revision

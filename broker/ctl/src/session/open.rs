@@ -11,14 +11,14 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::{self, JobOptions},
-    local,
+    error::{CommandError, Result, broker_lost},
     output::Output,
-    project,
-    stop::{Stop, lost},
+    package_ref::PackageRef,
+    ports, project,
     worker::{self, Worker},
 };
 
-struct Opening<'a> {
+struct SessionOpener<'a> {
     worker: &'a mut Worker,
     arguments: arguments::OpenSession,
     placement: Label,
@@ -31,47 +31,47 @@ pub async fn open(
     worker: &mut Worker,
     mut arguments: arguments::OpenSession,
     output: Output,
-) -> Result<ExecutionId, Stop> {
-    let local = local::Package::find(arguments.package.clone()).await?;
-    if local.manifest.session.is_none() {
-        return Err(Stop::refused("the package has no session; see stillmadectl run"));
+) -> Result<ExecutionId> {
+    let package_ref = PackageRef::find(arguments.package.clone()).await?;
+    if package_ref.manifest.session.is_none() {
+        return Err(CommandError::refused("the package has no session; see stillmadectl run"));
     }
-    let own_name = || local.manifest.name.as_str().parse().expect("every name is a label");
+    let own_name = || package_ref.manifest.name.as_str().parse().expect("every name is a label");
     let (project, placement) =
         (arguments.project.clone(), arguments.placement.take().unwrap_or_else(own_name));
     project::ensure(worker, &project, &arguments.actor).await?;
     expect_closed(worker, &project, &placement).await?;
 
-    let ports = &local.manifest.operation(None).map_err(Error::from)?.1.inputs;
+    let ports = &package_ref.manifest.operation(None).map_err(Error::from)?.1.inputs;
     let inputs = std::mem::take(&mut arguments.inputs);
-    let inputs = local::inputs(worker, Some(&project), ports, inputs, "inputs").await?;
-    let files = local.upload_state(worker, std::mem::take(&mut arguments.imports)).await?;
-    let package = local.seal(worker).await?;
+    let inputs = ports::read_inputs(worker, Some(&project), ports, inputs, "inputs").await?;
+    let files = package_ref.upload_state(worker, std::mem::take(&mut arguments.imports)).await?;
+    let package = package_ref.seal(worker).await?;
     arguments.development =
-        local.is_for_development(worker, package, arguments.development, output).await?;
+        package_ref.is_for_development(worker, package, arguments.development, output).await?;
     let development = Some(arguments.development);
     let opened =
         worker.call(&Open { project, placement: placement.clone(), package, development }).await?;
     let revision = opened.placement.revision.map(|it| it.revision);
-    let mut opening = Opening { worker, arguments, placement, package, revision };
+    let mut opener = SessionOpener { worker, arguments, placement, package, revision };
     if !inputs.is_empty() {
-        let ((project, placement), inputs) = (opening.place(), Some(inputs));
+        let ((project, placement), inputs) = (opener.place(), Some(inputs));
         let apply = ApplyInputs { project, placement, operation: None, inputs, connections: None };
-        opening.worker.call(&apply).await?;
+        opener.worker.call(&apply).await?;
     }
 
     let started = async {
         if !files.is_empty() {
-            opening.import(&local, files, output).await?;
+            opener.import(&package_ref, files, output).await?;
         }
-        opening.start().await
+        opener.start().await
     };
     let session = started.await;
-    if let (Err(_), Some(to), Some(imported)) = (&session, revision, opening.revision)
+    if let (Err(_), Some(to), Some(imported)) = (&session, revision, opener.revision)
         && to != imported
     {
-        let (project, placement) = opening.place();
-        opening.worker.call(&Restore { project, placement, revision: imported, to }).await?;
+        let (project, placement) = opener.place();
+        opener.worker.call(&Restore { project, placement, revision: imported, to }).await?;
         output.note("==> the placement is back at what it held before the import");
     }
     await_running(session?, output).await
@@ -79,34 +79,34 @@ pub async fn open(
 
 /// Refuses a placement that already has a session, because opening it with another package or other
 /// inputs would end that session.
-async fn expect_closed(worker: &mut Worker, project: &Label, name: &Label) -> Result<(), Stop> {
+async fn expect_closed(worker: &mut Worker, project: &Label, name: &Label) -> Result<()> {
     let sessions = worker.call(&ListSessions { project: Some(project.clone()) }).await?.sessions;
     match sessions.iter().find(|it| it.placement == *name) {
-        Some(Session { session, .. }) => Err(Stop::refused(format!(
+        Some(Session { session, .. }) => Err(CommandError::refused(format!(
             "the placement is open already; see stillmadectl session link {session}"
         ))),
         None => Ok(()),
     }
 }
 
-impl Opening<'_> {
+impl SessionOpener<'_> {
     fn place(&self) -> (Label, Label) {
         (self.arguments.project.clone(), self.placement.clone())
     }
 
     async fn import(
         &mut self,
-        local: &local::Package,
+        package_ref: &PackageRef,
         files: Vec<File>,
         output: Output,
-    ) -> Result<(), Stop> {
+    ) -> Result<()> {
         let ((project, placement), package, revision) = (self.place(), self.package, self.revision);
         let import =
             ImportRevision { project, placement, revision, package, schema_version: None, files };
         self.revision = Some(self.worker.call(&import).await?.revision.revision);
 
-        let mut operations = local.manifest.operations();
-        let state = local.manifest.state.as_ref();
+        let mut operations = package_ref.manifest.operations();
+        let state = package_ref.manifest.state.as_ref();
         let check = operations.find(|(_, it)| it.checks_state && it.saves(state).is_none());
         let Some((name, _)) = check else { return Ok(()) };
         let run = Run { package, operation: Some(name.clone()), inputs: None, connections: None };
@@ -118,13 +118,13 @@ impl Opening<'_> {
         };
         let (actor, options) = (&self.arguments.actor, JobOptions::default());
         let ended = project::perform(Some(&import.project), actor, work, &options, output).await?;
-        ended.expect_success().map(drop).map_err(|mut stop| {
-            stop.message = format!("the application cannot open the import: {}", stop.message);
-            stop
+        ended.expect_success().map(drop).map_err(|mut error| {
+            error.message = format!("the application cannot open the import: {}", error.message);
+            error
         })
     }
 
-    async fn start(&mut self) -> Result<ExecutionId, Stop> {
+    async fn start(&mut self) -> Result<ExecutionId> {
         let arguments::OpenSession {
             ref actor, timeout, idle, clipboard, development, record, ..
         } = self.arguments;
@@ -159,16 +159,16 @@ impl Opening<'_> {
     }
 }
 
-async fn await_running(id: ExecutionId, output: Output) -> Result<ExecutionId, Stop> {
+async fn await_running(id: ExecutionId, output: Output) -> Result<ExecutionId> {
     let (mut worker, mut shown) = (worker::connect().await?, None);
-    worker.send(&GetSession { session: id }, Mode::More, &[]).await.map_err(lost)?;
+    worker.send(&GetSession { session: id }, Mode::More, &[]).await.map_err(broker_lost)?;
     loop {
         match worker.receive::<GetSession>().await?.0.session {
             session @ Session { state: SessionState::Ended, .. } => {
                 let reason = session.failure.as_ref().map_or("it was closed", |it| &it.message);
                 let message =
                     format!("the session has ended: {reason}; see stillmadectl logs {id}");
-                return Err(Stop::of_job(Outcome::Failed, message, &session));
+                return Err(CommandError::of_job(Outcome::Failed, message, &session));
             }
             Session { state: state @ (SessionState::Queued | SessionState::Starting), .. } => {
                 if shown.replace(state) != Some(state) {

@@ -1,40 +1,35 @@
-//! A package in one of the caller's folders or on the worker, and inputs for it from the command line.
+//! The package that a command names: one of the caller's folders, or a digest on the worker.
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-use stillmade_package::{
-    MANIFEST_FILE, MAX_MANIFEST_BYTES, MAX_VALUES_BYTES, Manifest, PortType, Ports, State, desktop,
-};
+use stillmade_package::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest, State, desktop};
 use stillmade_protocol::{
-    Digest, Label, json,
+    Digest, json,
     worker::{Error, File, GetPackage, Object, SealPackage, Standing},
 };
 
 use crate::{
-    arguments::Inputs,
     desktop::forms,
+    error::{AtPath, CommandError, Result},
     input::{inside, read_text},
-    media,
     output::Output,
-    stop::Stop,
     worker::{self, Worker},
 };
 
-pub struct Package {
-    place: Place,
+pub struct PackageRef {
+    location: Location,
     pub manifest: Manifest,
     raw: Object,
 }
 
-enum Place {
+enum Location {
     Folder(PathBuf),
     Worker(Digest),
 }
 
-impl Package {
+impl PackageRef {
     /// Finds a package by the path of its folder, or by its digest on the worker.
-    pub async fn find(named: PathBuf) -> Result<Self, Stop> {
+    pub async fn find(named: PathBuf) -> Result<Self> {
         let Some(package) =
             named.to_str().and_then(|it| it.parse().ok()).filter(|_| !named.exists())
         else {
@@ -42,7 +37,7 @@ impl Package {
         };
         let raw = worker::connect().await?.call(&GetPackage { package }).await?.manifest;
         let manifest = Manifest::of_sealed(raw.clone().into()).map_err(Error::from)?;
-        Ok(Self { place: Place::Worker(package), manifest, raw })
+        Ok(Self { location: Location::Worker(package), manifest, raw })
     }
 
     /// Whether to run the package in development mode, without an admission. That is so if the
@@ -51,11 +46,11 @@ impl Package {
         &self,
         worker: &mut Worker,
         package: Digest,
-        was_said: bool,
+        was_requested: bool,
         output: Output,
-    ) -> Result<bool, Stop> {
-        if was_said || matches!(self.place, Place::Worker(_)) {
-            return Ok(was_said);
+    ) -> Result<bool> {
+        if was_requested || matches!(self.location, Location::Worker(_)) {
+            return Ok(was_requested);
         }
         let is_unreviewed =
             worker.call(&GetPackage { package }).await?.standing == Standing::Unreviewed;
@@ -65,7 +60,7 @@ impl Package {
         Ok(is_unreviewed)
     }
 
-    pub fn read(folder: PathBuf) -> Result<Self, Stop> {
+    pub fn read(folder: PathBuf) -> Result<Self> {
         let path = folder.join(MANIFEST_FILE);
         let other = match path.exists() {
             true => forms::read(&path, None),
@@ -75,23 +70,24 @@ impl Package {
             return Err(desktop::wrong_route().into());
         }
         if folder.is_file() {
-            return Err(Stop::at(&folder)(format!(
-                "a package is the folder that holds {MANIFEST_FILE}; name that"
-            )));
+            return Err(CommandError::at(
+                &folder,
+                format!("a package is the folder that holds {MANIFEST_FILE}; name that"),
+            ));
         }
         let text = read_text(&path, MAX_MANIFEST_BYTES)?;
-        let manifest = Manifest::parse(text.as_bytes()).map_err(Stop::at(&path))?;
+        let manifest = Manifest::parse(text.as_bytes()).at_path(&path)?;
         Ok(Self {
-            place: Place::Folder(folder),
+            location: Location::Folder(folder),
             manifest,
-            raw: json::decode(&text).map_err(Stop::at(&path))?,
+            raw: json::decode(&text).at_path(&path)?,
         })
     }
 
-    pub async fn seal(&self, worker: &mut Worker) -> Result<Digest, Stop> {
-        let folder = match &self.place {
-            Place::Folder(folder) => folder,
-            Place::Worker(digest) => return Ok(*digest),
+    pub async fn seal(&self, worker: &mut Worker) -> Result<Digest> {
+        let folder = match &self.location {
+            Location::Folder(folder) => folder,
+            Location::Worker(digest) => return Ok(*digest),
         };
         let mut files = Vec::new();
         for path in &self.manifest.files {
@@ -108,15 +104,14 @@ impl Package {
         &self,
         worker: &mut Worker,
         imports: Vec<(String, String)>,
-    ) -> Result<Vec<File>, Stop> {
+    ) -> Result<Vec<File>> {
         let (state, mut files) = (self.manifest.state.as_ref(), Vec::new());
         for (path, local) in imports {
             let (local, refuse) =
-                (Path::new(&local), |it| Stop::refused(format!("--import {path}: {it}")));
+                (Path::new(&local), |it| CommandError::refused(format!("--import {path}: {it}")));
             let mut file =
                 worker::upload_file(worker, local, path.parse().map_err(refuse)?).await?;
-            let is_large =
-                local.metadata().map_err(Stop::at(local))?.len() > State::MAX_DOCUMENT_BYTES;
+            let is_large = local.metadata().at_path(local)?.len() > State::MAX_DOCUMENT_BYTES;
             let state = state.filter(|it| is_large && it.documents.contains(&file.path));
             if let Some(assets) = state.and_then(|it| it.assets.as_ref()) {
                 let spilled = format!("{assets}/{path}");
@@ -127,44 +122,4 @@ impl Package {
         }
         Ok(files)
     }
-}
-
-/// Converts `--input` and `--input-file` to port values, importing each media file as an asset of
-/// the project. `field` names the inputs' place in the request, for error messages.
-pub async fn inputs(
-    worker: &mut Worker,
-    project: Option<&Label>,
-    ports: &Ports,
-    Inputs { inputs: mut texts, input_files }: Inputs,
-    field: &str,
-) -> Result<Object, Stop> {
-    for (port, file) in input_files {
-        let file = Path::new(&file);
-        let text = match ports.get(&port).map(|port| port.kind) {
-            Ok(kind) if kind.is_media() => {
-                media::import(worker, project, kind, file).await?.value().to_string()
-            }
-            _ => read_text(file, MAX_VALUES_BYTES)?,
-        };
-        texts.push((port, text));
-    }
-    Ok(values(ports, texts).map_err(|error| Error::from(error.within(field)))?)
-}
-
-/// Parses each value by its port's type, so that `007` and `true` stay text on a text port.
-fn values(ports: &Ports, texts: Vec<(String, String)>) -> Result<Object, json::Error> {
-    let mut values = Object::new();
-    for (name, text) in texts {
-        let value = match ports.get(&name)?.kind {
-            PortType::Text => Value::String(text),
-            kind => json::parse(text.as_bytes()).map_err(|error| {
-                let hint = if kind.is_media() { "; for a file, use --input-file" } else { "" };
-                json::Error::new(&name, format!("expected {kind}, written as JSON ({error}){hint}"))
-            })?,
-        };
-        if values.insert(name.clone(), value).is_some() {
-            return Err(json::Error::new(name, "it is given twice"));
-        }
-    }
-    Ok(values)
 }

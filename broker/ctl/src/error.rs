@@ -13,14 +13,14 @@ use stillmade_protocol::{
 use crate::output::Output;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Status {
+pub enum ExitStatus {
     Success = 0,
     Failed = 1,
     Refused = 2,
     Fault = 3,
 }
 
-impl From<Outcome> for Status {
+impl From<Outcome> for ExitStatus {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Succeeded => Self::Success,
@@ -30,36 +30,43 @@ impl From<Outcome> for Status {
     }
 }
 
-pub struct Stop {
-    pub status: Status,
+pub type Result<T, E = CommandError> = std::result::Result<T, E>;
+
+/// An error that ends the command, with the exit status to end it with.
+pub struct CommandError {
+    pub status: ExitStatus,
     pub message: String,
     /// What `--json` prints: the varlink error or the failed job, if there is one.
     error: Option<Box<Value>>,
     pub execution: Option<ExecutionId>,
 }
 
-impl Stop {
-    pub fn new(status: Status, message: impl Display) -> Self {
+impl CommandError {
+    pub fn new(status: ExitStatus, message: impl Display) -> Self {
         Self { status, message: message.to_string(), error: None, execution: None }
     }
 
     pub fn refused(message: impl Display) -> Self {
-        Self::new(Status::Refused, message)
+        Self::new(ExitStatus::Refused, message)
+    }
+
+    pub fn fault(message: impl Display) -> Self {
+        Self::new(ExitStatus::Fault, message)
     }
 
     /// Refuses the request because of a problem with one of the caller's files.
-    pub fn at<E: Display>(path: &Path) -> impl Fn(E) -> Self {
-        move |error| Self::refused(format!("{}: {error}", path.display()))
+    pub fn at(path: &Path, problem: impl Display) -> Self {
+        Self::refused(format!("{}: {problem}", path.display()))
     }
 
     /// Marks an error that came after a job was submitted. The request was not refused, and the
     /// caller needs the job's ID to find the result.
     pub fn after_submitting(self, execution: ExecutionId) -> Self {
         let message = format!("job {execution} was submitted, but: {}", self.message);
-        Self { status: Status::Fault, message, execution: Some(execution), ..self }
+        Self { status: ExitStatus::Fault, message, execution: Some(execution), ..self }
     }
 
-    fn of_error(error: impl Display + Serialize, status: Status) -> Self {
+    fn of_error(error: impl Display + Serialize, status: ExitStatus) -> Self {
         Self { error: Some(json!(error).into()), ..Self::new(status, error) }
     }
 
@@ -81,11 +88,11 @@ impl Stop {
         self
     }
 
-    pub fn report(self, output: Output) -> Status {
+    pub fn report(self, output: Output) -> ExitStatus {
         let name = match self.status {
-            Status::Success | Status::Failed => "Failed",
-            Status::Refused => "Refused",
-            Status::Fault => "Fault",
+            ExitStatus::Success | ExitStatus::Failed => "Failed",
+            ExitStatus::Refused => "Refused",
+            ExitStatus::Fault => "Fault",
         };
         let mut document = self.error.map_or(json!({"error": name}), |error| *error);
         self.execution.iter().for_each(|execution| document["execution"] = json!(execution));
@@ -96,12 +103,23 @@ impl Stop {
     }
 }
 
-impl From<Error> for Stop {
+pub trait AtPath<T> {
+    /// Turns an error into a refusal that names the file, as [`CommandError::at`] does.
+    fn at_path(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Display> AtPath<T> for Result<T, E> {
+    fn at_path(self, path: &Path) -> Result<T> {
+        self.map_err(|error| CommandError::at(path, error))
+    }
+}
+
+impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Fault { .. } | Error::DiskFull { .. } => Status::Fault,
-            Error::CheckpointFailed { .. } => Status::Failed,
-            _ => Status::Refused,
+            Error::Fault { .. } | Error::DiskFull { .. } => ExitStatus::Fault,
+            Error::CheckpointFailed { .. } => ExitStatus::Failed,
+            _ => ExitStatus::Refused,
         };
         let advice = match &error {
             Error::NotFound { kind, name } if kind == "runtime" && name == "base" => {
@@ -138,37 +156,34 @@ fn flag_of(field: &str) -> Option<&'static str> {
 
 /// Converts an error from a source that `stillmadectl` reads itself. Only temporary files are
 /// written then, so an I/O error points at the temporary folder.
-impl From<stillmade_source::Error> for Stop {
+impl From<stillmade_source::Error> for CommandError {
     fn from(error: stillmade_source::Error) -> Self {
         if !error.is_worker_fault() {
             return Error::from(error).into();
         }
-        Self::at(&std::env::temp_dir())(format!("{error}; set TMPDIR to a folder with more room"))
+        Self::at(&std::env::temp_dir(), format!("{error}; set TMPDIR to a folder with more room"))
     }
 }
 
-impl From<admin::Error> for Stop {
+impl From<admin::Error> for CommandError {
     fn from(error: admin::Error) -> Self {
         use admin::Error::{DiskFull, Fault, StillUnknown};
         let is_fault = matches!(error, Fault { .. } | DiskFull { .. } | StillUnknown { .. });
-        Self::of_error(error, if is_fault { Status::Fault } else { Status::Refused })
+        Self::of_error(error, if is_fault { ExitStatus::Fault } else { ExitStatus::Refused })
     }
 }
 
-impl<E: Into<Stop>> From<CallError<E>> for Stop {
+impl<E: Into<CommandError>> From<CallError<E>> for CommandError {
     fn from(error: CallError<E>) -> Self {
         match error {
             CallError::Refused(error) => error.into(),
-            CallError::Lost(error) => lost(error),
+            CallError::Lost(error) => broker_lost(error),
         }
     }
 }
 
-pub fn lost(error: io::Error) -> Stop {
-    Stop::new(
-        Status::Fault,
-        format!(
-            "lost the broker: {error}; see stillmadectl doctor, and journalctl -u stillmade-broker"
-        ),
-    )
+pub fn broker_lost(error: io::Error) -> CommandError {
+    CommandError::fault(format!(
+        "lost the broker: {error}; see stillmadectl doctor, and journalctl -u stillmade-broker"
+    ))
 }

@@ -2,11 +2,11 @@
 
 use std::process::{Command, Stdio};
 
-use crate::stop::{Status, Stop};
+use crate::error::{CommandError, Result};
 
 /// Runs `program` and returns its standard output.
-pub fn run(program: &str, arguments: &[&str]) -> Result<String, Stop> {
-    let fault = |reason: String| Stop::new(Status::Fault, format!("{program}: {reason}"));
+pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
+    let fault = |reason: String| CommandError::fault(format!("{program}: {reason}"));
     let done = Command::new(program).args(arguments).stdin(Stdio::null()).output();
     let done = done.map_err(|error| fault(error.to_string()))?;
     if !done.status.success() {

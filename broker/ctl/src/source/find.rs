@@ -1,4 +1,5 @@
-//! `stillmadectl source`, and the way from what a person names to a sealed source.
+//! Turns a SOURCE argument (a URL, folder, bundle, archive or ID) into a source that the worker has
+//! verified and sealed.
 
 use std::{fs::File, path::Path};
 
@@ -8,25 +9,25 @@ use stillmade_protocol::{
     Digest, RelativePath, json,
     varlink::MAX_REQUEST_BYTES,
     worker::{
-        Allowance, ComparePreview, Comparison, Data, EditSource, Error, Fetch, GetAllowance,
-        Receipt, SealPreview, SealSource, SealedSource, Submit,
+        ComparePreview, Comparison, Data, EditSource, Error, Fetch, Receipt, SealPreview,
+        SealSource, SealedSource, Submit,
     },
 };
 use stillmade_source::{Choice, archive};
 
 use crate::{
-    arguments::{JobOptions, SourceCommand, SourceOptions},
+    arguments::{JobOptions, SourceOptions},
+    error::{AtPath, CommandError, Result, broker_lost},
     input::read_text,
-    job::{self, Style},
-    output::{Output, counted, size},
-    preflight, project,
-    stop::{Status, Stop, lost},
+    job::{self, LogStyle},
+    output::{Output, counted},
+    project,
     worker::{self, Worker},
 };
 
 /// What a SOURCE argument refers to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum SourceKind {
     Url,
     Id(Digest),
     Folder,
@@ -36,7 +37,7 @@ pub enum Kind {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Found {
+pub enum FoundSource {
     /// A source that was sealed before, or a preview.
     Known { source: Digest },
     Sealed {
@@ -48,7 +49,7 @@ pub enum Found {
     },
 }
 
-impl Found {
+impl FoundSource {
     pub fn id(&self) -> Digest {
         match self {
             Self::Known { source } => *source,
@@ -57,19 +58,19 @@ impl Found {
     }
 }
 
-impl Kind {
-    pub fn of(source: &Path) -> Result<Self, Stop> {
+impl SourceKind {
+    pub fn of(source: &Path) -> Result<Self> {
         let text = source.to_string_lossy();
         Ok(match (source.metadata(), text.parse()) {
             (Err(_), Ok(id)) => Self::Id(id),
             (Err(_), _) if text.contains(':') => Self::Url,
-            (Err(error), _) => return Err(Stop::at(source)(error)),
+            (Err(error), _) => return Err(CommandError::at(source, error)),
             (Ok(it), _) if it.is_dir() => Self::Folder,
             (Ok(it), _)
                 if it.is_file()
                     && File::open(source)
                         .and_then(|it| archive::is_archive(&it))
-                        .map_err(Stop::at(source))? =>
+                        .at_path(source)? =>
             {
                 Self::Archive
             }
@@ -78,62 +79,36 @@ impl Kind {
     }
 }
 
-pub async fn run(command: SourceCommand, output: Output) -> Result<Status, Stop> {
-    let found = match command {
-        SourceCommand::Preflight { source, subdir, options } => {
-            return preflight::preflight(&source, subdir.and_then(|it| it.0), options, output)
-                .await;
-        }
-        SourceCommand::Allowance { project } => {
-            return allowance(GetAllowance { project }, output).await;
-        }
-        SourceCommand::Seal { source, options } => find(&source, options, None, output).await?,
-        SourceCommand::Data { source, commit, trees, notices, folder, variable, path, project } => {
-            let data = Data { trees, notices: Some(notices), folder, variable, path };
-            stillmade_source::data::validate(&data).map_err(|it| Error::from(it.within("data")))?;
-            find(
-                &source,
-                SourceOptions { commit, project, ..SourceOptions::default() },
-                Some(data),
-                output,
-            )
-            .await?
-        }
-    };
-    output.document(&found);
-    output.text(&format!("{}\n", found.id()));
-    Ok(Status::Success)
-}
-
 pub async fn find(
     source: &Path,
     options: SourceOptions,
     data: Option<Data>,
     output: Output,
-) -> Result<Found, Stop> {
+) -> Result<FoundSource> {
     let read = |path: &Path| {
-        json::parse(read_text(path, MAX_REQUEST_BYTES as u64)?.as_bytes()).map_err(Stop::at(path))
+        json::parse(read_text(path, MAX_REQUEST_BYTES as u64)?.as_bytes()).at_path(path)
     };
     let (edits, project) =
         (options.edits.as_deref().map(read).transpose()?, options.project.clone());
     let mut worker = worker::connect().await?;
     if let Some(project) = &project {
-        project::ensure(&mut worker, project, &project::own_actor()).await?;
+        project::ensure(&mut worker, project, &project::default_actor()).await?;
     }
-    let mut found = match (Kind::of(source)?, &options.backed_by) {
-        (Kind::Archive, backing) if data.is_none() => {
+    let mut found = match (SourceKind::of(source)?, &options.backed_by) {
+        (SourceKind::Archive, backing) if data.is_none() => {
             let archive = worker::upload(&mut worker, source).await?;
             let preview = worker.call(&SealPreview { archive }).await?.preview;
             let Some(backing) = backing else {
                 if options.commit.is_some() {
-                    return Err(Stop::at(source)(
+                    return Err(CommandError::at(
+                        source,
                         "an archive has no commits; name its repository with --backed-by",
                     ));
                 }
                 output.note(
                     "An archive is only a preview; --backed-by names the repository to build",
                 );
-                return Ok(Found::Known { source: preview });
+                return Ok(FoundSource::Known { source: preview });
             };
             let found = seal(&mut worker, backing, &options, None, output).await?;
             let comparison = worker
@@ -142,14 +117,17 @@ pub async fn find(
             expect_backed(comparison, output).map(|()| found)?
         }
         (_, Some(_)) => {
-            return Err(Stop::at(source)("--backed-by is for an archive, and this is none"));
+            return Err(CommandError::at(
+                source,
+                "--backed-by is for an archive, and this is none",
+            ));
         }
         (_, None) => seal(&mut worker, source, &options, data, output).await?,
     };
     if let Some(edits) = edits {
         let sealed = worker.call(&EditSource { source: found.id(), project, edits }).await?;
         output.note(format!("Edited it into source {}", sealed.source));
-        found = Found::Sealed { sealed: sealed.into(), reference: None, receipt: None };
+        found = FoundSource::Sealed { sealed: sealed.into(), reference: None, receipt: None };
     }
     Ok(found)
 }
@@ -160,24 +138,34 @@ async fn seal(
     options: &SourceOptions,
     data: Option<Data>,
     output: Output,
-) -> Result<Found, Stop> {
+) -> Result<FoundSource> {
     let SourceOptions { mut commit, submodule_bundles, without_submodules, project, .. } =
         options.clone();
-    let kind = Kind::of(source)?;
-    if kind != Kind::Bundle && !submodule_bundles.is_empty() {
-        return Err(Stop::at(source)("--submodule-bundle is for a bundle, and this is none"));
+    let kind = SourceKind::of(source)?;
+    if kind != SourceKind::Bundle && !submodule_bundles.is_empty() {
+        return Err(CommandError::at(
+            source,
+            "--submodule-bundle is for a bundle, and this is none",
+        ));
     }
     let (sealed, reference, receipt) = match kind {
-        Kind::Id(source) if commit.is_none() && without_submodules.is_empty() && data.is_none() => {
-            return Ok(Found::Known { source });
+        SourceKind::Id(source)
+            if commit.is_none() && without_submodules.is_empty() && data.is_none() =>
+        {
+            return Ok(FoundSource::Known { source });
         }
-        Kind::Id(_) => {
-            return Err(Stop::refused("a sealed source's commit and files are chosen already"));
+        SourceKind::Id(_) => {
+            return Err(CommandError::refused(
+                "a sealed source's commit and files are chosen already",
+            ));
         }
-        Kind::Archive => {
-            return Err(Stop::at(source)("it is an archive; name a Git URL, folder or bundle"));
+        SourceKind::Archive => {
+            return Err(CommandError::at(
+                source,
+                "it is an archive; name a Git URL, folder or bundle",
+            ));
         }
-        Kind::Url => {
+        SourceKind::Url => {
             let (url, without_submodules) =
                 (source.to_string_lossy().into(), Some(without_submodules));
             let fetch = Fetch {
@@ -195,7 +183,7 @@ async fn seal(
             let result = job::perform(
                 request,
                 &JobOptions { timeout, ..JobOptions::default() },
-                Style::Narrated,
+                LogStyle::Narrated,
                 output,
             )
             .await?
@@ -205,16 +193,15 @@ async fn seal(
                 .conclusion
                 .findings
                 .fetched
-                .ok_or_else(|| lost(std::io::Error::other("it named no source")))?;
+                .ok_or_else(|| broker_lost(std::io::Error::other("it named no source")))?;
             (fetched.sealed, fetched.reference, Some(result.receipt))
         }
-        Kind::Folder | Kind::Bundle => {
+        SourceKind::Folder | SourceKind::Bundle => {
             output.note(format!("==> verify {}", source.display()));
             // The broker never reads a caller's paths, so a folder is sent as a bundle of one
             // commit.
-            let bundle = if kind == Kind::Folder {
-                let mut file =
-                    tempfile::NamedTempFile::new().map_err(Stop::at(&std::env::temp_dir()))?;
+            let bundle = if kind == SourceKind::Folder {
+                let mut file = tempfile::NamedTempFile::new().at_path(&std::env::temp_dir())?;
                 let choice = Choice {
                     url: None,
                     without_submodules: &without_submodules,
@@ -257,13 +244,13 @@ async fn seal(
         sealed.commit
     ));
     sealed.missing.iter().for_each(|it| output.note(format!("It lacks {it}")));
-    Ok(Found::Sealed { sealed: sealed.into(), reference, receipt })
+    Ok(FoundSource::Sealed { sealed: sealed.into(), reference, receipt })
 }
 
 fn expect_backed(
     Comparison { backed, changed, added, omitted, rewritten }: Comparison,
     output: Output,
-) -> Result<(), Stop> {
+) -> Result<()> {
     const SHOWN: usize = 10;
     if backed {
         let (omitted, rewritten) = (omitted.len(), rewritten.len());
@@ -278,16 +265,4 @@ fn expect_backed(
     );
     let path = changed.first().or(added.first()).map(ToString::to_string);
     Err(Error::SourceRefused { cause: "not-backed".into(), path, reason }.into())
-}
-
-async fn allowance(request: GetAllowance, output: Output) -> Result<Status, Stop> {
-    let reply @ Allowance { limit, measured, reserved } =
-        worker::connect().await?.call(&request).await?;
-    output.document(&reply);
-    let rows = [("measured", measured), ("reserved", reserved), ("limit", limit)];
-    output.table(
-        ["LAST 24 HOURS", "REQUESTS", "BYTES"],
-        rows.into_iter().map(|(name, it)| [name.into(), it.requests.to_string(), size(it.bytes)]),
-    );
-    Ok(Status::Success)
 }

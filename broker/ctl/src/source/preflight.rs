@@ -8,11 +8,11 @@ use stillmade_protocol::{
     worker::{Cited, Clue, Preflight, PreflightReport},
 };
 
+use super::find::{SourceKind, find};
 use crate::{
     arguments::SourceOptions,
+    error::{ExitStatus, Result},
     output::Output,
-    source::{self, Kind},
-    stop::{Status, Stop},
     worker,
 };
 
@@ -21,7 +21,7 @@ pub async fn preflight(
     subdir: Option<RelativePath>,
     options: SourceOptions,
     output: Output,
-) -> Result<Status, Stop> {
+) -> Result<ExitStatus> {
     // Preflight reads only the root build files, so submodules are left out if they would have to
     // be fetched or are missing.
     let shallow = SourceOptions {
@@ -29,18 +29,16 @@ pub async fn preflight(
         ..options.clone()
     };
     let project = options.project.clone();
-    let first = if Kind::of(source)? == Kind::Url { shallow.clone() } else { options };
-    let found = match source::find(source, first, None, output).await {
-        Err(stop) if stop.has_cause("submodule") => {
-            source::find(source, shallow, None, output).await?
-        }
+    let first = if SourceKind::of(source)? == SourceKind::Url { shallow.clone() } else { options };
+    let found = match find(source, first, None, output).await {
+        Err(error) if error.has_cause("submodule") => find(source, shallow, None, output).await?,
         found => found?,
     };
     let report =
         worker::connect().await?.call(&Preflight { source: found.id(), project, subdir }).await?;
     output.document(&report);
     output.text(&describe(&report));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn describe(report: &PreflightReport) -> String {

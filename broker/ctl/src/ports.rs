@@ -1,0 +1,52 @@
+//! Turns the inputs on the command line into values for an operation's ports.
+
+use std::path::Path;
+
+use serde_json::Value;
+use stillmade_package::{MAX_VALUES_BYTES, PortType, Ports};
+use stillmade_protocol::{
+    Label, json,
+    worker::{Error, Object},
+};
+
+use crate::{arguments::Inputs, error::Result, input::read_text, media, worker::Worker};
+
+/// Converts `--input` and `--input-file` to port values, importing each media file as an asset of
+/// the project. `field` names the inputs' place in the request, for error messages.
+pub async fn read_inputs(
+    worker: &mut Worker,
+    project: Option<&Label>,
+    ports: &Ports,
+    Inputs { inputs: mut texts, input_files }: Inputs,
+    field: &str,
+) -> Result<Object> {
+    for (port, file) in input_files {
+        let file = Path::new(&file);
+        let text = match ports.get(&port).map(|port| port.kind) {
+            Ok(kind) if kind.is_media() => {
+                media::import(worker, project, kind, file).await?.value().to_string()
+            }
+            _ => read_text(file, MAX_VALUES_BYTES)?,
+        };
+        texts.push((port, text));
+    }
+    Ok(values(ports, texts).map_err(|error| Error::from(error.within(field)))?)
+}
+
+/// Parses each value by its port's type, so that `007` and `true` stay text on a text port.
+fn values(ports: &Ports, texts: Vec<(String, String)>) -> Result<Object, json::Error> {
+    let mut values = Object::new();
+    for (name, text) in texts {
+        let value = match ports.get(&name)?.kind {
+            PortType::Text => Value::String(text),
+            kind => json::parse(text.as_bytes()).map_err(|error| {
+                let hint = if kind.is_media() { "; for a file, use --input-file" } else { "" };
+                json::Error::new(&name, format!("expected {kind}, written as JSON ({error}){hint}"))
+            })?,
+        };
+        if values.insert(name.clone(), value).is_some() {
+            return Err(json::Error::new(name, "it is given twice"));
+        }
+    }
+    Ok(values)
+}
