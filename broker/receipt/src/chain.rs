@@ -4,9 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use stillmade_dsse::{Error, PublicKey};
 use stillmade_protocol::{Digest, worker::Receipt};
 
-use crate::{Error, Link, PublicKey, Verified, read_unverified, verify};
+use crate::{
+    envelope::{Verified, read_unverified, verify},
+    statement::Link,
+};
 
 pub struct Audit {
     trusted: Vec<PublicKey>,

@@ -3,7 +3,10 @@
 use stillmade_dsse::{Error, PublicKey, SigningKey, open, open_unverified, seal};
 use stillmade_protocol::{Digest, json, worker::Receipt};
 
-use crate::{Statement, statement::PREDICATE_TYPE};
+use crate::{
+    canonical::canonical,
+    statement::{PREDICATE_TYPE, Statement},
+};
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
@@ -15,7 +18,7 @@ pub struct Verified {
 
 /// Returns the signed receipt and the statement's digest.
 pub fn sign(key: &SigningKey, statement: &Statement) -> (Receipt, Digest) {
-    let payload = crate::canonical(statement);
+    let payload = canonical(statement);
     (seal(key, PAYLOAD_TYPE, &payload), Digest::of(payload))
 }
 

@@ -10,7 +10,10 @@ use stillmade_protocol::{
     worker::{Asset, Conclusion, Fetch, Findings, Log, Outcome, OutputFile, Usage},
 };
 
-use crate::{Dependency, Source};
+use crate::{
+    canonical::digest,
+    source::{Dependency, Source},
+};
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 pub(crate) const PREDICATE_TYPE: &str = "urn:stillmade:worker:receipt:1";
@@ -221,7 +224,7 @@ impl Bindings {
 impl Predicate {
     pub fn attests(&self, end: &Conclusion) -> bool {
         let state = end.revision.as_ref().map(|it| (it.revision, it.saved.state));
-        (self.outcome, self.outputs) == (end.outcome, crate::digest(&end.outputs))
+        (self.outcome, self.outputs) == (end.outcome, digest(&end.outputs))
             && (&self.files, &self.assets) == (&end.files, &end.assets)
             && self.findings == end.findings
             && self.revision_after.zip(self.state_after) == state
@@ -256,7 +259,7 @@ impl Statement {
             exit_code: failure.and_then(|it| it.exit_code),
             limits,
             usage: end.usage,
-            outputs: crate::digest(&end.outputs),
+            outputs: digest(&end.outputs),
             files: end.files.clone(),
             stdout: text(&end.stdout),
             stderr: text(&end.stderr),

@@ -81,12 +81,12 @@ fn list(
     choice: Choice,
 ) -> Result<Listing, Error> {
     loop {
-        let mut lacking = match walk::list(repositories, root, choice) {
-            Err(Error::Submodules(lacking)) => lacking,
+        let mut missing = match walk::list(repositories, root, choice) {
+            Err(Error::Submodules(missing)) => missing,
             other => return other,
         };
         let git_folder = repositories[0].git_folder.clone();
-        lacking.retain(|it| {
+        missing.retain(|it| {
             let places = it.store.iter().map(|store| git_folder.join(store));
             let places = places.chain([folder.join(&it.submodule.path)]);
             let has_it = |repository: &Repository| {
@@ -95,8 +95,8 @@ fn list(
             let found = places.filter_map(|place| Repository::open(&place).ok()).find(has_it);
             found.map(|repository| repositories.push(repository)).is_none()
         });
-        if !lacking.is_empty() {
-            return Err(Error::Submodules(lacking));
+        if !missing.is_empty() {
+            return Err(Error::Submodules(missing));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use stillmade_protocol::{RelativePath, tree::Entry, worker::Comparison};
 
-use crate::{Error, Files};
+use crate::{error::Error, files::Files};
 
 const MAX_LISTED: usize = 1000;
 /// Export rules rewrite only text, so a larger file that differs has been changed.

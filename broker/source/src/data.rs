@@ -5,8 +5,8 @@ use gix_object::tree::EntryKind;
 use stillmade_protocol::{RelativePath, json, worker::Data};
 
 use crate::{
-    error::{Error, Text},
-    walk::Node,
+    error::{Error, UntrustedText},
+    node::Node,
 };
 
 const MAX_PATHS: usize = 64;
@@ -153,5 +153,5 @@ pub fn is_sensitive(path: &RelativePath) -> bool {
 }
 
 fn refuse(path: &RelativePath, fault: &'static str) -> Error {
-    Error::NotData { path: Text::new(path.as_str()), fault }
+    Error::NotData { path: UntrustedText::new(path.as_str()), fault }
 }

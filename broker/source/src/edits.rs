@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 use memchr::memmem;
 use stillmade_protocol::{RelativePath, json, tree::Kind, worker::Edit};
 
-use crate::{Error, Files, error::Text};
+use crate::{
+    error::{Error, UntrustedText},
+    files::Files,
+};
 
 const MAX_EDITS: usize = 256;
 const MAX_TEXT_BYTES: usize = 64 << 10;
@@ -31,8 +34,11 @@ pub fn by_file(edits: &[Edit]) -> Result<BTreeMap<&RelativePath, Vec<&Edit>>, js
 
 /// Returns the file's new content.
 pub fn apply(files: &Files, path: &RelativePath, edits: &[&Edit]) -> Result<Vec<u8>, Error> {
-    let refuse =
-        |cause, fault: String| Error::BadEdit { path: Text::new(path.as_str()), cause, fault };
+    let refuse = |cause, fault: String| Error::BadEdit {
+        path: UntrustedText::new(path.as_str()),
+        cause,
+        fault,
+    };
     let entry = files.inventory.find(path.as_str()).filter(|it| it.kind == Kind::File);
     let entry = entry
         .ok_or_else(|| refuse("edit-unmatched", "the source has no such regular file".into()))?;
@@ -47,7 +53,7 @@ pub fn apply(files: &Files, path: &RelativePath, edits: &[&Edit]) -> Result<Vec<
 
     let mut places = Vec::new();
     for Edit { find, replace, .. } in edits {
-        let shown = Text::new(find);
+        let shown = UntrustedText::new(find);
         let Some(start) = memmem::find(&original, find.as_bytes()) else {
             let other_ends = if find.contains('\r') {
                 find.replace('\r', "")

@@ -3,9 +3,10 @@
 use std::{fmt, io};
 
 use gix_hash::ObjectId;
-use stillmade_protocol::{tree, worker};
-
-use crate::submodules::Lacking;
+use stillmade_protocol::{
+    RelativePath, tree,
+    worker::{self, Submodule},
+};
 
 const REMAKE: &str = "make it with `git bundle create FILE HEAD`";
 
@@ -14,20 +15,20 @@ pub enum Error {
     #[error("the file is not a Git bundle: {0}; {REMAKE}")]
     NotABundle(&'static str),
     #[error("the bundle needs {0}, which is not supported; {REMAKE}")]
-    UnsupportedBundle(Text),
-    #[error("the bundle is damaged: {damage}{}; copy it again, or {REMAKE}", lost(.path))]
-    CorruptBundle { damage: Damage, path: Option<Text> },
+    UnsupportedBundle(UntrustedText),
+    #[error("the bundle is damaged: {damage}{}; copy it again, or {REMAKE}", describe_lost_path(.path))]
+    CorruptBundle { damage: Damage, path: Option<UntrustedText> },
     #[error(
         "the bundle lacks {0}, and was made from a range or with a filter; {REMAKE}, \
          with no range and no --filter"
     )]
     IncompleteBundle(Object),
     #[error("{0} is not a Git repository; name the top of one, or a bundle")]
-    NotARepository(Text),
+    NotARepository(UntrustedText),
     #[error("the folder is inside the repository {top}; name that, and use --subdir {subdir}")]
-    Subfolder { top: Text, subdir: Text },
+    Subfolder { top: UntrustedText, subdir: UntrustedText },
     #[error("cannot read the repository: {0}; check its permissions, and run `git fsck`")]
-    UnreadableRepository(Text),
+    UnreadableRepository(UntrustedText),
     #[error("the repository's refs are in a reftable, which is not supported; give a commit ID")]
     Reftable,
     #[error("the source has no commits; commit the files first")]
@@ -35,9 +36,9 @@ pub enum Error {
     #[error("the source has no HEAD; name a commit, or one of {0}")]
     RevisionNeeded(Names),
     #[error("the source has no commit, branch or tag {revision}; its refs are {refs}")]
-    UnknownRevision { revision: Text, refs: Names },
+    UnknownRevision { revision: UntrustedText, refs: Names },
     #[error("{revision} is ambiguous; name one of {candidates}")]
-    AmbiguousRevision { revision: Text, candidates: Names },
+    AmbiguousRevision { revision: UntrustedText, candidates: Names },
     #[error("the revision leads to a {0}; name a commit")]
     NotACommit(gix_object::Kind),
     #[error("the repository lacks {0}; fetch it, or clone again without --filter")]
@@ -45,24 +46,24 @@ pub enum Error {
     #[error("no content matches the hash of {0}: it was altered or left out; get a fresh copy")]
     HashMismatch(Object),
     #[error("{object} is corrupt: {fault}; run `git fsck`, or get a fresh copy")]
-    CorruptObject { object: Object, fault: Text },
+    CorruptObject { object: Object, fault: UntrustedText },
     #[error("the path {path} {fault}; rename or remove it")]
-    BadPath { path: Text, fault: &'static str },
+    BadPath { path: UntrustedText, fault: &'static str },
     #[error("the link {path} to {target} {fault}; make it relative, and point it inside the tree")]
-    BadLink { path: Text, target: Text, fault: &'static str },
+    BadLink { path: UntrustedText, target: UntrustedText, fault: &'static str },
     #[error(
         "the source lacks the submodule {}{}; run `git submodule update --init --recursive`, \
          give its bundle, or leave it out with --without-submodule",
         .0[0],
         if .0.len() > 1 { format!(", and {} more", .0.len() - 1) } else { String::new() },
     )]
-    Submodules(Vec<Lacking>),
+    Submodules(Vec<MissingSubmodule>),
     #[error("{path} cannot be a data dependency: it {fault}")]
-    NotData { path: Text, fault: &'static str },
+    NotData { path: UntrustedText, fault: &'static str },
     #[error("cannot edit {path}: {fault}")]
-    BadEdit { path: Text, cause: &'static str, fault: String },
+    BadEdit { path: UntrustedText, cause: &'static str, fault: String },
     #[error("the file is not a sound tar, tar.gz or ZIP archive: {0}")]
-    BadArchive(Text),
+    BadArchive(UntrustedText),
     #[error(
         "an archive is only a preview, since export rules can leave files out; name the repository that backs it"
     )]
@@ -112,7 +113,7 @@ impl Error {
             | Self::BadLink { path, .. }
             | Self::NotData { path, .. }
             | Self::BadEdit { path, .. } => path,
-            Self::Submodules(lacking) => return Some(lacking[0].submodule.path.as_str()),
+            Self::Submodules(missing) => return Some(missing[0].submodule.path.as_str()),
             Self::CorruptBundle { path, .. } => path.as_ref()?,
             Self::IncompleteBundle(object)
             | Self::MissingObject(object)
@@ -150,11 +151,12 @@ impl From<tree::Error> for Error {
     fn from(error: tree::Error) -> Self {
         match error {
             tree::Error::Order(path) => {
-                Self::BadPath { path: Text::new(path.as_str()), fault: "is given twice" }
+                Self::BadPath { path: UntrustedText::new(path.as_str()), fault: "is given twice" }
             }
-            tree::Error::FileAndFolder(path) => {
-                Self::BadPath { path: Text::new(path), fault: "is both a file and a folder" }
-            }
+            tree::Error::FileAndFolder(path) => Self::BadPath {
+                path: UntrustedText::new(path),
+                fault: "is both a file and a folder",
+            },
             tree::Error::EntryTooLarge { limit, .. } => {
                 Self::TooLarge { limit, unit: "bytes in one file" }
             }
@@ -166,9 +168,9 @@ impl From<tree::Error> for Error {
 
 /// Untrusted text, which is shown quoted, escaped and cut.
 #[derive(Clone, Debug)]
-pub struct Text(String);
+pub struct UntrustedText(String);
 
-impl Text {
+impl UntrustedText {
     const KEPT_BYTES: usize = 4096;
     const SHOWN_BYTES: usize = 300;
 
@@ -178,7 +180,7 @@ impl Text {
     }
 }
 
-impl fmt::Display for Text {
+impl fmt::Display for UntrustedText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (shown, rest) = self.0.split_at(self.0.floor_char_boundary(Self::SHOWN_BYTES));
         write!(f, "{shown:?}{}", if rest.is_empty() { "" } else { "…" })
@@ -187,7 +189,7 @@ impl fmt::Display for Text {
 
 /// The first few names of a list, to show in a message.
 #[derive(Debug)]
-pub struct Names(Vec<Text>);
+pub struct Names(Vec<UntrustedText>);
 
 impl Names {
     const SHOWN: usize = 20;
@@ -199,13 +201,13 @@ impl Names {
 
 impl<T: AsRef<[u8]>> FromIterator<T> for Names {
     fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Self {
-        Self(names.into_iter().take(Self::SHOWN + 1).map(Text::new).collect())
+        Self(names.into_iter().take(Self::SHOWN + 1).map(UntrustedText::new).collect())
     }
 }
 
 impl fmt::Display for Names {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown: Vec<_> = self.0.iter().take(Self::SHOWN).map(Text::to_string).collect();
+        let shown: Vec<_> = self.0.iter().take(Self::SHOWN).map(UntrustedText::to_string).collect();
         write!(f, "[{}{}]", shown.join(", "), if self.0.len() > Self::SHOWN { ", …" } else { "" })
     }
 }
@@ -214,16 +216,16 @@ impl fmt::Display for Names {
 #[derive(Clone, Debug)]
 pub struct Object {
     pub(crate) id: ObjectId,
-    pub(crate) path: Option<Text>,
+    pub(crate) path: Option<UntrustedText>,
 }
 
 impl Object {
     pub(crate) fn new(id: ObjectId, path: &str) -> Self {
-        Self { id, path: (!path.is_empty()).then(|| Text::new(path)) }
+        Self { id, path: (!path.is_empty()).then(|| UntrustedText::new(path)) }
     }
 
     pub(crate) fn corrupt(&self, fault: impl AsRef<[u8]>) -> Error {
-        Error::CorruptObject { object: self.clone(), fault: Text::new(fault) }
+        Error::CorruptObject { object: self.clone(), fault: UntrustedText::new(fault) }
     }
 
     pub(crate) fn check_size(&self, size: u64, limit: u64) -> Result<(), Error> {
@@ -243,6 +245,23 @@ impl fmt::Display for Object {
     }
 }
 
+/// A submodule whose commit is in none of the given bundles or repositories.
+#[derive(Debug)]
+pub struct MissingSubmodule {
+    pub submodule: Submodule,
+    /// Where Git would keep the submodule's objects, relative to the top repository's `.git`
+    /// folder.
+    pub(crate) store: Option<RelativePath>,
+}
+
+impl fmt::Display for MissingSubmodule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Submodule { path, url, commit } = &self.submodule;
+        write!(f, "{} at commit {commit}", UntrustedText::new(path.as_str()))?;
+        url.iter().try_for_each(|url| write!(f, " of {}", UntrustedText::new(url)))
+    }
+}
+
 /// What is wrong in a bundle's pack, and where in the file.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("{fault} at byte {offset}")]
@@ -257,6 +276,6 @@ impl From<Damage> for Error {
     }
 }
 
-fn lost(path: &Option<Text>) -> String {
+fn describe_lost_path(path: &Option<UntrustedText>) -> String {
     path.as_ref().map_or(String::new(), |path| format!(", and nothing matches the hash of {path}"))
 }

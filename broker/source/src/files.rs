@@ -8,7 +8,7 @@ use stillmade_protocol::{
     worker,
 };
 
-use crate::Error;
+use crate::error::Error;
 
 pub struct Files {
     pub inventory: Inventory,

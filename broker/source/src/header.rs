@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::BufRead};
 use gix_hash::{Kind, ObjectId};
 
 use crate::{
-    error::{Error, Text},
+    error::{Error, UntrustedText},
     limits::{self, MAX_HEADER_BYTES},
 };
 
@@ -44,7 +44,7 @@ impl Header {
                     header.is_partial = true;
                 }
                 [b'@', capability @ ..] => {
-                    return Err(Error::UnsupportedBundle(Text::new(capability)));
+                    return Err(Error::UnsupportedBundle(UntrustedText::new(capability)));
                 }
                 line => {
                     let reference = parse_ref(line, header.hash);

@@ -16,6 +16,7 @@ mod files;
 mod header;
 pub mod limits;
 mod links;
+mod node;
 mod objects;
 mod pack;
 pub mod preflight;
@@ -33,13 +34,6 @@ pub use error::Error;
 pub use files::Files;
 pub use links::Links;
 pub use scratch::Scratch;
-pub use seal::{Container, Sealed, lacking_blobs, seal};
+pub use seal::{Commit, Container, Sealed, lacking_blobs, seal};
 pub use url::Url;
 pub use walk::Choice;
-
-/// A verified commit. Both IDs are full, in lowercase hexadecimal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Commit {
-    pub id: String,
-    pub tree: String,
-}

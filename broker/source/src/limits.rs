@@ -1,7 +1,7 @@
 //! Limits on the bundles, packs and archives that carry a source. The limits on the resulting tree
 //! are in [`stillmade_protocol::tree`].
 
-use crate::Error;
+use crate::error::Error;
 
 /// The largest size of an archive, or of all of a source's bundles and packs together.
 pub const MAX_BUNDLE_BYTES: u64 = 4 << 30;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use stillmade_protocol::{RelativePath, tree::Kind};
 
 use crate::{
-    Files,
-    error::{Error, Text},
+    error::{Error, UntrustedText},
+    files::Files,
     limits::{Budget, MAX_LINK_DEPTH, MAX_LINK_WORK_BYTES},
 };
 
@@ -14,9 +14,9 @@ use crate::{
 type Targets<'a> = BTreeMap<&'a [u8], Vec<u8>>;
 
 /// Why a link leads to no place in the tree.
-enum Stop {
+enum Unresolved {
     /// The links form a loop. A loop leads nowhere, so it cannot lead outside the tree.
-    Circle,
+    Loop,
     /// The link leaves the tree, or enters `.git`.
     Outside,
     Refused(&'static str),
@@ -42,8 +42,8 @@ impl<'a> Links<'a> {
         let mut place = Vec::from(path.as_str());
         match follow(&self.targets, &mut place, &mut Vec::new(), &mut self.work) {
             Ok(()) => Ok(String::from_utf8(place).ok()),
-            Err(Stop::Circle | Stop::Outside | Stop::Refused(_)) => Ok(None),
-            Err(Stop::OverBudget(error)) => Err(error),
+            Err(Unresolved::Loop | Unresolved::Outside | Unresolved::Refused(_)) => Ok(None),
+            Err(Unresolved::OverBudget(error)) => Err(error),
         }
     }
 }
@@ -58,17 +58,17 @@ pub fn find_outside<'a>(targets: &'a Targets) -> Result<BTreeMap<&'a [u8], &'a [
     let (mut outside, mut work) = (BTreeMap::new(), budget());
     for (&path, target) in targets {
         match follow(targets, &mut path.to_vec(), &mut Vec::new(), &mut work) {
-            Ok(()) | Err(Stop::Circle) => {}
-            Err(Stop::Outside) => drop(outside.insert(path, &target[..])),
-            Err(Stop::OverBudget(error)) => return Err(error),
-            Err(Stop::Refused(fault)) => return Err(bad_link(path, target, fault)),
+            Ok(()) | Err(Unresolved::Loop) => {}
+            Err(Unresolved::Outside) => drop(outside.insert(path, &target[..])),
+            Err(Unresolved::OverBudget(error)) => return Err(error),
+            Err(Unresolved::Refused(fault)) => return Err(bad_link(path, target, fault)),
         }
     }
     Ok(outside)
 }
 
 pub fn bad_link(path: &[u8], target: &[u8], fault: &'static str) -> Error {
-    Error::BadLink { path: Text::new(path), target: Text::new(target), fault }
+    Error::BadLink { path: UntrustedText::new(path), target: UntrustedText::new(target), fault }
 }
 
 /// If `place` is a link, replaces `place` with the path that the link leads to. `open` holds the
@@ -79,27 +79,27 @@ fn follow<'a>(
     place: &mut Vec<u8>,
     open: &mut Vec<&'a [u8]>,
     work: &mut Budget,
-) -> Result<(), Stop> {
-    work.spend(place.len() as u64).map_err(Stop::OverBudget)?;
+) -> Result<(), Unresolved> {
+    work.spend(place.len() as u64).map_err(Unresolved::OverBudget)?;
     let Some((&link, target)) = targets.get_key_value(&place[..]) else { return Ok(()) };
-    work.spend(target.len() as u64).map_err(Stop::OverBudget)?;
+    work.spend(target.len() as u64).map_err(Unresolved::OverBudget)?;
     if open.contains(&link) {
-        return Err(Stop::Circle);
+        return Err(Unresolved::Loop);
     } else if open.len() == MAX_LINK_DEPTH {
-        return Err(Stop::Refused("passes through too many links"));
+        return Err(Unresolved::Refused("passes through too many links"));
     } else if target.is_empty() || target.contains(&0) {
-        return Err(Stop::Refused("has no valid target"));
+        return Err(Unresolved::Refused("has no valid target"));
     } else if target.starts_with(b"/") {
-        return Err(Stop::Outside);
+        return Err(Unresolved::Outside);
     }
     open.push(link);
     go_up(place);
     for name in target.split(|byte| *byte == b'/') {
         match name {
             b"" | b"." => {}
-            b".." if place.is_empty() => return Err(Stop::Outside),
+            b".." if place.is_empty() => return Err(Unresolved::Outside),
             b".." => go_up(place),
-            _ if name.eq_ignore_ascii_case(b".git") => return Err(Stop::Outside),
+            _ if name.eq_ignore_ascii_case(b".git") => return Err(Unresolved::Outside),
             _ => {
                 place.extend((!place.is_empty()).then_some(b'/'));
                 place.extend(name);

@@ -56,14 +56,14 @@ impl<T: Objects> Objects for Vec<T> {
     }
 
     fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
-        let holder = holder(self, object.id);
-        self[holder].read(object, limit)
+        let index = find_store(self, object.id);
+        self[index].read(object, limit)
     }
 }
 
 /// Returns the index of the store that has the object. If none has it, returns 0, so that the first
 /// store reports why the object is missing.
-pub fn holder(all: &[impl Objects], id: ObjectId) -> usize {
+pub fn find_store(all: &[impl Objects], id: ObjectId) -> usize {
     all.iter().position(|objects| all.len() == 1 || objects.has(id)).unwrap_or(0)
 }
 

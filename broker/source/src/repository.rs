@@ -18,7 +18,7 @@ use gix_ref::{FullName, Target};
 use stillmade_protocol::RelativePath;
 
 use crate::{
-    error::{Error, Names, Object, Text},
+    error::{Error, Names, Object, UntrustedText},
     limits::MAX_OBJECT_BYTES,
     objects::Objects,
     revision,
@@ -47,7 +47,9 @@ impl Repository {
         // forever.
         for name in ["config", "packed-refs", "objects/info/alternates"] {
             if fs::metadata(shared.join(name)).is_ok_and(|file| !file.is_file()) {
-                return Err(Error::UnreadableRepository(Text::new(format!("{name} is no file"))));
+                return Err(Error::UnreadableRepository(UntrustedText::new(format!(
+                    "{name} is no file"
+                ))));
             }
         }
         let hash = hash_kind(&shared.join("config"))?;
@@ -103,7 +105,7 @@ impl Objects for Repository {
                 Some(Target::Symbolic(next)) => name = next,
             }
         }
-        Err(Error::UnreadableRepository(Text::new(format!("the ref {name} is broken"))))
+        Err(Error::UnreadableRepository(UntrustedText::new(format!("the ref {name} is broken"))))
     }
 
     fn reference_names(&self) -> Names {
@@ -148,7 +150,7 @@ impl Objects for Repository {
 
 /// The folder that holds HEAD.
 fn git_folder(folder: &Path) -> Result<PathBuf, Error> {
-    let text = |path: &Path| Text::new(path.as_os_str().as_bytes());
+    let text = |path: &Path| UntrustedText::new(path.as_os_str().as_bytes());
     let top = folder.canonicalize().map_err(|error| match error.kind() {
         ErrorKind::NotFound => Error::NotARepository(text(folder)),
         _ => unreadable(error),
@@ -191,7 +193,7 @@ fn hash_kind(config: &Path) -> Result<gix_hash::Kind, Error> {
 }
 
 fn unreadable(error: impl std::error::Error + 'static) -> Error {
-    Error::UnreadableRepository(Text::new(describe(&error)))
+    Error::UnreadableRepository(UntrustedText::new(describe(&error)))
 }
 
 fn describe(error: &(dyn std::error::Error + 'static)) -> String {

@@ -4,7 +4,7 @@ use gix_hash::{ObjectId, Prefix};
 use gix_object::{CommitRefIter, Kind, TagRefIter};
 
 use crate::{
-    error::{Error, Object, Text},
+    error::{Error, Object, UntrustedText},
     limits::{MAX_PARSED_BYTES, MAX_TAG_DEPTH},
     objects::Objects,
 };
@@ -14,12 +14,15 @@ pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, 
     let mut id = match &candidates(objects, revision)?[..] {
         [] => {
             let refs = objects.reference_names();
-            return Err(Error::UnknownRevision { revision: Text::new(revision), refs });
+            return Err(Error::UnknownRevision { revision: UntrustedText::new(revision), refs });
         }
         [(_, id), rest @ ..] if rest.iter().all(|(_, other)| other == id) => *id,
         all => {
             let candidates = all.iter().map(|(name, _)| name).collect();
-            return Err(Error::AmbiguousRevision { revision: Text::new(revision), candidates });
+            return Err(Error::AmbiguousRevision {
+                revision: UntrustedText::new(revision),
+                candidates,
+            });
         }
     };
     for _ in 0..=MAX_TAG_DEPTH {

@@ -17,14 +17,17 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    Commit, Scratch, data,
+    data,
     error::{Damage, Error, Names, Object},
     header::Header,
     limits::{self, Budget, MAX_BUNDLE_BYTES, MAX_OBJECTS, MAX_SUBMODULES, MAX_WORK_BYTES},
-    objects::{Objects, check_kind, holder},
-    pack::{Found, Pack},
-    revision, submodules,
-    walk::{self, Choice, Listing, Node},
+    node::Node,
+    objects::{Objects, check_kind, find_store},
+    pack::{IndexedObject, Pack},
+    revision,
+    scratch::Scratch,
+    submodules,
+    walk::{self, Choice, Listing},
 };
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
@@ -37,6 +40,13 @@ const MAX_LISTED_LINKS: usize = 100;
 pub enum Container {
     Bundle(PathBuf),
     Pack { path: PathBuf, is_sha256: bool },
+}
+
+/// A verified commit. Both IDs are full, in lowercase hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    pub id: String,
+    pub tree: String,
 }
 
 #[derive(Debug)]
@@ -154,16 +164,16 @@ fn check(
 ) -> Result<(Commit, Listing), Error> {
     let revision = revision.map_or_else(|| bundles[0].default_revision(), |it| Ok(it.into()))?;
     let (commit, listing) = list_files(bundles, &revision, choice)?;
-    let (mut rehearsal, no_digest) = (Builder::default(), Digest::of(""));
+    let (mut dry_run, no_digest) = (Builder::default(), Digest::of(""));
     for node in &listing.nodes {
-        add(&mut rehearsal, node, find_blob(bundles, node)?.1, no_digest)?;
+        add(&mut dry_run, node, find_blob(bundles, node)?.1, no_digest)?;
     }
     Ok((commit, listing))
 }
 
 /// Returns the index of the bundle that holds a node's blob, and the blob's entry in that bundle.
-fn find_blob(bundles: &[Bundle], node: &Node) -> Result<(usize, Found), Error> {
-    let (index, object) = (holder(bundles, node.id), node.object());
+fn find_blob(bundles: &[Bundle], node: &Node) -> Result<(usize, IndexedObject), Error> {
+    let (index, object) = (find_store(bundles, node.id), node.object());
     let blob = bundles[index].find(&object, MAX_FILE_BYTES)?;
     check_kind(&object, blob.kind, Kind::Blob).map(|()| (index, blob))
 }
@@ -178,7 +188,7 @@ fn lfs_pointer(path: &RelativePath, head: &[u8]) -> Option<Requirement> {
     Some(Requirement::new(Need::LfsObject, path).with(detail))
 }
 
-fn add(tree: &mut Builder, node: &Node, blob: Found, digest: Digest) -> Result<(), Error> {
+fn add(tree: &mut Builder, node: &Node, blob: IndexedObject, digest: Digest) -> Result<(), Error> {
     let kind = if node.kind == EntryKind::Link { tree::Kind::Link } else { tree::Kind::File };
     let executable = node.kind == EntryKind::BlobExecutable;
     tree.add_with(node.path.clone(), kind, executable, blob.size.into(), |_| Ok(digest))?;
@@ -228,7 +238,7 @@ impl Bundle {
 
     /// Looks an object up by its ID. A pack stores no IDs, so an altered object appears as a
     /// missing one.
-    fn find(&self, object: &Object, limit: u64) -> Result<Found, Error> {
+    fn find(&self, object: &Object, limit: u64) -> Result<IndexedObject, Error> {
         match (self.pack.objects.get(&object.id), self.pack.damage) {
             (Some(found), _) => object.check_size(found.size.into(), limit).map(|()| *found),
             (None, Some(damage)) => Err(Error::CorruptBundle { damage, path: object.path.clone() }),

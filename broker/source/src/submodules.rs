@@ -1,16 +1,13 @@
 //! Parses `.gitmodules`, which gives each submodule's name and URL. A submodule's commit comes only
 //! from the Git tree.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use gix_config::file::{Metadata, SectionRef};
 use stillmade_protocol::{
-    RelativePath,
     build::{Need, Requirement},
     worker::Submodule,
 };
-
-use crate::error::Text;
 
 pub const FILE: &str = ".gitmodules";
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -39,25 +36,8 @@ pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
     Some(file.sections_by_name("submodule").into_iter().flatten().filter_map(declare).collect())
 }
 
-/// A submodule whose commit is in none of the given bundles or repositories.
-#[derive(Debug)]
-pub struct Lacking {
-    pub submodule: Submodule,
-    /// Where Git would keep the submodule's objects, relative to the top repository's `.git`
-    /// folder.
-    pub(crate) store: Option<RelativePath>,
-}
-
 pub fn requirement(Submodule { path, url, commit }: &Submodule) -> Requirement {
     let origin =
         url.as_ref().map_or(format!(", which {FILE} gives no URL for"), |it| format!(" of {it}"));
     Requirement::new(Need::Submodule, path).with(format!("commit {commit}{origin}"))
-}
-
-impl fmt::Display for Lacking {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Submodule { path, url, commit } = &self.submodule;
-        write!(f, "{} at commit {commit}", Text::new(path.as_str()))?;
-        url.iter().try_for_each(|url| write!(f, " of {}", Text::new(url)))
-    }
 }

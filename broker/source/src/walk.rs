@@ -11,13 +11,15 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    Url, data,
-    error::{Error, Object, Text},
+    data,
+    error::{Error, MissingSubmodule, Object, UntrustedText},
     limits::{Budget, MAX_PARSED_BYTES, MAX_SUBMODULES},
     links,
+    node::Node,
     objects::Objects,
     revision,
-    submodules::{self, Declared, Lacking},
+    submodules::{self, Declared},
+    url::Url,
 };
 
 const SUBMODULE_MODE: u16 = 0o160000;
@@ -39,28 +41,7 @@ pub struct Listing {
     pub omitted: Vec<Submodule>,
     /// The targets of the links that lead out of the tree, by path. These links are still among the
     /// nodes, because a bundle needs them for the broker to verify where they lead.
-    pub outside_links: BTreeMap<String, Text>,
-}
-
-/// A file, link or folder, or a submodule's commit.
-pub struct Node {
-    pub path: RelativePath,
-    pub kind: EntryKind,
-    pub id: ObjectId,
-}
-
-impl Node {
-    pub fn object(&self) -> Object {
-        Object::new(self.id, self.path.as_str())
-    }
-
-    pub fn object_kind(&self) -> Kind {
-        match self.kind {
-            EntryKind::Tree => Kind::Tree,
-            EntryKind::Commit => Kind::Commit,
-            EntryKind::Blob | EntryKind::BlobExecutable | EntryKind::Link => Kind::Blob,
-        }
-    }
+    pub outside_links: BTreeMap<String, UntrustedText>,
 }
 
 /// The top repository, or a submodule.
@@ -75,7 +56,7 @@ struct Walk<'a, O> {
     objects: &'a mut O,
     choice: Choice<'a>,
     listing: Listing,
-    lacking: Vec<Lacking>,
+    missing: Vec<MissingSubmodule>,
     node_count: Budget,
     path_bytes: Budget,
     submodule_count: Budget,
@@ -88,7 +69,7 @@ pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Resul
         objects,
         choice,
         listing: Listing::default(),
-        lacking: Vec::new(),
+        missing: Vec::new(),
         node_count: Budget::new(MAX_NODES, "files and folders"),
         path_bytes: Budget::new(MAX_PATH_TOTAL_BYTES, "bytes of paths and link targets"),
         submodule_count: Budget::new(MAX_SUBMODULES, "submodules"),
@@ -102,9 +83,9 @@ pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Resul
             modules.extend(walk.enter_submodules(&module, first)?);
         }
     }
-    let Walk { objects, mut listing, lacking, mut path_bytes, .. } = walk;
-    if !lacking.is_empty() {
-        return Err(Error::Submodules(lacking));
+    let Walk { objects, mut listing, missing, mut path_bytes, .. } = walk;
+    if !missing.is_empty() {
+        return Err(Error::Submodules(missing));
     }
     listing.nodes.sort_by(|a, b| a.path.cmp(&b.path));
     listing.submodules.sort_by(|a, b| a.path.cmp(&b.path));
@@ -120,7 +101,7 @@ pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Resul
     }
     let outside = links::find_outside(&targets)?.into_iter();
     listing.outside_links = outside
-        .map(|(path, target)| (String::from_utf8_lossy(path).into(), Text::new(target)))
+        .map(|(path, target)| (String::from_utf8_lossy(path).into(), UntrustedText::new(target)))
         .collect();
     Ok(listing)
 }
@@ -140,7 +121,10 @@ impl<O: Objects> Walk<'_, O> {
                 let node = Node { path, kind: entry.mode.kind(), id: entry.oid.into() };
                 let path = node.path.as_str();
                 if !names.insert(entry.filename) {
-                    return Err(Error::BadPath { path: Text::new(path), fault: "is given twice" });
+                    return Err(Error::BadPath {
+                        path: UntrustedText::new(path),
+                        fault: "is given twice",
+                    });
                 }
                 match node.kind {
                     EntryKind::Tree => folders.push((path.into(), node.id)),
@@ -177,8 +161,8 @@ impl<O: Objects> Walk<'_, O> {
                 Submodule { path: node.path.clone(), url: shown, commit: node.id.to_string() };
             let store = format!("{}modules/{name}", parent.store);
 
-            let is_it = |path: &RelativePath| *path == node.path || path.as_str() == "*";
-            if is_skipped || self.choice.without_submodules.iter().any(is_it) {
+            let is_excluded = |path: &RelativePath| *path == node.path || path.as_str() == "*";
+            if is_skipped || self.choice.without_submodules.iter().any(is_excluded) {
                 self.listing.omitted.push(submodule);
             } else if self.objects.has(node.id) {
                 let commit =
@@ -189,7 +173,7 @@ impl<O: Objects> Walk<'_, O> {
                 let folder = Node { path: node.path.clone(), kind: EntryKind::Tree, id: root };
                 self.listing.nodes.extend([node, folder]);
             } else {
-                self.lacking.push(Lacking { submodule, store: store.parse().ok() });
+                self.missing.push(MissingSubmodule { submodule, store: store.parse().ok() });
             }
         }
         Ok(modules)
@@ -200,10 +184,11 @@ impl<O: Objects> Walk<'_, O> {
         module: &Module,
         first: usize,
     ) -> Result<BTreeMap<String, Declared>, Error> {
-        let is_it = |node: &&Node| {
+        let is_gitmodules = |node: &&Node| {
             node.path.split() == (&module.top, submodules::FILE) && node.object_kind() == Kind::Blob
         };
-        let Some(file) = self.listing.nodes[first..].iter().find(is_it).map(Node::object) else {
+        let Some(file) = self.listing.nodes[first..].iter().find(is_gitmodules).map(Node::object)
+        else {
             return Ok(BTreeMap::new());
         };
         let bytes = self.objects.read_as(&file, Kind::Blob, submodules::MAX_FILE_BYTES)?;
@@ -215,7 +200,7 @@ impl<O: Objects> Walk<'_, O> {
 
 pub fn join(folder: &str, name: &[u8]) -> Result<RelativePath, Error> {
     let path = [folder.as_bytes(), if folder.is_empty() { b"" } else { b"/" }, name].concat();
-    let refuse = |fault| Error::BadPath { path: Text::new(&path), fault };
+    let refuse = |fault| Error::BadPath { path: UntrustedText::new(&path), fault };
     if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') {
         return Err(refuse("has a name that is empty, '.' or '..', or holds a '/'"));
     }

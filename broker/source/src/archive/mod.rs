@@ -1,66 +1,27 @@
 //! Seals the files of a tar or ZIP archive, under the same rules and limits as any other tree.
 
+mod spool;
 mod tar;
 mod zip;
 
 use std::{
-    collections::BTreeMap,
-    fmt::Display,
     fs::File,
-    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+    io::{self, BufReader, Write},
     os::unix::fs::FileExt,
 };
 
 use flate2::bufread::MultiGzDecoder;
-use stillmade_protocol::{
-    RelativePath,
-    tree::{
-        Builder, Inventory, Kind, MAX_FILE_BYTES, MAX_LINK_BYTES, MAX_NODES, MAX_PATH_TOTAL_BYTES,
-        MAX_TOTAL_BYTES,
-    },
-};
+use stillmade_protocol::tree::Inventory;
 
-use crate::{
-    error::{Error, Text},
-    limits::{self, Budget},
-    links, walk,
-};
-
-/// How to find the top of the tree in an archive.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Top {
-    AsItIs,
-    /// If one folder contains everything, as in a download of a repository, that folder is dropped.
-    Unwrapped,
-    /// Like `Unwrapped`, but links that lead out of the tree are omitted, as they are for a commit.
-    Source,
-}
+pub use self::spool::Top;
+use self::spool::{Spool, bad_archive};
+use crate::{error::Error, scratch::Scratch};
 
 enum Format {
     Tar,
     TarGz,
     Zip,
     Other(&'static str),
-}
-
-#[derive(Clone, Copy)]
-struct Member {
-    kind: Kind,
-    executable: bool,
-    offset: u64,
-    length: u64,
-}
-
-struct Spool {
-    file: BufWriter<File>,
-    scratch: crate::Scratch,
-    end: u64,
-    /// How many bytes of the file have been reserved on disk.
-    allocated: u64,
-    members: BTreeMap<RelativePath, Member>,
-    entries: Budget,
-    bytes: Budget,
-    path_bytes: Budget,
 }
 
 /// Recognises an archive by its first bytes, whatever the file's name is.
@@ -71,28 +32,18 @@ pub fn is_archive(file: &File) -> io::Result<bool> {
 pub fn seal(
     archive: File,
     top: Top,
-    scratch: impl Into<crate::Scratch>,
+    scratch: impl Into<Scratch>,
     contents: impl Write,
 ) -> Result<Inventory, Error> {
-    let scratch = scratch.into();
-    let mut spool = Spool {
-        file: BufWriter::new(scratch.file().map_err(spool_failed)?),
-        scratch,
-        end: 0,
-        allocated: 0,
-        members: BTreeMap::new(),
-        entries: Budget::new(MAX_NODES, "files and folders"),
-        bytes: Budget::new(MAX_TOTAL_BYTES, "bytes"),
-        path_bytes: Budget::new(MAX_PATH_TOTAL_BYTES, "bytes of paths and link targets"),
-    };
+    let mut spool = Spool::new(scratch.into())?;
     match format_of(&archive).map_err(Error::io("read the archive"))? {
         Some(Format::Tar) => tar::read(BufReader::new(archive), &mut spool)?,
         Some(Format::TarGz) => tar::read(MultiGzDecoder::new(BufReader::new(archive)), &mut spool)?,
         Some(Format::Zip) => zip::read(archive, &mut spool)?,
         Some(Format::Other(name)) => {
-            return Err(bad(format!("it is compressed with {name}; decompress it first")));
+            return Err(bad_archive(format!("it is compressed with {name}; decompress it first")));
         }
-        None => return Err(bad("it starts like none of them")),
+        None => return Err(bad_archive("it starts like none of them")),
     }
     spool.finish(top, contents)
 }
@@ -110,123 +61,4 @@ fn format_of(file: &File) -> io::Result<Option<Format>> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Format::Other("zstd")),
         _ => None,
     })
-}
-
-impl Spool {
-    fn add(
-        &mut self,
-        name: &[u8],
-        kind: Kind,
-        executable: bool,
-        length: u64,
-        mut content: impl Read,
-    ) -> Result<(), Error> {
-        match kind {
-            Kind::File => limits::check(length, MAX_FILE_BYTES, "bytes in one file")?,
-            Kind::Link => limits::check(length, MAX_LINK_BYTES, "bytes in a link")
-                .and(self.path_bytes.spend(length))?,
-        }
-        self.insert(name, Member { kind, executable, offset: self.end, length })?;
-        if self.end + length > self.allocated {
-            // Reserve whole MiBs, so that small files do not cost a call each.
-            let more = (self.end + length - self.allocated).next_multiple_of(1 << 20);
-            self.scratch
-                .allocate(self.file.get_ref(), self.allocated, more)
-                .map_err(spool_failed)?;
-            self.allocated += more;
-        }
-        let (mut chunk, mut left) = ([0; 32 << 10], length);
-        // Read to the end, because a ZIP entry verifies its checksum only there.
-        while let read @ 1.. = content.read(&mut chunk).map_err(bad)? {
-            left = left
-                .checked_sub(read as u64)
-                .ok_or_else(|| bad("a file is longer than it declares"))?;
-            self.file.write_all(&chunk[..read]).map_err(spool_failed)?;
-        }
-        self.end += length;
-        if left == 0 { Ok(()) } else { Err(bad("it is cut short")) }
-    }
-
-    fn add_hard_link(&mut self, name: &[u8], target: &[u8]) -> Result<(), Error> {
-        let member = self
-            .members
-            .get(&parse(target)?)
-            .ok_or_else(|| bad("a hard link names no earlier file"))?;
-        self.insert(name, *member)
-    }
-
-    fn insert(&mut self, name: &[u8], member: Member) -> Result<(), Error> {
-        self.bytes.spend(member.length)?;
-        self.path_bytes.spend(name.len() as u64)?;
-        match self.members.insert(parse(name)?, member) {
-            None => Ok(()),
-            Some(_) => Err(Error::BadPath { path: Text::new(name), fault: "is given twice" }),
-        }
-    }
-
-    fn finish(self, top: Top, contents: impl Write) -> Result<Inventory, Error> {
-        let mut file = self.file.into_inner().map_err(|it| spool_failed(it.into_error()))?;
-        // Skip the metadata files that the Finder and macOS's tar add to an archive.
-        let is_apples = |path: &RelativePath| {
-            path.as_str().starts_with("__MACOSX/") || path.split().1.starts_with("._")
-        };
-        let members = || self.members.iter().filter(|(it, _)| top == Top::AsItIs || !is_apples(it));
-        let outer = members().next().and_then(|(path, _)| path.folders().next());
-        let outer = outer.filter(|_| {
-            top != Top::AsItIs && members().all(|(path, _)| path.folders().next() == outer)
-        });
-
-        let mut targets = BTreeMap::new();
-        for (path, link) in members().filter(|(_, member)| member.kind == Kind::Link) {
-            let mut target = vec![0; link.length as usize];
-            file.read_exact_at(&mut target, link.offset).map_err(spool_failed)?;
-            targets.insert(inner(path, outer), target);
-        }
-        let outside = links::find_outside(&targets)?;
-        if let Some((path, target)) = outside.first_key_value().filter(|_| top != Top::Source) {
-            return Err(links::bad_link(path, target, "leaves the tree"));
-        }
-
-        let (mut builder, mut contents) = (Builder::default(), BufWriter::new(contents));
-        for (path, &Member { kind, executable, offset, length }) in
-            members().filter(|(path, _)| !outside.contains_key(inner(path, outer)))
-        {
-            file.seek(SeekFrom::Start(offset)).map_err(spool_failed)?;
-            builder.add(
-                parse(inner(path, outer))?,
-                kind,
-                executable,
-                length,
-                &file,
-                &mut contents,
-            )?;
-        }
-        contents.flush().map_err(spool_failed)?;
-        Ok(builder.finish())
-    }
-}
-
-/// The path without the folder that is around all of the archive's files, if there is one.
-fn inner<'a>(path: &'a RelativePath, outer: Option<&str>) -> &'a [u8] {
-    &path.as_str().as_bytes()[outer.map_or(0, |outer| outer.len() + 1)..]
-}
-
-fn parse(name: &[u8]) -> Result<RelativePath, Error> {
-    let name = name.strip_prefix(b"./").unwrap_or(name);
-    let mut names = name.split(|byte| *byte == b'/');
-    let first = walk::join("", names.next().unwrap_or_default());
-    let path = first
-        .and_then(|first| names.try_fold(first, |folder, name| walk::join(folder.as_str(), name)));
-    path.map_err(|error| match error {
-        Error::BadPath { fault, .. } => Error::BadPath { path: Text::new(name), fault },
-        other => other,
-    })
-}
-
-fn bad(reason: impl Display) -> Error {
-    Error::BadArchive(Text::new(reason.to_string()))
-}
-
-fn spool_failed(source: io::Error) -> Error {
-    Error::Io { step: "unpack the archive", source }
 }

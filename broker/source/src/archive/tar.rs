@@ -8,8 +8,8 @@ use std::{
 use stillmade_protocol::tree::Kind;
 use tar::{Archive, EntryType};
 
-use super::{Spool, bad};
-use crate::error::{Error, Text};
+use super::spool::{Spool, bad_archive};
+use crate::error::{Error, UntrustedText};
 
 /// The `tar` crate keeps long names and extended headers in memory however long they are, so the
 /// input is limited while a header is read.
@@ -32,15 +32,15 @@ impl<R: Read> Read for Metered<'_, R> {
 pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
     let mut archive = Archive::new(Metered { input, allowance: &allowance });
-    for entry in archive.entries().map_err(bad)? {
-        let entry = entry.map_err(bad)?;
+    for entry in archive.entries().map_err(bad_archive)? {
+        let entry = entry.map_err(bad_archive)?;
         spool.entries.spend(1)?;
         let (name, length) = (entry.path_bytes().into_owned(), entry.size());
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         match entry.header().entry_type() {
             EntryType::Directory | EntryType::XGlobalHeader => {}
             EntryType::Regular | EntryType::Continuous => {
-                let executable = entry.header().mode().map_err(bad)? & 0o100 != 0;
+                let executable = entry.header().mode().map_err(bad_archive)? & 0o100 != 0;
                 allowance.set(length);
                 spool.add(&name, Kind::File, executable, length, entry)?;
             }
@@ -50,7 +50,7 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
             EntryType::Link => spool.add_hard_link(&name, &target)?,
             _ => {
                 return Err(Error::BadPath {
-                    path: Text::new(name),
+                    path: UntrustedText::new(name),
                     fault: "is no file, folder or link",
                 });
             }
@@ -58,5 +58,5 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
         allowance.set(MAX_HEADER_BYTES);
     }
     // Read past the archive's padding, because gzip's checksum comes after it.
-    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(bad)
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(bad_archive)
 }

@@ -6,29 +6,29 @@ use flate2::read::DeflateDecoder;
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
 use stillmade_protocol::tree::Kind;
 
-use super::{Spool, bad};
+use super::spool::{Spool, bad_archive};
 use crate::{
-    Error,
+    error::Error,
     limits::{Budget, MAX_BUNDLE_BYTES},
 };
 
 pub fn read(file: File, spool: &mut Spool) -> Result<(), Error> {
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
-    let archive = ZipArchive::from_file(file, &mut buffer).map_err(bad)?;
+    let archive = ZipArchive::from_file(file, &mut buffer).map_err(bad_archive)?;
     let mut records = archive.entries(&mut buffer);
     // Limit the total, because entries can share their compressed bytes and so multiply the work.
     let mut compressed = Budget::new(MAX_BUNDLE_BYTES, "compressed bytes");
-    while let Some(record) = records.next_entry().map_err(bad)? {
+    while let Some(record) = records.next_entry().map_err(bad_archive)? {
         spool.entries.spend(1)?;
         compressed.spend(record.compressed_size_hint())?;
         if record.is_dir() {
             continue;
         }
-        let entry = archive.get_entry(record.wayfinder()).map_err(bad)?;
+        let entry = archive.get_entry(record.wayfinder()).map_err(bad_archive)?;
         let content: Box<dyn Read> = match record.compression_method() {
             CompressionMethod::STORE => Box::new(entry.reader()),
             CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(entry.reader())),
-            _ => return Err(bad("a file is encrypted, or not compressed with Deflate")),
+            _ => return Err(bad_archive("a file is encrypted, or not compressed with Deflate")),
         };
         let (mode, length) = (record.mode(), record.uncompressed_size_hint());
         let kind = if mode.is_symlink() { Kind::Link } else { Kind::File };

@@ -9,14 +9,16 @@ use std::{
     rc::Rc,
 };
 
-use super::Sink;
-use crate::Error;
+use crate::{error::Error, scratch::Scratch};
 
 const MEMORY_BODY_BYTES: u64 = 8 << 20;
 const CHUNK_BYTES: u64 = 256 << 10;
 const CACHE_BYTES: u64 = 48 << 20;
 /// Roughly the cache's own overhead for one body.
 const CACHE_SLOT_BYTES: u64 = 256;
+
+/// Takes an object's content piece by piece.
+pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<(), Error> + 'a;
 
 pub enum Body {
     Memory(Vec<u8>),
@@ -25,7 +27,7 @@ pub enum Body {
 
 impl Body {
     /// An empty body with room for `size` bytes.
-    pub fn new(size: u64, scratch: &crate::Scratch) -> Result<Self, Error> {
+    pub fn new(size: u64, scratch: &Scratch) -> Result<Self, Error> {
         if size <= MEMORY_BODY_BYTES {
             return Ok(Self::Memory(Vec::with_capacity(size as usize)));
         }

@@ -6,6 +6,7 @@ use super::body::{self, Body};
 use crate::{
     error::{Damage, Error},
     limits::{self, Budget, MAX_OBJECT_BYTES},
+    scratch::Scratch,
 };
 
 /// Each instruction costs this much of the work budget, so that many tiny instructions cannot keep
@@ -18,7 +19,7 @@ pub fn apply(
     base: &Body,
     delta: Body,
     offset: u64,
-    scratch: &crate::Scratch,
+    scratch: &Scratch,
     work: &mut Budget,
 ) -> Result<Body, Error> {
     let damage = Damage { fault: "a delta is malformed", offset };

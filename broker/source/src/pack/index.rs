@@ -7,10 +7,11 @@ use gix_hash::{Hasher, ObjectId};
 use gix_object::Kind;
 use gix_pack::data::{self, entry::Header};
 
-use super::{Entry, Found, Pack, reader::Reader};
+use super::{Entry, IndexedObject, Pack, reader::Reader};
 use crate::{
     error::{Damage, Error},
     limits::{self, Budget, MAX_DELTA_DEPTH, MAX_OBJECT_BYTES, MAX_OBJECTS},
+    scratch::Scratch,
 };
 
 /// How many bytes to search for intact objects after a damaged entry.
@@ -35,7 +36,7 @@ impl Pack {
         file: File,
         range: Range<u64>,
         hash: gix_hash::Kind,
-        scratch: &crate::Scratch,
+        scratch: &Scratch,
         work: Budget,
     ) -> Result<(Self, Option<Damage>), Error> {
         let first = range.start + data::header::SIZE as u64;
@@ -91,7 +92,7 @@ impl Pack {
             Ok(())
         })?;
         if let Some((kind, hasher)) = whole {
-            self.record(hasher, Found { number, size: size as u32, kind }, offset)?;
+            self.record(hasher, IndexedObject { number, size: size as u32, kind }, offset)?;
         }
         let base = match entry.header {
             Header::RefDelta { base_id } => Some(Base::Id(base_id)),
@@ -129,7 +130,11 @@ impl Pack {
         Ok(())
     }
 
-    fn resolve_entry(&mut self, number: u32, base: Found) -> Result<(ObjectId, Found), Error> {
+    fn resolve_entry(
+        &mut self,
+        number: u32,
+        base: IndexedObject,
+    ) -> Result<(ObjectId, IndexedObject), Error> {
         self.entries[number as usize].base = Some(base.number);
         let body = self.load(number as usize)?;
         let mut hasher = self.hasher(base.kind, body.size());
@@ -137,7 +142,7 @@ impl Pack {
             hasher.update(bytes);
             Ok(())
         })?;
-        let found = Found { number, size: body.size() as u32, kind: base.kind };
+        let found = IndexedObject { number, size: body.size() as u32, kind: base.kind };
         Ok((self.record(hasher, found, self.entries[number as usize].offset)?, found))
     }
 
@@ -147,7 +152,12 @@ impl Pack {
         hasher
     }
 
-    fn record(&mut self, hasher: Hasher, found: Found, offset: u64) -> Result<ObjectId, Error> {
+    fn record(
+        &mut self,
+        hasher: Hasher,
+        found: IndexedObject,
+        offset: u64,
+    ) -> Result<ObjectId, Error> {
         let collision = Damage { fault: "an object is half of a SHA-1 collision", offset };
         let id = hasher.try_finalize().map_err(|_| collision)?;
         self.objects.entry(id).or_insert(found);

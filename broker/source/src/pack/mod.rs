@@ -17,15 +17,13 @@ use gix_object::Kind;
 use crate::{
     error::{Damage, Error},
     limits::Budget,
+    scratch::Scratch,
 };
-use body::{Body, Cache};
+use body::{Body, Cache, Sink};
 use reader::Reader;
 
-/// Takes an object's content piece by piece.
-pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<(), Error> + 'a;
-
 #[derive(Clone, Copy)]
-pub struct Found {
+pub struct IndexedObject {
     number: u32,
     /// The limit on an object's size fits in 32 bits, which keeps the index small.
     pub size: u32,
@@ -41,10 +39,10 @@ struct Entry {
 pub struct Pack {
     reader: Reader,
     hash: gix_hash::Kind,
-    scratch: crate::Scratch,
+    scratch: Scratch,
     entries: Vec<Entry>,
     cache: Cache,
-    pub objects: BTreeMap<ObjectId, Found>,
+    pub objects: BTreeMap<ObjectId, IndexedObject>,
     /// The first object that could not be read.
     pub damage: Option<Damage>,
 }
@@ -62,7 +60,7 @@ impl Pack {
         self.reader.work = work;
     }
 
-    pub fn copy(&mut self, object: Found, sink: &mut Sink) -> Result<(), Error> {
+    pub fn copy(&mut self, object: IndexedObject, sink: &mut Sink) -> Result<(), Error> {
         let number = object.number as usize;
         if self.entries[number].base.is_some() {
             let body = self.load(number)?;

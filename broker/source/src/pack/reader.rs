@@ -9,7 +9,7 @@ use std::{
 use gix_pack::data;
 use gix_zlib::{Decompress, FlushDecompress, Status};
 
-use super::Sink;
+use super::body::Sink;
 use crate::{
     error::{Damage, Error},
     limits::Budget,

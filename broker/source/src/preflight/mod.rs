@@ -13,7 +13,11 @@ use stillmade_protocol::{
 };
 
 use self::rules::{BUILD_FILES, QT5, RULES, Rule, SUPPORT_GATES};
-use crate::{Error, Files, data::is_notice};
+use crate::{
+    data::is_notice,
+    error::{Error, UntrustedText},
+    files::Files,
+};
 
 const MAX_FILES: usize = 6;
 const MAX_BYTES: u64 = 128 << 10;
@@ -113,7 +117,7 @@ pub fn asks_for_qt5(
 ) -> Result<Option<(RelativePath, usize)>, Error> {
     const MAX_FILES: usize = 128;
     const MAX_FILE_BYTES: u64 = 256 << 10;
-    let aside = pattern(
+    let unrelated_folder = pattern(
         r"(^|/)(examples?|samples?|demos?|tests?|docs?|contrib|vendor|extern(al)?s?|(third|3rd)[-_]?party|subprojects)/",
     );
     let top = subdir.map_or(String::new(), |it| format!("{it}/"));
@@ -125,7 +129,11 @@ pub fn asks_for_qt5(
             build_file == "CMakeLists.txt" && name.ends_with(".cmake") && !name.starts_with("Find");
         (name == build_file || is_included)
             && entry.length <= MAX_FILE_BYTES
-            && entry.path.as_str().strip_prefix(&top).is_some_and(|rest| !aside.is_match(rest))
+            && entry
+                .path
+                .as_str()
+                .strip_prefix(&top)
+                .is_some_and(|rest| !unrelated_folder.is_match(rest))
     };
     let mut candidates: Vec<_> = files.inventory.entries().iter().filter(is_own).collect();
     candidates.sort_by_key(|entry| entry.path.folders().count());
@@ -146,10 +154,10 @@ pub fn asks_for_qt5(
 fn root_build_files<'a>(files: &'a Files, subdir: Option<&RelativePath>) -> Vec<&'a Entry> {
     let rank = |entry: &'a Entry| {
         let (folder, name) = entry.path.split();
-        let is_it =
+        let matches_name =
             |known: &&str| known.strip_prefix('*').map_or(*known == name, |it| name.ends_with(it));
         let is_root = folder == subdir.map_or("", RelativePath::as_str) && entry.kind == Kind::File;
-        Some((is_root.then(|| BUILD_FILES.iter().position(is_it))??, entry))
+        Some((is_root.then(|| BUILD_FILES.iter().position(matches_name))??, entry))
     };
     let mut ranked: Vec<_> = files.inventory.entries().iter().filter_map(rank).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
@@ -170,7 +178,7 @@ fn licences(files: &Files, hash: Hash) -> Result<Vec<Cited>, Error> {
 fn cite(entry: &Entry, bytes: &[u8], hash: Hash) -> Result<Cited, Error> {
     let blob = gix_object::compute_hash(hash, gix_object::Kind::Blob, bytes);
     let blob = blob.map_err(|_| Error::BadPath {
-        path: crate::error::Text::new(entry.path.as_str()),
+        path: UntrustedText::new(entry.path.as_str()),
         fault: "is half of a SHA-1 collision",
     })?;
     Ok(Cited { path: entry.path.clone(), blob: blob.to_string(), sha256: entry.sha256 })
