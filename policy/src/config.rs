@@ -3,16 +3,18 @@
 //! extensions are on. No setting changes what a job may do.
 
 mod authoring;
+mod error;
 mod sessions;
 mod slots;
 mod sources;
 mod store;
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::error::SettingError;
 pub use self::{
     authoring::{Api, Authoring, Prices, SpendLimits},
     sessions::Sessions,
@@ -20,7 +22,7 @@ pub use self::{
     sources::{Private, Sources},
     store::Store,
 };
-use crate::{PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
+use crate::{DECODE, INTERACTIVE, PROFILES, Profile, desktop::Tool, layout::ACCOUNTS};
 
 pub const PATH: &str = "/etc/stillmade/worker.toml";
 
@@ -28,6 +30,10 @@ const FORMAT_VERSION: u32 = 1;
 /// The most job accounts that `[slots]` may claim. The rest are kept for the extra decoders, and
 /// for the profiles that the file does not name.
 const MAX_NAMED_SLOTS: u64 = ACCOUNTS as u64 / 2;
+
+/// Decoder sandboxes beyond the configured slots: one for small images and sounds, and one for
+/// small videos.
+const SHORT_DECODERS: usize = 2;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -76,20 +82,19 @@ pub struct Error {
     reason: String,
 }
 
-/// The byte range of a wrong setting in the file, and what is wrong with the setting.
-type Fault = (Range<usize>, String);
-
 impl Config {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let syntax = |it: toml::de::Error| (it.span().unwrap_or_default(), it.message().into());
         let config = toml::from_str(text).map_err(syntax);
-        config.and_then(|it: Self| it.check().map(|()| it)).map_err(|(span, reason): Fault| {
-            let newlines = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-            Error { line: newlines + 1, reason }
-        })
+        config.and_then(|it: Self| it.check().map(|()| it)).map_err(
+            |(span, reason): SettingError| {
+                let newlines = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+                Error { line: newlines + 1, reason }
+            },
+        )
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), SettingError> {
         if let Some(other) =
             self.format_version.as_ref().filter(|it| *it.get_ref() != FORMAT_VERSION)
         {
@@ -115,7 +120,10 @@ impl Config {
         self.authoring.check()?;
         self.sessions.check()?;
         self.sources.check()?;
-        PROFILES.iter().filter(|it| self.slots(it) > 0).try_for_each(|it| self.budget.hold(it))?;
+        PROFILES
+            .iter()
+            .filter(|it| self.slots(it) > 0)
+            .try_for_each(|it| self.budget.check_fits(it))?;
         match self.runtimes.source.as_ref().filter(|it| !it.get_ref().starts_with("https://")) {
             Some(source) => Err((source.span(), "the source must start with https://".into())),
             None => Ok(()),
@@ -123,16 +131,44 @@ impl Config {
     }
 
     pub fn slots(&self, profile: &Profile) -> usize {
-        let is_left_out = profile.is_optional && self.budget.hold(profile).is_err();
+        let is_left_out = profile.is_optional && self.budget.check_fits(profile).is_err();
         let sized = self.default_slots.get(profile.name).copied().map(u32::from);
         let default = if is_left_out { 0 } else { sized.unwrap_or(profile.default_slots) };
         *self.slots.get(profile.name).unwrap_or(&default) as usize
+    }
+
+    /// Applies `defaults` to the profiles that this configuration does not name, as far as the job
+    /// accounts suffice.
+    pub fn with_default_slots(mut self, defaults: &DefaultSlots) -> Self {
+        for (profile, wanted) in defaults.by_priority() {
+            for count in 1..=wanted {
+                self.default_slots.insert(profile.name, count);
+                if count > 1 && self.accounts_needed() > ACCOUNTS {
+                    self.default_slots.insert(profile.name, count - 1);
+                    break;
+                }
+            }
+        }
+        self
+    }
+
+    /// How many runs of a profile can exist at once. The decoder has more sandboxes than slots, so
+    /// that a short decode or a session's export need not wait for a long decode.
+    pub fn sandboxes(&self, profile: &Profile) -> usize {
+        match profile.name == DECODE.name {
+            true => self.slots(profile) + SHORT_DECODERS + self.slots(&INTERACTIVE),
+            false => self.slots(profile),
+        }
+    }
+
+    pub fn accounts_needed(&self) -> usize {
+        PROFILES.iter().map(|profile| self.sandboxes(profile) * profile.roles.len()).sum()
     }
 }
 
 impl Budget {
     /// Fails if one job of the profile would not fit in the budget.
-    fn hold(&self, Profile { name, limits, .. }: &Profile) -> Result<(), Fault> {
+    fn check_fits(&self, Profile { name, limits, .. }: &Profile) -> Result<(), SettingError> {
         for (key, most, needed) in [
             ("cpu_percent", &self.cpu_percent, limits.cpu_percent),
             ("memory_mib", &self.memory_mib, limits.memory_bytes >> 20),

@@ -73,18 +73,18 @@ impl Cgroup {
     }
 
     fn read(&self, file: &str) -> Result<String> {
-        self.read_anew(file).context(format!("read the run's {file}"))
+        self.read_current(file).context(format!("read the run's {file}"))
     }
 
     /// Returns `None` if the file is absent, as it is when the service's controller is off.
     fn read_service(&self, role: Role, file: &str) -> Result<Option<String>> {
-        match self.read_anew(&format!("{}/{file}", self.names.service(role))) {
+        match self.read_current(&format!("{}/{file}", self.names.service(role))) {
             Err(error) if is_gone(&error) => Ok(None),
             other => other.map(Some).context(format!("read the service's {file}")),
         }
     }
 
-    fn read_anew(&self, name: &str) -> io::Result<String> {
+    fn read_current(&self, name: &str) -> io::Result<String> {
         let mut files = self.files.lock().expect("a panic aborts");
         // An open file fails once its controller is turned off. The controller may be on again, so
         // try the path afresh.

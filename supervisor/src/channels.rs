@@ -14,7 +14,7 @@ use stillmade_policy::{
 
 use crate::{
     error::{Context, Result},
-    mounts::{self, Loose, SEALED},
+    mounts::{self, DetachedMount, SEALED},
 };
 
 const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID
@@ -24,11 +24,11 @@ const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID
 const READ_ONLY: MountFlags = SEALED.union(MountFlags::NOEXEC).union(MountFlags::NOSYMFOLLOW);
 
 /// Returns a folder with every channel for the broker, and the mounts that each role is to get.
-pub async fn make(broker_uid: u32) -> Result<(OwnedFd, Vec<(Role, Loose)>)> {
+pub async fn make(broker_uid: u32) -> Result<(OwnedFd, Vec<(Role, DetachedMount)>)> {
     mounts::in_own_namespace(move || assemble(broker_uid).context("make the channels")).await
 }
 
-fn assemble(broker_uid: u32) -> io::Result<(OwnedFd, Vec<(Role, Loose)>)> {
+fn assemble(broker_uid: u32) -> io::Result<(OwnedFd, Vec<(Role, DetachedMount)>)> {
     let mut views = Vec::new();
     for Channel { name, point, roles, writer } in CHANNELS {
         // An X server requires its folder to be sticky and owned by root. Read-only mounts, not the
@@ -43,7 +43,7 @@ fn assemble(broker_uid: u32) -> io::Result<(OwnedFd, Vec<(Role, Loose)>)> {
             let restriction = (writer != Some(*role)).then_some(READ_ONLY);
             views.push((
                 *role,
-                Loose { mount: mounts::clone(folder.as_ref())?, point, restriction },
+                DetachedMount { mount: mounts::clone(folder.as_ref())?, point, restriction },
             ));
         }
     }

@@ -15,15 +15,15 @@ use stillmade_protocol::{
 use tracing::{Instrument, Span};
 
 use crate::{
-    Supervisor,
     error::{Context, Error, Result},
-    run::Run,
+    run::SandboxRun,
+    supervisor::Supervisor,
 };
 
 struct Connection {
     supervisor: Arc<Supervisor>,
     server: Server<Request>,
-    run: Option<Run>,
+    run: Option<SandboxRun>,
 }
 
 pub async fn serve(supervisor: Arc<Supervisor>, server: Server<Request>) {
@@ -94,7 +94,7 @@ impl Connection {
     }
 
     async fn prepare(&mut self, request: Prepare) -> io::Result<()> {
-        match Run::prepare(&self.supervisor, request).await {
+        match SandboxRun::prepare(&self.supervisor, request).await {
             Ok((run, prepared, descriptors)) => {
                 self.run = Some(run);
                 let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();

@@ -18,7 +18,10 @@ use stillmade_policy::{
     layout::{self, TreeMount},
     verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Powers, Process},
 };
-use stillmade_protocol::varlink::{Message, Stream};
+use stillmade_protocol::{
+    supervisor::{Cause, Ending},
+    varlink::{Message, Stream},
+};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     net::UnixStream,
@@ -26,9 +29,9 @@ use tokio::{
 };
 
 use crate::{
+    account::Account,
     error::{Context, Result},
     kernel,
-    slots::Account,
 };
 
 pub const READY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,18 +41,18 @@ pub struct Gate {
     pub account: Account,
     channel: Stream,
     /// The gate's own process, whose pidfd shows its death without a read from the channel.
-    itself: Watched,
+    process: WatchedProcess,
     /// The child that will become the first command. The gate forks the child during
     /// [`Gate::settle`].
-    child: Option<Watched>,
+    child: Option<WatchedProcess>,
 }
 
-struct Watched {
+struct WatchedProcess {
     pidfd: AsyncFd<fs::File>,
     pid: u32,
 }
 
-impl Watched {
+impl WatchedProcess {
     fn of(pidfd: Option<OwnedFd>, step: &str) -> Result<Self> {
         let pidfd = pidfd.ok_or("the gate sent no pidfd").context(step)?;
         let info = read(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
@@ -75,8 +78,8 @@ impl Gate {
     pub async fn await_ready(role: Role, account: Account, socket: UnixStream) -> Result<Self> {
         const STEP: &str = "hold the run at its gate";
         let mut channel = Stream::new(socket, MAX_REPORT_BYTES, 1);
-        let itself = Watched::of(await_answer(&mut channel, STEP).await?, STEP)?;
-        Ok(Self { role, account, channel, itself, child: None })
+        let process = WatchedProcess::of(await_answer(&mut channel, STEP).await?, STEP)?;
+        Ok(Self { role, account, channel, process, child: None })
     }
 
     /// Returns a socket that listens on the unit's own loopback.
@@ -88,7 +91,7 @@ impl Gate {
     pub async fn settle(&mut self, profile: &Profile, pipes: &[BorrowedFd<'_>]) -> Result<()> {
         const STEP: &str = "make the gate ready";
         let order = Order::Settle { environment: layout::environment(profile) };
-        self.child = Some(Watched::of(self.ask(order, pipes, STEP).await?, STEP)?);
+        self.child = Some(WatchedProcess::of(self.ask(order, pipes, STEP).await?, STEP)?);
         Ok(())
     }
 
@@ -103,7 +106,7 @@ impl Gate {
     }
 
     pub fn pidfd(&self) -> Result<OwnedFd> {
-        self.itself.duplicate()
+        self.process.duplicate()
     }
 
     pub fn is_alive(&self) -> bool {
@@ -113,7 +116,7 @@ impl Gate {
 
     /// Returns a future that completes when the gate or its waiting child dies.
     pub fn death(&self) -> Result<impl Future<Output = ()> + use<>> {
-        let exit = |process: &Watched| {
+        let exit = |process: &WatchedProcess| {
             let pidfd = kernel::register(process.duplicate()?.into(), Interest::READABLE);
             let pidfd = pidfd.context("watch the gate")?;
             Ok(Box::pin(async move { _ = pidfd.readable().await }))
@@ -140,7 +143,7 @@ impl Gate {
         });
         let everyone = kernel::pids().context("list the processes")?;
         for Namespace { kind, gate, worker, supervisor, members } in &mut namespaces {
-            *gate = inode(&self.itself.pid.to_string(), *kind)?;
+            *gate = inode(&self.process.pid.to_string(), *kind)?;
             *worker = inode("1", *kind)?;
             *supervisor = inode("self", *kind)?;
             // A process whose namespace cannot be read has ended, and so is not a member.
@@ -149,22 +152,22 @@ impl Gate {
             *members = others.filter_map(|pid| read(&format!("/proc/{pid}/cgroup")).ok()).collect();
         }
         Ok(Process {
-            gate: self.itself.powers()?,
-            child: self.child.as_ref().map(Watched::powers).transpose()?,
-            cgroup: self.itself.read("cgroup")?,
-            net_dev: self.itself.read("net/dev")?,
+            gate: self.process.powers()?,
+            child: self.child.as_ref().map(WatchedProcess::powers).transpose()?,
+            cgroup: self.process.read("cgroup")?,
+            net_dev: self.process.read("net/dev")?,
             worker_mounts: worker_mounts.into(),
             namespaces,
         })
     }
 
     pub fn available_cores(&self) -> Result<Vec<usize>> {
-        let found = cores::available(&read(cores::ONLINE_FILE)?, &self.itself.read("status")?);
+        let found = cores::available(&read(cores::ONLINE_FILE)?, &self.process.read("status")?);
         found.ok_or("the kernel lists none").context("find the cores that the job may use")
     }
 
     pub fn mountinfo(&self) -> Result<String> {
-        self.itself.read("mountinfo")
+        self.process.read("mountinfo")
     }
 
     pub fn observe_mounts(
@@ -202,12 +205,12 @@ impl Gate {
         tokio::select! {
             biased;
             received = receive(&mut self.channel) => Some(received?.0),
-            _ = self.itself.pidfd.readable() => None,
+            _ = self.process.pidfd.readable() => None,
         }
     }
 
-    fn processes(&self) -> impl Iterator<Item = &Watched> {
-        [&self.itself].into_iter().chain(&self.child)
+    fn processes(&self) -> impl Iterator<Item = &WatchedProcess> {
+        [&self.process].into_iter().chain(&self.child)
     }
 }
 
@@ -224,6 +227,19 @@ async fn await_answer(channel: &mut Stream, step: &str) -> Result<Option<OwnedFd
 async fn receive(channel: &mut Stream) -> Option<(Report, Option<OwnedFd>)> {
     let Message::Whole(bytes, mut descriptors) = channel.receive().await.ok()? else { return None };
     Some((serde_json::from_slice(&bytes).ok()?, descriptors.pop()))
+}
+
+/// Interprets a report from the display's gate. Returns `None` while the display is running.
+pub fn display_ending(report: Option<Report>) -> Option<Ending> {
+    let detail = match report {
+        Some(Report::Running { .. }) => return None,
+        Some(Report::Exited { status: 127 }) => "the runtime lacks Xtigervnc or Openbox".into(),
+        Some(Report::Exited { status }) => format!("it exited with status {status}"),
+        Some(Report::Signaled { signal }) => format!("signal {signal} ended it"),
+        Some(Report::Broken { reason }) => return Some(Ending::with_detail(Cause::Fault, reason)),
+        _ => String::from("it could not start, or its gate was killed"),
+    };
+    Some(Ending::with_detail(Cause::DisplayLost, detail))
 }
 
 pub fn worker_mounts() -> Result<String> {

@@ -4,6 +4,7 @@
 //! There is no orderly shutdown. systemd stops the jobs' units together with the supervisor, and
 //! the next start retires the runs that still have fences.
 
+mod account;
 mod capture;
 mod cgroup;
 mod channels;
@@ -25,6 +26,7 @@ mod slots;
 mod spare;
 mod staging;
 mod strays;
+mod supervisor;
 mod systemd;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
@@ -33,20 +35,13 @@ use stillmade_policy::{config::Config, unit};
 use stillmade_protocol::{daemon, journal, supervisor::Request, varlink::Server};
 use tracing::{Instrument, error, info_span};
 
-use crate::error::{Context, Result};
+use crate::{
+    error::{Context, Result},
+    supervisor::Supervisor,
+};
 
 const BROKER_ACCOUNT: &str = "stillmade-broker";
 const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub struct Supervisor {
-    broker: slots::Account,
-    systemd: systemd::Manager,
-    cores: Arc<cores::Cores>,
-    fences: fence::Fences,
-    runtimes: runtime::Runtimes,
-    slots: slots::Slots,
-    trees: staging::Cache,
-}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -66,7 +61,7 @@ async fn main() -> ExitCode {
 
 async fn serve(config: Config) -> Result<()> {
     let [listener] = daemon::Listener::from_systemd().context("take the socket")?;
-    let broker = slots::Account::look_up(BROKER_ACCOUNT.into())?;
+    let broker = account::Account::look_up(BROKER_ACCOUNT.into())?;
 
     let (systemd, bus_closed) = systemd::Manager::connect().await?;
     systemd.set_properties(unit::JOBS_SLICE, unit::budget(&config.budget)).await?;
@@ -81,7 +76,7 @@ async fn serve(config: Config) -> Result<()> {
     });
     // Retire old runs before serving calls, or the broker could take a fence that is not listed yet
     // for a finished run.
-    fence::retire_leftovers(&supervisor).await?;
+    fence::retirement::retire_leftovers(&supervisor).await?;
     error::blocking(staging::remove_leftovers).await?;
     daemon::notify_ready().context("notify systemd")?;
 

@@ -17,7 +17,11 @@ use tokio::{
 };
 use tracing::info;
 
-use crate::{Supervisor, gate::Gate, sandbox::Sandbox};
+use crate::{
+    gate::{Gate, display_ending},
+    sandbox::Sandbox,
+    supervisor::Supervisor,
+};
 
 /// A full tmpfs raises no event, so the limits are polled. The end of a command is reported at
 /// once, and does not wait for this interval.
@@ -27,7 +31,7 @@ const MAX_FREEZE: Duration = Duration::from_secs(60);
 
 /// Whether the commands ended without being killed by the monitor. Such a run stays alive so that
 /// its outputs can be captured.
-pub fn is_natural(ending: &Ending) -> bool {
+pub fn ended_by_itself(ending: &Ending) -> bool {
     matches!(ending.cause, Cause::Exited | Cause::Signaled | Cause::NotStarted)
 }
 
@@ -42,7 +46,7 @@ pub async fn watch(
 ) {
     let mut ending = await_ending(&sandbox, &mut gates, wall, &progress).await;
     sandbox.ended.get_or_init(Instant::now);
-    if !is_natural(&ending) {
+    if !ended_by_itself(&ending) {
         // A failure can be ignored, because the `Stop` call kills the run again and confirms the
         // result.
         let _ = sandbox.cgroup.kill();
@@ -124,17 +128,4 @@ fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Opti
             Ending::with_detail(Cause::GateLost, "it was killed")
         }
     })
-}
-
-/// Interprets a report from the display's gate. Returns `None` while the display is running.
-pub fn display_ending(report: Option<Report>) -> Option<Ending> {
-    let detail = match report {
-        Some(Report::Running { .. }) => return None,
-        Some(Report::Exited { status: 127 }) => "the runtime lacks Xtigervnc or Openbox".into(),
-        Some(Report::Exited { status }) => format!("it exited with status {status}"),
-        Some(Report::Signaled { signal }) => format!("signal {signal} ended it"),
-        Some(Report::Broken { reason }) => return Some(Ending::with_detail(Cause::Fault, reason)),
-        _ => String::from("it could not start, or its gate was killed"),
-    };
-    Some(Ending::with_detail(Cause::DisplayLost, detail))
 }

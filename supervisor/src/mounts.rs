@@ -36,9 +36,9 @@ use stillmade_policy::{
 };
 
 use crate::{
+    account::Account,
     error::{Context, Result},
     gate::Gate,
-    slots::Account,
 };
 
 const ASSEMBLY: &str = "/run/stillmade/assembly";
@@ -49,16 +49,16 @@ pub const SEALED: MountFlags =
     MountFlags::RDONLY.union(MountFlags::NOSUID).union(MountFlags::NODEV);
 
 /// The mounts to add to and remove from one role's unit, with the pidfd of the unit's gate.
-pub struct View {
+pub struct RoleMounts {
     pub role: Role,
     pub account: Account,
     pub gate: OwnedFd,
-    pub channels: Vec<Loose>,
+    pub channels: Vec<DetachedMount>,
     pub surplus: Vec<String>,
 }
 
 /// A mount that is not attached anywhere yet.
-pub struct Loose {
+pub struct DetachedMount {
     pub mount: OwnedFd,
     pub point: &'static str,
     /// If set, the mount is remounted with these flags once it is attached.
@@ -79,10 +79,14 @@ pub struct Scratch {
 
 /// Creates scratch, and gives each unit every mount except the staged trees. Each role gets its own
 /// folders in the one tmpfs.
-pub async fn furnish(_: &[Isolated], profile: Profile, mut views: Vec<View>) -> Result<Scratch> {
+pub async fn set_up(
+    _: &[Isolated],
+    profile: Profile,
+    mut views: Vec<RoleMounts>,
+) -> Result<Scratch> {
     in_own_namespace(move || {
         let (scratch, mounts) = assemble(&profile, &mut views).context("make scratch")?;
-        views.iter().zip(mounts).try_for_each(|(view, mounts)| move_in(view, mounts))?;
+        views.iter().zip(mounts).try_for_each(|(view, mounts)| attach_in_unit(view, mounts))?;
         Ok(scratch)
     })
     .await
@@ -108,7 +112,7 @@ impl Scratch {
                 .context("return to scratch")?;
             let mounts = mounts_of_trees(&profile, &account, &trees).context("mount the trees")?;
             setns(gate, CloneFlags::CLONE_NEWNS).context("enter the unit")?;
-            mounts.into_iter().try_for_each(Loose::attach)?;
+            mounts.into_iter().try_for_each(DetachedMount::attach)?;
             // The trees were cloned from a mount that receives the worker's mount events, which
             // must not reach the job.
             set_propagation(MountPropagationFlags::PRIVATE)
@@ -117,7 +121,7 @@ impl Scratch {
     }
 }
 
-impl Loose {
+impl DetachedMount {
     fn attach(self) -> Result<()> {
         place(self.mount, self.point).context(format!("attach {}", self.point))?;
         self.restriction.map_or(Ok(()), |flags| restrict(self.point, flags))
@@ -147,7 +151,10 @@ async fn on_own_thread<T: Send + 'static>(
     result.await.context("hear from the mounting thread")?
 }
 
-fn assemble(profile: &Profile, views: &mut [View]) -> io::Result<(Scratch, Vec<Vec<Loose>>)> {
+fn assemble(
+    profile: &Profile,
+    views: &mut [RoleMounts],
+) -> io::Result<(Scratch, Vec<Vec<DetachedMount>>)> {
     let (bytes, inodes) = (profile.limits.scratch_bytes, profile.limits.scratch_inodes);
     let options =
         [("size", &*bytes.to_string()), ("nr_inodes", &inodes.to_string()), ("mode", "700")];
@@ -173,9 +180,12 @@ fn make_folder(role: Role, account: &Account, point: &str) -> io::Result<PathBuf
     Ok(path)
 }
 
-fn mounts_of_role(View { role, account, channels, .. }: &mut View) -> io::Result<Vec<Loose>> {
+fn mounts_of_role(
+    RoleMounts { role, account, channels, .. }: &mut RoleMounts,
+) -> io::Result<Vec<DetachedMount>> {
     let mut mounts = Vec::new();
-    let mut add = |mount, point, restriction| mounts.push(Loose { mount, point, restriction });
+    let mut add =
+        |mount, point, restriction| mounts.push(DetachedMount { mount, point, restriction });
     for point in layout::SCRATCH {
         add(clone(&make_folder(*role, account, point)?)?, point, None);
     }
@@ -200,10 +210,14 @@ fn mounts_of_trees(
     profile: &Profile,
     account: &Account,
     trees: &[(TreeMount, PathBuf)],
-) -> io::Result<Vec<Loose>> {
+) -> io::Result<Vec<DetachedMount>> {
     let mut mounts = Vec::new();
     for (tree, path) in trees {
-        mounts.push(Loose { mount: clone(path)?, point: tree.path(), restriction: Some(SEALED) });
+        mounts.push(DetachedMount {
+            mount: clone(path)?,
+            point: tree.path(),
+            restriction: Some(SEALED),
+        });
         if *tree == TreeMount::Src && profile.overlays_source {
             make_folder(Role::Job, account, layout::SOURCE_OVERLAY)?;
             let (upper, work) =
@@ -218,14 +232,17 @@ fn mounts_of_trees(
                 ("redirect_dir", "on"),
             ];
             let mount = create("overlay", &options, INERT)?;
-            mounts.push(Loose { mount, point: layout::SOURCE_OVERLAY, restriction: None });
+            mounts.push(DetachedMount { mount, point: layout::SOURCE_OVERLAY, restriction: None });
         }
     }
     Ok(mounts)
 }
 
 /// Enters the unit's namespaces, removes the surplus mounts and attaches `mounts`.
-fn move_in(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> {
+fn attach_in_unit(
+    RoleMounts { gate, surplus, .. }: &RoleMounts,
+    mounts: Vec<DetachedMount>,
+) -> Result<()> {
     setns(gate, CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS).context("enter the unit")?;
     sethostname(layout::HOSTNAME).context("name the job's host")?;
     // From here on, nothing that the worker mounts can appear in the job.
@@ -239,7 +256,7 @@ fn move_in(View { gate, surplus, .. }: &View, mounts: Vec<Loose>) -> Result<()> 
         }
     }
     restrict("/sys", SEALED | MountFlags::NOEXEC)?;
-    mounts.into_iter().try_for_each(Loose::attach)
+    mounts.into_iter().try_for_each(DetachedMount::attach)
 }
 
 fn restrict(point: &str, flags: MountFlags) -> Result<()> {

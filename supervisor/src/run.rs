@@ -16,66 +16,67 @@ use tokio::{sync::watch, task::JoinHandle};
 use tracing::{Instrument, Span, info};
 
 use crate::{
-    Supervisor, capture,
+    capture,
     error::{Error, Result, blocking},
-    hold::{Hold, Template},
+    hold::{HeldRun, RunTemplate},
     monitor,
     sandbox::Sandbox,
-    slots::{Occupant, Slot},
-    spare::{self, Spent},
-    staging::{self, Tree},
+    slots::{FinishedRun, Occupant, Slot},
+    spare,
+    staging::{PartialTree, StagedTree},
+    supervisor::Supervisor,
 };
 
-pub struct Run {
+pub struct SandboxRun {
     id: RunId,
     slot: Slot,
     /// This span puts the run's IDs on every journal entry.
     pub span: Span,
-    template: Template,
+    template: RunTemplate,
     supervisor: Arc<Supervisor>,
-    trees: BTreeMap<TreeMount, Arc<Tree>>,
+    trees: BTreeMap<TreeMount, Arc<StagedTree>>,
     phase: Phase,
     /// The files that the latest capture found, which `copy_files` refers to by index.
     captured: Vec<OutputFile>,
 }
 
 enum Phase {
-    Held(Box<Held>),
-    Released(Live),
+    Held(Box<HeldPhase>),
+    Released(ReleasedPhase),
     /// The release failed, so `Stop` is the only call still allowed.
     Spoilt,
 }
 
-struct Held {
-    hold: Hold,
-    copy: Option<(TreeMount, staging::Copy)>,
+struct HeldPhase {
+    hold: HeldRun,
+    copy: Option<(TreeMount, PartialTree)>,
 }
 
-struct Live {
+struct ReleasedPhase {
     sandbox: Arc<Sandbox>,
     progress: watch::Receiver<Progress>,
     monitor: JoinHandle<()>,
 }
 
-impl Live {
+impl ReleasedPhase {
     /// Whether the kernel shows that none of the job's processes is left: the run is frozen and has
     /// at most one task. That task must be the gate, because the death of PID 1 kills all the
     /// others.
-    fn is_spent(&self) -> bool {
-        self.progress.borrow().ending.as_ref().is_some_and(monitor::is_natural)
+    fn has_only_its_gate(&self) -> bool {
+        self.progress.borrow().ending.as_ref().is_some_and(monitor::ended_by_itself)
             && self.sandbox.cgroup.counter("cgroup.events", "frozen ").is_ok_and(|it| it == 1)
             && self.sandbox.cgroup.counter("pids.current", "").is_ok_and(|tasks| tasks <= 1)
     }
 }
 
 /// Aborting the monitor closes the gates' sockets, which makes the gates exit.
-impl Drop for Live {
+impl Drop for ReleasedPhase {
     fn drop(&mut self) {
         self.monitor.abort();
     }
 }
 
-impl Run {
+impl SandboxRun {
     /// Takes a spare run or starts a new one. Also returns the reply to `Prepare`, and the
     /// descriptors that the reply refers to.
     pub async fn prepare(
@@ -87,7 +88,7 @@ impl Run {
             .tightened(request.ceilings.unwrap_or_default())
             .map_err(|reason| Error::invalid("ceilings", reason))?;
         let (template, execution) =
-            (Template { profile, runtime: request.runtime }, request.execution);
+            (RunTemplate { profile, runtime: request.runtime }, request.execution);
         let mounting = supervisor.runtimes.mount(&supervisor.systemd, template.runtime);
         let device = mounting.instrument(template.span(None, Some(execution))).await?;
         let is_fresh = request.fresh == Some(true);
@@ -104,14 +105,14 @@ impl Run {
                 // If the slot's earlier run cannot be retired, that run keeps the slot. The new job
                 // has not started, so the broker can try again.
                 let busy = |_| Error::Busy { profile: profile.name.into() };
-                let slot = spare::clear(supervisor, slot).await.map_err(busy)?;
-                Hold::start(supervisor, slot, template, device, Some(execution)).await?
+                let slot = spare::retire_occupant(supervisor, slot).await.map_err(busy)?;
+                HeldRun::start(supervisor, slot, template, device, Some(execution)).await?
             }
         };
         let (prepared, descriptors) = hold.reply.take().expect("a hold is used once");
         let (id, span) = (hold.run, template.span(Some(hold.run), Some(execution)));
         let (supervisor, trees) = (supervisor.clone(), BTreeMap::new());
-        let phase = Phase::Held(Held { hold, copy: None }.into());
+        let phase = Phase::Held(HeldPhase { hold, copy: None }.into());
         let run = Self { id, slot, span, template, supervisor, trees, phase, captured: Vec::new() };
         Ok((run, prepared, descriptors))
     }
@@ -136,8 +137,7 @@ impl Run {
             None => {
                 let account = self.slot.accounts[0].clone();
                 let copy = blocking(move || {
-                    let mut copy =
-                        copy.map_or_else(|| staging::Copy::begin(digest, account), Ok)?;
+                    let mut copy = copy.map_or_else(|| PartialTree::begin(digest, account), Ok)?;
                     copy.add(entries, &contents, offset)?;
                     Ok(copy)
                 });
@@ -171,7 +171,7 @@ impl Run {
         let wall_seconds = profile
             .wall_seconds(request.timeout_seconds)
             .map_err(|reason| Error::invalid("timeoutSeconds", reason))?;
-        let Held { hold, .. } = match mem::replace(&mut self.phase, Phase::Spoilt) {
+        let HeldPhase { hold, .. } = match mem::replace(&mut self.phase, Phase::Spoilt) {
             Phase::Held(held) if held.copy.is_none() => *held,
             other => {
                 self.phase = other;
@@ -192,12 +192,12 @@ impl Run {
         let (supervisor, wall) = (self.supervisor.clone(), Duration::from_secs(wall_seconds));
         let monitor = monitor::watch(supervisor, sandbox.clone(), gates, wall, sender);
         let monitor = tokio::spawn(monitor.in_current_span());
-        self.phase = Phase::Released(Live { sandbox, progress, monitor });
+        self.phase = Phase::Released(ReleasedPhase { sandbox, progress, monitor });
         Ok(Released { limits })
     }
 
     pub async fn wait(&mut self, interruption: impl Future<Output = ()>) -> Result<Progress> {
-        let Phase::Released(Live { progress, .. }) = &mut self.phase else {
+        let Phase::Released(ReleasedPhase { progress, .. }) = &mut self.phase else {
             return Err(self.out_of_order());
         };
         if progress.borrow().ending.is_none() {
@@ -217,8 +217,8 @@ impl Run {
                 format!("a capture has at most {}", outputs.files),
             ));
         }
-        let Live { sandbox, progress, .. } = match &self.phase {
-            Phase::Released(live) if live.sandbox.freeze().is_none() => live,
+        let ReleasedPhase { sandbox, progress, .. } = match &self.phase {
+            Phase::Released(released) if released.sandbox.freeze().is_none() => released,
             _ => return Err(self.out_of_order()),
         };
         self.captured.clear();
@@ -226,7 +226,8 @@ impl Run {
         sandbox.set_freeze(Some(capture));
         let copy = async {
             sandbox.cgroup.freeze().await?;
-            let killed = progress.borrow().ending.clone().filter(|it| !monitor::is_natural(it));
+            let killed =
+                progress.borrow().ending.clone().filter(|it| !monitor::ended_by_itself(it));
             if let Some(ending) = killed.or(sandbox.breach()?) {
                 return Err(Error::Ended { ending });
             }
@@ -293,29 +294,30 @@ impl Run {
     pub async fn stop(self, Stop { early }: Stop) -> Result<Stopped> {
         let Self { id, mut slot, span, supervisor, trees, phase, template, .. } = self;
         let (mut usage, mut may_wait) = (None, false);
-        if let Phase::Released(live) = &phase {
-            may_wait = early == Some(true) && template.profile.keeps_spare && live.is_spent();
+        if let Phase::Released(released) = &phase {
+            may_wait =
+                early == Some(true) && template.profile.keeps_spare && released.has_only_its_gate();
             if !may_wait {
-                live.monitor.abort();
-                let _ = live.sandbox.cgroup.kill();
+                released.monitor.abort();
+                let _ = released.sandbox.cgroup.kill();
             }
             // Read the usage now, because the counters disappear with the slice.
-            usage = live.sandbox.usage().ok();
+            usage = released.sandbox.usage().ok();
         }
         // A session's units are ordered to stop after `stillmade-sessions.service`, which may
         // itself be waiting for this call. Bypass that order to avoid a deadlock.
         for role in template.profile.roles.iter().filter(|_| template.profile.has_display()) {
             // A failure can be ignored, because retiring the run checks that its processes are
             // gone.
-            let _ = supervisor.systemd.stop_out_of_turn(&Names::of(id).service(*role)).await;
+            let _ = supervisor.systemd.stop_ignoring_order(&Names::of(id).service(*role)).await;
         }
-        let remains = Box::new((phase, trees));
-        slot.occupant = Some(Occupant::Spent(Spent { run: id, span, remains }));
+        let resources = Box::new((phase, trees));
+        slot.occupant = Some(Occupant::Finished(FinishedRun { run: id, span, resources }));
         if !may_wait {
-            slot = spare::clear(&supervisor, slot).await?;
+            slot = spare::retire_occupant(&supervisor, slot).await?;
         }
         if template.profile.keeps_spare {
-            spare::restock(supervisor, slot, template);
+            spare::start_in_background(supervisor, slot, template);
         }
         Ok(Stopped { usage })
     }
@@ -323,7 +325,7 @@ impl Run {
     /// Returns the sandbox and how long it has been frozen, provided that `capture` is the current
     /// freeze.
     fn frozen_for(&self, capture: CaptureId) -> Result<(&Arc<Sandbox>, Duration)> {
-        let Phase::Released(Live { sandbox, .. }) = &self.phase else {
+        let Phase::Released(ReleasedPhase { sandbox, .. }) = &self.phase else {
             return Err(self.out_of_order());
         };
         let (current, since) = sandbox.freeze().ok_or_else(|| self.out_of_order())?;
@@ -337,7 +339,7 @@ impl Run {
         let phase = match &self.phase {
             Phase::Held(held) if held.copy.is_some() => "staging",
             Phase::Held(_) => "held",
-            Phase::Released(live) if live.sandbox.freeze().is_some() => "frozen",
+            Phase::Released(released) if released.sandbox.freeze().is_some() => "frozen",
             Phase::Released(_) => "released",
             Phase::Spoilt => "spoilt",
         };

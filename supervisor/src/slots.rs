@@ -4,42 +4,22 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::select_all;
-use nix::unistd::User;
 use stillmade_policy::{PROFILES, config::Config, layout};
 use stillmade_protocol::RunId;
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use tracing::Span;
 
 use crate::{
+    account::Account,
     error::{Context, Error, Result},
-    hold::{Hold, Template},
-    spare::Spent,
+    hold::{HeldRun, RunTemplate},
 };
 
 /// How long to wait for a free slot. The broker queues the jobs, so the wait only has to cover a
 /// run that is ending or a spare that is starting.
 const WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone)]
-pub struct Account {
-    pub name: String,
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Account {
-    pub fn look_up(name: String) -> Result<Self> {
-        let step = format!("use the account {name}");
-        match User::from_name(&name).context(&step)? {
-            None => Err("it does not exist; run systemd-sysusers").context(step),
-            Some(user) if user.uid.is_root() || user.gid.as_raw() == 0 => {
-                Err("it has root's UID or GID").context(step)
-            }
-            Some(user) => Ok(Self { name, uid: user.uid.as_raw(), gid: user.gid.as_raw() }),
-        }
-    }
-}
-
-pub struct Contents {
+pub struct SlotState {
     /// One account for each of the profile's roles, in the same order.
     pub accounts: Vec<Account>,
     /// A run that still uses the accounts. Whoever takes the slot must use that run or retire it.
@@ -47,28 +27,36 @@ pub struct Contents {
 }
 
 pub enum Occupant {
-    Spare(Box<Hold>),
-    Spent(Spent),
+    Spare(Box<HeldRun>),
+    Finished(FinishedRun),
+}
+
+/// A run whose job is over, but whose fence has not been released yet.
+pub struct FinishedRun {
+    pub run: RunId,
+    pub span: Span,
+    /// The run's scratch and staged trees, which are kept until the run has been retired.
+    pub resources: Box<dyn Send + Sync>,
 }
 
 impl Occupant {
     pub fn run(&self) -> RunId {
         match self {
             Self::Spare(hold) => hold.run,
-            Self::Spent(spent) => spent.run,
+            Self::Finished(finished) => finished.run,
         }
     }
 }
 
 /// Exclusive use of a slot, until the guard is dropped.
-pub type Slot = OwnedMutexGuard<Contents>;
+pub type Slot = OwnedMutexGuard<SlotState>;
 
 /// A reference to a slot, whether the slot is free or taken.
 #[derive(Clone)]
-pub struct Seat(Arc<Mutex<Contents>>);
+pub struct SlotHandle(Arc<Mutex<SlotState>>);
 
-impl Seat {
-    pub fn vacate(slot: Slot) -> Self {
+impl SlotHandle {
+    pub fn release(slot: Slot) -> Self {
         Self(Slot::mutex(&slot).clone())
     }
 
@@ -77,7 +65,7 @@ impl Seat {
     }
 }
 
-pub struct Slots(HashMap<&'static str, Vec<Seat>>);
+pub struct Slots(HashMap<&'static str, Vec<SlotHandle>>);
 
 impl Slots {
     pub fn new(config: &Config, broker: &Account) -> Result<Self> {
@@ -95,8 +83,8 @@ impl Slots {
         for profile in PROFILES.iter().flat_map(|it| std::iter::repeat_n(it, config.sandboxes(it)))
         {
             let accounts = profile.roles.iter().map(|_| next_account()).collect::<Result<_>>()?;
-            let contents = Mutex::new(Contents { accounts, occupant: None });
-            slots.entry(profile.name).or_default().push(Seat(contents.into()));
+            let contents = Mutex::new(SlotState { accounts, occupant: None });
+            slots.entry(profile.name).or_default().push(SlotHandle(contents.into()));
         }
         Ok(Self(slots))
     }
@@ -104,19 +92,20 @@ impl Slots {
     /// Takes a free slot, preferring one with a suitable spare and then an empty one. Ties go to
     /// the first slot, whose account is the most likely to have the job's trees cached. With
     /// `is_fresh`, no spare is suitable.
-    pub async fn acquire(&self, template: &Template, is_fresh: bool) -> Result<Slot> {
+    pub async fn acquire(&self, template: &RunTemplate, is_fresh: bool) -> Result<Slot> {
         let name = template.profile.name;
-        let seats = self.0.get(name);
-        let seats = seats.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
+        let handles = self.0.get(name);
+        let handles =
+            handles.ok_or_else(|| Error::invalid("profile", "root has not enabled it"))?;
         let cost = |slot: &Slot| match &slot.occupant {
             Some(Occupant::Spare(hold)) if !is_fresh && hold.suits(template) => 0,
             None => 1,
             Some(_) => 2,
         };
-        if let Some(free) = seats.iter().filter_map(Seat::try_take).min_by_key(cost) {
+        if let Some(free) = handles.iter().filter_map(SlotHandle::try_take).min_by_key(cost) {
             return Ok(free);
         }
-        let any = select_all(seats.iter().map(|it| Box::pin(it.0.clone().lock_owned())));
+        let any = select_all(handles.iter().map(|it| Box::pin(it.0.clone().lock_owned())));
         let first = tokio::time::timeout(WAIT, any).await;
         first.map(|(slot, ..)| slot).map_err(|_| Error::Busy { profile: name.into() })
     }
@@ -124,7 +113,7 @@ impl Slots {
     /// Takes the free slots whose accounts may still be in use by a run of an earlier supervisor
     /// process.
     pub fn reserve(&self, may_be_in_use: impl Fn(&Account) -> bool) -> Vec<Slot> {
-        let free = self.0.values().flatten().filter_map(Seat::try_take);
+        let free = self.0.values().flatten().filter_map(SlotHandle::try_take);
         free.filter(|slot| slot.accounts.iter().any(&may_be_in_use)).collect()
     }
 }

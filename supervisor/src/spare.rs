@@ -9,36 +9,28 @@ use std::{sync::Arc, time::Duration};
 use stillmade_policy::unit::SPARE_SECONDS;
 use stillmade_protocol::{RunId, journal};
 use tokio::time::{sleep, timeout};
-use tracing::{Instrument, Span, warn};
+use tracing::{Instrument, warn};
 
 use crate::{
-    Supervisor,
     error::Result,
-    fence,
-    hold::{Hold, Template},
-    slots::{Occupant, Seat, Slot},
+    fence::retirement,
+    hold::{HeldRun, RunTemplate},
+    slots::{FinishedRun, Occupant, Slot, SlotHandle},
     staging,
+    supervisor::Supervisor,
 };
 
 /// How long a slot waits before its work between jobs. On a busy processor, systemd's work on units
 /// would delay the last job's receipt. The next job never waits for this delay, because it takes
 /// the slot in whatever state the slot is.
-const RECEIPT_FIRST: Duration = Duration::from_millis(25);
-
-/// A run whose job is over, but whose fence has not been released yet.
-pub struct Spent {
-    pub run: RunId,
-    pub span: Span,
-    /// The run's scratch and staged trees, which are kept until the run has been retired.
-    pub remains: Box<dyn Send + Sync>,
-}
+const IDLE_DELAY: Duration = Duration::from_millis(25);
 
 /// Frees the slot at once, and starts a spare in it in the background.
-pub fn restock(supervisor: Arc<Supervisor>, slot: Slot, template: Template) {
-    let (last, seat) = (slot.occupant.as_ref().map(Occupant::run), Seat::vacate(slot));
+pub fn start_in_background(supervisor: Arc<Supervisor>, slot: Slot, template: RunTemplate) {
+    let (last, handle) = (slot.occupant.as_ref().map(Occupant::run), SlotHandle::release(slot));
     tokio::spawn(async move {
-        sleep(RECEIPT_FIRST).await;
-        if let Err(error) = keep(&supervisor, &seat, last, template).await {
+        sleep(IDLE_DELAY).await;
+        if let Err(error) = keep_spare(&supervisor, &handle, last, template).await {
             warn!(
                 message_id = journal::SPARE_FAILED,
                 stillmade_profile = template.profile.name,
@@ -51,24 +43,24 @@ pub fn restock(supervisor: Arc<Supervisor>, slot: Slot, template: Template) {
 
 /// Keeps a spare in the slot until a job takes the slot or the spare dies. Only a spare that has
 /// grown too old is replaced.
-async fn keep(
+async fn keep_spare(
     supervisor: &Arc<Supervisor>,
-    seat: &Seat,
+    handle: &SlotHandle,
     mut last: Option<RunId>,
-    template: Template,
+    template: RunTemplate,
 ) -> Result<()> {
     let mut wants_spare = true;
     while let Some(slot) =
-        seat.try_take().filter(|it| it.occupant.as_ref().map(Occupant::run) == last)
+        handle.try_take().filter(|it| it.occupant.as_ref().map(Occupant::run) == last)
     {
-        let slot = clear(supervisor, slot).await?;
+        let slot = retire_occupant(supervisor, slot).await?;
         if !wants_spare {
             break;
         }
         // Let a waiting job take the slot first, because the job may need another kind of run.
-        let Some(slot) = Seat::vacate(slot).try_take() else { break };
+        let Some(slot) = SlotHandle::release(slot).try_take() else { break };
         let device = supervisor.runtimes.mount(&supervisor.systemd, template.runtime).await?;
-        let (hold, mut slot) = Hold::start(supervisor, slot, template, device, None).await?;
+        let (hold, mut slot) = HeldRun::start(supervisor, slot, template, device, None).await?;
         let death = hold.death();
         (last, slot.occupant) = (Some(hold.run), Some(Occupant::Spare(hold.into())));
         drop(slot);
@@ -78,23 +70,25 @@ async fn keep(
 }
 
 /// Takes the slot's spare, if the spare suits `template`.
-pub fn take(slot: &mut Slot, template: &Template) -> Option<Hold> {
+pub fn take(slot: &mut Slot, template: &RunTemplate) -> Option<HeldRun> {
     match slot.occupant.take_if(|it| matches!(it, Occupant::Spare(hold) if hold.suits(template)))? {
         Occupant::Spare(hold) => Some(*hold),
-        Occupant::Spent(_) => None,
+        Occupant::Finished(_) => None,
     }
 }
 
 /// Retires the run that occupies the slot, if there is one.
-pub async fn clear(supervisor: &Arc<Supervisor>, mut slot: Slot) -> Result<Slot> {
-    let Spent { run, span, remains } = match slot.occupant.take() {
+pub async fn retire_occupant(supervisor: &Arc<Supervisor>, mut slot: Slot) -> Result<Slot> {
+    let FinishedRun { run, span, resources } = match slot.occupant.take() {
         None => return Ok(slot),
-        Some(Occupant::Spent(spent)) => spent,
-        Some(Occupant::Spare(hold)) => {
-            Spent { run: hold.run, span: hold.template.span(Some(hold.run), None), remains: hold }
-        }
+        Some(Occupant::Finished(finished)) => finished,
+        Some(Occupant::Spare(hold)) => FinishedRun {
+            run: hold.run,
+            span: hold.template.span(Some(hold.run), None),
+            resources: hold,
+        },
     };
-    let retired = fence::retire(supervisor, run, slot, Vec::new()).instrument(span).await;
-    staging::discard(remains);
+    let retired = retirement::retire(supervisor, run, slot, Vec::new()).instrument(span).await;
+    staging::discard(resources);
     retired
 }

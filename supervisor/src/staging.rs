@@ -33,9 +33,9 @@ use stillmade_protocol::{
 use tempfile::TempDir;
 
 use crate::{
+    account::Account,
     disk::{self, Unprivileged},
     error::{Context, Error, Result, blocking, storage},
-    slots::Account,
 };
 
 const FOLDER: &str = "/var/lib/stillmade/cache/staged";
@@ -51,20 +51,20 @@ const DATES: Timestamps = Timestamps { last_access: DATE, last_modification: DAT
 static STAGED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// A verified copy of a tree. Dropping the copy removes its folder, which can be slow.
-pub struct Tree {
+pub struct StagedTree {
     folder: TempDir,
     digest: Digest,
     uid: u32,
     disk_bytes: u64,
 }
 
-impl Tree {
+impl StagedTree {
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
 }
 
-impl Drop for Tree {
+impl Drop for StagedTree {
     fn drop(&mut self) {
         STAGED_BYTES.fetch_sub(self.disk_bytes, Ordering::Relaxed);
     }
@@ -73,10 +73,10 @@ impl Drop for Tree {
 /// Staged trees with the time of their last use, oldest first. The cache is emptied when the
 /// supervisor starts, so no copy needs a sync.
 #[derive(Default)]
-pub struct Cache(Mutex<VecDeque<(Arc<Tree>, Instant)>>);
+pub struct Cache(Mutex<VecDeque<(Arc<StagedTree>, Instant)>>);
 
 impl Cache {
-    pub fn get(&self, digest: Digest, account: &Account) -> Option<Arc<Tree>> {
+    pub fn get(&self, digest: Digest, account: &Account) -> Option<Arc<StagedTree>> {
         let mut trees = self.0.lock().expect("a panic aborts");
         let index =
             trees.iter().position(|(it, _)| (it.digest, it.uid) == (digest, account.uid))?;
@@ -85,7 +85,7 @@ impl Cache {
         Some(tree)
     }
 
-    pub fn insert(&self, tree: Arc<Tree>) {
+    pub fn insert(&self, tree: Arc<StagedTree>) {
         let mut trees = self.0.lock().expect("a panic aborts");
         trees.push_back((tree, Instant::now()));
         while trees.len() > MAX_CACHED_TREES
@@ -127,14 +127,14 @@ pub fn remove_leftovers() -> Result<()> {
 }
 
 /// A tree whose entries are still arriving.
-pub struct Copy {
+pub struct PartialTree {
     pub digest: Digest,
     folder: TempDir,
     builder: tree::Builder,
     writer: Writer,
 }
 
-impl Copy {
+impl PartialTree {
     pub fn begin(digest: Digest, account: Account) -> Result<Self> {
         let make =
             || disk::check_room(File::open(FOLDER)?, 0).and_then(|()| TempDir::new_in(FOLDER));
@@ -167,7 +167,7 @@ impl Copy {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Tree> {
+    pub fn finish(mut self) -> Result<StagedTree> {
         let inventory = self.builder.finish();
         let digest = inventory.write(io::sink()).context("hash the inventory")?;
         if digest != self.digest {
@@ -177,7 +177,7 @@ impl Copy {
         self.writer.finish().context("finish staging")?;
         let disk_bytes = inventory.disk_bytes();
         STAGED_BYTES.fetch_add(disk_bytes, Ordering::Relaxed);
-        Ok(Tree { folder: self.folder, digest, uid: self.writer.account.uid, disk_bytes })
+        Ok(StagedTree { folder: self.folder, digest, uid: self.writer.account.uid, disk_bytes })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 
 const JOB_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Wire<'a> = Vec<(&'static str, Value<'a>)>;
+type DbusProperties<'a> = Vec<(&'static str, Value<'a>)>;
 /// A row of `ListJobs`: the ID, unit, type and state, and the object paths of the job and its unit.
 type Job = (u32, String, String, String, OwnedObjectPath, OwnedObjectPath);
 
@@ -29,15 +29,20 @@ trait Systemd {
         &self,
         name: &str,
         mode: &str,
-        properties: Wire<'_>,
-        auxiliary: Vec<(&str, Wire<'_>)>,
+        properties: DbusProperties<'_>,
+        auxiliary: Vec<(&str, DbusProperties<'_>)>,
     ) -> zbus::Result<OwnedObjectPath>;
 
     fn start_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
 
     fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
 
-    fn set_unit_properties(&self, name: &str, runtime: bool, values: Wire<'_>) -> zbus::Result<()>;
+    fn set_unit_properties(
+        &self,
+        name: &str,
+        runtime: bool,
+        values: DbusProperties<'_>,
+    ) -> zbus::Result<()>;
 
     fn get_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
 
@@ -88,15 +93,15 @@ impl Manager {
         service: Properties,
         new_slice: Option<(&str, Properties)>,
     ) -> Result<()> {
-        let slice = Vec::from_iter(new_slice.map(|(name, slice)| (name, to_wire(slice))));
-        let call = self.proxy.start_transient_unit(name, "fail", to_wire(service), slice);
+        let slice = Vec::from_iter(new_slice.map(|(name, slice)| (name, to_dbus(slice))));
+        let call = self.proxy.start_transient_unit(name, "fail", to_dbus(service), slice);
         self.finish(call).await.context(format!("start {name}"))
     }
 
     /// Starts a transient unit. A stopped unit stays defined while another unit refers to it, and
     /// is then started by name instead.
     pub async fn start(&self, name: &str, properties: Properties) -> Result<()> {
-        let call = self.proxy.start_transient_unit(name, "fail", to_wire(properties), Vec::new());
+        let call = self.proxy.start_transient_unit(name, "fail", to_dbus(properties), Vec::new());
         let started = match self.finish(call).await {
             Err(zbus::Error::MethodError(error, ..)) if error.ends_with(".UnitExists") => {
                 self.finish(self.proxy.start_unit(name, "fail")).await
@@ -112,7 +117,7 @@ impl Manager {
     }
 
     /// Stops a unit without waiting for the units that are ordered to stop before it.
-    pub async fn stop_out_of_turn(&self, name: &str) -> Result<()> {
+    pub async fn stop_ignoring_order(&self, name: &str) -> Result<()> {
         self.stop_in_mode(name, "ignore-dependencies").await
     }
 
@@ -138,7 +143,7 @@ impl Manager {
     }
 
     pub async fn set_properties(&self, name: &str, properties: Properties) -> Result<()> {
-        let call = self.proxy.set_unit_properties(name, true, to_wire(properties));
+        let call = self.proxy.set_unit_properties(name, true, to_dbus(properties));
         call.await.context(format!("configure {name}"))
     }
 
@@ -166,7 +171,7 @@ impl Manager {
     }
 }
 
-fn to_wire<'a>(properties: Properties) -> Wire<'a> {
+fn to_dbus<'a>(properties: Properties) -> DbusProperties<'a> {
     let convert = |value| match value {
         unit::Value::Bool(value) => value.into(),
         unit::Value::I32(value) => value.into(),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Fault, sources::check_credential};
+use super::{error::SettingError, sources::check_credential};
 
 const OPENAI: &str = "https://api.openai.com/v1";
 /// StillMade's contract names this model and its price in dollars for a million tokens, so a file
@@ -68,26 +68,26 @@ pub struct SpendLimits {
 
 impl Default for Authoring {
     fn default() -> Self {
-        fn unplaced<T>(value: T) -> Spanned<T> {
+        fn without_span<T>(value: T) -> Spanned<T> {
             Spanned::new(0..0, value)
         }
         Self {
             enabled: false,
             api: Api::Responses,
-            endpoint: unplaced(OPENAI.into()),
+            endpoint: without_span(OPENAI.into()),
             model: None,
-            credential: unplaced("stillmade.model-key".into()),
+            credential: without_span("stillmade.model-key".into()),
             input_usd_per_million: None,
             cached_input_usd_per_million: None,
             cache_write_usd_per_million: None,
             output_usd_per_million: None,
-            native_output_tokens: unplaced(8192),
-            browser_output_tokens: unplaced(4096),
-            timeout_seconds: unplaced(600),
-            source_kib: unplaced(256),
-            source_limit_usd: unplaced(2.0),
-            account_limit_usd: unplaced(10.0),
-            global_limit_usd: unplaced(100.0),
+            native_output_tokens: without_span(8192),
+            browser_output_tokens: without_span(4096),
+            timeout_seconds: without_span(600),
+            source_kib: without_span(256),
+            source_limit_usd: without_span(2.0),
+            account_limit_usd: without_span(10.0),
+            global_limit_usd: without_span(100.0),
         }
     }
 }
@@ -106,8 +106,8 @@ impl Authoring {
     }
 
     pub fn is_loopback(&self) -> bool {
-        let is_it = |host: &str| host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
-        self.host().is_some_and(|host| host == "localhost" || is_it(host))
+        let is_loopback_ip = |host: &str| host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
+        self.host().is_some_and(|host| host == "localhost" || is_loopback_ip(host))
     }
 
     /// Returns `None` if the configuration names no model. There is no default.
@@ -170,7 +170,7 @@ impl Authoring {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), Fault> {
+    pub(super) fn check(&self) -> Result<(), SettingError> {
         let is_plain =
             |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || ":/.-_~[]".contains(c));
         let is_private = self.endpoint().starts_with("https://")
@@ -214,7 +214,7 @@ impl Authoring {
         Ok(())
     }
 
-    fn check_model(&self, model: &Spanned<String>) -> Result<(), Fault> {
+    fn check_model(&self, model: &Spanned<String>) -> Result<(), SettingError> {
         let name = model.get_ref();
         let is_priced =
             self.input_usd_per_million.is_some() && self.output_usd_per_million.is_some();

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Fault;
+use super::error::SettingError;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -58,7 +58,7 @@ impl Sessions {
         given.unwrap_or_else(|| (format!("http://{}", self.listen), ""))
     }
 
-    pub(super) fn check(&self) -> Result<(), Fault> {
+    pub(super) fn check(&self) -> Result<(), SettingError> {
         if let Some(url) = self.public_url.as_ref().filter(|it| split(it.get_ref()).is_none()) {
             let rule = "expected an address in ASCII, such as https://worker.example/sessions";
             return Err((url.span(), rule.into()));

@@ -4,17 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Config;
-use crate::{
-    CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, MESON, PROFILES, Profile, RENDER, layout::ACCOUNTS,
-};
+use crate::{CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, MESON, Profile, RENDER};
 
 /// `stillmadectl setup` writes this file. Slots that are set in `worker.toml` take precedence.
 pub const DEFAULT_SLOTS_PATH: &str = "/var/lib/stillmade/default-slots.toml";
-
-/// Decoder sandboxes beyond the configured slots: one for small images and sounds, and one for
-/// small videos.
-const SHORT_DECODERS: usize = 2;
 
 /// How one profile's slots grow with the machine.
 struct Sizing {
@@ -52,37 +45,6 @@ pub fn slots_for_machine(cores: u64, memory_bytes: u64) -> Vec<(&'static str, u6
     SIZINGS.iter().map(size).collect()
 }
 
-impl Config {
-    /// Applies `defaults` to the profiles that this configuration does not name, as far as the job
-    /// accounts suffice.
-    pub fn with_default_slots(mut self, defaults: &DefaultSlots) -> Self {
-        for Sizing { profile, .. } in &SIZINGS {
-            let Some(wanted) = defaults.slots.get(profile.name) else { continue };
-            for count in 1..=*wanted {
-                self.default_slots.insert(profile.name, count);
-                if count > 1 && self.accounts_needed() > ACCOUNTS {
-                    self.default_slots.insert(profile.name, count - 1);
-                    break;
-                }
-            }
-        }
-        self
-    }
-
-    /// How many runs of a profile can exist at once. The decoder has more sandboxes than slots, so
-    /// that a short decode or a session's export need not wait for a long decode.
-    pub fn sandboxes(&self, profile: &Profile) -> usize {
-        match profile.name == DECODE.name {
-            true => self.slots(profile) + SHORT_DECODERS + self.slots(&INTERACTIVE),
-            false => self.slots(profile),
-        }
-    }
-
-    pub fn accounts_needed(&self) -> usize {
-        PROFILES.iter().map(|profile| self.sandboxes(profile) * profile.roles.len()).sum()
-    }
-}
-
 /// The contents of [`DEFAULT_SLOTS_PATH`].
 #[derive(Deserialize)]
 pub struct DefaultSlots {
@@ -92,5 +54,10 @@ pub struct DefaultSlots {
 impl DefaultSlots {
     pub fn parse(text: &str) -> Result<Self, String> {
         toml::from_str(text).map_err(|error| error.message().into())
+    }
+
+    /// Returns each profile's slots, in the order in which the profiles get job accounts.
+    pub(super) fn by_priority(&self) -> impl Iterator<Item = (&'static Profile, u8)> {
+        SIZINGS.iter().filter_map(|it| Some((it.profile, *self.slots.get(it.profile.name)?)))
     }
 }

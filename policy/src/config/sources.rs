@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Fault;
+use super::error::SettingError;
 
 /// The broker's systemd unit imports only the credentials whose names have this prefix.
 const CREDENTIAL_PREFIX: &str = "stillmade.";
@@ -59,7 +59,7 @@ impl Sources {
         self.hosts.iter().map(|host| host.get_ref().trim_end_matches(":443"))
     }
 
-    pub(super) fn check(&self) -> Result<(), Fault> {
+    pub(super) fn check(&self) -> Result<(), SettingError> {
         for host in &self.hosts {
             let (name, port) = host.get_ref().split_once(':').unwrap_or((host.get_ref(), "443"));
             let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-');
@@ -88,7 +88,7 @@ impl Sources {
     }
 }
 
-pub(super) fn check_credential(name: &Spanned<String>) -> Result<(), Fault> {
+pub(super) fn check_credential(name: &Spanned<String>) -> Result<(), SettingError> {
     match name.get_ref().starts_with(CREDENTIAL_PREFIX) && !name.get_ref().contains('/') {
         true => Ok(()),
         false => {

@@ -1,6 +1,6 @@
 //! Checks a run's cgroup limits and the size of its scratch.
 
-use super::{Mismatch, expect};
+use super::mismatch::{Mismatch, expect};
 use crate::{Limits, Profile};
 
 /// These files must set no limit on a service, because only the slice above it may limit a run.

@@ -1,6 +1,6 @@
 //! Checks a gate's mount table against the list of allowed mounts.
 
-use super::{Enclosed, Isolated, Mismatch};
+use super::{mismatch::Mismatch, process::Isolated};
 use crate::{
     Profile, Role, cores, display,
     layout::{self, TreeMount},
@@ -17,6 +17,11 @@ pub struct MountTables {
     pub runtime_device: String,
     pub scratch_device: String,
 }
+
+/// Proof that an isolated gate sees the allowed mounts and no others. Releasing a gate requires
+/// this proof.
+#[must_use]
+pub struct Enclosed(());
 
 #[derive(Clone, Copy)]
 enum Origin {

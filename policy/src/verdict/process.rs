@@ -1,6 +1,6 @@
 //! Checks a gate's cgroup, namespaces, account and capabilities.
 
-use super::{Isolated, Mismatch, expect};
+use super::mismatch::{Mismatch, expect};
 
 /// The namespaces that a job shares with nobody, by their names in `/proc/PID/ns`.
 pub const NAMESPACES: [&str; 6] = ["mnt", "net", "pid", "ipc", "uts", "cgroup"];
@@ -45,6 +45,12 @@ pub struct Process {
     pub worker_mounts: String,
     pub namespaces: [Namespace; NAMESPACES.len()],
 }
+
+/// Proof that a gate is alone, unprivileged and in its own namespaces. The supervisor needs this
+/// proof to enter those namespaces, because a mount meant for the job could otherwise land on the
+/// worker.
+#[must_use]
+pub struct Isolated(());
 
 pub fn process(cgroup: &str, uid: u32, gid: u32, seen: &Process) -> Result<Isolated, Mismatch> {
     expect("the cgroup", seen.cgroup.trim(), &format!("0::{cgroup}"))?;

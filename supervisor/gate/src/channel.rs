@@ -17,7 +17,7 @@ use rustix::net::{
 use stillmade_gate::{Order, Report};
 use stillmade_policy::layout;
 
-use crate::Result;
+use crate::error::Result;
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 

@@ -16,7 +16,7 @@ use stillmade_policy::{
     syscalls::{ALLOWED, ALLOWED_IN_PART, IGNORED, REFUSED, Test, Uses},
 };
 
-use crate::Result;
+use crate::error::Result;
 
 /// Version 6, from Linux 6.12, is the first that can stop a job from signalling other processes.
 const LANDLOCK: ABI = ABI::V6;
@@ -36,13 +36,13 @@ impl Confinement {
             .and_then(|ruleset| ruleset.scope(Scope::from_all(LANDLOCK)))
             .and_then(Ruleset::create)
             .map_err(|error| format!("Landlock ABI 6 (Linux 6.12) is required: {error}"))?;
-        let (refused, ignored) = (answer(REFUSED, libc::EPERM)?, answer(IGNORED, 0)?);
+        let (refused, ignored) = (errno_filter(REFUSED, libc::EPERM)?, errno_filter(IGNORED, 0)?);
         Ok(Self { ruleset, filters: [refused, ignored, allowed_calls()?] })
     }
 
     /// Adds the file rules. Landlock binds a rule to an inode, so the mounts must be attached
     /// first.
-    pub fn admit_mounts(&mut self) -> Result<()> {
+    pub fn allow_mounts(&mut self) -> Result<()> {
         let mut allow = |path: &Path, access| self.allow(path, access);
         allow("/".as_ref(), AccessFs::ReadDir.into())?;
         for entry in fs::read_dir("/")? {
@@ -66,7 +66,7 @@ impl Confinement {
         Ok(())
     }
 
-    pub fn admit_tree(&mut self, tree: TreeMount) -> Result<()> {
+    pub fn allow_tree(&mut self, tree: TreeMount) -> Result<()> {
         self.allow(tree.path().as_ref(), AccessFs::ReadFile | AccessFs::Execute)
     }
 
@@ -99,7 +99,7 @@ fn allowed_calls() -> Result<BpfProgram> {
 }
 
 /// Builds a filter that answers the listed uses with `errno` instead of running them.
-fn answer(uses: Uses, errno: i32) -> Result<BpfProgram> {
+fn errno_filter(uses: Uses, errno: i32) -> Result<BpfProgram> {
     compile(rules_of(uses)?, SeccompAction::Errno(errno as u32), SeccompAction::Allow)
 }
 

@@ -6,6 +6,7 @@
 
 mod channel;
 mod confine;
+mod error;
 mod spawn;
 
 use std::{net::TcpListener, os::fd::AsFd, process::ExitCode, time::Instant};
@@ -27,10 +28,9 @@ use stillmade_policy::layout;
 
 use crate::{
     channel::Pipes,
-    spawn::{Child, Setting},
+    error::Result,
+    spawn::{Child, CommandSetup},
 };
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 fn main() -> ExitCode {
     match run() {
@@ -55,14 +55,14 @@ fn run() -> Result<()> {
 
     let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
     channel::send(&Report::Ready, &[myself.as_fd()])?;
-    let mut setting = loop {
+    let mut setup = loop {
         match channel::receive()? {
             Some((Order::Listen, _)) => {
                 channel::send(&Report::Listening, &[TcpListener::bind(layout::PROXY)?.as_fd()])?;
             }
             Some((Order::Settle { environment }, pipes)) => {
-                confinement.admit_mounts()?;
-                break Setting { environment, pipes: Pipes::of(pipes)?, confinement };
+                confinement.allow_mounts()?;
+                break CommandSetup { environment, pipes: Pipes::of(pipes)?, confinement };
             }
             _ => return Ok(()),
         }
@@ -72,7 +72,7 @@ fn run() -> Result<()> {
     if !getpid().is_init() || !caps::read(None, CapSet::Permitted)?.is_empty() {
         return Err("the gate is privileged, or is not PID 1".into());
     }
-    let first = Child::fork(&setting)?;
+    let first = Child::fork(&setup)?;
     let pid = rustix::process::Pid::from_raw(first.pid.as_raw()).ok_or("the child has no PID")?;
     channel::send(&Report::Settled, &[pidfd_open(pid, PidfdFlags::empty())?.as_fd()])?;
     let mut first = Some(first);
@@ -80,15 +80,15 @@ fn run() -> Result<()> {
         return Ok(());
     };
 
-    trees.into_iter().try_for_each(|tree| setting.confinement.admit_tree(tree))?;
+    trees.into_iter().try_for_each(|tree| setup.confinement.allow_tree(tree))?;
     let mut last = Report::Exited { status: 0 };
     for (index, command) in commands.iter().enumerate() {
         let running = Report::Running { command: index };
         if index > 0 {
             channel::send(&running, &[])?;
         }
-        let child = first.take().map_or_else(|| Child::fork(&setting), Ok)?;
-        child.keep_to(&cores)?;
+        let child = first.take().map_or_else(|| Child::fork(&setup), Ok)?;
+        child.pin_to_cores(&cores)?;
         let pid = child.pid.as_raw();
         last = child.start(command)?.map_or_else(|| await_exit(pid, &children, &running), Ok)?;
         // Kill whatever the command left running, which could otherwise still change the outputs.
@@ -101,7 +101,7 @@ fn run() -> Result<()> {
         }
     }
     // Closing the gate's copies of the pipes lets the broker read the logs to their end.
-    drop(setting);
+    drop(setup);
     channel::send(&last, &[])?;
     // The gate stays alive so that the unit and its limits remain in place during the capture.
     channel::await_close()

@@ -18,10 +18,10 @@ use nix::{
 use stillmade_gate::Report;
 use stillmade_policy::layout;
 
-use crate::{Result, channel::Pipes, confine::Confinement};
+use crate::{channel::Pipes, confine::Confinement, error::Result};
 
 /// What each of a job's commands starts with.
-pub struct Setting {
+pub struct CommandSetup {
     pub environment: Vec<(String, String)>,
     pub pipes: Pipes,
     pub confinement: Confinement,
@@ -31,30 +31,30 @@ pub struct Child {
     pub pid: Pid,
     /// The gate sends the arguments on this socket. A successful `execve` closes the child's end,
     /// and after a failure the child writes a [`Report`] to it.
-    line: UnixStream,
+    socket: UnixStream,
 }
 
 impl Child {
     #[allow(unsafe_code)]
-    pub fn fork(setting: &Setting) -> Result<Self> {
-        let (line, mut far) = UnixStream::pair()?;
+    pub fn fork(setup: &CommandSetup) -> Result<Self> {
+        let (socket, mut child_socket) = UnixStream::pair()?;
         // SAFETY: the gate has one thread, so no lock is held across the fork, and the child may
         // allocate and use the standard library.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
-            return Ok(Self { pid: child, line });
+            return Ok(Self { pid: child, socket });
         }
-        drop(line);
-        let report = match become_command(setting, &far) {
+        drop(socket);
+        let report = match become_command(setup, &child_socket) {
             Ok(error) => Report::NotStarted { errno: error.raw_os_error().unwrap_or_default() },
             Err(error) => Report::Broken { reason: format!("cannot confine the job: {error}") },
         };
         // If the report is lost, the gate still sees a command that exited with a failure.
-        let _ = far.write_all(&serde_json::to_vec(&report).unwrap_or_default());
+        let _ = child_socket.write_all(&serde_json::to_vec(&report).unwrap_or_default());
         process::exit(1)
     }
 
     /// Restricts the command and its descendants to `cores`.
-    pub fn keep_to(&self, cores: &[usize]) -> Result<()> {
+    pub fn pin_to_cores(&self, cores: &[usize]) -> Result<()> {
         let mut set = CpuSet::new();
         cores.iter().try_for_each(|core| set.set(*core))?;
         match sched_setaffinity(self.pid, &set) {
@@ -66,9 +66,9 @@ impl Child {
 
     /// Sends the child its arguments. Returns a report only if the command failed to start.
     pub fn start(mut self, arguments: &[String]) -> Result<Option<Report>> {
-        let sent = self.line.write_all(arguments.join("\0").as_bytes());
+        let sent = self.socket.write_all(arguments.join("\0").as_bytes());
         let mut answer = Vec::new();
-        let heard = self.line.shutdown(Shutdown::Write).and(self.line.read_to_end(&mut answer));
+        let heard = self.socket.shutdown(Shutdown::Write).and(self.socket.read_to_end(&mut answer));
         // A child that exited early has written the reason, which is more useful than a socket
         // error.
         if !answer.is_empty() {
@@ -80,8 +80,8 @@ impl Child {
 
 /// Confines the calling process and executes the command. On failure, returns the error of `execve`
 /// as `Ok`, or the error of an earlier step as `Err`.
-fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error> {
-    let Setting { environment, pipes, confinement } = setting;
+fn become_command(setup: &CommandSetup, mut socket: &UnixStream) -> Result<io::Error> {
+    let CommandSetup { environment, pipes, confinement } = setup;
     // Standard input is the socket to the supervisor, so replacing it also keeps the job away from
     // that socket.
     match &pipes.stdin {
@@ -101,7 +101,7 @@ fn become_command(setting: &Setting, mut line: &UnixStream) -> Result<io::Error>
     confinement.filter_calls()?;
 
     let mut arguments = String::with_capacity(4096);
-    line.read_to_string(&mut arguments)?;
+    socket.read_to_string(&mut arguments)?;
     // Under memory pressure the kernel should take the job, not its gate. Landlock then closes
     // `/proc` to writing, so the job cannot undo this.
     oom_score.write_all(b"1000")?;
