@@ -19,8 +19,8 @@ pub const ENVIRONMENT: [(&str, &str); 5] = [
     ("NO_AT_BRIDGE", "1"),
 ];
 
-/// An empty folder on the worker. The broker gets a private copy of it, with a run's channels
-/// mounted below, so that one Landlock rule on it covers every run.
+/// An empty folder on the worker. The broker gets a private copy of the folder with a run's
+/// channels mounted inside, so one Landlock rule covers the channels of every run.
 pub const CHANNELS_FOLDER: &str = "/run/stillmade/channels";
 pub const CHANNEL_BYTES: u64 = 128 << 10;
 pub const CHANNEL_INODES: u64 = 16;

@@ -126,9 +126,9 @@ pub fn service(
         ("BindsTo", needs.clone()),
         ("After", needs),
         ("Before", Texts(Vec::from_iter(outlives))),
-        // PrivatePIDs= forks. If systemd 257 reaps the parent before it hears of the child, it takes
-        // the main process for ended. ExitType=main would then kill the gate, and so would
-        // Type=exec, by closing a pipe that the child has yet to write to.
+        // PrivatePIDs= makes systemd fork. If systemd 257 reaps the parent before it learns of the
+        // child, it concludes that the main process has ended. ExitType=main would then kill the
+        // gate. So would Type=exec, by closing a pipe that the child has yet to write to.
         ("Type", text("simple")),
         ("ExitType", text("cgroup")),
         // Only SIGKILL ends a frozen process, so SIGKILL counts as the service's normal end.

@@ -90,7 +90,8 @@ fn verify(digest: Digest) -> Result<()> {
         Ok(found) if found == digest => Ok(()),
         Ok(found) => {
             error!(message_id = journal::RUNTIME_DAMAGED, "The runtime's digest is now {found}");
-            Err(format!("its digest is now {found}; run stillmadectl runtime repair")).context(step)
+            Err(format!("its digest is now {found}; run stillmadectl runtime repair {digest}"))
+                .context(step)
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(Error::invalid("runtime", "no runtime with this digest is sealed"))

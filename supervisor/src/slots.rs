@@ -56,7 +56,7 @@ pub type Slot = OwnedMutexGuard<SlotState>;
 pub struct SlotHandle(Arc<Mutex<SlotState>>);
 
 impl SlotHandle {
-    pub fn release(slot: Slot) -> Self {
+    pub fn unlock(slot: Slot) -> Self {
         Self(Slot::mutex(&slot).clone())
     }
 

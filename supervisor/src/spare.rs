@@ -27,7 +27,7 @@ const IDLE_DELAY: Duration = Duration::from_millis(25);
 
 /// Frees the slot at once, and starts a spare in it in the background.
 pub fn start_in_background(supervisor: Arc<Supervisor>, slot: Slot, template: RunTemplate) {
-    let (last, handle) = (slot.occupant.as_ref().map(Occupant::run), SlotHandle::release(slot));
+    let (last, handle) = (slot.occupant.as_ref().map(Occupant::run), SlotHandle::unlock(slot));
     tokio::spawn(async move {
         sleep(IDLE_DELAY).await;
         if let Err(error) = keep_spare(&supervisor, &handle, last, template).await {
@@ -58,7 +58,7 @@ async fn keep_spare(
             break;
         }
         // Let a waiting job take the slot first, because the job may need another kind of run.
-        let Some(slot) = SlotHandle::release(slot).try_take() else { break };
+        let Some(slot) = SlotHandle::unlock(slot).try_take() else { break };
         let device = supervisor.runtimes.mount(&supervisor.systemd, template.runtime).await?;
         let (hold, mut slot) = HeldRun::start(supervisor, slot, template, device, None).await?;
         let death = hold.death();

@@ -7,7 +7,8 @@ use crate::{
     kernel,
 };
 
-/// A killed process leaves its cgroup a moment before it becomes a zombie.
+/// How long to wait before looking again, because a killed process leaves its cgroup a moment
+/// before it becomes a zombie.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 
 pub async fn expect_none(uids: &[u32]) -> Result<()> {
@@ -17,7 +18,8 @@ pub async fn expect_none(uids: &[u32]) -> Result<()> {
     }
     tokio::time::sleep(EXIT_GRACE).await;
     match find(uids).context(STEP)? {
-        Some(pid) => Err(format!("process {pid} has it, outside the run's cgroup")).context(STEP),
+        Some(pid) => Err(format!("process {pid} still uses the account, outside the run's cgroup"))
+            .context(STEP),
         None => Ok(()),
     }
 }

@@ -45,7 +45,10 @@ def test_a_destination_that_cannot_work_is_refused_before_the_job_runs(tmp_path)
     [
         ("exec --timeout abc -- true", "invalid value 'abc' for '--timeout"),
         ("exec --out /etc/passwd -- true", "--out takes a folder"),
-        ("exec --runtime absent -- true", "runtime build and runtime install"),
+        (
+            "exec --runtime absent -- true",
+            "runtime build NAME and then stillmadectl runtime install",
+        ),
         ("run /usr/share/stillmade/examples/palette/stillmade.json", "a package is the folder"),
         ("receipt verify /etc", "name the receipt.json in it"),
         ("backup /absent/backup.tar", "/absent/: there is no such folder"),

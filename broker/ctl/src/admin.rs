@@ -57,7 +57,7 @@ pub async fn fsck(output: Output) -> Result<ExitStatus> {
     if problems.is_empty() {
         return Ok(ExitStatus::Success);
     }
-    output.note("stillmadectl: `stillmadectl restore --keep-newer` mends what a backup has, and brings back what was deleted since");
+    output.note("stillmadectl: to repair the store from a backup, run stillmadectl restore --keep-newer FILE. That also brings back whatever was deleted after the backup");
     Ok(ExitStatus::Failed)
 }
 
@@ -107,7 +107,7 @@ pub async fn restore(path: &Path, keep_newer: bool, output: Output) -> Result<Ex
     }
     for runtime in &restored.missing_runtimes {
         output.note(format!(
-            "stillmadectl: saved state needs runtime {runtime}; see stillmadectl runtime repair"
+            "stillmadectl: saved state needs runtime {runtime}; restore its image with stillmadectl runtime repair {runtime}"
         ));
     }
     Ok(ExitStatus::Success)

@@ -77,7 +77,7 @@ pub fn show_report(report: &ReviewReport, output: Output) {
         report.gates.iter().map(|it| [it.name.clone(), it.verdict.to_string(), it.detail.clone()]),
     );
     for (heading, items) in [
-        ("Taken for the original", &report.program),
+        ("Files taken to be the original program", &report.program),
         ("Exercised", &report.exercised),
         ("Not exercised", &report.not_exercised),
     ] {

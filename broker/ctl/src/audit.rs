@@ -79,7 +79,7 @@ pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Res
     heads.iter().for_each(|head| output.text(&format!("The chain ends at {head}.\n")));
     if witnessed == 0 {
         output
-            .note("stillmadectl: without --head, receipts that were cut from the end do not show");
+            .note("stillmadectl: without --head DIGEST, the audit cannot detect receipts that were removed from the end");
     }
     Ok(if problems.is_empty() { ExitStatus::Success } else { ExitStatus::Failed })
 }
@@ -123,6 +123,8 @@ fn receipts_in_journal() -> Result<Vec<Digest>> {
     let fields = ["--quiet", "--output=cat", "--output-fields=STILLMADE_RECEIPT", &broker];
     let lines =
         program::run("journalctl", &[&fields[..], &ids.each_ref().map(String::as_str)].concat())?;
-    let bad = |error| CommandError::fault(format!("the journal names a receipt wrongly: {error}"));
+    let bad = |error| {
+        CommandError::fault(format!("the journal holds a malformed receipt digest: {error}"))
+    };
     lines.lines().map(|line| line.parse().map_err(bad)).collect()
 }

@@ -141,17 +141,31 @@ fn missing_runtime(failure: &Failure) -> Option<&str> {
 
 fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, output: Output) {
     let is_packaged = failure.missing.iter().flatten().any(|it| !it.debian_packages.is_empty());
-    let remedy = match missing_runtime(failure) {
-        Some(name) => format!("Once root has built or installed the runtime {name}, go on with"),
-        None if failure.cause == "download-attempt" => "Seal what it wants, and add --source-dependency NAME=ID to".into(),
-        None if is_packaged => "Once root has extended a runtime with that package, go on with its name as --runtime in".into(),
-        None if failure.cause == "wall-limit" => "Raise any --timeout, or add --large if the admin has enabled it, in".into(),
-        None if failure.cause.ends_with("-limit") => "If the admin has enabled the large profile, add --large to".into(),
-        None if failure.message.contains("ninja: error: unknown target") => return output.note("Give each --target as the project's build files spell it."),
-        None if failure.missing.is_none() && failure.message.contains("ninja: error") => "If this CMake project is written for Make, add --generator make to".into(),
+    let resume = format!("stillmadectl build --resume {execution}");
+    let install =
+        |name| format!("stillmadectl runtime build {name} and stillmadectl runtime install {name}");
+    let if_large = format!("the admin has enabled the large profile, run: {resume} --large");
+    output.note(match missing_runtime(failure) {
+        Some(name) => format!("As root, run {}. Then run: {resume}", install(name)),
+        None if failure.cause == "download-attempt" => format!(
+            "Seal what the build tried to download, with stillmadectl source seal SOURCE. \
+             Then run: {resume} --source-dependency NAME=ID"
+        ),
+        None if is_packaged => format!(
+            "As root, add the missing package to a runtime's recipe, and run {}. \
+             Then run: {resume} --runtime NAME",
+            install("NAME")
+        ),
+        None if failure.cause == "wall-limit" => format!("Raise any --timeout. Or, if {if_large}"),
+        None if failure.cause.ends_with("-limit") => format!("If {if_large}"),
+        None if failure.message.contains("ninja: error: unknown target") => {
+            "Give each --target as the project's build files spell it.".into()
+        }
+        None if failure.missing.is_none() && failure.message.contains("ninja: error") => {
+            format!("If this CMake project is written for Make, run: {resume} --generator make")
+        }
         None => return,
-    };
-    output.note(format!("{remedy}: stillmadectl build --resume {execution}"));
+    });
 }
 
 pub fn summarize(report: &BuildReport, output: Output) {

@@ -46,7 +46,7 @@ pub async fn cancel(execution: ExecutionId, output: Output) -> Result<ExitStatus
         }
         Outcome::Succeeded => format!("Job {execution} had been accepted already.\n"),
         Outcome::Unknown => {
-            format!("Job {execution} may still have processes; see stillmadectl resolve.\n")
+            format!("Job {execution} may still have processes; as root, run stillmadectl resolve {execution}\n")
         }
         _ => format!("Job {execution} had ended already: {outcome}.\n"),
     });
@@ -68,7 +68,7 @@ pub async fn drain(timeout_seconds: Option<u32>, output: Output) -> Result<ExitS
     }
     if drained.remaining > 0 {
         output.text(&format!(
-            "{} did not end in time; see stillmadectl jobs --active, and author list.\n",
+            "{} did not end in time; see stillmadectl jobs --active and stillmadectl author list.\n",
             counted(drained.remaining, "job")
         ));
         return Ok(ExitStatus::Failed);

@@ -27,7 +27,7 @@ impl Destination {
         if path == STANDARD_STREAM {
             if output.json || io::stdout().is_terminal() {
                 return Err(CommandError::refused(
-                    "the archive cannot share standard output; name a file",
+                    "the archive cannot go to a terminal or share standard output with --json; name a file",
                 ));
             }
             let stream = io::stdout().as_fd().try_clone_to_owned().at_path(path)?;

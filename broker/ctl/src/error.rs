@@ -126,7 +126,7 @@ impl From<Error> for CommandError {
                 "; as root, run stillmadectl setup"
             }
             Error::NotFound { kind, .. } if kind == "runtime" => {
-                "; see stillmadectl runtime list. Root adds one with runtime build and runtime install"
+                "; see stillmadectl runtime list. To add one, as root, run stillmadectl runtime build NAME and then stillmadectl runtime install NAME"
             }
             Error::NotFound { kind, .. } if kind == "stored build" => {
                 "; build it once without --check"
@@ -139,8 +139,10 @@ impl From<Error> for CommandError {
             }
             _ => format!("{error}{advice}"),
         };
-        Self { message, ..Self::of_error(error, status) }
-            .advise("not-admitted", "see stillmadectl package status, or give --development")
+        Self { message, ..Self::of_error(error, status) }.advise(
+            "not-admitted",
+            "see stillmadectl package status PACKAGE, or give --development",
+        )
     }
 }
 

@@ -132,7 +132,7 @@ pub async fn perform_submitted(
     Ok(EndedJob { execution, receipt_digest: receipt.digest, result })
 }
 
-/// Runs a job and shows nothing of it.
+/// Runs a job without printing its progress or its result.
 pub async fn run_quietly(worker: &mut Worker, request: Submit) -> Result<JobResult> {
     let submit = async { Ok(worker.call(&request).await?.execution) };
     signal::stoppable(Work::Job, submit, await_quietly).await

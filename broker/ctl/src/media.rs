@@ -96,7 +96,7 @@ async fn decode(
 /// Guesses a file's type from its first bytes, or else from its extension. Using the extension
 /// means that an error page saved as `photo.png` is refused, instead of being read as text.
 pub fn guess_type(file: &Path) -> Result<MediaType> {
-    // Opening a pipe would wait for its writer.
+    // Check the type first, because opening a pipe would block until something writes to it.
     if !fs::metadata(file).at_path(file)?.is_file() {
         return Err(CommandError::at(file, "it is not a regular file"));
     }

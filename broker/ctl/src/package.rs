@@ -32,7 +32,9 @@ pub async fn run(command: PackageCommand, output: Output) -> Result<ExitStatus> 
         Test { project: None, inputs, .. }
             if !inputs.inputs.is_empty() || !inputs.input_files.is_empty() =>
         {
-            Err(CommandError::refused("inputs are for running the fixtures; give --project"))
+            Err(CommandError::refused(
+                "inputs are used only when the fixtures run, which needs a project; give --project NAME",
+            ))
         }
         Validate { package } | Test { package, project: None, .. } => {
             checks::validate(&package, output)

@@ -72,7 +72,9 @@ impl PackageRef {
         if folder.is_file() {
             return Err(CommandError::at(
                 &folder,
-                format!("a package is the folder that holds {MANIFEST_FILE}; name that"),
+                format!(
+                    "a package is the folder that holds {MANIFEST_FILE}; name that folder instead of a file"
+                ),
             ));
         }
         let text = read_text(&path, MAX_MANIFEST_BYTES)?;

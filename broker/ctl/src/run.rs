@@ -19,7 +19,7 @@ pub async fn run(arguments: RunOperation, output: Output) -> Result<ExitStatus> 
     let (name, declared) = package.manifest.operation(operation.as_ref()).map_err(Error::from)?;
     if declared.kind != Kind::Compute {
         return Err(CommandError::refused(format!(
-            "{name} needs the application's interface; see stillmadectl session"
+            "{name} needs the application's interface; see stillmadectl session open PACKAGE"
         )));
     }
     if declared.saves(package.manifest.state.as_ref()).is_some() && placement.is_none() {

@@ -109,7 +109,7 @@ async fn provide_base(output: Output) -> Result<()> {
     if runtimes.iter().any(|it| it.name == base && it.current) {
         match install::repair(base.to_string(), None, output).await {
             Err(error) if error.has_cause("no-source") || error.has_cause("other-version") => {
-                output.note("==> that version of base cannot be had. Afterwards, run: stillmadectl runtime upgrade base");
+                output.note("==> the installed version of base cannot be repaired, so another is installed. Afterwards, run: stillmadectl runtime upgrade base");
             }
             result => return result.map(drop),
         }

@@ -70,7 +70,7 @@ fn cancel_on_signal() -> io::Result<()> {
                     }
                     Work::Candidate(candidate) => {
                         eprintln!(
-                            "==> stopping, once any turn is answered; interrupt again to leave it to that"
+                            "==> stopping once the model has answered any turn in progress; interrupt again to exit without waiting"
                         );
                         worker.send(&StopCandidate { candidate }, Mode::Oneway, &[]).await
                     }

@@ -1,4 +1,4 @@
-//! The connection to the broker, and moving files across it.
+//! Connects to the broker, and uploads and downloads files.
 
 use std::{
     env, fs,
@@ -33,13 +33,13 @@ pub async fn connect_as_admin() -> Result<Admin> {
 pub fn expect_admin() -> Result<()> {
     if forwarded_socket().is_some() {
         return Err(CommandError::refused(
-            "only root may do this, on the worker; STILLMADE_SOCKET is set",
+            "only root may do this, on the worker itself, but STILLMADE_SOCKET is set; unset it",
         ));
     }
     if rustix::process::geteuid().is_root() {
         Ok(())
     } else {
-        Err(CommandError::refused("only root may do this"))
+        Err(CommandError::refused("only root may do this; run the command again with sudo"))
     }
 }
 
@@ -50,7 +50,7 @@ pub fn forwarded_socket() -> Option<PathBuf> {
 async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>> {
     Client::connect(socket).await.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
-            CommandError::refused("only root and the group stillmade-host may use this worker")
+            CommandError::refused("only root and the group stillmade-host may use this worker; as root, run usermod -aG stillmade-host ACCOUNT, then log in again")
         }
         _ => CommandError::fault(format!(
             "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",

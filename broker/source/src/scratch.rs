@@ -7,7 +7,7 @@ use std::{
     rc::Rc,
 };
 
-/// Makes room for a range of a file, given as its offset and its length, or refuses.
+/// Reserves disk space for a range of a file, given as an offset and a length, or fails.
 type Allocate = dyn Fn(&File, u64, u64) -> io::Result<()>;
 
 #[derive(Clone)]

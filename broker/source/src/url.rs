@@ -96,7 +96,7 @@ fn encode(segment: &str) -> Result<String, &'static str> {
         );
     }
     if segment.contains(['?', '#']) {
-        return Err("it has a query or a fragment; name the revision apart");
+        return Err("it has a query or a fragment; remove that, and give the revision separately");
     }
     let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~+@%".contains(&byte) {
         true => char::from(byte).to_string(),

@@ -196,7 +196,7 @@ impl Authoring {
             .chain(limits)
             .find(|it| !(0.0..=MAX_USD).contains(it.get_ref()))
         {
-            return Err((amount.span(), format!("an amount is from 0 to {MAX_USD} dollars")));
+            return Err((amount.span(), format!("an amount must be from 0 to {MAX_USD} dollars")));
         }
         for (number, range) in [
             (&self.native_output_tokens, 16..=1 << 18),
@@ -207,7 +207,7 @@ impl Authoring {
             if !range.contains(number.get_ref()) {
                 return Err((
                     number.span(),
-                    format!("it is from {} to {}", range.start(), range.end()),
+                    format!("the value must be from {} to {}", range.start(), range.end()),
                 ));
             }
         }

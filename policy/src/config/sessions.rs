@@ -73,7 +73,7 @@ impl Sessions {
             [("idle_seconds", &self.idle_seconds), ("yield_seconds", &self.yield_seconds)]
         {
             if *seconds.get_ref() == 0 {
-                return Err((seconds.span(), format!("{key} is at least 1")));
+                return Err((seconds.span(), format!("{key} must be at least 1")));
             }
         }
         Ok(())

@@ -73,7 +73,7 @@ impl Sources {
             let host =
                 private.prefix().strip_prefix("https://").and_then(|it| it.split('/').next());
             if !self.hosts().any(|listed| Some(listed) == host) {
-                let rule = "a prefix starts with https:// and one of the hosts";
+                let rule = "a prefix must start with https:// and one of the hosts";
                 return Err((prefix.span(), rule.into()));
             }
             check_credential(credential)?;
@@ -92,7 +92,7 @@ pub(super) fn check_credential(name: &Spanned<String>) -> Result<(), SettingErro
     match name.get_ref().starts_with(CREDENTIAL_PREFIX) && !name.get_ref().contains('/') {
         true => Ok(()),
         false => {
-            Err((name.span(), format!("a credential's name starts with {CREDENTIAL_PREFIX:?}")))
+            Err((name.span(), format!("a credential's name must start with {CREDENTIAL_PREFIX:?}")))
         }
     }
 }

@@ -112,7 +112,8 @@ fn become_command(setup: &CommandSetup, mut socket: &UnixStream) -> Result<io::E
 }
 
 /// Linux 6.16 can send a core dump to a socket outside the sandbox, and then ignores the limit on
-/// its size. The filter holds for every kind of dump, and Landlock keeps the job from changing it.
+/// the dump's size. `coredump_filter` applies to every kind of dump, and Landlock keeps the job
+/// from changing that file.
 fn keep_memory_out_of_core_dumps() -> io::Result<()> {
     match fs::write("/proc/self/coredump_filter", "0") {
         // This kernel was built without core dumps.

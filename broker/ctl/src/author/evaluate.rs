@@ -87,9 +87,11 @@ pub async fn evaluate(
 ) -> Result<ExitStatus> {
     let (entries, provider) = (read(list)?, worker.call(&GetProvider { probe: None }).await?);
     provider.obstacle.iter().try_for_each(|it| Err(CommandError::refused(it)))?;
-    let grant = grant(worker, &payment)
-        .await?
-        .ok_or_else(|| CommandError::refused("give --account and --max-spend"))?;
+    let grant = grant(worker, &payment).await?.ok_or_else(|| {
+        CommandError::refused(
+            "an evaluation needs an account to pay for the model; give --account and --max-spend",
+        )
+    })?;
     let (mut rows, listed) = (Vec::<Row>::new(), entries.len());
     for entry in entries {
         rows.push(measure(worker, list, entry, grant, output).await);

@@ -56,7 +56,7 @@ pub async fn spend(output: Output) -> Result<ExitStatus> {
     for Turn { turn, reason, .. } in spend.turns.iter().filter(|it| it.state == TurnState::Unknown)
     {
         let reason = reason.as_deref().and_then(|it| it.split(';').next()).unwrap_or_default();
-        output.note(format!("Turn {turn} blocks every call ({reason}). Look it up at the provider, then: stillmadectl author settle {turn} --cost DOLLARS"));
+        output.note(format!("Turn {turn} blocks every call to the model ({reason}). Look up its cost at the provider, then run: stillmadectl author settle {turn} --cost DOLLARS"));
     }
     Ok(ExitStatus::Success)
 }

@@ -87,7 +87,7 @@ fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
     match files.len() < State::MAX_ASSETS {
         true => Ok(()),
         false => Err(CommandError::refused(format!(
-            "a document has fewer than {} assets",
+            "there are too many assets; a document must have fewer than {}",
             State::MAX_ASSETS
         ))),
     }

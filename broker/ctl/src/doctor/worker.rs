@@ -36,7 +36,7 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
     checks.record(
         "runtime",
         base,
-        "stillmadectl runtime list says which. As root: stillmadectl setup, runtime unblock base, or runtime repair base",
+        "stillmadectl runtime list shows which. As root, run stillmadectl setup, stillmadectl runtime unblock base, or stillmadectl runtime repair base",
     )?;
 
     let status = worker.call(&GetStatus {}).await.ok();

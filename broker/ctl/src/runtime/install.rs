@@ -109,7 +109,7 @@ async fn locate(release: Release) -> Result<(Option<Name>, Option<File>)> {
     let request = admin::PlanRuntime { name: Some(name.clone()) };
     match worker::connect_as_admin().await?.call(&request).await {
         Ok(offered) if offered.plan.digest != built => Err(CommandError::refused(format!(
-            "the source has another {name} than {}; name that file, or delete it",
+            "the configured source offers a different {name} than {0}; run stillmadectl runtime install {0}, or delete that file to use the source",
             path.display()
         ))),
         _ => Ok((None, Some(open(&path)?))),

@@ -37,7 +37,10 @@ pub async fn run(command: RuntimeCommand, output: Output) -> Result<ExitStatus> 
             let built = recipe::build(&recipe, out, output)?;
             output.document(&built);
             output.text(&format!("{}\n", built.release.display()));
-            output.note("==> `stillmadectl runtime install` takes that file");
+            output.note(format!(
+                "==> to install it, run: stillmadectl runtime install {}",
+                built.release.display()
+            ));
         }
         Block { version, reason } => block(version.runtime, Some(reason), output).await?,
         Unblock(Version { runtime }) => block(runtime, None, output).await?,

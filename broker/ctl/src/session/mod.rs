@@ -159,7 +159,7 @@ async fn close(id: ExecutionId, discard: bool, output: Output) -> Result<Session
     let session = worker.call(&CloseSession { session: id }).await.map_err(|error| {
         let mut error = CommandError::from(error);
         if error.status == ExitStatus::Failed {
-            error.message += &format!("; session {id} goes on, and --discard ends it unsaved");
+            error.message += &format!("; the session is still open. To end it unsaved, run stillmadectl session close --discard {id}");
         }
         error
     });

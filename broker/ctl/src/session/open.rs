@@ -34,7 +34,9 @@ pub async fn open(
 ) -> Result<ExecutionId> {
     let package_ref = PackageRef::find(arguments.package.clone()).await?;
     if package_ref.manifest.session.is_none() {
-        return Err(CommandError::refused("the package has no session; see stillmadectl run"));
+        return Err(CommandError::refused(
+            "the package has no session; run its operations with stillmadectl run PACKAGE",
+        ));
     }
     let own_name = || package_ref.manifest.name.as_str().parse().expect("every name is a label");
     let (project, placement) =

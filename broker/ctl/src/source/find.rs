@@ -119,7 +119,7 @@ pub async fn find(
         (_, Some(_)) => {
             return Err(CommandError::at(
                 source,
-                "--backed-by is for an archive, and this is none",
+                "--backed-by is for an archive, and this is not an archive",
             ));
         }
         (_, None) => seal(&mut worker, source, &options, data, output).await?,
@@ -145,7 +145,7 @@ async fn seal(
     if kind != SourceKind::Bundle && !submodule_bundles.is_empty() {
         return Err(CommandError::at(
             source,
-            "--submodule-bundle is for a bundle, and this is none",
+            "--submodule-bundle is for a bundle, and this is not a bundle",
         ));
     }
     let (sealed, reference, receipt) = match kind {
@@ -156,7 +156,7 @@ async fn seal(
         }
         SourceKind::Id(_) => {
             return Err(CommandError::refused(
-                "a sealed source's commit and files are chosen already",
+                "a sealed source's commit and files are chosen already; to choose others, name the Git URL, folder or bundle instead of the ID",
             ));
         }
         SourceKind::Archive => {

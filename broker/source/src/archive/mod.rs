@@ -43,7 +43,7 @@ pub fn seal(
         Some(Format::Other(name)) => {
             return Err(bad_archive(format!("it is compressed with {name}; decompress it first")));
         }
-        None => return Err(bad_archive("it starts like none of them")),
+        None => return Err(bad_archive("its first bytes match none of those formats")),
     }
     spool.finish(top, contents)
 }
