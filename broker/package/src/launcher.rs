@@ -1,8 +1,9 @@
-//! How a package that holds an install tree starts its program.
+//! Starts a program from a package that holds an install tree.
 
 use stillmade_policy::layout::{PATH, TreeMount};
 
-/// `command`, with the install tree first on every search path, and then `variables`.
+/// Wraps `command` so that the install tree comes first on every search path, and `variables` are
+/// set.
 pub fn launcher<'a>(
     variables: impl IntoIterator<Item = (&'a String, &'a String)>,
     command: impl IntoIterator<Item = String>,

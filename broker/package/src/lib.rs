@@ -7,10 +7,12 @@ mod operation;
 mod port;
 mod session;
 mod state;
+mod work_folder;
 
 pub use launcher::launcher;
 pub use manifest::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest};
-pub use operation::{ExportFile, Kind, Operation, RESULT_FILE};
+pub use operation::{ExportFile, Kind, Operation};
 pub use port::{MAX_VALUES_BYTES, Port, PortType, Ports};
-pub use session::{EXPORTS_FOLDER, Launch, SESSION};
-pub use state::{State, check_apart};
+pub use session::{Launch, SESSION};
+pub use state::State;
+pub use work_folder::{EXPORTS_FOLDER, RESULT_FILE, check_apart};

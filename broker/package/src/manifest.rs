@@ -1,4 +1,4 @@
-//! `stillmade.json`. `docs/packages.md` describes it.
+//! Parses and validates `stillmade.json`, which `docs/packages.md` describes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stillmade_protocol::{Digest, Name, RelativePath, json, json::Error};
 
-use crate::{Kind, Launch, Operation, SESSION, State, session::Export};
+use crate::{
+    operation::{Kind, Operation},
+    session::{Export, Launch, SESSION},
+    state::State,
+};
 
 pub const MANIFEST_FILE: &str = "stillmade.json";
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -24,18 +28,19 @@ pub struct Manifest {
     pub runtime: String,
     pub profile: String,
     pub files: Vec<RelativePath>,
-    /// The receipt of the build that made its files.
+    /// The digest of the receipt of the build that made the package's files.
     pub build: Option<Digest>,
     pub state: Option<State>,
     pub session: Option<Launch>,
-    /// Emptied into `operations`, which the session joins too.
+    /// Parsing moves the exports into `operations`, and adds the session there too.
     #[serde(default)]
     exports: BTreeMap<Name, Export>,
     #[serde(default)]
     operations: BTreeMap<Name, Operation>,
 }
 
-/// Read first, so that a later format is refused for its version and not for some new field.
+/// The version is parsed first, so that a later format is refused for its version and not for a new
+/// field.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Header {
@@ -48,10 +53,8 @@ impl Manifest {
             return Err(Error::new("", format!("it is larger than {MAX_MANIFEST_BYTES} bytes")));
         }
         if json::parse::<Header>(bytes)?.format_version != FORMAT_VERSION {
-            return Err(Error::new(
-                "formatVersion",
-                format!("this release reads {FORMAT_VERSION}"),
-            ));
+            let reason = format!("this release reads {FORMAT_VERSION}");
+            return Err(Error::new("formatVersion", reason));
         }
         let mut manifest: Self = json::parse(bytes)?;
         manifest.validate_files()?;
@@ -62,7 +65,8 @@ impl Manifest {
         if let Some(state) = &manifest.state {
             state.validate().map_err(|error| error.within("state"))?;
         }
-        // An export repeats its session's faults, so those are looked for first.
+        // An export shares its session's command and inputs, so the session is checked first and
+        // gets the blame.
         let mut operations = Vec::from_iter(&manifest.operations);
         operations.sort_by_key(|(_, it)| it.kind == Kind::Export);
         for (name, operation) in operations {
@@ -76,13 +80,14 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// For one that passed [`Self::parse`] when it was sealed. A later release's rules do not apply.
+    /// Loads a manifest that passed [`Self::parse`] when it was sealed. The manifest is not
+    /// validated again, so a later release's stricter rules do not break stored packages.
     pub fn of_sealed(sealed: Value) -> Result<Self, Error> {
         let mut manifest = Self::deserialize(sealed).map_err(|error| Error::new("", error))?;
         manifest.adopt_session().map(|()| manifest)
     }
 
-    /// The named operation, or else the session, or else the only one.
+    /// Finds the named operation. Without a name, finds the session or else the only operation.
     pub fn operation(&self, name: Option<&Name>) -> Result<(&Name, &Operation), Error> {
         let found = match name {
             Some(name) => self.operations.get_key_value(name),
@@ -104,7 +109,8 @@ impl Manifest {
         self.operations().filter(|(_, it)| it.kind == Kind::Export)
     }
 
-    /// Everything that can leave a session.
+    /// Describes everything that can leave a session. A grant approves the digest of this
+    /// description.
     pub fn session_contract(&self, with_exports: bool) -> Value {
         let exports = self.exports().filter(|_| with_exports);
         let exports: Vec<_> = exports.map(|(name, it)| it.export_contract(name, None)).collect();
@@ -112,7 +118,8 @@ impl Manifest {
         json!({"exports": exports, "state": state})
     }
 
-    /// An operation that turns state of this schema version into the package's own.
+    /// Finds an operation that migrates state from the schema version `from` to the package's
+    /// version.
     pub fn migration(&self, from: u32) -> Option<&Name> {
         let mut operations = self.operations.iter();
         operations.find(|(_, it)| it.migrates_from.contains(&from)).map(|(name, _)| name)

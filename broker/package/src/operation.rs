@@ -1,4 +1,4 @@
-//! One thing that a package can do.
+//! An operation is one thing that a package can do: a command, with typed inputs and outputs.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -6,10 +6,12 @@ use stillmade_protocol::{
     Name, RelativePath, json::Error, media::MediaType, supervisor::check_commands,
 };
 
-use crate::{PortType, Ports, State, state::check_apart};
+use crate::{
+    port::{PortType, Ports},
+    state::State,
+    work_folder::check_apart,
+};
 
-/// Where an operation answers, below `/work`.
-pub const RESULT_FILE: &str = "result.json";
 const MAX_FILES: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub enum Kind {
     Compute,
     /// An application with its interface.
     Session,
-    /// What that application does when its adapter is asked to.
+    /// Files that a session's application writes when the worker asks its adapter for them.
     Export,
 }
 
@@ -60,7 +62,8 @@ impl Operation {
         state.filter(|_| self.saves_state != Some(false))
     }
 
-    /// The output ports that `result.json` answers. Only the worker gives the others a value.
+    /// Returns the output ports whose values come from `result.json`. The other ports are files,
+    /// and only the worker gives them a value.
     pub fn value_ports(&self) -> Ports {
         self.outputs.without(|name| self.has_file(name))
     }
@@ -69,7 +72,7 @@ impl Operation {
         self.files.iter().any(|file| file.port == *port)
     }
 
-    /// Everything that can leave a run of this operation.
+    /// Describes everything that can leave a run. A grant approves the digest of this description.
     pub fn export_contract(&self, name: &Name, state: Option<&State>) -> Value {
         let ports = self.outputs.iter().map(|(name, port)| (name.to_string(), json!(port.kind)));
         let saved: Vec<_> = self.saves(state).into_iter().flat_map(State::paths).collect();

@@ -1,4 +1,4 @@
-//! Ports, and the check of values against them.
+//! A port is a named, typed input or output. This module checks values against ports.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,9 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use stillmade_protocol::{Name, json::Error, media::MediaType, worker::Object};
 
-/// All of an operation's inputs as JSON, and likewise its outputs.
+/// The limit for all of an operation's inputs as one JSON document, and likewise for its outputs.
 pub const MAX_VALUES_BYTES: u64 = 8 << 20;
-/// Parsers stop at 128, and a value travels inside a message.
+/// JSON parsers stop at 128 levels, and the message around a value takes some of them.
 const MAX_DEPTH: usize = 100;
 const MAX_PORTS: usize = 256;
 /// JavaScript's `Number.MAX_SAFE_INTEGER`.
@@ -28,22 +28,23 @@ pub enum PortType {
 }
 
 impl PortType {
+    /// The first part of a media type's name gives the port type, so a new file type needs no line here.
     pub fn of_file(media_type: MediaType) -> Self {
-        match media_type {
-            MediaType::Text => Self::Text,
-            MediaType::Json => Self::Json,
-            MediaType::Png | MediaType::Jpeg => Self::Image,
-            MediaType::Wav => Self::Audio,
-            MediaType::Mp4 | MediaType::Mov | MediaType::WebM | MediaType::Mkv => Self::Video,
+        match media_type.to_string().split('/').next() {
+            Some("image") => Self::Image,
+            Some("audio") => Self::Audio,
+            Some("video") => Self::Video,
+            Some("text") => Self::Text,
+            _ => Self::Json,
         }
     }
 
-    /// Whether its values name an asset, and do not hold the content.
+    /// Whether a value of this type names an asset instead of holding the content.
     pub fn is_media(self) -> bool {
         matches!(self, Self::Image | Self::Audio | Self::Video)
     }
 
-    /// Whether every value of this type is also one of `input`'s.
+    /// Whether every value of this type is also a valid value of the type `input`.
     pub fn feeds(self, input: Self) -> bool {
         self == input
             || (self, input) == (Self::Integer, Self::Number)

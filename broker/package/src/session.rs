@@ -1,14 +1,15 @@
-//! What an interactive package adds: how its application starts, and what that can export.
+//! The parts of a manifest that say how an interactive application starts, and what it can export.
 
 use serde::Deserialize;
 use stillmade_protocol::{Name, json::Error};
 
-use crate::{ExportFile, Kind, Operation, Ports};
+use crate::{
+    operation::{ExportFile, Kind, Operation},
+    port::Ports,
+};
 
 /// The name under which a session is one of its package's operations.
 pub const SESSION: &str = "session";
-/// Below `/work`. Each export has a folder in it.
-pub const EXPORTS_FOLDER: &str = ".stillmade-exports";
 const DEFAULT_ACKNOWLEDGE_SECONDS: u64 = 5;
 const MAX_ACKNOWLEDGE_SECONDS: u64 = 10;
 
@@ -39,7 +40,7 @@ impl Launch {
             let reason = format!("it is from 1 to {MAX_ACKNOWLEDGE_SECONDS}");
             return Err(Error::new("acknowledgeSeconds", reason));
         }
-        Ok((SESSION.parse().expect("it is a constant"), self.as_kind(Kind::Session)))
+        Ok((SESSION.parse().expect("the constant is valid"), self.as_kind(Kind::Session)))
     }
 
     /// An export runs in the session, so it has the session's command and inputs.

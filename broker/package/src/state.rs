@@ -1,9 +1,9 @@
-//! What a package saves between runs.
+//! The `state` of a manifest, which names the files that a package saves between runs.
 
 use serde::Deserialize;
 use stillmade_protocol::{RelativePath, json::Error, worker::OutputFile};
 
-use crate::{EXPORTS_FOLDER, RESULT_FILE};
+use crate::work_folder::check_apart;
 
 const MAX_DOCUMENTS: usize = 8;
 
@@ -18,7 +18,7 @@ pub struct State {
 }
 
 impl State {
-    /// All documents together.
+    /// The limit for all documents together.
     pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
     pub const MAX_ASSETS: usize = 10_000;
 
@@ -26,7 +26,8 @@ impl State {
         self.assets.as_ref().is_some_and(|folder| path.is_below(folder))
     }
 
-    /// Holds a whole state to the limits. Whatever is not an asset counts as a document.
+    /// Checks a whole state against the limits. Every file that is not an asset counts as a
+    /// document.
     pub fn check_size(&self, files: &[OutputFile]) -> Result<(), String> {
         let documents = || files.iter().filter(|file| !self.is_asset(&file.path));
         let (bytes, most) =
@@ -58,21 +59,5 @@ impl State {
             check_apart(path, self.paths().take(index)).map_err(|it| Error::new(field, it))?;
         }
         Ok(())
-    }
-}
-
-/// Each file in `/work` has one meaning, so that an output can never alias a document.
-pub fn check_apart<'a>(
-    path: &RelativePath,
-    mut others: impl Iterator<Item = &'a RelativePath>,
-) -> Result<(), String> {
-    match path.as_str().split('/').next() {
-        Some(RESULT_FILE) => return Err(format!("{RESULT_FILE} is where the operation answers")),
-        Some(EXPORTS_FOLDER) => return Err(format!("{EXPORTS_FOLDER} is the worker's to name")),
-        _ => {}
-    }
-    match others.find(|other| *other == path || other.is_below(path) || path.is_below(other)) {
-        Some(other) => Err(format!("{path:?} overlaps {other:?}")),
-        None => Ok(()),
     }
 }

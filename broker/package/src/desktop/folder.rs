@@ -1,4 +1,5 @@
-//! A package as a folder: `manifest.json` is its `manifest`, and each `src/KEY.*` another key.
+//! Reads a package from a folder. `manifest.json` becomes the key `manifest`, and each file
+//! `src/KEY.*` becomes the key `KEY`.
 
 use serde_json::Value;
 use stillmade_protocol::{
@@ -6,11 +7,11 @@ use stillmade_protocol::{
     worker::{Error, Object},
 };
 
-use super::MAX_PACKAGE_BYTES;
-
+pub const MAX_PACKAGE_BYTES: u64 = 4 << 20;
 pub const MANIFEST_FILE: &str = "manifest.json";
 
-/// `files` are paths and lengths below `top`, which is empty or ends with a slash.
+/// `files` gives each file's path and length. `top` is the package's folder, and is empty or ends
+/// with a slash.
 pub fn assemble<'a>(
     top: &str,
     files: impl Iterator<Item = (&'a str, u64)>,
@@ -40,7 +41,7 @@ pub fn assemble<'a>(
     }
 }
 
-/// `None` for a file that is not part of the package, as editors and desktops leave them.
+/// Returns `None` for a file that is not part of the package, such as an editor's backup.
 fn key_of(path: &str) -> Option<Result<&str, &'static str>> {
     match path.strip_prefix("src/") {
         None => (path == MANIFEST_FILE).then_some(Ok("manifest")),

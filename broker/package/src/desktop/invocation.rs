@@ -3,19 +3,18 @@
 use serde::Serialize;
 use stillmade_protocol::{Label, Name, json::Error, worker::Object};
 
-use super::DesktopPackage;
-
-/// Over 46 hours at 60 frames a second. Natron's command line cannot say a negative one.
+/// This limit is over 46 hours at 60 frames a second. Frames start at 0, because Natron's command
+/// line cannot express a negative frame.
 const MAX_FRAME: u64 = 10_000_000;
 
-/// What is serialized is what the tool's adapter gets.
+/// The tool's adapter receives the fields that are serialized.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Invocation {
     /// The placement that holds the document.
     #[serde(skip)]
     pub project_id: Label,
-    /// The port with the video.
+    /// The input port that carries the video.
     #[serde(skip)]
     pub input: Name,
     pub reader: Label,
@@ -28,20 +27,13 @@ impl Invocation {
     pub fn frames(&self) -> u64 {
         self.last_frame - self.first_frame + 1
     }
-}
 
-impl DesktopPackage {
-    pub fn port_of(&self, argument: &str) -> Name {
-        self.mapping.port_of(argument).expect("the mapping was checked")
-    }
-
-    /// `inputs` have passed the ports' own check.
-    pub fn invocation(&self, inputs: &Object) -> Result<Invocation, Error> {
-        let refuse = |argument, reason: &str| Error::new(self.port_of(argument), reason);
+    pub(super) fn new(inputs: &Object, port_of: impl Fn(&str) -> Name) -> Result<Self, Error> {
+        let refuse = |argument, reason: &str| Error::new(port_of(argument), reason);
         let value = |argument| {
             let missing =
                 || refuse(argument, &format!("missing; the action needs it as {argument}"));
-            inputs.get(self.port_of(argument).as_str()).ok_or_else(missing)
+            inputs.get(port_of(argument).as_str()).ok_or_else(missing)
         };
         let name = |argument| {
             let name = value(argument)?.as_str().and_then(|it| it.parse().ok());
@@ -60,9 +52,9 @@ impl DesktopPackage {
         if last_frame < first_frame {
             return Err(refuse("lastFrame", &format!("it is before the first, {first_frame}")));
         }
-        Ok(Invocation {
+        Ok(Self {
             project_id: name("projectId")?,
-            input: self.port_of("input"),
+            input: port_of("input"),
             reader: name("reader")?,
             writer: name("writer")?,
             first_frame,

@@ -1,4 +1,4 @@
-//! The `desktop` object. It can say which port feeds which argument, and nothing else.
+//! The package's `desktop` object, which says which port feeds which argument of the action.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use stillmade_policy::desktop::{Tool, ValueType};
 use stillmade_protocol::{Name, json::Error};
 
-use super::{BlockPort, Manifest};
+use super::manifest::{BlockPort, Manifest};
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -18,17 +18,15 @@ pub(super) struct Mapping {
     tool: String,
     action: String,
     arguments: BTreeMap<String, Value>,
-    /// A result's name, by output port.
+    /// For each output port, the name of the action's result that the port receives.
     outputs: BTreeMap<Name, String>,
 }
 
 impl Mapping {
     pub fn check(&self, manifest: &Manifest) -> Result<&'static Tool, Error> {
         if self.schema_version != SCHEMA_VERSION {
-            return Err(Error::new(
-                "schemaVersion",
-                format!("this release reads {SCHEMA_VERSION}"),
-            ));
+            let reason = format!("this release reads {SCHEMA_VERSION}");
+            return Err(Error::new("schemaVersion", reason));
         }
         let tool = Tool::named(&self.tool).map_err(|reason| Error::new("tool", reason))?;
         if self.action != tool.action {
@@ -39,7 +37,7 @@ impl Mapping {
         Ok(tool)
     }
 
-    /// The input port, if that is all that the argument says.
+    /// Returns the input port of an argument that has exactly the form `{"input": PORT}`.
     pub fn port_of(&self, argument: &str) -> Option<Name> {
         let source = self.arguments.get(argument)?.as_object().filter(|it| it.len() == 1)?;
         source.get("input")?.as_str()?.parse().ok()

@@ -1,38 +1,20 @@
 //! Compares two images by what they show, whatever their encoding.
 
-use std::{error::Error, io::Cursor};
+use stillmade_formats::media::Difference;
 
-use png::Transformations;
-use stillmade_formats::media::{Difference, MediaType};
+use crate::decoder::Image;
 
-use crate::jpeg;
-
-/// Both are in memory at once.
-const MAX_PIXELS: usize = 1 << 26;
-
-struct Image {
-    size: (usize, usize),
-    channels: usize,
-    samples: Vec<u8>,
-}
-
-pub fn compare(images: [(MediaType, &[u8]); 2]) -> Result<Difference, Box<dyn Error>> {
-    let [first, second] = images.map(|(media_type, bytes)| match media_type {
-        MediaType::Png => read_png(bytes),
-        MediaType::Jpeg => read_jpeg(bytes),
-        other => Err(format!("{other} is no image").into()),
-    });
-    let (first, second) = (first?, second?);
+pub fn compare(first: &Image, second: &Image) -> Difference {
     let pixels = first.size.0 * first.size.1;
     let different = match first.size == second.size {
         true => first.colours().zip(second.colours()).filter(|(a, b)| a != b).count(),
         false => pixels,
     };
-    Ok(Difference {
+    Difference {
         pixels: pixels as u64,
         different: different as u64,
         same_size: first.size == second.size,
-    })
+    }
 }
 
 impl Image {
@@ -47,32 +29,6 @@ impl Image {
     }
 }
 
-fn bounded(size: (usize, usize)) -> Result<(usize, usize), String> {
-    match size.0.saturating_mul(size.1) {
-        ..=MAX_PIXELS => Ok(size),
-        _ => Err(format!("an image of more than {MAX_PIXELS} pixels cannot be compared")),
-    }
-}
-
-fn read_png(bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
-    let mut decoder = png::Decoder::new(Cursor::new(bytes));
-    decoder.set_transformations(Transformations::normalize_to_color8());
-    let mut reader = decoder.read_info()?;
-    let size = bounded((reader.info().width as usize, reader.info().height as usize))?;
-    let channels = reader.output_color_type().0.samples();
-    let mut samples = vec![0; size.0 * size.1 * channels];
-    reader.next_frame(&mut samples)?;
-    Ok(Image { size, channels, samples })
-}
-
-fn read_jpeg(bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
-    let (width, height) = jpeg::read(bytes, None)?;
-    let size = bounded((width as usize, height as usize))?;
-    let mut samples = vec![0; size.0 * size.1 * 3];
-    jpeg::read(bytes, Some(&mut samples))?;
-    Ok(Image { size, channels: 3, samples })
-}
-
 #[test]
 fn only_what_is_seen_counts() {
     let png = |width, colour, samples: &[u8]| {
@@ -82,8 +38,8 @@ fn only_what_is_seen_counts() {
         encoder.write_header().unwrap().write_image_data(samples).unwrap();
         bytes
     };
-    let different =
-        |a: &[u8], b: &[u8]| compare([(MediaType::Png, a), (MediaType::Png, b)]).unwrap().different;
+    let pixels = |bytes: &[u8]| crate::decoder::Decoder::pixels(&crate::png::Png, bytes).unwrap();
+    let different = |a: &[u8], b: &[u8]| compare(&pixels(a), &pixels(b)).different;
     let grey = png(2, png::ColorType::GrayscaleAlpha, &[7, 255, 9, 0]);
     assert_eq!(different(&grey, &png(2, png::ColorType::Rgba, &[7, 7, 7, 255, 1, 2, 3, 0])), 0);
     assert_eq!(different(&grey, &png(2, png::ColorType::Rgb, &[7, 7, 7, 9, 9, 9])), 1);

@@ -1,17 +1,20 @@
 //! Decodes a JPEG in full, with the decoder of libjpeg-turbo as MozJPEG ships it.
 
-use std::{error::Error, ffi::CStr, io::Cursor, ptr};
+use std::{error::Error, ffi::CStr, fs, io::Cursor, ptr};
 
-// Nothing here names the crate, but it links the library that `libjpeg.c` calls.
+// No Rust code calls this crate, but the crate links the library that `libjpeg.c` calls.
 use mozjpeg_sys as _;
-use stillmade_formats::media::Facts;
+use stillmade_formats::media::{Facts, MediaType};
 
-use crate::orientation::Orientation;
+use crate::{
+    decoder::{Decoder, Image},
+    orientation::Orientation,
+};
 
 /// A progressive image takes up to eight bytes for each pixel while it is decoded.
 const MAX_PIXELS: usize = 100_000_000;
 
-/// `struct report` of `libjpeg.c`.
+/// Mirrors `struct report` in `libjpeg.c`.
 #[repr(C)]
 struct Report {
     width: u32,
@@ -19,16 +22,28 @@ struct Report {
     fault: [u8; 256],
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
-    let (width, height) = read(bytes, None)?;
-    let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
-    let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
-    Ok(Orientation::from_exif(exif).unwrap_or_default().add_to(facts))
+pub struct Jpeg;
+
+impl Decoder for Jpeg {
+    fn decode(&self, _: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
+        let bytes = &fs::read(path)?;
+        let (width, height) = read(bytes, None)?;
+        let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
+        let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
+        Ok(Orientation::from_exif(exif).unwrap_or_default().add_to(facts))
+    }
+
+    fn pixels(&self, bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
+        let (width, height) = read(bytes, None)?;
+        let mut image = Image::blank(width, height, 3)?;
+        read(bytes, Some(&mut image.samples))?;
+        Ok(image)
+    }
 }
 
 /// Returns the width and the height. If `rgb` is given, it receives three bytes for each pixel.
 #[expect(unsafe_code, reason = "libjpeg is a C library")]
-pub fn read(bytes: &[u8], rgb: Option<&mut [u8]>) -> Result<(u32, u32), String> {
+fn read(bytes: &[u8], rgb: Option<&mut [u8]>) -> Result<(u32, u32), String> {
     unsafe extern "C" {
         fn stillmade_read_jpeg(
             bytes: *const u8,

@@ -1,16 +1,20 @@
 //! Decodes a PNG in full. The library forgives what follows the last row, and any palette index,
 //! so those are checked here.
 
-use std::{error::Error, io::Cursor, iter::repeat_n};
+use std::{error::Error, fs, io::Cursor, iter::repeat_n};
 
 use flate2::{Decompress, FlushDecompress, Status};
-use png::{ColorType, DecodeOptions, Decoder, Info, Limits};
-use stillmade_formats::media::Facts;
+use png::{ColorType, DecodeOptions, Decoder, Info, Limits, Transformations};
+use stillmade_formats::media::{Facts, MediaType};
 
-use crate::orientation::Orientation;
+use crate::{
+    decoder::{self, Image},
+    orientation::Orientation,
+};
 
 const MAX_SIDE_PIXELS: u32 = 65_535;
-/// 16,384 squared. Rows are decoded one at a time, so this bounds time and not memory.
+/// The limit is 16,384 squared. Rows are decoded one at a time, so the limit bounds time and not
+/// memory.
 const MAX_PIXELS: u64 = 1 << 28;
 const MAX_DECODER_BYTES: usize = 128 << 20;
 const SIGNATURE_BYTES: usize = 8;
@@ -25,11 +29,30 @@ const ADAM7: [[usize; 4]; 7] = [
     [0, 1, 1, 2],
 ];
 
-pub fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
+pub struct Png;
+
+impl decoder::Decoder for Png {
+    fn decode(&self, _: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
+        decode(&fs::read(path)?)
+    }
+
+    fn pixels(&self, bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
+        let mut decoder = Decoder::new(Cursor::new(bytes));
+        decoder.set_transformations(Transformations::normalize_to_color8());
+        let mut reader = decoder.read_info()?;
+        let (width, height) = reader.info().size();
+        let mut image = Image::blank(width, height, reader.output_color_type().0.samples())?;
+        reader.next_frame(&mut image.samples)?;
+        Ok(image)
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
     let mut options = DecodeOptions::default();
     options.set_ignore_adler32(false);
     options.set_skip_ancillary_crc_failures(false);
-    // These can inflate past any limit, and hold no pixel. Their checksums are still compared.
+    // Text and colour profiles can inflate past any limit, and hold no pixel. Their checksums are
+    // still compared.
     options.set_ignore_text_chunk(true);
     options.set_ignore_iccp_chunk(true);
     let mut decoder = Decoder::new_with_options(Cursor::new(bytes), options);
@@ -42,7 +65,8 @@ pub fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
     }
     let mut reader = decoder.read_info()?;
     if reader.info().animation_control.is_some() {
-        // Its still image need not be one of its frames, so two viewers could show different ones.
+        // An animation's still image need not be one of its frames, so two viewers could show
+        // different pictures.
         return Err("it is animated; save one frame".into());
     }
     let (colours, depth) = (palette_size(reader.info())?, reader.info().bit_depth as usize);
@@ -71,7 +95,7 @@ fn orientation(info: &Info) -> Option<Orientation> {
     Orientation::from_exif(Orientation::exif_reader().read_raw(exif.into()))
 }
 
-/// `None` unless the pixels are indices.
+/// Returns the number of colours in the palette, or `None` if the pixels are not palette indices.
 fn palette_size(info: &Info) -> Result<Option<usize>, &'static str> {
     match info.palette.as_ref().map(|palette| palette.len()) {
         Some(bytes) if bytes % 3 != 0 => Err("its palette is not a whole number of colours"),
@@ -79,7 +103,7 @@ fn palette_size(info: &Info) -> Result<Option<usize>, &'static str> {
     }
 }
 
-/// In pixels, for each row in the order that it is stored.
+/// Returns the width in pixels of each row, in the order in which the rows are stored.
 fn row_widths(info: &Info) -> Vec<usize> {
     let passes = if info.interlaced { &ADAM7[..] } else { &[[0, 0, 1, 1]] };
     let count = |side: u32, first, step| (side as usize).saturating_sub(first).div_ceil(step);
@@ -167,7 +191,7 @@ mod tests {
                 .unwrap();
             stream
         };
-        let judge = |palette: &[u8], parts: &[&[u8]]| {
+        let is_accepted = |palette: &[u8], parts: &[&[u8]]| {
             let mut bytes = Vec::new();
             let mut encoder = png::Encoder::new(&mut bytes, 3, 1);
             encoder.set_color(ColorType::Indexed);
@@ -181,9 +205,9 @@ mod tests {
         // Three pixels, and two bits of padding.
         let good = deflate(&[0, 0b0001_0011]);
         let (pixels, checksum) = good.split_at(good.len() - 4);
-        assert!(judge(&[0; 6], &[pixels, checksum]));
-        assert!(!judge(&[0; 6], &[pixels, &[0; 4]]) && !judge(&[0; 6], &[pixels]));
-        assert!(!judge(&[0; 3], &[&good]) && !judge(&[0; 7], &[&good]));
-        assert!(!judge(&[0; 6], &[&deflate(&[0; 4])]));
+        assert!(is_accepted(&[0; 6], &[pixels, checksum]));
+        assert!(!is_accepted(&[0; 6], &[pixels, &[0; 4]]) && !is_accepted(&[0; 6], &[pixels]));
+        assert!(!is_accepted(&[0; 3], &[&good]) && !is_accepted(&[0; 7], &[&good]));
+        assert!(!is_accepted(&[0; 6], &[&deflate(&[0; 4])]));
     }
 }

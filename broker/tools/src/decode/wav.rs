@@ -1,11 +1,14 @@
-//! Holds a WAV file to its header. Any bytes are valid samples, so only their number can be wrong.
+//! Checks a WAV file against its header. Any bytes are valid samples, so only their number can be
+//! wrong.
 //!
-//! No library answers that question. libsndfile and FFmpeg both read a truncated file as a shorter
-//! one, and libsndfile finds no samples in a recording whose length was left at zero.
+//! No library makes this check. libsndfile and FFmpeg both read a truncated file as a shorter one,
+//! and libsndfile finds no samples in a recording whose length was left at zero.
 
-use std::{error::Error, fs::File, ops::RangeInclusive, os::unix::fs::FileExt};
+use std::{fs::File, ops::RangeInclusive, os::unix::fs::FileExt};
 
-use stillmade_formats::media::Facts;
+use stillmade_formats::media::{Facts, MediaType};
+
+use crate::decoder::{Decoder, Result};
 
 const MAX_CHUNKS: usize = 10_000;
 const FILE_HEADER_BYTES: u64 = 12;
@@ -21,10 +24,8 @@ const EXTENSIBLE_FORMAT: u64 = 0xFFFE;
 const UNKNOWN_LENGTHS: [RangeInclusive<u64>; 3] =
     [0x7FFF_0000..=0x8000_0000, 0xFFFF_0000..=0xFFFF_FFFF, i64::MAX as u64..=u64::MAX];
 
-type Failure = Box<dyn Error>;
-
 /// A RIFF file, its big-endian form RIFX, or one of its 64-bit forms RF64 and BW64.
-struct Wav {
+struct Riff {
     file: File,
     length: u64,
     is_big_endian: bool,
@@ -33,9 +34,9 @@ struct Wav {
 #[derive(Clone, Copy)]
 struct Chunk {
     id: [u8; 4],
-    /// Where its content starts.
+    /// The offset of the chunk's content.
     start: u64,
-    /// As the chunk declares it.
+    /// The length that the chunk declares.
     length: u64,
 }
 
@@ -47,23 +48,31 @@ struct Format {
     sample_rate: u64,
 }
 
-pub fn decode(file: File) -> Result<Facts, Failure> {
-    let mut wav = Wav { length: file.metadata()?.len(), file, is_big_endian: false };
-    wav.is_big_endian = wav.bytes(0)? == *b"RIFX";
-    let chunks = Vec::from_iter(wav.chunks(FILE_HEADER_BYTES));
+pub struct Wav;
+
+impl Decoder for Wav {
+    fn decode(&self, _: MediaType, path: &str) -> Result<Facts> {
+        decode(File::open(path)?)
+    }
+}
+
+fn decode(file: File) -> Result<Facts> {
+    let mut riff = Riff { length: file.metadata()?.len(), file, is_big_endian: false };
+    riff.is_big_endian = riff.bytes(0)? == *b"RIFX";
+    let chunks = Vec::from_iter(riff.chunks(FILE_HEADER_BYTES));
     let find = |id: &str| {
         let found = chunks.iter().find(|chunk| chunk.id == id.as_bytes()).copied();
         found.ok_or_else(|| format!("it is truncated or damaged: it has no {id:?} chunk"))
     };
-    let Format { kind, sample_bytes, channels, sample_rate } = wav.format(find("fmt ")?)?;
+    let Format { kind, sample_bytes, channels, sample_rate } = riff.format(find("fmt ")?)?;
     let mut data = find("data")?;
     if let Ok(sizes) = find("ds64")
         && data.length == u64::from(u32::MAX)
     {
-        data.length = wav.number::<8>(sizes.start + 8)?;
+        data.length = riff.number::<8>(sizes.start + 8)?;
     }
 
-    let [samples, held] = [wav.data_bytes(data)?, wav.length - data.start]
+    let [samples, held] = [riff.data_bytes(data)?, riff.length - data.start]
         .map(|bytes| bytes / (sample_bytes * channels));
     if samples > held {
         return Err(format!("it is truncated after {held} of its {samples} samples").into());
@@ -77,15 +86,15 @@ pub fn decode(file: File) -> Result<Facts, Failure> {
     })
 }
 
-impl Wav {
-    fn bytes<const N: usize>(&self, offset: u64) -> Result<[u8; N], Failure> {
+impl Riff {
+    fn bytes<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.file.read_exact_at(&mut bytes, offset).map_err(|_| "it is truncated in its header")?;
         Ok(bytes)
     }
 
     /// Reads an unsigned number of `N` bytes.
-    fn number<const N: usize>(&self, offset: u64) -> Result<u64, Failure> {
+    fn number<const N: usize>(&self, offset: u64) -> Result<u64> {
         let mut bytes = self.bytes::<N>(offset)?;
         if !self.is_big_endian {
             bytes.reverse();
@@ -113,7 +122,7 @@ impl Wav {
         std::iter::successors(self.chunk_at(offset), next).take(MAX_CHUNKS)
     }
 
-    fn format(&self, Chunk { start, length, .. }: Chunk) -> Result<Format, Failure> {
+    fn format(&self, Chunk { start, length, .. }: Chunk) -> Result<Format> {
         let tag = match self.number::<2>(start)? {
             _ if length < 16 => return Err("its \"fmt \" chunk is too short".into()),
             // The true format is at the start of a GUID.
@@ -145,7 +154,7 @@ impl Wav {
     }
 
     /// How many bytes of samples the file's writer meant it to have.
-    fn data_bytes(&self, data: Chunk) -> Result<u64, Failure> {
+    fn data_bytes(&self, data: Chunk) -> Result<u64> {
         let rest = self.length - data.start;
         let is_unknown =
             data.length == 0 || UNKNOWN_LENGTHS.iter().any(|it| it.contains(&data.length));

@@ -12,7 +12,7 @@ use elf::{
     string_table::StringTable,
 };
 
-use crate::Result;
+use crate::error::Result;
 
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_VERSION_BYTES: u64 = 1 << 20;
@@ -26,19 +26,19 @@ pub struct Elf {
     pub interpreter: Option<String>,
     pub soname: Option<String>,
     pub needs: Vec<String>,
-    /// Each with its library.
+    /// Each symbol version that the binary needs, paired with the library that should supply it.
     pub needed_versions: Vec<(String, String)>,
     pub defined_versions: Vec<String>,
     pub rpath: Option<String>,
     pub runpath: Option<String>,
 }
 
-/// By Debian's name for it, as a runtime's manifest has it.
+/// Returns Debian's name for this machine's architecture, which a runtime's manifest uses too.
 pub fn own_architecture() -> &'static str {
     if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }
 }
 
-/// `None` if it is neither ELF nor a static library of ELF files.
+/// Returns `None` if the file is neither ELF nor a static library of ELF files.
 pub fn read(path: &Path) -> Result<Option<Elf>> {
     let file = File::open(path)?;
     if bytes(&file, 0, ARCHIVE_MAGIC.len() as u64)? == ARCHIVE_MAGIC {
@@ -96,7 +96,8 @@ pub fn read(path: &Path) -> Result<Option<Elf>> {
     Ok(Some(elf))
 }
 
-/// Its architecture is that of the first member which is not the worker's.
+/// If any member has a foreign architecture, the first such member gives the archive's
+/// architecture.
 fn read_archive(file: &File) -> Result<Option<Elf>> {
     const HEADER_BYTES: u64 = 60;
     let (mut offset, mut found) = (ARCHIVE_MAGIC.len() as u64, None::<String>);
@@ -153,7 +154,7 @@ fn bounded<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     }
 }
 
-/// Fewer where the file ends first.
+/// Returns fewer than `length` bytes if the file ends first.
 fn bytes(file: &File, offset: u64, length: u64) -> Result<Vec<u8>> {
     let length = length.min(file.metadata()?.len().saturating_sub(offset));
     if length > MAX_TABLE_BYTES {

@@ -30,7 +30,7 @@ const SETTINGS: &[&str] = &[
     "maintenance.auto=false",
     "pack.threads=1",
     "pack.writeReverseIndex=false",
-    // So that even a few objects stay one pack.
+    // Git would otherwise unpack a small pack into loose objects.
     "fetch.unpackLimit=1",
     "fetch.negotiationAlgorithm=noop",
 ];
@@ -62,12 +62,14 @@ pub fn fetch(proxy: &str, order: Order) -> Result<Delivery, Obstacle> {
     };
     let with_history = || fetch(None, "+refs/heads/*:refs/heads/*\n+refs/tags/*:refs/tags/*");
     let fetched = match is_full_id(&delivery.head).then(|| fetch(Some("--depth=1"), &wanted)) {
-        // An older server gives out only its tips, and none resolves an abbreviation.
+        // An older server serves only the tips of its refs, and no server resolves an abbreviated
+        // ID.
         Some(Err(Obstacle::Other(said))) if said.contains("unadvertised object") => with_history(),
         None => with_history(),
         Some(fetched) => fetched,
     };
-    // A whole pack that Git finds fault with is still passed on, since the broker can name the path.
+    // A complete pack is passed on even if Git finds fault with it, because the broker's check can
+    // name the faulty path.
     let packs = fs::read_dir(format!("{FOLDER}/objects/pack")).map_err(other)?;
     let mut packs = packs.flatten().map(|entry| entry.path());
     match (packs.find(|path| path.extension().is_some_and(|it| it == "pack")), fetched) {
@@ -78,7 +80,8 @@ pub fn fetch(proxy: &str, order: Order) -> Result<Delivery, Obstacle> {
 }
 
 impl Git {
-    /// The pack is then asked for by ID, so a ref that moves meanwhile changes nothing.
+    /// Resolves a revision to an ID. The pack is then requested by ID, so a ref that moves
+    /// meanwhile changes nothing.
     fn resolve(&self, revision: &str) -> Result<Delivery, Obstacle> {
         if is_full_id(revision) {
             return Ok(delivery(revision, None));

@@ -8,8 +8,9 @@ use stillmade_formats::{
 };
 
 use crate::{
-    Result, binary,
+    binary,
     binary::Elf,
+    error::Result,
     loader::Loader,
     pack::{self, PREFIX},
     suppliers,
@@ -17,7 +18,7 @@ use crate::{
 
 const ARTIFACTS: &str = "/inputs/artifacts";
 const MAX_LISTED_BINARIES: usize = 256;
-/// With the missing things, the answer then fits the profile's limit.
+/// The list of binaries is cut to this size, so that the whole result fits the profile's limit.
 const MAX_LISTED_BYTES: usize = 512 << 10;
 const MAX_LISTED_MISSING: usize = 100;
 
@@ -40,11 +41,12 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
     let all: Vec<_> = usable().map(|(.., elf)| elf).collect();
     let mut loader = Loader::new();
     for (shown, file, elf) in &found {
-        // A plug-in can rely on what its host has loaded, and a loose artifact has no place yet.
+        // A plug-in can rely on libraries that its host has loaded, and an artifact outside the
+        // install tree has no final path yet.
         let is_on_its_own = elf.interpreter.is_some() && file.starts_with(PREFIX);
         missing.extend(loader.check(file, shown, elf, if is_on_its_own { &[] } else { &all }));
         let unreachable = if is_on_its_own { loader.unreachable(file, elf) } else { Vec::new() };
-        // One that is nowhere is named when its library is checked.
+        // A library that exists nowhere is reported when the library that needs it is checked.
         for (library, name) in unreachable {
             let detail =
                 format!("{} needs it, and the loader does not look where it is", library.display());

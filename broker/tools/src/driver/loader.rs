@@ -14,7 +14,7 @@ use crate::{
     pack::PREFIX,
 };
 
-/// A package runs with this as its `LD_LIBRARY_PATH`.
+/// A package runs with this folder as its `LD_LIBRARY_PATH`.
 const OWN_LIBRARIES: &str = "/app/lib";
 
 pub struct Loader {
@@ -71,8 +71,8 @@ impl Loader {
         missing
     }
 
-    /// What a program's own libraries need, and its start would not find. Each is given with the
-    /// library that needs it.
+    /// Lists the libraries that a program's own libraries need, but which the loader would not find
+    /// when the program starts. Each is paired with the library that needs it.
     pub fn unreachable(&mut self, path: &Path, program: &Elf) -> Vec<(PathBuf, String)> {
         let mut seen: HashSet<_> = program.needs.iter().cloned().collect();
         let mut waiting: VecDeque<_> =

@@ -3,6 +3,7 @@
 //! `fetch` and `inspect` read `/inputs/order.json`, and answer in `/work/result.json`.
 
 mod binary;
+mod error;
 mod fetch;
 mod inspect;
 mod loader;
@@ -15,7 +16,7 @@ use std::{env, fs, process::ExitCode};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::error::Result;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -32,13 +33,13 @@ fn run(arguments: &[&str]) -> Result<()> {
     match *arguments {
         ["probe", proxy] => probe::probe(proxy.parse()?),
         ["fetch", proxy] => {
-            let delivery = fetch::fetch(proxy, order()?);
-            answer(&delivery)?;
+            let delivery = fetch::fetch(proxy, read_instructions()?);
+            write_result(&delivery)?;
             delivery.map(drop).map_err(|_| "Git brought nothing".into())
         }
         ["pack-install", root, archive] => pack::install_tree(root.as_ref(), archive.as_ref()),
         ["pack-package", glue, archive] => pack::package(glue.as_ref(), archive.as_ref()),
-        ["inspect"] => answer(&inspect::inspect(order()?)?),
+        ["inspect"] => write_result(&inspect::inspect(read_instructions()?)?),
         ["find", ref paths @ ..] => without::find(paths).map(drop),
         ["without", ref rest @ ..] => {
             match rest.split_at(rest.iter().take_while(|it| **it != "--").count()) {
@@ -50,10 +51,10 @@ fn run(arguments: &[&str]) -> Result<()> {
     }
 }
 
-fn order<T: DeserializeOwned>() -> Result<T> {
+fn read_instructions<T: DeserializeOwned>() -> Result<T> {
     Ok(serde_json::from_slice(&fs::read("/inputs/order.json")?)?)
 }
 
-fn answer(result: &impl Serialize) -> Result<()> {
+fn write_result(result: &impl Serialize) -> Result<()> {
     Ok(fs::write("/work/result.json", serde_json::to_vec(result)?)?)
 }

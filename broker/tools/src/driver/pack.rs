@@ -11,11 +11,11 @@ use std::{
 use stillmade_formats::build::is_only_for_builds;
 use tar::{Builder, EntryType, Header};
 
-use crate::Result;
+use crate::error::Result;
 
 pub const PREFIX: &str = "/app";
 
-/// Each file and link below `root`, by its path there. Links are not followed.
+/// Lists each file and link below `root` by its relative path. Links are not followed.
 pub fn list(root: &Path) -> io::Result<BTreeMap<PathBuf, PathBuf>> {
     let (mut files, mut folders) =
         (BTreeMap::new(), Vec::from_iter(root.is_dir().then(PathBuf::new)));
@@ -48,7 +48,7 @@ pub fn install_tree(root: &Path, archive: &Path) -> Result<()> {
     write(&files, archive)
 }
 
-/// All of `/app` that a running program could need, and the glue.
+/// Packs the glue program, and every file of `/app` that a running program could need.
 pub fn package(glue: &Path, archive: &Path) -> Result<()> {
     let mut files = list(PREFIX.as_ref())?;
     files.retain(|path, _| !is_only_for_builds(&path.to_string_lossy()));
@@ -74,7 +74,8 @@ fn write(files: &BTreeMap<PathBuf, PathBuf>, archive: &Path) -> Result<()> {
         } else {
             let mut target =
                 fs::read_link(file).map_err(|_| format!("{path:?} is no file or link"))?;
-            // The tree may be unpacked anywhere. A link to the runtime stays, and is refused.
+            // The tree may be unpacked anywhere, so its links become relative. A link into the
+            // runtime stays absolute, and the broker refuses it.
             if target.starts_with(PREFIX)
                 || target.is_absolute() && files.contains_key(&within_prefix(&target))
             {

@@ -8,7 +8,7 @@ use std::{
 
 use stillmade_formats::fetch::PROBE_PATH;
 
-use crate::Result;
+use crate::error::Result;
 
 /// A connection that is still trying after this long has left the sandbox.
 const TIMEOUT: Duration = Duration::from_secs(5);

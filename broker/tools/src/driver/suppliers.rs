@@ -6,10 +6,11 @@ use std::fs;
 
 use stillmade_formats::build::{Need, Requirement};
 
-/// A line for each package: its name, its source package, and the names that it provides.
+/// This file has a line for each package: its name, its source package, and the names that it
+/// provides.
 const INDEX: &str = "/usr/share/stillmade/debian-packages";
 const MAX_SUGGESTIONS: usize = 3;
-/// Common things whose names do not lead to their package's.
+/// Common libraries and tools whose package cannot be guessed from their name.
 const ALIASES: &[(&str, &str)] = &[
     ("aclocal", "automake"),
     ("autoreconf", "autoconf"),
@@ -36,7 +37,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("yacc", "bison"),
 ];
 
-/// Projects generate these themselves, whatever Debian has under such a name.
+/// Projects generate these headers themselves, so no Debian package is suggested for them.
 const OWN_HEADERS: [&str; 5] = ["common.h", "config.h", "export.h", "utils.h", "version.h"];
 
 struct Package<'a> {
@@ -105,7 +106,9 @@ fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
     }
 }
 
-/// Lower is better: its own name, a name that it provides, its source's; then each less its version.
+/// Ranks a package as a supplier of `wanted`, with lower being better. A match on the package's
+/// name is best, then on a name that it provides, then on its source package. Matches that ignore a
+/// version number follow in the same order.
 fn development_rank(package: &Package, wanted: &str) -> Option<usize> {
     let own = key(package.name.strip_suffix("-dev")?);
     let provided =
@@ -133,7 +136,7 @@ fn alias(name: &str) -> &str {
     ALIASES.iter().find(|(from, _)| *from == name).map_or(name, |(_, to)| to)
 }
 
-/// Letters and digits, without a `lib` at either end.
+/// Reduces a name to its letters and digits, without a `lib` at either end.
 fn key(name: &str) -> String {
     let plain: String =
         name.replace("++", "pp").chars().filter(char::is_ascii_alphanumeric).collect();

@@ -12,7 +12,7 @@ use landlock::{
     RulesetCreatedAttr,
 };
 
-use crate::Result;
+use crate::error::Result;
 
 pub fn find(paths: &[&str]) -> Result<Vec<PathBuf>> {
     let absent = |path| format!("the runtime and the package have no {path:?}").into();
@@ -22,11 +22,12 @@ pub fn find(paths: &[&str]) -> Result<Vec<PathBuf>> {
 /// Returns only if the command could not be started.
 pub fn run(hidden: &[&str], program: &str, arguments: &[&str]) -> Result<()> {
     let hidden = find(hidden)?;
-    // Every ruleset forbids moving a file to another folder, unless it says otherwise.
+    // A Landlock ruleset forbids moving a file to another folder, unless a rule allows the move.
     let (read, moves) = (AccessFs::ReadFile | AccessFs::Execute, AccessFs::Refer);
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let mut ruleset = ruleset.handle_access(read | moves)?.create()?;
-    // Landlock only allows, so this allows all that stands beside the way to a hidden path.
+    // A Landlock rule can only allow. To hide a path, every sibling of the path and of its parents
+    // is allowed.
     let mut folders = vec![PathBuf::from("/")];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder)? {

@@ -5,12 +5,12 @@
 
 use std::io::BufRead;
 
-/// The value of `-loglevel` that gives the lines that [`Verdict::read`] expects.
+/// The value of `-loglevel` that gives the lines that [`Complaints::read`] expects.
 pub const LOG_LEVEL: &str = "repeat+level+info";
 
 const SIGNS_OF_TRUNCATION: [&str; 3] = ["partial file", "ended prematurely", "moov atom not found"];
 
-/// These are logged below the error level, though a picture or a packet is lost.
+/// FFmpeg logs these phrases below the error level, though a picture or a packet is lost.
 const QUIET_SIGNS_OF_DAMAGE: [&str; 3] =
     ["concealing", "Packet corrupt", "Skipping invalid undecodable NALU"];
 
@@ -45,7 +45,8 @@ const HARMLESS: [&str; 16] = [
     "exceeds max (",
     // DivX and Xvid set a flag that the decoder corrects.
     "low_delay flag set incorrectly",
-    // This is the parser, which only works out durations. The decoder has its own say.
+    // This message comes from the parser, which only works out durations. The decoder reports real
+    // damage.
     "Error parsing Opus packet header",
     // Matroska's tags, attachments and aids to seeking.
     "Duplicate element",
@@ -56,10 +57,10 @@ const HARMLESS: [&str; 16] = [
 
 /// What one run of ffprobe has logged.
 #[derive(Default)]
-pub struct Verdict {
+pub struct Complaints {
     /// Why the file is refused, however ffprobe ended.
     pub damage: Option<String>,
-    /// This explains a failure of ffprobe itself.
+    /// The first error explains why ffprobe itself failed, if it did.
     pub first_error: Option<String>,
 }
 
@@ -71,10 +72,10 @@ struct Message<'a> {
     text: &'a str,
 }
 
-impl Verdict {
+impl Complaints {
     /// Reads the log to its end, so that ffprobe never waits for room in the pipe.
     pub fn read(log: impl BufRead) -> Self {
-        let (mut truncation, mut verdict, mut is_opening) = (None, Self::default(), true);
+        let (mut truncation, mut complaints, mut is_opening) = (None, Self::default(), true);
         for line in log.split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line);
             let Some(message) = Message::parse(&line) else { continue };
@@ -83,16 +84,16 @@ impl Verdict {
             // ffprobe describes the file once it has opened it.
             is_opening &= !text.starts_with("Input #0");
             if message.is_error {
-                verdict.first_error.get_or_insert_with(refusal);
+                complaints.first_error.get_or_insert_with(refusal);
             }
             if message.is_error && message.has_any(&SIGNS_OF_TRUNCATION) {
                 truncation.get_or_insert_with(|| format!("it is truncated: {text}"));
             } else if message.shows_damage(is_opening) {
-                verdict.damage.get_or_insert_with(refusal);
+                complaints.damage.get_or_insert_with(refusal);
             }
         }
         // Truncation also damages the last frame, and that complaint comes first.
-        Self { damage: truncation.or(verdict.damage), ..verdict }
+        Self { damage: truncation.or(complaints.damage), ..complaints }
     }
 }
 

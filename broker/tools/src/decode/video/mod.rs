@@ -4,7 +4,6 @@ mod complaints;
 mod mp4;
 
 use std::{
-    error::Error,
     io::{self, BufRead, BufReader, Read},
     process::{ChildStdout, Command, Stdio},
     thread,
@@ -13,10 +12,13 @@ use std::{
 use serde::Deserialize;
 use stillmade_formats::media::{Facts, MediaType};
 
-use self::{complaints::Verdict, mp4::Mp4};
-use crate::orientation::Orientation;
+use self::{complaints::Complaints, mp4::Mp4};
+use crate::{
+    decoder::{Decoder, Result},
+    orientation::Orientation,
+};
 
-/// 8,192 squared.
+/// The limit is 8,192 squared.
 const MAX_PIXELS: &str = "67108864";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// Muxers round a declared duration, and count the priming of the sound in different ways.
@@ -26,8 +28,6 @@ const HEADER_ENTRIES: &str = "stream=index,codec_type,codec_name,width,height,r_
     :stream_side_data=displaymatrix:format=duration";
 const FRAME_ENTRIES: &str = "frame=stream_index,best_effort_timestamp,duration";
 
-type Failure = Box<dyn Error>;
-
 #[derive(Deserialize)]
 struct Header {
     streams: Vec<Stream>,
@@ -36,7 +36,8 @@ struct Header {
 
 #[derive(Deserialize)]
 struct Format {
-    /// In seconds. For a fragmented MP4, FFmpeg adds up the fragments that it finds.
+    /// The duration is in seconds. For a fragmented MP4, FFmpeg adds up the fragments that it
+    /// finds.
     duration: Option<String>,
 }
 
@@ -73,13 +74,21 @@ struct Timing {
     frames: u64,
     first: i64,
     last: i64,
-    /// When the last one stops being shown.
+    /// When the last frame stops being shown.
     end: i64,
-    /// The shortest and the longest time between two.
+    /// The shortest and the longest time between two frames.
     gaps: Option<(i64, i64)>,
 }
 
-pub fn decode(container: MediaType, path: &str) -> Result<Facts, Failure> {
+pub struct Video;
+
+impl Decoder for Video {
+    fn decode(&self, container: MediaType, path: &str) -> Result<Facts> {
+        decode(container, path)
+    }
+}
+
+fn decode(container: MediaType, path: &str) -> Result<Facts> {
     let is_matroska = matches!(container, MediaType::WebM | MediaType::Mkv);
     let mp4 = (!is_matroska).then(|| Mp4::open(path)).transpose()?;
     if let Some(bytes @ 1..) = mp4.as_ref().map(Mp4::missing_bytes) {
@@ -100,7 +109,7 @@ pub fn decode(container: MediaType, path: &str) -> Result<Facts, Failure> {
         streams.iter().filter(is_it).find(|it| it.disposition.attached_pic == 0)
     };
     let (video, audio) = (first("video").ok_or("it has no video stream")?, first("audio"));
-    // The selector V leaves covers out. Neither they nor subtitles are part of what is promised.
+    // The selector V leaves out cover images. The worker checks neither covers nor subtitles.
     let timing = ffprobe.frames("V", |output| Timing::read(output, video.index))?;
     if audio.is_some() {
         ffprobe.frames("a", |mut output| Ok(io::copy(&mut output, &mut io::sink())?))?;
@@ -136,27 +145,19 @@ struct Ffprobe<'a> {
 }
 
 impl Ffprobe<'_> {
-    fn header(&self) -> Result<Header, Failure> {
+    fn header(&self) -> Result<Header> {
         self.run(&["-show_entries", HEADER_ENTRIES, "-output_format", "json"], |output| {
             Ok(serde_json::from_reader(BufReader::new(output.take(MAX_HEADER_BYTES)))?)
         })
     }
 
     /// Decodes the streams that `selector` picks, and gives `read` a line for each frame.
-    fn frames<T>(
-        &self,
-        selector: &str,
-        read: impl FnOnce(ChildStdout) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+    fn frames<T>(&self, selector: &str, read: impl FnOnce(ChildStdout) -> Result<T>) -> Result<T> {
         let entries = ["-show_entries", FRAME_ENTRIES, "-output_format", "csv=print_section=0"];
         self.run(&[&["-select_streams", selector][..], &entries].concat(), read)
     }
 
-    fn run<T>(
-        &self,
-        options: &[&str],
-        read: impl FnOnce(ChildStdout) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+    fn run<T>(&self, options: &[&str], read: impl FnOnce(ChildStdout) -> Result<T>) -> Result<T> {
         let mut ffprobe = Command::new("ffprobe")
             .args(["-hide_banner", "-loglevel", complaints::LOG_LEVEL])
             .args(["-threads", "1", "-max_pixels", MAX_PIXELS])
@@ -168,9 +169,9 @@ impl Ffprobe<'_> {
             .spawn()?;
         let (output, log) =
             ffprobe.stdout.take().zip(ffprobe.stderr.take()).expect("both are pipes");
-        let verdict = thread::spawn(|| Verdict::read(BufReader::new(log)));
+        let complaints = thread::spawn(|| Complaints::read(BufReader::new(log)));
         let (value, status) = (read(output), ffprobe.wait()?);
-        let Verdict { damage, first_error } = verdict.join().expect("it does not panic");
+        let Complaints { damage, first_error } = complaints.join().expect("it does not panic");
         match damage {
             Some(damage) => Err(damage.into()),
             None if status.success() => value,
@@ -182,7 +183,7 @@ impl Ffprobe<'_> {
 }
 
 impl Timing {
-    fn read(output: impl Read, stream: u32) -> Result<Self, Failure> {
+    fn read(output: impl Read, stream: u32) -> Result<Self> {
         let (mut timing, prefix) = (Self::default(), format!("{stream},"));
         for line in BufReader::new(output).lines() {
             let line = line?;
@@ -203,8 +204,8 @@ impl Timing {
         (self.frames, self.last) = (self.frames + 1, time);
     }
 
-    /// A constant rate is the declared one, since Matroska rounds each time to a millisecond. A
-    /// variable one is the average.
+    /// Returns the frame rate, and whether the rate varies. A constant rate is taken as declared,
+    /// because Matroska rounds each time to a millisecond. A variable rate is the average.
     fn rate(&self, stream: &Stream) -> Option<((u64, u64), bool)> {
         let declared = [&stream.r_frame_rate, &stream.avg_frame_rate].map(|it| fraction(it));
         let (mut declared, tick) = (declared.into_iter().flatten(), fraction(&stream.time_base)?);

@@ -3,9 +3,9 @@
 
 use std::{fs::File, io, iter, ops::Range, os::unix::fs::FileExt};
 
-/// A day of video in fragments of one frame has fewer.
+/// Even a day of video in fragments of one frame has fewer boxes.
 const MAX_BOXES: usize = 1 << 24;
-/// Some cameras append notes of their own, so only these boxes are held to their lengths.
+/// Some cameras append notes of their own, so only these boxes must be as long as they declare.
 const VIDEO_BOXES: [&[u8; 4]; 5] = [b"moov", b"mdat", b"moof", b"sidx", b"styp"];
 
 pub struct Mp4 {
@@ -15,7 +15,7 @@ pub struct Mp4 {
 
 struct Mp4Box {
     kind: [u8; 4],
-    /// As the box declares it, so this may reach past the end of the file.
+    /// The range that the box declares, which may reach past the end of the file.
     content: Range<u64>,
 }
 
@@ -25,7 +25,7 @@ impl Mp4 {
         Ok(Self { length: file.metadata()?.len(), file })
     }
 
-    /// How far its boxes and its fragment indexes reach past the end of the file.
+    /// Returns how far the boxes and the fragment indexes reach past the end of the file.
     pub fn missing_bytes(&self) -> u64 {
         let boxes = self.boxes(0..self.length).filter(|it| VIDEO_BOXES.contains(&&it.kind));
         let ends = boxes.map(|it| match &it.kind {
@@ -35,7 +35,7 @@ impl Mp4 {
         ends.max().unwrap_or(0).saturating_sub(self.length)
     }
 
-    /// How long all of its fragments last together, if its header says so.
+    /// Returns how long all fragments last together, if the header says so.
     pub fn declared_seconds(&self) -> Option<f64> {
         let movie = self.find(0..self.length, b"moov")?;
         let header = self.find(movie.clone(), b"mvhd")?.start;
@@ -75,7 +75,8 @@ impl Mp4 {
         iter::successors(box_at(within.start), move |last| box_at(last.content.end)).take(MAX_BOXES)
     }
 
-    /// A box of size 0 reaches to the end of the file, and so it is as good as none here.
+    /// A box of size 0 reaches to the end of the file. Such a box cannot show a cut, so it is
+    /// ignored.
     fn box_at(&self, offset: u64) -> Option<Mp4Box> {
         let header = self.number(offset, 8)?;
         let (header_bytes, size) = match header >> 32 {

@@ -1,0 +1,39 @@
+//! Checks that a file is UTF-8 text.
+
+use std::fs;
+
+use stillmade_formats::media::{Facts, MediaType};
+
+use crate::decoder::{Decoder, Result, other_format};
+
+pub struct Text;
+
+impl Decoder for Text {
+    fn decode(&self, _: MediaType, path: &str) -> Result<Facts> {
+        let bytes = fs::read(path)?;
+        check(&bytes).map_err(|error| other_format(&bytes).unwrap_or(error))
+    }
+
+    fn has_signature(&self) -> bool {
+        false
+    }
+}
+
+fn check(bytes: &[u8]) -> Result<Facts> {
+    match str::from_utf8(bytes).map_err(|error| format!("not UTF-8: {error}"))?.find('\0') {
+        Some(offset) => Err(format!("byte {offset} is a NUL, so it is binary or UTF-16").into()),
+        None => Ok(Facts::default()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_may_have_a_bom_but_not_be_utf_16() {
+        assert!(check("\u{feff}é\r\n".as_bytes()).is_ok());
+        assert!(check(b"a\0b\0").unwrap_err().to_string().contains("UTF-16"));
+        assert!(check(b"caf\xe9").unwrap_err().to_string().contains("UTF-8"));
+    }
+}
