@@ -22,7 +22,8 @@ enum Content<'a> {
     Text(&'a str),
 }
 
-/// `manifest` gets its list of files here. A link becomes a copy, since a package holds only files.
+/// Seals the package, and fills in the manifest's list of files. A link becomes a copy of its
+/// target, because a package holds only regular files.
 pub fn assemble(
     store: &Store,
     mut manifest: Object,
@@ -76,7 +77,8 @@ pub fn assemble(
     packages::record(store, package, &parsed, &manifest).map(|()| package)
 }
 
-/// The files that take an entry's place. A link to a folder has them all, but for its links to folders.
+/// Returns the regular files that replace an entry. A link to a folder is replaced by every file in
+/// the folder; links to further folders are not followed.
 fn copies_for<'a>(
     files: &'a Files,
     links: &mut Links,
@@ -87,7 +89,7 @@ fn copies_for<'a>(
         return Ok(vec![(entry.path.clone(), file)]);
     }
     let (folder, mut copies) = (format!("{target}/"), Vec::new());
-    // They are sorted, so a folder's entries are together.
+    // The entries are sorted by path, so a folder's entries are adjacent.
     let entries = files.inventory.entries();
     for inner in &entries[entries.partition_point(|it| it.path.as_str() < folder.as_str())..] {
         let Some(rest) = inner.path.as_str().strip_prefix(&folder) else { break };

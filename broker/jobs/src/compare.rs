@@ -1,16 +1,17 @@
 //! Counts the pixels in which two images differ, in a decoder's sandbox.
 
 use serde_json::json;
+use stillmade_domain::Cause;
 use stillmade_engine::{JobOutputs, JobPlan, Provenance, RunResult};
 use stillmade_protocol::{
     Digest, json,
     media::Difference,
-    worker::{Error, Failure, Media, Object},
+    worker::{Error, Media, Object},
 };
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
-use crate::materialize::decoder_run;
+use crate::decode::decoder_run;
 
 /// The job's one output, which is a [`Difference`].
 pub const PORT: &str = "difference";
@@ -23,15 +24,15 @@ pub fn plan(store: &Store, runtime: Digest, images: [Media; 2]) -> Result<JobPla
         files.push((blob, length, blob.into()));
         arguments.push(mime_type.to_string());
     }
-    let judge = |_: &Store, RunResult { failure, report, .. }| {
+    let check = |_: &Store, RunResult { failure, report, .. }| {
         failure.map_or(Ok(()), Err)?;
         let found = json::parse::<Result<Difference, String>>(&report.unwrap_or_default());
         let found = found.map_err(|error| error.to_string()).flatten();
-        let found = found.map_err(|reason| Failure::new("output-invalid", reason))?;
+        let found = found.map_err(|reason| Cause::OutputInvalid.failure(reason))?;
         let outputs = Object::from_iter([(PORT.into(), json!(found))]);
         Ok(JobOutputs { outputs, ..JobOutputs::default() }.into())
     };
-    let run = decoder_run(runtime, arguments, files, Box::new(judge))?;
+    let run = decoder_run(runtime, arguments, files, Box::new(check))?;
     let provenance =
         Provenance::new(Claim::Decode, digest(&images), digest(&json!({"outputs": [PORT]})));
     Ok(JobPlan::new(run, provenance, images.map(|it| it.blob).into()))

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Cursor, Read};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_engine::{FileSource, MountTree};
 use stillmade_protocol::{
-    Digest, HashingWriter,
+    Digest, HashingWriter, RelativePath,
     tree::{self, Kind},
     worker::{Error, File, OutputFile},
 };
@@ -17,22 +17,28 @@ pub fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>, Error> {
         .map_err(|error| Error::invalid(field, format!("not Base64: {error}")))
 }
 
-/// A request's files, as a job is given them.
-pub(crate) struct Given {
+/// Makes a path of a name that the worker itself has chosen, and which is therefore valid.
+pub(crate) fn path(name: impl ToString) -> RelativePath {
+    name.to_string().parse().expect("the worker's own names are valid paths")
+}
+
+/// A request's files, ready to be mounted in a job.
+pub(crate) struct StagedFiles {
     pub tree: MountTree,
     /// The digest that the files would have as one sealed tree.
     pub digest: Digest,
-    /// The blobs and the tree in which their content is stored.
+    /// The blobs and the tree that hold the files' content.
     pub needs: Vec<Digest>,
 }
 
-/// As one tree.
+/// Seals all of the files as one tree.
 pub(crate) fn seal(store: &Store, field: &str, files: Vec<File>) -> Result<Digest, Error> {
     seal_in_order(store, in_path_order(field, files))
 }
 
-/// Seals only the inline files. The others are staged from their blobs, and so not stored again.
-pub(crate) fn give(store: &Store, field: &str, files: Vec<File>) -> Result<Given, Error> {
+/// Seals only the inline files. Uploaded files are mounted from their blobs, so they are not stored
+/// twice.
+pub(crate) fn stage(store: &Store, field: &str, files: Vec<File>) -> Result<StagedFiles, Error> {
     let (mut all, mut inline, mut loose) = (tree::Builder::default(), Vec::new(), Vec::new());
     for (field, file) in in_path_order(field, files) {
         let (bytes, length) = open(store, &field, &file)?;
@@ -56,15 +62,19 @@ pub(crate) fn give(store: &Store, field: &str, files: Vec<File>) -> Result<Given
         needs.push(sealed);
         parts.push((None, MountTree::Stored(sealed)));
     }
-    Ok(Given { tree: MountTree::Joined(parts), digest: all.finish().write(io::sink())?, needs })
+    Ok(StagedFiles {
+        tree: MountTree::Joined(parts),
+        digest: all.finish().write(io::sink())?,
+        needs,
+    })
 }
 
-/// The uploads that the files name.
+/// Returns the blobs that the files refer to.
 pub(crate) fn uploads(files: &[File]) -> Vec<Digest> {
     files.iter().filter_map(|file| file.blob).collect()
 }
 
-/// Each file comes with the name that an error gives it.
+/// Sorts the files, and pairs each with the field that an error about the file should name.
 fn in_path_order(field: &str, files: Vec<File>) -> Vec<(String, File)> {
     let name = |(index, file)| (format!("{field}[{index}]"), file);
     let mut files: Vec<(_, File)> = files.into_iter().enumerate().map(name).collect();
@@ -97,7 +107,7 @@ pub(crate) fn refusal(field: &str, error: tree::Error) -> Error {
     }
 }
 
-/// As a blob of its own, which is new unless the request named one.
+/// Stores an inline file as a new blob, or reuses the blob that the request names.
 pub(crate) fn receive(
     store: &Store,
     field: &str,

@@ -1,4 +1,4 @@
-//! The broker's way out, which runtime downloads, the Git proxy and the model provider share.
+//! The HTTPS settings that runtime downloads, the Git proxy and the model provider share.
 
 use std::{env, fs, path::Path, sync::Arc, time::Duration};
 
@@ -14,7 +14,8 @@ use ureq::{
 pub(crate) const PORT: u16 = 443;
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The TCP ports that the configured hosts can need, also for a long DNS answer, a redirect and a proxy.
+/// Lists the TCP ports that the broker may need to reach the configured hosts. The list includes
+/// the ports for a long DNS answer, a redirect and an HTTP proxy.
 pub fn ports(config: &Config) -> Vec<u16> {
     let provider = config.authoring.enabled.then(|| config.authoring.endpoint());
     let hosts: Vec<_> = config
@@ -30,7 +31,7 @@ pub fn ports(config: &Config) -> Vec<u16> {
     common.filter(|_| !hosts.is_empty()).chain(own).collect()
 }
 
-/// One of the secrets that systemd has given the broker. The error says what root must do.
+/// Reads a secret that systemd has given the broker.
 pub fn credential(name: &str) -> Result<String, String> {
     let folder = env::var_os("CREDENTIALS_DIRECTORY").unwrap_or_default();
     let text = fs::read_to_string(Path::new(&folder).join(name)).map_err(|error| {

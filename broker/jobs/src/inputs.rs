@@ -1,4 +1,5 @@
-//! An operation's inputs: what the host gives, what a grant approves, and what the job sees.
+//! Resolves an operation's inputs, from what the host gives to what a grant approves and a job
+//! sees.
 
 use std::collections::BTreeMap;
 
@@ -9,32 +10,33 @@ use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
     Digest, Label, Name, RelativePath, json,
     media::MediaType,
-    worker::{Asset, Connection, Error, Object, Outcome, OutputFile},
+    worker::{Asset, Connection, Error, Object, Outcome},
 };
 use stillmade_receipt::canonical;
-use stillmade_store::{Applied, Records, Store};
+use stillmade_store::{Applied, Records};
 
-use crate::{packages::Package, path};
+use crate::{files::path, packages::Package, tools::inline_file};
 
 const REQUEST_FILE: &str = "request.json";
 const REQUEST_FORMAT_VERSION: u32 = 1;
-/// All of one job's PNG images together, as StillMade's contract has it.
+/// StillMade's contract sets this limit for all PNG inputs of one job together.
 const MAX_PNG_BYTES: u64 = 4 << 20;
 const MAX_MEDIA_BYTES: u64 = 4 << 30;
 
-pub(crate) struct Given {
+pub(crate) struct RequestedInputs {
     pub values: Option<Object>,
     pub connections: Option<BTreeMap<String, Connection>>,
-    /// The request's field that holds both.
+    /// The field of the request that holds the values and the connections, for error messages.
     pub parent: &'static str,
 }
 
 pub(crate) struct Inputs {
     pub applied: Applied,
-    /// With connections and defaults, and each asset as it was given.
+    /// The values after connections and defaults are filled in, with each asset as the host gave
+    /// it.
     pub validated: Object,
     pub media: Vec<(Name, Asset)>,
-    /// For each video: the digest of the receipt of the job that made it.
+    /// For each video, the digest of the receipt of the job that made the video.
     receipts: BTreeMap<Name, Option<Digest>>,
 }
 
@@ -43,22 +45,22 @@ impl Inputs {
         records: &Records,
         project: Option<&Label>,
         (operation, ports): (&Name, &Ports),
-        Given { values, connections, parent }: Given,
+        RequestedInputs { values, connections, parent }: RequestedInputs,
     ) -> Result<Self, Error> {
         let refuse =
             |field: &str, error: json::Error| Error::from(error.within(field).within(parent));
         let mut values = values.unwrap_or_default();
         for (name, connection) in connections.unwrap_or_default() {
-            let refuse_it = |reason| refuse("connections", json::Error::new(&name, reason));
-            let wanted = ports.get(&name).map_err(|it| refuse_it(it.reason))?.kind;
-            let (kind, value) = output_of(records, project, &connection)?.map_err(refuse_it)?;
+            let refuse_port = |reason| refuse("connections", json::Error::new(&name, reason));
+            let wanted = ports.get(&name).map_err(|it| refuse_port(it.reason))?.kind;
+            let (kind, value) = output_of(records, project, &connection, refuse_port)?;
             if !kind.feeds(wanted) {
-                return Err(refuse_it(format!(
+                return Err(refuse_port(format!(
                     "the output is {kind}, and the input takes {wanted}"
                 )));
             }
             if values.insert(name.clone(), value).is_some() {
-                return Err(refuse_it("the port also has a value".into()));
+                return Err(refuse_port("the port also has a value".into()));
             }
         }
         let validated = ports.check(values).map_err(|error| refuse("inputs", error))?;
@@ -67,8 +69,8 @@ impl Inputs {
             (validated.clone(), Vec::new(), BTreeMap::new());
         for (name, port) in ports.iter().filter(|(_, port)| port.kind.is_media()) {
             let Some(value) = values.get_mut(name.as_str()) else { continue };
-            let asset = asset_in(records, project, port.kind, value)?;
-            let asset = asset.map_err(|reason| refuse("inputs", json::Error::new(name, reason)))?;
+            let refuse_port = |reason| refuse("inputs", json::Error::new(name, reason));
+            let asset = asset_in(records, project, port.kind, value, refuse_port)?;
             *value = json!({"asset": asset.asset, "sha256": asset.sha256});
             if port.kind == PortType::Video {
                 receipts.insert(name.clone(), records.receipt_digest(asset.execution)?);
@@ -92,8 +94,8 @@ impl Inputs {
         Ok(Self { applied, validated, media, receipts })
     }
 
-    /// The values as a job sees them. No asset's ID is among them.
-    pub fn as_seen(&self) -> Object {
+    /// A job sees an asset's path in `/inputs`, and never the asset's ID.
+    pub fn as_seen_by_job(&self) -> Object {
         let mut values = self.applied.inputs.clone();
         for (port, asset) in &self.media {
             let mut value = asset.value();
@@ -106,7 +108,7 @@ impl Inputs {
         values
     }
 
-    /// What `/inputs` holds.
+    /// Returns the tree for `/inputs`: the assets and `request.json`.
     pub fn tree(&self, restored_schema: Option<u32>) -> MountTree {
         let mut files = Vec::new();
         for (port, asset) in &self.media {
@@ -116,12 +118,10 @@ impl Inputs {
         let request = canonical(&json!({
             "formatVersion": REQUEST_FORMAT_VERSION,
             "operation": self.applied.operation,
-            "inputs": self.as_seen(),
+            "inputs": self.as_seen_by_job(),
             "restored": restored_schema.map(|version| json!({"schemaVersion": version})),
         }));
-        let (sha256, length) = (Digest::of(&request), request.len() as u64);
-        let file = OutputFile { path: path(REQUEST_FILE), sha256, length, executable: false };
-        files.push((file, FileSource::Inline(String::from_utf8(request).expect("JSON is UTF-8"))));
+        files.push(inline_file(REQUEST_FILE, String::from_utf8(request).expect("JSON is UTF-8")));
         MountTree::Loose(files)
     }
 }
@@ -130,52 +130,57 @@ fn file_name(port: &Name, asset: &Asset) -> RelativePath {
     path(format!("{port}.{}", asset.mime_type.extension()))
 }
 
-/// With the type that its producer declared. The inner error is why it cannot be an input.
+/// Returns the value of an earlier job's output, and the type that the earlier job declared for it.
 fn output_of(
     records: &Records,
     project: Option<&Label>,
     Connection { execution, port }: &Connection,
-) -> Result<Result<(PortType, Value), String>, Error> {
-    // Another project's job is as absent as one that never was.
+    refuse: impl Fn(String) -> Error,
+) -> Result<(PortType, Value), Error> {
+    // Another project's job must look as if it did not exist.
     let bindings: Option<stillmade_receipt::Bindings> = records.bindings(*execution)?;
     if bindings.is_none_or(|it| it.project.as_ref() != project) {
         return Err(Error::not_found("job", execution));
     }
     let (bindings, mut end) = retained(records, *execution)?;
     if end.outcome != Outcome::Succeeded {
-        return Ok(Err(format!("the job's outcome is {}, so it has no outputs", end.outcome)));
+        return Err(refuse(format!("the job's outcome is {}, so it has no outputs", end.outcome)));
     }
     let Some(value) = end.outputs.remove(port.as_str()) else {
         let names: Vec<_> = end.outputs.keys().collect();
-        return Ok(Err(format!("the job returned nothing at {port}; its outputs are {names:?}")));
+        return Err(refuse(format!(
+            "the job returned nothing at {port}; its outputs are {names:?}"
+        )));
     };
     // A desktop action gives its one asset to every port.
-    let is_it = |asset: &&Asset| asset.port == *port || end.findings.desktop_receipt.is_some();
-    if let Some(asset) = end.assets.iter().find(is_it) {
-        return Ok(Ok((PortType::of_file(asset.mime_type), value)));
+    let is_at_port = |asset: &&Asset| asset.port == *port || end.findings.desktop_receipt.is_some();
+    if let Some(asset) = end.assets.iter().find(is_at_port) {
+        return Ok((PortType::of_file(asset.mime_type), value));
     }
     let package = bindings.package.ok_or_else(|| Error::not_found("package of job", execution))?;
     let Package { manifest, .. } = Package::load(records, package)?;
     let (_, operation) = manifest.operation(bindings.operation.as_ref())?;
-    Ok(Ok((operation.outputs.get(port.as_str())?.kind, value)))
+    Ok((operation.outputs.get(port.as_str())?.kind, value))
 }
 
-/// An output's value will do as it is. The inner error is why the value names no such asset.
+/// Finds the asset that a value names. The value may have more fields, so that a host can pass an
+/// earlier job's output unchanged.
 fn asset_in(
     records: &Records,
     project: Option<&Label>,
     kind: PortType,
     value: &Value,
-) -> Result<Result<Asset, String>, Error> {
+    refuse: impl Fn(String) -> Error,
+) -> Result<Asset, Error> {
     let Some(Ok(id)) = value["asset"].as_str().map(str::parse) else {
-        return Ok(Err("its \"asset\" is not a UUID".into()));
+        return Err(refuse("its \"asset\" is not a UUID".into()));
     };
     let asset = records.asset(project, id)?.ok_or_else(|| Error::not_found("asset", id))?;
-    Ok(if PortType::of_file(asset.mime_type) != kind {
-        Err(format!("the asset is {}, not {kind}", asset.mime_type))
+    if PortType::of_file(asset.mime_type) != kind {
+        Err(refuse(format!("the asset is {}, not {kind}", asset.mime_type)))
     } else if value.get("sha256").is_some_and(|it| *it != json!(asset.sha256)) {
-        Err(format!("the asset's sha256 is {}", asset.sha256))
+        Err(refuse(format!("the asset's sha256 is {}", asset.sha256)))
     } else {
         Ok(asset)
-    })
+    }
 }

@@ -1,4 +1,4 @@
-//! Seals packages, finds them again, and gives them back as files.
+//! Seals, loads, describes and exports packages.
 
 use std::{
     collections::BTreeSet,
@@ -18,11 +18,16 @@ use stillmade_receipt::{Claim, Predicate, canonical};
 use stillmade_store::{Document, NewBlob, Priority, Records, Store};
 use tracing::info;
 
-use crate::{document, files, path, runtimes};
+use crate::{
+    files::{self, path},
+    runtime,
+    sources::load_document,
+};
 
 pub const HELPER_FILE: &str = "native_adapter.py";
 const HELPER: &str = include_str!("../../../protocol/clients/python/native_adapter.py");
-/// A package may ship the helper of any release, so that its digest and its admission stay.
+/// A package may hold the helper of any release, so that an upgrade changes neither the package's
+/// digest nor its admission.
 const RELEASED_HELPERS: [&str; 1] =
     ["e10bab994b817f18fcecbd98af654058779370b6082f53264c63a647176a1b12"];
 
@@ -38,11 +43,12 @@ impl Package {
         }
         Ok(Self {
             digest,
-            manifest: Manifest::of_sealed(document(records, Document::Package, digest)?)?,
+            manifest: Manifest::of_sealed(load_document(records, Document::Package, digest)?)?,
         })
     }
 
-    /// The inputs that an operation takes, and whose they are: an export has its session's.
+    /// Returns an operation's input ports, and the name of the operation that declares them. An
+    /// export has the inputs of its session.
     pub fn ports_of(&self, operation: Option<&Name>) -> Result<(&Name, &Ports), Error> {
         let (name, operation) = match self.manifest.operation(operation)? {
             (_, found) if found.kind == Kind::Export => self.manifest.operation(None)?,
@@ -72,8 +78,9 @@ pub fn seal(store: &Store, request: SealPackage) -> Result<Digest, Error> {
     Ok(package)
 }
 
-/// Also returns the files that the worker adds. The manifest is among them in canonical form, so
-/// how it was saved does not change the digest.
+/// Parses a manifest, and returns the files that the worker adds to the package. One of them is the
+/// manifest in canonical form, so that the manifest's formatting does not change the package's
+/// digest.
 pub(crate) fn check_manifest(
     raw: &Object,
 ) -> Result<(Manifest, Vec<(RelativePath, String)>), Error> {
@@ -97,7 +104,7 @@ pub(crate) fn check_manifest(
     Ok((manifest, own))
 }
 
-/// Makes a sealed tree a package.
+/// Checks a sealed tree against its manifest, and records the tree as a package.
 pub(crate) fn record(
     store: &Store,
     package: Digest,
@@ -118,7 +125,7 @@ pub(crate) fn record(
 pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Error> {
     let Package { manifest, .. } = Package::load(records, package)?;
     let (runtime, dossier) =
-        (runtimes::resolve(records, Some(&manifest.runtime)), records.dossier(package)?);
+        (runtime::resolve(records, Some(&manifest.runtime)), records.dossier(package)?);
     let admitted = match &runtime {
         Ok(runtime) => admission(records, package, *runtime)?.map_err(|it| it.to_string()),
         Err(absent) => Err(absent.to_string()),
@@ -131,7 +138,7 @@ pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Err
     };
     let review = admitted.clone().ok().or(dossier.and_then(|it| it.review));
     Ok(PackageDetails {
-        manifest: document(records, Document::Package, package)?,
+        manifest: load_document(records, Document::Package, package)?,
         runtime: runtime.ok(),
         standing,
         reason: admitted.err(),
@@ -151,7 +158,8 @@ fn check_helper(store: &Store, package: Digest) -> Result<(), Error> {
     }
 }
 
-/// The digests of the files in a build's install tree, for as long as that is kept.
+/// Returns the digests of the files in a build's install tree, or none if the tree is no longer
+/// stored.
 pub fn installed_by(store: &Store, build: &Predicate) -> Result<BTreeSet<Digest>, Error> {
     match build.findings.report.as_ref().and_then(|it| it.tree) {
         Some(tree) if store.read(|records| records.is_stored(tree))? => {
@@ -161,7 +169,7 @@ pub fn installed_by(store: &Store, build: &Predicate) -> Result<BTreeSet<Digest>
     }
 }
 
-/// A package cannot borrow the provenance of a build that gave it nothing.
+/// A package may cite a build only if the package holds a file that the build made.
 fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Error> {
     let build = store.read(|records| attested(records, "manifest.build", receipt))?;
     let mut artifacts = installed_by(store, &build)?;
@@ -177,7 +185,8 @@ fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Er
     Err(Error::invalid("manifest.build", reason))
 }
 
-/// Returns a tar archive's blob. Sealing what it holds gives the same package.
+/// Writes the package as a tar archive, and returns the archive's blob. Sealing the archive's files
+/// gives the same package again.
 pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
     let listed = BTreeSet::from_iter(store.read(|it| Package::load(it, package))?.manifest.files);
     let stillmade_store::SealedTree { inventory, contents } = store.content.tree(package)?;

@@ -1,4 +1,4 @@
-//! The calls on a placement that need its package's manifest.
+//! Handles the calls on a placement that need the manifest of the placement's package.
 
 use stillmade_engine::{
     JobPlan,
@@ -15,25 +15,27 @@ use stillmade_protocol::{
 use stillmade_store::{Applied, Draft, Records, Store};
 
 use crate::{
-    Scope, Sitting, files,
-    inputs::{Given, Inputs},
-    operation,
+    context::{JobContext, SessionMode},
+    files,
+    inputs::{Inputs, RequestedInputs},
+    kinds::operation,
     packages::Package,
-    runtimes,
-    state::{self, Fit, Keeper},
+    runtime,
+    state::{self, Compatibility, StateSaver},
 };
 
-/// Refuses a draft, and a package that cannot have the placement's state. Returns any migration that it needs.
+/// Refuses a package that is not admitted, or that cannot open the placement's state. Returns the
+/// migration that must run first, if the state needs one.
 pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Error> {
     let Open { project, placement, package, development } = request;
     store.read(|records| {
         let (package, current) =
             (Package::load(records, *package)?, records.current_revision(project, placement)?);
         let (runtime, migration) =
-            match state::fit(records, &package, current.as_ref().map(|it| &it.saved))? {
-                Fit::Opens(runtime) => (runtime, None),
-                Fit::Migrates { operation, .. } => (
-                    runtimes::resolve(records, Some(&package.manifest.runtime))?,
+            match state::compatibility(records, &package, current.as_ref().map(|it| &it.saved))? {
+                Compatibility::Opens(runtime) => (runtime, None),
+                Compatibility::Migrates { operation, .. } => (
+                    runtime::resolve(records, Some(&package.manifest.runtime))?,
                     Some(operation.clone()),
                 ),
             };
@@ -62,7 +64,7 @@ pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<Checked, Erro
     let ApplyInputs { project, placement, operation, inputs, connections } = request;
     let (package, Inputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
-        let given = Given { values: inputs, connections, parent: "" };
+        let given = RequestedInputs { values: inputs, connections, parent: "" };
         let ports = package.ports_of(operation.as_ref())?;
         let inputs = Inputs::resolve(records, Some(&project), ports, given)?;
         Ok((package, inputs))
@@ -72,18 +74,16 @@ pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<Checked, Erro
         package.digest,
         package.manifest.operation(Some(&applied.operation))?.1.kind == Kind::Session,
     );
-    let scope = Scope {
-        project: Some(&project),
-        placement: Some(&placement),
-        sitting: is_for_session.then_some(Sitting::Full),
-        ..Scope::default()
+    let context = JobContext {
+        session_mode: is_for_session.then_some(SessionMode::WithExports),
+        ..JobContext::at(&project, &placement)
     };
     let run = Run { package, operation, inputs: Some(applied.inputs.clone()), connections: None };
-    let terms = operation::plan(store, scope, run, "")?.terms();
+    let terms = operation::plan(store, context, run, "")?.terms();
     Ok(Checked { package, applied, terms, is_for_session })
 }
 
-/// With the inputs that were applied, or else with the defaults.
+/// Plans an operation with the inputs that were last applied, or else with its defaults.
 pub fn plan(
     store: &Store,
     Execute { project, placement, operation, ceilings, .. }: Execute,
@@ -93,18 +93,10 @@ pub fn plan(
         let (name, _) = package.manifest.operation(operation.as_ref())?;
         Ok((package.digest, records.applied(&project, &placement, name)?))
     })?;
-    let scope = Scope {
-        project: Some(&project),
-        placement: Some(&placement),
-        ceilings,
-        ..Scope::default()
-    };
-    operation::plan(
-        store,
-        scope,
-        Run { package, operation, inputs: applied.map(|it| it.inputs), connections: None },
-        "",
-    )
+    let context = JobContext { ceilings, ..JobContext::at(&project, &placement) };
+    let request =
+        Run { package, operation, inputs: applied.map(|it| it.inputs), connections: None };
+    operation::plan(store, context, request, "")
 }
 
 pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revision, Error> {
@@ -118,7 +110,7 @@ pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revis
     if schema_version != own.schema_version && manifest.migration(schema_version).is_none() {
         return Err(Error::invalid("schemaVersion", "the package has no migration from it"));
     }
-    // Even an import of nothing but uploads writes an inventory and records.
+    // An import writes an inventory and records, even if every file was uploaded before.
     store.content.check_room(0)?;
     let (uploads, mut described, mut drafts) = (files::uploads(&files), Vec::new(), Vec::new());
     for (index, file) in files.into_iter().enumerate() {
@@ -130,16 +122,16 @@ pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revis
     if schema_version == own.schema_version {
         check_documents(own, &described).map_err(|reason| Error::invalid("files", reason))?;
     }
-    let keeper = Keeper {
+    let saver = StateSaver {
         declared: State { schema_version, ..own.clone() },
         application: manifest.name.clone(),
         package,
-        runtime: store.read(|records| runtimes::resolve(records, Some(&manifest.runtime)))?,
-        place: (project.clone(), placement.clone()),
+        runtime: store.read(|records| runtime::resolve(records, Some(&manifest.runtime)))?,
+        project: project.clone(),
+        placement: placement.clone(),
     };
-    let (state, inventory) = keeper
-        .describe(store, described, Origin::Import)?
-        .map_err(|it| Error::invalid("files", it))?;
+    let inventory = saver.inventory_of(described).map_err(|it| Error::invalid("files", it))?;
+    let (state, inventory) = saver.new_state(store, &inventory, Origin::Import)?;
     let mut blobs = Draft::confirm_all(drafts)?;
     blobs.push(inventory);
     let imported = ledger.import(&project, &placement, revision, state, blobs)?;

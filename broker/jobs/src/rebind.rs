@@ -1,5 +1,7 @@
-//! Moves a placement's state to another runtime, once its package has really opened it there.
+//! Moves a placement's state to another runtime, after the state's package has opened the state
+//! there.
 
+use stillmade_domain::Cause;
 use stillmade_engine::{
     JobOutputs, JobPlan, NewState, NextStep, ResultCheck, ledger::expect_placement,
 };
@@ -7,29 +9,24 @@ use stillmade_package::Kind;
 use stillmade_protocol::{
     Label, Name,
     admin::Rebind,
-    runtime::Refusal,
     worker::{Error, Origin, Permission, Run, Saved},
 };
 use stillmade_receipt::Claim;
 use stillmade_store::Store;
 
-use crate::{Scope, operation, packages::Package};
+use crate::{context::JobContext, kinds::operation, packages::Package};
 
-/// Also returns the operation, and whether the package says that it checks its state.
+/// Returns the plan, the operation that will open the state, and that operation's `checksState`.
 pub fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Error> {
     let Rebind { project, placement, runtime, operation: wanted } = request;
-    let runtime = Scope::default().runtime(store, Some(runtime))?;
-    let scope = Scope {
-        project: Some(project),
-        placement: Some(placement),
-        runtime: Some(runtime),
-        ..Scope::default()
-    };
+    let runtime = JobContext::default().runtime(store, Some(runtime))?;
+    let context =
+        JobContext { pinned_runtime: Some(runtime), ..JobContext::at(project, placement) };
     let mut obstacle = String::from("its package has no such operation");
-    let mut candidates = candidates(store, project, placement)?;
-    candidates.retain(|(name, ..)| wanted.as_ref().is_none_or(|wanted| wanted == name));
-    for (name, checks_state, run) in candidates {
-        match operation::plan(store, scope, run, "") {
+    let mut operations = operations_to_try(store, project, placement)?;
+    operations.retain(|(name, ..)| wanted.as_ref().is_none_or(|wanted| wanted == name));
+    for (name, checks_state, run) in operations {
+        match operation::plan(store, context, run, "") {
             Ok(plan) => return Ok((only_rebinding(store, plan)?, name, checks_state)),
             Err(error @ (Error::Fault { .. } | Error::DiskFull { .. })) => return Err(error),
             Err(error) => obstacle = error.to_string(),
@@ -37,11 +34,12 @@ pub fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Er
     }
     let advice = "apply inputs to one, or give the package one with checksState";
     let reason = format!("no operation can open the state ({obstacle}); {advice}");
-    Err(Refusal::new("no-operation", reason).into())
+    Err(Cause::NoOperation.refuse_runtime(reason))
 }
 
-/// Best first: an operation made for this, one that has been used, and any other.
-fn candidates(
+/// An operation with `checksState` comes first, then one that has had inputs applied, then any
+/// other.
+fn operations_to_try(
     store: &Store,
     project: &Label,
     placement: &Label,
@@ -75,22 +73,22 @@ fn only_rebinding(store: &Store, mut plan: JobPlan) -> Result<JobPlan, Error> {
         origin: Origin::Upgrade,
         files: store.content.state(restored.saved.state)?.files().collect(),
     };
-    (plan.run.judge, plan.run.checkpoint) = (instead(plan.run.judge, state), None);
-    // The admin's own job rests on no admission, and is no use of a draft.
+    (plan.run.judge, plan.run.checkpoint) = (accept_only(plan.run.judge, state), None);
+    // Root asks for a rebind, so the job needs neither an admission nor permission to run a draft.
     (plan.provenance.claim, plan.provenance.admission) = (Claim::Rebind, None);
     plan.provenance.permissions.retain(|it| *it != Permission::Development);
     Ok(plan)
 }
 
-/// The operation's products are validated as ever, and then dropped for `state`.
-fn instead(judge: ResultCheck, state: NewState) -> ResultCheck {
-    Box::new(move |store, evidence| {
-        Ok(match judge(store, evidence)? {
+/// Checks the operation's outputs as usual, then discards them and accepts only `state`.
+fn accept_only(check: ResultCheck, state: NewState) -> ResultCheck {
+    Box::new(move |store, result| {
+        Ok(match check(store, result)? {
             NextStep::Accept(_) => {
                 JobOutputs { state: Some(state), ..JobOutputs::default() }.into()
             }
             NextStep::Run(mut run) => {
-                run.judge = instead(run.judge, state);
+                run.judge = accept_only(run.judge, state);
                 NextStep::Run(run)
             }
         })

@@ -1,4 +1,5 @@
-//! Where a runtime's release comes from: root's own file, or the source in the configuration.
+//! Obtains a runtime's release, from a file that root gives or from the source in the
+//! configuration.
 
 use std::{
     fmt::Display,
@@ -9,9 +10,9 @@ use std::{
     time::Duration,
 };
 
+use stillmade_domain::Cause;
 use stillmade_protocol::{
-    Name,
-    runtime::{self, Refusal},
+    Name, runtime,
     worker::{Error, RuntimePlan},
 };
 use stillmade_release::{Header, architecture};
@@ -23,9 +24,10 @@ use ureq::{
 
 use crate::https::{self, ANSWER_TIMEOUT};
 
-/// It holds at most one unfinished download for each name.
+/// This folder holds at most one unfinished download for each runtime name.
 pub const DOWNLOADS: &str = "/var/lib/stillmade/cache/downloads";
-/// A longer download goes on in another request, so this only bounds one that has stalled.
+/// A download that takes longer resumes in another request, so this timeout ends only a stalled
+/// one.
 const BODY_TIMEOUT: Duration = Duration::from_secs(600);
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -34,14 +36,14 @@ pub enum Origin {
     Source { folder: String, name: Name },
 }
 
-/// Its manifest is verified. Its image is not, until the supervisor has sealed it.
+/// A release whose manifest is verified. The image is verified later, when the supervisor seals it.
 pub struct Release {
     pub header: Header,
     origin: Origin,
 }
 
 impl Release {
-    /// Reads no more than the manifest.
+    /// Reads only the manifest, and not the image.
     pub fn open(origin: Origin) -> Result<Self, Error> {
         let header = match &origin {
             Origin::File(file) if !file.metadata()?.is_file() => {
@@ -55,7 +57,7 @@ impl Release {
                     Header::read(BufReader::new(body)).map_err(|it| failed(&url, it))??;
                 if header.manifest.name != *name {
                     let reason = format!("{url} is a release of {}", header.manifest.name);
-                    return Err(Refusal::new("other-name", reason).into());
+                    return Err(Cause::OtherName.refuse_runtime(reason));
                 }
                 header
             }
@@ -63,9 +65,9 @@ impl Release {
         Ok(Self { header, origin })
     }
 
-    /// Refuses a source's release that is older than one which its name has selected here. A
-    /// signature never expires, so a source could otherwise bring back a flaw that has been fixed.
-    /// Root may still go back, by installing from a file.
+    /// Refuses a downloaded release that is older than one which this worker has enabled under the
+    /// same name. A signature never expires, so a source could otherwise bring back a flaw that was
+    /// fixed. Root can still go back by installing from a file.
     pub fn check_not_older(&self, records: &Records) -> Result<(), Error> {
         let (Origin::Source { .. }, offered) = (&self.origin, &self.header.manifest) else {
             return Ok(());
@@ -74,11 +76,11 @@ impl Release {
         let known = history.iter().position(|(it, _)| it.digest == offered.digest);
         let current = history.iter().position(|(it, _)| it.phase == Phase::Enabled);
         let is_newer = |index: usize, signed: Option<u64>| match known {
-            // The name stays where it is, so only this version's own date could go back.
+            // The offered version is the enabled one, so only its own signing date could go back.
             Some(known) if Some(known) == current => {
                 index == known && signed > offered.signed_unix_seconds
             }
-            // Where the dates do not decide, the order in which the two were installed does.
+            // If the dates are equal, the version that was installed later counts as newer.
             Some(known) if index < known => signed >= offered.signed_unix_seconds,
             _ => signed > offered.signed_unix_seconds,
         };
@@ -89,10 +91,11 @@ impl Release {
              to go back on purpose, root installs the release from its file",
             offered.name, newer.digest
         );
-        Err(Refusal::new("older-release", reason).into())
+        Err(Cause::OlderRelease.refuse_runtime(reason))
     }
 
-    /// The obstacle is also returned as the error that installing would end in.
+    /// Describes the installation. If something is in the way, also returns the error that
+    /// installing would end with.
     pub fn plan(&self, installed: bool) -> io::Result<(RuntimePlan, Option<Error>)> {
         let manifest = &self.header.manifest;
         let download_bytes = match self.origin {
@@ -124,8 +127,8 @@ impl Release {
         Ok((plan, obstacle))
     }
 
-    /// Returns the whole release, which has no name in the worker any more. `progress` is told how
-    /// much is left.
+    /// Returns the whole release as an open file, which is already unlinked if it was downloaded.
+    /// `progress` is called with the number of bytes left.
     pub fn fetch(&self, progress: impl Fn(u64)) -> Result<File, Error> {
         let url = match &self.origin {
             Origin::File(file) => return Ok(file.try_clone()?),
@@ -137,10 +140,10 @@ impl Release {
         loop {
             let before = part.metadata()?.len();
             match self.append(&url, &mut part, before, &progress) {
-                // Only a transfer that brought something is worth another.
+                // A failed transfer is resumed only if it made progress.
                 Err(Error::RuntimeRefused { .. }) if part.metadata()?.len() > before => {}
                 Err(error) if before < total => return Err(error),
-                // A file that the source itself has cut is the sealer's to refuse.
+                // If the source's own file is too short, sealing the runtime refuses it.
                 _ => break,
             }
         }
@@ -175,7 +178,7 @@ impl Release {
         }
     }
 
-    /// How much of this same release an earlier download has left.
+    /// Returns how many bytes of this release an earlier download has left on disk.
     fn received(&self) -> u64 {
         let mut start = vec![0; self.header.line.len()];
         let length =
@@ -189,7 +192,7 @@ impl Release {
     }
 }
 
-/// Removes the unfinished downloads that have not grown for so long, and returns their size.
+/// Removes the unfinished downloads that have not grown for `older_than`, and returns their size.
 pub fn discard_downloads(older_than: Duration) -> io::Result<u64> {
     let mut bytes = 0;
     for entry in fs::read_dir(DOWNLOADS)? {
@@ -202,13 +205,13 @@ pub fn discard_downloads(older_than: Duration) -> io::Result<u64> {
     Ok(bytes)
 }
 
-/// The versions that a name has selected, latest first, each with the time of its signing.
+/// Lists the versions that have been enabled under a name, latest first, with their signing times.
 fn history(records: &Records, name: &Name) -> io::Result<Vec<(Runtime, Option<u64>)>> {
     let mut versions = Vec::new();
     for runtime in records.runtimes()?.into_iter().filter(|it| it.name == *name) {
         let manifest = records.manifest(runtime.digest)?;
-        // A manifest is stored only once its version is enabled. By blocking and removing a
-        // version, root withdraws it, so that a bad release does not bar those before it.
+        // A manifest is stored only once its version has been enabled. A version that root has
+        // blocked does not count, so that a bad release does not bar the releases before it.
         let counts =
             runtime.phase == Phase::Enabled || manifest.is_some() && runtime.blocked.is_none();
         if counts {
@@ -237,5 +240,5 @@ fn get(url: &str, start: u64) -> Result<Response<Body>, Error> {
 }
 
 fn failed(url: &str, error: impl Display) -> Error {
-    Refusal::new("download-failed", format!("cannot download {url}: {error}")).into()
+    Cause::DownloadFailed.refuse_runtime(format!("cannot download {url}: {error}"))
 }

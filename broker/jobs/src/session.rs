@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use stillmade_domain::Cause;
 use stillmade_engine::JobPlan;
 use stillmade_package::ExportFile;
 use stillmade_policy::Ceilings;
@@ -12,54 +13,60 @@ use stillmade_protocol::{
 use stillmade_store::Store;
 
 use crate::{
-    Scope, Sitting,
-    inputs::{Given, Inputs},
-    operation,
+    context::{JobContext, SessionMode},
+    inputs::{Inputs, RequestedInputs},
+    kinds::operation,
     placements::open_package,
 };
 
-/// What is fixed for the whole of a session.
-pub struct Blueprint {
+/// Holds everything that stays the same throughout a session.
+pub struct SessionPlanner {
     pub project: Label,
     pub placement: Label,
     pub package: Digest,
     pub application: Name,
     pub documents: Vec<RelativePath>,
-    /// None, if the session is draft-only.
+    /// Empty if the session is draft-only.
     pub exports: BTreeMap<Name, Vec<ExportFile>>,
     pub acknowledge: Duration,
     pub inputs_digest: Digest,
-    /// As the application sees them.
+    /// The inputs as the application sees them.
     pub inputs: Object,
     pub assets: Vec<AssetId>,
     applied: Object,
-    sitting: Sitting,
+    session_mode: SessionMode,
     ceilings: Option<Ceilings>,
-    hidden: Option<Vec<String>>,
-    /// Pinned by the first plan, since its name can come to mean another image.
+    hidden_paths: Option<Vec<String>>,
+    /// The first plan pins the runtime, because the runtime's name can move to another image
+    /// meanwhile.
     runtime: Option<Digest>,
 }
 
-impl Blueprint {
-    /// For the placement's package, with the inputs that were applied or else the defaults.
+impl SessionPlanner {
+    /// Plans a session of the placement's package, with the inputs that were last applied or else
+    /// with the defaults.
     pub fn draw(
         store: &Store,
         (project, placement): (Label, Label),
         draft_only: Option<bool>,
         ceilings: Option<Ceilings>,
-        hidden: Option<Vec<String>>,
+        hidden_paths: Option<Vec<String>>,
     ) -> Result<(Self, JobPlan), Error> {
-        let sitting = if draft_only == Some(true) { Sitting::DraftOnly } else { Sitting::Full };
-        let mut blueprint = store.read(|records| -> Result<_, Error> {
+        let session_mode = if draft_only == Some(true) {
+            SessionMode::DraftOnly
+        } else {
+            SessionMode::WithExports
+        };
+        let mut planner = store.read(|records| -> Result<_, Error> {
             let package = open_package(records, &project, &placement)?;
             let manifest = &package.manifest;
             let (launch, state) = (manifest.session.as_ref().zip(manifest.state.as_ref()))
                 .ok_or_else(|| Error::invalid("placement", "its package is not interactive"))?;
             let (name, ports) = package.ports_of(None)?;
             let values = records.applied(&project, &placement, name)?.map(|it| it.inputs);
-            let given = Given { values, connections: None, parent: "" };
+            let given = RequestedInputs { values, connections: None, parent: "" };
             let inputs = Inputs::resolve(records, Some(&project), (name, ports), given)?;
-            let exports = manifest.exports().filter(|_| sitting == Sitting::Full);
+            let exports = manifest.exports().filter(|_| session_mode == SessionMode::WithExports);
             Ok(Self {
                 package: package.digest,
                 application: manifest.name.clone(),
@@ -67,45 +74,40 @@ impl Blueprint {
                 exports: exports.map(|(name, it)| (name.clone(), it.files.clone())).collect(),
                 acknowledge: Duration::from_secs(launch.acknowledge_seconds()),
                 inputs_digest: inputs.applied.digest,
-                inputs: inputs.as_seen(),
+                inputs: inputs.as_seen_by_job(),
                 assets: inputs.media.iter().map(|(_, it)| it.asset).collect(),
                 applied: inputs.applied.inputs,
                 runtime: None,
                 project,
                 placement,
-                sitting,
+                session_mode,
                 ceilings,
-                hidden,
+                hidden_paths,
             })
         })?;
-        let plan = blueprint.plan(store, None)?;
-        blueprint.runtime = Some(plan.run.runtime);
-        Ok((blueprint, plan))
+        let plan = planner.plan(store, None)?;
+        planner.runtime = Some(plan.run.runtime);
+        Ok((planner, plan))
     }
 
-    /// The session itself or one of its exports, on the placement's current revision.
+    /// Plans the named export, or else the session itself, on the placement's current revision.
     pub fn plan(&self, store: &Store, export: Option<Name>) -> Result<JobPlan, Error> {
-        let scope = Scope {
-            project: Some(&self.project),
-            placement: Some(&self.placement),
+        let context = JobContext {
             ceilings: self.ceilings,
-            runtime: self.runtime,
-            sitting: Some(self.sitting),
-            hidden: self.hidden.as_deref(),
+            pinned_runtime: self.runtime,
+            session_mode: Some(self.session_mode),
+            hidden_paths: self.hidden_paths.as_deref(),
+            ..JobContext::at(&self.project, &self.placement)
         };
         let (package, inputs) = (self.package, Some(self.applied.clone()));
-        operation::plan(
-            store,
-            scope,
-            Run { package, operation: export, inputs, connections: None },
-            "",
-        )
+        let request = Run { package, operation: export, inputs, connections: None };
+        operation::plan(store, context, request, "")
     }
 
-    /// The named export, or the only one.
+    /// Finds the named export, or else the package's only export.
     pub fn export(&self, name: Option<&Name>) -> Result<(&Name, &[ExportFile]), Error> {
-        if self.sitting == Sitting::DraftOnly {
-            return Err(Error::session("draft-only", "the session was opened without exports"));
+        if self.session_mode == SessionMode::DraftOnly {
+            return Err(Cause::DraftOnly.refuse_session("the session was opened without exports"));
         }
         let found = match name {
             Some(name) => self.exports.get_key_value(name),

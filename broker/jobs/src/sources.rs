@@ -1,6 +1,6 @@
 //! Seals sources, previews and edits, and finds them again for the project that may see them.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use stillmade_engine::{FileSource, MountTree};
 use stillmade_protocol::{
     Digest, Label, journal,
@@ -16,9 +16,7 @@ use stillmade_source::{
 use stillmade_store::{Document, NewTree, Records, Store};
 use tracing::info;
 
-use crate::document;
-
-/// Its ID is its tree's digest, and nothing else is known of it.
+/// The record of a preview is empty. A preview's ID is the digest of its tree.
 #[derive(Serialize, Deserialize)]
 struct Preview {}
 
@@ -35,32 +33,41 @@ pub fn seal(store: &Store, request: SealSource) -> Result<SealedSource, Error> {
     store.content.check_room(total)?;
     let without_submodules = &without_submodules.unwrap_or_default();
     let choice = Choice { url: None, without_submodules, data: data.as_ref() };
-    let sealed = verify(store, &containers, commit.as_deref(), choice, None)??;
+    let sealed = match verify(store, &containers, commit.as_deref(), choice, None)? {
+        Verification::Sealed(sealed) => sealed,
+        Verification::Refused(error) => return Err(error.into()),
+    };
     store.content.mark_used(uploads);
     Ok(sealed)
 }
 
-/// For the temporary files of unpacking, which can be far larger than what is unpacked.
+/// Returns space for the temporary files of unpacking, which can be far larger than the archive.
 pub(crate) fn scratch(store: &Store) -> Scratch {
     let space = store.content.space.clone();
     let allocate = move |file: &_, offset, length| space.allocate(file, offset, length);
     Scratch::new(store.content.incoming(), allocate)
 }
 
-/// The inner error is the source's own fault.
+pub(crate) enum Verification {
+    Sealed(SealedSource),
+    /// The source is at fault, and not the worker.
+    Refused(git::Error),
+}
+
+/// Checks every object of a commit against its hash, and seals the commit's files.
 pub(crate) fn verify(
     store: &Store,
     containers: &[Container],
     revision: Option<&str>,
     choice: Choice,
     private: Option<Private>,
-) -> Result<Result<SealedSource, git::Error>, Error> {
+) -> Result<Verification, Error> {
     let mut contents = store.content.tree_file()?;
     let Sealed { commit, inventory, submodules, missing } =
         match git::seal(containers, revision, choice, scratch(store), &mut contents) {
             Ok(sealed) => sealed,
             Err(error) if error.is_worker_fault() => return Err(error.into()),
-            Err(error) => return Ok(Err(error)),
+            Err(error) => return Ok(Verification::Refused(error)),
         };
     let files = inventory.entries().len();
     let source = Source {
@@ -74,7 +81,7 @@ pub(crate) fn verify(
         data: choice.data.cloned(),
         edits: None,
     };
-    record(store, source, files).map(Ok)
+    record(store, source, files).map(Verification::Sealed)
 }
 
 pub fn edit(
@@ -83,10 +90,8 @@ pub fn edit(
 ) -> Result<SealedSource, Error> {
     let original = store.read(|records| load(records, id, project.as_ref()))?;
     if original.edits.is_some() {
-        return Err(Error::invalid(
-            "source",
-            "it has edits already; give them all for the original",
-        ));
+        let reason = "it has edits already; give them all for the original";
+        return Err(Error::invalid("source", reason));
     }
     let files = open(store, original.tree)?;
     // The blobs are temporary files, which must last until the tree is sealed.
@@ -143,7 +148,7 @@ pub fn compare(
     store: &Store,
     ComparePreview { preview, source, project }: ComparePreview,
 ) -> Result<Comparison, Error> {
-    let Preview {} = store.read(|records| document(records, Document::Preview, preview))?;
+    let Preview {} = store.read(|records| load_document(records, Document::Preview, preview))?;
     let source = store.read(|records| load(records, source, project.as_ref()))?;
     Ok(git::compare(&open(store, preview)?, &open(store, source.tree)?)?)
 }
@@ -179,6 +184,14 @@ pub fn load(records: &Records, id: Digest, project: Option<&Label>) -> Result<So
         }
         _ => Err(Error::not_found(Document::Source.name(), id)),
     }
+}
+
+pub(crate) fn load_document<T: DeserializeOwned>(
+    records: &Records,
+    kind: Document,
+    digest: Digest,
+) -> Result<T, Error> {
+    records.document(kind, digest)?.ok_or_else(|| Error::not_found(kind.name(), digest))
 }
 
 pub fn open(store: &Store, tree: Digest) -> Result<Files, Error> {

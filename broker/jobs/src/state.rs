@@ -1,23 +1,22 @@
-//! Saved state: which package may open it, how a job gets it, and what a job makes of it.
+//! Decides which package may open a placement's state, and makes new revisions of the state.
 
 use std::{collections::BTreeMap, io};
 
-use stillmade_domain::JobError;
+use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{Captured, JobOutputs, NewState};
 use stillmade_package::{Manifest, Operation, State};
 use stillmade_protocol::{
     Digest, Label, Name, RelativePath,
     supervisor::Wanted,
     tree::Inventory,
-    worker::{Error, Failure, Origin, OutputFile, Saved},
+    worker::{Error, Origin, OutputFile, Saved},
 };
 use stillmade_store::{NewBlob, Records, Store};
 
-use crate::{packages::Package, runtimes};
+use crate::{packages::Package, runtime};
 
-/// How a package stands to a placement's state, if it can have anything to do with it.
-pub(crate) enum Fit<'a> {
-    /// It opens the state, on this runtime.
+pub(crate) enum Compatibility<'a> {
+    /// The package can open the state as it is, on this runtime.
     Opens(Digest),
     Migrates {
         operation: &'a Name,
@@ -25,14 +24,14 @@ pub(crate) enum Fit<'a> {
     },
 }
 
-pub(crate) fn fit<'a>(
+pub(crate) fn compatibility<'a>(
     records: &Records,
     package: &'a Package,
     saved: Option<&Saved>,
-) -> Result<Fit<'a>, Error> {
+) -> Result<Compatibility<'a>, Error> {
     let Manifest { name, state, runtime: wanted_runtime, .. } = &package.manifest;
     let Some(saved) = saved else {
-        return runtimes::resolve(records, Some(wanted_runtime)).map(Fit::Opens);
+        return runtime::resolve(records, Some(wanted_runtime)).map(Compatibility::Opens);
     };
     let Some(State { schema_version, .. }) = state.as_ref().filter(|_| *name == saved.application)
     else {
@@ -42,10 +41,11 @@ pub(crate) fn fit<'a>(
         );
         return Err(Error::StateMismatch { reason });
     };
-    // A name such as "base" can come to mean another image. State stays with the one that saved it.
+    // A name such as "base" can move to another image, but state stays with the image that saved
+    // it.
     let runtime = match Package::load(records, saved.package)?.manifest.runtime == *wanted_runtime {
         true => saved.runtime,
-        false => runtimes::resolve(records, Some(wanted_runtime))?,
+        false => runtime::resolve(records, Some(wanted_runtime))?,
     };
     let reason = if saved.schema_version != *schema_version {
         format!(
@@ -54,49 +54,54 @@ pub(crate) fn fit<'a>(
         )
     } else if runtime != saved.runtime {
         format!("the state is bound to runtime {}, and the package uses {runtime}", saved.runtime)
-    } else if runtimes::resolve(records, Some(&runtime.to_string())).is_err() {
+    } else if runtime::resolve(records, Some(&runtime.to_string())).is_err() {
         format!("the state is bound to runtime {runtime}, which this worker lacks")
     } else {
-        return Ok(Fit::Opens(runtime));
+        return Ok(Compatibility::Opens(runtime));
     };
     match package.manifest.migration(saved.schema_version) {
-        Some(operation) => Ok(Fit::Migrates { operation, reason }),
+        Some(operation) => Ok(Compatibility::Migrates { operation, reason }),
         None => {
             Err(Error::StateMismatch { reason: reason + "; the package has no migration for it" })
         }
     }
 }
 
-/// The runtime on which an operation may open the state. A migration binds it anew.
+/// Returns the runtime on which an operation may open the state. A migration moves the state to the
+/// package's current runtime.
 pub(crate) fn runtime_for(
     records: &Records,
     package: &Package,
     Operation { migrates_from, .. }: &Operation,
     saved: Option<&Saved>,
 ) -> Result<Digest, Error> {
-    let reason = match (fit(records, package, saved)?, saved) {
-        (Fit::Opens(runtime), _) if migrates_from.is_empty() => return Ok(runtime),
+    let reason = match (compatibility(records, package, saved)?, saved) {
+        (Compatibility::Opens(runtime), _) if migrates_from.is_empty() => return Ok(runtime),
         (_, Some(saved)) if migrates_from.contains(&saved.schema_version) => {
-            return runtimes::resolve(records, Some(&package.manifest.runtime));
+            return runtime::resolve(records, Some(&package.manifest.runtime));
         }
-        (Fit::Migrates { operation, reason }, _) => format!("{reason}; run {operation} first"),
-        (Fit::Opens(_), _) => "the placement has no state that this operation migrates".into(),
+        (Compatibility::Migrates { operation, reason }, _) => {
+            format!("{reason}; run {operation} first")
+        }
+        (Compatibility::Opens(_), _) => {
+            "the placement has no state that this operation migrates".into()
+        }
     };
     Err(Error::StateMismatch { reason })
 }
 
 /// Makes revisions of one package's state.
 #[derive(Clone)]
-pub(crate) struct Keeper {
+pub(crate) struct StateSaver {
     pub declared: State,
     pub application: Name,
     pub package: Digest,
     pub runtime: Digest,
-    /// The project and placement.
-    pub place: (Label, Label),
+    pub project: Label,
+    pub placement: Label,
 }
 
-impl Keeper {
+impl StateSaver {
     pub fn wanted(&self) -> Vec<Wanted> {
         let State { documents, assets, .. } = self.declared.clone();
         let document =
@@ -110,7 +115,7 @@ impl Keeper {
         documents.into_iter().map(document).chain(assets.map(folder)).collect()
     }
 
-    /// Only a migration may leave out what the package has no place for.
+    /// Refuses a package that would drop a saved file. Only a migration may drop files.
     pub fn check_loses_nothing(&self, store: &Store, saved: &Saved) -> Result<(), Error> {
         let has_place =
             |path| self.declared.is_asset(path) || self.declared.documents.contains(path);
@@ -123,7 +128,8 @@ impl Keeper {
         Err(Error::StateMismatch { reason })
     }
 
-    /// Assets carry over unless they are replaced or removed, so none has to fit in scratch twice.
+    /// Earlier assets carry over unless the job replaces or removes them, so a job need not copy
+    /// its assets into its scratch space.
     pub fn save(
         &self,
         store: &Store,
@@ -132,10 +138,10 @@ impl Keeper {
         origin: Origin,
     ) -> Result<JobOutputs, JobError> {
         let invalid =
-            |reason| Failure::new("state-invalid", format!("the state cannot be saved: {reason}"));
-        // A recovery point counts too, because an adapter may treat it as any save, and delete
-        // the assets that it took.
-        let before = store.read(|records| records.newest_state(&self.place.0, &self.place.1))?;
+            |reason| Cause::StateInvalid.failure(format!("the state cannot be saved: {reason}"));
+        // The newest state may be a recovery point. An adapter may treat a recovery point like any
+        // save, and delete its own copies of the assets that were captured.
+        let before = store.read(|records| records.newest_state(&self.project, &self.placement))?;
         let before = before.map(|state| store.content.state(state)).transpose()?;
         let carried =
             before.iter().flat_map(Inventory::files).filter(|it| self.declared.is_asset(&it.path));
@@ -145,25 +151,27 @@ impl Keeper {
         }
         let (new, mut blobs): (Vec<_>, Vec<_>) = captured.into_iter().unzip();
         files.extend(new.into_iter().map(|file| (file.path.clone(), file)));
-        let (state, inventory) =
-            self.describe(store, files.into_values().collect(), origin)?.map_err(invalid)?;
+        let inventory = self.inventory_of(files.into_values().collect()).map_err(invalid)?;
+        let (state, inventory) = self.new_state(store, &inventory, origin)?;
         blobs.push(inventory);
         Ok(JobOutputs { state: Some(state), blobs, ..JobOutputs::default() })
     }
 
-    /// Also returns the blob of its inventory. The inner error is why the files are not a state.
-    pub fn describe(
+    /// Lists `files` as one state, or says which limit they break.
+    pub fn inventory_of(&self, files: Vec<OutputFile>) -> Result<Inventory, String> {
+        self.declared.check_size(&files)?;
+        Inventory::of(files).map_err(|error| error.to_string())
+    }
+
+    /// Returns the state's record, and the blob that holds the inventory.
+    pub fn new_state(
         &self,
         store: &Store,
-        files: Vec<OutputFile>,
+        inventory: &Inventory,
         origin: Origin,
-    ) -> io::Result<Result<(NewState, NewBlob), String>> {
-        let inventory = || Inventory::of(files.clone()).map_err(|error| error.to_string());
-        let mut text = Vec::new();
-        let state = match self.declared.check_size(&files).and_then(|()| inventory()) {
-            Ok(inventory) => inventory.write(&mut text)?,
-            Err(reason) => return Ok(Err(reason)),
-        };
+    ) -> io::Result<(NewState, NewBlob)> {
+        let (files, mut text) = (Vec::from_iter(inventory.files()), Vec::new());
+        let state = inventory.write(&mut text)?;
         let saved = Saved {
             state,
             files: files.len() as u64,
@@ -174,6 +182,6 @@ impl Keeper {
             runtime: self.runtime,
         };
         let blob = store.content.draft(state, &text[..])?.confirm()?;
-        Ok(Ok((NewState { saved, origin, files }, blob)))
+        Ok((NewState { saved, origin, files }, blob))
     }
 }

@@ -1,69 +1,60 @@
-//! The worker's own files that jobs use. They are staged like inputs, so an upgrade changes no runtime.
+//! The worker's own files that jobs use. They are mounted like inputs, so upgrading the worker
+//! changes no runtime.
 
 use std::{fs::File, io};
 
 use serde::Serialize;
 use stillmade_engine::{FileSource, Step};
+use stillmade_package::RESULT_FILE;
 use stillmade_policy::layout::TreeMount;
-use stillmade_protocol::{Digest, HashingWriter, worker::OutputFile};
+use stillmade_protocol::{Digest, HashingWriter, supervisor::Wanted, worker::OutputFile};
 
-use crate::path;
+use crate::files::path;
 
 pub(crate) type LooseFile = (OutputFile, FileSource);
 
 pub(crate) struct Tool {
-    /// Its path below the mount.
+    /// The file's path below the folder that it is mounted in.
     pub name: &'static str,
-    pub installed: &'static str,
+    /// The folder in which the worker's package installs the file.
+    folder: &'static str,
     executable: bool,
 }
 
-pub(crate) const DECODER: Tool =
-    Tool { name: "decode", installed: "/usr/libexec/stillmade/decode", executable: true };
-pub(crate) const DRIVER: Tool =
-    Tool { name: "driver", installed: "/usr/libexec/stillmade/driver", executable: true };
-pub(crate) const CMAKE_HOOKS: Tool =
-    Tool { name: "hooks.cmake", installed: "/usr/share/stillmade/hooks.cmake", executable: false };
-pub(crate) const GLUE_HEADER: Tool = Tool {
-    name: "include/stillmade.h",
-    installed: "/usr/share/stillmade/include/stillmade.h",
-    executable: false,
-};
+pub(crate) const DECODER: Tool = Tool::program("decode");
+pub(crate) const DRIVER: Tool = Tool::program("driver");
+pub(crate) const GLUE_HEADER: Tool = Tool::data("include/stillmade.h");
 
-macro_rules! desktop_adapters {
-    ($($name:literal),*) => {
-        [$(Tool {
-            name: $name,
-            installed: concat!("/usr/share/stillmade/desktop/", $name),
-            executable: false,
-        }),*]
-    };
+const DESKTOP_ADAPTERS: &str = "acceptance.py adapter.py damage.py document.py fonts.py melt.py \
+    melt_trial.py mlt.py mlt_files.py mlt_numbers.py mlt_text.py natron.py";
+
+pub(crate) fn desktop_adapters() -> impl Iterator<Item = Tool> {
+    let folder = "/usr/share/stillmade/desktop";
+    DESKTOP_ADAPTERS.split(' ').map(move |name| Tool { name, folder, executable: false })
 }
-pub(crate) const DESKTOP_ADAPTERS: [Tool; 12] = desktop_adapters![
-    "acceptance.py",
-    "adapter.py",
-    "damage.py",
-    "document.py",
-    "fonts.py",
-    "melt.py",
-    "melt_trial.py",
-    "mlt.py",
-    "mlt_files.py",
-    "mlt_numbers.py",
-    "mlt_text.py",
-    "natron.py"
-];
 
 impl Tool {
+    const fn program(name: &'static str) -> Self {
+        Self { name, folder: "/usr/libexec/stillmade", executable: true }
+    }
+
+    pub const fn data(name: &'static str) -> Self {
+        Self { name, folder: "/usr/share/stillmade", executable: false }
+    }
+
+    pub fn installed(&self) -> String {
+        format!("{}/{}", self.folder, self.name)
+    }
+
     pub fn file(&self) -> io::Result<LooseFile> {
-        let file = File::open(self.installed).map_err(|error| {
-            io::Error::other(format!("{}: {error}; reinstall stillmade-worker", self.installed))
+        let file = File::open(self.installed()).map_err(|error| {
+            io::Error::other(format!("{}: {error}; reinstall stillmade-worker", self.installed()))
         })?;
         let length = file.metadata()?.len();
         let sha256 = HashingWriter::new(io::sink()).copy(file, length)?;
         let file =
             OutputFile { path: path(self.name), sha256, length, executable: self.executable };
-        Ok((file, FileSource::Installed(self.installed.into())))
+        Ok((file, FileSource::Installed(self.installed().into())))
     }
 
     pub fn in_inputs(&self) -> String {
@@ -76,15 +67,22 @@ pub(crate) fn driver_step(stage: &'static str, arguments: &[&str]) -> Step {
     Step { stage, command: [DRIVER.in_inputs()].into_iter().chain(arguments).collect() }
 }
 
-/// The driver, and what it is to do.
-pub(crate) fn driver_with(order: &impl Serialize) -> io::Result<Vec<LooseFile>> {
-    Ok(vec![DRIVER.file()?, self::order(order)?])
+/// Returns the driver, and the file with the driver's instructions.
+pub(crate) fn driver_with(instructions: &impl Serialize) -> io::Result<Vec<LooseFile>> {
+    Ok(vec![DRIVER.file()?, instructions_file(instructions)?])
 }
 
-/// What a tool is to do, as a file for `/inputs`.
-pub(crate) fn order(order: &impl Serialize) -> io::Result<LooseFile> {
-    let text = serde_json::to_string(order)?;
+/// Returns the file from which the driver or an adapter reads its instructions, in `/inputs`.
+pub(crate) fn instructions_file(instructions: &impl Serialize) -> io::Result<LooseFile> {
+    Ok(inline_file("order.json", serde_json::to_string(instructions)?))
+}
+
+pub(crate) fn inline_file(name: &str, text: String) -> LooseFile {
     let (sha256, length) = (Digest::of(&text), text.len() as u64);
-    let order = OutputFile { path: path("order.json"), sha256, length, executable: false };
-    Ok((order, FileSource::Inline(text)))
+    (OutputFile { path: path(name), sha256, length, executable: false }, FileSource::Inline(text))
+}
+
+/// Asks for `/work/result.json`, which a job that fails early may not have written.
+pub(crate) fn optional_report(max_bytes: u64) -> Wanted {
+    Wanted { max_bytes: Some(max_bytes), optional: Some(true), ..Wanted::file(path(RESULT_FILE)) }
 }

@@ -1,8 +1,10 @@
-//! Reads the cause of a failure from a build's logs. What it finds is advice, and chooses nothing.
+//! Reads the cause of a failure from a build's logs. The logs are untrusted, so the findings are
+//! only advice, and never decide what runs.
 
 use std::io;
 
 use regex_lite::Regex;
+use stillmade_domain::Cause;
 use stillmade_protocol::{
     Digest, RelativePath,
     build::{Need, Requirement},
@@ -11,9 +13,9 @@ use stillmade_protocol::{
 };
 use stillmade_store::Store;
 
-use super::rules::{
-    AFTER_DOWNLOAD, DOWNLOAD_NAMES, EXCERPT_MARKERS, GUESSED, LINK_SIGNS, MISSING, NETWORK_SIGNS,
-    NO_NAMES, PLACE, TEST_NEEDS, WRAP_NEEDED,
+use super::{
+    rules::{self, COMMON, GUESSED, LINK_SIGNS, NETWORK_SIGNS, NOT_NAMES, TEST_NEEDS},
+    systems::{Logs, SYSTEMS},
 };
 
 const MAX_MISSING: usize = 32;
@@ -22,29 +24,28 @@ const MAX_ERROR_BYTES: usize = 2048;
 const EXCERPT_LINES: usize = 20;
 const EXCERPT_LINE_BYTES: usize = 400;
 
-/// What was known before the build.
-pub struct Suspects {
+/// The facts about a build that were known before it ran, and that help to explain a failure.
+pub struct BuildFacts {
     pub runtime: Digest,
     pub tree: Digest,
     pub subdir: Option<RelativePath>,
-    /// The submodules and LFS objects that the source lacks.
+    /// The submodules, LFS objects and links that the sealed source lacks.
     pub lacking: Vec<Requirement>,
     pub absent_runtime: Option<Requirement>,
 }
 
-/// `logs` are standard output and standard error.
+/// Adds a cause, a place in the source, what is missing and an excerpt of the logs to `failure`.
 pub fn diagnose(
     store: &Store,
-    suspects: &Suspects,
+    facts: &BuildFacts,
     stage: &str,
     mut failure: Failure,
-    logs: [&str; 2],
+    logs: Logs,
 ) -> io::Result<Failure> {
     let lines = match stage {
         "configure" => configure_errors(logs),
         "compile" => compile_errors(logs),
-        // Tests print all kinds of errors on purpose.
-        "test" => logs
+        "test" => [logs.stdout, logs.stderr]
             .iter()
             .flat_map(|it| it.lines())
             .filter(|line| TEST_NEEDS.iter().any(|it| line.contains(it)))
@@ -55,33 +56,23 @@ pub fn diagnose(
     let has_any =
         |signs: &[&str]| lines.iter().any(|line| signs.iter().any(|sign| line.contains(sign)));
     let mut missing =
-        if lines.is_empty() { Vec::new() } else { find_missing(suspects, stage, &errors, logs) };
+        if lines.is_empty() { Vec::new() } else { find_missing(facts, stage, &errors, logs) };
     missing.truncate(MAX_MISSING);
-    let place =
-        locate(&store.content.tree(suspects.tree)?.inventory, suspects.subdir.as_ref(), &lines);
+    let place = locate(&store.content.tree(facts.tree)?.inventory, facts.subdir.as_ref(), &lines);
     let stage = if stage == "compile" && has_any(LINK_SIGNS) { "link" } else { stage };
-    let cause = match (missing.first().map(|it| it.kind), stage) {
-        (Some(Need::Download), _) => "download-attempt".into(),
-        (Some(kind), _) => format!("missing-{}", kind.noun().to_lowercase().replace(' ', "-")),
-        _ if failure.signal.is_some() => failure.cause,
-        (None, "configure") => "configure-error".into(),
-        (None, "link") => "link-error".into(),
-        (None, "compile")
-            if lines
-                .iter()
-                .any(|it| it.to_lowercase().contains(" error: ") && !it.starts_with("ninja")) =>
-        {
-            "compiler-error".into()
-        }
-        (None, "test") => "test-failed".into(),
-        _ => failure.cause,
+    let is_compiler_error =
+        |line: &&str| line.to_lowercase().contains(" error: ") && !line.starts_with("ninja");
+    let cause = match (missing.first(), stage) {
+        (Some(requirement), _) => cause_of_missing(requirement.kind),
+        _ if failure.signal.is_some() => None,
+        (None, "configure") => Some(Cause::ConfigureError),
+        (None, "link") => Some(Cause::LinkError),
+        (None, "compile") if lines.iter().any(is_compiler_error) => Some(Cause::CompilerError),
+        (None, "test") => Some(Cause::TestFailed),
+        _ => None,
     };
-    let marked = EXCERPT_MARKERS
-        .iter()
-        .find_map(|marker| logs.iter().rev().find_map(|log| excerpt(log, marker)));
-    let first = lines.iter().find(|it| it.contains("error")).or(lines.first()).unwrap_or(&"");
-    let own = || logs.iter().rev().find_map(|log| excerpt(log, first));
-    if let Some(excerpt) = marked.or_else(own) {
+    let cause = cause.map_or(failure.cause, |cause| cause.to_string());
+    if let Some(excerpt) = best_excerpt(logs, &lines) {
         failure.message = format!("{}:\n{excerpt}", failure.message);
     }
     let (path, line) = place.unzip();
@@ -89,7 +80,25 @@ pub fn diagnose(
     Ok(Failure { cause, stage: Some(stage.into()), path, line, missing, ..failure })
 }
 
-/// Puts what is missing first in the message, where a person looks.
+fn cause_of_missing(need: Need) -> Option<Cause> {
+    Some(match need {
+        Need::Download => Cause::DownloadAttempt,
+        Need::Package => Cause::MissingPackage,
+        Need::Header => Cause::MissingHeader,
+        Need::Library => Cause::MissingLibrary,
+        Need::Tool => Cause::MissingTool,
+        Need::PythonModule => Cause::MissingPythonModule,
+        Need::Runtime => Cause::MissingRuntime,
+        Need::Submodule => Cause::MissingSubmodule,
+        Need::LfsObject => Cause::MissingLfsObject,
+        Need::Link => Cause::MissingLink,
+        Need::SourceFile => Cause::MissingSourceFile,
+        // Only a preflight or the check of the artifacts reports the other needs.
+        _ => return None,
+    })
+}
+
+/// Lists what is missing at the start of the message, where a reader looks first.
 pub fn with_summary(mut failure: Failure) -> Failure {
     const SHOWN: usize = 10;
     let lacks = failure.missing.iter().flatten().take(SHOWN).map(|it| format!("it lacks {it}\n"));
@@ -97,28 +106,20 @@ pub fn with_summary(mut failure: Failure) -> Failure {
     failure
 }
 
-/// CMake's errors are blocks on standard error, and Meson's are single lines of its output.
-fn configure_errors([stdout, stderr]: [&str; 2]) -> Vec<&str> {
-    let mut is_error = false;
-    let in_error = |line: &&str| {
-        is_error = line.starts_with("CMake Error") || is_error && !line.starts_with("CMake ");
-        is_error
-    };
-    stderr
-        .lines()
-        .filter(in_error)
-        .chain(stdout.lines().filter(|line| line.contains("ERROR: ")))
-        .collect()
+fn configure_errors(logs: Logs<'_>) -> Vec<&str> {
+    SYSTEMS.iter().flat_map(|system| system.configure_errors(logs)).collect()
 }
 
-/// Ninja passes each failed command's words to its own output. Make and a lone compiler leave them
-/// on standard error.
-fn compile_errors([stdout, stderr]: [&str; 2]) -> Vec<&str> {
+/// Ninja copies the output of each failed command to its own standard output. Make and a compiler
+/// that runs by itself leave their errors on standard error.
+fn compile_errors(Logs { stdout, stderr }: Logs<'_>) -> Vec<&str> {
     let is_ninjas = stdout.contains("\nFAILED: ") || stdout.starts_with("FAILED: ");
-    // In a very long log, that line may be in the part that was cut.
+    // In a very long log, Ninja's `FAILED` line may be in the part that was cut.
     let start = if is_ninjas { "FAILED: " } else { "[stillmade: output cut here" };
     let failed = stdout.lines().skip_while(|line| !line.starts_with(start));
-    let own = stderr.lines().filter(|line| !is_ninjas && !line.starts_with("CMake Warning"));
+    let is_warning =
+        |line: &str| rules::of_systems(|it| it.warnings).any(|it| line.starts_with(it));
+    let own = stderr.lines().filter(|line| !is_ninjas && !is_warning(line));
     // Warnings and quoted source can run to thousands of lines.
     failed
         .chain(own)
@@ -128,15 +129,14 @@ fn compile_errors([stdout, stderr]: [&str; 2]) -> Vec<&str> {
         .collect()
 }
 
-/// CMake wraps its sentences, so each of its blocks becomes one line.
+/// Makes one line of each error, so that a rule can match a sentence that was wrapped.
 fn join_errors(lines: &[&str]) -> Vec<String> {
+    let is_wrapped =
+        |text: &str| rules::of_systems(|it| it.wrapped_errors).any(|it| text.starts_with(it));
     let mut errors: Vec<String> = Vec::new();
     for line in lines {
         let words = line.split_whitespace().collect::<Vec<_>>().join(" ");
-        match errors
-            .last_mut()
-            .filter(|it| it.starts_with("CMake Error") && !line.starts_with("CMake Error"))
-        {
+        match errors.last_mut().filter(|it| is_wrapped(it) && !is_wrapped(line)) {
             Some(_) if words.is_empty() => {}
             Some(error) => *error += &format!(" {words}"),
             None => errors.push(words),
@@ -147,15 +147,15 @@ fn join_errors(lines: &[&str]) -> Vec<String> {
     errors
 }
 
-/// The root cause comes first.
+/// Lists what the errors show to be missing, with the root cause first.
 fn find_missing(
-    suspects: &Suspects,
+    facts: &BuildFacts,
     stage: &str,
     errors: &[String],
-    logs: [&str; 2],
+    logs: Logs,
 ) -> Vec<Requirement> {
     let mut found = downloads(errors, logs);
-    found.extend(apply(MISSING, errors));
+    found.extend(named_as_missing(errors));
     let is_named = |it: &&Requirement| {
         let path = regex_lite::escape(&it.name);
         let whole = Regex::new(&format!(r#"(?:^|[\s"'(]|src/|\.\./){path}(?:$|[\s/"',:)]|\. )"#));
@@ -164,55 +164,57 @@ fn find_missing(
                 || it.kind == Need::Submodule && error.contains("submodule")
         })
     };
-    let lacking: Vec<_> = suspects.lacking.iter().filter(is_named).cloned().collect();
+    let lacking: Vec<_> = facts.lacking.iter().filter(is_named).cloned().collect();
     found.retain(|it| it.kind != Need::SourceFile || lacking.is_empty());
     if found.is_empty() && lacking.is_empty() && stage == "configure" {
-        let guesses = apply(GUESSED, errors)
+        let guesses = match_rules(GUESSED, errors)
             .into_iter()
-            .filter(|it| !NO_NAMES.contains(&&*it.name.to_lowercase()));
+            .filter(|it| !NOT_NAMES.contains(&&*it.name.to_lowercase()));
         found = guesses.map(|it| it.with("to judge by the project's own message")).collect();
     }
     let wants_qt = found.iter().any(|it| {
         let name = it.name.to_lowercase();
         !name.starts_with("qt6") && ["qt", "qmake", "moc"].iter().any(|it| name.starts_with(it))
     });
-    suspects
-        .absent_runtime
-        .clone()
-        .filter(|_| wants_qt)
-        .into_iter()
-        .chain(lacking)
-        .chain(found)
-        .collect()
+    let runtime = facts.absent_runtime.clone().filter(|_| wants_qt);
+    runtime.into_iter().chain(lacking).chain(found).collect()
 }
 
-/// A build can go on after a download has failed, so one counts only if an error is about it.
-fn downloads(errors: &[String], logs: [&str; 2]) -> Vec<Requirement> {
+/// A build can recover from a failed download, so a download counts only if an error is about it.
+fn downloads(errors: &[String], logs: Logs) -> Vec<Requirement> {
     let download = |name: Option<&str>| {
         Requirement::new(Need::Download, name.unwrap_or("unnamed"))
             .with("builds have no network; supply it as a dependency")
     };
-    let wrap = pattern(WRAP_NEEDED);
-    if errors.iter().any(|it| wrap.is_match(it)) {
-        let name = wrap.captures(logs[0]).and_then(|it| Some(it.get(1)?.as_str()));
-        let instead = name.map(|it| Requirement::new(Need::Package, it));
-        return [download(name)].into_iter().chain(instead).collect();
+    if let Some(declined) = SYSTEMS.iter().find_map(|it| it.declined_download(errors, logs)) {
+        let package = declined.package.map(|name| Requirement::new(Need::Package, name));
+        return [download(declined.package)].into_iter().chain(package).collect();
     }
     let has_sign = |text: &str| NETWORK_SIGNS.iter().any(|sign| text.contains(sign));
-    let (follows, has_failed) = (pattern(AFTER_DOWNLOAD), logs.into_iter().any(has_sign));
-    if !errors.iter().any(|it| has_sign(it) || has_failed && follows.is_match(it)) {
+    let has_failed = has_sign(logs.stdout) || has_sign(logs.stderr);
+    let after_download =
+        compile(rules::of_systems(|it| it.after_download).chain(COMMON.after_download));
+    let follows = |error: &str| after_download.iter().any(|it| it.is_match(error));
+    if !errors.iter().any(|it| has_sign(it) || has_failed && follows(it)) {
         return Vec::new();
     }
-    let texts = || errors.iter().map(String::as_str).chain(logs.into_iter().rev());
-    let name = DOWNLOAD_NAMES
+    let texts = || errors.iter().map(String::as_str).chain([logs.stderr, logs.stdout]);
+    let names = compile(rules::of_systems(|it| it.download_names).chain(COMMON.download_names));
+    let name = names
         .iter()
-        .map(|it| pattern(it))
         .find_map(|it| texts().find_map(|text| Some(it.captures(text)?.get(1)?.as_str())));
     vec![download(name)]
 }
 
-fn apply(rules: &[(Need, &str)], errors: &[String]) -> Vec<Requirement> {
-    let rules: Vec<_> = rules.iter().map(|(kind, it)| (*kind, pattern(it))).collect();
+fn named_as_missing(errors: &[String]) -> Vec<Requirement> {
+    match_rules(COMMON.missing.iter().chain(rules::of_systems(|it| it.missing)), errors)
+}
+
+fn match_rules(
+    rules: impl IntoIterator<Item = &'static (Need, &'static str)>,
+    errors: &[String],
+) -> Vec<Requirement> {
+    let rules: Vec<_> = rules.into_iter().map(|(kind, it)| (*kind, pattern(it))).collect();
     let mut found = Vec::new();
     for (kind, names) in errors.iter().filter_map(|error| {
         rules.iter().find_map(|(kind, it)| Some((*kind, it.captures(error)?.get(1)?)))
@@ -231,18 +233,19 @@ fn apply(rules: &[(Need, &str)], errors: &[String]) -> Vec<Requirement> {
     found
 }
 
-/// The first place in the errors that is a file of the source.
+/// Finds the first file and line in the errors that belongs to the source.
 fn locate(
     inventory: &Inventory,
     subdir: Option<&RelativePath>,
     lines: &[&str],
 ) -> Option<(RelativePath, u32)> {
-    let (place, top) = (pattern(PLACE), subdir.map_or(String::new(), |it| format!("{it}/")));
+    let places = compile(COMMON.places.iter().chain(rules::of_systems(|it| it.places)));
+    let top = subdir.map_or(String::new(), |it| format!("{it}/"));
     lines
         .iter()
         .filter(|line| line.len() <= MAX_ERROR_BYTES)
         .take(MAX_ERRORS)
-        .filter_map(|line| place.captures(line))
+        .flat_map(|line| places.iter().filter_map(|place| place.captures(line)))
         .find_map(|found| {
             let said = &found[1];
             let in_overlay = ["/work/src/", "../src/"]
@@ -270,11 +273,21 @@ fn without_dots(path: &str) -> String {
     names.join("/")
 }
 
-/// A few lines, from the first that has `marker`.
-fn excerpt(log: &str, marker: &str) -> Option<String> {
-    let has_marker =
-        |line: &str| line.starts_with(marker) || marker == "ERROR: " && line.contains(marker);
-    let lines: Vec<_> = log.lines().skip_while(|line| !has_marker(line)).collect();
+/// Quotes the logs from the line of the best rank, or else from the first of the `error_lines`.
+fn best_excerpt(logs: Logs, error_lines: &[&str]) -> Option<String> {
+    let from = |is_start: &dyn Fn(&str) -> bool| {
+        excerpt(logs.stderr, is_start).or_else(|| excerpt(logs.stdout, is_start))
+    };
+    let mut starts = Vec::from_iter(rules::of_systems(|it| it.excerpts).chain(COMMON.excerpts));
+    starts.sort_by_key(|(rank, _)| *rank);
+    let starts = compile(starts.into_iter().map(|(_, start)| start));
+    let first = error_lines.iter().find(|it| it.contains("error")).or(error_lines.first());
+    let ranked = starts.iter().find_map(|start| from(&|line| start.is_match(line)));
+    ranked.or_else(|| from(&|line| line.starts_with(first.unwrap_or(&""))))
+}
+
+fn excerpt(log: &str, is_start: impl Fn(&str) -> bool) -> Option<String> {
+    let lines: Vec<_> = log.lines().skip_while(|line| !is_start(line)).collect();
     let (first, rest) = lines.split_first()?;
     // Warnings and include chains can come between Ninja's line and the error itself.
     let error = rest
@@ -290,8 +303,12 @@ fn excerpt(log: &str, marker: &str) -> Option<String> {
     Some(shown.join("\n").trim_end().into())
 }
 
+fn compile(patterns: impl Iterator<Item = &'static &'static str>) -> Vec<Regex> {
+    patterns.map(|it| pattern(it)).collect()
+}
+
 fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is a constant")
+    Regex::new(text).expect("the constant is valid")
 }
 
 #[cfg(test)]
@@ -305,25 +322,27 @@ mod tests {
             "[1/2] Building\nFAILED: a.o\ncc -c a.c\n{warnings}a.c:9:2: error: no\n    9 | x\n"
         );
         assert_eq!(
-            excerpt(&log, "FAILED: ").unwrap(),
+            excerpt(&log, |it| it.starts_with("FAILED: ")).unwrap(),
             "FAILED: a.o\na.c:9:2: error: no\n    9 | x"
         );
-        assert_eq!(excerpt(&log, "CMake Error"), None);
+        assert_eq!(excerpt(&log, |it| it.starts_with("CMake Error")), None);
     }
 
     #[test]
     fn a_warning_names_nothing_and_a_wrapped_error_names_everything() {
         let stderr = "CMake Warning at a:1 (find_package):\n  Could NOT find Optional\n\n\
                       CMake Error at b:2 (message):\n  The following required packages were\n  not found:\n\n   - one>=1.2\n   - two\n";
-        let found = apply(MISSING, &join_errors(&configure_errors(["", stderr])));
+        let found = named_as_missing(&join_errors(&configure_errors(Logs { stdout: "", stderr })));
         assert_eq!(Vec::from_iter(found.iter().map(|it| it.name.as_str())), ["one", "two"]);
     }
 
     #[test]
     fn a_download_that_the_build_got_over_is_not_its_cause() {
         let names = |stdout: &str, stderr: &str| {
-            let found =
-                downloads(&join_errors(&configure_errors([stdout, stderr])), [stdout, stderr]);
+            let found = downloads(
+                &join_errors(&configure_errors(Logs { stdout, stderr })),
+                Logs { stdout, stderr },
+            );
             Vec::from_iter(found.into_iter().map(|it| it.name))
         };
         let asked = |name| format!("Looking for a fallback subproject for the dependency {name}\n");
@@ -352,7 +371,7 @@ mod tests {
             ("libfoo development files not found", "libfoo"),
             ("Unable to find the bar library", "bar"),
         ] {
-            assert_eq!(apply(GUESSED, &[said.into()])[0].name, name);
+            assert_eq!(match_rules(GUESSED, &[said.into()])[0].name, name);
         }
     }
 }

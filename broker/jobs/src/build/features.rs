@@ -1,37 +1,25 @@
-//! What a build says that it looked for. This is its own word, read from its log.
+//! Reads from a build's log which optional features the build searched for, and which it found. The
+//! log is the build's own account, and is not verified.
 
 use std::collections::BTreeMap;
 
 use regex_lite::Regex;
 use stillmade_protocol::worker::Feature;
 
+use super::{rules, systems::SYSTEMS};
+
 const MAX_FEATURES: usize = 512;
 const MAX_LINE_BYTES: usize = 300;
-/// The kind, unless the line gives it, and a pattern in which `no` matches only an absence.
-const PATTERNS: [(&str, &str); 6] = [
-    (
-        "",
-        r"^-- stillmade: (?:found|(?<no>without)) (?<kind>package|feature|library|file|program|patch) (?<name>.+)",
-    ),
-    ("header", r"^-- Looking for (?:C\+\+ include )?(?<name>\S+\.h\w*) - (?<no>not )?found$"),
-    (
-        "package",
-        r"^(?:Run-time d|Build-time d|D)ependency (?<name>\S+) .*?(?:found: YES|(?<no>found: NO|skipped))",
-    ),
-    ("program", r"^Program (?<name>\S+) .*?(?:found: YES|(?<no>found: NO|skipped))"),
-    ("library", r"^Library (?<name>\S+) (?:found: YES|(?<no>found: NO|skipped))"),
-    ("header", r#"^(?:Has|Check usable) header "(?<name>[^"]+)".*: (?:YES|(?<no>NO))"#),
-];
 
-/// Something that was looked for twice counts as found if either look found it.
+/// A feature that was searched for twice counts as found if either search found it.
 pub fn read(log: &str) -> Vec<Feature> {
-    let patterns =
-        PATTERNS.map(|(kind, pattern)| (kind, Regex::new(pattern).expect("it is a constant")));
+    let compile = |(kind, pattern): &(&'static str, &str)| {
+        (*kind, Regex::new(pattern).expect("the pattern is a constant"))
+    };
+    let patterns = Vec::from_iter(rules::of_systems(|it| it.features).map(compile));
     let mut seen = BTreeMap::new();
     for line in log.lines().filter(|line| line.len() <= MAX_LINE_BYTES) {
-        // Meson puts a subproject's name before its lines.
-        let line =
-            line.split_once("| ").filter(|(name, _)| !name.contains(' ')).map_or(line, |it| it.1);
+        let line = SYSTEMS.iter().fold(line, |line, system| system.without_subproject(line));
         if let Some((kind, found)) =
             patterns.iter().find_map(|(kind, it)| Some((*kind, it.captures(line)?)))
         {
@@ -44,13 +32,14 @@ pub fn read(log: &str) -> Vec<Feature> {
         .into_iter()
         .map(|((kind, name), found)| Feature { kind: kind.into(), name, found })
         .collect();
-    // Should some be cut, the packages that it went without matter most.
+    // Missing packages matter most, so they must survive the truncation.
     features.sort_by_key(|it| (it.found, it.kind != "package"));
     features.truncate(MAX_FEATURES);
     features
 }
 
-/// Those whose absence changes what is built. A package answers for the libraries that it looked for.
+/// Returns the missing features that change what is built. A library is not listed if a package's
+/// name is part of its name, because the search for the package has already reported the outcome.
 pub fn left_out(features: &[Feature]) -> impl Iterator<Item = &Feature> {
     let is_its_own = |library: &Feature| {
         let name = library.name.to_lowercase();

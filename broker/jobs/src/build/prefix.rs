@@ -1,4 +1,4 @@
-//! What a build finds at `/app`: the install trees of earlier builds, and its data.
+//! Assembles what a build finds at `/app`: the install trees of earlier builds, and data.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use stillmade_protocol::{
 use stillmade_receipt::{self as receipt, Predicate, Source};
 use stillmade_store::{Records, Store};
 
-use crate::{path, sources, tools::LooseFile};
+use super::{steps::check_count, systems::SYSTEMS};
+use crate::{files::path, sources, tools::LooseFile};
 
 const MAX_PARTS: usize = 64;
 const SOURCES: &str = "sources";
@@ -25,7 +26,7 @@ pub struct Prefix {
     pub probe_reasons: Vec<String>,
     pub needs: Vec<Digest>,
     pub dependencies: Vec<receipt::Dependency>,
-    /// In the caller's order.
+    /// The dependencies' install trees, in the order of the request.
     install_trees: Vec<Digest>,
 }
 
@@ -52,10 +53,8 @@ impl Installed {
         let (Some(report @ BuildReport { tree: Some(tree), .. }), Some(source), false) =
             (receipt.findings.report.take(), receipt.bindings.source.take(), is_glue)
         else {
-            return Err(Error::invalid(
-                field,
-                "it is not the receipt of a build with an install tree",
-            ));
+            let reason = "it is not the receipt of a build with an install tree";
+            return Err(Error::invalid(field, reason));
         };
         if !records.is_stored(tree)? || !records.is_stored(source.tree)? {
             return Err(Error::invalid(field, "its result is no longer kept; build it again"));
@@ -66,19 +65,10 @@ impl Installed {
 
 impl Prefix {
     pub fn of(store: &Store, project: Option<&Label>, request: &Build) -> Result<Self, Error> {
-        let (dependencies, data) = (
-            request.dependencies.as_deref().unwrap_or_default(),
-            request.data.as_deref().unwrap_or_default(),
-        );
-        if let Some((field, _)) = [("dependencies", dependencies.len()), ("data", data.len())]
-            .into_iter()
-            .find(|(_, it)| *it > MAX_PARTS)
-        {
-            return Err(Error::invalid(
-                format!("build.{field}"),
-                format!("there are more than {MAX_PARTS}"),
-            ));
-        }
+        let dependencies = request.dependencies.as_deref().unwrap_or_default();
+        let data = request.data.as_deref().unwrap_or_default();
+        check_count("build.dependencies", dependencies.len(), MAX_PARTS)?;
+        check_count("build.data", data.len(), MAX_PARTS)?;
         let mut prefix = Self::default();
         for (index, dependency) in dependencies.iter().enumerate() {
             let field = format!("build.dependencies[{index}]");
@@ -90,10 +80,8 @@ impl Prefix {
         for (index, id) in data.iter().enumerate() {
             let source = store.read(|records| sources::load(records, *id, project))?;
             let Some(Data { folder, variable, path, .. }) = &source.data else {
-                return Err(Error::invalid(
-                    format!("build.data[{index}]"),
-                    "it was not sealed as data",
-                ));
+                let reason = "it was not sealed as data";
+                return Err(Error::invalid(format!("build.data[{index}]"), reason));
             };
             if prefix.data.iter().flat_map(|it| &it.data).any(|it| it.folder == *folder) {
                 let reason = format!("other data is in {folder:?}, and their notices could clash");
@@ -108,12 +96,10 @@ impl Prefix {
         }
         prefix.tree = (!parts.is_empty()).then_some(MountTree::Joined(parts));
         for tree in prefix.tree.clone().into_iter().chain([prefix.inputs(Vec::new())]) {
-            tree.gather(store)?.map_err(|it| {
-                Error::invalid(
-                    "build",
-                    format!("its dependencies and data do not fit together: {it}"),
-                )
-            })?;
+            if let Err(reason) = tree.gather(store)? {
+                let reason = format!("its dependencies and data do not fit together: {reason}");
+                return Err(Error::invalid("build", reason));
+            }
         }
         Ok(prefix)
     }
@@ -150,13 +136,14 @@ impl Prefix {
         Ok(())
     }
 
-    /// By content, so that a dependency which was built again changes no cache key.
+    /// Describes the prefix by its content, so that rebuilding a dependency changes no cache key.
     pub fn identity(&self) -> Value {
         let sources = Vec::from_iter(self.dependencies.iter().map(|it| (&it.name, it.source.tree)));
         json!([sources, self.install_trees, self.probe_reasons, self.environment])
     }
 
-    /// `/inputs`, with the sources that FetchContent and Meson's wraps are served from.
+    /// Returns the tree for `/inputs`. The tree has each dependency's source, which a build system
+    /// uses in place of a download.
     pub fn inputs(&self, tools: Vec<LooseFile>) -> MountTree {
         let sources = self.dependencies.iter().map(|it| {
             (Some(path(format!("{SOURCES}/{}", it.name))), MountTree::Stored(it.source.tree))
@@ -164,27 +151,30 @@ impl Prefix {
         MountTree::Joined(sources.chain([(None, MountTree::Loose(tools))]).collect())
     }
 
-    /// What goes before each command, so that compilers, build systems and tests look in `/app`.
+    /// Returns the words that go before each command, so that compilers, build systems and tests
+    /// search `/app`.
     pub fn launcher(&self) -> Vec<String> {
         let app = TreeMount::App.path();
         let search = [
             "env".into(),
             format!("PATH={app}/bin:{PATH}"),
-            format!("CMAKE_PREFIX_PATH={app}"),
             format!("PKG_CONFIG_PATH={app}/lib/pkgconfig:{app}/share/pkgconfig"),
             format!("C_INCLUDE_PATH={app}/include"),
             format!("CPLUS_INCLUDE_PATH={app}/include"),
             format!("LIBRARY_PATH={app}/lib"),
             format!("LD_LIBRARY_PATH={app}/lib"),
-            format!("MESON_PACKAGE_CACHE_DIR={}/{SOURCES}", TreeMount::Inputs.path()),
         ];
+        let sources = format!("{}/{SOURCES}", TreeMount::Inputs.path());
+        // A project may build a subproject with another system, so every system gets its variables.
+        let of_systems = SYSTEMS.iter().flat_map(|system| system.search_paths(app, &sources));
         let data = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
         let is_needed = self.tree.is_some() || !self.dependencies.is_empty();
-        search.into_iter().chain(data).filter(|_| is_needed).collect()
+        search.into_iter().chain(of_systems).chain(data).filter(|_| is_needed).collect()
     }
 }
 
-/// Two versions of one library would be mixed. Of any other file, the later one holds.
+/// Refuses dependencies that install different code at one path, because two versions of a library
+/// would be mixed. For any other file, the later dependency wins.
 fn check_for_clashes(store: &Store, trees: &[Digest]) -> Result<(), Error> {
     let mut seen = BTreeMap::new();
     for tree in trees {

@@ -1,4 +1,5 @@
-//! Which repositories one fetch may reach, and with which token. Only root's configuration decides.
+//! Decides which repositories one fetch may reach, and with which token. Only root's configuration
+//! counts.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_policy::config::{Private, Sources};
@@ -7,13 +8,14 @@ use stillmade_source::Url;
 
 use crate::https;
 
-/// GitHub wants this name beside an app's token, and most hosts take any.
+/// GitHub requires this user name with an app's token, and most other hosts accept any name.
 const DEFAULT_USER: &str = "x-access-token";
 
 pub struct Access {
     hosts: Vec<String>,
     token: Option<Token>,
-    /// Each host that has a token for its public repositories, with that token's header.
+    /// Each host that has a token for its public repositories, and the `Authorization` header for
+    /// the token.
     public_tokens: Vec<(String, String)>,
 }
 
@@ -23,7 +25,8 @@ struct Token {
 }
 
 impl Access {
-    /// The token goes by the caller's own address, so no public repository's submodule can use it.
+    /// The URL in the request selects the token, so a public repository cannot use a token by
+    /// naming a private submodule.
     pub fn new(config: &Sources, url: &Url, project: Option<&Label>) -> Result<Self, Error> {
         let is_allowed = |it: &&Private| match project {
             Some(project) => it.projects.iter().any(|name| name == project.as_str()),
@@ -73,8 +76,8 @@ impl Access {
             .map(|it| it.authorization.as_str())
     }
 
-    /// Only for a repository that the host has shown without a token. This one may open private
-    /// repositories too, and every project can use it.
+    /// Use this token only for a repository that the host has already served without a token. The
+    /// token may also open private repositories, and every project shares it.
     pub fn public_authorization(&self, url: &Url) -> Option<&str> {
         self.public_tokens.iter().find(|(host, _)| host == url.host()).map(|(_, it)| it.as_str())
     }

@@ -1,4 +1,5 @@
-//! The three things that a fetching job may ask of the proxy.
+//! Parses the three requests that a job may send to the proxy: the probe, the list of refs, and a
+//! pack.
 
 use std::io::{BufRead, Read};
 
@@ -15,17 +16,17 @@ pub enum Request {
     Git(Exchange),
 }
 
-/// No text of the job's is passed on but the body.
+/// Of all the text that the job sends, only the body is passed on to the host.
 #[derive(Debug, PartialEq)]
 pub struct Exchange {
-    /// Absent when it asks for the list of refs.
+    /// Absent in a request for the list of refs.
     pub body: Option<Vec<u8>>,
     pub is_gzip: bool,
     pub is_version_2: bool,
 }
 
 impl Exchange {
-    /// What follows the repository's address.
+    /// Returns the path and query that follow the repository's URL.
     pub fn suffix(&self) -> &'static str {
         if self.body.is_some() { UPLOAD } else { LIST }
     }
@@ -38,7 +39,7 @@ impl Exchange {
     }
 }
 
-/// `None` for anything else.
+/// Returns `None` for any request but the three that are allowed.
 pub fn read(mut connection: impl BufRead) -> Option<Request> {
     let (mut head, mut limited) = (Vec::new(), connection.by_ref().take(MAX_HEAD_BYTES));
     while !head.ends_with(b"\r\n\r\n") {

@@ -1,7 +1,8 @@
-//! Whether a tool can run on this worker, and whether it has been seen to.
+//! Says whether a desktop tool can run on this worker, and whether the tool has passed its
+//! acceptance test here.
 
 use serde_json::json;
-use stillmade_engine::{JobOutputs, JobPlan, Provenance};
+use stillmade_engine::{JobPlan, Provenance};
 use stillmade_policy::{
     RENDER,
     config::Config,
@@ -14,10 +15,10 @@ use stillmade_protocol::{
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
-use super::adapter::{self, Expectation};
-use crate::{materialize::VIDEO_RUNTIME, runtimes::usable};
+use super::adapter::{self, ExpectedVideo};
+use crate::{decode::VIDEO_RUNTIME, runtime::usable};
 
-/// Frames 5 to 14, as `acceptance.py` asks for them.
+/// `acceptance.py` renders frames 5 to 14.
 const ACCEPTANCE_FRAMES: u64 = 10;
 
 pub(super) struct Runtimes {
@@ -26,7 +27,8 @@ pub(super) struct Runtimes {
 }
 
 impl Runtimes {
-    /// The error is what keeps the tool from running.
+    /// Fails with `ToolUnavailable` if the configuration or a missing runtime keeps the tool from
+    /// running.
     pub fn of(store: &Store, config: &Config, tool: &Tool) -> Result<Self, Error> {
         let unavailable = |reason| Error::ToolUnavailable { tool: tool.id.into(), reason };
         if !config.desktop.allows(tool) {
@@ -78,25 +80,27 @@ pub fn list_tools(store: &Store, config: &Config) -> Result<Vec<DesktopTool>, Er
     TOOLS.iter().map(describe).collect()
 }
 
-/// A job that makes a document with an effect, renders it as any other, and looks at the pixels.
+/// Plans the job that makes a document with an effect, renders the document, and checks the pixels.
 pub fn acceptance(store: &Store, config: &Config, tool: &str) -> Result<JobPlan, Error> {
     let tool = Tool::named(tool).map_err(|reason| Error::invalid("tool", reason))?;
     let runtimes = Runtimes::of(store, config, tool)?;
-    let expectation = Expectation {
+    let expected = ExpectedVideo {
         frames: ACCEPTANCE_FRAMES,
-        given: Default::default(),
+        input_files: Default::default(),
         decoder_runtime: runtimes.decoder,
-        port: "video".parse().expect("it is a constant"),
-        finish: Box::new(|_, products: JobOutputs| products),
+        port: "video".parse().expect("the constant is valid"),
+        stages: &["compose", "check", "render", "compare"],
     };
-    let stages = ["compose", "check", "render", "compare"];
-    let run = adapter::run((tool, RENDER, runtimes.tool), &stages, expectation)?;
+    let video = expected.clone();
+    let check = Box::new(move |_: &Store, result| video.check(result, |job_outputs| job_outputs));
+    let run = adapter::plan(tool, RENDER, runtimes.tool, &expected, check)?;
     let provenance =
-        Provenance::new(Claim::Acceptance, subject(tool, runtimes.tool)?, digest(&stages));
+        Provenance::new(Claim::Acceptance, subject(tool, runtimes.tool)?, digest(&expected.stages));
     Ok(JobPlan::new(run, provenance, Vec::new()))
 }
 
-/// What an acceptance is of. Another runtime or adapter needs its own.
+/// Identifies what an acceptance test has tested, so that a new runtime or adapter needs a new
+/// test.
 fn subject(tool: &Tool, runtime: Digest) -> Result<Digest, Error> {
     let files: Vec<_> = adapter::files()?.into_iter().map(|(file, _)| file.sha256).collect();
     Ok(digest(&json!({"tool": tool.id, "runtime": runtime, "adapter": files})))

@@ -1,5 +1,5 @@
-//! A tool's document is a placement's state, so it has revisions, a quota and backups like any
-//! other, and a session of the same application can edit it.
+//! Stores a desktop tool's document as the state of a placement. The document thus has revisions, a
+//! quota and backups, and a session of the same application can edit it.
 
 use std::fs;
 
@@ -14,9 +14,10 @@ use stillmade_receipt::Document;
 use stillmade_store::{Records, Store};
 
 use super::adapter;
-use crate::{packages, path, placements::import_revision, tools::DESKTOP_ADAPTERS};
+use crate::{files::path, packages, placements::import_revision, tools::desktop_adapters};
 
-/// It names the document, which is among the assets so that it can be as large as one.
+/// The state's only document. It names the tool's document, which is stored as an asset because
+/// assets may be far larger.
 const INDEX_FILE: &str = "document.json";
 const FOLDER: &str = "files";
 const SCHEMA_VERSION: u32 = 1;
@@ -34,7 +35,7 @@ pub fn import_document(ledger: &Ledger, request: ImportDocument) -> Result<Revis
         files.push(File { path: path.map_err(|it| Error::invalid("assets", it))?, ..file });
     }
     files.push(File::of_text(path(INDEX_FILE), index.to_string()));
-    let package = seal_keeper(&ledger.store, tool)?;
+    let package = seal_document_package(&ledger.store, tool)?;
     let import =
         ImportRevision { project, placement, revision, package, schema_version: None, files };
     import_revision(ledger, import)
@@ -65,11 +66,12 @@ fn expect_own(tool: &Tool, placement: &Label, revision: &Revision) -> Result<(),
     Err(Error::StateMismatch { reason })
 }
 
-/// Every state has a package. This one's only operation lets a runtime upgrade check the document.
-fn seal_keeper(store: &Store, tool: &Tool) -> Result<Digest, Error> {
+/// Every state must belong to a package. This package has one operation, with which a runtime
+/// upgrade checks that the document still opens.
+fn seal_document_package(store: &Store, tool: &Tool) -> Result<Digest, Error> {
     let mut files = Vec::new();
-    for tool in &DESKTOP_ADAPTERS {
-        files.push(File::of_text(path(tool.name), fs::read_to_string(tool.installed)?));
+    for tool in desktop_adapters() {
+        files.push(File::of_text(path(tool.name), fs::read_to_string(tool.installed())?));
     }
     let check = json!({"command": adapter::command(tool, "open"), "checksState": true, "savesState": false});
     let manifest = json!({

@@ -5,6 +5,7 @@
 
 use std::io::{self, Read};
 
+use stillmade_domain::Cause;
 use stillmade_protocol::worker::Failure;
 
 /// The most of an answer that is read before any of it is relayed. An error message fits in it.
@@ -60,7 +61,7 @@ pub fn failure(would_token_help: bool) -> Failure {
         false => "",
     };
     let message = format!("the host is limiting downloads; try again later{advice}");
-    Failure { retryable: true, ..Failure::new("host-throttled", message) }
+    Failure { retryable: true, ..Cause::HostThrottled.failure(message) }
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Judges a build. A second sandbox, in which none of the build's code runs, reads its artifacts.
+//! Checks the result of a build. The artifacts are inspected in a second sandbox, in which none of
+//! the build's code runs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,9 +7,9 @@ use std::{
     io,
 };
 
-use stillmade_domain::JobError;
+use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{
-    Captured, FileSource, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan, RunResult, Step,
+    Captured, FileSource, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan, RunResult,
 };
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::{DECODE, layout::TreeMount};
@@ -23,19 +24,22 @@ use stillmade_source::archive::{self, Top};
 use stillmade_store::{NewTree, Store};
 
 use super::{
-    diagnosis::{self, Suspects},
-    features,
+    diagnosis::{self, BuildFacts},
+    features, rules,
+    systems::Logs,
 };
-use crate::{path, tools};
+use crate::{files::path, sources, tools};
 
 const STAGE: &str = "capture";
 const MAX_DIFFERENCES: usize = 1000;
 const MAX_PROBE_REASONS: usize = 100;
 
-pub struct Checks {
-    pub suspects: Suspects,
+pub struct BuildCheck {
+    pub facts: BuildFacts,
+    /// The stage of each step of the build.
+    pub stages: Vec<&'static str>,
     pub target: Digest,
-    /// What `/app` held before the build.
+    /// The dependencies and data that `/app` held before the build.
     pub prefix: Option<MountTree>,
     pub environment: BTreeMap<String, String>,
     /// Whether an artifact that lacks something fails the job.
@@ -44,60 +48,45 @@ pub struct Checks {
     pub data_files: Vec<RelativePath>,
     pub without: Vec<String>,
     pub probe_reasons: Vec<String>,
-    /// The stored result to compare with.
+    /// The cached result to compare this build with, if the request asks whether the build
+    /// reproduces.
     pub earlier: Option<Conclusion>,
 }
 
-impl Checks {
-    pub fn into_judge(self, steps: &[Step]) -> ResultCheck {
-        let stages: Vec<_> = steps.iter().map(|step| step.stage).collect();
-        Box::new(move |store, RunResult { step, failure, captured, stdout, stderr, .. }| {
-            let logs = [stdout.text.as_str(), &stderr.text];
-            match failure {
-                Some(failure) => self.fail(diagnosis::diagnose(
-                    store,
-                    &self.suspects,
-                    stages[step],
-                    failure,
-                    logs,
-                )?),
-                // Meson counts that as a success.
-                None if stages.contains(&"test")
-                    && stdout.text.lines().any(|it| it == "No tests defined.") =>
-                {
-                    Err(Failure {
-                        stage: Some("test".into()),
-                        ..Failure::new("test-failed", "the project defines no tests")
-                    }
-                    .into())
-                }
-                None => self.examine(store, captured, features::read(&stdout.text)),
-            }
-        })
+impl BuildCheck {
+    pub fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
+        let RunResult { step, failure, captured, stdout, stderr, .. } = result;
+        let logs = Logs { stdout: &stdout.text, stderr: &stderr.text };
+        if let Some(failure) = failure {
+            let stage = self.stages[step];
+            return self.fail(diagnosis::diagnose(store, &self.facts, stage, failure, logs)?);
+        }
+        let says_no_tests = |line| rules::of_systems(|it| it.no_tests).any(|it| *it == line);
+        if self.stages.contains(&"test") && logs.stdout.lines().any(says_no_tests) {
+            let failure = Cause::TestFailed.failure("the project defines no tests");
+            return Err(Failure { stage: Some("test".into()), ..failure }.into());
+        }
+        self.inspect_artifacts(store, captured, features::read(logs.stdout))
     }
 
-    /// The runtime has the list of Debian's packages, so naming one takes a run there.
+    /// Only the runtime has the list of Debian's packages, so suggesting a package takes one more
+    /// run.
     fn fail(&self, mut failure: Failure) -> Result<NextStep, JobError> {
         let Some(missing) =
             failure.missing.clone().filter(|it| it.iter().any(|it| it.kind.is_packaged()))
         else {
             return Err(diagnosis::with_summary(failure).into());
         };
-        let judge = |_: &Store, evidence| {
-            failure.missing = read(evidence).ok().map(|it| it.missing).or(failure.missing);
+        let check = |_: &Store, result| {
+            failure.missing = read_inspection(result).ok().map(|it| it.missing).or(failure.missing);
             Err(diagnosis::with_summary(failure).into())
         };
-        inspect(
-            self.suspects.runtime,
-            "diagnose",
-            &Inspection { missing, data_files: Vec::new() },
-            Vec::new(),
-            None,
-            Box::new(judge),
-        )
+        let inspection = Inspection { missing, data_files: Vec::new() };
+        let runtime = self.facts.runtime;
+        plan_inspection(runtime, "diagnose", &inspection, Vec::new(), None, Box::new(check))
     }
 
-    fn examine(
+    fn inspect_artifacts(
         self,
         store: &Store,
         captured: Captured,
@@ -111,48 +100,41 @@ impl Checks {
                 loose.push((file.clone(), FileSource::Blob(blob.handle())));
             }
         }
-        let order = Inspection {
+        let inspection = Inspection {
             missing: Vec::new(),
             data_files: self.data_files.iter().map(ToString::to_string).collect(),
         };
         let (target, app) = (self.target, tree.map(MountTree::Stored).or(self.prefix.clone()));
-        let judge = move |store: &Store, evidence| {
-            self.conclude(store, JobOutputs::of_files(captured), tree, features, read(evidence)?)
+        let check = move |store: &Store, result| {
+            let inspected = read_inspection(result)?;
+            self.conclude(store, JobOutputs::of_files(captured), tree, features, inspected)
         };
-        inspect(target, STAGE, &order, loose, app, Box::new(judge))
+        plan_inspection(target, STAGE, &inspection, loose, app, Box::new(check))
     }
 
-    /// Returns all of `/app`, with the build's own files over its dependencies'.
+    /// Seals all of `/app`, with the build's own files laid over the files of its dependencies.
     fn seal_install(&self, store: &Store, tar: File) -> Result<Digest, JobError> {
         let refuse = |reason: String| {
-            JobError::from(Failure::new(
-                "install-refused",
-                format!("the install tree is refused: {reason}"),
-            ))
+            Cause::InstallRefused.failure(format!("the install tree is refused: {reason}"))
         };
         store.content.check_room(2 * tar.metadata()?.len())?;
         let mut contents = store.content.tree_file()?;
         let inventory =
-            archive::seal(tar, Top::AsItIs, crate::sources::scratch(store), &mut contents)
-                .map_err(|it| {
-                    if it.is_worker_fault() {
-                        Error::from(it).into()
-                    } else {
-                        refuse(it.to_string())
-                    }
-                })?;
+            match archive::seal(tar, Top::AsItIs, sources::scratch(store), &mut contents) {
+                Ok(inventory) => inventory,
+                Err(error) if error.is_worker_fault() => return Err(Error::from(error).into()),
+                Err(error) => return Err(refuse(error.to_string()).into()),
+            };
         let own = store.content.seal(NewTree { inventory, contents })?;
         let Some(prefix) = self.prefix.clone() else { return Ok(own) };
-        Ok(MountTree::Joined(vec![(None, prefix), (None, MountTree::Stored(own))])
-            .gather(store)?
-            .map_err(refuse)?
-            .seal(store)?)
+        let joined = MountTree::Joined(vec![(None, prefix), (None, MountTree::Stored(own))]);
+        Ok(joined.gather(store)?.map_err(refuse)?.seal(store)?)
     }
 
     fn conclude(
         self,
         store: &Store,
-        mut products: JobOutputs,
+        mut job_outputs: JobOutputs,
         tree: Option<Digest>,
         features: Vec<Feature>,
         Inspected { binaries, missing }: Inspected,
@@ -161,27 +143,22 @@ impl Checks {
         if is_strict && !missing.is_empty() {
             let message =
                 "the artifacts would not work in their runtime; a probe returns them all the same";
-            return Err(diagnosis::with_summary(Failure {
-                missing: Some(missing),
-                ..Failure::new("artifact-check", message)
-            })
-            .into());
+            let failure =
+                Failure { missing: Some(missing), ..Cause::ArtifactCheck.failure(message) };
+            return Err(diagnosis::with_summary(failure).into());
         }
-        let is_promised =
+        let is_expected =
             |it: &&Feature| !without.iter().any(|name| name.eq_ignore_ascii_case(&it.name));
-        let left_out = features::left_out(&features).filter(is_promised);
+        let left_out = features::left_out(&features).filter(is_expected);
         probe_reasons
             .extend(left_out.map(|it| format!("it went without the {} {:?}", it.kind, it.name)));
         probe_reasons.extend((!missing.is_empty()).then(|| "its artifacts lack something".into()));
         probe_reasons.truncate(MAX_PROBE_REASONS);
         let differences = earlier.map(|it| {
-            differences(
-                store,
-                (&it.files, it.findings.report.and_then(|it| it.tree)),
-                (&products.files, tree),
-            )
+            let earlier_tree = it.findings.report.and_then(|it| it.tree);
+            differences(store, (&it.files, earlier_tree), (&job_outputs.files, tree))
         });
-        products.findings.report = Some(BuildReport {
+        job_outputs.findings.report = Some(BuildReport {
             features,
             probe: !probe_reasons.is_empty(),
             probe_reasons,
@@ -193,41 +170,39 @@ impl Checks {
             environment,
             differences: differences.transpose()?,
         });
-        Ok(products.into())
+        Ok(job_outputs.into())
     }
 }
 
-fn inspect(
+fn plan_inspection(
     runtime: Digest,
     stage: &'static str,
-    order: &Inspection,
+    inspection: &Inspection,
     artifacts: Vec<tools::LooseFile>,
     app: Option<MountTree>,
-    judge: ResultCheck,
+    check: ResultCheck,
 ) -> Result<NextStep, JobError> {
     let inputs = vec![
-        (None, MountTree::Loose(tools::driver_with(order)?)),
+        (None, MountTree::Loose(tools::driver_with(inspection)?)),
         (Some(path("artifacts")), MountTree::Loose(artifacts)),
     ];
     let mut run =
-        RunPlan::new(DECODE, runtime, vec![tools::driver_step(stage, &["inspect"])], judge);
-    run.trees.extend(
-        [(TreeMount::Inputs, MountTree::Joined(inputs))]
-            .into_iter()
-            .chain(app.map(|it| (TreeMount::App, it))),
-    );
+        RunPlan::new(DECODE, runtime, vec![tools::driver_step(stage, &["inspect"])], check);
+    run.trees.push((TreeMount::Inputs, MountTree::Joined(inputs)));
+    run.trees.extend(app.map(|it| (TreeMount::App, it)));
     run.report = Some(Wanted::file(path(RESULT_FILE)));
     Ok(NextStep::Run(run.into()))
 }
 
-fn read(RunResult { failure, report, .. }: RunResult) -> Result<Inspected, Failure> {
+fn read_inspection(RunResult { failure, report, .. }: RunResult) -> Result<Inspected, Failure> {
     report.filter(|_| failure.is_none()).and_then(|it| json::parse(&it).ok()).ok_or_else(|| {
         let reason = failure.map_or("it gave no verdict".into(), |it| it.message);
-        Failure::new("artifact-check", format!("the check failed on the artifacts: {reason}"))
+        Cause::ArtifactCheck.failure(format!("the check failed on the artifacts: {reason}"))
     })
 }
 
-/// An install tree's files are named by their place in `/app`.
+/// Lists the paths that differ between two builds. Installed files are named by their path in
+/// `/app`.
 fn differences(
     store: &Store,
     old: (&[OutputFile], Option<Digest>),

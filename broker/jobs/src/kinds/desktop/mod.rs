@@ -1,4 +1,4 @@
-//! Declared desktop actions: their packages, their documents, and the job that renders one.
+//! Desktop actions: their packages, their documents, and the job that renders a document.
 
 mod adapter;
 mod document;
@@ -11,4 +11,4 @@ pub use self::{
     packages::seal_package,
     tools::{acceptance, list_tools},
 };
-pub(crate) use render::plan;
+pub(crate) use render::DesktopJob;

@@ -1,4 +1,5 @@
-//! One run's way to one repository. The job speaks plain HTTP to this, and this is the HTTPS client.
+//! Connects one run to one repository. The job speaks plain HTTP to the proxy, and the proxy speaks
+//! HTTPS to the host.
 
 use std::{
     io::{self, BufReader, Cursor, Read, Write},
@@ -7,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use stillmade_domain::Cause;
 use stillmade_protocol::{
     journal,
     json::shorten,
@@ -28,10 +30,10 @@ use crate::https;
 
 const MAX_REDIRECTS: usize = 5;
 const CHUNK_BYTES: usize = 64 << 10;
-/// Some hosts serve Git's protocol only to an agent whose name starts so.
+/// Some hosts serve Git's protocol only to a user agent that starts with `git/`.
 const USER_AGENT: &str = concat!("git/stillmade-worker-", env!("CARGO_PKG_VERSION"));
 
-pub struct Gateway {
+pub struct GitProxy {
     access: Arc<Access>,
     agent: Agent,
     most: Traffic,
@@ -40,24 +42,23 @@ pub struct Gateway {
 }
 
 pub struct State {
-    /// As Git does, this goes on asking where a redirect has led.
+    /// A redirect changes this URL for all later requests, as it does in Git.
     repository: Url,
-    /// Whether the host has listed that repository's refs without a token.
+    /// Whether the host has listed the repository's refs without a token.
     is_public: bool,
     pub used: Traffic,
-    /// Git sees only a closed connection, so the first fault is the true account of its failure.
+    /// The first thing that went wrong. Git sees only a closed connection, and cannot explain it.
     pub fault: Option<Failure>,
 }
 
-/// What a host said to one request.
 enum Answer {
-    /// The body, in Git's protocol.
+    /// The body is in Git's protocol.
     Git(Box<dyn Read>),
     Redirect(Url),
     Throttled,
 }
 
-impl Gateway {
+impl GitProxy {
     pub fn new(access: Arc<Access>, repository: Url, most: Traffic, timeout: Duration) -> Self {
         let settings =
             https::settings().max_redirects(0).user_agent(USER_AGENT).timeout_global(Some(timeout));
@@ -80,17 +81,16 @@ impl Gateway {
         let served = match ready.ok().and_then(|()| request::read(BufReader::new(&job))) {
             Some(Request::Probe) => self.name_addresses(&job),
             Some(Request::Git(exchange)) => self.forward(&exchange, &job),
-            None => Err(Failure::new(
-                "request-refused",
-                "the job asked the proxy for something other than a fetch",
-            )),
+            None => Err(Cause::RequestRefused
+                .failure("the job asked the proxy for something other than a fetch")),
         };
         if let Err(fault) = served {
             self.state().fault.get_or_insert(fault);
         }
     }
 
-    /// Those that the broker itself connects to, and the job must be unable to.
+    /// Tells the job which addresses the broker connects to, so that the job can prove that it
+    /// cannot reach them itself.
     fn name_addresses(&self, mut job: &TcpStream) -> Result<(), Failure> {
         let url = self.state().repository.to_string();
         let uri: Uri = url.parse().map_err(|error| unreachable(&url, error))?;
@@ -110,8 +110,8 @@ impl Gateway {
             let url = self.state().repository.clone();
             let mut token = self.access.authorization(&url);
             let mut answer = self.ask(&url, exchange, token)?;
-            // The host's token may open private repositories too, so even a 429 to the first request
-            // must not bring it out.
+            // The host's token may also open private repositories, so it must not be sent until the
+            // repository is known to be public, even after a 429.
             let may_use_public_token = token.is_none() && self.state().is_public;
             if matches!(answer, Answer::Throttled) && may_use_public_token {
                 token = self.access.public_authorization(&url);
@@ -133,19 +133,17 @@ impl Gateway {
                 }
             }
         }
-        Err(Failure::new(
-            "redirect-refused",
-            format!("there are more than {MAX_REDIRECTS} redirects"),
-        ))
+        Err(Cause::RedirectRefused
+            .failure(format!("there are more than {MAX_REDIRECTS} redirects")))
     }
 
-    /// The body of an error is never relayed or quoted, since it could repeat the token.
+    /// The body of an error is never relayed or quoted, because the body could repeat the token.
     fn ask(&self, url: &Url, exchange: &Exchange, token: Option<&str>) -> Result<Answer, Failure> {
         let response = self.send(url, exchange, token)?;
         let status = response.status();
         if status.is_redirection() {
             return self.redirected(url, &response, exchange).map(Answer::Redirect).map_err(|it| {
-                Failure::new("redirect-refused", format!("{url} redirects elsewhere, and {it}"))
+                Cause::RedirectRefused.failure(format!("{url} redirects elsewhere, and {it}"))
             });
         }
         let is_git = response.body().mime_type() == Some(exchange.answer_type());
@@ -169,24 +167,24 @@ impl Gateway {
                 return Ok(Answer::Throttled);
             }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(_)) => {
-                ("access-denied", "refuses the admin's token")
+                (Cause::AccessDenied, "refuses the admin's token")
             }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) => (
-                "access-denied",
+                Cause::AccessDenied,
                 "is private or does not exist, and no token serves this fetch; \
                  if it is public, its host is limiting anonymous downloads, so try again later",
             ),
-            // GitHub does not let a token learn of a repository that it may not read.
+            // GitHub answers 404 for a repository that the token may not read.
             (StatusCode::NOT_FOUND, Some(_)) => {
-                ("access-denied", "is closed to the admin's token, or does not exist")
+                (Cause::AccessDenied, "is closed to the admin's token, or does not exist")
             }
             (StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::GONE, _) => (
-                "not-a-repository",
+                Cause::NotARepository,
                 "is not a Git repository; give the address that git clone takes",
             ),
             _ => return Err(unreachable(url, format!("it answers {status}"))),
         };
-        Err(Failure::new(cause, format!("{url} {message}")))
+        Err(cause.failure(format!("{url} {message}")))
     }
 
     fn send(
@@ -269,10 +267,9 @@ impl Gateway {
                 return Ok(());
             }
         };
-        Err(Failure::new(
-            "fetch-limit",
-            format!("the repository needs more than the {limit} {unit} that this fetch has for it"),
-        ))
+        Err(Cause::FetchLimit.failure(format!(
+            "the repository needs more than the {limit} {unit} that this fetch has for it"
+        )))
     }
 }
 
@@ -282,12 +279,12 @@ fn head(content_type: &str) -> String {
 
 fn cut_short(url: &Url, error: io::Error) -> Failure {
     let message = format!("the answer of {url} broke off: {error}");
-    Failure { retryable: true, ..Failure::new("transfer-cut", message) }
+    Failure { retryable: true, ..Cause::TransferCut.failure(message) }
 }
 
 fn unreachable(url: impl std::fmt::Display, reason: impl std::fmt::Display) -> Failure {
     Failure {
         retryable: true,
-        ..Failure::new("host-unreachable", format!("cannot reach {url}: {}", shorten(reason)))
+        ..Cause::HostUnreachable.failure(format!("cannot reach {url}: {}", shorten(reason)))
     }
 }

@@ -1,4 +1,5 @@
-//! Seals a desktop package. Whatever form it comes in, its digest is that of one JSON document.
+//! Seals a desktop package. Every form of a package becomes one JSON document, and so has one
+//! digest.
 
 use stillmade_package::desktop::{self, DesktopPackage};
 use stillmade_protocol::{
@@ -8,7 +9,7 @@ use stillmade_protocol::{
 use stillmade_receipt::canonical;
 use stillmade_store::{Document, Records, Store};
 
-use crate::{document, sources};
+use crate::sources::{self, load_document};
 
 pub fn seal_package(store: &Store, request: SealDesktopPackage) -> Result<Digest, Error> {
     let SealDesktopPackage { definition, archive, source, subdir, project } = request;
@@ -34,5 +35,5 @@ pub fn seal_package(store: &Store, request: SealDesktopPackage) -> Result<Digest
 }
 
 pub(super) fn load(records: &Records, digest: Digest) -> Result<DesktopPackage, Error> {
-    DesktopPackage::parse(&document(records, Document::DesktopPackage, digest)?)
+    DesktopPackage::parse(&load_document(records, Document::DesktopPackage, digest)?)
 }

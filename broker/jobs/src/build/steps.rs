@@ -1,0 +1,131 @@
+//! Plans the commands of a build. Whatever a caller adds to a command stays one argument.
+
+use std::collections::BTreeMap;
+
+use stillmade_engine::Step;
+use stillmade_policy::{
+    Profile,
+    layout::{SOURCE_OVERLAY, TreeMount, WORK},
+};
+use stillmade_protocol::worker::{Build, Error, INSTALL_FILE};
+
+use super::systems::{BuildOptions, BuildSystem, step};
+use crate::tools;
+
+pub const BUILD_FOLDER: &str = "build";
+const MAX_DEFINITIONS: usize = 256;
+const MAX_TARGETS: usize = 256;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_VALUE_BYTES: usize = 16 << 10;
+
+/// `launcher` goes in front of each command that runs the project's code.
+pub fn plan(
+    system: &dyn BuildSystem,
+    request: &Build,
+    profile: &Profile,
+    launcher: &[String],
+) -> Result<Vec<Step>, Error> {
+    let definitions = request.definitions.clone().unwrap_or_default();
+    let targets = request.targets.clone().unwrap_or_default();
+    check_arguments(&definitions, &targets)?;
+    let top = request
+        .subdir
+        .as_ref()
+        .map_or(SOURCE_OVERLAY.into(), |it| format!("{SOURCE_OVERLAY}/{it}"));
+    let (folder, staged) = (format!("{WORK}/{BUILD_FOLDER}"), format!("{WORK}/install"));
+    let install = request.install == Some(true);
+    let mut steps = system.steps(&BuildOptions {
+        source_folder: &top,
+        build_folder: &folder,
+        prefix: TreeMount::App.path(),
+        install_root: install.then_some(&staged),
+        parallel_jobs: &profile.parallelism().to_string(),
+        generator: request.generator,
+        definitions: &definitions,
+        targets: &targets,
+        test: request.test == Some(true),
+    })?;
+    let in_source =
+        Vec::from_iter(request.source_artifacts.iter().flatten().map(ToString::to_string));
+    if !in_source.is_empty() {
+        let copy = [
+            "env",
+            "-C",
+            SOURCE_OVERLAY,
+            "cp",
+            "--parents",
+            "--no-dereference",
+            "-t",
+            &folder,
+            "--",
+        ];
+        steps.push(step("capture", &copy, &in_source));
+    }
+    for step in &mut steps {
+        step.command = [launcher, &step.command].concat();
+    }
+    if install {
+        let archive = format!("{folder}/{INSTALL_FILE}");
+        steps.push(tools::driver_step("capture", &["pack-install", &staged, &archive]));
+    }
+    Ok(steps)
+}
+
+pub fn check_count(field: &str, count: usize, most: usize) -> Result<(), Error> {
+    if count > most {
+        return Err(Error::invalid(field, format!("there are more than {most}")));
+    }
+    Ok(())
+}
+
+fn check_arguments(
+    definitions: &BTreeMap<String, String>,
+    targets: &[String],
+) -> Result<(), Error> {
+    check_names("build.definitions", definitions.keys(), MAX_DEFINITIONS)?;
+    if let Some((name, _)) = definitions.iter().find(|(_, value)| value.len() > MAX_VALUE_BYTES) {
+        let reason = format!("it has more than {MAX_VALUE_BYTES} bytes");
+        return Err(Error::invalid(format!("build.definitions.{name}"), reason));
+    }
+    check_names("build.targets", targets.iter(), MAX_TARGETS)
+}
+
+pub fn check_names<'a>(
+    field: &str,
+    mut names: impl ExactSizeIterator<Item = &'a String>,
+    most: usize,
+) -> Result<(), Error> {
+    check_count(field, names.len(), most)?;
+    names
+        .try_for_each(|name| check_build_name(name))
+        .map_err(|reason| Error::invalid(field, reason))
+}
+
+/// Refuses a name that a build tool could read as an option, or as a name with a value.
+pub fn check_build_name(name: &str) -> Result<(), String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.+-:/".contains(c);
+    if (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.starts_with('-')
+        && name.chars().all(is_allowed)
+    {
+        return Ok(());
+    }
+    let rule = format!("1 to {MAX_NAME_BYTES} ASCII letters, digits and _.+-:/, with no '-' first");
+    Err(format!("{name:?} is not a name; use {rule}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_become_an_option() {
+        let check = |name: &str| check_names("", [name.to_owned()].iter(), 1);
+        for bad in ["", "--help", "A=B", "a b", "a\n"] {
+            assert!(check(bad).is_err(), "{bad:?}");
+        }
+        for good in ["BUILD_SHARED_LIBS:BOOL", "gtest_main", "sub/all", "c++-lib"] {
+            assert!(check(good).is_ok(), "{good:?}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Builds with CMake, through Ninja or Make.
+
+use stillmade_engine::Step;
+use stillmade_policy::CMAKE;
+use stillmade_protocol::{
+    build::Need::*,
+    worker::{Error, Generator, System},
+};
+
+use super::interface::{About, BuildOptions, BuildSystem, LogRules, Logs, Rank, step};
+use crate::tools::Tool;
+
+/// The hooks serve dependencies to FetchContent, and log what each `find_*` command finds.
+const HOOKS: Tool = Tool::data("hooks.cmake");
+
+const ABOUT: About = About {
+    id: System::Cmake,
+    name: "CMake",
+    build_file: "CMakeLists.txt",
+    profile: CMAKE,
+    support_files: &[HOOKS],
+    log_rules: RULES,
+};
+
+pub struct CMake;
+
+impl BuildSystem for CMake {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn search_paths(&self, prefix: &str, _: &str) -> Vec<String> {
+        vec![format!("CMAKE_PREFIX_PATH={prefix}")]
+    }
+
+    fn steps(&self, options: &BuildOptions) -> Result<Vec<Step>, Error> {
+        let BuildOptions { source_folder: source, build_folder: build, parallel_jobs, .. } =
+            *options;
+        let generator = match options.generator.unwrap_or(Generator::Ninja) {
+            Generator::Ninja => "Ninja",
+            Generator::Make => "Unix Makefiles",
+        };
+        let definitions = options.define(&[
+            ("CMAKE_BUILD_TYPE", "Release"),
+            ("CMAKE_INSTALL_PREFIX", options.prefix),
+            ("CMAKE_PROJECT_TOP_LEVEL_INCLUDES", &HOOKS.in_inputs()),
+        ]);
+        let targets =
+            Vec::from_iter(options.targets.iter().flat_map(|it| ["--target".into(), it.clone()]));
+        let mut steps = vec![
+            step("configure", &["cmake", "-S", source, "-B", build, "-G", generator], &definitions),
+            step("compile", &["cmake", "--build", build, "--parallel", parallel_jobs], &targets),
+        ];
+        if options.test {
+            let test = ["ctest", "--test-dir", build, "--output-on-failure", "--no-tests=error"];
+            steps.push(step("test", &test, &[]));
+        }
+        if let Some(root) = options.install_root {
+            let install = ["env", &format!("DESTDIR={root}"), "cmake", "--install", build];
+            steps.push(step("capture", &install, &[]));
+        }
+        Ok(steps)
+    }
+
+    /// An error is a block on standard error, which lasts until CMake's next message.
+    fn configure_errors<'a>(&self, logs: Logs<'a>) -> Vec<&'a str> {
+        let mut is_error = false;
+        let is_in_error = |line: &&str| {
+            is_error = line.starts_with("CMake Error") || is_error && !line.starts_with("CMake ");
+            is_error
+        };
+        logs.stderr.lines().filter(is_in_error).collect()
+    }
+}
+
+const RULES: LogRules = LogRules {
+    missing: &[
+        (SourceFile, r"(?:Cannot find source file|could not find requested file): (\S+)"),
+        (SourceFile, r#"given source "([^"]+)" which is not an existing directory"#),
+        (SourceFile, r"The source directory (.+?) does not contain a CMakeLists"),
+        (Package, r#"package configuration file provided by "([^"]+)""#),
+        (Package, r#"configuration file for package "([^"]+)""#),
+        (Package, r"Could NOT find ([^\s:,]+)"),
+        (Package, r"required packages were not found: ((?:- \S+ ?)+)"),
+        (Package, r"None of the required '([^';]+)"),
+        (Package, r"links to: ([\w.+-]+)::\S+ but the target was not found"),
+        (
+            Package,
+            r"are set to NOTFOUND.*? files: (\w+?)(?:_LIBRAR(?:Y|IES)|_LIBS?|_INCLUDE_DIRS?)? ",
+        ),
+        (Header, r"Could not find \S+ using the following files: ([^\s,]+)"),
+        (Library, r"Could not find \S*(?i:lib)\S* using the following names: ([^\s,]+)"),
+        (Tool, r"Could not find \S+ using the following names: ([^\s,]+)"),
+        (Tool, r"No CMAKE_(?:ASM_)?(\w+)_COMPILER could be found"),
+    ],
+    places: &[r"^\s*(?:CMake Error at )?(.+?):(\d+) \(\w+\)"],
+    excerpts: &[
+        (Rank::TestSummary, "^The following tests FAILED"),
+        (Rank::ErrorBlock, "^CMake Error"),
+        (Rank::Other, "^No tests were found"),
+    ],
+    after_download: &["(?i)Build step for"],
+    download_names: &[r"Build step for (\S+) failed"],
+    wrapped_errors: &["CMake Error"],
+    warnings: &["CMake Warning"],
+    features: &[
+        (
+            "",
+            r"^-- stillmade: (?:found|(?<no>without)) (?<kind>package|feature|library|file|program|patch) (?<name>.+)",
+        ),
+        ("header", r"^-- Looking for (?:C\+\+ include )?(?<name>\S+\.h\w*) - (?<no>not )?found$"),
+    ],
+    ..LogRules::NONE
+};

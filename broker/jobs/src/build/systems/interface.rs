@@ -1,0 +1,153 @@
+//! What a build system must supply.
+
+use std::collections::BTreeMap;
+
+use stillmade_engine::Step;
+use stillmade_policy::Profile;
+use stillmade_protocol::{
+    build::Need,
+    worker::{Error, Generator, System},
+};
+
+use crate::tools::Tool;
+
+pub trait BuildSystem {
+    fn about(&self) -> &'static About;
+
+    /// A system whose build file has no fixed name overrides this method.
+    fn is_build_file(&self, name: &str) -> bool {
+        name == self.about().build_file
+    }
+
+    /// The variables that make this system find the build's dependencies, as `NAME=VALUE`. The
+    /// dependencies are installed in `prefix`, and each one's source is in a folder of `sources`.
+    fn search_paths(&self, prefix: &str, sources: &str) -> Vec<String>;
+
+    /// The commands that configure, compile, test and install. Tests must run one at a time, because
+    /// many suites share files between their tests. An option that the system lacks is an error.
+    fn steps(&self, options: &BuildOptions) -> Result<Vec<Step>, Error>;
+
+    /// Picks the lines of the errors out of the logs of a failed `configure` stage.
+    fn configure_errors<'a>(&self, logs: Logs<'a>) -> Vec<&'a str>;
+
+    /// Finds a download that the system itself declined to make, and which failed the build.
+    fn declined_download<'a>(
+        &self,
+        _errors: &[String],
+        _logs: Logs<'a>,
+    ) -> Option<DeclinedDownload<'a>> {
+        None
+    }
+
+    /// Removes what the system puts in front of the lines that a subproject logs.
+    fn without_subproject<'a>(&self, line: &'a str) -> &'a str {
+        line
+    }
+}
+
+/// The constant facts about a build system.
+pub struct About {
+    /// The value of `system` in a request.
+    pub id: System,
+    /// The name that messages use.
+    pub name: &'static str,
+    /// The file that shows that a folder is built with this system.
+    pub build_file: &'static str,
+    pub profile: Profile,
+    /// The worker's own files that the steps expect in `/inputs`.
+    pub support_files: &'static [Tool],
+    pub log_rules: LogRules,
+}
+
+/// What a request asks of a build system. The names in it are validated, so none is an option.
+pub struct BuildOptions<'a> {
+    /// The folder with the top build file.
+    pub source_folder: &'a str,
+    /// The folder that artifacts are taken from.
+    pub build_folder: &'a str,
+    /// Where the installed files will be when they run.
+    pub prefix: &'a str,
+    /// If the request asks for an install, the folder that stands for `/` while installing.
+    pub install_root: Option<&'a str>,
+    pub parallel_jobs: &'a str,
+    pub generator: Option<Generator>,
+    pub definitions: &'a BTreeMap<String, String>,
+    pub targets: &'a [String],
+    pub test: bool,
+}
+
+impl BuildOptions<'_> {
+    /// Returns `-DNAME=VALUE` arguments. The request's own come last, and so override the defaults.
+    pub fn define(&self, defaults: &[(&str, &str)]) -> Vec<String> {
+        let own = self.definitions.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        defaults
+            .iter()
+            .copied()
+            .chain(own)
+            .map(|(name, value)| format!("-D{name}={value}"))
+            .collect()
+    }
+}
+
+pub fn step(stage: &'static str, fixed: &[&str], requested: &[String]) -> Step {
+    let fixed = fixed.iter().map(ToString::to_string);
+    Step { stage, command: fixed.chain(requested.iter().cloned()).collect() }
+}
+
+#[derive(Clone, Copy)]
+pub struct Logs<'a> {
+    pub stdout: &'a str,
+    pub stderr: &'a str,
+}
+
+pub struct DeclinedDownload<'a> {
+    /// The package that would have made the download needless, if the log names one.
+    pub package: Option<&'a str>,
+}
+
+/// How to read a system's logs. Each text is a regular expression, unless its field says otherwise.
+pub struct LogRules {
+    /// Errors about something missing, with one or more names in group 1. The first match wins.
+    pub missing: &'static [(Need, &'static str)],
+    /// Errors that name a file, in group 1, and a line, in group 2.
+    pub places: &'static [&'static str],
+    /// Lines at which the excerpt in a failure's message may start.
+    pub excerpts: &'static [(Rank, &'static str)],
+    /// Errors that follow from a network failure, which may be logged elsewhere.
+    pub after_download: &'static [&'static str],
+    /// Lines that name a failed download, in group 1.
+    pub download_names: &'static [&'static str],
+    /// The literal start of an error that is wrapped over the lines which follow.
+    pub wrapped_errors: &'static [&'static str],
+    /// The literal start of a warning.
+    pub warnings: &'static [&'static str],
+    /// A literal line by which the system reports that there are no tests, and still exits with 0.
+    pub no_tests: &'static [&'static str],
+    /// Lines that report a search, each after the kind of feature that was searched for. The group
+    /// `name` is the feature, `no` matches only if the search failed, and `kind` overrides the kind.
+    pub features: &'static [(&'static str, &'static str)],
+}
+
+impl LogRules {
+    pub const NONE: Self = Self {
+        missing: &[],
+        places: &[],
+        excerpts: &[],
+        after_download: &[],
+        download_names: &[],
+        wrapped_errors: &[],
+        warnings: &[],
+        no_tests: &[],
+        features: &[],
+    };
+}
+
+/// How well a line of a log explains a failure, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    TestSummary,
+    ErrorBlock,
+    FailedCommand,
+    ErrorLine,
+    Other,
+}

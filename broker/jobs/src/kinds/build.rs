@@ -1,0 +1,192 @@
+//! Builds a sealed source. The result either describes the artifacts, or says what the build lacks.
+
+use serde::Deserialize;
+use serde_json::json;
+use stillmade_domain::JobError;
+use stillmade_engine::{Caching, JobPlan, MountTree, NextStep, Provenance, RunPlan, RunResult};
+use stillmade_policy::{LARGE_BUILD, config::Config, layout::TreeMount};
+use stillmade_protocol::{
+    Digest, ExecutionId, Label,
+    supervisor::Wanted,
+    worker::{Build, CacheUse, Conclusion, Error, INSTALL_FILE, SubmittedBuild},
+};
+use stillmade_receipt::{Claim, Source, digest};
+use stillmade_store::Store;
+
+use crate::{
+    build::{
+        check::BuildCheck,
+        detect,
+        diagnosis::BuildFacts,
+        prefix::Prefix,
+        steps::{self, BUILD_FOLDER, check_count},
+    },
+    context::JobContext,
+    files::path,
+    job_kind::{JobKind, check_run},
+    runtime, sources, tools,
+};
+
+const MAX_LISTED: usize = 256;
+
+pub struct BuildJob(BuildCheck);
+
+impl JobKind for BuildJob {
+    type Request = Build;
+    const READS_SOURCE: bool = true;
+
+    fn plan(
+        store: &Store,
+        config: &Config,
+        context: JobContext,
+        request: Build,
+    ) -> Result<JobPlan, Error> {
+        let install = request.install == Some(true);
+        let named = request.artifacts.iter().chain(&request.source_artifacts).flatten().cloned();
+        let artifacts: Vec<_> = named.chain(install.then(|| path(INSTALL_FILE))).collect();
+        if artifacts.is_empty() {
+            let reason = "name at least one file to return, or ask for install";
+            return Err(Error::invalid("build.artifacts", reason));
+        }
+        let data_files = request.data_files.clone().unwrap_or_default();
+        let without = request.without.clone().unwrap_or_default();
+        check_count("build.dataFiles", data_files.len(), MAX_LISTED)?;
+        check_count("build.without", without.len(), MAX_LISTED)?;
+        let source =
+            store.read(|records| sources::load(records, request.source, context.project))?;
+        if source.data.is_some() {
+            let reason = "it was sealed as data; list it under data";
+            return Err(Error::invalid("build.source", reason));
+        }
+        let files = sources::open(store, source.tree)?;
+        let (system, build_file) =
+            detect::build_system(&files.inventory, request.subdir.as_ref(), request.system)?;
+        let profile = match request.large {
+            Some(true) if config.slots(&LARGE_BUILD) == 0 => {
+                let reason = format!(
+                    "the admin has not enabled it; give {:?} a slot in worker.toml",
+                    LARGE_BUILD.name
+                );
+                return Err(Error::invalid("build.large", reason));
+            }
+            Some(true) => context.tighten(LARGE_BUILD)?,
+            _ => context.tighten(system.about().profile)?,
+        };
+        let (runtime, absent_runtime) =
+            detect::choose_runtime(store, &files, &request, &build_file)?;
+        let target =
+            request.target_runtime.as_deref().map(|it| runtime::usable(store, it)).transpose()?;
+        let prefix = Prefix::of(store, context.project, &request)?;
+        let steps = steps::plan(system, &request, &profile, &prefix.launcher())?;
+
+        let own_files = [&tools::DRIVER].into_iter().chain(system.about().support_files);
+        let own_files = own_files.map(|it| it.file()).collect::<Result<Vec<_>, _>>()?;
+        let contract = digest(&json!({"files": artifacts}));
+        let cache_key = json!({
+            "commands": Vec::from_iter(steps.iter().map(|it| &it.command)),
+            "request": Build { dependencies: None, runtime: None, target_runtime: None, cache: None, ..normalized(&request) },
+            "prefix": prefix.identity(),
+            "runtimes": [Some(runtime), target],
+            "profile": [json!(profile.name), json!(profile.limits)],
+            "worker": [json!(env!("CARGO_PKG_VERSION")), json!(Vec::from_iter(own_files.iter().map(|(it, _)| it.sha256)))],
+        });
+        let caching = Caching::new(context.project, &cache_key, request.cache.unwrap_or_default());
+        let earlier = (caching.usage == CacheUse::Check)
+            .then(|| cached_result(store, caching.key))
+            .transpose()?;
+
+        let probe_reasons = probe_reasons(&request, &source, &prefix);
+        let mut needs = [&[request.source], &prefix.needs[..]].concat();
+        needs.extend(earlier.as_ref().and_then(|it| it.findings.report.as_ref()?.tree));
+        let facts = BuildFacts {
+            runtime,
+            tree: source.tree,
+            subdir: request.subdir.clone(),
+            lacking: source.missing.clone(),
+            absent_runtime,
+        };
+        let check = BuildCheck {
+            stages: steps.iter().map(|step| step.stage).collect(),
+            facts,
+            target: target.unwrap_or(runtime),
+            prefix: prefix.tree.clone(),
+            environment: prefix.environment.clone(),
+            // A single artifact often needs another that the request did not name, so a missing
+            // library fails only a build that is meant to be complete.
+            is_strict: request.probe != Some(true)
+                && (install || target.is_some() || !data_files.is_empty()),
+            install,
+            data_files,
+            without,
+            probe_reasons,
+            earlier,
+        };
+
+        let mut trees = vec![
+            (TreeMount::Src, MountTree::Stored(source.tree)),
+            (TreeMount::Inputs, prefix.inputs(own_files)),
+        ];
+        trees.extend(prefix.tree.map(|tree| (TreeMount::App, tree)));
+        let run = RunPlan {
+            trees,
+            outputs: artifacts.into_iter().map(Wanted::file).collect(),
+            output_folder: Some(BUILD_FOLDER.into()),
+            ..RunPlan::new(profile, runtime, steps, Self(check).into_check())
+        };
+        check_run(&run, "build", "build.artifacts")?;
+        let target_runtime = target.map(|it| it.to_string());
+        let inputs =
+            digest(&Build { runtime: None, target_runtime, cache: None, ..normalized(&request) });
+        let provenance = Provenance {
+            source: Some(source),
+            build_file: Some(build_file),
+            dependencies: Some(prefix.dependencies).filter(|it| !it.is_empty()),
+            data: Some(prefix.data).filter(|it| !it.is_empty()),
+            ..Provenance::new(Claim::Build, inputs, contract)
+        };
+        Ok(JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) })
+    }
+
+    fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
+        self.0.check(store, result)
+    }
+}
+
+/// Lists what is known beforehand to make a build a probe: a partial build, which no review admits.
+fn probe_reasons(request: &Build, source: &Source, prefix: &Prefix) -> Vec<String> {
+    let lacking = source.missing.iter().filter(|it| it.kind.makes_source_partial());
+    let lacking =
+        lacking.map(|it| format!("its source lacks the {} {:?}", it.kind.noun(), it.name));
+    let mut reasons = Vec::from_iter(lacking.chain(prefix.probe_reasons.iter().cloned()));
+    let has_targets = request.targets.as_ref().is_some_and(|it| !it.is_empty());
+    reasons.extend(has_targets.then(|| "only some targets were built".into()));
+    reasons.extend((request.probe == Some(true)).then(|| "it was asked for as one".into()));
+    reasons
+}
+
+/// Returns the request that a build was submitted with.
+pub fn submitted_build(store: &Store, execution: ExecutionId) -> Result<SubmittedBuild, Error> {
+    #[derive(Deserialize)]
+    struct Submitted {
+        project: Option<Label>,
+        build: Option<Build>,
+    }
+    match store.read(|records| records.parameters(execution))? {
+        Some(Submitted { project, build: Some(build) }) => Ok(SubmittedBuild { project, build }),
+        _ => Err(Error::not_found("build", execution)),
+    }
+}
+
+/// Drops empty lists and `false`, which mean the same as an absent field and must hash the same.
+fn normalized(request: &Build) -> Build {
+    let mut fields = json!(request);
+    let is_empty = |it: &serde_json::Value| [json!(false), json!([]), json!({})].contains(it);
+    fields.as_object_mut().expect("it is a struct").retain(|_, it| !is_empty(it));
+    serde_json::from_value(fields).expect("only optional fields are gone")
+}
+
+fn cached_result(store: &Store, key: Digest) -> Result<Conclusion, Error> {
+    let found =
+        store.read(|records| records.cached(key)?.map_or(Ok(None), |it| records.conclusion(it)))?;
+    found.ok_or_else(|| Error::not_found("stored build", key))
+}
