@@ -1,52 +1,147 @@
-//! Holds a plan to all that can be known before anything runs. A model's and a person's get the same checks.
+//! Reads a model's reply, and checks a plan as far as is possible without running anything.
+//!
+//! A person's plan gets the same checks as a model's, except that a person may cite any line of the
+//! source and may drop features.
 
 use serde_json::json;
+use stillmade_engine::ledger::Ledger;
+use stillmade_jobs::sources;
 use stillmade_package::Manifest;
-use stillmade_protocol::{json::Error as Fault, worker::Error};
+use stillmade_protocol::{
+    json::Error as Fault,
+    worker::{Error, Object},
+};
 use stillmade_source::{Files, edits};
 
 use crate::{
-    candidate::Record,
-    conversation::reading::{Reader, places_of, text_of},
+    client::Client,
+    conversation::{
+        reading::{FileText, Reader, places_of, text_of},
+        reply::{BrowserVerdict, Reply},
+    },
     pattern::pattern,
-    plan::{Citation, Kind, Plan, promises, rules},
+    plan::{Citation, Kind, Plan, promises, rules, validate},
+    record::CandidateRecord,
     review::baseline,
     setup::{self, Offer},
+    step::{Event, MAX_FAULTS},
 };
 
-/// Returns its faults. `reader` is on a copy of the record's reading, and may add to that.
-pub fn check(
-    record: &mut Record,
+/// The event, and the record with any further lines of the source that the model will be shown.
+type Checked = (CandidateRecord, Event);
+
+pub async fn read_reply(
+    client: &Client,
+    record: CandidateRecord,
+    text: String,
+) -> Result<Checked, Error> {
+    with_reader(client, record, move |_, record, reader| {
+        let notices = match Reply::parse(&text) {
+            Ok(Reply::Plan(it)) if record.is_browser_turn() => return check_verdict(reader, it),
+            Ok(Reply::Plan(plan)) => return Ok(Event::PlanProposed(plan)),
+            Ok(Reply::Inspect(requests)) => {
+                let notices = requests.0.into_iter().map(|it| {
+                    let lines = it.first_line.unwrap_or(1)..=it.last_line.unwrap_or(usize::MAX);
+                    Ok(format!("{:?}: {}", it.path, reader.inspect(&it.path, lines)?.notice))
+                });
+                notices.collect::<Result<_, Error>>()?
+            }
+            Ok(Reply::FindPaths(search)) => {
+                let found = reader.find_paths(&search.contains, search.under.as_ref());
+                vec![format!("{:?}: {found}", search.contains)]
+            }
+            Err(faults) => faults
+                .iter()
+                .take(MAX_FAULTS)
+                .map(|it| format!("the reply is refused: {it}"))
+                .collect(),
+        };
+        Ok(Event::ReplyAnswered { notices })
+    })
+    .await
+}
+
+pub async fn check_plan(client: &Client, record: CandidateRecord) -> Result<Checked, Error> {
+    let config = client.config.clone();
+    with_reader(client, record, move |ledger, record, reader| {
+        let offers = setup::offers(ledger, &config, &record.provisions)?;
+        let faults = match Plan::read(record.progress.plan.get_or_insert_default()) {
+            Ok(plan) => find_faults(&plan, record, reader, &offers)?,
+            Err(faults) => faults,
+        };
+        let faults = faults.into_iter().map(|it| it.within("plan")).collect();
+        let has_guessed = reader.reading.used_bytes > record.reading.used_bytes;
+        Ok(Event::PlanChecked { faults, has_guessed })
+    })
+    .await
+}
+
+async fn with_reader(
+    client: &Client,
+    mut record: CandidateRecord,
+    work: impl FnOnce(&Ledger, &mut CandidateRecord, &mut Reader) -> Result<Event, Error>
+    + Send
+    + 'static,
+) -> Result<Checked, Error> {
+    let budget = client.config.authoring.source_bytes();
+    let done = client.with_engine(move |ledger| {
+        let (store, project) = (&ledger.store, record.summary.project.as_ref());
+        let source =
+            store.read(|records| sources::load(records, record.summary.source, project))?;
+        let files = sources::open(store, source.tree)?;
+        let mut reader = Reader { files: &files, reading: record.reading.clone(), budget };
+        let event = work(ledger, &mut record, &mut reader)?;
+        Ok((CandidateRecord { reading: reader.reading, ..record }, event))
+    });
+    done.await
+}
+
+fn check_verdict(reader: &mut Reader, given: Object) -> Result<Event, Error> {
+    let BrowserVerdict { citations, reason, usable } =
+        match validate::read(&mut given.into(), "plan") {
+            Ok(verdict) => verdict,
+            Err(faults) => return Ok(Event::BrowserVerdictRefused(faults)),
+        };
+    let mut faults = Vec::new();
+    for (index, citation) in citations.iter().enumerate() {
+        let at = format!("plan.citations[{index}]");
+        faults.extend(reader.check_citation(citation)?.map(|it| it.within(&at)));
+    }
+    if citations.is_empty() {
+        faults.push(Fault::new("plan.citations", "quote the source that decides it"));
+    }
+    Ok(match faults.is_empty() {
+        true => Event::BrowserJudged { is_usable: usable, reason },
+        false => Event::BrowserVerdictRefused(faults),
+    })
+}
+
+fn find_faults(
+    plan: &Plan,
+    record: &CandidateRecord,
     reader: &mut Reader,
     offers: &[Offer],
 ) -> Result<Vec<Fault>, Error> {
-    let plan = match Plan::read(record.plan.get_or_insert_default()) {
-        Ok(plan) => plan,
-        Err(faults) => return Ok(faults),
-    };
-    let mut faults = rules::check(&plan);
+    let (mut faults, is_persons) = (rules::check(plan), record.progress.is_persons_plan);
     if faults.is_empty() {
-        faults.extend(check_package(&plan, record).err());
+        faults.extend(check_package(plan, record).err());
     }
     for (at, citation) in plan.all_citations() {
-        let checked = cite(reader, citation, record.is_persons_plan)?;
-        faults.extend(checked.err().map(|(key, reason)| Fault::new(format!("{at}.{key}"), reason)));
+        let fault = match is_persons {
+            true => check_quote_exists(reader.files, citation)?,
+            false => reader.check_citation(citation)?,
+        };
+        faults.extend(fault.map(|it| it.within(&at)));
     }
-    faults.extend(check_edits(&plan, reader, record.is_persons_plan)?);
+    faults.extend(check_edits(plan, reader, is_persons)?);
 
-    match offers.iter().find(|it| it.name == *setup::runtime_name(&plan, &record.provisions)) {
-        None => faults.push(Fault::new(
-            "runtime",
-            format!(
-                "this worker knows only {}",
-                json!(Vec::from_iter(offers.iter().map(|it| &it.name)))
-            ),
-        )),
-        Some(offer)
-            if plan.kind == Kind::Interactive
-                && offer.has_display == Some(false)
-                && record.provisions.runtime.is_none() =>
-        {
+    let needs_display = plan.kind == Kind::Interactive && record.provisions.runtime.is_none();
+    match offers.iter().find(|it| it.name == *setup::runtime_name(plan, &record.provisions)) {
+        None => {
+            let names = json!(Vec::from_iter(offers.iter().map(|it| &it.name)));
+            faults.push(Fault::new("runtime", format!("this worker knows only {names}")));
+        }
+        Some(Offer { has_display: Some(false), .. }) if needs_display => {
             faults.push(Fault::new(
                 "runtime",
                 "it has no display; name one whose hasDisplay is true",
@@ -54,52 +149,40 @@ pub fn check(
         }
         Some(_) => {}
     }
-    if let Some(Ok(before)) = record
-        .promised
-        .clone()
-        .filter(|_| !record.is_persons_plan)
-        .map(|mut it| Plan::read(&mut it))
-    {
-        faults.extend(promises::check(&before, &plan, |name| is_option(reader.files, name)));
+    let promised = record.progress.promised.clone().filter(|_| !is_persons);
+    if let Some(Ok(before)) = promised.map(|mut it| Plan::read(&mut it)) {
+        faults.extend(promises::check(&before, plan, |name| is_option(reader.files, name)));
     }
     Ok(faults)
 }
 
-/// Whether a build file has the name as a word. If one cannot be read, it may.
+/// Whether any build file has `name` as a word. A file that the worker fails to read might have it.
 fn is_option(files: &Files, name: &str) -> bool {
-    let declaring = pattern(r"(CMakeLists\.txt|\.cmake|meson_options\.txt|meson\.options)\z");
+    let build_file = pattern(r"(CMakeLists\.txt|\.cmake|meson_options\.txt|meson\.options)\z");
     let word = pattern(&format!(r"(\A|[^\w-]){}([^\w-]|\z)", regex_lite::escape(name)));
     let paths = files.inventory.entries().iter().map(|it| &it.path);
-    paths.filter(|it| declaring.is_match(it.as_str())).any(|path| {
-        text_of(files, path).map_or(true, |it| it.is_ok_and(|text| word.is_match(&text)))
+    paths
+        .filter(|it| build_file.is_match(it.as_str()))
+        .any(|path| text_of(files, path).map_or(true, |it| word.is_match(&it.or_empty())))
+}
+
+fn check_quote_exists(files: &Files, citation: &Citation) -> Result<Option<Fault>, Error> {
+    Ok(match text_of(files, &citation.path)? {
+        FileText::Withheld(reason) => Some(Fault::new("path", reason)),
+        FileText::Text(text) => {
+            places_of(&text, &citation.quote).err().map(|it| Fault::new("quote", it))
+        }
     })
 }
 
-/// A person has the whole source before them, so theirs only has to be there.
-pub fn cite(
-    reader: &mut Reader,
-    citation: &Citation,
-    is_persons: bool,
-) -> Result<Result<(), (&'static str, String)>, Error> {
-    if !is_persons {
-        return reader.check_citation(citation);
-    }
-    let text = text_of(reader.files, &citation.path)?.map_err(|reason| ("path", reason));
-    Ok(text.and_then(|text| {
-        places_of(&text, &citation.quote).map(drop).map_err(|reason| ("quote", reason))
-    }))
-}
-
-fn check_package(plan: &Plan, record: &Record) -> Result<(), Fault> {
+fn check_package(plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {
     let text = json!(plan.manifest(&plan.runtime, None, &Default::default())).to_string();
     let manifest = Manifest::parse(text.as_bytes())
         .map_err(|it| Fault::new("", format!("its package is refused: {it}")))?;
     let Some(baseline) = &record.provisions.baseline else { return Ok(()) };
-    baseline::trials(&manifest, baseline).map(drop).map_err(|it| {
-        Fault::new(
-            "operations",
-            format!("they and the baseline do not fit: {}", it.within("baseline")),
-        )
+    baseline::check_cases(&manifest, baseline).map(drop).map_err(|fault| {
+        let fault = fault.within("baseline");
+        Fault::new("operations", format!("they and the baseline do not fit: {fault}"))
     })
 }
 
@@ -111,24 +194,21 @@ fn check_edits(plan: &Plan, reader: &mut Reader, is_persons: bool) -> Result<Vec
         Err(fault) => return Ok(vec![fault.within("build")]),
     };
     for (index, edit) in all.iter().enumerate() {
-        let (at, citation) = (
-            format!("build.edits[{index}]"),
-            Citation { path: edit.path.clone(), quote: edit.find.clone() },
-        );
-        let is_last_of_file = all[index + 1..].iter().all(|it| it.path != edit.path);
-        // Each alone, and then with the others of its file, which it may overlap.
-        let applied =
-            edits::apply(reader.files, &edit.path, &[edit]).and_then(|_| match is_last_of_file {
-                true => edits::apply(reader.files, &edit.path, &by_file[&edit.path]).map(drop),
-                false => Ok(()),
-            });
-        match (if is_persons { Ok(()) } else { cite(reader, &citation, false)? }, applied) {
-            (Err((key, reason)), _) => {
-                faults.push(Fault::new(format!("{at}.{}", key.replace("quote", "find")), reason))
-            }
-            (_, Err(error)) if error.is_worker_fault() => return Err(error.into()),
-            (_, Err(error)) => faults.push(Fault::new(at, error)),
-            _ => {}
+        let (at, path) = (format!("build.edits[{index}]"), &edit.path);
+        let citation = Citation { path: path.clone(), quote: edit.find.clone() };
+        if !is_persons && let Some(Fault { field, reason }) = reader.check_citation(&citation)? {
+            faults.push(Fault { field: field.replace("quote", "find"), reason }.within(&at));
+            continue;
+        }
+        // Edits that each apply alone may still overlap, so a file's edits are also applied together.
+        let mut applied = edits::apply(reader.files, path, &[edit]);
+        if applied.is_ok() && all[index + 1..].iter().all(|it| it.path != *path) {
+            applied = edits::apply(reader.files, path, &by_file[path]);
+        }
+        match applied {
+            Err(error) if error.is_worker_fault() => return Err(error.into()),
+            Err(error) => faults.push(Fault::new(at, error)),
+            Ok(_) => {}
         }
     }
     Ok(faults)

@@ -1,7 +1,7 @@
-//! The crate's own regular expressions.
+//! Compiles the regular expressions that are written in this crate.
 
 use regex_lite::Regex;
 
 pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is a constant")
+    Regex::new(text).expect("the text is a constant")
 }

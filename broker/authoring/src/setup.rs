@@ -1,10 +1,11 @@
-//! Matches what a plan asks for to what this worker has. A plan can only name things.
+//! Matches a plan's requests to what this worker has. A plan names things, and never says where to get
+//! them.
 
 use std::{collections::BTreeSet, fs};
 
 use serde::Serialize;
 use stillmade_engine::ledger::Ledger;
-use stillmade_jobs::runtimes;
+use stillmade_jobs::{VIDEO_RUNTIME, runtimes};
 use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
@@ -13,7 +14,13 @@ use stillmade_protocol::{
 };
 use stillmade_store::Store;
 
-use crate::plan::{Kind, Plan};
+use crate::{
+    cause::{AuthoringCause::*, draining},
+    client::Client,
+    plan::{Kind, Plan},
+    record::CandidateRecord,
+    step::Event,
+};
 
 const RECIPE_FOLDERS: [&str; 2] = ["/etc/stillmade/recipes", "/usr/share/stillmade/runtimes"];
 const DISPLAY_PACKAGE: &str = "tigervnc-standalone-server";
@@ -25,16 +32,10 @@ const MAX_PACKAGES_SHOWN: usize = 100;
 pub struct Offer {
     pub name: Name,
     pub installed: bool,
-    /// Not known of one that is not installed.
+    /// This is unknown until the runtime is installed.
     pub has_display: Option<bool>,
-    /// Those that tell what can be built and scripted.
+    /// Only the Debian packages that show what can be built and scripted are listed.
     packages: Vec<String>,
-}
-
-pub enum Obstacle {
-    /// The admin has approved this runtime, so the worker may install it by itself.
-    Installable(Name),
-    Awaited(Lack),
 }
 
 pub fn offers(
@@ -53,11 +54,11 @@ pub fn offers(
     let describe = |name: Name| {
         let digest = runtimes::usable(&ledger.store, name.as_str()).ok();
         let all = digest.map(|it| packages_of(&ledger.store, it)).transpose()?.flatten();
-        let is_telling = |it: &&String| {
+        let is_informative = |it: &&String| {
             it.ends_with("-dev") || it.starts_with("gir1.") || it.starts_with("python3-")
         };
         let packages =
-            all.iter().flatten().filter(is_telling).take(MAX_PACKAGES_SHOWN).cloned().collect();
+            all.iter().flatten().filter(is_informative).take(MAX_PACKAGES_SHOWN).cloned().collect();
         Ok(Offer {
             name,
             installed: digest.is_some(),
@@ -72,66 +73,65 @@ pub fn runtime_name<'a>(plan: &'a Plan, provisions: &'a Provisions) -> &'a Name 
     provisions.runtime.as_ref().unwrap_or(&plan.runtime)
 }
 
-/// The runtime to build and run in, if it is there and has what the plan needs.
-pub fn runtime(
-    store: &Store,
-    config: &Config,
-    plan: &Plan,
-    provisions: &Provisions,
-) -> Result<Result<Digest, Obstacle>, Error> {
-    let find = |name: &Name| match runtimes::usable(store, name.as_str()) {
-        Ok(digest) => Ok(Ok(digest)),
-        Err(Error::NotFound { .. })
-            if config.runtimes.approved.iter().any(|it| it == name.as_str()) =>
-        {
-            Ok(Err(Obstacle::Installable(name.clone())))
+/// Looks for the runtime in which the candidate's plan is built and run.
+pub async fn find_runtime(client: &Client, record: CandidateRecord) -> Result<Event, Error> {
+    let (config, plan) = (client.config.clone(), record.checked_plan()?);
+    let found = client.store(move |store| look_up(store, &config, &plan, &record.provisions));
+    Ok(match found.await? {
+        // Runtimes are changed during a drain, so the candidate waits until the drain has ended.
+        Event::RuntimeFound { .. } if client.engine.is_draining() => {
+            Event::RuntimeUnavailable(draining())
         }
-        Err(Error::NotFound { .. }) => Ok(Err(Obstacle::Awaited(absent_runtime(name)))),
-        Err(Error::RuntimeRefused { reason, .. }) => {
-            Ok(Err(Obstacle::Awaited(Lack::new("missing-runtime", reason))))
-        }
-        Err(error) => Err(error),
-    };
-    if plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video)
-        && let Err(obstacle) =
-            find(&stillmade_jobs::VIDEO_RUNTIME.parse().expect("it is a constant"))?
-    {
-        return Ok(Err(obstacle));
-    }
-    let name = runtime_name(plan, provisions);
-    let digest = match find(name)? {
-        Ok(digest) => digest,
-        obstacle => return Ok(obstacle),
-    };
-    // A runtime from before releases lists nothing, so its build has to tell.
-    let Some(present) = packages_of(store, digest)? else { return Ok(Ok(digest)) };
-    let wanted = plan
-        .packages
-        .iter()
-        .map(String::as_str)
-        .chain((plan.kind == Kind::Interactive).then_some(DISPLAY_PACKAGE));
-    Ok(match &Vec::from_iter(wanted.filter(|it| !present.contains(*it)))[..] {
-        [] => Ok(digest),
-        absent => {
-            let detail = format!(
-                "the runtime {name} lacks the Debian packages {absent:?}; root can extend its recipe and run stillmadectl runtime build {name}"
-            );
-            Err(Obstacle::Awaited(Lack::new("missing-package", detail)))
-        }
+        event => event,
     })
 }
 
-pub fn absent_runtime(name: &Name) -> Lack {
-    Lack::new(
-        "missing-runtime",
-        format!(
-            "the runtime {name} is not installed; root can run stillmadectl runtime build {name}"
-        ),
-    )
+fn look_up(
+    store: &Store,
+    config: &Config,
+    plan: &Plan,
+    given: &Provisions,
+) -> Result<Event, Error> {
+    let has_video = plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video);
+    if has_video && let Err(error) = runtimes::usable(store, VIDEO_RUNTIME) {
+        return unusable(config, VIDEO_RUNTIME.parse().expect("the name is a constant"), error);
+    }
+    let name = runtime_name(plan, given).clone();
+    let digest = match runtimes::usable(store, name.as_str()) {
+        Ok(digest) => digest,
+        Err(error) => return unusable(config, name, error),
+    };
+    let present = packages_of(store, digest)?;
+    let mut absent = Vec::from_iter(plan.packages.iter().map(String::as_str));
+    absent.extend((plan.kind == Kind::Interactive).then_some(DISPLAY_PACKAGE));
+    // If a runtime does not list its packages, only the build can tell whether one is missing.
+    absent.retain(|it| present.as_ref().is_some_and(|present| !present.contains(*it)));
+    if absent.is_empty() {
+        return Ok(Event::RuntimeFound { name, digest });
+    }
+    Ok(Event::RuntimeUnavailable(MissingPackage.lack(format!(
+        "the runtime {name} lacks the Debian packages {absent:?}; root can extend its recipe and run stillmadectl runtime build {name}"
+    ))))
 }
 
-/// The error lists what a person must supply. `source` has the plan's edits.
-pub fn build(
+fn unusable(config: &Config, name: Name, error: Error) -> Result<Event, Error> {
+    let is_approved = config.runtimes.approved.iter().any(|it| it == name.as_str());
+    let lack = MissingRuntime.lack(format!(
+        "the runtime {name} is not installed; root can run stillmadectl runtime build {name}"
+    ));
+    Ok(match error {
+        Error::NotFound { .. } if is_approved => Event::RuntimeInstallable { name, lack },
+        Error::NotFound { .. } => Event::RuntimeUnavailable(lack),
+        Error::RuntimeRefused { reason, .. } => {
+            Event::RuntimeUnavailable(MissingRuntime.lack(reason))
+        }
+        error => return Err(error),
+    })
+}
+
+/// Returns the build job for a plan, or what a person must first supply. `source` must already have the
+/// plan's edits.
+pub fn build_request(
     plan: &Plan,
     provisions: &Provisions,
     source: Digest,
@@ -140,28 +140,20 @@ pub fn build(
     let (request, mut lacks) = (plan.build.clone(), Vec::new());
     let (mut dependencies, mut data) = (Vec::new(), Vec::new());
     for name in &request.dependencies {
-        match provisions
-            .dependencies
-            .iter()
-            .flatten()
-            .find(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str()))
-        {
+        let mut supplied = provisions.dependencies.iter().flatten();
+        match supplied.find(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str())) {
             Some(dependency) => dependencies.push(dependency.clone()),
-            None => lacks.push(Lack::new(
-                "missing-dependency",
-                format!(
-                    "the plan needs the dependency {name}; supply a build or a source by that name"
-                ),
-            )),
+            None => lacks.push(MissingDependency.lack(format!(
+                "the plan needs the dependency {name}; supply a build or a source by that name"
+            ))),
         }
     }
     for name in &request.data {
         match provisions.data.as_ref().and_then(|it| it.get(name)) {
             Some(id) => data.push(*id),
-            None => lacks.push(Lack::new(
-                "missing-data",
-                format!("the plan needs the data {name}; seal it, and supply it by that name"),
-            )),
+            None => lacks.push(MissingData.lack(format!(
+                "the plan needs the data {name}; seal it, and supply it by that name"
+            ))),
         }
     }
     let build = Build {

@@ -1,5 +1,7 @@
-//! Runs a draft on its own test input. That admits nothing, but tells a repair which stage failed.
+//! The trial runs a draft package on its plan's test input. A trial admits nothing, but tells the model
+//! which stage to repair.
 
+use stillmade_domain::Cause;
 use stillmade_package::PortType;
 use stillmade_protocol::{
     media::MediaType,
@@ -7,123 +9,124 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    bench::{Bench, Finding, Stop, Variation, succeeded},
+    active::ActiveCandidate,
+    cause::Stage,
     plan::{Kind, Loading, Plan, launch::in_app},
+    test_project::{Finding, JobOptions, TestError, TestProject, succeeded},
 };
 
-const STAGES: [(&str, &str); 4] = [
-    ("launch", "it starts"),
-    ("operation", "each operation says that it has done its work"),
-    ("capture", "each declared file was written"),
-    ("validation", "the outputs have their declared types, and decode"),
+const STAGES: [(Stage, &str); 4] = [
+    (Stage::Launch, "it starts"),
+    (Stage::Operation, "each operation says that it has done its work"),
+    (Stage::Capture, "each declared file was written"),
+    (Stage::Validation, "the outputs have their declared types, and decode"),
 ];
 const PLACEMENT: &str = "trial";
-/// For an image input, where no baseline has one.
+/// The trial uses this image for any image input that the baseline does not supply.
 const TEST_IMAGE: &[u8] = include_bytes!("test-image.png");
 
-pub type Notes<'a> = &'a (dyn Fn(&str, &str) + Sync);
-
-/// The inner error has the stage that failed.
+/// Returns the stage that failed and what was found there, or `None` if the package passed.
 pub async fn run(
-    bench: &mut Bench,
+    project: &mut TestProject,
     plan: &Plan,
     baseline: Option<&Baseline>,
-    note: Notes<'_>,
-) -> Result<Result<(), (&'static str, Finding)>, Error> {
-    let Some(inputs) = inputs(bench, plan, baseline).await? else {
-        note("launch", "it needs audio or video that no baseline has, so it is not tried");
-        return Ok(Ok(()));
+    active: &ActiveCandidate,
+) -> Result<Option<(Stage, Finding)>, Error> {
+    let Some(inputs) = inputs(project, plan, baseline).await? else {
+        active.note(
+            Stage::Launch,
+            "it needs audio or video that no baseline has, so it is not tried",
+        );
+        return Ok(None);
     };
     let mut has_started = false;
     let tried = match plan.kind {
-        Kind::Compute => compute(bench, plan, &inputs).await,
-        Kind::Interactive => interactive(bench, plan, &inputs, &mut has_started).await,
+        Kind::Compute => compute(project, plan, &inputs).await,
+        Kind::Interactive => interactive(project, plan, &inputs, &mut has_started).await,
     };
     let failed = match tried {
         Ok(()) => None,
-        Err(Stop::Found(finding)) => Some((stage_of(&finding, has_started, plan.kind), finding)),
-        Err(Stop::Trouble(error)) => return Err(error),
+        Err(TestError::Package(finding)) => {
+            Some((stage_of(&finding, has_started, plan.kind), finding))
+        }
+        Err(TestError::Worker(error)) => return Err(error),
     };
-    let passed = STAGES
-        .iter()
-        .take_while(|(stage, _)| failed.as_ref().is_none_or(|(failed, _)| failed != stage));
-    passed.for_each(|(stage, text)| note(stage, text));
-    Ok(failed.map_or(Ok(()), Err))
+    let passed = |(stage, _): &&(Stage, _)| failed.as_ref().is_none_or(|it| it.0 != *stage);
+    STAGES.iter().take_while(passed).for_each(|(stage, text)| active.note(*stage, text));
+    Ok(failed)
 }
 
+/// Returns `None` if the plan needs audio or video that the baseline does not have.
 async fn inputs(
-    bench: &mut Bench,
+    project: &mut TestProject,
     plan: &Plan,
     baseline: Option<&Baseline>,
 ) -> Result<Option<Object>, Error> {
     let mut case = Case { inputs: Some(plan.test_input.clone()), ..Case::default() };
     for port in plan.inputs.iter().filter(|it| it.kind.is_media() && !it.optional) {
-        let mut given = baseline
-            .iter()
-            .flat_map(|it| &it.cases)
-            .filter_map(|it| it.input_files.as_ref()?.get(&port.id));
+        let cases = baseline.iter().flat_map(|it| &it.cases);
+        let mut given = cases.filter_map(|it| it.input_files.as_ref()?.get(&port.id));
         let media = match given.next() {
             Some(media) => *media,
             None if port.kind == PortType::Image => {
                 let store = |store: &stillmade_store::Store| store.content.put(TEST_IMAGE);
-                Media { blob: bench.desk.store(store).await?, mime_type: MediaType::Png }
+                Media { blob: project.client.store(store).await?, mime_type: MediaType::Png }
             }
             None => return Ok(None),
         };
         case.input_files.get_or_insert_default().insert(port.id.clone(), media);
     }
-    bench.inputs(&case).await.map(Some)
+    project.inputs(&case).await.map(Some)
 }
 
-async fn compute(bench: &mut Bench, plan: &Plan, inputs: &Object) -> Result<(), Stop> {
+async fn compute(project: &mut TestProject, plan: &Plan, inputs: &Object) -> Result<(), TestError> {
     for operation in &plan.operations {
-        bench.run(PLACEMENT, &operation.id, inputs, Variation::default()).await?;
+        project.run(PLACEMENT, &operation.id, inputs, JobOptions::default()).await?;
     }
     Ok(())
 }
 
 async fn interactive(
-    bench: &mut Bench,
+    project: &mut TestProject,
     plan: &Plan,
     inputs: &Object,
     has_started: &mut bool,
-) -> Result<(), Stop> {
-    // A launcher could answer in place of the file that the application is said to load.
+) -> Result<(), TestError> {
+    // The launcher could answer in place of the start-up file, so the session must fail when that file
+    // is hidden.
     if let Some(adapter) =
         plan.launch.adapter.as_ref().filter(|_| plan.launch.loading == Some(Loading::StartupFile))
     {
-        let hiding = Variation { hidden: Some(vec![in_app(adapter)]), ..Variation::default() };
-        if succeeded(bench.open("without", inputs, hiding).await)? {
-            return Err(Stop::found(
+        let hiding = JobOptions::hiding(&[in_app(adapter)]);
+        if succeeded(project.open("without", inputs, hiding).await)? {
+            return Err(TestError::package(
                 "the session answers even when the start-up file cannot be read, so that is not what gets loaded",
             ));
         }
     }
-    let sitting = bench.open(PLACEMENT, inputs, Variation::default()).await?;
-    bench.await_window(&sitting).await?;
+    let session = project.open(PLACEMENT, inputs, JobOptions::default()).await?;
+    project.await_window(&session).await?;
     *has_started = true;
-    bench.save(&sitting).await?;
+    project.save(&session).await?;
     for operation in &plan.operations {
-        bench.export(&sitting, &operation.id).await?;
+        project.export(&session, &operation.id).await?;
     }
-    bench.discard(&sitting).await?;
+    project.discard(&session).await?;
     Ok(())
 }
 
-fn stage_of(finding: &Finding, has_started: bool, kind: Kind) -> &'static str {
-    // `env` and the loader end with these when a program or a library is absent.
-    let did_not_start = |evidence: &String| {
-        ["status 126", "status 127"]
-            .iter()
-            .any(|it| evidence.lines().next().is_some_and(|line| line.ends_with(it)))
-    };
-    match finding.cause.as_deref().unwrap_or_default() {
-        _ if kind == Kind::Interactive && !has_started => "launch",
-        "exit-status" if kind == Kind::Compute && finding.evidence.iter().any(did_not_start) => {
-            "launch"
+fn stage_of(finding: &Finding, has_started: bool, kind: Kind) -> Stage {
+    // `env` and the dynamic loader exit with 126 or 127 when a program or a library is missing.
+    let message = finding.evidence.as_ref().and_then(|it| it.lines().next()).unwrap_or_default();
+    let did_not_start = message.ends_with("status 126") || message.ends_with("status 127");
+    match finding.cause {
+        _ if kind == Kind::Interactive && !has_started => Stage::Launch,
+        Some(Cause::ExitStatus) if kind == Kind::Compute && did_not_start => Stage::Launch,
+        Some(Cause::OutputInvalid | Cause::ResultInvalid | Cause::StateInvalid) => {
+            Stage::Validation
         }
-        "output-invalid" | "result-invalid" | "state-invalid" => "validation",
-        cause if cause.starts_with("output-") || cause == "result-missing" => "capture",
-        _ => "operation",
+        Some(Cause::ResultMissing) => Stage::Capture,
+        Some(cause) if cause.to_string().starts_with("output-") => Stage::Capture,
+        _ => Stage::Operation,
     }
 }

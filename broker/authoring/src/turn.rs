@@ -1,179 +1,103 @@
-//! One turn with the model: reserved, sent once, and recorded together with its reply.
+//! One turn with the model: reserves the most that it can cost, and sends the request once.
 
-use std::time::Duration;
-
+use stillmade_engine::ledger::Ledger;
 use stillmade_jobs::sources;
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
     json,
-    worker::{Dollars, Error, Lack, Tokens, Turn, TurnState},
+    worker::{Dollars, Error, Lack, Turn, TurnState},
 };
-use tokio::time::timeout;
 
 use crate::{
-    Authoring,
-    candidate::{Next, Record},
-    conversation,
-    drive::{draining, stopped},
-    live::Live,
-    provider::{Answer, Ending, Metered, Provider},
-    setup, spend,
+    active::ActiveCandidate,
+    cause::{AuthoringCause::*, Stage, TurnError, unsettled},
+    client::Client,
+    conversation::question::question,
+    provider::{Answer, Call, Completion, Metered, Provider},
+    record::CandidateRecord,
+    setup,
+    spend::{self, MAX_TURNS},
+    step::TurnOutcome,
 };
 
-const SHORTER: &str = "your reply was cut at the limit on output tokens, and is lost; you have one more try, so reason less and write less";
+/// Returns the ended turn, its outcome, and a line for the history. The caller must store the turn.
+pub async fn take(
+    client: &Client,
+    active: &ActiveCandidate,
+) -> Result<(Turn, TurnOutcome, String), TurnError> {
+    let (record, config) = (active.get(), client.config.clone());
+    let (turn, number, provider, call) =
+        client.with_engine(move |ledger| reserve(ledger, &config, &record)).await?;
+    spend::log_turn(&turn);
+    let (model, reserved) = (&turn.model, Dollars(turn.reserved_micros));
+    let text = format!("turn {number} of {MAX_TURNS}: asking {model}, with {reserved} reserved");
+    active.note(Stage::Conversation, text);
 
-impl Authoring {
-    /// Waits for the turn that is under way, which a restart would leave unknown. Returns 1 if it still is.
-    pub async fn await_turn(&self, patience: Duration) -> usize {
-        timeout(patience, self.dispatching.lock()).await.is_err().into()
+    // Sending blocks, so it needs one of the store's threads.
+    let (turn, outcome) =
+        client.store(move |_| interpret(turn, provider.send(call), &provider)).await;
+    let turn = spend::charge(turn, client.config.authoring.prices());
+    let mut note = format!("turn {number} is {}", turn.state);
+    if let Some(expense) = turn.expense_micros {
+        note += &format!(", and cost {}", Dollars(expense));
     }
-
-    /// The inner error is why the conversation cannot go on.
-    pub(crate) async fn take_turn(&self, live: &Live) -> Result<Result<(), Lack>, Error> {
-        // The ledger allows one dispatch at a time, so the others wait here and are not refused.
-        let Some(_turn) = live.unless_stopped(self.dispatching.lock()).await else {
-            return Ok(Err(stopped()));
-        };
-        if self.desk.engine.is_draining() {
-            return Ok(Err(draining()));
-        }
-        let (record, config) = (live.get(), self.desk.config.clone());
-        let reserved = self.desk.ledger(move |ledger| -> Result<_, Error> {
-            let (store, Record { summary, provisions, identity, .. }) = (&ledger.store, &record);
-            let grant = store.read(|records| spend::standing_grant(records, provisions.grant))?;
-            let (grant, provider) =
-                match grant.and_then(|grant| Ok((grant, Provider::new(&config.authoring)?))) {
-                    Ok(found) => found,
-                    Err(lack) => return Ok(Err(lack)),
-                };
-            let (tree, left) = store.read(|records| -> Result<_, Error> {
-                Ok((
-                    sources::load(records, summary.source, summary.project.as_ref())?.tree,
-                    spend::turns_left(records, &grant.account, identity)?,
-                ))
-            })?;
-            let offers = setup::offers(ledger, &config, provisions)?;
-            let call = provider.prepare(&conversation::question(
-                &config,
-                &record,
-                &sources::open(store, tree)?,
-                &offers,
-                left,
-            )?);
-            let (payer, worst) = (
-                (summary.candidate, provisions.grant, identity),
-                [call.max_input_tokens(), call.max_output_tokens],
-            );
-            let (turn, _) = store.write(|records| {
-                spend::reserve(records, &config.authoring, payer, provider.model(), worst)
-            })?;
-            Ok(turn.map(|turn| (turn, provider, call, spend::MAX_TURNS + 1 - left)))
-        });
-        let (turn, provider, call, number) = match reserved.await? {
-            Ok(reserved) => reserved,
-            Err(lack) => return Ok(Err(lack)),
-        };
-        spend::log(&turn);
-        live.note(
-            "conversation",
-            format!(
-                "turn {number} of {}: asking {}, with {} reserved",
-                spend::MAX_TURNS,
-                turn.model,
-                Dollars(turn.reserved_micros)
-            ),
-        );
-
-        let (mut record, prices) = (live.get(), self.desk.config.authoring.prices());
-        let (record, going_on) = self
-            .desk
-            .store(move |store| {
-                let (state, tokens, answered_by, going_on) =
-                    judge(&mut record, &turn, &provider, provider.send(call));
-                let reason = going_on.as_ref().err().map(|it| it.detail.clone());
-                let turn =
-                    Turn { answered_by, reason, ..spend::conclude(turn, state, tokens, prices) };
-                record.note("conversation", format!("turn {number} is {state}{}", cost_of(&turn)));
-                // The expense stands even if the candidate's project is gone.
-                let written = store.write(|records| {
-                    Ok::<_, Error>(records.put_turn(&turn).map(|()| record.put(records))?)
-                });
-                written.and_then(|(kept, _)| {
-                    spend::log(&turn);
-                    kept.map(|()| (record, going_on))
-                })
-            })
-            .await?;
-        live.publish(record);
-        Ok(going_on)
+    if turn.charged_micros > turn.expense_micros.unwrap_or(0) {
+        note += &format!("; its reservation of {} stands", Dollars(turn.charged_micros));
     }
+    Ok((turn, outcome, note))
 }
 
-fn cost_of(Turn { expense_micros, charged_micros, .. }: &Turn) -> String {
-    let cost = expense_micros.map(|it| format!(", and cost {}", Dollars(it))).unwrap_or_default();
-    match *charged_micros > expense_micros.unwrap_or(0) {
-        true => format!("{cost}; its reservation of {} stands", Dollars(*charged_micros)),
-        false => cost,
-    }
+/// Returns the reserved turn, its number from 1, and the request to send.
+fn reserve(
+    ledger: &Ledger,
+    config: &Config,
+    record: &CandidateRecord,
+) -> Result<(Turn, u32, Provider, Call), TurnError> {
+    let (store, CandidateRecord { summary, provisions, identity, .. }) = (&ledger.store, record);
+    let grant = store.read(|records| spend::valid_grant(records, provisions.grant))?;
+    let provider = Provider::new(&config.authoring)?;
+    let (tree, left) = store.read(|records| -> Result<_, Error> {
+        let source = sources::load(records, summary.source, summary.project.as_ref())?;
+        Ok((source.tree, spend::turns_left(records, &grant.account, identity)?))
+    })?;
+    let (offers, files) = (setup::offers(ledger, config, provisions)?, sources::open(store, tree)?);
+    let call = provider.prepare(&question(config, record, &files, &offers, left)?);
+    let most_tokens = [call.max_input_tokens(), call.max_output_tokens];
+    let (turn, _) = store.write(|records| {
+        spend::reserve(records, &config.authoring, record, provider.model(), most_tokens)
+    })?;
+    Ok((turn, MAX_TURNS + 1 - left, provider, call))
 }
 
-/// Sets what the candidate does next. Returns the turn's state, figures and model, and whether it goes on.
-fn judge(
-    record: &mut Record,
-    turn: &Turn,
-    provider: &Provider,
-    answer: Answer,
-) -> (TurnState, Option<Tokens>, Option<String>, Result<(), Lack>) {
-    let Metered { tokens, model, ending } = match answer {
+/// Fills in the turn's state and token counts from the provider's answer.
+fn interpret(turn: Turn, answer: Answer, provider: &Provider) -> (Turn, TurnOutcome) {
+    let Metered { tokens, model, completion } = match answer {
         Answer::Metered(metered) => metered,
-        Answer::Rejected(lack) => return (TurnState::Rejected, None, None, Err(lack)),
+        Answer::Rejected(lack) => {
+            return (Turn { state: TurnState::Rejected, ..turn }, TurnOutcome::Unanswered(lack));
+        }
         Answer::Unknown(reason) => {
-            let Lack { cause, detail } = spend::unsettled(turn.turn);
-            return (
-                TurnState::Unknown,
-                None,
-                None,
-                Err(Lack::new(&cause, format!("{reason}; {detail}"))),
-            );
+            let Lack { detail, .. } = unsettled(turn.turn);
+            let lack = TurnUnsettled.lack(format!("{reason}; {detail}"));
+            return (Turn { state: TurnState::Unknown, ..turn }, TurnOutcome::Unanswered(lack));
         }
     };
-    let model = model.map(json::shorten);
-    let was_revision = matches!(std::mem::replace(&mut record.next, Next::Ask), Next::AskShorter);
-    let state = match ending {
-        Ending::Text(_) => TurnState::Answered,
-        Ending::Truncated => TurnState::Truncated,
-        Ending::Refused(_) => TurnState::Refused,
+    let (answered_by, max_output_tokens) = (model.map(json::shorten), turn.max_output_tokens);
+    let (state, mut outcome) = match completion {
+        Completion::Text(text) => (TurnState::Answered, TurnOutcome::Reply(text)),
+        Completion::Truncated => {
+            (TurnState::Truncated, TurnOutcome::Truncated { max_output_tokens })
+        }
+        Completion::Refused(reason) => {
+            let detail = format!("the model gave no answer: {}", json::shorten(reason));
+            (TurnState::Refused, TurnOutcome::Unusable(ModelRefused.lack(detail)))
+        }
     };
-    record.notices.clear();
-    let going_on = match ending {
-        _ if !model.as_ref().is_some_and(|it| provider.is_asked_model(it)) => {
-            let other = model.as_deref().unwrap_or_default();
-            Err(Lack::new(
-                "model-substituted",
-                format!(
-                    "{} was asked, and {other:?} answered, so its reply is not used; see model under [authoring]",
-                    turn.model
-                ),
-            ))
-        }
-        Ending::Text(text) => {
-            record.next = Next::Read(text);
-            Ok(())
-        }
-        Ending::Truncated if was_revision => Err(Lack::new(
-            "reply-truncated",
-            format!(
-                "a reply and its shorter revision were both cut at {} tokens",
-                turn.max_output_tokens
-            ),
-        )),
-        Ending::Truncated => {
-            (record.next, record.notices) = (Next::AskShorter, vec![SHORTER.into()]);
-            Ok(())
-        }
-        Ending::Refused(reason) => Err(Lack::new(
-            "model-refused",
-            format!("the model gave no answer: {}", json::shorten(reason)),
-        )),
-    };
-    (state, Some(tokens), model, going_on)
+    if !answered_by.as_ref().is_some_and(|it| provider.is_asked_model(it)) {
+        let (asked, other) = (&turn.model, answered_by.as_deref().unwrap_or_default());
+        outcome = TurnOutcome::Unusable(ModelSubstituted.lack(format!(
+            "{asked} was asked, and {other:?} answered, so its reply is not used; see model under [authoring]"
+        )));
+    }
+    (Turn { state, tokens: Some(tokens), answered_by, ..turn }, outcome)
 }

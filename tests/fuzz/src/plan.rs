@@ -33,7 +33,7 @@ pub fn check(input: &[u8]) -> bool {
     let mut given = match Reply::parse(&String::from_utf8_lossy(input)) {
         Ok(Reply::Plan(given)) => given,
         Ok(Reply::Inspect(requests)) => {
-            requests.iter().for_each(|it| assert_stays_below(it.path.as_str()));
+            requests.0.iter().for_each(|it| assert_stays_below(it.path.as_str()));
             return true;
         }
         Ok(Reply::FindPaths(_)) => return true,

@@ -1,4 +1,4 @@
-//! What a model starts with: an inventory, the build files, and lines that look like hooks.
+//! What the model is shown first: an inventory, the build files, and lines that look like hooks.
 
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
@@ -10,14 +10,15 @@ use stillmade_protocol::{
 use super::reading::{Reader, text_of};
 use crate::pattern::pattern;
 
-/// Each part of the opening may take this share of the budget.
+/// Each part of the opening may use the budget divided by this number.
 const SHARE_PER_PART: usize = 8;
 const MAX_SCANNED_BYTES: u64 = 16 << 20;
 const MAX_SCANNED_FILE_BYTES: u64 = 1 << 20;
 const MAX_LINE_BYTES: usize = 160;
 const MAX_LINES_PER_FILE_AND_KIND: usize = 12;
 
-/// Each kind of hook, and the words that its name may hold. Any function of a public header is `api`.
+/// Each kind of hook, and the words that mark a function's name as that kind. Any other function of a
+/// public header is `api`.
 const KINDS: [(&str, &[&str]); 4] = [
     ("save", &["save", "serializ"]),
     ("export", &["export", "render", "write_to", "writeto", "encode"]),
@@ -29,7 +30,7 @@ const KINDS: [(&str, &[&str]); 4] = [
 #[serde(rename_all = "camelCase")]
 pub struct Opening {
     pub files_in_source: usize,
-    /// The shallowest, each with its size.
+    /// The paths nearest to the root, each followed by its size.
     pub inventory: Vec<String>,
     pub likely_hooks: Vec<Hook>,
 }
@@ -45,37 +46,28 @@ pub struct Hook {
 
 pub fn open(reader: &mut Reader, preflight: &PreflightReport) -> Result<Opening, Error> {
     let (files, share) = (reader.files, reader.budget / SHARE_PER_PART);
-    let aside = pattern(
+    let peripheral = pattern(
         r"(?i)(^|/)(\.\w+|tests?|examples?|samples?|demos?|docs?|help|po|fuzz\w*|bench\w*|contrib|vendor|extern(al)?s?|(third|3rd)[-_]?party|subprojects|icons)/",
     );
     let mut entries = Vec::from_iter(files.inventory.entries());
-    entries.sort_by_cached_key(|it| (aside.is_match(it.path.as_str()), it.path.folders().count()));
+    entries.sort_by_cached_key(|it| {
+        (peripheral.is_match(it.path.as_str()), it.path.folders().count())
+    });
 
-    let inventory = fitting(
-        entries.iter().map(|it| format!("{} {}", it.path, it.length)),
-        String::len,
-        share,
-        reader,
-    );
+    let listing = entries.iter().map(|it| format!("{} {}", it.path, it.length));
+    let inventory = take_fitting(listing, String::len, share, reader);
     for file in &preflight.inspected {
-        // One that cannot be shown is still in the inventory.
-        let _ = reader.inspect_within(
-            &file.path,
-            1..=usize::MAX,
-            2 * share / preflight.inspected.len(),
-        )?;
+        reader.inspect_within(&file.path, 1..=usize::MAX, 2 * share / preflight.inspected.len())?;
     }
-    entries.retain(|it| !aside.is_match(it.path.as_str()));
-    let likely_hooks = fitting(
-        scan(reader, &entries)?.into_iter(),
-        |it| it.path.as_str().len() + it.text.len(),
-        share,
-        reader,
-    );
+    entries.retain(|it| !peripheral.is_match(it.path.as_str()));
+    let hooks = find_hooks(reader, &entries)?.into_iter();
+    let likely_hooks =
+        take_fitting(hooks, |it| it.path.as_str().len() + it.text.len(), share, reader);
     Ok(Opening { files_in_source: files.inventory.entries().len(), inventory, likely_hooks })
 }
 
-fn fitting<T>(
+/// Takes items until they fill `room` bytes, and charges their size to the budget.
+fn take_fitting<T>(
     items: impl Iterator<Item = T>,
     size: impl Fn(&T) -> usize,
     room: usize,
@@ -89,8 +81,8 @@ fn fitting<T>(
     items.take_while(fits).collect()
 }
 
-/// The kinds take turns, so that each has a place however few fit.
-fn scan(reader: &Reader, entries: &[&Entry]) -> Result<Vec<Hook>, Error> {
+/// Interleaves the kinds of hook, so that every kind is shown even if few lines fit.
+fn find_hooks(reader: &Reader, entries: &[&Entry]) -> Result<Vec<Hook>, Error> {
     let is_code = pattern(r"\.(c|cc|cpp|cxx|h|hh|hpp|py|vala|rs|js|lua)(\.in)?\z");
     let definition = pattern(
         r"\A(?:\s*(?:def|fn|function)\s+|[A-Za-z_][\w:<>,()*& \t]*[ \t*&:]|\s+(?:virtual|static|void|bool)\b[\w:<>,*& \t]*[ \t*&])(\w+)\s*\(",
@@ -104,8 +96,7 @@ fn scan(reader: &Reader, entries: &[&Entry]) -> Result<Vec<Hook>, Error> {
         if scanned > MAX_SCANNED_BYTES {
             break;
         }
-        let (text, mut counts) =
-            (text_of(reader.files, path)?.unwrap_or_default(), [0; KINDS.len()]);
+        let (text, mut counts) = (text_of(reader.files, path)?.or_empty(), [0; KINDS.len()]);
         let is_public_header = path.as_str().contains(".h")
             && (path.folders().count() <= 1 || path.as_str().starts_with("include/"));
         for (line, text) in (1..)
@@ -119,19 +110,15 @@ fn scan(reader: &Reader, entries: &[&Entry]) -> Result<Vec<Hook>, Error> {
             let kind = KINDS
                 .iter()
                 .position(|(_, words)| words.iter().any(|it| lower.contains(it)))
-                .expect("the last takes any");
+                .expect("the last kind matches every name");
             if (KINDS[kind].0 != "api" || is_public_header)
                 && counts[kind] < MAX_LINES_PER_FILE_AND_KIND
             {
                 let text = text.trim();
                 let text = text[..text.floor_char_boundary(MAX_LINE_BYTES)].into();
-                by_kind[kind].push(Hook {
-                    kind: KINDS[kind].0.into(),
-                    path: path.clone(),
-                    line,
-                    symbol,
-                    text,
-                });
+                let hook =
+                    Hook { kind: KINDS[kind].0.into(), path: path.clone(), line, symbol, text };
+                by_kind[kind].push(hook);
                 counts[kind] += 1;
             }
         }

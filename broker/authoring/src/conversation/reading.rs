@@ -1,26 +1,27 @@
-//! What of a source a model has been shown. It comes from the sealed tree, under one budget.
+//! Tracks which lines of the source the model has been shown. All reading shares one budget of bytes.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stillmade_protocol::{RelativePath, tree::Kind, worker::Error};
+use stillmade_protocol::{RelativePath, json::Error as Fault, tree::Kind, worker::Error};
 use stillmade_source::{Files, data::is_sensitive};
 
 use crate::plan::Citation;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
-/// One request may take this share of the budget, so that a wrong guess does not end the reading.
+/// One request may use the budget divided by this number, so that one wrong guess does not spend it
+/// all.
 const SHARE_PER_READ: usize = 4;
 const MAX_PATHS_FOUND: usize = 100;
 const LINES_AROUND_QUOTE: usize = 30;
-/// With fewer, any file would seem to hold it.
+/// A shorter quote could be found in almost any file.
 const SHORTEST_QUOTE: usize = 6;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reading {
-    /// The first and last line of each part, in order. None touches another.
+    /// The first and last line of each excerpt, in order. Excerpts that touch are merged.
     excerpts: BTreeMap<RelativePath, Vec<[usize; 2]>>,
     searches: Vec<Value>,
     pub used_bytes: usize,
@@ -28,29 +29,49 @@ pub struct Reading {
 
 pub struct Reader<'a> {
     pub files: &'a Files,
-    pub reading: &'a mut Reading,
+    pub reading: Reading,
     pub budget: usize,
 }
 
-/// The inner error, here and below, is what the model is told instead.
-pub fn text_of(files: &Files, path: &RelativePath) -> Result<Result<String, String>, Error> {
-    Ok(match files.inventory.find(path.as_str()) {
-        None => Err("the source has no such file".into()),
-        Some(entry) if entry.kind == Kind::Link => Err("it is a link; name the file itself".into()),
-        Some(_) if is_sensitive(path) => {
-            Err("keys and passwords are kept under such names, so it is not read".into())
-        }
-        Some(entry) if entry.length > MAX_FILE_BYTES => {
-            Err(format!("it has more than {MAX_FILE_BYTES} bytes"))
-        }
-        Some(entry) => match files.read(entry)? {
-            bytes if bytes.contains(&0) => Err("it is binary, or UTF-16".into()),
-            bytes => Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()),
-        },
-    })
+pub enum FileText {
+    Text(String),
+    /// The file is not shown, and the model is told this reason.
+    Withheld(String),
 }
 
-/// The lines of each place that has a quote, whatever its line ends.
+/// What the model is told about one request to read a file.
+pub struct Inspection {
+    pub was_read: bool,
+    pub notice: String,
+}
+
+impl FileText {
+    pub fn or_empty(self) -> String {
+        if let Self::Text(text) = self { text } else { String::new() }
+    }
+}
+
+pub fn text_of(files: &Files, path: &RelativePath) -> Result<FileText, Error> {
+    Ok(FileText::Withheld(match files.inventory.find(path.as_str()) {
+        None => "the source has no such file".into(),
+        Some(entry) if entry.kind == Kind::Link => "it is a link; name the file itself".into(),
+        Some(_) if is_sensitive(path) => {
+            "keys and passwords are kept under such names, so it is not read".into()
+        }
+        Some(it) if it.length > MAX_FILE_BYTES => {
+            format!("it has more than {MAX_FILE_BYTES} bytes")
+        }
+        Some(entry) => match files.read(entry)? {
+            bytes if bytes.contains(&0) => "it is binary, or UTF-16".into(),
+            bytes => {
+                let text = String::from_utf8_lossy(&bytes);
+                return Ok(FileText::Text(text.trim_start_matches('\u{feff}').into()));
+            }
+        },
+    }))
+}
+
+/// Returns the lines of each occurrence of `quote`, ignoring carriage returns.
 pub fn places_of(text: &str, quote: &str) -> Result<Vec<RangeInclusive<usize>>, String> {
     let (text, quote) = (text.replace('\r', ""), quote.replace('\r', ""));
     let quote = quote.trim();
@@ -76,14 +97,12 @@ impl Reading {
         })
     }
 
-    /// The inspected parts, and the searches.
+    /// Returns the excerpts and the searches, as the model is shown them.
     pub fn show(&self, files: &Files) -> Result<[Value; 2], Error> {
         let mut shown = Vec::new();
         for (path, parts) in &self.excerpts {
-            let (text, sha256) = (
-                text_of(files, path)?.unwrap_or_default(),
-                files.inventory.find(path.as_str()).map(|it| it.sha256),
-            );
+            let text = text_of(files, path)?.or_empty();
+            let sha256 = files.inventory.find(path.as_str()).map(|it| it.sha256);
             let lines = Vec::from_iter(text.split_inclusive('\n'));
             shown.extend(parts.iter().map(|&[first, last]| {
                 json!({"path": path, "sha256": sha256, "firstLine": first, "lastLine": last, "linesInFile": lines.len(), "text": lines[first - 1..last].concat()})
@@ -109,12 +128,12 @@ impl Reader<'_> {
         self.budget.saturating_sub(self.reading.used_bytes)
     }
 
-    /// Reads as many of the lines as fit, and says which. A line that was read before costs nothing.
+    /// Reads as many of the wanted lines as fit the budget. A line that was read before is free.
     pub fn inspect(
         &mut self,
         path: &RelativePath,
         wanted: RangeInclusive<usize>,
-    ) -> Result<Result<String, String>, Error> {
+    ) -> Result<Inspection, Error> {
         self.inspect_within(path, wanted, self.budget / SHARE_PER_READ)
     }
 
@@ -123,10 +142,10 @@ impl Reader<'_> {
         path: &RelativePath,
         wanted: RangeInclusive<usize>,
         most: usize,
-    ) -> Result<Result<String, String>, Error> {
+    ) -> Result<Inspection, Error> {
         let text = match text_of(self.files, path)? {
-            Ok(text) => text,
-            Err(reason) => return Ok(Err(reason)),
+            FileText::Text(text) => text,
+            FileText::Withheld(notice) => return Ok(Inspection { was_read: false, notice }),
         };
         let (room, count, first) =
             (self.left().min(most), text.split_inclusive('\n').count(), *wanted.start());
@@ -140,20 +159,21 @@ impl Reader<'_> {
             }
             (cost, last) = (cost + more, Some(number));
         }
-        Ok(match last {
+        let notice = match last {
             None if first > count.min(*wanted.end()) => {
-                Err(format!("it has {count} lines, and none of those"))
+                format!("it has {count} lines, and none of those")
             }
-            None => Err(format!("line {first} does not fit the {room} bytes that are left for it")),
+            None => format!("line {first} does not fit the {room} bytes that are left for it"),
             Some(last) => {
                 self.reading.used_bytes += cost;
                 self.reading.add(path, [first, last]);
-                Ok(format!("read lines {first} to {last} of {count}"))
+                format!("read lines {first} to {last} of {count}")
             }
-        })
+        };
+        Ok(Inspection { was_read: last.is_some(), notice })
     }
 
-    /// Says how many paths hold the text, in capitals or not.
+    /// Records the paths that contain a text, ignoring case, and returns a notice for the model.
     pub fn find_paths(&mut self, contains: &str, under: Option<&RelativePath>) -> String {
         let (text, entries) = (contains.to_lowercase(), self.files.inventory.entries());
         let matching = || {
@@ -175,38 +195,34 @@ impl Reader<'_> {
         format!("{total} paths match, and {} of them are in searches", paths.len())
     }
 
-    /// A citation of what was never shown is a guess, even a right one. It is read, for the next plan.
-    pub fn check_citation(
-        &mut self,
-        Citation { path, quote }: &Citation,
-    ) -> Result<Result<(), (&'static str, String)>, Error> {
+    /// Returns the citation's fault, if it has one. A quote of lines that the model has not seen is a
+    /// guess, and is refused even if it is right. Those lines are then read for the next turn.
+    pub fn check_citation(&mut self, citation: &Citation) -> Result<Option<Fault>, Error> {
+        let Citation { path, quote } = citation;
         let text = match text_of(self.files, path)? {
-            Ok(text) => text,
-            Err(reason) => return Ok(Err(("path", reason))),
+            FileText::Text(text) => text,
+            FileText::Withheld(reason) => return Ok(Some(Fault::new("path", reason))),
         };
         let (fault, around) = match places_of(&text, quote) {
-            Ok(places) if places.iter().any(|it| self.reading.has(path, it)) => return Ok(Ok(())),
+            Ok(places) if places.iter().any(|it| self.reading.has(path, it)) => return Ok(None),
             Ok(places) => {
-                let (first, last) = (
-                    places[0].start().saturating_sub(LINES_AROUND_QUOTE).max(1),
-                    places[0].end() + LINES_AROUND_QUOTE,
-                );
+                let first = places[0].start().saturating_sub(LINES_AROUND_QUOTE).max(1);
+                let last = places[0].end() + LINES_AROUND_QUOTE;
                 ("these bytes had not been inspected".into(), first..=last)
             }
             Err(reason) if self.reading.excerpts.contains_key(path) => {
-                return Ok(Err(("quote", reason)));
+                return Ok(Some(Fault::new("quote", reason)));
             }
             Err(reason) => (reason, 1..=usize::MAX),
         };
-        Ok(Err((
-            "quote",
-            match self.inspect(path, around)? {
-                Ok(read) => {
-                    format!("{fault}; now {read}, so check the plan against them and send it again")
-                }
-                Err(reason) => format!("{fault}, and the file cannot be read now: {reason}"),
-            },
-        )))
+        let Inspection { was_read, notice } = self.inspect(path, around)?;
+        let reason = match was_read {
+            true => {
+                format!("{fault}; now {notice}, so check the plan against them and send it again")
+            }
+            false => format!("{fault}, and the file cannot be read now: {notice}"),
+        };
+        Ok(Some(Fault::new("quote", reason)))
     }
 }
 
@@ -240,14 +256,13 @@ mod tests {
 
     #[test]
     fn the_budget_is_cumulative_and_counts_each_line_once() {
-        let (files, mut reading) = (files(), Reading::default());
-        let mut reader = Reader { files: &files, reading: &mut reading, budget: 400 };
+        let files = files();
+        let mut reader = Reader { files: &files, reading: Reading::default(), budget: 400 };
         let mut read = |first| reader.inspect(&"a.c".parse().unwrap(), first..=usize::MAX).unwrap();
-        assert_eq!(read(1).unwrap(), "read lines 1 to 10 of 100");
-        assert_eq!(read(6).unwrap(), "read lines 6 to 20 of 100");
-        assert!(
-            read(50).is_ok() && read(80).is_ok() && read(95).unwrap_err().contains("does not fit")
-        );
+        assert_eq!(read(1).notice, "read lines 1 to 10 of 100");
+        assert_eq!(read(6).notice, "read lines 6 to 20 of 100");
+        assert!(read(50).was_read && read(80).was_read && read(95).notice.contains("does not fit"));
+        let reading = reader.reading;
         assert_eq!(
             (reading.used_bytes, reading.show(&files).unwrap()[0].as_array().unwrap().len()),
             (400, 3)
@@ -256,25 +271,26 @@ mod tests {
 
     #[test]
     fn a_citation_holds_only_once_its_bytes_were_shown() {
-        let (files, mut reading) = (files(), Reading::default());
-        let mut reader = Reader { files: &files, reading: &mut reading, budget: 4000 };
+        let files = files();
+        let mut reader = Reader { files: &files, reading: Reading::default(), budget: 4000 };
         let mut cite = |path: &str, quote: &str| {
             reader
                 .check_citation(&Citation { path: path.parse().unwrap(), quote: quote.into() })
                 .unwrap()
-                .map_err(|(key, _)| key)
+                .map(|it| it.field)
+                .unwrap_or_default()
         };
         for path in ["absent", ".env", "link"] {
-            assert_eq!(cite(path, "KEY=secret"), Err("path"));
+            assert_eq!(cite(path, "KEY=secret"), "path");
         }
         assert_eq!(
             [cite("a.c", "line 105\nline 106"), cite("a.c", "line 105\nline 106")],
-            [Err("quote"), Ok(())]
+            ["quote", ""]
         );
         assert_eq!(
             [cite("a.c", "line 190"), cite("a.c", "invented()"), cite("a.c", "l")],
-            [Err("quote"); 3]
+            ["quote"; 3]
         );
-        assert_eq!(reading.excerpts.len(), 1);
+        assert_eq!(reader.reading.excerpts.len(), 1);
     }
 }

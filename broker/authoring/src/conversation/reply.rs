@@ -1,5 +1,6 @@
-//! The three things that a model may say, and the schemas that the provider holds it to.
+//! The three things that a model may reply, and the schema that the provider holds a reply to.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use stillmade_package::PortType;
@@ -10,55 +11,53 @@ use stillmade_protocol::{
 };
 
 use crate::plan::{
-    Citation, MAX_PLAN_BYTES,
-    form::{CITATIONS, PATH, PLAN, PROSE},
-    shape::{
-        Shape::{self, *},
-        object_schema,
-    },
+    Citation, MAX_CITATIONS, MAX_PLAN_BYTES,
+    schema::{self, format},
+    validate,
 };
 
-const INSPECT: Shape =
-    List(&Record(&[("path", PATH), ("firstLine", Maybe(&Line)), ("lastLine", Maybe(&Line))]), 16);
-const FIND_PATHS: Shape = Record(&[("contains", PROSE), ("under", Maybe(&PATH))]);
-const BROWSER_PLAN: Shape =
-    Record(&[("citations", CITATIONS), ("reason", PROSE), ("usable", Flag)]);
-
-/// A strict schema has no choice at its root, so the choice is under this key.
+/// A strict schema cannot have a choice at its root, so the choice is under this key.
 const ENVELOPE: &str = "reply";
 
-pub fn schema(is_browser_turn: bool) -> Value {
-    let plan = if is_browser_turn { &BROWSER_PLAN } else { &PLAN };
-    let choices = [("inspect", &INSPECT), ("findPaths", &FIND_PATHS), ("plan", plan)]
-        .map(|(key, shape)| object_schema(vec![(key, shape.schema())]));
-    object_schema(vec![(ENVELOPE, json!({"anyOf": choices}))])
+/// Returns the strict schema of a reply whose plan has the type `P`.
+pub fn schema<P: JsonSchema>() -> Value {
+    let properties = json!({ENVELOPE: schema::of::<Reply<P>>()});
+    schema::strict(&json!({"type": "object", "required": [ENVELOPE], "properties": properties}))
 }
 
-pub enum Reply {
-    /// It has not been checked.
-    Plan(Object),
-    Inspect(Vec<Request>),
+/// A parsed reply has its plan as unchecked JSON, because even an invalid plan is stored and shown.
+#[derive(JsonSchema)]
+#[schemars(rename_all = "camelCase")]
+pub enum Reply<P = Object> {
+    Inspect(ReadRequests),
     FindPaths(Search),
+    Plan(P),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+pub struct ReadRequests(#[schemars(length(max = 16))] pub Vec<ReadRequest>);
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Request {
+pub struct ReadRequest {
+    #[schemars(with = "format::Path")]
     pub path: RelativePath,
     pub first_line: Option<usize>,
     pub last_line: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Search {
     pub contains: String,
+    #[schemars(with = "Option<format::Path>")]
     pub under: Option<RelativePath>,
 }
 
-/// A model's view of whether the repository's own browser route serves.
-#[derive(Deserialize)]
-pub struct BrowserPlan {
+/// The model's judgment of whether the repository's own browser build is usable.
+#[derive(Deserialize, JsonSchema)]
+pub struct BrowserVerdict {
     #[serde(default)]
+    #[schemars(length(max = MAX_CITATIONS))]
     pub citations: Vec<Citation>,
     pub reason: String,
     #[serde(default)]
@@ -66,53 +65,42 @@ pub struct BrowserPlan {
 }
 
 impl Reply {
-    /// That it had a schema proves nothing: a server may ignore one.
+    /// Validates everything, because a server may ignore the schema that it was given.
     pub fn parse(text: &str) -> Result<Self, Vec<Fault>> {
+        let refuse = |at: &str, reason: String| vec![Fault::new(at, reason)];
         if text.len() > MAX_PLAN_BYTES {
-            return Err(vec![Fault::new(
-                "",
-                format!("the reply has more than {MAX_PLAN_BYTES} bytes"),
-            )]);
+            return Err(refuse("", format!("the reply has more than {MAX_PLAN_BYTES} bytes")));
         }
         let mut reply: Object = json::parse(document_in(text).as_bytes()).map_err(|it| {
-            vec![Fault::new(it.field, format!("the reply is not a JSON object: {}", it.reason))]
+            refuse(&it.field, format!("the reply is not a JSON object: {}", it.reason))
         })?;
-        let reply = match (reply.remove(ENVELOPE), reply.is_empty()) {
-            (Some(Value::Object(inner)), true) => inner,
-            _ => return Err(vec![Fault::new("", format!("its one key is the object {ENVELOPE}"))]),
+        let (Some(Value::Object(reply)), true) = (reply.remove(ENVELOPE), reply.is_empty()) else {
+            return Err(refuse("", format!("its one key is the object {ENVELOPE}")));
         };
         let keys = Vec::from_iter(reply.keys().cloned());
         match (&Vec::from_iter(keys.iter().map(String::as_str))[..], reply.into_values().next()) {
-            // It is stored and shown even if it is unsound, so every client must be able to read it.
+            // Even an invalid plan is sent to clients, so it must be JSON that every client can read.
             (["plan"], Some(Value::Object(plan))) => PortType::Json
                 .check(&plan.clone().into())
                 .map(|()| Self::Plan(plan))
-                .map_err(|reason| vec![Fault::new("plan", reason)]),
+                .map_err(|reason| refuse("plan", reason)),
             (["inspect"], Some(Value::Array(none))) if none.is_empty() => {
-                Err(vec![Fault::new("inspect", "name at least one file")])
+                Err(refuse("inspect", "name at least one file".into()))
             }
-            (["inspect"], Some(value)) => read(&INSPECT, value, "inspect").map(Self::Inspect),
-            (["findPaths"], Some(value)) => {
-                read(&FIND_PATHS, value, "findPaths").map(Self::FindPaths)
+            ([key @ "inspect"], Some(mut it)) => validate::read(&mut it, key).map(Self::Inspect),
+            ([key @ "findPaths"], Some(mut it)) => {
+                validate::read(&mut it, key).map(Self::FindPaths)
             }
-            _ => Err(vec![Fault::new(
-                "",
-                format!(
-                    "a reply has exactly one of the object plan, inspect and findPaths, and this has {keys:?}"
-                ),
-            )]),
+            _ => {
+                let rule = "a reply has exactly one of the object plan, inspect and findPaths";
+                Err(refuse("", format!("{rule}, and this has {keys:?}")))
+            }
         }
-    }
-}
-
-impl BrowserPlan {
-    pub fn read(plan: Object) -> Result<Self, Vec<Fault>> {
-        read(&BROWSER_PLAN, plan.into(), "plan")
     }
 }
 
 /// A model that is not held to the schema tends to put its JSON in a Markdown fence, or after a
-/// sentence. Text that starts as JSON, or has no reply in it, is returned whole.
+/// sentence. Text that starts as JSON, or that contains no reply, is returned unchanged.
 fn document_in(text: &str) -> &str {
     let is_start = |at: &usize| text[at + 1..].trim_start().starts_with(&format!("\"{ENVELOPE}\""));
     let start = text.match_indices('{').map(|(at, _)| at).find(is_start);
@@ -123,19 +111,6 @@ fn document_in(text: &str) -> &str {
     match values.next() {
         Some(Ok(_)) => &text[start..][..values.byte_offset()],
         _ => &text[start..],
-    }
-}
-
-fn read<T: serde::de::DeserializeOwned>(
-    shape: &Shape,
-    mut value: Value,
-    at: &str,
-) -> Result<T, Vec<Fault>> {
-    let mut faults = Vec::new();
-    shape.check(&mut value, at, &mut faults);
-    match faults.is_empty() {
-        true => serde_json::from_value(value).map_err(|error| vec![Fault::new(at, error)]),
-        false => Err(faults),
     }
 }
 
@@ -170,4 +145,28 @@ fn a_reply_is_found_in_a_fence_or_after_a_sentence() {
         assert_eq!(document_in(&text), reply);
     }
     assert_eq!(document_in("Sure!"), "Sure!");
+}
+
+#[test]
+fn the_schema_uses_only_keywords_that_every_provider_accepts() {
+    fn assert_strict(schema: &Value) {
+        let allowed =
+            ["type", "enum", "items", "anyOf", "properties", "required", "additionalProperties"];
+        assert!(schema.as_object().unwrap().keys().all(|it| allowed.contains(&it.as_str())));
+        assert!(
+            schema["anyOf"].is_array() || schema["type"].as_str().is_some_and(|it| !it.is_empty())
+        );
+        assert!(schema["enum"].as_array().is_none_or(|it| !it.is_empty()));
+        if let Some(properties) = schema["properties"].as_object() {
+            let mut required = schema::strings(&schema["required"]);
+            required.sort();
+            assert_eq!(required, Vec::from_iter(properties.keys()));
+            assert_eq!(schema["additionalProperties"], false);
+            properties.values().for_each(assert_strict);
+        }
+        let choices = schema["anyOf"].as_array().into_iter().flatten();
+        choices.chain(schema.get("items")).for_each(assert_strict);
+    }
+    assert_strict(&schema::<crate::plan::Plan>());
+    assert_strict(&schema::<BrowserVerdict>());
 }

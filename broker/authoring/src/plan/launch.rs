@@ -1,11 +1,14 @@
-//! Whether a launch, as it is written, loads the adapter and starts the original application.
+//! Checks that a plan's launch command loads the adapter and starts the original application.
 //!
-//! This only reads the plan, to spare a build. The trial and the review see what really happens.
+//! These checks only read the plan, to save a build. The trial and the review see what really starts.
 
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{RelativePath, worker::GLUE_FILE};
 
-use super::{AdapterFile, Kind, Launch, Loading, Plan, rules::Faults};
+use super::{
+    faults::Faults,
+    types::{AdapterFile, Kind, Launch, Loading, Plan},
+};
 use crate::pattern::pattern;
 
 pub fn check(plan: &Plan, faults: &mut Faults) {
@@ -84,7 +87,8 @@ pub fn in_app(path: &RelativePath) -> String {
     format!("{}/{path}", TreeMount::App.path())
 }
 
-/// The program, or the script that an interpreter is given, below `/app`.
+/// Returns the path below `/app` of the command's program, or of the script that it gives to an
+/// interpreter.
 fn entry_of(command: &[String]) -> Option<&str> {
     let is_interpreter =
         pattern(r"\A(/usr)?(/bin/)?(python[0-9.]*|sh|bash|perl)\z").is_match(&command[0]);
@@ -127,7 +131,7 @@ fn check_adapter(plan: &Plan, adapter: usize, faults: &mut Faults) {
     }
 }
 
-/// A launcher that names only itself, or the plan's other files, has started nothing.
+/// Whether a file mentions an artifact. The names of the plan's own files do not count.
 fn names_original(plan: &Plan, file: &AdapterFile) -> bool {
     let without_own =
         plan.files.iter().fold(code_of(file), |code, it| code.replace(it.path.split().1, ""));
@@ -137,7 +141,7 @@ fn names_original(plan: &Plan, file: &AdapterFile) -> bool {
     plan.artifacts.iter().any(|path| without_own.contains(&stem(path)))
 }
 
-/// Without comments and long strings.
+/// Returns a Python file's text without its comment lines and triple-quoted strings.
 fn code_of(file: &AdapterFile) -> String {
     let asides = pattern(r#"(?s)""".*?"""|'''.*?'''|(?m:^[ \t]*#[^\n]*)"#);
     asides.replace_all(file.text.trim_start_matches('\u{feff}'), "").into()

@@ -1,4 +1,4 @@
-//! The package that a plan describes.
+//! Writes the manifest of the package that a plan describes.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,14 @@ use stillmade_package::launcher;
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{Digest, Name, worker::Object};
 
-use super::{Kind, Operation, Plan, Port};
+use super::types::{Kind, Operation, Plan, Port};
 
-/// The longest that the contract allows, since nobody has measured this application.
+/// Nobody has measured the application, so it gets the longest time that the contract allows.
 const ACKNOWLEDGE_SECONDS: u32 = 10;
 
 impl Plan {
-    /// Its list of files is empty. `data` has the variables of the build's data.
+    /// The manifest's list of files is left empty for sealing to fill. `data` has the environment
+    /// variables that locate the build's data.
     pub fn manifest(
         &self,
         runtime: &Name,
@@ -45,14 +46,15 @@ impl Plan {
                     by_id(&|it| json!({"outputs": self.outputs_of(it), "files": it.files}));
             }
         }
-        serde_json::from_value(manifest).expect("it is an object")
+        serde_json::from_value(manifest).expect("the manifest is an object")
     }
 
     pub fn has_file(&self, port: &Name) -> bool {
         self.operations.iter().flat_map(|it| &it.files).any(|it| it.port == *port)
     }
 
-    /// Its own files, and every port that no operation has a file for.
+    /// An operation's outputs are the ports of its own files, and every port that is not a file of any
+    /// operation.
     fn outputs_of(&self, operation: &Operation) -> Value {
         let is_its = |port: &&Port| {
             operation.files.iter().any(|it| it.port == port.id) || !self.has_file(&port.id)

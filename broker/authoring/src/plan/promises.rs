@@ -1,13 +1,18 @@
-//! A repair may not get a smaller build to pass. Only a person's plan may promise less than the last.
+//! Checks that a repair keeps the features of the previous plan. Otherwise a model could make a build
+//! pass by leaving out whatever fails.
 
 use stillmade_protocol::json::Error as Fault;
 
-use super::{Pair, Plan, rules::Faults};
+use super::{
+    faults::Faults,
+    types::{Feature, Operation, Plan, Variable},
+};
 use crate::pattern::pattern;
 
 const KEPT: &str = "a repair may not disable a promised feature";
 
-/// `is_option` says whether the source knows a definition's name. One that it does not may be dropped.
+/// `is_option` says whether the source has a build option of that name. A repair may drop an option
+/// that the source does not have.
 pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> Vec<Fault> {
     let mut faults = Faults::default();
     let mut lost =
@@ -16,7 +21,7 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         lost("kind", "the earlier plan's kind".into());
     }
     for feature in &before.features {
-        let is_kept = |it: &super::Feature| {
+        let is_kept = |it: &Feature| {
             it.id == feature.id && feature.operations.iter().all(|id| it.operations.contains(id))
         };
         if !repair.features.iter().any(is_kept) {
@@ -24,7 +29,7 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         }
     }
     for operation in &before.operations {
-        let has_files = |it: &super::Operation| {
+        let has_files = |it: &Operation| {
             operation.files.iter().all(|file| it.files.iter().any(|other| other.port == file.port))
         };
         if !repair.operations.iter().any(|it| it.id == operation.id && has_files(it)) {
@@ -59,53 +64,38 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
     }
 
     let advice = "ask for what it needs under packages or build.dependencies";
-    for (index, name) in new
-        .without
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| !old.without.contains(it) && !is_for_developers(it))
-    {
-        faults.add(
-            format!("build.without[{index}]"),
-            format!("{KEPT}, and this goes without {name:?}; {advice}"),
-        );
+    let mut disables = |at: String, how: String| {
+        faults.add(at, format!("{KEPT}, and this {how}; {advice}"));
+    };
+    for (index, name) in new.without.iter().enumerate() {
+        if !old.without.contains(name) && !is_for_developers(name) {
+            disables(format!("build.without[{index}]"), format!("goes without {name:?}"));
+        }
     }
-    for (index, Pair { name, .. }) in new
-        .definitions
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| turns_off(it) && !old.definitions.contains(it))
-    {
-        faults.add(
-            format!("build.definitions[{index}]"),
-            format!("{KEPT}, and this turns off {name:?}; {advice}"),
-        );
+    for (index, option) in new.definitions.iter().enumerate() {
+        if turns_off(option) && !old.definitions.contains(option) {
+            disables(format!("build.definitions[{index}]"), format!("turns off {:?}", option.name));
+        }
     }
     for (index, edit) in new.edits.iter().enumerate() {
-        let is_earlier = old
-            .edits
-            .iter()
-            .any(|it| (&it.path, &it.find, &it.replace) == (&edit.path, &edit.find, &edit.replace));
-        if !is_earlier && parts_in(&edit.replace) < parts_in(&edit.find) {
-            faults.add(
-                format!("build.edits[{index}]"),
-                format!(
-                    "{KEPT}, and this takes a dependency or a folder out of the build; {advice}"
-                ),
-            );
+        let change = (&edit.path, &edit.find, &edit.replace);
+        let is_new = old.edits.iter().all(|it| (&it.path, &it.find, &it.replace) != change);
+        if is_new && parts_in(&edit.replace) < parts_in(&edit.find) {
+            let how = "takes a dependency or a folder out of the build";
+            disables(format!("build.edits[{index}]"), how.into());
         }
     }
     faults.0
 }
 
-/// What a plan has left out of the application, for the review's report.
+/// Lists the build options that a plan turns off, for the review's report.
 pub fn left_out(plan: &Plan) -> Vec<String> {
     let off = plan.build.definitions.iter().filter(|it| turns_off(it));
-    off.map(|Pair { name, value }| format!("what the build option {name}={value} turns off"))
+    off.map(|Variable { name, value }| format!("what the build option {name}={value} turns off"))
         .collect()
 }
 
-fn turns_off(Pair { name, value }: &Pair) -> bool {
+fn turns_off(Variable { name, value }: &Variable) -> bool {
     let is_off = pattern(r"(?i)\A\s*(|0|off|no|n|false|disabled|none|ignore|.*notfound)\s*\z")
         .is_match(value);
     let is_negative =
@@ -113,23 +103,23 @@ fn turns_off(Pair { name, value }: &Pair) -> bool {
     is_off != is_negative && !is_for_developers(name)
 }
 
-fn turns_on(Pair { name, value }: &Pair) -> bool {
+fn turns_on(Variable { name, value }: &Variable) -> bool {
     pattern(r"(?i)\A\s*(1|on|yes|y|true|enabled)\s*\z").is_match(value)
-        && turns_off(&Pair { name: name.clone(), value: "off".into() })
+        && turns_off(&Variable { name: name.clone(), value: "off".into() })
 }
 
-/// Without the type that CMake lets follow it.
+/// Removes the `:BOOL` or `:STRING` that CMake allows after an option's name.
 fn bare(name: &str) -> &str {
     name.rsplit_once(':').filter(|(_, it)| ["BOOL", "STRING"].contains(it)).map_or(name, |it| it.0)
 }
 
-/// Whether a name is of something that no user of the application would miss.
+/// Whether an option or a dependency concerns only developers, so that no user would miss it.
 fn is_for_developers(name: &str) -> bool {
     let words = r"g?test(s|ing)?|googletest|catch2|docs?|documentation|doxygen|sphinx|man(pages?)?|examples?|samples?|bench(marks?)?|fuzz\w*|werror|warnings?|pedantic|static|shared|lint|coverage|saniti[sz]\w+|valgrind|ccache|git|lto|ipo|uninstall|appstream|validate|rpath|(use|with)_system|bundled|vendored";
     pattern(&format!(r"(?i)(\A|[^a-z])({words})([^a-z]|\z)")).is_match(name)
 }
 
-/// How many dependencies and folders some lines of a build file bring in.
+/// Counts the dependencies and subfolders that some lines of a build file bring in.
 fn parts_in(lines: &str) -> usize {
     let calls = pattern(
         r"(?i)\b(find_package|find_library|pkg_check_modules|add_subdirectory|dependency|subdir)\s*\(([^)]*)",

@@ -1,6 +1,4 @@
-//! What must hold between the parts of a plan. There is no I/O here.
-
-use std::collections::BTreeSet;
+//! Checks that the parts of a plan agree with each other. There is no I/O here.
 
 use stillmade_jobs::{check_build_name, packages::HELPER_FILE};
 use stillmade_package::{MANIFEST_FILE, PortType, check_apart};
@@ -10,55 +8,28 @@ use stillmade_protocol::{
     worker::GLUE_FILE,
 };
 
-use super::{Kind, Plan, launch};
-
-#[derive(Default)]
-pub struct Faults(pub Vec<Fault>);
-
-impl Faults {
-    pub fn add(&mut self, at: impl std::fmt::Display, reason: impl std::fmt::Display) {
-        self.0.push(Fault::new(at, reason));
-    }
-
-    /// `{}` in `at` stands for the index.
-    fn expect_unique<T: Ord>(&mut self, at: &str, items: impl Iterator<Item = T>) {
-        let mut seen = BTreeSet::new();
-        for (index, item) in items.enumerate() {
-            if !seen.insert(item) {
-                self.add(at.replace("{}", &index.to_string()), "it is given twice");
-            }
-        }
-    }
-}
+use super::{
+    faults::Faults,
+    launch,
+    types::{Kind, Plan},
+};
 
 pub fn check(plan: &Plan) -> Vec<Fault> {
     let mut faults = Faults::default();
-    for (at, is_empty, reason) in [
-        (
-            "citations",
-            plan.citations.is_empty(),
-            "quote the source of each call that the adapter makes",
-        ),
-        ("features", plan.features.is_empty(), "say what the package will do"),
-        (
-            "artifacts",
-            plan.artifacts.is_empty(),
-            "name the original program's files in the install tree",
-        ),
-        (
-            "operations",
-            plan.kind == Kind::Compute && plan.operations.is_empty(),
-            "a compute plan has at least one",
-        ),
-        (
-            "documentPaths",
-            plan.kind == Kind::Interactive && plan.document_paths.is_empty(),
-            "an interactive plan saves at least one",
-        ),
-    ] {
-        if is_empty {
-            faults.add(at, reason);
-        }
+    if plan.citations.is_empty() {
+        faults.add("citations", "quote the source of each call that the adapter makes");
+    }
+    if plan.features.is_empty() {
+        faults.add("features", "say what the package will do");
+    }
+    if plan.artifacts.is_empty() {
+        faults.add("artifacts", "name the original program's files in the install tree");
+    }
+    if plan.kind == Kind::Compute && plan.operations.is_empty() {
+        faults.add("operations", "a compute plan has at least one");
+    }
+    if plan.kind == Kind::Interactive && plan.document_paths.is_empty() {
+        faults.add("documentPaths", "an interactive plan saves at least one");
     }
     check_features(plan, &mut faults);
     check_build(plan, &mut faults);
@@ -90,7 +61,7 @@ fn check_build(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("build.dependencies[{}]", build.dependencies.iter());
     faults.expect_unique("build.data[{}]", build.data.iter());
     for (index, name) in build.definitions.iter().map(|it| it.name.as_str()).enumerate() {
-        // These would move the install tree, or take the worker's hooks out of the build.
+        // These options would move the install tree, or take the worker's hooks out of the build.
         let is_the_workers =
             ["CMAKE_INSTALL_PREFIX", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "prefix", "wrap_mode"]
                 .contains(&name.split(':').next().unwrap_or(name));
@@ -108,18 +79,13 @@ fn check_build(plan: &Plan, faults: &mut Faults) {
         }
     }
     for (index, path) in plan.artifacts.iter().enumerate() {
+        let at = format!("artifacts[{index}]");
+        let holds_adapter = plan.files.iter().any(|it| it.path == *path || it.path.is_below(path));
         if is_only_for_builds(path.as_str()) || is_only_for_builds(&format!("{path}/")) {
-            faults.add(
-                format!("artifacts[{index}]"),
-                "nothing loads it at run time; build and name a shared library or a program",
-            );
-        } else if plan.files.iter().any(|it| it.path == *path || it.path.is_below(path))
-            || path.as_str() == GLUE_FILE
-        {
-            faults.add(
-                format!("artifacts[{index}]"),
-                "it holds the adapter's own code, which is not the original program",
-            );
+            let advice = "build and name a shared library or a program";
+            faults.add(at, format!("nothing loads it at run time; {advice}"));
+        } else if holds_adapter || path.as_str() == GLUE_FILE {
+            faults.add(at, "it holds the adapter's own code, which is not the original program");
         }
     }
 }
@@ -162,32 +128,21 @@ fn check_ports(plan: &Plan, faults: &mut Faults) {
         if plan.kind == Kind::Interactive && operation.id.as_str() == stillmade_package::SESSION {
             faults.add(format!("{at}.id"), "the session has that name");
         }
-        faults.expect_unique(
-            &format!("{at}.files[{{}}].port"),
-            operation.files.iter().map(|it| &it.port),
-        );
+        let ports = operation.files.iter().map(|it| &it.port);
+        faults.expect_unique(&format!("{at}.files[{{}}].port"), ports);
         for (place, file) in operation.files.iter().enumerate() {
+            let at = |key| format!("{at}.files[{place}].{key}");
             match plan.outputs.iter().find(|it| it.id == file.port) {
-                None => faults.add(
-                    format!("{at}.files[{place}].port"),
-                    "declare it in outputs, at the top of the plan",
-                ),
+                None => faults.add(at("port"), "declare it in outputs, at the top of the plan"),
                 Some(port) if port.kind != PortType::of_file(file.mime_type) => {
-                    faults.add(
-                        format!("{at}.files[{place}].mimeType"),
-                        format!("the port takes {}", port.kind),
-                    );
+                    faults.add(at("mimeType"), format!("the port takes {}", port.kind));
                 }
                 Some(_) => {}
             }
-            let taken = plan
-                .document_paths
-                .iter()
-                .chain(&plan.assets)
-                .chain(operation.files[..place].iter().map(|it| &it.path));
+            let earlier = operation.files[..place].iter().map(|it| &it.path);
+            let taken = plan.document_paths.iter().chain(&plan.assets).chain(earlier);
             let reason = |it| format!("{it}; an output is never a document or another output");
-            check_apart(&file.path, taken)
-                .unwrap_or_else(|it| faults.add(format!("{at}.files[{place}].path"), reason(it)));
+            check_apart(&file.path, taken).unwrap_or_else(|it| faults.add(at("path"), reason(it)));
         }
     }
 }

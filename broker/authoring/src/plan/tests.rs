@@ -1,12 +1,13 @@
 use serde_json::{Value, json};
 use stillmade_package::Manifest;
+use stillmade_protocol::json::Error as Fault;
 
 use super::*;
 
 const ADAPTER: &str =
     "from native_adapter import NativeAdapter\nimport paint\nNativeAdapter({}).poll()\n";
 
-/// A fixture.
+/// Returns a valid plan for an imaginary application.
 fn interactive() -> Value {
     json!({
         "name": "paint", "summary": "Paints", "kind": "interactive", "runtime": "desktop",

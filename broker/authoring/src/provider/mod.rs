@@ -1,7 +1,7 @@
-//! The only code that talks to the model provider, and the only code that holds its key. It blocks.
+//! The only code that calls the model provider or holds its key. Every call blocks.
 //!
-//! A request is sent once. There is no idempotency key, so sending it again could be billed again.
-//! Only one that was refused for its dialect, which costs nothing, is put a second way.
+//! A request is sent once, because there is no idempotency key and a repeat could be billed again.
+//! The exception is a request that was refused for its dialect, which costs nothing.
 
 mod names;
 mod wire;
@@ -16,13 +16,14 @@ use stillmade_protocol::{json, worker::Lack};
 use ureq::{Agent, Body, Error, Proxy, RequestBuilder, Timeout, http::Response};
 
 use self::wire::Dialect;
-pub use self::wire::{Ending, Metered, Question};
+pub use self::wire::{Completion, Metered, Question};
+use crate::cause::AuthoringCause::*;
 
 const MAX_REPLY_BYTES: u64 = 8 << 20;
-/// What a provider's own template adds to a request.
+/// An allowance for the tokens that a provider's own template adds to a request.
 const FRAMING_TOKENS: usize = 512;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
-/// A shorter one is a placeholder, which could be part of any text.
+/// A shorter key is a placeholder that could occur in any text, so it is not redacted.
 const SHORTEST_SECRET: usize = 8;
 
 pub struct Provider {
@@ -34,41 +35,41 @@ pub struct Provider {
 /// A request that is ready, and has not been sent.
 pub struct Call {
     body: String,
-    /// The same question in OpenAI's dialect, for a server that turns out to want that.
+    /// The same question in OpenAI's dialect, which is sent if the server refuses `body` for its
+    /// dialect.
     fallback: Option<String>,
     pub max_output_tokens: u32,
 }
 
 pub enum Answer {
     Metered(Metered),
-    /// The provider did not take it, so it cost nothing.
+    /// The provider did not accept the request, so the request cost nothing.
     Rejected(Lack),
     Unknown(String),
 }
 
 impl Call {
-    /// No token is shorter than a byte, and the body holds the schema too.
+    /// Returns an upper bound, since no token is shorter than a byte and the body includes the schema.
     pub fn max_input_tokens(&self) -> u32 {
         let bytes = self.body.len().max(self.fallback.as_ref().map_or(0, String::len));
         (bytes + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
     }
 }
 
-/// What the admin must know about a model that is listed as shut down.
+/// Returns advice for the admin if the configured model is listed as shut down.
 pub fn shut_down_notice(settings: &Authoring) -> Option<String> {
     settings.shut_down_on().map(|day| shut_down(settings, day))
 }
 
 fn shut_down(settings: &Authoring, day: &str) -> String {
+    let (model, file) = (settings.model().unwrap_or_default(), config::PATH);
     format!(
-        "{} is listed as shut down on {day}; set model and its prices under [authoring] in {}",
-        settings.model().unwrap_or_default(),
-        config::PATH
+        "{model} is listed as shut down on {day}; set model and its prices under [authoring] in {file}"
     )
 }
 
 impl Provider {
-    /// The error is why no turn can be had.
+    /// Fails if the settings or the key do not allow the model to be asked.
     pub fn new(settings: &Authoring) -> Result<Self, Lack> {
         if !settings.enabled {
             let notice = shut_down_notice(settings).map(|it| format!("; {it}")).unwrap_or_default();
@@ -76,32 +77,25 @@ impl Provider {
                 "authoring is off until root sets enabled, model and its prices under [authoring] in {}{notice}",
                 config::PATH
             );
-            return Err(Lack::new("authoring-off", reason));
+            return Err(AuthoringOff.lack(reason));
         }
         let Some(model) = settings.model() else {
             let reason = format!(
                 "no model is named; set model, input_usd_per_million and output_usd_per_million under [authoring] in {}",
                 config::PATH
             );
-            return Err(Lack::new("model-missing", reason));
+            return Err(ModelMissing.lack(reason));
         };
-        // Another server may still have a model of that name.
+        // Only OpenAI has shut the model down. Another server may still have a model of that name.
         if let Some(notice) = shut_down_notice(settings).filter(|_| settings.is_openai()) {
-            return Err(Lack::new("model-shut-down", notice));
+            return Err(ModelShutDown.lack(notice));
         }
-        let key = settings
-            .credential()
-            .map(https::credential)
-            .transpose()
-            .map_err(|it| Lack::new("key-missing", it))?;
-        if key
-            .as_ref()
-            .is_some_and(|key| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic()))
+        let key = settings.credential().map(https::credential).transpose();
+        let key = key.map_err(|it| KeyMissing.lack(it))?;
+        if key.as_ref().is_some_and(|it| it.is_empty() || !it.chars().all(|c| c.is_ascii_graphic()))
         {
-            return Err(Lack::new(
-                "key-missing",
-                "the model's credential must hold only its key, in ASCII and on one line",
-            ));
+            let reason = "the model's credential must hold only its key, in ASCII and on one line";
+            return Err(KeyMissing.lack(reason));
         }
         Ok(Self { settings: settings.clone(), model: model.into(), key })
     }
@@ -147,7 +141,8 @@ impl Provider {
                 None => Answer::Unknown("the reply has no usage figures that add up".into()),
             },
             (200, Err(reason)) => Answer::Unknown(format!("the reply is not whole: {reason}")),
-            // A proxy sends these two after it has passed the request on.
+            // A proxy sends 408 or 499 after it has forwarded the request, so those may have been
+            // billed.
             (status @ 300..=498, body) if status != 408 => {
                 Answer::Rejected(self.rejection(status, &body.unwrap_or_default()))
             }
@@ -163,7 +158,8 @@ impl Provider {
         names::is_same_model(&self.model, answered_by)
     }
 
-    /// Asks about the model, which is not billed. Many compatible servers have no such page.
+    /// Fetches the model's description, which is free. Many compatible servers have no such page, so
+    /// its absence is not an error.
     pub fn probe(&self) -> Result<(), Lack> {
         let page = format!("{}/models/{}", self.settings.endpoint(), self.model);
         let get = |request: RequestBuilder<_>| -> Result<_, Lack> {
@@ -182,13 +178,14 @@ impl Provider {
                 Err(self.rejection(status, &body))
             }
             Some(day) if *day <= *Timestamp::now().to_string() => {
-                Err(Lack::new("model-shut-down", shut_down(&self.settings, &json::shorten(day))))
+                Err(ModelShutDown.lack(shut_down(&self.settings, &json::shorten(day))))
             }
             _ => Ok(()),
         }
     }
 
-    /// A new one has no idle connection, on which a failure would leave it open whether anything was sent.
+    /// Each request gets a new agent. If a reused connection failed, nobody could tell whether the
+    /// request had been sent.
     fn agent(&self, patience: Duration) -> Agent {
         let proxy = Proxy::try_from_env().filter(|_| !self.settings.is_loopback());
         let settings = https::settings().https_only(!self.settings.is_loopback()).proxy(proxy);
@@ -202,14 +199,10 @@ impl Provider {
         }
     }
 
-    /// A server can repeat the key, and what it says goes on to the records and into jobs.
+    /// Redacts the key, because a server can echo it and the reply ends up in records and in jobs.
     fn read(&self, response: Response<Body>) -> Result<Value, String> {
-        let bytes = response
-            .into_body()
-            .with_config()
-            .limit(MAX_REPLY_BYTES)
-            .read_to_vec()
-            .map_err(|it| it.to_string())?;
+        let body = response.into_body().into_with_config().limit(MAX_REPLY_BYTES);
+        let bytes = body.read_to_vec().map_err(|it| it.to_string())?;
         json::check_parts(&bytes).map_err(|it| it.to_string())?;
         let mut body = serde_json::from_slice(&bytes).map_err(|it| it.to_string())?;
         self.redact_all(&mut body);
@@ -233,13 +226,9 @@ impl Provider {
     }
 
     fn unreachable(&self, error: &Error) -> Lack {
-        Lack::new(
-            "provider-unreachable",
-            format!(
-                "cannot reach {}: {error}; see endpoint under [authoring]",
-                self.settings.endpoint()
-            ),
-        )
+        let endpoint = self.settings.endpoint();
+        ProviderUnreachable
+            .lack(format!("cannot reach {endpoint}: {error}; see endpoint under [authoring]"))
     }
 
     fn rejection(&self, status: u16, body: &Value) -> Lack {
@@ -247,17 +236,17 @@ impl Provider {
         let is = |name: &str| error["type"] == name || error["code"] == name;
         let (cause, advice) = match (status, shut_down_notice(&self.settings)) {
             (402 | 429, _) if status == 402 || is("insufficient_quota") => {
-                ("provider-quota", "the provider's account has no credit left".into())
+                (ProviderQuota, "the provider's account has no credit left".into())
             }
-            (429, _) => ("provider-busy", "resume the candidate later".into()),
-            (401 | 403, _) => ("key-refused", "see credential under [authoring]".into()),
-            (400 | 404 | 410, Some(notice)) => ("model-shut-down", notice),
+            (429, _) => (ProviderBusy, "resume the candidate later".into()),
+            (401 | 403, _) => (KeyRefused, "see credential under [authoring]".into()),
+            (400 | 404 | 410, Some(notice)) => (ModelShutDown, notice),
             _ => (
-                "provider-refused",
+                ProviderRefused,
                 "see model, api, endpoint and source_kib under [authoring]".into(),
             ),
         };
-        Lack::new(cause, format!("the provider answered {status}{}; {advice}", message_in(body)))
+        cause.lack(format!("the provider answered {status}{}; {advice}", message_in(body)))
     }
 }
 
@@ -272,7 +261,8 @@ fn was_never_sent(error: &Error) -> bool {
     match error {
         Error::Io(error) => {
             use ErrorKind::*;
-            // A failed look-up has no kind of its own, and a refused certificate has rustls's.
+            // A failed DNS look-up and a refused certificate have no `ErrorKind` of their own, so they
+            // are known by their text.
             matches!(error.kind(), ConnectionRefused | PermissionDenied | AddrNotAvailable)
                 || ["failed to lookup address", "invalid peer certificate"]
                     .iter()

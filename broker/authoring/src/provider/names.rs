@@ -10,7 +10,7 @@ pub fn is_same_model(asked: &str, answered: &str) -> bool {
     vendors_agree && tags_agree && suffix.is_some_and(|it| it.is_empty() || is_snapshot(it))
 }
 
-/// `[VENDOR/]MODEL[:TAG]`, without the parts that say nothing about which model it is.
+/// A name of the form `[VENDOR/]MODEL[:TAG]`, without any part that does not identify the model.
 struct ModelName<'a> {
     vendor: Option<&'a str>,
     model: &'a str,
@@ -19,7 +19,7 @@ struct ModelName<'a> {
 
 impl<'a> ModelName<'a> {
     fn parse(name: &'a str) -> Self {
-        // Gemini has every model below this one collection.
+        // Gemini puts `models/` before every name.
         let name = name.strip_prefix("models/").unwrap_or(name);
         let (vendor, name) = name.rsplit_once('/').map_or((None, name), |(a, b)| (Some(a), b));
         let (model, tag) = name.split_once(':').map_or((name, None), |(a, b)| (a, Some(b)));
@@ -28,7 +28,8 @@ impl<'a> ModelName<'a> {
     }
 }
 
-/// Such as `-2026-01-31`, `-20260131` or `-001`. A single digit would be another version.
+/// A snapshot's suffix looks like `-2026-01-31`, `-20260131` or `-001`. A single digit would mean
+/// another version.
 fn is_snapshot(suffix: &str) -> bool {
     let is_number = |part: &str| part.len() > 1 && part.chars().all(|c| c.is_ascii_digit());
     suffix.strip_prefix('-').is_some_and(|it| it.len() > 2 && it.split('-').all(is_number))

@@ -14,16 +14,16 @@ pub struct Question {
     pub max_output_tokens: u32,
 }
 
-/// A whole reply, with the provider's figures.
+/// A complete reply, with the provider's token counts.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Metered {
     pub tokens: Tokens,
     pub model: Option<String>,
-    pub ending: Ending,
+    pub completion: Completion,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Completion {
     Text(String),
     Truncated,
     Refused(String),
@@ -39,7 +39,7 @@ pub enum Dialect {
     Compatible,
 }
 
-/// The path below the endpoint.
+/// Returns the API's path below the endpoint.
 pub fn path(api: Api) -> &'static str {
     match api {
         Api::Responses => "responses",
@@ -47,7 +47,7 @@ pub fn path(api: Api) -> &'static str {
     }
 }
 
-/// No tool is offered, and nothing is sampled or stored by request.
+/// The request offers no tools, sets no sampling options, and never asks the provider to store it.
 pub fn request(api: Api, dialect: Dialect, model: &str, question: &Question) -> Value {
     let Question { instructions, input, schema, max_output_tokens } = question;
     let chat = |system: &str| {
@@ -77,7 +77,8 @@ pub fn request(api: Api, dialect: Dialect, model: &str, question: &Question) -> 
     }
 }
 
-/// The error object of a reply. Gemini puts the reply in an array, and xAI's error is only a text.
+/// Returns the error object of a reply. Gemini wraps the reply in an array, and xAI's error is a plain
+/// string.
 pub fn error(body: &Value) -> Value {
     match &body.get(0).unwrap_or(body)["error"] {
         Value::String(message) => json!({"message": message}),
@@ -90,18 +91,18 @@ pub fn asks_for_openai_dialect(body: &Value) -> bool {
     error(body)["message"].as_str().is_some_and(|it| it.contains("max_completion_tokens"))
 }
 
-/// `None` if it does not say what it used.
+/// Returns `None` if the reply has no token counts that add up.
 pub fn reply(api: Api, body: &Value) -> Option<Metered> {
-    let (tokens, ending) = match api {
+    let (tokens, completion) = match api {
         Api::Responses => {
-            (tokens(&body["usage"], "input_tokens", "output_tokens")?, response_ending(body))
+            (tokens(&body["usage"], "input_tokens", "output_tokens")?, response_completion(body))
         }
         Api::ChatCompletions => (
             tokens(&body["usage"], "prompt_tokens", "completion_tokens")?,
-            chat_ending(&body["choices"][0]),
+            chat_completion(&body["choices"][0]),
         ),
     };
-    Some(Metered { tokens, model: body["model"].as_str().map(String::from), ending })
+    Some(Metered { tokens, model: body["model"].as_str().map(String::from), completion })
 }
 
 fn tokens(usage: &Value, input: &str, output: &str) -> Option<Tokens> {
@@ -132,7 +133,7 @@ fn tokens(usage: &Value, input: &str, output: &str) -> Option<Tokens> {
     (tokens.input > 0 && adds_up).then_some(tokens)
 }
 
-fn response_ending(body: &Value) -> Ending {
+fn response_completion(body: &Value) -> Completion {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     // A model can think aloud first, in messages whose phase is `commentary`.
     let is_answer = |it: &Value| it["phase"].is_null() || it["phase"] == "final_answer";
@@ -146,10 +147,10 @@ fn response_ending(body: &Value) -> Ending {
     };
     let (refusal, reason) = (joined("refusal", "refusal"), &body["incomplete_details"]["reason"]);
     match body["status"].as_str() {
-        _ if !refusal.is_empty() => Ending::Refused(refusal),
-        Some("completed") => Ending::Text(joined("output_text", "text")),
-        Some("incomplete") if reason == "max_output_tokens" => Ending::Truncated,
-        _ => Ending::Refused(format!(
+        _ if !refusal.is_empty() => Completion::Refused(refusal),
+        Some("completed") => Completion::Text(joined("output_text", "text")),
+        Some("incomplete") if reason == "max_output_tokens" => Completion::Truncated,
+        _ => Completion::Refused(format!(
             "its status is {}: {}",
             body["status"],
             if reason.is_null() { &body["error"]["message"] } else { reason }
@@ -157,13 +158,13 @@ fn response_ending(body: &Value) -> Ending {
     }
 }
 
-fn chat_ending(choice: &Value) -> Ending {
+fn chat_completion(choice: &Value) -> Completion {
     let text = |key: &str| choice["message"][key].as_str().unwrap_or_default().to_owned();
     match choice["finish_reason"].as_str() {
-        _ if !text("refusal").is_empty() => Ending::Refused(text("refusal")),
-        Some("stop") => Ending::Text(text("content")),
-        Some("length") => Ending::Truncated,
-        _ => Ending::Refused(format!("it finished for the reason {}", choice["finish_reason"])),
+        _ if !text("refusal").is_empty() => Completion::Refused(text("refusal")),
+        Some("stop") => Completion::Text(text("content")),
+        Some("length") => Completion::Truncated,
+        _ => Completion::Refused(format!("it finished for the reason {}", choice["finish_reason"])),
     }
 }
 
@@ -196,17 +197,17 @@ mod tests {
 
     #[test]
     fn only_the_token_limit_is_a_truncation() {
-        let ending = |reason| {
-            response_ending(
+        let completion = |reason| {
+            response_completion(
                 &json!({"status": "incomplete", "incomplete_details": {"reason": reason}}),
             )
         };
-        assert_eq!(ending("max_output_tokens"), Ending::Truncated);
-        assert!(matches!(ending("content_filter"), Ending::Refused(_)));
-        assert_eq!(chat_ending(&json!({"finish_reason": "length"})), Ending::Truncated);
+        assert_eq!(completion("max_output_tokens"), Completion::Truncated);
+        assert!(matches!(completion("content_filter"), Completion::Refused(_)));
+        assert_eq!(chat_completion(&json!({"finish_reason": "length"})), Completion::Truncated);
         assert!(matches!(
-            chat_ending(&json!({"finish_reason": "content_filter"})),
-            Ending::Refused(_)
+            chat_completion(&json!({"finish_reason": "content_filter"})),
+            Completion::Refused(_)
         ));
     }
 }

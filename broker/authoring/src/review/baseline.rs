@@ -1,4 +1,5 @@
-//! Holds a baseline to a package: what is wrong with it, and what it still lacks.
+//! A baseline lists cases: inputs, and what the original program returns for them. This module checks
+//! that a baseline fits a package, and has enough cases for every gate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +13,7 @@ use stillmade_protocol::{
 use stillmade_receipt::digest;
 use stillmade_store::Store;
 
-use super::sheet::Gate;
+use super::gates::Gate;
 
 const MAX_CASES: usize = 64;
 const MAX_PROGRAM_PATHS: usize = 64;
@@ -20,18 +21,18 @@ const MAX_METHOD_BYTES: usize = 4096;
 const MAX_TOLERANCE: f64 = 0.1;
 const FIRST_INPUTS: &str = "a session takes those of its first case";
 
-/// A case that fits its package.
-pub struct Trial {
-    /// From 1.
+/// A case of the baseline whose operation and ports match the package.
+pub struct CheckedCase {
+    /// The case's position in the baseline, counted from 1.
     pub number: usize,
     pub case: Case,
-    /// Absent for a session that has no export.
+    /// This is `None` for a session that has no export.
     pub operation: Option<Name>,
     pub is_for_session: bool,
     pub recording: Option<Recording>,
 }
 
-impl Trial {
+impl CheckedCase {
     pub fn gives(&self, port: &Name) -> bool {
         digest_at(port, &self.case.inputs, &self.case.input_files).is_some()
     }
@@ -48,7 +49,7 @@ fn digest_at(port: &Name, values: &Option<Object>, files: &Files) -> Option<Dige
     value.or_else(|| Some(files.as_ref()?.get(port)?.blob))
 }
 
-/// Checks all that needs no package. Returns each case's recording.
+/// Checks whatever can be checked without a package, and returns each case's recording.
 pub fn load_recordings(
     store: &Store,
     baseline: &Baseline,
@@ -95,23 +96,24 @@ pub fn load_recordings(
     Ok(recordings)
 }
 
-/// No fault quotes an expected result, so a model may be shown it.
-pub fn trials(manifest: &Manifest, baseline: &Baseline) -> Result<Vec<Trial>, Fault> {
-    let mut trials: Vec<Trial> = Vec::new();
+/// Matches each case to the package. A fault never quotes an expected result, so the model may be shown
+/// the fault.
+pub fn check_cases(manifest: &Manifest, baseline: &Baseline) -> Result<Vec<CheckedCase>, Fault> {
+    let mut cases: Vec<CheckedCase> = Vec::new();
     for (index, case) in baseline.cases.iter().enumerate() {
-        let is_first_of_session = trials.iter().all(|it| !it.is_for_session);
-        let trial = fit(manifest, case, index + 1, is_first_of_session);
-        trials.push(trial.map_err(|it| it.within(&format!("cases[{index}]")))?);
+        let is_first_of_session = cases.iter().all(|it| !it.is_for_session);
+        let checked = check_case(manifest, case, index + 1, is_first_of_session);
+        cases.push(checked.map_err(|it| it.within(&format!("cases[{index}]")))?);
     }
-    Ok(trials)
+    Ok(cases)
 }
 
-fn fit(
+fn check_case(
     manifest: &Manifest,
     case: &Case,
     number: usize,
     is_first_of_session: bool,
-) -> Result<Trial, Fault> {
+) -> Result<CheckedCase, Fault> {
     let only_export = manifest.exports().next().filter(|_| manifest.exports().count() == 1);
     let (name, operation) = match (&case.operation, only_export) {
         (None, Some(export)) => export,
@@ -149,10 +151,10 @@ fn fit(
         return Err(Fault::new("documents", format!("the package does not save {path:?}")));
     }
     let operation = Some(name.clone()).filter(|_| operation.kind != Kind::Session);
-    Ok(Trial { number, case: case.clone(), operation, is_for_session, recording: None })
+    Ok(CheckedCase { number, case: case.clone(), operation, is_for_session, recording: None })
 }
 
-/// Each file stands in as an asset, so that the ports can check all of them.
+/// Returns `values` with a placeholder asset for each file, so that the ports can check both together.
 fn with_files(
     ports: &Ports,
     values: &Option<Object>,
@@ -178,51 +180,51 @@ fn with_files(
     Ok(values)
 }
 
-/// Whether an operation only looks after saved state, and so has nothing to compare.
-fn is_upkeep(operation: &Operation) -> bool {
+/// An operation that only checks or migrates saved state has no result to compare.
+fn only_maintains_state(operation: &Operation) -> bool {
     operation.outputs.iter().next().is_none()
         && (operation.checks_state || !operation.migrates_from.is_empty())
 }
 
-pub fn lacks(manifest: &Manifest, trials: &[Trial]) -> Vec<(Gate, String)> {
+pub fn lacks(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(Gate, String)> {
     let mut lacks = Vec::new();
+    let mut lack = |gate, text: String| lacks.push((gate, json::shorten(text)));
     if manifest.session.is_some() {
-        let sitting = Vec::from_iter(trials.iter().filter(|it| it.is_for_session));
-        if sitting.first().is_none_or(|it| it.case.recording.is_none()) {
-            lacks.push((
+        let session = Vec::from_iter(cases.iter().filter(|it| it.is_for_session));
+        if session.first().is_none_or(|it| it.case.recording.is_none()) {
+            lack(
                 Gate::Edit,
                 "nobody has supplied the recording of an edit, in the session's first case".into(),
-            ));
+            );
         }
-        if !sitting.iter().skip(1).any(|it| it.case.recording.is_some()) {
-            lacks.push((
+        if !session.iter().skip(1).any(|it| it.case.recording.is_some()) {
+            lack(
                 Gate::Restore,
                 "nobody has supplied the recording of a second edit, in a later case".into(),
-            ));
+            );
         }
     }
-    if trials.is_empty() {
-        lacks.push((Gate::Baseline, "nobody has supplied a baseline".into()));
+    if cases.is_empty() {
+        lack(Gate::Baseline, "nobody has supplied a baseline".into());
         return lacks;
     }
-    let expectation =
-        |Trial { case, .. }: &Trial| json!([case.outputs, case.output_files, case.documents]);
-    for trial in trials {
-        let Case { outputs, output_files, documents, .. } = &trial.case;
+    let expectation = |CheckedCase { case, .. }: &CheckedCase| {
+        json!([case.outputs, case.output_files, case.documents])
+    };
+    for checked in cases {
+        let Case { outputs, output_files, documents, .. } = &checked.case;
         let expected = outputs.iter().flatten().count()
             + output_files.iter().flatten().count()
             + documents.iter().flatten().count();
-        if expected == 0 && (trial.is_for_session || trials.len() == trial.number) {
-            lacks.push((
-                Gate::Baseline,
-                format!("case {} expects no output or document", trial.number),
-            ));
+        if expected == 0 && (checked.is_for_session || cases.len() == checked.number) {
+            lack(Gate::Baseline, format!("case {} expects no output or document", checked.number));
         }
     }
-    for (name, operation) in
-        manifest.operations().filter(|(_, it)| it.kind != Kind::Session && !is_upkeep(it))
+    for (name, operation) in manifest
+        .operations()
+        .filter(|(_, it)| it.kind != Kind::Session && !only_maintains_state(it))
     {
-        let own = Vec::from_iter(trials.iter().filter(|it| it.operation.as_ref() == Some(name)));
+        let own = Vec::from_iter(cases.iter().filter(|it| it.operation.as_ref() == Some(name)));
         let outputs = || operation.outputs.iter();
         let has_one_file = |port: &Name| {
             let files = own.iter().filter_map(|it| it.case.output_files.as_ref()?.get(port));
@@ -230,29 +232,26 @@ pub fn lacks(manifest: &Manifest, trials: &[Trial]) -> Vec<(Gate, String)> {
         };
         let is_compute = operation.kind == Kind::Compute;
         if own.is_empty() {
-            lacks.push((Gate::Baseline, format!("no case runs {name}")));
+            lack(Gate::Baseline, format!("no case runs {name}"));
         } else if is_compute
             && outputs().next().is_some()
             && own.iter().all(|it| expectation(it) == expectation(own[0]))
         {
-            lacks.push((
-                Gate::Outputs,
-                format!("{name} needs two cases that expect different outputs"),
-            ));
+            lack(Gate::Outputs, format!("{name} needs two cases that expect different outputs"));
         } else if let Some((port, _)) = outputs()
             .find(|(port, it)| !it.optional && !own.iter().any(|it| it.expectation(port).is_some()))
         {
-            lacks.push((Gate::Baseline, format!("no case expects the output {port} of {name}")));
+            lack(Gate::Baseline, format!("no case expects the output {port} of {name}"));
         } else if let Some((port, _)) = outputs().find(|(port, _)| is_compute && has_one_file(port))
         {
-            lacks.push((
+            lack(
                 Gate::Outputs,
                 format!("{name} needs two cases that expect different files at {port}"),
-            ));
+            );
         }
     }
-    if lacks.is_empty() && trials.len() == 1 {
+    if lacks.is_empty() && cases.len() == 1 {
         lacks.push((Gate::Stale, "a second case must outdate the state of the first".into()));
     }
-    lacks.into_iter().map(|(gate, text)| (gate, json::shorten(text))).collect()
+    lacks
 }

@@ -1,4 +1,4 @@
-//! Compares what a package returned with its baseline, and with what it returned before.
+//! Compares a package's results with its baseline, and with each other.
 
 use serde_json::{Value, json};
 use stillmade_engine::ledger::Submission;
@@ -10,52 +10,53 @@ use stillmade_protocol::{
     worker::{Conclusion, Error, Identities, Media, Revision},
 };
 
-use super::baseline::Trial;
-use crate::bench::{Bench, Stop};
+use super::baseline::CheckedCase;
+use crate::test_project::{TestError, TestProject};
 
-/// What is found quotes the package's result, and never the expected one.
+/// The model sees the finding, so the finding may quote the package's result but never the expected
+/// one.
 pub async fn expect_baseline(
-    bench: &mut Bench,
-    trial: &Trial,
+    project: &mut TestProject,
+    checked: &CheckedCase,
     end: Option<&Conclusion>,
     revision: Option<&Revision>,
-) -> Result<(), Stop> {
-    let (case, tolerance) = (&trial.case, trial.case.tolerance.unwrap_or(0.0));
+) -> Result<(), TestError> {
+    let (case, tolerance) = (&checked.case, checked.case.tolerance.unwrap_or(0.0));
     let differs =
-        |what: String| format!("in case {}, {what} differs from the baseline", trial.number);
+        |what: String| format!("in case {}, {what} differs from the baseline", checked.number);
     for (port, expected) in case.outputs.iter().flatten() {
         let found = end.and_then(|it| it.outputs.get(port));
         if !found.is_some_and(|it| is_near(it, expected, tolerance)) {
-            let evidence = format!(
-                "for the inputs {}, it was {}",
-                json::shorten(json!(case.inputs)),
-                json::shorten(json!(found))
-            );
-            return Err(Stop::with_evidence(differs(format!("the output {port}")), evidence));
+            let [inputs, found] = [json!(case.inputs), json!(found)].map(json::shorten);
+            let evidence = format!("for the inputs {inputs}, it was {found}");
+            return Err(TestError::with_evidence(differs(format!("the output {port}")), evidence));
         }
     }
     for (port, expected) in case.output_files.iter().flatten() {
         let how = match end.and_then(|it| file_at(it, port.as_str())) {
-            Some(found) => difference(bench, [found, *expected], tolerance).await?,
+            Some(found) => difference(project, [found, *expected], tolerance).await?,
             None => Some("it is absent".into()),
         };
         if let Some(how) = how {
-            return Err(Stop::found(format!("{}: {how}", differs(format!("the output {port}")))));
+            return Err(TestError::package(format!(
+                "{}: {how}",
+                differs(format!("the output {port}"))
+            )));
         }
     }
     if let Some((expected, revision)) = case.documents.as_ref().zip(revision) {
-        let saved = bench.saved(revision).await?;
+        let saved = project.saved(revision).await?;
         if let Some((path, _)) = expected.iter().find(|(path, blob)| saved.get(path) != Some(blob))
         {
-            return Err(Stop::found(differs(format!("the document {path:?}"))));
+            return Err(TestError::package(differs(format!("the document {path:?}"))));
         }
     }
     Ok(())
 }
 
-/// The ports at which two results differ.
+/// Returns the ports at which two results differ.
 pub async fn changed_ports(
-    bench: &mut Bench,
+    project: &mut TestProject,
     [first, second]: [&Conclusion; 2],
     tolerance: f64,
 ) -> Result<Vec<String>, Error> {
@@ -64,7 +65,7 @@ pub async fn changed_ports(
     );
     for (port, value) in &first.outputs {
         let differs = match file_at(first, port).zip(file_at(second, port)) {
-            Some(files) => difference(bench, files.into(), tolerance).await?.is_some(),
+            Some(files) => difference(project, files.into(), tolerance).await?.is_some(),
             None => !second.outputs.get(port).is_some_and(|other| is_near(value, other, tolerance)),
         };
         changed.extend(differs.then(|| port.clone()));
@@ -72,7 +73,7 @@ pub async fn changed_ports(
     Ok(changed)
 }
 
-/// The image, audio or video at a port.
+/// Returns the image, audio or video at an output port.
 pub fn file_at(end: &Conclusion, port: &str) -> Option<Media> {
     let asset = end
         .assets
@@ -81,9 +82,9 @@ pub fn file_at(end: &Conclusion, port: &str) -> Option<Media> {
     Some(Media { blob: asset.sha256, mime_type: asset.mime_type })
 }
 
-/// Says how two files differ, if they do.
+/// Describes how two files differ, or returns `None` if they match within `tolerance`.
 async fn difference(
-    bench: &mut Bench,
+    project: &mut TestProject,
     files: [Media; 2],
     tolerance: f64,
 ) -> Result<Option<String>, Error> {
@@ -93,19 +94,16 @@ async fn difference(
     if PortType::of_file(files[0].mime_type) != PortType::Image {
         return Ok(Some("its bytes are others".into()));
     }
-    let (desk, runtime) = (&bench.desk, bench.runtime);
-    let plan = desk.store(move |store| compare::plan(store, runtime, files)).await?;
+    let (client, runtime) = (&project.client, project.runtime);
+    let plan = client.store(move |store| compare::plan(store, runtime, files)).await?;
     let submission = Submission {
-        project: Some(bench.project.clone()),
+        project: Some(project.id.clone()),
         ..Submission::new(None, json!({"compare": files}).to_string())?
     };
-    let ended = desk.enqueue(submission, Identities::default(), plan).await?.finish().await?;
-    bench.receipts.push(ended.receipt);
-    let found = ended
-        .conclusion
-        .outputs
-        .get(compare::PORT)
-        .and_then(|it| serde_json::from_value(it.clone()).ok());
+    let ended = client.enqueue(submission, Identities::default(), plan).await?.finish().await?;
+    project.receipts.push(ended.receipt);
+    let found = ended.conclusion.outputs.get(compare::PORT);
+    let found = found.and_then(|it| serde_json::from_value(it.clone()).ok());
     let unreadable = || {
         Error::invalid("baseline", format!("two images cannot be compared: {}", ended.evidence()))
     };
@@ -120,7 +118,8 @@ async fn difference(
     })
 }
 
-/// A number may be off by `tolerance` of the expected one. A baseline's text may have CRLF.
+/// A number may differ by the fraction `tolerance` of the expected number. An expected text may have
+/// CRLF line ends.
 fn is_near(found: &Value, expected: &Value, tolerance: f64) -> bool {
     match (found, expected) {
         (Value::Number(found), Value::Number(expected)) => found

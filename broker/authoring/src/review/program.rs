@@ -1,4 +1,5 @@
-//! Finds the files that stand for the original program.
+//! Finds the files of the original program, which the review hides to prove that the adapter needs
+//! them.
 
 use std::collections::BTreeSet;
 
@@ -11,10 +12,11 @@ use stillmade_protocol::{
 use stillmade_receipt::Predicate;
 use stillmade_store::{Dossier, Store};
 
-/// They travel as a command's arguments.
+/// The paths are passed as a command's arguments, so their number is limited.
 const MAX_PATHS: usize = 1000;
 
-/// As a job sees them. A copy of one, as of a library under each of its names, counts too.
+/// Returns the paths as a job sees them. Copies are included, since a library is often installed under
+/// several names.
 pub fn find(
     store: &Store,
     package: Digest,
@@ -27,7 +29,7 @@ pub fn find(
     if let Some(build) = build {
         built = installed_by(store, build)?;
         built.extend(build.files.iter().map(|it| it.sha256));
-        // The glue is the adapter.
+        // The glue is compiled from the plan's own files, so it is not part of the original program.
         let glue = build
             .files
             .iter()
@@ -36,7 +38,8 @@ pub fn find(
             built.remove(&file.sha256);
         }
     }
-    // A plan could add some file that only its adapter reads, and so fail without "the original".
+    // The baseline's list comes first, because a plan could name a decoy file that only its adapter
+    // reads.
     let given = dossier.baseline.as_ref().and_then(|it| it.program.as_ref());
     let named = given.filter(|it| !it.is_empty()).unwrap_or(&dossier.program);
     let mut paths = BTreeSet::from_iter(named.iter().map(|it| it.trim_end_matches('/').to_owned()));

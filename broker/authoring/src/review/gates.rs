@@ -1,4 +1,4 @@
-//! The gates, and how each has gone.
+//! The gates of a review, and the result of each.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,16 @@ use stillmade_protocol::{
     Digest, json,
     worker::{self, GateVerdict},
 };
+use strum::IntoEnumIterator;
 
-use super::Progress;
-use crate::bench::Bench;
+use crate::test_project::TestProject;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Called with the name of each gate when a review first reaches that gate.
+pub type OnGate<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// The gates, in the order of a review's report.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub enum Gate {
     Build,
     Original,
@@ -26,26 +31,9 @@ pub enum Gate {
     Limits,
 }
 
-use Gate::*;
-
-const GATES: [Gate; 12] = [
-    Build,
-    Original,
-    Edit,
-    Outputs,
-    Baseline,
-    Consumer,
-    Restore,
-    Placements,
-    Stale,
-    Cancellation,
-    Revocation,
-    Limits,
-];
-
-pub struct Sheet<'a> {
-    progress: Progress<'a>,
-    /// What a receipt or a failure now belongs to.
+pub struct GateResults<'a> {
+    on_gate: OnGate<'a>,
+    /// New receipts, and any failure, are attributed to this gate.
     current: Gate,
     rows: BTreeMap<Gate, Row>,
 }
@@ -57,27 +45,21 @@ struct Row {
     receipts: Vec<Digest>,
 }
 
-impl Gate {
-    fn name(self) -> String {
-        format!("{self:?}").to_ascii_lowercase()
-    }
-}
-
-impl<'a> Sheet<'a> {
-    pub fn new(progress: Progress<'a>) -> Self {
-        Self { progress, current: Build, rows: BTreeMap::new() }
+impl<'a> GateResults<'a> {
+    pub fn new(on_gate: OnGate<'a>) -> Self {
+        Self { on_gate, current: Gate::Build, rows: BTreeMap::new() }
     }
 
-    pub fn enter(&mut self, bench: &mut Bench, gate: Gate) {
-        self.take_receipts(bench);
-        if !self.rows.contains_key(&gate) || gate == Build {
-            (self.progress)(&gate.name());
+    pub fn enter(&mut self, project: &mut TestProject, gate: Gate) {
+        self.take_receipts(project);
+        if !self.rows.contains_key(&gate) || gate == Gate::Build {
+            (self.on_gate)(&gate.to_string());
         }
         self.current = gate;
         self.row(gate);
     }
 
-    /// Something that a gate has seen. A later part of the review may still fail it.
+    /// Records an observation in favour of a gate. The gate can still fail later in the review.
     pub fn note(&mut self, gate: Gate, detail: impl Into<String>) {
         self.row(gate).details.push(detail.into());
     }
@@ -86,24 +68,24 @@ impl<'a> Sheet<'a> {
         self.decide(gate, GateVerdict::Passed, detail.into());
     }
 
-    pub fn skip(&mut self, gate: Gate, reason: &str) {
-        self.decide(gate, GateVerdict::NotApplicable, reason.into());
+    pub fn skip(&mut self, gates: &[Gate], reason: &str) {
+        gates.iter().for_each(|it| self.decide(*it, GateVerdict::NotApplicable, reason.into()));
     }
 
     pub fn lack(&mut self, gate: Gate, what: String) {
         self.decide(gate, GateVerdict::Lacking, what);
     }
 
-    /// Fails the current gate. The others that were noted by then have passed.
-    pub fn fail(&mut self, bench: &mut Bench, detail: String) {
-        self.settle(bench);
+    /// Fails the current gate, and passes every other gate that has an observation.
+    pub fn fail(&mut self, project: &mut TestProject, detail: String) {
+        self.settle(project);
         let row = self.row(self.current);
         (row.verdict, row.details) = (Some(GateVerdict::Failed), vec![detail]);
     }
 
-    /// Passes each gate that has been noted.
-    pub fn settle(&mut self, bench: &mut Bench) {
-        self.take_receipts(bench);
+    /// Passes each gate that has an observation and no verdict yet.
+    pub fn settle(&mut self, project: &mut TestProject) {
+        self.take_receipts(project);
         for row in self.rows.values_mut().filter(|it| !it.details.is_empty()) {
             row.verdict.get_or_insert(GateVerdict::Passed);
         }
@@ -124,19 +106,12 @@ impl<'a> Sheet<'a> {
     pub fn into_gates(mut self) -> Vec<worker::Gate> {
         let describe = |gate: Gate| {
             let Row { verdict, details, receipts } = self.rows.remove(&gate).unwrap_or_default();
-            let detail = if verdict.is_some() {
-                details.join("; ")
-            } else {
-                "the review stopped before it".into()
-            };
-            worker::Gate {
-                name: gate.name(),
-                verdict: verdict.unwrap_or(GateVerdict::NotRun),
-                detail: json::shorten(detail),
-                receipts,
-            }
+            let detail =
+                verdict.map_or("the review stopped before it".into(), |_| details.join("; "));
+            let (name, verdict) = (gate.to_string(), verdict.unwrap_or(GateVerdict::NotRun));
+            worker::Gate { name, verdict, detail: json::shorten(detail), receipts }
         };
-        GATES.map(describe).into()
+        Gate::iter().map(describe).collect()
     }
 
     fn decide(&mut self, gate: Gate, verdict: GateVerdict, detail: String) {
@@ -144,8 +119,8 @@ impl<'a> Sheet<'a> {
         self.note(gate, detail);
     }
 
-    fn take_receipts(&mut self, bench: &mut Bench) {
-        let receipts = &mut bench.receipts;
+    fn take_receipts(&mut self, project: &mut TestProject) {
+        let receipts = &mut project.receipts;
         self.row(self.current).receipts.append(receipts);
     }
 

@@ -1,9 +1,10 @@
-//! Runs jobs as a host would, from inside the broker. They get no right that a host's would not.
+//! Runs jobs from inside the broker, with no more rights than a host has.
 
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use stillmade_domain::Cause;
 use stillmade_engine::{
     Engine, JobPlan,
     ledger::{Ledger, Submission},
@@ -17,43 +18,43 @@ use stillmade_session::Sessions;
 use stillmade_store::{Records, Store};
 use tracing::Instrument;
 
-/// Long enough for a full queue.
+/// A job's grant must outlast the wait in a full queue.
 const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 const EVIDENCE_BYTES_PER_LOG: usize = 3 << 10;
 
 #[derive(Clone)]
-pub struct Desk {
+pub struct Client {
     pub engine: Arc<Engine>,
     pub sessions: Arc<Sessions>,
     pub config: Arc<Config>,
 }
 
-/// Dropping it cancels the job.
-pub struct Running {
+/// Dropping the handle cancels the job.
+pub struct JobHandle {
     pub execution: ExecutionId,
     pub grant: Option<GrantId>,
     engine: Arc<Engine>,
 }
 
-pub struct Ended {
+pub struct EndedJob {
     pub execution: ExecutionId,
     pub conclusion: Conclusion,
     pub receipt: Digest,
     pub limits: Option<Limits>,
 }
 
-/// On whose behalf these jobs run.
+/// Returns the actor that authoring's grants and receipts name.
 pub fn actor() -> Label {
-    env!("CARGO_PKG_NAME").parse().expect("it is a constant")
+    env!("CARGO_PKG_NAME").parse().expect("the text is a constant")
 }
 
-/// `work` goes on to its end even if nobody waits for it, so it is never left half done.
-pub async fn whole<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+/// Runs `work` to its end even if the caller is dropped, so that the work is never left half done.
+pub async fn uninterrupted<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     tokio::spawn(work.in_current_span()).await.expect("a panic aborts")
 }
 
-impl Desk {
-    pub async fn ledger<T: Send + 'static>(
+impl Client {
+    pub async fn with_engine<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Ledger) -> T + Send + 'static,
     ) -> T {
@@ -91,20 +92,21 @@ impl Desk {
     pub async fn grant(&self, project: Label, terms: Terms) -> Result<GrantId, Error> {
         let (expires_at, development) = (Timestamp::now() + GRANT_LIFETIME, Some(true));
         let request = CreateGrant { project, actor: actor(), terms, expires_at, development };
-        Ok(self.ledger(|ledger| ledger.create_grant(request)).await?.grant)
+        Ok(self.with_engine(|ledger| ledger.create_grant(request)).await?.grant)
     }
 
-    /// Returns once the grant's jobs are gone.
+    /// Returns once every job under the grant has stopped.
     pub async fn revoke(&self, grant: GrantId) -> Result<(), Error> {
         self.engine.revoke_grant(grant).await.map(drop)
     }
 
-    /// A job in a project gets a grant of its own, unless it names one.
+    /// Creates a grant for a job in a project, unless the request names one. The job cannot read the
+    /// paths in `hidden`.
     pub async fn submit(
         &self,
         mut request: Submit,
         hidden: Option<Vec<String>>,
-    ) -> Result<Running, Error> {
+    ) -> Result<JobHandle, Error> {
         let (scope, config) =
             (Submission::of(&request, json!(request).to_string())?, self.config.clone());
         let (identities, runs_package) = (request.identities.take(), request.media.is_none());
@@ -123,64 +125,60 @@ impl Desk {
         submission: Submission,
         identities: Identities,
         plan: JobPlan,
-    ) -> Result<Running, Error> {
-        let (desk, grant) = (self.clone(), submission.grant);
-        whole(async move {
-            let execution = desk.engine.submit(submission, identities, plan).await?;
-            Ok(desk.adopt(execution, grant))
+    ) -> Result<JobHandle, Error> {
+        let (client, grant) = (self.clone(), submission.grant);
+        uninterrupted(async move {
+            let execution = client.engine.submit(submission, identities, plan).await?;
+            Ok(client.adopt(execution, grant))
         })
         .await
     }
 
-    pub fn adopt(&self, execution: ExecutionId, grant: Option<GrantId>) -> Running {
-        Running { execution, grant, engine: self.engine.clone() }
+    pub fn adopt(&self, execution: ExecutionId, grant: Option<GrantId>) -> JobHandle {
+        JobHandle { execution, grant, engine: self.engine.clone() }
     }
 }
 
-impl Running {
+impl JobHandle {
     pub fn cancel(&self) {
         self.engine.cancel(self.execution);
     }
 
-    /// The worker's own trouble is an error, since it says nothing about what was run.
-    pub async fn end(&self) -> Result<Ended, Error> {
+    /// Waits for the job. A fault of the worker is an error, because it says nothing about the package.
+    pub async fn end(&self) -> Result<EndedJob, Error> {
         let (execution, job) = (self.execution, self.engine.follow(self.execution).end().await?);
-        let JobResult { conclusion, receipt } = job.result.expect("it has ended");
+        let JobResult { conclusion, receipt } = job.result.expect("the job has ended");
         let receipt =
             stillmade_receipt::read_unverified(&receipt).map_err(std::io::Error::other)?;
-        let ended = Ended {
-            execution,
-            conclusion,
-            receipt: receipt.digest,
-            limits: receipt.statement.predicate.limits,
-        };
+        let (receipt, limits) = (receipt.digest, receipt.statement.predicate.limits);
+        let ended = EndedJob { execution, conclusion, receipt, limits };
         match ended.conclusion.outcome {
             Outcome::Succeeded | Outcome::Failed | Outcome::Cancelled => Ok(ended),
-            _ => Err(ended.trouble()),
+            _ => Err(ended.worker_fault()),
         }
     }
 
-    /// For a job that nothing here has stopped.
-    pub async fn finish(&self) -> Result<Ended, Error> {
+    /// Like `end`, but for a job that authoring did not stop, so a cancellation is an error too.
+    pub async fn finish(&self) -> Result<EndedJob, Error> {
         match self.end().await? {
-            ended if ended.conclusion.outcome == Outcome::Cancelled => Err(ended.trouble()),
+            ended if ended.conclusion.outcome == Outcome::Cancelled => Err(ended.worker_fault()),
             ended => Ok(ended),
         }
     }
 }
 
-impl Drop for Running {
+impl Drop for JobHandle {
     fn drop(&mut self) {
         self.cancel();
     }
 }
 
-impl Ended {
-    pub fn cause(&self) -> Option<&str> {
-        self.conclusion.failure.as_ref().map(|it| it.cause.as_str())
+impl EndedJob {
+    pub fn cause(&self) -> Option<Cause> {
+        self.conclusion.failure.as_ref()?.cause.parse().ok()
     }
 
-    /// Its failure's message, and the end of each log.
+    /// Returns the failure's message and the end of each log, for the model to repair from.
     pub fn evidence(&self) -> String {
         let message = self.conclusion.failure.iter().map(|it| it.message.clone());
         Vec::from_iter(message.chain(self.logs())).join("\n")
@@ -198,10 +196,9 @@ impl Ended {
             .filter_map(tail)
     }
 
-    pub fn trouble(&self) -> Error {
+    pub fn worker_fault(&self) -> Error {
         let reason = self.conclusion.failure.as_ref().map_or("", |it| &it.message);
-        Error::Fault {
-            reason: format!("job {} ended {}: {reason}", self.execution, self.conclusion.outcome),
-        }
+        let (id, outcome) = (self.execution, self.conclusion.outcome);
+        Error::Fault { reason: format!("job {id} ended {outcome}: {reason}") }
     }
 }

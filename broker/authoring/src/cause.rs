@@ -1,0 +1,141 @@
+//! The causes that say what a candidate lacks, or why a call is refused.
+//!
+//! Hosts branch on these names, so a released name never changes. `docs/authoring.md` lists them.
+
+use std::{fmt::Display, io};
+
+use stillmade_protocol::{
+    TurnId,
+    worker::{Error, Lack},
+};
+
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum AuthoringCause {
+    // The source or the plan is at fault.
+    BuildSystem,
+    SourceIncomplete,
+    BrowserRoute,
+    PlanInvalid,
+    #[strum(to_string = "{0}-failed")]
+    Failed(Stage),
+    NoProgress,
+
+    // A person must supply or correct something.
+    ProvisionInvalid,
+    BaselineInvalid,
+    GateLacking,
+    MissingRuntime,
+    MissingPackage,
+    MissingDependency,
+    MissingData,
+
+    // The next turn cannot be paid for.
+    GrantMissing,
+    GrantExpired,
+    GrantRevoked,
+    GrantLimit,
+    SourceLimit,
+    AccountLimit,
+    GlobalLimit,
+    TurnsExhausted,
+    TurnUnsettled,
+
+    // The model cannot be asked, or gave no usable reply.
+    AuthoringOff,
+    KeyMissing,
+    KeyRefused,
+    ModelMissing,
+    ModelShutDown,
+    ModelSubstituted,
+    ModelRefused,
+    ProviderRefused,
+    ProviderUnreachable,
+    ProviderQuota,
+    ProviderBusy,
+    ReplyTruncated,
+
+    // The candidate was cut short, and can be resumed.
+    Stopped,
+    Interrupted,
+    WorkerBusy,
+    WorkerFault,
+
+    // An application did not come up in a trial or a review.
+    AdapterNotLoaded,
+    NoWindow,
+
+    // A call conflicts with an existing candidate.
+    InProgress,
+    RequestConflict,
+}
+
+/// The stages that a candidate's history names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    Preflight,
+    Conversation,
+    Plan,
+    Setup,
+    Build,
+    Discovery,
+    Launch,
+    Operation,
+    Capture,
+    Validation,
+    Review,
+}
+
+impl AuthoringCause {
+    pub fn lack(self, detail: impl Display) -> Lack {
+        Lack::new(&self.to_string(), detail)
+    }
+
+    pub fn refuse(self, reason: impl Display) -> Error {
+        Error::authoring(&self.to_string(), reason)
+    }
+}
+
+pub fn draining() -> Lack {
+    AuthoringCause::WorkerBusy.lack("the worker is draining")
+}
+
+pub fn unsettled(turn: TurnId) -> Lack {
+    AuthoringCause::TurnUnsettled.lack(format!(
+        "the cost of turn {turn} is unknown, so no call is made until root runs stillmadectl author settle {turn}"
+    ))
+}
+
+/// Why a turn with the model cannot start.
+pub enum TurnError {
+    Lacking(Lack),
+    Worker(Error),
+}
+
+impl From<Lack> for TurnError {
+    fn from(lack: Lack) -> Self {
+        Self::Lacking(lack)
+    }
+}
+
+impl From<Error> for TurnError {
+    fn from(error: Error) -> Self {
+        Self::Worker(error)
+    }
+}
+
+impl From<io::Error> for TurnError {
+    fn from(error: io::Error) -> Self {
+        Self::Worker(error.into())
+    }
+}
+
+impl From<TurnError> for Error {
+    fn from(error: TurnError) -> Self {
+        match error {
+            TurnError::Lacking(Lack { cause, detail }) => Self::authoring(&cause, detail),
+            TurnError::Worker(error) => error,
+        }
+    }
+}

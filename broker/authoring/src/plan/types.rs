@@ -1,0 +1,231 @@
+//! The types of a plan. The schema that a model gets and the validation both come from these types.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stillmade_package::PortType;
+use stillmade_protocol::{
+    Digest, Name, RelativePath,
+    json::Error as Fault,
+    media::MediaType,
+    worker::{self, Generator, Object, System},
+};
+
+use super::{
+    schema::{Variants, format},
+    validate::{self, VALUES_BY_PORT},
+};
+
+pub const FORMAT_VERSION: u32 = 1;
+pub const MAX_PLAN_BYTES: usize = 1 << 20;
+const MAX_CODE_BYTES: usize = 256 << 10;
+pub const MAX_CITATIONS: usize = 32;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    #[schemars(with = "format::Name")]
+    pub name: Name,
+    pub summary: String,
+    pub kind: Kind,
+    #[serde(default)]
+    #[schemars(length(max = MAX_CITATIONS))]
+    pub citations: Vec<Citation>,
+    #[serde(default)]
+    pub features: Vec<Feature>,
+    #[schemars(with = "format::Name")]
+    pub runtime: Name,
+    #[serde(default)]
+    pub packages: Vec<String>,
+    pub build: BuildRequest,
+    #[serde(default)]
+    #[schemars(with = "Vec<format::LiteralPath>")]
+    pub artifacts: Vec<RelativePath>,
+    #[serde(default)]
+    pub inputs: Vec<Port>,
+    #[serde(default)]
+    pub outputs: Vec<Port>,
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub operations: Vec<Operation>,
+    #[serde(default)]
+    #[schemars(with = "Vec<format::LiteralPath>", length(max = 8))]
+    pub document_paths: Vec<RelativePath>,
+    #[schemars(with = "Option<format::LiteralPath>")]
+    pub assets: Option<RelativePath>,
+    pub state_guidance: Option<String>,
+    pub launch: Launch,
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub files: Vec<AdapterFile>,
+    #[serde(default)]
+    #[schemars(with = "Vec<PortValue>", length(max = 256), extend("format" = VALUES_BY_PORT))]
+    pub test_input: Object,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Compute,
+    Interactive,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Citation {
+    #[schemars(with = "format::Path")]
+    pub path: RelativePath,
+    pub quote: String,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Feature {
+    #[schemars(with = "format::Name")]
+    pub id: Name,
+    pub description: String,
+    #[serde(default)]
+    #[schemars(with = "Vec<format::Name>")]
+    pub operations: Vec<Name>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BuildRequest {
+    #[schemars(with = "Option<format::Path>")]
+    pub subdir: Option<RelativePath>,
+    #[schemars(with = "Option<Variants<System>>")]
+    pub system: Option<System>,
+    #[schemars(with = "Option<Variants<Generator>>")]
+    pub generator: Option<Generator>,
+    pub definitions: Vec<Variable>,
+    pub without: Vec<String>,
+    #[schemars(with = "Vec<format::Name>")]
+    pub dependencies: Vec<Name>,
+    #[schemars(with = "Vec<format::Name>")]
+    pub data: Vec<Name>,
+    #[schemars(with = "Vec<Edit>")]
+    pub edits: Vec<worker::Edit>,
+}
+
+/// Gives the protocol's `Edit` a schema. The compiler checks that the two have the same fields.
+#[derive(Deserialize, JsonSchema)]
+#[serde(remote = "worker::Edit")]
+#[allow(dead_code)]
+struct Edit {
+    #[schemars(with = "format::Path")]
+    path: RelativePath,
+    #[schemars(with = "format::Sha256")]
+    sha256: Digest,
+    #[schemars(length(max = MAX_CODE_BYTES))]
+    find: String,
+    #[schemars(length(max = MAX_CODE_BYTES))]
+    replace: String,
+}
+
+/// A build option, or an environment variable.
+#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Port {
+    #[schemars(with = "format::Name")]
+    pub id: Name,
+    #[serde(rename = "type")]
+    #[schemars(with = "Variants<PortType>")]
+    pub kind: PortType,
+    #[serde(default)]
+    pub optional: bool,
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Operation {
+    #[schemars(with = "format::Name")]
+    pub id: Name,
+    #[serde(default)]
+    pub files: Vec<OperationFile>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationFile {
+    #[schemars(with = "format::Name")]
+    pub port: Name,
+    #[schemars(with = "format::LiteralPath")]
+    pub path: RelativePath,
+    #[schemars(with = "format::MediaType")]
+    pub mime_type: MediaType,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Launch {
+    pub command: Vec<String>,
+    pub environment: Vec<Variable>,
+    #[schemars(with = "Option<format::LiteralPath>")]
+    pub adapter: Option<RelativePath>,
+    pub loading: Option<Loading>,
+    pub hook: Option<Citation>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Loading {
+    Entrypoint,
+    Hook,
+    StartupFile,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct AdapterFile {
+    #[schemars(with = "format::LiteralPath")]
+    pub path: RelativePath,
+    #[schemars(length(max = MAX_CODE_BYTES))]
+    pub text: String,
+}
+
+/// One entry of `testInput`, as a model sends it.
+#[derive(JsonSchema)]
+pub struct PortValue {
+    #[schemars(length(max = MAX_PLAN_BYTES))]
+    pub port: String,
+    #[schemars(length(max = MAX_PLAN_BYTES))]
+    pub json: String,
+}
+
+impl Plan {
+    /// Also rewrites `given` into the form that a person can edit and submit.
+    pub fn read(given: &mut Object) -> Result<Self, Vec<Fault>> {
+        let version = given.remove("formatVersion").unwrap_or(FORMAT_VERSION.into());
+        let mut value = Value::Object(std::mem::take(given));
+        let plan = if version == FORMAT_VERSION {
+            validate::read(&mut value, "")
+        } else {
+            Err(vec![Fault::new("formatVersion", format!("this release reads {FORMAT_VERSION}"))])
+        };
+        *given = value.as_object_mut().map(std::mem::take).unwrap_or_default();
+        given.insert("formatVersion".into(), version);
+        plan
+    }
+
+    /// Returns each citation with its JSON path.
+    pub fn all_citations(&self) -> impl Iterator<Item = (String, &Citation)> {
+        let listed = (0..).map(|index| format!("citations[{index}]")).zip(&self.citations);
+        listed.chain(self.launch.hook.iter().map(|it| ("launch.hook".into(), it)))
+    }
+
+    /// Returns the C and C++ files that are compiled into the glue program, and their headers.
+    pub fn glue_files(&self) -> Vec<&AdapterFile> {
+        let with = |endings: &'static [&str]| {
+            let matches = |path: &str| endings.iter().any(|it| path.ends_with(it));
+            self.files.iter().filter(move |file| matches(file.path.as_str()))
+        };
+        let mut files = Vec::from_iter(with(&stillmade_jobs::SOURCE_ENDINGS));
+        if !files.is_empty() {
+            files.extend(with(&[".h", ".hpp"]));
+        }
+        files
+    }
+}

@@ -1,0 +1,127 @@
+//! Everything that is stored about a candidate, which is enough to continue after a restart.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stillmade_protocol::{
+    Digest, Name, RelativePath, RequestId, json,
+    worker::{Candidate, Clue, Error, Lack, Note, Object, PAGE, Provisions, Route},
+};
+
+use crate::{
+    cause::Stage,
+    conversation::{opening::Opening, reading::Reading},
+    plan::Plan,
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CandidateRecord {
+    pub format_version: u32,
+    pub summary: Candidate,
+    pub request_id: Option<RequestId>,
+    /// The digest of the `Author` call's parameters, which a repeated call must match.
+    pub request: Digest,
+    pub subdir: Option<RelativePath>,
+    pub identity: SourceIdentity,
+    /// What a person has supplied. A supplied plan is kept in `progress` instead.
+    pub provisions: Provisions,
+    pub browser_candidates: Vec<Clue>,
+    /// Preflight's findings, in the form that the model is shown.
+    pub clues: Value,
+    /// Faults of the source that no plan could overcome.
+    pub obstacles: Vec<Lack>,
+    pub opening: Opening,
+    pub reading: Reading,
+    #[serde(flatten)]
+    pub progress: Progress,
+}
+
+/// How far a candidate has got. Every candidate starts from the default.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub next: Next,
+    /// Whether the model has found the browser route unusable.
+    pub has_left_browser: bool,
+    /// The latest plan, whether or not it is valid.
+    pub plan: Option<Object>,
+    pub is_persons_plan: bool,
+    /// Whether the plan cites lines that the model had not seen. Checking the plan marked those
+    /// lines as shown, so a second check would wrongly pass.
+    #[serde(default)]
+    pub has_guessed: bool,
+    /// The latest valid plan. A repair must keep its features.
+    pub promised: Option<Object>,
+    /// What is wrong with the latest plan.
+    pub faults: Vec<Lack>,
+    /// The digest of `faults`, and how many plans in a row have had the same faults.
+    pub streak: Option<(Digest, u32)>,
+    /// What the next turn tells the model about its latest reply.
+    pub notices: Vec<String>,
+    pub history: Vec<Note>,
+    /// The runtimes that this plan has asked to install, so that a failed install is not repeated.
+    #[serde(skip)]
+    pub tried_installs: Vec<Name>,
+}
+
+/// The point from which a candidate continues.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Next {
+    #[default]
+    Ask,
+    /// The latest reply was truncated, so the model gets one chance to write a shorter one.
+    AskShorter,
+    /// This reply has been paid for, and has not been read yet.
+    Read(String),
+    Check,
+    Try,
+}
+
+/// Identifies a source in the spending ledger. Two sources are the same if either field matches.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceIdentity {
+    pub repository: Option<String>,
+    pub git_tree: String,
+}
+
+impl SourceIdentity {
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.git_tree == other.git_tree
+            || self.repository.is_some() && self.repository == other.repository
+    }
+}
+
+impl CandidateRecord {
+    /// Returns the latest plan, which must have passed its check.
+    pub fn checked_plan(&self) -> Result<Plan, Error> {
+        let mut plan = self.progress.plan.clone().unwrap_or_default();
+        Plan::read(&mut plan).map_err(|mut faults| faults.remove(0).into())
+    }
+
+    /// Whether the model must still judge the browser route before it may plan a native adapter.
+    pub fn is_browser_turn(&self) -> bool {
+        self.summary.route == Route::TryBrowser
+            && self.provisions.native != Some(true)
+            && !self.progress.has_left_browser
+            && self.progress.plan.is_none()
+    }
+
+    pub fn browser_clues(&self) -> String {
+        let describe = |it: &Clue| format!("{} at line {} of {:?}", it.name, it.line, it.file.path);
+        Vec::from_iter(self.browser_candidates.iter().map(describe)).join(", ")
+    }
+
+    /// Adds a line to the history, which keeps only the latest page of lines.
+    pub fn note(&mut self, at: Timestamp, stage: Stage, text: impl Display) {
+        let history = &mut self.progress.history;
+        let number = history.last().map_or(1, |it| it.number + 1);
+        history.push(Note { number, at, stage: stage.to_string(), text: json::shorten(text) });
+        history.drain(..history.len().saturating_sub(PAGE));
+        self.summary.stage = stage.to_string();
+    }
+}

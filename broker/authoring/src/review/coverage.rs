@@ -1,0 +1,56 @@
+//! Lists the parts of a package that the baseline's cases exercised, and the parts that they did not.
+
+use std::collections::BTreeSet;
+
+use stillmade_package::{Kind, Manifest};
+use stillmade_protocol::Name;
+use stillmade_store::Dossier;
+
+use super::baseline::CheckedCase;
+
+pub fn coverage(
+    manifest: &Manifest,
+    dossier: &Dossier,
+    cases: &[CheckedCase],
+) -> (Vec<String>, Vec<String>) {
+    let tried: BTreeSet<_> = cases.iter().filter_map(|it| it.operation.as_ref()).collect();
+    let mut items = Vec::new();
+    for (name, operations) in &dossier.features {
+        let through = match Vec::from_iter(operations.iter().map(Name::as_str)).join(", ") {
+            list if list.is_empty() => list,
+            list => format!(", as far as {list} can show it"),
+        };
+        // Only the operations were observed. The feature's name is just the plan's claim about them.
+        let is_tried = !operations.is_empty() && operations.iter().all(|it| tried.contains(it));
+        items.push((format!("the plan's feature {name}{through}"), is_tried));
+    }
+    for (name, operation) in manifest.operations() {
+        let is_session = operation.kind == Kind::Session;
+        let own = || {
+            cases.iter().filter(move |it| {
+                if is_session { it.is_for_session } else { it.operation.as_ref() == Some(name) }
+            })
+        };
+        let what = if is_session { "the session".into() } else { format!("the operation {name}") };
+        items.push((what.clone(), own().next().is_some()));
+        for (port, _) in operation.inputs.iter().filter(|_| operation.kind != Kind::Export) {
+            items.push((format!("the input {port} of {what}"), own().any(|it| it.gives(port))));
+        }
+        for (port, _) in operation.outputs.iter() {
+            let expected = BTreeSet::from_iter(own().filter_map(|it| it.expectation(port)));
+            items.push((format!("the output {port} of {what}"), !expected.is_empty()));
+            // An export needs no second expected value, because the review sees it change with each
+            // edit.
+            if expected.len() == 1 && operation.kind == Kind::Compute {
+                items.push((format!("a second value of the output {port} of {what}"), false));
+            }
+        }
+    }
+    if manifest.session.is_some() {
+        let rest = "whatever in the application's interface the recordings do not use";
+        items.push((rest.into(), false));
+    }
+    let select =
+        |wanted| items.iter().filter(|(_, it)| *it == wanted).map(|(it, _)| it.clone()).collect();
+    (select(true), select(false))
+}

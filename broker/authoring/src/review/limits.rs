@@ -1,0 +1,49 @@
+//! The gate that checks that the worker's limits held for a package's jobs.
+
+use stillmade_domain::Cause;
+use stillmade_policy::{COMPUTE, INTERACTIVE, Limits};
+
+use super::gates::{Gate, GateResults};
+use crate::{
+    client::EndedJob,
+    test_project::{TestError, TestProject},
+};
+
+/// `tight` is a job that was allowed only `tasks` tasks. It must have been ended by that limit, or
+/// have stayed within it.
+pub fn check_limits(
+    project: &mut TestProject,
+    gates: &mut GateResults,
+    tight: EndedJob,
+    tasks: u64,
+) -> Result<(), TestError> {
+    let matches_profile = |it: &Limits| {
+        [COMPUTE, INTERACTIVE]
+            .iter()
+            .any(|profile| Limits { wall_seconds: it.wall_seconds, ..profile.limits } == *it)
+    };
+    let measures = std::mem::take(&mut project.measures);
+    for (limits, usage) in &measures {
+        if !matches_profile(limits)
+            || usage.peak_memory_bytes > limits.memory_bytes
+            || usage.peak_tasks > limits.tasks
+        {
+            return Err(TestError::package("a job was outside the limits of its profile"));
+        }
+    }
+    project.receipts.push(tight.receipt);
+    let stayed_within = tight.limits.is_some_and(|it| it.tasks == tasks)
+        && tight.conclusion.usage.is_some_and(|it| it.peak_tasks <= tasks);
+    let how = match tight.cause() {
+        Some(Cause::TaskLimit) => "was ended by that limit",
+        _ if stayed_within => "stayed within it",
+        _ => {
+            let detail = format!("a limit of {tasks} tasks was not seen to hold");
+            return Err(TestError::with_evidence(detail, tight.evidence()));
+        }
+    };
+    let memory = measures.iter().map(|(_, it)| it.peak_memory_bytes).max().unwrap_or(0) >> 20;
+    let count = measures.len();
+    gates.note(Gate::Limits, format!("{count} runs had their profile's limits, and used at most {memory} MiB; one that was allowed {tasks} tasks {how}"));
+    Ok(())
+}

@@ -1,0 +1,295 @@
+//! The calls that the daemon makes: on candidates, reviews, grants and the spending ledger.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use stillmade_engine::Engine;
+use stillmade_policy::config::Config;
+use stillmade_protocol::{
+    CandidateId, Digest, GrantId, TurnId,
+    admin::{SettleTurn, Spend},
+    journal,
+    worker::{
+        self, Author, AuthoringGrant, Baseline, Candidate, CandidateDetails, CandidateState,
+        CreateAuthoringGrant, Error, ResumeCandidate, Review, Turn, TurnState,
+    },
+};
+use stillmade_session::Sessions;
+use tokio::sync::{self, mpsc, watch};
+use tracing::{Instrument, info_span};
+
+use crate::{
+    active::ActiveCandidate,
+    candidate,
+    cause::{AuthoringCause::*, TurnError, unsettled},
+    client::Client,
+    driver::{Driver, Installation},
+    provider::{self, Provider},
+    record::{CandidateRecord, Next},
+    review::{OnGate, Reviewer},
+    spend,
+    step::{Action, Event, step},
+    test_project,
+};
+
+const MAX_ACTIVE: usize = 64;
+
+pub struct Authoring {
+    client: Client,
+    driver: Driver,
+    active: Mutex<HashMap<CandidateId, Arc<ActiveCandidate>>>,
+    /// Held from the check that a candidate may start until the candidate is in `active`.
+    start_lock: sync::Mutex<()>,
+}
+
+impl Authoring {
+    pub async fn start(
+        engine: Arc<Engine>,
+        sessions: Arc<Sessions>,
+        config: Arc<Config>,
+        installs: mpsc::UnboundedSender<Installation>,
+    ) -> Arc<Self> {
+        let client = Client { engine, sessions, config };
+        let (active, start_lock, turn_lock) = Default::default();
+        let driver =
+            Driver { client: client.clone(), reviewer: Reviewer::new(), installs, turn_lock };
+        let authoring = Arc::new(Self { client, driver, active, start_lock });
+        // The worker must start even on a full disk, so that the admin can make room.
+        if let Err(error) = authoring.recover().await {
+            let message_id = journal::WORKER_FAULT;
+            tracing::error!(message_id, "Cannot settle what authoring had under way: {error}");
+        }
+        authoring
+    }
+
+    /// Settles the turns, reviews and candidates that an earlier broker or a backup left unfinished.
+    pub async fn recover(self: &Arc<Self>) -> Result<(), Error> {
+        let _start_lock = self.start_lock.lock().await;
+        if let Ok(_turn_lock) = self.driver.turn_lock.try_lock() {
+            self.client.write(spend::mark_reserved_unknown).await?.iter().for_each(spend::log_turn);
+        }
+        if self.active().is_empty()
+            && let Ok(_review_lock) = self.driver.reviewer.lock.try_lock()
+        {
+            test_project::delete_leftovers(&self.client).await?;
+        }
+        for id in self.client.read(|records| Ok(records.unended_candidates()?)).await? {
+            if self.active().contains_key(&id) {
+                continue;
+            }
+            let (mut record, open_turns) = self
+                .client
+                .read(move |records| Ok((candidate::load(records, id)?, records.open_turns()?)))
+                .await?;
+            let own_turns = open_turns.iter().filter(|it| it.candidate == id).map(|it| it.turn);
+            let event = Event::Restarted { unsettled_turns: own_turns.collect() };
+            match step(&mut record, event, Timestamp::now()) {
+                Action::Finish => candidate::log(&candidate::save(&self.client, record).await?),
+                _ => self.spawn_driver(record),
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the turn that is under way, because a restart would leave its cost unknown.
+    /// Returns the number of turns that are still under way after `patience`.
+    pub async fn await_turn(&self, patience: Duration) -> usize {
+        tokio::time::timeout(patience, self.driver.turn_lock.lock()).await.is_err().into()
+    }
+
+    pub async fn provider(&self, probe: bool) -> worker::Provider {
+        let config = self.client.config.clone();
+        let status = self.client.store(move |store| {
+            let settings = &config.authoring;
+            let usable =
+                Provider::new(settings).and_then(|it| if probe { it.probe() } else { Ok(()) });
+            let open_turns = store.read(|it| it.open_turns()).unwrap_or_default();
+            let unknown = open_turns.iter().find(|it| it.state == TurnState::Unknown);
+            worker::Provider {
+                enabled: settings.enabled,
+                model: settings.model().unwrap_or_default().into(),
+                endpoint: settings.endpoint().into(),
+                obstacle: usable.err().or(unknown.map(|it| unsettled(it.turn))).map(|it| it.detail),
+                notice: provider::shut_down_notice(settings),
+            }
+        });
+        status.await
+    }
+
+    pub async fn create_grant(&self, grant: CreateAuthoringGrant) -> Result<AuthoringGrant, Error> {
+        let created = self.client.write(|records| spend::create_grant(records, grant));
+        created.await.inspect(spend::log_grant)
+    }
+
+    pub async fn revoke_grant(&self, id: GrantId) -> Result<AuthoringGrant, Error> {
+        let revoked = self.client.write(move |records| spend::revoke_grant(records, id));
+        revoked.await.inspect(spend::log_grant)
+    }
+
+    pub async fn spend(&self, before: Option<TurnId>) -> Result<Spend, Error> {
+        let config = self.client.config.clone();
+        self.client.read(move |records| spend::report(records, &config.authoring, before)).await
+    }
+
+    pub async fn settle(&self, request: SettleTurn) -> Result<Turn, Error> {
+        // If no turn is under way, a turn that is still reserved had an outcome that was not stored.
+        let turn_lock = self.driver.turn_lock.try_lock();
+        let is_idle = turn_lock.is_ok();
+        let settled = self.client.write(move |records| {
+            is_idle.then(|| spend::mark_reserved_unknown(records)).transpose()?;
+            spend::settle(records, request.turn, request.expense_micros)
+        });
+        settled.await.inspect(spend::log_turn)
+    }
+
+    /// `request` is the digest of the parameters as they were sent.
+    pub async fn author(
+        self: &Arc<Self>,
+        author: Author,
+        request: Digest,
+    ) -> Result<CandidateDetails, Error> {
+        let (_start_lock, client) = (self.start_lock.lock().await, &self.client);
+        if let Some(id) = author.request_id.clone()
+            && let Some::<CandidateRecord>(earlier) =
+                client.read(move |records| Ok(records.requested_candidate(&id)?)).await?
+        {
+            let id = earlier.summary.candidate;
+            if earlier.request == request {
+                return self.get(id).await;
+            }
+            let reason =
+                format!("the request ID belongs to candidate {id}, which had other parameters");
+            return Err(RequestConflict.refuse(reason));
+        }
+        let budget = client.config.authoring.source_bytes();
+        let record =
+            client.with_source(move |store| candidate::create(store, budget, author, request));
+        self.activate(record.await?).await
+    }
+
+    pub async fn resume(
+        self: &Arc<Self>,
+        ResumeCandidate { candidate: id, provisions }: ResumeCandidate,
+    ) -> Result<CandidateDetails, Error> {
+        let _start_lock = self.start_lock.lock().await;
+        let record = self.record(id).await?;
+        if record.summary.state == CandidateState::Running && self.active().contains_key(&id) {
+            return Err(InProgress.refuse(format!("candidate {id} is running")));
+        }
+        let record = self.client.store(|store| candidate::supply(store, record, provisions));
+        self.activate(record.await?).await
+    }
+
+    /// The caller must hold `start_lock`.
+    async fn activate(
+        self: &Arc<Self>,
+        record: CandidateRecord,
+    ) -> Result<CandidateDetails, Error> {
+        let Candidate { candidate: id, ref account, .. } = record.summary;
+        if matches!(record.progress.next, Next::Ask | Next::AskShorter) {
+            let (config, grant) = (self.client.config.clone(), record.provisions.grant);
+            let can_ask = self.client.read(move |records| {
+                Provider::new(&config.authoring).map_err(TurnError::from)?;
+                Ok(spend::valid_grant(records, grant)?)
+            });
+            can_ask.await?;
+        }
+        let mut others = self.active().clone();
+        others.remove(&id);
+        for other in others.values() {
+            let CandidateRecord { summary, identity, .. } = &*other.record.borrow();
+            let Candidate { candidate: other, state, .. } = summary;
+            let is_same_account = account.is_some() && summary.account == *account;
+            if is_same_account && identity.is_same(&record.identity) && !state.has_ended() {
+                return Err(InProgress.refuse(format!(
+                    "the account has candidate {other} for this source, which is {state}"
+                )));
+            }
+        }
+        if others.len() >= MAX_ACTIVE {
+            let reason = format!("{MAX_ACTIVE} candidates are running or waiting");
+            return Err(Error::Busy { reason });
+        }
+        self.stop_driver(id).await;
+        let record = candidate::save(&self.client, record).await?;
+        candidate::log(&record);
+        self.spawn_driver(record);
+        self.get(id).await
+    }
+
+    pub async fn get(&self, id: CandidateId) -> Result<CandidateDetails, Error> {
+        let record = self.record(id).await?;
+        self.client.read(|records| candidate::details(records, record)).await
+    }
+
+    /// Returns a channel that signals each change of a running or waiting candidate.
+    pub fn news(&self, id: CandidateId) -> Option<watch::Receiver<impl Sized + use<>>> {
+        self.active().get(&id).map(|it| it.record.subscribe())
+    }
+
+    pub async fn list(&self, before: Option<CandidateId>) -> Result<Vec<Candidate>, Error> {
+        let stored = self.client.read(move |records| Ok(records.candidates(before)?)).await?;
+        let active = self.active();
+        let latest = |stored: Candidate| {
+            active.get(&stored.candidate).map_or(stored, |it| it.record.borrow().summary.clone())
+        };
+        Ok(stored.into_iter().map(latest).collect())
+    }
+
+    pub async fn stop(&self, id: CandidateId) -> Result<CandidateDetails, Error> {
+        self.stop_driver(id).await;
+        self.get(id).await
+    }
+
+    pub async fn delete(&self, id: CandidateId) -> Result<(), Error> {
+        let _start_lock = self.start_lock.lock().await;
+        if !self.record(id).await?.summary.state.has_ended() && self.active().contains_key(&id) {
+            return Err(InProgress.refuse(format!("candidate {id} has not ended; stop it first")));
+        }
+        self.client.write(move |records| Ok(records.delete_candidate(id)?)).await
+    }
+
+    pub async fn review(
+        &self,
+        package: Digest,
+        baseline: Option<Baseline>,
+        on_gate: OnGate<'_>,
+    ) -> Result<Review, Error> {
+        self.driver.reviewer.review(&self.client, package, baseline, on_gate).await
+    }
+
+    fn spawn_driver(self: &Arc<Self>, record: CandidateRecord) {
+        let (id, this) = (record.summary.candidate, self.clone());
+        let active = Arc::new(ActiveCandidate::new(record));
+        self.active().insert(id, active.clone());
+        let task = async move {
+            this.driver.drive(&active).await;
+            this.active().remove(&id);
+        };
+        tokio::spawn(task.instrument(info_span!("candidate", stillmade_candidate = %id)));
+    }
+
+    /// Returns once the candidate's driver has ended, which closes the channel of its record.
+    async fn stop_driver(&self, id: CandidateId) {
+        let news = self.active().get(&id).inspect(|it| it.stop()).map(|it| it.record.subscribe());
+        if let Some(mut news) = news {
+            while news.changed().await.is_ok() {}
+        }
+    }
+
+    async fn record(&self, id: CandidateId) -> Result<CandidateRecord, Error> {
+        let active = self.active().get(&id).map(|it| it.get());
+        match active {
+            Some(record) => Ok(record),
+            None => self.client.read(move |records| candidate::load(records, id)).await,
+        }
+    }
+
+    fn active(&self) -> MutexGuard<'_, HashMap<CandidateId, Arc<ActiveCandidate>>> {
+        self.active.lock().expect("a panic aborts")
+    }
+}

@@ -1,0 +1,284 @@
+//! Decides what a candidate does next. Nothing here does I/O or reads a clock.
+//!
+//! The driver performs an [`Action`], and passes what happened to [`step`] as an [`Event`]. `step`
+//! updates the candidate's record and returns the next action.
+
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use stillmade_protocol::{
+    Digest, Name, TurnId,
+    json::Error as Fault,
+    worker::{CandidateState, Lack, Object},
+};
+
+use crate::{
+    cause::{AuthoringCause::*, Stage, unsettled},
+    record::{CandidateRecord, Next},
+};
+
+pub const MAX_FAULTS: usize = 32;
+/// An account never gets its turns for a source back, so one fault must not use them all.
+const MAX_EQUAL_FAILURES: u32 = 3;
+const WRITE_LESS: &str = "your reply was cut at the limit on output tokens, and is lost; you have one more try, so reason less and write less";
+const NO_PROGRESS: &str =
+    "three plans in a row failed in the same way, so the baseline or the source may be at fault";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    AskModel,
+    ReadReply(String),
+    CheckPlan,
+    FindRuntime,
+    InstallRuntime(Name),
+    /// Wait until the installed runtimes change or a drain ends, and then look again.
+    AwaitRuntime,
+    /// Build, try and review the plan in this runtime.
+    Attempt(Digest),
+    /// Leave the candidate as a draft that lacks these things.
+    GiveUp(Vec<Lack>),
+    Finish,
+}
+
+pub enum Event {
+    /// A person started or resumed the candidate. `has_news` is true if they supplied anything
+    /// that could make the same plan end differently.
+    Supplied {
+        plan: Option<Object>,
+        has_news: bool,
+    },
+    TurnEnded(TurnOutcome),
+    /// The reply asked to see more of the source, or was malformed. The notices say what came of it.
+    ReplyAnswered {
+        notices: Vec<String>,
+    },
+    PlanProposed(Object),
+    BrowserJudged {
+        is_usable: bool,
+        reason: String,
+    },
+    BrowserVerdictRefused(Vec<Fault>),
+    PlanChecked {
+        faults: Vec<Fault>,
+        has_guessed: bool,
+    },
+    RuntimeFound {
+        name: Name,
+        digest: Digest,
+    },
+    /// The runtime is absent, and the admin has approved it, so the worker may install it.
+    RuntimeInstallable {
+        name: Name,
+        lack: Lack,
+    },
+    RuntimeInstalled,
+    RuntimeUnavailable(Lack),
+    /// The plan failed in a way that the model may be able to repair.
+    AttemptFailed {
+        stage: Stage,
+        detail: String,
+        evidence: Option<String>,
+    },
+    Admitted,
+    /// The action needs something that only a person can supply.
+    Blocked(Vec<Lack>),
+    Stopped,
+    WorkerFailed(String),
+    /// A new broker found the candidate unfinished, with these of its turns unsettled.
+    Restarted {
+        unsettled_turns: Vec<TurnId>,
+    },
+    GaveUp(Vec<Lack>),
+}
+
+pub enum TurnOutcome {
+    Reply(String),
+    Truncated {
+        max_output_tokens: u32,
+    },
+    /// The model answered, but refused, or was not the model that was asked.
+    Unusable(Lack),
+    /// The provider rejected the request, or its answer never arrived.
+    Unanswered(Lack),
+}
+
+impl TurnOutcome {
+    /// Says why the conversation cannot continue after this turn, if it cannot.
+    pub fn blocker(&self, record: &CandidateRecord) -> Option<Lack> {
+        match self {
+            Self::Truncated { max_output_tokens: most }
+                if record.progress.next == Next::AskShorter =>
+            {
+                let detail =
+                    format!("a reply and its shorter revision were both cut at {most} tokens");
+                Some(ReplyTruncated.lack(detail))
+            }
+            Self::Reply(_) | Self::Truncated { .. } => None,
+            Self::Unusable(lack) | Self::Unanswered(lack) => Some(lack.clone()),
+        }
+    }
+}
+
+pub fn step(record: &mut CandidateRecord, event: Event, now: Timestamp) -> Action {
+    let progress = &mut record.progress;
+    match event {
+        Event::Supplied { plan, has_news } => take_supplies(record, plan, has_news),
+        Event::TurnEnded(outcome) => end_turn(record, outcome),
+        Event::ReplyAnswered { notices } => {
+            (progress.next, progress.notices) = (Next::Ask, notices.clone());
+            notices.iter().for_each(|it| record.note(now, Stage::Conversation, it));
+        }
+        Event::PlanProposed(plan) => {
+            (progress.plan, progress.is_persons_plan) = (Some(plan), false);
+            progress.next = Next::Check;
+        }
+        Event::BrowserJudged { is_usable, reason } => {
+            judge_browser(record, is_usable, &reason, now)
+        }
+        Event::BrowserVerdictRefused(faults) => refuse_plan(record, &faults, now),
+        Event::PlanChecked { faults, has_guessed } => {
+            progress.has_guessed = has_guessed;
+            if faults.is_empty() {
+                (progress.promised, progress.next) = (progress.plan.clone(), Next::Try);
+                progress.faults.clear();
+                record.note(
+                    now,
+                    Stage::Plan,
+                    "the plan is well-formed, and has proved nothing yet",
+                );
+            } else {
+                refuse_plan(record, &faults, now);
+            }
+        }
+        Event::RuntimeFound { name, digest } => {
+            progress.tried_installs.clear();
+            enter(record, CandidateState::Running, Vec::new());
+            record.note(now, Stage::Setup, format!("the runtime {name} is {digest}"));
+            return Action::Attempt(digest);
+        }
+        Event::RuntimeInstallable { name, .. } if !progress.tried_installs.contains(&name) => {
+            progress.tried_installs.push(name.clone());
+            let text = format!("installing the runtime {name}, which the admin has approved");
+            record.note(now, Stage::Setup, text);
+            return Action::InstallRuntime(name);
+        }
+        Event::RuntimeInstalled => {}
+        Event::RuntimeInstallable { lack, .. } | Event::RuntimeUnavailable(lack) => {
+            if record.summary.missing != [lack.clone()] {
+                record.note(now, Stage::Setup, format!("waiting, since {}", lack.detail));
+                enter(record, CandidateState::Waiting, vec![lack]);
+            }
+            return Action::AwaitRuntime;
+        }
+        Event::AttemptFailed { stage, detail, evidence } => {
+            record.note(now, stage, &detail);
+            let evidence = evidence.map(|it| format!("\n{it}")).unwrap_or_default();
+            ask_for_repair(record, vec![Failed(stage).lack(detail + &evidence)]);
+        }
+        Event::Admitted => record.summary.state = CandidateState::Admitted,
+        Event::Blocked(lacks) => block(record, lacks),
+        Event::Stopped => block(record, vec![Stopped.lack("it was stopped, and can be resumed")]),
+        Event::WorkerFailed(error) => {
+            let fault = WorkerFault.lack(format!("{error}; it can be resumed"));
+            enter(record, CandidateState::Draft, vec![fault]);
+        }
+        // No job or turn is ever retried, so only a waiting candidate continues by itself.
+        Event::Restarted { .. } if record.summary.state == CandidateState::Waiting => {}
+        Event::Restarted { unsettled_turns } => {
+            let cut = Interrupted.lack("the broker stopped while it ran, and it can be resumed");
+            let lacks = [cut].into_iter().chain(unsettled_turns.into_iter().map(unsettled));
+            enter(record, CandidateState::Draft, lacks.collect());
+        }
+        Event::GaveUp(lacks) => enter(record, CandidateState::Draft, lacks),
+    }
+    next_action(record)
+}
+
+/// Returns the action with which a stored candidate continues.
+pub fn next_action(record: &CandidateRecord) -> Action {
+    let progress = &record.progress;
+    match &progress.next {
+        _ if record.summary.state.has_ended() => Action::Finish,
+        // A source that this worker cannot build may still have a usable browser route.
+        _ if !record.obstacles.is_empty() && !record.is_browser_turn() => {
+            Action::GiveUp(record.obstacles.clone())
+        }
+        Next::Ask if progress.streak.is_some_and(|(_, count)| count >= MAX_EQUAL_FAILURES) => {
+            Action::GiveUp([progress.faults.clone(), vec![NoProgress.lack(NO_PROGRESS)]].concat())
+        }
+        Next::Ask | Next::AskShorter => Action::AskModel,
+        Next::Read(reply) => Action::ReadReply(reply.clone()),
+        Next::Check => Action::CheckPlan,
+        Next::Try => Action::FindRuntime,
+    }
+}
+
+fn take_supplies(record: &mut CandidateRecord, plan: Option<Object>, has_news: bool) {
+    let progress = &mut record.progress;
+    // A person who supplies only a grant wants a repair, and not the same plan tried again.
+    let wants_retry = has_news || record.provisions.grant.is_none();
+    let has_unread_reply = matches!(progress.next, Next::Read(_));
+    if plan.is_some() {
+        (progress.plan, progress.is_persons_plan, progress.next) = (plan, true, Next::Check);
+    } else if progress.plan.is_some() && wants_retry && !progress.has_guessed && !has_unread_reply {
+        progress.next = Next::Check;
+    }
+    (progress.streak, progress.tried_installs) = (None, Vec::new());
+    enter(record, CandidateState::Running, Vec::new());
+}
+
+fn end_turn(record: &mut CandidateRecord, outcome: TurnOutcome) {
+    let blocker = outcome.blocker(record);
+    let progress = &mut record.progress;
+    (progress.next, progress.notices) = match outcome {
+        // The model may never have seen the question, so a resumed candidate asks the same one.
+        TurnOutcome::Unanswered(lack) => return block(record, vec![lack]),
+        TurnOutcome::Reply(text) => (Next::Read(text), Vec::new()),
+        _ if blocker.is_some() => (Next::Ask, Vec::new()),
+        _ => (Next::AskShorter, vec![WRITE_LESS.into()]),
+    };
+    if let Some(lack) = blocker {
+        block(record, vec![lack]);
+    }
+}
+
+fn judge_browser(record: &mut CandidateRecord, is_usable: bool, reason: &str, now: Timestamp) {
+    (record.progress.next, record.progress.faults) = (Next::Ask, Vec::new());
+    if is_usable {
+        let clues = record.browser_clues();
+        let detail = format!(
+            "a browser route is preferred ({clues}), and this worker builds none; ask for a native adapter to go on here; the model says, unverified: {reason}"
+        );
+        enter(record, CandidateState::Draft, vec![BrowserRoute.lack(detail)]);
+    } else {
+        record.progress.has_left_browser = true;
+        let text = format!("the model finds the browser route unusable: {reason}");
+        record.note(now, Stage::Plan, text);
+    }
+}
+
+fn refuse_plan(record: &mut CandidateRecord, faults: &[Fault], now: Timestamp) {
+    ask_for_repair(record, faults.iter().take(MAX_FAULTS).map(|it| PlanInvalid.lack(it)).collect());
+    let text = format!("the plan is refused; fault 1 of {} is {}", faults.len(), faults[0]);
+    record.note(now, Stage::Plan, text);
+}
+
+fn ask_for_repair(record: &mut CandidateRecord, faults: Vec<Lack>) {
+    let (progress, digest) = (&mut record.progress, stillmade_receipt::digest(&faults));
+    let repeats = progress.streak.filter(|(last, _)| *last == digest).map_or(0, |(_, count)| count);
+    progress.streak = Some((digest, repeats + 1));
+    (progress.faults, progress.next) = (faults, Next::Ask);
+}
+
+/// Leaves a draft that lists the faults of its latest plan, and then `lacks`.
+fn block(record: &mut CandidateRecord, mut lacks: Vec<Lack>) {
+    let faults = record.progress.faults.clone();
+    // A person whose own plan failed never asked for a model, so a missing grant is no news to them.
+    lacks.retain(|it| faults.is_empty() || it.cause != GrantMissing.to_string());
+    enter(record, CandidateState::Draft, [faults, lacks].concat());
+}
+
+fn enter(record: &mut CandidateRecord, state: CandidateState, missing: Vec<Lack>) {
+    (record.summary.state, record.summary.missing) = (state, missing);
+}

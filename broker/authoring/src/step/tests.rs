@@ -1,0 +1,246 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A new candidate as it is stored. Stored candidates must keep opening, so these keys are fixed.
+fn stored() -> Value {
+    json!({
+        "formatVersion": 1, "requestId": null, "request": digest(), "subdir": null,
+        "summary": {
+            "candidate": stillmade_protocol::CandidateId::random(), "createdAt": Timestamp::UNIX_EPOCH,
+            "source": digest(), "commit": "c", "url": null, "project": null, "account": null,
+            "state": "running", "stage": "preflight", "route": "tryBrowser",
+            "build": null, "package": null, "review": null, "missing": [],
+        },
+        "identity": {"repository": null, "gitTree": "t"},
+        "provisions": {
+            "grant": stillmade_protocol::GrantId::random(), "plan": null, "baseline": null, "native": true,
+            "runtime": null, "large": null, "dependencies": null, "data": {},
+        },
+        "browserCandidates": [], "clues": {}, "obstacles": [], "hasLeftBrowser": false,
+        "opening": {"filesInSource": 0, "inventory": [], "likelyHooks": []},
+        "reading": {"excerpts": {"a.c": [[1, 2]]}, "searches": [], "usedBytes": 9},
+        "plan": null, "isPersonsPlan": false, "hasGuessed": false, "promised": null, "faults": [],
+        "streak": null, "notices": [], "next": "ask", "history": [],
+    })
+}
+
+fn digest() -> Digest {
+    stillmade_receipt::digest(&0)
+}
+
+fn base() -> Name {
+    "base".parse().unwrap()
+}
+
+struct Player(CandidateRecord);
+
+impl Player {
+    fn new() -> Self {
+        Self(serde_json::from_value(stored()).unwrap())
+    }
+
+    fn send(&mut self, event: Event) -> Action {
+        step(&mut self.0, event, Timestamp::UNIX_EPOCH)
+    }
+
+    fn reply(&mut self) {
+        let action = self.send(Event::TurnEnded(TurnOutcome::Reply("text".into())));
+        assert_eq!(action, Action::ReadReply("text".into()));
+    }
+
+    fn pass_check(&mut self) {
+        let action = self.send(Event::PlanChecked { faults: Vec::new(), has_guessed: false });
+        assert_eq!(action, Action::FindRuntime);
+    }
+
+    fn propose_plan(&mut self) {
+        self.reply();
+        assert_eq!(self.send(Event::PlanProposed(Object::new())), Action::CheckPlan);
+        self.pass_check();
+    }
+
+    fn find_runtime(&mut self) {
+        let action = self.send(Event::RuntimeFound { name: base(), digest: digest() });
+        assert_eq!(action, Action::Attempt(digest()));
+    }
+
+    fn fail_build(&mut self, log: &str) -> Action {
+        self.find_runtime();
+        let (detail, evidence) = ("it failed".into(), Some(log.into()));
+        self.send(Event::AttemptFailed { stage: Stage::Build, detail, evidence })
+    }
+
+    fn resume(&mut self, has_news: bool) -> Action {
+        self.send(Event::Supplied { plan: None, has_news })
+    }
+
+    fn restart(&mut self, unsettled_turns: Vec<TurnId>) -> Action {
+        self.0 = serde_json::from_str(&json!(self.0).to_string()).unwrap();
+        self.send(Event::Restarted { unsettled_turns })
+    }
+
+    /// Returns the state, followed by the cause of each thing that the candidate lacks.
+    fn status(&self) -> String {
+        let causes = self.0.summary.missing.iter().map(|it| format!(" {}", it.cause));
+        format!("{}{}", self.0.summary.state, String::from_iter(causes))
+    }
+}
+
+#[test]
+fn a_stored_record_is_written_back_unchanged() {
+    let mut stored = stored();
+    stored["next"] = json!({"read": "text"});
+    stored["streak"] = json!([digest(), 2]);
+    stored["plan"] = json!({"testInput": {"a": 0.1, "b": u64::MAX}});
+    let record: CandidateRecord = serde_json::from_str(&stored.to_string()).unwrap();
+    assert_eq!(json!(record), stored);
+}
+
+#[test]
+fn a_first_plan_goes_through_to_admission() {
+    let mut player = Player::new();
+    assert_eq!(next_action(&player.0), Action::AskModel);
+    player.reply();
+    let notices = vec!["read lines 1 to 2".to_owned()];
+    assert_eq!(player.send(Event::ReplyAnswered { notices: notices.clone() }), Action::AskModel);
+    assert_eq!(player.0.progress.notices, notices);
+    player.propose_plan();
+    player.find_runtime();
+    assert_eq!(
+        (player.send(Event::Admitted), player.status()),
+        (Action::Finish, "admitted".into())
+    );
+    let stages = Vec::from_iter(player.0.progress.history.iter().map(|it| &it.stage));
+    assert_eq!(stages, ["conversation", "plan", "setup"]);
+}
+
+#[test]
+fn a_failed_build_goes_back_with_its_evidence_until_a_repair_passes() {
+    let mut player = Player::new();
+    player.propose_plan();
+    assert_eq!(player.fail_build("no foo"), Action::AskModel);
+    assert_eq!(player.0.progress.faults, [Lack::new("build-failed", "it failed\nno foo")]);
+    player.propose_plan();
+    assert_eq!(player.0.progress.faults, []);
+}
+
+#[test]
+fn only_three_equal_failures_in_a_row_are_no_progress() {
+    let mut player = Player::new();
+    for log in ["a", "a", "b", "b"] {
+        player.propose_plan();
+        assert_eq!(player.fail_build(log), Action::AskModel);
+    }
+    player.propose_plan();
+    let Action::GiveUp(lacks) = player.fail_build("b") else { panic!("the candidate went on") };
+    assert_eq!(player.send(Event::GaveUp(lacks)), Action::Finish);
+    assert_eq!(player.status(), "draft build-failed no-progress");
+    assert_eq!(player.resume(false), Action::AskModel);
+}
+
+#[test]
+fn a_draft_says_why_its_failed_plan_was_not_repaired() {
+    for (cause, status) in [
+        (TurnsExhausted, "draft build-failed turns-exhausted"),
+        (GrantMissing, "draft build-failed"),
+    ] {
+        let mut player = Player::new();
+        player.propose_plan();
+        player.fail_build("a");
+        assert_eq!(player.send(Event::Blocked(vec![cause.lack("")])), Action::Finish);
+        assert_eq!(player.status(), status);
+    }
+}
+
+#[test]
+fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
+    let cut = || Event::TurnEnded(TurnOutcome::Truncated { max_output_tokens: 16 });
+    let mut player = Player::new();
+    assert_eq!(player.send(cut()), Action::AskModel);
+    player.send(Event::TurnEnded(TurnOutcome::Unanswered(ProviderBusy.lack(""))));
+    assert_eq!(player.status(), "draft provider-busy");
+    assert_eq!(player.resume(false), Action::AskModel);
+    assert_eq!(player.0.progress.notices, [WRITE_LESS]);
+    assert_eq!(player.send(cut()), Action::Finish);
+    assert_eq!(player.status(), "draft reply-truncated");
+}
+
+#[test]
+fn a_missing_package_is_awaited_across_a_restart() {
+    let missing = || Event::RuntimeUnavailable(MissingPackage.lack("libpng-dev"));
+    let mut player = Player::new();
+    player.propose_plan();
+    assert_eq!(player.send(missing()), Action::AwaitRuntime);
+    let notes = player.0.progress.history.len();
+    assert_eq!(player.restart(Vec::new()), Action::FindRuntime);
+    assert_eq!(player.send(missing()), Action::AwaitRuntime);
+    assert_eq!(player.status(), "waiting missing-package");
+    assert_eq!(player.0.progress.history.len(), notes);
+    player.find_runtime();
+    assert_eq!(player.status(), "running");
+}
+
+#[test]
+fn an_approved_runtime_is_installed_only_once() {
+    let absent = || Event::RuntimeInstallable { name: base(), lack: MissingRuntime.lack("") };
+    let mut player = Player::new();
+    player.propose_plan();
+    assert_eq!(player.send(absent()), Action::InstallRuntime(base()));
+    assert_eq!(player.send(Event::RuntimeInstalled), Action::FindRuntime);
+    assert_eq!(player.send(absent()), Action::AwaitRuntime);
+    assert_eq!(player.status(), "waiting missing-runtime");
+}
+
+#[test]
+fn a_stopped_candidate_resumes_with_its_plan() {
+    let mut player = Player::new();
+    player.propose_plan();
+    assert_eq!(player.send(Event::Stopped), Action::Finish);
+    assert_eq!(player.status(), "draft stopped");
+    assert_eq!((player.resume(false), player.status()), (Action::FindRuntime, "running".into()));
+}
+
+#[test]
+fn resuming_checks_a_refused_plan_again_only_if_that_could_help() {
+    for (has_news, has_guessed, action) in [
+        (false, false, Action::AskModel),
+        (true, false, Action::CheckPlan),
+        (true, true, Action::AskModel),
+    ] {
+        let mut player = Player::new();
+        player.send(Event::PlanProposed(Object::new()));
+        player.send(Event::PlanChecked { faults: vec![Fault::new("plan", "bad")], has_guessed });
+        player.send(Event::Stopped);
+        assert_eq!(player.status(), "draft plan-invalid stopped");
+        assert_eq!(player.resume(has_news), action);
+        let own = Event::Supplied { plan: Some(Object::new()), has_news };
+        assert_eq!(player.send(own), Action::CheckPlan);
+    }
+}
+
+#[test]
+fn a_restart_leaves_a_draft_that_keeps_its_paid_reply() {
+    let mut player = Player::new();
+    player.propose_plan();
+    player.fail_build("a");
+    player.reply();
+    assert_eq!(player.restart(vec![TurnId::random()]), Action::Finish);
+    assert_eq!(player.status(), "draft interrupted turn-unsettled");
+    assert_eq!(player.resume(true), Action::ReadReply("text".into()));
+}
+
+#[test]
+fn the_browser_route_is_judged_even_if_this_worker_cannot_build_the_source() {
+    let obstacles = vec![BuildSystem.lack("")];
+    for (is_usable, action, status) in [
+        (true, Action::Finish, "draft browser-route"),
+        (false, Action::GiveUp(obstacles.clone()), "running"),
+    ] {
+        let mut player = Player::new();
+        (player.0.provisions.native, player.0.obstacles) = (None, obstacles.clone());
+        player.reply();
+        assert_eq!(player.send(Event::BrowserJudged { is_usable, reason: String::new() }), action);
+        assert_eq!(player.status(), status);
+    }
+}

@@ -1,0 +1,7 @@
+//! A temporary project in which a trial or a review runs one package.
+
+mod error;
+mod project;
+mod session;
+
+pub use self::{error::*, project::*, session::TestSession};

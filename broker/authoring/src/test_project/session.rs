@@ -1,0 +1,218 @@
+//! Runs an interactive package's session in a test project.
+
+use std::{fmt::Display, sync::Arc};
+
+use serde_json::json;
+use stillmade_domain::Cause;
+use stillmade_engine::ledger::Submission;
+use stillmade_jobs::placements;
+use stillmade_protocol::{
+    Name,
+    worker::{
+        ApplyInputs, Error, Object, Open, OpenSession, Outcome, PrepareSession, Recording,
+        Revision, SessionState,
+    },
+};
+use stillmade_session::Session;
+
+use super::{
+    error::TestError,
+    project::{JobOptions, TestProject, label},
+};
+use crate::{
+    cause::AuthoringCause::{AdapterNotLoaded, NoWindow},
+    client::{self, EndedJob, JobHandle, actor},
+};
+
+pub struct TestSession {
+    pub job: JobHandle,
+    inner: Arc<Session>,
+}
+
+impl TestSession {
+    /// Returns once the session has either started or ended.
+    pub async fn await_start(&self) {
+        let mut news = self.inner.news();
+        while matches!(self.inner.describe().state, SessionState::Queued | SessionState::Starting)
+            && news.changed().await.is_ok()
+        {}
+    }
+}
+
+impl TestProject {
+    /// Returns as soon as the session is queued.
+    pub async fn request_session(
+        &self,
+        placement: &str,
+        inputs: &Object,
+        options: JobOptions,
+    ) -> Result<TestSession, Error> {
+        let (client, JobOptions { hidden, ceilings, revision, grant }) =
+            (self.client.clone(), options);
+        let revision = revision.or(self.revision(placement).await?);
+        let (project, placement) = (self.id.clone(), label(placement));
+        let (package, development) = (self.package, Some(true));
+        let open =
+            Open { project: project.clone(), placement: placement.clone(), package, development };
+        let inputs = Some(inputs.clone());
+        client
+            .engine
+            .change(Some(project.clone()), move |ledger| {
+                placements::open(ledger, &open)?;
+                let (project, placement) = (open.project.clone(), open.placement.clone());
+                let apply =
+                    ApplyInputs { project, placement, operation: None, inputs, connections: None };
+                let applied = placements::check_inputs(&ledger.store, apply)?.applied;
+                ledger.apply(&open.project, &open.placement, open.package, &applied)
+            })
+            .await?;
+        let prepare = PrepareSession {
+            project: project.clone(),
+            placement: placement.clone(),
+            draft_only: None,
+        };
+        let grant = match grant {
+            Some(grant) => grant,
+            None => client.grant(project.clone(), client.sessions.prepare(prepare).await?).await?,
+        };
+        let (request_id, draft_only, timeout_seconds, idle_seconds, record) = Default::default();
+        let (actor, identities) = (actor(), Some(self.identities()));
+        let request = OpenSession {
+            request_id,
+            project,
+            placement,
+            revision,
+            actor,
+            grant,
+            draft_only,
+            identities,
+            timeout_seconds,
+            idle_seconds,
+            ceilings,
+            record,
+        };
+        client::uninterrupted(async move {
+            let parameters = json!(request).to_string();
+            let id = client.sessions.open(request, parameters, hidden).await?;
+            Ok(TestSession { job: client.adopt(id, Some(grant)), inner: client.sessions.get(id)? })
+        })
+        .await
+    }
+
+    /// Returns once the application's adapter can answer.
+    pub async fn open(
+        &mut self,
+        placement: &str,
+        inputs: &Object,
+        options: JobOptions,
+    ) -> Result<TestSession, TestError> {
+        let session = self.request_session(placement, inputs, options).await?;
+        session.await_start().await;
+        if session.inner.has_adapter() {
+            return Ok(session);
+        }
+        let message =
+            "the adapter never called poll(), so it was not loaded or its event loop did not run";
+        Err(self.give_up(&session, "starting the application", AdapterNotLoaded, message).await)
+    }
+
+    pub async fn play(
+        &mut self,
+        session: &TestSession,
+        recording: &Recording,
+    ) -> Result<(), TestError> {
+        let (cause, message) = match session.inner.play(recording).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => (NoWindow.to_string(), "the application showed no window".into()),
+            Err(Error::SessionRefused { cause, reason }) => (cause, reason),
+            Err(error) => return Err(error.into()),
+        };
+        Err(self.give_up(session, "showing the application", cause, &message).await)
+    }
+
+    /// Waits until the window is drawn, because an application may still be loading when its adapter
+    /// first answers.
+    pub async fn await_window(&mut self, session: &TestSession) -> Result<(), TestError> {
+        let nothing = Recording { format_version: Recording::FORMAT_VERSION, steps: Vec::new() };
+        self.play(session, &nothing).await
+    }
+
+    pub async fn save(&mut self, session: &TestSession) -> Result<Revision, TestError> {
+        match session.inner.save(None).await {
+            Ok(saved) => {
+                self.receipts
+                    .extend(stillmade_receipt::read_unverified(&saved.receipt).map(|it| it.digest));
+                Ok(saved.revision)
+            }
+            Err(
+                Error::CheckpointFailed { cause, reason } | Error::SessionRefused { cause, reason },
+            ) => Err(self.give_up(session, "the save", cause, &reason).await),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn export(
+        &mut self,
+        session: &TestSession,
+        operation: &Name,
+    ) -> Result<EndedJob, TestError> {
+        let what = format!("the export {operation}");
+        let parameters = json!({"session": session.job.execution, "operation": operation});
+        let submission = Submission::new(None, parameters.to_string())?;
+        let (cause, message) = match session.inner.export(submission, Some(operation.clone())).await
+        {
+            Ok(execution) => {
+                let ended = self.client.adopt(execution, None).end().await?;
+                self.record_job(&ended);
+                let Some(failure) = &ended.conclusion.failure else { return Ok(ended) };
+                (failure.cause.clone(), failure.message.clone())
+            }
+            Err(
+                Error::CheckpointFailed { cause, reason } | Error::SessionRefused { cause, reason },
+            ) => (cause, reason),
+            Err(error) => return Err(error.into()),
+        };
+        Err(self.give_up(session, what, cause, &message).await)
+    }
+
+    /// Ends a session without saving.
+    pub async fn discard(&mut self, session: &TestSession) -> Result<EndedJob, Error> {
+        session.job.cancel();
+        self.await_end(session).await
+    }
+
+    pub async fn await_end(&mut self, session: &TestSession) -> Result<EndedJob, Error> {
+        let (ended, mut news) = (session.job.end().await?, session.inner.news());
+        // The placement stays taken until the session has noticed that its job has ended.
+        while !session.inner.has_ended() && news.changed().await.is_ok() {}
+        self.record_job(&ended);
+        Ok(ended)
+    }
+
+    /// Ends a session after `what` has failed. If the session's job had already failed, the job's
+    /// own failure is reported, because it explains more than `cause` does.
+    async fn give_up(
+        &mut self,
+        session: &TestSession,
+        what: impl Display,
+        cause: impl Display,
+        message: &str,
+    ) -> TestError {
+        let had_ended = session.inner.has_ended();
+        let ended = match self.discard(session).await {
+            Ok(ended) => ended,
+            Err(error) => return error.into(),
+        };
+        if let (Outcome::Failed, Some(failure)) =
+            (ended.conclusion.outcome, &ended.conclusion.failure)
+        {
+            return TestError::of_job(what, failure, &ended);
+        }
+        if had_ended || ended.cause() != Some(Cause::Cancelled) {
+            let reason = format!("session {} was ended from outside", ended.execution);
+            return Error::Fault { reason }.into();
+        }
+        let evidence = Vec::from_iter([message.into()].into_iter().chain(ended.logs())).join("\n");
+        TestError::of_failure(what, &cause.to_string(), evidence)
+    }
+}
