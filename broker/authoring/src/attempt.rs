@@ -152,10 +152,8 @@ impl Attempt<'_> {
                 return Err(AttemptError::Lacking(vec![lack]));
             }
             Err(error @ Error::InvalidRequest { .. }) => {
-                return Err(failed(
-                    Stage::Build,
-                    format!("the build of {what} is refused: {error}"),
-                ));
+                let detail = format!("the build of {what} is refused: {error}");
+                return Err(failed(Stage::Build, detail));
             }
             job => job?,
         };

@@ -50,11 +50,10 @@ pub async fn read_reply(
                 let found = reader.find_paths(&search.contains, search.under.as_ref());
                 vec![format!("{:?}: {found}", search.contains)]
             }
-            Err(faults) => faults
-                .iter()
-                .take(MAX_FAULTS)
-                .map(|it| format!("the reply is refused: {it}"))
-                .collect(),
+            Err(faults) => {
+                let notice = |fault| format!("the reply is refused: {fault}");
+                faults.iter().take(MAX_FAULTS).map(notice).collect()
+            }
         };
         Ok(Event::ReplyAnswered { notices })
     })
@@ -142,10 +141,8 @@ fn find_faults(
             faults.push(Fault::new("runtime", format!("this worker knows only {names}")));
         }
         Some(Offer { has_display: Some(false), .. }) if needs_display => {
-            faults.push(Fault::new(
-                "runtime",
-                "it has no display; name one whose hasDisplay is true",
-            ));
+            let reason = "it has no display; name one whose hasDisplay is true";
+            faults.push(Fault::new("runtime", reason));
         }
         Some(_) => {}
     }

@@ -107,10 +107,9 @@ impl Client {
         mut request: Submit,
         hidden: Option<Vec<String>>,
     ) -> Result<JobHandle, Error> {
-        let (scope, config) =
-            (Submission::of(&request, json!(request).to_string())?, self.config.clone());
+        let scope = Submission::of(&request, json!(request).to_string())?;
         let (identities, runs_package) = (request.identities.take(), request.media.is_none());
-        let store = &self.engine.ledger.store;
+        let (store, config) = (&self.engine.ledger.store, self.config.clone());
         let plan = stillmade_jobs::plan(store, config, request, hidden).await?;
         let mut grant = scope.grant;
         if let Some(project) = scope.project.clone().filter(|_| runs_package && grant.is_none()) {

@@ -33,10 +33,8 @@ pub async fn run(
     active: &ActiveCandidate,
 ) -> Result<Option<(Stage, Finding)>, Error> {
     let Some(inputs) = inputs(project, plan, baseline).await? else {
-        active.note(
-            Stage::Launch,
-            "it needs audio or video that no baseline has, so it is not tried",
-        );
+        let text = "it needs audio or video that no baseline has, so it is not tried";
+        active.note(Stage::Launch, text);
         return Ok(None);
     };
     let mut has_started = false;

@@ -24,11 +24,9 @@ pub fn question(
 ) -> Result<Question, Error> {
     let (settings, provisions) = (&config.authoring, &record.provisions);
     let [inspected, searches] = record.reading.show(files)?;
+    let repository = json!({"url": record.summary.url, "commit": record.summary.commit, "subdir": record.subdir, "files": record.opening.files_in_source});
     let mut brief = vec![
-        (
-            "repository",
-            json!({"url": record.summary.url, "commit": record.summary.commit, "subdir": record.subdir, "files": record.opening.files_in_source}),
-        ),
+        ("repository", repository),
         ("inventory", json!(record.opening.inventory)),
         ("likelyHooks", json!({"heuristic": true, "lines": record.opening.likely_hooks})),
         ("preflight", record.clues.clone()),
@@ -80,10 +78,8 @@ fn interface(baseline: &Baseline) -> Value {
     }
     let mut operations = Vec::new();
     for case in &baseline.cases {
-        let (inputs, outputs) = (
-            ports(&case.inputs, case.input_files.iter().flatten()),
-            ports(&case.outputs, case.output_files.iter().flatten()),
-        );
+        let inputs = ports(&case.inputs, case.input_files.iter().flatten());
+        let outputs = ports(&case.outputs, case.output_files.iter().flatten());
         let documents = Vec::from_iter(case.documents.iter().flatten().map(|(path, _)| path));
         let described = json!({"operation": case.operation, "inputs": inputs, "outputs": outputs, "documentPaths": documents});
         if !operations.contains(&described) {

@@ -25,11 +25,8 @@ pub fn check(plan: &Plan, faults: &mut Faults) {
     let entry = entry_of(command);
     let own_entry = plan.files.iter().find(|file| Some(file.path.as_str()) == entry);
     if plan.kind == Kind::Compute {
-        for (key, is_given) in [
-            ("adapter", adapter.is_some()),
-            ("loading", loading.is_some()),
-            ("hook", hook.is_some()),
-        ] {
+        let given = [adapter.is_some(), loading.is_some(), hook.is_some()];
+        for (key, is_given) in ["adapter", "loading", "hook"].into_iter().zip(given) {
             if is_given {
                 faults.add(format!("launch.{key}"), "only an interactive plan has one");
             }
@@ -92,10 +89,8 @@ pub fn in_app(path: &RelativePath) -> String {
 fn entry_of(command: &[String]) -> Option<&str> {
     let is_interpreter =
         pattern(r"\A(/usr)?(/bin/)?(python[0-9.]*|sh|bash|perl)\z").is_match(&command[0]);
-    let entry = command
-        .iter()
-        .skip(is_interpreter.into())
-        .find(|it| !it.starts_with('-') || ["-c", "-m"].contains(&it.as_str()))?;
+    let mut words = command.iter().skip(is_interpreter.into());
+    let entry = words.find(|it| !it.starts_with('-') || ["-c", "-m"].contains(&it.as_str()))?;
     entry.strip_prefix(TreeMount::App.path())?.strip_prefix('/')
 }
 

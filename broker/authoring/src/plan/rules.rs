@@ -46,10 +46,8 @@ fn check_features(plan: &Plan, faults: &mut Faults) {
     for (index, feature) in plan.features.iter().enumerate() {
         for (place, id) in feature.operations.iter().enumerate() {
             if plan.operations.iter().all(|it| it.id != *id) {
-                faults.add(
-                    format!("features[{index}].operations[{place}]"),
-                    "the plan has no such operation",
-                );
+                let at = format!("features[{index}].operations[{place}]");
+                faults.add(at, "the plan has no such operation");
             }
         }
     }

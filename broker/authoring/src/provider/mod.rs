@@ -11,7 +11,7 @@ use std::{io::ErrorKind, time::Duration};
 use jiff::Timestamp;
 use serde_json::Value;
 use stillmade_jobs::https;
-use stillmade_policy::config::{self, Api, Authoring};
+use stillmade_policy::config::{Api, Authoring, PATH};
 use stillmade_protocol::{json, worker::Lack};
 use ureq::{Agent, Body, Error, Proxy, RequestBuilder, Timeout, http::Response};
 
@@ -62,9 +62,9 @@ pub fn shut_down_notice(settings: &Authoring) -> Option<String> {
 }
 
 fn shut_down(settings: &Authoring, day: &str) -> String {
-    let (model, file) = (settings.model().unwrap_or_default(), config::PATH);
+    let model = settings.model().unwrap_or_default();
     format!(
-        "{model} is listed as shut down on {day}; set model and its prices under [authoring] in {file}"
+        "{model} is listed as shut down on {day}; set model and its prices under [authoring] in {PATH}"
     )
 }
 
@@ -73,18 +73,14 @@ impl Provider {
     pub fn new(settings: &Authoring) -> Result<Self, Lack> {
         if !settings.enabled {
             let notice = shut_down_notice(settings).map(|it| format!("; {it}")).unwrap_or_default();
-            let reason = format!(
-                "authoring is off until root sets enabled, model and its prices under [authoring] in {}{notice}",
-                config::PATH
-            );
-            return Err(AuthoringOff.lack(reason));
+            return Err(AuthoringOff.lack(format!(
+                "authoring is off until root sets enabled, model and its prices under [authoring] in {PATH}{notice}"
+            )));
         }
         let Some(model) = settings.model() else {
-            let reason = format!(
-                "no model is named; set model, input_usd_per_million and output_usd_per_million under [authoring] in {}",
-                config::PATH
-            );
-            return Err(ModelMissing.lack(reason));
+            return Err(ModelMissing.lack(format!(
+                "no model is named; set model, input_usd_per_million and output_usd_per_million under [authoring] in {PATH}"
+            )));
         };
         // Only OpenAI has shut the model down. Another server may still have a model of that name.
         if let Some(notice) = shut_down_notice(settings).filter(|_| settings.is_openai()) {
@@ -219,10 +215,8 @@ impl Provider {
     }
 
     fn redact(&self, text: &str) -> String {
-        self.key
-            .as_ref()
-            .filter(|key| key.len() >= SHORTEST_SECRET)
-            .map_or(text.into(), |key| text.replace(key, "[key]"))
+        let secret = self.key.as_ref().filter(|key| key.len() >= SHORTEST_SECRET);
+        secret.map_or(text.into(), |key| text.replace(key, "[key]"))
     }
 
     fn unreachable(&self, error: &Error) -> Lack {
@@ -251,10 +245,8 @@ impl Provider {
 }
 
 fn message_in(body: &Value) -> String {
-    wire::error(body)["message"]
-        .as_str()
-        .map(|it| format!(": {:?}", json::shorten(it)))
-        .unwrap_or_default()
+    let message = wire::error(body)["message"].as_str().map(json::shorten);
+    message.map(|it| format!(": {it:?}")).unwrap_or_default()
 }
 
 fn was_never_sent(error: &Error) -> bool {
@@ -269,12 +261,7 @@ fn was_never_sent(error: &Error) -> bool {
                     .any(|it| error.to_string().starts_with(it))
         }
         Error::Timeout(Timeout::Resolve | Timeout::Connect) => true,
-        _ => matches!(
-            error,
-            Error::HostNotFound
-                | Error::ConnectionFailed
-                | Error::BadUri(_)
-                | Error::ConnectProxyFailed(_)
-        ),
+        Error::HostNotFound | Error::ConnectionFailed => true,
+        _ => matches!(error, Error::BadUri(_) | Error::ConnectProxyFailed(_)),
     }
 }

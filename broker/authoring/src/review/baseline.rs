@@ -57,10 +57,8 @@ pub fn load_recordings(
     let Baseline { method, program, cases } = baseline;
     let invalid = |field: &str, reason: String| Error::invalid(format!("baseline.{field}"), reason);
     if method.trim().is_empty() || method.len() > MAX_METHOD_BYTES || method.contains('\0') {
-        return Err(invalid(
-            "method",
-            format!("say how it was made, in up to {MAX_METHOD_BYTES} bytes"),
-        ));
+        let reason = format!("say how it was made, in up to {MAX_METHOD_BYTES} bytes");
+        return Err(invalid("method", reason));
     }
     for (field, count, most) in [
         ("cases", cases.len(), MAX_CASES),
@@ -75,17 +73,15 @@ pub fn load_recordings(
     }
     let mut recordings: Vec<Option<Recording>> = Vec::new();
     for (index, case) in cases.iter().enumerate() {
+        let at = |key| format!("cases[{index}].{key}");
         if !(0.0..=MAX_TOLERANCE).contains(&case.tolerance.unwrap_or(0.0)) {
-            return Err(invalid(
-                &format!("cases[{index}].tolerance"),
-                format!("it is from 0 to {MAX_TOLERANCE}"),
-            ));
+            return Err(invalid(&at("tolerance"), format!("it is from 0 to {MAX_TOLERANCE}")));
         }
         let has_inputs = case.inputs.is_some() || case.input_files.is_some();
         if has_inputs && case.recording.is_some() && recordings.iter().any(Option::is_some) {
-            return Err(invalid(&format!("cases[{index}].inputs"), FIRST_INPUTS.into()));
+            return Err(invalid(&at("inputs"), FIRST_INPUTS.into()));
         }
-        let field = format!("cases[{index}].recording");
+        let field = at("recording");
         let load = |blob| match store.content.blob(blob)? {
             Some((_, ..=Recording::MAX_BYTES)) => Recording::parse(&store.content.read(blob)?)
                 .map_err(|it| invalid(&field, it.to_string())),
@@ -170,10 +166,8 @@ fn with_files(
     for (port, Media { mime_type, .. }) in files.iter().flatten() {
         let kind = ports.get(port.as_str()).map_err(|it| it.within(field))?.kind;
         if !kind.is_media() || PortType::of_file(*mime_type) != kind {
-            return Err(Fault::new(
-                format!("{field}.{port}"),
-                format!("the port has {kind}, and this is {mime_type}"),
-            ));
+            let reason = format!("the port has {kind}, and this is {mime_type}");
+            return Err(Fault::new(format!("{field}.{port}"), reason));
         }
         values.insert(port.to_string(), json!({"asset": ""}));
     }
@@ -192,16 +186,12 @@ pub fn lacks(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(Gate, String)> 
     if manifest.session.is_some() {
         let session = Vec::from_iter(cases.iter().filter(|it| it.is_for_session));
         if session.first().is_none_or(|it| it.case.recording.is_none()) {
-            lack(
-                Gate::Edit,
-                "nobody has supplied the recording of an edit, in the session's first case".into(),
-            );
+            let text = "nobody has supplied the recording of an edit, in the session's first case";
+            lack(Gate::Edit, text.into());
         }
         if !session.iter().skip(1).any(|it| it.case.recording.is_some()) {
-            lack(
-                Gate::Restore,
-                "nobody has supplied the recording of a second edit, in a later case".into(),
-            );
+            let text = "nobody has supplied the recording of a second edit, in a later case";
+            lack(Gate::Restore, text.into());
         }
     }
     if cases.is_empty() {

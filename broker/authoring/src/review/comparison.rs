@@ -38,10 +38,8 @@ pub async fn expect_baseline(
             None => Some("it is absent".into()),
         };
         if let Some(how) = how {
-            return Err(TestError::package(format!(
-                "{}: {how}",
-                differs(format!("the output {port}"))
-            )));
+            let what = differs(format!("the output {port}"));
+            return Err(TestError::package(format!("{what}: {how}")));
         }
     }
     if let Some((expected, revision)) = case.documents.as_ref().zip(revision) {
@@ -75,10 +73,8 @@ pub async fn changed_ports(
 
 /// Returns the image, audio or video at an output port.
 pub fn file_at(end: &Conclusion, port: &str) -> Option<Media> {
-    let asset = end
-        .assets
-        .iter()
-        .find(|it| it.port.as_str() == port && PortType::of_file(it.mime_type).is_media())?;
+    let mut media = end.assets.iter().filter(|it| PortType::of_file(it.mime_type).is_media());
+    let asset = media.find(|it| it.port.as_str() == port)?;
     Some(Media { blob: asset.sha256, mime_type: asset.mime_type })
 }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     client::{EndedJob, JobHandle},
-    test_project::{JobOptions, TestError, TestProject, succeeded},
+    test_project::{JobOptions, TestError, TestProject, ensure, succeeded},
 };
 
 /// These names differ from those in `interactive`, because one package can have both operations and a
@@ -49,17 +49,11 @@ pub async fn run_gates(
     for (index, Call { checked, operation, inputs }) in calls.iter().enumerate() {
         gates.enter(project, Gate::Baseline);
         let ended = project.run(first, operation, inputs, JobOptions::default()).await?;
-        expect_baseline(
-            project,
-            checked,
-            Some(&ended.conclusion),
-            ended.conclusion.revision.as_ref(),
-        )
-        .await?;
+        let end = &ended.conclusion;
+        expect_baseline(project, checked, Some(end), end.revision.as_ref()).await?;
         // Only an operation's last result is connected, because a later case may outdate an earlier
         // result.
-        if !ended.conclusion.outputs.is_empty()
-            && calls[index + 1..].iter().all(|it| it.operation != *operation)
+        if !end.outputs.is_empty() && calls[index + 1..].iter().all(|it| it.operation != *operation)
         {
             gates.enter(project, Gate::Consumer);
             consumer::expect_reads(project, operation, &ended).await?;
@@ -86,9 +80,8 @@ pub async fn run_gates(
     let (Call { checked, operation, inputs }, before) = (&calls[0], project.revision(first).await?);
     let apart = project.run(second, operation, inputs, JobOptions::default()).await?.conclusion;
     expect_baseline(project, checked, Some(&apart), apart.revision.as_ref()).await?;
-    if project.revision(first).await? != before {
-        return Err(TestError::package("a job in one placement changed another"));
-    }
+    let is_untouched = project.revision(first).await? == before;
+    ensure(is_untouched, "a job in one placement changed another")?;
     gates
         .note(Gate::Placements, "a second placement starts afresh, and leaves the first as it was");
 
@@ -109,9 +102,8 @@ pub async fn run_gates(
             Ok(_) => return Err(TestError::package("a job was let in on an earlier revision")),
         }
     }
-    if !gates.has_seen(Gate::Stale) && project.manifest.session.is_none() {
-        return Err(TestError::package("no case outdates another's result or state"));
-    }
+    let is_testable = gates.has_seen(Gate::Stale) || project.manifest.session.is_some();
+    ensure(is_testable, "no case outdates another's result or state")?;
 
     gates.enter(project, Gate::Cancellation);
     interrupt(project, &calls[0], false).await?;
@@ -215,14 +207,10 @@ async fn interrupt(
         let ended = job.end().await?;
         project.record_job(&ended);
         if ended.conclusion.outcome == Outcome::Cancelled {
-            return match ended.conclusion.outputs.is_empty()
-                && project.revision(placement).await? == before
-            {
-                true => Ok(job),
-                false => {
-                    Err(TestError::package("a job that was stopped still published something"))
-                }
-            };
+            let is_clean =
+                ended.conclusion.outputs.is_empty() && project.revision(placement).await? == before;
+            ensure(is_clean, "a job that was stopped still published something")?;
+            return Ok(job);
         }
     }
     Err(TestError::package("a job that was stopped went on to its end"))

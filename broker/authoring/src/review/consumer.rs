@@ -13,7 +13,7 @@ use stillmade_receipt::digest;
 use super::comparison::file_at;
 use crate::{
     client::{EndedJob, JobHandle},
-    test_project::{TestError, TestProject},
+    test_project::{TestError, TestProject, ensure},
 };
 
 /// The consumer returns the request that it received, and prints the hash of each input file.
@@ -66,11 +66,8 @@ pub async fn expect_reads(
             Some(file) => read.stdout.text.contains(&format!("{}  /inputs/{port}.", file.blob)),
             None => digest(&read.outputs["request"]["inputs"][port]) == digest(value),
         };
-        if !has_arrived {
-            return Err(TestError::package(format!(
-                "a consumer did not get the output {port} of {operation} as it was"
-            )));
-        }
+        let detail = format!("a consumer did not get the output {port} of {operation} as it was");
+        ensure(has_arrived, detail)?;
     }
     Ok(())
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     client::EndedJob,
-    test_project::{JobOptions, TestError, TestProject, TestSession, succeeded},
+    test_project::{JobOptions, TestError, TestProject, TestSession, ensure, succeeded},
 };
 
 /// The cases run in the first placement, and must not affect the second.
@@ -108,12 +108,9 @@ impl SessionReview<'_, '_> {
                 group[0].recording.as_ref().expect("each group starts with a recording");
             self.project.play(&session, recording).await?;
             let edited = self.project.save(&session).await?;
-            if edited.saved.state == before.revision.saved.state {
-                return Err(TestError::package(format!(
-                    "the edit of case {} did not change the saved document",
-                    group[0].number
-                )));
-            }
+            let case = group[0].number;
+            let detail = format!("the edit of case {case} did not change the saved document");
+            ensure(edited.saved.state != before.revision.saved.state, detail)?;
             let after = self.check_exports(&session, group, &before, edited).await?;
             self.project.discard(&session).await?;
             if !self.gates.has_seen(gate) {
@@ -178,11 +175,9 @@ impl SessionReview<'_, '_> {
         let current = self.project.revision(FIRST).await?;
         let session = self.project.open(SECOND, &self.inputs, JobOptions::default()).await?;
         let apart = self.snapshot(&session).await?;
-        if !self.is_same(blank, &apart).await? || self.project.revision(FIRST).await? != current {
-            return Err(TestError::package(
-                "a second placement does not start as the first one did",
-            ));
-        }
+        let is_apart =
+            self.is_same(blank, &apart).await? && self.project.revision(FIRST).await? == current;
+        ensure(is_apart, "a second placement does not start as the first one did")?;
         self.gates.note(
             Gate::Placements,
             "a second placement's session starts afresh, and leaves the first as it was",
@@ -209,10 +204,8 @@ impl SessionReview<'_, '_> {
         if cancelled.conclusion.outcome != Outcome::Cancelled
             || self.project.revision(SECOND).await? != current
         {
-            return Err(TestError::with_evidence(
-                "a cancelled session did not end as such",
-                cancelled.evidence(),
-            ));
+            let detail = "a cancelled session did not end as such";
+            return Err(TestError::with_evidence(detail, cancelled.evidence()));
         }
         self.gates.note(Gate::Cancellation, "a cancelled session publishes nothing");
 
@@ -221,18 +214,14 @@ impl SessionReview<'_, '_> {
         self.project.client.revoke(session.job.grant.expect("every session has a grant")).await?;
         let revoked = self.project.await_end(&session).await?;
         let again = JobOptions { grant: session.job.grant, ..JobOptions::default() };
-        let is_refused = matches!(
-            self.project.request_session(SECOND, &self.inputs, again).await,
-            Err(Error::GrantRefused { .. })
-        );
+        let reopened = self.project.request_session(SECOND, &self.inputs, again).await;
+        let is_refused = matches!(reopened, Err(Error::GrantRefused { .. }));
         if revoked.cause() != Some(Cause::GrantRevoked)
             || !is_refused
             || self.project.revision(SECOND).await? != current
         {
-            return Err(TestError::with_evidence(
-                "a session outlived its grant",
-                revoked.evidence(),
-            ));
+            let detail = "a session outlived its grant";
+            return Err(TestError::with_evidence(detail, revoked.evidence()));
         }
         self.gates
             .note(Gate::Revocation, "revoking a grant ends its session, and refuses the next");

@@ -6,7 +6,7 @@ use stillmade_policy::{COMPUTE, INTERACTIVE, Limits};
 use super::gates::{Gate, GateResults};
 use crate::{
     client::EndedJob,
-    test_project::{TestError, TestProject},
+    test_project::{TestError, TestProject, ensure},
 };
 
 /// `tight` is a job that was allowed only `tasks` tasks. It must have been ended by that limit, or
@@ -24,12 +24,10 @@ pub fn check_limits(
     };
     let measures = std::mem::take(&mut project.measures);
     for (limits, usage) in &measures {
-        if !matches_profile(limits)
-            || usage.peak_memory_bytes > limits.memory_bytes
-            || usage.peak_tasks > limits.tasks
-        {
-            return Err(TestError::package("a job was outside the limits of its profile"));
-        }
+        let is_within = matches_profile(limits)
+            && usage.peak_memory_bytes <= limits.memory_bytes
+            && usage.peak_tasks <= limits.tasks;
+        ensure(is_within, "a job was outside the limits of its profile")?;
     }
     project.receipts.push(tight.receipt);
     let stayed_within = tight.limits.is_some_and(|it| it.tasks == tasks)

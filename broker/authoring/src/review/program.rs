@@ -30,11 +30,8 @@ pub fn find(
         built = installed_by(store, build)?;
         built.extend(build.files.iter().map(|it| it.sha256));
         // The glue is compiled from the plan's own files, so it is not part of the original program.
-        let glue = build
-            .files
-            .iter()
-            .filter(|it| build.bindings.build.is_some() && it.path.as_str() == GLUE_FILE);
-        for file in glue {
+        let is_glue_build = build.bindings.build.is_some();
+        for file in build.files.iter().filter(|it| is_glue_build && it.path.as_str() == GLUE_FILE) {
             built.remove(&file.sha256);
         }
     }

@@ -27,10 +27,8 @@ pub fn turns_left(
     account: &Label,
     source: &SourceIdentity,
 ) -> Result<u32, Error> {
-    let used = turns_for(records, source)?
-        .iter()
-        .filter(|it| it.account == *account && it.counts())
-        .count();
+    let turns = turns_for(records, source)?;
+    let used = turns.iter().filter(|it| it.account == *account && it.counts()).count();
     Ok(MAX_TURNS.saturating_sub(used as u32))
 }
 

@@ -41,62 +41,52 @@ pub enum Action {
     Finish,
 }
 
+/// What came of an action, or what happened to the candidate from outside.
 pub enum Event {
     /// A person started or resumed the candidate. `has_news` is true if they supplied anything
     /// that could make the same plan end differently.
-    Supplied {
-        plan: Option<Object>,
-        has_news: bool,
-    },
+    Supplied { plan: Option<Object>, has_news: bool },
+    /// The provider was asked once.
     TurnEnded(TurnOutcome),
     /// The reply asked to see more of the source, or was malformed. The notices say what came of it.
-    ReplyAnswered {
-        notices: Vec<String>,
-    },
+    ReplyAnswered { notices: Vec<String> },
+    /// The reply was a plan, which has not been checked yet.
     PlanProposed(Object),
-    BrowserJudged {
-        is_usable: bool,
-        reason: String,
-    },
+    /// The reply said whether the repository's own browser build is usable.
+    BrowserJudged { is_usable: bool, reason: String },
+    /// The reply judged the browser build, but was malformed or cited the source wrongly.
     BrowserVerdictRefused(Vec<Fault>),
-    PlanChecked {
-        faults: Vec<Fault>,
-        has_guessed: bool,
-    },
-    RuntimeFound {
-        name: Name,
-        digest: Digest,
-    },
+    /// The plan is valid if there are no faults.
+    PlanChecked { faults: Vec<Fault>, has_guessed: bool },
+    /// The runtime is installed, and has every Debian package that the plan needs.
+    RuntimeFound { name: Name, digest: Digest },
     /// The runtime is absent, and the admin has approved it, so the worker may install it.
-    RuntimeInstallable {
-        name: Name,
-        lack: Lack,
-    },
+    RuntimeInstallable { name: Name, lack: Lack },
+    /// The worker installed an approved runtime.
     RuntimeInstalled,
+    /// The runtime cannot be used until the admin acts, or until a drain ends.
     RuntimeUnavailable(Lack),
     /// The plan failed in a way that the model may be able to repair.
-    AttemptFailed {
-        stage: Stage,
-        detail: String,
-        evidence: Option<String>,
-    },
+    AttemptFailed { stage: Stage, detail: String, evidence: Option<String> },
+    /// The review admitted the package.
     Admitted,
-    /// The action needs something that only a person can supply.
+    /// The action needs something that neither the worker nor the model can supply.
     Blocked(Vec<Lack>),
+    /// A person stopped the candidate.
     Stopped,
+    /// The worker could not perform the action or store the candidate.
     WorkerFailed(String),
     /// A new broker found the candidate unfinished, with these of its turns unsettled.
-    Restarted {
-        unsettled_turns: Vec<TurnId>,
-    },
+    Restarted { unsettled_turns: Vec<TurnId> },
+    /// The driver performed [`Action::GiveUp`].
     GaveUp(Vec<Lack>),
 }
 
 pub enum TurnOutcome {
+    /// The model wrote a whole reply.
     Reply(String),
-    Truncated {
-        max_output_tokens: u32,
-    },
+    /// The reply reached the limit on output tokens.
+    Truncated { max_output_tokens: u32 },
     /// The model answered, but refused, or was not the model that was asked.
     Unusable(Lack),
     /// The provider rejected the request, or its answer never arrived.
@@ -106,13 +96,12 @@ pub enum TurnOutcome {
 impl TurnOutcome {
     /// Says why the conversation cannot continue after this turn, if it cannot.
     pub fn blocker(&self, record: &CandidateRecord) -> Option<Lack> {
+        let is_revision = record.progress.next == Next::AskShorter;
         match self {
-            Self::Truncated { max_output_tokens: most }
-                if record.progress.next == Next::AskShorter =>
-            {
-                let detail =
-                    format!("a reply and its shorter revision were both cut at {most} tokens");
-                Some(ReplyTruncated.lack(detail))
+            Self::Truncated { max_output_tokens } if is_revision => {
+                Some(ReplyTruncated.lack(format!(
+                    "a reply and its shorter revision were both cut at {max_output_tokens} tokens"
+                )))
             }
             Self::Reply(_) | Self::Truncated { .. } => None,
             Self::Unusable(lack) | Self::Unanswered(lack) => Some(lack.clone()),
@@ -142,11 +131,8 @@ pub fn step(record: &mut CandidateRecord, event: Event, now: Timestamp) -> Actio
             if faults.is_empty() {
                 (progress.promised, progress.next) = (progress.plan.clone(), Next::Try);
                 progress.faults.clear();
-                record.note(
-                    now,
-                    Stage::Plan,
-                    "the plan is well-formed, and has proved nothing yet",
-                );
+                let text = "the plan is well-formed, and has proved nothing yet";
+                record.note(now, Stage::Plan, text);
             } else {
                 refuse_plan(record, &faults, now);
             }

@@ -53,7 +53,12 @@ impl TestError {
     }
 }
 
-/// For a step that the package is allowed to fail. Only a fault of the worker is an error.
+/// Blames the package unless `condition` holds.
+pub fn ensure(condition: bool, detail: impl Display) -> Result<(), TestError> {
+    if condition { Ok(()) } else { Err(TestError::package(detail)) }
+}
+
+/// Says whether a step that may fail has succeeded. Only a fault of the worker is an error.
 pub fn succeeded<T>(result: Result<T, TestError>) -> Result<bool, TestError> {
     match result {
         Err(error @ TestError::Worker(_)) => Err(error),
