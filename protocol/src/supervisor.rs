@@ -1,131 +1,12 @@
-//! The types of `io.stillmade.Supervisor`. The interface file documents each field.
+//! The types of `io.stillmade.Supervisor`, which are generated from its `.varlink` file.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-use stillmade_policy::{Ceilings, Limits, layout::TreeMount};
+use crate::{RelativePath, json, runtime};
 
-use crate::{
-    CaptureId, Digest, ExecutionId, RelativePath, RunId, json,
-    runtime::Refusal as Refused,
-    tree::Entry,
-    varlink::{Empty, interface},
-    worker::{OutputFile, Usage},
-};
+include!(concat!(env!("OUT_DIR"), "/supervisor.rs"));
 
 pub const SOCKET: &str = "/run/stillmade/supervisor.sock";
-
-interface! {
-    "io.stillmade.Supervisor", descriptors: 4,
-    Prepare -> Prepared,
-    Stage -> Staged,
-    Release -> Released,
-    Wait -> Progress,
-    Capture -> Captured,
-    CopyFiles -> Empty,
-    Resume -> Empty,
-    Stop -> Stopped,
-    Report -> Fences,
-    TrimCache -> Trimmed,
-    SealRuntime -> SealedRuntime,
-    RemoveRuntime -> Empty,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Prepare {
-    pub execution: ExecutionId,
-    pub profile: String,
-    pub runtime: Digest,
-    pub ceilings: Option<Ceilings>,
-    /// In the middle of an upgrade, the supervisor may be one that refuses this field.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fresh: Option<bool>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Prepared {
-    pub run: RunId,
-    pub roles: Vec<Role>,
-    pub channels: Option<usize>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Role {
-    pub name: String,
-    pub uid: u32,
-    pub stdout: usize,
-    pub stderr: usize,
-    pub stdin: Option<usize>,
-    pub proxy: Option<usize>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Stage {
-    pub mount: TreeMount,
-    pub tree: Digest,
-    pub entries: Vec<Entry>,
-    pub offset: Option<u64>,
-    pub last: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Staged {
-    pub staged: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Release {
-    pub commands: Vec<Command>,
-    pub timeout_seconds: Option<u64>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Command {
-    pub arguments: Vec<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Released {
-    pub limits: Limits,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Wait {}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
-    pub command: usize,
-    pub ending: Option<Ending>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
-    pub cause: Cause,
-    pub code: Option<i32>,
-    pub detail: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Cause {
-    Exited,
-    Signaled,
-    NotStarted,
-    Memory,
-    Tasks,
-    Scratch,
-    Inodes,
-    Wall,
-    GateLost,
-    DisplayLost,
-    Stopping,
-    Fault,
-}
 
 impl Ending {
     pub fn new(cause: Cause) -> Self {
@@ -139,39 +20,6 @@ impl Ending {
     pub fn with_detail(cause: Cause, detail: impl ToString) -> Self {
         Self { detail: Some(detail.to_string()), ..Self::new(cause) }
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Capture {
-    pub files: Vec<Wanted>,
-    pub room_bytes: Option<u64>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CopyFiles {
-    pub capture: CaptureId,
-    pub files: Vec<usize>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Wanted {
-    pub path: RelativePath,
-    pub max_bytes: Option<u64>,
-    pub optional: Option<bool>,
-    pub folder: Option<bool>,
-    pub max_files: Option<u64>,
-    pub changed: Option<Period>,
-}
-
-/// In microseconds of Unix time, with both ends.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Period {
-    pub start: i64,
-    pub end: i64,
 }
 
 impl Wanted {
@@ -188,115 +36,22 @@ impl Wanted {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Captured {
-    pub capture: CaptureId,
-    pub files: Vec<OutputFile>,
-    pub appended: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[serde(rename_all = "camelCase")]
-pub enum Refusal {
-    #[error("does not exist")]
-    Missing,
-    #[error("is a symbolic link or lies behind one; name the file itself")]
-    Link,
-    #[error("is not a regular file")]
-    NotRegular,
-    #[error("lies outside the job's scratch")]
-    OutsideScratch,
-    #[error("is the same file as another output")]
-    Aliased,
-    #[error("is too large")]
-    TooLarge,
-    #[error("is one file too many")]
-    TooMany,
-    #[error("holds a name that is not UTF-8, or a path that is too long")]
-    BadName,
-    #[error("was not written for this request")]
-    ChangedEarlier,
-    #[error("was still being written after the acknowledgement")]
-    ChangedLater,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Resume {
-    pub capture: CaptureId,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Stop {
-    pub early: Option<bool>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Stopped {
-    pub usage: Option<Usage>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Report {}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Fences {
-    pub fences: Vec<Fence>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fence {
-    pub run: RunId,
-    pub execution: Option<ExecutionId>,
-    pub obstacle: Option<String>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct TrimCache {
-    pub bytes: Option<u64>,
-    pub idle_seconds: Option<u64>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Trimmed {
-    pub freed_bytes: u64,
-    pub staged_bytes: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SealRuntime {}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SealedRuntime {
-    pub runtime: Digest,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RemoveRuntime {
-    pub runtime: Digest,
-}
-
-#[derive(Debug, zlink::ReplyError)]
-#[zlink(interface = "io.stillmade.Supervisor")]
-pub enum Error {
-    InvalidRequest { field: String, reason: String },
-    RequestTooLarge { limit: u64 },
-    OutOfOrder { phase: String },
-    Busy { profile: String },
-    PolicyMismatch { reason: String },
-    TreeMismatch { reason: String },
-    OutputRefused { path: RelativePath, refusal: Refusal },
-    Ended { ending: Ending },
-    StillFenced { reason: String },
-    RuntimeRefused { cause: String, reason: String },
-    DiskFull { reason: String },
-    Fault { reason: String },
+/// The text completes a sentence whose subject is the refused file.
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "does not exist",
+            Self::Link => "is a symbolic link or lies behind one; name the file itself",
+            Self::NotRegular => "is not a regular file",
+            Self::OutsideScratch => "lies outside the job's scratch",
+            Self::Aliased => "is the same file as another output",
+            Self::TooLarge => "is too large",
+            Self::TooMany => "is one file too many",
+            Self::BadName => "holds a name that is not UTF-8, or a path that is too long",
+            Self::ChangedEarlier => "was not written for this request",
+            Self::ChangedLater => "was still being written after the acknowledgement",
+        })
+    }
 }
 
 impl fmt::Display for Error {
@@ -356,8 +111,8 @@ pub fn check_commands(commands: &[Vec<String>]) -> Result<(), String> {
     }
 }
 
-impl From<Refused> for Error {
-    fn from(Refused { cause, reason }: Refused) -> Self {
+impl From<runtime::Refusal> for Error {
+    fn from(runtime::Refusal { cause, reason }: runtime::Refusal) -> Self {
         Self::RuntimeRefused { cause, reason }
     }
 }

@@ -107,16 +107,6 @@ macro_rules! interface {
             type Interface = Request;
             type Reply = $reply;
         })*
-
-        #[test]
-        fn the_types_match_the_interface_file() {
-            $crate::varlink::conformance::Check::<Request>::new()
-                $(.method::<$method>())*
-                .finish();
-        }
     };
 }
 pub(crate) use interface;
-
-#[cfg(test)]
-pub(crate) mod conformance;

@@ -1,40 +1,9 @@
-//! Why a call was not carried out.
+//! The messages and constructors of the interface's errors.
 
 use std::{fmt, io};
 
-use super::{Failure, Receipt};
-use crate::{ExecutionId, RevisionId, json, runtime::Refusal};
-
-#[derive(Debug, zlink::ReplyError)]
-#[zlink(interface = "io.stillmade.Worker")]
-pub enum Error {
-    InvalidRequest { field: String, reason: String },
-    RequestTooLarge { limit: u64 },
-    Unsupported { field: String },
-    NotFound { kind: String, name: String },
-    RequestConflict { execution: ExecutionId },
-    SourceRefused { cause: String, path: Option<String>, reason: String },
-    IdentityMismatch { field: String, reason: String },
-    GrantRefused { cause: String, reason: String },
-    StaleRevision { current: Option<RevisionId> },
-    StateMismatch { reason: String },
-    PlacementChanged { reason: String },
-    PlacementBlocked { execution: ExecutionId },
-    CheckpointFailed { cause: String, reason: String },
-    SessionRefused { cause: String, reason: String },
-    DesktopExecutionRequired { code: String, reason: String },
-    ToolUnavailable { tool: String, reason: String },
-    NotAdmitted { cause: String, reason: String },
-    AuthoringRefused { cause: String, reason: String },
-    ResultSuperseded { execution: ExecutionId, reason: String },
-    ResultExpired { execution: ExecutionId, receipt: Receipt },
-    CursorExpired { oldest: u64 },
-    QuotaExceeded { limit: u64, needed: u64 },
-    RuntimeRefused { cause: String, reason: String },
-    Busy { reason: String },
-    DiskFull { reason: String },
-    Fault { reason: String },
-}
+use super::generated::{Error, Failure};
+use crate::{json, runtime::Refusal};
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,29 +1,7 @@
 //! Display input, as a session records it and a review plays it.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{ExecutionId, json};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Recording {
-    pub format_version: u32,
-    pub steps: Vec<InputStep>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct InputStep {
-    pub wait: Option<u32>,
-    pub key: Option<u32>,
-    pub down: Option<bool>,
-    pub text: Option<String>,
-    pub x: Option<u16>,
-    pub y: Option<u16>,
-    pub buttons: Option<u8>,
-    pub width: Option<u16>,
-    pub height: Option<u16>,
-}
+use super::generated::{InputStep, Recording};
+use crate::json;
 
 /// What a step does after its wait.
 #[derive(Debug, PartialEq, Eq)]
@@ -91,12 +69,6 @@ impl InputStep {
             }
         })
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct GetRecording {
-    pub session: ExecutionId,
 }
 
 #[test]
