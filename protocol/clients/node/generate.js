@@ -1,9 +1,9 @@
-// Writes src/interface.ts from the worker's .varlink file, so that the two cannot differ.
+// Writes src/interface.ts from the worker's .varlink file, so that the client's types cannot differ from the interface.
 
 import { readFileSync, writeFileSync } from "node:fs";
 
 const SOURCE = new URL("../../interfaces/io.stillmade.Worker.varlink", import.meta.url);
-/** These are followed by raw bytes, so the client has streams for them. */
+/** Raw bytes follow a call of these methods, so the client wraps them by hand as streams. */
 const UPGRADED = ["Upload", "Download"];
 /** @type {Record<string, string>} */
 const SCALARS = { bool: "boolean", int: "number", float: "number", string: "string", object: "JsonObject" };
