@@ -1,4 +1,5 @@
-//! What both daemons owe systemd: take its socket, say when ready, and answer its watchdog.
+//! The startup that both daemons share: reading the configuration, taking sockets from systemd,
+//! reporting readiness, and answering systemd's watchdog.
 
 use std::{fs, io, process::ExitCode, time::Duration};
 
@@ -9,7 +10,8 @@ use tracing::error;
 
 use crate::journal;
 
-/// The status is `EX_CONFIG`, after which the units do not restart.
+/// Loads the configuration, or logs why it cannot be used and returns the exit status `EX_CONFIG`.
+/// systemd does not restart a daemon after that status.
 pub fn read_config() -> Result<Config, ExitCode> {
     load_config().map_err(|error| {
         error!(message_id = journal::WORKER_FAULT, "Cannot use the configuration: {error}");
@@ -19,7 +21,8 @@ pub fn read_config() -> Result<Config, ExitCode> {
 
 pub fn load_config() -> Result<Config, String> {
     let bytes = fs::read(config::PATH).map_err(|error| format!("{}: {error}", config::PATH))?;
-    // Only a comment can hold a byte that is not ASCII, and its encoding does not matter.
+    // Only a comment in the file can hold a byte that is not ASCII, so lossy decoding changes no
+    // setting.
     let config = Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|it| it.to_string())?;
     let defaults = match fs::read_to_string(DEFAULT_SLOTS_PATH) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(config),
@@ -33,7 +36,8 @@ pub fn load_config() -> Result<Config, String> {
 pub struct Listener(UnixListener);
 
 impl Listener {
-    /// In the order of the socket unit's `ListenStream=` lines.
+    /// Takes the sockets that systemd passed, in the order of the socket unit's `ListenStream=`
+    /// lines.
     pub fn from_systemd<const N: usize>() -> io::Result<[Self; N]> {
         let (mut passed, mut listeners) = (listenfd::ListenFd::from_env(), Vec::new());
         while let Some(socket) = passed.take_unix_listener(listeners.len())? {
@@ -45,7 +49,8 @@ impl Listener {
         listeners.try_into().map_err(advice)
     }
 
-    /// Returns the next client and its UID. Running out of descriptors only delays that.
+    /// Returns the next client and its UID. If accepting fails, as when the daemon has run out of
+    /// file descriptors, this waits and tries again.
     pub async fn accept(&self) -> (UnixStream, u32) {
         const PAUSE: Duration = Duration::from_millis(250);
         loop {
@@ -61,12 +66,14 @@ impl Listener {
     }
 }
 
-/// The watchdog is fed from the event loop, so a loop that hangs gets its daemon restarted.
+/// Tells systemd that the daemon is ready. The watchdog is fed from the event loop, so systemd
+/// restarts a daemon whose loop hangs.
 pub fn notify_ready() -> io::Result<()> {
     if let Some(limit) = sd_notify::watchdog_enabled() {
         tokio::spawn(async move {
             loop {
-                // A notification that is lost ends in a restart, which is the right answer.
+                // If notifications keep failing, systemd restarts the daemon, so the error needs no
+                // handling here.
                 let _ = sd_notify::notify(&[NotifyState::Watchdog]);
                 tokio::time::sleep(limit / 3).await;
             }

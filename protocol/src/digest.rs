@@ -1,4 +1,4 @@
-//! SHA-256, the one hash that names things in the worker.
+//! SHA-256 digests, by which the worker names all content.
 
 use std::{fmt, io, str::FromStr};
 
@@ -42,7 +42,8 @@ impl fmt::Debug for Digest {
 
 serde_as_text!(Digest);
 
-/// Hashes exactly the bytes that reach the writer inside it, so the digest is the copy's.
+/// Hashes exactly the bytes that the inner writer accepts, so the digest describes the copy even if
+/// the source changes meanwhile.
 pub struct HashingWriter<W> {
     inner: W,
     hasher: Sha256,
@@ -101,7 +102,7 @@ mod tests {
         let mut copy = Vec::new();
         let digest = HashingWriter::new(&mut copy).copy(&b"abcdef"[..], 3).unwrap();
         assert_eq!(copy, b"abc");
-        // The first example of FIPS 180-4.
+        // This is the digest of "abc" that NIST publishes as an example of SHA-256.
         assert_eq!(
             digest.to_string(),
             "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"

@@ -1,15 +1,16 @@
-//! Identifiers that are parsed once, so that holding one proves it well-formed.
+//! Identifiers that are validated when they are parsed, so every value of these types is
+//! well-formed.
 
 use std::{fmt, str::FromStr};
 
 use uuid::Uuid;
 
-/// Why a text is not the identifier that it was given as.
+/// The reason why a text is not a valid identifier.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub(crate) String);
 
-/// Puts a type on the wire as the text of its `Display` and `FromStr`.
+/// Serializes a type as a string, by way of its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($name:ident) => {
         impl serde::Serialize for $name {
@@ -58,36 +59,37 @@ macro_rules! random_identifier {
 }
 
 random_identifier! {
-    /// One submitted job, from the queue to its receipt.
+    /// Identifies one submitted job, from the queue to its receipt.
     ExecutionId, hyphenated
 }
 random_identifier! {
-    /// One sandbox, from its fence to its teardown. It names a slice, where each hyphen would
-    /// mean a parent.
+    /// Identifies one use of one sandbox. The ID is written without hyphens because it is part of a
+    /// systemd slice's name, where each hyphen would start a parent slice.
     RunId, simple
 }
 random_identifier! {
-    /// One freeze of a run.
+    /// Identifies one capture, during which a run's processes are frozen.
     CaptureId, hyphenated
 }
 random_identifier! {
-    /// One step in a placement's history. Returning to old content makes a new one.
+    /// Identifies one saved state of a placement. Restoring old content makes a new revision.
     RevisionId, hyphenated
 }
 random_identifier! {
-    /// One approval by the host.
+    /// Identifies one approval by the host, either of a job's terms or of spending on a model.
     GrantId, hyphenated
 }
 random_identifier! {
-    /// One validated file. Its bytes never change, so this is also its version.
+    /// Identifies one validated media file. An asset's bytes never change, so an asset needs no
+    /// version.
     AssetId, hyphenated
 }
 random_identifier! {
-    /// One attempt at an adapter for a source, with its plans and their trials.
+    /// Identifies one attempt to write an adapter for a source.
     CandidateId, hyphenated
 }
 random_identifier! {
-    /// One dispatch to the model provider.
+    /// Identifies one request to the model provider.
     TurnId, hyphenated
 }
 
@@ -122,8 +124,8 @@ macro_rules! checked_text {
 }
 
 checked_text! {
-    /// The name of a runtime, package, operation or port. It is safe as a file name, and too
-    /// short to be taken for a digest.
+    /// The name of a runtime, package, operation or port. A name is safe to use as a file name, and
+    /// too short to be mistaken for a digest.
     Name,
     |text: &str| text.len() <= 63
         && text.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -132,14 +134,15 @@ checked_text! {
 }
 
 checked_text! {
-    /// The host's own name for a request, which makes submitting it twice harmless.
+    /// The host's own name for a request, which makes submitting the request twice harmless.
     RequestId,
     |text: &str| (1..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic()),
     "a request ID has 1 to 128 printable ASCII characters and no spaces"
 }
 
 checked_text! {
-    /// The host's own name for a project, placement or actor. It is never part of a path.
+    /// The host's own name for a project, placement or actor. A label can contain "/" and "..", so
+    /// it must never be used in a path.
     Label,
     |text: &str| (1..=256).contains(&text.len()) && !text.contains(char::is_control),
     "expected 1 to 256 bytes and no control character"

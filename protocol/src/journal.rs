@@ -1,8 +1,8 @@
-//! The `MESSAGE_ID` of each decision. Admins match on these, so none ever changes, and each has
-//! an entry in `packaging/systemd/stillmade-worker.catalog`.
+//! The `MESSAGE_ID` of each kind of journal entry. Admins filter by these IDs, so an ID must never
+//! change. `packaging/systemd/stillmade-worker.catalog` explains each one.
 //!
-//! Job output and secrets never enter the journal. Text from a caller goes into a field of its
-//! own, which the native protocol frames by length, so it cannot forge another field.
+//! Job output and secrets never enter the journal. Text from a caller goes into a field of its own.
+//! journald's protocol frames each field by its length, so such text cannot forge another field.
 
 use std::io;
 
@@ -79,10 +79,10 @@ pub const TURN_RESERVED: &str = "6e4ace562c6344b28032ee0dc8574f5f";
 pub const TURN_ENDED: &str = "e78ab844233b40988aab592243c709e1";
 pub const CANDIDATE_CHANGED: &str = "27b9ecaca4a64c179816a780d1cd1eed";
 
-/// Each receipt is named by an entry with one of these.
+/// Every receipt is recorded in a journal entry that has one of these IDs.
 pub const OF_RECEIPTS: [&str; 3] = [JOB_ENDED, CHECKPOINT_SIGNED, PACKAGE_REVIEWED];
 
-/// Sends the worker's own `tracing` events to journald, each field under its name in capitals.
+/// Sends the worker's own `tracing` events to journald, with each field's name in capitals.
 pub fn connect(identifier: &str) -> io::Result<()> {
     let priorities = PriorityMappings { info: Priority::Informational, ..Default::default() };
     let journal = tracing_journald::layer()?

@@ -1,4 +1,5 @@
-//! What the worker's processes say to each other and to the journal. It holds no decisions.
+//! The messages that the worker's processes send to each other and to the journal. This crate makes
+//! no decisions.
 
 pub mod admin;
 pub mod daemon;

@@ -4,21 +4,21 @@ use std::{fmt, path::Path, str::FromStr};
 
 use crate::identifier::{Invalid, serde_as_text};
 
-/// A literal path below some root: no empty, `.` or `..` part, so each file has one spelling.
+/// A literal relative path. It has no empty, `.` or `..` part, so each file has only one spelling.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RelativePath(String);
 
 impl RelativePath {
     pub const MAX_BYTES: usize = 2048;
     pub const MAX_DEPTH: usize = 64;
-    /// Linux's `NAME_MAX`.
+    /// This is Linux's `NAME_MAX`.
     pub const MAX_NAME_BYTES: usize = 255;
 
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// The folder (empty at the root) and the last name.
+    /// Returns the parent folder, which is empty at the root, and the file name.
     pub fn split(&self) -> (&str, &str) {
         self.0.rsplit_once('/').unwrap_or(("", &self.0))
     }
@@ -27,7 +27,7 @@ impl RelativePath {
         self.folders().any(|it| it == folder.0)
     }
 
-    /// Every folder above this path, outermost first.
+    /// Returns every folder above this path, outermost first.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('/').map(|(end, _)| &self.0[..end])
     }
@@ -69,7 +69,7 @@ impl fmt::Display for RelativePath {
     }
 }
 
-/// Quoted and escaped, which is how messages show a path.
+/// Shows the path quoted and escaped, which is the form that messages use.
 impl fmt::Debug for RelativePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.0, f)

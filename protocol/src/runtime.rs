@@ -1,4 +1,4 @@
-//! Where sealed runtimes are kept. Root writes this folder, and both daemons read it.
+//! The folder of sealed runtime images, which root writes and both daemons read.
 
 use std::{fmt::Display, fs::File, io, path::PathBuf};
 
@@ -8,7 +8,7 @@ use crate::{Digest, HashingWriter};
 
 pub const FOLDER: &str = "/var/lib/stillmade/runtimes";
 
-/// Why something was not done to a runtime. `docs/runtimes.md` lists the causes.
+/// The reason why an operation on a runtime was refused. `docs/runtimes.md` lists the causes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Refusal {
     pub cause: String,
@@ -25,7 +25,8 @@ pub fn image_path(digest: Digest) -> PathBuf {
     format!("{FOLDER}/{digest}.erofs").into()
 }
 
-/// The digest that an image has now.
+/// Hashes the image that is stored under `digest`. A different result means that the image is
+/// damaged.
 pub fn hash_image(digest: Digest) -> io::Result<Digest> {
     let image = File::open(image_path(digest))?;
     HashingWriter::new(io::sink()).copy(&image, image.metadata()?.len())

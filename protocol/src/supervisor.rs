@@ -30,7 +30,8 @@ impl Wanted {
         Self { path, max_bytes: None, optional: None, folder: None, max_files: None, changed: None }
     }
 
-    /// What a folder holds may be of any age.
+    /// Requires the file to have last changed within `period`. A folder is exempt, because its
+    /// files may be of any age.
     pub fn changed_within(self, period: Option<Period>) -> Self {
         Self { changed: period.filter(|_| self.folder != Some(true)), ..self }
     }
@@ -85,11 +86,11 @@ impl fmt::Display for Error {
     }
 }
 
-/// Checks commands against what `execve` and one message can carry.
+/// Checks that the commands fit the limits of `execve` and of one message.
 pub fn check_commands(commands: &[Vec<String>]) -> Result<(), String> {
     const MAX_COMMANDS: usize = 16;
     const MAX_ARGUMENTS: usize = 16_384;
-    /// Linux's `MAX_ARG_STRLEN`, less the terminator.
+    /// This is Linux's `MAX_ARG_STRLEN`, less the terminating NUL.
     const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
     const MAX_TOTAL_BYTES: usize = 512 << 10;
 

@@ -8,8 +8,8 @@ tokio::task_local! {
     static LIMIT: ThreadLimit;
 }
 
-/// Bounds how many threads a group of tasks occupies at once. This also keeps the line at the
-/// database short for the tasks outside the group, such as a session that is saving.
+/// Bounds how many threads a group of tasks occupies at once. The bound also keeps the queue for
+/// the database short for tasks outside the group, such as a session that is saving.
 #[derive(Clone)]
 pub struct ThreadLimit(Arc<Semaphore>);
 
@@ -18,7 +18,7 @@ impl ThreadLimit {
         Self(Semaphore::new(threads).into())
     }
 
-    /// Makes `task` a member of the group. The tasks that it spawns are not members.
+    /// Makes `task` a member of the group. Tasks that `task` spawns are not members.
     pub fn apply<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
         LIMIT.scope(self.clone(), task)
     }

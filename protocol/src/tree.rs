@@ -1,4 +1,5 @@
-//! A sealed tree: an inventory in path order, and one run of bytes with each entry's content.
+//! A sealed tree is an immutable set of files. It is stored as an inventory, which lists the files
+//! in path order, and as the files' contents joined in the same order.
 //!
 //! Sources, packages and inputs all reach a job in this form. A tree's digest is the SHA-256 of
 //! its inventory as RFC 8785 JSON.
@@ -9,15 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, HashingWriter, RelativePath, worker::OutputFile};
 
-/// Files, links and the folders that they imply.
+/// The most files, links and folders that a tree may have together.
 pub const MAX_NODES: u64 = 250_000;
 pub const MAX_TOTAL_BYTES: u64 = 4 << 30;
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 pub const MAX_LINK_BYTES: u64 = 4095;
-/// All paths together. It bounds the memory that an inventory takes.
+/// The most bytes that all of a tree's paths may have together, which bounds the memory that an
+/// inventory takes.
 pub const MAX_PATH_TOTAL_BYTES: u64 = 32 << 20;
 
-/// What a staged tree may have beyond a sealed one's total, for a job's request and tools.
+/// A tree that is staged for a job may exceed [`MAX_TOTAL_BYTES`] by this much, to leave room for
+/// the job's request and tools.
 const STAGED_EXTRA_BYTES: u64 = 64 << 20;
 
 const BLOCK_BYTES: u64 = 4096;
@@ -31,7 +34,8 @@ pub enum Kind {
     Link,
 }
 
-/// Fields are in RFC 8785's order, so plain serialization is canonical.
+/// One file or link of a tree. The fields are in the order that RFC 8785 requires, so plain
+/// serialization gives canonical JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
@@ -50,7 +54,8 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// For files whose digests are known already. They may come in any order.
+    /// Makes an inventory of files whose digests are already known. The files may come in any
+    /// order.
     pub fn of(files: impl IntoIterator<Item = OutputFile>) -> Result<Self, Error> {
         let (mut files, mut builder) = (Vec::from_iter(files), Builder::default());
         files.sort_by(|a, b| a.path.cmp(&b.path));
@@ -70,7 +75,7 @@ impl Inventory {
         &self.entries
     }
 
-    /// Each entry, and where its content starts.
+    /// Returns each entry with the offset at which its content starts.
     pub fn located(&self) -> impl Iterator<Item = (&Entry, u64)> {
         self.entries.iter().scan(0, |end, entry| {
             *end += entry.length;
@@ -78,7 +83,7 @@ impl Inventory {
         })
     }
 
-    /// About what the tree takes on disk, where each file and each folder costs at least a block.
+    /// Estimates the tree's size on disk, where each file and each folder costs at least one block.
     pub fn disk_bytes(&self) -> u64 {
         let (mut bytes, mut previous) = (0, "");
         for Entry { path, length, .. } in &self.entries {
@@ -94,7 +99,7 @@ impl Inventory {
         Some(&self.entries[index])
     }
 
-    /// Writes the canonical form, and returns the tree's digest.
+    /// Writes the inventory as canonical JSON, and returns the tree's digest.
     pub fn write(&self, output: impl Write) -> io::Result<Digest> {
         let mut output = HashingWriter::new(output);
         serde_json::to_writer(&mut output, self)?;
@@ -117,7 +122,8 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Builds a tree entry by entry. Every rule and limit is checked before an entry's bytes move.
+/// Builds a tree entry by entry. Every rule and limit is checked before an entry's bytes are
+/// copied.
 #[derive(Default)]
 pub struct Builder {
     is_staged: bool,
@@ -128,13 +134,14 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// For a tree that is staged and never sealed, where one input may be as large as a whole tree.
+    /// Starts a tree that is only staged for a job and never stored. One file of such a tree may be
+    /// as large as a whole sealed tree.
     pub fn for_staging() -> Self {
         Self { is_staged: true, ..Self::default() }
     }
 
-    /// Admits an entry, then has `copy` move its `length` bytes and return their digest.
-    /// Entries arrive in bytewise order of their paths, which is also Git's order.
+    /// Checks an entry, and then calls `copy` to copy the entry's `length` bytes and return their
+    /// digest. Entries must arrive in bytewise order of their paths, which is also Git's order.
     pub fn add_with(
         &mut self,
         path: RelativePath,
@@ -179,7 +186,7 @@ impl Builder {
         Ok(sha256)
     }
 
-    /// Admits an entry, appends its `length` bytes to `contents`, and returns their digest.
+    /// Checks an entry, appends its `length` bytes to `contents`, and returns their digest.
     pub fn add(
         &mut self,
         path: RelativePath,
@@ -230,7 +237,7 @@ mod tests {
     fn one_path_names_one_thing() {
         assert!(matches!(build(&["a", "a"]), Err(Error::Order(_))));
         assert!(matches!(build(&["b", "a"]), Err(Error::Order(_))));
-        // "x.c" sorts between the file and what would be inside it.
+        // "x.c" sorts between "x" and "x/config", so comparing neighbours would miss the conflict.
         assert!(matches!(build(&["x", "x.c", "x/config"]), Err(Error::FileAndFolder(_))));
         assert!(build(&["x.c", "x/a", "x/b/c", "xy/d"]).is_ok());
     }

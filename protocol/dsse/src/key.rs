@@ -31,7 +31,7 @@ impl SigningKey {
         PublicKey([SPKI_PREFIX, self.0.public_key().as_ref()].concat())
     }
 
-    /// Its public half, as `ListKeys` gives it.
+    /// Returns the public key in the form that `ListKeys` uses.
     pub fn to_listed(&self) -> Key {
         Key { key_id: self.public().id(), public_key: self.public().to_pem() }
     }
@@ -41,7 +41,7 @@ impl SigningKey {
     }
 }
 
-/// Holds the DER `SubjectPublicKeyInfo`.
+/// A public key, held as a `SubjectPublicKeyInfo` in DER form.
 pub struct PublicKey(Vec<u8>);
 
 impl PublicKey {

@@ -1,4 +1,5 @@
-//! DSSE 1.0: the signature covers the payload's exact bytes and its type.
+//! Signs and verifies DSSE 1.0 (Dead Simple Signing Envelope) envelopes. A signature covers the
+//! payload's exact bytes and the payload's type.
 
 mod key;
 
@@ -7,7 +8,7 @@ use stillmade_protocol::worker::{Receipt, Signature};
 
 pub use key::{PublicKey, SigningKey};
 
-/// A receipt is one kind, and a runtime's manifest another.
+/// A signed payload. Receipts and runtime manifests use the same envelope.
 pub type Envelope = Receipt;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +38,7 @@ pub fn open_unverified(envelope: &Envelope) -> Result<Vec<u8>, Error> {
     decode(&envelope.payload)
 }
 
-/// Returns the payload, if one of the keys has signed it as this type.
+/// Returns the payload, if one of the trusted keys has signed it as `payload_type`.
 pub fn open(
     envelope: &Envelope,
     payload_type: &str,

@@ -1,4 +1,4 @@
-//! What a build lacks, and what its artifacts are.
+//! Descriptions of what a build lacks, and of the binaries that it produced.
 
 use std::fmt::Display;
 
@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::shorten;
 
-/// Something that is missing. The host interface documents each field.
+/// Something that a source, a build or a binary needs and does not have.
+/// `io.stillmade.Worker.varlink` documents each field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Requirement {
@@ -49,13 +50,13 @@ impl Requirement {
 }
 
 impl Need {
-    /// Whether a source that lacks it is only a part of its commit. A link that leads out of the
-    /// tree has no content in the commit, so nothing is lost with it.
+    /// Returns whether a source with this need holds only a part of its commit. A link that leads
+    /// out of the tree has no content in the commit, so leaving the link out loses nothing.
     pub fn makes_source_partial(self) -> bool {
         self != Self::Link
     }
 
-    /// For a person.
+    /// Returns the words for this kind of need in a message to a person.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Package => "package",
@@ -78,7 +79,7 @@ impl Need {
         }
     }
 
-    /// Whether Debian could have it.
+    /// Returns whether a Debian package could supply this kind of need.
     pub fn is_packaged(self) -> bool {
         matches!(
             self,
@@ -98,7 +99,8 @@ impl Display for Requirement {
     }
 }
 
-/// Whether a path of an install tree is one that no running program needs.
+/// Returns whether a file of an install tree is needed only for building, and not by a running
+/// program.
 pub fn is_only_for_builds(path: &str) -> bool {
     const FOLDERS: [&str; 6] = [
         "include/",
@@ -123,12 +125,14 @@ pub struct Binary {
     pub versions: Vec<String>,
 }
 
-/// What the driver's `inspect` finds at `/inputs/order.json`.
+/// The request that the driver's `inspect` command reads from `/inputs/order.json`. The driver is
+/// the worker's own program inside build and fetch jobs.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Inspection {
-    /// Those that are known already, and only lack their Debian packages.
+    /// Requirements that are already known to be missing. The driver adds the Debian packages that
+    /// could supply them.
     pub missing: Vec<Requirement>,
-    /// Paths below `/app`.
+    /// The paths below `/app` that must exist.
     pub data_files: Vec<String>,
 }
 

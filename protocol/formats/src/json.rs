@@ -1,13 +1,15 @@
-//! JSON that means one thing to every reader, since its digest is signed.
+//! Strict JSON parsing. The worker signs digests of JSON documents, so every reader must understand
+//! a document in the same way.
 
 use std::{collections::HashSet, fmt};
 
 use serde::de::{self, Deserialize, DeserializeOwned, MapAccess, SeqAccess};
 
-/// A fault in a document, and where it lies.
+/// A fault in a document, and the place of the fault.
 #[derive(Debug)]
 pub struct Error {
-    /// Such as `exec.outputs[0]`. Empty for the document as a whole.
+    /// The path of the faulty field, such as `exec.outputs[0]`. The path is empty if the whole
+    /// document is at fault.
     pub field: String,
     pub reason: String,
 }
@@ -17,7 +19,7 @@ impl Error {
         Self { field: shorten(field), reason: shorten(reason) }
     }
 
-    /// The same fault, seen from the document that holds this one at `parent`.
+    /// Prefixes the field's path with `parent`, for a document that is nested inside another.
     pub fn within(self, parent: &str) -> Self {
         let dot = if self.field.is_empty() || parent.is_empty() { "" } else { "." };
         Self { field: format!("{parent}{dot}{}", self.field), ..self }
@@ -35,7 +37,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Bounds a message that quotes its input.
+/// Shortens a message that quotes its input, and replaces any NUL in the message.
 pub fn shorten(text: impl fmt::Display) -> String {
     const MAX_BYTES: usize = 1000;
     // Clients written in C refuse a whole message for one NUL.
@@ -65,7 +67,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     decode(text)
 }
 
-/// Bounds what a document takes in memory, where a two-byte object can cost a kilobyte.
+/// Limits the number of objects and values in a document, because a two-byte object can take a
+/// kilobyte of memory once it is parsed.
 pub fn check_parts(json: &[u8]) -> Result<(), Error> {
     const MAX_OBJECTS: usize = 100_000;
     const MAX_ITEMS: usize = 1_000_000;
@@ -80,7 +83,7 @@ pub fn check_parts(json: &[u8]) -> Result<(), Error> {
     Err(Error::new("", format!("it has more than {MAX_OBJECTS} objects or {MAX_ITEMS} values")))
 }
 
-/// Follows a document's characters in and out of its strings.
+/// Tracks whether each successive character of a document is inside a string.
 #[derive(Default)]
 struct Strings {
     inside: bool,
@@ -95,7 +98,7 @@ impl Strings {
     }
 }
 
-/// Decodes part of a document that [`parse`] has already admitted.
+/// Decodes part of a document that [`parse`] has already checked.
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     let mut reader = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
@@ -106,7 +109,8 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     Ok(value)
 }
 
-/// Looks at the text, because a parser has rounded the longest integers before anyone sees them.
+/// Finds an integer that a float cannot hold exactly. This searches the text, because a parser
+/// would already have rounded the longest integers.
 fn first_inexact_integer(json: &str) -> Option<&str> {
     const ALWAYS_EXACT_DIGITS: usize = 15;
     let mut strings = Strings::default();
@@ -154,7 +158,8 @@ impl<'de> de::Visitor<'de> for UniqueKeys {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
         let mut seen = HashSet::new();
         while let Some((key, Self)) = fields.next_entry::<String, Self>()? {
-            // serde_json would put the text under it in the object's place, and other readers would not.
+            // serde_json would replace the whole object with the JSON text under this key, and
+            // other readers would not.
             if key == "$serde_json::private::RawValue" {
                 return Err(de::Error::custom(format!("the key {key:?} is reserved")));
             }

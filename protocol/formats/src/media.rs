@@ -1,4 +1,4 @@
-//! The formats that the worker validates, and what a decoder says of a file.
+//! The media formats that the worker validates, and what a decoder reports about a file.
 
 use std::{
     fmt,
@@ -34,7 +34,7 @@ impl MediaType {
     pub const VIDEO: [Self; 4] = [Self::Mp4, Self::Mov, Self::WebM, Self::Mkv];
     /// How much of a file [`Self::of_content`] needs.
     pub const SIGNATURE_BYTES: usize = 64;
-    /// A type's usual one comes first.
+    /// The usual extension of each type comes before its other extensions.
     const EXTENSIONS: [(&str, Self); 11] = [
         ("txt", Self::Text),
         ("json", Self::Json),
@@ -65,14 +65,16 @@ impl MediaType {
         Self::EXTENSIONS.iter().find(|(_, it)| *it == self).expect("each has one").0
     }
 
-    /// The image, sound or video format that a file's first bytes announce. Text and JSON have no
-    /// signature. This only chooses a decoder, and says nothing about the rest of the file.
+    /// Returns the image, sound or video format that a file's first bytes announce. Text and JSON
+    /// have no signature. The result only chooses a decoder, and proves nothing about the rest of
+    /// the file.
     pub fn of_content(head: &[u8]) -> Option<Self> {
-        // These also have MP4's structure, but hold photographs.
+        // Files of these brands have MP4's structure, but hold photographs.
         const IMAGE_BRANDS: [&[u8]; 7] =
             [b"avif", b"avis", b"crx ", b"heic", b"heix", b"mif1", b"msf1"];
         let word = |index: usize| head.get(4 * index..4 * index + 4).unwrap_or_default();
-        // A text can have any letters where a signature does, as "The free…" has.
+        // Plain text can spell a signature by chance. For example, "The free…" has "free" where a
+        // QuickTime file does.
         if head.iter().all(|byte| *byte >= b'\t') && word(0).is_ascii() {
             return None;
         }
@@ -87,13 +89,13 @@ impl MediaType {
             (_, b"ftyp", brand) if IMAGE_BRANDS.contains(&brand) => None,
             (_, b"ftyp", b"qt  ") => Some(Self::Mov),
             (_, b"ftyp", _) => Some(Self::Mp4),
-            // QuickTime is older than the box that names a file's type.
+            // An old QuickTime file has no "ftyp" box, and starts with one of these boxes instead.
             (_, b"moov" | b"mdat" | b"wide" | b"free" | b"skip" | b"pnot", _) => Some(Self::Mov),
             _ => None,
         }
     }
 
-    /// Reads the start of a file, and returns what [`Self::of_content`] says of it.
+    /// Reads the start of a file, and passes those bytes to [`Self::of_content`].
     pub fn of_file(file: impl Read) -> io::Result<Option<Self>> {
         let mut head = Vec::new();
         file.take(Self::SIGNATURE_BYTES as u64).read_to_end(&mut head)?;
@@ -120,7 +122,8 @@ impl fmt::Display for MediaType {
     }
 }
 
-/// What a full decode found. `Asset`, in the interface file, documents each field.
+/// What a decoder found by reading a whole file. `Asset` in `io.stillmade.Worker.varlink` documents
+/// each field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
@@ -138,10 +141,11 @@ pub struct Facts {
     pub sample_rate: Option<u32>,
 }
 
-/// A decoder writes a list of these, one for each file. An error is the reason for a refusal.
+/// A decoder's result for one file. An error holds the reason why the file was refused.
 pub type Finding = Result<Facts, String>;
 
-/// What a decoder finds between two images. If their sizes differ, so does every pixel.
+/// A decoder's comparison of two images. If the images differ in size, every pixel counts as
+/// different.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Difference {

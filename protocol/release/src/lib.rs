@@ -1,6 +1,7 @@
-//! A release is one file: a line with the signed manifest, and then the runtime's image.
+//! A runtime's release is one file, which holds a line with the signed manifest and then the
+//! runtime's image.
 //!
-//! The manifest comes first, so that a release can be judged before it is downloaded.
+//! The manifest comes first, so that a release can be refused before its image is downloaded.
 
 use std::{
     env::consts::ARCH,
@@ -12,15 +13,15 @@ use serde::{Deserialize, Serialize};
 use stillmade_dsse::{Envelope, PublicKey};
 use stillmade_protocol::{Digest, Name, json, runtime::Refusal};
 
-/// Root's trusted keys, as `*.pem`.
+/// The `*.pem` files in this folder hold the keys that root trusts to sign releases.
 pub const KEYS: &str = "/etc/stillmade/runtime-keys";
-/// Enough for tens of thousands of packages.
+/// This limit is large enough for a manifest that lists tens of thousands of packages.
 const MAX_HEADER_BYTES: u64 = 8 << 20;
 const MAX_IMAGE_BYTES: u64 = 32 << 30;
-/// Its last part is the format's version.
+/// The "v1" in this type is the version of the manifest's format.
 const PAYLOAD_TYPE: &str = "application/vnd.stillmade.runtime.v1+json";
 
-/// `docs/runtimes.md` describes each field.
+/// The signed description of a runtime. `docs/runtimes.md` describes each field.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
@@ -30,10 +31,12 @@ pub struct Manifest {
     pub download_bytes: u64,
     pub disk_bytes: u64,
     pub probe: String,
-    /// It orders the releases of one name. A release without it is older than any that has it.
+    /// The signing time orders the releases of one runtime. A release without a time is older than
+    /// any release that has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed_unix_seconds: Option<u64>,
-    /// The suite, packages and data. They are for people, and decide nothing here.
+    /// The Debian suite, packages and data of the runtime. These are for people to read, and no
+    /// check here uses them.
     #[serde(flatten)]
     pub contents: serde_json::Map<String, serde_json::Value>,
 }
@@ -57,7 +60,7 @@ impl Manifest {
 }
 
 impl Header {
-    /// Leaves `release` at the image's first byte.
+    /// Reads and verifies a release's first line, and leaves `release` at the image's first byte.
     pub fn read(release: impl BufRead) -> io::Result<Result<Self, Refusal>> {
         let mut line = Vec::new();
         release.take(MAX_HEADER_BYTES).read_until(b'\n', &mut line)?;
@@ -87,7 +90,7 @@ impl Header {
     }
 }
 
-/// By Debian's name for it.
+/// Returns Debian's name for this machine's architecture.
 pub fn architecture() -> &'static str {
     match ARCH {
         "x86_64" => "amd64",

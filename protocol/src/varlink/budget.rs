@@ -1,8 +1,9 @@
 //! The memory that a server's connections share for large calls, large replies and transfers.
 //!
-//! A connection that needs memory waits for it, and reads nothing meanwhile, so its client waits
-//! too. A call moves through the pools in the order of their fields and never goes back, which is
-//! why waiting cannot deadlock. Small calls and small replies need nothing from the budget.
+//! A connection that needs memory waits for it and reads nothing meanwhile, so the connection's
+//! client waits too. Waiting cannot deadlock, because a call takes from the pools in the order of
+//! [`Budget`]'s fields and never goes back. Small calls and small replies need nothing from the
+//! budget.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,10 +17,12 @@ pub(super) const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 /// A call whose [`parsed_bytes`] are at most this is parsed without a reservation.
 pub(super) const SMALL_CALL_BYTES: usize = 128 << 10;
 
-/// While others wait for memory, a client that holds some must move at least this much.
+/// While other connections wait for memory, a client that holds some must transfer at least this
+/// fast.
 const MIN_BYTES_PER_SECOND: f64 = 65_536.0;
-/// How far a client may fall behind that rate. A call that is dropped can simply be sent again,
-/// but a reply or a transfer takes its connection with it, so those get longer.
+/// How far a client may fall behind [`MIN_BYTES_PER_SECOND`]. A dropped call can simply be sent
+/// again, but dropping a reply or a transfer closes the connection, so replies and transfers get
+/// more time.
 const CALL_PATIENCE: Duration = Duration::from_secs(1);
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(5);
 /// A reply's size is unknown until it has been built, so only the number of builders is bounded.
@@ -46,8 +49,8 @@ impl Budget {
     }
 }
 
-/// A generous estimate of the memory that a call takes while it is parsed, hashed and carried out.
-/// Punctuation inside strings is counted too, which errs on the safe side.
+/// Estimates generously how much memory a call takes while it is parsed, hashed and carried out.
+/// Punctuation inside strings is counted too, which can only raise the estimate.
 pub(super) fn parsed_bytes(message: &[u8]) -> usize {
     const COPIES_OF_TEXT: usize = 6;
     const BYTES_PER_OBJECT: usize = 1024;
@@ -69,8 +72,8 @@ impl Pool {
         Self { capacity, free, waiters, patience }
     }
 
-    /// Serves callers in the order in which they came. One that wants more than the whole pool
-    /// gets the whole pool.
+    /// Waits for memory, serving callers in the order in which they came. A caller that wants more
+    /// than the whole pool gets the whole pool.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
         let bytes = u32::try_from(bytes.min(self.capacity)).expect("a pool is under 4 GiB");
         let permit = match self.free.clone().try_acquire_many_owned(bytes) {
@@ -85,7 +88,7 @@ impl Pool {
     }
 }
 
-/// Counts as a waiter for as long as it lives, so a wait that is cancelled leaves no trace.
+/// Counts as one waiter until it is dropped, so that a cancelled wait does not stay in the count.
 struct Waiter<'a>(&'a watch::Sender<usize>);
 
 impl<'a> Waiter<'a> {
@@ -101,7 +104,7 @@ impl Drop for Waiter<'_> {
     }
 }
 
-/// Memory from a pool, which goes back when this is dropped.
+/// Memory from a pool, which returns to the pool when the reservation is dropped.
 pub(super) struct Reservation {
     _permit: OwnedSemaphorePermit,
     waiters: watch::Receiver<usize>,
@@ -114,7 +117,8 @@ pub(super) struct Reservation {
 pub(super) struct Stalled;
 
 impl Reservation {
-    /// Awaits one read or write, which returns how many bytes it moved.
+    /// Awaits one read or write, which returns how many bytes it moved. Gives up if the client is
+    /// too slow while other connections wait for memory.
     pub async fn pace<E>(
         &mut self,
         transfer: impl Future<Output = Result<usize, E>>,

@@ -16,7 +16,7 @@ use crate::json;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError<E> {
-    /// One of the interface's own errors.
+    /// The server answered with one of the interface's own errors.
     #[error("{0}")]
     Refused(E),
     /// No usable answer came, so the call may or may not have had its effect.
@@ -79,7 +79,8 @@ impl<I: Interface> Client<I> {
         self.stream.send(&call, descriptors).await
     }
 
-    /// Returns the next reply, which must be to `M`. Cancelling this loses nothing.
+    /// Returns the next reply, which must answer a call of `M`. Cancelling the future loses no
+    /// data.
     pub async fn receive<M: Method<Interface = I>>(
         &mut self,
     ) -> Result<(M::Reply, Vec<OwnedFd>), CallError<I::Error>> {

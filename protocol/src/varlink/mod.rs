@@ -1,7 +1,8 @@
 //! Varlink over a Unix socket, for daemons that run a task for each connection.
 //!
-//! zlink supplies the messages, errors and `org.varlink.service`. Its own server is not used: it
-//! takes one call at a time, waits on a client that does not read, and buffers 100 MiB.
+//! zlink supplies the messages, the errors and `org.varlink.service`. zlink's own server is not
+//! used, because that server takes one call at a time, waits on a client that does not read, and
+//! buffers 100 MiB.
 
 mod budget;
 mod client;
@@ -21,19 +22,20 @@ pub use stream::{Message, Stream};
 use crate::json;
 
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
-/// Above the largest result: two logs and the typed outputs, with every byte escaped.
+/// This limit is above the largest job result, which is two logs and the typed outputs with every
+/// byte escaped.
 pub const MAX_REPLY_BYTES: usize = 32 << 20;
 
 /// The requests of one interface, as an enum with a variant for each method.
 pub trait Interface: Sized + Send + 'static {
     const NAME: &'static str;
-    /// The `.varlink` file, which introspection returns as it is.
+    /// The text of the `.varlink` file, which introspection returns unchanged.
     const DESCRIPTION: &'static str;
-    /// How many descriptors a message may carry. The kernel closes any more.
+    /// The most file descriptors that a message may carry. The kernel closes any further ones.
     const MAX_DESCRIPTORS: usize;
     type Error: Serialize + DeserializeOwned + fmt::Display + From<json::Error>;
 
-    /// `None` if the interface has no such method.
+    /// Parses a call's parameters, or returns `None` if the interface has no such method.
     fn parse(method: &str, parameters: &str) -> Option<Result<Self, json::Error>>;
     fn too_large(limit: u64) -> Self::Error;
 }
@@ -50,18 +52,19 @@ pub trait Method: Serialize {
 pub enum Mode {
     #[default]
     Reply,
-    /// Any number of replies.
+    /// The caller accepts any number of replies.
     More,
-    /// Raw bytes after the reply.
+    /// Raw bytes follow the reply.
     Upgrade,
-    /// Nothing.
+    /// The caller wants no reply.
     Oneway,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Empty {}
 
-/// Ties each method's parameters to its reply, and gathers them into `Request`.
+/// Ties each method's parameters to its reply, and gathers the methods into the enum `Request`. The
+/// code that the build script generates calls this macro once for each interface.
 macro_rules! interface {
     ($name:literal, descriptors: $descriptors:literal, $($method:ident -> $reply:ty,)*) => {
         #[derive(Debug)]

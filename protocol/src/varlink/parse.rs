@@ -1,4 +1,5 @@
-//! Turns a message into a call. It touches no connection, so a large one is parsed on a thread.
+//! Turns a message into a call. Parsing needs no connection, so a large message can be parsed on
+//! another thread.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -31,7 +32,7 @@ pub enum Body<I> {
     Invalid(json::Error),
 }
 
-/// What a call is about.
+/// The IDs and names in a call that the journal records if the call is refused.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subject {
@@ -86,7 +87,7 @@ pub fn parse<I: Interface>(message: &[u8]) -> Parsed<I> {
 }
 
 fn body<I: Interface>(method: &str, parameters: &str) -> Result<Body<I>, json::Error> {
-    // Serde would take an array as the fields in order.
+    // Serde would also accept an array as the fields in order, which varlink does not allow.
     if !parameters.starts_with('{') {
         return Err(json::Error::new("parameters", "expected an object"));
     }

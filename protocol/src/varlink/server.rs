@@ -1,4 +1,5 @@
-//! The serving end of one connection. Only well-formed calls of the interface get past it.
+//! The serving end of one connection. The server passes on only well-formed calls of its interface,
+//! and answers every other message itself.
 
 use std::{
     io,
@@ -33,22 +34,23 @@ pub struct Call<I> {
 
 pub struct Server<I: Interface> {
     stream: Stream,
-    /// Belongs to the call that is being answered.
+    /// The header of the call that is being answered.
     header: Header,
     budget: Option<Arc<Budget>>,
-    /// Covers the call that is being answered, if that is a large one.
+    /// The memory for the call that is being answered, if that call is large.
     reservation: Option<Reservation>,
     busy: Option<fn(String) -> I::Error>,
 }
 
 impl<I: Interface> Server<I> {
-    /// For a trusted peer with few connections, whose memory needs no budget.
+    /// Serves a trusted peer that has few connections, and so needs no memory budget.
     pub fn new(socket: UnixStream) -> Self {
         let stream = Stream::new(socket, MAX_REQUEST_BYTES, I::MAX_DESCRIPTORS);
         Self { stream, header: Header::default(), budget: None, reservation: None, busy: None }
     }
 
-    /// `busy` makes the error that tells a client to send its call again.
+    /// Serves a client within a shared memory budget. `busy` makes the error that tells a client to
+    /// send its call again.
     pub fn within(socket: UnixStream, budget: Arc<Budget>, busy: fn(String) -> I::Error) -> Self {
         let server = Self::new(socket);
         let stream = server.stream.within(budget.clone());
@@ -76,12 +78,14 @@ impl<I: Interface> Server<I> {
                     }
                 }
             }
-            // A client that pipelines bad calls gets no more than its turn.
+            // Yielding keeps a client that sends many bad calls at once from starving other
+            // connections.
             tokio::task::yield_now().await;
         }
     }
 
-    /// Gives back the call's memory before a long wait. The caller has dropped its parameters.
+    /// Gives back the call's memory before a long wait. The caller must have dropped the call's
+    /// parameters.
     pub fn release_call(&mut self) {
         self.reservation = None;
     }
@@ -93,8 +97,8 @@ impl<I: Interface> Server<I> {
         }
     }
 
-    /// Like [`Self::answer`], for a reply that can be much larger than its call. `build` must not
-    /// wait for anything but the disk, because only a few replies are built at a time.
+    /// Answers like [`Self::answer`], with a reply that can be much larger than its call. `build`
+    /// must not wait for anything but the disk, because only a few replies are built at a time.
     pub async fn answer_large<T: Serialize + Send + 'static>(
         &mut self,
         build: impl Future<Output = Result<T, I::Error>>,
@@ -102,8 +106,8 @@ impl<I: Interface> Server<I> {
         self.answer_large_part(build, |_| false).await.map(drop)
     }
 
-    /// The same for a call with [`Mode::More`]. Returns whether another reply is due, which
-    /// `continues` decides unless there is an error.
+    /// Sends one large reply to a call with [`Mode::More`], and returns whether another reply is
+    /// due. `continues` decides that, unless `build` fails.
     pub async fn answer_large_part<T: Serialize + Send + 'static>(
         &mut self,
         build: impl Future<Output = Result<T, I::Error>>,
@@ -114,7 +118,8 @@ impl<I: Interface> Server<I> {
             Some(budget) => budget.reply_builders.acquire().await.ok(),
             None => None,
         };
-        // A builder has a thread of its own, or it would wait in line with its place taken.
+        // A builder gets a thread of its own. Otherwise it could hold one of the few builder
+        // permits while it waits for a thread.
         let thread = ThreadLimit::new(1);
         let parameters = match thread.apply(build).await {
             Ok(parameters) => parameters,
@@ -160,13 +165,15 @@ impl<I: Interface> Server<I> {
         self.send_error(error, &reason).await
     }
 
-    /// Answers the first call of a client that may not be here, whatever that call is.
+    /// Refuses a client that may not use this socket, by answering its first call with
+    /// `PermissionDenied`.
     pub async fn deny(mut self) -> io::Result<()> {
         self.stream.has_input().await;
         self.send_error(StandardError::PermissionDenied, "this account may not call").await
     }
 
-    /// Gives a wait up if its client goes, which would otherwise keep its connection until the end.
+    /// Awaits `wait`, but gives up if the client disconnects. Otherwise a departed client would
+    /// occupy a connection until the wait ends.
     pub async fn while_connected<T>(&mut self, wait: impl Future<Output = T>) -> io::Result<T> {
         tokio::select! {
             biased;
@@ -194,7 +201,7 @@ impl<I: Interface> Server<I> {
         threads::run(move || parse(&bytes)).await
     }
 
-    /// Answers everything but a well-formed request of the interface, which it returns.
+    /// Returns a well-formed request of the interface, and answers any other message.
     async fn route(&mut self, body: Body<I>) -> io::Result<Option<(I, String)>> {
         match body {
             Body::Request(request, parameters) => return Ok(Some((request, parameters))),
@@ -239,7 +246,8 @@ impl<I: Interface> Server<I> {
     async fn send_error(&mut self, error: impl Serialize, reason: &str) -> io::Result<()> {
         let mut error = serde_json::to_value(error)?;
         let name = error["error"].as_str().unwrap_or_default();
-        // Its reason can quote the faulty value, which may be a secret. The field says enough.
+        // The reason of an `InvalidRequest` can quote the faulty value, which may be a secret, so
+        // the journal gets only the field's name.
         let field =
             error["parameters"]["field"].as_str().filter(|_| name.ends_with(".InvalidRequest"));
         let reason = field.map_or(reason.into(), |field| format!("invalid: {field}"));
@@ -260,7 +268,7 @@ impl<I: Interface> Server<I> {
             stillmade_grant = short(grant),
             "Refused a call with {name}: {reason:?}",
         );
-        // The reference clients expect the key, even for an error without fields.
+        // Varlink's reference clients expect "parameters" even in an error that has no fields.
         if error["parameters"].is_null() {
             error["parameters"] = json!({});
         }
@@ -274,7 +282,8 @@ impl<I: Interface> Server<I> {
         self.send_frame(&bytes, fds, reservation).await
     }
 
-    /// The call's own memory goes back here, so that a client that does not read cannot keep it.
+    /// Reserves memory for a reply, and gives back the call's own memory so that a client that does
+    /// not read cannot keep it.
     async fn reserve_reply(&mut self, bytes: &[u8]) -> Option<Reservation> {
         let _call = self.reservation.take();
         let budget = self.budget.as_ref().filter(|_| bytes.len() > SMALL_MESSAGE_BYTES)?;

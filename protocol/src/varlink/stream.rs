@@ -1,4 +1,5 @@
-//! NUL-terminated messages, and the descriptors that come with them, in bounded memory.
+//! Reads and writes NUL-terminated messages, and the file descriptors that come with them, in
+//! bounded memory.
 
 use std::{
     ffi::CStr,
@@ -27,9 +28,10 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(8));
 
 pub enum Message {
     Whole(Vec<u8>, Vec<OwnedFd>),
-    /// Over the limit. The stream skips the rest of it.
+    /// The message is over the size limit. The stream skips the rest of the message.
     TooLarge,
-    /// Dropped unfinished, because others were waiting for its memory. The stream skips the rest.
+    /// The message was dropped unfinished, because other connections were waiting for its memory.
+    /// The stream skips the rest of the message.
     Stalled,
     Closed,
 }
@@ -42,10 +44,12 @@ pub struct Stream {
     /// How much of the buffer is known to hold no NUL.
     searched: usize,
     skipping: bool,
-    /// Each with the buffer's length when it came: the kernel ends a read at such a message.
+    /// Each received descriptor, with the buffer's length when the descriptor arrived. The kernel
+    /// ends a read at a message that carries descriptors, so that length identifies the message.
     descriptors: Vec<(usize, OwnedFd)>,
     budget: Option<Arc<Budget>>,
-    /// Covers a large message while it arrives, or the buffers of a transfer of raw bytes.
+    /// The memory for a large message while it arrives, or for the buffers of a transfer of raw
+    /// bytes.
     pub(super) reservation: Option<Reservation>,
 }
 
@@ -65,12 +69,12 @@ impl Stream {
         }
     }
 
-    /// The same stream, which reads a large message only once `budget` has room for it.
+    /// Makes the stream read a large message only once `budget` has room for the message.
     pub(super) fn within(self, budget: Arc<Budget>) -> Self {
         Self { budget: Some(budget), ..self }
     }
 
-    /// Cancelling this loses nothing.
+    /// Returns the next message. Cancelling the future loses no data.
     pub async fn receive(&mut self) -> io::Result<Message> {
         loop {
             let text = CStr::from_bytes_until_nul(&self.buffer[self.searched..]);
@@ -104,15 +108,18 @@ impl Stream {
         }
     }
 
-    /// Returns once the peer has sent more or has gone. Cancelling this loses nothing.
+    /// Returns once the peer has sent more or has disconnected. Cancelling the future loses no
+    /// data.
     pub async fn has_input(&mut self) {
         if self.buffer.is_empty() {
-            // `receive` meets the same error or end of file next.
+            // The result can be ignored, because the next `receive` meets the same error or end of
+            // file.
             let _ = self.fill(SMALL_MESSAGE_BYTES).await;
         }
     }
 
-    /// Returns once the peer has closed its end. One that has only stopped writing still reads.
+    /// Returns once the peer has closed its end. A peer that has only stopped writing does not
+    /// count, because that peer can still read.
     pub async fn hung_up(&mut self) {
         const RECHECK: Duration = Duration::from_secs(1);
         loop {
@@ -133,7 +140,8 @@ impl Stream {
         self.send_frame(&frame(message)?, descriptors, None).await
     }
 
-    /// `reservation` is the memory that `bytes` occupy, which a client keeps only while it reads.
+    /// Sends an encoded message. `reservation` is the memory that `bytes` occupy, which a client
+    /// may hold only while it keeps reading.
     pub(super) async fn send_frame(
         &mut self,
         bytes: &[u8],
@@ -153,7 +161,7 @@ impl Stream {
         write_all(&mut self.socket, &bytes[sent..], &mut reservation).await
     }
 
-    /// Fills `bytes` with what follows an upgrade.
+    /// Fills `bytes` with the raw bytes that follow an upgraded call.
     pub async fn read_raw(&mut self, bytes: &mut [u8]) -> io::Result<()> {
         let (early, _) = self.take(self.buffer.len().min(bytes.len()));
         bytes[..early.len()].copy_from_slice(&early);
@@ -181,7 +189,8 @@ impl Stream {
         (mem::replace(&mut self.buffer, rest), descriptors)
     }
 
-    /// A large message gets room for the longest one at once, so that it can always be finished.
+    /// Reads more input. A large message reserves room for the longest possible message at once, so
+    /// that reading can always finish.
     async fn fill_within_budget(&mut self) -> Result<io::Result<usize>, Stalled> {
         let Some(budget) = &self.budget else { return Ok(self.fill(READ_BYTES).await) };
         let mut reservation = match self.reservation.take() {
@@ -217,7 +226,7 @@ impl Stream {
     }
 }
 
-/// A message as it goes on the wire.
+/// Encodes a message as JSON with a terminating NUL.
 pub(super) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec(message)?;
     bytes.push(0);
@@ -236,7 +245,8 @@ async fn write_all(
     Ok(())
 }
 
-/// Fails if the peer stalls while it holds a reservation that others are waiting for.
+/// Writes all of the bytes. Fails if the peer stalls while it holds memory that other connections
+/// are waiting for.
 async fn paced(
     reservation: &mut Option<Reservation>,
     transfer: impl Future<Output = io::Result<usize>>,

@@ -105,7 +105,7 @@ impl From<Refusal> for Error {
     }
 }
 
-/// The broker opens no file that a caller names, so failed I/O is always its own.
+/// The broker opens no file that a caller names, so an I/O error is never the caller's fault.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let reason = format!("the worker's storage failed: {error}");

@@ -36,7 +36,7 @@ display_as_in_json!(
 );
 
 impl Asset {
-    /// As a port of the type image, audio or video has it.
+    /// Returns the asset as the value of an image, audio or video port.
     pub fn value(&self) -> Value {
         let Self { asset, mime_type, sha256, bytes, facts, .. } = self;
         let kind = mime_type.to_string().split('/').next().map(String::from);
@@ -77,7 +77,7 @@ impl CandidateState {
 }
 
 impl Event {
-    /// The store gives it its cursor.
+    /// Makes an event that happens now. The store assigns the cursor when it records the event.
     pub fn new(event: EventKind, placement: Option<&Label>) -> Self {
         Self {
             cursor: 0,
@@ -119,13 +119,15 @@ impl Lack {
 }
 
 impl Turn {
-    /// A request that the provider turned away never reached the model.
+    /// Returns whether the turn counts toward the limit on turns. A rejected request does not
+    /// count, because it never reached the model.
     pub fn counts(&self) -> bool {
         self.state != TurnState::Rejected
     }
 }
 
-/// A repeated request ID is held to the digest of its first request, which may predate an upgrade.
+/// A repeated request must have the same digest as the first, which may have been sent before an
+/// upgrade.
 #[test]
 fn a_request_is_sent_as_earlier_releases_sent_it() {
     let sent = serde_json::json!({

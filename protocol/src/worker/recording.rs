@@ -1,4 +1,4 @@
-//! Display input, as a session records it and a review plays it.
+//! Validates recorded keyboard and pointer input, which a session records and a review plays back.
 
 use super::generated::{InputStep, Recording};
 use crate::json;
@@ -16,7 +16,7 @@ pub enum Gesture<'a> {
 impl Recording {
     pub const FORMAT_VERSION: u32 = 1;
     pub const MAX_BYTES: u64 = 16 << 20;
-    /// Each character of a text counts as one.
+    /// Each character that a step types counts as one step toward this limit.
     pub const MAX_STEPS: usize = 50_000;
     pub const MAX_WAIT_MILLISECONDS: u32 = 10_000;
     pub const MAX_SCREEN_SIDE: u16 = 4096;
