@@ -103,8 +103,9 @@ impl MediaType {
     }
 
     pub fn of_extension(extension: &str) -> Option<Self> {
-        let found = Self::EXTENSIONS.iter().find(|(it, _)| it.eq_ignore_ascii_case(extension));
-        found.map(|(_, media_type)| *media_type)
+        let matches = |known: &&str| known.eq_ignore_ascii_case(extension);
+        let row = TYPES.iter().find(|(_, _, extensions, _)| extensions.iter().any(matches));
+        row.map(|(media_type, ..)| *media_type)
     }
 }
 
