@@ -61,6 +61,61 @@ pub struct Channels {
 #[must_use]
 pub struct Export(Job, Box<RunPlan>);
 
+pub enum CaptureError {
+    /// Only this attempt failed, and the run goes on.
+    Failed(Failure),
+    /// The run is over.
+    RunEnded(JobError),
+}
+
+impl From<Failure> for CaptureError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<JobError> for CaptureError {
+    fn from(error: JobError) -> Self {
+        Self::RunEnded(error)
+    }
+}
+
+pub enum Submitted {
+    New(Export),
+    Repeat(ExecutionId),
+}
+
+impl SessionRun<'_, '_> {
+    pub async fn checkpoint(
+        &mut self,
+        saved: Period,
+        actor: Option<Label>,
+    ) -> Result<Checkpointed, CaptureError> {
+        Ok(self.old_checkpoint(saved, actor).await??)
+    }
+
+    pub async fn snapshot(&mut self, saved: Period) -> Result<Snapshot, CaptureError> {
+        Ok(self.old_snapshot(saved).await??)
+    }
+
+    pub async fn submit_export(
+        &mut self,
+        submission: Submission,
+        plan: JobPlan,
+    ) -> Result<Submitted, Error> {
+        Ok(self.old_enrol(submission, plan).await?.map_or_else(Submitted::Repeat, Submitted::New))
+    }
+
+    pub async fn export(
+        &mut self,
+        export: Export,
+        folder: String,
+        ask: impl Future<Output = Result<Period, Failure>>,
+    ) -> Result<Revision, CaptureError> {
+        Ok(self.old_export(export, folder, ask).await??)
+    }
+}
+
 impl Engine {
     /// Like [`Self::submit`]. `attendant` is called only if the job is new.
     pub async fn submit_attended<A: SessionDriver>(
@@ -116,7 +171,7 @@ impl SessionRun<'_, '_> {
     }
 
     /// Each document must have been written within `saved`. After the inner error the run goes on.
-    pub async fn checkpoint(
+    async fn old_checkpoint(
         &mut self,
         saved: Period,
         actor: Option<Label>,
@@ -126,7 +181,7 @@ impl SessionRun<'_, '_> {
 
     /// Copies the state out, and lets the run go on at once: nothing is accepted, so nothing has to
     /// stay frozen. Each document must have been written within `saved`.
-    pub async fn snapshot(&mut self, saved: Period) -> Result<Result<Snapshot, Failure>, JobError> {
+    async fn old_snapshot(&mut self, saved: Period) -> Result<Result<Snapshot, Failure>, JobError> {
         let (wanted, saver) =
             self.run.checkpoint.clone().ok_or_else(|| JobError::fault("the run has no state"))?;
         let wanted = wanted.into_iter().map(|it| it.changed_within(Some(saved))).collect();
@@ -155,7 +210,7 @@ impl SessionRun<'_, '_> {
     }
 
     /// Records an export as a job of its own. The inner error is the job that it repeats.
-    pub async fn enrol(
+    async fn old_enrol(
         &mut self,
         submission: Submission,
         plan: JobPlan,
@@ -178,7 +233,7 @@ impl SessionRun<'_, '_> {
 
     /// `ask` has the application write the outputs into `folder`, and then its documents. The run
     /// stays frozen from their capture until the export has its receipt, which the inner result repeats.
-    pub async fn export(
+    async fn old_export(
         &mut self,
         Export(job, run): Export,
         folder: String,

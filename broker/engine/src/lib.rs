@@ -45,7 +45,7 @@ use stillmade_receipt::Bindings;
 use tokio::sync::{Notify, oneshot};
 use tracing::{Instrument, Span, info, info_span};
 
-pub use attend::{Channels, Export, SessionDriver, SessionRun, Snapshot};
+pub use attend::{CaptureError, Channels, Export, SessionDriver, SessionRun, Snapshot, Submitted};
 pub use debug::Shell;
 pub use expiry::Expiry;
 pub use follow::Follower;
