@@ -1,4 +1,5 @@
-// Calls to the embedding page, which decides everything. docs/embedding.md describes them.
+// Sends calls to the host's page, which embeds this page and makes every decision.
+// docs/embedding.md describes the calls.
 
 const PROTOCOL = "stillmade.session/1";
 
@@ -10,8 +11,8 @@ export class Refusal extends Error {}
 const waiting = new Map();
 let lastId = 0;
 
-// The worker's frame-ancestors has let only a configured origin be the parent. So being the parent
-// is the whole check, here and when sending.
+// The worker's frame-ancestors policy lets only a configured origin be the parent. No further check
+// of the origin is needed, here or when sending.
 window.addEventListener("message", ({ source, data }) => {
   if (isEmbedded && source === window.parent && data?.protocol === PROTOCOL) {
     waiting.get(data.id)?.(data);
@@ -34,7 +35,7 @@ export function tell(session, method, params, id) {
  * @param {string} session
  * @param {string} method
  * @param {object} params
- * @param {number} [patienceSeconds] Without it, the call waits for as long as the host takes.
+ * @param {number} [patienceSeconds] If this is absent, the call waits for as long as the host takes.
  * @returns {Promise<any>}
  */
 export function call(session, method, params, patienceSeconds) {

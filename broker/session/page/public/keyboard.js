@@ -1,5 +1,5 @@
-// Types into the application through a hidden text field. Unlike a canvas, that gets what dead keys
-// and input methods compose, and what is pasted.
+// Types into the application through a hidden text field. Unlike a canvas, a text field receives
+// pasted text, and the characters that dead keys and input methods compose.
 
 import Keyboard from "./novnc/core/input/keyboard.js";
 import keysyms from "./novnc/core/input/keysymdef.js";
@@ -16,16 +16,19 @@ const HAS_COMMAND_KEY = isMac() || isIOS();
  * @type {Record<string, [keysym: number, code: string] | undefined>}
  */
 const COMMAND_AS_CONTROL = { MetaLeft: [CONTROL, "ControlLeft"], MetaRight: [CONTROL + 1, "ControlRight"] };
-/** Below the relay's limit, in any encoding. */
+/** This many characters fit the relay's clipboard limit in any encoding. */
 const MAX_PASTE_CHARACTERS = 60_000;
 
 export class Typist {
   /** @type {RFB | undefined} */
   display;
   hasClipboard = false;
-  /** While the connection is silent, keys would arrive late and unseen. So only releases are sent. */
+  /** While the connection is silent, only key releases are sent, because presses would arrive late and unseen. */
   isPaused = false;
-  /** Otherwise a paste would replace what the application itself has copied, which need not be text. */
+  /**
+   * Whether the browser's clipboard may be newer than the application's. If not, a paste uses the
+   * application's own clipboard, which may hold more than text.
+   */
   #mayHaveNewText = true;
   #isCommandShifted = false;
   /** @type {Set<string>} The codes of the keys that the application has been told are down. */
@@ -37,7 +40,7 @@ export class Typist {
    * @param {() => void} [save] What Ctrl+S does, instead of reaching the application.
    */
   constructor(field, complain, save) {
-    // This listener comes first, and leaves some keys to the browser.
+    // This listener runs before noVNC's, so that it can keep some keys from reaching noVNC.
     field.addEventListener("keydown", (event) => {
       const isCommand = HAS_COMMAND_KEY && event.metaKey;
       const isShortcut = (event.ctrlKey || isCommand) && !event.altKey && !event.shiftKey;
@@ -83,7 +86,7 @@ export class Typist {
   /** @param {string} text */
   copied(text) {
     this.#mayHaveNewText = false;
-    // The browser refuses unless the frame has the focus, and the host's allow="clipboard-write".
+    // The browser refuses this unless the frame has the focus and the host set allow="clipboard-write".
     navigator.clipboard?.writeText(text).catch(() => {});
   }
 
@@ -106,7 +109,7 @@ export class Typist {
     } else if (!this.isPaused) {
       this.#held.add(code);
       const press = () => this.display?.sendKey(keysym, code, true);
-      // noVNC at once lets go of a Shift that comes after Command, which would turn Redo into Undo.
+      // noVNC immediately releases a Shift that is pressed after Command, which would turn Redo into Undo.
       if (this.#isCommandShifted) {
         this.#holding("Shift", SHIFT, press);
       } else {
@@ -116,7 +119,7 @@ export class Typist {
   }
 
   /**
-   * Presses a modifier for the length of an action, unless it is down already.
+   * Presses a modifier for the length of an action, unless the modifier is already down.
    * @param {"Control" | "Shift"} name
    * @param {number} keysym
    * @param {() => void} action

@@ -1,11 +1,11 @@
-// Shows a stream's state, and passes the buttons on to the host.
+// Shows the session's status, and turns clicks on the page's buttons into calls to the host.
 
 import * as host from "./host.js";
 import { Typist } from "./keyboard.js";
 import { Stream } from "./stream.js";
 import * as wording from "./wording.js";
 
-/** In a smaller frame an application's layout would break, so it is scaled down instead. */
+/** In a smaller frame an application's layout would break, so the picture is scaled down instead. */
 const [MIN_WIDTH, MIN_HEIGHT, MAX_SIDE] = [900, 560, 4096];
 /** After this long without the host's answer, the buttons can be used again. */
 const BUTTON_PATIENCE_MILLISECONDS = 3000;
@@ -115,7 +115,7 @@ function notify(text, offersForce = false) {
   part("force").hidden = !offersForce;
 }
 
-/** @param {string} text A notice that is no longer true. Any other one stays. */
+/** @param {string} text A notice that is no longer true. It is hidden only if it is the one being shown. */
 function withdraw(text) {
   if (part("notice-text").textContent === text) {
     notify("");
@@ -131,10 +131,10 @@ function saveByKeyboard() {
 }
 
 /**
- * Calls the host, which may never answer. So the buttons wait only briefly, and a late answer still counts.
+ * Calls the host. The host may never answer, so the buttons are disabled only briefly. A late answer still counts.
  * @param {string} method
  * @param {object} params
- * @param {string} done What has happened if it succeeds, such as "saved".
+ * @param {string} done The word for a successful call, such as "saved".
  * @param {(result: any) => void} [then]
  */
 async function act(method, params, done, then) {
@@ -145,7 +145,7 @@ async function act(method, params, done, then) {
   setActing(true);
   keys.focus();
   const impatience = setTimeout(() => {
-    // A long save is no cause for alarm while the worker reports it.
+    // No warning is needed while the worker reports that a save or an export is under way.
     if (!stream.isConnected || stream.status?.state === "running") {
       notify(unconfirmed);
     }
@@ -193,9 +193,9 @@ for (const [id, handler] of Object.entries(BUTTONS)) {
 }
 screen.addEventListener("pointerdown", () => keys.focus({ preventScroll: true }), { capture: true });
 new ResizeObserver(fit).observe(screen);
-// A newer link to the same session differs only in its fragment, which loads nothing.
+// A newer link to the same session differs only in its fragment, so the browser would not reload by itself.
 window.addEventListener("hashchange", () => location.reload());
-// In a frame, that would take the focus from the host's own page.
+// An embedded page must not take the focus from the host's page.
 if (!host.isEmbedded) {
   keys.focus();
 }

@@ -1,4 +1,4 @@
-// Keeps one stream open to the session: it connects, renews its token, and reconnects.
+// Keeps one stream open to the session, renewing the token and reconnecting as needed.
 
 import * as host from "./host.js";
 import RFB from "./novnc/core/rfb.js";
@@ -29,11 +29,11 @@ import RFB from "./novnc/core/rfb.js";
 
 const RETRY_SECONDS = [0.1, 0.5, 1, 2, 5];
 const TOKEN_PATIENCE_SECONDS = 10;
-/** The relay says something every second. A network that has gone says nothing at all. */
+/** The relay sends a message every second, so a longer silence means that the network may be down. */
 const SILENCE_SECONDS = 2.5;
-/** A slow network may only have paused, and a new connection would have to send the whole picture again. */
+/** Giving up waits longer: the network may recover, and a new connection must fetch the whole picture again. */
 const GIVE_UP_SECONDS = 15;
-/** Trying again cannot mend these. */
+/** Reconnecting cannot help after one of these causes. */
 const FINAL_CAUSES = ["session-ended", "session-unknown", "revoked"];
 const TOKEN_CAUSES = ["token-invalid", "token-expired"];
 
@@ -43,19 +43,19 @@ export class Stream {
   status;
   /** @type {RFB | undefined} Present while the display is shown. */
   display;
-  /** @type {{cause: string, message?: string} | undefined} Present once it has given up. */
+  /** @type {{cause: string, message?: string} | undefined} Present once the stream has stopped reconnecting. */
   stopped;
   failures = 0;
   /** Whether the relay has said nothing for too long, though the socket is still open. */
   isSilent = false;
-  /** @type {string | undefined} When the newest recovery point was taken, even if it is a revision by now. */
+  /** @type {string | undefined} When the newest recovery point was taken, even if it is now a revision. */
   lastRecoveryPointAt;
 
   /** @type {WebSocket | undefined} */
   #socket;
   #token = new URLSearchParams(location.hash.slice(1)).get("token") ?? "";
   #isRenewing = false;
-  /** Whether the next connection takes the editing from the actor's other tabs, as a new tab does. */
+  /** Whether the next connection asks to edit in place of the actor's other tabs, as a new tab does. */
   #claimsEditing = true;
   /** @type {number[]} */
   #silenceTimers = [];
@@ -92,7 +92,7 @@ export class Stream {
     }
   }
 
-  /** @param {string} session One that the host has opened in this one's place. */
+  /** @param {string} session The session that the host has opened to replace the current one. */
   moveTo(session) {
     [this.session, this.status, this.stopped, this.failures] = [session, undefined, undefined, 0];
     [this.lastRecoveryPointAt, this.#claimsEditing] = [undefined, true];
@@ -117,7 +117,7 @@ export class Stream {
       await this.#fetchToken();
       this.#socket?.send(JSON.stringify({ token: this.#token }));
     } catch {
-      // The relay asks again, until the token that it has expires.
+      // The relay keeps asking for a new token until the current token expires.
     }
     this.#isRenewing = false;
   }
@@ -171,20 +171,21 @@ export class Stream {
 
   /**
    * @param {Status} status
-   * @param {boolean} isFirst Whether it is the first on this connection.
+   * @param {boolean} isFirst Whether this is the connection's first status.
    */
   #takeStatus(status, isFirst) {
     const hasGainedEditing = !isFirst && status.editing && !this.status?.editing;
     this.status = status;
     this.lastRecoveryPointAt = status.recoveryPointAt ?? this.lastRecoveryPointAt;
     if (hasGainedEditing) {
-      // The relay drops a viewer's half of the talks about size and clipboard, so they start anew.
-      // Another tab inherits the editing meanwhile. If that one claimed it too, they would never stop.
+      // While this tab only watched, the relay dropped its messages about screen size and clipboard.
+      // Reconnecting negotiates both again. Another tab may become the editing one meanwhile, so
+      // #claimsEditing is left alone: two tabs that both claimed it would reconnect for ever.
       this.#reconnect();
       return;
     }
     if (status.state === "queued") {
-      // There is no display to connect to yet, so this is as good as a connection gets.
+      // A queued session has no display yet, so receiving its status counts as a successful connection.
       this.failures = 0;
     }
     if (status.editor === status.actor) {

@@ -1,4 +1,4 @@
-// What the page says. Each text is shown as text, whatever an actor or an application is called.
+// The page's messages. Each is shown as plain text, so the name of an actor or application cannot add markup.
 
 /** @typedef {import("./stream.js").Stream} Stream */
 /** @typedef {import("./stream.js").Status} Status */
@@ -40,12 +40,12 @@ const STOPS = {
   "token-invalid": "This link has expired, or is not for this session.",
 };
 
-/** The first few go unmentioned, since they are usual when a server restarts. */
+/** This many failed connections are not reported, because a few are usual when a server restarts. */
 const QUIET_FAILURES = 5;
 const WARNING_MINUTES = 10;
 
 /**
- * What covers the display, if anything.
+ * Returns the message that covers the display, or an empty string if none should.
  * @param {Stream} stream
  * @returns {string}
  */
@@ -79,7 +79,7 @@ export function curtain(stream) {
 }
 
 /**
- * @param {Status} status The last one, of a session that has ended.
+ * @param {Status} status The last status of a session that has ended.
  * @param {string | undefined} recoveryPointAt
  */
 function keptAtEnding({ recovered, atRisk, unsaved, revision }, recoveryPointAt) {
@@ -99,7 +99,7 @@ function keptAtEnding({ recovered, atRisk, unsaved, revision }, recoveryPointAt)
 }
 
 /**
- * A worker that has restarted knows nothing of the session, so this goes by what the page last heard.
+ * Says what work was kept, judging by the last status, because a restarted worker no longer knows the session.
  * @param {Status | undefined} status
  */
 function keptAtLastSight(status) {
@@ -150,7 +150,7 @@ export function editor(stream) {
 }
 
 /**
- * Without a connection the status may be out of date, and after an ending the curtain says what was kept.
+ * Says whether the work is saved. Without a connection nothing is said, because the status may be out of date.
  * @param {Stream} stream
  * @returns {Chip | undefined}
  */
@@ -178,7 +178,7 @@ export function saved({ status, isConnected }) {
 }
 
 /**
- * A failure that no button of the page asked for, such as that of the application's own Save.
+ * Describes a new failure that none of the page's buttons caused, such as that of the application's own Save.
  * @param {Status | undefined} before
  * @param {Status} status
  * @returns {string | undefined}
