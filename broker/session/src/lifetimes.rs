@@ -1,4 +1,4 @@
-//! When a session ends by itself. Each time leaves room for a last save. There is no I/O here.
+//! When a session ends by itself. Each limit leaves time for a last save.
 
 use std::time::Duration;
 
@@ -6,41 +6,32 @@ use jiff::Timestamp;
 use stillmade_policy::{INTERACTIVE, config};
 use stillmade_protocol::worker::Error;
 
-/// Between the session's own end and the supervisor's deadline: an export, and then a save.
+/// A session ends this long before the supervisor would kill it, which leaves time to finish an
+/// export and then to save.
 const WALL_MARGIN_SECONDS: u64 = 90;
+/// A session ends this long before its grant expires, because the last save needs the grant.
 const GRANT_MARGIN: Duration = Duration::from_secs(30);
 
-/// Why a session is saved and ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a session is saved and ended. Hosts see the name as the session's `ending`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Closing {
+    #[strum(to_string = "closed")]
     Requested,
-    /// The application's user closed it.
+    /// The user quit the application from its own interface.
     Quit,
     Idle,
     Lifetime,
-    GrantExpiry,
+    GrantExpiring,
     Drain,
     InputsChanged,
     PlacementChanged,
 }
 
 impl Closing {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Requested => "closed",
-            Self::Quit => "quit",
-            Self::Idle => "idle",
-            Self::Lifetime => "lifetime",
-            Self::GrantExpiry => "grant-expiring",
-            Self::Drain => "drain",
-            Self::InputsChanged => "inputs-changed",
-            Self::PlacementChanged => "placement-changed",
-        }
-    }
-
-    /// Whether the session would be killed shortly, if it went on after a failed save.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Lifetime | Self::GrantExpiry)
+    /// Whether the session's time is up, so that it cannot keep running after a failed save.
+    pub fn is_deadline(self) -> bool {
+        matches!(self, Self::Lifetime | Self::GrantExpiring)
     }
 }
 
@@ -51,7 +42,7 @@ pub struct Lifetimes {
 }
 
 impl Lifetimes {
-    /// A request can only shorten them.
+    /// The request's limits can only be shorter than those of the profile and the configuration.
     pub fn new(
         config: &config::Sessions,
         timeout_seconds: Option<u64>,
@@ -70,20 +61,24 @@ impl Lifetimes {
         }
     }
 
-    /// What the supervisor is to enforce.
+    /// The time limit that the supervisor enforces.
     pub fn wall_seconds(&self) -> u64 {
         self.total_seconds + WALL_MARGIN_SECONDS
     }
 
-    /// Of a session that gets its slot at `start`.
+    /// When and why a session that gets its slot at `start` must end, even if it is still in use.
     pub fn end(&self, start: Timestamp) -> (Timestamp, Closing) {
         let own = (start + Duration::from_secs(self.total_seconds), Closing::Lifetime);
         let by_grant = self.grant_expiry.map(|expiry| {
             let left = Duration::try_from(start.duration_until(expiry)).unwrap_or_default();
-            (expiry - GRANT_MARGIN.min(left / 2), Closing::GrantExpiry)
+            (expiry - GRANT_MARGIN.min(left / 2), Closing::GrantExpiring)
         });
         by_grant.filter(|(time, _)| *time < own.0).unwrap_or(own)
     }
+}
+
+pub fn time_until(time: Timestamp) -> Duration {
+    Timestamp::now().duration_until(time).try_into().unwrap_or_default()
 }
 
 #[test]
@@ -96,6 +91,6 @@ fn a_session_ends_before_its_profile_or_its_grant_would_kill_it() {
     };
     assert_eq!(end(None, 9000), ((at(7110), Closing::Lifetime), 7200));
     assert_eq!(end(Some(10), 9000), ((at(10), Closing::Lifetime), 100));
-    assert_eq!(end(None, 600).0, (at(570), Closing::GrantExpiry));
-    assert_eq!(end(None, 20).0, (at(10), Closing::GrantExpiry));
+    assert_eq!(end(None, 600).0, (at(570), Closing::GrantExpiring));
+    assert_eq!(end(None, 20).0, (at(10), Closing::GrantExpiring));
 }

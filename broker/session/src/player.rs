@@ -1,11 +1,12 @@
 //! Plays a recording into a session's display, as its editor's browser would have sent it.
 //!
-//! The application may be slower than when it was recorded, so each new gesture waits for the
+//! The application may be slower than during the recording, so each new gesture waits for the
 //! screen to be still.
 
 use std::{io, time::Duration};
 
 use jiff::Timestamp;
+use stillmade_domain::Cause;
 use stillmade_protocol::worker::{Error, Gesture, Recording};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
@@ -14,26 +15,27 @@ use tokio::{
 };
 
 use crate::{
-    Session, relay,
-    rfb::{self, Held, Input},
+    relay::connect_display,
+    rfb::{self, Input, PressTracker},
+    session::Session,
 };
 
-const WINDOW_PATIENCE: Duration = Duration::from_secs(30);
+const WINDOW_TIMEOUT: Duration = Duration::from_secs(30);
 const STILL_FOR: Duration = Duration::from_millis(500);
-/// An animation never lets the screen be still.
-const STILLNESS_PATIENCE: Duration = Duration::from_secs(5);
-/// A press that follows sooner belongs to a double click, or to a word.
+/// The wait for a still screen has a limit, because an animation may never stop.
+const STILLNESS_TIMEOUT: Duration = Duration::from_secs(5);
+/// A press that follows sooner than this continues a gesture, such as a double click or a word.
 const GESTURE_GAP_MILLISECONDS: u32 = 300;
 const DEFAULT_WAIT_MILLISECONDS: u32 = 30;
 const MAX_PLAYING: Duration = Duration::from_secs(600);
-/// A pointer or a blinking caret has fewer.
+/// A change of fewer pixels than this, such as a pointer or a blinking caret, is ignored.
 const NOTABLE_PIXELS: usize = 4096;
-/// One byte for each pixel is enough to see that it has changed.
+/// The RFB message that asks for one byte per pixel, which is enough to notice a change.
 const PIXEL_FORMAT: [u8; 20] = [0, 0, 0, 0, 8, 8, 0, 1, 0, 7, 0, 7, 0, 3, 5, 2, 0, 0, 0, 0];
 
 struct Player {
     display: BufReader<UnixStream>,
-    held: Held,
+    presses: PressTracker,
     size: [u16; 2],
     screen_id: u32,
     changed_at: Instant,
@@ -41,35 +43,33 @@ struct Player {
 }
 
 impl Session {
-    /// Returns whether the application showed a window. If it shows none, nothing is played.
+    /// Returns whether the application showed a window. Without a window, nothing is played.
     pub async fn play(&self, recording: &Recording) -> Result<bool, Error> {
-        let channels = self.board.borrow().channels.clone();
+        let channels = self.read().channels.clone();
         let play = async {
             let display =
-                relay::connect(channels.as_deref().ok_or(io::ErrorKind::NotConnected)?).await;
-            let mut player = Player::greet(display.map_err(io::Error::other)?).await?;
-            player.watch(WINDOW_PATIENCE, |it| it.has_window.then(Instant::now)).await?;
+                connect_display(channels.as_deref().ok_or(io::ErrorKind::NotConnected)?).await;
+            let display = display.map_err(|reason| io::Error::other(reason.to_string()))?;
+            let mut player = Player::handshake(display).await?;
+            player.watch(WINDOW_TIMEOUT, |it| it.has_window.then(Instant::now)).await?;
             if player.has_window {
                 player.play(recording).await?;
             }
             io::Result::Ok(player.has_window)
         };
         let played = timeout(MAX_PLAYING, play).await;
-        self.change(|board| board.last_input = Timestamp::now());
-        let late = |_| {
-            Error::session(
-                "recording-too-long",
-                format!("it did not end within {} s", MAX_PLAYING.as_secs()),
-            )
+        self.update(|shared| shared.last_input_at = Timestamp::now());
+        let Ok(played) = played else {
+            let reason = format!("it did not end within {} s", MAX_PLAYING.as_secs());
+            return Err(Cause::RecordingTooLong.refuse_session(reason));
         };
-        played.map_err(late)?.map_err(|error| {
-            Error::session("display-closed", format!("the display is gone: {error}"))
-        })
+        played
+            .map_err(|it| Cause::DisplayClosed.refuse_session(format!("the display is gone: {it}")))
     }
 }
 
 impl Player {
-    async fn greet(display: UnixStream) -> io::Result<Self> {
+    async fn handshake(display: UnixStream) -> io::Result<Self> {
         let mut display = BufReader::new(display);
         skip(&mut display, 12).await?;
         display.write_all(rfb::VERSION).await?;
@@ -83,21 +83,21 @@ impl Player {
         let name_bytes = display.read_u32().await?;
         skip(&mut display, name_bytes.into()).await?;
         let encodings = [rfb::RAW, rfb::EXTENDED_DESKTOP_SIZE].map(i32::to_be_bytes).concat();
-        display
-            .write_all(&[&PIXEL_FORMAT[..], &[rfb::SET_ENCODINGS, 0, 0, 2], &encodings].concat())
-            .await?;
-        let (held, changed_at) = (Held::default(), Instant::now());
-        let mut player = Self { display, held, size, screen_id: 0, changed_at, has_window: false };
+        let settings = [&PIXEL_FORMAT[..], &[rfb::SET_ENCODINGS, 0, 0, 2], &encodings].concat();
+        display.write_all(&settings).await?;
+        let (presses, changed_at) = (PressTracker::default(), Instant::now());
+        let mut player =
+            Self { display, presses, size, screen_id: 0, changed_at, has_window: false };
         player.ask_for_update(false).await.map(|()| player)
     }
 
     async fn play(&mut self, recording: &Recording) -> io::Result<()> {
-        self.await_stillness().await?;
+        self.wait_until_still().await?;
         for step in &recording.steps {
             let wait = step.wait.unwrap_or(DEFAULT_WAIT_MILLISECONDS);
             self.pause(wait).await?;
-            if self.held.is_empty() && wait >= GESTURE_GAP_MILLISECONDS {
-                self.await_stillness().await?;
+            if self.presses.is_empty() && wait >= GESTURE_GAP_MILLISECONDS {
+                self.wait_until_still().await?;
             }
             match step.gesture().map_err(io::Error::other)? {
                 Gesture::Nothing => {}
@@ -123,40 +123,41 @@ impl Player {
                         [&[rfb::SET_DESKTOP_SIZE, 0][..], &size, &[1, 0], &screen].concat();
                     self.send(Input::Resize(message)).await?;
                     self.changed_at = Instant::now();
-                    self.await_stillness().await?;
+                    self.wait_until_still().await?;
                 }
             }
         }
-        self.display.write_all(&self.held.release()).await?;
+        self.display.write_all(&self.presses.release()).await?;
         self.changed_at = Instant::now();
-        self.await_stillness().await
+        self.wait_until_still().await
     }
 
     async fn send(&mut self, input: Input) -> io::Result<()> {
-        self.display.write_all(&self.held.pass(input)).await
+        self.display.write_all(&self.presses.pass(input)).await
     }
 
     async fn pause(&mut self, milliseconds: u32) -> io::Result<()> {
         self.watch(Duration::from_millis(milliseconds.into()), |_| None).await
     }
 
-    async fn await_stillness(&mut self) -> io::Result<()> {
-        self.watch(STILLNESS_PATIENCE, |it| Some(it.changed_at + STILL_FOR)).await
+    async fn wait_until_still(&mut self) -> io::Result<()> {
+        self.watch(STILLNESS_TIMEOUT, |it| Some(it.changed_at + STILL_FOR)).await
     }
 
-    /// Follows the screen until the time that `until` gives, or for at most `patience`.
+    /// Reads screen updates until the time that `until` gives, or for at most `limit`.
     async fn watch(
         &mut self,
-        patience: Duration,
+        limit: Duration,
         until: fn(&Self) -> Option<Instant>,
     ) -> io::Result<()> {
-        let latest = Instant::now() + patience;
+        let latest = Instant::now() + limit;
         loop {
             let deadline = until(self).map_or(latest, |it| it.min(latest));
             if deadline <= Instant::now() {
                 return Ok(());
             }
-            // Only this first byte is awaited with a limit, so no message is left half read.
+            // Only a message's first byte is read with a timeout, so that no message is left half
+            // read.
             let Ok(kind) = timeout_at(deadline, self.display.read_u8()).await else {
                 return Ok(());
             };
@@ -206,11 +207,8 @@ impl Player {
 
     async fn ask_for_update(&mut self, only_changes: bool) -> io::Result<()> {
         let size = self.size.map(u16::to_be_bytes).concat();
-        self.display
-            .write_all(
-                &[&[rfb::UPDATE_REQUEST, only_changes.into(), 0, 0, 0, 0], &size[..]].concat(),
-            )
-            .await
+        let header = [rfb::UPDATE_REQUEST, only_changes.into(), 0, 0, 0, 0];
+        self.display.write_all(&[&header, &size[..]].concat()).await
     }
 }
 

@@ -1,16 +1,17 @@
-//! Keeps what a session's editors type and click, so that a review can play it again.
+//! Records the keys and clicks of a session's editors, so that a review can replay them.
 
 use jiff::Timestamp;
+use stillmade_domain::Cause;
 use stillmade_protocol::worker::{Error, InputStep, Recording};
 
 use crate::rfb::Input;
 
-/// A longer pause is a person thinking. Playing waits for the application in any case.
+/// A longer wait is shortened to this, because the player waits for the application in any case.
 const MAX_WAIT_MILLISECONDS: i128 = 2000;
 
 #[derive(Default)]
 pub struct Recorder {
-    /// One more than a recording may have, if there were too many.
+    /// Grows to one step over the limit, which marks the recording as too long.
     steps: Vec<InputStep>,
     last_at: Option<Timestamp>,
 }
@@ -39,11 +40,10 @@ impl Recorder {
 
     pub fn recording(&self) -> Result<Recording, Error> {
         if self.steps.len() > Recording::MAX_STEPS {
-            let reason = format!(
-                "it has had more than {} steps of input; record a shorter edit",
-                Recording::MAX_STEPS
-            );
-            return Err(Error::session("recording-too-long", reason));
+            let most = Recording::MAX_STEPS;
+            let reason =
+                format!("it has had more than {most} steps of input; record a shorter edit");
+            return Err(Cause::RecordingTooLong.refuse_session(reason));
         }
         Ok(Recording { format_version: Recording::FORMAT_VERSION, steps: self.steps.clone() })
     }

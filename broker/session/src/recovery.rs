@@ -1,7 +1,8 @@
 //! Decides when a session's next recovery point is due. There is no I/O here.
 //!
-//! The editor's input waits while a point is taken. So a point is taken in a pause where there is
-//! one, and a document that is slow to save is saved less often.
+//! A recovery point, or "point", is a copy of unsaved work that survives a crash. The editor's
+//! input is paused while a point is taken. Points are therefore taken while the editor rests if
+//! possible, and less often for a document that is slow to save.
 
 use std::time::Duration;
 
@@ -10,47 +11,49 @@ use tokio::time::Instant;
 
 use crate::rfb::Pressed;
 
-/// With no key or click for this long, the editor is taken to have paused.
-const PAUSE: Duration = Duration::from_secs(2);
-/// An edit is in a point after this long. The rest of the promised 30 s is for a stroke to end.
+/// An editor who has sent no key or click for this long is resting.
+const REST: Duration = Duration::from_secs(2);
+/// Every edit should be in a point after this long. The promise is 30 s, which leaves time for a
+/// stroke to end.
 const TARGET_AGE: Duration = Duration::from_secs(20);
-/// A key that is down puts a point off for no longer than this.
-const KEY_PATIENCE: Duration = Duration::from_secs(3);
-/// Between points that are taken in pauses, the editor gets this many times their duration.
+/// A key that is held down delays a point by at most this long.
+const MAX_WAIT_FOR_KEY: Duration = Duration::from_secs(3);
+/// A rest leads to a point only once this many times the last point's duration has passed.
 const WORK_PER_POINT: u32 = 3;
-/// The same, for points that follow no new input.
+/// With no new input, the wait between points is at least this many times the last point's
+/// duration.
 const IDLE_PER_POINT: u32 = 10;
-/// The wait after a failure doubles up to this.
+/// The wait before a retry doubles with each failure, up to this limit.
 const MAX_RETRY: Duration = Duration::from_secs(16);
-/// One failure is often a matter of timing, and is not worth alarming anyone.
+/// A single failure is often bad timing, so failures are reported only after this many in a row.
 const FAILURES_TO_REPORT: u32 = 2;
 
-/// How far a session's unsaved work is protected against a crash.
+/// Tracks which edits a crash would lose, and how the latest attempts at a point went.
 #[derive(Default)]
-pub struct Recovery {
-    /// The oldest edit that no revision or point holds.
+pub struct RecoverySchedule {
+    /// When the oldest edit that is in no revision or point was made.
     oldest_edit: Option<Instant>,
     newest_edit: Option<Instant>,
-    /// Whether input waits for a point, because it may make the application quit.
+    /// Whether a point is needed at once, because the next input may make the application quit.
     is_urgent: bool,
     last_attempt: Option<Attempt>,
     failures_in_a_row: u32,
     last_failure: Option<Failure>,
 }
 
-/// One try at a point, from when input began to wait.
+/// One attempt to take a point. An attempt starts when the input is paused.
 #[derive(Clone, Copy)]
 pub struct Attempt {
     pub started: Instant,
     pub ended: Instant,
 }
 
-impl Recovery {
+impl RecoverySchedule {
     pub fn is_at_risk(&self) -> bool {
         self.oldest_edit.is_some()
     }
 
-    /// Why points keep failing, if they do.
+    /// The latest failure, once there have been enough in a row to report.
     pub fn failure(&self) -> Option<&Failure> {
         self.last_failure.as_ref().filter(|_| self.failures_in_a_row >= FAILURES_TO_REPORT)
     }
@@ -60,18 +63,19 @@ impl Recovery {
         self.newest_edit = Some(now);
     }
 
-    pub fn hurry(&mut self) {
+    pub fn make_urgent(&mut self) {
         self.is_urgent = true;
     }
 
-    /// A revision holds every edit. The last attempt stays, as a measure of what a point costs.
+    /// Records that a revision holds every edit. The last attempt is kept to estimate a point's
+    /// cost.
     pub fn note_save(&mut self) {
         *self = Self { last_attempt: self.last_attempt, ..Self::default() };
     }
 
-    /// A point now holds every edit from before the attempt.
+    /// Records that a point holds every edit from before the attempt.
     pub fn note_success(&mut self, attempt: Attempt) {
-        // An edit that arrived afterwards may have been waiting since the start.
+        // A newer edit may have been queued since the attempt started, so its age counts from then.
         let has_newer_edit = self.newest_edit.is_some_and(|edit| edit > attempt.started);
         *self = Self {
             oldest_edit: has_newer_edit.then_some(attempt.started),
@@ -82,14 +86,14 @@ impl Recovery {
         };
     }
 
-    /// Without a `failure`, the application was merely busy.
+    /// `failure` is `None` if the application was only too busy to be asked.
     pub fn note_failure(&mut self, attempt: Attempt, failure: Option<Failure>) {
         (self.last_attempt, self.is_urgent) = (Some(attempt), false);
         self.failures_in_a_row += 1;
         self.last_failure = failure.or(self.last_failure.take());
     }
 
-    /// When the next point is due. None is, until there is an edit since the last save.
+    /// When the next point is due. Returns `None` if there has been no edit since the last save.
     pub fn due(&self) -> Option<Instant> {
         let newest_edit = self.newest_edit?;
         if self.is_urgent {
@@ -98,35 +102,35 @@ impl Recovery {
         let cost = self.last_attempt.map(|it| it.ended - it.started).unwrap_or_default();
         let after = |wait| self.last_attempt.map_or(newest_edit, |it| it.ended + wait);
         if self.failures_in_a_row > 0 {
-            let retry = PAUSE * 2_u32.pow(self.failures_in_a_row.min(8) - 1);
+            let retry = REST * 2_u32.pow(self.failures_in_a_row.min(8) - 1);
             return Some(after(retry.min(MAX_RETRY).max(cost)));
         }
         let Some(oldest_edit) = self.oldest_edit else {
-            // An application can go on working long after the click that started it.
+            // Points continue without input, because one click can start work that takes a long
+            // time.
             return Some(after(TARGET_AGE.max(cost * IDLE_PER_POINT)));
         };
-        let in_pause = (newest_edit + PAUSE).max(after(cost * WORK_PER_POINT));
+        let after_rest = (newest_edit + REST).max(after(cost * WORK_PER_POINT));
         let at_latest = oldest_edit + TARGET_AGE.saturating_sub(cost);
-        Some(in_pause.min(self.last_attempt.map_or(at_latest, |it| at_latest.max(it.ended + cost))))
+        let at_latest = self.last_attempt.map_or(at_latest, |it| at_latest.max(it.ended + cost));
+        Some(after_rest.min(at_latest))
     }
 
-    /// If a point is due: the most that the editor may have down as it is taken.
+    /// If a point is due, returns the most that the editor may be pressing when the input is
+    /// paused.
     ///
-    /// That is never a button, since the point would cut a stroke in two. A key that stays
-    /// down while input waits would repeat, so that is avoided for as long as there is time.
-    pub fn may_be_pressed(&self, now: Instant) -> Option<Pressed> {
+    /// A button is never allowed, because the pause would cut a stroke in two. A key that stays
+    /// down during the pause would repeat, so a key is allowed only when the point cannot wait.
+    pub fn pause_threshold(&self, now: Instant) -> Option<Pressed> {
         let due = self.due().filter(|due| *due <= now)?;
-        Some(if self.is_urgent || now >= due + KEY_PATIENCE {
-            Pressed::Key
-        } else {
-            Pressed::Nothing
-        })
+        let cannot_wait = self.is_urgent || now >= due + MAX_WAIT_FOR_KEY;
+        Some(if cannot_wait { Pressed::Key } else { Pressed::Nothing })
     }
 
-    /// When [`Self::may_be_pressed`] next changes by itself.
+    /// When the result of [`Self::pause_threshold`] will next change, if nothing else happens.
     pub fn next_change(&self, now: Instant) -> Option<Instant> {
         let due = self.due()?;
-        [due, due + KEY_PATIENCE].into_iter().find(|time| *time > now)
+        [due, due + MAX_WAIT_FOR_KEY].into_iter().find(|time| *time > now)
     }
 }
 
@@ -139,7 +143,7 @@ mod tests {
     /// Plays ten minutes, with an edit at each step that `edits_at` picks. Returns the greatest age
     /// that an unprotected edit reached, and the share of the time that went to points.
     fn play(cost: Duration, edits_at: impl Fn(u32) -> bool) -> (Duration, f64) {
-        let (start, mut recovery) = (Instant::now(), Recovery::default());
+        let (start, mut recovery) = (Instant::now(), RecoverySchedule::default());
         let (mut oldest, mut greatest_age, mut points) = (None, Duration::ZERO, 0);
         let mut steps = 0..6000;
         while let Some(step) = steps.next() {
@@ -148,7 +152,7 @@ mod tests {
                 recovery.note_edit(now);
                 oldest.get_or_insert(now);
             }
-            if recovery.may_be_pressed(now).is_some() {
+            if recovery.pause_threshold(now).is_some() {
                 let ended = now + cost;
                 greatest_age = greatest_age.max(ended - oldest.unwrap_or(ended));
                 let mut waiting = steps.by_ref().take(cost.div_duration_f64(STEP) as usize);
@@ -175,25 +179,25 @@ mod tests {
 
     #[test]
     fn a_point_follows_a_pause_and_then_keeps_coming_slowly() {
-        let (start, mut recovery) = (Instant::now(), Recovery::default());
+        let (start, mut recovery) = (Instant::now(), RecoverySchedule::default());
         assert_eq!(recovery.due(), None);
         recovery.note_edit(start);
-        assert_eq!(recovery.due(), Some(start + PAUSE));
-        let may_be_pressed =
-            |seconds| recovery.may_be_pressed(start + Duration::from_secs(seconds));
+        assert_eq!(recovery.due(), Some(start + REST));
+        let pause_threshold =
+            |seconds| recovery.pause_threshold(start + Duration::from_secs(seconds));
         assert_eq!(
-            [1, 2, 600].map(may_be_pressed),
+            [1, 2, 600].map(pause_threshold),
             [None, Some(Pressed::Nothing), Some(Pressed::Key)]
         );
 
-        let ended = start + PAUSE + STEP;
-        recovery.note_success(Attempt { started: start + PAUSE, ended });
+        let ended = start + REST + STEP;
+        recovery.note_success(Attempt { started: start + REST, ended });
         assert_eq!((recovery.is_at_risk(), recovery.due()), (false, Some(ended + TARGET_AGE)));
     }
 
     #[test]
     fn only_a_repeated_failure_is_reported_and_a_busy_application_never_is() {
-        let (now, mut recovery) = (Instant::now(), Recovery::default());
+        let (now, mut recovery) = (Instant::now(), RecoverySchedule::default());
         let (attempt, failure) = (Attempt { started: now, ended: now }, Failure::new("x", ""));
         recovery.note_edit(now);
         (0..40).for_each(|_| recovery.note_failure(attempt, None));

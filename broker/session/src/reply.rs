@@ -1,6 +1,8 @@
-//! What an adapter is told of its session, and what it may reply. There is no I/O here.
+//! The context that identifies an adapter session, and the replies that an adapter may send.
+//! There is no I/O here.
 
 use serde::{Deserialize, Serialize};
+use stillmade_domain::Cause;
 use stillmade_protocol::{Digest, json, worker::Failure};
 
 const PROTOCOL: &str = "stillmade.native.adapter/1";
@@ -13,7 +15,7 @@ pub struct Context {
     schema_version: u32,
     protocol: &'static str,
     session_id: String,
-    application_sha256: Digest,
+    pub(crate) application_sha256: Digest,
 }
 
 #[derive(Deserialize)]
@@ -40,10 +42,6 @@ impl Context {
     pub fn new(session_id: String, application_sha256: Digest) -> Self {
         Self { schema_version: SCHEMA_VERSION, protocol: PROTOCOL, session_id, application_sha256 }
     }
-
-    pub(crate) fn with_session_id(&self, session_id: String) -> Self {
-        Self::new(session_id, self.application_sha256)
-    }
 }
 
 impl Reply {
@@ -64,7 +62,7 @@ impl Reply {
         Ok(())
     }
 
-    /// Whether it only says that the answer is still to come.
+    /// Whether the reply says only that the adapter is still working on the request.
     pub fn is_working(&self) -> bool {
         matches!((&self.phase, &self.message), (Phase::Working, None))
     }
@@ -78,12 +76,12 @@ impl Reply {
             }
             (Phase::Failed, message) => {
                 let message = message.as_deref().unwrap_or("it gave no reason").replace('\0', "");
-                Err(Failure::new("adapter-failed", format!("{action} failed: {message}")))
+                Err(Cause::AdapterFailed.failure(format!("{action} failed: {message}")))
             }
         }
     }
 }
 
 pub(crate) fn refused(reason: impl std::fmt::Display) -> Failure {
-    Failure::new("reply-refused", format!("the adapter's reply is refused: {reason}"))
+    Cause::ReplyRefused.failure(format!("the adapter's reply is refused: {reason}"))
 }

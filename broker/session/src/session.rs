@@ -1,52 +1,58 @@
-//! One session, as the host, its attendant and its streams share it.
+//! The handle through which the host's calls, the driver and the streams reach one session.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use stillmade_domain::Cause;
 use stillmade_engine::{Engine, ledger::Submission};
 use stillmade_jobs::Blueprint;
 use stillmade_protocol::{
-    ExecutionId, Label, Name,
-    worker::{self, Checkpointed, Error, Recording, Revision, SessionState},
+    ExecutionId, Label, Name, journal,
+    worker::{self, Checkpointed, Error, Lease, Recording, SessionState},
 };
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tracing::{Span, info_span, span::EnteredSpan};
+use tracing::{Span, info, info_span, span::EnteredSpan};
 
-use crate::{
-    Closing,
-    attendant::{Order, Reply},
-    board::Board,
-};
+use crate::{lease::LeaseRequest, lifetimes::Closing, shared::SharedState};
 
-/// Further callers wait to be let in.
-const MAX_WAITING_ORDERS: usize = 16;
+/// When this many commands are queued, further callers wait for room in the queue.
+const MAX_QUEUED_COMMANDS: usize = 16;
 
 pub struct Session {
     pub id: ExecutionId,
     pub blueprint: Blueprint,
     pub(crate) engine: Arc<Engine>,
-    pub(crate) board: watch::Sender<Board>,
-    /// Wakes the attendant alone, since telling the whole board of each edit would wake every stream.
-    pub(crate) edited: Notify,
     pub(crate) has_clipboard: bool,
-    orders: mpsc::Sender<Order>,
+    /// Wakes only the driver. Announcing each edit through `shared` would wake every stream too.
+    pub(crate) edited: Notify,
+    shared: watch::Sender<SharedState>,
+    commands: mpsc::Sender<Command>,
 }
+
+/// Work that needs the application. The session's driver carries out one command at a time. Only
+/// the driver issues `RecoveryPoint`, once the editor's input is paused for it.
+pub enum Command {
+    RecoveryPoint,
+    Save { actor: Option<Label>, reply: ReplyTo<Checkpointed> },
+    Export { submission: Box<Submission>, operation: Name, reply: ReplyTo<ExecutionId> },
+    HandOver { request: LeaseRequest, reply: ReplyTo<Lease> },
+    Close { closing: Closing, reply: ReplyTo<()> },
+}
+
+/// A command is carried out even if its caller has gone, so a failure to reply is always ignored.
+pub type ReplyTo<T> = oneshot::Sender<Result<T, Error>>;
 
 impl Session {
     pub(crate) fn new(
         id: ExecutionId,
         engine: Arc<Engine>,
         blueprint: Blueprint,
-        restored: Option<Revision>,
+        shared: SharedState,
         has_clipboard: bool,
-    ) -> (Arc<Self>, mpsc::Receiver<Order>) {
-        let (orders, inbox) = mpsc::channel(MAX_WAITING_ORDERS);
-        let board = watch::Sender::new(Board::new(restored));
-        let edited = Notify::new();
-        let session =
-            Arc::new(Self { id, blueprint, engine, board, edited, has_clipboard, orders });
-        tokio::spawn(session.clone().expire_leases());
-        (session, inbox)
+    ) -> (Arc<Self>, mpsc::Receiver<Command>) {
+        let (commands, queue) = mpsc::channel(MAX_QUEUED_COMMANDS);
+        let (shared, edited) = (watch::Sender::new(shared), Notify::new());
+        (Arc::new(Self { id, blueprint, engine, has_clipboard, edited, shared, commands }), queue)
     }
 
     pub fn is_at(&self, project: &Label, placement: &Label) -> bool {
@@ -54,115 +60,150 @@ impl Session {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.board.borrow().state == SessionState::Ended
+        self.read().state == SessionState::Ended
     }
 
     pub fn describe(&self) -> worker::Session {
-        let (board, blueprint) = (self.board.borrow(), &self.blueprint);
+        let (shared, blueprint) = (self.read(), &self.blueprint);
         worker::Session {
             session: self.id,
             project: blueprint.project.clone(),
             placement: blueprint.placement.clone(),
             package: blueprint.package,
             application: blueprint.application.clone(),
-            state: board.state,
+            state: shared.state,
             exports: blueprint.exports.keys().cloned().collect(),
-            lease: board.lease(Timestamp::now()).cloned(),
-            viewers: board.viewers().cloned().collect(),
-            unsaved: board.is_unsaved(),
-            at_risk: board.recovery.is_at_risk(),
-            recovery_point_at: board.recovery_point_at,
-            recovery_failure: board.recovery.failure().cloned(),
-            revision: board.revision.clone(),
-            failure: board.failure.clone(),
-            requests_left: board.requests_left,
-            ends_at: board.ends_at,
-            ending: board.ending.clone(),
+            lease: shared.lease.current(Timestamp::now()).cloned(),
+            viewers: shared.viewers.connected().cloned().collect(),
+            unsaved: shared.is_unsaved(),
+            at_risk: shared.recovery.is_at_risk(),
+            recovery_point_at: shared.recovery_point_at,
+            recovery_failure: shared.recovery.failure().cloned(),
+            revision: shared.revision.clone(),
+            failure: shared.failure.clone(),
+            requests_left: shared.requests_left,
+            ends_at: shared.ends_at,
+            ending: shared.ending.clone(),
         }
     }
 
-    /// Whether the adapter was seen to load. A session runs without that, once it has waited for it.
+    /// Whether the adapter has been seen to load. A session keeps running even if it has not.
     pub fn has_adapter(&self) -> bool {
-        self.board.borrow().has_adapter
+        self.read().has_adapter
     }
 
     pub fn recording(&self) -> Result<Recording, Error> {
-        let not_recorded =
-            || Error::session("not-recorded", "the session was opened without recording");
-        self.board.borrow().recorder.as_ref().ok_or_else(not_recorded)?.recording()
+        match &self.read().recorder {
+            Some(recorder) => recorder.recording(),
+            None => {
+                Err(Cause::NotRecorded.refuse_session("the session was opened without recording"))
+            }
+        }
     }
 
-    /// Changes whenever [`Self::describe`] may.
+    /// Returns a receiver that is woken whenever the result of [`Self::describe`] may have changed.
     pub fn news(&self) -> watch::Receiver<impl Sized + use<>> {
-        self.board.subscribe()
+        self.subscribe()
     }
 
-    /// Without an actor it is the host's own save, which needs no lease.
+    /// A save without an actor is the host's own, and needs no editor lease.
     pub async fn save(&self, actor: Option<Label>) -> Result<Checkpointed, Error> {
-        self.order(|reply| Order::Save { actor, reply }).await
+        self.send(|reply| Command::Save { actor, reply }).await
     }
 
-    /// Returns once the export is recorded.
+    /// Returns the export's job as soon as that job is recorded, without waiting for its result.
     pub async fn export(
         &self,
         submission: Submission,
         operation: Option<Name>,
     ) -> Result<ExecutionId, Error> {
         let operation = self.blueprint.export(operation.as_ref())?.0.clone();
-        self.order(|reply| Order::Export { submission: submission.into(), operation, reply }).await
+        self.send(|reply| Command::Export { submission: submission.into(), operation, reply }).await
     }
 
-    /// Returns once it has ended, in whatever way.
+    /// Saves and ends the session. Succeeds once the session has ended, even for another reason.
     pub async fn close(&self, closing: Closing) -> Result<(), Error> {
-        let state = self.board.borrow().state;
-        if state == SessionState::Queued {
+        if self.read().state == SessionState::Queued {
             self.engine.cancel(self.id);
-        } else {
-            match self.order(|reply| Order::Close { closing, reply }).await {
-                Err(error) if !self.has_ended() => return Err(error),
-                _ => {}
-            }
+        } else if let Err(error) = self.send(|reply| Command::Close { closing, reply }).await
+            && !self.has_ended()
+        {
+            return Err(error);
         }
-        self.await_end().await;
+        self.wait_until_ended().await;
         Ok(())
     }
 
-    /// The attendant takes one order at a time.
-    pub(crate) async fn order<T>(&self, order: impl FnOnce(Reply<T>) -> Order) -> Result<T, Error> {
-        if self.board.borrow().state == SessionState::Queued {
-            return Err(Error::session("session-queued", "the session waits for a slot"));
+    /// Queues a command for the driver, and waits for the reply.
+    pub(crate) async fn send<T>(
+        &self,
+        command: impl FnOnce(ReplyTo<T>) -> Command,
+    ) -> Result<T, Error> {
+        if self.read().state == SessionState::Queued {
+            return Err(Cause::SessionQueued.refuse_session("the session waits for a slot"));
         }
         let (reply, answer) = oneshot::channel();
-        // An order that is not carried out is dropped, which the answer shows.
-        let _ = self.orders.send(order(reply)).await;
-        match answer.await {
-            Ok(answer) => answer,
-            Err(_) => {
-                self.await_end().await;
-                Err(self.board.borrow().ended())
-            }
+        // When the session ends, its commands are dropped, and that closes their reply channels.
+        let _ = self.commands.send(command(reply)).await;
+        if let Ok(answer) = answer.await {
+            return answer;
         }
+        self.wait_until_ended().await;
+        Err(self.read().ended_error())
     }
 
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
-        self.change_and_tell(change, |_| true)
+    /// Locks the shared state for reading. Drop the result before any update, or that will
+    /// deadlock.
+    pub(crate) fn read(&self) -> watch::Ref<'_, SharedState> {
+        self.shared.borrow()
     }
 
-    /// Telling wakes every stream, so what each viewer does often must not tell the others.
-    pub(crate) fn change_and_tell<T>(
+    pub(crate) fn subscribe(&self) -> watch::Receiver<SharedState> {
+        self.shared.subscribe()
+    }
+
+    /// Runs `change` as one atomic step, and then wakes every subscriber.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut SharedState) -> T) -> T {
+        self.update_and_wake_if(change, |_| true)
+    }
+
+    pub(crate) fn update_quietly<T>(&self, change: impl FnOnce(&mut SharedState) -> T) -> T {
+        self.update_and_wake_if(change, |_| false)
+    }
+
+    /// Every stream is a subscriber, so a change that each viewer makes often must not wake them
+    /// all.
+    pub(crate) fn update_and_wake_if<T>(
         &self,
-        change: impl FnOnce(&mut Board) -> T,
-        is_news: impl FnOnce(&T) -> bool,
+        change: impl FnOnce(&mut SharedState) -> T,
+        must_wake: impl FnOnce(&T) -> bool,
     ) -> T {
         let mut value = None;
-        self.board.send_if_modified(|board| is_news(value.insert(change(board))));
-        value.expect("it was just set")
+        self.shared.send_if_modified(|shared| must_wake(value.insert(change(shared))));
+        value.expect("the closure has run")
     }
 
-    /// Puts the session's identities on journal entries that its job does not make.
+    /// Checks and changes the editor lease in one atomic step, and logs any change of holder. The
+    /// time is read under the lock, so that it cannot go stale while the lock is awaited.
+    pub(crate) fn update_lease<T>(&self, step: impl FnOnce(&mut SharedState, Timestamp) -> T) -> T {
+        let (value, event) =
+            self.update(|shared| (step(shared, Timestamp::now()), shared.lease.event.take()));
+        if let Some((actor, event)) = event {
+            let _span = self.enter_span();
+            info!(
+                message_id = journal::LEASE_CHANGED,
+                stillmade_actor = %actor,
+                stillmade_event = %event,
+                "Editor lease: {event}",
+            );
+        }
+        value
+    }
+
+    /// Adds the session's identities to journal entries that are made outside its job.
     pub(crate) fn enter_span(&self) -> EnteredSpan {
-        // The attendant's own entries have them already.
-        if Span::current().metadata().is_some_and(|it| it.name() == "job") {
+        // The driver runs inside the job's span, which has the same fields.
+        if Span::current().metadata().is_some_and(|span| span.name() == "job") {
             return Span::none().entered();
         }
         info_span!(
@@ -174,7 +215,7 @@ impl Session {
         .entered()
     }
 
-    async fn await_end(&self) {
-        let _ = self.board.subscribe().wait_for(|board| board.state == SessionState::Ended).await;
+    async fn wait_until_ended(&self) {
+        let _ = self.subscribe().wait_for(|shared| shared.state == SessionState::Ended).await;
     }
 }

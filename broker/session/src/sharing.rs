@@ -10,38 +10,38 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Closing, Session, Sessions};
+use crate::{lifetimes::Closing, registry::Sessions, session::Session};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A session's last input, and since when it has been seen without any newer one. Idle time is
-/// measured here on the monotonic clock, so setting the system's clock closes no session.
+/// A session's latest input, and when that input was first seen here. Idle time is measured on the
+/// monotonic clock, so that setting the system's clock closes no session.
 #[derive(Clone, Copy)]
-struct Quiet {
-    last_input: Timestamp,
+struct Idle {
+    last_input_at: Timestamp,
     since: Instant,
 }
 
 impl Sessions {
     /// Runs for as long as the broker does.
     pub async fn share_slots(self: Arc<Self>) {
-        let patience = Duration::from_secs(self.config.sessions.yield_seconds().into());
-        let mut quiet = HashMap::new();
+        let max_idle = Duration::from_secs(self.config.sessions.yield_seconds().into());
+        let mut idle = HashMap::new();
         let mut closing: Option<JoinHandle<()>> = None;
         loop {
             sleep(CHECK_INTERVAL).await;
-            quiet = self.observe(&quiet);
-            // One at a time, since the slot that is being freed may be all that is wanted.
-            if quiet.is_empty() || closing.as_ref().is_some_and(|it| !it.is_finished()) {
+            idle = self.observe(&idle);
+            // Sessions are closed one at a time, because one free slot may be enough.
+            if idle.is_empty() || closing.as_ref().is_some_and(|it| !it.is_finished()) {
                 continue;
             }
             let longest_idle = (self.engine.blocking_other_owners(&INTERACTIVE).into_iter())
-                .filter_map(|id| Some((quiet.get(&id)?.since, id)))
+                .filter_map(|id| Some((idle.get(&id)?.since, id)))
                 .min_by_key(|(since, _)| *since)
-                .filter(|(since, _)| since.elapsed() >= patience);
+                .filter(|(since, _)| since.elapsed() >= max_idle);
             let Some((_, id)) = longest_idle else { continue };
             // A session that cannot save goes on, and is asked again after another idle period.
-            quiet.remove(&id);
+            idle.remove(&id);
             let sessions = self.clone();
             closing = Some(tokio::spawn(async move {
                 let _ = sessions.close_all(Closing::Idle, |it| it.id == id).await;
@@ -49,16 +49,17 @@ impl Sessions {
         }
     }
 
-    /// Returns the sessions that could be idle, given what was seen of them `before`.
-    fn observe(&self, before: &HashMap<ExecutionId, Quiet>) -> HashMap<ExecutionId, Quiet> {
+    /// Returns the idle period of each running session. A period from `before` continues if the
+    /// session has had no input since.
+    fn observe(&self, before: &HashMap<ExecutionId, Idle>) -> HashMap<ExecutionId, Idle> {
         let observe = |session: &Arc<Session>| {
-            let last_input = session.board.borrow().last_input;
-            let unchanged = before.get(&session.id).filter(|it| it.last_input == last_input);
-            (session.id, unchanged.copied().unwrap_or(Quiet { last_input, since: Instant::now() }))
+            let now = Idle { last_input_at: session.read().last_input_at, since: Instant::now() };
+            let same = before.get(&session.id).filter(|it| it.last_input_at == now.last_input_at);
+            (session.id, same.copied().unwrap_or(now))
         };
         // Saves do not count as use, or a host that saves on a timer would keep its slot for ever.
         let is_open = |session: &Session| {
-            matches!(session.board.borrow().state, SessionState::Running | SessionState::Saving)
+            matches!(session.read().state, SessionState::Running | SessionState::Saving)
         };
         self.live(is_open).iter().map(observe).collect()
     }

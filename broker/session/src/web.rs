@@ -1,4 +1,5 @@
-//! Serves the page, and upgrades its streams. TLS is left to a proxy, so the broker has no such key.
+//! Serves the page over HTTP, and upgrades `/stream` to a WebSocket for the relay. TLS is left to a
+//! proxy, so that the broker holds no TLS key.
 
 use std::{
     convert::Infallible,
@@ -29,15 +30,16 @@ use tokio_tungstenite::tungstenite::{
 use tracing::warn;
 
 use crate::{
-    Sessions,
+    registry::Sessions,
     relay::{self, Socket},
     rfb::MAX_CLIPBOARD_BYTES,
+    viewers::Disconnect,
 };
 
 const PAGE_FOLDER: &str = "/usr/share/stillmade/page";
-/// Those that have shown no token. Each session bounds its own streams.
-const MAX_STRANGERS: usize = 512;
-const STRANGER_PATIENCE: Duration = Duration::from_secs(30);
+/// The limit on connections that have not shown a token. Each session limits its own streams.
+const MAX_UNAUTHENTICATED: usize = 512;
+const UNAUTHENTICATED_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const MAX_MESSAGE_BYTES: usize = MAX_CLIPBOARD_BYTES + 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -46,45 +48,47 @@ const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 type Response = hyper::Response<Full<Bytes>>;
 
-struct Site {
+struct PageServer {
     sessions: Arc<Sessions>,
-    /// Those whose pages may open a stream.
+    /// The origins whose pages may open a stream.
     origins: Vec<String>,
-    policy: HeaderValue,
+    content_policy: HeaderValue,
     last_refusal: Mutex<Option<Instant>>,
 }
 
 pub async fn serve(sessions: Arc<Sessions>, listener: TcpListener) -> Infallible {
-    let (site, strangers) =
-        (Arc::new(Site::new(sessions)), Arc::new(Semaphore::new(MAX_STRANGERS)));
+    let server = Arc::new(PageServer::new(sessions));
+    let permits = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
     loop {
-        let permit = Arc::new(strangers.clone().acquire_owned().await.expect("it is never closed"));
+        let permit = Arc::new(permits.clone().acquire_owned().await.expect("it is never closed"));
         let Ok((socket, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        // Input and its echo are small, and must not wait for more. A dead socket shows below.
+        // Input and the updates that it causes are small, and must be sent at once. If the socket
+        // is already dead, serving the connection fails.
         let _ = socket.set_nodelay(true);
-        let site = site.clone();
-        let service = service_fn(move |request| site.clone().answer(request, permit.clone()));
+        let server = server.clone();
+        let service = service_fn(move |request| server.clone().answer(request, permit.clone()));
         let connection = http1::Builder::new()
             .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(socket), service);
-        tokio::spawn(timeout(STRANGER_PATIENCE, connection.with_upgrades()));
+        tokio::spawn(timeout(UNAUTHENTICATED_TIMEOUT, connection.with_upgrades()));
     }
 }
 
-impl Site {
+impl PageServer {
     fn new(sessions: Arc<Sessions>) -> Self {
         let mut origins = sessions.config.sessions.embedding_origins();
         let ancestors = if origins.is_empty() { "'none'".into() } else { origins.join(" ") };
-        let policy = format!(
+        let content_policy = format!(
             "default-src 'none'; script-src 'self'; style-src 'self'; img-src data: blob:; \
              connect-src 'self'; base-uri 'none'; frame-ancestors {ancestors}"
         );
         origins.push(sessions.config.sessions.own_origin());
-        let policy = policy.try_into().expect("the configuration has checked its origins");
-        Self { sessions, origins, policy, last_refusal: Mutex::default() }
+        let content_policy =
+            content_policy.try_into().expect("the configuration has checked its origins");
+        Self { sessions, origins, content_policy, last_refusal: Mutex::default() }
     }
 
     async fn answer(
@@ -99,7 +103,7 @@ impl Site {
             _ => plain(StatusCode::METHOD_NOT_ALLOWED, "Only GET and HEAD are answered."),
         };
         response.headers_mut().extend([
-            (header::CONTENT_SECURITY_POLICY, self.policy.clone()),
+            (header::CONTENT_SECURITY_POLICY, self.content_policy.clone()),
             (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
             (header::CACHE_CONTROL, HeaderValue::from_static("no-cache")),
         ]);
@@ -113,11 +117,9 @@ impl Site {
     ) -> Response {
         let origin = request.headers().get(header::ORIGIN).and_then(|it| it.to_str().ok());
         if !self.origins.iter().any(|allowed| Some(allowed.as_str()) == origin) {
-            self.log_refusal("origin", origin);
-            return plain(
-                StatusCode::FORBIDDEN,
-                "The origin is not in public_url or embedding_origins.",
-            );
+            self.log_refusal(Disconnect::Origin, origin);
+            let text = "The origin is not in public_url or embedding_origins.";
+            return plain(StatusCode::FORBIDDEN, text);
         }
         let response = match create_response_with_body(&request, Full::default) {
             Ok(response) => response,
@@ -132,33 +134,33 @@ impl Site {
                 .max_frame_size(Some(MAX_MESSAGE_BYTES));
             let mut socket =
                 Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(limits)).await;
-            let admitted = match id.and_then(|id| self.sessions.get(id).ok()) {
-                Some(session) => relay::admit(&mut socket, &session).await.map(|id| (session, id)),
-                None => Err("session-unknown"),
+            let joined = match id.and_then(|id| self.sessions.get(id).ok()) {
+                Some(session) => relay::join(&mut socket, &session).await.map(|id| (session, id)),
+                None => Err(Disconnect::SessionUnknown),
             };
-            match admitted {
+            match joined {
                 Ok((session, id)) => {
                     drop(permit);
                     relay::relay(socket, session, id).await;
                 }
-                Err(cause) => {
-                    self.log_refusal(cause, None);
-                    relay::refuse(socket, cause).await;
+                Err(reason) => {
+                    self.log_refusal(reason, None);
+                    relay::refuse(socket, reason).await;
                 }
             }
         });
         response
     }
 
-    fn log_refusal(&self, cause: &str, origin: Option<&str>) {
+    fn log_refusal(&self, reason: Disconnect, origin: Option<&str>) {
         let mut last = self.last_refusal.lock().expect("a panic aborts");
         if last.is_none_or(|at| at.elapsed() >= REFUSAL_LOG_INTERVAL) {
             *last = Some(Instant::now());
             warn!(
                 message_id = journal::STREAM_REFUSED,
-                stillmade_cause = cause,
+                stillmade_cause = %reason,
                 stillmade_origin = origin.map(json::shorten),
-                "Refused a stream ({cause})",
+                "Refused a stream ({reason})",
             );
         }
     }

@@ -1,6 +1,6 @@
 //! Both directions of RFB. The first byte of the input says into what pieces the rest is cut.
 
-use stillmade_session::rfb::{Held, Input, InputReader, OutputFilter};
+use stillmade_session::rfb::{Input, InputReader, OutputFilter, PressTracker};
 
 const FROM_BROWSER: &[u8] = b"RFB 003.008\n\x01\x01";
 const FROM_DISPLAY: &[u8] =
@@ -56,10 +56,10 @@ fn check_input(bytes: &[u8], piece: usize) -> bool {
     let passed = viewing().flat_map(|it| if let Input::Viewing(it) = it { &it[..] } else { &[] });
     assert!(read(&Vec::from_iter(passed.copied()), piece).0.iter().eq(viewing()));
 
-    let mut held = Held::default();
+    let mut held = PressTracker::default();
     let mut sent = Vec::from_iter(inputs.into_iter().flat_map(|input| held.pass(input)));
     sent.extend(held.release());
-    let (mut display, (seen, is_clean)) = (Held::default(), read(&sent, piece));
+    let (mut display, (seen, is_clean)) = (PressTracker::default(), read(&sent, piece));
     seen.into_iter().for_each(|input| drop(display.pass(input)));
     assert!(is_clean && display.is_empty(), "a key or button stays down");
     is_sound

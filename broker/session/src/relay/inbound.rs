@@ -1,10 +1,10 @@
-//! From the browser to the display.
+//! Passes a browser's input to the display, if the browser may edit and the input is not paused.
 
 use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 use futures_util::{StreamExt, stream::SplitStream};
 use jiff::Timestamp;
-use stillmade_policy::display;
+use stillmade_policy::display::INITIAL_WIDTH;
 use stillmade_protocol::{Digest, worker::SessionState};
 use tokio::{
     io::AsyncWriteExt,
@@ -14,219 +14,219 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite::Message;
 
-use super::{Cause, Credential, DISPLAY_CLOSED, STALL_PATIENCE, Socket, Stream};
+use super::stream::{STALL_TIMEOUT, Socket, Stream, TokenMessage};
 use crate::{
-    board::Board,
-    rfb::{Held, Input, InputReader, Pressed},
+    rfb::{Input, InputReader, PressTracker, Pressed},
+    shared::SharedState,
+    viewers::Disconnect,
 };
 
-/// Far above a fast pen. It bounds what a flood costs the broker and the display.
+/// The limit is far above what a fast pen sends. It bounds the work that a flood can cause.
 const MAX_MESSAGES_PER_SECOND: u32 = 4000;
-/// With this much waiting for a save, the browser is no longer read.
-const MAX_WAITING_BYTES: usize = 256 << 10;
+/// Once this much input is queued during a pause, the relay stops reading from the browser.
+const MAX_BACKLOG_BYTES: usize = 256 << 10;
 
-pub(super) struct Inbound<'a> {
+pub struct Inbound<'a> {
     stream: Stream<'a>,
     browser: SplitStream<Socket>,
     display: Option<OwnedWriteHalf>,
-    held: Held,
-    /// The editor's input since a save began.
-    waiting: VecDeque<Input>,
-    waiting_bytes: usize,
-    /// Whether it counts among the board's backlogs.
-    has_backlog: bool,
-    /// Whether the first of `waiting` may quit the application, and has asked for a recovery point.
-    is_quit_announced: bool,
+    presses: PressTracker,
+    backlog: Backlog,
+}
+
+/// The editor's input that arrived during a pause, and that the display has not been sent yet.
+#[derive(Default)]
+struct Backlog {
+    inputs: VecDeque<Input>,
+    bytes: usize,
+    /// Whether this backlog is counted in [`SharedState::streams_with_backlog`].
+    is_counted: bool,
+    /// Whether a recovery point has already been requested for the first input.
+    has_requested_point: bool,
 }
 
 impl<'a> Inbound<'a> {
     pub fn new(stream: Stream<'a>, browser: SplitStream<Socket>) -> Self {
-        let (display, held, waiting, waiting_bytes, has_backlog, is_quit_announced) =
-            Default::default();
-        Self {
-            stream,
-            browser,
-            display,
-            held,
-            waiting,
-            waiting_bytes,
-            has_backlog,
-            is_quit_announced,
-        }
+        let (display, presses, backlog) = Default::default();
+        Self { stream, browser, display, presses, backlog }
     }
 
+    /// Runs until the stream fails. `connected` delivers the connection to the display.
     pub async fn run(
         &mut self,
         mut connected: oneshot::Receiver<OwnedWriteHalf>,
-    ) -> Result<Infallible, Cause> {
-        let (mut board, mut reader) = (self.stream.board(), InputReader::default());
-        let (mut pace, mut heard_at) = (Pace::default(), Instant::now());
+    ) -> Result<Infallible, Disconnect> {
+        let (mut shared, mut reader) = (self.stream.session.subscribe(), InputReader::default());
+        let (mut rate_limit, mut heard_at) = (RateLimit::default(), Instant::now());
         loop {
-            let has_room = self.waiting_bytes < MAX_WAITING_BYTES;
+            let has_room = self.backlog.bytes < MAX_BACKLOG_BYTES;
             let message = tokio::select! {
                 biased;
                 Ok(display) = &mut connected, if self.display.is_none() => {
                     self.display = Some(display);
                     continue;
                 }
-                _ = board.changed() => {
-                    if !self.stream.may_edit() {
-                        self.release().await?;
+                _ = shared.changed() => {
+                    if !self.stream.is_editing() {
+                        self.release_keys().await?;
                     }
-                    self.catch_up().await?;
+                    self.drain_backlog().await?;
                     heard_at = if has_room { heard_at } else { Instant::now() };
                     continue;
                 }
                 message = self.browser.next(), if has_room => message,
-                () = sleep_until(heard_at + STALL_PATIENCE), if has_room => return Err("stalled"),
+                () = sleep_until(heard_at + STALL_TIMEOUT), if has_room => return Err(Disconnect::Stalled),
             };
             match message {
                 Some(Ok(Message::Binary(bytes))) => {
-                    self.waiting_bytes += bytes.len() * usize::from(!self.waiting.is_empty());
+                    self.backlog.bytes +=
+                        bytes.len() * usize::from(!self.backlog.inputs.is_empty());
                     reader.push(&bytes);
                 }
-                Some(Ok(Message::Text(text))) => self.present(Credential::parse(&text)?)?,
-                None | Some(Err(_) | Ok(Message::Close(_))) => return Err("dropped"),
+                Some(Ok(Message::Text(text))) => self.renew_token(TokenMessage::parse(&text)?)?,
+                None | Some(Err(_) | Ok(Message::Close(_))) => return Err(Disconnect::Dropped),
                 Some(Ok(_)) => {}
             }
-            pace.step().await;
-            while let Some(input) = reader.next_input()? {
-                self.take(input).await?;
-                pace.step().await;
+            rate_limit.step().await;
+            while let Some(input) = reader.next_input().map_err(Disconnect::Protocol)? {
+                self.receive(input).await?;
+                rate_limit.step().await;
             }
             heard_at = Instant::now();
         }
     }
 
-    fn present(&self, Credential { token, edit }: Credential) -> Result<(), Cause> {
+    fn renew_token(&self, TokenMessage { token, edit }: TokenMessage) -> Result<(), Disconnect> {
         let Stream { session, id } = self.stream;
-        let renew = |board: &mut Board| -> Result<bool, Cause> {
-            let is_news = board.renew(id, Digest::of(token), Timestamp::now())?;
-            Ok(is_news | (edit == Some(true) && board.prefer(id)))
+        let renew = |shared: &mut SharedState| -> Result<bool, Disconnect> {
+            let must_wake = shared.viewers.renew(id, Digest::of(token), Timestamp::now())?;
+            Ok(must_wake | (edit == Some(true) && shared.viewers.prefer(id)))
         };
-        session.change_and_tell(renew, |is_news| *is_news == Ok(true)).map(drop)
+        session.update_and_wake_if(renew, |must_wake| *must_wake == Ok(true)).map(drop)
     }
 
-    async fn take(&mut self, input: Input) -> Result<(), Cause> {
-        match input {
-            Input::Viewing(_) => self.forward(input).await,
-            // This, and not the page, is what keeps a viewer or a second tab from editing.
-            _ if !self.stream.may_edit() => Ok(()),
-            _ => {
-                // A key that was down when the wait began would otherwise repeat until it ends. It
-                // stays down only for a drag, whose meaning it may change.
-                let is_press = |it: &Input| matches!(it, Input::Pointer { buttons: 1.., .. });
-                if self.must_wait()
-                    && self.held.ends_repeat(&input)
-                    && !self.waiting.iter().any(is_press)
-                {
-                    self.forward(input.clone()).await?;
-                }
-                self.waiting.push_back(input);
-                self.catch_up().await
-            }
+    async fn receive(&mut self, input: Input) -> Result<(), Disconnect> {
+        if let Input::Viewing(bytes) = &input {
+            return self.write(bytes).await;
         }
+        // This check keeps a viewer or a second tab from editing. The page is not trusted to.
+        if !self.stream.is_editing() {
+            return Ok(());
+        }
+        // A key that is down when a pause begins would repeat throughout, so its release is sent at
+        // once. The exception is a queued drag, whose meaning the key may change.
+        let is_press = |it: &Input| matches!(it, Input::Pointer { buttons: 1.., .. });
+        let would_repeat = self.must_wait() && self.presses.ends_repeat(&input);
+        if would_repeat && !self.backlog.inputs.iter().any(is_press) {
+            self.forward(input.clone()).await?;
+        }
+        self.backlog.inputs.push_back(input);
+        self.drain_backlog().await
     }
 
     fn must_wait(&self) -> bool {
-        self.stream.session.board.borrow().holds_input() && self.stream.is_editors()
+        let shared = self.stream.session.read();
+        shared.is_input_paused() && shared.editor_of(self.stream.id, Timestamp::now()).is_some()
     }
 
-    async fn catch_up(&mut self) -> Result<(), Cause> {
-        while !self.must_wait() && !self.announce_quit() {
-            let Some(input) = self.waiting.pop_front() else {
-                self.waiting_bytes = 0;
+    async fn drain_backlog(&mut self) -> Result<(), Disconnect> {
+        while !self.must_wait() && !self.request_point_before_quit() {
+            let Some(input) = self.backlog.inputs.pop_front() else {
+                self.backlog.bytes = 0;
                 break;
             };
-            self.is_quit_announced = false;
+            self.backlog.has_requested_point = false;
             self.forward(input).await?;
         }
-        self.set_backlog(!self.waiting.is_empty());
+        self.set_backlog(!self.backlog.inputs.is_empty());
         Ok(())
     }
 
-    /// Passes on what a browser sent before it left, once that no longer has to wait.
+    /// Sends the backlog of a browser that has gone, as soon as the input is no longer paused.
     pub async fn flush(&mut self) {
-        let mut board = self.stream.board();
-        while self.catch_up().await.is_ok() && !self.waiting.is_empty() {
-            let _ = board.changed().await;
+        let mut shared = self.stream.session.subscribe();
+        while self.drain_backlog().await.is_ok() && !self.backlog.inputs.is_empty() {
+            let _ = shared.changed().await;
         }
     }
 
     fn set_backlog(&mut self, has_backlog: bool) {
-        if std::mem::replace(&mut self.has_backlog, has_backlog) != has_backlog {
-            self.stream.session.change(|board| match has_backlog {
-                true => board.backlogs += 1,
-                false => board.backlogs -= 1,
+        if std::mem::replace(&mut self.backlog.is_counted, has_backlog) != has_backlog {
+            self.stream.session.update(|shared| match has_backlog {
+                true => shared.streams_with_backlog += 1,
+                false => shared.streams_with_backlog -= 1,
             });
         }
     }
 
-    /// An adapter need not notice that its application quits. So if the next input may cause that,
-    /// a recovery point is tried first. Returns whether the input has to wait for one.
-    fn announce_quit(&mut self) -> bool {
-        let session = self.stream.session;
-        let is_needed = !self.is_quit_announced && {
-            let board = session.board.borrow();
-            let width = board.screen_width.unwrap_or(display::INITIAL_WIDTH);
-            board.state == SessionState::Running
-                && board.pressed != Pressed::Button
-                && board.recovery.is_at_risk()
-                && self.waiting.front().is_some_and(|input| self.held.may_quit(input, width))
+    /// An adapter may not notice that its application is quitting, so a recovery point is tried
+    /// before any input that may cause that. Returns whether the next input must wait for the
+    /// point.
+    fn request_point_before_quit(&mut self) -> bool {
+        let Stream { session, id } = self.stream;
+        let next = self.backlog.inputs.front().filter(|_| !self.backlog.has_requested_point);
+        let Some(next) = next else { return false };
+        let request = |shared: &mut SharedState| {
+            let is_needed = shared.state == SessionState::Running
+                && shared.pressed != Pressed::Button
+                && shared.recovery.is_at_risk()
+                && self.presses.may_quit(next, shared.screen_width.unwrap_or(INITIAL_WIDTH))
+                && shared.editor_of(id, Timestamp::now()).is_some();
+            if is_needed {
+                shared.recovery.make_urgent();
+                shared.pause_threshold = Some(Pressed::Key);
+            }
+            is_needed
         };
-        if !is_needed || !self.stream.is_editors() {
-            return false;
+        let is_requested = session.update_and_wake_if(request, |is_needed| *is_needed);
+        if is_requested {
+            self.backlog.has_requested_point = true;
+            session.edited.notify_one();
         }
-        self.is_quit_announced = true;
-        session.change(|board| {
-            board.recovery.hurry();
-            board.pause = Some(Pressed::Key);
-        });
-        session.edited.notify_one();
-        true
+        is_requested
     }
 
-    /// Input that has waited is dropped if the lease has moved, but not if only the tab has.
-    async fn forward(&mut self, input: Input) -> Result<(), Cause> {
-        let stream = self.stream;
-        let is_allowed = match input {
-            Input::Viewing(bytes) => return self.write(&bytes).await,
-            Input::Clipboard(_) => stream.session.has_clipboard && stream.is_editors(),
-            _ => stream.is_editors(),
-        };
-        if !is_allowed {
+    /// Sends an editor's input to the display. Queued input is dropped if its actor has lost the
+    /// editor lease meanwhile, but not if the actor has only moved to another tab.
+    async fn forward(&mut self, input: Input) -> Result<(), Disconnect> {
+        let Stream { session, id } = self.stream;
+        if matches!(input, Input::Clipboard(_)) && !session.has_clipboard {
             return Ok(());
         }
-        let is_edit = self.held.is_edit(&input);
-        stream.session.board.send_if_modified(|board| {
-            board.note_input(&input, Timestamp::now());
-            is_edit && board.note_edit(stream.id, Instant::now())
-        });
-        let bytes = self.change_held(|held| held.pass(input));
+        // Checking the lease and noting the edit are one step, so a new editor cannot get the lease
+        // in between and miss the unsaved work.
+        let note = |shared: &mut SharedState| {
+            let editor = shared.editor_of(id, Timestamp::now())?.clone();
+            shared.note_input(&input, Timestamp::now());
+            Some(self.presses.is_edit(&input) && shared.note_edit(editor, Instant::now()))
+        };
+        if session.update_and_wake_if(note, |has_changed| *has_changed == Some(true)).is_none() {
+            return Ok(());
+        }
+        let bytes = self.change_presses(|presses| presses.pass(input));
         self.write(&bytes).await
     }
 
-    pub async fn release(&mut self) -> Result<(), Cause> {
-        match self.change_held(Held::release) {
-            bytes if bytes.is_empty() => Ok(()),
-            bytes => self.write(&bytes).await,
-        }
+    pub async fn release_keys(&mut self) -> Result<(), Disconnect> {
+        let bytes = self.change_presses(PressTracker::release);
+        if bytes.is_empty() { Ok(()) } else { self.write(&bytes).await }
     }
 
-    /// The attendant times recovery points by when keys and buttons go down and come up.
-    fn change_held<T>(&mut self, change: impl FnOnce(&mut Held) -> T) -> T {
-        let before = self.held.pressed();
-        let (value, pressed) = (change(&mut self.held), self.held.pressed());
+    /// Wakes the driver when keys or buttons go down or up, because recovery points wait for that.
+    fn change_presses<T>(&mut self, change: impl FnOnce(&mut PressTracker) -> T) -> T {
+        let before = self.presses.pressed();
+        let (value, pressed) = (change(&mut self.presses), self.presses.pressed());
         if pressed != before {
-            self.stream.session.change_and_tell(|board| board.pressed = pressed, |()| false);
+            self.stream.session.update_quietly(|shared| shared.pressed = pressed);
             self.stream.session.edited.notify_one();
         }
         value
     }
 
-    async fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
-        let display = self.display.as_mut().ok_or("the display speaks first")?;
-        display.write_all(bytes).await.map_err(|_| DISPLAY_CLOSED)
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), Disconnect> {
+        let display =
+            self.display.as_mut().ok_or(Disconnect::Protocol("the display speaks first"))?;
+        display.write_all(bytes).await.map_err(|_| Disconnect::DisplayClosed)
     }
 }
 
@@ -237,12 +237,12 @@ impl Drop for Inbound<'_> {
 }
 
 #[derive(Default)]
-struct Pace {
+struct RateLimit {
     second: Option<Instant>,
     messages: u32,
 }
 
-impl Pace {
+impl RateLimit {
     async fn step(&mut self) {
         let second = *self.second.get_or_insert_with(Instant::now);
         self.messages += 1;

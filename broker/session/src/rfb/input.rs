@@ -1,13 +1,11 @@
-//! What a browser sends.
+//! Parses the messages that a browser sends, and tracks the keys and buttons that it presses.
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use stillmade_protocol::worker::Recording;
 
-use super::{Cursor, Stop, is_followed};
+use super::wire::{Cursor, MAX_CLIPBOARD_BYTES, ParseError::*, Parsed, is_allowed_encoding};
 
-/// The display's own limit on a text.
-pub const MAX_CLIPBOARD_BYTES: usize = 256 << 10;
 const MAX_ENCODINGS: u16 = 256;
 const MAX_HELD_KEYS: usize = 128;
 
@@ -28,7 +26,7 @@ pub const SET_DESKTOP_SIZE: u8 = 251;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Input {
-    /// It changes only what this browser is sent.
+    /// A message that changes only what this browser is sent, so any viewer may send it.
     Viewing(Vec<u8>),
     Key {
         is_down: bool,
@@ -45,8 +43,8 @@ pub enum Input {
 
 #[derive(Default)]
 pub struct InputReader {
-    /// How many of the handshake's three parts have come.
-    greetings: u8,
+    /// How many of the handshake's three parts have arrived.
+    handshake_parts: u8,
     buffer: Vec<u8>,
     start: usize,
 }
@@ -59,33 +57,33 @@ impl InputReader {
 
     pub fn next_input(&mut self) -> Result<Option<Input>, &'static str> {
         let mut cursor = Cursor::new(&self.buffer[self.start..]);
-        let input = match self.greetings {
+        let input = match self.handshake_parts {
             0 => expect(&mut cursor, VERSION, "only RFB 3.8 is spoken"),
             1 => expect(&mut cursor, &[NO_SECURITY], "the security type must be None"),
-            // A client that is not shared would throw the others out.
+            // The shared flag is always set, or the display would disconnect the other browsers.
             2 => cursor.u8().map(|_| Input::Viewing(vec![SHARED])),
             _ => message(&mut cursor),
         };
         match input {
-            Err(Stop::Incomplete) => Ok(None),
-            Err(Stop::Invalid(reason)) => Err(reason),
+            Err(Incomplete) => Ok(None),
+            Err(Invalid(reason)) => Err(reason),
             Ok(input) => {
                 self.start += cursor.position;
-                self.greetings = self.greetings.saturating_add(1);
+                self.handshake_parts = self.handshake_parts.saturating_add(1);
                 Ok(Some(input))
             }
         }
     }
 }
 
-fn expect(cursor: &mut Cursor, bytes: &[u8], rule: &'static str) -> Result<Input, Stop> {
+fn expect(cursor: &mut Cursor, bytes: &[u8], rule: &'static str) -> Parsed<Input> {
     match cursor.take(bytes.len())? == bytes {
         true => Ok(Input::Viewing(bytes.into())),
-        false => Err(Stop::Invalid(rule)),
+        false => Err(Invalid(rule)),
     }
 }
 
-fn message(cursor: &mut Cursor) -> Result<Input, Stop> {
+fn message(cursor: &mut Cursor) -> Parsed<Input> {
     Ok(match cursor.u8()? {
         SET_PIXEL_FORMAT => match cursor.skip(3)?.array::<16>()? {
             [32, 24, _, 1, 0, 255, 0, 255, 0, 255, red, green, blue, ..]
@@ -93,15 +91,15 @@ fn message(cursor: &mut Cursor) -> Result<Input, Stop> {
             {
                 Input::Viewing(cursor.taken().into())
             }
-            _ => return Err(Stop::Invalid("pixels must be 24-bit true colour in 32 bits")),
+            _ => return Err(Invalid("pixels must be 24-bit true colour in 32 bits")),
         },
         SET_ENCODINGS => {
             let count = cursor.skip(1)?.u16()?;
             if count > MAX_ENCODINGS {
-                return Err(Stop::Invalid("there are too many encodings"));
+                return Err(Invalid("there are too many encodings"));
             }
             let mut encodings = (0..count).map(|_| cursor.i32()).collect::<Result<Vec<_>, _>>()?;
-            encodings.retain(|encoding| is_followed(*encoding));
+            encodings.retain(|encoding| is_allowed_encoding(*encoding));
             let header = [[SET_ENCODINGS, 0], (encodings.len() as u16).to_be_bytes()].concat();
             let list = encodings.into_iter().flat_map(i32::to_be_bytes);
             Input::Viewing(header.into_iter().chain(list).collect())
@@ -111,14 +109,15 @@ fn message(cursor: &mut Cursor) -> Result<Input, Stop> {
         POINTER => Input::Pointer { buttons: cursor.u8()?, position: cursor.array()? },
         CUT_TEXT => match cursor.skip(3)?.i32()?.unsigned_abs() as usize {
             length if length > MAX_CLIPBOARD_BYTES => {
-                return Err(Stop::Invalid("the clipboard is too large"));
+                return Err(Invalid("the clipboard is too large"));
             }
             length => Input::Clipboard(cursor.skip(length)?.taken().into()),
         },
         FENCE => {
             let (flags, length) = (cursor.skip(3)?.u32()?, cursor.u8()?);
             cursor.skip(length.into())?;
-            // A browser only answers these. Asking could change how the next message is read.
+            // A browser may only answer a fence. Requesting one could change how the next message
+            // is read.
             if flags & FENCE_REQUEST == 0 {
                 Input::Viewing(cursor.taken().into())
             } else {
@@ -131,18 +130,19 @@ fn message(cursor: &mut Cursor) -> Result<Input, Stop> {
             let fits = sides.iter().all(|side| (1..=Recording::MAX_SCREEN_SIDE).contains(side));
             if fits { Input::Resize(cursor.taken().into()) } else { Input::Ignored }
         }
-        _ => return Err(Stop::Invalid("the message's type is unknown")),
+        _ => return Err(Invalid("the message's type is unknown")),
     })
 }
 
-/// From Shift_L to Hyper_R.
+/// The modifiers' keysyms run from Shift_L to Hyper_R.
 const MODIFIER_KEYS: RangeInclusive<u32> = 0xffe1..=0xffee;
 
 const CONTROL_KEYS: [u32; 2] = [0xffe3, 0xffe4];
 /// A close button lies within this many pixels of its window's top right corner.
 const CLOSE_BUTTON_PIXELS: u16 = 48;
 
-/// What is down, in the order of how much harm a pause would do. A modifier key does not count.
+/// What the editor is pressing, ordered by how much harm pausing the input would do. Modifier keys
+/// do not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressed {
     #[default]
@@ -153,13 +153,13 @@ pub enum Pressed {
 
 /// The keys and buttons that one browser has down in the application.
 #[derive(Default)]
-pub struct Held {
+pub struct PressTracker {
     keys: BTreeSet<u32>,
     buttons: u8,
     position: [u8; 4],
 }
 
-impl Held {
+impl PressTracker {
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty() && self.buttons == 0
     }
@@ -174,13 +174,13 @@ impl Held {
         }
     }
 
-    /// Whether it lets go of a key that the display would otherwise keep repeating.
+    /// Whether `input` releases a key that the display would otherwise keep repeating.
     pub fn ends_repeat(&self, input: &Input) -> bool {
         matches!(input, Input::Key { is_down: false, symbol }
             if self.keys.contains(symbol) && !MODIFIER_KEYS.contains(symbol))
     }
 
-    /// Whether it is Ctrl+Q, or a press where a maximized window has its close button.
+    /// Whether `input` is Ctrl+Q, or a press where a maximized window has its close button.
     pub fn may_quit(&self, input: &Input, screen_width: u16) -> bool {
         match *input {
             Input::Key { is_down, symbol } => {
@@ -197,7 +197,8 @@ impl Held {
         }
     }
 
-    /// Whether it could change a document. Moving the pointer, letting a key go, or a modifier alone cannot.
+    /// Whether `input` could change a document. Moving the pointer, releasing a key and pressing a
+    /// modifier cannot.
     pub fn is_edit(&self, input: &Input) -> bool {
         match *input {
             Input::Key { is_down, symbol } => is_down && !MODIFIER_KEYS.contains(&symbol),
@@ -206,7 +207,7 @@ impl Held {
         }
     }
 
-    /// Returns what the display is to be sent.
+    /// Records `input`, and returns the bytes to send to the display.
     pub fn pass(&mut self, input: Input) -> Vec<u8> {
         match input {
             Input::Viewing(bytes) | Input::Resize(bytes) | Input::Clipboard(bytes) => bytes,
@@ -223,7 +224,7 @@ impl Held {
         }
     }
 
-    /// Returns the messages that let everything go.
+    /// Returns the messages that release every key and button.
     pub fn release(&mut self) -> Vec<u8> {
         let keys =
             self.keys.clone().into_iter().map(|symbol| Input::Key { is_down: false, symbol });
@@ -237,7 +238,7 @@ impl Held {
 mod tests {
     use super::*;
 
-    /// What follows a handshake, which asks to be alone, when it comes one byte at a time.
+    /// Parses `messages` one byte at a time, after a handshake that asks for exclusive access.
     fn read(messages: &[u8]) -> Result<Vec<Input>, &'static str> {
         let (mut reader, mut inputs) = (InputReader::default(), Vec::new());
         for byte in [VERSION, &[NO_SECURITY, 0], messages].concat() {
@@ -253,7 +254,8 @@ mod tests {
         let key = b"\x04\x01\0\0\0\0\0a";
         let in_clipboard = [&b"\x06\0\0\0\xff\xff\xff\xf8"[..], key].concat();
         assert_eq!(read(&in_clipboard), Ok(vec![Input::Clipboard(in_clipboard.clone())]));
-        // Tight stays. Scan codes and extra buttons go, since their messages have other lengths.
+        // Tight is kept. Scan codes and extra buttons are removed, since their messages have other
+        // lengths.
         let encodings = b"\x02\0\0\x03\xff\xff\xfe\xfe\0\0\0\x07\xff\xff\xfe\xc4";
         assert_eq!(read(encodings), Ok(vec![Input::Viewing(b"\x02\0\0\x01\0\0\0\x07".into())]));
         assert!(read(b"\xff\0\0\x01\0\0\0a\0\0\0\x1e").is_err());
@@ -268,7 +270,7 @@ mod tests {
 
     #[test]
     fn exactly_what_is_down_is_let_go() {
-        let mut held = Held::default();
+        let mut held = PressTracker::default();
         let typed =
             b"\x04\x01\0\0\0\0\xff\xe1\x04\x01\0\0\0\0\0A\x04\0\0\0\0\0\0A\x05\x01\0\x02\0\x03";
         let passed: Vec<_> =

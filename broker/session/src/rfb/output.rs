@@ -1,10 +1,7 @@
-//! What the display sends. An application can change the display's own clipboard settings, so
-//! the clipboard is taken out here.
+//! Filters the messages that the display sends. An application can change the display's own
+//! clipboard settings, so the clipboard permission is enforced here.
 
-use super::{
-    ALPHA_CURSOR, COPY_RECT, CURSOR, Cursor, DESKTOP_SIZE, EXTENDED_DESKTOP_SIZE, LAST_RECT,
-    MAX_CLIPBOARD_BYTES, PIXEL_BYTES, RAW, Stop, TIGHT, ZRLE,
-};
+use super::wire::{ParseError::*, *};
 
 pub const UPDATE: u8 = 0;
 pub const BELL: u8 = 2;
@@ -12,7 +9,7 @@ pub const CUT_TEXT: u8 = 3;
 const END_OF_CONTINUOUS_UPDATES: u8 = 150;
 const FENCE: u8 = 248;
 
-/// It holds back at most one header, and never a body.
+/// The filter buffers at most one incomplete header, and never a message's body.
 #[derive(Default)]
 pub struct OutputFilter {
     expected: Expected,
@@ -28,11 +25,11 @@ enum Expected {
     SecurityTypes,
     SecurityResult,
     Screen,
-    /// After this many more rectangles.
+    /// The next message starts after this many more rectangles.
     Message(u16),
 }
 
-/// What follows a header.
+/// Describes the bytes that follow a header.
 struct Body {
     bytes: u64,
     is_clipboard: bool,
@@ -40,7 +37,7 @@ struct Body {
 }
 
 impl OutputFilter {
-    /// Returns what the browser is to be sent.
+    /// Returns the bytes to send to the browser.
     pub fn pass(&mut self, bytes: &[u8], with_clipboard: bool) -> Result<Vec<u8>, &'static str> {
         let joined;
         let mut rest = bytes;
@@ -56,8 +53,8 @@ impl OutputFilter {
                 let mut cursor = Cursor::new(rest);
                 let body = match header(self.expected, &mut cursor) {
                     Ok(body) => body,
-                    Err(Stop::Incomplete) => break,
-                    Err(Stop::Invalid(reason)) => return Err(reason),
+                    Err(Incomplete) => break,
+                    Err(Invalid(reason)) => return Err(reason),
                 };
                 let may_pass = with_clipboard && body.bytes <= MAX_CLIPBOARD_BYTES as u64;
                 self.drops_body = body.is_clipboard && !may_pass;
@@ -73,7 +70,7 @@ impl OutputFilter {
     }
 }
 
-fn header(expected: Expected, cursor: &mut Cursor) -> Result<Body, Stop> {
+fn header(expected: Expected, cursor: &mut Cursor) -> Parsed<Body> {
     use Expected::*;
     let (bytes, then) = match expected {
         Version => (12, SecurityTypes),
@@ -88,7 +85,7 @@ fn header(expected: Expected, cursor: &mut Cursor) -> Result<Body, Stop> {
                 let bytes = cursor.skip(3)?.i32()?.unsigned_abs().into();
                 return Ok(Body { bytes, is_clipboard: true, then: expected });
             }
-            _ => return Err(Stop::Invalid("the display sent an unknown message")),
+            _ => return Err(Invalid("the display sent an unknown message")),
         },
         Message(rectangles) => {
             let (width, height) = (cursor.skip(4)?.u16()?.into(), cursor.u16()?.into());
@@ -101,7 +98,7 @@ fn header(expected: Expected, cursor: &mut Cursor) -> Result<Body, Stop> {
     Ok(Body { bytes, is_clipboard: false, then })
 }
 
-fn rectangle(encoding: i32, width: u64, height: u64, cursor: &mut Cursor) -> Result<u64, Stop> {
+fn rectangle(encoding: i32, width: u64, height: u64, cursor: &mut Cursor) -> Parsed<u64> {
     let pixel_bytes = width * height * PIXEL_BYTES;
     Ok(match encoding {
         RAW => pixel_bytes,
@@ -111,13 +108,13 @@ fn rectangle(encoding: i32, width: u64, height: u64, cursor: &mut Cursor) -> Res
         DESKTOP_SIZE => 0,
         EXTENDED_DESKTOP_SIZE => 3 + 16 * u64::from(cursor.u8()?),
         CURSOR => pixel_bytes + width.div_ceil(8) * height,
-        // Without alpha it has two masks.
+        // A cursor without alpha has two masks.
         ALPHA_CURSOR => 1 + pixel_bytes * if cursor.u8()? == 0 { 2 } else { 1 },
-        _ => return Err(Stop::Invalid("the display used an encoding that was not asked for")),
+        _ => return Err(Invalid("the display used an encoding that was not asked for")),
     })
 }
 
-fn tight(width: u64, height: u64, cursor: &mut Cursor) -> Result<u64, Stop> {
+fn tight(width: u64, height: u64, cursor: &mut Cursor) -> Parsed<u64> {
     const COLOUR_BYTES: u64 = 3;
     const FILL: u8 = 8;
     const JPEG: u8 = 9;
@@ -128,7 +125,7 @@ fn tight(width: u64, height: u64, cursor: &mut Cursor) -> Result<u64, Stop> {
     let row_bytes = match cursor.u8()? >> 4 {
         FILL => return Ok(COLOUR_BYTES),
         JPEG => return compact_length(cursor),
-        10.. => return Err(Stop::Invalid("the display used an unknown kind of Tight")),
+        10.. => return Err(Invalid("the display used an unknown kind of Tight")),
         basic if basic & HAS_FILTER != 0 && cursor.u8()? == PALETTE => {
             let colours = u64::from(cursor.u8()?) + 1;
             cursor.skip((colours * COLOUR_BYTES) as usize)?;
@@ -142,7 +139,7 @@ fn tight(width: u64, height: u64, cursor: &mut Cursor) -> Result<u64, Stop> {
     }
 }
 
-fn compact_length(cursor: &mut Cursor) -> Result<u64, Stop> {
+fn compact_length(cursor: &mut Cursor) -> Parsed<u64> {
     let mut length = 0;
     for shift in [0, 7] {
         let byte = u64::from(cursor.u8()?);
@@ -160,7 +157,8 @@ mod tests {
 
     const CLIPBOARD: &[u8] = b"\x03\0\0\0\0\0\0\x04text";
 
-    /// A fixture, whose pixels look like clipboard messages. `clipboard` stands between the rest.
+    /// Builds a display's output whose pixels look like clipboard messages, with `clipboard`
+    /// between its other messages.
     fn stream(clipboard: &[u8]) -> Vec<u8> {
         let rectangle = |width: u8, encoding: i32, body: &[&[u8]]| {
             [&[0, 0, 0, 0, 0, width, 0, 1][..], &encoding.to_be_bytes(), &body.concat()].concat()
