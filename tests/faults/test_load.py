@@ -14,6 +14,7 @@ from worker import (
     assert_store_is_sound,
     await_spares,
     call,
+    check,
     discard_spares,
     journal,
     main_pid,
@@ -51,6 +52,9 @@ def test_each_of_many_jobs_has_one_outcome_and_leaves_nothing(configure):
     approved = [place.request(app) | {"placement": None} for place in places]
     requests = [approved[n % PROJECTS] | {"requestId": f"load-{n}"} for n in range(JOBS)]
     shell("true")
+    # SQLite keeps the descriptor of a collection's connection for the next one, and the broker
+    # collects by itself soon after its start.
+    check("stillmadectl", "gc")
     await_spares(1)
     discard_spares()
     idle, idle_kib = held(), {daemon: resident_kib(daemon) for daemon in DAEMONS}
@@ -80,7 +84,7 @@ def test_each_of_many_jobs_has_one_outcome_and_leaves_nothing(configure):
         logged = (it["STILLMADE_EXECUTION_ID"] for it in journal(f"MESSAGE_ID={message}"))
         assert Counter(job for job in logged if job in once) == once
     until_gone(residue)
-    until(lambda: discard_spares() or held() == idle)
+    until(lambda: discard_spares() or held() == idle, explain=lambda: f"{held()} != {idle}")
     limits = {daemon: idle_kib[daemon] + SLACK_KIB[daemon] for daemon in DAEMONS}
     until(lambda: all(resident_kib(daemon) < limits[daemon] for daemon in DAEMONS))
     print({daemon: resident_kib(daemon) - idle_kib[daemon] for daemon in DAEMONS}, "KiB more")

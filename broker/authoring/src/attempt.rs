@@ -201,16 +201,15 @@ impl Attempt<'_> {
             let tree = report.tree.expect("the build was asked to install");
             let package = assembly::assemble(store, manifest, tree, &texts)?;
             let features = || plan.features.iter().map(|it| (it.id.clone(), it.operations.clone()));
-            store.write(|records| -> Result<_, Error> {
-                let dossier = Dossier {
-                    features: features().collect(),
-                    program: plan.artifacts.iter().map(in_app).collect(),
-                    left_out: promises::left_out(&plan),
-                    install_tree: report.tree,
-                    ..records.dossier(package)?.unwrap_or_default()
-                };
-                Ok(records.put_dossier(package, &dossier)?)
-            })?;
+            let dossier = Dossier {
+                features: features().collect(),
+                program: plan.artifacts.iter().map(in_app).collect(),
+                left_out: promises::left_out(&plan),
+                install_tree: report.tree,
+                ..store.read(|records| records.admissions().dossier(package))?.unwrap_or_default()
+            };
+            let content = store.pin(dossier.content())?;
+            store.write(|records| records.admissions().put_dossier(package, &dossier, &content))?;
             Ok(package)
         });
         let package = match sealed.await {

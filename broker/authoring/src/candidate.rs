@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use stillmade_engine::transactions::lookup::expect_project;
 use stillmade_jobs::sources;
 use stillmade_protocol::{
     CandidateId, Digest, journal,
@@ -11,7 +12,7 @@ use stillmade_protocol::{
     },
 };
 use stillmade_source::Url;
-use stillmade_store::{CandidateKeys, Records, Store};
+use stillmade_store::{CandidateKeys, Pinned, Records, Store};
 
 use crate::{
     cause::{AuthoringCause::*, Stage},
@@ -146,31 +147,40 @@ pub fn supply(
 }
 
 pub fn load(records: &Records, id: CandidateId) -> Result<CandidateRecord, Error> {
-    records.candidate(id)?.ok_or_else(|| Error::not_found("candidate", id))
+    records.candidates().get(id)?.ok_or_else(|| Error::not_found("candidate", id))
 }
 
 pub async fn save(client: &Client, record: CandidateRecord) -> Result<CandidateRecord, Error> {
-    client.write(|records| put(records, &record).map(|()| record)).await
+    let save = move |store: &Store| {
+        let content = pin(store, &record)?;
+        store.write(|records| put(records, &record, &content)).map(|()| record)
+    };
+    client.store(save).await
 }
 
-/// Also holds the blobs that the candidate names, so that they are not collected.
-pub fn put(records: &Records, record: &CandidateRecord) -> Result<(), Error> {
-    let Candidate { candidate: id, source, package, state, ref project, .. } = record.summary;
+/// Pins the blobs, sources and package that the candidate names, for [`put`] to hold.
+pub fn pin(store: &Store, record: &CandidateRecord) -> Result<Pinned, Error> {
+    let Candidate { source, package, .. } = record.summary;
+    let baseline = record.provisions.baseline.iter().flat_map(Baseline::blobs);
+    Ok(store
+        .pin(baseline.chain(supplied_sources(&record.provisions)).chain([source]).chain(package))?)
+}
+
+pub fn put(records: &Records, record: &CandidateRecord, content: &Pinned) -> Result<(), Error> {
+    let Candidate { candidate: id, state, ref project, .. } = record.summary;
     let (request_id, project) = (record.request_id.as_ref(), project.as_ref());
     if let Some(project) = project {
-        stillmade_engine::ledger::expect_project(records, project)?;
+        expect_project(records, project)?;
     }
     let keys = CandidateKeys { id, request_id, project, has_ended: state.has_ended() };
-    records.put_candidate(keys, record)?;
-    records.release(id)?;
-    let baseline = record.provisions.baseline.iter().flat_map(Baseline::blobs);
-    let blobs = baseline.chain(supplied_sources(&record.provisions)).chain([source]).chain(package);
-    Ok(records.hold(id, None, blobs)?)
+    records.candidates().put(keys, record)?;
+    records.holds().release(id)?;
+    Ok(records.holds().add(id, None, content)?)
 }
 
 pub fn details(records: &Records, record: CandidateRecord) -> Result<CandidateDetails, Error> {
     let CandidateRecord { summary, identity, browser_candidates, progress, .. } = record;
-    let mut turns = records.turns_of(summary.candidate)?;
+    let mut turns = records.turns().of_candidate(summary.candidate)?;
     let charged_micros = turns.iter().map(|it| it.charged_micros).sum();
     turns.drain(..turns.len().saturating_sub(PAGE));
     let turns_left = summary.account.as_ref().map(|it| spend::turns_left(records, it, &identity));

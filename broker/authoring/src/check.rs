@@ -4,7 +4,7 @@
 //! source and may drop features.
 
 use serde_json::json;
-use stillmade_engine::ledger::Ledger;
+
 use stillmade_jobs::sources;
 use stillmade_package::Manifest;
 use stillmade_protocol::{
@@ -12,6 +12,7 @@ use stillmade_protocol::{
     worker::{Error, Object},
 };
 use stillmade_source::{Files, edits};
+use stillmade_store::Store;
 
 use crate::{
     client::Client,
@@ -62,8 +63,8 @@ pub async fn read_reply(
 
 pub async fn check_plan(client: &Client, record: CandidateRecord) -> Result<Checked, Error> {
     let config = client.config.clone();
-    with_reader(client, record, move |ledger, record, reader| {
-        let offers = setup::offers(ledger, &config, &record.provisions)?;
+    with_reader(client, record, move |store, record, reader| {
+        let offers = setup::offers(store, &config, &record.provisions)?;
         let faults = match Plan::read(record.progress.plan.get_or_insert_default()) {
             Ok(plan) => find_faults(&plan, record, reader, &offers)?,
             Err(faults) => faults,
@@ -78,18 +79,18 @@ pub async fn check_plan(client: &Client, record: CandidateRecord) -> Result<Chec
 async fn with_reader(
     client: &Client,
     mut record: CandidateRecord,
-    work: impl FnOnce(&Ledger, &mut CandidateRecord, &mut Reader) -> Result<Event, Error>
+    work: impl FnOnce(&Store, &mut CandidateRecord, &mut Reader) -> Result<Event, Error>
     + Send
     + 'static,
 ) -> Result<Checked, Error> {
     let budget = client.config.authoring.source_bytes();
-    let done = client.with_engine(move |ledger| {
-        let (store, project) = (&ledger.store, record.summary.project.as_ref());
+    let done = client.engine.with(move |store| {
+        let project = record.summary.project.as_ref();
         let source =
             store.read(|records| sources::load(records, record.summary.source, project))?;
         let files = sources::open(store, source.tree)?;
         let mut reader = Reader { files: &files, reading: record.reading.clone(), budget };
-        let event = work(ledger, &mut record, &mut reader)?;
+        let event = work(store, &mut record, &mut reader)?;
         Ok((CandidateRecord { reading: reader.reading, ..record }, event))
     });
     done.await

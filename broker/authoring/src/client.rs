@@ -5,10 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use stillmade_domain::Cause;
-use stillmade_engine::{
-    Engine, JobPlan,
-    ledger::{Ledger, Submission},
-};
+use stillmade_engine::{Engine, JobPlan, Submission, transactions::grants};
 use stillmade_policy::{Limits, config::Config};
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label,
@@ -54,45 +51,38 @@ pub async fn uninterrupted<T: Send + 'static>(work: impl Future<Output = T> + Se
 }
 
 impl Client {
-    pub async fn with_engine<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Ledger) -> T + Send + 'static,
-    ) -> T {
-        self.engine.with(work).await
-    }
-
     pub async fn store<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
-        self.engine.ledger.store.with(work).await
+        self.engine.store.with(work).await
     }
 
     pub async fn with_source<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
-        self.engine.ledger.store.with_source(work).await
+        self.engine.store.with_source(work).await
     }
 
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Records) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.store(|store| store.read(work)).await
+        self.engine.store.query(work).await
     }
 
     pub async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Records) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.store(|store| Ok(store.write(work)?.0)).await
+        self.store(|store| store.write(work)).await
     }
 
     pub async fn grant(&self, project: Label, terms: Terms) -> Result<GrantId, Error> {
         let (expires_at, development) = (Timestamp::now() + GRANT_LIFETIME, Some(true));
         let request = CreateGrant { project, actor: actor(), terms, expires_at, development };
-        Ok(self.with_engine(|ledger| ledger.create_grant(request)).await?.grant)
+        Ok(self.engine.with(|store| grants::create(store, request)).await?.grant)
     }
 
     /// Returns once every job under the grant has stopped.
@@ -109,7 +99,7 @@ impl Client {
     ) -> Result<JobHandle, Error> {
         let scope = Submission::of(&request, json!(request).to_string())?;
         let (identities, runs_package) = (request.identities.take(), request.media.is_none());
-        let (store, config) = (&self.engine.ledger.store, self.config.clone());
+        let (store, config) = (&self.engine.store, self.config.clone());
         let plan = stillmade_jobs::plan(store, config, request, hidden).await?;
         let mut grant = scope.grant;
         if let Some(project) = scope.project.clone().filter(|_| runs_package && grant.is_none()) {

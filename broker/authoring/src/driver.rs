@@ -46,7 +46,7 @@ impl Driver {
 
     async fn run(&self, active: &ActiveCandidate) -> Result<(), Error> {
         let client = &self.client;
-        let mut runtime_news = client.engine.ledger.runtime_news.subscribe();
+        let mut runtime_news = client.engine.runtime_news.subscribe();
         let mut action = next_action(&active.get());
         loop {
             let (record, event) = match action {
@@ -120,9 +120,11 @@ impl Driver {
         let stored = self.client.store(move |store| {
             // One transaction stores both, so that a paid reply is never lost. The expense is
             // committed even if the candidate cannot be stored because its project is gone.
-            let mut stored = Ok(());
+            let (content, mut stored) = (candidate::pin(store, &record), Ok(()));
             store.write(|records| {
-                records.put_turn(&turn).inspect(|()| stored = candidate::put(records, &record))
+                records.turns().put(&turn)?;
+                stored = content.and_then(|content| candidate::put(records, &record, &content));
+                Ok::<_, Error>(())
             })?;
             spend::log_turn(&turn);
             stored.map(|()| record)

@@ -77,13 +77,15 @@ impl Authoring {
         {
             test_project::delete_leftovers(&self.client).await?;
         }
-        for id in self.client.read(|records| Ok(records.unended_candidates()?)).await? {
+        for id in self.client.read(|records| Ok(records.candidates().unended()?)).await? {
             if self.active().contains_key(&id) {
                 continue;
             }
             let (mut record, open_turns) = self
                 .client
-                .read(move |records| Ok((candidate::load(records, id)?, records.open_turns()?)))
+                .read(move |records| {
+                    Ok((candidate::load(records, id)?, records.turns().unsettled()?))
+                })
                 .await?;
             let own_turns = open_turns.iter().filter(|it| it.candidate == id).map(|it| it.turn);
             let event = Event::Restarted { unsettled_turns: own_turns.collect() };
@@ -107,7 +109,7 @@ impl Authoring {
             let settings = &config.authoring;
             let usable =
                 Provider::new(settings).and_then(|it| if probe { it.probe() } else { Ok(()) });
-            let open_turns = store.read(|it| it.open_turns()).unwrap_or_default();
+            let open_turns = store.read(|it| it.turns().unsettled()).unwrap_or_default();
             let unknown = open_turns.iter().find(|it| it.state == TurnState::Unknown);
             worker::Provider {
                 enabled: settings.enabled,
@@ -155,7 +157,7 @@ impl Authoring {
         let (_start_lock, client) = (self.start_lock.lock().await, &self.client);
         if let Some(id) = author.request_id.clone()
             && let Some::<CandidateRecord>(earlier) =
-                client.read(move |records| Ok(records.requested_candidate(&id)?)).await?
+                client.read(move |records| Ok(records.candidates().by_request(&id)?)).await?
         {
             let id = earlier.summary.candidate;
             if earlier.request == request {
@@ -232,7 +234,8 @@ impl Authoring {
     }
 
     pub async fn list(&self, before: Option<CandidateId>) -> Result<Vec<Candidate>, Error> {
-        let stored = self.client.read(move |records| Ok(records.candidates(before)?)).await?;
+        let stored =
+            self.client.read(move |records| Ok(records.candidates().list(before)?)).await?;
         let active = self.active();
         let latest = |stored: Candidate| {
             active.get(&stored.candidate).map_or(stored, |it| it.record.borrow().summary.clone())
@@ -250,7 +253,7 @@ impl Authoring {
         if !self.record(id).await?.summary.state.has_ended() && self.active().contains_key(&id) {
             return Err(InProgress.refuse(format!("candidate {id} has not ended; stop it first")));
         }
-        self.client.write(move |records| Ok(records.delete_candidate(id)?)).await
+        self.client.write(move |records| Ok(records.candidates().delete(id)?)).await
     }
 
     pub async fn review(

@@ -4,8 +4,9 @@
 use std::{collections::BTreeSet, fs};
 
 use serde::Serialize;
-use stillmade_engine::ledger::Ledger;
-use stillmade_jobs::{VIDEO_RUNTIME, runtimes};
+
+use stillmade_engine::transactions::runtimes;
+use stillmade_jobs::{VIDEO_RUNTIME, runtime};
 use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
@@ -39,11 +40,11 @@ pub struct Offer {
 }
 
 pub fn offers(
-    ledger: &Ledger,
+    store: &Store,
     config: &Config,
     provisions: &Provisions,
 ) -> Result<Vec<Offer>, Error> {
-    let mut names = BTreeSet::from_iter(ledger.runtimes()?.into_iter().map(|it| it.name));
+    let mut names = BTreeSet::from_iter(store.read(runtimes::list)?.into_iter().map(|it| it.name));
     let recipes = RECIPE_FOLDERS.iter().flat_map(fs::read_dir).flatten().flatten();
     let recipes =
         recipes.filter_map(|it| Some(it.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
@@ -52,8 +53,8 @@ pub fn offers(
         names = [chosen.clone()].into();
     }
     let describe = |name: Name| {
-        let digest = runtimes::usable(&ledger.store, name.as_str()).ok();
-        let all = digest.map(|it| packages_of(&ledger.store, it)).transpose()?.flatten();
+        let digest = runtime::usable(store, name.as_str()).ok();
+        let all = digest.map(|it| packages_of(store, it)).transpose()?.flatten();
         let is_informative = |it: &&String| {
             it.ends_with("-dev") || it.starts_with("gir1.") || it.starts_with("python3-")
         };
@@ -93,11 +94,11 @@ fn look_up(
     given: &Provisions,
 ) -> Result<Event, Error> {
     let has_video = plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video);
-    if has_video && let Err(error) = runtimes::usable(store, VIDEO_RUNTIME) {
+    if has_video && let Err(error) = runtime::usable(store, VIDEO_RUNTIME) {
         return unusable(config, VIDEO_RUNTIME.parse().expect("the name is a constant"), error);
     }
     let name = runtime_name(plan, given).clone();
-    let digest = match runtimes::usable(store, name.as_str()) {
+    let digest = match runtime::usable(store, name.as_str()) {
         Ok(digest) => digest,
         Err(error) => return unusable(config, name, error),
     };
@@ -173,7 +174,7 @@ pub fn build_request(
 }
 
 fn packages_of(store: &Store, runtime: Digest) -> Result<Option<BTreeSet<String>>, Error> {
-    let manifest = store.read(|records| records.manifest(runtime))?;
+    let manifest = store.read(|records| records.runtimes().manifest(runtime))?;
     let packages = manifest.as_ref().and_then(|it| it.get("packages")?.as_array());
     Ok(packages
         .map(|list| list.iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect()))

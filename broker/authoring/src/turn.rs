@@ -1,12 +1,12 @@
 //! One turn with the model: reserves the most that it can cost, and sends the request once.
 
-use stillmade_engine::ledger::Ledger;
 use stillmade_jobs::sources;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     json,
     worker::{Dollars, Error, Lack, Turn, TurnState},
 };
+use stillmade_store::Store;
 
 use crate::{
     active::ActiveCandidate,
@@ -27,7 +27,7 @@ pub async fn take(
 ) -> Result<(Turn, TurnOutcome, String), TurnError> {
     let (record, config) = (active.get(), client.config.clone());
     let (turn, number, provider, call) =
-        client.with_engine(move |ledger| reserve(ledger, &config, &record)).await?;
+        client.engine.with(move |store| reserve(store, &config, &record)).await?;
     spend::log_turn(&turn);
     let (model, reserved) = (&turn.model, Dollars(turn.reserved_micros));
     let text = format!("turn {number} of {MAX_TURNS}: asking {model}, with {reserved} reserved");
@@ -49,21 +49,21 @@ pub async fn take(
 
 /// Returns the reserved turn, its number from 1, and the request to send.
 fn reserve(
-    ledger: &Ledger,
+    store: &Store,
     config: &Config,
     record: &CandidateRecord,
 ) -> Result<(Turn, u32, Provider, Call), TurnError> {
-    let (store, CandidateRecord { summary, provisions, identity, .. }) = (&ledger.store, record);
+    let CandidateRecord { summary, provisions, identity, .. } = record;
     let grant = store.read(|records| spend::valid_grant(records, provisions.grant))?;
     let provider = Provider::new(&config.authoring)?;
     let (tree, left) = store.read(|records| -> Result<_, Error> {
         let source = sources::load(records, summary.source, summary.project.as_ref())?;
         Ok((source.tree, spend::turns_left(records, &grant.account, identity)?))
     })?;
-    let (offers, files) = (setup::offers(ledger, config, provisions)?, sources::open(store, tree)?);
+    let (offers, files) = (setup::offers(store, config, provisions)?, sources::open(store, tree)?);
     let call = provider.prepare(&question(config, record, &files, &offers, left)?);
     let most_tokens = [call.max_input_tokens(), call.max_output_tokens];
-    let (turn, _) = store.write(|records| {
+    let turn = store.write(|records| {
         spend::reserve(records, &config.authoring, record, provider.model(), most_tokens)
     })?;
     Ok((turn, MAX_TURNS + 1 - left, provider, call))

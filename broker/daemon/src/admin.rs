@@ -1,12 +1,9 @@
-//! One connection from root, on `io.stillmade.Admin`.
+//! Answers the calls of `io.stillmade.Admin` on one connection from root.
 
 use std::{fs::File, io, os::fd::AsFd, sync::Arc, time::Duration};
 
 use serde_json::json;
-use stillmade_engine::{
-    Shell,
-    ledger::{Ledger, Submission},
-};
+use stillmade_engine::{Shell, Signer, Submission, transactions};
 use stillmade_protocol::{
     admin::{
         AcceptTool, BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind,
@@ -15,10 +12,12 @@ use stillmade_protocol::{
     varlink::{Call, Empty, Server},
     worker::{self, Identities, Submitted},
 };
+use stillmade_store::Store;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    Broker, authoring,
+    authoring,
+    broker::Broker,
     interrupt::{self, Interrupt},
     key,
     runtimes::{self, Work},
@@ -33,7 +32,7 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
             break;
         }
         let interrupt = Interrupt::default();
-        /// Sends the future's result, as `$reply` if there is one.
+        /// Sends the future's result, after wrapping it with `$reply` if that is given.
         macro_rules! answer {
             ($future:expr $(, $reply:expr)?) => {{
                 let result = interrupt.watch(&mut server, mode, $future).await;
@@ -54,7 +53,7 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
                 let keep_newer = it.keep_newer == Some(true);
                 answer!(upkeep::restore(broker, file, keep_newer, interrupt.clone()))
             }
-            ListUnknown(_) => answer!(engine.unknowns(), |jobs| UnknownJobs { jobs }),
+            ListUnknown(_) => answer!(engine.unknown_jobs(), |jobs| UnknownJobs { jobs }),
             Resolve(it) => answer!(resolve(broker, *it), done),
 
             Drain(it) => server.reply(drain(broker, it.timeout_seconds).await).await,
@@ -73,7 +72,9 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
             }
             RevokeKey(it) => {
                 answer!(
-                    change_keys(broker, &interrupt, move |ledger| key::revoke(ledger, it.key)),
+                    change_keys(broker, &interrupt, move |store, signer| key::revoke(
+                        store, signer, it.key
+                    )),
                     done
                 )
             }
@@ -90,11 +91,17 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
                 done
             ),
             BlockRuntime(it) => answer!(block(broker, *it)),
-            ListDependents(it) => answer!(
-                engine.with(move |ledger| ledger.dependents(&it.runtime, it.skip.unwrap_or(0)))
-            ),
+            ListDependents(it) => {
+                answer!(broker.store.query(move |records| transactions::runtimes::dependents(
+                    records,
+                    &it.runtime,
+                    it.skip.unwrap_or(0)
+                )))
+            }
             ListPredecessors(it) => {
-                let runtimes = engine.with(move |ledger| ledger.predecessors(&it.name));
+                let runtimes = broker
+                    .store
+                    .query(move |records| transactions::runtimes::predecessors(records, &it.name));
                 answer!(runtimes, |runtimes| Predecessors { runtimes })
             }
             Rebind(it) => answer!(rebind(broker, *it)),
@@ -111,11 +118,12 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
 async fn change_keys<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     broker: &Broker,
     interrupt: &Interrupt,
-    change: impl FnOnce(&Ledger) -> Result<T, E> + Send + 'static,
+    change: impl FnOnce(&Store, &Signer) -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
-    broker.engine.with(change).await
+    let signer = broker.engine.signer.clone();
+    broker.store.with(move |store| change(store, &signer)).await
 }
 
 async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
@@ -139,12 +147,13 @@ async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
 }
 
 async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Result<(), Error> {
-    let job = broker.engine.unknowns().await?.into_iter().find(|job| job.execution == execution);
+    let job =
+        broker.engine.unknown_jobs().await?.into_iter().find(|job| job.execution == execution);
     let job = job.ok_or_else(|| Error::invalid("execution", "no such job waits to be resolved"))?;
     broker.engine.resolve(job, force == Some(true)).await
 }
 
-/// The broker keeps no pipe, so that closing one in the client is seen in the sandbox.
+/// Gives the shell's pipes to the client. The broker keeps none, so the sandbox sees the client close one.
 async fn hand_over(server: &mut Server<Request>, shell: &mut Shell) -> io::Result<()> {
     let quote = |word: &String| match word
         .contains(|c: char| !c.is_alphanumeric() && !"/._-=".contains(c))
@@ -176,8 +185,11 @@ async fn block(
     broker: &Broker,
     BlockRuntime { runtime, reason }: BlockRuntime,
 ) -> Result<Blocked, worker::Error> {
-    let runtime =
-        broker.engine.change(None, move |ledger| ledger.block_runtime(&runtime, reason)).await?;
+    let runtime = broker
+        .engine
+        .change(None, move |store| transactions::runtimes::block(store, &runtime, reason))
+        .await?;
+    broker.engine.runtime_news.send_replace(());
     Ok(Blocked { runtime })
 }
 

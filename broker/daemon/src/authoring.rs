@@ -4,6 +4,7 @@ use std::{convert::Infallible, io, sync::Arc};
 
 use serde_json::Value;
 use stillmade_authoring::Installation;
+use stillmade_engine::transactions::admissions;
 use stillmade_protocol::{
     CandidateId,
     admin::WithdrawPackage,
@@ -17,7 +18,7 @@ use stillmade_protocol::{
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
-use crate::{Broker, runtimes};
+use crate::{broker::Broker, runtimes};
 
 pub async fn author(
     broker: &Broker,
@@ -79,7 +80,11 @@ pub async fn withdraw(
     broker: &Broker,
     WithdrawPackage { package, reason }: WithdrawPackage,
 ) -> Result<(), Error> {
-    broker.engine.change(None, move |ledger| ledger.withdraw(package, reason)).await
+    let change = move |store: &_| match reason {
+        Some(reason) => admissions::withdraw(store, package, &reason),
+        None => admissions::lift_withdrawal(store, package),
+    };
+    broker.engine.change(None, change).await
 }
 
 /// Installs the approved runtimes that candidates ask for.

@@ -1,4 +1,4 @@
-//! Takes small blobs, and gives any: inline, or as raw bytes in flat memory.
+//! Receives small blobs inline, and sends any blob, either inline or as raw bytes in constant memory.
 
 use std::{
     fs::File,
@@ -48,7 +48,7 @@ pub async fn download(
     }
 }
 
-/// Also returns how many bytes follow the offset.
+/// Opens a blob at an offset, and says how many bytes follow.
 fn open(store: &Store, blob: Digest, offset: Option<u64>) -> Result<(File, u64), Error> {
     let (mut file, length) =
         store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;

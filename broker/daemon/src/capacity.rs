@@ -17,14 +17,14 @@ use stillmade_protocol::{
 };
 use tokio::sync::oneshot;
 
-/// For calls, replies and transfers. The rest of the unit's `MemoryMax=` is for the queue, the
-/// sessions and the readers of sources.
+/// Calls, replies and transfers share this much memory. The rest of the unit's `MemoryMax=` is for
+/// the queue, the sessions and the readers of sources.
 const MEMORY_BYTES: usize = 384 << 20;
 const MAX_IDLE_CONNECTIONS: usize = 2048;
 const MAX_WAITING_CALLS: usize = 4096;
 const MAX_TRANSFERS: usize = 1024;
 const MAX_OTHER_CALLS: usize = 1024;
-/// For each urgent method, and each session or job that it names.
+/// Each urgent method has this many places for each session or job that it names.
 const RESERVED_CALLS: usize = 16;
 
 const ORDINARY_THREADS: usize = 32;
@@ -48,9 +48,9 @@ struct IdleConnections {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// Keeps or protects someone's work, or shows the admin what is going on.
+    /// The call keeps or protects someone's work, or shows the admin what is going on.
     Urgent(Discriminant<Request>, Option<ExecutionId>),
-    /// Waits for something to happen, for as long as that takes.
+    /// The call waits for something to happen, for as long as that takes.
     Waiting,
     Transfer,
     Other,
@@ -82,7 +82,7 @@ impl Kind {
         Self::Urgent(mem::discriminant(request), subject)
     }
 
-    /// Also returns what the refusal calls them.
+    /// Returns how many such calls may be under way, and what a refusal calls them.
     fn limit(self) -> (usize, &'static str) {
         match self {
             Self::Urgent(..) => (RESERVED_CALLS, "urgent calls"),

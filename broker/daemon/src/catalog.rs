@@ -1,6 +1,6 @@
 //! What the worker can run: its profiles and runtimes, and the sources and packages that it seals.
 
-use stillmade_engine::ledger::expect_project;
+use stillmade_engine::transactions::{self, lookup::expect_project};
 use stillmade_jobs::{desktop, packages};
 use stillmade_policy::PROFILES;
 use stillmade_protocol::{
@@ -13,7 +13,7 @@ use stillmade_protocol::{
 use stillmade_store::Records;
 use tracing::info;
 
-use crate::{Broker, runtimes};
+use crate::{broker::Broker, runtimes};
 
 pub async fn describe(broker: &Broker) -> Result<Description, Error> {
     let profiles = PROFILES.iter().map(|profile| Profile {
@@ -31,14 +31,14 @@ pub async fn describe(broker: &Broker) -> Result<Description, Error> {
 }
 
 pub async fn list_runtimes(broker: &Broker) -> Result<Runtimes, Error> {
-    let runtimes = broker.engine.with(|ledger| ledger.runtimes()).await?;
+    let runtimes = broker.store.query(transactions::runtimes::list).await?;
     Ok(Runtimes { runtimes, approved: broker.config.runtimes.approved.clone() })
 }
 
 pub async fn get_runtime(broker: &Broker, wanted: &str) -> Result<RuntimeDetails, Error> {
     let runtime = runtimes::find(broker, wanted).await?;
     let manifest =
-        broker.store.with(move |store| store.read(|it| it.manifest(runtime.digest))).await?;
+        broker.store.query(move |records| records.runtimes().manifest(runtime.digest)).await?;
     Ok(RuntimeDetails { runtime, manifest })
 }
 
@@ -46,10 +46,10 @@ pub async fn allowance(broker: &Broker, project: Option<Label>) -> Result<Allowa
     let limit = stillmade_jobs::allowance(&broker.config.sources);
     let read = move |records: &Records| {
         project.iter().try_for_each(|it| expect_project(records, it).map(drop))?;
-        let [measured, reserved] = records.traffic(project.as_ref())?;
+        let [measured, reserved] = records.traffic().totals(project.as_ref())?;
         Ok(Allowance { limit, measured, reserved })
     };
-    broker.store.with(|store| store.read(read)).await
+    broker.store.query(read).await
 }
 
 pub async fn seal_package(broker: &Broker, request: SealPackage) -> Result<SealedPackage, Error> {

@@ -13,16 +13,17 @@ use stillmade_store::{Cache, Store};
 use tokio::{runtime::Handle, time::sleep};
 use tracing::warn;
 
-use crate::{Broker, upkeep};
+use crate::{broker::Broker, upkeep};
 
-/// A start has other work to do first. But a broker that restarts often must still collect.
+/// A new broker has more urgent work, but one that restarts often must still get to collect.
 const FIRST_COLLECTION: Duration = Duration::from_secs(20);
 const COLLECTION_INTERVAL: Duration = Duration::from_hours(1);
-/// Writers evict for themselves, so this only answers what other programs put on the disk.
+/// Writers evict for themselves, so this check only reacts to what other programs put on the disk.
 const PRESSURE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn run(broker: &Arc<Broker>) -> Infallible {
-    broker.store.add_cache(Arc::new(StagedTrees(Handle::current())));
+    let (supervisor, event_loop) = (broker.engine.supervisor.clone(), Handle::current());
+    broker.store.add_cache(Arc::new(StagedTrees { supervisor, event_loop }));
     broker.store.add_cache(Arc::new(Downloads(Arc::downgrade(broker))));
     tokio::select! {
         never = collect_expired(broker) => never,
@@ -35,7 +36,11 @@ async fn collect_expired(broker: &Broker) -> Infallible {
     sleep(FIRST_COLLECTION).await;
     loop {
         let (results, uploads) = (retention.keep_results(), retention.keep_uploads());
-        match broker.store.with(move |store| store.collect(results, uploads)).await {
+        let collect = move |store: &Store| {
+            let mut collected = Collected::default();
+            store.collect(results, uploads, &|| Ok(()), &mut collected).map(|()| collected)
+        };
+        match broker.store.with(collect).await {
             Ok(Collected { results: 0, bytes: 0, .. }) => {}
             Ok(collected) => upkeep::announce(&collected),
             Err(error) => {
@@ -70,7 +75,7 @@ pub async fn await_stuck_records(store: &Store) -> worker::Error {
     }
 }
 
-/// The starts of runtime releases whose downloads were cut.
+/// The partial downloads of runtime releases, which are kept so that a download can resume.
 struct Downloads(Weak<Broker>);
 
 impl Cache for Downloads {
@@ -86,7 +91,7 @@ impl Cache for Downloads {
 
     fn expire(&self, idle: Duration) -> u64 {
         let Some(broker) = self.0.upgrade() else { return 0 };
-        // During an install, its download is not abandoned.
+        // An install that is under way still needs its download.
         let Ok(_turn) = broker.runtimes.try_lock() else { return 0 };
         discard_downloads(idle).unwrap_or_else(|error| {
             warn!(message_id = journal::WORKER_FAULT, "Cannot remove a download: {error}");

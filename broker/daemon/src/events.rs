@@ -3,12 +3,13 @@
 
 use std::io;
 
+use stillmade_engine::transactions::projects;
 use stillmade_protocol::{
     varlink::{Mode, Server},
     worker::{EventPage, Events, PAGE, Request},
 };
 
-use crate::Broker;
+use crate::broker::Broker;
 
 pub async fn follow(
     broker: &Broker,
@@ -16,11 +17,16 @@ pub async fn follow(
     request: Events,
     mode: Mode,
 ) -> io::Result<()> {
-    let (mut news, mut after) = (broker.engine.ledger.news_of(&request.project), request.after);
+    let (mut news, mut after) =
+        (broker.store.subscribers.subscribe(&request.project), request.after);
     let mut is_first = true;
     loop {
         let project = request.project.clone();
-        let page = match broker.engine.with(move |ledger| ledger.events(&project, after)).await {
+        let page = match broker
+            .store
+            .query(move |records| projects::events(records, &project, after))
+            .await
+        {
             Ok(page) if mode == Mode::More => page,
             last => return server.answer(last).await,
         };

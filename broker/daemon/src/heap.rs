@@ -1,4 +1,4 @@
-//! Gives back what a burst of work has freed. This is the broker's only `unsafe`.
+//! Returns freed memory to the kernel after a burst of work. This is the broker's only `unsafe`.
 
 use std::{convert::Infallible, time::Duration};
 

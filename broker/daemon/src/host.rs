@@ -1,7 +1,9 @@
-//! One host connection. It has a task of its own, so a slow client delays only itself.
+//! Answers the calls of `io.stillmade.Worker` on one connection. Each connection has a task of its
+//! own, so a slow client delays only itself.
 
 use std::{io, sync::Arc, time::Duration};
 
+use stillmade_engine::transactions::{self, lookup, projects, results, revisions};
 use stillmade_jobs::{desktop, packages, placements::import_revision, sources};
 use stillmade_protocol::{
     varlink::{Call, Empty, Mode, Server},
@@ -14,7 +16,8 @@ use stillmade_protocol::{
 use tokio::{net::UnixStream, time::timeout};
 
 use crate::{
-    Broker, authoring, blobs,
+    authoring, blobs,
+    broker::Broker,
     capacity::{Capacity, Kind},
     catalog, events, jobs, placements,
     runtimes::{self, Work},
@@ -40,7 +43,7 @@ pub async fn serve(
             // The client is told why only if that needs no waiting.
             Err(evicted) => return timeout(Duration::ZERO, server.refuse(evicted)).await?,
         };
-        // On the heap, the state of a call costs an idle connection nothing.
+        // Boxing the call's state keeps an idle connection small.
         Box::pin(admit(broker, capacity, &mut server, call)).await?;
     }
 }
@@ -101,13 +104,13 @@ async fn answer(
         Call { request, parameters, mode, .. },
         Broker { store, engine, sessions: open, authoring: author, .. },
     ) = (call, &**broker);
-    /// Sends the future's result, as `$reply` if there is one.
+    /// Sends the future's result, after wrapping it with `$reply` if that is given.
     macro_rules! answer {
         ($future:expr $(, $reply:expr)?) => {
             server.answer($future.await$(.map($reply))?).await
         };
     }
-    /// The same, for a method that only reads, and whose reply can be large.
+    /// Does the same within the memory budget, for a method that only reads and can have a large reply.
     macro_rules! answer_large {
         ($future:expr $(, $reply:expr)?) => {
             server.answer_large(async { $future.await$(.map($reply))? }).await
@@ -116,19 +119,21 @@ async fn answer(
     let (done, lease) = (|()| Empty {}, |lease| LeaseReply { lease });
     match request {
         Describe(_) => answer!(catalog::describe(broker)),
-        ListKeys(_) => answer!(store.with(|it| Ok(it.read(|it| it.keys())?))),
+        ListKeys(_) => answer!(store.query(|records| Ok(records.keys().list()?))),
         GetStatus(_) => answer!(async { Ok(engine.status().await?) }),
         ListJobs(it) => {
             answer_large!(async { Ok(engine.jobs(*it).await?) }, |jobs| Jobs { jobs })
         }
         ListReceipts(it) => {
-            answer_large!(engine.with(move |ledger| Ok(ledger.receipts(it.cursor.unwrap_or(0))?)))
+            answer_large!(
+                store.query(move |records| results::receipts(records, it.cursor.unwrap_or(0)))
+            )
         }
         SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
 
-        GetPackage(it) => answer_large!(
-            store.with(move |store| store.read(|records| packages::details(records, it.package)))
-        ),
+        GetPackage(it) => {
+            answer_large!(store.query(move |records| packages::details(records, it.package)))
+        }
         ExportPackage(it) => {
             answer!(store.with(move |store| packages::export(store, it.package)), |blob| Stored {
                 blob
@@ -160,7 +165,7 @@ async fn answer(
         }
         SealDesktopPackage(it) => answer!(catalog::seal_desktop_package(broker, *it)),
         ImportDocument(it) => answer!(
-            broker.change(it.project.clone(), |ledger| desktop::import_document(ledger, *it)),
+            broker.change(it.project.clone(), |store| desktop::import_document(store, *it)),
             |revision| RevisionReply { revision }
         ),
 
@@ -192,7 +197,7 @@ async fn answer(
         Upload(_) | Download(_) if mode != Mode::Upgrade => {
             server.refuse(Error::invalid("upgrade", "Upload and Download need it to be true")).await
         }
-        Upload(it) => uploads::upload(broker, server, *it).await,
+        Upload(it) => uploads::upload(store, &broker.uploads, server, *it).await,
         Download(it) => blobs::download(store, server, *it).await,
 
         Prepare(it) => answer!(jobs::prepare(broker, *it), |terms| TermsReply { terms }),
@@ -238,43 +243,61 @@ async fn answer(
         }
         Dispose(it) => answer!(placements::dispose(broker, it.project, it.placement), done),
         GetPlacement(it) => answer!(
-            engine.with(move |ledger| ledger.placement(&it.project, &it.placement)),
+            store.query(move |records| lookup::expect_placement(
+                records,
+                &it.project,
+                &it.placement
+            )),
             |placement| PlacementReply { placement }
         ),
         ListPlacements(it) => answer_large!(
-            engine.with(move |ledger| ledger.placements(&it.project, it.after.as_ref())),
+            store.query(move |records| transactions::placements::list(
+                records,
+                &it.project,
+                it.after.as_ref()
+            )),
             |placements| Placements { placements }
         ),
         CopyPlacement(it) => {
-            answer!(engine.with(|ledger| ledger.copy_placement(*it)), |placement| {
+            answer!(store.with(|store| transactions::placements::copy(store, *it)), |placement| {
                 PlacementReply { placement }
             })
         }
         DeletePlacement(it) => answer!(
-            broker.change(it.project.clone(), move |ledger| ledger
-                .delete_placement(&it.project, &it.placement)),
+            broker.change(it.project.clone(), move |store| transactions::placements::delete(
+                store,
+                &it.project,
+                &it.placement
+            )),
             done
         ),
 
         ImportRevision(it) => answer!(
-            broker.change(it.project.clone(), |ledger| import_revision(ledger, *it)),
+            broker.change(it.project.clone(), |store| import_revision(store, *it)),
             |revision| RevisionReply { revision }
         ),
         Restore(it) => answer!(
-            broker.change(it.project.clone(), move |ledger| ledger.restore(&it)),
+            broker.change(it.project.clone(), move |store| revisions::restore(store, &it)),
             |revision| RevisionReply { revision }
         ),
-        GetRevision(it) => answer_large!(engine.with(move |ledger| ledger.revision(
+        GetRevision(it) => answer_large!(store.with(move |store| revisions::files(
+            store,
             &it.project,
             &it.placement,
             it.revision
         ))),
         ListRevisions(it) => answer_large!(
-            engine.with(move |ledger| ledger.revisions(&it.project, &it.placement, it.before)),
+            store.query(move |records| revisions::list(
+                records,
+                &it.project,
+                &it.placement,
+                it.before
+            )),
             |revisions| Revisions { revisions }
         ),
         DeleteRevision(it) => answer!(
-            engine.with(move |ledger| ledger.delete_revision(
+            store.with(move |store| revisions::delete(
+                store,
                 &it.project,
                 &it.placement,
                 it.revision
@@ -286,44 +309,48 @@ async fn answer(
             answer!(engine.put_project(*it), |project| { ProjectReply { project } })
         }
         GetProject(it) => {
-            answer!(engine.with(move |ledger| ledger.project(&it.project)), |project| {
-                ProjectReply { project }
-            })
+            answer!(
+                store.query(move |records| lookup::expect_project(records, &it.project)),
+                |project| { ProjectReply { project } }
+            )
         }
         ListProjects(it) => {
             answer_large!(
-                engine.with(move |ledger| ledger.projects(it.after.as_ref())),
+                store.query(move |records| projects::list(records, it.after.as_ref())),
                 |projects| { Projects { projects } }
             )
         }
         DeleteProject(it) => answer!(
-            broker.change(it.project.clone(), move |ledger| ledger.delete_project(&it.project)),
+            broker.change(it.project.clone(), move |store| projects::delete(store, &it.project)),
             done
         ),
         Events(it) => events::follow(broker, server, *it, mode).await,
 
         GetAsset(it) => {
-            answer!(engine.with(move |ledger| ledger.asset(&it.project, it.asset)), |asset| {
-                AssetReply { asset }
-            })
+            answer!(
+                store.query(move |records| lookup::expect_asset(records, &it.project, it.asset)),
+                |asset| { AssetReply { asset } }
+            )
         }
         ListAssets(it) => {
             answer_large!(
-                engine.with(move |ledger| ledger.assets(&it.project, it.after)),
+                store.query(move |records| projects::assets(records, &it.project, it.after)),
                 |assets| { Assets { assets } }
             )
         }
         DeleteAsset(it) => answer!(placements::delete_asset(broker, *it), done),
         DeleteResult(it) => {
-            answer!(engine.with(move |ledger| ledger.delete_result(it.execution)), done)
+            answer!(store.with(move |store| results::delete(store, it.execution)), done)
         }
 
         CreateGrant(it) => {
             answer!(engine.create_grant(*it), |grant| GrantReply { grant })
         }
-        GetGrant(it) => answer!(engine.with(move |ledger| ledger.grant(it.grant)), |grant| {
-            GrantReply { grant }
-        }),
+        GetGrant(it) => {
+            answer!(store.query(move |records| lookup::expect_grant(records, it.grant)), |grant| {
+                GrantReply { grant }
+            })
+        }
         RevokeGrant(it) => answer!(engine.revoke_grant(it.grant), |stopped| Revoked { stopped }),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stillmade_engine::{JobPlan, ledger::Submission};
+use stillmade_engine::{JobPlan, Submission};
 use stillmade_protocol::{
     ExecutionId, threads,
     varlink::{Mode, Server},
@@ -12,7 +12,7 @@ use stillmade_protocol::{
     },
 };
 
-use crate::{Broker, collector};
+use crate::{broker::Broker, collector};
 
 pub async fn prepare(broker: &Broker, request: Prepare) -> Result<Terms, Error> {
     let Prepare { project, placement, exec, build, run, glue, desktop } = request;
@@ -110,7 +110,7 @@ async fn enqueue(
     identities: Option<Identities>,
     plan: impl Future<Output = Result<JobPlan, Error>>,
 ) -> Result<Submitted, Error> {
-    let earlier = || broker.engine.earlier(&submission);
+    let earlier = || broker.engine.find_repeat(&submission);
     if let Some(execution) = earlier().await? {
         return Ok(Submitted { execution });
     }

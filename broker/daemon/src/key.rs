@@ -6,38 +6,40 @@ use std::{
     path::Path,
 };
 
-use stillmade_engine::ledger::Ledger;
+use stillmade_engine::{Signer, transactions::signer::revoke_key};
 use stillmade_protocol::{Digest, journal, worker::Error};
 use stillmade_receipt::SigningKey;
+use stillmade_store::Store;
 use tracing::info;
 
 const FOLDER: &str = "/var/lib/stillmade/keys";
 const FILE: &str = "receipt-ed25519.pk8";
 
-pub fn load_or_create() -> io::Result<SigningKey> {
+pub fn load_signer(store: &Store) -> io::Result<Signer> {
     let path = Path::new(FOLDER).join(FILE);
-    if !fs::exists(&path)? {
-        return create();
+    let key = match fs::exists(&path)? {
+        true => SigningKey::from_pkcs8(&fs::read(&path)?)
+            .map_err(|it| io::Error::other(format!("{}: {it}", path.display())))?,
+        false => create()?,
+    };
+    let signer = Signer::new(store, key)?;
+    // A retired key must not sign again, even if someone has put its file back from a copy.
+    let newest = store.read(|records| records.keys().list())?.keys.pop();
+    if newest.is_none_or(|key| key.key_id != signer.key_id()) {
+        rotate(store, &signer)?;
     }
-    SigningKey::from_pkcs8(&fs::read(&path)?)
-        .map_err(|it| io::Error::other(format!("{}: {it}", path.display())))
+    Ok(signer)
 }
 
-pub fn rotate(ledger: &Ledger) -> io::Result<Digest> {
-    ledger.use_key(create()?).map(|()| ledger.key_id())
+pub fn rotate(store: &Store, signer: &Signer) -> io::Result<Digest> {
+    signer.rotate(store, create()?).map(|()| signer.key_id())
 }
 
-/// A key file that was put back from a copy must not sign again.
-pub fn replace_if_retired(ledger: &Ledger) -> io::Result<()> {
-    let newest = ledger.store.read(|records| records.keys())?.keys.pop().map(|it| it.key_id);
-    if newest == Some(ledger.key_id()) { Ok(()) } else { rotate(ledger).map(drop) }
-}
-
-pub fn revoke(ledger: &Ledger, id: Digest) -> Result<(), Error> {
-    if ledger.key_id() == id {
-        rotate(ledger)?;
+pub fn revoke(store: &Store, signer: &Signer, id: Digest) -> Result<(), Error> {
+    if signer.key_id() == id {
+        rotate(store, signer)?;
     }
-    ledger.revoke_key(id)
+    revoke_key(store, id)
 }
 
 /// Replaces the file, so that no earlier private key remains.

@@ -7,6 +7,7 @@
 mod admin;
 mod authoring;
 mod blobs;
+mod broker;
 mod capacity;
 mod catalog;
 mod collector;
@@ -20,7 +21,6 @@ mod key;
 mod placements;
 mod runtimes;
 mod sessions;
-mod unsigned;
 mod upkeep;
 mod uploads;
 
@@ -30,49 +30,21 @@ use std::{
 };
 
 use stillmade_authoring::Authoring;
-use stillmade_engine::{Engine, ledger::Ledger};
+use stillmade_engine::{Engine, InstalledSupervisor};
 use stillmade_policy::{INTERACTIVE, config::Config};
 use stillmade_protocol::{
-    Label,
     daemon::{self, Listener},
     journal,
     varlink::Server,
-    worker,
 };
 use stillmade_session::{Sessions, web};
 use stillmade_store::Store;
-use tokio::{
-    sync::{Mutex, mpsc},
-    time::timeout,
-};
+use tokio::{sync::mpsc, time::timeout};
 use tracing::{Instrument, error, info_span};
 
-use crate::capacity::Capacity;
+use crate::{broker::Broker, capacity::Capacity};
 
 const DENIAL_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub struct Broker {
-    config: Arc<Config>,
-    store: Arc<Store>,
-    engine: Arc<Engine>,
-    sessions: Arc<Sessions>,
-    authoring: Arc<Authoring>,
-    uploads: uploads::Uploads,
-    /// Held to merge a backup or change the key, and never while waiting for a client.
-    upkeep: Mutex<()>,
-    /// Held to install, repair or remove one.
-    runtimes: Mutex<()>,
-}
-
-impl Broker {
-    async fn change<T: Send + 'static>(
-        &self,
-        project: Label,
-        work: impl FnOnce(&Ledger) -> Result<T, worker::Error> + Send + 'static,
-    ) -> Result<T, worker::Error> {
-        self.engine.change(Some(project), work).await
-    }
-}
 
 fn main() -> ExitCode {
     if let Err(error) = journal::connect("stillmade-broker") {
@@ -99,7 +71,7 @@ fn start(config: Config) -> Result<Infallible, Box<dyn Error>> {
         .block_on(serve(config, browsers))
 }
 
-/// Jobs need no port, so a worker without one still runs them. The error is why it has none.
+/// Opens the port for browsers, or says why sessions are off. Jobs need no port, and run either way.
 fn listen(config: &Config) -> Result<TcpListener, String> {
     if config.slots(&INTERACTIVE) == 0 {
         return Err("sessions have no slot; see [slots] and [budget] in worker.toml".into());
@@ -121,17 +93,15 @@ async fn serve(
 ) -> Result<Infallible, Box<dyn Error>> {
     let [hosts, admins] = Listener::from_systemd()?;
     let store = Store::open(Path::new(stillmade_store::ROOT))?;
-    let ledger = Ledger::new(store.clone(), key::load_or_create()?)?;
-    key::replace_if_retired(&ledger)?;
-    unsigned::adopt(&ledger)?;
-    let engine = Engine::start(ledger, config.clone()).await?;
+    let (signer, supervisor) = (key::load_signer(&store)?, Arc::new(InstalledSupervisor));
+    let engine = Engine::start(store.clone(), signer, supervisor, config.clone()).await?;
     let (uploads, upkeep, runtimes) = Default::default();
     let (config, outage) = (Arc::new(config), browsers.as_ref().err().cloned());
     let sessions = Arc::new(Sessions::new(engine.clone(), config.clone(), outage));
     if let Ok(listener) = browsers {
         tokio::spawn(web::serve(sessions.clone(), tokio::net::TcpListener::from_std(listener)?));
     }
-    tokio::spawn(sessions.clone().share_slots());
+    tokio::spawn(sessions.clone().close_idle_for_waiting_owners());
     let (installer, installs) = mpsc::unbounded_channel();
     let authoring =
         Authoring::start(engine.clone(), sessions.clone(), config.clone(), installer).await;

@@ -1,13 +1,14 @@
-//! The changes to a placement that its session must be saved before.
+//! The calls that change a placement, and so must first save and close the placement's session.
 
-use stillmade_jobs::placements::{self, Checked};
+use stillmade_engine::transactions;
+use stillmade_jobs::placements::{self, CheckedInputs};
 use stillmade_protocol::{
     Label,
     worker::{ApplyInputs, DeleteAsset, Error, Open, Opened, Terms},
 };
-use stillmade_session::{Closing, Session};
+use stillmade_session::{CloseReason, Session};
 
-use crate::Broker;
+use crate::broker::Broker;
 
 pub async fn open(broker: &Broker, request: Open) -> Result<Opened, Error> {
     // A request that would be refused ends no session.
@@ -17,24 +18,26 @@ pub async fn open(broker: &Broker, request: Open) -> Result<Opened, Error> {
         .await?;
     let Open { project, placement, package, .. } = &request;
     let is_overtaken =
-        |it: &Session| it.is_at(project, placement) && it.blueprint.package != *package;
-    broker.sessions.close_all(Closing::PlacementChanged, is_overtaken).await?;
-    broker.change(project.clone(), move |ledger| placements::open(ledger, &request)).await
+        |it: &Session| it.is_at(project, placement) && it.planner.package != *package;
+    broker.sessions.close_all(CloseReason::PlacementChanged, is_overtaken).await?;
+    broker.change(project.clone(), move |store| placements::open(store, &request)).await
 }
 
 pub async fn apply_inputs(broker: &Broker, request: ApplyInputs) -> Result<Terms, Error> {
     let (project, placement) = (request.project.clone(), request.placement.clone());
-    let Checked { package, applied, terms, is_for_session } =
+    let CheckedInputs { package, applied, terms, is_for_session } =
         broker.store.with(|store| placements::check_inputs(store, request)).await?;
     let is_overtaken = |it: &Session| {
         is_for_session
             && it.is_at(&project, &placement)
-            && it.blueprint.inputs_digest != applied.digest
+            && it.planner.inputs_digest != applied.digest
     };
-    broker.sessions.close_all(Closing::InputsChanged, is_overtaken).await?;
+    broker.sessions.close_all(CloseReason::InputsChanged, is_overtaken).await?;
     let scope = project.clone();
     broker
-        .change(scope, move |ledger| ledger.apply(&project, &placement, package, &applied))
+        .change(scope, move |store| {
+            transactions::placements::apply_inputs(store, &project, &placement, package, &applied)
+        })
         .await?;
     Ok(terms)
 }
@@ -42,15 +45,23 @@ pub async fn apply_inputs(broker: &Broker, request: ApplyInputs) -> Result<Terms
 pub async fn dispose(broker: &Broker, project: Label, placement: Label) -> Result<(), Error> {
     broker
         .sessions
-        .close_all(Closing::PlacementChanged, |it| it.is_at(&project, &placement))
+        .close_all(CloseReason::PlacementChanged, |it| it.is_at(&project, &placement))
         .await?;
-    broker.change(project.clone(), move |ledger| ledger.dispose(&project, &placement)).await
+    broker
+        .change(project.clone(), move |store| {
+            transactions::placements::dispose(store, &project, &placement)
+        })
+        .await
 }
 
 pub async fn delete_asset(broker: &Broker, request: DeleteAsset) -> Result<(), Error> {
     let DeleteAsset { project, asset } = request;
     let reads_it =
-        |it: &Session| it.blueprint.project == project && it.blueprint.assets.contains(&asset);
-    broker.sessions.close_all(Closing::InputsChanged, reads_it).await?;
-    broker.change(project.clone(), move |ledger| ledger.delete_asset(&project, asset)).await
+        |it: &Session| it.planner.project == project && it.planner.assets.contains(&asset);
+    broker.sessions.close_all(CloseReason::InputsChanged, reads_it).await?;
+    broker
+        .change(project.clone(), move |store| {
+            transactions::projects::delete_asset(store, &project, asset)
+        })
+        .await
 }

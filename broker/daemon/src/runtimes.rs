@@ -3,24 +3,24 @@
 use std::{cell::RefCell, fs::File, io, sync::Arc};
 
 use serde_json::{Value, json};
-use stillmade_domain::JobError;
-use stillmade_engine::ledger::{Submission, find_runtime};
-use stillmade_jobs::releases::{Origin, Release};
+use stillmade_domain::{Cause, InstallPhase, JobError};
+use stillmade_engine::{Submission, transactions::runtimes};
+use stillmade_jobs::releases::{Release, ReleaseSource};
 use stillmade_protocol::{
     Digest, Name, journal,
-    runtime::{Refusal, hash_image},
+    runtime::hash_image,
     varlink::{Interface, Mode, Server},
     worker::{Error, Identities, Installation, InstalledRuntime, Outcome, PlanReply, RuntimePlan},
 };
-use stillmade_store::{Phase, Priority, Store};
+use stillmade_store::{Priority, Store};
 use tokio::sync::watch;
 use tracing::{Instrument, error, warn};
 
-use crate::Broker;
+use crate::broker::Broker;
 
 type Progress = watch::Sender<Installation>;
 
-/// What to do, and from which of root's files. Without one, the release comes from the source.
+/// Root may give the release as a file. Without one, the release comes from the configured source.
 pub enum Work {
     Install(Option<Name>, Option<File>),
     Repair(String, Option<File>),
@@ -32,16 +32,14 @@ pub async fn expect_approved(broker: &Broker, wanted: &str) -> Result<(), Error>
     if broker.config.runtimes.approved.contains(&name) {
         return Ok(());
     }
-    Err(Refusal::new(
-        "not-approved",
+    Err(Cause::NotApproved.refuse_runtime(
         "that runtime is not under [runtimes] approved in worker.toml; ask the admin",
-    )
-    .into())
+    ))
 }
 
 pub async fn find(broker: &Broker, wanted: &str) -> Result<InstalledRuntime, Error> {
     let wanted = wanted.to_owned();
-    broker.store.with(move |store| store.read(|records| find_runtime(records, &wanted))).await
+    broker.store.query(move |records| runtimes::find(records, &wanted)).await
 }
 
 pub async fn plan(
@@ -52,11 +50,10 @@ pub async fn plan(
     let release = open(broker, name, file).await?;
     let found = find(broker, &release.header.manifest.digest.to_string()).await;
     let installed = found.is_ok_and(|it| it.bytes.is_some());
-    let plan = broker.engine.with(move |ledger| {
+    let plan = broker.engine.with(move |store| {
         let (mut plan, _) = release.plan(installed)?;
-        let refusal = ledger.check_install(&plan.name, plan.digest);
-        let refusal =
-            refusal.and_then(|()| ledger.store.read(|it| release.check_not_older(it))).err();
+        let refusal = store.read(|it| runtimes::expect_installable(it, &plan.name, plan.digest));
+        let refusal = refusal.and_then(|()| store.read(|it| release.check_not_older(it))).err();
         plan.obstacle = refusal.map(|it| it.to_string()).or(plan.obstacle);
         Ok(PlanReply { plan })
     });
@@ -84,19 +81,19 @@ pub async fn carry_out<I: Interface<Error: From<Error>>>(
     server.answer(task.await?.map_err(Into::into)).await
 }
 
-/// As a host could have it done.
+/// Installs a runtime with no more authority than a host has.
 pub async fn install_approved(broker: &Broker, name: Name) -> Result<(), Error> {
     expect_approved(broker, name.as_str()).await?;
     perform(broker, Work::Install(Some(name), None), &Progress::default()).await.map(drop)
 }
 
-/// Also says whether the image was written.
+/// Returns the runtime's digest, and whether its image had to be written.
 async fn perform(
     broker: &Broker,
     work: Work,
     progress: &Progress,
 ) -> Result<(Digest, bool), Error> {
-    let _turn = broker.runtimes.lock().await;
+    let _lock = broker.runtimes.lock().await;
     let done = match work {
         Work::Install(name, file) => install(broker, name, file, progress).await,
         Work::Repair(wanted, file) => repair(broker, &wanted, file, progress).await,
@@ -106,37 +103,37 @@ async fn perform(
 }
 
 pub async fn remove(broker: &Broker, wanted: &str, despite_history: bool) -> Result<(), Error> {
-    let _turn = broker.runtimes.lock().await;
+    let _lock = broker.runtimes.lock().await;
     retire(broker, find(broker, wanted).await?.digest, despite_history).await
 }
 
 /// The host may not bring an earlier version back into use.
 pub async fn remove_for_host(broker: &Broker, wanted: &str) -> Result<(), Error> {
-    // An install that has the turn can change what `wanted` means, so every check comes after this.
-    let _turn = broker.runtimes.lock().await;
+    // An install that has the lock can change what `wanted` means, so every check comes after this.
+    let _lock = broker.runtimes.lock().await;
     expect_approved(broker, wanted).await?;
     let found = find(broker, wanted).await?;
     // An earlier version counts even without its image, since the host could have that repaired.
-    let versions = broker.store.with(|store| store.read(|records| records.runtimes())).await?;
-    let mut enabled = versions.iter().filter(|it| it.phase == Phase::Enabled);
+    let versions = broker.store.query(|records| records.runtimes().list()).await?;
+    let mut enabled = versions.iter().filter(|it| it.phase == InstallPhase::Enabled);
     if found.current && enabled.any(|it| it.name == found.name && it.digest != found.digest) {
         let reason = "its name would select an earlier version; remove those first";
-        return Err(Refusal::new("runtime-needed", reason).into());
+        return Err(Cause::RuntimeNeeded.refuse_runtime(reason));
     }
     retire(broker, found.digest, false).await
 }
 
-/// The caller has the turn.
+/// The caller must hold `broker.runtimes`.
 async fn retire(broker: &Broker, digest: Digest, despite_history: bool) -> Result<(), Error> {
-    broker.engine.with(move |ledger| ledger.retire_runtime(digest, despite_history)).await?;
-    broker.engine.delete_image(digest).await
+    broker.engine.with(move |store| runtimes::retire(store, digest, despite_history)).await?;
+    broker.engine.supervisor.delete_image(digest).await
 }
 
-/// Deletes the images that a failure or a crash has left. The caller has the turn.
+/// Deletes the images that a failure or a crash has left. The caller must hold `broker.runtimes`.
 pub async fn sweep(broker: &Broker) {
     let sweep = async {
-        for digest in broker.engine.with(|ledger| ledger.abandon_installs()).await? {
-            broker.engine.delete_image(digest).await?;
+        for digest in broker.engine.with(runtimes::abandon_installs).await? {
+            broker.engine.supervisor.delete_image(digest).await?;
         }
         Ok::<_, Error>(())
     };
@@ -158,11 +155,15 @@ async fn install(
     let Value::Object(manifest) = json!(release.header.manifest) else {
         unreachable!("it is a struct")
     };
-    let signed = Some((manifest, release.header.key_id));
+    let key_id = release.header.key_id;
     let is_sound =
         find(broker, &digest.to_string()).await.is_ok() && verify(broker, digest, progress).await?;
     put_in_place(broker, release, is_sound, progress).await?;
-    broker.engine.with(move |ledger| ledger.enable_runtime(&name, digest, signed)).await?;
+    broker
+        .engine
+        .with(move |store| runtimes::enable(store, &name, digest, &manifest, key_id))
+        .await?;
+    broker.engine.runtime_news.send_replace(());
     Ok((digest, !is_sound))
 }
 
@@ -189,18 +190,18 @@ async fn repair(
         let reason = format!(
             "the release is version {other}; install it, and run stillmadectl runtime upgrade"
         );
-        return Err(unusable(Refusal::new("other-version", reason).into()));
+        return Err(unusable(Cause::OtherVersion.refuse_runtime(reason)));
     }
     put_in_place(broker, release, false, progress).await.map(|()| (digest, true))
 }
 
 async fn open(broker: &Broker, name: Option<Name>, file: Option<File>) -> Result<Release, Error> {
     let origin = match (name, file, broker.config.runtimes.source()) {
-        (None, Some(file), _) => Origin::File(file),
-        (Some(name), None, Some(folder)) => Origin::Source { folder: folder.into(), name },
+        (None, Some(file), _) => ReleaseSource::File(file),
+        (Some(name), None, Some(folder)) => ReleaseSource::Source { folder: folder.into(), name },
         (Some(_), None, None) => {
             let reason = "no source of runtimes is configured; give a release's file, or build one";
-            return Err(Refusal::new("no-source", reason).into());
+            return Err(Cause::NoSource.refuse_runtime(reason));
         }
         _ => return Err(Error::invalid("name", "give either a name or a descriptor")),
     };
@@ -227,10 +228,10 @@ async fn verify(broker: &Broker, digest: Digest, progress: &Progress) -> Result<
             )),
         )
         .await?;
-    broker.engine.delete_image(digest).await.map(|()| false)
+    broker.engine.supervisor.delete_image(digest).await.map(|()| false)
 }
 
-/// A failure has an entry of its own, since the client may have left.
+/// A failure is also written to the journal, since the client may have left.
 async fn put_in_place(
     broker: &Broker,
     release: Release,
@@ -258,13 +259,13 @@ async fn seal_and_probe(
     let (engine, digest, release) =
         (&broker.engine, release.header.manifest.digest, Arc::new(release));
     let (held, downloading) = (release.clone(), progress.clone());
-    let file = engine.with(move |ledger| {
-        ledger.check_install(&held.header.manifest.name, digest)?;
+    let file = engine.with(move |store| {
+        store.read(|it| runtimes::expect_installable(it, &held.header.manifest.name, digest))?;
         let RuntimePlan { download_bytes, disk_bytes, .. } = held.plan(is_sealed)?.0;
         let bytes = if is_sealed { 0 } else { download_bytes.saturating_add(disk_bytes) };
         held.header.manifest.check_platform()?;
-        let room = RefCell::new(ledger.store.content.space.reserve(bytes, Priority::New)?);
-        ledger.begin_install(&held.header.manifest.name, digest)?;
+        let room = RefCell::new(store.content.space.reserve(bytes, Priority::New)?);
+        runtimes::begin_install(store, &held.header.manifest.name, digest)?;
         let report = |left: u64| {
             let written = room.borrow().bytes().saturating_sub(left + disk_bytes);
             room.borrow_mut().spend(written);
@@ -276,13 +277,12 @@ async fn seal_and_probe(
     });
     if let Some((file, _room)) = file.await? {
         enter(progress, "seal", None);
-        engine.seal_image(&file, digest).await?;
+        engine.supervisor.seal_image(&file, digest).await?;
     }
 
     enter(progress, "probe", None);
-    let plan = broker
-        .store
-        .with(move |store| stillmade_jobs::runtimes::probe(store, &release.header.manifest));
+    let plan =
+        broker.store.with(move |store| stillmade_jobs::plan_probe(store, &release.header.manifest));
     let submission = Submission::internal(&json!({"probe": digest}));
     let execution = engine.submit(submission, Identities::default(), plan.await?).await?;
     let end = engine.follow(execution).end().await?.result.expect("it has ended").conclusion;
@@ -290,7 +290,7 @@ async fn seal_and_probe(
     let reason = format!("the probe, job {execution}, ended {}: {}", end.outcome, failure.message);
     Err(match end.outcome {
         Outcome::Failed => {
-            Refusal::new("probe-failed", format!("{reason}; see stillmadectl logs")).into()
+            Cause::ProbeFailed.refuse_runtime(format!("{reason}; see stillmadectl logs"))
         }
         _ => Error::Fault { reason: format!("{reason}; see stillmadectl doctor") },
     })

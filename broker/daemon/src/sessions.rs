@@ -1,16 +1,16 @@
-//! The calls on sessions.
+//! The calls that follow, save, export from and close sessions.
 
 use std::io;
 
-use stillmade_engine::ledger::Submission;
+use stillmade_engine::Submission;
 use stillmade_protocol::{
     ExecutionId,
     varlink::{Mode, Server},
     worker::{Checkpointed, Error, ExportSession, Request, SessionReply, SessionState, Submitted},
 };
-use stillmade_session::Closing;
+use stillmade_session::CloseReason;
 
-use crate::Broker;
+use crate::broker::Broker;
 
 pub async fn follow(
     broker: &Broker,
@@ -46,7 +46,7 @@ pub async fn export(
     parameters: String,
 ) -> Result<Submitted, Error> {
     let submission = Submission { actor, ..Submission::new(request_id, parameters)? };
-    let execution = match broker.engine.earlier(&submission).await? {
+    let execution = match broker.engine.find_repeat(&submission).await? {
         Some(earlier) => earlier,
         None => broker.sessions.get(session)?.export(submission, operation).await?,
     };
@@ -55,6 +55,6 @@ pub async fn export(
 
 pub async fn close(broker: &Broker, id: ExecutionId) -> Result<SessionReply, Error> {
     let session = broker.sessions.get(id)?;
-    session.close(Closing::Requested).await?;
+    session.close(CloseReason::Requested).await?;
     Ok(SessionReply { session: session.describe() })
 }

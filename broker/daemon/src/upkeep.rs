@@ -6,16 +6,17 @@ use std::{fs::File, io, time::Duration};
 
 use stillmade_domain::JobError;
 
+use stillmade_engine::transactions::audit::check_store;
 use stillmade_protocol::{
     Digest,
     admin::{BackedUp, Checked, Collect, Collected, Error, Restored},
     journal,
     runtime::image_path,
 };
-use stillmade_store::Store;
+use stillmade_store::{Store, Unpacked};
 use tracing::info;
 
-use crate::{Broker, interrupt::Interrupt};
+use crate::{broker::Broker, interrupt::Interrupt};
 
 /// On a disk that is nearly full, this also evicts all that can be.
 pub async fn collect(
@@ -32,7 +33,7 @@ pub async fn collect(
         if store.is_nearly_full() {
             store.evict_all(&mut collected)?;
         }
-        store.collect_while(results, uploads, &|| interrupt.check(), &mut collected)?;
+        store.collect(results, uploads, &|| interrupt.check(), &mut collected)?;
         Ok(collected)
     };
     Ok(broker.store.with(collect).await.inspect(announce)?)
@@ -46,7 +47,7 @@ pub fn announce(Collected { results, bytes, .. }: &Collected) {
 }
 
 pub async fn check(broker: &Broker) -> Result<Checked, Error> {
-    let mut checked = broker.engine.with(|ledger| ledger.check_store()).await?;
+    let mut checked = broker.store.with(check_store).await?;
     let missing = broker.store.with(missing_runtimes).await?.into_iter();
     checked
         .problems
@@ -93,7 +94,7 @@ pub async fn restore(
         })?;
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
-    let restored = engine.with(move |ledger| ledger.merge(backup, keep_newer)).await?;
+    let restored = broker.store.with(move |store| merge(store, backup, keep_newer)).await?;
     info!(
         message_id = journal::STORE_RESTORED,
         "Merged a backup: {} revisions came back, and {} placements returned to it",
@@ -101,14 +102,27 @@ pub async fn restore(
         restored.returned,
     );
     // The backup brings the jobs that were under way when it was made.
-    engine.settle_leftovers(JobError::restored_unfinished).await?;
+    engine.end_orphaned_jobs(JobError::restored_unfinished()).await?;
     engine.stop_overtaken(None).await?;
     broker.authoring.recover().await?;
     Ok(Restored { missing_runtimes: broker.store.with(missing_runtimes).await?, ..restored })
 }
 
+/// A backup's keys become trusted here, so the journal names each new one.
+fn merge(store: &Store, backup: Unpacked, keep_newer: bool) -> io::Result<Restored> {
+    let trusted = || {
+        let keys = store.read(|records| records.keys().list())?.keys;
+        io::Result::Ok(Vec::from_iter(keys.into_iter().map(|key| key.key_id)))
+    };
+    let (before, restored) = (trusted()?, store.merge(backup, keep_newer)?);
+    for id in trusted()?.into_iter().filter(|id| !before.contains(id)) {
+        info!(message_id = journal::KEY_IMPORTED, stillmade_key_id = %id, "A backup brought receipt key {id}");
+    }
+    Ok(restored)
+}
+
 fn missing_runtimes(store: &Store) -> io::Result<Vec<Digest>> {
-    let bound = store.read(|records| records.bound_runtimes())?;
+    let bound = store.read(|records| records.revisions().bound_runtimes())?;
     Ok(bound.into_iter().filter(|runtime| !image_path(*runtime).exists()).collect())
 }
 

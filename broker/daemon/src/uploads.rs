@@ -1,6 +1,6 @@
-//! Takes a large blob as raw bytes, in flat memory. One with a name outlasts its connection.
+//! Receives a large blob as raw bytes, in constant memory. An upload that has a name can be resumed.
 //!
-//! Its room is reserved before its first byte, so uploads that are admitted together all fit.
+//! Disk space is reserved before the first byte, so uploads that are admitted together all fit.
 
 use std::{
     collections::HashMap,
@@ -17,7 +17,7 @@ use stillmade_protocol::{
 use stillmade_store::{NewBlob, Priority, Reservation, Store, TempFile, file_cost};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{Broker, blobs::CHUNK_BYTES};
+use crate::blobs::CHUNK_BYTES;
 
 /// An upload that stalls gives its connection back.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(300);
@@ -30,39 +30,41 @@ pub struct Uploads(Mutex<HashMap<RequestId, Shared>>);
 type Shared = Arc<tokio::sync::Mutex<Transfer>>;
 
 struct Transfer {
-    /// An error once a write has failed, or the transfer is over.
+    /// This becomes an error once a write has failed, or the transfer is over.
     file: io::Result<HashingWriter<TempFile>>,
     length: u64,
     received: u64,
-    /// Counts its connections. Only the newest may write, since an older may be dead unnoticed.
-    turn: u64,
+    /// The number of the newest connection. Only that one may write, since an older one may be dead.
+    connection: u64,
     active_at: Instant,
 }
 
 pub async fn upload(
-    broker: &Arc<Broker>,
+    store: &Arc<Store>,
+    uploads: &Arc<Uploads>,
     server: &mut Server<Request>,
     request: Upload,
 ) -> io::Result<()> {
-    let (shared, turn, received) = match begin(broker, &request).await {
+    let (shared, connection, received) = match begin(store, uploads, &request).await {
         Ok(begun) => begun,
         Err(error) => return server.refuse(error).await,
     };
-    let outcome = receive(broker, server, &request, &shared, turn, received).await;
+    let outcome = receive(store, uploads, server, &request, &shared, connection, received).await;
     // A transfer that may never be resumed must not keep others from the room for its rest.
     let mut transfer = shared.lock().await;
-    if transfer.turn == turn {
+    if transfer.connection == connection {
         transfer.reservation().into_iter().for_each(|it| it.spend(u64::MAX));
     }
     outcome
 }
 
 async fn receive(
-    broker: &Broker,
+    store: &Arc<Store>,
+    uploads: &Uploads,
     server: &mut Server<Request>,
     request: &Upload,
     shared: &Shared,
-    turn: u64,
+    connection: u64,
     mut received: u64,
 ) -> io::Result<()> {
     server.reply(Uploaded { blob: None, offset: Some(received) }).await?;
@@ -74,30 +76,34 @@ async fn receive(
         timeout(CHUNK_TIMEOUT, server.stream().read_raw(&mut chunk)).await??;
         received += chunk.len() as u64;
         let mut transfer = shared.clone().lock_owned().await;
-        if transfer.turn != turn {
+        if transfer.connection != connection {
             return Err(io::Error::other("another connection has taken the upload over"));
         }
-        chunk = broker.store.with(move |_| transfer.append(chunk)).await;
+        chunk = store.with(move |_| transfer.append(chunk)).await;
     }
-    request.resume.iter().for_each(|name| broker.uploads.forget(name, shared));
+    request.resume.iter().for_each(|name| uploads.forget(name, shared));
     let file = shared.lock().await.take();
     let finish = |store: &Store| {
         let (file, digest) = file?.finish();
         Ok(Uploaded {
-            blob: Some(store.content.name(NewBlob::finish(file, digest)?)?),
+            blob: Some(store.content.publish_upload(NewBlob::finish(file, digest)?)?),
             offset: None,
         })
     };
-    server.answer(broker.store.with(finish).await).await
+    server.answer(store.with(finish).await).await
 }
 
-/// Also returns this connection's turn, and how much has arrived before it.
-async fn begin(broker: &Arc<Broker>, request: &Upload) -> Result<(Shared, u64, u64), Error> {
+/// Returns the transfer, this connection's number, and how many bytes have arrived already.
+async fn begin(
+    store: &Arc<Store>,
+    uploads: &Arc<Uploads>,
+    request: &Upload,
+) -> Result<(Shared, u64, u64), Error> {
     let Upload { length, ref resume } = *request;
     if length > MAX_BLOB_BYTES {
         return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
     }
-    let known = resume.as_ref().and_then(|name| broker.uploads.table().get(name).cloned());
+    let known = resume.as_ref().and_then(|name| uploads.table().get(name).cloned());
     let shared = match known {
         Some(shared) => shared,
         None => {
@@ -106,11 +112,11 @@ async fn begin(broker: &Arc<Broker>, request: &Upload) -> Result<(Shared, u64, u
                     .content
                     .temp_file(store.content.space.reserve(file_cost(length), Priority::New)?)
             };
-            let file = Ok(HashingWriter::new(broker.store.with(create).await?));
+            let file = Ok(HashingWriter::new(store.with(create).await?));
             let transfer =
-                Transfer { file, length, received: 0, turn: 0, active_at: Instant::now() };
+                Transfer { file, length, received: 0, connection: 0, active_at: Instant::now() };
             let shared = Arc::new(tokio::sync::Mutex::new(transfer));
-            resume.iter().try_for_each(|name| keep(broker, name, &shared))?;
+            resume.iter().try_for_each(|name| keep(uploads, name, &shared))?;
             shared
         }
     };
@@ -124,26 +130,26 @@ async fn begin(broker: &Arc<Broker>, request: &Upload) -> Result<(Shared, u64, u
         if let Some(reservation) = transfer.reservation().filter(|it| it.bytes() < rest) {
             reservation.grow_to(rest)?;
         }
-        (transfer.turn, transfer.active_at) = (transfer.turn + 1, Instant::now());
-        Ok((shared, transfer.turn, transfer.received))
+        (transfer.connection, transfer.active_at) = (transfer.connection + 1, Instant::now());
+        Ok((shared, transfer.connection, transfer.received))
     };
-    broker.store.with(take_over).await
+    store.with(take_over).await
 }
 
-fn keep(broker: &Arc<Broker>, name: &RequestId, shared: &Shared) -> Result<(), Error> {
-    let mut table = broker.uploads.table();
+fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &Shared) -> Result<(), Error> {
+    let mut table = uploads.table();
     if table.len() >= MAX_UNFINISHED {
         return Err(Error::Busy { reason: format!("{MAX_UNFINISHED} uploads are unfinished") });
     }
     table.insert(name.clone(), shared.clone());
-    let (broker, name, shared) = (broker.clone(), name.clone(), Arc::downgrade(shared));
+    let (uploads, name, shared) = (uploads.clone(), name.clone(), Arc::downgrade(shared));
     tokio::spawn(async move {
         while let Some(kept) = shared.upgrade() {
             let expiry = kept.lock().await.active_at + KEEP_UNFINISHED;
             if expiry <= Instant::now() {
-                return broker.uploads.forget(&name, &kept);
+                return uploads.forget(&name, &kept);
             }
-            // Holding it meanwhile would keep a finished one's memory.
+            // Holding the transfer during the sleep would keep its memory after it has finished.
             drop(kept);
             sleep_until(expiry.min(Instant::now() + CHUNK_TIMEOUT)).await;
         }
@@ -162,7 +168,7 @@ impl Uploads {
 }
 
 impl Transfer {
-    /// Gives the buffer back.
+    /// Returns the buffer, so that the caller can use it again.
     fn append(&mut self, chunk: Vec<u8>) -> Vec<u8> {
         self.file = self.take().and_then(|mut file| file.write_all(&chunk).map(|()| file));
         (self.received, self.active_at) = (self.received + chunk.len() as u64, Instant::now());

@@ -1,95 +1,58 @@
-//! Root's command in a fresh sandbox with an earlier job's files. It is no job: it has no record,
-//! its profile captures nothing, and it ends when it is dropped.
+//! Runs root's command in a fresh sandbox with an earlier job's files. Such a shell is no job: it has
+//! no record, nothing can be captured from it, and it ends when it is dropped.
 
-use std::{io, os::fd::OwnedFd, sync::Arc};
+use std::os::fd::OwnedFd;
 
-use serde::{Deserialize, Serialize};
-use stillmade_policy::{Ceilings, DEBUG, layout::TreeMount};
+use stillmade_domain::JobError;
+use stillmade_policy::{Ceilings, DEBUG};
 use stillmade_protocol::{
     ExecutionId,
     admin::Debugged,
     journal,
-    supervisor::{self, Cause, Command, Prepare, Release, Request, Wait, check_commands},
-    varlink::{CallError, Client, Mode},
+    supervisor::{self, Cause, Command, Prepare, Release, Wait, check_commands},
+    varlink::{CallError, Mode},
     worker::{Error, State},
 };
-use stillmade_receipt::Bindings;
-use stillmade_store::Store;
 use tracing::info;
 
 use crate::{
-    Engine, FileSource, JobError, MountTree, RunPlan, Step, live::Live, span_of, transfer,
+    engine::Engine, explain, handle::JobHandle, job::span_of, setup::Setup, stage::stage,
+    supervisor::RunConnection,
 };
 
-/// What a job's bindings do not say about its sandbox.
-#[derive(Serialize, Deserialize)]
-pub struct Setup {
-    ceilings: Ceilings,
-    trees: Vec<(TreeMount, MountTree)>,
-}
-
 pub struct Shell {
-    supervisor: Client<Request>,
-    step: Step,
-    /// Those of the job.
+    supervisor: RunConnection,
+    program: String,
+    /// The commands that the earlier job ran.
     pub commands: Vec<Vec<String>>,
-    /// Standard output, error and input.
+    /// Standard output, standard error and standard input, in that order.
     pub pipes: Vec<OwnedFd>,
-}
-
-impl Setup {
-    /// A state can list many files, and the bindings name it.
-    pub fn of(run: &RunPlan) -> Self {
-        let trees = run.trees.iter().filter(|(mount, _)| *mount != TreeMount::Restore);
-        Self { ceilings: Ceilings::of(&run.profile.limits), trees: trees.cloned().collect() }
-    }
-
-    fn load(store: &Store, execution: ExecutionId) -> Result<(Bindings, Self), Error> {
-        let (job, setup): (Option<Bindings>, Option<Self>) =
-            store.read(|it| io::Result::Ok((it.bindings(execution)?, it.setup(execution)?)))?;
-        let job = job.ok_or_else(|| Error::not_found("job", execution))?;
-        let gone = || Error::invalid("execution", "its files are no longer kept");
-        let mut setup = setup.ok_or_else(gone)?;
-        if let Some(state) = job.state_before {
-            setup
-                .trees
-                .push((TreeMount::Restore, MountTree::of_state(store, state).map_err(|_| gone())?));
-        }
-        let is_kept = |(_, tree): &(_, MountTree)| {
-            tree.stored_trees().all(|digest| store.content.tree(digest).is_ok())
-                && tree.loose_files().all(|(_, source)| match source {
-                    FileSource::Inline(_) => true,
-                    FileSource::Blob(blob) => store.content.open(blob.clone()).is_ok(),
-                    FileSource::Installed(path) => path.exists(),
-                })
-        };
-        if setup.trees.iter().all(is_kept) { Ok((job, setup)) } else { Err(gone()) }
-    }
 }
 
 impl Engine {
     pub async fn debug(
-        self: &Arc<Self>,
+        &self,
         execution: ExecutionId,
         command: Vec<String>,
     ) -> Result<Shell, Error> {
         check_commands(std::slice::from_ref(&command))
             .map_err(|it| Error::invalid("command", it))?;
-        let store = &self.ledger.store;
-        let (job, Setup { ceilings, trees }) =
-            store.with(move |it| Setup::load(it, execution)).await?;
-        // An ID of its own keeps its run out of the job's story.
+        let (job, setup) = self.store.with(move |store| Setup::load(store, execution)).await?;
+        // The shell has an ID of its own, so that the journal keeps its run apart from the job's.
         let id = ExecutionId::random();
         span_of(&job).in_scope(|| {
             info!(message_id = journal::DEBUG_OPENED, stillmade_debug_id = %id, "Opened a shell beside job {execution}");
         });
-        let mut supervisor = Client::connect(supervisor::SOCKET).await.map_err(fault)?;
-        let (profile, ceilings) =
-            (DEBUG.name.into(), Some(ceilings.within(Ceilings::of(&DEBUG.limits))));
-        let request =
-            Prepare { execution: id, profile, runtime: job.runtime, ceilings, fresh: None };
-        supervisor.send(&request, Mode::Reply, &[]).await.map_err(fault)?;
-        let (_, pipes) = supervisor.receive::<Prepare>().await.map_err(|error| match error {
+        let request = Prepare {
+            execution: id,
+            profile: DEBUG.name.into(),
+            runtime: job.runtime,
+            ceilings: Some(setup.ceilings.within(Ceilings::of(&DEBUG.limits))),
+            fresh: None,
+        };
+        let mut client = self.supervisor.connect().await.map_err(fault)?;
+        client.send(&request, Mode::Reply, &[]).await.map_err(fault)?;
+        let (_, pipes) = client.receive::<Prepare>().await.map_err(|error| match error {
             CallError::Refused(supervisor::Error::Busy { .. }) => {
                 Error::Busy { reason: "another shell is open".into() }
             }
@@ -98,30 +61,29 @@ impl Engine {
             }
             other => fault(other),
         })?;
-        let start = async {
-            for (mount, tree) in trees {
-                transfer::stage(&mut supervisor, store, mount, tree, &Live::new(State::Running))
-                    .await?;
-            }
-            let commands = vec![Command { arguments: command.clone() }];
-            supervisor.call(&Release { commands, timeout_seconds: None }).await?;
-            let step = Step { stage: "debug", command };
-            Ok(Shell { supervisor, step, commands: job.commands, pipes })
-        };
-        start.await.map_err(fault::<JobError>)
+        let (mut supervisor, handle) = (RunConnection::new(client), JobHandle::new(State::Running));
+        for (mount, tree) in setup.trees {
+            stage(&mut supervisor, &self.store, mount, tree, &handle).await.map_err(fault)?;
+        }
+        let program = command[0].clone();
+        let release =
+            Release { commands: vec![Command { arguments: command }], timeout_seconds: None };
+        supervisor.call(&release, &[]).await.map_err(fault)?;
+        Ok(Shell { supervisor, program, commands: job.commands, pipes })
     }
 }
 
 impl Shell {
+    /// The status follows the conventions of a Unix shell.
     pub async fn wait(mut self) -> Result<Debugged, Error> {
         let ending = loop {
-            if let Some(ending) = self.supervisor.call(&Wait {}).await.map_err(fault)?.ending {
+            if let Some(ending) = self.supervisor.call(&Wait {}, &[]).await.map_err(fault)?.ending {
                 break ending;
             }
         };
         let code = ending.code.unwrap_or_default() as u8;
-        let reason = crate::explain::run_ending(&ending, &self.step.command[0], &DEBUG.limits)
-            .map(|it| it.failure);
+        let reason =
+            explain::run_ending(&ending, &self.program, &DEBUG.limits).map(|it| it.failure);
         Ok(match ending.cause {
             Cause::Exited => Debugged { status: code, reason: None },
             Cause::Signaled => Debugged { status: 128 + code, reason: reason.map(|it| it.message) },
@@ -131,6 +93,6 @@ impl Shell {
     }
 }
 
-fn fault<S: Into<JobError>>(setback: S) -> Error {
-    Error::Fault { reason: setback.into().failure.message }
+fn fault(error: impl Into<JobError>) -> Error {
+    Error::Fault { reason: error.into().failure.message }
 }

@@ -7,27 +7,23 @@ use std::{
     collections::HashMap,
     io,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use stillmade_protocol::GrantId;
 use stillmade_store::Store;
 
-use crate::{Engine, JobError, standing};
-
-/// The clock can jump past any timer, so the grants are looked at regularly.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
 /// The end of a term. It comes when the clock says so or when the term's length has elapsed,
-/// whichever is first, and once it has been seen to pass it stays passed. Clones share that.
+/// whichever is first, and once it has been seen to pass it stays passed. Clones share that state.
 #[derive(Clone)]
 pub struct Expiry {
     at: Timestamp,
-    /// The same moment on the monotonic clock, which nobody can set.
+    /// This is the same moment on the monotonic clock, which nobody can set.
     deadline: Instant,
     has_passed: Arc<AtomicBool>,
 }
@@ -48,7 +44,7 @@ impl Expiry {
         if self.has_passed.fetch_or(left.is_zero(), Relaxed) { Duration::ZERO } else { left }
     }
 
-    /// Passes no later than either of the two.
+    /// Returns an expiry that passes no later than either of the two.
     fn earlier(self, other: &Self) -> Self {
         let has_passed = self.has_passed.load(Relaxed) || other.has_passed.load(Relaxed);
         Self {
@@ -65,96 +61,58 @@ fn time_between(start: Timestamp, end: Timestamp) -> Duration {
 
 /// The grants, for jobs and for authoring, whose expiry has not been recorded yet.
 #[derive(Default)]
-pub(crate) struct LiveGrants(Mutex<Watched>);
+pub(crate) struct GrantWatch(Mutex<Watched>);
 
 #[derive(Default)]
 struct Watched {
     grants: HashMap<GrantId, Expiry>,
-    /// Passes no later than any of them, so that most checks need not look at each.
+    /// This passes no later than any grant's expiry, so that most checks need not look at each.
     first: Option<Expiry>,
 }
 
-impl LiveGrants {
+impl GrantWatch {
     pub fn load(store: &Store) -> io::Result<Self> {
-        let live = Self::default();
-        for (grant, expires_at) in store.read(|records| records.live_grants())? {
-            live.add(grant, expires_at);
+        let watch = Self::default();
+        for (grant, expires_at) in store.read(|records| records.grants().in_force())? {
+            watch.add(grant, expires_at);
         }
-        Ok(live)
+        Ok(watch)
     }
 
     pub fn remove(&self, grant: GrantId) {
-        self.watched().grants.remove(&grant);
+        self.0.lock().grants.remove(&grant);
     }
 
-    fn add(&self, grant: GrantId, expires_at: Timestamp) {
-        let (mut watched, expiry) = (self.watched(), Expiry::new(Timestamp::now(), expires_at));
+    pub fn add(&self, grant: GrantId, expires_at: Timestamp) {
+        let (mut watched, expiry) = (self.0.lock(), Expiry::new(Timestamp::now(), expires_at));
         let first = watched.first.take().unwrap_or_else(|| expiry.clone());
         watched.first = Some(first.earlier(&expiry));
         watched.grants.insert(grant, expiry);
     }
 
-    fn may_have_expired(&self, now: Timestamp) -> bool {
-        self.watched().first.as_ref().is_some_and(|first| first.has_passed(now))
+    pub fn may_have_expired(&self, now: Timestamp) -> bool {
+        self.0.lock().first.as_ref().is_some_and(|first| first.has_passed(now))
     }
 
-    /// Returns the grants that have expired since the last time, with their times of expiry.
-    fn record_expired(&self, store: &Store) -> HashMap<GrantId, Timestamp> {
+    /// Records the grants that have expired since the last call, and returns them with their expiry.
+    pub fn record_expired(&self, store: &Store) -> HashMap<GrantId, Timestamp> {
         let now = Timestamp::now();
         if !self.may_have_expired(now) {
             return HashMap::new();
         }
-        let expired: HashMap<_, _> = (self.watched().grants.iter())
+        let expired: HashMap<_, _> = (self.0.lock().grants.iter())
             .filter(|(_, expiry)| expiry.has_passed(now))
             .map(|(grant, expiry)| (*grant, expiry.at))
             .collect();
-        let mark = || store.write(|it| expired.keys().try_for_each(|id| it.mark_expired(*id)));
+        let mark =
+            || store.write(|it| expired.keys().try_for_each(|id| it.grants().mark_expired(*id)));
         // If the disk refuses, the grants stay here, and the next check tries again.
         if expired.is_empty() || mark().is_ok() {
-            let Watched { grants, first } = &mut *self.watched();
+            let Watched { grants, first } = &mut *self.0.lock();
             grants.retain(|grant, _| !expired.contains_key(grant));
             *first = grants.values().cloned().reduce(|first, next| first.earlier(&next));
         }
         expired
-    }
-
-    fn watched(&self) -> MutexGuard<'_, Watched> {
-        self.0.lock().expect("a panic aborts")
-    }
-}
-
-impl Engine {
-    /// Has a new grant's expiry recorded when it comes.
-    pub fn watch_expiry(&self, grant: GrantId, expires_at: Timestamp) {
-        self.live_grants.add(grant, expires_at);
-    }
-
-    /// Returns once every grant that has expired by now is recorded as such.
-    pub async fn record_expiries(self: &Arc<Self>) {
-        if self.live_grants.may_have_expired(Timestamp::now()) {
-            let this = self.clone();
-            self.ledger.store.with(move |_| this.record_expiries_blocking()).await;
-        }
-    }
-
-    /// Also stops the jobs under those grants.
-    pub(crate) fn record_expiries_blocking(&self) {
-        let expired = self.live_grants.record_expired(&self.ledger.store);
-        if expired.is_empty() {
-            return;
-        }
-        for job in self.table().jobs.values() {
-            if let Some(expires_at) = job.grant.and_then(|grant| expired.get(&grant)) {
-                job.live.halt(JobError::from(standing::grant_expired(*expires_at)));
-            }
-        }
-    }
-
-    pub(crate) async fn watch_expiries(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(CHECK_INTERVAL).await;
-            self.record_expiries().await;
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! One client's view of a job, from wherever it has read to.
+//! Follows a job for one client, from wherever that client has read to.
 
 use std::sync::Arc;
 
@@ -6,30 +6,31 @@ use stillmade_protocol::{
     ExecutionId,
     worker::{Error, Job, Update},
 };
+use stillmade_store::Store;
 use tokio::sync::watch;
 
-use crate::{Engine, live::Progress};
+use crate::{engine::Engine, handle::Progress, transactions::results::ended_job};
 
 pub struct Follower {
     execution: ExecutionId,
-    engine: Arc<Engine>,
-    /// `None` once the job has ended.
+    store: Arc<Store>,
+    /// This is `None` once the job has ended.
     progress: Option<watch::Receiver<Progress>>,
     /// How much of each log has been handed out.
     positions: [usize; 2],
 }
 
-impl Follower {
-    pub(crate) fn new(
-        execution: ExecutionId,
-        engine: Arc<Engine>,
-        mut progress: Option<watch::Receiver<Progress>>,
-    ) -> Self {
+impl Engine {
+    pub fn follow(&self, execution: ExecutionId) -> Follower {
+        let mut progress =
+            self.table.lock().jobs.get(&execution).map(|it| it.handle.progress.subscribe());
         progress.iter_mut().for_each(watch::Receiver::mark_changed);
-        Self { execution, engine, progress, positions: [0; 2] }
+        Follower { execution, store: self.store.clone(), progress, positions: [0; 2] }
     }
+}
 
-    /// The first call returns at once, and later ones wait for news. The last has the result.
+impl Follower {
+    /// The first call returns at once, and later ones wait for news. The last update has the result.
     pub async fn next(&mut self) -> Result<Update, Error> {
         let execution = self.execution;
         if let Some(receiver) = &mut self.progress
@@ -48,8 +49,8 @@ impl Follower {
                 unread(&mut self.positions, logs.each_ref().map(|log| log.head()));
             return Ok(Update { job, stdout, stderr });
         }
-        let job = self.engine.with(move |ledger| ledger.job(execution)).await?;
-        let end = &job.result.as_ref().expect("the ledger returns only ended jobs").conclusion;
+        let job = self.store.query(move |records| ended_job(records, execution)).await?;
+        let end = &job.result.as_ref().expect("the job has ended").conclusion;
         let [stdout, stderr] = unread(&mut self.positions, [&end.stdout.text, &end.stderr.text]);
         Ok(Update { job, stdout, stderr })
     }

@@ -1,10 +1,12 @@
-//! What a kind of job supplies. Everything else about a job is the same for all kinds.
+//! The plan that a kind of job gives the engine: what to run, and how to check what the run left.
 
 use std::{net::TcpStream, sync::Arc, time::Duration};
 
+use serde_json::{Value, json};
+use stillmade_domain::JobError;
 use stillmade_policy::{Profile, layout::TreeMount};
 use stillmade_protocol::{
-    AssetId, Digest, ExecutionId, Invalid, Name, RelativePath,
+    AssetId, Digest, ExecutionId, Invalid, Label, Name, RelativePath,
     supervisor::Wanted,
     worker::{
         Asset, CacheUse, Failure, Fetch, Findings, Log, Object, Origin, OutputFile, Permission,
@@ -14,19 +16,19 @@ use stillmade_protocol::{
 use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Source};
 use stillmade_store::{Applied, NewBlob, Store};
 
-use crate::{FileSource, JobError, MountTree};
+use crate::tree::{FileSource, MountTree};
 
 pub struct JobPlan {
     pub run: RunPlan,
     pub provenance: Provenance,
-    /// The revision at `/restore`.
+    /// The revision whose files the job finds at `/restore`.
     pub restored: Option<Revision>,
     /// Blobs and trees that must not be collected before the job ends.
     pub needs: Vec<Digest>,
     pub caching: Option<Caching>,
 }
 
-/// One sandbox's work.
+/// The work of one sandbox. A job has one such run or several.
 pub struct RunPlan {
     pub profile: Profile,
     pub runtime: Digest,
@@ -36,62 +38,70 @@ pub struct RunPlan {
     pub outputs: Vec<Wanted>,
     /// The folder below `/work` that `outputs` are relative to.
     pub output_folder: Option<String>,
-    /// A file for the judge, which is captured even after a command has failed.
+    /// A file for the result check, which is captured even after a command has failed.
     pub report: Option<Wanted>,
-    pub judge: ResultCheck,
-    /// What to capture when the host asks for a checkpoint, if it may.
+    pub check: ResultCheck,
+    /// The files that make up the run's state, and their check. Without these, no checkpoint is allowed.
     pub checkpoint: Option<(Vec<Wanted>, StateCheck)>,
     pub proxy: Option<Proxy>,
-    /// For a job's later run: a wall limit below the profile's. The first has the request's.
+    /// A later run's wall limit, below its profile's. A job's first run has the request's limit.
     pub timeout_seconds: Option<u64>,
-    /// For a render: how many frames it has. Each line of its standard output stands for one.
+    /// How many frames a render has. Each line of the run's standard output stands for one frame.
     pub frames: Option<u64>,
-    /// Whether it must not take a spare.
+    /// Whether the run needs a new sandbox, and must not take a spare one.
     pub is_fresh: bool,
-    /// For a decode: whether any of its files is a video, which can take long however small it is.
+    /// Whether a decode has any video to read, which can take long however small the file is.
     pub reads_video: bool,
 }
 
-/// The way out of a run that has one.
+/// A fetch's only way to the network.
 pub struct Proxy {
-    /// What the job's earlier runs have let through. It takes the place of what they reserved.
+    /// The traffic of the job's earlier runs, which takes the place of what they reserved.
     pub used: Traffic,
-    /// What it will let through at most, which is reserved before the run is released.
+    /// The most traffic that this run can cause, which is reserved before the run is released.
     pub most: Traffic,
     /// What the job's project may use in 24 hours.
     pub allowance: Traffic,
-    /// Answers one connection. It may block.
+    /// This function answers one connection, and may block.
     pub serve: Arc<dyn Fn(TcpStream) + Send + Sync>,
 }
 
-/// Jobs with one key have the same products, so they take turns and share a result.
+/// Jobs with the same key have the same outputs, so they run one at a time and share a result.
 #[derive(Clone, Copy)]
 pub struct Caching {
     pub key: Digest,
     pub usage: CacheUse,
 }
 
+impl Caching {
+    /// `work` describes all that the outputs depend on. Each project has keys of its own, because a
+    /// stored result, or a wait for one, would show a project what another has asked for.
+    pub fn new(project: Option<&Label>, work: &Value, usage: CacheUse) -> Self {
+        Self { key: stillmade_receipt::digest(&json!({"project": project, "work": work})), usage }
+    }
+}
+
 #[derive(Clone)]
 pub struct Step {
-    /// What progress and failures call it.
+    /// The step's name in progress reports and failures.
     pub stage: &'static str,
     pub command: Vec<String>,
 }
 
-/// Turns what a run left into products, or into the best account of its failure.
+/// Turns what a run left into outputs, a further run, or the best account of its failure.
 pub type ResultCheck =
     Box<dyn FnOnce(&Store, RunResult) -> Result<NextStep, JobError> + Send + Sync>;
 
-/// Turns what a checkpoint captured into products.
+/// Turns what a checkpoint captured into outputs that have a state.
 pub type StateCheck = Arc<dyn Fn(&Store, Captured) -> Result<JobOutputs, JobError> + Send + Sync>;
 
-/// Its report, files and logs are the job's own word.
+/// What a run left. The job's own code wrote the report, the files and the logs, so none is trusted.
 pub struct RunResult {
     pub execution: ExecutionId,
     /// The index of the last step that ran.
     pub step: usize,
     pub elapsed: Duration,
-    /// Present if a command did not succeed.
+    /// This is present if a command did not succeed.
     pub failure: Option<Failure>,
     pub report: Option<Vec<u8>>,
     pub captured: Captured,
@@ -104,11 +114,11 @@ pub type Captured = Vec<(OutputFile, NewBlob)>;
 
 pub enum NextStep {
     Accept(Box<JobOutputs>),
-    /// Another sandbox must look at the files first. Its judge has the last word.
+    /// Another run must come first, such as a decoder's. That run's check decides what follows.
     Run(Box<RunPlan>),
 }
 
-/// Validated, and not yet visible to anyone.
+/// What a job has made, after its check and before its acceptance.
 #[derive(Default)]
 pub struct JobOutputs {
     pub outputs: Object,
@@ -117,17 +127,14 @@ pub struct JobOutputs {
     pub state: Option<NewState>,
     /// The inputs that a placement has once these are accepted.
     pub applied: Option<Applied>,
-    /// Those of the files and the state that are not stored yet.
+    /// The blobs of the files and of the state that have no name in the store yet.
     pub blobs: Vec<NewBlob>,
     pub findings: Findings,
-    /// Under which key later jobs may find these.
-    pub cache_key: Option<Digest>,
 }
 
 pub struct NewState {
     pub saved: Saved,
     pub origin: Origin,
-    pub files: Vec<OutputFile>,
 }
 
 /// What the receipt says that the job was.
@@ -142,12 +149,12 @@ pub struct Provenance {
     pub data: Option<Vec<Source>>,
     pub fetch: Option<Fetch>,
     pub document: Option<Document>,
-    /// The receipt that admitted its package.
+    /// The receipt that admitted the job's package.
     pub admission: Option<Digest>,
     pub inputs: Digest,
     pub export_contract: Digest,
     pub permissions: Vec<Permission>,
-    /// Those that it reads.
+    /// The project's assets that the job reads.
     pub assets: Vec<AssetId>,
 }
 
@@ -196,8 +203,8 @@ impl JobPlan {
         }
     }
 
-    /// About how much memory it takes while it waits.
-    pub(crate) fn weight(&self) -> usize {
+    /// Estimates how much memory the plan takes while its job waits.
+    pub(crate) fn memory_bytes(&self) -> usize {
         const BYTES_PER_FILE: usize = 512;
         let files = self.run.trees.iter().flat_map(|(_, tree)| tree.loose_files());
         let weigh = |(_, bytes): &(_, FileSource)| match bytes {
@@ -209,8 +216,8 @@ impl JobPlan {
 }
 
 impl RunPlan {
-    /// One that is given nothing, and returns nothing.
-    pub fn new(profile: Profile, runtime: Digest, steps: Vec<Step>, judge: ResultCheck) -> Self {
+    /// Plans a run that is given no files and returns none.
+    pub fn new(profile: Profile, runtime: Digest, steps: Vec<Step>, check: ResultCheck) -> Self {
         let (trees, outputs, output_folder, report, checkpoint, proxy, timeout_seconds, frames) =
             Default::default();
         Self {
@@ -221,7 +228,7 @@ impl RunPlan {
             outputs,
             output_folder,
             report,
-            judge,
+            check,
             checkpoint,
             proxy,
             timeout_seconds,
@@ -254,7 +261,7 @@ impl RunPlan {
 }
 
 impl JobOutputs {
-    /// Every captured file is an output, as it is.
+    /// Makes every captured file an output, unchecked.
     pub fn of_files(captured: Captured) -> Self {
         let (files, blobs) = captured.into_iter().unzip();
         Self { files, blobs, ..Self::default() }
@@ -262,7 +269,7 @@ impl JobOutputs {
 }
 
 impl From<JobOutputs> for NextStep {
-    fn from(products: JobOutputs) -> Self {
-        Self::Accept(products.into())
+    fn from(outputs: JobOutputs) -> Self {
+        Self::Accept(outputs.into())
     }
 }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
     Digest, RelativePath,
     tree::{self, Builder, Entry, Inventory, Kind},
-    worker::OutputFile,
+    worker::{Error, OutputFile},
 };
-use stillmade_store::{BlobHandle, NewTree, Store};
+use stillmade_store::{BlobHandle, NewTree, SealedTree, Store};
 
 const COPY_BUFFER_BYTES: usize = 256 << 10;
 
@@ -23,7 +23,7 @@ pub enum MountTree {
     Stored(Digest),
     /// Files whose digests are known. They are gathered only if the supervisor lacks the tree.
     Loose(Vec<(OutputFile, FileSource)>),
-    /// Each tree at the top, or below a folder. Where two have one path, the later holds.
+    /// Each tree lies at the top or below a folder. Where two trees have the same path, the later wins.
     Joined(Vec<(Option<RelativePath>, MountTree)>),
 }
 
@@ -48,8 +48,31 @@ pub(crate) enum Piece {
     Stored { tree: usize, offset: u64 },
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum GatherError {
+    #[error(transparent)]
+    Store(#[from] io::Error),
+    /// The parts do not make one valid tree, for this reason.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl GatherError {
+    fn invalid(reason: impl ToString) -> Self {
+        Self::Invalid(reason.to_string())
+    }
+
+    /// Blames an invalid tree on the request's field that described the tree.
+    pub fn blaming(self, field: &str) -> Error {
+        match self {
+            Self::Store(error) => error.into(),
+            Self::Invalid(reason) => Error::invalid(field, reason),
+        }
+    }
+}
+
 impl MountTree {
-    /// What `/restore` holds for a saved state.
+    /// Lists a saved state's files, as a job finds them at `/restore`.
     pub fn of_state(store: &Store, state: Digest) -> io::Result<Self> {
         let locate = |file: OutputFile| {
             let bytes = FileSource::Blob(file.sha256.into());
@@ -58,7 +81,7 @@ impl MountTree {
         Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
     }
 
-    /// The stored and loose trees that it consists of.
+    /// Lists the stored and loose trees that this tree consists of.
     pub fn parts(&self) -> Vec<&Self> {
         match self {
             Self::Joined(trees) => trees.iter().flat_map(|(_, tree)| tree.parts()).collect(),
@@ -78,31 +101,26 @@ impl MountTree {
             .filter_map(|part| if let Self::Stored(digest) = part { Some(*digest) } else { None })
     }
 
-    /// The inner error is why the parts do not make one tree.
-    pub fn gather(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+    /// Lists the tree's files, and finds where the content of each lies.
+    pub fn gather(self, store: &Store) -> Result<Gathered, GatherError> {
         self.gather_into(store, Builder::default())
     }
 
-    pub(crate) fn gather_for_staging(self, store: &Store) -> io::Result<Result<Gathered, String>> {
+    pub(crate) fn gather_for_staging(self, store: &Store) -> Result<Gathered, GatherError> {
         self.gather_into(store, Builder::for_staging())
     }
 
-    fn gather_into(
-        self,
-        store: &Store,
-        mut builder: Builder,
-    ) -> io::Result<Result<Gathered, String>> {
+    fn gather_into(self, store: &Store, mut builder: Builder) -> Result<Gathered, GatherError> {
         let (mut entries, mut stored, mut pending) =
             (BTreeMap::new(), Vec::new(), vec![(String::new(), self)]);
         while let Some((prefix, tree)) = pending.pop() {
-            // The last part is taken first, so what is there already holds.
+            // The last part is taken first, so an entry that is there already wins.
             let mut add = |entry: Entry, piece| {
                 entries.entry(format!("{prefix}{}", entry.path)).or_insert((entry, piece));
             };
             match tree {
                 Self::Stored(digest) => {
-                    let stillmade_store::SealedTree { inventory, contents } =
-                        store.content.tree(digest)?;
+                    let SealedTree { inventory, contents } = store.content.tree(digest)?;
                     let tree = stored.len();
                     inventory
                         .located()
@@ -127,25 +145,18 @@ impl MountTree {
         }
         let mut pieces = Vec::new();
         for (path, (Entry { executable, kind, length, sha256, .. }, piece)) in entries {
-            let path = path.parse().map_err(|it: stillmade_protocol::Invalid| it.to_string());
-            let add = |path| {
-                builder
-                    .add_with(path, kind, executable, length, |_| Ok(sha256))
-                    .map_err(|it| it.to_string())
-            };
-            if let Err(reason) = path.and_then(add) {
-                return Ok(Err(reason));
-            }
+            let path = path.parse::<RelativePath>().map_err(GatherError::invalid)?;
+            builder
+                .add_with(path, kind, executable, length, |_| Ok(sha256))
+                .map_err(GatherError::invalid)?;
             pieces.push(piece);
         }
-        Ok(Ok(Gathered { inventory: builder.finish(), pieces, stored }))
+        Ok(Gathered { inventory: builder.finish(), pieces, stored })
     }
 }
 
 impl Gathered {
-    pub(crate) fn of_stored(
-        stillmade_store::SealedTree { inventory, contents }: stillmade_store::SealedTree,
-    ) -> Self {
+    pub(crate) fn of_stored(SealedTree { inventory, contents }: SealedTree) -> Self {
         let pieces = inventory.located().map(|(_, offset)| Piece::Stored { tree: 0, offset });
         Self { pieces: pieces.collect(), inventory, stored: vec![contents] }
     }

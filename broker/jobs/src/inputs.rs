@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use stillmade_engine::{FileSource, MountTree, ledger::retained};
+use stillmade_engine::{FileSource, MountTree, transactions::results::retained};
 use stillmade_package::{MAX_VALUES_BYTES, PortType, Ports};
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
@@ -73,7 +73,7 @@ impl Inputs {
             let asset = asset_in(records, project, port.kind, value, refuse_port)?;
             *value = json!({"asset": asset.asset, "sha256": asset.sha256});
             if port.kind == PortType::Video {
-                receipts.insert(name.clone(), records.receipt_digest(asset.execution)?);
+                receipts.insert(name.clone(), records.receipts().digest_of_job(asset.execution)?);
             }
             media.push((name.clone(), asset));
         }
@@ -138,7 +138,7 @@ fn output_of(
     refuse: impl Fn(String) -> Error,
 ) -> Result<(PortType, Value), Error> {
     // Another project's job must look as if it did not exist.
-    let bindings: Option<stillmade_receipt::Bindings> = records.bindings(*execution)?;
+    let bindings: Option<stillmade_receipt::Bindings> = records.jobs().bindings(*execution)?;
     if bindings.is_none_or(|it| it.project.as_ref() != project) {
         return Err(Error::not_found("job", execution));
     }
@@ -175,7 +175,7 @@ fn asset_in(
     let Some(Ok(id)) = value["asset"].as_str().map(str::parse) else {
         return Err(refuse("its \"asset\" is not a UUID".into()));
     };
-    let asset = records.asset(project, id)?.ok_or_else(|| Error::not_found("asset", id))?;
+    let asset = records.assets().get(project, id)?.ok_or_else(|| Error::not_found("asset", id))?;
     if PortType::of_file(asset.mime_type) != kind {
         Err(refuse(format!("the asset is {}, not {kind}", asset.mime_type)))
     } else if value.get("sha256").is_some_and(|it| *it != json!(asset.sha256)) {

@@ -18,7 +18,7 @@ pub mod packages;
 pub mod placements;
 pub mod rebind;
 pub mod releases;
-mod runtime;
+pub mod runtime;
 mod session;
 pub mod sources;
 mod state;
@@ -28,14 +28,7 @@ pub use build::steps::check_build_name;
 pub use decode::VIDEO_RUNTIME;
 pub use files::decode_base64;
 pub use kinds::{
-    build::submitted_build, desktop, fetch::allowance, glue::SOURCE_ENDINGS,
+    build::submitted_build, desktop, exec::plan_probe, fetch::allowance, glue::SOURCE_ENDINGS,
     operation::FIND_HIDDEN_STAGE, plan,
 };
-pub use session::{SessionPlanner, SessionPlanner as Blueprint};
-
-pub mod runtimes {
-    pub use crate::{
-        kinds::exec::plan_probe as probe,
-        runtime::{DEFAULT, usable},
-    };
-}
+pub use session::SessionPlanner;

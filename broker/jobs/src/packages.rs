@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::de::IgnoredAny;
-use stillmade_engine::ledger::{admission, attested};
+use stillmade_engine::transactions::{admissions::expect_admitted, results::attested};
 use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop};
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{
@@ -38,7 +38,7 @@ pub struct Package {
 
 impl Package {
     pub fn load(records: &Records, digest: Digest) -> Result<Self, Error> {
-        if records.document::<IgnoredAny>(Document::DesktopPackage, digest)?.is_some() {
+        if records.documents().get::<IgnoredAny>(Document::DesktopPackage, digest)?.is_some() {
             return Err(desktop::wrong_route());
         }
         Ok(Self {
@@ -117,20 +117,25 @@ pub(crate) fn record(
     if let Some(receipt) = manifest.build {
         check_build(store, package, receipt)?;
     }
-    store.write(|records| records.add_document(Document::Package, package, package, raw))?;
+    store.add_document(Document::Package, package, package, raw)?;
     info!(message_id = journal::PACKAGE_SEALED, stillmade_package = %package, "Sealed package {package}");
     Ok(())
 }
 
 pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Error> {
     let Package { manifest, .. } = Package::load(records, package)?;
-    let (runtime, dossier) =
-        (runtime::resolve(records, Some(&manifest.runtime)), records.dossier(package)?);
+    let (runtime, dossier) = (
+        runtime::resolve(records, Some(&manifest.runtime)),
+        records.admissions().dossier(package)?,
+    );
     let admitted = match &runtime {
-        Ok(runtime) => admission(records, package, *runtime)?.map_err(|it| it.to_string()),
+        Ok(runtime) => match expect_admitted(records, package, *runtime) {
+            Err(refusal @ Error::NotAdmitted { .. }) => Err(refusal.to_string()),
+            admitted => Ok(admitted?),
+        },
         Err(absent) => Err(absent.to_string()),
     };
-    let standing = match (&admitted, records.withdrawal(package)?, &dossier) {
+    let standing = match (&admitted, records.admissions().withdrawal(package)?, &dossier) {
         (Ok(_), ..) => Standing::Admitted,
         (_, Some(_), _) => Standing::Withdrawn,
         (_, _, Some(_)) => Standing::Draft,
@@ -142,7 +147,7 @@ pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Err
         runtime: runtime.ok(),
         standing,
         reason: admitted.err(),
-        review: review.map(|it| records.receipt_by_digest(it)).transpose()?.flatten(),
+        review: review.map(|it| records.receipts().get(it)).transpose()?.flatten(),
     })
 }
 
@@ -162,7 +167,7 @@ fn check_helper(store: &Store, package: Digest) -> Result<(), Error> {
 /// stored.
 pub fn installed_by(store: &Store, build: &Predicate) -> Result<BTreeSet<Digest>, Error> {
     match build.findings.report.as_ref().and_then(|it| it.tree) {
-        Some(tree) if store.read(|records| records.is_stored(tree))? => {
+        Some(tree) if store.content.contains(tree) => {
             Ok(store.content.tree(tree)?.inventory.files().map(|it| it.sha256).collect())
         }
         _ => Ok(BTreeSet::new()),
@@ -207,5 +212,5 @@ pub fn export(store: &Store, package: Digest) -> Result<Digest, Error> {
     let mut written = archive.into_inner()?;
     written.flush()?;
     let blob = written.digest();
-    Ok(store.content.name(NewBlob::finish(file, blob)?)?)
+    Ok(store.content.publish_upload(NewBlob::finish(file, blob)?)?)
 }

@@ -2,7 +2,9 @@
 
 use stillmade_engine::{
     JobPlan,
-    ledger::{Ledger, admission, expect_placement, expect_project},
+    transactions::{
+        self, admissions::expect_admitted, lookup::expect_placement, lookup::expect_project,
+    },
 };
 use stillmade_package::{Kind, State};
 use stillmade_protocol::{
@@ -30,7 +32,7 @@ pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Erro
     let Open { project, placement, package, development } = request;
     store.read(|records| {
         let (package, current) =
-            (Package::load(records, *package)?, records.current_revision(project, placement)?);
+            (Package::load(records, *package)?, records.revisions().current(project, placement)?);
         let (runtime, migration) =
             match state::compatibility(records, &package, current.as_ref().map(|it| &it.saved))? {
                 Compatibility::Opens(runtime) => (runtime, None),
@@ -39,28 +41,31 @@ pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Erro
                     Some(operation.clone()),
                 ),
             };
-        match admission(records, package.digest, runtime)? {
-            Err(refusal) if *development != Some(true) => Err(refusal),
-            _ => Ok(migration),
+        match expect_admitted(records, package.digest, runtime) {
+            Err(Error::NotAdmitted { .. }) if *development == Some(true) => Ok(migration),
+            admitted => admitted.map(|_| migration),
         }
     })
 }
 
-pub fn open(ledger: &Ledger, request: &Open) -> Result<Opened, Error> {
+pub fn open(store: &Store, request: &Open) -> Result<Opened, Error> {
     let (migration, Open { project, placement, package, .. }) =
-        (check_package(&ledger.store, request)?, request);
-    Ok(Opened { placement: ledger.open(project, placement, *package)?, migration })
+        (check_package(store, request)?, request);
+    Ok(Opened {
+        placement: transactions::placements::open(store, project, placement, *package)?,
+        migration,
+    })
 }
 
 /// Inputs that fit their ports, and have not been applied yet.
-pub struct Checked {
+pub struct CheckedInputs {
     pub package: Digest,
     pub applied: Applied,
     pub terms: Terms,
     pub is_for_session: bool,
 }
 
-pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<Checked, Error> {
+pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<CheckedInputs, Error> {
     let ApplyInputs { project, placement, operation, inputs, connections } = request;
     let (package, Inputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
@@ -80,7 +85,7 @@ pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<Checked, Erro
     };
     let run = Run { package, operation, inputs: Some(applied.inputs.clone()), connections: None };
     let terms = operation::plan(store, context, run, "")?.terms();
-    Ok(Checked { package, applied, terms, is_for_session })
+    Ok(CheckedInputs { package, applied, terms, is_for_session })
 }
 
 /// Plans an operation with the inputs that were last applied, or else with its defaults.
@@ -91,17 +96,15 @@ pub fn plan(
     let (package, applied) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
         let (name, _) = package.manifest.operation(operation.as_ref())?;
-        Ok((package.digest, records.applied(&project, &placement, name)?))
+        Ok((package.digest, records.placements().inputs(&project, &placement, name)?))
     })?;
     let context = JobContext { ceilings, ..JobContext::at(&project, &placement) };
-    let request =
-        Run { package, operation, inputs: applied.map(|it| it.inputs), connections: None };
+    let request = Run { package, operation, inputs: applied, connections: None };
     operation::plan(store, context, request, "")
 }
 
-pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revision, Error> {
+pub fn import_revision(store: &Store, request: ImportRevision) -> Result<Revision, Error> {
     let ImportRevision { project, placement, revision, package, schema_version, files } = request;
-    let store = &ledger.store;
     let Package { manifest, .. } = store
         .read(|records| expect_project(records, &project).and(Package::load(records, package)))?;
     let own =
@@ -134,7 +137,8 @@ pub fn import_revision(ledger: &Ledger, request: ImportRevision) -> Result<Revis
     let (state, inventory) = saver.new_state(store, &inventory, Origin::Import)?;
     let mut blobs = Draft::confirm_all(drafts)?;
     blobs.push(inventory);
-    let imported = ledger.import(&project, &placement, revision, state, blobs)?;
+    let imported =
+        transactions::revisions::import(store, &project, &placement, revision, state, blobs)?;
     store.content.mark_used(uploads);
     Ok(imported)
 }

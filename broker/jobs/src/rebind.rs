@@ -3,7 +3,7 @@
 
 use stillmade_domain::Cause;
 use stillmade_engine::{
-    JobOutputs, JobPlan, NewState, NextStep, ResultCheck, ledger::expect_placement,
+    JobOutputs, JobPlan, NewState, NextStep, ResultCheck, transactions::lookup::expect_placement,
 };
 use stillmade_package::Kind;
 use stillmade_protocol::{
@@ -27,7 +27,7 @@ pub fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Er
     operations.retain(|(name, ..)| wanted.as_ref().is_none_or(|wanted| wanted == name));
     for (name, checks_state, run) in operations {
         match operation::plan(store, context, run, "") {
-            Ok(plan) => return Ok((only_rebinding(store, plan)?, name, checks_state)),
+            Ok(plan) => return Ok((only_rebinding(plan)?, name, checks_state)),
             Err(error @ (Error::Fault { .. } | Error::DiskFull { .. })) => return Err(error),
             Err(error) => obstacle = error.to_string(),
         }
@@ -55,7 +55,7 @@ fn operations_to_try(
         for (name, operation) in manifest.operations().filter(|(_, it)| it.kind == Kind::Compute) {
             let migrates = &operation.migrates_from;
             if migrates.contains(&schema_version) || (migrates.is_empty() && is_own_version) {
-                let inputs = records.applied(project, placement, name)?.map(|it| it.inputs);
+                let inputs = records.placements().inputs(project, placement, name)?;
                 let run = Run { package, operation: Some(name.clone()), inputs, connections: None };
                 ranked.push((name.clone(), operation.checks_state, run));
             }
@@ -65,15 +65,14 @@ fn operations_to_try(
     })
 }
 
-fn only_rebinding(store: &Store, mut plan: JobPlan) -> Result<JobPlan, Error> {
+fn only_rebinding(mut plan: JobPlan) -> Result<JobPlan, Error> {
     let restored =
         plan.restored.as_ref().ok_or_else(|| Error::invalid("placement", "it has no state"))?;
     let state = NewState {
         saved: Saved { runtime: plan.run.runtime, ..restored.saved.clone() },
         origin: Origin::Upgrade,
-        files: store.content.state(restored.saved.state)?.files().collect(),
     };
-    (plan.run.judge, plan.run.checkpoint) = (accept_only(plan.run.judge, state), None);
+    (plan.run.check, plan.run.checkpoint) = (accept_only(plan.run.check, state), None);
     // Root asks for a rebind, so the job needs neither an admission nor permission to run a draft.
     (plan.provenance.claim, plan.provenance.admission) = (Claim::Rebind, None);
     plan.provenance.permissions.retain(|it| *it != Permission::Development);
@@ -88,7 +87,7 @@ fn accept_only(check: ResultCheck, state: NewState) -> ResultCheck {
                 JobOutputs { state: Some(state), ..JobOutputs::default() }.into()
             }
             NextStep::Run(mut run) => {
-                run.judge = accept_only(run.judge, state);
+                run.check = accept_only(run.check, state);
                 NextStep::Run(run)
             }
         })

@@ -11,12 +11,13 @@ use std::{
 };
 
 use stillmade_domain::Cause;
+use stillmade_domain::{InstallPhase, RuntimeVersion};
 use stillmade_protocol::{
     Name, runtime,
     worker::{Error, RuntimePlan},
 };
 use stillmade_release::{Header, architecture};
-use stillmade_store::{HEADROOM_BYTES, Phase, Records, Runtime};
+use stillmade_store::{HEADROOM_BYTES, Records};
 use ureq::{
     Body,
     http::{Response, StatusCode},
@@ -31,7 +32,7 @@ pub const DOWNLOADS: &str = "/var/lib/stillmade/cache/downloads";
 const BODY_TIMEOUT: Duration = Duration::from_secs(600);
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub enum Origin {
+pub enum ReleaseSource {
     File(File),
     Source { folder: String, name: Name },
 }
@@ -39,18 +40,18 @@ pub enum Origin {
 /// A release whose manifest is verified. The image is verified later, when the supervisor seals it.
 pub struct Release {
     pub header: Header,
-    origin: Origin,
+    origin: ReleaseSource,
 }
 
 impl Release {
     /// Reads only the manifest, and not the image.
-    pub fn open(origin: Origin) -> Result<Self, Error> {
+    pub fn open(origin: ReleaseSource) -> Result<Self, Error> {
         let header = match &origin {
-            Origin::File(file) if !file.metadata()?.is_file() => {
+            ReleaseSource::File(file) if !file.metadata()?.is_file() => {
                 return Err(Error::invalid("", "the release must be a regular file"));
             }
-            Origin::File(file) => Header::read(BufReader::new(file))??,
-            Origin::Source { folder, name } => {
+            ReleaseSource::File(file) => Header::read(BufReader::new(file))??,
+            ReleaseSource::Source { folder, name } => {
                 let url = url(folder, name);
                 let body = get(&url, 0)?.into_body().into_reader();
                 let header =
@@ -69,12 +70,12 @@ impl Release {
     /// same name. A signature never expires, so a source could otherwise bring back a flaw that was
     /// fixed. Root can still go back by installing from a file.
     pub fn check_not_older(&self, records: &Records) -> Result<(), Error> {
-        let (Origin::Source { .. }, offered) = (&self.origin, &self.header.manifest) else {
+        let (ReleaseSource::Source { .. }, offered) = (&self.origin, &self.header.manifest) else {
             return Ok(());
         };
         let history = history(records, &offered.name)?;
         let known = history.iter().position(|(it, _)| it.digest == offered.digest);
-        let current = history.iter().position(|(it, _)| it.phase == Phase::Enabled);
+        let current = history.iter().position(|(it, _)| it.phase == InstallPhase::Enabled);
         let is_newer = |index: usize, signed: Option<u64>| match known {
             // The offered version is the enabled one, so only its own signing date could go back.
             Some(known) if Some(known) == current => {
@@ -99,7 +100,9 @@ impl Release {
     pub fn plan(&self, installed: bool) -> io::Result<(RuntimePlan, Option<Error>)> {
         let manifest = &self.header.manifest;
         let download_bytes = match self.origin {
-            Origin::Source { .. } if !installed => self.header.release_bytes() - self.received(),
+            ReleaseSource::Source { .. } if !installed => {
+                self.header.release_bytes() - self.received()
+            }
             _ => 0,
         };
         let disk = rustix::fs::statvfs(runtime::FOLDER)?;
@@ -131,8 +134,8 @@ impl Release {
     /// `progress` is called with the number of bytes left.
     pub fn fetch(&self, progress: impl Fn(u64)) -> Result<File, Error> {
         let url = match &self.origin {
-            Origin::File(file) => return Ok(file.try_clone()?),
-            Origin::Source { folder, name } => url(folder, name),
+            ReleaseSource::File(file) => return Ok(file.try_clone()?),
+            ReleaseSource::Source { folder, name } => url(folder, name),
         };
         let mut part = File::options().read(true).append(true).create(true).open(self.part())?;
         part.set_len(self.received())?;
@@ -206,14 +209,14 @@ pub fn discard_downloads(older_than: Duration) -> io::Result<u64> {
 }
 
 /// Lists the versions that have been enabled under a name, latest first, with their signing times.
-fn history(records: &Records, name: &Name) -> io::Result<Vec<(Runtime, Option<u64>)>> {
+fn history(records: &Records, name: &Name) -> io::Result<Vec<(RuntimeVersion, Option<u64>)>> {
     let mut versions = Vec::new();
-    for runtime in records.runtimes()?.into_iter().filter(|it| it.name == *name) {
-        let manifest = records.manifest(runtime.digest)?;
+    for runtime in records.runtimes().list()?.into_iter().filter(|it| it.name == *name) {
+        let manifest = records.runtimes().manifest(runtime.digest)?;
         // A manifest is stored only once its version has been enabled. A version that root has
         // blocked does not count, so that a bad release does not bar the releases before it.
-        let counts =
-            runtime.phase == Phase::Enabled || manifest.is_some() && runtime.blocked.is_none();
+        let counts = runtime.phase == InstallPhase::Enabled
+            || manifest.is_some() && runtime.blocked.is_none();
         if counts {
             versions.push((runtime, manifest.and_then(|it| it.get("signedUnixSeconds")?.as_u64())));
         }

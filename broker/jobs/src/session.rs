@@ -45,7 +45,7 @@ pub struct SessionPlanner {
 impl SessionPlanner {
     /// Plans a session of the placement's package, with the inputs that were last applied or else
     /// with the defaults.
-    pub fn draw(
+    pub fn new(
         store: &Store,
         (project, placement): (Label, Label),
         draft_only: Option<bool>,
@@ -63,7 +63,7 @@ impl SessionPlanner {
             let (launch, state) = (manifest.session.as_ref().zip(manifest.state.as_ref()))
                 .ok_or_else(|| Error::invalid("placement", "its package is not interactive"))?;
             let (name, ports) = package.ports_of(None)?;
-            let values = records.applied(&project, &placement, name)?.map(|it| it.inputs);
+            let values = records.placements().inputs(&project, &placement, name)?;
             let given = RequestedInputs { values, connections: None, parent: "" };
             let inputs = Inputs::resolve(records, Some(&project), (name, ports), given)?;
             let exports = manifest.exports().filter(|_| session_mode == SessionMode::WithExports);

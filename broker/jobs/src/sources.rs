@@ -27,8 +27,10 @@ pub fn seal(store: &Store, request: SealSource) -> Result<SealedSource, Error> {
     let uploads =
         Vec::from_iter([bundle].into_iter().chain(submodule_bundles.into_iter().flatten()));
     for &blob in &uploads {
-        total += store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?.1;
-        containers.push(Container::Bundle(store.content.blob_path(blob)));
+        let (file, length) =
+            store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+        total += length;
+        containers.push(Container::Bundle(file));
     }
     store.content.check_room(total)?;
     let without_submodules = &without_submodules.unwrap_or_default();
@@ -45,7 +47,7 @@ pub fn seal(store: &Store, request: SealSource) -> Result<SealedSource, Error> {
 pub(crate) fn scratch(store: &Store) -> Scratch {
     let space = store.content.space.clone();
     let allocate = move |file: &_, offset, length| space.allocate(file, offset, length);
-    Scratch::new(store.content.incoming(), allocate)
+    Scratch::new(store.content.scratch_files(), allocate)
 }
 
 pub(crate) enum Verification {
@@ -119,8 +121,7 @@ pub fn edit(
         (None, MountTree::Stored(original.tree)),
         (None, MountTree::Loose(loose)),
     ]);
-    let tree =
-        joined.gather(store)?.map_err(|reason| Error::invalid("edits", reason))?.seal(store)?;
+    let tree = joined.gather(store).map_err(|error| error.blaming("edits"))?.seal(store)?;
     let edits =
         Edits { original: id, original_tree: original.tree, patch: digest(&edits), files: changed };
     record(store, Source { tree, edits: Some(edits), ..original }, files.inventory.entries().len())
@@ -137,8 +138,7 @@ pub fn seal_preview(
     let inventory = archive::seal(file, archive::Top::Source, scratch(store), &mut contents)?;
     let files = inventory.entries().len();
     let preview = store.content.seal(NewTree { inventory, contents })?;
-    store
-        .write(|records| records.add_document(Document::Preview, preview, preview, &Preview {}))?;
+    store.add_document(Document::Preview, preview, preview, &Preview {})?;
     store.content.mark_used([archive]);
     info!(message_id = journal::PREVIEW_SEALED, stillmade_tree = %preview, "Sealed archive {archive} as a preview");
     Ok(SealedPreview { preview, files })
@@ -158,7 +158,7 @@ pub fn preflight(
     Preflight { source: id, project, subdir }: Preflight,
 ) -> Result<PreflightReport, Error> {
     let (tree, commit, missing) =
-        store.read(|records| match records.document(Document::Preview, id)? {
+        store.read(|records| match records.documents().get(Document::Preview, id)? {
             Some(Preview {}) => Ok((id, None, Vec::new())),
             None => {
                 load(records, id, project.as_ref()).map(|it| (it.tree, Some(it.commit), it.missing))
@@ -175,11 +175,11 @@ pub fn preflight(
 
 /// To any other project, a private source does not exist.
 pub fn load(records: &Records, id: Digest, project: Option<&Label>) -> Result<Source, Error> {
-    match records.document::<Source>(Document::Source, id)? {
+    match records.documents().get::<Source>(Document::Source, id)? {
         Some(source) if source.private.iter().all(|it| it.project.as_ref() == project) => {
             Ok(source)
         }
-        None if records.document::<Preview>(Document::Preview, id)?.is_some() => {
+        None if records.documents().get::<Preview>(Document::Preview, id)?.is_some() => {
             Err(git::Error::Preview.into())
         }
         _ => Err(Error::not_found(Document::Source.name(), id)),
@@ -191,7 +191,7 @@ pub(crate) fn load_document<T: DeserializeOwned>(
     kind: Document,
     digest: Digest,
 ) -> Result<T, Error> {
-    records.document(kind, digest)?.ok_or_else(|| Error::not_found(kind.name(), digest))
+    records.documents().get(kind, digest)?.ok_or_else(|| Error::not_found(kind.name(), digest))
 }
 
 pub fn open(store: &Store, tree: Digest) -> Result<Files, Error> {
@@ -201,7 +201,7 @@ pub fn open(store: &Store, tree: Digest) -> Result<Files, Error> {
 
 fn record(store: &Store, record: Source, files: usize) -> Result<SealedSource, Error> {
     let source = digest(&record);
-    store.write(|records| records.add_document(Document::Source, source, record.tree, &record))?;
+    store.add_document(Document::Source, source, record.tree, &record)?;
     let Source { commit, tree, submodules, missing, edits, .. } = record;
     info!(
         message_id = journal::SOURCE_SEALED,

@@ -141,7 +141,9 @@ impl StateSaver {
             |reason| Cause::StateInvalid.failure(format!("the state cannot be saved: {reason}"));
         // The newest state may be a recovery point. An adapter may treat a recovery point like any
         // save, and delete its own copies of the assets that were captured.
-        let before = store.read(|records| records.newest_state(&self.project, &self.placement))?;
+        let before = store.read(|records| {
+            records.recovery_points().newest_state(&self.project, &self.placement)
+        })?;
         let before = before.map(|state| store.content.state(state)).transpose()?;
         let carried =
             before.iter().flat_map(Inventory::files).filter(|it| self.declared.is_asset(&it.path));
@@ -182,6 +184,6 @@ impl StateSaver {
             runtime: self.runtime,
         };
         let blob = store.content.draft(state, &text[..])?.confirm()?;
-        Ok((NewState { saved, origin, files }, blob))
+        Ok((NewState { saved, origin }, blob))
     }
 }

@@ -8,7 +8,7 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stillmade_domain::{Cause, JobError};
-use stillmade_engine::{CaptureError, SessionRun, Snapshot, Submitted, ledger::Submission};
+use stillmade_engine::{CaptureError, SessionRun, Snapshot, Submission, Submitted};
 use stillmade_package::{EXPORTS_FOLDER, ExportFile};
 use stillmade_protocol::{
     ExecutionId, Label, Name, journal,
@@ -20,7 +20,7 @@ use tracing::{info, warn};
 use crate::{
     adapter::Adapter,
     lease::{Editor, LeaseRequest},
-    lifetimes::{Closing, time_until},
+    lifetimes::{CloseReason, time_until},
     recovery::Attempt,
     session::{ReplyTo, Session},
 };
@@ -50,8 +50,8 @@ impl<'run, 'job> Application<'run, 'job> {
         mut run: SessionRun<'run, 'job>,
         ends_at: Timestamp,
     ) -> Result<Self, JobError> {
-        let (channels, blueprint) = (Arc::new(run.take_channels()?), &session.blueprint);
-        let adapter = Adapter::open(channels.clone(), blueprint.package, blueprint.acknowledge)
+        let (channels, planner) = (Arc::new(run.take_channels()?), &session.planner);
+        let adapter = Adapter::open(channels.clone(), planner.package, planner.acknowledge)
             .map_err(|it| JobError::fault(format!("cannot open the adapter's channel: {it}")))?;
         session.update(|shared| {
             (shared.state, shared.ends_at) = (SessionState::Starting, Some(ends_at));
@@ -105,14 +105,14 @@ impl<'run, 'job> Application<'run, 'job> {
 
     /// Succeeds if the session may now end. A failed save prevents that only if the host asked for
     /// the closing or there is unsaved input.
-    pub async fn save_before_closing(&mut self, closing: Closing) -> Result<(), CaptureError> {
+    pub async fn save_before_closing(&mut self, closing: CloseReason) -> Result<(), CaptureError> {
         info!(
             message_id = journal::SESSION_CLOSING,
             stillmade_reason = %closing,
             "Closing the session: {closing}"
         );
         let failure = failure_of(self.save_unless_exported().await)?;
-        let needs_save = closing == Closing::Requested || self.session.read().is_unsaved();
+        let needs_save = closing == CloseReason::Requested || self.session.read().is_unsaved();
         match failure.filter(|_| needs_save) {
             Some(Failure { message, .. }) if closing.is_deadline() => {
                 let message = format!(
@@ -235,8 +235,8 @@ impl<'run, 'job> Application<'run, 'job> {
         let submit = async {
             let editor = self.editor(submission.actor.clone())?;
             let (session, export) = (self.session.clone(), Some(operation.clone()));
-            let store = &self.session.engine.ledger.store;
-            let plan = store.with(move |store| session.blueprint.plan(store, export)).await?;
+            let store = &self.session.engine.store;
+            let plan = store.with(move |store| session.planner.plan(store, export)).await?;
             // The export has no ID yet, but all IDs have the same length.
             let sample = self.export_payload(&operation, ExecutionId::random());
             (self.adapter.check_size("execute", &sample))
@@ -269,11 +269,11 @@ impl<'run, 'job> Application<'run, 'job> {
     }
 
     fn save_payload(&self) -> Value {
-        json!({"documentPaths": self.session.blueprint.documents})
+        json!({"documentPaths": self.session.planner.documents})
     }
 
     fn export_payload(&self, operation: &Name, execution: ExecutionId) -> Value {
-        let (blueprint, shared) = (&self.session.blueprint, self.session.read());
+        let (planner, shared) = (&self.session.planner, self.session.read());
         let (folder, revision) = (export_folder(execution), shared.revision.as_ref());
         let locate = |ExportFile { port, path, mime_type }: &ExportFile| json!({"port": port, "path": format!("{folder}/{path}"), "mimeType": mime_type});
         json!({
@@ -281,8 +281,8 @@ impl<'run, 'job> Application<'run, 'job> {
             "executionId": execution,
             "stateRevision": revision.map(|it| it.revision.to_string()).unwrap_or_default(),
             "stateSha256": revision.map(|it| it.saved.state),
-            "inputs": blueprint.inputs,
-            "outputFiles": Value::from_iter(blueprint.exports[operation].iter().map(locate)),
+            "inputs": planner.inputs,
+            "outputFiles": Value::from_iter(planner.exports[operation].iter().map(locate)),
         })
     }
 

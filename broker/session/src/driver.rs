@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     application::Application,
-    lifetimes::{Closing, Lifetimes, time_until},
+    lifetimes::{CloseReason, Lifetimes, time_until},
     notices::{Notices, UserAction},
     session::{Command, ReplyTo, Session},
     shared::SharedState,
@@ -26,11 +26,11 @@ pub struct Driver {
     /// Input and every command but a recovery point postpone an idle ending.
     last_command_at: Timestamp,
     /// Set once the session's last save is done, which ends the driver's loop.
-    closed: Option<Closing>,
+    closed: Option<CloseReason>,
 }
 
 impl SessionDriver for Driver {
-    async fn attend(&mut self, run: SessionRun<'_, '_>) -> Result<(), JobError> {
+    async fn drive(&mut self, run: SessionRun<'_, '_>) -> Result<(), JobError> {
         let end = self.lifetimes.end(Timestamp::now());
         let mut application = Application::start(self.session.clone(), run, end.0).await?;
         self.last_command_at = Timestamp::now();
@@ -55,14 +55,14 @@ impl Driver {
         Self { session, commands, lifetimes, last_command_at: Timestamp::now(), closed: None }
     }
 
-    async fn next_command(&mut self, notices: &Notices, end: (Timestamp, Closing)) -> Command {
+    async fn next_command(&mut self, notices: &Notices, end: (Timestamp, CloseReason)) -> Command {
         // Nobody waits for the reply to a command that the driver gives itself.
         let close = |closing| Command::Close { closing, reply: oneshot::channel().0 };
         loop {
             let active_at = self.session.read().last_input_at.max(self.last_command_at);
             let until_closing = match [end.0, active_at + self.lifetimes.idle].map(time_until) {
                 [Duration::ZERO, _] => return close(end.1),
-                [_, Duration::ZERO] => return close(Closing::Idle),
+                [_, Duration::ZERO] => return close(CloseReason::Idle),
                 [until_end, until_idle] => until_end.min(until_idle),
             };
             let until_recovery = self.pause_input_if_recovery_is_due();
@@ -72,7 +72,7 @@ impl Driver {
             tokio::select! {
                 command = self.commands.recv() => return command.expect("the session has a sender"),
                 action = notices.next_action() => match action {
-                    UserAction::Close => return close(Closing::Quit),
+                    UserAction::Close => return close(CloseReason::Quit),
                     UserAction::Save => if let Some(save) = self.save_for_user() {
                         return save;
                     }

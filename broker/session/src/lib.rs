@@ -27,4 +27,4 @@ mod sharing;
 mod viewers;
 pub mod web;
 
-pub use crate::{lifetimes::Closing, registry::Sessions, session::Session};
+pub use crate::{lifetimes::CloseReason, registry::Sessions, session::Session};

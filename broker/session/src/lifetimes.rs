@@ -15,7 +15,7 @@ const GRANT_MARGIN: Duration = Duration::from_secs(30);
 /// Why a session is saved and ended. Hosts see the name as the session's `ending`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Closing {
+pub enum CloseReason {
     #[strum(to_string = "closed")]
     Requested,
     /// The user quit the application from its own interface.
@@ -28,7 +28,7 @@ pub enum Closing {
     PlacementChanged,
 }
 
-impl Closing {
+impl CloseReason {
     /// Whether the session's time is up, so that it cannot keep running after a failed save.
     pub fn is_deadline(self) -> bool {
         matches!(self, Self::Lifetime | Self::GrantExpiring)
@@ -67,11 +67,11 @@ impl Lifetimes {
     }
 
     /// When and why a session that gets its slot at `start` must end, even if it is still in use.
-    pub fn end(&self, start: Timestamp) -> (Timestamp, Closing) {
-        let own = (start + Duration::from_secs(self.total_seconds), Closing::Lifetime);
+    pub fn end(&self, start: Timestamp) -> (Timestamp, CloseReason) {
+        let own = (start + Duration::from_secs(self.total_seconds), CloseReason::Lifetime);
         let by_grant = self.grant_expiry.map(|expiry| {
             let left = Duration::try_from(start.duration_until(expiry)).unwrap_or_default();
-            (expiry - GRANT_MARGIN.min(left / 2), Closing::GrantExpiring)
+            (expiry - GRANT_MARGIN.min(left / 2), CloseReason::GrantExpiring)
         });
         by_grant.filter(|(time, _)| *time < own.0).unwrap_or(own)
     }
@@ -89,8 +89,8 @@ fn a_session_ends_before_its_profile_or_its_grant_would_kill_it() {
             Lifetimes::new(&Default::default(), timeout, None, Some(at(expiry))).unwrap();
         (lifetimes.end(at(0)), lifetimes.wall_seconds())
     };
-    assert_eq!(end(None, 9000), ((at(7110), Closing::Lifetime), 7200));
-    assert_eq!(end(Some(10), 9000), ((at(10), Closing::Lifetime), 100));
-    assert_eq!(end(None, 600).0, (at(570), Closing::GrantExpiring));
-    assert_eq!(end(None, 20).0, (at(10), Closing::GrantExpiring));
+    assert_eq!(end(None, 9000), ((at(7110), CloseReason::Lifetime), 7200));
+    assert_eq!(end(Some(10), 9000), ((at(10), CloseReason::Lifetime), 100));
+    assert_eq!(end(None, 600).0, (at(570), CloseReason::GrantExpiring));
+    assert_eq!(end(None, 20).0, (at(10), CloseReason::GrantExpiring));
 }

@@ -144,7 +144,7 @@ mod tests {
     /// that an unprotected edit reached, and the share of the time that went to points.
     fn play(cost: Duration, edits_at: impl Fn(u32) -> bool) -> (Duration, f64) {
         let (start, mut recovery) = (Instant::now(), RecoverySchedule::default());
-        let (mut oldest, mut greatest_age, mut points) = (None, Duration::ZERO, 0);
+        let (mut oldest, mut greatest_age, mut spent) = (None, Duration::ZERO, Duration::ZERO);
         let mut steps = 0..6000;
         while let Some(step) = steps.next() {
             let now = start + STEP * step;
@@ -160,10 +160,10 @@ mod tests {
                 oldest = waited.first().map(|step| start + STEP * *step);
                 oldest.iter().for_each(|_| recovery.note_edit(ended));
                 recovery.note_success(Attempt { started: now, ended });
-                points += 1;
+                spent += cost.min(STEP * (6000 - step));
             }
         }
-        (greatest_age, (cost * points).div_duration_f64(STEP * 6000))
+        (greatest_age, spent.div_duration_f64(STEP * 6000))
     }
 
     #[test]

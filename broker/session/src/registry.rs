@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::future::join_all;
 use stillmade_domain::Cause;
-use stillmade_engine::{Engine, ledger::Submission};
-use stillmade_jobs::Blueprint;
+use stillmade_engine::{Engine, Submission};
+use stillmade_jobs::SessionPlanner;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     ExecutionId, Label,
@@ -14,7 +14,7 @@ use stillmade_protocol::{
 
 use crate::{
     driver::Driver,
-    lifetimes::{Closing, Lifetimes},
+    lifetimes::{CloseReason, Lifetimes},
     session::Session,
     shared::SharedState,
 };
@@ -40,9 +40,10 @@ impl Sessions {
 
     pub async fn prepare(&self, request: PrepareSession) -> Result<Terms, Error> {
         let PrepareSession { project, placement, draft_only } = request;
-        let draw =
-            move |store: &_| Blueprint::draw(store, (project, placement), draft_only, None, None);
-        Ok(self.engine.ledger.store.with(draw).await?.1.terms())
+        let draw = move |store: &_| {
+            SessionPlanner::new(store, (project, placement), draft_only, None, None)
+        };
+        Ok(self.engine.store.with(draw).await?.1.terms())
     }
 
     /// `hidden` lists paths that the application must not be able to read. Only a review sets it.
@@ -57,7 +58,7 @@ impl Sessions {
             request;
         let submission = Submission::new(request_id, parameters)?;
         let _turn = self.opening.lock().await;
-        if let Some(earlier) = self.engine.earlier(&submission).await? {
+        if let Some(earlier) = self.engine.find_repeat(&submission).await? {
             return Ok(earlier);
         }
         if let Some(reason) = &self.outage {
@@ -70,13 +71,13 @@ impl Sessions {
         }
 
         let place = (project.clone(), placement.clone());
-        let (blueprint, plan, granted) = self
+        let (planner, plan, granted) = self
             .engine
-            .with(move |ledger| -> Result<_, Error> {
-                let (blueprint, plan) =
-                    Blueprint::draw(&ledger.store, place, draft_only, ceilings, hidden)?;
+            .with(move |store| -> Result<_, Error> {
+                let (planner, plan) =
+                    SessionPlanner::new(store, place, draft_only, ceilings, hidden)?;
                 // A missing grant is not an error here, because submitting the job refuses it.
-                Ok((blueprint, plan, ledger.grant(grant).ok()))
+                Ok((planner, plan, store.read(|records| records.grants().get(grant))?))
             })
             .await?;
         let expiry = granted.as_ref().map(|it| it.expires_at);
@@ -99,13 +100,13 @@ impl Sessions {
             SharedState { revision: plan.restored.clone(), recorder, ..Default::default() };
         let new_driver = |id| {
             let (session, commands) =
-                Session::new(id, self.engine.clone(), blueprint, shared, has_clipboard);
+                Session::new(id, self.engine.clone(), planner, shared, has_clipboard);
             tokio::spawn(session.clone().expire_leases());
             self.add(session.clone());
             Driver::new(session, commands, lifetimes)
         };
         let identities = identities.unwrap_or_default();
-        self.engine.submit_attended(submission, identities, plan, new_driver).await
+        self.engine.submit_session(submission, identities, plan, new_driver).await
     }
 
     pub fn get(&self, id: ExecutionId) -> Result<Arc<Session>, Error> {
@@ -119,7 +120,7 @@ impl Sessions {
     }
 
     pub fn list(&self, project: Option<&Label>) -> Vec<worker::Session> {
-        let sessions = self.live(|it| project.is_none_or(|name| it.blueprint.project == *name));
+        let sessions = self.live(|it| project.is_none_or(|name| it.planner.project == *name));
         sessions.iter().map(|session| session.describe()).collect()
     }
 
@@ -127,7 +128,7 @@ impl Sessions {
     /// running.
     pub async fn close_all(
         &self,
-        closing: Closing,
+        closing: CloseReason,
         is_affected: impl Fn(&Session) -> bool,
     ) -> Result<(), Error> {
         let sessions = self.live(is_affected);
@@ -137,7 +138,7 @@ impl Sessions {
     /// Saves and ends every session. Also fails if a session ends unsaved meanwhile, as in a crash.
     pub async fn drain(&self) -> Result<(), Error> {
         let sessions = self.live(|_| true);
-        self.close_all(Closing::Drain, |_| true).await?;
+        self.close_all(CloseReason::Drain, |_| true).await?;
         sessions.iter().try_for_each(|session| {
             let shared = session.read();
             // A session that never started is cancelled, and has nothing to save.

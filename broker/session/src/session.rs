@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use stillmade_domain::Cause;
-use stillmade_engine::{Engine, ledger::Submission};
-use stillmade_jobs::Blueprint;
+use stillmade_engine::{Engine, Submission};
+use stillmade_jobs::SessionPlanner;
 use stillmade_protocol::{
     ExecutionId, Label, Name, journal,
     worker::{self, Checkpointed, Error, Lease, Recording, SessionState},
@@ -13,14 +13,14 @@ use stillmade_protocol::{
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tracing::{Span, info, info_span, span::EnteredSpan};
 
-use crate::{lease::LeaseRequest, lifetimes::Closing, shared::SharedState};
+use crate::{lease::LeaseRequest, lifetimes::CloseReason, shared::SharedState};
 
 /// When this many commands are queued, further callers wait for room in the queue.
 const MAX_QUEUED_COMMANDS: usize = 16;
 
 pub struct Session {
     pub id: ExecutionId,
-    pub blueprint: Blueprint,
+    pub planner: SessionPlanner,
     pub(crate) engine: Arc<Engine>,
     pub(crate) has_clipboard: bool,
     /// Wakes only the driver. Announcing each edit through `shared` would wake every stream too.
@@ -36,7 +36,7 @@ pub enum Command {
     Save { actor: Option<Label>, reply: ReplyTo<Checkpointed> },
     Export { submission: Box<Submission>, operation: Name, reply: ReplyTo<ExecutionId> },
     HandOver { request: LeaseRequest, reply: ReplyTo<Lease> },
-    Close { closing: Closing, reply: ReplyTo<()> },
+    Close { closing: CloseReason, reply: ReplyTo<()> },
 }
 
 /// A command is carried out even if its caller has gone, so a failure to reply is always ignored.
@@ -46,17 +46,17 @@ impl Session {
     pub(crate) fn new(
         id: ExecutionId,
         engine: Arc<Engine>,
-        blueprint: Blueprint,
+        planner: SessionPlanner,
         shared: SharedState,
         has_clipboard: bool,
     ) -> (Arc<Self>, mpsc::Receiver<Command>) {
         let (commands, queue) = mpsc::channel(MAX_QUEUED_COMMANDS);
         let (shared, edited) = (watch::Sender::new(shared), Notify::new());
-        (Arc::new(Self { id, blueprint, engine, has_clipboard, edited, shared, commands }), queue)
+        (Arc::new(Self { id, planner, engine, has_clipboard, edited, shared, commands }), queue)
     }
 
     pub fn is_at(&self, project: &Label, placement: &Label) -> bool {
-        (&self.blueprint.project, &self.blueprint.placement) == (project, placement)
+        (&self.planner.project, &self.planner.placement) == (project, placement)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -64,15 +64,15 @@ impl Session {
     }
 
     pub fn describe(&self) -> worker::Session {
-        let (shared, blueprint) = (self.read(), &self.blueprint);
+        let (shared, planner) = (self.read(), &self.planner);
         worker::Session {
             session: self.id,
-            project: blueprint.project.clone(),
-            placement: blueprint.placement.clone(),
-            package: blueprint.package,
-            application: blueprint.application.clone(),
+            project: planner.project.clone(),
+            placement: planner.placement.clone(),
+            package: planner.package,
+            application: planner.application.clone(),
             state: shared.state,
-            exports: blueprint.exports.keys().cloned().collect(),
+            exports: planner.exports.keys().cloned().collect(),
             lease: shared.lease.current(Timestamp::now()).cloned(),
             viewers: shared.viewers.connected().cloned().collect(),
             unsaved: shared.is_unsaved(),
@@ -117,12 +117,12 @@ impl Session {
         submission: Submission,
         operation: Option<Name>,
     ) -> Result<ExecutionId, Error> {
-        let operation = self.blueprint.export(operation.as_ref())?.0.clone();
+        let operation = self.planner.export(operation.as_ref())?.0.clone();
         self.send(|reply| Command::Export { submission: submission.into(), operation, reply }).await
     }
 
     /// Saves and ends the session. Succeeds once the session has ended, even for another reason.
-    pub async fn close(&self, closing: Closing) -> Result<(), Error> {
+    pub async fn close(&self, closing: CloseReason) -> Result<(), Error> {
         if self.read().state == SessionState::Queued {
             self.engine.cancel(self.id);
         } else if let Err(error) = self.send(|reply| Command::Close { closing, reply }).await
@@ -209,8 +209,8 @@ impl Session {
         info_span!(
             "session",
             stillmade_execution_id = %self.id,
-            stillmade_project = %self.blueprint.project,
-            stillmade_placement = %self.blueprint.placement,
+            stillmade_project = %self.planner.project,
+            stillmade_placement = %self.planner.placement,
         )
         .entered()
     }

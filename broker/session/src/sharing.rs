@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{lifetimes::Closing, registry::Sessions, session::Session};
+use crate::{lifetimes::CloseReason, registry::Sessions, session::Session};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -24,7 +24,7 @@ struct Idle {
 
 impl Sessions {
     /// Runs for as long as the broker does.
-    pub async fn share_slots(self: Arc<Self>) {
+    pub async fn close_idle_for_waiting_owners(self: Arc<Self>) {
         let max_idle = Duration::from_secs(self.config.sessions.yield_seconds().into());
         let mut idle = HashMap::new();
         let mut closing: Option<JoinHandle<()>> = None;
@@ -44,7 +44,7 @@ impl Sessions {
             idle.remove(&id);
             let sessions = self.clone();
             closing = Some(tokio::spawn(async move {
-                let _ = sessions.close_all(Closing::Idle, |it| it.id == id).await;
+                let _ = sessions.close_all(CloseReason::Idle, |it| it.id == id).await;
             }));
         }
     }

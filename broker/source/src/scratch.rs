@@ -1,31 +1,26 @@
 //! Provides temporary files, and lets the caller decide whether the disk has room for them.
 
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::{fs::File, io, path::Path, rc::Rc};
 
 /// Reserves disk space for a range of a file, given as an offset and a length, or fails.
 type Allocate = dyn Fn(&File, u64, u64) -> io::Result<()>;
 
 #[derive(Clone)]
 pub struct Scratch {
-    folder: PathBuf,
+    create: Rc<dyn Fn() -> io::Result<File>>,
     allocate: Rc<Allocate>,
 }
 
 impl Scratch {
     pub fn new(
-        folder: &Path,
+        create: impl Fn() -> io::Result<File> + 'static,
         allocate: impl Fn(&File, u64, u64) -> io::Result<()> + 'static,
     ) -> Self {
-        Self { folder: folder.into(), allocate: Rc::new(allocate) }
+        Self { create: Rc::new(create), allocate: Rc::new(allocate) }
     }
 
     pub(crate) fn file(&self) -> io::Result<File> {
-        tempfile::tempfile_in(&self.folder)
+        (self.create)()
     }
 
     /// Reserves disk space for a range of `file`. Call this before writing to the range.
@@ -37,6 +32,7 @@ impl Scratch {
 /// Uses a plain folder, without reserving disk space.
 impl<P: AsRef<Path> + ?Sized> From<&P> for Scratch {
     fn from(folder: &P) -> Self {
-        Self::new(folder.as_ref(), |_, _, _| Ok(()))
+        let folder = folder.as_ref().to_owned();
+        Self::new(move || tempfile::tempfile_in(&folder), |_, _, _| Ok(()))
     }
 }

@@ -3,8 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{BufReader, BufWriter, Write},
-    path::PathBuf,
+    io::{BufReader, BufWriter, Seek, Write},
 };
 
 use gix_hash::{ObjectId, Prefix};
@@ -38,8 +37,8 @@ const MAX_LISTED_LINKS: usize = 100;
 
 /// A file of untrusted bytes, which must not change while it is read.
 pub enum Container {
-    Bundle(PathBuf),
-    Pack { path: PathBuf, is_sha256: bool },
+    Bundle(File),
+    Pack { file: File, is_sha256: bool },
 }
 
 /// A verified commit. Both IDs are full, in lowercase hexadecimal.
@@ -209,8 +208,9 @@ impl Bundle {
         work: Budget,
     ) -> Result<Self, Error> {
         let failed = Error::io("read the bundle");
-        let (Container::Bundle(path) | Container::Pack { path, .. }) = container;
-        let file = File::open(path).map_err(failed)?;
+        let (Container::Bundle(file) | Container::Pack { file, .. }) = container;
+        let mut file = file.try_clone().map_err(failed)?;
+        file.rewind().map_err(failed)?;
         let length = file.metadata().map_err(failed)?.len();
         bytes.spend(length)?;
         let header = match container {

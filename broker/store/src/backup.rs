@@ -2,6 +2,7 @@
 //! `trees/DIGEST.json` and then `trees/DIGEST.bytes`. Every file is checked against a digest.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{self, BufReader, BufWriter, Read, Write},
     path::PathBuf,
@@ -9,20 +10,26 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
-    Digest, HashingWriter, Label,
+    Digest, HashingWriter,
     admin::{BackedUp, Restored},
     tree::Inventory,
-    worker::Event,
 };
 
 use crate::{
-    Draft, NewTree, Pin, Priority, Records, Store, TempFile, content, log_file::SHARED_VFS, records,
+    blobs::Draft,
+    content::{self, NewTree},
+    database,
+    pins::Pin,
+    records::connection::Records,
+    space::Priority,
+    store::Store,
+    temp_file::TempFile,
 };
 
 const FORMAT_VERSION: u32 = 1;
 const HEADER: &str = "backup.json";
 const RECORDS: &str = "records.db";
-/// Above the inventory of the largest tree.
+/// The inventory of the largest tree is smaller than this.
 const MAX_JSON_BYTES: u64 = 256 << 20;
 /// A restore syncs and names its blobs in batches of at most so many, and about so many bytes.
 const BATCH_BLOBS: usize = 1024;
@@ -33,7 +40,7 @@ const BATCH_BYTES: u64 = 64 << 20;
 struct Header {
     format_version: u32,
     records: Digest,
-    /// How many follow this one, which is how a cut archive shows.
+    /// How many files follow the header, so that an archive which was cut short is noticed.
     files: u64,
 }
 
@@ -42,6 +49,8 @@ pub struct Unpacked {
     records: TempFile,
     /// Nothing holds the blobs and trees until the merge.
     _content: Pin,
+    /// What the records hold and the archive lacks, because it was damaged when the backup was made.
+    missing: HashSet<Digest>,
 }
 
 impl Store {
@@ -50,12 +59,12 @@ impl Store {
         let reservation = self.content.space.reserve(self.database.bytes(), Priority::Running)?;
         let mut copy = self.content.temp_file(reservation)?;
         let pause = self.pause_removals();
-        Records::new(&self.database.connect()?, &self.content).copy_to(copy.path())?;
+        Records::new(&self.database.connect()?).copy_to(copy.path())?;
         copy.reservation().spend(u64::MAX);
         let (held, runtimes) = {
-            let database = records::open(copy.path(), SHARED_VFS)?;
-            let records = Records::new(&database, &self.content);
-            (pause.pin_held(&records)?, records.bound_runtimes()?)
+            let database = database::open_copy(copy.path())?;
+            let records = Records::new(&database);
+            (pause.pin_held(&records)?, records.revisions().bound_runtimes()?)
         };
 
         let (mut files, mut damaged) = (vec![(RECORDS.into(), copy.path().into())], Vec::new());
@@ -87,7 +96,8 @@ impl Store {
         Ok(BackedUp { files: header.files + 1, bytes, runtimes, damaged })
     }
 
-    /// Each with its name in the archive. One digest can name both a blob and a tree.
+    /// Returns the undamaged files of a digest, each with its name in the archive. One digest can name
+    /// both a blob and a tree.
     fn sound_files(&self, digest: Digest) -> Vec<(String, PathBuf)> {
         let mut files = Vec::new();
         if self.content.verify_blob(digest).is_ok() {
@@ -162,31 +172,30 @@ impl Store {
                 _ => return Err(damaged()),
             }
             if drafts.len() >= BATCH_BLOBS || draft_bytes >= BATCH_BYTES {
-                self.content.publish(Draft::confirm_all(std::mem::take(&mut drafts))?)?;
+                drop(self.content.publish(Draft::confirm_all(std::mem::take(&mut drafts))?)?);
                 draft_bytes = 0;
             }
         }
-        self.content.publish(Draft::confirm_all(drafts)?)?;
+        drop(self.content.publish(Draft::confirm_all(drafts)?)?);
         let mut database = database.ok_or_else(|| invalid(format!("it has no {RECORDS}")))?;
         let database_bytes = database.path().metadata()?.len();
         // The merge may write all of these records to the log, and then again to the database.
         database.reservation().grow_to(2 * database_bytes)?;
-        // This migrates an earlier release's records, and refuses a later one's.
-        records::open(database.path(), SHARED_VFS).map_err(invalid)?;
-        Ok(Unpacked { records: database, _content: pin })
+        let held =
+            Records::new(&database::open_copy(database.path()).map_err(invalid)?).holds().all()?;
+        held.iter().for_each(|digest| pin.add(*digest));
+        let missing = held.into_iter().filter(|digest| !self.content.contains(*digest)).collect();
+        Ok(Unpacked { records: database, _content: pin, missing })
     }
 
-    /// One transaction.
-    pub fn merge(
-        &self,
-        backup: Unpacked,
-        keep_newer: bool,
-    ) -> io::Result<(Restored, Vec<(Label, Event)>)> {
-        self.read(|records| {
-            records.with_backup(backup.records.path(), || {
-                records.transaction(|it| it.merge(keep_newer))
-            })
-        })
+    /// Adds a backup's records to the store. This is the only transaction of unbounded size, because
+    /// half of a restore would leave records that refer to each other's missing halves.
+    pub fn merge(&self, backup: Unpacked, keep_newer: bool) -> io::Result<Restored> {
+        let writer = self.writer.lock();
+        let records = Records::new(&writer);
+        let restored = records.merge(backup.records.path(), &backup.missing, keep_newer)?;
+        self.subscribers.announce(records.events.take());
+        Ok(restored)
     }
 }
 

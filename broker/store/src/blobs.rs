@@ -1,12 +1,10 @@
 //! How bytes become a blob: they are written, then synced and read back, and only then named.
 
 use std::{
-    collections::HashMap,
-    fs::{self, File, Metadata},
+    fs::{self, File},
     io::{self, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
 use rustix::fs::{Advice, fadvise, syncfs};
@@ -14,11 +12,16 @@ use serde::{Deserialize, Serialize};
 use stillmade_protocol::{Digest, HashingWriter};
 use tempfile::TempPath;
 
-use crate::{Content, Pin, Priority, TempFile, content, file_cost};
+use crate::{
+    content::{self, Content},
+    pins::Pin,
+    space::{Priority, file_cost},
+    temp_file::TempFile,
+};
 
 /// For more files than this, one sync of the whole file system is cheaper than a sync of each.
 const MAX_SEPARATE_SYNCS: usize = 16;
-/// A few states of the largest size.
+/// This covers a few states of the largest size.
 const MAX_REMEMBERED_BLOBS: usize = 65_536;
 
 /// Names a blob for [`Content::open`] and [`Content::read`]. It does not keep the blob in existence.
@@ -66,7 +69,7 @@ impl NewBlob {
         BlobHandle { digest: self.digest, temporary: Some(self.path().into()) }
     }
 
-    pub fn path(&self) -> &Path {
+    fn path(&self) -> &Path {
         match &self.place {
             Place::Unnamed(path) => path,
             Place::Stored(path, _) => path,
@@ -108,25 +111,6 @@ impl Draft {
     }
 }
 
-/// The blobs that were found sound, each with the time of its file's last change at that moment.
-#[derive(Default)]
-pub(crate) struct Verified(Mutex<HashMap<Digest, (i64, i64)>>);
-
-impl Verified {
-    fn contains(&self, digest: Digest, file: &Metadata) -> bool {
-        let verified = self.0.lock().expect("a panic aborts");
-        verified.get(&digest) == Some(&(file.ctime(), file.ctime_nsec()))
-    }
-
-    fn insert(&self, digest: Digest, file: &Metadata) {
-        let mut verified = self.0.lock().expect("a panic aborts");
-        if verified.len() >= MAX_REMEMBERED_BLOBS {
-            verified.clear();
-        }
-        verified.insert(digest, (file.ctime(), file.ctime_nsec()));
-    }
-}
-
 impl Content {
     pub fn open(&self, blob: impl Into<BlobHandle>) -> io::Result<File> {
         let BlobHandle { digest, temporary } = blob.into();
@@ -147,9 +131,14 @@ impl Content {
     pub fn reuse(&self, digest: Digest) -> Option<Draft> {
         let (pin, path) = (self.pins.pin([digest]), self.blob_path(digest));
         let metadata = path.metadata().ok()?;
-        if !self.verified.contains(digest, &metadata) {
+        let changed_at = (metadata.ctime(), metadata.ctime_nsec());
+        if self.verified.lock().get(&digest) != Some(&changed_at) {
             self.verify_blob(digest).ok()?;
-            self.verified.insert(digest, &metadata);
+            let mut verified = self.verified.lock();
+            if verified.len() >= MAX_REMEMBERED_BLOBS {
+                verified.clear();
+            }
+            verified.insert(digest, changed_at);
         }
         Some(Draft(NewBlob { digest, place: Place::Stored(path, pin) }))
     }
@@ -167,8 +156,8 @@ impl Content {
         Ok((file, digest))
     }
 
-    /// For a state's inventory. The state's files have been given room, and are of no use without
-    /// it, so it has the highest priority.
+    /// Writes a state's inventory, with the highest priority: the state's files have been given room
+    /// already, and are of no use without their inventory.
     pub fn draft(&self, digest: Digest, bytes: &[u8]) -> io::Result<Draft> {
         if let Some(stored) = self.reuse(digest) {
             return Ok(stored);
@@ -180,17 +169,17 @@ impl Content {
 
     /// Stores bytes as an upload.
     pub fn put(&self, bytes: &[u8]) -> io::Result<Digest> {
-        self.name(self.receive(bytes, bytes.len() as u64)?)
+        self.publish_upload(self.receive(bytes, bytes.len() as u64)?)
     }
 
     /// Publishes an upload, which is a blob whose digest a client is given to use later. No record
     /// holds it yet, so an empty file of the same name marks it as unused.
-    pub fn name(&self, blob: NewBlob) -> io::Result<Digest> {
+    pub fn publish_upload(&self, blob: NewBlob) -> io::Result<Digest> {
         let digest = blob.digest;
         // A broker that starts on a full disk could not make this folder.
-        fs::create_dir_all(&self.unused_uploads)?;
+        fs::create_dir_all(&self.unused_uploads.path)?;
         File::create(self.upload_mark(digest))?;
-        self.publish(vec![blob]).map(|()| digest)
+        self.publish(vec![blob]).map(|_pin| digest)
     }
 
     /// Lets uploads give way under pressure, now that their content is held or has been copied.
@@ -201,23 +190,22 @@ impl Content {
         }
     }
 
-    /// Names the blobs. Call this in the transaction that holds them, since collection may take
-    /// a blob that nothing holds. Replacing an existing blob also mends it.
-    pub fn publish(&self, blobs: Vec<NewBlob>) -> io::Result<()> {
-        if blobs.is_empty() {
-            return Ok(());
-        }
-        for NewBlob { digest, place } in blobs {
-            if let Place::Unnamed(path) = place {
-                // This keeps collection from judging the earlier file and removing this one.
-                let _pin = self.pins.pin([digest]);
-                path.persist(self.blob_path(digest))?;
+    /// Gives the blobs their names, which also mends damaged blobs of those names. The caller keeps
+    /// the returned pin until a record holds the blobs, since collection could otherwise take them.
+    pub(crate) fn publish(&self, blobs: Vec<NewBlob>) -> io::Result<Pin> {
+        let pin = self.pins.pin(blobs.iter().map(NewBlob::digest));
+        if !blobs.is_empty() {
+            for NewBlob { digest, place } in blobs {
+                if let Place::Unnamed(file) = place {
+                    self.blobs.insert(file, &self.blob_path(digest))?;
+                }
             }
+            self.blobs.sync()?;
         }
-        File::open(&self.blobs)?.sync_all()
+        Ok(pin)
     }
 
     pub(crate) fn upload_mark(&self, digest: Digest) -> PathBuf {
-        self.unused_uploads.join(digest.to_string())
+        self.unused_uploads.path.join(digest.to_string())
     }
 }

@@ -1,42 +1,39 @@
-//! Reads every stored byte, and holds the records and the content to each other.
+//! Reads every stored byte, and checks the records and the content against each other.
 
 use std::io;
 
 use stillmade_protocol::{admin::Checked, worker::Revision};
 
-use crate::Records;
+use crate::{records::connection::Records, store::Store};
 
-impl crate::Store {
-    /// `records` is a snapshot that has not been read yet. Bytes are stored before they are held,
-    /// so later writes add no fault. What it does not hold may be collected meanwhile.
+impl Store {
+    /// `records` must be a snapshot that has not been queried yet. Later writes cause no false
+    /// alarm, because bytes are always stored before they are held.
     pub fn check(&self, records: &Records) -> io::Result<Checked> {
         let held = self.pause_removals().pin_held(records)?;
         let mut checked = Checked { problems: records.broken_rules()?, ..Checked::default() };
         let content = &self.content;
-        for digest in held.digests().iter().filter(|digest| !content.has(**digest)) {
+        for digest in held.digests().iter().filter(|digest| !content.contains(**digest)) {
             checked.problems.push(format!("{digest} is needed, but missing"));
         }
-        let damage = |result: io::Result<()>| {
-            result.err().filter(|error| error.kind() != io::ErrorKind::NotFound)
-        };
-        for digest in content.list_blobs()? {
+        for digest in content.blobs.list()? {
             checked.blobs += 1;
-            if let Some(error) = damage(content.verify_blob(digest)) {
-                checked.problems.push(format!("blob {digest}: {error}"));
-            }
+            // A blob that nothing holds may have been collected since it was listed.
+            let damage = content.verify_blob(digest).err();
+            let damage = damage.filter(|error| error.kind() != io::ErrorKind::NotFound);
+            checked.problems.extend(damage.map(|error| format!("blob {digest}: {error}")));
         }
-        for digest in content.list_trees()? {
+        for digest in content.trees.list()? {
             let _pin = content.pins.pin([digest]);
             if content.tree_path(digest, "json").exists() {
                 checked.trees += 1;
-                if let Err(error) = content.verify_tree(digest) {
-                    checked.problems.push(format!("tree {digest}: {error}"));
-                }
+                let damage = content.verify_tree(digest).err();
+                checked.problems.extend(damage.map(|error| format!("tree {digest}: {error}")));
             }
         }
-        records.each_revision(|Revision { revision, saved, .. }| {
+        records.revisions().each(|Revision { revision, saved, .. }| {
             checked.revisions += 1;
-            let held = records.held_by(revision)?;
+            let held = records.parts().held_by(revision)?;
             let problem = match content.state(saved.state) {
                 Ok(inventory) => inventory
                     .files()

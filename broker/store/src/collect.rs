@@ -1,22 +1,24 @@
-//! Removes what has expired, and then the bytes that no record holds.
+//! Deletes the records that have expired, and then the bytes that no record holds.
 //!
-//! An acceptance names its blobs before it commits, so a crash between the two leaves such bytes.
+//! A job's blobs get their names before its transaction commits, so a crash or a refusal between
+//! the two also leaves such bytes.
 
 use std::{
     collections::HashSet,
-    fs, io, mem,
-    path::Path,
-    sync::RwLockWriteGuard,
+    io, mem,
     time::{Duration, SystemTime},
 };
 
 use jiff::Timestamp;
-use stillmade_protocol::{Digest, admin::Collected};
+use parking_lot::RwLockWriteGuard;
+use stillmade_protocol::{Digest, Label, admin::Collected};
 
-use crate::{Pin, Records, Store, content};
-
-/// Small enough that no job waits long for the records.
-const RESULTS_PER_TRANSACTION: u64 = 256;
+use crate::{
+    folder::is_older,
+    pins::Pin,
+    records::connection::{BATCH_ROWS, Records},
+    store::Store,
+};
 
 /// Stored bytes that no record held a moment ago.
 #[derive(Clone, Copy)]
@@ -26,96 +28,67 @@ pub(crate) enum Unheld {
 }
 
 /// Stops all removals, so that a snapshot of the records can be taken and its content pinned.
-pub(crate) struct Pause<'a> {
+pub(crate) struct PausedRemovals<'a> {
     store: &'a Store,
-    _removals: RwLockWriteGuard<'a, ()>,
+    _lock: RwLockWriteGuard<'a, ()>,
 }
 
-impl Pause<'_> {
+impl PausedRemovals<'_> {
     /// Pins all that the snapshot holds, and lets removals go on.
     pub fn pin_held(self, snapshot: &Records) -> io::Result<Pin> {
-        Ok(self.store.content.pins.pin(snapshot.held()?))
+        Ok(self.store.content.pins.pin(snapshot.holds().all()?))
     }
 }
 
 impl Store {
-    pub fn collect(&self, keep_results: Duration, keep_uploads: Duration) -> io::Result<Collected> {
-        let mut collected = Collected::default();
-        self.collect_while(keep_results, keep_uploads, &|| Ok(()), &mut collected)?;
-        Ok(collected)
-    }
-
-    /// Stops at the first error from `is_wanted`, which is asked before each step.
-    pub fn collect_while(
+    /// Adds what it removes to `collected`. It asks `is_wanted` before each step, and stops at the
+    /// first error.
+    pub fn collect(
         &self,
         keep_results: Duration,
         keep_uploads: Duration,
         is_wanted: &dyn Fn() -> io::Result<()>,
         collected: &mut Collected,
     ) -> io::Result<()> {
-        let (results_cutoff, uploads_cutoff) =
-            (Timestamp::now() - keep_results, SystemTime::now() - keep_uploads);
-        // This writes nothing, so it makes room even where the records could not change.
+        let uploads_cutoff = SystemTime::now() - keep_uploads;
+        // A sweep writes nothing, so it makes room even where the records could not change.
         self.sweep(uploads_cutoff, is_wanted, collected)?;
-        let mut last = None::<String>;
-        loop {
-            is_wanted()?;
-            let (expired, _) = self.write(|records| {
-                records.expire_results(results_cutoff, last.as_deref(), RESULTS_PER_TRANSACTION)
-            })?;
-            collected.results += expired.len() as u64;
-            let Some(highest) = expired.into_iter().max() else { break };
-            last = Some(highest);
-        }
-        (collected.events, _) = self.write(|records| {
-            records.expire_documents(results_cutoff)?;
-            records.expire_events(results_cutoff)
-        })?;
+        self.expire_records(Timestamp::now() - keep_results, is_wanted, collected)?;
         self.sweep(uploads_cutoff, is_wanted, collected)?;
-        for cache in self.caches() {
-            collected.bytes += cache.expire(keep_uploads);
-        }
-        Ok(())
+        collected.bytes += self.caches().iter().map(|it| it.expire(keep_uploads)).sum::<u64>();
+        self.content.blobs.recount().and(self.content.trees.recount()).map(drop)
     }
 
-    /// Removes those of the blobs that no record holds, apart from uploads that were never used.
-    /// One that a backup or a check is reading is removed by a later call, so this never waits
-    /// for either. It takes the records' lock, and so cannot be called within a transaction.
+    /// Removes those of the blobs that no record holds, apart from uploads that were never used. It
+    /// never waits for a backup or a check: a blob that one is reading is removed by a later call.
     pub fn remove_unheld(&self, digests: impl IntoIterator<Item = Digest>) -> io::Result<()> {
-        let postponed = || self.postponed.lock().expect("a panic aborts");
-        postponed().extend(digests);
-        let Ok(_removing) = self.removals.try_read() else { return Ok(()) };
-        let digests = mem::take(&mut *postponed());
+        self.postponed.lock().extend(digests);
+        let Some(_removing) = self.removals.try_read() else { return Ok(()) };
+        let digests = mem::take(&mut *self.postponed.lock());
         for digest in digests {
-            self.read(|records| -> io::Result<()> {
-                if records.is_held(digest)? {
-                    return Ok(());
-                }
-                let remove = || match self.content.upload_mark(digest).exists() {
-                    true => Ok(None),
-                    false => remove_file(&self.content.blob_path(digest)),
-                };
-                if self.content.pins.unless_pinned(digest, remove).transpose()?.is_none() {
-                    postponed().insert(digest);
-                }
-                Ok(())
-            })?;
+            let remove = || match self.content.upload_mark(digest).exists() {
+                true => Ok(()),
+                false => self.content.blobs.remove(&self.content.blob_path(digest)).map(drop),
+            };
+            if self.unless_needed(digest, remove)?.is_none() {
+                self.postponed.lock().insert(digest);
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn pause_removals(&self) -> Pause<'_> {
-        Pause { store: self, _removals: self.removals.write().expect("a panic aborts") }
+    pub(crate) fn pause_removals(&self) -> PausedRemovals<'_> {
+        PausedRemovals { store: self, _lock: self.removals.write() }
     }
 
     pub(crate) fn unheld(&self) -> io::Result<Vec<Unheld>> {
-        let held = HashSet::<Digest>::from_iter(self.snapshot(|records| records.held())?);
+        let held = HashSet::<Digest>::from_iter(self.read_at_length(|it| it.holds().all())?);
         let unheld = |digests: Vec<Digest>| digests.into_iter().filter(|it| !held.contains(it));
-        let blobs = unheld(self.content.list_blobs()?).map(Unheld::Blob);
-        Ok(blobs.chain(unheld(self.content.list_trees()?).map(Unheld::Tree)).collect())
+        let blobs = unheld(self.content.blobs.list()?).map(Unheld::Blob);
+        Ok(blobs.chain(unheld(self.content.trees.list()?).map(Unheld::Tree)).collect())
     }
 
-    /// Removes it if it is still unheld and unpinned, and if `may_go` then agrees.
+    /// Removes the bytes if they are still unheld and unpinned, and if `may_go` then agrees.
     pub(crate) fn remove(
         &self,
         unheld: Unheld,
@@ -127,27 +100,74 @@ impl Store {
             if !may_go() {
                 return Ok(());
             }
-            let (count, file) = match unheld {
-                Unheld::Blob(_) => (&mut collected.blobs, content.blob_path(digest)),
+            let (count, removed) = match unheld {
+                Unheld::Blob(_) => {
+                    (&mut collected.blobs, content.blobs.remove(&content.blob_path(digest))?)
+                }
                 Unheld::Tree(_) => {
-                    // The inventory says that a tree exists, so it goes first.
-                    let inventory = remove_file(&content.tree_path(digest, "json"))?;
-                    collected.bytes += inventory.unwrap_or(0);
-                    (&mut collected.trees, content.tree_path(digest, "bytes"))
+                    // A tree exists for as long as its inventory does, so the inventory goes first.
+                    let remove = |part| content.trees.remove(&content.tree_path(digest, part));
+                    collected.bytes += remove("json")?.unwrap_or(0);
+                    (&mut collected.trees, remove("bytes")?)
                 }
             };
-            if let Some(bytes) = remove_file(&file)? {
-                *count += 1;
-                collected.bytes += bytes;
-            }
+            *count += u64::from(removed.is_some());
+            collected.bytes += removed.unwrap_or(0);
             Ok(())
         };
-        let _removing = self.removals.read().expect("a panic aborts");
-        // Under the records' lock, so that no hold can come between the look and the removal.
-        self.read(|records| match records.is_held(digest)? {
-            true => Ok(()),
-            false => content.pins.unless_pinned(digest, remove).unwrap_or(Ok(())),
+        let _removing = self.removals.read();
+        self.unless_needed(digest, remove).map(drop)
+    }
+
+    /// Runs `remove` unless the digest is held or pinned. Returns `None` if it is pinned.
+    fn unless_needed(
+        &self,
+        digest: Digest,
+        remove: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<Option<()>> {
+        // A hold is committed before its pin is dropped. So the records are first queried after the
+        // pins have been locked, and then show every hold whose pin is gone.
+        self.read(|records| {
+            let unless_held = || if records.holds().contains(digest)? { Ok(()) } else { remove() };
+            self.content.pins.unless_pinned(digest, unless_held).transpose()
         })
+    }
+
+    fn expire_records(
+        &self,
+        cutoff: Timestamp,
+        is_wanted: &dyn Fn() -> io::Result<()>,
+        collected: &mut Collected,
+    ) -> io::Result<()> {
+        let in_batches = |batch: &mut dyn FnMut(&Records) -> io::Result<bool>| {
+            self.write_in_batches(|records| is_wanted().and_then(|()| batch(records)))
+        };
+        let mut results = self.read_at_length(|records| records.results().expired(cutoff))?;
+        in_batches(&mut |records| {
+            collected.results += records.results().expire_batch(&mut results, cutoff)?;
+            Ok(results.is_empty())
+        })?;
+        let grants = self.read_at_length(|records| records.grants().expired_with_holds())?;
+        for batch in grants.chunks(BATCH_ROWS as usize) {
+            self.write(|records| batch.iter().try_for_each(|it| records.holds().release(it)))?;
+        }
+        self.release_unused_parts(None)?;
+        in_batches(&mut |records| records.candidates().expire_batch(cutoff))?;
+        in_batches(&mut |records| records.documents().expire_batch(cutoff))?;
+
+        let mut after = None::<Label>;
+        while let projects @ [.., last] = &self.read(|it| it.projects().names(after.as_ref()))?[..]
+        {
+            for project in projects {
+                in_batches(&mut |records| {
+                    let count = records.events().expire_batch(project, cutoff)?;
+                    collected.events += count;
+                    Ok(count < BATCH_ROWS)
+                })?;
+            }
+            after = Some(last.clone());
+        }
+        Ok(())
     }
 
     fn sweep(
@@ -156,35 +176,19 @@ impl Store {
         is_wanted: &dyn Fn() -> io::Result<()>,
         collected: &mut Collected,
     ) -> io::Result<()> {
+        let content = &self.content;
         for unheld in self.unheld()? {
             is_wanted()?;
             let is_old = || match unheld {
-                Unheld::Blob(digest) => is_older(&self.content.blob_path(digest), cutoff),
-                Unheld::Tree(digest) => self.content.is_tree_older(digest, cutoff),
+                Unheld::Blob(digest) => is_older(&content.blob_path(digest), cutoff),
+                Unheld::Tree(digest) => content.is_tree_older(digest, cutoff),
             };
             self.remove(unheld, is_old, collected)?;
         }
-        if self.content.unused_uploads.exists() {
-            let marked = content::list(&self.content.unused_uploads)?.into_iter();
-            let is_old = |digest: &Digest| is_older(&self.content.upload_mark(*digest), cutoff);
-            self.content.mark_used(marked.filter(is_old));
+        if content.unused_uploads.path.exists() {
+            let is_old = |digest: &Digest| is_older(&content.upload_mark(*digest), cutoff);
+            content.mark_used(content.unused_uploads.list()?.into_iter().filter(is_old));
         }
         Ok(())
-    }
-}
-
-/// Whether a file was last written no later than `cutoff`, or does not exist.
-pub(crate) fn is_older(file: &Path, cutoff: SystemTime) -> bool {
-    match file.metadata().and_then(|it| it.modified()) {
-        Ok(written) => written <= cutoff,
-        Err(error) => error.kind() == io::ErrorKind::NotFound,
-    }
-}
-
-/// Returns the file's size, or `None` if there was no such file.
-fn remove_file(file: &Path) -> io::Result<Option<u64>> {
-    match file.metadata().and_then(|it| fs::remove_file(file).map(|()| it.len())) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }

@@ -1,6 +1,7 @@
 //! Bytes, named by their digest. A name appears only once its bytes are on disk.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, BufReader, BufWriter},
     path::{Path, PathBuf},
@@ -8,12 +9,16 @@ use std::{
     time::SystemTime,
 };
 
+use parking_lot::Mutex;
 use rustix::fs::{Advice, fadvise};
 use stillmade_protocol::{Digest, HashingWriter, tree::Inventory};
 use tempfile::NamedTempFile;
 
 use crate::{
-    Priority, Reservation, Space, TempFile, blobs::Verified, collect::is_older, pins::Pins,
+    folder::{Folder, is_older},
+    pins::Pins,
+    space::{Priority, Reservation, Space},
+    temp_file::TempFile,
 };
 
 const UNFINISHED: &str = ".unfinished-";
@@ -21,14 +26,15 @@ const UNFINISHED: &str = ".unfinished-";
 pub struct Content {
     pub space: Arc<Space>,
     /// Uploads, outputs, and the files and inventories of saved state.
-    pub(crate) blobs: PathBuf,
+    pub(crate) blobs: Folder,
     /// Sealed sources and packages: `DIGEST.json` is the inventory, `DIGEST.bytes` the content.
-    pub(crate) trees: PathBuf,
+    pub(crate) trees: Folder,
     /// An empty file for each upload that no request has used yet.
-    pub(crate) unused_uploads: PathBuf,
+    pub(crate) unused_uploads: Folder,
     incoming: PathBuf,
     pub(crate) pins: Pins,
-    pub(crate) verified: Verified,
+    /// The blobs that were found sound, each with the time of its last change at that moment.
+    pub(crate) verified: Mutex<HashMap<Digest, (i64, i64)>>,
 }
 
 pub struct NewTree {
@@ -60,14 +66,17 @@ impl Content {
                 }
             }
         }
-        let (unused_uploads, (pins, verified)) =
-            (root.join("projects/unused-uploads"), Default::default());
+        let [blobs, trees, unused_uploads] =
+            [blobs, trees, root.join("projects/unused-uploads")].map(Folder::new);
+        let (pins, verified) = Default::default();
         Ok(Self { space, blobs, trees, unused_uploads, incoming, pins, verified })
     }
 
-    /// For temporary files. It is emptied at each start.
-    pub fn incoming(&self) -> &Path {
-        &self.incoming
+    /// Returns a function that makes empty files without names. Whoever writes to one must reserve
+    /// the room.
+    pub fn scratch_files(&self) -> impl Fn() -> io::Result<File> + use<> {
+        let folder = self.incoming.clone();
+        move || tempfile::tempfile_in(&folder)
     }
 
     /// Refuses new work early if `bytes` would not fit now. Its writes still reserve their own room.
@@ -75,19 +84,20 @@ impl Content {
         self.space.reserve(bytes, Priority::New).map(drop)
     }
 
-    /// A file that can become a blob.
+    /// Returns a file that can become a blob.
     pub fn temp_file(&self, reservation: Reservation) -> io::Result<TempFile> {
         Ok(TempFile::new(NamedTempFile::new_in(&self.incoming)?, reservation))
     }
 
-    /// Trees may be on another file system than blobs, and a rename cannot cross one.
+    /// Returns a file that can become a tree. Trees may be on another file system than blobs, and a
+    /// rename cannot cross file systems.
     pub fn tree_file(&self) -> io::Result<TempFile> {
         let reservation = self.space.reserve(0, Priority::New)?;
-        Ok(TempFile::new(NamedTempFile::with_prefix_in(UNFINISHED, &self.trees)?, reservation))
+        Ok(TempFile::new(NamedTempFile::with_prefix_in(UNFINISHED, &self.trees.path)?, reservation))
     }
 
-    pub fn blob_path(&self, digest: Digest) -> PathBuf {
-        self.blobs.join(digest.to_string())
+    pub(crate) fn blob_path(&self, digest: Digest) -> PathBuf {
+        self.blobs.path.join(digest.to_string())
     }
 
     /// Returns the open blob and its length, or `None` if there is no such blob.
@@ -99,7 +109,7 @@ impl Content {
         }
     }
 
-    /// The files of a saved state. Its inventory is a blob, and so is each of them.
+    /// Lists the files of a saved state. The inventory is a blob, and so is each file.
     pub fn state(&self, digest: Digest) -> io::Result<Inventory> {
         Ok(serde_json::from_slice(&self.read(digest)?)?)
     }
@@ -116,13 +126,12 @@ impl Content {
         for (file, extension) in [(contents, "bytes"), (listing, "json")] {
             let (file, path) = file.into_parts();
             file.sync_all()?;
-            path.persist(self.tree_path(digest, extension))?;
+            self.trees.insert(path, &self.tree_path(digest, extension))?;
         }
-        File::open(&self.trees)?.sync_all()?;
-        Ok(digest)
+        self.trees.sync().map(|()| digest)
     }
 
-    /// The supervisor checks it against its digest while staging.
+    /// The tree is not checked here, because the supervisor checks it against its digest while staging.
     pub fn tree(&self, digest: Digest) -> io::Result<SealedTree> {
         let open =
             |part| File::open(self.tree_path(digest, part)).map_err(unreadable("tree", digest));
@@ -139,17 +148,9 @@ impl Content {
         verify_tree(digest, &inventory, &contents)
     }
 
-    pub(crate) fn has(&self, digest: Digest) -> bool {
+    /// Whether there is a blob or a tree with this digest.
+    pub fn contains(&self, digest: Digest) -> bool {
         self.blob_path(digest).exists() || self.tree_path(digest, "json").exists()
-    }
-
-    pub(crate) fn list_blobs(&self) -> io::Result<Vec<Digest>> {
-        list(&self.blobs)
-    }
-
-    /// With those of which a crash left only the bytes.
-    pub(crate) fn list_trees(&self) -> io::Result<Vec<Digest>> {
-        list(&self.trees)
     }
 
     /// Whether a tree was last sealed no later than `cutoff`.
@@ -158,7 +159,7 @@ impl Content {
     }
 
     pub(crate) fn tree_path(&self, digest: Digest, extension: &str) -> PathBuf {
-        self.trees.join(format!("{digest}.{extension}"))
+        self.trees.path.join(format!("{digest}.{extension}"))
     }
 }
 
@@ -166,19 +167,8 @@ pub(crate) fn unreadable(kind: &str, digest: Digest) -> impl Fn(io::Error) -> io
     move |it| io::Error::new(it.kind(), format!("{kind} {digest}: {it}"))
 }
 
-pub(crate) fn list(folder: &Path) -> io::Result<Vec<Digest>> {
-    let mut digests = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        digests.extend(path.file_stem().and_then(|name| name.to_str()?.parse::<Digest>().ok()));
-    }
-    digests.sort();
-    digests.dedup();
-    Ok(digests)
-}
-
 pub(crate) fn verify(file: &File, digest: Digest) -> io::Result<()> {
-    // So that the disk answers, and not the page cache.
+    // Dropping the cached pages makes the disk itself answer.
     fadvise(file, 0, None, Advice::DontNeed)?;
     let found = HashingWriter::new(io::sink()).copy(file, file.metadata()?.len())?;
     if found == digest { Ok(()) } else { Err(mismatch(digest)) }

@@ -4,7 +4,6 @@
 //! is a package, since its author may have no other copy.
 
 use std::{
-    cell::Cell,
     io,
     path::PathBuf,
     sync::Arc,
@@ -15,10 +14,11 @@ use stillmade_protocol::{Digest, admin::Collected, journal};
 use tracing::{info, warn};
 
 use crate::{
-    HEADROOM_BYTES, Priority, Store,
-    collect::{Unheld, is_older},
-    file_cost,
-    space::Shortfall,
+    cache::Cache,
+    collect::Unheld,
+    folder::is_older,
+    space::{HEADROOM_BYTES, Priority, Shortfall, file_cost},
+    store::{IS_IN_TRANSACTION, Store},
 };
 
 /// How long a client has to use an upload, and a job to be accepted with the tree that it sealed.
@@ -28,41 +28,22 @@ const SOURCE_GRACE: Duration = Duration::from_mins(1);
 /// After a search that found nothing to evict, the next waits this many times as long as it took.
 const SEARCH_PAUSE_FACTOR: u32 = 10;
 
-/// Copies that are kept outside the store, on the same disk.
-pub trait Cache: Send + Sync {
-    /// Removes copies, oldest first, until about `bytes` are freed. Returns how many were.
-    fn evict(&self, bytes: u64) -> u64;
-
-    /// Removes the copies that have not been used for so long, and returns their size.
-    fn expire(&self, idle: Duration) -> u64;
-
-    /// The size of the staged trees, if this is their cache and it answers.
-    fn staged_bytes(&self) -> Option<u64> {
-        None
-    }
-}
-
-struct Candidate {
+struct Evictable {
     stored_at: SystemTime,
     bytes: u64,
-    content: Content,
+    content: Stored,
 }
 
-enum Content {
+enum Stored {
     Unheld(Unheld),
     /// A tree that only unused sources or previews refer to.
     Source(Digest),
 }
 
-thread_local! {
-    /// Eviction needs the records' lock, so a thread that has the lock already cannot evict.
-    pub(crate) static HAS_RECORDS: Cell<bool> = const { Cell::new(false) };
-}
-
 impl Store {
     /// Caches give way in the order in which they are added, and before anything in the store.
     pub fn add_cache(&self, cache: Arc<dyn Cache>) {
-        self.caches.lock().expect("a panic aborts").push(cache);
+        self.caches.lock().push(cache);
     }
 
     /// Whether less than twice the headroom is left, so that new work may soon be refused.
@@ -77,10 +58,10 @@ impl Store {
         }
     }
 
-    /// Evicts all that can be.
+    /// Evicts everything that may be evicted, however much room there is.
     pub fn evict_all(&self, collected: &mut Collected) -> io::Result<()> {
         collected.bytes += self.caches().iter().map(|cache| cache.evict(u64::MAX)).sum::<u64>();
-        self.candidates()?.into_iter().try_for_each(|it| self.evict_one(it.content, collected))
+        self.evictables()?.into_iter().try_for_each(|it| self.evict_one(it.content, collected))
     }
 
     /// Evicts for one reservation. The store loses nothing to a request that cannot fit anyway.
@@ -89,7 +70,7 @@ impl Store {
     }
 
     pub(crate) fn caches(&self) -> Vec<Arc<dyn Cache>> {
-        self.caches.lock().expect("a panic aborts").clone()
+        self.caches.lock().clone()
     }
 
     fn pressure(&self) -> u64 {
@@ -97,10 +78,10 @@ impl Store {
     }
 
     fn evict(&self, shortfall: Shortfall, evicts_even_if_too_little: bool) {
-        if HAS_RECORDS.get() {
+        if IS_IN_TRANSACTION.get() {
             return;
         }
-        let mut next_search = self.next_search.lock().expect("a panic aborts");
+        let mut next_search = self.next_search.lock();
         let mut collected = Collected::default();
         for cache in self.caches() {
             if let lacking @ 1.. = shortfall() {
@@ -129,38 +110,41 @@ impl Store {
         evicts_even_if_too_little: bool,
         collected: &mut Collected,
     ) -> io::Result<()> {
-        let candidates = self.candidates()?;
+        let evictables = self.evictables()?;
         if evicts_even_if_too_little
-            || candidates.iter().map(|it| it.bytes).sum::<u64>() >= shortfall()
+            || evictables.iter().map(|it| it.bytes).sum::<u64>() >= shortfall()
         {
-            for candidate in candidates.into_iter().take_while(|_| shortfall() > 0) {
-                self.evict_one(candidate.content, collected)?;
+            for evictable in evictables.into_iter().take_while(|_| shortfall() > 0) {
+                self.evict_one(evictable.content, collected)?;
             }
         }
         Ok(())
     }
 
-    /// Oldest first.
-    fn candidates(&self) -> io::Result<Vec<Candidate>> {
-        let sources = self.snapshot(|records| records.unused_source_trees(SOURCE_GRACE))?;
+    /// Lists all that may be evicted, oldest first.
+    fn evictables(&self) -> io::Result<Vec<Evictable>> {
+        let sources =
+            self.read_at_length(|records| records.documents().unused_source_trees(SOURCE_GRACE))?;
         let unheld = self.unheld()?.into_iter().filter(|it| self.is_past_grace(*it));
-        let all = unheld.map(Content::Unheld).chain(sources.into_iter().map(Content::Source));
-        let describe = |content: Content| {
+        let all = unheld.map(Stored::Unheld).chain(sources.into_iter().map(Stored::Source));
+        let describe = |content: Stored| {
             let file = self.file_of(&content).metadata().ok()?;
             let (stored_at, bytes) = (file.modified().ok()?, file_cost(file.len()));
-            Some(Candidate { stored_at, bytes, content })
+            Some(Evictable { stored_at, bytes, content })
         };
-        let mut candidates: Vec<_> = all.filter_map(describe).collect();
-        candidates.sort_by_key(|it| it.stored_at);
-        Ok(candidates)
+        let mut evictables: Vec<_> = all.filter_map(describe).collect();
+        evictables.sort_by_key(|it| it.stored_at);
+        Ok(evictables)
     }
 
-    fn evict_one(&self, content: Content, collected: &mut Collected) -> io::Result<()> {
+    fn evict_one(&self, content: Stored, collected: &mut Collected) -> io::Result<()> {
         match content {
-            Content::Unheld(it) => self.remove(it, || self.is_past_grace(it), collected),
-            Content::Source(tree) => {
+            Stored::Unheld(it) => self.remove(it, || self.is_past_grace(it), collected),
+            Stored::Source(tree) => {
                 let cutoff = SystemTime::now() - SOURCE_GRACE;
-                self.write(|records| records.forget_unused_sources(tree, SOURCE_GRACE))?;
+                self.write(|records| {
+                    records.documents().forget_unused_sources(tree, SOURCE_GRACE)
+                })?;
                 let is_old = || self.content.is_tree_older(tree, cutoff);
                 self.remove(Unheld::Tree(tree), is_old, collected)
             }
@@ -176,10 +160,10 @@ impl Store {
         }
     }
 
-    fn file_of(&self, content: &Content) -> PathBuf {
+    fn file_of(&self, content: &Stored) -> PathBuf {
         match *content {
-            Content::Unheld(Unheld::Blob(digest)) => self.content.blob_path(digest),
-            Content::Unheld(Unheld::Tree(digest)) | Content::Source(digest) => {
+            Stored::Unheld(Unheld::Blob(digest)) => self.content.blob_path(digest),
+            Stored::Unheld(Unheld::Tree(digest)) | Stored::Source(digest) => {
                 self.content.tree_path(digest, "bytes")
             }
         }

@@ -5,9 +5,10 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use stillmade_protocol::Digest;
 
 /// How many pins each digest has.
@@ -15,7 +16,7 @@ use stillmade_protocol::Digest;
 pub(crate) struct Pins(Arc<Mutex<HashMap<Digest, usize>>>);
 
 #[must_use]
-pub struct Pin {
+pub(crate) struct Pin {
     pins: Pins,
     digests: Vec<Digest>,
 }
@@ -30,18 +31,18 @@ impl Pins {
 
     /// Runs `remove` unless the digest is pinned. No pin is taken meanwhile.
     pub fn unless_pinned<T>(&self, digest: Digest, remove: impl FnOnce() -> T) -> Option<T> {
-        let counts = self.counts();
+        let counts = self.0.lock();
         (!counts.contains_key(&digest)).then(remove)
     }
 
-    fn counts(&self) -> MutexGuard<'_, HashMap<Digest, usize>> {
-        self.0.lock().expect("a panic aborts")
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.0.lock().contains_key(&digest)
     }
 }
 
 impl Pin {
     pub(crate) fn add(&mut self, digest: Digest) {
-        *self.pins.counts().entry(digest).or_default() += 1;
+        *self.pins.0.lock().entry(digest).or_default() += 1;
         self.digests.push(digest);
     }
 
@@ -52,7 +53,7 @@ impl Pin {
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        let mut counts = self.pins.counts();
+        let mut counts = self.pins.0.lock();
         for digest in &self.digests {
             if let Entry::Occupied(mut count) = counts.entry(*digest) {
                 *count.get_mut() -= 1;

@@ -9,11 +9,12 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
+use parking_lot::Mutex;
 use rustix::{
     fs::{FallocateFlags, fallocate, statvfs},
     io::Errno,
@@ -156,12 +157,12 @@ impl Space {
     /// How many more bytes would have to be free for this reservation. An error counts as none,
     /// since removing files would not mend it.
     pub(crate) fn shortfall(&self, bytes: u64, priority: Priority) -> u64 {
-        self.measure(*self.promised()).map_or(0, |disk| disk.shortfall(bytes, priority))
+        self.measure(*self.promised.lock()).map_or(0, |disk| disk.shortfall(bytes, priority))
     }
 
     /// Gives up ballast if the database needs the room, and takes it back once there is plenty.
     pub(crate) fn balance(&self) {
-        let promised = self.promised();
+        let promised = self.promised.lock();
         // A failure here only means that the next write has less to fall back on.
         let _ = self.measure(*promised).and_then(|disk| self.resize_ballast(disk, 0));
     }
@@ -176,7 +177,7 @@ impl Space {
 
     /// What is promised to writers under way, and what is kept for saves.
     pub(crate) fn reserved_bytes(&self) -> io::Result<u64> {
-        Ok(*self.promised() + self.measure(0)?.ballast)
+        Ok(*self.promised.lock() + self.measure(0)?.ballast)
     }
 
     fn promise(&self, bytes: u64, priority: Priority) -> io::Result<()> {
@@ -195,7 +196,7 @@ impl Space {
 
     /// Returns how many bytes are lacking. Only if that is none has it promised anything.
     fn try_promise(&self, bytes: u64, priority: Priority) -> io::Result<u64> {
-        let mut promised = self.promised();
+        let mut promised = self.promised.lock();
         let disk = self.measure(*promised)?;
         let lacking = disk.shortfall(bytes, priority);
         if lacking == 0 {
@@ -235,10 +236,6 @@ impl Space {
             lacking_inodes: (disk.f_files / 16).min(MAX_KEPT_INODES).saturating_sub(disk.f_favail),
         })
     }
-
-    fn promised(&self) -> MutexGuard<'_, u64> {
-        self.promised.lock().expect("a panic aborts")
-    }
 }
 
 impl Reservation {
@@ -256,7 +253,7 @@ impl Reservation {
     pub fn spend(&mut self, bytes: u64) {
         let spent = bytes.min(self.bytes);
         self.bytes -= spent;
-        *self.space.promised() -= spent;
+        *self.space.promised.lock() -= spent;
     }
 
     /// Writes to a file on the store's disk, after reserving more if that is needed.

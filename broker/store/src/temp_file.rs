@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::Reservation;
+use crate::space::Reservation;
 
 pub struct TempFile {
     file: NamedTempFile,
@@ -21,7 +21,7 @@ impl TempFile {
         Self { file, reservation }
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         self.file.path()
     }
 
@@ -55,7 +55,7 @@ impl Write for TempFile {
     }
 }
 
-/// For the supervisor, which is asked to append no more than was reserved.
+/// The supervisor writes through the descriptor, and is asked to append no more than was reserved.
 impl AsFd for TempFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()

@@ -9,20 +9,20 @@ use stillmade_store::Store;
 fn hold(store: &Store, holder: &str, bytes: &[u8]) -> io::Result<Digest> {
     let digest = Digest::of(bytes);
     let blob = store.content.draft(digest, bytes)?.confirm()?;
-    store.write(|records| {
-        store.content.publish(vec![blob])?;
-        records.hold(holder, None, [digest])
+    store.with_published(None, vec![blob], || {
+        let content = store.pin([digest])?;
+        store.write(|records| records.holds().add(holder, None, &content))
     })?;
     Ok(digest)
 }
 
 fn replace(store: &Store, holder: &str, digests: &[Digest]) -> io::Result<()> {
-    store.write(|records| records.release(holder))?;
+    store.write(|records| records.holds().release(holder))?;
     store.remove_unheld(digests.iter().copied())
 }
 
 fn is_stored(store: &Store, digest: Digest) -> bool {
-    store.content.blob_path(digest).exists()
+    store.content.contains(digest)
 }
 
 #[test]

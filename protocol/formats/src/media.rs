@@ -8,61 +8,51 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum MediaType {
-    #[serde(rename = "text/plain")]
-    Text,
-    #[serde(rename = "application/json")]
-    Json,
-    #[serde(rename = "image/png")]
-    Png,
-    #[serde(rename = "image/jpeg")]
-    Jpeg,
-    #[serde(rename = "audio/wav")]
-    Wav,
-    #[serde(rename = "video/mp4")]
-    Mp4,
-    #[serde(rename = "video/quicktime")]
-    Mov,
-    #[serde(rename = "video/webm")]
-    WebM,
-    #[serde(rename = "video/x-matroska")]
-    Mkv,
+/// Declares [`MediaType`] and its table together, so that a type cannot lack a row.
+macro_rules! media_types {
+    ($($variant:ident $name:literal $extensions:tt $max_bytes:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum MediaType { $(#[serde(rename = $name)] $variant),* }
+
+        const TYPES: &[(MediaType, &str, &[&str], u64)] =
+            &[$((MediaType::$variant, $name, &$extensions, $max_bytes)),*];
+    };
+}
+
+// Each row has a type's name, its extensions with the usual one first, and its limit in bytes.
+media_types! {
+    Text "text/plain"       ["txt"]         4 << 20;
+    Json "application/json" ["json"]        4 << 20;
+    Png  "image/png"        ["png"]         64 << 20;
+    Jpeg "image/jpeg"       ["jpg", "jpeg"] 64 << 20;
+    Wav  "audio/wav"        ["wav"]         4 << 30;
+    Mp4  "video/mp4"        ["mp4", "m4v"]  4 << 30;
+    Mov  "video/quicktime"  ["mov"]         4 << 30;
+    WebM "video/webm"       ["webm"]        4 << 30;
+    Mkv  "video/x-matroska" ["mkv"]         4 << 30;
 }
 
 impl MediaType {
-    pub const VIDEO: [Self; 4] = [Self::Mp4, Self::Mov, Self::WebM, Self::Mkv];
     /// How much of a file [`Self::of_content`] needs.
     pub const SIGNATURE_BYTES: usize = 64;
-    /// The usual extension of each type comes before its other extensions.
-    const EXTENSIONS: [(&str, Self); 11] = [
-        ("txt", Self::Text),
-        ("json", Self::Json),
-        ("png", Self::Png),
-        ("jpg", Self::Jpeg),
-        ("jpeg", Self::Jpeg),
-        ("wav", Self::Wav),
-        ("mp4", Self::Mp4),
-        ("m4v", Self::Mp4),
-        ("mov", Self::Mov),
-        ("webm", Self::WebM),
-        ("mkv", Self::Mkv),
-    ];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        TYPES.iter().map(|(media_type, ..)| *media_type)
+    }
 
     pub fn max_bytes(self) -> u64 {
-        match self {
-            Self::Text | Self::Json => 4 << 20,
-            Self::Png | Self::Jpeg => 64 << 20,
-            Self::Wav | Self::Mp4 | Self::Mov | Self::WebM | Self::Mkv => 4 << 30,
-        }
+        let (.., max_bytes) = TYPES[self as usize];
+        max_bytes
     }
 
     pub fn is_video(self) -> bool {
-        Self::VIDEO.contains(&self)
+        let (_, name, ..) = TYPES[self as usize];
+        name.starts_with("video/")
     }
 
     pub fn extension(self) -> &'static str {
-        Self::EXTENSIONS.iter().find(|(_, it)| *it == self).expect("each has one").0
+        let (_, _, extensions, _) = TYPES[self as usize];
+        extensions[0]
     }
 
     /// Returns the image, sound or video format that a file's first bytes announce. Text and JSON

@@ -47,7 +47,8 @@ pub fn check(input: &[u8]) -> bool {
     let mut file = NamedTempFile::new().expect("there is room");
     let bundle = if input.first() == Some(&NEXT) { &draw(input) } else { input };
     file.write_all(bundle).expect("there is room");
-    let (containers, mut contents) = ([Container::Bundle(file.path().into())], Vec::new());
+    let (containers, mut contents) =
+        ([Container::Bundle(file.reopen().expect("it was just written"))], Vec::new());
     let sealed = match seal(&containers, None, Choice::default(), &env::temp_dir(), &mut contents) {
         Ok(sealed) => sealed,
         Err(error) => {

@@ -1,7 +1,7 @@
 //! Compares a package's results with its baseline, and with each other.
 
 use serde_json::{Value, json};
-use stillmade_engine::ledger::Submission;
+use stillmade_engine::Submission;
 use stillmade_jobs::compare;
 use stillmade_package::PortType;
 use stillmade_protocol::{

@@ -2,7 +2,7 @@
 //! connected.
 
 use serde_json::{Value, json};
-use stillmade_jobs::{packages, runtimes};
+use stillmade_jobs::{packages, runtime};
 use stillmade_policy::COMPUTE;
 use stillmade_protocol::{
     Name,
@@ -32,7 +32,7 @@ pub async fn start(
         ports().map(|(name, port)| (name.to_string(), json!({"type": port.kind}))),
     );
     let Value::Object(manifest) = json!({
-        "formatVersion": 1, "name": "consumer", "runtime": runtimes::DEFAULT, "profile": COMPUTE.name, "files": [],
+        "formatVersion": 1, "name": "consumer", "runtime": runtime::DEFAULT, "profile": COMPUTE.name, "files": [],
         "operations": {"read": {"command": ["sh", "-ec", SCRIPT], "inputs": inputs, "outputs": {"request": {"type": "json"}}}},
     }) else {
         unreachable!("the manifest is an object")

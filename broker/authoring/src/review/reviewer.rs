@@ -1,7 +1,10 @@
 //! Runs the gates on a package, and has the report signed. A review trusts nothing that a plan says.
 
 use serde_json::json;
-use stillmade_engine::ledger::{attested, expect_reviewable};
+use stillmade_engine::transactions::{
+    admissions::{expect_reviewable, sign_review},
+    results::attested,
+};
 use stillmade_protocol::{
     Digest,
     worker::{Baseline, BuildReport, Error, Review, ReviewReport},
@@ -66,10 +69,10 @@ async fn conduct(
                 expect_reviewable(records, package)?;
                 let build =
                     manifest.build.map(|it| attested(records, "manifest.build", it)).transpose()?;
-                let mut dossier = records.dossier(package)?.unwrap_or_default();
+                let mut dossier = records.admissions().dossier(package)?.unwrap_or_default();
                 if let Some(tree) = build.as_ref().and_then(|it| it.findings.report.as_ref()?.tree)
                 {
-                    dossier.install_tree = records.is_stored(tree)?.then_some(tree);
+                    dossier.install_tree = store.content.contains(tree).then_some(tree);
                 }
                 Ok((dossier, build))
             })?;
@@ -132,9 +135,12 @@ async fn conduct(
     };
     // A failed review revokes any earlier admission, which stops the jobs that relied on that
     // admission.
+    let signer = client.engine.signer.clone();
     client
         .engine
-        .change(None, move |ledger| ledger.sign_review(&bindings, report, evidence, dossier))
+        .change(None, move |store| {
+            sign_review(store, &signer, &bindings, report, evidence, dossier)
+        })
         .await
 }
 

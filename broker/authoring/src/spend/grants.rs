@@ -27,28 +27,30 @@ pub fn create_grant(
     let account = account.parse().map_err(|it| Error::invalid("account", it))?;
     let grant = GrantId::random();
     let grant = AuthoringGrant { grant, account, max_spend_micros, expires_at, revoked_at: None };
-    records.put_authoring_grant(&grant)?;
+    records.grants().put_authoring(&grant)?;
     Ok(grant)
 }
 
 pub fn revoke_grant(records: &Records, id: GrantId) -> Result<AuthoringGrant, Error> {
-    let mut grant =
-        records.authoring_grant(id)?.ok_or_else(|| Error::not_found("authoring grant", id))?;
+    let mut grant = records
+        .grants()
+        .get_authoring(id)?
+        .ok_or_else(|| Error::not_found("authoring grant", id))?;
     grant.revoked_at.get_or_insert_with(Timestamp::now);
-    records.put_authoring_grant(&grant)?;
+    records.grants().put_authoring(&grant)?;
     Ok(grant)
 }
 
 /// Returns the grant if it exists, and is neither revoked nor expired.
 pub fn valid_grant(records: &Records, id: Option<GrantId>) -> Result<AuthoringGrant, TurnError> {
-    let grant = id.map(|id| records.authoring_grant(id)).transpose()?.flatten();
+    let grant = id.map(|id| records.grants().get_authoring(id)).transpose()?.flatten();
     let needed = "asking the model needs an authoring grant, with an account and a maximum spend";
     let grant = grant.ok_or_else(|| GrantMissing.lack(needed))?;
     if let Some(time) = grant.revoked_at {
         return Err(GrantRevoked.lack(format!("the authoring grant was revoked at {time}")).into());
     }
     let time = grant.expires_at;
-    if time <= Timestamp::now() || records.is_marked_expired(grant.grant)? {
+    if time <= Timestamp::now() || records.grants().is_marked_expired(grant.grant)? {
         return Err(GrantExpired.lack(format!("the authoring grant expired at {time}")).into());
     }
     Ok(grant)

@@ -19,7 +19,7 @@ use crate::{
 pub const MAX_TURNS: u32 = 9;
 
 fn turns_for(records: &Records, source: &SourceIdentity) -> Result<Vec<Turn>, Error> {
-    Ok(records.turns_for(source.repository.as_deref(), &source.git_tree)?)
+    Ok(records.turns().of_source(source.repository.as_deref(), &source.git_tree)?)
 }
 
 pub fn turns_left(
@@ -41,7 +41,7 @@ pub fn reserve(
     [max_input_tokens, max_output_tokens]: [u32; 2],
 ) -> Result<Turn, TurnError> {
     let (grant, source) = (valid_grant(records, record.provisions.grant)?, &record.identity);
-    if let Some(Turn { turn, .. }) = records.open_turns()?.first() {
+    if let Some(Turn { turn, .. }) = records.turns().unsettled()?.first() {
         return Err(unsettled(*turn).into());
     }
     if turns_left(records, &grant.account, source)? == 0 {
@@ -52,7 +52,7 @@ pub fn reserve(
     }
     let (limits, worst) =
         (settings.limits(), worst_case(settings.prices(), max_input_tokens, max_output_tokens));
-    let [of_all, of_account, of_grant] = records.charges(&grant.account, grant.grant)?;
+    let [of_all, of_account, of_grant] = records.turns().charges(&grant.account, grant.grant)?;
     let of_source = turns_for(records, source)?.iter().map(|it| it.charged_micros).sum();
     for (cause, name, charged, limit) in [
         (GlobalLimit, "global_limit_usd", of_all, limits.global),
@@ -84,7 +84,7 @@ pub fn reserve(
         expense_micros: None,
         charged_micros: worst,
     };
-    records.put_turn(&turn)?;
+    records.turns().put(&turn)?;
     Ok(turn)
 }
 
@@ -103,18 +103,18 @@ pub fn charge(turn: Turn, prices: Prices) -> Turn {
 /// Marks every reserved turn as unknown, and returns those turns. The caller must know that no turn is
 /// under way.
 pub fn mark_reserved_unknown(records: &Records) -> Result<Vec<Turn>, Error> {
-    let mut turns = records.open_turns()?;
+    let mut turns = records.turns().unsettled()?;
     turns.retain(|it| it.state == TurnState::Reserved);
     for turn in &mut turns {
         (turn.state, turn.reason) =
             (TurnState::Unknown, Some("the broker stopped before it had recorded a reply".into()));
-        records.put_turn(turn)?;
+        records.turns().put(turn)?;
     }
     Ok(turns)
 }
 
 pub fn settle(records: &Records, id: TurnId, expense_micros: Option<u64>) -> Result<Turn, Error> {
-    let turn = records.turn(id)?.ok_or_else(|| Error::not_found("turn", id))?;
+    let turn = records.turns().get(id)?.ok_or_else(|| Error::not_found("turn", id))?;
     if turn.state != TurnState::Unknown {
         let reason = format!("it is {}, and only an unknown one can be settled", turn.state);
         return Err(Error::invalid("turn", reason));
@@ -122,7 +122,7 @@ pub fn settle(records: &Records, id: TurnId, expense_micros: Option<u64>) -> Res
     let expense = check_amount("expenseMicros", expense_micros.unwrap_or(turn.reserved_micros))?;
     let (state, expense_micros) = (TurnState::Settled, Some(expense));
     let turn = Turn { state, expense_micros, charged_micros: expense, ..turn };
-    records.put_turn(&turn)?;
+    records.turns().put(&turn)?;
     Ok(turn)
 }
 

@@ -20,7 +20,7 @@ pub fn report(
 ) -> Result<Spend, Error> {
     let (limits, mut all) = (settings.limits(), Vec::new());
     if before.is_none() {
-        records.each_turn(|turn| {
+        records.turns().each(|turn| {
             all.push(turn);
             Ok(())
         })?;
@@ -30,7 +30,7 @@ pub fn report(
     for turn in &all {
         if !sources.contains_key(&turn.git_tree) {
             let name = turn.repository.clone().unwrap_or_else(|| format!("tree {}", turn.git_tree));
-            let linked = records.turns_for(turn.repository.as_deref(), &turn.git_tree)?;
+            let linked = records.turns().of_source(turn.repository.as_deref(), &turn.git_tree)?;
             sources.extend(linked.into_iter().map(|it| (it.git_tree, name.clone())));
         }
     }
@@ -67,5 +67,5 @@ pub fn report(
         groups.sort_by_key(|it| std::cmp::Reverse(it.charged_micros));
         totals.extend(groups.into_iter().take(MAX_TOTALS_PER_SCOPE));
     }
-    Ok(Spend { totals, turns: records.turns(before)? })
+    Ok(Spend { totals, turns: records.turns().list(before)? })
 }

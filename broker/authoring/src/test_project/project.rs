@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
-use stillmade_jobs::{packages::Package, runtimes};
+use stillmade_engine::transactions::projects;
+use stillmade_jobs::{packages::Package, runtime};
 use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
@@ -46,7 +47,7 @@ pub(super) fn label(text: &str) -> Label {
 /// Deletes the test projects that an earlier broker left behind.
 pub async fn delete_leftovers(client: &Client) -> Result<(), Error> {
     loop {
-        let page = client.with_engine(|ledger| ledger.projects(Some(&label(PROJECT_PREFIX))));
+        let page = client.read(|records| projects::list(records, Some(&label(PROJECT_PREFIX))));
         let mut leftovers = page.await?;
         leftovers
             .retain(|it| it.project.as_str().starts_with(PROJECT_PREFIX) && it.owner == actor());
@@ -60,7 +61,10 @@ pub async fn delete_leftovers(client: &Client) -> Result<(), Error> {
 }
 
 async fn delete(client: Client, project: Label) -> Result<(), Error> {
-    client.engine.change(Some(project.clone()), move |ledger| ledger.delete_project(&project)).await
+    client
+        .engine
+        .change(Some(project.clone()), move |store| projects::delete(store, &project))
+        .await
 }
 
 impl JobOptions {
@@ -84,7 +88,7 @@ impl TestProject {
                 client.read(move |records| Package::load(records, package)).await?.manifest,
             );
             let wanted = manifest.runtime.clone();
-            let runtime = client.store(move |store| runtimes::usable(store, &wanted)).await?;
+            let runtime = client.store(move |store| runtime::usable(store, &wanted)).await?;
             let project = label(&format!("{PROJECT_PREFIX}{}", CandidateId::random()));
             let (owner, storage_quota_bytes, slots) = (actor(), None, None);
             let request =
@@ -127,8 +131,9 @@ impl TestProject {
 
     pub async fn revision(&self, placement: &str) -> Result<Option<RevisionId>, Error> {
         let (project, placement) = (self.id.clone(), label(placement));
-        let current =
-            self.client.read(move |records| Ok(records.current_revision(&project, &placement)?));
+        let current = self
+            .client
+            .read(move |records| Ok(records.revisions().current(&project, &placement)?));
         Ok(current.await?.map(|it| it.revision))
     }
 

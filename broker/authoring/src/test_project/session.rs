@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc};
 
 use serde_json::json;
 use stillmade_domain::Cause;
-use stillmade_engine::ledger::Submission;
+use stillmade_engine::{Submission, transactions::placements::apply_inputs};
 use stillmade_jobs::placements;
 use stillmade_protocol::{
     Name,
@@ -57,13 +57,13 @@ impl TestProject {
         let inputs = Some(inputs.clone());
         client
             .engine
-            .change(Some(project.clone()), move |ledger| {
-                placements::open(ledger, &open)?;
+            .change(Some(project.clone()), move |store| {
+                placements::open(store, &open)?;
                 let (project, placement) = (open.project.clone(), open.placement.clone());
                 let apply =
                     ApplyInputs { project, placement, operation: None, inputs, connections: None };
-                let applied = placements::check_inputs(&ledger.store, apply)?.applied;
-                ledger.apply(&open.project, &open.placement, open.package, &applied)
+                let applied = placements::check_inputs(store, apply)?.applied;
+                apply_inputs(store, &open.project, &open.placement, open.package, &applied)
             })
             .await?;
         let prepare = PrepareSession {

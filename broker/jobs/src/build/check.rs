@@ -9,7 +9,8 @@ use std::{
 
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{
-    Captured, FileSource, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan, RunResult,
+    Captured, FileSource, GatherError, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan,
+    RunResult,
 };
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::{DECODE, layout::TreeMount};
@@ -128,7 +129,11 @@ impl BuildCheck {
         let own = store.content.seal(NewTree { inventory, contents })?;
         let Some(prefix) = self.prefix.clone() else { return Ok(own) };
         let joined = MountTree::Joined(vec![(None, prefix), (None, MountTree::Stored(own))]);
-        Ok(joined.gather(store)?.map_err(refuse)?.seal(store)?)
+        match joined.gather(store) {
+            Ok(gathered) => Ok(gathered.seal(store)?),
+            Err(GatherError::Invalid(reason)) => Err(refuse(reason).into()),
+            Err(GatherError::Store(error)) => Err(error.into()),
+        }
     }
 
     fn conclude(

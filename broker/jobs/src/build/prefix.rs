@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use stillmade_engine::{MountTree, ledger::attested};
+use stillmade_engine::{GatherError, MountTree, transactions::results::attested};
 use stillmade_policy::layout::{PATH, TreeMount};
 use stillmade_protocol::{
     Digest, Label,
     worker::{Build, BuildReport, Data, Dependency, Error},
 };
 use stillmade_receipt::{self as receipt, Predicate, Source};
-use stillmade_store::{Records, Store};
+use stillmade_store::Store;
 
 use super::{steps::check_count, systems::SYSTEMS};
 use crate::{files::path, sources, tools::LooseFile};
@@ -40,12 +40,12 @@ pub struct Installed {
 
 impl Installed {
     pub fn load(
-        records: &Records,
+        store: &Store,
         field: &str,
         digest: Digest,
         project: Option<&Label>,
     ) -> Result<Self, Error> {
-        let mut receipt = attested(records, field, digest)?;
+        let mut receipt = store.read(|records| attested(records, field, digest))?;
         if receipt.bindings.project.as_ref() != project {
             return Err(Error::not_found("receipt", digest));
         }
@@ -56,7 +56,7 @@ impl Installed {
             let reason = "it is not the receipt of a build with an install tree";
             return Err(Error::invalid(field, reason));
         };
-        if !records.is_stored(tree)? || !records.is_stored(source.tree)? {
+        if !store.content.contains(tree) || !store.content.contains(source.tree) {
             return Err(Error::invalid(field, "its result is no longer kept; build it again"));
         }
         Ok(Self { receipt, source, report, tree })
@@ -72,7 +72,7 @@ impl Prefix {
         let mut prefix = Self::default();
         for (index, dependency) in dependencies.iter().enumerate() {
             let field = format!("build.dependencies[{index}]");
-            store.read(|records| prefix.add(records, project, &field, dependency))?;
+            prefix.add(store, project, &field, dependency)?;
         }
         check_for_clashes(store, &prefix.install_trees)?;
         let mut parts: Vec<_> =
@@ -96,9 +96,13 @@ impl Prefix {
         }
         prefix.tree = (!parts.is_empty()).then_some(MountTree::Joined(parts));
         for tree in prefix.tree.clone().into_iter().chain([prefix.inputs(Vec::new())]) {
-            if let Err(reason) = tree.gather(store)? {
-                let reason = format!("its dependencies and data do not fit together: {reason}");
-                return Err(Error::invalid("build", reason));
+            match tree.gather(store) {
+                Ok(_) => {}
+                Err(GatherError::Store(error)) => return Err(error.into()),
+                Err(GatherError::Invalid(reason)) => {
+                    let reason = format!("its dependencies and data do not fit together: {reason}");
+                    return Err(Error::invalid("build", reason));
+                }
             }
         }
         Ok(prefix)
@@ -106,7 +110,7 @@ impl Prefix {
 
     fn add(
         &mut self,
-        records: &Records,
+        store: &Store,
         project: Option<&Label>,
         field: &str,
         Dependency { name, build, source }: &Dependency,
@@ -117,14 +121,14 @@ impl Prefix {
         let (source, is_partial) = match (build, source) {
             (Some(build), None) => {
                 let Installed { source, report, tree, .. } =
-                    Installed::load(records, field, *build, project)?;
+                    Installed::load(store, field, *build, project)?;
                 self.environment.extend(report.environment);
                 self.install_trees.push(tree);
                 self.needs.push(tree);
                 (source, report.probe)
             }
             (None, Some(id)) => {
-                let source = sources::load(records, *id, project)?;
+                let source = store.read(|records| sources::load(records, *id, project))?;
                 let is_partial = source.missing.iter().any(|it| it.kind.makes_source_partial());
                 (source, is_partial)
             }

@@ -171,7 +171,7 @@ pub fn submitted_build(store: &Store, execution: ExecutionId) -> Result<Submitte
         project: Option<Label>,
         build: Option<Build>,
     }
-    match store.read(|records| records.parameters(execution))? {
+    match store.read(|records| records.jobs().parameters(execution))? {
         Some(Submitted { project, build: Some(build) }) => Ok(SubmittedBuild { project, build }),
         _ => Err(Error::not_found("build", execution)),
     }
@@ -186,7 +186,8 @@ fn normalized(request: &Build) -> Build {
 }
 
 fn cached_result(store: &Store, key: Digest) -> Result<Conclusion, Error> {
-    let found =
-        store.read(|records| records.cached(key)?.map_or(Ok(None), |it| records.conclusion(it)))?;
+    let found = store.read(|records| {
+        records.results().cached(key)?.map_or(Ok(None), |it| records.results().get(it))
+    })?;
     found.ok_or_else(|| Error::not_found("stored build", key))
 }

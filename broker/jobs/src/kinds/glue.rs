@@ -45,7 +45,7 @@ impl JobKind for GlueJob {
     ) -> Result<JobPlan, Error> {
         let Glue { build, files, libraries, target_runtime } = request;
         let Installed { receipt, source, report, tree } =
-            store.read(|records| Installed::load(records, "glue.build", build, context.project))?;
+            Installed::load(store, "glue.build", build, context.project)?;
         if let Some(lack) = report.missing.first() {
             let reason = format!("it failed its check, for it lacks {lack}");
             return Err(Error::invalid("glue.build", reason));

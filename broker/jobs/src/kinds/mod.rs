@@ -10,7 +10,7 @@ pub mod operation;
 
 use std::sync::Arc;
 
-use stillmade_engine::{JobPlan, ledger::expect_project};
+use stillmade_engine::{JobPlan, transactions::lookup::expect_project};
 use stillmade_policy::config::Config;
 use stillmade_protocol::worker::{Error, Submit};
 use stillmade_store::Store;

@@ -80,12 +80,12 @@ impl Stream<'_> {
     pub fn status(&self) -> Option<Value> {
         let (shared, now) = (self.session.read(), Timestamp::now());
         let Viewer { actor, role } = &shared.viewers.token_of(self.id, now).ok()?.viewer;
-        let (blueprint, editing) = (&self.session.blueprint, shared.is_editing(self.id, now));
+        let (planner, editing) = (&self.session.planner, shared.is_editing(self.id, now));
         Some(json!({
             "type": "status",
             "state": shared.state,
-            "application": blueprint.application,
-            "exports": Vec::from_iter(blueprint.exports.keys()),
+            "application": planner.application,
+            "exports": Vec::from_iter(planner.exports.keys()),
             "actor": actor,
             "role": role,
             "editing": editing,

@@ -145,7 +145,7 @@ pub fn seal(
     contents: impl Write,
 ) -> Result<stillmade_source::Sealed, Error> {
     stillmade_source::seal(
-        &[Container::Bundle(bundle.into())],
+        &[Container::Bundle(std::fs::File::open(bundle).unwrap())],
         revision,
         Choice::default(),
         scratch,

@@ -1,108 +1,116 @@
-//! Which packages are admitted, and what their reviews rest on.
+//! Which packages are admitted or withdrawn, and what their reviews rest on.
 
 use std::{collections::BTreeMap, io};
 
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{Digest, ExecutionId, Label, Name, worker::Baseline};
 
-use super::Records;
+use super::{
+    connection::{Records, queries},
+    holds::Pinned,
+};
 
-/// What an admission has in place of its receipt once it is revoked. The row stays, so that restoring
-/// an earlier backup cannot bring the admission back.
+/// A revoked admission has this in place of its receipt. The row stays, so that restoring an
+/// earlier backup cannot bring the admission back.
 const REVOKED: &str = "revoked";
 
 /// What a package's next review starts from.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Dossier {
-    /// What its plan promised, and the operations that show each.
+    /// The features that the package's plan promised, and the operations that show each.
     pub features: BTreeMap<Name, Vec<Name>>,
-    /// What its plan named as the original program.
+    /// The files that the plan named as the original program.
     pub program: Vec<String>,
-    /// What its plan turned off.
+    /// The features that the plan turned off.
     pub left_out: Vec<String>,
-    /// Its build's, which tells the original's files from the adapter's.
+    /// The build's install tree, which tells the original's files from the adapter's.
     pub install_tree: Option<Digest>,
     pub baseline: Option<Baseline>,
-    /// The receipt of its last review.
+    /// The digest of the last review's receipt.
     pub review: Option<Digest>,
 }
 
-impl Records<'_> {
+impl Dossier {
+    /// The blobs and trees that the next review will read.
+    pub fn content(&self) -> impl Iterator<Item = Digest> {
+        self.baseline.iter().flat_map(Baseline::blobs).chain(self.install_tree)
+    }
+}
+
+queries!(admissions: Admissions);
+
+impl Admissions<'_> {
     pub fn dossier(&self, package: Digest) -> io::Result<Option<Dossier>> {
-        self.one("SELECT body FROM dossiers WHERE package = ?", [package])
+        self.db.one("SELECT body FROM dossiers WHERE package = ?", [package])
     }
 
-    /// It keeps the install tree and its baseline's files, and also the package for as long as that is admitted.
-    pub fn put_dossier(&self, package: Digest, dossier: &Dossier) -> io::Result<()> {
-        self.execute("REPLACE INTO dossiers VALUES (?, ?)", (package, dossier))?;
-        self.release(package)?;
-
-        let baseline = dossier.baseline.iter().flat_map(Baseline::blobs);
-        let admitted = self.is_admitted_anywhere(package)?.then_some(package);
-        self.hold(package, None, baseline.chain(dossier.install_tree).chain(admitted))
+    /// Holds the dossier's `content`, and also the package for as long as the package is admitted.
+    pub fn put_dossier(
+        &self,
+        package: Digest,
+        dossier: &Dossier,
+        content: &Pinned,
+    ) -> io::Result<()> {
+        self.db.run("REPLACE INTO dossiers VALUES (?, ?)", (package, dossier))?;
+        self.db.holds().release(package)?;
+        self.db.holds().add(package, None, content)?;
+        let sql = "INSERT OR IGNORE INTO holds SELECT tree, tree, NULL, 0 FROM documents
+                   WHERE tree = ? AND ?";
+        self.db.run(sql, (package, self.is_admitted_anywhere(package)?))
     }
 
-    /// The digest of the receipt that admitted it.
-    pub fn admission(&self, package: Digest, runtime: Digest) -> io::Result<Option<Digest>> {
+    /// The digest of the receipt that admitted the package on this runtime.
+    pub fn receipt(&self, package: Digest, runtime: Digest) -> io::Result<Option<Digest>> {
         let sql = "SELECT json_quote(receipt) FROM admissions
                    WHERE package = ? AND runtime = ? AND receipt != ?";
-        self.one(sql, (package, runtime, REVOKED))
+        self.db.one(sql, (package, runtime, REVOKED))
     }
 
-    pub fn is_admission_revoked(&self, package: Digest, runtime: Digest) -> io::Result<bool> {
-        let sql =
-            "SELECT count(*) FROM admissions WHERE package = ? AND runtime = ? AND receipt = ?";
-        Ok(self.number(sql, (package, runtime, REVOKED))? > 0)
+    pub fn add(&self, package: Digest, runtime: Digest, receipt: Digest) -> io::Result<()> {
+        self.db.run("REPLACE INTO admissions VALUES (?, ?, ?)", (package, runtime, receipt))
     }
 
-    /// Does nothing if the package is not admitted on this runtime.
-    pub fn revoke_admission(&self, package: Digest, runtime: Digest) -> io::Result<()> {
+    pub fn revoke(&self, package: Digest, runtime: Digest) -> io::Result<()> {
         let sql = "UPDATE admissions SET receipt = ? WHERE package = ? AND runtime = ?";
-        self.execute(sql, (REVOKED, package, runtime)).map(drop)
+        self.db.run(sql, (REVOKED, package, runtime))
+    }
+
+    pub fn is_revoked(&self, package: Digest, runtime: Digest) -> io::Result<bool> {
+        let sql = "SELECT 1 FROM admissions WHERE package = ? AND runtime = ? AND receipt = ?";
+        self.db.exists(sql, (package, runtime, REVOKED))
     }
 
     pub fn is_admitted_anywhere(&self, package: Digest) -> io::Result<bool> {
-        let sql = "SELECT count(*) FROM admissions WHERE package = ? AND receipt != ?";
-        Ok(self.number(sql, (package, REVOKED))? > 0)
+        let sql = "SELECT 1 FROM admissions WHERE package = ? AND receipt != ?";
+        self.db.exists(sql, (package, REVOKED))
     }
 
     /// An admission that has been revoked counts too.
     pub fn has_been_admitted(&self, package: Digest) -> io::Result<bool> {
-        Ok(self.number("SELECT count(*) FROM admissions WHERE package = ?", [package])? > 0)
+        self.db.exists("SELECT 1 FROM admissions WHERE package = ?", [package])
     }
 
-    pub fn add_admission(
-        &self,
-        package: Digest,
-        runtime: Digest,
-        receipt: Digest,
-    ) -> io::Result<()> {
-        self.execute("REPLACE INTO admissions VALUES (?, ?, ?)", (package, runtime, receipt))
-            .map(drop)
+    /// Whether the job was let in under an admission that no longer stands.
+    pub fn is_lost_by(&self, job: ExecutionId) -> io::Result<bool> {
+        let sql = "SELECT 1 FROM executions WHERE id = ? AND bindings ->> 'admission' NOT NULL
+                   AND NOT EXISTS (SELECT 1 FROM admissions WHERE receipt != ?
+                       AND package = bindings ->> 'package' AND runtime = bindings ->> 'runtime')";
+        self.db.exists(sql, (job, REVOKED))
     }
 
-    /// The admin's reason.
+    /// The admin's reason, if the admin has withdrawn the package.
     pub fn withdrawal(&self, package: Digest) -> io::Result<Option<String>> {
-        self.one("SELECT json_quote(reason) FROM withdrawals WHERE package = ?", [package])
+        self.db.one("SELECT json_quote(reason) FROM withdrawals WHERE package = ?", [package])
     }
 
     pub fn withdraw(&self, package: Digest, reason: &Label) -> io::Result<()> {
-        self.execute("REPLACE INTO withdrawals VALUES (?, ?)", (package, reason))?;
-        self.execute("DELETE FROM admissions WHERE package = ?", [package])?;
-        self.execute("DELETE FROM holds WHERE holder = ?1 AND digest = ?1", [package]).map(drop)
+        self.db.run("REPLACE INTO withdrawals VALUES (?, ?)", (package, reason))?;
+        self.db.run("DELETE FROM admissions WHERE package = ?", [package])?;
+        self.db.run("DELETE FROM holds WHERE holder = ?1 AND digest = ?1", [package])
     }
 
-    /// False if there was none.
+    /// Returns whether the package had been withdrawn.
     pub fn lift_withdrawal(&self, package: Digest) -> io::Result<bool> {
-        Ok(self.execute("DELETE FROM withdrawals WHERE package = ?", [package])? > 0)
-    }
-
-    /// Whether the job was let in under an admission that is gone.
-    pub fn has_lost_admission(&self, job: ExecutionId) -> io::Result<bool> {
-        let sql =
-            "SELECT count(*) FROM executions WHERE id = ? AND bindings ->> 'admission' NOT NULL
-                   AND NOT EXISTS (SELECT 1 FROM admissions WHERE receipt != ?
-                       AND package = bindings ->> 'package' AND runtime = bindings ->> 'runtime')";
-        Ok(self.number(sql, (job, REVOKED))? > 0)
+        Ok(self.db.execute("DELETE FROM withdrawals WHERE package = ?", [package])? > 0)
     }
 }

@@ -2,29 +2,28 @@
 
 use std::io;
 
-use stillmade_protocol::{
-    Digest,
-    worker::{Key, Keys},
-};
+use stillmade_protocol::{Digest, worker};
 
-use super::Records;
+use super::connection::{Records, queries};
 
-impl Records<'_> {
-    pub fn add_key(&self, key: &Key) -> io::Result<()> {
+queries!(keys: Keys);
+
+impl Keys<'_> {
+    pub fn add(&self, key: &worker::Key) -> io::Result<()> {
         let sql = "INSERT OR IGNORE INTO keys (id, public_key) VALUES (?, ?)";
-        self.execute(sql, (key.key_id, &key.public_key)).map(drop)
+        self.db.run(sql, (key.key_id, &key.public_key))
     }
 
-    /// Oldest first.
-    pub fn keys(&self) -> io::Result<Keys> {
+    /// Both lists start with the oldest key.
+    pub fn list(&self) -> io::Result<worker::Keys> {
         let sql = "SELECT json_object('keyId', id, 'publicKey', public_key) FROM keys
                    WHERE (revoked_at NOT NULL) = ? ORDER BY position";
-        Ok(Keys { keys: self.all(sql, [0])?, revoked: self.all(sql, [1])? })
+        Ok(worker::Keys { keys: self.db.all(sql, [false])?, revoked: self.db.all(sql, [true])? })
     }
 
-    /// False if there is no such key.
-    pub fn revoke_key(&self, id: Digest) -> io::Result<bool> {
+    /// Returns whether there is such a key.
+    pub fn revoke(&self, id: Digest) -> io::Result<bool> {
         let sql = "UPDATE keys SET revoked_at = coalesce(revoked_at, unixepoch()) WHERE id = ?";
-        Ok(self.execute(sql, [id])? > 0)
+        Ok(self.db.execute(sql, [id])? > 0)
     }
 }

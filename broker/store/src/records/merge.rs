@@ -1,29 +1,29 @@
 //! Merges a backup's records into the live ones. It only adds, so nothing that has happened since
 //! the backup is forgotten.
 
-use std::{io, path::Path};
+use std::{collections::HashSet, io, path::Path};
 
 use jiff::Timestamp;
 use stillmade_protocol::{
-    Label, RevisionId,
+    Digest, Label,
     admin::Restored,
     worker::{Origin, Revision},
 };
 
-use super::{Records, Setting};
+use super::{connection::Records, placements::Setting};
 
 /// How far cursors jump, to get past any that the backup's store gave out after the backup.
 const CURSOR_GAP: u64 = 1_000_000_000;
 
-const FIRST: &[&str] = &[
-    // They sort before this worker's own, the last of which signs.
+const BEFORE_PLACEMENTS: &[&str] = &[
+    // The backup's keys sort before this worker's own, because the last key is the one that signs.
     "INSERT OR IGNORE INTO main.keys
      SELECT position - (SELECT max(position) FROM backup.keys) - 1
                      + (SELECT min(position) FROM main.keys), id, public_key, revoked_at
      FROM backup.keys",
     "UPDATE main.keys AS live SET revoked_at = (SELECT revoked_at FROM backup.keys WHERE id = live.id)
      WHERE revoked_at IS NULL",
-    // They rank below this worker's own, so no name comes to select an image that is not here.
+    // The backup's runtimes rank below this worker's own, so that no name selects a missing image.
     "INSERT OR IGNORE INTO main.runtimes
      SELECT digest, json_set(body, '$.rank', (body ->> 'rank') - 1
                 - (SELECT max(body ->> 'rank') FROM backup.runtimes)
@@ -37,6 +37,10 @@ const FIRST: &[&str] = &[
      SELECT id, iif(request_id IN (SELECT request_id FROM main.executions), NULL, request_id),
             request_digest, project, placement, run, ended_at, warrant, bindings, request
      FROM backup.executions",
+    "INSERT OR IGNORE INTO main.parts SELECT id, project, 0 FROM backup.parts WHERE users > 0",
+    "INSERT OR IGNORE INTO main.holds SELECT holds.* FROM backup.holds
+     JOIN backup.parts ON id = holder WHERE users > 0",
+    "INSERT OR IGNORE INTO main.part_uses SELECT * FROM backup.part_uses",
 ];
 
 /// Jobs that succeeded where the backup was made, and that this store knows only as cut short.
@@ -44,14 +48,14 @@ const OVERRULED: &str = "SELECT execution FROM backup.results JOIN backup.receip
                          WHERE conclusion ->> 'outcome' = 'succeeded'
                            AND digest NOT IN (SELECT digest FROM main.receipts WHERE execution NOT NULL)";
 
-const LAST: &[&str] = &[
+const AFTER_PLACEMENTS: &[&str] = &[
     "INSERT OR IGNORE INTO main.assets SELECT * FROM backup.assets",
     "INSERT OR IGNORE INTO main.traffic SELECT * FROM backup.traffic",
     "INSERT OR IGNORE INTO main.dossiers SELECT * FROM backup.dossiers",
     "INSERT OR IGNORE INTO main.withdrawals SELECT * FROM backup.withdrawals",
     "INSERT OR IGNORE INTO main.admissions SELECT * FROM backup.admissions",
     "DELETE FROM main.admissions WHERE package IN (SELECT package FROM main.withdrawals)",
-    // What was spent under one after the backup is something that only its own store knew.
+    // Authoring grants come back revoked, since nobody knows what was spent after the backup.
     "INSERT OR IGNORE INTO main.authoring_grants SELECT id, json_set(body, '$.revokedAt',
          coalesce(body ->> 'revokedAt', strftime('%FT%TZ'))) FROM backup.authoring_grants",
     "INSERT OR IGNORE INTO main.turns SELECT id, body FROM backup.turns ORDER BY rowid",
@@ -61,36 +65,50 @@ const LAST: &[&str] = &[
     "INSERT OR IGNORE INTO main.setups SELECT * FROM backup.setups
      WHERE execution IN (SELECT execution FROM main.results)",
     "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds WHERE holder IN (
-         SELECT id FROM backup.revisions UNION SELECT id FROM backup.assets
-         UNION SELECT package FROM main.dossiers UNION SELECT id FROM main.candidates
+         SELECT id FROM backup.assets UNION SELECT package FROM main.dossiers
+         UNION SELECT id FROM main.candidates
          UNION SELECT execution FROM backup.results JOIN main.results USING (execution))",
 ];
 
+struct BackedUpPlacement {
+    project: Label,
+    name: Label,
+    setting: Setting,
+    current: Option<Revision>,
+}
+
 impl Records<'_> {
-    /// SQLite attaches only outside a transaction.
-    pub(crate) fn with_backup<T>(
-        &self,
-        path: &Path,
-        work: impl FnOnce() -> io::Result<T>,
-    ) -> io::Result<T> {
-        self.execute("ATTACH ? AS backup", [path])?;
-        let result = work();
-        self.execute("DETACH backup", ())?;
-        result
+    pub(crate) fn copy_to(&self, path: &Path) -> io::Result<()> {
+        self.run("VACUUM INTO ?", [path])
     }
 
-    pub(crate) fn merge(&self, keep_newer: bool) -> io::Result<Restored> {
+    /// `missing` is the content that the backup's records hold and the store lacks.
+    pub(crate) fn merge(
+        &self,
+        backup: &Path,
+        missing: &HashSet<Digest>,
+        keep_newer: bool,
+    ) -> io::Result<Restored> {
+        // SQLite attaches a database only outside a transaction.
+        self.run("ATTACH ? AS backup", [backup])?;
+        let restored = self.write(|records| records.merge_attached(missing, keep_newer));
+        self.run("DETACH backup", ()).and(restored)
+    }
+
+    fn merge_attached(&self, missing: &HashSet<Digest>, keep_newer: bool) -> io::Result<Restored> {
         let mut restored = Restored::default();
         // The backup's records are a copy. Dropping a project there drops all that it has.
         let sql = "DELETE FROM backup.projects AS old
                    WHERE owner != (SELECT owner FROM main.projects WHERE name = old.name)
                    RETURNING json_quote(name)";
         restored.skipped_projects = self.all(sql, ())?;
-        FIRST.iter().try_for_each(|sql| self.execute(sql, ()).map(drop))?;
+        // A recovery point belongs to a session of the other store, and does not come back.
+        self.run("DELETE FROM backup.recovery_points", ())?;
+        BEFORE_PLACEMENTS.iter().try_for_each(|sql| self.run(sql, ()))?;
         restored.receipts = self.merge_receipts()?;
         restored.projects = self.merge_projects()?;
 
-        // Whether one was revoked after the backup is something that only its own store knew.
+        // Grants come back revoked, since nobody knows which were revoked after the backup.
         let sql = "INSERT OR IGNORE INTO main.grants SELECT id, project,
                        json_set(body, '$.revokedAt', coalesce(body ->> 'revokedAt', ?)) FROM backup.grants";
         restored.revoked_grants = self.execute(sql, [Timestamp::now()])?;
@@ -102,9 +120,10 @@ impl Records<'_> {
         let sql = "SELECT json_array(placements.project, name, json(setting), json(body))
                    FROM backup.placements LEFT JOIN backup.revisions ON id = revision";
         for (project, name, setting, current) in self.all(sql, ())? {
-            self.merge_placement(&project, &name, setting, current, keep_newer, &mut restored)?;
+            let backed_up = BackedUpPlacement { project, name, setting, current };
+            self.merge_placement(backed_up, missing, keep_newer, &mut restored)?;
         }
-        LAST.iter().try_for_each(|sql| self.execute(sql, ()).map(drop))?;
+        AFTER_PLACEMENTS.iter().try_for_each(|sql| self.run(sql, ()))?;
         Ok(restored)
     }
 
@@ -143,54 +162,46 @@ impl Records<'_> {
         self.execute(sql, [floor])
     }
 
-    fn is_whole(&self, revision: RevisionId) -> io::Result<bool> {
-        let sql = "SELECT json_quote(digest) FROM backup.holds WHERE holder = ?";
-        Ok(self.all(sql, [revision])?.into_iter().all(|digest| self.content.has(digest)))
-    }
-
-    #[allow(clippy::disallowed_methods, reason = "the ledger has asked for this merge")]
     fn merge_placement(
         &self,
-        project: &Label,
-        name: &Label,
-        setting: Setting,
-        backed_up: Option<Revision>,
+        backed_up: BackedUpPlacement,
+        missing: &HashSet<Digest>,
         keep_newer: bool,
         restored: &mut Restored,
     ) -> io::Result<()> {
-        let live = self.current_revision(project, name)?;
-        let differs = backed_up.as_ref().is_some_and(|backed_up| {
+        let BackedUpPlacement { ref project, ref name, setting, current } = backed_up;
+        let revisions = self.revisions();
+        let live = revisions.current(project, name)?;
+        let wanted = current.filter(|backed_up| {
             live.as_ref().is_none_or(|live| !keep_newer && live.saved != backed_up.saved)
         });
-        if differs || self.setting(project, name)?.is_none() {
-            // A backup leaves a damaged package out, and that must not keep the rest from returning.
-            self.put_setting_unchecked(project, name, setting)?;
+        if wanted.is_some() || self.placements().setting(project, name)?.is_none() {
+            self.placements().put_setting(project, name, setting)?;
             let sql = "REPLACE INTO main.applied_inputs SELECT * FROM backup.applied_inputs
                        WHERE project = ? AND placement = ?";
-            self.execute(sql, (project, name))?;
+            self.run(sql, (project, name))?;
         }
         let sql = "SELECT body FROM backup.revisions WHERE project = ? AND placement = ?
                    AND id NOT IN (SELECT id FROM main.revisions) ORDER BY number";
         for mut revision in self.all::<Revision>(sql, (project, name))? {
-            // The name may have been given to a new placement since.
-            let sql = "SELECT count(*) FROM main.revisions
-                       WHERE project = ? AND placement = ? AND number = ?";
-            if self.number(sql, (project, name, revision.number))? > 0 {
-                revision.number = self.next_number(project, name)?;
+            // The name may have been given to a new placement, which has used this number.
+            let sql =
+                "SELECT 1 FROM main.revisions WHERE project = ? AND placement = ? AND number = ?";
+            if self.exists(sql, (project, name, revision.number))? {
+                revision.number = revisions.next_number(project, name)?;
             }
-            self.insert_revision(project, name, &revision)?;
+            revisions.insert(project, name, &revision)?;
             restored.revisions += 1;
         }
-        match (backed_up.filter(|_| differs), live) {
-            (None, _) => {}
-            (Some(backed_up), None) => {
-                self.set_current_revision(project, name, &backed_up, Origin::Backup)?
-            }
-            (Some(backed_up), Some(_)) if !self.is_whole(backed_up.revision)? => {}
-            (Some(backed_up), Some(_)) => {
-                self.add_revision(project, name, backed_up.saved, Origin::Backup, None)?;
-                restored.returned += 1;
-            }
+        let Some(wanted) = wanted else { return Ok(()) };
+        if live.is_none() {
+            return revisions.set_current(project, name, &wanted, Origin::Backup);
+        }
+        // A damaged state never displaces a live one.
+        if !self.parts().held_by(wanted.revision)?.iter().any(|it| missing.contains(it)) {
+            #[allow(clippy::disallowed_methods, reason = "the engine has asked for this merge")]
+            revisions.repeat(project, name, wanted, Origin::Backup)?;
+            restored.returned += 1;
         }
         Ok(())
     }

@@ -1,24 +1,23 @@
-//! Placements, with their inputs and their chains of revisions.
+//! Placements, with the package and the inputs that the host has set in each.
 
 use std::io;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
-    Digest, ExecutionId, Label, Name, RevisionId,
-    worker::{Event, EventKind, Object, Origin, PAGE, Placement, Revision, Saved},
+    Digest, ExecutionId, Label, Name,
+    worker::{Object, PAGE, Placement},
 };
 
-use super::{Hold, Records};
+use super::connection::{Records, queries};
 
-/// What the host has set up in a placement.
+/// Which package a placement has, and whether the host has it open.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     pub package: Option<Digest>,
     pub open: bool,
 }
 
-/// An operation's inputs, checked and with their defaults.
+/// An operation's inputs, checked and with their defaults filled in.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Applied {
     pub operation: Name,
@@ -26,45 +25,37 @@ pub struct Applied {
     pub inputs: Object,
 }
 
-impl Records<'_> {
+queries!(placements: Placements);
+
+impl Placements<'_> {
     pub fn setting(&self, project: &Label, name: &Label) -> io::Result<Option<Setting>> {
-        self.one("SELECT setting FROM placements WHERE project = ? AND name = ?", (project, name))
+        let sql = "SELECT setting FROM placements WHERE project = ? AND name = ?";
+        self.db.one(sql, (project, name))
     }
 
-    /// Makes the placement if it is new. Another package takes the old one's inputs with it.
+    /// Creates the placement if it is new. Changing the package forgets the applied inputs. The
+    /// caller must have pinned the package, unless a record holds it already.
     pub fn put_setting(&self, project: &Label, name: &Label, setting: Setting) -> io::Result<()> {
-        if self.setting(project, name)?.and_then(|it| it.package) != setting.package {
-            setting.package.iter().try_for_each(|package| self.expect_stored(*package))?;
-        }
-        self.put_setting_unchecked(project, name, setting)
-    }
-
-    pub(super) fn put_setting_unchecked(
-        &self,
-        project: &Label,
-        name: &Label,
-        setting: Setting,
-    ) -> io::Result<()> {
         let before = self.setting(project, name)?.and_then(|it| it.package);
         let sql = "INSERT INTO placements VALUES (?1, ?2, NULL, ?3)
                    ON CONFLICT DO UPDATE SET setting = ?3";
-        self.execute(sql, (project, name, setting))?;
+        self.db.run(sql, (project, name, setting))?;
         if before != setting.package {
             let sql = "DELETE FROM applied_inputs WHERE project = ? AND placement = ?";
-            self.execute(sql, (project, name))?;
+            self.db.run(sql, (project, name))?;
             let holder = serde_json::to_string(&(project, name))?;
-            self.release(&holder)?;
+            self.db.holds().release(&holder)?;
             let sql = "INSERT INTO holds SELECT ?1, ?2, NULL, 0 WHERE ?2 NOT NULL";
-            self.execute(sql, (holder, setting.package))?;
+            self.db.run(sql, (holder, setting.package))?;
         }
         Ok(())
     }
 
-    pub fn placement(&self, project: &Label, name: &Label) -> io::Result<Option<Placement>> {
+    pub fn get(&self, project: &Label, name: &Label) -> io::Result<Option<Placement>> {
         let Some(Setting { package, open }) = self.setting(project, name)? else {
             return Ok(None);
         };
-        // A session is older than its exports.
+        // The oldest running job has the lease, because a session is older than its exports.
         let lease = "SELECT json_quote(id) FROM executions INDEXED BY unfinished_executions
                      WHERE project = ? AND placement = ? AND ended_at IS NULL AND run NOT NULL
                      ORDER BY rowid LIMIT 1";
@@ -73,44 +64,57 @@ impl Records<'_> {
             placement: name.clone(),
             package,
             open,
-            revision: self.current_revision(project, name)?,
-            lease: self.one(lease, (project, name))?,
+            revision: self.db.revisions().current(project, name)?,
+            lease: self.db.one(lease, (project, name))?,
             blocked_by: self.blocker(project, name)?,
         }))
     }
 
-    /// A job of this placement whose outcome is unknown.
+    /// A job whose outcome is unknown blocks its placement.
     pub fn blocker(&self, project: &Label, name: &Label) -> io::Result<Option<ExecutionId>> {
         let sql = "SELECT json_quote(id) FROM unknowns CROSS JOIN executions ON id = execution
                    WHERE project = ? AND placement = ?";
-        self.one(sql, (project, name))
+        self.db.one(sql, (project, name))
     }
 
-    pub fn placements(&self, project: &Label, after: Option<&Label>) -> io::Result<Vec<Placement>> {
+    pub fn list(&self, project: &Label, after: Option<&Label>) -> io::Result<Vec<Placement>> {
         let sql = "SELECT json_quote(name) FROM placements
                    WHERE project = ? AND name > coalesce(?, '') ORDER BY name LIMIT ?";
-        let names: Vec<Label> = self.all(sql, (project, after, PAGE))?;
-        names.iter().filter_map(|name| self.placement(project, name).transpose()).collect()
+        let names: Vec<Label> = self.db.all(sql, (project, after, PAGE))?;
+        names.iter().filter_map(|name| self.get(project, name).transpose()).collect()
     }
 
-    pub fn delete_placement(&self, project: &Label, name: &Label) -> io::Result<()> {
-        let sql = "DELETE FROM placements WHERE project = ? AND name = ?";
-        self.execute(sql, (project, name)).map(drop)
+    /// Deletes a batch of the placement's records, and returns whether the placement is gone. The
+    /// current revision goes last, so a deletion that a crash cuts short leaves a usable placement.
+    pub fn delete_batch(&self, project: &Label, name: &Label) -> io::Result<bool> {
+        let results = "DELETE FROM results WHERE rowid IN (
+                           SELECT rowid FROM results WHERE project = ? AND placement = ? LIMIT 1)";
+        let history = "DELETE FROM revisions WHERE id IN (
+                           SELECT id FROM revisions JOIN placements
+                               ON (placements.project, name) = (revisions.project, placement)
+                           WHERE revisions.project = ? AND placement = ? AND id IS NOT revision
+                           ORDER BY number LIMIT 1)";
+        let place = (project, name);
+        let is_empty =
+            self.db.delete_batch(results, place)? && self.db.delete_batch(history, place)?;
+        if is_empty {
+            self.db.run("DELETE FROM placements WHERE project = ? AND name = ?", place)?;
+        }
+        Ok(is_empty)
     }
 
-    pub fn applied(
+    pub fn inputs(
         &self,
         project: &Label,
         name: &Label,
         operation: &Name,
-    ) -> io::Result<Option<Applied>> {
-        let sql =
-            "SELECT json_object('operation', operation, 'digest', digest, 'inputs', json(inputs))
-                   FROM applied_inputs WHERE project = ? AND placement = ? AND operation = ?";
-        self.one(sql, (project, name, operation))
+    ) -> io::Result<Option<Object>> {
+        let sql = "SELECT inputs FROM applied_inputs
+                   WHERE project = ? AND placement = ? AND operation = ?";
+        self.db.one(sql, (project, name, operation))
     }
 
-    pub fn applied_digest(
+    pub fn inputs_digest(
         &self,
         project: &Label,
         name: &Label,
@@ -118,131 +122,19 @@ impl Records<'_> {
     ) -> io::Result<Option<Digest>> {
         let sql = "SELECT json_quote(digest) FROM applied_inputs
                    WHERE project = ? AND placement = ? AND operation = ?";
-        self.one(sql, (project, name, operation))
+        self.db.one(sql, (project, name, operation))
     }
 
-    pub fn apply(
+    pub fn apply_inputs(
         &self,
         project: &Label,
         name: &Label,
         Applied { operation, digest, inputs }: &Applied,
-        accepted: Option<ExecutionId>,
+        accepted_job: Option<ExecutionId>,
     ) -> io::Result<()> {
-        let values = (project, name, operation, digest, accepted, inputs);
-        // Its result holds again if the same inputs return, so the last accepted job stays named.
+        // The last accepted job stays named, because its result holds again if its inputs return.
         let sql = "INSERT INTO applied_inputs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
                    SET digest = ?4, execution = coalesce(?5, execution), inputs = ?6";
-        self.execute(sql, values).map(drop)
-    }
-
-    pub fn current_revision(&self, project: &Label, name: &Label) -> io::Result<Option<Revision>> {
-        let sql = "SELECT body FROM placements JOIN revisions ON id = revision
-                   WHERE placements.project = ? AND name = ?";
-        self.one(sql, (project, name))
-    }
-
-    pub fn revision(
-        &self,
-        project: &Label,
-        name: &Label,
-        id: RevisionId,
-    ) -> io::Result<Option<Revision>> {
-        let sql = "SELECT body FROM revisions WHERE id = ? AND project = ? AND placement = ?";
-        self.one(sql, (id, project, name))
-    }
-
-    /// Newest first.
-    pub fn revisions(
-        &self,
-        project: &Label,
-        name: &Label,
-        before: Option<u64>,
-    ) -> io::Result<Vec<Revision>> {
-        let sql = "SELECT body FROM revisions WHERE project = ? AND placement = ? AND number < ?
-                   ORDER BY number DESC LIMIT ?";
-        self.all(sql, (project, name, before.unwrap_or(u64::MAX), PAGE))
-    }
-
-    /// Makes `saved` the current revision. The caller has compared the one that it replaces.
-    #[allow(clippy::disallowed_methods, reason = "its own callers are restricted in the same way")]
-    pub fn add_revision(
-        &self,
-        project: &Label,
-        name: &Label,
-        saved: Saved,
-        origin: Origin,
-        execution: Option<ExecutionId>,
-    ) -> io::Result<Revision> {
-        let parent = self.current_revision(project, name)?.map(|it| it.revision);
-        let revision = self.store_revision(project, name, parent, saved, origin, execution)?;
-        self.set_current_revision(project, name, &revision, origin)?;
-        Ok(revision)
-    }
-
-    /// Adds `saved` to the placement's history, without making it the current revision.
-    pub fn store_revision(
-        &self,
-        project: &Label,
-        name: &Label,
-        parent: Option<RevisionId>,
-        saved: Saved,
-        origin: Origin,
-        execution: Option<ExecutionId>,
-    ) -> io::Result<Revision> {
-        let revision = Revision {
-            revision: RevisionId::random(),
-            number: self.next_number(project, name)?,
-            parent,
-            origin,
-            execution,
-            created_at: Timestamp::now(),
-            saved,
-        };
-        let (id, Saved { state, package, .. }) = (revision.revision, &revision.saved);
-        self.insert_revision(project, name, &revision)?;
-        self.hold(
-            id,
-            Some(project),
-            self.content.state(*state)?.files().map(|it| Hold::from(&it)),
-        )?;
-        self.hold(id, None, [*state, *package])?;
-        Ok(revision)
-    }
-
-    pub fn delete_revision(&self, id: RevisionId) -> io::Result<()> {
-        self.execute("DELETE FROM revisions WHERE id = ?", [id]).map(drop)
-    }
-
-    pub(super) fn insert_revision(
-        &self,
-        project: &Label,
-        name: &Label,
-        new: &Revision,
-    ) -> io::Result<()> {
-        let values = (new.revision, project, name, new.number, new);
-        self.execute("INSERT INTO revisions VALUES (?, ?, ?, ?, ?)", values).map(drop)
-    }
-
-    pub(super) fn set_current_revision(
-        &self,
-        project: &Label,
-        name: &Label,
-        new: &Revision,
-        origin: Origin,
-    ) -> io::Result<()> {
-        let sql = "UPDATE placements SET revision = ? WHERE project = ? AND name = ?";
-        self.execute(sql, (new.revision, project, name))?;
-        let event = Event {
-            revision: Some(new.revision),
-            execution: new.execution,
-            detail: serde_json::to_value(origin)?.as_str().map(String::from),
-            ..Event::new(EventKind::Revision, Some(name))
-        };
-        self.add_event(project, event)
-    }
-
-    pub(super) fn next_number(&self, project: &Label, name: &Label) -> io::Result<u64> {
-        let sql = "SELECT max(number) FROM revisions WHERE project = ? AND placement = ?";
-        Ok(self.number(sql, (project, name))? + 1)
+        self.db.run(sql, (project, name, operation, digest, accepted_job, inputs))
     }
 }

@@ -1,18 +1,21 @@
 //! The newest unsaved work of each open session.
 
-use std::{collections::BTreeSet, io};
+use std::io;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{Digest, ExecutionId, Label, RevisionId, worker::Saved};
 
-use super::Records;
+use super::{
+    connection::{Records, queries},
+    parts::StateParts,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RecoveryPoint {
     pub session: ExecutionId,
-    /// The editor whose work it holds.
+    /// The editor who did the unsaved work.
     pub actor: Option<Label>,
     /// The revision that the session had last saved or opened.
     pub parent: Option<RevisionId>,
@@ -20,52 +23,36 @@ pub struct RecoveryPoint {
     pub saved: Saved,
 }
 
-impl Records<'_> {
-    pub fn recovery_point(
-        &self,
-        project: &Label,
-        placement: &Label,
-    ) -> io::Result<Option<RecoveryPoint>> {
+queries!(recovery_points: RecoveryPoints);
+
+impl RecoveryPoints<'_> {
+    pub fn get(&self, project: &Label, placement: &Label) -> io::Result<Option<RecoveryPoint>> {
         let sql = "SELECT body FROM recovery_points WHERE project = ? AND placement = ?";
-        self.one(sql, (project, placement))
+        self.db.one(sql, (project, placement))
     }
 
-    /// Returns the blobs that only the replaced point needed.
-    pub fn replace_recovery_point(
+    pub fn replace(
         &self,
-        project: &Label,
         placement: &Label,
         point: &RecoveryPoint,
-    ) -> io::Result<Vec<Digest>> {
-        let sql = "INSERT INTO recovery_points VALUES (?1, ?2, ?3)
-                   ON CONFLICT DO UPDATE SET body = ?3";
-        self.execute(sql, (project, placement, point))?;
-
-        // Only the difference is written, because a point can have thousands of unchanged assets.
-        let holder = format!("recovery point of {}", point.session);
-        let Saved { state, package, .. } = point.saved;
-        let inventory = self.content.state(state)?;
-        let needed: BTreeSet<_> =
-            inventory.files().map(|file| file.sha256).chain([state, package]).collect();
-        let held = BTreeSet::from_iter(self.held_by(&holder)?);
-        self.hold(&holder, None, needed.difference(&held).copied())?;
-        let released = Vec::from_iter(held.difference(&needed).copied());
-        for digest in &released {
-            self.execute("DELETE FROM holds WHERE holder = ? AND digest = ?", (&holder, digest))?;
-        }
-        Ok(released)
+        state: &StateParts,
+    ) -> io::Result<()> {
+        let sql = "DELETE FROM recovery_points WHERE project = ? AND placement = ?";
+        self.db.run(sql, (&state.project, placement))?;
+        let values = (&state.project, placement, point);
+        self.db.run("INSERT INTO recovery_points VALUES (?, ?, ?)", values)?;
+        self.db.parts().add_user(point.session, state)
     }
 
-    pub fn delete_recovery_point(&self, session: ExecutionId) -> io::Result<()> {
-        self.execute("DELETE FROM recovery_points WHERE body ->> 'session' = ?", [session])
-            .map(drop)
+    pub fn delete(&self, session: ExecutionId) -> io::Result<()> {
+        self.db.run("DELETE FROM recovery_points WHERE body ->> 'session' = ?", [session])
     }
 
-    /// The state that was last taken from the placement, whether or not it is a revision.
+    /// The state that was last captured in the placement, whether or not it became a revision.
     pub fn newest_state(&self, project: &Label, placement: &Label) -> io::Result<Option<Digest>> {
-        Ok(match self.recovery_point(project, placement)? {
+        Ok(match self.get(project, placement)? {
             Some(point) => Some(point.saved.state),
-            None => self.current_revision(project, placement)?.map(|it| it.saved.state),
+            None => self.db.revisions().current(project, placement)?.map(|it| it.saved.state),
         })
     }
 }

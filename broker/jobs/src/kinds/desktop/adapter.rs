@@ -78,7 +78,10 @@ pub(super) fn plan(
     let optional = |name| Wanted { optional: Some(true), ..Wanted::file(path(name)) };
     Ok(RunPlan {
         trees: vec![(TreeMount::App, MountTree::Loose(files()?))],
-        outputs: MediaType::all().filter(|it| it.is_video()).map(|it| optional(format!("render.{}", it.extension()))).collect(),
+        outputs: MediaType::all()
+            .filter(|it| it.is_video())
+            .map(|it| optional(format!("render.{}", it.extension())))
+            .collect(),
         report: Some(tools::optional_report(MAX_REPORT_BYTES)),
         frames: Some(expected.frames),
         ..RunPlan::new(profile, runtime, steps, check)

@@ -4,7 +4,7 @@
 use std::fs;
 
 use serde_json::json;
-use stillmade_engine::ledger::Ledger;
+
 use stillmade_policy::{COMPUTE, desktop::Tool};
 use stillmade_protocol::{
     Digest, Label,
@@ -22,10 +22,10 @@ const INDEX_FILE: &str = "document.json";
 const FOLDER: &str = "files";
 const SCHEMA_VERSION: u32 = 1;
 
-pub fn import_document(ledger: &Ledger, request: ImportDocument) -> Result<Revision, Error> {
+pub fn import_document(store: &Store, request: ImportDocument) -> Result<Revision, Error> {
     let ImportDocument { project, placement, revision, tool, document, assets } = request;
     let tool = Tool::named(&tool).map_err(|reason| Error::invalid("tool", reason))?;
-    let current = ledger.store.read(|records| records.current_revision(&project, &placement))?;
+    let current = store.read(|records| records.revisions().current(&project, &placement))?;
     current.iter().try_for_each(|it| expect_own(tool, &placement, it))?;
 
     let index = json!({"formatVersion": SCHEMA_VERSION, "path": document.path});
@@ -35,10 +35,10 @@ pub fn import_document(ledger: &Ledger, request: ImportDocument) -> Result<Revis
         files.push(File { path: path.map_err(|it| Error::invalid("assets", it))?, ..file });
     }
     files.push(File::of_text(path(INDEX_FILE), index.to_string()));
-    let package = seal_document_package(&ledger.store, tool)?;
+    let package = seal_document_package(store, tool)?;
     let import =
         ImportRevision { project, placement, revision, package, schema_version: None, files };
-    import_revision(ledger, import)
+    import_revision(store, import)
 }
 
 pub(super) fn find(
@@ -47,7 +47,7 @@ pub(super) fn find(
     project: &Label,
     placement: &Label,
 ) -> Result<Document, Error> {
-    let current = records.current_revision(project, placement)?;
+    let current = records.revisions().current(project, placement)?;
     let current = current.ok_or_else(|| Error::not_found("document", placement))?;
     expect_own(tool, placement, &current)?;
     Ok(Document {

@@ -30,7 +30,7 @@ pub fn seal_package(store: &Store, request: SealDesktopPackage) -> Result<Digest
     };
     DesktopPackage::parse(&definition)?;
     let package = store.content.put(&canonical(&definition))?;
-    store.write(|it| it.add_document(Document::DesktopPackage, package, package, &definition))?;
+    store.add_document(Document::DesktopPackage, package, package, &definition)?;
     Ok(package)
 }
 

@@ -59,7 +59,7 @@ pub fn list_tools(store: &Store, config: &Config) -> Result<Vec<DesktopTool>, Er
         let (obstacle, execution) = match Runtimes::of(store, config, tool) {
             Ok(runtimes) => {
                 let subject = subject(tool, runtimes.tool)?;
-                (None, store.read(|records| records.acceptance(subject))?)
+                (None, store.read(|records| records.results().tool_acceptance(subject))?)
             }
             Err(Error::ToolUnavailable { reason, .. }) => (Some(reason), None),
             Err(error) => return Err(error),

@@ -222,11 +222,11 @@ impl Progress {
                 break (url, Order::Commit { revision, without_blobs: false }, Some(submodule));
             }
             let _turn = VERIFYING.lock().expect("a panic aborts");
-            let container = |(delivery, pack): &(Delivery, NewBlob)| Container::Pack {
-                path: pack.path().into(),
-                is_sha256: delivery.is_sha256,
-            };
-            let containers = Vec::from_iter(self.packs.iter().map(container));
+            let mut containers = Vec::new();
+            for (Delivery { is_sha256, .. }, pack) in &self.packs {
+                let file = store.content.open(pack.handle())?;
+                containers.push(Container::Pack { file, is_sha256: *is_sha256 });
+            }
             let Fetch { without_submodules, data, .. } = &self.request;
             let without_submodules = without_submodules.as_deref().unwrap_or_default();
             let choice = Choice { url: Some(&self.url), without_submodules, data: data.as_ref() };

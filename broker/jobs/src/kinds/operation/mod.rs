@@ -7,7 +7,7 @@ use std::sync::Arc;
 use stillmade_domain::JobError;
 use stillmade_engine::{
     Captured, JobOutputs, JobPlan, MountTree, NextStep, Provenance, RunPlan, RunResult, StateCheck,
-    Step, ledger::attested,
+    Step, transactions::results::attested,
 };
 use stillmade_package::{ExportFile, Kind, MAX_VALUES_BYTES, Manifest, Operation};
 use stillmade_policy::{COMPUTE, INTERACTIVE, config::Config, layout::TreeMount};
@@ -120,7 +120,7 @@ pub(crate) fn plan(
             let inputs =
                 Inputs::resolve(records, context.project, package.ports_of(Some(name))?, given)?;
 
-            let restored = place.map(|(project, it)| records.current_revision(project, it));
+            let restored = place.map(|(project, it)| records.revisions().current(project, it));
             let restored = restored.transpose()?.flatten();
             let saved = restored.as_ref().map(|it| &it.saved);
             let runtime = context
@@ -128,7 +128,13 @@ pub(crate) fn plan(
                 .map_or_else(|| state::runtime_for(records, &package, operation, saved), Ok)?;
             let build = build.map(|it| attested(records, "manifest.build", it)).transpose()?;
             let source = build.and_then(|it| it.bindings.source);
-            Ok((inputs, restored, runtime, source, records.admission(package.digest, runtime)?))
+            Ok((
+                inputs,
+                restored,
+                runtime,
+                source,
+                records.admissions().receipt(package.digest, runtime)?,
+            ))
         })?;
     let saved = restored.as_ref().map(|it| &it.saved);
 
