@@ -1,9 +1,11 @@
 """User-mode Linux: a kernel that runs as an ordinary process."""
 
 import os
+import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from . import images, slirp, uml_kernel
@@ -65,15 +67,22 @@ class Uml:
     def _launch(self, folder: Path, *arguments: str) -> Launch:
         # Each system call switches between host processes, which is several
         # times cheaper on one core.
-        pinned = ("taskset", "--cpu-list", _current_core())
+        pinned = ("taskset", "--cpu-list", str(_claim_core()))
         machine = (f"mem={MEMORY_MIB}M", "con=null", "con0=null,fd:1", "uml_dir=.")
         return Launch([*pinned, self.kernel, *machine, *arguments], _memory_folder(folder))
 
 
-def _current_core() -> str:
-    """The scheduler put this process on an idle core, if there is one."""
-    fields_after_name = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
-    return fields_after_name[36]
+@cache
+def _claim_core() -> int:
+    """Returns a core that no other guest is pinned to, if there is one."""
+    cores = sorted(os.sched_getaffinity(0))
+    for core in cores:
+        # Only one process can bind an abstract name, and the name is freed when that process ends.
+        with socket.socket(socket.AF_UNIX) as claim, suppress(OSError):
+            claim.bind(f"\0stillmade-vm-core-{core}")
+            claim.detach()
+            return core
+    return cores[os.getpid() % len(cores)]
 
 
 def _memory_folder(fallback: Path) -> Path:

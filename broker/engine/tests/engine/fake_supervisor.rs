@@ -5,7 +5,7 @@
 
 use std::{fs::File, io::Write, os::fd::AsFd, sync::Arc};
 
-use stillmade_engine::{Connecting, Engine, Signer, Supervisor};
+use stillmade_engine::{Connecting, Engine, Supervisor};
 use stillmade_policy::{COMPUTE, config::Config};
 use stillmade_protocol::{
     CaptureId, Digest, RunId,
@@ -16,10 +16,11 @@ use stillmade_protocol::{
     varlink::{Call, Client, Empty, Server},
     worker::OutputFile,
 };
-use stillmade_receipt::SigningKey;
 use stillmade_store::Store;
 use tempfile::TempDir;
 use tokio::{net::UnixListener, sync::watch};
+
+use crate::fixtures::new_signer;
 
 pub struct FakeSupervisor {
     folder: TempDir,
@@ -58,9 +59,8 @@ impl FakeSupervisor {
     }
 
     pub async fn engine(self: &Arc<Self>, store: &Arc<Store>) -> Arc<Engine> {
-        let signer = Signer::new(store, SigningKey::from_pkcs8(&SigningKey::generate()).unwrap());
         let config = Config::parse(&format!("slots = {{ \"{}\" = 1 }}", COMPUTE.name)).unwrap();
-        Engine::start(store.clone(), signer.unwrap(), self.clone(), config).await.unwrap()
+        Engine::start(store.clone(), new_signer(store), self.clone(), config).await.unwrap()
     }
 
     pub async fn await_releases(&self, count: usize) {

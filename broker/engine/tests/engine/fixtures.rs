@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use stillmade_engine::{
-    Captured, JobOutputs, JobPlan, NewState, Provenance, RunPlan, RunResult, Step, Submission,
+    Captured, JobOutputs, JobPlan, NewState, Provenance, RunPlan, RunResult, Signer, Step,
+    Submission,
     transactions::{grants, projects, revisions},
 };
 use stillmade_policy::{COMPUTE, Profile};
@@ -14,7 +15,7 @@ use stillmade_protocol::{
     tree::{Builder, Inventory},
     worker::{CreateGrant, Origin, OutputFile, PutProject, Revision, Saved},
 };
-use stillmade_receipt::Claim;
+use stillmade_receipt::{Claim, SigningKey};
 use stillmade_store::{Draft, NewTree, Store};
 use tempfile::TempDir;
 
@@ -35,11 +36,16 @@ pub fn put_project(store: &Store, project: Label, storage_quota_bytes: Option<u6
     projects::put(store, request).unwrap();
 }
 
+pub fn new_signer(store: &Store) -> Signer {
+    Signer::new(store, SigningKey::from_pkcs8(&SigningKey::generate()).unwrap()).unwrap()
+}
+
 pub fn new_store() -> (TempDir, Arc<Store>) {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path()).unwrap();
     let (inventory, contents) = (Builder::default().finish(), store.content.tree_file().unwrap());
     store.content.seal(NewTree { inventory, contents }).unwrap();
+    new_signer(&store);
     put_project(&store, project(), None);
     (folder, store)
 }

@@ -18,7 +18,7 @@ use stillmade_protocol::{
     admin::Collected,
     worker::{Error, Identities, Object, Outcome, Restore, Revision},
 };
-use stillmade_receipt::{Bindings, SigningKey};
+use stillmade_receipt::Bindings;
 use stillmade_store::{Applied, OrphanedJob, Store};
 use tempfile::TempDir;
 
@@ -49,8 +49,7 @@ fn plan(input: u8, restored: Option<Revision>) -> JobPlan {
 impl Subject {
     pub fn new() -> Self {
         let (folder, store) = new_store();
-        let signer =
-            Signer::new(&store, SigningKey::from_pkcs8(&SigningKey::generate()).unwrap()).unwrap();
+        let signer = new_signer(&store);
         for index in 0..PLACEMENTS {
             placements::open(&store, &project(), &label(index), package()).unwrap();
         }
