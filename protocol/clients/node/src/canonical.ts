@@ -1,6 +1,33 @@
 import { createHash } from "node:crypto";
 
-/** As `JSON.stringify`, but it refuses what that would change. */
+/** In valid JSON, this matches each string with the colon that may follow it, each brace and each number. */
+const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*")\s*(:)?|[{}]|-?\d[\d.eE+-]*/g;
+
+/** Like `JSON.parse`, but as strict as the worker: it refuses a repeated key, and an integer that would be rounded. */
+export function parse(text: string): unknown {
+  const value: unknown = JSON.parse(text);
+  const keysOfOpenObjects: Set<string>[] = [];
+  for (const [token, string, colon] of text.matchAll(TOKEN)) {
+    if (token === "{") {
+      keysOfOpenObjects.push(new Set());
+    } else if (token === "}") {
+      keysOfOpenObjects.pop();
+    } else if (string && colon) {
+      const [keys, key] = [keysOfOpenObjects.at(-1), JSON.parse(string)];
+      if (keys?.has(key)) {
+        throw new SyntaxError(`the key ${string} is repeated`);
+      }
+      keys?.add(key);
+    } else if (/^-?\d+$/.test(token) && Number(token).toLocaleString("en", { useGrouping: false }) !== token) {
+      throw new SyntaxError(`${token} is too large to stay exact; write it as text`);
+    }
+  }
+  // This throws for the values that could not be sent unchanged.
+  stringify(value);
+  return value;
+}
+
+/** Like `JSON.stringify`, but it refuses NaN, the infinities and lone surrogates, which the worker cannot be sent. */
 export function stringify(value: unknown): string {
   return JSON.stringify(value, (key, part: unknown) => {
     if (typeof part === "number" && !Number.isFinite(part)) {
@@ -13,7 +40,7 @@ export function stringify(value: unknown): string {
   });
 }
 
-/** RFC 8785. */
+/** Returns the canonical JSON text of RFC 8785. */
 export function canonical(value: unknown): string {
   return sorted(JSON.parse(stringify(value)));
 }

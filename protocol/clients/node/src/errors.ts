@@ -12,7 +12,7 @@ export class WorkerError<Code extends keyof Errors = keyof Errors> extends Error
     super([code, field, reason ?? JSON.stringify(parameters)].filter(Boolean).join(": "));
   }
 
-  /** Also gives `parameters` their type. */
+  /** Tests for one varlink error, and narrows the type of `parameters` to match. */
   static is<Code extends keyof Errors>(error: unknown, code: Code): error is WorkerError<Code> {
     return error instanceof WorkerError && error.code === code;
   }
@@ -45,6 +45,20 @@ export class JobError extends Error {
     const { cause, message } = result.failure as Failure;
     super(`job ${execution} ${result.outcome} (${cause}): ${message}`);
     [this.outcome, this.code] = [result.outcome, cause];
+  }
+}
+
+/** A folder cannot be sealed as a package. Nothing was uploaded. */
+export class PackageError extends Error {
+  override readonly name = "PackageError";
+
+  constructor(
+    /** The file or folder that is at fault. */
+    readonly path: string,
+    reason: string,
+    options?: ErrorOptions,
+  ) {
+    super(`${path}: ${reason}`, options);
   }
 }
 

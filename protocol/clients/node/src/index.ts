@@ -9,7 +9,7 @@ export {
   desktopOutputs,
   requiresDesktop,
 } from "./desktop.js";
-export { ConnectionError, DesktopError, JobError, ReceiptError, WorkerError } from "./errors.js";
+export { ConnectionError, DesktopError, JobError, PackageError, ReceiptError, WorkerError } from "./errors.js";
 export { type DesktopExecutor, type ExecutorOptions, createDesktopExecutor } from "./executor.js";
 export type * from "./interface.js";
 export { type Keys, type Predicate, verifyReceipt, verifyResult } from "./receipt.js";

@@ -3,6 +3,7 @@ import { Readable } from "node:stream";
 
 import { Patience } from "./connection.js";
 import { ConnectionError, JobError, WorkerError } from "./errors.js";
+import { readFolder } from "./folder.js";
 import {
   type CallOptions,
   type Event,
@@ -18,8 +19,10 @@ import { Pool } from "./pool.js";
 import { type Content, download, upload } from "./transfer.js";
 import { type Address, Transport } from "./transport.js";
 
-/** Long enough for a full queue. */
+/** A job grant lasts this long by default, so that it outlasts the wait in a full queue. */
 const GRANT_SECONDS = 24 * 3600;
+/** Uploading several of a folder's files at once hides the round trips to a distant worker. */
+const PARALLEL_UPLOADS = 8;
 
 type Streamed =
   "Events" | "Follow" | "GetCandidate" | "GetSession" | "InstallRuntime" | "RepairRuntime" | "ReviewPackage";
@@ -54,7 +57,7 @@ export class Worker extends Methods {
     this.#transport.close();
   }
 
-  /** Its signal ends the wait, and not what the worker has begun. */
+  /** Calls a method by its varlink name. A signal ends the wait, but does not stop what the worker has begun. */
   async call<M extends keyof Requests>(
     method: M,
     parameters: Requests[M],
@@ -63,7 +66,7 @@ export class Worker extends Methods {
     return this.#pool.call({ method, parameters }, signal);
   }
 
-  /** Each reply of a method that can send more than one. */
+  /** Yields each reply of a method that can send more than one. */
   async *watch<M extends Streamed>(
     method: M,
     parameters: Requests[M],
@@ -81,7 +84,7 @@ export class Worker extends Methods {
     }
   }
 
-  /** A job's stages, frames and logs, until its result. It reconnects, and repeats no text. */
+  /** Yields a job's stages, frame counts and logs until the job ends. After reconnecting, it repeats no log text. */
   async *progress(execution: string, { signal }: CallOptions = {}): AsyncGenerator<Update> {
     const [patience, told] = [new Patience(signal), { stdout: 0, stderr: 0 }];
     for (;;) {
@@ -103,7 +106,7 @@ export class Worker extends Methods {
     }
   }
 
-  /** A project's events after a cursor, as they come. It reconnects, and misses none. */
+  /** Yields a project's events after a cursor, as they happen. After reconnecting, it misses no event. */
   async *projectEvents({ project, after }: Requests["Events"], { signal }: CallOptions = {}): AsyncGenerator<Event> {
     for (const patience = new Patience(signal); ;) {
       try {
@@ -119,7 +122,7 @@ export class Worker extends Methods {
     }
   }
 
-  /** Waits for a job to succeed. Its signal, or an `onProgress` that throws, cancels the job. */
+  /** Waits for a job to succeed. Aborting the signal, or throwing from `onProgress`, cancels the job. */
   async result(execution: string, { signal, onProgress }: RunOptions = {}): Promise<Ended> {
     let result;
     try {
@@ -155,7 +158,7 @@ export class Worker extends Methods {
     return this.result(execution, options);
   }
 
-  /** Approves these terms, and returns the grant's ID. Those of a draft need `development`. */
+  /** Approves these terms, and returns the job grant's ID. A package that is not admitted needs `development`. */
   async grant(request: {
     project: string;
     actor: string;
@@ -168,7 +171,7 @@ export class Worker extends Methods {
     return (await this.createGrant({ ...approval, expiresAt })).grant.grant;
   }
 
-  /** Runs what the host has already approved, under a grant that ends with the job. */
+  /** Runs a job in a project. It makes a job grant for exactly this request, and revokes the grant afterwards. */
   async runApproved(
     request: Requests["Submit"] & { project: string; actor: string },
     options: RunOptions & { terms?: Terms } = {},
@@ -187,7 +190,7 @@ export class Worker extends Methods {
     }
   }
 
-  /** Null for a placement that has none, or does not exist yet. */
+  /** Returns null if the placement has no revision, or does not exist yet. */
   async currentRevision(request: Requests["GetPlacement"], options?: CallOptions): Promise<string | null> {
     try {
       return (await this.getPlacement(request, options)).placement.revision?.revision ?? null;
@@ -199,12 +202,12 @@ export class Worker extends Methods {
     }
   }
 
-  /** Returns the blob's digest. With the same `resume`, another process can finish the upload. */
+  /** Stores content as a blob, and returns its digest. With the same `resume`, another process can finish the upload. */
   upload(content: Content, { signal, resume }: CallOptions & { resume?: string } = {}): Promise<string> {
     return upload(this.#pool, content, signal, resume);
   }
 
-  /** The stream ends with an error if its bytes are not the blob's. */
+  /** Streams a blob. The stream ends with an error if its bytes do not match the blob's digest. */
   download(blob: string | { sha256: string }, { signal }: CallOptions = {}): Readable {
     const chunks = download(this.#pool, typeof blob === "string" ? blob : blob.sha256, signal);
     return Readable.from(chunks, { objectMode: false });
@@ -213,6 +216,19 @@ export class Worker extends Methods {
   /** Uploads content for a request's `files`, `document` or `assets`. */
   async file(path: string, content: Content, options?: CallOptions): Promise<File> {
     return { path, blob: await this.upload(content, options) };
+  }
+
+  /** Uploads the folder's `stillmade.json` and the files that it lists. Returns the package's digest. */
+  async sealFolder(folder: string | URL, options?: CallOptions): Promise<string> {
+    const { manifest, files: listed } = await readFolder(folder);
+    const files: File[] = [];
+    for (let start = 0; start < listed.length; start += PARALLEL_UPLOADS) {
+      const uploads = listed
+        .slice(start, start + PARALLEL_UPLOADS)
+        .map(async ({ path, realPath, executable }) => ({ ...(await this.file(path, realPath, options)), executable }));
+      files.push(...(await Promise.all(uploads)));
+    }
+    return (await this.sealPackage({ manifest, files }, options)).package;
   }
 
   /** Uploads a file and has it decoded. Returns the value for an image, audio or video port. */
