@@ -42,14 +42,16 @@ class DocsTest(unittest.TestCase):
             text = (CHECKOUT / path).read_text()
             self.assertTrue(re.search(rf"(def|fn) {name.partition('[')[0]}\(", text), reference)
 
-    def test_each_link_leads_somewhere_and_the_readme_to_every_page(self):
+    def test_each_link_leads_somewhere_and_the_index_to_every_page(self):
         for page in PAGES:
             for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
                 target = page.parent / path if path else page
                 self.assertTrue(target.exists(), f"{page.name}: {path}")
                 self.assertTrue(not anchor or anchor in anchors(target), f"{page.name}: {anchor}")
-        for page in PAGES[2:]:
-            self.assertIn(f"(docs/{page.name})", PAGES[0].read_text())
+        index = CHECKOUT / "docs/README.md"
+        self.assertIn("(docs/README.md)", (CHECKOUT / "README.md").read_text())
+        listed = re.findall(r"^\| \[.*?\]\((.*?)\)", index.read_text(), re.M)
+        self.assertCountEqual(listed, [it.name for it in CHECKOUT.glob("docs/*.md") if it != index])
 
     def test_each_command_and_option_exists(self):
         images.package()
