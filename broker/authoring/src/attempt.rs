@@ -201,16 +201,29 @@ impl Attempt<'_> {
             let tree = report.tree.expect("the build was asked to install");
             let package = assembly::assemble(store, manifest, tree, &texts)?;
             let features = || plan.features.iter().map(|it| (it.id.clone(), it.operations.clone()));
-            let dossier = Dossier {
-                features: features().collect(),
-                program: plan.artifacts.iter().map(in_app).collect(),
-                left_out: promises::left_out(&plan),
-                install_tree: report.tree,
-                ..store.read(|records| records.admissions().dossier(package))?.unwrap_or_default()
-            };
-            let content = store.pin(dossier.content())?;
-            store.write(|records| records.admissions().put_dossier(package, &dossier, &content))?;
-            Ok(package)
+            loop {
+                let stored = store.read(|records| records.admissions().dossier(package))?;
+                let dossier = Dossier {
+                    features: features().collect(),
+                    program: plan.artifacts.iter().map(in_app).collect(),
+                    left_out: promises::left_out(&plan),
+                    install_tree: report.tree,
+                    ..stored.unwrap_or_default()
+                };
+                let content = store.pin(dossier.content())?;
+                // A review of the same package may have stored a newer baseline since the read.
+                let is_stored = store.write(|records| -> Result<_, Error> {
+                    let last_review =
+                        records.admissions().dossier(package)?.and_then(|it| it.review);
+                    if last_review == dossier.review {
+                        records.admissions().put_dossier(package, &dossier, &content)?;
+                    }
+                    Ok(last_review == dossier.review)
+                })?;
+                if is_stored {
+                    return Ok(package);
+                }
+            }
         });
         let package = match sealed.await {
             Err(error @ Error::InvalidRequest { .. }) => {

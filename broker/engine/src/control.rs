@@ -37,8 +37,10 @@ impl Engine {
         project: Option<Label>,
         work: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let value = self.with(work).await?;
-        self.stop_overtaken(project).await.map(|()| value)
+        // A change of several transactions may have broken preconditions even if it then fails.
+        let result = self.with(work).await;
+        let stopped = self.stop_overtaken(project).await;
+        result.and_then(|value| stopped.map(|()| value))
     }
 
     /// Stops the jobs whose preconditions no longer hold, in one project or in all.

@@ -17,16 +17,17 @@ use stillmade_protocol::{
 pub struct EditorLease {
     /// An expired lease stays here until [`Self::expire`] removes it or a new one replaces it.
     held: Option<(Lease, Expiry)>,
-    /// Rises each time the lease goes to an actor who does not hold it at that moment.
+    /// This rises whenever the lease goes to another actor than the last one who had it.
     epoch: u64,
+    last_holder: Option<Label>,
     /// The actors who will get the lease once the previous editor's work is saved.
     waiting: Vec<Label>,
     /// The latest change of holder, which the caller takes and logs.
     pub event: Option<(Label, LeaseEvent)>,
 }
 
-/// An actor who was seen to hold the lease. [`EditorLease::confirm`] tells whether the actor has
-/// held it ever since.
+/// An actor who was seen to hold the lease. [`EditorLease::confirm`] tells whether anyone else has
+/// held it since.
 pub struct Editor {
     pub actor: Label,
     epoch: u64,
@@ -77,7 +78,7 @@ impl EditorLease {
         self.confirm(&editor, now).map(|()| editor)
     }
 
-    /// Refuses an editor who has lost the lease, even one who has acquired it again since.
+    /// Refuses an editor who does not hold the lease now, or if another actor has held it meanwhile.
     pub fn confirm(&self, editor: &Editor, now: Timestamp) -> Result<(), Error> {
         if editor.epoch == self.epoch && self.is_held_by(&editor.actor, now) {
             return Ok(());
@@ -165,11 +166,13 @@ impl EditorLease {
         }
     }
 
-    /// If `actor` holds the lease already, this is a renewal: the epoch stays, and nothing is
-    /// logged.
+    /// If `actor` holds the lease already, this is a renewal, and nothing is logged.
     fn assign(&mut self, actor: &Label, term: Duration, how: LeaseEvent, now: Timestamp) -> Lease {
         if !self.is_held_by(actor, now) {
-            (self.epoch, self.event) = (self.epoch + 1, Some((actor.clone(), how)));
+            self.event = Some((actor.clone(), how));
+        }
+        if self.last_holder.replace(actor.clone()).as_ref() != Some(actor) {
+            self.epoch += 1;
         }
         let lease = Lease { actor: actor.clone(), expires_at: now + term };
         self.held = Some((lease.clone(), Expiry::new(now, lease.expires_at)));
@@ -261,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn an_editor_is_confirmed_across_renewals_but_not_across_a_loss() {
+    fn an_editor_is_confirmed_across_renewals_but_not_across_another_holder() {
         let mut lease = held_by_a();
         let editor = lease.editor(actor("a"), at(1)).unwrap();
         lease.renew(actor("a"), TERM, at(500)).unwrap();
@@ -270,6 +273,12 @@ mod tests {
 
         lease.release(&actor("a"), at(1599));
         lease.acquire(&request("a"), SAVED, at(1599)).unwrap();
+        assert!(lease.confirm(&editor, at(1599)).is_ok());
+
+        for (from, to) in [("a", "b"), ("b", "a")] {
+            lease.release(&actor(from), at(1599));
+            lease.acquire(&request(to), SAVED, at(1599)).unwrap();
+        }
         assert_eq!(cause(lease.confirm(&editor, at(1599))), Cause::NotEditor);
         assert!(lease.editor(actor("a"), at(1599)).is_ok());
     }

@@ -3,7 +3,10 @@
 //! The order is always the same: pin, find the file, commit the hold, unpin. Collection removes only
 //! what is neither pinned nor held, so it cannot come between these steps.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+};
 
 use serde::Serialize;
 use stillmade_protocol::{Digest, Label, worker::Saved};
@@ -51,7 +54,7 @@ impl Store {
     }
 
     /// Pins all that a saved state needs. Unless `is_charged`, the state adds nothing to the
-    /// project's quota, though it still shares the parts that do count toward it.
+    /// project's quota.
     pub fn pin_state(
         &self,
         project: &Label,
@@ -69,17 +72,13 @@ impl Store {
             }
         }
         let mut parts = vec![Part::new(project, false, &own)];
-        for run in parts::split(&files) {
-            let charged = Part::new(project, true, run);
-            let uses_charged = is_charged || self.read(|it| it.parts().contains(charged.id))?;
-            parts.push(if uses_charged { charged } else { Part::new(project, false, run) });
-        }
+        parts.extend(parts::split(&files).map(|run| Part::new(project, is_charged, run)));
         parts.iter().for_each(|part| pin.add(part.id));
         Ok(StateParts { project: project.clone(), parts, pin: pin.into() })
     }
 
     /// Gives blobs their names, and keeps them pinned while `hold` commits holds on them. If `hold`
-    /// fails, this removes the blobs that were new, and any parts that `hold` wrote for `project`.
+    /// refuses, this removes the blobs that were new, and any parts that `hold` wrote for `project`.
     pub fn with_published<T, E: From<io::Error>>(
         &self,
         project: Option<&Label>,
@@ -89,7 +88,7 @@ impl Store {
         let mut new = Vec::from_iter(blobs.iter().map(NewBlob::digest));
         new.retain(|digest| !self.content.blob_path(*digest).exists());
         let result = self.content.publish(blobs).map_err(E::from).and_then(|_pin| hold());
-        if result.is_err() {
+        if result.is_err() && !self.has_last_commit_failed.load(Ordering::Relaxed) {
             // Whatever cannot be removed now is left to the collector.
             let _ = project.map(|project| self.release_unused_parts(Some(project)));
             let _ = self.remove_unheld(new);
@@ -109,8 +108,11 @@ impl Store {
         let mut unused = self.read(|records| records.parts().unused(project))?;
         unused.retain(|id| !id.parse().is_ok_and(|id| self.content.pins.contains(id)));
         let mut released = Vec::new();
-        while !unused.is_empty() {
-            released.extend(self.write(|records| records.parts().release_batch(&mut unused))?);
+        if !unused.is_empty() {
+            self.write_in_batches(|records| {
+                released.extend(records.parts().release_batch(&mut unused)?);
+                io::Result::Ok(unused.is_empty())
+            })?;
         }
         Ok(released)
     }

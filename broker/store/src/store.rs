@@ -26,6 +26,9 @@ pub const ROOT: &str = "/var/lib/stillmade";
 
 /// Reading a source's inventory can take a few hundred MiB of memory.
 const MAX_SOURCE_READERS: usize = 3;
+/// Each commit writes the same index pages to the log again. On a full disk the log cannot be
+/// emptied, so a deletion must fit into few commits, even though other writers then wait longer.
+const BATCHES_PER_COMMIT_ON_FULL_DISK: usize = 64;
 
 thread_local! {
     /// Eviction needs connections of its own, so a thread that is in a transaction must not evict.
@@ -39,8 +42,8 @@ pub struct Store {
     pub(crate) writer: FairMutex<Connection>,
     readers: Readers,
     pub(crate) database: Database,
-    /// Whether the latest commit failed because the disk is full.
-    cannot_commit: AtomicBool,
+    /// A commit that fails may still have reached the disk, until a later commit overwrites it.
+    pub(crate) has_last_commit_failed: AtomicBool,
     source_readers: Semaphore,
     /// Whatever removes stored bytes shares this lock, so taking it exclusively pauses removals.
     pub(crate) removals: RwLock<()>,
@@ -73,7 +76,7 @@ impl Store {
             writer: FairMutex::new(writer),
             readers: Readers::open(&database)?,
             database,
-            cannot_commit: AtomicBool::new(false),
+            has_last_commit_failed: AtomicBool::new(false),
             source_readers: Semaphore::new(MAX_SOURCE_READERS),
             removals: RwLock::default(),
             postponed: Mutex::default(),
@@ -128,30 +131,40 @@ impl Store {
         work: impl FnOnce(&Records) -> Result<T, E>,
     ) -> Result<T, E> {
         self.content.space.balance();
-        let mut reached_commit = false;
         let (result, events) = in_transaction(|| {
-            let writer = self.writer.lock();
+            let (writer, mut has_reached_commit) = (self.writer.lock(), false);
             let records = Records::new(&writer);
-            let result = records.write(|it| work(it).inspect(|_| reached_commit = true));
+            let result = records.write(|it| work(it).inspect(|_| has_reached_commit = true));
+            if has_reached_commit {
+                self.has_last_commit_failed.store(result.is_err(), Ordering::Relaxed);
+            }
             (result, records.events.take())
         });
-        if reached_commit {
-            self.cannot_commit.store(result.is_err() && self.is_nearly_full(), Ordering::Relaxed);
-        }
         result.inspect(|_| self.subscribers.announce(events))
     }
 
-    /// Repeats a transaction until `work` says that it has done the last batch.
+    /// Repeats `work`, in one transaction after another, until `work` says that it has done the last batch.
     pub fn write_in_batches<E: From<io::Error>>(
         &self,
         mut work: impl FnMut(&Records) -> Result<bool, E>,
     ) -> Result<(), E> {
-        while !self.write(&mut work)? {}
+        let batches = if self.is_nearly_full() { BATCHES_PER_COMMIT_ON_FULL_DISK } else { 1 };
+        let mut transaction = |records: &Records| {
+            for _ in 0..batches {
+                records.begin_batch();
+                if work(records)? {
+                    return Ok(true);
+                }
+            }
+            Ok::<_, E>(false)
+        };
+        while !self.write(&mut transaction)? {}
         Ok(())
     }
 
+    /// Whether the disk is so full that not even the records can be written.
     pub fn cannot_commit(&self) -> bool {
-        self.cannot_commit.load(Ordering::Relaxed)
+        self.has_last_commit_failed.load(Ordering::Relaxed) && self.is_nearly_full()
     }
 }
 

@@ -207,11 +207,12 @@ impl Acceptor<'_> {
         accept: impl FnOnce(&Records, StoredOutputs) -> Result<T, JobError>,
     ) -> Result<T, JobError> {
         self.store.with_published(self.job.project.as_ref(), mem::take(&mut outputs.blobs), || {
-            let stored = self.pin(outputs)?;
+            // This error waits, because a cancellation or a lost permission is the truer cause.
+            let stored = self.pin(outputs);
             self.store.write(|records| {
                 (self.is_wanted)()?;
                 check_claimed(records, self.claim)?;
-                accept(records, stored)
+                accept(records, stored?)
             })
         })
     }

@@ -12,7 +12,7 @@ use stillmade_store::{Applied, NewRevision, Records, Setting, Store};
 use super::{
     lookup::{expect_placement, expect_project, expect_revision},
     preconditions::void,
-    storage::{check_quota, prepare_state},
+    storage::{check_quota, prepare_state, release_deleted_states},
 };
 
 pub fn open(
@@ -77,7 +77,8 @@ pub fn delete(store: &Store, project: &Label, name: &Label) -> Result<(), Error>
         }
         Ok(is_gone)
     })?;
-    Ok(store.release_unused_parts(Some(project)).map(drop)?)
+    release_deleted_states(store, project);
+    Ok(())
 }
 
 pub fn copy(store: &Store, request: CopyPlacement) -> Result<Placement, Error> {

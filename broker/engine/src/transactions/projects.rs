@@ -11,6 +11,7 @@ use super::{
     grants,
     lookup::{expect_asset, expect_project},
     preconditions::void,
+    storage::release_deleted_states,
 };
 
 const DEFAULT_QUOTA_BYTES: u64 = 16 << 30;
@@ -62,7 +63,8 @@ pub fn delete(store: &Store, name: &Label) -> Result<(), Error> {
     })?;
     store.subscribers.wake(name);
     info!(message_id = journal::PROJECT_DELETED, stillmade_project = %name, "Deleted project {:?}", name.as_str());
-    Ok(store.release_unused_parts(Some(name)).map(drop)?)
+    release_deleted_states(store, name);
+    Ok(())
 }
 
 pub fn assets(

@@ -10,7 +10,7 @@ use stillmade_store::{NewBlob, NewRevision, Records, Setting, Store};
 
 use super::{
     lookup::{expect_placement, expect_revision},
-    storage::{check_quota, prepare_state},
+    storage::{check_quota, prepare_state, release_deleted_states},
 };
 use crate::plan::NewState;
 
@@ -45,6 +45,9 @@ pub fn import(
 
 pub fn restore(store: &Store, request: &Restore) -> Result<Revision, Error> {
     let Restore { project, placement, revision, to } = request;
+    // Pinning finds every file, so a damaged revision never displaces a sound one.
+    let saved = store.read(|records| expect_revision(records, project, placement, *to))?.saved;
+    let _files = store.pin_state(project, &saved, true)?;
     store.write(|records| {
         let earlier = expect_revision(records, project, placement, *to)?;
         expect_current(records, project, placement, Some(*revision))?;
@@ -68,7 +71,8 @@ pub fn delete(
             Event { revision: Some(id), ..Event::new(EventKind::RevisionDeleted, Some(placement)) };
         Ok(records.events().add(project, event)?)
     })?;
-    Ok(store.release_unused_parts(Some(project)).map(drop)?)
+    release_deleted_states(store, project);
+    Ok(())
 }
 
 pub fn files(

@@ -34,6 +34,11 @@ pub fn prepare_state(
     Ok(state)
 }
 
+/// An error is ignored, because the deletion has been committed, and the collector does the rest.
+pub fn release_deleted_states(store: &Store, project: &Label) {
+    let _ = store.release_unused_parts(Some(project));
+}
+
 /// Checks that the project may store these holds, and output values of this size, as well.
 pub fn check_quota(
     records: &Records,

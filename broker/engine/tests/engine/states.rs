@@ -112,6 +112,20 @@ fn a_backup_brings_a_deleted_large_state_back_whole() {
 }
 
 #[test]
+fn a_damaged_revision_is_not_restored() {
+    let (folder, store) = new_store();
+    let [damaged, sound] = ["one", "three"].map(|text| import(&store, text).unwrap().revision);
+    let blob = folder.path().join(format!("projects/blobs-v1/{}", Digest::of("one")));
+    std::fs::remove_file(blob).unwrap();
+    let restore =
+        Restore { project: project(), placement: label("large"), revision: sound, to: damaged };
+    assert!(
+        revisions::restore(&store, &restore).unwrap_err().to_string().contains("no longer stored")
+    );
+    assert_eq!(history(&store, "large").len(), 2);
+}
+
+#[test]
 fn a_read_does_not_wait_for_a_writer_and_sees_nothing_uncommitted() {
     let ((_folder, store), (sender, receiver)) = (new_store(), mpsc::channel());
     let read_slots = || sender.send(store.read(|it| expect_project(it, &project())).unwrap().slots);

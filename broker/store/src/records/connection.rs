@@ -3,7 +3,11 @@
 //! A query's values go in as a tuple, through serde. A query selects one column of JSON, which
 //! comes out through serde too.
 
-use std::{cell::RefCell, io, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    sync::Arc,
+};
 
 use rusqlite::{
     Connection, ErrorCode, Transaction, TransactionBehavior, params_from_iter,
@@ -22,7 +26,7 @@ pub(crate) const BATCH_ROWS: u64 = 256;
 /// The database, as one transaction sees it.
 pub struct Records<'a> {
     connection: &'a Connection,
-    changes_before: u64,
+    changes_before_batch: Cell<u64>,
     /// The events that this transaction adds, which are announced once it has committed.
     pub(crate) events: RefCell<Vec<(Label, Event)>>,
     /// The bytes that this transaction's holds refer to stay pinned until it is over.
@@ -48,7 +52,7 @@ pub(super) use queries;
 impl<'a> Records<'a> {
     pub(crate) fn new(connection: &'a Connection) -> Self {
         let (events, pins) = Default::default();
-        Self { connection, changes_before: connection.total_changes(), events, pins }
+        Self { connection, changes_before_batch: connection.total_changes().into(), events, pins }
     }
 
     /// Commits what `work` changes, unless `work` fails.
@@ -81,9 +85,13 @@ impl<'a> Records<'a> {
         Ok(false)
     }
 
+    pub(crate) fn begin_batch(&self) {
+        self.changes_before_batch.set(self.connection.total_changes());
+    }
+
     /// The rows that triggers change count too.
     pub(super) fn is_batch_full(&self) -> bool {
-        self.connection.total_changes() - self.changes_before >= BATCH_ROWS
+        self.connection.total_changes() - self.changes_before_batch.get() >= BATCH_ROWS
     }
 
     /// Returns how many rows changed.

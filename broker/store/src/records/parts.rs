@@ -80,7 +80,7 @@ impl Parts<'_> {
         })
     }
 
-    pub(crate) fn contains(&self, part: Digest) -> io::Result<bool> {
+    fn contains(&self, part: Digest) -> io::Result<bool> {
         self.db.exists("SELECT 1 FROM parts WHERE id = ?", [part])
     }
 
