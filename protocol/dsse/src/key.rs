@@ -7,7 +7,7 @@ use ring::{
 };
 use stillmade_protocol::{Digest, worker::Key};
 
-use crate::Error;
+use crate::error::Error;
 
 /// An Ed25519 `SubjectPublicKeyInfo` is these bytes and the key (RFC 8410).
 const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";

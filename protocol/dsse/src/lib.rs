@@ -1,29 +1,17 @@
 //! Signs and verifies DSSE 1.0 (Dead Simple Signing Envelope) envelopes. A signature covers the
 //! payload's exact bytes and the payload's type.
 
+mod error;
 mod key;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_protocol::worker::{Receipt, Signature};
 
+pub use error::Error;
 pub use key::{PublicKey, SigningKey};
 
 /// A signed payload. Receipts and runtime manifests use the same envelope.
 pub type Envelope = Receipt;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it is not an Ed25519 private key in PKCS #8")]
-    PrivateKey,
-    #[error("it does not hold Ed25519 public keys in PEM form")]
-    PublicKey,
-    #[error("it is malformed: {0}")]
-    Malformed(String),
-    #[error("it is not signed by a trusted key")]
-    UnknownKey,
-    #[error("its signature does not match; it was changed after signing")]
-    BadSignature,
-}
 
 pub fn seal(key: &SigningKey, payload_type: &str, payload: &[u8]) -> Envelope {
     let sig = BASE64_STANDARD.encode(key.sign(&pre_authentication_encoding(payload_type, payload)));

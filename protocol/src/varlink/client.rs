@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::net::UnixStream;
 
-use super::{Interface, MAX_REPLY_BYTES, Message, Method, Mode, Stream};
+use super::{
+    interface::{Interface, MAX_REPLY_BYTES, Method, Mode},
+    stream::{Message, Stream},
+};
 use crate::json;
 
 #[derive(Debug, thiserror::Error)]

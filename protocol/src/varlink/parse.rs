@@ -4,7 +4,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Interface, Mode};
+use super::interface::{Interface, Mode};
 use crate::json;
 
 pub const STANDARD: &str = "org.varlink.service";

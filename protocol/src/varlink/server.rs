@@ -14,10 +14,12 @@ use tracing::warn;
 use zlink::varlink_service::{self as standard, Error as StandardError};
 
 use super::{
-    Budget, Interface, MAX_REQUEST_BYTES, Message, Mode, Stream,
+    budget::Budget,
     budget::{Reservation, SMALL_CALL_BYTES, SMALL_MESSAGE_BYTES, parsed_bytes},
+    interface::{Interface, MAX_REQUEST_BYTES, Mode},
     parse::{Body, Excerpt, Header, Parsed, STANDARD, Subject, parse},
     stream::frame,
+    stream::{Message, Stream},
 };
 use crate::{
     journal,

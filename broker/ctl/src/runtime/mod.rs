@@ -68,10 +68,7 @@ async fn show(runtime: String, output: Output) -> Result<()> {
     let details = worker::connect().await?.call(&GetRuntime { runtime }).await?;
     output.document(&details);
     output.text(&format!("{}\n\n", row(&details.runtime).join("  ")));
-    let Some(manifest) = details.manifest else {
-        output.text("It was sealed without a manifest.\n");
-        return Ok(());
-    };
+    let manifest = details.manifest.unwrap_or_default();
     fn list(value: Option<&Value>) -> impl Iterator<Item = &Value> {
         value.and_then(Value::as_array).into_iter().flatten()
     }
