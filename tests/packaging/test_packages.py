@@ -4,17 +4,12 @@ import re
 import shutil
 import subprocess
 import tempfile
-import tomllib
 import unittest
 from functools import cache
 from pathlib import Path
 
 from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soak, soaking
-from stillmade_vm import cache as vm_cache
 from stillmade_vm import host
-
-# The commit before this file came has the first schema, and runtimes without manifests.
-MILESTONE = "broker/store/src/records/schema-2.sql"
 
 
 def output(*command, **options):
@@ -28,38 +23,6 @@ def built(kind):
         host.require({"crossbuild-essential-arm64": "aarch64-linux-gnu-g++"})
         prepare("rustup", "target", "add", "aarch64-unknown-linux-gnu")
     return Path(output(CHECKOUT / "packaging/build", kind))
-
-
-def locked_crates(tree):
-    return {it["name"] for it in tomllib.loads((tree / "Cargo.lock").read_text())["package"]}
-
-
-def shorten_build(tree):
-    """Reuses the crates that are compiled already, and leaves the others unoptimized."""
-    (tree / "target").mkdir()
-    prepare("cp", "--archive", CHECKOUT / "target/release", tree / "target")
-    today = locked_crates(CHECKOUT)
-    others = [it for it in locked_crates(tree) if it not in today or it.startswith("stillmade")]
-    workspace = (tree / "Cargo.toml").read_text().partition("[profile.")[0]
-    profiles = "".join((CHECKOUT / "Cargo.toml").read_text().partition("[profile.")[1:])
-    unoptimized = "".join(f"[profile.release.package.{it}]\nopt-level = 0\n" for it in others)
-    (tree / "Cargo.toml").write_text(workspace + profiles + unoptimized)
-
-
-def earlier_package():
-    added = output("git", "log", "--diff-filter=A", "--format=%H", "--", MILESTONE, cwd=CHECKOUT)
-    commit = output("git", "rev-parse", f"{added}^", cwd=CHECKOUT)
-
-    def build(folder):
-        with tempfile.TemporaryDirectory(dir=folder) as tree:
-            prepare("git", "-C", CHECKOUT, "archive", "--output", f"{tree}/source.tar", commit)
-            prepare(
-                "tar", "--directory", tree, "--extract", "--touch", "--file", f"{tree}/source.tar"
-            )
-            shorten_build(Path(tree))
-            shutil.copy(output(f"{tree}/packaging/build"), folder / "earlier.deb")
-
-    return vm_cache.entry("earlier-package", [commit], f"building {commit}", build) / "earlier.deb"
 
 
 class PackagesTest(unittest.TestCase):
@@ -99,8 +62,8 @@ class PackagesTest(unittest.TestCase):
         (self.folder / "libcjson.so.1.7.18").write_text("changed")
         self.assertEqual(subprocess.run(verify, cwd=self.folder, capture_output=True).returncode, 1)
 
-    def test_an_upgrade_from_an_earlier_commit(self):
-        self.in_clean_guest("test_upgrade.py", [built("amd64.deb"), earlier_package()])
+    def test_an_upgrade_from_an_earlier_version(self):
+        self.in_clean_guest("test_upgrade.py", [built("amd64.deb")])
 
     def test_an_installed_worker(self):
         self.assertEqual(in_worker(pytest("packaging/worker"), ENGINE), 0)

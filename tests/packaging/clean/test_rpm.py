@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 from main_job import run_the_main_job
+from upgrading import assert_an_upgrade_waits_for_a_job
 
 from releases import BASE, https_source
-from worker import DATA, SHARE, assert_store_is_sound, check, result, run, start, verdict
+from worker import DATA, SHARE, assert_store_is_sound, check, result, run, verdict
 
 CONFIGURATION = Path("/etc/stillmade/worker.toml")
 
@@ -26,16 +27,15 @@ def test_install_set_up_build_upgrade_and_erase():
     assert list((DATA / "releases").iterdir()) == []
     run_the_main_job()
 
-    running = start("echo up; sleep 5")
-    check("rpm", "--upgrade", "--nodeps", "--replacepkgs", package)
-    assert (
-        verdict(result(running)) == ("succeeded", None) and source.url in CONFIGURATION.read_text()
+    job = assert_an_upgrade_waits_for_a_job(
+        "rpm", "--upgrade", "--nodeps", "--replacepkgs", package
     )
+    assert source.url in CONFIGURATION.read_text()
     check("stillmadectl", "doctor")
 
     check("rpm", "--erase", "stillmade-worker")
     assert run("pgrep", "-f", "libexec/stillmade").stdout == "" and not shutil.which("stillmadectl")
     check("rpm", "--install", "--nodeps", package)
     check("stillmadectl", "setup")
-    assert verdict(result(running)) == ("succeeded", None)
+    assert verdict(result(job)) == ("succeeded", None)
     assert_store_is_sound()
