@@ -6,6 +6,7 @@ from pathlib import Path
 
 import build_rounds
 import growth_rounds
+import neighbour_rounds
 import noop_rounds
 import session_rounds
 import source_rounds
@@ -21,6 +22,7 @@ GROUPS = {
     "session": session_rounds.measure,
     "transfer": transfer_rounds.measure,
     "scale": growth_rounds.scale,
+    "neighbour": neighbour_rounds.measure,
     "flat": growth_rounds.flat,
 }
 
