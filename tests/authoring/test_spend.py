@@ -30,7 +30,7 @@ from candidates import (
 from forge import Forge, fetch
 from provider import COST_MICROS, KEY, MODEL, REFUSAL, ending, inspect, propose, status
 from tls import over_https
-from wire import Refusal
+from wire import Connection, Refusal
 from worker import (
     DATA,
     as_account,
@@ -346,16 +346,15 @@ def test_a_provider_that_is_down_or_a_key_that_is_absent_costs_nothing(provider,
 def test_stopping_waits_for_the_turn_and_keeps_its_reply(provider, tmp_path):
     def stop_meanwhile(_):
         until(lambda: started)
-        stopping.append(pool.submit(call, "StopCandidate", candidate=started[0]))
-        time.sleep(0.5)
+        stopping.send("StopCandidate", {"candidate": started[0]})
+        until(stopping.has_been_read)
         return propose(plan())
 
-    started, stopping = [], []
+    started = []
     provider.reset(stop_meanwhile)
-    with ThreadPoolExecutor() as pool:
+    with Connection() as stopping:
         started.append(start(library(tmp_path), grant=grant()))
-        until(lambda: stopping)
-        details = stopping[0].result()
+        details = stopping.receive()["parameters"]
     assert (causes(details), states(details)) == (["stopped"], ["answered"])
     assert causes(resume(details)) == ["gate-lacking"]
 

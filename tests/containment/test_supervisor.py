@@ -319,8 +319,9 @@ def test_a_run_outside_its_profile_is_killed_at_its_capture(supervisor):
 
 def test_what_a_command_leaves_running_ends_with_it(supervisor):
     prepare(supervisor)
-    release(supervisor, "sh", "-c", "setsid sleep 600 & sleep 0.3")
-    supervisor.call("Wait")
+    script = "setsid sleep 600 & until grep -qsx sleep /proc/[0-9]*/comm; do :; done"
+    release(supervisor, "sh", "-c", script, timeoutSeconds=10)
+    assert supervisor.call("Wait")["ending"]["cause"] == "exited"
     until(lambda: "S" not in run("ps", "-C", "sleep", "-o", "state=").stdout, seconds=10)
 
 

@@ -57,9 +57,8 @@ def test_death_by_sigterm_is_no_success():
 
 
 def test_an_output_is_whole_whatever_its_mode_or_a_child_does():
-    script = (
-        "printf whole > out; chmod 0 out; : > empty; (while :; do echo >> log; done) & sleep 0.2"
-    )
+    script = """printf whole > out; chmod 0 out; : > empty; (while :; do echo >> log; done) &
+    until test -s log; do sleep 0.01; done"""
     out, empty, log = shell(script, outputs=["out", "empty", "log"])["files"]
     assert (out["sha256"], empty["length"]) == (hashlib.sha256(b"whole").hexdigest(), 0)
     content = base64.b64decode(call("GetBlob", blob=log["sha256"])["base64"])

@@ -8,11 +8,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from host import WAIT
 from wire import Connection
 from worker import (
     DATA,
     blobs,
     call,
+    let_go,
     main_pid,
     refusal,
     result,
@@ -137,7 +139,7 @@ def test_an_upload_that_is_cut_leaves_nothing():
 
 def test_clients_that_stall_delay_nobody():
     large = shell("head -c 20M /dev/urandom > out", outputs=["out"])["files"][0]["sha256"]
-    noisy = start("seq 100000; seq 100000 >&2; sleep 1")
+    noisy = start(f"seq 100000; seq 100000 >&2; {WAIT}")
     with ExitStack() as stack:
         silent, halfway, following, downloading, uploading = (
             stack.enter_context(Connection()) for _ in range(5)
@@ -147,6 +149,7 @@ def test_clients_that_stall_delay_nobody():
             following.send("Follow", {"execution": noisy}, more=True)
         downloading.send("Download", {"blob": large}, upgrade=True)
         uploading.send("Upload", {"length": 100}, upgrade=True)
+        let_go()
         assert result(noisy)["outcome"] == "succeeded"
         assert stdout(shell("echo served")) == "served\n"
         assert silent.call("Describe")["runtimes"]

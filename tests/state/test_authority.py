@@ -98,9 +98,11 @@ def test_a_stale_revision_is_refused_or_stops_the_job(place):
 
 def test_of_many_jobs_on_one_revision_one_wins(place, configure):
     configure('slots = { "linux-native-offline/1" = 4 }')
-    app = package(f"{APPEND}; sleep 1")
+    app = package(f"{APPEND}; {WAIT}")
     requests = [place.request(app) for _ in range(6)]
     jobs = [call("Submit", **request)["execution"] for request in requests]
+    first_output(jobs[0])
+    let_go()
     verdicts = sorted(verdict(result(job)) for job in jobs)
     assert verdicts == [("cancelled", "stale-revision")] * 5 + [("succeeded", None)]
     assert place.files() == {"doc": b"line\n"}

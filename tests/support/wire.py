@@ -1,8 +1,10 @@
 """A bare varlink client, which can also send what no proper client would."""
 
+import fcntl
 import json
 import os
 import socket
+import termios
 
 WORKER = os.environ.get("STILLMADE_SOCKET", "/run/stillmade/worker.sock")
 ADMIN = "/run/stillmade/admin.sock"
@@ -36,6 +38,10 @@ class Connection:
         sent = socket.send_fds(self.socket, [message], descriptors) if descriptors else 0
         if rest := message[sent:]:
             self.socket.sendall(rest)
+
+    def has_been_read(self):
+        """Whether the daemon has read all that was sent."""
+        return not any(fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4)))
 
     def fill(self):
         chunk = self.socket.recv(1 << 20)

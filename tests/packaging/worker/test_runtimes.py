@@ -5,7 +5,6 @@ import json
 import os
 import sqlite3
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -343,13 +342,13 @@ def test_the_hosts_removal_is_judged_after_an_install_that_it_waited_for(offer):
 
     earlier, asked, released = offer(release(offer.name)), threading.Event(), threading.Event()
     offer.source.files = Withheld()
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, Connection() as removing:
         installing = pool.submit(offer, release(offer.name))
         until(asked.is_set)
-        removing = pool.submit(refusal, call, "RemoveRuntime", runtime=offer.name)
-        time.sleep(1)
+        removing.send("RemoveRuntime", {"runtime": offer.name})
+        until(removing.has_been_read)
         released.set()
-    assert removing.result().parameters["cause"] == "runtime-needed"
+        assert refusal(removing.receive).parameters["cause"] == "runtime-needed"
     assert {earlier, installing.result()} <= {
         it["digest"] for it in call("ListRuntimes")["runtimes"]
     }
