@@ -1,4 +1,4 @@
-# packaging/build has compiled the programs and laid the files out, and names that folder "staged".
+# packaging/build has already compiled and laid out the files, in the folder that the macro "staged" names.
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
@@ -15,7 +15,7 @@ Packager:       The stillmade-worker maintainers <maintainers@stillmade.invalid>
 Requires:       systemd >= 257, (dbus-broker or dbus-daemon or dbus-1), /usr/bin/mount
 Requires:       ca-certificates, coreutils, python3 >= 3.11
 Requires(post): systemd >= 257
-# Only building a runtime needs these.
+# These packages are needed only to build a runtime.
 Recommends:     mmdebstrap, erofs-utils, debian-keyring, openssl
 
 %description
@@ -27,7 +27,7 @@ It needs Linux 6.12 or later.
 cp -a %{staged}/. %{buildroot}
 
 %pre
-# Jobs get this long to end. The new broker gives any others their receipts, as interrupted.
+# Running jobs get 90 seconds to end. The new broker records any that remain as interrupted.
 if [ "$1" -gt 1 ] && systemctl is-active --quiet stillmade-broker.service 2>/dev/null; then
     timeout 100 stillmadectl drain --timeout 90 >/dev/null 2>&1 ||
         echo "stillmade-worker: jobs that have not ended will be interrupted" >&2
@@ -37,7 +37,7 @@ fi
 systemd-sysusers stillmade-worker.conf
 systemd-tmpfiles --create /usr/lib/tmpfiles.d/stillmade-worker.conf
 journalctl --update-catalog
-# "stillmadectl setup" enables the sockets. Restarting one also restarts its service.
+# "stillmadectl setup" enables the sockets. Restarting a socket unit also restarts its service.
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
     systemctl try-restart %{sockets}
@@ -47,10 +47,11 @@ fi
 if [ "$1" -eq 0 ]; then
     systemctl disable --quiet %{sockets}
     if [ -d /run/systemd/system ]; then
-        # The runtimes are named so that their unmounting is awaited.
+        # The mount units are listed so that this command waits until the runtimes are unmounted.
         systemctl stop %{sockets} stillmade-broker.service stillmade-supervisor.service \
             'run-stillmade-runtimes-*.mount'
-        # The jobs have ended, and this removes their slices. In the first call it could unload a runtime's unit, and fail.
+        # This removes the slices of the ended jobs. Stopping the slice in the command above could
+        # unload a runtime's mount unit, and make that command fail.
         systemctl stop stillmade-jobs.slice
     fi
 fi

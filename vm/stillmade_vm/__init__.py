@@ -1,4 +1,4 @@
-"""Builds and boots a Debian guest that can host the worker. See docs/vm.md."""
+"""Builds and boots a Debian guest in which the worker can run. See docs/vm.md."""
 
 from pathlib import Path
 

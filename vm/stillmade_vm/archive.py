@@ -1,4 +1,4 @@
-"""Signature-checked downloads from Debian, which leave the host's apt state alone."""
+"""Downloads from Debian and checks the signatures, without changing the VM host's apt state."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ def mirror() -> str:
     if chosen := os.environ.get(MIRROR_VARIABLE):
         return chosen
     if shutil.which("apt-get"):
-        # The label tells Debian's main archive from security, backports and third parties.
+        # The label selects Debian's main archive, and not security, backports or a third party.
         known = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
         if known:
             return known.split()[0]
@@ -51,7 +51,7 @@ class Apt:
 
 @contextmanager
 def private_apt(kind: str) -> Iterator[Apt]:
-    """An apt with a fresh index of the suite; `kind` is "deb" or "deb-src"."""
+    """Yields an apt that has its own fresh index of the suite. `kind` is "deb" or "deb-src"."""
     host.require(NEEDS)
     with temporary_folder(cache.root()) as state:
         for folder in ("etc/apt/apt.conf.d", "var/lib/apt/lists", "var/cache/apt"):

@@ -1,4 +1,4 @@
-"""Folders that are built once per set of inputs, outside the checkout."""
+"""A cache of folders outside the checkout. Each folder is built once for a set of inputs."""
 
 import fcntl
 import hashlib
@@ -24,7 +24,7 @@ def root() -> Path:
 def entry(
     name: str, inputs: Sequence[str | Path], activity: str, build: Callable[[Path], None]
 ) -> Path:
-    """Returns the folder that `build` fills for these inputs. A Path stands for its content."""
+    """Returns the folder that `build` fills for these inputs. A Path counts by its content."""
     folder = root() / f"{name}-{_key(inputs)}"
     if folder.exists():
         return folder
@@ -34,7 +34,7 @@ def entry(
                 draft = scratch / name
                 draft.mkdir()
                 build(draft)
-                # A crash of the host must not leave a finished name on unwritten data.
+                # Without the sync, a crash could leave an incomplete folder under the final name.
                 run("sync", "--file-system", draft)
                 draft.rename(folder)
     return folder

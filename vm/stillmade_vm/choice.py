@@ -1,4 +1,4 @@
-"""Picks the fastest engine that works on this host."""
+"""Picks the fastest engine, or way of running a guest, that works on the VM host."""
 
 import os
 import platform
@@ -31,7 +31,7 @@ def choose(name: str | None) -> Engine:
 
 
 def _fastest() -> Engine:
-    # Without hardware support, installing QEMU only to probe it would be a waste.
+    # Without hardware support, KVM cannot work, so QEMU is not installed just to try it.
     if _can_open_kvm() and {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()):
         try:
             return _kvm()
@@ -56,7 +56,7 @@ def _kvm() -> Engine:
 
 
 def _probed(engine: Engine) -> Engine:
-    """Refuses an engine that cannot boot. The verdict holds until the host reboots."""
+    """Fails if the engine cannot boot a kernel. The result is cached until the VM host reboots."""
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
 
     def record(verdict: Path) -> None:
@@ -73,7 +73,7 @@ def _probed(engine: Engine) -> Engine:
 
 
 def _boots(engine: Engine, console: Path) -> bool:
-    """A working kernel with no disk gets as far as looking for one."""
+    """Boots without a disk. A kernel that works gets as far as failing to mount its root."""
     deadline = time.monotonic() + PROBE_LIMIT_SECONDS
     with (
         temporary_folder(cache.root()) as folder,

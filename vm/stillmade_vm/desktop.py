@@ -1,4 +1,4 @@
-"""Shows the example applications in this host's browser, from a VM that keeps their work."""
+"""Serves the example applications to a browser, from a lasting VM that keeps their documents."""
 
 import os
 import time
@@ -24,7 +24,7 @@ systemctl restart stillmade-supervisor stillmade-broker"""
 
 
 def show(vm: Path, engine: str | None, stream_port: int) -> int:
-    """Runs until it is interrupted. The example host has the port after the stream's."""
+    """Runs until interrupted. The example host listens on `stream_port` + 1."""
     os.environ["STILLMADE_VM"], host_port = str(vm), stream_port + 1
     try:
         lasting.up(engine, upgrade=True)

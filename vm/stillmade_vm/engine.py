@@ -1,4 +1,4 @@
-"""What every way of running a guest has in common."""
+"""The interface of an engine, which is a way to run a guest: QEMU or user-mode Linux."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from .process import KILL_GROUP, spawn
 
 MEMORY_MIB = 3072
 
-# Each is a subfolder of the guest's folder on the host, and of /mnt in the guest.
+# Each shared folder is below the guest's folder on the VM host, and below /mnt in the guest.
 SHARED_FOLDERS = {"control": "rw", "share": "rw", "vm": "ro"}
 
 KERNEL_ARGUMENTS = (
@@ -22,7 +22,7 @@ KERNEL_ARGUMENTS = (
 )
 ONLINE_ARGUMENT = "systemd.wants=vm-network.service"
 
-# After such a line the guest is dead, but its process may linger.
+# These console lines mean that the guest has crashed, even if its process is still running.
 LAST_WORDS = re.compile(rb"(Kernel panic - not syncing|KVM internal error|KVM: entry failed).*\n")
 LAST_WORDS_WINDOW_BYTES = 65536
 
@@ -30,17 +30,17 @@ LAST_WORDS_WINDOW_BYTES = 65536
 @dataclass(frozen=True)
 class Launch:
     command: list[str | Path]
-    # Where the engine puts its large unlinked files.
+    # The engine puts its large unlinked files in this folder.
     temporary_files: Path
-    # What must run beside it.
+    # Starts any helper that must run for as long as the guest does, such as slirp4netns.
     companion: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class Engine(Protocol):
-    """Creating one builds whatever it needs to boot.
+    """Creating an engine builds whatever the engine needs to boot a guest.
 
-    Its commands run in the guest's `folder`, and name files relative to it, so
-    that no path needs quoting on a kernel's command line.
+    An engine's commands run in the guest's `folder` and use relative paths, so that no path needs
+    quoting on the kernel's command line.
     """
 
     @property
@@ -54,10 +54,10 @@ class Engine(Protocol):
     def with_fresh_disk(self, folder: Path, online: bool) -> Launch: ...
 
     def lasting_files(self) -> list[Path]:
-        """What a folder needs its own copies of, to boot whatever becomes of the cache."""
+        """Lists the files that a lasting VM copies, so that it boots even without the cache."""
 
     def with_own_disk(self, folder: Path, ssh_port: int, arguments: Sequence[str]) -> Launch:
-        """Online, and with no shared folder."""
+        """Launches a lasting VM, which has a network and no shared folder."""
 
 
 def mount_argument(name: str, filesystem: str, options: str) -> str:
@@ -80,8 +80,8 @@ class Machine:
 
 @contextmanager
 def power_on(launch: Launch, folder: Path, console: Path) -> Iterator[Machine]:
-    """Starts a machine, and cuts its power on leaving."""
-    # A panic of user-mode Linux would dump all of the guest's memory.
+    """Starts a machine, and cuts its power when the `with` block ends."""
+    # Without this limit, a panic of user-mode Linux would dump all of the guest's memory.
     command = ["prlimit", "--core=0", *launch.command]
     env = os.environ | {"TMPDIR": str(launch.temporary_files)}
     with (

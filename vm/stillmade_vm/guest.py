@@ -1,4 +1,4 @@
-"""Runs one command in a fresh guest. guest/agent.py is the other half, and has the protocol."""
+"""Runs one command in a fresh guest. guest/agent.py runs inside, and describes the protocol."""
 
 import json
 import shutil
@@ -14,7 +14,7 @@ from .engine import Engine, Machine, power_on
 from .process import temporary_folder
 from .report import VmError, hint, tail_of
 
-# As with env and timeout, 125 tells the machinery's failure from the command's.
+# As with env and timeout, status 125 means that these tools failed, and not the command.
 FAILURE_STATUS = 125
 
 DEFAULT_LIMIT_SECONDS = 3600
@@ -50,7 +50,7 @@ def run_command(
         control.mkdir(mode=0o700)
         shutil.copy(images.GUEST_FILES / "agent.py", control)
         setup: Sequence[Sequence[str]] = () if bare else WORKER_SET_UP
-        # So that a power cut takes only what the command wrote.
+        # The sync ensures that a power cut loses only what the command wrote.
         setup = (*setup, ("sync",)) if power_cuts else setup
         launch = engine.with_fresh_disk(folder, online)
         with (control / "stdout").open("x+b") as stdout, (control / "stderr").open("x+b") as stderr:
@@ -78,7 +78,7 @@ def run_command(
 def _fill_assets(assets: Path, bare: bool) -> None:
     assets.mkdir()
     if not bare:
-        # A copy, since another build may replace the package meanwhile.
+        # The package is copied because another build may replace it while the guest runs.
         shutil.copy(images.package(), assets / "stillmade-worker.deb")
     for file in images.runtime("base"):
         (assets / file.name).hardlink_to(file)
@@ -95,7 +95,7 @@ class _Watch:
         """Relays output until the guest writes one of the files `marks`."""
         deadline = time.monotonic() + limit_seconds
         while True:
-            # In this order, a guest that finishes and then stops has finished.
+            # This is read before the marks, so a guest that finishes and then stops is no failure.
             running = self.machine.running()
             if any((self.control / mark).exists() for mark in marks):
                 return

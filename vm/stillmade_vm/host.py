@@ -1,4 +1,4 @@
-"""Installs or names the Debian packages that the host lacks."""
+"""Installs the Debian packages that the VM host lacks, or tells the user how to install them."""
 
 import os
 import re

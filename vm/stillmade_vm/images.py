@@ -1,4 +1,4 @@
-"""What a guest is given: its root disk, runtimes, and the worker's package."""
+"""Builds what a guest needs: its root disk, runtimes, and the worker's Debian package."""
 
 import os
 import sys
@@ -41,7 +41,7 @@ KERNEL_PACKAGES = ("initramfs-tools", "linux-image-amd64")
 
 
 def runtime(name: str, folder: Path = RUNTIMES) -> list[Path]:
-    """A recipe's release, and the public half of a key that has signed nothing else."""
+    """Returns a recipe's release, and the public half of the one-time key that signed it."""
     builder = RUNTIMES / "build"
 
     def build(output: Path) -> None:
@@ -57,7 +57,7 @@ def runtime(name: str, folder: Path = RUNTIMES) -> list[Path]:
 
 
 def _recipes(name: str, folders: list[Path]) -> list[Path]:
-    """Its own and those that it extends, so that a change in another rebuilds nothing."""
+    """Lists a recipe's file and those of the recipes it extends. No other recipe affects it."""
     files = sorted({file for it in folders if (file := it / f"{name}.toml").exists()})
     parents = {tomllib.loads(file.read_text()).get("extends") for file in files} - {None, name}
     return files + [it for parent in sorted(map(str, parents)) for it in _recipes(parent, folders)]
@@ -71,7 +71,7 @@ def package() -> Path:
 
 
 def guest(*, with_kernel: bool) -> Path:
-    """A folder with root.img, and with Debian's vmlinuz and initrd.img if asked."""
+    """Returns a folder with root.img. `with_kernel` adds Debian's vmlinuz and initrd.img."""
     packages = GUEST_PACKAGES + (KERNEL_PACKAGES if with_kernel else ())
     files = (GUEST_FILES / "make-disk", *sorted(GUEST_FILES.glob("*.service")))
     activity = "building the guest's disk (once; about a minute)"
@@ -109,9 +109,9 @@ def _require_bootstrap_tools(others: dict[str, str]) -> None:
 def _mmdebstrap() -> list[str]:
     if os.geteuid() != 0:
         return ["mmdebstrap", "--mode=unshare"]
-    # As root, mmdebstrap does not keep its mounts off the host by itself.
+    # As root, mmdebstrap does not hide its mounts from the VM host, so it needs a mount namespace.
     try:
         run("unshare", "--mount", "true")
-    except VmError:  # In a container, then, where it cannot mount either.
+    except VmError:  # This is a container, in which mmdebstrap cannot mount anything either.
         return ["mmdebstrap", "--mode=root"]
     return ["unshare", "--mount", "mmdebstrap", "--mode=root"]

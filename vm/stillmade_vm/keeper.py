@@ -1,4 +1,7 @@
-"""Runs the lasting VM and forwards its socket, holding a lock for as long as it does."""
+"""The keeper is the background process that runs the lasting VM and forwards the worker's socket.
+
+The keeper holds a lock on keeper.pid for as long as the VM runs.
+"""
 
 import base64
 import fcntl
@@ -34,7 +37,7 @@ SSH_CONFIG = """Host worker
 
 def _keep(vm: Path, engine: str) -> int:
     with (vm / "keeper.pid").open("a") as lock:
-        # Two machines on one disk would ruin it.
+        # The lock keeps a second VM from starting on the same disk and corrupting it.
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         lock.truncate(0)
         print(os.getpid(), file=lock, flush=True)

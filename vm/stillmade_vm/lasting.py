@@ -1,4 +1,7 @@
-"""A guest that keeps its disk, shares no folder, and is reached through SSH alone."""
+"""Creates, starts and stops the lasting VM, a guest that keeps its disk between boots.
+
+The lasting VM shares no folder with the VM host, and is reached only through SSH.
+"""
 
 import fcntl
 import json
@@ -58,7 +61,7 @@ def up(engine: str | None, upgrade: bool) -> None:
 
 
 def ensure_runtime(vm: Path, name: str, recipes: Path = images.RUNTIMES) -> None:
-    """One that is installed stays, since saved state is bound to it."""
+    """Installs a missing runtime. An installed one is kept, because saved state is bound to it."""
     listed = json.loads(run(*SSH, "worker", "stillmadectl --json runtime list", cwd=vm))
     if all(runtime["name"] != name for runtime in listed["runtimes"]):
         release = images.runtime(name, recipes)
@@ -75,7 +78,7 @@ def down(delete: bool) -> None:
     vm = folder()
     try:
         if keeper(vm) and not delete:
-            # Shutting down would save them too, but could not tell anyone of a failure.
+            # Shutting down would also save the sessions, but could not report a failed save.
             run(*SSH, "worker", CLOSE_SESSIONS, cwd=vm)
     except VmError as error:
         raise VmError(
@@ -91,7 +94,7 @@ def down(delete: bool) -> None:
 def _power_off(vm: Path) -> None:
     if pid := keeper(vm):
         with step("shutting down"):
-            # The connection may end before the answer comes.
+            # The status is ignored, because the shutdown may close the connection first.
             request = [*SSH, "worker", "systemctl poweroff"]
             subprocess.call(request, cwd=vm, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             if not _within(SHUT_DOWN_LIMIT_SECONDS, lambda: keeper(vm) is None):
@@ -100,7 +103,7 @@ def _power_off(vm: Path) -> None:
 
 
 def keeper(vm: Path) -> int | None:
-    """Its process ID, if the VM is running."""
+    """Returns the process ID of the VM's keeper, or None if the VM is not running."""
     try:
         with (vm / "keeper.pid").open() as lock:
             try:
@@ -132,7 +135,7 @@ def _engine(vm: Path) -> str:
 
 
 def _boot(vm: Path) -> None:
-    # Whatever the engine has to build shows here, and not in the keeper's log.
+    # Creating the engine here shows any build's progress to the user, and not in the keeper's log.
     choice.choose(_engine(vm))
     for name in ("worker.sock", "console.log"):
         (vm / name).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Child processes and temporary folders that cannot outlive this process.
 
-Each has a janitor: a shell that waits for a pipe from this process to close,
-and then cleans up. The kernel closes that pipe even after SIGKILL.
+Each child or folder has a janitor: a shell that waits for a pipe from this process to close, and
+then cleans up. The kernel closes that pipe even after SIGKILL.
 """
 
 import os
@@ -22,7 +22,7 @@ Command = Sequence[str | Path]
 CLEAN_UP_LIMIT_SECONDS = 120
 HEARTBEAT_SECONDS = 30
 
-# The retry covers a writer that its own janitor is ending at the same moment.
+# The first removal can fail while another janitor is still killing a process that writes there.
 REMOVE_FOLDER = 'rm -rf -- "$1" || { sleep 2; chmod -R u+rwX -- "$1"; rm -rf -- "$1"; }'
 KILL_GROUP = 'kill -KILL "-$1"'
 TERMINATE_GROUP = f"""
@@ -72,7 +72,7 @@ def spawn(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Starts a process group, and ends it with the script `ending` on leaving."""
+    """Starts a process group. The shell script `ending` stops it when the `with` block ends."""
     process = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -95,7 +95,7 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> str:
-    """Returns a program's standard output. Its diagnostics show only if it fails."""
+    """Returns a program's standard output. Its standard error is shown only if it fails."""
     with (
         tempfile.TemporaryFile() as stdout,
         tempfile.TemporaryFile() as stderr,

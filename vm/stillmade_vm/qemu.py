@@ -1,4 +1,4 @@
-"""QEMU with Debian's own kernel, under KVM or emulated (TCG)."""
+"""Runs a guest in QEMU with Debian's own kernel, either under KVM or emulated (TCG)."""
 
 import os
 from collections.abc import Sequence
@@ -67,6 +67,6 @@ class Qemu:
 
 
 def _mount_options(name: str) -> str:
-    # Programs expect mmap to work, but its cache would hold back the agent's output.
+    # Programs expect mmap to work, but in the control folder its cache would delay the output.
     cache = "none" if name == "control" else "mmap"
     return f"trans=virtio,version=9p2000.L,msize=512000,cache={cache}"

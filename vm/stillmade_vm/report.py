@@ -1,4 +1,4 @@
-"""Progress and failures, on standard error."""
+"""Reports progress and failures on standard error."""
 
 import re
 import signal
@@ -15,7 +15,7 @@ TERMINAL_CONTROLS = re.compile(r"\x1b\[[ -?]*[@-~]|\x1b\].*?\x07|[\x00-\x08\x0b-
 
 
 class VmError(Exception):
-    """A failure of these tools, as opposed to one of the guest's command."""
+    """A failure of these tools, as opposed to a failure of the command in the guest."""
 
 
 def say(message: str) -> None:
@@ -23,7 +23,7 @@ def say(message: str) -> None:
 
 
 def hint(message: str) -> None:
-    """Routine progress, for a person only: a captured stderr stays the command's own."""
+    """Reports progress only to a terminal, so that a captured stderr has only the command's."""
     if sys.stderr.isatty():
         say(message)
 
@@ -37,7 +37,7 @@ def step(activity: str) -> Iterator[None]:
 
 
 def tail(output: bytes) -> str:
-    """The last lines of a log, indented to follow an error message."""
+    """Returns the last lines of a log, indented to follow an error message."""
     lines = TERMINAL_CONTROLS.sub("", output.decode(errors="replace")).splitlines()[-TAIL_LINES:]
     return "".join(f"\n  | {line}" for line in lines)
 
@@ -47,7 +47,7 @@ def tail_of(log: Path) -> str:
 
 
 def exit_with(main: Callable[[], int], *, failure_status: int) -> NoReturn:
-    """Runs a program so that errors and signals alike unwind through its clean-up."""
+    """Runs `main` and exits. A signal becomes an exception, so that clean-up code still runs."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda received, _frame: sys.exit(128 + received))

@@ -1,4 +1,4 @@
-"""Gives user-mode Linux the network that QEMU has built in: outward only, and needing no root."""
+"""Gives user-mode Linux an outbound network through slirp4netns, which needs no root."""
 
 import json
 import os
@@ -20,7 +20,7 @@ START_LIMIT_SECONDS = 30
 
 @contextmanager
 def serve(folder: Path, ssh_port: int | None) -> Iterator[None]:
-    """`ssh_port`, on the host's loopback, leads to the guest's port 22."""
+    """Runs slirp4netns, and forwards `ssh_port` on the VM host's loopback to the guest's SSH."""
     host.require({"slirp4netns": "slirp4netns"})
     for name in ("slirp.sock", "slirp.api"):
         (folder / name).unlink(missing_ok=True)
@@ -32,7 +32,7 @@ def serve(folder: Path, ssh_port: int | None) -> Iterator[None]:
     ):
         _await(folder / "slirp.sock", log)
         if ssh_port:
-            # Its control socket appears only once the guest has connected.
+            # This needs a thread, because slirp.api appears only after the guest has connected.
             threading.Thread(target=_forward, args=(folder, ssh_port, log), daemon=True).start()
         yield
 

@@ -1,4 +1,4 @@
-"""Debian source packages as Git repositories with repeatable commit IDs."""
+"""Turns Debian source packages into Git repositories with repeatable commit IDs."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from .report import VmError
 
 PACKAGE_NAME = re.compile(r"[a-z0-9][a-z0-9+.-]+")
 IDENTITY = {"NAME": "stillmade", "EMAIL": "stillmade@localhost", "DATE": "2024-01-01T00:00:00Z"}
-# Outranks the tree's own .gitattributes, so that every blob is its file's bytes.
+# This overrides the tree's own .gitattributes, so that Git stores every file's exact bytes.
 RAW_BYTES = "* -text -filter -ident -working-tree-encoding\n"
 
 
@@ -51,7 +51,7 @@ def _commit(tree: Path, message: str) -> str:
         env |= {f"GIT_{role}_{field}": value for field, value in IDENTITY.items()}
     git = partial(run, "git", cwd=tree, env=env)
 
-    # A tarball's own repositories would bring history, settings and submodules.
+    # Any .git folder in the tarball would bring its own history, settings and submodules.
     run("find", tree, "-name", ".git", "-prune", "-exec", "rm", "-rf", "{}", "+")
     git("init", "--template=", "--object-format=sha1", "--initial-branch=main")
     (tree / ".git/info").mkdir()

@@ -1,4 +1,4 @@
-"""User-mode Linux, compiled from Debian's kernel source."""
+"""Compiles user-mode Linux from Debian's kernel source."""
 
 import os
 from pathlib import Path
@@ -26,7 +26,7 @@ NEEDS = {
 
 
 def executable() -> Path:
-    # Comments stay out of the key: a rebuild takes minutes.
+    # The cache key leaves out the comments of uml.config, because a rebuild takes minutes.
     inputs = [archive.SUITE, SOURCE_PACKAGE, *MAKE, *_settings(), PATCH.read_text()]
     activity = "compiling user-mode Linux (once; about six minutes on two cores)"
     return cache.entry("uml-kernel", inputs, activity, _build) / "linux"
@@ -39,7 +39,7 @@ def _settings() -> list[str]:
 
 def _build(output: Path) -> None:
     host.require(NEEDS)
-    # The kernel's makefiles refuse a path with spaces, which the cache's may have.
+    # The kernel's makefiles refuse a path with spaces, and the cache's path may have some.
     with temporary_folder(Path("/var/tmp")) as scratch:
         with archive.private_apt("deb") as apt:
             apt.unpack(SOURCE_PACKAGE, scratch)
