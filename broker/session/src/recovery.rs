@@ -141,11 +141,12 @@ mod tests {
     const STEP: Duration = Duration::from_millis(100);
 
     /// Plays ten minutes, with an edit at each step that `edits_at` picks. Returns the greatest age
-    /// that an unprotected edit reached, and the share of the time that went to points.
+    /// that an unprotected edit reached, and the greatest share of the time that had gone to points
+    /// when another point began.
     fn play(cost: Duration, edits_at: impl Fn(u32) -> bool) -> (Duration, f64) {
         let (start, mut recovery) = (Instant::now(), RecoverySchedule::default());
         let (mut oldest, mut greatest_age, mut spent) = (None, Duration::ZERO, Duration::ZERO);
-        let mut steps = 0..6000;
+        let (mut steps, mut greatest_share) = (0..6000, 0.0);
         while let Some(step) = steps.next() {
             let now = start + STEP * step;
             if edits_at(step) {
@@ -160,10 +161,11 @@ mod tests {
                 oldest = waited.first().map(|step| start + STEP * *step);
                 oldest.iter().for_each(|_| recovery.note_edit(ended));
                 recovery.note_success(Attempt { started: now, ended });
-                spent += cost.min(STEP * (6000 - step));
+                greatest_share = f64::max(greatest_share, spent.div_duration_f64(now - start));
+                spent += cost;
             }
         }
-        (greatest_age, spent.div_duration_f64(STEP * 6000))
+        (greatest_age, greatest_share)
     }
 
     #[test]
