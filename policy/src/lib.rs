@@ -1,4 +1,6 @@
 //! What a job may do, as constant data and pure functions. Nothing here performs I/O.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 pub mod config;
 pub mod cores;

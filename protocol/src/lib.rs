@@ -1,5 +1,7 @@
 //! The messages that the worker's processes send to each other and to the journal. This crate makes
 //! no decisions.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 pub mod admin;
 pub mod daemon;

@@ -1,4 +1,7 @@
 //! The types of `io.stillmade.Supervisor`, which are generated from its `.varlink` file.
+//!
+//! The supervisor deals in runs. A run is one use of one sandbox, and one job of the broker's can
+//! take several runs.
 
 use std::fmt;
 
@@ -23,7 +26,8 @@ impl Ending {
 }
 
 impl Wanted {
-    /// The most files that one capture takes from the folders that have a limit of their own.
+    /// The most files that one capture takes from all the folders that set `max_files`, such as a
+    /// state's assets folder. These files do not count toward the profile's number of output files.
     pub const MAX_FOLDER_FILES: u64 = 10_000;
 
     pub fn file(path: RelativePath) -> Self {
@@ -38,6 +42,9 @@ impl Wanted {
 }
 
 /// The text completes a sentence whose subject is the refused file.
+///
+/// "Scratch" is the job's writable file system. "This request" is a request to a session's adapter
+/// to save or export, and "the acknowledgement" is the adapter's reply that it has finished.
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -78,6 +85,8 @@ impl fmt::Display for Error {
             Self::Ended { ending } => {
                 write!(f, "the run was killed ({})", serde_json::json!(ending.cause))
             }
+            // The supervisor could not confirm that all of the run's processes are gone, so it
+            // keeps the run's fence, which stops the run's slot and account from being reused.
             Self::StillFenced { reason } => write!(f, "the run could not be seen empty: {reason}"),
             Self::RuntimeRefused { reason, .. }
             | Self::DiskFull { reason }
@@ -88,10 +97,14 @@ impl fmt::Display for Error {
 
 /// Checks that the commands fit the limits of `execve` and of one message.
 pub fn check_commands(commands: &[Vec<String>]) -> Result<(), String> {
+    /// The worker chooses this limit, which leaves room for all the steps of a build.
     const MAX_COMMANDS: usize = 16;
+    /// `execve` also counts a pointer for each argument, so even empty arguments need a limit.
     const MAX_ARGUMENTS: usize = 16_384;
     /// This is Linux's `MAX_ARG_STRLEN`, less the terminating NUL.
     const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+    /// This is a quarter of the 2 MiB that `execve` usually allows. The arguments also fit in one
+    /// 4 MiB message, even if JSON escapes every byte as six.
     const MAX_TOTAL_BYTES: usize = 512 << 10;
 
     let arguments = || commands.iter().flatten();

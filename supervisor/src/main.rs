@@ -3,6 +3,8 @@
 //!
 //! There is no orderly shutdown. systemd stops the jobs' units together with the supervisor, and
 //! the next start retires the runs that still have fences.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod account;
 mod capture;

@@ -4,6 +4,8 @@
 //! actions are a `turn` with the model, the `check` of a [`plan`], the `setup` of a runtime, and an
 //! `attempt` that builds the plan, runs a `trial` and ends in the `review`. `service` has the calls
 //! that the daemon makes, `spend` has the spending ledger, and only `provider` holds the API key.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod active;
 mod attempt;

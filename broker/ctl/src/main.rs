@@ -1,4 +1,6 @@
 //! `stillmadectl`, an ordinary varlink client of the broker.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod admin;
 mod admission;

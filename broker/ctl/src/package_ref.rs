@@ -9,7 +9,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    desktop::forms,
+    desktop::definition,
     error::{AtPath, CommandError, Result},
     input::{inside, read_text},
     output::Output,
@@ -63,8 +63,8 @@ impl PackageRef {
     pub fn read(folder: PathBuf) -> Result<Self> {
         let path = folder.join(MANIFEST_FILE);
         let other = match path.exists() {
-            true => forms::read(&path, None),
-            false => forms::read(&folder, None),
+            true => definition::read(&path, None),
+            false => definition::read(&folder, None),
         };
         if other.is_ok_and(|it| desktop::is_declared(&it)) {
             return Err(desktop::wrong_route().into());

@@ -153,7 +153,8 @@ async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Resu
     broker.engine.resolve(job, force == Some(true)).await
 }
 
-/// Gives the shell's pipes to the client. The broker keeps none, so the sandbox sees the client close one.
+/// Gives the shell's pipes to the client. The broker keeps no copy of them, so the shell notices
+/// when the client closes a pipe.
 async fn hand_over(server: &mut Server<Request>, shell: &mut Shell) -> io::Result<()> {
     let quote = |word: &String| match word
         .contains(|c: char| !c.is_alphanumeric() && !"/._-=".contains(c))

@@ -30,13 +30,15 @@ const RESERVED_CALLS: usize = 16;
 const ORDINARY_THREADS: usize = 32;
 const URGENT_THREADS: usize = 16;
 
-/// Root has one of these to itself, and the hosts share another.
+/// The limits of one group of clients. Root has a `Capacity` to itself, and all hosts share
+/// another.
 pub struct Capacity {
     pub memory: Arc<Budget>,
     pub ordinary_threads: ThreadLimit,
     urgent_threads: ThreadLimit,
     calls: Mutex<HashMap<Kind, usize>>,
-    /// The connections that are between calls, longest idle first. Dropping a sender evicts one.
+    /// The connections that are between calls, longest idle first. Dropping a sender closes its
+    /// connection.
     idle: Mutex<IdleConnections>,
 }
 
@@ -93,7 +95,7 @@ impl Kind {
     }
 }
 
-/// A call's place among those of its kind, until this is dropped.
+/// Counts one call toward the limit for its kind of call, until this value is dropped.
 pub struct Admitted<'a> {
     capacity: &'a Capacity,
     kind: Kind,
@@ -110,7 +112,7 @@ impl Capacity {
         }
     }
 
-    /// An urgent call whose reserved places are taken competes with the ordinary ones.
+    /// If the places reserved for an urgent call are taken, the call competes with ordinary calls.
     pub fn admit(&self, kind: Kind) -> Result<Admitted<'_>, Error> {
         let mut calls = lock(&self.calls);
         let is_full = |kind: Kind| calls.get(&kind).is_some_and(|count| *count >= kind.limit().0);

@@ -1,8 +1,10 @@
 //! The unprivileged half of the worker, which serves the host and the admin.
 //!
-//! There is no orderly shutdown: its runs die with its connections to the supervisor, and the
-//! next start gives each unfinished job its receipt. `stillmade-sessions.service` saves the
+//! There is no orderly shutdown: the broker's runs die with its connections to the supervisor, and
+//! the next start gives each unfinished job its receipt. `stillmade-sessions.service` saves the
 //! sessions beforehand.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod admin;
 mod authoring;

@@ -1,4 +1,9 @@
 //! The calls that change a placement, and so must first save and close the placement's session.
+//! A placement is one use of a package in a project, with its own inputs and saved state.
+//!
+//! If a session cannot save, the call fails and changes nothing. Nothing stops a new session from
+//! starting between the close and the change. [`Broker::change`] then stops that session as it
+//! stops any job that the change has made invalid, without asking the application to save.
 
 use stillmade_engine::transactions;
 use stillmade_jobs::placements::{self, CheckedInputs};
@@ -10,29 +15,32 @@ use stillmade_session::{CloseReason, Session};
 
 use crate::broker::Broker;
 
+/// Sets the placement's package. A session that runs another package there is closed first.
 pub async fn open(broker: &Broker, request: Open) -> Result<Opened, Error> {
-    // A request that would be refused ends no session.
+    // Check the package before closing anything, so that a bad request does not end a session.
     let request = broker
         .store
         .with(|store| placements::check_package(store, &request).map(|_| request))
         .await?;
     let Open { project, placement, package, .. } = &request;
-    let is_overtaken =
+    let runs_other_package =
         |it: &Session| it.is_at(project, placement) && it.planner.package != *package;
-    broker.sessions.close_all(CloseReason::PlacementChanged, is_overtaken).await?;
+    broker.sessions.close_all(CloseReason::PlacementChanged, runs_other_package).await?;
     broker.change(project.clone(), move |store| placements::open(store, &request)).await
 }
 
+/// Sets an operation's inputs. Returns the [`Terms`], which describe the job that would now run,
+/// for the host to approve with a job grant.
 pub async fn apply_inputs(broker: &Broker, request: ApplyInputs) -> Result<Terms, Error> {
     let (project, placement) = (request.project.clone(), request.placement.clone());
     let CheckedInputs { package, applied, terms, is_for_session } =
         broker.store.with(|store| placements::check_inputs(store, request)).await?;
-    let is_overtaken = |it: &Session| {
+    let has_other_inputs = |it: &Session| {
         is_for_session
             && it.is_at(&project, &placement)
             && it.planner.inputs_digest != applied.digest
     };
-    broker.sessions.close_all(CloseReason::InputsChanged, is_overtaken).await?;
+    broker.sessions.close_all(CloseReason::InputsChanged, has_other_inputs).await?;
     let scope = project.clone();
     broker
         .change(scope, move |store| {
@@ -42,6 +50,7 @@ pub async fn apply_inputs(broker: &Broker, request: ApplyInputs) -> Result<Terms
     Ok(terms)
 }
 
+/// Closes the placement, and keeps its saved state.
 pub async fn dispose(broker: &Broker, project: Label, placement: Label) -> Result<(), Error> {
     broker
         .sessions
@@ -54,11 +63,13 @@ pub async fn dispose(broker: &Broker, project: Label, placement: Label) -> Resul
         .await
 }
 
+/// Deletes one of the project's images, sounds or videos. Every session that has this asset as an
+/// input is closed first.
 pub async fn delete_asset(broker: &Broker, request: DeleteAsset) -> Result<(), Error> {
     let DeleteAsset { project, asset } = request;
-    let reads_it =
+    let reads_asset =
         |it: &Session| it.planner.project == project && it.planner.assets.contains(&asset);
-    broker.sessions.close_all(CloseReason::InputsChanged, reads_it).await?;
+    broker.sessions.close_all(CloseReason::InputsChanged, reads_asset).await?;
     broker
         .change(project.clone(), move |store| {
             transactions::projects::delete_asset(store, &project, asset)

@@ -1,4 +1,6 @@
 //! The broker's rules, as types and pure decisions. Nothing here does I/O or reads a clock.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 pub mod backlog;
 mod cause;

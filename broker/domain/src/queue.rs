@@ -151,7 +151,7 @@ impl Queue {
         let Some(Running { demand, .. }) = self.running.remove(&job) else {
             return self.withdraw(|(id, _)| *id == job);
         };
-        // Owners who came while this job ran go before its owner's next one.
+        // Owners who began to wait while this job ran go before the next job of this job's owner.
         let owner_queue =
             self.owner_queues.iter().position(|owner_queue| demand.belongs_in(owner_queue));
         let owner_queue = owner_queue.and_then(|index| self.owner_queues.remove(index));

@@ -7,7 +7,8 @@ use crate::cause::Cause;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum QuotaRule {
-    /// The project must stay within its quota. One that is over it can still do what adds nothing.
+    /// The project must stay within its quota. A project that is already over its quota may still
+    /// make changes that add nothing.
     Strict,
     /// A recovery point may exceed the quota, but only once and by one capture. Otherwise assets
     /// that carry over, or one crash after another, could fill the disk.

@@ -113,7 +113,7 @@ impl Engine {
         self.table.lock().is_draining
     }
 
-    /// A draining worker takes no new job from a host, and lets the jobs that it has come to their end.
+    /// A draining worker takes no new job from a host, and lets its current jobs finish.
     pub fn set_draining(&self, is_draining: bool) {
         self.table.lock().is_draining = is_draining;
         self.runtime_news.send_replace(());

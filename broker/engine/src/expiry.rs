@@ -1,7 +1,8 @@
 //! Makes expiry final, whatever happens to the system's clock afterwards.
 //!
-//! A token or a lease lives in memory, so an [`Expiry`] is all that it needs. A grant outlives the
-//! broker, so its expiry is also recorded in the database.
+//! A browser's session token and a session's editor lease live only in memory, so an [`Expiry`] is
+//! all that they need. A job grant or an authoring grant survives a restart of the broker, so the
+//! database also records that the grant has expired.
 
 use std::{
     collections::HashMap,
@@ -18,8 +19,9 @@ use parking_lot::Mutex;
 use stillmade_protocol::GrantId;
 use stillmade_store::Store;
 
-/// The end of a term. It comes when the clock says so or when the term's length has elapsed,
-/// whichever is first, and once it has been seen to pass it stays passed. Clones share that state.
+/// The moment at which a token, a lease or a grant stops being valid. The expiry passes when either
+/// the wall clock or the monotonic clock reaches it, so setting the wall clock back gains no time.
+/// Once an expiry has been seen to pass, it stays passed, in all of its clones.
 #[derive(Clone)]
 pub struct Expiry {
     at: Timestamp,
@@ -39,8 +41,8 @@ impl Expiry {
     }
 
     pub fn time_left(&self, now: Timestamp) -> Duration {
-        let by_term = self.deadline.saturating_duration_since(Instant::now());
-        let left = time_between(now, self.at).min(by_term);
+        let by_monotonic_clock = self.deadline.saturating_duration_since(Instant::now());
+        let left = time_between(now, self.at).min(by_monotonic_clock);
         if self.has_passed.fetch_or(left.is_zero(), Relaxed) { Duration::ZERO } else { left }
     }
 
@@ -66,8 +68,8 @@ pub(crate) struct GrantWatch(Mutex<Watched>);
 #[derive(Default)]
 struct Watched {
     grants: HashMap<GrantId, Expiry>,
-    /// This passes no later than any grant's expiry, so that most checks need not look at each.
-    first: Option<Expiry>,
+    /// This passes no later than any grant's expiry, so most checks need not look at every grant.
+    earliest: Option<Expiry>,
 }
 
 impl GrantWatch {
@@ -79,22 +81,25 @@ impl GrantWatch {
         Ok(watch)
     }
 
+    /// Stops watching a grant. `earliest` may now be too early, which is harmless: it causes one
+    /// needless scan in [`Self::record_expired`], and that scan corrects it.
     pub fn remove(&self, grant: GrantId) {
         self.0.lock().grants.remove(&grant);
     }
 
     pub fn add(&self, grant: GrantId, expires_at: Timestamp) {
         let (mut watched, expiry) = (self.0.lock(), Expiry::new(Timestamp::now(), expires_at));
-        let first = watched.first.take().unwrap_or_else(|| expiry.clone());
-        watched.first = Some(first.earlier(&expiry));
+        let earliest = watched.earliest.take().unwrap_or_else(|| expiry.clone());
+        watched.earliest = Some(earliest.earlier(&expiry));
         watched.grants.insert(grant, expiry);
     }
 
     pub fn may_have_expired(&self, now: Timestamp) -> bool {
-        self.0.lock().first.as_ref().is_some_and(|first| first.has_passed(now))
+        self.0.lock().earliest.as_ref().is_some_and(|earliest| earliest.has_passed(now))
     }
 
-    /// Records the grants that have expired since the last call, and returns them with their expiry.
+    /// Marks the newly expired grants in the database, and returns them with their expiry times. If
+    /// the write fails, the grants are returned all the same, and the next call returns them again.
     pub fn record_expired(&self, store: &Store) -> HashMap<GrantId, Timestamp> {
         let now = Timestamp::now();
         if !self.may_have_expired(now) {
@@ -108,9 +113,9 @@ impl GrantWatch {
             || store.write(|it| expired.keys().try_for_each(|id| it.grants().mark_expired(*id)));
         // If the disk refuses, the grants stay here, and the next check tries again.
         if expired.is_empty() || mark().is_ok() {
-            let Watched { grants, first } = &mut *self.0.lock();
+            let Watched { grants, earliest } = &mut *self.0.lock();
             grants.retain(|grant, _| !expired.contains_key(grant));
-            *first = grants.values().cloned().reduce(|first, next| first.earlier(&next));
+            *earliest = grants.values().cloned().reduce(|so_far, next| so_far.earlier(&next));
         }
         expired
     }
@@ -132,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn a_clock_that_goes_back_does_not_lengthen_a_term() {
+    fn a_clock_that_goes_back_does_not_delay_an_expiry() {
         let expiry = Expiry::new(at(1000), at(1000) + Duration::from_millis(5));
         std::thread::sleep(Duration::from_millis(5));
         assert!(expiry.has_passed(at(0)));

@@ -25,7 +25,7 @@ pub struct Progress {
     pub frames: Option<Frames>,
     /// Standard output, then standard error.
     pub logs: [LogBuffer; 2],
-    /// This channel is open from the run's release until its commands end.
+    /// This channel is open from when the run's commands start until they end.
     checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
     /// While a session is exporting, the export's job gets a copy of what the session logs.
     echo: Option<watch::Sender<Progress>>,

@@ -3,6 +3,8 @@
 //! A kind of job supplies a [`JobPlan`]. `submit` records the job, and `driver` then takes it through
 //! the queue and one `sandbox` after another. [`transactions`] has every change to the records. Only
 //! this crate calls the supervisor, signs a receipt or accepts a result.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod cache;
 mod capture;

@@ -58,7 +58,7 @@ pub struct RunPlan {
 pub struct Proxy {
     /// The traffic of the job's earlier runs, which takes the place of what they reserved.
     pub used: Traffic,
-    /// The most traffic that this run can cause, which is reserved before the run is released.
+    /// The most traffic that this run can cause, which is reserved before the run's commands start.
     pub most: Traffic,
     /// What the job's project may use in 24 hours.
     pub allowance: Traffic,

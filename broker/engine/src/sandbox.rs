@@ -37,7 +37,7 @@ use crate::{
 /// A job's pipes end with its processes, unless it has left one in flight inside a socket.
 const LOG_GRACE: Duration = Duration::from_secs(2);
 
-/// The limits and the usage are those of the job's first run, which has the job's own code.
+/// The limits and the usage come from the job's first run, which has the job's own code.
 #[derive(Clone, Copy, Default)]
 pub struct RunHistory {
     pub limits: Option<Limits>,
@@ -72,7 +72,7 @@ pub struct Sandbox<'a> {
     pub plan: &'a RunPlan,
     pub id: RunId,
     pub channels: Option<Channels>,
-    /// The limits that the supervisor has confirmed at the release.
+    /// The limits that the supervisor confirmed just before it started the run's commands.
     pub limits: Option<Limits>,
     previous_run: Option<RunId>,
     supervisor: RunConnection,
@@ -82,7 +82,7 @@ pub struct Sandbox<'a> {
 }
 
 impl<'a> Sandbox<'a> {
-    /// Has the supervisor start a sandbox, which waits at its gate until it is released.
+    /// Has the supervisor start a sandbox, whose gate runs no command until the `Release` call.
     pub async fn prepare(
         job: &'a Job,
         plan: &'a RunPlan,

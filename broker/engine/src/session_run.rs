@@ -40,7 +40,8 @@ pub trait SessionDriver: Send + 'static {
     fn ended(self, failure: Option<Failure>);
 }
 
-/// The run waits at its gate until it is released. It is over once any method returns a [`JobError`].
+/// The run's commands start only when its sandbox gate is released. The run is over once any method
+/// returns a [`JobError`].
 pub struct SessionRun<'a, 'job> {
     sandbox: &'a mut Sandbox<'job>,
 }

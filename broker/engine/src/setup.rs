@@ -1,4 +1,5 @@
-//! What a job's sandbox was given. It is stored so that the admin can open a shell in the same files.
+//! The record of what a job's sandbox was given, which lets the admin open a shell with the same
+//! files.
 
 use serde::{Deserialize, Serialize};
 use stillmade_policy::{Ceilings, layout::TreeMount};

@@ -39,7 +39,7 @@ impl Supervisor for InstalledSupervisor {
 }
 
 impl dyn Supervisor {
-    /// `digest` is the image's digest according to the release's manifest.
+    /// `digest` is the image's digest according to the runtime's signed manifest.
     pub async fn seal_image(&self, release: &File, digest: Digest) -> Result<(), Error> {
         let call =
             async { self.connect().await?.call_with(&SealRuntime {}, &[release.as_fd()]).await };

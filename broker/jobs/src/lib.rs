@@ -3,6 +3,8 @@
 //! `kinds/` has a module for each kind of job, and `build/systems/` a file for each build system.
 //! The other modules store what jobs read: sources, packages, inputs and saved state.
 //! Every function here blocks, except [`plan`].
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 pub mod assembly;
 mod build;

@@ -26,8 +26,8 @@ use crate::{
 
 pub const HELPER_FILE: &str = "native_adapter.py";
 const HELPER: &str = include_str!("../../../protocol/clients/python/native_adapter.py");
-/// A package may hold the helper of any release, so that an upgrade changes neither the package's
-/// digest nor its admission.
+/// A package may hold the `native_adapter.py` of any version of the worker, so that upgrading the
+/// worker changes neither the package's digest nor its admission.
 const RELEASED_HELPERS: [&str; 1] =
     ["e10bab994b817f18fcecbd98af654058779370b6082f53264c63a647176a1b12"];
 

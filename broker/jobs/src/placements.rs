@@ -59,9 +59,13 @@ pub fn open(store: &Store, request: &Open) -> Result<Opened, Error> {
 
 /// Inputs that fit their ports, and have not been applied yet.
 pub struct CheckedInputs {
+    /// The package whose ports the inputs were checked against.
     pub package: Digest,
+    /// The operation's name and input values, in the form in which they will be stored.
     pub applied: Applied,
+    /// What the host must approve before the operation can run with these inputs.
     pub terms: Terms,
+    /// Whether the inputs are for the package's session, and not for one of its other operations.
     pub is_for_session: bool,
 }
 

@@ -1,4 +1,6 @@
 //! Packages: a manifest, its files, its state, and operations with typed ports.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 pub mod desktop;
 mod launcher;

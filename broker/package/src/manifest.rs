@@ -81,7 +81,7 @@ impl Manifest {
     }
 
     /// Loads a manifest that passed [`Self::parse`] when it was sealed. The manifest is not
-    /// validated again, so a later release's stricter rules do not break stored packages.
+    /// validated again, so a later worker's stricter rules do not break stored packages.
     pub fn of_sealed(sealed: Value) -> Result<Self, Error> {
         let mut manifest = Self::deserialize(sealed).map_err(|error| Error::new("", error))?;
         manifest.adopt_session().map(|()| manifest)

@@ -1,4 +1,6 @@
 //! A receipt is an in-toto statement about one job, in a DSSE envelope that the worker signs.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod canonical;
 mod chain;

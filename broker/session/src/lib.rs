@@ -6,6 +6,8 @@
 //! - `web` serves the page. `relay` connects each browser to the display, through the `rfb` filter.
 //! - `shared` is the state that all of these read and change, under one lock. Its rules are in
 //!   `lease`, `viewers` and `recovery`, which do no I/O.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod access;
 mod adapter;

@@ -5,6 +5,8 @@
 //! fetched packs into a sealed tree with [`seal`]. Both find the commit with `revision` and check
 //! its tree with `walk`, so a commit gives the same tree, under the same limits, however it
 //! arrives.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 pub mod archive;
 mod bundle;

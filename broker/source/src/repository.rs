@@ -33,16 +33,21 @@ pub struct Repository {
     objects: gix_odb::Handle,
     refs: gix_ref::file::Store,
     hash: gix_hash::Kind,
+    /// Whether the refs are in Git's newer reftable format, which `gix-ref` cannot read. Such a
+    /// repository seems to have no refs, so a commit must be named by its ID.
     has_reftable: bool,
     pub git_folder: PathBuf,
 }
 
 impl Repository {
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let private = git_folder(folder)?;
-        let common = gix_discover::path::from_plain_file(&private.join("commondir"));
-        let common = common.transpose().map_err(unreadable)?.map(|path| private.join(path));
-        let shared = common.as_ref().unwrap_or(&private);
+        // A linked worktree, from `git worktree add`, has its own Git folder for HEAD. The file
+        // `commondir` there names the main repository's Git folder, which has the objects, the
+        // branches and the configuration. In any other repository, one folder has everything.
+        let own = git_folder(folder)?;
+        let main = gix_discover::path::from_plain_file(&own.join("commondir"));
+        let main = main.transpose().map_err(unreadable)?.map(|path| own.join(path));
+        let shared = main.as_ref().unwrap_or(&own);
         // These files are read whole, so a pipe or a device in the place of one would block
         // forever.
         for name in ["config", "packed-refs", "objects/info/alternates"] {
@@ -61,10 +66,10 @@ impl Repository {
         let objects = gix_odb::at_opts(shared.join("objects"), hash, None, options)
             .map_err(unreadable)?
             .with_pack_cache(|| Box::new(MemoryCappedHashmap::new(DELTA_CACHE_BYTES)));
-        let git_folder = private.clone();
-        let refs = match common {
-            Some(common) => gix_ref::file::Store::for_linked_worktree(private, common, hash),
-            None => gix_ref::file::Store::at(private, hash),
+        let git_folder = own.clone();
+        let refs = match main {
+            Some(main) => gix_ref::file::Store::for_linked_worktree(own, main, hash),
+            None => gix_ref::file::Store::at(own, hash),
         };
         Ok(Self { objects, refs, hash, has_reftable, git_folder })
     }
@@ -90,8 +95,11 @@ impl Objects for Repository {
     }
 
     fn reference(&self, name: &str) -> Result<Option<ObjectId>, Error> {
-        let fits_file = name.split('/').all(|part| part.len() <= RelativePath::MAX_NAME_BYTES);
-        let name = FullName::try_from(name).ok().filter(|_| fits_file && !self.has_reftable);
+        // A ref is stored as a file, so a name that is too long for a file cannot exist. Looking
+        // for that file would give an I/O error instead of "not found".
+        let is_short_enough =
+            name.split('/').all(|part| part.len() <= RelativePath::MAX_NAME_BYTES);
+        let name = FullName::try_from(name).ok().filter(|_| is_short_enough && !self.has_reftable);
         let Some(mut name) = name else {
             return Ok(None);
         };
@@ -108,6 +116,7 @@ impl Objects for Repository {
         Err(Error::UnreadableRepository(UntrustedText::new(format!("the ref {name} is broken"))))
     }
 
+    /// The names serve only as hints in an error message, so a read error just cuts the list short.
     fn reference_names(&self) -> Names {
         let store = self.refs.iter().ok();
         let refs = store.iter().filter_map(|store| store.all().ok()).flatten();
@@ -121,18 +130,21 @@ impl Objects for Repository {
     fn revisions_with(&self, prefix: Prefix) -> Result<Vec<ObjectId>, Error> {
         let mut ids = HashSet::new();
         self.objects.lookup_prefix(prefix, Some(&mut ids)).map_err(unreadable)?;
-        // Keep an unreadable object as a candidate, so that it is reported as corrupt instead of
-        // unknown.
+        // Only a commit or a tag can be a revision, so drop the blobs and trees whose IDs share the
+        // prefix. Keep an unreadable object, so that it is reported as corrupt instead of unknown.
         let kind = |id: &ObjectId| Some(self.objects.try_header(id).ok()??.kind());
         ids.retain(|id| !matches!(kind(id), Some(Kind::Blob | Kind::Tree)));
         Ok(ids.into_iter().collect())
     }
 
     fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
+        // Checking the size first would cost a second look-up for every object. Checking it after
+        // the read is safe, because `alloc_limit_bytes` bounds what the read can allocate.
         let mut bytes = Vec::new();
         let kind = match self.objects.try_find(&object.id, &mut bytes) {
             Ok(found) => found.ok_or_else(|| Error::MissingObject(object.clone()))?.kind,
             Err(error) => {
+                // An object over the allocation limit ends up here too, and is not corrupt.
                 if let Ok(Some(header)) = self.objects.try_header(&object.id) {
                     object.check_size(header.size(), limit)?;
                 }
@@ -143,23 +155,26 @@ impl Objects for Repository {
         match gix_object::compute_hash(self.hash, kind, &bytes) {
             Ok(id) if id == object.id => Ok((kind, bytes)),
             Ok(_) => Err(Error::HashMismatch(object.clone())),
+            // Hashing fails only if it detects content that was crafted to have the same SHA-1 as
+            // some other content.
             Err(_) => Err(object.corrupt("it is half of a SHA-1 collision")),
         }
     }
 }
 
-/// The folder that holds HEAD.
+/// Finds the Git folder, which holds HEAD: `.git`, the folder that a `.git` file names, or `folder`
+/// itself in a bare repository.
 fn git_folder(folder: &Path) -> Result<PathBuf, Error> {
     let text = |path: &Path| UntrustedText::new(path.as_os_str().as_bytes());
-    let top = folder.canonicalize().map_err(|error| match error.kind() {
+    let given = folder.canonicalize().map_err(|error| match error.kind() {
         ErrorKind::NotFound => Error::NotARepository(text(folder)),
         _ => unreadable(error),
     })?;
-    let mut dot_git = top.join(".git");
+    let mut dot_git = given.join(".git");
     if dot_git.is_file() {
         dot_git = gix_discover::path::from_gitdir_file(&dot_git).map_err(unreadable)?;
     }
-    for candidate in [&dot_git, &top] {
+    for candidate in [&dot_git, &given] {
         match fs::metadata(candidate.join("HEAD")) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 return Err(unreadable(error));
@@ -168,8 +183,9 @@ fn git_folder(folder: &Path) -> Result<PathBuf, Error> {
             _ => {}
         }
     }
-    let above = top.ancestors().skip(1).find(|above| above.join(".git").exists());
-    Err(match above.and_then(|above| Some((above, top.strip_prefix(above).ok()?))) {
+    // If the folder is inside a repository, the error names the repository's top folder.
+    let above = given.ancestors().skip(1).find(|above| above.join(".git").exists());
+    Err(match above.and_then(|above| Some((above, given.strip_prefix(above).ok()?))) {
         Some((top, subdir)) => Error::Subfolder { top: text(top), subdir: text(subdir) },
         None => Error::NotARepository(text(folder)),
     })

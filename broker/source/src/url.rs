@@ -6,7 +6,7 @@ const MAX_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
-    /// The host in lowercase, with its port unless the port is 443.
+    /// The Git host's name in lowercase, with its port unless the port is 443.
     host: String,
     /// The percent-encoded path segments. No segment is empty, `.` or `..` in any spelling.
     segments: Vec<String>,
@@ -54,7 +54,7 @@ impl FromStr for Url {
     type Err = &'static str;
 
     /// Converts every supported scheme to HTTPS. Submodules are often declared with SSH URLs, and
-    /// their hosts serve the same paths over HTTPS.
+    /// their Git hosts serve the same paths over HTTPS.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "expected an address such as https://github.com/owner/name";
         let text = text.trim();

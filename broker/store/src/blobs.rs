@@ -40,8 +40,8 @@ impl From<Digest> for BlobHandle {
     }
 }
 
-/// Bytes that are safely on disk, and stay there until they are published or this is dropped.
-/// It holds no descriptor, so there may be any number of them.
+/// Bytes that are safely on disk, and stay there until they are published or this value is dropped.
+/// A `NewBlob` keeps no file open, so any number can exist at once.
 pub struct NewBlob {
     digest: Digest,
     place: Place,
@@ -54,7 +54,7 @@ enum Place {
 }
 
 impl NewBlob {
-    /// `digest` must be that of what was written to `file`.
+    /// `digest` must be the digest of the bytes that were written to `file`.
     pub fn finish(file: TempFile, digest: Digest) -> io::Result<Self> {
         let (file, path) = file.into_parts();
         file.sync_all()?;

@@ -59,8 +59,8 @@ impl Store {
         self.content.blobs.recount().and(self.content.trees.recount()).map(drop)
     }
 
-    /// Removes those of the blobs that no record holds, apart from uploads that were never used. It
-    /// never waits for a backup or a check: a blob that one is reading is removed by a later call.
+    /// Removes each of these blobs unless a record holds it, or it is an upload that was never
+    /// used. While a backup or a check is reading the store, the removals are left to a later call.
     pub fn remove_unheld(&self, digests: impl IntoIterator<Item = Digest>) -> io::Result<()> {
         self.postponed.lock().extend(digests);
         let Some(_removing) = self.removals.try_read() else { return Ok(()) };

@@ -121,7 +121,8 @@ impl Content {
     pub fn seal(&self, NewTree { inventory, contents }: NewTree) -> io::Result<Digest> {
         let mut listing = self.tree_file()?;
         let digest = inventory.write(BufWriter::new(&mut listing))?;
-        // This keeps collection from judging an earlier copy and removing this one.
+        // This keeps garbage collection from finding an earlier copy unused, and then removing this
+        // copy.
         let _pin = self.pins.pin([digest]);
         for (file, extension) in [(contents, "bytes"), (listing, "json")] {
             let (file, path) = file.into_parts();

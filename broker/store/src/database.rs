@@ -65,7 +65,7 @@ impl Database {
     }
 }
 
-/// Opens a backup's database, and migrates it if an earlier release wrote it.
+/// Opens a backup's database, and migrates it if an earlier version of the worker wrote it.
 pub fn open_copy(path: &Path) -> io::Result<Connection> {
     open(path, SHARED_VFS)
 }
@@ -95,7 +95,7 @@ fn is_full(error: &io::Error) -> bool {
 /// Deleting the ballast would not help where root has filled the disk, because its blocks would go
 /// to the file system's own reserve. Overwriting and renaming it needs no new block.
 fn move_log_into_ballast(log: &Path, ballast: &Path) -> io::Result<()> {
-    /// SQLite reads a log up to its first invalid frame, and zeros are one.
+    /// SQLite reads a log up to its first invalid frame, and a frame of zeros is invalid.
     const END_OF_LOG_BYTES: u64 = 8192;
     let mut new_log = File::options().write(true).open(ballast)?;
     let length = log.metadata().map_or(0, |it| it.len());

@@ -1,6 +1,8 @@
 //! Everything that the broker keeps: records in SQLite, and blobs and trees named by their digests.
 //!
 //! Start at [`Store`]. Its calls block, and whatever a call has written is durable when it returns.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod backup;
 mod blobs;

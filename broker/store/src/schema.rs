@@ -1,4 +1,4 @@
-//! Creates the database's tables, and migrates those of an earlier release.
+//! Creates the database's tables, and migrates a database from an earlier version of the worker.
 
 use std::error::Error;
 
@@ -6,7 +6,7 @@ use rusqlite::Connection;
 
 const OLDEST_VERSION: u32 = 6;
 /// The first step creates the oldest version, and each later step migrates to the next version. A
-/// released step never changes.
+/// step never changes once it has been shipped.
 const STEPS: [&str; 3] = [
     include_str!("schema/version-6.sql"),
     include_str!("schema/version-7.sql"),

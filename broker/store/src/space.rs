@@ -56,7 +56,8 @@ pub struct Space {
     ballast: PathBuf,
     /// The bytes that are reserved and not yet written.
     promised: Mutex<u64>,
-    /// What the file system keeps for root. It can only be measured while others have room left.
+    /// The space that the file system reserves for root, which can be measured only while other
+    /// accounts have room left.
     kept_for_root: AtomicU64,
     evict: Evict,
 }

@@ -1,5 +1,7 @@
 //! Signs and verifies DSSE 1.0 (Dead Simple Signing Envelope) envelopes. A signature covers the
 //! payload's exact bytes and the payload's type.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod error;
 mod key;

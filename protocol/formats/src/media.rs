@@ -64,7 +64,8 @@ impl MediaType {
             [b"avif", b"avis", b"crx ", b"heic", b"heix", b"mif1", b"msf1"];
         let word = |index: usize| head.get(4 * index..4 * index + 4).unwrap_or_default();
         // Plain text can spell a signature by chance. For example, "The free…" has "free" where a
-        // QuickTime file does.
+        // QuickTime file does. Text has no byte below the tab character, while a media file either
+        // starts with a byte that is not ASCII, or has a zero or other low byte in its header.
         if head.iter().all(|byte| *byte >= b'\t') && word(0).is_ascii() {
             return None;
         }
@@ -113,8 +114,9 @@ impl fmt::Display for MediaType {
     }
 }
 
-/// What a decoder found by reading a whole file. `Asset` in `io.stillmade.Worker.varlink` documents
-/// each field.
+/// The properties of a valid file, which a decoder measures by reading the whole file. A field is
+/// `None` if it does not apply to the file's type. `Asset` in `io.stillmade.Worker.varlink`
+/// documents each field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
@@ -125,6 +127,7 @@ pub struct Facts {
     pub container: Option<String>,
     pub codec: Option<String>,
     pub frames: Option<u64>,
+    /// Frames per second, as a fraction such as "30000/1001".
     pub frame_rate: Option<String>,
     pub variable_rate: Option<bool>,
     pub milliseconds: Option<u64>,
@@ -132,15 +135,18 @@ pub struct Facts {
     pub sample_rate: Option<u32>,
 }
 
-/// A decoder's result for one file. An error holds the reason why the file was refused.
+/// A decoder's verdict on one file: the file's properties if it is valid, or else the reason why
+/// the file was refused.
 pub type Finding = Result<Facts, String>;
 
-/// A decoder's comparison of two images. If the images differ in size, every pixel counts as
-/// different.
+/// A decoder's comparison of two images, which a review uses to compare an output with its
+/// baseline.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Difference {
+    /// How many pixels the first image has.
     pub pixels: u64,
+    /// How many pixels differ in colour. If the images differ in size, this equals `pixels`.
     pub different: u64,
     pub same_size: bool,
 }

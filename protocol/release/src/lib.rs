@@ -2,6 +2,8 @@
 //! runtime's image.
 //!
 //! The manifest comes first, so that a release can be refused before its image is downloaded.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 use std::{
     env::consts::ARCH,

@@ -12,10 +12,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-/// A message up to this length is read or written without a reservation.
+/// A message up to this length on the wire is read or written without a reservation.
 pub(super) const SMALL_MESSAGE_BYTES: usize = 16 << 10;
-/// A call whose [`parsed_bytes`] are at most this is parsed without a reservation.
-pub(super) const SMALL_CALL_BYTES: usize = 128 << 10;
+/// A call is parsed without a reservation if [`estimate_parsed_bytes`] is at most this.
+pub(super) const SMALL_PARSED_BYTES: usize = 128 << 10;
 
 /// While other connections wait for memory, a client that holds some must transfer at least this
 /// fast.
@@ -51,7 +51,7 @@ impl Budget {
 
 /// Estimates generously how much memory a call takes while it is parsed, hashed and carried out.
 /// Punctuation inside strings is counted too, which can only raise the estimate.
-pub(super) fn parsed_bytes(message: &[u8]) -> usize {
+pub(super) fn estimate_parsed_bytes(message: &[u8]) -> usize {
     const COPIES_OF_TEXT: usize = 6;
     const BYTES_PER_OBJECT: usize = 1024;
     const BYTES_PER_VALUE: usize = 128;

@@ -1,5 +1,10 @@
 //! The serving end of one connection. The server passes on only well-formed calls of its interface,
 //! and answers every other message itself.
+//!
+//! With a [`Budget`], a large call holds two reservations of memory in turn. The stream's
+//! reservation covers the raw bytes while they arrive, and the server's reservation covers the
+//! parsed call until the call is answered. A large reply then takes a reservation of its own. Each
+//! reservation is given back only once the next has been granted.
 
 use std::{
     io,
@@ -15,7 +20,7 @@ use zlink::varlink_service::{self as standard, Error as StandardError};
 
 use super::{
     budget::Budget,
-    budget::{Reservation, SMALL_CALL_BYTES, SMALL_MESSAGE_BYTES, parsed_bytes},
+    budget::{Reservation, SMALL_MESSAGE_BYTES, SMALL_PARSED_BYTES, estimate_parsed_bytes},
     interface::{Interface, MAX_REQUEST_BYTES, Mode},
     parse::{Body, Excerpt, Header, Parsed, STANDARD, Subject, parse},
     stream::frame,
@@ -28,7 +33,8 @@ use crate::{
 
 pub struct Call<I> {
     pub request: I,
-    /// The parameters as they were sent.
+    /// The parameters as the JSON text that was sent. A request's digest is computed from this text
+    /// and not from `request`, so that the client can compute the same digest.
     pub parameters: String,
     pub mode: Mode,
     pub descriptors: Vec<OwnedFd>,
@@ -66,6 +72,7 @@ impl<I: Interface> Server<I> {
             match self.stream.receive().await? {
                 Message::Closed => return Ok(None),
                 Message::TooLarge => self.refuse(I::too_large(MAX_REQUEST_BYTES as u64)).await?,
+                // The client sent its call too slowly, while other clients waited for the memory.
                 Message::Stalled => {
                     let busy = self.busy.expect("only a stream with a budget drops a call");
                     let reason = "the call stopped arriving while others waited for its memory";
@@ -116,17 +123,17 @@ impl<I: Interface> Server<I> {
         continues: impl FnOnce(&T) -> bool,
     ) -> io::Result<bool> {
         let budget = self.budget.clone();
-        let builder = match &budget {
+        let permit = match &budget {
             Some(budget) => budget.reply_builders.acquire().await.ok(),
             None => None,
         };
-        // A builder gets a thread of its own. Otherwise it could hold one of the few builder
-        // permits while it waits for a thread.
+        // A new limit of one thread replaces the limit that the caller shares with other calls.
+        // Otherwise this call could hold one of the few permits while it queues for a thread.
         let thread = ThreadLimit::new(1);
         let parameters = match thread.apply(build).await {
             Ok(parameters) => parameters,
             Err(error) => {
-                drop(builder);
+                drop(permit);
                 return self.refuse(error).await.map(|()| false);
             }
         };
@@ -134,14 +141,16 @@ impl<I: Interface> Server<I> {
         let reply = zlink::Reply::new(Some(parameters)).set_continues(continues.then_some(true));
         let bytes = thread.apply(threads::run(move || frame(&reply))).await?;
         let reservation = self.reserve_reply(&bytes).await;
-        drop(builder);
+        drop(permit);
         self.send_frame(&bytes, &[], reservation).await.map(|()| continues)
     }
 
+    /// Answers the current call with success.
     pub async fn reply(&mut self, parameters: impl Serialize) -> io::Result<()> {
         self.reply_with(parameters, &[]).await
     }
 
+    /// Answers the current call with success, and passes file descriptors along with the reply.
     pub async fn reply_with(
         &mut self,
         parameters: impl Serialize,
@@ -155,6 +164,7 @@ impl<I: Interface> Server<I> {
         self.send(zlink::Reply::new(Some(parameters)).set_continues(Some(true)), &[]).await
     }
 
+    /// Calls [`Self::reply`] for `Ok`, and [`Self::refuse`] for `Err`.
     pub async fn answer(&mut self, result: Result<impl Serialize, I::Error>) -> io::Result<()> {
         match result {
             Ok(parameters) => self.reply(parameters).await,
@@ -162,14 +172,18 @@ impl<I: Interface> Server<I> {
         }
     }
 
+    /// Answers the current call with one of the interface's errors, and logs the refusal. The
+    /// connection stays open.
     pub async fn refuse(&mut self, error: I::Error) -> io::Result<()> {
         let reason = error.to_string();
         self.send_error(error, &reason).await
     }
 
     /// Refuses a client that may not use this socket, by answering its first call with
-    /// `PermissionDenied`.
+    /// `PermissionDenied` and then closing the connection.
     pub async fn deny(mut self) -> io::Result<()> {
+        // Wait until the client has sent something. A client that met a closed socket would report
+        // a broken pipe instead of the refusal.
         self.stream.has_input().await;
         self.send_error(StandardError::PermissionDenied, "this account may not call").await
     }
@@ -190,13 +204,16 @@ impl<I: Interface> Server<I> {
 
     /// A large call waits for the memory that it will take, and is parsed off the event loop.
     async fn parse(&mut self, bytes: Vec<u8>) -> Parsed<I> {
-        let _arrived = self.stream.reservation.take();
+        // The raw bytes keep their reservation until this function returns.
+        let _raw_reservation = self.stream.reservation.take();
         let Some(budget) = &self.budget else { return parse(&bytes) };
+        // The estimate scans the whole message, so a long message is scanned off the event loop.
+        // Even a short message can need much memory, if it has many small objects.
         let (needed, bytes) = match bytes.len() {
-            ..=SMALL_MESSAGE_BYTES => (parsed_bytes(&bytes), bytes),
-            _ => threads::run(|| (parsed_bytes(&bytes), bytes)).await,
+            ..=SMALL_MESSAGE_BYTES => (estimate_parsed_bytes(&bytes), bytes),
+            _ => threads::run(|| (estimate_parsed_bytes(&bytes), bytes)).await,
         };
-        if needed <= SMALL_CALL_BYTES {
+        if needed <= SMALL_PARSED_BYTES {
             return parse(&bytes);
         }
         self.reservation = Some(budget.parsed_calls.reserve(needed).await);
@@ -255,19 +272,19 @@ impl<I: Interface> Server<I> {
         let reason = field.map_or(reason.into(), |field| format!("invalid: {field}"));
         let Subject { execution, request_id, project, placement, actor, grant } =
             &self.header.subject;
-        let short = |text: &Option<Excerpt>| text.as_ref().map(|it| it.0.clone());
+        let text_of = |field: &Option<Excerpt>| field.as_ref().map(|Excerpt(text)| text.clone());
         warn!(
             message_id = journal::REQUEST_REFUSED,
             stillmade_method = self.header.method,
             stillmade_error = name,
             stillmade_cause = error["parameters"]["cause"].as_str(),
             stillmade_reason = reason,
-            stillmade_execution_id = short(execution),
-            stillmade_request_id = short(request_id),
-            stillmade_project = short(project),
-            stillmade_placement = short(placement),
-            stillmade_actor = short(actor),
-            stillmade_grant = short(grant),
+            stillmade_execution_id = text_of(execution),
+            stillmade_request_id = text_of(request_id),
+            stillmade_project = text_of(project),
+            stillmade_placement = text_of(placement),
+            stillmade_actor = text_of(actor),
+            stillmade_grant = text_of(grant),
             "Refused a call with {name}: {reason:?}",
         );
         // Varlink's reference clients expect "parameters" even in an error that has no fields.
@@ -287,7 +304,8 @@ impl<I: Interface> Server<I> {
     /// Reserves memory for a reply, and gives back the call's own memory so that a client that does
     /// not read cannot keep it.
     async fn reserve_reply(&mut self, bytes: &[u8]) -> Option<Reservation> {
-        let _call = self.reservation.take();
+        // The call keeps its reservation until this function returns.
+        let _call_reservation = self.reservation.take();
         let budget = self.budget.as_ref().filter(|_| bytes.len() > SMALL_MESSAGE_BYTES)?;
         Some(budget.replies.reserve(bytes.len()).await)
     }

@@ -1,5 +1,7 @@
 //! What the supervisor and a gate say to each other, as NUL-terminated JSON on a socket.
 //! Both ends come from one package, so this format is not versioned.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 use std::time::Duration;
 

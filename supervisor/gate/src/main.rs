@@ -3,6 +3,8 @@
 //! The gate waits until the supervisor has checked the sandbox, then runs the job's commands under
 //! Landlock and seccomp. When the gate exits, the kernel kills every process left in the namespace.
 //! The gate is linked statically, so that it starts in any runtime image.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod channel;
 mod confine;

@@ -12,7 +12,7 @@ use stillmade_protocol::{
 use stillmade_receipt::{canonical, digest};
 
 use super::{
-    forms,
+    definition,
     render::{Purpose, Renderer},
 };
 use crate::{
@@ -50,7 +50,7 @@ const NOT_RUN: Report = Report {
 
 pub fn validate(path: &Path, output: Output) -> Result<ExitStatus> {
     if !path.join(MANIFEST_FILE).exists() {
-        return check(&forms::read(path, None)?)?.show(output);
+        return check(&definition::read(path, None)?)?.show(output);
     }
     for file in PackageRef::read(path.into())?.manifest.files {
         fs::File::open(path.join(&file)).at_path(&path.join(file))?;
@@ -66,7 +66,7 @@ pub async fn test(
     inputs: Inputs,
     output: Output,
 ) -> Result<ExitStatus> {
-    let report = check(&forms::read(path, None)?)?;
+    let report = check(&definition::read(path, None)?)?;
     let origin =
         PackageOrigin { package: path.into(), commit: None, subdir: None, fetch_timeout: None };
     let (renderer, given) = Renderer::new(&origin, project, inputs, output).await?;
@@ -85,7 +85,7 @@ pub async fn test(
 
 /// Writes the package as canonical JSON, so that the file's SHA-256 is the package's digest.
 pub fn pack(path: &Path, out: &Path, output: Output) -> Result<ExitStatus> {
-    let definition = forms::read(path, None)?;
+    let definition = definition::read(path, None)?;
     let (report, mut file) = (check(&definition)?, destination::new_file(out, false)?);
     file.write_all(&canonical(&definition)).at_path(out)?;
     file.persist(out).at_path(out)?;
@@ -98,7 +98,8 @@ pub async fn seal(
     output: Output,
 ) -> Result<ExitStatus> {
     let mut worker = worker::connect().await?;
-    let (digest, package) = forms::seal(&mut worker, &origin, project.as_ref(), output).await?;
+    let (digest, package) =
+        definition::seal(&mut worker, &origin, project.as_ref(), output).await?;
     report(digest, &package)?.show(output)
 }
 

@@ -1,7 +1,7 @@
 //! `stillmadectl desktop`, and the `package` commands for desktop packages.
 
 pub mod checks;
-pub mod forms;
+pub mod definition;
 mod import;
 pub mod render;
 

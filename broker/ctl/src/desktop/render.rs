@@ -6,7 +6,7 @@ use stillmade_protocol::{
     worker::{Desktop, Object, Outcome, PlanKind, Submit},
 };
 
-use super::forms;
+use super::definition;
 use crate::{
     arguments::{Inputs, JobOptions, PackageOrigin, Render},
     error::{ExitStatus, Result},
@@ -55,7 +55,8 @@ impl Renderer {
         output: Output,
     ) -> Result<(Self, Object)> {
         let mut worker = worker::connect().await?;
-        let (digest, package) = forms::seal(&mut worker, origin, Some(&project), output).await?;
+        let (digest, package) =
+            definition::seal(&mut worker, origin, Some(&project), output).await?;
         project::ensure(&mut worker, &project, &project::default_actor()).await?;
         let inputs = ports::read_inputs(
             &mut worker,

@@ -1,4 +1,4 @@
-//! Collects an archive's files in a scratch file, and then writes them out as a sealed tree.
+//! Collects an archive's files in a temporary file, and then writes them out as a sealed tree.
 //!
 //! An archive lists its files in any order, while a tree needs path order, and nothing may be
 //! written until every entry has been checked.
@@ -30,6 +30,7 @@ use crate::{
 /// How to find the top of the tree in an archive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Top {
+    /// Every path is kept as the archive gives it.
     AsItIs,
     /// If one folder contains everything, as in a download of a repository, that folder is dropped.
     Unwrapped,
@@ -45,6 +46,7 @@ struct Member {
     length: u64,
 }
 
+/// The contents of an archive's files, end to end in one temporary file, with an index by path.
 pub struct Spool {
     file: BufWriter<File>,
     scratch: Scratch,

@@ -1,4 +1,5 @@
-//! Reads the entries of a tar archive into a spool.
+//! Reads the entries of a tar archive into a [`Spool`], the temporary file that holds them until
+//! the whole archive has been checked.
 
 use std::{
     cell::Cell,
@@ -15,6 +16,8 @@ use crate::error::{Error, UntrustedText};
 /// input is limited while a header is read.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 
+/// A reader that fails once it has read more than `allowance` bytes. The allowance is in a `Cell`
+/// so that [`read`] can renew it while the `tar` crate owns the reader.
 struct Metered<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
@@ -34,18 +37,22 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
     let mut archive = Archive::new(Metered { input, allowance: &allowance });
     for entry in archive.entries().map_err(bad_archive)? {
         let entry = entry.map_err(bad_archive)?;
+        // Every entry counts toward the limit on files and folders, even an entry that is skipped.
         spool.entries.spend(1)?;
         let (name, length) = (entry.path_bytes().into_owned(), entry.size());
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         match entry.header().entry_type() {
+            // A sealed tree lists only files and links, and their paths imply the folders.
             EntryType::Directory | EntryType::XGlobalHeader => {}
             EntryType::Regular | EntryType::Continuous => {
                 let executable = entry.header().mode().map_err(bad_archive)? & 0o100 != 0;
+                // `Spool::add` refuses a length that is over the limit before it reads any content.
                 allowance.set(length);
                 spool.add(&name, Kind::File, executable, length, entry)?;
             }
             EntryType::Symlink => {
-                spool.add(&name, Kind::Link, false, target.len() as u64, &target[..])?
+                let executable = false;
+                spool.add(&name, Kind::Link, executable, target.len() as u64, &target[..])?
             }
             EntryType::Link => spool.add_hard_link(&name, &target)?,
             _ => {
@@ -57,6 +64,7 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
         }
         allowance.set(MAX_HEADER_BYTES);
     }
-    // Read past the archive's padding, because gzip's checksum comes after it.
+    // Read past the archive's padding, because gzip's checksum comes after it. The last allowance
+    // still applies, so an archive cannot make this read go on without end.
     io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(bad_archive)
 }

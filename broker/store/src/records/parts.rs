@@ -24,7 +24,8 @@ pub struct Part {
 pub struct StateParts {
     pub(crate) project: Label,
     pub(crate) parts: Vec<Part>,
-    /// This pins the parts' IDs too, so that a part which is written early is not released as unused.
+    /// This pins the parts' IDs too, so that a part which is written early is not removed as
+    /// unused.
     pub(crate) pin: Arc<Pin>,
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Argument N is the media type of `/inputs/N`, from 0. The findings go to `/work/result.json`.
 //! After a first argument `compare`, there are two images, and the finding is how they differ.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod compare;
 mod decoder;

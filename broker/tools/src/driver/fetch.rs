@@ -22,7 +22,7 @@ const SETTINGS: &[&str] = &[
     "protocol.allow=never",
     "protocol.http.allow=always",
     "http.followRedirects=false",
-    // The proxy never answers this slowly unless its host has stalled.
+    // The proxy never answers this slowly unless the Git host has stalled.
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
     "core.hooksPath=/dev/null",

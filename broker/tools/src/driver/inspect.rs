@@ -41,8 +41,8 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
     let all: Vec<_> = usable().map(|(.., elf)| elf).collect();
     let mut loader = Loader::new();
     for (shown, file, elf) in &found {
-        // A plug-in can rely on libraries that its host has loaded, and an artifact outside the
-        // install tree has no final path yet.
+        // A plug-in can rely on libraries that its application has loaded, and an artifact outside
+        // the install tree has no final path yet.
         let is_on_its_own = elf.interpreter.is_some() && file.starts_with(PREFIX);
         missing.extend(loader.check(file, shown, elf, if is_on_its_own { &[] } else { &all }));
         let unreachable = if is_on_its_own { loader.unreachable(file, elf) } else { Vec::new() };

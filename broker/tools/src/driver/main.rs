@@ -1,6 +1,9 @@
-//! The worker's own steps of a fetch, a build or a review. It is staged into the job, at `/inputs/driver`.
+//! The program that performs the worker's own steps of a fetch, a build or a review. It runs inside
+//! the job's sandbox, as `/inputs/driver`.
 //!
 //! `fetch` and `inspect` read `/inputs/order.json`, and answer in `/work/result.json`.
+//!
+//! `docs/glossary.md` defines the project's terms.
 
 mod binary;
 mod error;

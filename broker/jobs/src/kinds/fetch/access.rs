@@ -8,14 +8,14 @@ use stillmade_source::Url;
 
 use crate::https;
 
-/// GitHub requires this user name with an app's token, and most other hosts accept any name.
+/// GitHub requires this user name with an app's token, and most other Git hosts accept any name.
 const DEFAULT_USER: &str = "x-access-token";
 
 pub struct Access {
     hosts: Vec<String>,
     token: Option<Token>,
-    /// Each host that has a token for its public repositories, and the `Authorization` header for
-    /// the token.
+    /// Each Git host that has a token for its public repositories, and the `Authorization` header
+    /// for the token.
     public_tokens: Vec<(String, String)>,
 }
 
@@ -76,8 +76,8 @@ impl Access {
             .map(|it| it.authorization.as_str())
     }
 
-    /// Use this token only for a repository that the host has already served without a token. The
-    /// token may also open private repositories, and every project shares it.
+    /// Use this token only for a repository that the Git host has already served without a token.
+    /// The token may also open private repositories, and every project shares it.
     pub fn public_authorization(&self, url: &Url) -> Option<&str> {
         self.public_tokens.iter().find(|(host, _)| host == url.host()).map(|(_, it)| it.as_str())
     }

@@ -157,7 +157,7 @@ impl JobKind for FetchJob {
             (state.used, state.fault.take())
         };
         // The proxy's timeout ends at the job's wall limit, so a fault at that moment is not the
-        // host's.
+        // Git host's.
         let fault =
             fault.filter(|_| failure.as_ref().is_none_or(|it| it.cause != Cause::WallLimit));
         let answer = report.and_then(|it| json::parse::<Result<Delivery, Obstacle>>(&it).ok());

@@ -1,5 +1,5 @@
 //! Connects one run to one repository. The job speaks plain HTTP to the proxy, and the proxy speaks
-//! HTTPS to the host.
+//! HTTPS to the Git host.
 
 use std::{
     io::{self, BufReader, Cursor, Read, Write},
@@ -30,7 +30,7 @@ use crate::https;
 
 const MAX_REDIRECTS: usize = 5;
 const CHUNK_BYTES: usize = 64 << 10;
-/// Some hosts serve Git's protocol only to a user agent that starts with `git/`.
+/// Some Git hosts serve Git's protocol only to a user agent that starts with `git/`.
 const USER_AGENT: &str = concat!("git/stillmade-worker-", env!("CARGO_PKG_VERSION"));
 
 pub struct GitProxy {
@@ -44,7 +44,7 @@ pub struct GitProxy {
 pub struct State {
     /// A redirect changes this URL for all later requests, as it does in Git.
     repository: Url,
-    /// Whether the host has listed the repository's refs without a token.
+    /// Whether the Git host has listed the repository's refs without a token.
     is_public: bool,
     pub used: Traffic,
     /// The first thing that went wrong. Git sees only a closed connection, and cannot explain it.
@@ -110,8 +110,8 @@ impl GitProxy {
             let url = self.state().repository.clone();
             let mut token = self.access.authorization(&url);
             let mut answer = self.ask(&url, exchange, token)?;
-            // The host's token may also open private repositories, so it must not be sent until the
-            // repository is known to be public, even after a 429.
+            // The Git host's token may also open private repositories, so it must not be sent until
+            // the repository is known to be public, even after a 429.
             let may_use_public_token = token.is_none() && self.state().is_public;
             if matches!(answer, Answer::Throttled) && may_use_public_token {
                 token = self.access.public_authorization(&url);

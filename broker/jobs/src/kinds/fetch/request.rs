@@ -16,7 +16,7 @@ pub enum Request {
     Git(Exchange),
 }
 
-/// Of all the text that the job sends, only the body is passed on to the host.
+/// Of all the text that the job sends, only the body is passed on to the Git host.
 #[derive(Debug, PartialEq)]
 pub struct Exchange {
     /// Absent in a request for the list of refs.

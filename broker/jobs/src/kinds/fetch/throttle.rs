@@ -1,4 +1,4 @@
-//! Tells a host that is limiting downloads from one that refuses them for good.
+//! Distinguishes a Git host that is limiting downloads for now from one that refuses them for good.
 //!
 //! GitHub throttles anonymous downloads of public repositories in two ways. It answers 401, exactly
 //! as for a private repository; or it answers 200, and puts an error into Git's own stream.
@@ -16,8 +16,8 @@ const LENGTH_DIGITS: usize = 4;
 const PHRASES: [&str; 5] =
     ["temporarily limiting", "rate limit", "too many requests", "retry later", "try again later"];
 
-/// Reads the start of an answer. It waits only for the first packet, because a host can take minutes
-/// to prepare a pack, and Git gives up on a proxy that stays silent.
+/// Reads the start of an answer. Only the first packet is awaited, because a Git host can take
+/// minutes to prepare a pack, and Git gives up on a proxy that stays silent.
 pub fn preview(body: &mut impl Read) -> io::Result<Vec<u8>> {
     let (mut start, mut filled) = (vec![0; PREVIEW_BYTES], 0);
     while filled < packet_length(&start[..filled]).unwrap_or(PREVIEW_BYTES).min(PREVIEW_BYTES) {
@@ -49,7 +49,8 @@ pub fn is_reported_in_stream(mut stream: &[u8]) -> bool {
     false
 }
 
-/// Lengths below that of the digits themselves are markers, which have no content.
+/// A Git packet starts with its length in four hexadecimal digits, which count themselves. A length
+/// below four therefore denotes a marker, which has no content.
 fn packet_length(stream: &[u8]) -> Option<usize> {
     let digits = str::from_utf8(stream.get(..LENGTH_DIGITS)?).ok()?;
     Some(usize::from_str_radix(digits, 16).ok()?.max(LENGTH_DIGITS))

@@ -118,7 +118,8 @@ impl<'a> Message<'a> {
         let is_from = |demuxer| self.source.is_some_and(|it| it.starts_with(demuxer));
         if is_opening && !is_from("mov,") && !is_from("matroska,") {
             // To open a file, FFmpeg tries the start of every stream, even a cover's or a subtitle's.
-            // It then decodes the pictures and the sound again, and repeats what concerns them.
+            // Ignoring these complaints loses nothing, because FFmpeg repeats any complaint about
+            // the pictures or the sound when it decodes them in full.
             false
         } else if !self.is_error {
             // A line without a source may be quoting the file's own title.

@@ -18,7 +18,7 @@ use crate::{
     orientation::Orientation,
 };
 
-/// The limit is 8,192 squared.
+/// The most pixels in one frame, which is 8,192 squared.
 const MAX_PIXELS: &str = "67108864";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// Muxers round a declared duration, and count the priming of the sound in different ways.
@@ -94,7 +94,8 @@ fn decode(container: MediaType, path: &str) -> Result<Facts> {
     if let Some(bytes @ 1..) = mp4.as_ref().map(Mp4::missing_bytes) {
         return Err(format!("it is truncated: it declares at least {bytes} more bytes").into());
     }
-    // Naming the demuxer is what keeps a playlist from being read as one.
+    // Left to guess the format, FFmpeg could take the file for a playlist and open the files that
+    // the playlist names. Naming the demuxer prevents that.
     let ffprobe = Ffprobe { path, demuxer: if is_matroska { "matroska" } else { "mov" } };
     let Header { streams, format } = ffprobe.header()?;
     if let Some(declared) = mp4.as_ref().and_then(Mp4::declared_seconds)
