@@ -27,6 +27,8 @@ UML_ARGUMENTS = (
     "systemd.mask=modprobe@.service",
     "dummy.numdummies=0",
     "fb_tunnels=none",
+    # The guest runs no foreign binaries, and this service now and then fails, which fails the boot.
+    "systemd.mask=systemd-binfmt.service",
     # Forking with an io_uring mapped panics this kernel, and CMake does so.
     "sysctl.kernel.io_uring_disabled=2",
 )
