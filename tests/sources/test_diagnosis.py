@@ -2,7 +2,7 @@
 
 import pytest
 
-from builds import built, cmake_failure, failure, lacks, predicate, project, refused
+from builds import built, cmake_failure, failure, lacks, predicate, project, refused, resuming
 from releases import https_source, install, release
 from worker import SHARE, call, check, ctl, ctl_json, repository
 
@@ -98,7 +98,7 @@ def test_a_project_for_make_is_built_and_diagnosed_with_make(tmp_path):
     )
     done = ctl("build", source, "--artifact", "made")
     assert done.returncode == 1 and "--generator make" in done.stderr
-    again = [*done.stderr.split()[-2:], "--generator", "make"]
+    again = [*resuming(done), "--generator", "make"]
     found = failure(*again)
     assert (found["cause"], found["path"], found["line"]) == ("missing-header", "a.c", 2)
     assert built(*again, "-DCMAKE_C_FLAGS=-DOK")["files"][0]["path"] == "made"
@@ -143,7 +143,7 @@ def test_a_build_resumes_once_root_has_extended_the_runtime(tmp_path):
     source = repository(tmp_path, {"CMakeLists.txt": project(body, "C"), "a.c": code})
     done = ctl("build", source, "--install")
     assert done.returncode == 1 and "libpng-dev" in done.stderr
-    resume = done.stderr.split()[-2:]
+    resume = resuming(done)
     check("rm", "-r", source / ".git")
 
     check("cp", SHARE / "with-png.pem", "/etc/stillmade/runtime-keys")

@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from builds import built, predicate, project, refused, sealed, sha256, writing
+from builds import built, predicate, project, refused, resuming, sealed, sha256, writing
 from host import Placement
 from worker import (
     assert_store_is_sound,
@@ -145,7 +145,7 @@ def test_a_build_resumes_with_a_source_for_fetchcontent_or_a_wrap(tmp_path):
         done = ctl("build", user, "--system", system, "--artifact", "out")
         assert done.returncode == 1 and "--source-dependency" in done.stderr
         options = ["--source-dependency", f"word={word['source']}", "--out", tmp_path / system]
-        ended = built(*done.stderr.split()[-2:], *options)
+        ended = built(*resuming(done), *options)
         assert ("patch" in str(ended["report"]["probeReasons"])) == (system == "cmake")
         assert (tmp_path / system / "out").read_text().strip() == "served"
         assert predicate(ended)["dependencies"][0]["source"]["commit"] == word["commit"]

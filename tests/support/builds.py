@@ -3,12 +3,18 @@
 import hashlib
 import json
 import os
+import re
 
 from worker import DATA, check, ctl_json, repository, statement
 
 
 def project(body, languages="NONE"):
     return f"cmake_minimum_required(VERSION 3.20)\nproject(fixture {languages})\n{body}\n"
+
+
+def resuming(done):
+    """The options that resume a failed build, as its advice gives them."""
+    return ["--resume", re.findall(r"stillmadectl build --resume (\S+)", done.stderr)[-1]]
 
 
 def writing(command):
