@@ -13,9 +13,10 @@ import { ffmpeg, inGuest, newProject, range, refusal, worker } from "./support.j
 
 /** A way to the worker that counts its connections. */
 async function counted(context) {
-  const way = { connections: 0 };
+  const way = { connections: 0, open: [] };
   const server = createServer((near) => {
     way.connections++;
+    way.open.push(near);
     const far = connect(process.env.STILLMADE_SOCKET);
     near.on("error", () => far.destroy()).pipe(far);
     far.on("error", () => near.destroy()).pipe(near);
@@ -42,6 +43,18 @@ test("pool: a connection that the worker has closed costs no call", async () => 
   await worker.describe();
   inGuest("systemctl restart stillmade-broker");
   assert.ok((await worker.describe()).runtimes.length);
+});
+
+test("pool: if an idle connection ends under a call, only a repeatable call is sent again", async (context) => {
+  const way = await counted(context);
+  const endAtNextCall = () =>
+    way.open.splice(0).forEach((it) => it.unpipe().resume().once("data", it.destroy.bind(it, null)));
+  await way.worker.describe();
+  endAtNextCall();
+  assert.ok((await way.worker.describe()).runtimes.length);
+  assert.equal(way.connections, 2);
+  endAtNextCall();
+  await assert.rejects(way.worker.putBlob({ base64: "AAAA" }), { name: "ConnectionError", wasSent: true });
 });
 
 test("pool: a call waits out Busy, unless its signal or busySeconds ends the wait", async () => {

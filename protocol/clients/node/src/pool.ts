@@ -3,7 +3,7 @@
 import { setImmediate } from "node:timers/promises";
 
 import { type Call, Connection, type Reply, encode, pause } from "./connection.js";
-import { WorkerError } from "./errors.js";
+import { ConnectionError, WorkerError } from "./errors.js";
 import type { Replies, Requests } from "./interface.js";
 import type { Transport } from "./transport.js";
 
@@ -34,6 +34,11 @@ const UNQUEUED: ReadonlySet<keyof Requests> = new Set([
   "ReviewPackage",
 ] as const);
 
+/** A call that only reads, or that has a request ID, does no harm if the worker gets it twice. */
+function isRepeatable({ method, parameters }: Call<keyof Requests>): boolean {
+  return /^(Describe|Get|List|Prepare)/.test(method) || Boolean((parameters as { requestId?: string }).requestId);
+}
+
 export class Pool {
   readonly #small = new Turns(MAX_SMALL_CALLS);
   readonly #large = new Turns(MAX_LARGE_CALLS);
@@ -53,8 +58,9 @@ export class Pool {
   ): Promise<Replies[M]> {
     const message = encode(call);
     const turns = message.length > SMALL_CALL_CHARACTERS ? this.#large : this.#small;
-    const attempt = async () => {
-      const connection = await this.#send(message, signal);
+    const attempt = async (): Promise<Replies[M]> => {
+      const reused = await this.#sendOnIdle(message, signal);
+      const connection = reused ?? (await Connection.open(this.transport, message, signal));
       try {
         const { parameters } = await connection.reply<M>();
         this.#keep(connection);
@@ -65,6 +71,10 @@ export class Pool {
           this.#keep(connection);
         } else {
           connection.close();
+        }
+        // Through a tunnel, the news that the worker has closed an idle connection can come too late.
+        if (reused && error instanceof ConnectionError && isRepeatable(call)) {
+          return attempt();
         }
         throw error;
       }
@@ -91,9 +101,10 @@ export class Pool {
     this.#idle.splice(0).forEach((connection) => connection.close());
   }
 
-  async #send(message: string, signal?: AbortSignal): Promise<Connection> {
+  async #sendOnIdle(message: string, signal?: AbortSignal): Promise<Connection | undefined> {
     if (this.#idle.length) {
-      // This lets the event loop notice the connections that the worker has closed.
+      // The event loop must poll once to notice closed connections, and the first wait may end before that.
+      await setImmediate();
       await setImmediate();
     }
     for (let connection; (connection = this.#idle.pop());) {
@@ -101,7 +112,7 @@ export class Pool {
         return connection;
       }
     }
-    return Connection.open(this.transport, message, signal);
+    return undefined;
   }
 
   #keep(connection: Connection): void {
