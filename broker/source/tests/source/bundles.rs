@@ -151,6 +151,7 @@ fn failures_of_our_own_files_are_the_workers_fault() {
     let bundle = file_with(&repo.bundle("- HEAD"));
     let full = File::create("/dev/full").unwrap();
     assert!(seal(bundle.path(), None, &repo.path, full).unwrap_err().is_worker_fault());
-    let absent = seal(&repo.path.join("absent"), None, &repo.path, Vec::new());
-    assert!(absent.unwrap_err().is_worker_fault());
+    // A folder can be opened, and then every read of it fails.
+    let unreadable = seal(&repo.path, None, &repo.path, Vec::new());
+    assert!(unreadable.unwrap_err().is_worker_fault());
 }
