@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import os
-import zlib
 
 import pytest
 
@@ -13,6 +12,7 @@ from host import (
     STATE,
     Placement,
     chunk,
+    compressed_zeros,
     decode,
     download,
     manifest,
@@ -177,7 +177,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, words):
 
 
 def test_a_small_file_that_claims_much_costs_little():
-    inflating = chunk(b"zTXt", b"k\0\0" + zlib.compress(bytes(200 << 20)))
+    inflating = chunk(b"zTXt", b"k\0\0" + compressed_zeros(200 << 20))
     for content, expected in [
         (png(2**31 - 1, 2**31 - 1, rows=b""), ("failed", "output-invalid")),
         (png(60_000, 60_000, rows=bytes(60_001)), ("failed", "output-invalid")),

@@ -67,10 +67,18 @@ def chunk(kind, body):
     return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
+def compressed_zeros(length):
+    """Works in pieces, because user-mode Linux kills a process that touches 256 MiB."""
+    compressor, piece = zlib.compressobj(), 1 << 20
+    pieces = (bytes(min(piece, length - start)) for start in range(0, length, piece))
+    return b"".join(map(compressor.compress, pieces)) + compressor.flush()
+
+
 def png(width=2, height=1, rows=None, extra=b""):
     """An 8-bit grey image. `rows` is its filtered pixel data."""
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(bytes((width + 1) * height) if rows is None else rows))
+    data = compressed_zeros((width + 1) * height) if rows is None else zlib.compress(rows)
+    pixels = chunk(b"IDAT", data)
     return b"\x89PNG\r\n\x1a\n" + header + extra + pixels + chunk(b"IEND", b"")
 
 
