@@ -18,7 +18,8 @@ async function counted(context) {
     way.connections++;
     way.open.push(near);
     const far = connect(process.env.STILLMADE_SOCKET);
-    near.on("error", () => far.destroy()).pipe(far);
+    near.on("error", () => {}).on("close", () => far.destroy());
+    near.pipe(far);
     far.on("error", () => near.destroy()).pipe(near);
   });
   await once(server.listen(`${randomUUID()}.sock`), "listening");
