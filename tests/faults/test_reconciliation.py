@@ -35,7 +35,8 @@ PORTS = {"wait": {"type": "boolean", "default": False}}
 def unknown_outcome(place, app):
     """Kills the supervisor while a process of the job's account is outside the job's cgroup."""
     execution = place.start(app, inputs={"wait": True})
-    with Popen(["sleep", "600"], user=os.stat(f"/proc/{gate_pid()}").st_uid) as stray:
+    uid = os.stat(f"/proc/{gate_pid()}").st_uid
+    with Popen(["sleep", "600"], user=uid) as stray:
         try:
             os.kill(main_pid("supervisor"), signal.SIGKILL)
             ended = result(execution)
@@ -43,7 +44,7 @@ def unknown_outcome(place, app):
             assert f"process {stray.pid}" in ended["failure"]["message"]
             assert "stillmadectl resolve" in ended["failure"]["message"]
             assert not ended["failure"]["retryable"]
-            yield execution
+            yield execution, uid
         finally:
             stray.kill()
 
@@ -51,7 +52,7 @@ def unknown_outcome(place, app):
 def test_an_unknown_outcome_blocks_its_placement_until_there_is_proof(place):
     app = package(APP, inputs=PORTS)
     saved = place.run(app)["revision"]
-    with unknown_outcome(place, app) as execution:
+    with unknown_outcome(place, app) as (execution, _):
         restart()
         assert place.get()["blockedBy"] == execution
         assert refusal(place.run, app).parameters == {"execution": execution}
@@ -72,13 +73,13 @@ def test_an_unknown_outcome_blocks_its_placement_until_there_is_proof(place):
 @pytest.mark.soak
 def test_forcing_frees_the_placement_but_never_the_account(place, configure):
     configure('slots = { "linux-native-offline/1" = 2 }')
-    app = package(f"{APP}; id -un; id -u", inputs=PORTS)
-    usual = stdout(place.run(app))
-    with unknown_outcome(place, app) as execution:
+    app = package(f"{APP}; id -u", inputs=PORTS)
+    with unknown_outcome(place, app) as (execution, fenced_uid):
         check("stillmadectl", "resolve", "--force", execution)
-        assert stdout(place.run(app)) != usual and residue() != []
+        assert int(stdout(place.run(app))) != fenced_uid and residue() != []
     until_gone(residue)
-    assert stdout(place.run(app)) == usual
+    both_slots = [submit("sh", "-c", "id -u; sleep 3") for _ in range(2)]
+    assert fenced_uid in [int(stdout(result(job))) for job in both_slots]
 
 
 def test_running_jobs_end_when_the_broker_never_returns(place, drop_in):
