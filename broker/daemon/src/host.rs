@@ -222,7 +222,7 @@ async fn answer(
         GetRecording(it) => answer_large!(async { open.get(it.session)?.recording() }),
         CreateToken(it) => server.answer(open.create_token(*it)).await,
         RevokeViewer(it) => {
-            answer!(async { open.get(it.session).map(|session| session.revoke(&it.actor)) }, done)
+            answer!(async { open.get(it.session)?.revoke(&it.actor).await }, done)
         }
         AcquireLease(it) => {
             answer!(async { open.get(it.session)?.acquire_lease(*it).await }, lease)
@@ -231,10 +231,7 @@ async fn answer(
             answer!(async { open.get(it.session)?.renew_lease(it.actor, it.seconds) }, lease)
         }
         ReleaseLease(it) => {
-            answer!(
-                async { open.get(it.session).map(|session| session.release_lease(&it.actor)) },
-                done
-            )
+            answer!(async { open.get(it.session)?.release_lease(&it.actor).await }, done)
         }
 
         Open(it) => answer!(placements::open(broker, *it)),

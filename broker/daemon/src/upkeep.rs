@@ -94,17 +94,18 @@ pub async fn restore(
         })?;
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
-    let restored = broker.store.with(move |store| merge(store, backup, keep_newer)).await?;
+    let merged = broker.store.with(move |store| merge(store, backup, keep_newer)).await;
+    // Even a merge that fails may have brought unfinished jobs, revocations and revisions.
+    engine.end_orphaned_jobs(JobError::restored_unfinished()).await?;
+    engine.stop_overtaken(None).await?;
+    broker.authoring.recover().await?;
+    let restored = merged?;
     info!(
         message_id = journal::STORE_RESTORED,
         "Merged a backup: {} revisions came back, and {} placements returned to it",
         restored.revisions,
         restored.returned,
     );
-    // The backup brings the jobs that were under way when it was made.
-    engine.end_orphaned_jobs(JobError::restored_unfinished()).await?;
-    engine.stop_overtaken(None).await?;
-    broker.authoring.recover().await?;
     Ok(Restored { missing_runtimes: broker.store.with(missing_runtimes).await?, ..restored })
 }
 
@@ -114,11 +115,11 @@ fn merge(store: &Store, backup: Unpacked, keep_newer: bool) -> io::Result<Restor
         let keys = store.read(|records| records.keys().list())?.keys;
         io::Result::Ok(Vec::from_iter(keys.into_iter().map(|key| key.key_id)))
     };
-    let (before, restored) = (trusted()?, store.merge(backup, keep_newer)?);
+    let (before, restored) = (trusted()?, store.merge(backup, keep_newer));
     for id in trusted()?.into_iter().filter(|id| !before.contains(id)) {
         info!(message_id = journal::KEY_IMPORTED, stillmade_key_id = %id, "A backup brought receipt key {id}");
     }
-    Ok(restored)
+    restored
 }
 
 fn missing_runtimes(store: &Store) -> io::Result<Vec<Digest>> {

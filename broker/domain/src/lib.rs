@@ -12,7 +12,7 @@ pub mod quota;
 mod runtime;
 
 pub use cause::Cause;
-pub use claim::JobClaim;
+pub use claim::{Editor, JobClaim};
 pub use job_error::JobError;
 pub use preconditions::{Facts, Preconditions, grant_expired};
 pub use runtime::{InstallPhase, RuntimeVersion};

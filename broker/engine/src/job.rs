@@ -4,7 +4,7 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use stillmade_domain::{
-    JobClaim, JobError,
+    Editor, JobClaim, JobError,
     queue::{Demand, PriorityDecode},
 };
 use stillmade_policy::DECODE;
@@ -28,6 +28,8 @@ pub struct Job {
     pub engine: Arc<Engine>,
     pub bindings: Arc<Bindings>,
     pub claim: JobClaim,
+    /// An export is accepted only while the editor who asked for it holds the lease.
+    pub editor: Option<Editor>,
     pub handle: JobHandle,
     pub timeout_seconds: Option<u64>,
     pub project_slots: Option<u32>,
@@ -45,6 +47,7 @@ impl Job {
             engine,
             bindings: bindings.into(),
             claim,
+            editor: None,
             handle,
             timeout_seconds: None,
             project_slots: None,
@@ -66,10 +69,11 @@ impl Job {
         work: impl FnOnce(Acceptor) -> T + Send + 'static,
     ) -> T {
         let (signer, job) = (self.engine.signer.clone(), self.bindings.clone());
-        let (claim, handle) = (self.claim.clone(), self.handle.clone());
+        let (claim, editor, handle) =
+            (self.claim.clone(), self.editor.clone(), self.handle.clone());
         let work = move |store: &Store| {
-            let is_wanted = &|| handle.is_wanted();
-            work(Acceptor { store, signer: &signer, job: &job, claim: &claim, is_wanted })
+            let (editor, is_wanted) = (editor.as_ref(), &|| handle.is_wanted());
+            work(Acceptor { store, signer: &signer, job: &job, claim: &claim, editor, is_wanted })
         };
         self.engine.with(work).await
     }

@@ -12,7 +12,7 @@ pub struct LogBuffer {
     /// The text of the head so far. It only grows, so followers can read it by position.
     head: String,
     head_bytes: usize,
-    /// FileSource after `head`: a character that is not whole yet, or the tail.
+    /// The bytes after `head`: a character that is not whole yet, or the tail.
     rest: VecDeque<u8>,
     length: u64,
     binary: bool,

@@ -9,10 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use stillmade_domain::{Cause, JobError};
+use stillmade_domain::{Cause, Editor, JobError};
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
-    CaptureId, Label, RelativePath, RunId,
+    CaptureId, RelativePath, RunId,
     supervisor::{
         self, Command, Ending, Error, Period, Prepare, Refusal, Release, Resume, Stop, Wanted,
     },
@@ -31,7 +31,7 @@ use crate::{
     plan::{Proxy, RunPlan},
     stage::stage,
     supervisor::RunConnection,
-    transactions::submit::reserve_traffic,
+    transactions::{accept::Acceptor, submit::reserve_traffic},
 };
 
 /// A job's pipes end with its processes, unless it has left one in flight inside a socket.
@@ -244,7 +244,7 @@ impl<'a> Sandbox<'a> {
     pub async fn checkpoint(
         &mut self,
         written_within: Option<Period>,
-        actor: Option<Label>,
+        editor: Option<Editor>,
     ) -> Result<Checkpointed, CaptureError> {
         let (wanted, check) = self.plan.checkpoint.clone().ok_or_else(|| {
             let message = "the operation allows no checkpoints; set checkpoints in its manifest";
@@ -254,7 +254,8 @@ impl<'a> Sandbox<'a> {
         let ((freeze, files), limits) = (self.capture(self.plan, wanted).await?, self.limits);
         let accepted = self.job.with_acceptor(move |acceptor| {
             let (captured, _) = files.store(acceptor.store, None, None)?;
-            acceptor.checkpoint(actor, limits, check(acceptor.store, captured)?)
+            let outputs = check(acceptor.store, captured)?;
+            Acceptor { editor: editor.as_ref(), ..acceptor }.checkpoint(limits, outputs)
         });
         match accepted.await {
             // A job that is no longer permitted stays frozen until it is killed.

@@ -6,7 +6,7 @@
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stillmade_domain::{Cause, JobError};
+use stillmade_domain::{Cause, Editor, JobError};
 use stillmade_protocol::{
     CaptureId, ExecutionId, Label,
     supervisor::Period,
@@ -135,9 +135,9 @@ impl SessionRun<'_, '_> {
     pub async fn checkpoint(
         &mut self,
         saved: Period,
-        actor: Option<Label>,
+        editor: Option<Editor>,
     ) -> Result<Checkpointed, CaptureError> {
-        self.sandbox.checkpoint(Some(saved), actor).await
+        self.sandbox.checkpoint(Some(saved), editor).await
     }
 
     /// Copies the state out, and thaws the run at once, because nothing is being accepted. Each
@@ -171,6 +171,7 @@ impl SessionRun<'_, '_> {
         &mut self,
         submission: Submission,
         plan: JobPlan,
+        editor: Option<Editor>,
     ) -> Result<Submitted, Error> {
         let Job { engine, bindings, .. } = self.sandbox.job;
         let submission = Submission {
@@ -183,7 +184,9 @@ impl SessionRun<'_, '_> {
             ..submission
         };
         Ok(match engine.take_in(submission, Identities::default(), &plan).await? {
-            Intake::New(job) => Submitted::New(Export { job: job.into(), plan: plan.run.into() }),
+            Intake::New(job) => {
+                Submitted::New(Export { job: Job { editor, ..job }.into(), plan: plan.run.into() })
+            }
             Intake::Repeat(first) => Submitted::Repeat(first),
         })
     }

@@ -47,17 +47,19 @@ impl Session {
     }
 
     /// Ends an actor's tokens, streams and editor lease.
-    pub fn revoke(&self, actor: &Label) {
+    pub async fn revoke(&self, actor: &Label) -> Result<(), Error> {
         self.update_lease(|shared, now| {
             shared.viewers.revoke(actor);
             shared.lease.revoke(actor, now);
         });
+        let recorded = self.record_lease().await;
         let _span = self.enter_span();
         info!(
             message_id = journal::VIEWER_REVOKED,
             stillmade_actor = %actor,
             "Revoked an actor's tokens and streams",
         );
+        recorded
     }
 
     pub async fn acquire_lease(&self, request: AcquireLease) -> Result<Lease, Error> {
@@ -71,7 +73,7 @@ impl Session {
             lease.acquire(&request, work, now)
         });
         match acquired? {
-            Some(lease) => Ok(lease),
+            Some(lease) => self.record_lease().await.map(|()| lease),
             None => self.send(|reply| Command::HandOver { request, reply }).await,
         }
     }
@@ -79,14 +81,15 @@ impl Session {
     pub fn renew_lease(&self, actor: Label, seconds: Option<u32>) -> Result<Lease, Error> {
         self.update_lease(|shared, now| {
             shared.expect_open()?;
-            let editor = shared.lease.editor(actor, now)?;
-            shared.lease.renew(editor.actor, term(seconds)?, now)
+            shared.lease.editor(&actor, now)?;
+            shared.lease.renew(actor, term(seconds)?, now)
         })
     }
 
     /// Does nothing unless `actor` holds the editor lease.
-    pub fn release_lease(&self, actor: &Label) {
+    pub async fn release_lease(&self, actor: &Label) -> Result<(), Error> {
         self.update_lease(|shared, now| shared.lease.release(actor, now));
+        self.record_lease().await
     }
 
     /// Runs until the session ends. Every input is checked against the lease's expiry in any case.
@@ -96,7 +99,11 @@ impl Session {
         while changes.borrow_and_update().state != SessionState::Ended {
             let time_left = changes.borrow().lease.time_left(Timestamp::now());
             match time_left.unwrap_or(Duration::MAX) {
-                Duration::ZERO => self.update_lease(|shared, now| shared.lease.expire(now)),
+                Duration::ZERO => {
+                    self.update_lease(|shared, now| shared.lease.expire(now));
+                    // A store that cannot record the expiry cannot accept a save either.
+                    let _ = self.record_lease().await;
+                }
                 time_left => drop(timeout(time_left, changes.changed()).await),
             }
         }

@@ -7,7 +7,7 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stillmade_domain::{Cause, JobError};
+use stillmade_domain::{Cause, Editor, JobError};
 use stillmade_engine::{CaptureError, SessionRun, Snapshot, Submission, Submitted};
 use stillmade_package::{EXPORTS_FOLDER, ExportFile};
 use stillmade_protocol::{
@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use crate::{
     adapter::Adapter,
-    lease::{Editor, LeaseRequest},
+    lease::LeaseRequest,
     lifetimes::{CloseReason, time_until},
     recovery::Attempt,
     session::{ReplyTo, Session},
@@ -73,7 +73,7 @@ impl<'run, 'job> Application<'run, 'job> {
     /// Refuses an actor who does not hold the editor lease. A command without an actor is the
     /// host's own, and needs no lease.
     pub fn editor(&self, actor: Option<Label>) -> Result<Option<Editor>, Error> {
-        actor.map(|actor| self.session.read().lease.editor(actor, Timestamp::now())).transpose()
+        actor.map(|actor| self.session.read().lease.editor(&actor, Timestamp::now())).transpose()
     }
 
     pub async fn save_as(&mut self, editor: Option<Editor>) -> Result<Checkpointed, CaptureError> {
@@ -99,7 +99,8 @@ impl<'run, 'job> Application<'run, 'job> {
                 self.session.update_lease(|it, now| it.lease.hand_over(&request, failure, now))
             }
         };
-        let _ = reply.send(answer);
+        // The next command may be the new editor's save, which needs the lease in the records.
+        let _ = reply.send(self.session.record_lease().await.and(answer));
         Ok(())
     }
 
@@ -139,8 +140,8 @@ impl<'run, 'job> Application<'run, 'job> {
     async fn checkpoint(&mut self, editor: Option<Editor>) -> Result<Checkpointed, CaptureError> {
         let payload = self.save_payload();
         let written = self.run.during(self.adapter.ask("checkpoint", &payload)).await?;
-        let saved = match confirm_editor(&self.session, editor.as_ref()).and(written) {
-            Ok(period) => self.run.checkpoint(period, editor.map(|it| it.actor)).await,
+        let saved = match written {
+            Ok(period) => self.run.checkpoint(period, editor).await,
             Err(failure) => Err(failure.into()),
         };
         match &saved {
@@ -241,23 +242,22 @@ impl<'run, 'job> Application<'run, 'job> {
             let sample = self.export_payload(&operation, ExecutionId::random());
             (self.adapter.check_size("execute", &sample))
                 .map_err(|failure| Cause::RequestTooLarge.refuse_session(failure.message))?;
-            Ok((self.run.submit_export(submission, plan).await?, editor))
+            self.run.submit_export(submission, plan, editor).await
         };
         let (answer, new_export) = match submit.await {
-            Ok((Submitted::New(job), editor)) => (Ok(job.execution()), Some((job, editor))),
-            Ok((Submitted::Repeat(execution), _)) => (Ok(execution), None),
+            Ok(Submitted::New(job)) => (Ok(job.execution()), Some(job)),
+            Ok(Submitted::Repeat(execution)) => (Ok(execution), None),
             Err(refusal) => (Err(refusal), None),
         };
         let _ = reply.send(answer);
-        let Some((export, editor)) = new_export else { return Ok(()) };
+        let Some(export) = new_export else { return Ok(()) };
         let execution = export.execution();
 
         self.pause_input(SessionState::Exporting).await;
         let (execute, save) = (self.export_payload(&operation, execution), self.save_payload());
         let ask = async {
             self.adapter.ask("execute", &execute).await?;
-            let period = self.adapter.ask("checkpoint", &save).await?;
-            confirm_editor(&self.session, editor.as_ref()).map(|()| period)
+            self.adapter.ask("checkpoint", &save).await
         };
         let exported = self.run.export(export, export_folder(execution), ask).await;
         let noted = exported.map(|revision| self.session.update(|it| it.note_save(revision)));
@@ -309,13 +309,6 @@ fn failure_of(result: Result<(), CaptureError>) -> Result<Option<Failure>, JobEr
         Err(CaptureError::Failed(failure)) => Ok(Some(failure)),
         Err(CaptureError::RunEnded(error)) => Err(error),
     }
-}
-
-/// The receipt will name the editor, who may have lost the lease while the adapter was writing.
-fn confirm_editor(session: &Session, editor: Option<&Editor>) -> Result<(), Failure> {
-    let Some(editor) = editor else { return Ok(()) };
-    let confirmed = session.read().lease.confirm(editor, Timestamp::now());
-    confirmed.map_err(|refusal| Cause::NotEditor.failure(refusal))
 }
 
 /// Rewords a failure for the page, whose reader can do nothing about the worker's disk.

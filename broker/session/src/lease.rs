@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stillmade_domain::Cause;
+use stillmade_domain::{Cause, Editor};
 use stillmade_engine::Expiry;
 use stillmade_protocol::{
     Label,
@@ -24,13 +24,6 @@ pub struct EditorLease {
     waiting: Vec<Label>,
     /// The latest change of holder, which the caller takes and logs.
     pub event: Option<(Label, LeaseEvent)>,
-}
-
-/// An actor who was seen to hold the lease. [`EditorLease::confirm`] tells whether anyone else has
-/// held it since.
-pub struct Editor {
-    pub actor: Label,
-    epoch: u64,
 }
 
 pub struct LeaseRequest {
@@ -72,18 +65,13 @@ impl EditorLease {
         self.held.as_ref().map(|(_, expiry)| expiry.time_left(now))
     }
 
-    /// Refuses an actor who does not hold the lease.
-    pub fn editor(&self, actor: Label, now: Timestamp) -> Result<Editor, Error> {
-        let editor = Editor { actor, epoch: self.epoch };
-        self.confirm(&editor, now).map(|()| editor)
+    pub fn holder(&self, now: Timestamp) -> Option<Editor> {
+        self.current(now).map(|lease| Editor { actor: lease.actor.clone(), epoch: self.epoch })
     }
 
-    /// Refuses an editor who does not hold the lease now, or if another actor has held it meanwhile.
-    pub fn confirm(&self, editor: &Editor, now: Timestamp) -> Result<(), Error> {
-        if editor.epoch == self.epoch && self.is_held_by(&editor.actor, now) {
-            return Ok(());
-        }
-        Err(Cause::NotEditor.refuse_session("the actor does not hold the editor lease"))
+    /// Refuses an actor who does not hold the lease.
+    pub fn editor(&self, actor: &Label, now: Timestamp) -> Result<Editor, Error> {
+        self.holder(now).filter(|holder| holder.actor == *actor).ok_or_else(Editor::refusal)
     }
 
     /// Whether another actor's work must be saved before `request` is granted.
@@ -131,7 +119,7 @@ impl EditorLease {
     }
 
     pub fn renew(&mut self, actor: Label, term: Duration, now: Timestamp) -> Result<Lease, Error> {
-        let Editor { actor, .. } = self.editor(actor, now)?;
+        self.editor(&actor, now)?;
         Ok(self.assign(&actor, term, LeaseEvent::Acquired, now))
     }
 
@@ -264,23 +252,22 @@ mod tests {
     }
 
     #[test]
-    fn an_editor_is_confirmed_across_renewals_but_not_across_another_holder() {
+    fn the_epoch_outlasts_renewals_but_not_another_holder() {
         let mut lease = held_by_a();
-        let editor = lease.editor(actor("a"), at(1)).unwrap();
+        let editor = lease.editor(&actor("a"), at(1)).ok();
         lease.renew(actor("a"), TERM, at(500)).unwrap();
         lease.acquire(&request("a"), SAVED, at(600)).unwrap();
-        assert!(lease.confirm(&editor, at(1599)).is_ok() && lease.event.is_none());
+        assert!(editor.is_some() && lease.holder(at(1599)) == editor && lease.event.is_none());
 
         lease.release(&actor("a"), at(1599));
         lease.acquire(&request("a"), SAVED, at(1599)).unwrap();
-        assert!(lease.confirm(&editor, at(1599)).is_ok());
+        assert_eq!(lease.holder(at(1599)), editor);
 
         for (from, to) in [("a", "b"), ("b", "a")] {
             lease.release(&actor(from), at(1599));
             lease.acquire(&request(to), SAVED, at(1599)).unwrap();
         }
-        assert_eq!(cause(lease.confirm(&editor, at(1599))), Cause::NotEditor);
-        assert!(lease.editor(actor("a"), at(1599)).is_ok());
+        assert_ne!(Some(lease.editor(&actor("a"), at(1599)).unwrap()), editor);
     }
 
     #[test]

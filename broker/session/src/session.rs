@@ -10,6 +10,7 @@ use stillmade_protocol::{
     ExecutionId, Label, Name, journal,
     worker::{self, Checkpointed, Error, Lease, Recording, SessionState},
 };
+use stillmade_store::Store;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tracing::{Span, info, info_span, span::EnteredSpan};
 
@@ -198,6 +199,16 @@ impl Session {
             );
         }
         value
+    }
+
+    /// Writes the lease's holder to the records, where each accepting transaction checks it. The
+    /// holder is read inside the transaction, so that no earlier holder can overwrite a later one.
+    pub(crate) async fn record_lease(&self) -> Result<(), Error> {
+        let (session, shared) = (self.id, self.subscribe());
+        let holder = move || shared.borrow().lease.holder(Timestamp::now());
+        let write =
+            move |store: &Store| store.write(|it| it.leases().set_holder(session, holder()));
+        Ok(self.engine.store.with(write).await?)
     }
 
     /// Adds the session's identities to journal entries that are made outside its job.

@@ -20,7 +20,7 @@ use crate::{
     content::{self, NewTree},
     database,
     pins::Pin,
-    records::connection::Records,
+    records::{connection::Records, merge::Merge},
     space::Priority,
     store::Store,
     temp_file::TempFile,
@@ -188,14 +188,22 @@ impl Store {
         Ok(Unpacked { records: database, _content: pin, missing })
     }
 
-    /// Adds a backup's records to the store. This is the only transaction of unbounded size, because
-    /// half of a restore would leave records that refer to each other's missing halves.
+    /// Adds a backup's records to the store, in many short transactions.
     pub fn merge(&self, backup: Unpacked, keep_newer: bool) -> io::Result<Restored> {
-        let writer = self.writer.lock();
-        let records = Records::new(&writer);
-        let restored = records.merge(backup.records.path(), &backup.missing, keep_newer)?;
-        self.subscribers.announce(records.events.take());
-        Ok(restored)
+        let paused_expiry = self.expiry.write();
+        let (path, connection) = (backup.records.path(), self.database.connect()?);
+        let records = Records::new(&connection);
+        records.attach_backup(path)?;
+        let mut merge = Merge::new(&records, &backup.missing, keep_newer)?;
+
+        Records::new(&self.writer.lock()).attach_backup(path)?;
+        let merged = (self.write(|records| records.merge_worker_records()))
+            .and_then(|()| self.write_in_batches(|records| merge.advance(records)));
+        Records::new(&self.writer.lock()).detach_backup().and(merged)?;
+        drop(paused_expiry);
+        // An error is ignored, because the merge has been committed, and the collector does the rest.
+        let _ = self.release_unused_parts(None);
+        Ok(merge.restored)
     }
 }
 

@@ -139,6 +139,7 @@ impl Store {
         is_wanted: &dyn Fn() -> io::Result<()>,
         collected: &mut Collected,
     ) -> io::Result<()> {
+        let Some(_expiring) = self.expiry.try_read() else { return Ok(()) };
         let in_batches = |batch: &mut dyn FnMut(&Records) -> io::Result<bool>| {
             self.write_in_batches(|records| is_wanted().and_then(|()| batch(records)))
         };

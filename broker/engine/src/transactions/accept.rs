@@ -4,7 +4,7 @@ use std::{io, mem};
 
 use jiff::Timestamp;
 use stillmade_domain::{
-    JobClaim, JobError, Preconditions,
+    Cause, Editor, JobClaim, JobError, Preconditions,
     quota::{QuotaRule, value_bytes},
 };
 use stillmade_policy::Limits;
@@ -68,6 +68,8 @@ pub struct Acceptor<'a> {
     pub signer: &'a Signer,
     pub job: &'a Bindings,
     pub claim: &'a JobClaim,
+    /// The editor in whose name a session is being saved or exported.
+    pub editor: Option<&'a Editor>,
     /// This is asked inside the transaction, which is the last moment at which a cancellation counts.
     pub is_wanted: &'a dyn Fn() -> Result<(), JobError>,
 }
@@ -104,7 +106,6 @@ impl Acceptor<'_> {
     /// Accepts the state of a running job, which then goes on from the new revision.
     pub fn checkpoint(
         self,
-        actor: Option<Label>,
         limits: Option<Limits>,
         outputs: JobOutputs,
     ) -> Result<Checkpointed, JobError> {
@@ -112,7 +113,7 @@ impl Acceptor<'_> {
             let (project, placement) = self.placement()?;
             let before = records.revisions().current(project, placement)?;
             let (revision, state) = before.map(|it| (it.revision, it.saved.state)).unzip();
-            let actor = actor.or(self.job.actor.clone());
+            let actor = self.editor.map(|it| it.actor.clone()).or(self.job.actor.clone());
             let checkpoint = Bindings { actor, ..self.job.for_checkpoint(revision, state) };
             records.jobs().add(&checkpoint, None, None)?;
             let conclusion = stored.record(records, &checkpoint, conclusion_of(None))?;
@@ -200,7 +201,7 @@ impl Acceptor<'_> {
     }
 
     /// Stores the outputs' files, and then runs `accept` in a transaction in which the job is still
-    /// wanted, claimed and permitted.
+    /// wanted, claimed and permitted, and its editor still holds the lease.
     fn accepting<T>(
         self,
         mut outputs: JobOutputs,
@@ -212,6 +213,12 @@ impl Acceptor<'_> {
             self.store.write(|records| {
                 (self.is_wanted)()?;
                 check_claimed(records, self.claim)?;
+                let session = self.job.export_of.unwrap_or(self.job.execution);
+                if let Some(editor) = self.editor
+                    && !records.leases().is_held_by(session, editor)?
+                {
+                    return Err(Cause::NotEditor.failure(Editor::refusal()).into());
+                }
                 accept(records, stored?)
             })
         })

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use stillmade_domain::{Cause, JobError};
+use stillmade_domain::{Cause, Editor, JobError};
 use stillmade_engine::{
     CaptureError, Engine, RunPlan, SessionDriver, SessionRun, Submitted,
     transactions::audit::check_store,
@@ -26,6 +26,9 @@ enum Action {
     Save,
     Export,
     ExportThatTheAdapterRefuses,
+    GiveLeaseTo(Option<(&'static str, u64)>),
+    /// Saves and exports in the name of actor "a" at epoch 1, and expects both to have this outcome.
+    SaveAndExportAsA(Outcome),
     Crash,
     Cancel,
 }
@@ -49,9 +52,11 @@ impl Script {
         &self,
         run: &mut SessionRun<'_, '_>,
         answer: Result<Period, Failure>,
+        editor: Option<Editor>,
     ) -> Outcome {
         let plan = job_plan(session_plan(), 0, history(&self.engine.store, "place").pop());
-        let Ok(Submitted::New(export)) = run.submit_export(submission(""), plan).await else {
+        let Ok(Submitted::New(export)) = run.submit_export(submission(""), plan, editor).await
+        else {
             panic!("the export was refused");
         };
         let job = export.execution();
@@ -72,10 +77,25 @@ impl SessionDriver for Script {
                     run.keep_recovery_point(snapshot, None).await?;
                 }
                 Save => drop(run.checkpoint(PERIOD, None).await.unwrap()),
-                Export => assert_eq!(self.export(&mut run, Ok(PERIOD)).await, Outcome::Succeeded),
+                Export => {
+                    assert_eq!(self.export(&mut run, Ok(PERIOD), None).await, Outcome::Succeeded)
+                }
                 ExportThatTheAdapterRefuses => {
                     let refusal = Err(Cause::AdapterFailed.failure("the fixture says so"));
-                    assert_eq!(self.export(&mut run, refusal).await, Outcome::Failed);
+                    assert_eq!(self.export(&mut run, refusal, None).await, Outcome::Failed);
+                }
+                GiveLeaseTo(holder) => {
+                    let holder = holder.map(|(actor, epoch)| Editor { actor: label(actor), epoch });
+                    self.engine.store.write(|it| it.leases().set_holder(self.session, holder))?;
+                }
+                SaveAndExportAsA(outcome) => {
+                    let editor = Some(Editor { actor: label("a"), epoch: 1 });
+                    let is_saved = match run.checkpoint(PERIOD, editor.clone()).await {
+                        Err(CaptureError::Failed(it)) if it.cause == Cause::NotEditor => false,
+                        saved => saved.map(|_| true).unwrap(),
+                    };
+                    assert_eq!(is_saved, outcome == Outcome::Succeeded);
+                    assert_eq!(self.export(&mut run, Ok(PERIOD), editor).await, outcome);
                 }
                 Crash | Cancel => {
                     match action {
@@ -143,4 +163,21 @@ async fn an_export_saves_the_state_and_a_failed_export_leaves_the_session_runnin
     let (end, revisions) = play(&store, &actions).await;
     assert_eq!(end.outcome, Outcome::Succeeded);
     assert_eq!(Vec::from_iter(revisions.iter().map(|(_, text)| text)), ["one", "two"]);
+}
+
+#[tokio::test]
+async fn nothing_is_accepted_in_the_name_of_an_editor_who_has_lost_the_lease() {
+    let (_folder, store) = new_store();
+    let mut actions = vec![
+        GiveLeaseTo(Some(("a", 1))),
+        Write("kept"),
+        SaveAndExportAsA(Outcome::Succeeded),
+        Write("refused"),
+    ];
+    for holder in [None, Some(("b", 2)), Some(("a", 3))] {
+        actions.extend([GiveLeaseTo(holder), SaveAndExportAsA(Outcome::Failed)]);
+    }
+    let (end, revisions) = play(&store, &actions).await;
+    assert_eq!(end.outcome, Outcome::Succeeded);
+    assert_eq!(Vec::from_iter(revisions.iter().map(|(_, text)| text)), ["kept", "kept"]);
 }

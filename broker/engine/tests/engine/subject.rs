@@ -111,9 +111,11 @@ impl Subject {
     }
 
     pub fn checkpoint(&self, job: usize, content: &str) -> String {
-        answer(self.with_acceptor(&self.jobs[job], true, |it| {
-            it.checkpoint(None, None, self.outputs(content))
-        }))
+        answer(
+            self.with_acceptor(&self.jobs[job], true, |it| {
+                it.checkpoint(None, self.outputs(content))
+            }),
+        )
     }
 
     pub fn accept(&self, job: usize, is_wanted: bool, content: &str) -> String {
@@ -211,7 +213,14 @@ impl Subject {
     ) -> T {
         let is_wanted = &|| if is_wanted { Ok(()) } else { Err(JobError::cancelled()) };
         let claim = &self.claim(job.execution);
-        work(Acceptor { store: &self.store, signer: &self.signer, job, claim, is_wanted })
+        work(Acceptor {
+            store: &self.store,
+            signer: &self.signer,
+            job,
+            claim,
+            editor: None,
+            is_wanted,
+        })
     }
 
     fn id(&self, placement: usize, number: usize) -> Option<RevisionId> {

@@ -7,14 +7,17 @@ use stillmade_protocol::{
     worker::{Asset, PAGE},
 };
 
-use super::connection::{Records, queries};
+use super::{
+    connection::{Records, queries},
+    rows::Record,
+};
 
 queries!(assets: Assets);
 
 impl Assets<'_> {
     /// The asset's job must hold its file already, as one of its outputs.
     pub fn add(&self, project: Option<&Label>, asset: &Asset) -> io::Result<()> {
-        let values = (asset.asset, project, asset.execution, asset);
+        let values = (asset.asset, project, asset.execution, asset.to_row());
         self.db.run("INSERT INTO assets VALUES (?, ?, ?, ?)", values)?;
         let sql = "INSERT INTO holds SELECT ?, digest, project, bytes FROM holds
                    WHERE holder = ? AND digest = ?";
@@ -28,14 +31,14 @@ impl Assets<'_> {
     pub fn get(&self, project: Option<&Label>, id: AssetId) -> io::Result<Option<Asset>> {
         let sql = "SELECT json_set(body, '$.owner', owner) FROM assets
                    LEFT JOIN projects ON name = project WHERE id = ? AND project IS ?";
-        self.db.one(sql, (id, project))
+        self.db.record(sql, (id, project))
     }
 
     pub fn list(&self, project: &Label, after: Option<AssetId>) -> io::Result<Vec<Asset>> {
         let sql = "SELECT json_set(body, '$.owner', owner) FROM assets
                    JOIN projects ON name = project
                    WHERE project = ? AND id > coalesce(?, '') ORDER BY id LIMIT ?";
-        self.db.all(sql, (project, after, PAGE))
+        self.db.records(sql, (project, after, PAGE))
     }
 
     pub fn delete(&self, id: AssetId) -> io::Result<()> {

@@ -17,6 +17,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use stillmade_protocol::{Label, worker::Event};
 
+use super::rows::Record;
 use crate::pins::Pin;
 
 /// Work that grows with a project is cut into transactions that change about this many rows, so
@@ -142,6 +143,22 @@ impl<'a> Records<'a> {
         values: impl Serialize,
     ) -> io::Result<Option<T>> {
         Ok(self.all(sql, values)?.pop().flatten())
+    }
+
+    pub(super) fn record<T: Record>(
+        &self,
+        sql: &str,
+        values: impl Serialize,
+    ) -> io::Result<Option<T>> {
+        Ok(self.one::<T::Row>(sql, values)?.map(Into::into))
+    }
+
+    pub(super) fn records<T: Record>(
+        &self,
+        sql: &str,
+        values: impl Serialize,
+    ) -> io::Result<Vec<T>> {
+        Ok(self.all::<T::Row>(sql, values)?.into_iter().map(Into::into).collect())
     }
 
     pub(super) fn number(&self, sql: &str, values: impl Serialize) -> io::Result<u64> {

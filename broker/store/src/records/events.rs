@@ -8,7 +8,10 @@ use stillmade_protocol::{
     worker::{Event, PAGE},
 };
 
-use super::connection::{BATCH_ROWS, Records, queries};
+use super::{
+    connection::{BATCH_ROWS, Records, queries},
+    rows::Record,
+};
 
 queries!(events: Events);
 
@@ -16,7 +19,7 @@ impl Events<'_> {
     /// A job can outlast its project. Such a job's events reach only the journal.
     pub fn add(&self, project: &Label, event: Event) -> io::Result<()> {
         let sql = "INSERT INTO events (project, body) SELECT name, ? FROM projects WHERE name = ?";
-        self.db.run(sql, (&event, project))?;
+        self.db.run(sql, (event.to_row(), project))?;
         self.db.events.borrow_mut().push((project.clone(), event));
         Ok(())
     }
@@ -24,7 +27,7 @@ impl Events<'_> {
     pub fn list(&self, project: &Label, after: u64) -> io::Result<Vec<Event>> {
         let sql = "SELECT json_set(body, '$.cursor', cursor) FROM events
                    WHERE project = ? AND cursor > ? ORDER BY cursor LIMIT ?";
-        self.db.all(sql, (project, after, PAGE))
+        self.db.records(sql, (project, after, PAGE))
     }
 
     /// The lowest cursor after which none of the project's events is missing.

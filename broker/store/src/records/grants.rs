@@ -8,7 +8,10 @@ use stillmade_protocol::{
     worker::{AuthoringGrant, Grant, PAGE},
 };
 
-use super::connection::{Records, queries};
+use super::{
+    connection::{Records, queries},
+    rows::Record,
+};
 
 /// Both kinds of grant expire in the same way, and their random IDs cannot collide.
 const TABLES: [&str; 2] = ["grants", "authoring_grants"];
@@ -17,26 +20,29 @@ queries!(grants: Grants);
 
 impl Grants<'_> {
     pub fn put(&self, grant: &Grant) -> io::Result<()> {
-        self.db.run("REPLACE INTO grants VALUES (?, ?, ?)", (grant.grant, &grant.project, grant))
+        self.db.run(
+            "REPLACE INTO grants VALUES (?, ?, ?)",
+            (grant.grant, &grant.project, grant.to_row()),
+        )
     }
 
     pub fn get(&self, id: GrantId) -> io::Result<Option<Grant>> {
-        self.db.one("SELECT body FROM grants WHERE id = ?", [id])
+        self.db.record("SELECT body FROM grants WHERE id = ?", [id])
     }
 
     pub fn put_authoring(&self, grant: &AuthoringGrant) -> io::Result<()> {
-        self.db.run("REPLACE INTO authoring_grants VALUES (?, ?)", (grant.grant, grant))
+        self.db.run("REPLACE INTO authoring_grants VALUES (?, ?)", (grant.grant, grant.to_row()))
     }
 
     pub fn get_authoring(&self, id: GrantId) -> io::Result<Option<AuthoringGrant>> {
-        self.db.one("SELECT body FROM authoring_grants WHERE id = ?", [id])
+        self.db.record("SELECT body FROM authoring_grants WHERE id = ?", [id])
     }
 
     /// Returns at most one page of the project's grants that have not been revoked.
     pub fn unrevoked(&self, project: &Label) -> io::Result<Vec<Grant>> {
         let sql =
             "SELECT body FROM grants WHERE project = ? AND body ->> 'revokedAt' IS NULL LIMIT ?";
-        self.db.all(sql, (project, PAGE))
+        self.db.records(sql, (project, PAGE))
     }
 
     /// The grants of both kinds that are neither revoked nor marked as expired, with their expiry.

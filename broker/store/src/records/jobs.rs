@@ -119,6 +119,7 @@ impl Jobs<'_> {
 
     pub fn end(&self, id: ExecutionId) -> io::Result<()> {
         self.db.run("DELETE FROM claims WHERE execution = ?", [id])?;
+        self.db.leases().set_holder(id, None)?;
         self.db
             .run("UPDATE executions SET ended_at = unixepoch(), warrant = NULL WHERE id = ?", [id])
     }

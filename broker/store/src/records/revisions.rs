@@ -12,6 +12,7 @@ use stillmade_protocol::{
 use super::{
     connection::{Records, queries},
     parts::StateParts,
+    rows::{Record, RevisionRow},
 };
 
 pub struct NewRevision {
@@ -27,7 +28,7 @@ impl Revisions<'_> {
     pub fn current(&self, project: &Label, placement: &Label) -> io::Result<Option<Revision>> {
         let sql = "SELECT body FROM placements JOIN revisions ON id = revision
                    WHERE placements.project = ? AND name = ?";
-        self.db.one(sql, (project, placement))
+        self.db.record(sql, (project, placement))
     }
 
     pub fn current_id(&self, project: &Label, placement: &Label) -> io::Result<Option<RevisionId>> {
@@ -41,7 +42,7 @@ impl Revisions<'_> {
         id: RevisionId,
     ) -> io::Result<Option<Revision>> {
         let sql = "SELECT body FROM revisions WHERE id = ? AND project = ? AND placement = ?";
-        self.db.one(sql, (id, project, placement))
+        self.db.record(sql, (id, project, placement))
     }
 
     /// Returns a page of the placement's revisions, newest first.
@@ -53,7 +54,7 @@ impl Revisions<'_> {
     ) -> io::Result<Vec<Revision>> {
         let sql = "SELECT body FROM revisions WHERE project = ? AND placement = ? AND number < ?
                    ORDER BY number DESC LIMIT ?";
-        self.db.all(sql, (project, placement, before.unwrap_or(u64::MAX), PAGE))
+        self.db.records(sql, (project, placement, before.unwrap_or(u64::MAX), PAGE))
     }
 
     /// Adds a revision to the history. It becomes the current one only if its parent is current.
@@ -113,8 +114,8 @@ impl Revisions<'_> {
         self.db.all(sql, ())
     }
 
-    pub(crate) fn each(&self, visit: impl FnMut(Revision) -> io::Result<()>) -> io::Result<()> {
-        self.db.each("SELECT body FROM revisions", (), visit)
+    pub(crate) fn each(&self, mut visit: impl FnMut(Revision) -> io::Result<()>) -> io::Result<()> {
+        self.db.each("SELECT body FROM revisions", (), |row: RevisionRow| visit(row.into()))
     }
 
     fn append(&self, project: &Label, placement: &Label, new: NewRevision) -> io::Result<Revision> {
@@ -135,7 +136,7 @@ impl Revisions<'_> {
         placement: &Label,
         new: &Revision,
     ) -> io::Result<()> {
-        let values = (new.revision, project, placement, new.number, new);
+        let values = (new.revision, project, placement, new.number, new.to_row());
         self.db.run("INSERT INTO revisions VALUES (?, ?, ?, ?, ?)", values)
     }
 

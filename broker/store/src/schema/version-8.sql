@@ -5,6 +5,13 @@ CREATE TABLE claims (
     epoch     INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
+-- Who may edit each open session. The epoch rises whenever the lease goes to another actor.
+CREATE TABLE editor_leases (
+    session TEXT PRIMARY KEY REFERENCES executions,
+    owner   TEXT NOT NULL,
+    epoch   INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 -- A part is a run of files from a state's inventory, and is the holder of those files. Revisions and
 -- recovery points that have the same run of files use the same part.
 CREATE TABLE parts (

@@ -1,0 +1,71 @@
+//! A backup of many records is merged in many transactions.
+
+use std::sync::Arc;
+
+use rusqlite::Connection;
+use stillmade_engine::transactions::{audit::check_store, projects};
+use stillmade_protocol::worker::{Identities, Outcome};
+use stillmade_store::Store;
+
+use crate::{fake_supervisor::FakeSupervisor, fixtures::*, jobs::conclusion};
+
+const PLACEMENTS: usize = 2;
+const REVISIONS: usize = 80;
+
+/// Runs jobs that each save a revision, and backs the store up.
+async fn backup_of_many_jobs(store: &Arc<Store>) -> Vec<u8> {
+    let (supervisor, mut backup) = (FakeSupervisor::start(), Vec::new());
+    let engine = supervisor.engine(store).await;
+    for number in 0..PLACEMENTS * REVISIONS {
+        let (placement, mut plan) =
+            (number % PLACEMENTS, compute_plan(&format!("write {number}"), true));
+        plan.restored =
+            store.read(|it| it.revisions().current(&project(), &label(placement))).unwrap();
+        let mut request = in_placement(submission(""), placement, grant(store, &plan));
+        request.revision = plan.restored.as_ref().map(|it| it.revision);
+        let job = engine.submit(request, Identities::default(), plan).await.unwrap();
+        assert_eq!(conclusion(&engine, job).await.outcome, Outcome::Succeeded);
+    }
+    store.backup(&mut backup).unwrap();
+    backup
+}
+
+fn count(database: &Connection, table: &str) -> u32 {
+    database.query_one(&format!("SELECT count(*) FROM {table}"), (), |row| row.get(0)).unwrap()
+}
+
+#[tokio::test]
+async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated() {
+    let (folder, original) = new_store();
+    let backup = backup_of_many_jobs(&original).await;
+    let expected = Connection::open(folder.path().join("projects/records.db")).unwrap();
+    for table in ["receipts", "parts", "revisions", "results"] {
+        let (folder, store) = new_store();
+        projects::delete(&store, &project()).unwrap();
+        let database = Connection::open(folder.path().join("projects/records.db")).unwrap();
+        let merge = || store.merge(store.unpack(&backup[..]).unwrap(), false);
+
+        let all_but_one = count(&expected, table) - 1;
+        let fault = format!(
+            "CREATE TRIGGER fault BEFORE INSERT ON {table}
+             WHEN (SELECT count(*) FROM {table}) = {all_but_one} BEGIN SELECT raise(ABORT, 'cut'); END"
+        );
+        database.execute(&fault, ()).unwrap();
+        assert_eq!(merge().unwrap_err().to_string(), "cut");
+        assert!(count(&database, table) > 1, "all {table} were in one transaction");
+        for placement in 0..PLACEMENTS {
+            let placement = store.read(|it| it.placements().get(&project(), &label(placement)));
+            assert!(placement.unwrap().is_none_or(|it| it.revision.is_some()));
+        }
+        store.release_unused_parts(None).unwrap();
+
+        database.execute("DROP TRIGGER fault", ()).unwrap();
+        merge().unwrap();
+        assert_eq!(check_store(&store).unwrap().problems, [""; 0]);
+        (0..PLACEMENTS).for_each(|it| assert_eq!(history(&store, it), history(&original, it)));
+        for table in ["executions", "receipts", "results", "setups", "parts", "part_uses", "usage"]
+        {
+            assert_eq!(count(&database, table), count(&expected, table), "{table}");
+        }
+    }
+}
