@@ -78,6 +78,17 @@ class DocsTest(unittest.TestCase):
         for reference in references:
             self.assert_defined(reference)
 
+    def test_each_security_promise_names_code_and_tests_that_exist(self):
+        promises = (CHECKOUT / "docs/security.md").read_text().split("## What is not promised")[0]
+        table = [row for row in rows(promises) if row[0] != "| Promise"]
+        self.assertGreater(len(table), 50)
+        for promise, code, tests in table:
+            self.assertTrue(quoted(code) and quoted(tests), promise)
+            for path in quoted(code):
+                self.assert_defined(path)
+            for test in quoted(tests):
+                self.assertTrue(list(CHECKOUT.glob(f"tests/{test}.*")), test)
+
     def test_each_crate_that_runs_as_root_is_listed(self):
         tree = ["cargo", "tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none"]
         linked = re.findall(r"^\S+", output(*tree, "--package=stillmade-supervisor"), re.M)
