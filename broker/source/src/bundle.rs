@@ -18,10 +18,10 @@ use gix_zlib::{
 use stillmade_protocol::tree::MAX_FILE_BYTES;
 
 use crate::{
-    error::{Error, Object},
-    header::Header,
+    error::{Error, GitObject},
+    header::BundleHeader,
     limits::{Budget, MAX_BUNDLE_BYTES},
-    objects::Objects,
+    objects::ObjectStore,
     repository::Repository,
     walk::{self, Choice, Listing},
 };
@@ -39,7 +39,7 @@ pub fn bundle_folder(
     let mut repositories = vec![Repository::open(folder)?];
     let (commit, root) = repositories[0].resolve(revision)?;
     let mut objects =
-        vec![(Object::new(commit, ""), Kind::Commit), (Object::new(root, ""), Kind::Tree)];
+        vec![(GitObject::new(commit, ""), Kind::Commit), (GitObject::new(root, ""), Kind::Tree)];
     let mut seen = HashSet::new();
     for node in list(&mut repositories, folder, root, choice)?.nodes {
         let kind = node.object_kind();
@@ -48,7 +48,7 @@ pub fn bundle_folder(
 
     let failed = Error::io("write the bundle");
     let mut output = BufWriter::with_capacity(WRITE_BUFFER_BYTES, bundle);
-    output.write_all(Header::text_for(commit).as_bytes()).map_err(failed)?;
+    output.write_all(BundleHeader::text_for(commit).as_bytes()).map_err(failed)?;
     let mut pack = gix_hash::io::Write::new(output, commit.kind());
     pack.write_all(&data::header::encode(data::Version::V2, objects.len() as u32))
         .map_err(failed)?;

@@ -48,24 +48,20 @@ pub fn validate(Data { trees, notices, variable, path, .. }: &Data) -> Result<()
             && !RESERVED_PREFIXES.iter().any(|it| name.starts_with(it))
             && !RESERVED_VARIABLES.contains(&name.as_str())
     };
-    let (field, reason) = if !(1..=MAX_PATHS).contains(&trees.len()) {
-        ("trees", format!("name 1 to {MAX_PATHS}"))
+    let refuse = |field, reason| Err(json::Error::new(field, reason));
+    if !(1..=MAX_PATHS).contains(&trees.len()) {
+        refuse("trees", format!("name 1 to {MAX_PATHS}"))
     } else if notices.iter().flatten().count() > MAX_PATHS {
-        ("notices", format!("name at most {MAX_PATHS}"))
+        refuse("notices", format!("name at most {MAX_PATHS}"))
     } else if !variable.iter().all(is_allowed) {
         let rule = format!("up to {MAX_VARIABLE_BYTES} ASCII letters, digits and '_'");
-        (
-            "variable",
-            format!(
-                "use {rule}, none of {RESERVED_VARIABLES:?}, and no start among {RESERVED_PREFIXES:?}"
-            ),
-        )
+        let reserved = format!("{RESERVED_VARIABLES:?}, and no start among {RESERVED_PREFIXES:?}");
+        refuse("variable", format!("use {rule}, none of {reserved}"))
     } else if path.is_some() && variable.is_none() {
-        ("path", "it needs a variable".into())
+        refuse("path", "it needs a variable".into())
     } else {
-        return Ok(());
-    };
-    Err(json::Error::new(field, reason))
+        Ok(())
+    }
 }
 
 /// Whether a file's name or its folder's name marks the file as a licence notice.
@@ -108,21 +104,17 @@ pub(crate) fn select(mut nodes: Vec<Node>, data: &Data) -> Result<Vec<Node>, Err
     });
     let files = || nodes.iter().filter(|node| node.kind != EntryKind::Tree);
     for Node { path, kind, .. } in files() {
-        match kind {
-            EntryKind::BlobExecutable => return Err(refuse(path, "is executable")),
-            EntryKind::Link => return Err(refuse(path, "is a link")),
-            EntryKind::Commit => {
-                return Err(refuse(path, "is a submodule; select from that repository"));
-            }
-            _ if is_sensitive(path) => {
-                return Err(refuse(path, "is named like a key or a password file"));
-            }
-            _ => {}
-        }
+        let fault = match kind {
+            EntryKind::BlobExecutable => "is executable",
+            EntryKind::Link => "is a link",
+            EntryKind::Commit => "is a submodule; select from that repository",
+            _ if is_sensitive(path) => "is named like a key or a password file",
+            _ => continue,
+        };
+        return Err(refuse(path, fault));
     }
-    if let Some(absent) =
-        named().chain(&data.path).find(|top| !files().any(|it| within(&it.path, top)))
-    {
+    let is_absent = |top: &&RelativePath| !files().any(|it| within(&it.path, top));
+    if let Some(absent) = named().chain(&data.path).find(is_absent) {
         return Err(refuse(absent, "is not among the files"));
     }
     if data.notices.as_ref().is_none_or(Vec::is_empty) && !files().any(|it| is_notice(&it.path)) {

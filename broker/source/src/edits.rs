@@ -7,7 +7,7 @@ use memchr::memmem;
 use stillmade_protocol::{RelativePath, json, tree::Kind, worker::Edit};
 
 use crate::{
-    error::{Error, UntrustedText},
+    error::{EditFault::*, Error, UntrustedText},
     files::Files,
 };
 
@@ -34,19 +34,15 @@ pub fn by_file(edits: &[Edit]) -> Result<BTreeMap<&RelativePath, Vec<&Edit>>, js
 
 /// Returns the file's new content.
 pub fn apply(files: &Files, path: &RelativePath, edits: &[&Edit]) -> Result<Vec<u8>, Error> {
-    let refuse = |cause, fault: String| Error::BadEdit {
-        path: UntrustedText::new(path.as_str()),
-        cause,
-        fault,
+    let refuse = |fault| Err(Error::BadEdit { path: UntrustedText::new(path.as_str()), fault });
+    let Some(entry) = files.inventory.find(path.as_str()).filter(|it| it.kind == Kind::File) else {
+        return refuse(EditUnmatched("the source has no such regular file".into()));
     };
-    let entry = files.inventory.find(path.as_str()).filter(|it| it.kind == Kind::File);
-    let entry = entry
-        .ok_or_else(|| refuse("edit-unmatched", "the source has no such regular file".into()))?;
     if edits.iter().any(|edit| edit.sha256 != entry.sha256) {
-        return Err(refuse("edit-stale", format!("its SHA-256 is {}", entry.sha256)));
+        return refuse(EditStale(format!("its SHA-256 is {}", entry.sha256)));
     }
     if entry.length > MAX_FILE_BYTES {
-        return Err(refuse("too-large", format!("it has more than {MAX_FILE_BYTES} bytes")));
+        return refuse(TooLarge(format!("it has more than {MAX_FILE_BYTES} bytes")));
     }
     let original = files.read(entry)?;
     let line = |offset: usize| 1 + memchr::memchr_iter(b'\n', &original[..offset]).count();
@@ -61,19 +57,13 @@ pub fn apply(files: &Files, path: &RelativePath, edits: &[&Edit]) -> Result<Vec<
                 find.replace('\n', "\r\n")
             };
             let hint = memmem::find(&original, other_ends.as_bytes())
-                .map(|_| ", except with other line ends (CRLF or LF)");
-            return Err(refuse(
-                "edit-unmatched",
-                format!("it does not hold {shown}{}", hint.unwrap_or_default()),
-            ));
+                .map_or("", |_| ", except with other line ends (CRLF or LF)");
+            return refuse(EditUnmatched(format!("it does not hold {shown}{hint}")));
         };
         // Search again from the very next byte, because two matches can overlap.
         if let Some(gap) = memmem::find(&original[start + 1..], find.as_bytes()) {
             let lines = format!("lines {} and {}", line(start), line(start + 1 + gap));
-            return Err(refuse(
-                "edit-ambiguous",
-                format!("{shown} is at {lines}; include more around it"),
-            ));
+            return refuse(EditAmbiguous(format!("{shown} is at {lines}; include more around it")));
         }
         places.push((start, start + find.len(), replace));
     }
@@ -81,10 +71,7 @@ pub fn apply(files: &Files, path: &RelativePath, edits: &[&Edit]) -> Result<Vec<
     let (mut edited, mut done) = (Vec::new(), 0);
     for (start, end, replace) in places {
         if start < done {
-            return Err(refuse(
-                "edit-ambiguous",
-                format!("two edits overlap at line {}", line(start)),
-            ));
+            return refuse(EditAmbiguous(format!("two edits overlap at line {}", line(start))));
         }
         edited.extend([&original[done..start], replace.as_bytes()].concat());
         done = end;

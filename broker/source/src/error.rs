@@ -10,43 +10,48 @@ use stillmade_protocol::{
 
 const REMAKE: &str = "make it with `git bundle create FILE HEAD`";
 
-#[derive(Debug, thiserror::Error)]
+/// Hosts branch on an error's cause, which is its variant's name in kebab case. A released cause
+/// never changes.
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Error {
     #[error("the file is not a Git bundle: {0}; {REMAKE}")]
     NotABundle(&'static str),
     #[error("the bundle needs {0}, which is not supported; {REMAKE}")]
-    UnsupportedBundle(UntrustedText),
+    UnsupportedFormat(UntrustedText),
     #[error("the bundle is damaged: {damage}{}; copy it again, or {REMAKE}", describe_lost_path(.path))]
     CorruptBundle { damage: Damage, path: Option<UntrustedText> },
     #[error(
         "the bundle lacks {0}, and was made from a range or with a filter; {REMAKE}, \
          with no range and no --filter"
     )]
-    IncompleteBundle(Object),
+    IncompleteBundle(GitObject),
     #[error("{0} is not a Git repository; name the top of one, or a bundle")]
     NotARepository(UntrustedText),
     #[error("the folder is inside the repository {top}; name that, and use --subdir {subdir}")]
+    #[strum(serialize = "not-a-repository")]
     Subfolder { top: UntrustedText, subdir: UntrustedText },
     #[error("cannot read the repository: {0}; check its permissions, and run `git fsck`")]
     UnreadableRepository(UntrustedText),
     #[error("the repository's refs are in a reftable, which is not supported; give a commit ID")]
+    #[strum(serialize = "unsupported-format")]
     Reftable,
     #[error("the source has no commits; commit the files first")]
     NoCommits,
     #[error("the source has no HEAD; name a commit, or one of {0}")]
-    RevisionNeeded(Names),
+    RevisionNeeded(RefNames),
     #[error("the source has no commit, branch or tag {revision}; its refs are {refs}")]
-    UnknownRevision { revision: UntrustedText, refs: Names },
+    UnknownRevision { revision: UntrustedText, refs: RefNames },
     #[error("{revision} is ambiguous; name one of {candidates}")]
-    AmbiguousRevision { revision: UntrustedText, candidates: Names },
+    AmbiguousRevision { revision: UntrustedText, candidates: RefNames },
     #[error("the revision leads to a {0}; name a commit")]
     NotACommit(gix_object::Kind),
     #[error("the repository lacks {0}; fetch it, or clone again without --filter")]
-    MissingObject(Object),
+    MissingObject(GitObject),
     #[error("no content matches the hash of {0}: it was altered or left out; get a fresh copy")]
-    HashMismatch(Object),
+    HashMismatch(GitObject),
     #[error("{object} is corrupt: {fault}; run `git fsck`, or get a fresh copy")]
-    CorruptObject { object: Object, fault: UntrustedText },
+    CorruptObject { object: GitObject, fault: UntrustedText },
     #[error("the path {path} {fault}; rename or remove it")]
     BadPath { path: UntrustedText, fault: &'static str },
     #[error("the link {path} to {target} {fault}; make it relative, and point it inside the tree")]
@@ -57,52 +62,44 @@ pub enum Error {
         .0[0],
         if .0.len() > 1 { format!(", and {} more", .0.len() - 1) } else { String::new() },
     )]
+    #[strum(serialize = "submodule")]
     Submodules(Vec<MissingSubmodule>),
     #[error("{path} cannot be a data dependency: it {fault}")]
     NotData { path: UntrustedText, fault: &'static str },
     #[error("cannot edit {path}: {fault}")]
-    BadEdit { path: UntrustedText, cause: &'static str, fault: String },
+    BadEdit { path: UntrustedText, fault: EditFault },
     #[error("the file is not a sound tar, tar.gz or ZIP archive: {0}")]
     BadArchive(UntrustedText),
     #[error(
         "an archive is only a preview, since export rules can leave files out; name the repository that backs it"
     )]
+    #[strum(serialize = "preview-only")]
     Preview,
     #[error("the source is past the limit of {limit} {unit}; leave out history or files")]
     TooLarge { limit: u64, unit: &'static str },
     #[error("{object} is larger than the limit of {limit} bytes; leave it out of the commit")]
-    ObjectTooLarge { object: Object, limit: u64 },
+    #[strum(serialize = "too-large")]
+    ObjectTooLarge { object: GitObject, limit: u64 },
     #[error("cannot {step}: {source}")]
     Io { step: &'static str, source: io::Error },
 }
 
+/// Why an edit cannot be applied. A variant's name gives the cause, as it does in [`Error`].
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+#[error("{0}")]
+pub enum EditFault {
+    EditUnmatched(String),
+    EditStale(String),
+    EditAmbiguous(String),
+    TooLarge(String),
+}
+
 impl Error {
-    /// Returns a stable name for the error, which programs can match on.
     pub fn cause(&self) -> &'static str {
         match self {
-            Self::NotABundle(_) => "not-a-bundle",
-            Self::UnsupportedBundle(_) | Self::Reftable => "unsupported-format",
-            Self::CorruptBundle { .. } => "corrupt-bundle",
-            Self::IncompleteBundle(_) => "incomplete-bundle",
-            Self::NotARepository(_) | Self::Subfolder { .. } => "not-a-repository",
-            Self::UnreadableRepository(_) => "unreadable-repository",
-            Self::NoCommits => "no-commits",
-            Self::RevisionNeeded(_) => "revision-needed",
-            Self::UnknownRevision { .. } => "unknown-revision",
-            Self::AmbiguousRevision { .. } => "ambiguous-revision",
-            Self::NotACommit(_) => "not-a-commit",
-            Self::MissingObject(_) => "missing-object",
-            Self::HashMismatch(_) => "hash-mismatch",
-            Self::CorruptObject { .. } => "corrupt-object",
-            Self::BadPath { .. } => "bad-path",
-            Self::BadLink { .. } => "bad-link",
-            Self::Submodules(_) => "submodule",
-            Self::NotData { .. } => "not-data",
-            Self::BadEdit { cause, .. } => cause,
-            Self::BadArchive(_) => "bad-archive",
-            Self::Preview => "preview-only",
-            Self::TooLarge { .. } | Self::ObjectTooLarge { .. } => "too-large",
-            Self::Io { .. } => "io",
+            Self::BadEdit { fault, .. } => fault.into(),
+            _ => self.into(),
         }
     }
 
@@ -130,6 +127,15 @@ impl Error {
         matches!(self, Self::Io { .. })
     }
 
+    pub(crate) fn bad_path(path: impl AsRef<[u8]>, fault: &'static str) -> Self {
+        Self::BadPath { path: UntrustedText::new(path), fault }
+    }
+
+    /// The error for a source without HEAD, when no revision was named.
+    pub(crate) fn no_head(refs: RefNames) -> Self {
+        if refs.0.is_empty() { Self::NoCommits } else { Self::RevisionNeeded(refs) }
+    }
+
     pub(crate) fn io(step: &'static str) -> impl Fn(io::Error) -> Self + Copy {
         move |source| Self::Io { step, source }
     }
@@ -150,13 +156,8 @@ impl From<Error> for worker::Error {
 impl From<tree::Error> for Error {
     fn from(error: tree::Error) -> Self {
         match error {
-            tree::Error::Order(path) => {
-                Self::BadPath { path: UntrustedText::new(path.as_str()), fault: "is given twice" }
-            }
-            tree::Error::FileAndFolder(path) => Self::BadPath {
-                path: UntrustedText::new(path),
-                fault: "is both a file and a folder",
-            },
+            tree::Error::Order(path) => Self::bad_path(path.as_str(), "is given twice"),
+            tree::Error::FileAndFolder(path) => Self::bad_path(path, "is both a file and a folder"),
             tree::Error::EntryTooLarge { limit, .. } => {
                 Self::TooLarge { limit, unit: "bytes in one file" }
             }
@@ -189,23 +190,19 @@ impl fmt::Display for UntrustedText {
 
 /// The first few names of a list, to show in a message.
 #[derive(Debug)]
-pub struct Names(Vec<UntrustedText>);
+pub struct RefNames(Vec<UntrustedText>);
 
-impl Names {
+impl RefNames {
     const SHOWN: usize = 20;
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
-impl<T: AsRef<[u8]>> FromIterator<T> for Names {
+impl<T: AsRef<[u8]>> FromIterator<T> for RefNames {
     fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Self {
         Self(names.into_iter().take(Self::SHOWN + 1).map(UntrustedText::new).collect())
     }
 }
 
-impl fmt::Display for Names {
+impl fmt::Display for RefNames {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown: Vec<_> = self.0.iter().take(Self::SHOWN).map(UntrustedText::to_string).collect();
         write!(f, "[{}{}]", shown.join(", "), if self.0.len() > Self::SHOWN { ", …" } else { "" })
@@ -214,12 +211,12 @@ impl fmt::Display for Names {
 
 /// A Git object, and its path unless it is a commit, a tag or the top tree.
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct GitObject {
     pub(crate) id: ObjectId,
     pub(crate) path: Option<UntrustedText>,
 }
 
-impl Object {
+impl GitObject {
     pub(crate) fn new(id: ObjectId, path: &str) -> Self {
         Self { id, path: (!path.is_empty()).then(|| UntrustedText::new(path)) }
     }
@@ -236,7 +233,7 @@ impl Object {
     }
 }
 
-impl fmt::Display for Object {
+impl fmt::Display for GitObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.path {
             Some(path) => write!(f, "{path} (object {})", self.id),
@@ -278,4 +275,32 @@ impl From<Damage> for Error {
 
 fn describe_lost_path(path: &Option<UntrustedText>) -> String {
     path.as_ref().map_or(String::new(), |path| format!(", and nothing matches the hash of {path}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_keep_their_released_names() {
+        let text = || UntrustedText::new("");
+        let edit = |fault: fn(String) -> EditFault| Error::BadEdit {
+            path: text(),
+            fault: fault("".into()),
+        };
+        for (error, cause) in [
+            (Error::UnsupportedFormat(text()), "unsupported-format"),
+            (Error::Reftable, "unsupported-format"),
+            (Error::NotABundle(""), "not-a-bundle"),
+            (Error::NotData { path: text(), fault: "" }, "not-data"),
+            (Error::BadArchive(text()), "bad-archive"),
+            (Error::Preview, "preview-only"),
+            (edit(EditFault::EditUnmatched), "edit-unmatched"),
+            (edit(EditFault::EditStale), "edit-stale"),
+            (edit(EditFault::EditAmbiguous), "edit-ambiguous"),
+            (edit(EditFault::TooLarge), "too-large"),
+        ] {
+            assert_eq!(error.cause(), cause);
+        }
+    }
 }

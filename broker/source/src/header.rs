@@ -11,7 +11,7 @@ use crate::{
 
 const SIGNATURES: [&[u8; 16]; 2] = [b"# v2 git bundle\n", b"# v3 git bundle\n"];
 
-pub struct Header {
+pub struct BundleHeader {
     pub hash: Kind,
     pub refs: BTreeMap<String, ObjectId>,
     /// Whether the bundle has prerequisites or a filter, so that objects may be absent by design.
@@ -20,7 +20,7 @@ pub struct Header {
     pub length: u64,
 }
 
-impl Header {
+impl BundleHeader {
     pub fn read(input: impl BufRead) -> Result<Self, Error> {
         let failed = Error::io("read the bundle");
         let mut input = input.take(SIGNATURES[0].len() as u64);
@@ -44,7 +44,7 @@ impl Header {
                     header.is_partial = true;
                 }
                 [b'@', capability @ ..] => {
-                    return Err(Error::UnsupportedBundle(UntrustedText::new(capability)));
+                    return Err(Error::UnsupportedFormat(UntrustedText::new(capability)));
                 }
                 line => {
                     let reference = parse_ref(line, header.hash);

@@ -4,7 +4,7 @@ use gix_hash::ObjectId;
 use gix_object::{Kind, tree::EntryKind};
 use stillmade_protocol::RelativePath;
 
-use crate::error::Object;
+use crate::error::GitObject;
 
 /// A file, link or folder, or a submodule's commit.
 pub struct Node {
@@ -14,8 +14,8 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn object(&self) -> Object {
-        Object::new(self.id, self.path.as_str())
+    pub fn object(&self) -> GitObject {
+        GitObject::new(self.id, self.path.as_str())
     }
 
     pub fn object_kind(&self) -> Kind {

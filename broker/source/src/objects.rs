@@ -3,15 +3,15 @@
 use gix_hash::{ObjectId, Prefix};
 use gix_object::Kind;
 
-use crate::error::{Error, Names, Object};
+use crate::error::{Error, GitObject, RefNames};
 
-pub trait Objects {
+pub trait ObjectStore {
     fn hash(&self) -> gix_hash::Kind;
 
     /// The target of the ref with exactly this name.
     fn reference(&self, name: &str) -> Result<Option<ObjectId>, Error>;
 
-    fn reference_names(&self) -> Names;
+    fn reference_names(&self) -> RefNames;
 
     fn has(&self, id: ObjectId) -> bool;
 
@@ -20,9 +20,9 @@ pub trait Objects {
 
     /// Reads an object of at most `limit` bytes. The content has been checked against the object's
     /// ID.
-    fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error>;
+    fn read(&mut self, object: &GitObject, limit: u64) -> Result<(Kind, Vec<u8>), Error>;
 
-    fn read_as(&mut self, object: &Object, kind: Kind, limit: u64) -> Result<Vec<u8>, Error> {
+    fn read_as(&mut self, object: &GitObject, kind: Kind, limit: u64) -> Result<Vec<u8>, Error> {
         // Git treats the empty tree as present even where it is not stored.
         if kind == Kind::Tree && object.id.is_empty_tree() {
             return Ok(Vec::new());
@@ -34,7 +34,7 @@ pub trait Objects {
 }
 
 /// Searches the top repository and then its submodules. Refs come only from the top repository.
-impl<T: Objects> Objects for Vec<T> {
+impl<T: ObjectStore> ObjectStore for Vec<T> {
     fn hash(&self) -> gix_hash::Kind {
         self[0].hash()
     }
@@ -43,7 +43,7 @@ impl<T: Objects> Objects for Vec<T> {
         self[0].reference(name)
     }
 
-    fn reference_names(&self) -> Names {
+    fn reference_names(&self) -> RefNames {
         self[0].reference_names()
     }
 
@@ -55,7 +55,7 @@ impl<T: Objects> Objects for Vec<T> {
         self[0].revisions_with(prefix)
     }
 
-    fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
+    fn read(&mut self, object: &GitObject, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
         let index = find_store(self, object.id);
         self[index].read(object, limit)
     }
@@ -63,11 +63,11 @@ impl<T: Objects> Objects for Vec<T> {
 
 /// Returns the index of the store that has the object. If none has it, returns 0, so that the first
 /// store reports why the object is missing.
-pub fn find_store(all: &[impl Objects], id: ObjectId) -> usize {
+pub fn find_store(all: &[impl ObjectStore], id: ObjectId) -> usize {
     all.iter().position(|objects| all.len() == 1 || objects.has(id)).unwrap_or(0)
 }
 
-pub fn check_kind(object: &Object, found: Kind, expected: Kind) -> Result<(), Error> {
+pub fn check_kind(object: &GitObject, found: Kind, expected: Kind) -> Result<(), Error> {
     if found != expected {
         return Err(object.corrupt(format!("a {found} stands in place of a {expected}")));
     }

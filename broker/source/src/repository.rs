@@ -18,9 +18,9 @@ use gix_ref::{FullName, Target};
 use stillmade_protocol::RelativePath;
 
 use crate::{
-    error::{Error, Names, Object, UntrustedText},
+    error::{Error, GitObject, RefNames, UntrustedText},
     limits::MAX_OBJECT_BYTES,
-    objects::Objects,
+    objects::ObjectStore,
     revision,
 };
 
@@ -52,9 +52,7 @@ impl Repository {
         // forever.
         for name in ["config", "packed-refs", "objects/info/alternates"] {
             if fs::metadata(shared.join(name)).is_ok_and(|file| !file.is_file()) {
-                return Err(Error::UnreadableRepository(UntrustedText::new(format!(
-                    "{name} is no file"
-                ))));
+                return Err(broken(format!("{name} is no file")));
             }
         }
         let hash = hash_kind(&shared.join("config"))?;
@@ -76,20 +74,15 @@ impl Repository {
 
     /// The IDs of a commit and its tree.
     pub fn resolve(&mut self, revision: Option<&str>) -> Result<(ObjectId, ObjectId), Error> {
-        revision::resolve(self, revision.unwrap_or("HEAD")).map_err(|error| match error {
-            Error::UnknownRevision { .. } if self.has_reftable => Error::Reftable,
-            Error::UnknownRevision { refs, .. } if revision.is_none() && refs.is_empty() => {
-                Error::NoCommits
-            }
-            Error::UnknownRevision { refs, .. } if revision.is_none() => {
-                Error::RevisionNeeded(refs)
-            }
-            other => other,
-        })
+        match (revision::resolve(self, revision.unwrap_or("HEAD")), revision) {
+            (Err(Error::UnknownRevision { .. }), _) if self.has_reftable => Err(Error::Reftable),
+            (Err(Error::UnknownRevision { refs, .. }), None) => Err(Error::no_head(refs)),
+            (resolved, _) => resolved,
+        }
     }
 }
 
-impl Objects for Repository {
+impl ObjectStore for Repository {
     fn hash(&self) -> gix_hash::Kind {
         self.hash
     }
@@ -113,11 +106,11 @@ impl Objects for Repository {
                 Some(Target::Symbolic(next)) => name = next,
             }
         }
-        Err(Error::UnreadableRepository(UntrustedText::new(format!("the ref {name} is broken"))))
+        Err(broken(format!("the ref {name} is broken")))
     }
 
     /// The names serve only as hints in an error message, so a read error just cuts the list short.
-    fn reference_names(&self) -> Names {
+    fn reference_names(&self) -> RefNames {
         let store = self.refs.iter().ok();
         let refs = store.iter().filter_map(|store| store.all().ok()).flatten();
         refs.map_while(Result::ok).map(|found| found.name.into_inner()).collect()
@@ -137,7 +130,7 @@ impl Objects for Repository {
         Ok(ids.into_iter().collect())
     }
 
-    fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
+    fn read(&mut self, object: &GitObject, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
         // Checking the size first would cost a second look-up for every object. Checking it after
         // the read is safe, because `alloc_limit_bytes` bounds what the read can allocate.
         let mut bytes = Vec::new();
@@ -209,7 +202,11 @@ fn hash_kind(config: &Path) -> Result<gix_hash::Kind, Error> {
 }
 
 fn unreadable(error: impl std::error::Error + 'static) -> Error {
-    Error::UnreadableRepository(UntrustedText::new(describe(&error)))
+    broken(describe(&error))
+}
+
+fn broken(reason: String) -> Error {
+    Error::UnreadableRepository(UntrustedText::new(reason))
 }
 
 fn describe(error: &(dyn std::error::Error + 'static)) -> String {

@@ -4,13 +4,16 @@ use gix_hash::{ObjectId, Prefix};
 use gix_object::{CommitRefIter, Kind, TagRefIter};
 
 use crate::{
-    error::{Error, Object, UntrustedText},
+    error::{Error, GitObject, UntrustedText},
     limits::{MAX_PARSED_BYTES, MAX_TAG_DEPTH},
-    objects::Objects,
+    objects::ObjectStore,
 };
 
 /// The IDs of the commit that `revision` names, and of its tree.
-pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, ObjectId), Error> {
+pub fn resolve(
+    objects: &mut impl ObjectStore,
+    revision: &str,
+) -> Result<(ObjectId, ObjectId), Error> {
     let mut id = match &candidates(objects, revision)?[..] {
         [] => {
             let refs = objects.reference_names();
@@ -18,15 +21,12 @@ pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, 
         }
         [(_, id), rest @ ..] if rest.iter().all(|(_, other)| other == id) => *id,
         all => {
-            let candidates = all.iter().map(|(name, _)| name).collect();
-            return Err(Error::AmbiguousRevision {
-                revision: UntrustedText::new(revision),
-                candidates,
-            });
+            let (revision, names) = (UntrustedText::new(revision), all.iter().map(|it| &it.0));
+            return Err(Error::AmbiguousRevision { revision, candidates: names.collect() });
         }
     };
     for _ in 0..=MAX_TAG_DEPTH {
-        let object = Object::new(id, "");
+        let object = GitObject::new(id, "");
         match objects.read(&object, MAX_PARSED_BYTES)? {
             (Kind::Commit, bytes) => return Ok((id, tree_of(&object, &bytes)?)),
             (Kind::Tag, bytes) => {
@@ -39,13 +39,16 @@ pub fn resolve(objects: &mut impl Objects, revision: &str) -> Result<(ObjectId, 
     Err(Error::TooLarge { limit: MAX_TAG_DEPTH, unit: "nested tags" })
 }
 
-pub fn tree_of(commit: &Object, bytes: &[u8]) -> Result<ObjectId, Error> {
+pub fn tree_of(commit: &GitObject, bytes: &[u8]) -> Result<ObjectId, Error> {
     let tree = CommitRefIter::from_bytes(bytes, commit.id.kind()).tree_id();
     tree.map_err(|_| commit.corrupt("the commit names no tree"))
 }
 
 /// Returns every object that `revision` could mean, each with an unambiguous name.
-fn candidates(objects: &impl Objects, revision: &str) -> Result<Vec<(String, ObjectId)>, Error> {
+fn candidates(
+    objects: &impl ObjectStore,
+    revision: &str,
+) -> Result<Vec<(String, ObjectId)>, Error> {
     let full_length = objects.hash().len_in_hex();
     let prefix = Prefix::from_hex(revision).ok().filter(|_| revision.len() <= full_length);
     let mut found = Vec::new();

@@ -17,11 +17,11 @@ use stillmade_protocol::{
 
 use crate::{
     data,
-    error::{Damage, Error, Names, Object},
-    header::Header,
+    error::{Damage, Error, GitObject, RefNames},
+    header::BundleHeader,
     limits::{self, Budget, MAX_BUNDLE_BYTES, MAX_OBJECTS, MAX_SUBMODULES, MAX_WORK_BYTES},
     node::Node,
-    objects::{Objects, check_kind, find_store},
+    objects::{ObjectStore, check_kind, find_store},
     pack::{IndexedObject, Pack},
     revision,
     scratch::Scratch,
@@ -195,7 +195,7 @@ fn add(tree: &mut Builder, node: &Node, blob: IndexedObject, digest: Digest) -> 
 }
 
 struct Bundle {
-    header: Header,
+    header: BundleHeader,
     pack: Pack,
     framing_damage: Option<Damage>,
 }
@@ -214,8 +214,8 @@ impl Bundle {
         let length = file.metadata().map_err(failed)?.len();
         bytes.spend(length)?;
         let header = match container {
-            Container::Bundle(_) => Header::read(BufReader::new(&file))?,
-            Container::Pack { is_sha256, .. } => Header::of_pack(*is_sha256),
+            Container::Bundle(_) => BundleHeader::read(BufReader::new(&file))?,
+            Container::Pack { is_sha256, .. } => BundleHeader::of_pack(*is_sha256),
         };
         let (pack, framing_damage) =
             Pack::index(file, header.length..length, header.hash, scratch, work)?;
@@ -229,16 +229,13 @@ impl Bundle {
     fn default_revision(&self) -> Result<String, Error> {
         let refs = &self.header.refs;
         let only = refs.values().next().filter(|_| refs.len() == 1);
-        match refs.get("HEAD").or(only) {
-            Some(id) => Ok(id.to_string()),
-            None if refs.is_empty() => Err(Error::NoCommits),
-            None => Err(Error::RevisionNeeded(self.reference_names())),
-        }
+        let head = refs.get("HEAD").or(only).map(ObjectId::to_string);
+        head.ok_or_else(|| Error::no_head(self.reference_names()))
     }
 
     /// Looks an object up by its ID. A pack stores no IDs, so an altered object appears as a
     /// missing one.
-    fn find(&self, object: &Object, limit: u64) -> Result<IndexedObject, Error> {
+    fn find(&self, object: &GitObject, limit: u64) -> Result<IndexedObject, Error> {
         match (self.pack.objects.get(&object.id), self.pack.damage) {
             (Some(found), _) => object.check_size(found.size.into(), limit).map(|()| *found),
             (None, Some(damage)) => Err(Error::CorruptBundle { damage, path: object.path.clone() }),
@@ -248,7 +245,7 @@ impl Bundle {
     }
 }
 
-impl Objects for Bundle {
+impl ObjectStore for Bundle {
     fn hash(&self) -> gix_hash::Kind {
         self.header.hash
     }
@@ -257,7 +254,7 @@ impl Objects for Bundle {
         Ok(self.header.refs.get(name).copied())
     }
 
-    fn reference_names(&self) -> Names {
+    fn reference_names(&self) -> RefNames {
         self.header.refs.keys().collect()
     }
 
@@ -274,7 +271,7 @@ impl Objects for Bundle {
         Ok(matching.into_iter().collect())
     }
 
-    fn read(&mut self, object: &Object, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
+    fn read(&mut self, object: &GitObject, limit: u64) -> Result<(Kind, Vec<u8>), Error> {
         let found = self.find(object, limit)?;
         let mut content = Vec::with_capacity(found.size as usize);
         self.pack.copy(found, &mut |bytes| {

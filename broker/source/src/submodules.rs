@@ -13,7 +13,7 @@ pub const FILE: &str = ".gitmodules";
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default)]
-pub struct Declared {
+pub struct Declaration {
     pub name: String,
     pub url: Option<String>,
     /// Whether the submodule has `update = none`, which makes Git skip it by default.
@@ -21,7 +21,7 @@ pub struct Declared {
 }
 
 /// Returns the declared submodules by path, or `None` if the text is malformed.
-pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
+pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declaration>> {
     let file = gix_config::File::from_bytes_no_includes(bytes, Metadata::api(), Default::default());
     let file = file.ok()?;
     // A submodule's keys may be spread over several sections.
@@ -31,7 +31,7 @@ pub fn parse(bytes: &[u8]) -> Option<BTreeMap<String, Declared>> {
         let is_skipped = value("update").is_some_and(|it| it == "none");
         let path = section.value("path")?.to_string();
         let path = path.trim_start_matches("./").trim_end_matches('/').into();
-        Some((path, Declared { name: name.to_string(), url: value("url"), is_skipped }))
+        Some((path, Declaration { name: name.to_string(), url: value("url"), is_skipped }))
     };
     Some(file.sections_by_name("submodule").into_iter().flatten().filter_map(declare).collect())
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use percent_encoding::percent_decode_str;
+
 const MAX_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ impl Url {
     /// for comparing, and cannot be fetched.
     pub fn repository(&self) -> String {
         let (name, port) = self.host.split_at(self.host.find(':').unwrap_or(self.host.len()));
-        let path = decode(&self.segments.join("/")).to_lowercase();
+        let path = percent_decode_str(&self.segments.join("/")).decode_utf8_lossy().to_lowercase();
         let (name, path) =
             (name.trim_start_matches("www.").trim_end_matches('.'), path.trim_end_matches(".git"));
         format!("{name}{port}/{}", path.trim_end_matches('/')).replace(char::is_control, "")
@@ -103,21 +105,6 @@ fn encode(segment: &str) -> Result<String, &'static str> {
         false => format!("%{byte:02X}"),
     };
     Ok(segment.bytes().map(encode).collect())
-}
-
-fn decode(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        match part
-            .split_at_checked(2)
-            .and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest)))
-        {
-            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
-            None => bytes.extend(format!("%{part}").bytes()),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into()
 }
 
 impl fmt::Display for Url {

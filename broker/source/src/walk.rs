@@ -12,13 +12,13 @@ use stillmade_protocol::{
 
 use crate::{
     data,
-    error::{Error, MissingSubmodule, Object, UntrustedText},
+    error::{Error, GitObject, MissingSubmodule, UntrustedText},
     limits::{Budget, MAX_PARSED_BYTES, MAX_SUBMODULES},
     links,
     node::Node,
-    objects::Objects,
+    objects::ObjectStore,
     revision,
-    submodules::{self, Declared},
+    submodules::{self, Declaration},
     url::Url,
 };
 
@@ -64,7 +64,11 @@ struct Walk<'a, O> {
 
 /// Lists every node below `root`. Only trees, links and `.gitmodules` are read, so a tree that
 /// expands hugely is refused before any other file is copied.
-pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Result<Listing, Error> {
+pub fn list(
+    objects: &mut impl ObjectStore,
+    root: ObjectId,
+    choice: Choice,
+) -> Result<Listing, Error> {
     let mut walk = Walk {
         objects,
         choice,
@@ -106,11 +110,11 @@ pub fn list(objects: &mut impl Objects, root: ObjectId, choice: Choice) -> Resul
     Ok(listing)
 }
 
-impl<O: Objects> Walk<'_, O> {
+impl<O: ObjectStore> Walk<'_, O> {
     fn list_folders(&mut self, module: &Module) -> Result<(), Error> {
         let mut folders = vec![(module.top.clone(), module.root)];
         while let Some((folder, id)) = folders.pop() {
-            let tree = Object::new(id, &folder);
+            let tree = GitObject::new(id, &folder);
             let bytes = self.objects.read_as(&tree, Kind::Tree, MAX_PARSED_BYTES)?;
             let mut names = HashSet::new();
             for entry in TreeRefIter::from_bytes(&bytes, id.kind()) {
@@ -121,10 +125,7 @@ impl<O: Objects> Walk<'_, O> {
                 let node = Node { path, kind: entry.mode.kind(), id: entry.oid.into() };
                 let path = node.path.as_str();
                 if !names.insert(entry.filename) {
-                    return Err(Error::BadPath {
-                        path: UntrustedText::new(path),
-                        fault: "is given twice",
-                    });
+                    return Err(Error::bad_path(path, "is given twice"));
                 }
                 match node.kind {
                     EntryKind::Tree => folders.push((path.into(), node.id)),
@@ -151,7 +152,7 @@ impl<O: Objects> Walk<'_, O> {
         let (declarations, mut modules) = (self.declarations(parent, first)?, Vec::new());
         for node in gitlinks {
             let local = node.path.as_str()[parent.top.len()..].trim_start_matches('/');
-            let Declared { name, url: text, is_skipped } =
+            let Declaration { name, url: text, is_skipped } =
                 declarations.get(local).cloned().unwrap_or_default();
             let resolve =
                 |text: &String| parent.url.as_ref().map_or(text.parse(), |it| it.join(text)).ok();
@@ -183,7 +184,7 @@ impl<O: Objects> Walk<'_, O> {
         &mut self,
         module: &Module,
         first: usize,
-    ) -> Result<BTreeMap<String, Declared>, Error> {
+    ) -> Result<BTreeMap<String, Declaration>, Error> {
         let is_gitmodules = |node: &&Node| {
             node.path.split() == (&module.top, submodules::FILE) && node.object_kind() == Kind::Blob
         };
@@ -198,15 +199,24 @@ impl<O: Objects> Walk<'_, O> {
     }
 }
 
-pub fn join(folder: &str, name: &[u8]) -> Result<RelativePath, Error> {
+fn join(folder: &str, name: &[u8]) -> Result<RelativePath, Error> {
     let path = [folder.as_bytes(), if folder.is_empty() { b"" } else { b"/" }, name].concat();
-    let refuse = |fault| Error::BadPath { path: UntrustedText::new(&path), fault };
+    check_name(name).and_then(|()| parse_path(&path)).map_err(|fault| Error::bad_path(&path, fault))
+}
+
+/// Checks one name of a path. The error is the fault, for [`Error::BadPath`].
+pub fn check_name(name: &[u8]) -> Result<(), &'static str> {
     if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') {
-        return Err(refuse("has a name that is empty, '.' or '..', or holds a '/'"));
+        return Err("has a name that is empty, '.' or '..', or holds a '/'");
     }
     if name.eq_ignore_ascii_case(b".git") {
-        return Err(refuse("has the name that Git keeps for itself"));
+        return Err("has the name that Git keeps for itself");
     }
-    let text = str::from_utf8(&path).map_err(|_| refuse("is not UTF-8"))?;
-    text.parse().map_err(|_| refuse("is past 2048 bytes, 64 levels, or 255 bytes in a name"))
+    Ok(())
+}
+
+/// Parses a path whose names have passed [`check_name`].
+pub fn parse_path(path: &[u8]) -> Result<RelativePath, &'static str> {
+    let text = str::from_utf8(path).map_err(|_| "is not UTF-8")?;
+    text.parse().map_err(|_| "is past 2048 bytes, 64 levels, or 255 bytes in a name")
 }

@@ -17,7 +17,7 @@ pub use self::spool::Top;
 use self::spool::{Spool, bad_archive};
 use crate::{error::Error, scratch::Scratch};
 
-enum Format {
+enum ArchiveFormat {
     Tar,
     TarGz,
     Zip,
@@ -37,10 +37,12 @@ pub fn seal(
 ) -> Result<Inventory, Error> {
     let mut spool = Spool::new(scratch.into())?;
     match format_of(&archive).map_err(Error::io("read the archive"))? {
-        Some(Format::Tar) => tar::read(BufReader::new(archive), &mut spool)?,
-        Some(Format::TarGz) => tar::read(MultiGzDecoder::new(BufReader::new(archive)), &mut spool)?,
-        Some(Format::Zip) => zip::read(archive, &mut spool)?,
-        Some(Format::Other(name)) => {
+        Some(ArchiveFormat::Tar) => tar::read(BufReader::new(archive), &mut spool)?,
+        Some(ArchiveFormat::TarGz) => {
+            tar::read(MultiGzDecoder::new(BufReader::new(archive)), &mut spool)?
+        }
+        Some(ArchiveFormat::Zip) => zip::read(archive, &mut spool)?,
+        Some(ArchiveFormat::Other(name)) => {
             return Err(bad_archive(format!("it is compressed with {name}; decompress it first")));
         }
         None => return Err(bad_archive("its first bytes match none of those formats")),
@@ -48,17 +50,17 @@ pub fn seal(
     spool.finish(top, contents)
 }
 
-fn format_of(file: &File) -> io::Result<Option<Format>> {
+fn format_of(file: &File) -> io::Result<Option<ArchiveFormat>> {
     let mut head = [0; 512];
     let length = file.read_at(&mut head, 0)?;
     Ok(match &head[..length] {
         [b'#', b' ', b'v', ..] => None,
-        [0x1f, 0x8b, ..] => Some(Format::TarGz),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Format::Zip),
-        head if head.get(257..262) == Some(b"ustar") => Some(Format::Tar),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some(Format::Other("xz")),
-        [b'B', b'Z', b'h', ..] => Some(Format::Other("bzip2")),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Format::Other("zstd")),
+        [0x1f, 0x8b, ..] => Some(ArchiveFormat::TarGz),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(ArchiveFormat::Zip),
+        head if head.get(257..262) == Some(b"ustar") => Some(ArchiveFormat::Tar),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some(ArchiveFormat::Other("xz")),
+        [b'B', b'Z', b'h', ..] => Some(ArchiveFormat::Other("bzip2")),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(ArchiveFormat::Other("zstd")),
         _ => None,
     })
 }

@@ -90,17 +90,15 @@ impl Spool {
         if self.end + length > self.allocated {
             // Reserve whole MiBs, so that small files do not cost a call each.
             let more = (self.end + length - self.allocated).next_multiple_of(1 << 20);
-            self.scratch
-                .allocate(self.file.get_ref(), self.allocated, more)
-                .map_err(spool_failed)?;
+            let file = self.file.get_ref();
+            self.scratch.allocate(file, self.allocated, more).map_err(spool_failed)?;
             self.allocated += more;
         }
         let (mut chunk, mut left) = ([0; 32 << 10], length);
         // Read to the end, because a ZIP entry verifies its checksum only there.
         while let read @ 1.. = content.read(&mut chunk).map_err(bad_archive)? {
-            left = left
-                .checked_sub(read as u64)
-                .ok_or_else(|| bad_archive("a file is longer than it declares"))?;
+            let rest = left.checked_sub(read as u64);
+            left = rest.ok_or_else(|| bad_archive("a file is longer than it declares"))?;
             self.file.write_all(&chunk[..read]).map_err(spool_failed)?;
         }
         self.end += length;
@@ -108,11 +106,8 @@ impl Spool {
     }
 
     pub fn add_hard_link(&mut self, name: &[u8], target: &[u8]) -> Result<(), Error> {
-        let member = self
-            .members
-            .get(&parse_path(target)?)
-            .ok_or_else(|| bad_archive("a hard link names no earlier file"))?;
-        self.insert(name, *member)
+        let member = self.members.get(&parse_path(target)?).copied();
+        self.insert(name, member.ok_or_else(|| bad_archive("a hard link names no earlier file"))?)
     }
 
     fn insert(&mut self, name: &[u8], member: Member) -> Result<(), Error> {
@@ -120,9 +115,7 @@ impl Spool {
         self.path_bytes.spend(name.len() as u64)?;
         match self.members.insert(parse_path(name)?, member) {
             None => Ok(()),
-            Some(_) => {
-                Err(Error::BadPath { path: UntrustedText::new(name), fault: "is given twice" })
-            }
+            Some(_) => Err(Error::bad_path(name, "is given twice")),
         }
     }
 
@@ -151,18 +144,12 @@ impl Spool {
         }
 
         let (mut builder, mut contents) = (Builder::default(), BufWriter::new(contents));
-        for (path, &Member { kind, executable, offset, length }) in
-            members().filter(|(path, _)| !outside.contains_key(strip_outer(path, outer)))
-        {
-            file.seek(SeekFrom::Start(offset)).map_err(spool_failed)?;
-            builder.add(
-                parse_path(strip_outer(path, outer))?,
-                kind,
-                executable,
-                length,
-                &file,
-                &mut contents,
-            )?;
+        for (path, &Member { kind, executable, offset, length }) in members() {
+            let path = strip_outer(path, outer);
+            if !outside.contains_key(path) {
+                file.seek(SeekFrom::Start(offset)).map_err(spool_failed)?;
+                builder.add(parse_path(path)?, kind, executable, length, &file, &mut contents)?;
+            }
         }
         contents.flush().map_err(spool_failed)?;
         Ok(builder.finish())
@@ -176,14 +163,8 @@ fn strip_outer<'a>(path: &'a RelativePath, outer: Option<&str>) -> &'a [u8] {
 
 fn parse_path(name: &[u8]) -> Result<RelativePath, Error> {
     let name = name.strip_prefix(b"./").unwrap_or(name);
-    let mut names = name.split(|byte| *byte == b'/');
-    let first = walk::join("", names.next().unwrap_or_default());
-    let path = first
-        .and_then(|first| names.try_fold(first, |folder, name| walk::join(folder.as_str(), name)));
-    path.map_err(|error| match error {
-        Error::BadPath { fault, .. } => Error::BadPath { path: UntrustedText::new(name), fault },
-        other => other,
-    })
+    let checked = name.split(|byte| *byte == b'/').try_for_each(walk::check_name);
+    checked.and_then(|()| walk::parse_path(name)).map_err(|fault| Error::bad_path(name, fault))
 }
 
 pub fn bad_archive(reason: impl Display) -> Error {

@@ -10,7 +10,7 @@ use stillmade_protocol::tree::Kind;
 use tar::{Archive, EntryType};
 
 use super::spool::{Spool, bad_archive};
-use crate::error::{Error, UntrustedText};
+use crate::error::Error;
 
 /// The `tar` crate keeps long names and extended headers in memory however long they are, so the
 /// input is limited while a header is read.
@@ -18,12 +18,12 @@ const MAX_HEADER_BYTES: u64 = 64 << 10;
 
 /// A reader that fails once it has read more than `allowance` bytes. The allowance is in a `Cell`
 /// so that [`read`] can renew it while the `tar` crate owns the reader.
-struct Metered<'a, R> {
+struct LimitedReader<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.input.read(buffer)?;
         let left = self.allowance.get().checked_sub(read as u64);
@@ -34,7 +34,7 @@ impl<R: Read> Read for Metered<'_, R> {
 
 pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = Archive::new(Metered { input, allowance: &allowance });
+    let mut archive = Archive::new(LimitedReader { input, allowance: &allowance });
     for entry in archive.entries().map_err(bad_archive)? {
         let entry = entry.map_err(bad_archive)?;
         // Every entry counts toward the limit on files and folders, even an entry that is skipped.
@@ -51,16 +51,10 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
                 spool.add(&name, Kind::File, executable, length, entry)?;
             }
             EntryType::Symlink => {
-                let executable = false;
-                spool.add(&name, Kind::Link, executable, target.len() as u64, &target[..])?
+                spool.add(&name, Kind::Link, false, target.len() as u64, &target[..])?
             }
             EntryType::Link => spool.add_hard_link(&name, &target)?,
-            _ => {
-                return Err(Error::BadPath {
-                    path: UntrustedText::new(name),
-                    fault: "is no file, folder or link",
-                });
-            }
+            _ => return Err(Error::bad_path(name, "is no file, folder or link")),
         }
         allowance.set(MAX_HEADER_BYTES);
     }

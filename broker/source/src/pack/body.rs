@@ -20,12 +20,12 @@ const CACHE_SLOT_BYTES: u64 = 256;
 /// Takes an object's content piece by piece.
 pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<(), Error> + 'a;
 
-pub enum Body {
+pub enum ObjectBody {
     Memory(Vec<u8>),
     Scratch { file: File, size: u64 },
 }
 
-impl Body {
+impl ObjectBody {
     /// An empty body with room for `size` bytes.
     pub fn new(size: u64, scratch: &Scratch) -> Result<Self, Error> {
         if size <= MEMORY_BODY_BYTES {
@@ -82,18 +82,18 @@ impl Body {
 
 /// The most recently built bodies, by entry number. The newest body is kept however large it is.
 #[derive(Default)]
-pub struct Cache {
-    bodies: HashMap<usize, Rc<Body>>,
+pub struct BodyCache {
+    bodies: HashMap<usize, Rc<ObjectBody>>,
     order: VecDeque<usize>,
     bytes: u64,
 }
 
-impl Cache {
-    pub fn get(&self, number: usize) -> Option<Rc<Body>> {
+impl BodyCache {
+    pub fn get(&self, number: usize) -> Option<Rc<ObjectBody>> {
         self.bodies.get(&number).cloned()
     }
 
-    pub fn insert(&mut self, number: usize, body: Body) -> Rc<Body> {
+    pub fn insert(&mut self, number: usize, body: ObjectBody) -> Rc<ObjectBody> {
         self.bytes += body.size() + CACHE_SLOT_BYTES;
         while self.bytes > CACHE_BYTES
             && let Some(oldest) = self.order.pop_front()

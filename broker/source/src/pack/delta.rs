@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read};
 
-use super::body::{self, Body};
+use super::body::{self, ObjectBody};
 use crate::{
     error::{Damage, Error},
     limits::{self, Budget, MAX_OBJECT_BYTES},
@@ -16,12 +16,12 @@ const SCRATCH_STEP_BYTES: u64 = 2048;
 
 /// Applies `delta` to `base`. `offset` is the delta's position in the bundle, for error messages.
 pub fn apply(
-    base: &Body,
-    delta: Body,
+    base: &ObjectBody,
+    delta: ObjectBody,
     offset: u64,
     scratch: &Scratch,
     work: &mut Budget,
-) -> Result<Body, Error> {
+) -> Result<ObjectBody, Error> {
     let damage = Damage { fault: "a delta is malformed", offset };
     let mut delta = Instructions { input: delta.into_reader()?, damage };
     let (base_size, size) = (delta.size()?, delta.size()?);
@@ -30,8 +30,8 @@ pub fn apply(
     }
     limits::check(size, MAX_OBJECT_BYTES, "bytes in one object")?;
     work.spend(size)?;
-    let mut result = Body::new(size, scratch)?;
-    let in_memory = matches!((base, &result), (Body::Memory(_), Body::Memory(_)));
+    let mut result = ObjectBody::new(size, scratch)?;
+    let in_memory = matches!((base, &result), (ObjectBody::Memory(_), ObjectBody::Memory(_)));
     let mut literal = [0; 0x7f];
     while result.size() < size {
         work.spend(if in_memory { MEMORY_STEP_BYTES } else { SCRATCH_STEP_BYTES })?;

@@ -7,7 +7,7 @@ use gix_hash::{Hasher, ObjectId};
 use gix_object::Kind;
 use gix_pack::data::{self, entry::Header};
 
-use super::{Entry, IndexedObject, Pack, reader::Reader};
+use super::{IndexedObject, Pack, PackEntry, reader::PackReader};
 use crate::{
     error::{Damage, Error},
     limits::{self, Budget, MAX_DELTA_DEPTH, MAX_OBJECT_BYTES, MAX_OBJECTS},
@@ -20,13 +20,13 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 /// How a delta names its base.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Base {
+enum DeltaBase {
     Entry(u32),
     Id(ObjectId),
 }
 
 /// The deltas that are not hashed yet, each as its base and its entry number.
-type Waiting = BTreeSet<(Base, u32)>;
+type UnhashedDeltas = BTreeSet<(DeltaBase, u32)>;
 
 impl Pack {
     /// Indexes the pack at `range` of `file`. A damaged object is recorded instead of returned as
@@ -44,7 +44,7 @@ impl Pack {
         if end < first {
             return Err(Damage { fault: "the pack is cut short", offset: range.end }.into());
         }
-        let reader = Reader::new(file, work)?;
+        let reader = PackReader::new(file, work)?;
         let mut header = [0; data::header::SIZE];
         reader.read_at(range.start, &mut header)?;
         let (_, count) = data::header::decode(&header)
@@ -54,7 +54,7 @@ impl Pack {
         let (entries, cache, objects) = Default::default();
         let scratch = scratch.clone();
         let mut pack = Self { reader, hash, scratch, entries, cache, objects, damage: None };
-        let mut waiting = Waiting::new();
+        let mut waiting = UnhashedDeltas::new();
         let scanned = pack.scan(first..end, &mut waiting)?;
         pack.resolve(waiting)?;
         let fault = if scanned != end || pack.entries.len() != count as usize {
@@ -66,7 +66,7 @@ impl Pack {
     }
 
     /// Returns where the last entry ends.
-    fn scan(&mut self, range: Range<u64>, waiting: &mut Waiting) -> Result<u64, Error> {
+    fn scan(&mut self, range: Range<u64>, waiting: &mut UnhashedDeltas) -> Result<u64, Error> {
         let (mut offset, mut searched) = (range.start, 0);
         while offset < range.end && searched < SEARCH_BYTES {
             limits::check(self.entries.len() as u64 + 1, MAX_OBJECTS, "objects")?;
@@ -79,7 +79,7 @@ impl Pack {
         Ok(offset)
     }
 
-    fn scan_entry(&mut self, offset: u64, waiting: &mut Waiting) -> Result<u64, Error> {
+    fn scan_entry(&mut self, offset: u64, waiting: &mut UnhashedDeltas) -> Result<u64, Error> {
         let entry = self.reader.entry(offset, self.hash)?;
         let (number, size) = (self.entries.len() as u32, entry.decompressed_size);
         match self.damage {
@@ -95,21 +95,21 @@ impl Pack {
             self.record(hasher, IndexedObject { number, size: size as u32, kind }, offset)?;
         }
         let base = match entry.header {
-            Header::RefDelta { base_id } => Some(Base::Id(base_id)),
+            Header::RefDelta { base_id } => Some(DeltaBase::Id(base_id)),
             Header::OfsDelta { base_distance } => offset
                 .checked_sub(base_distance)
                 .and_then(|base| self.entries.binary_search_by_key(&base, |e| e.offset).ok())
-                .map(|base| Base::Entry(base as u32)),
+                .map(|base| DeltaBase::Entry(base as u32)),
             _ => None,
         };
         waiting.extend(base.map(|base| (base, number)));
-        self.entries.push(Entry { offset, base: None });
+        self.entries.push(PackEntry { offset, base: None });
         Ok(end)
     }
 
     /// Hashes the deltas depth first, so that each base is usually still cached. A delta whose base
     /// is not in the pack stays unknown, which matters only if the commit needs that object.
-    fn resolve(&mut self, mut waiting: Waiting) -> Result<(), Error> {
+    fn resolve(&mut self, mut waiting: UnhashedDeltas) -> Result<(), Error> {
         let roots: Vec<_> = (self.objects.iter())
             .filter(|(id, found)| first_delta(&waiting, **id, found.number).is_some())
             .map(|(id, found)| (*id, *found))
@@ -187,9 +187,9 @@ impl Pack {
     }
 }
 
-fn first_delta(waiting: &Waiting, id: ObjectId, number: u32) -> Option<(Base, u32)> {
+fn first_delta(waiting: &UnhashedDeltas, id: ObjectId, number: u32) -> Option<(DeltaBase, u32)> {
     let first = |base| waiting.range((base, 0)..=(base, u32::MAX)).next().copied();
-    first(Base::Entry(number)).or_else(|| first(Base::Id(id)))
+    first(DeltaBase::Entry(number)).or_else(|| first(DeltaBase::Id(id)))
 }
 
 #[cfg(test)]

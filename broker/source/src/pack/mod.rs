@@ -19,8 +19,8 @@ use crate::{
     limits::Budget,
     scratch::Scratch,
 };
-use body::{Body, Cache, Sink};
-use reader::Reader;
+use body::{BodyCache, ObjectBody, Sink};
+use reader::PackReader;
 
 #[derive(Clone, Copy)]
 pub struct IndexedObject {
@@ -30,18 +30,18 @@ pub struct IndexedObject {
     pub kind: Kind,
 }
 
-struct Entry {
+struct PackEntry {
     offset: u64,
     /// If this entry is a delta whose base has been found, the base's entry number.
     base: Option<u32>,
 }
 
 pub struct Pack {
-    reader: Reader,
+    reader: PackReader,
     hash: gix_hash::Kind,
     scratch: Scratch,
-    entries: Vec<Entry>,
-    cache: Cache,
+    entries: Vec<PackEntry>,
+    cache: BodyCache,
     pub objects: BTreeMap<ObjectId, IndexedObject>,
     /// The first object that could not be read.
     pub damage: Option<Damage>,
@@ -52,7 +52,7 @@ impl Pack {
     /// [`Pack::take_over`]. The packs of one source thus share one budget and one cache's worth of
     /// memory.
     pub fn hand_over(&mut self) -> Budget {
-        self.cache = Cache::default();
+        self.cache = BodyCache::default();
         self.reader.work.clone()
     }
 
@@ -72,7 +72,7 @@ impl Pack {
     }
 
     /// Rebuilds an entry, from the nearest of its bases that is cached or stored whole.
-    fn load(&mut self, mut number: usize) -> Result<Rc<Body>, Error> {
+    fn load(&mut self, mut number: usize) -> Result<Rc<ObjectBody>, Error> {
         let mut deltas = Vec::new();
         let mut body = loop {
             if let Some(body) = self.cache.get(number) {
@@ -93,9 +93,9 @@ impl Pack {
         Ok(body)
     }
 
-    fn inflate(&mut self, number: usize) -> Result<Body, Error> {
+    fn inflate(&mut self, number: usize) -> Result<ObjectBody, Error> {
         let entry = self.reader.entry(self.entries[number].offset, self.hash)?;
-        let mut body = Body::new(entry.decompressed_size, &self.scratch)?;
+        let mut body = ObjectBody::new(entry.decompressed_size, &self.scratch)?;
         self.reader.inflate(&entry, &mut |bytes| body.append(bytes))?;
         Ok(body)
     }

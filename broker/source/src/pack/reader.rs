@@ -23,7 +23,7 @@ const ENTRY_HEADER_BYTES: u64 = 64;
 /// Each entry costs this much of the work budget, however small the entry is.
 const ENTRY_WORK_BYTES: u64 = 1024;
 
-pub struct Reader {
+pub struct PackReader {
     input: BufReader<File>,
     position: u64,
     zlib: Decompress,
@@ -31,7 +31,7 @@ pub struct Reader {
     pub work: Budget,
 }
 
-impl Reader {
+impl PackReader {
     pub fn new(mut file: File, work: Budget) -> Result<Self, Error> {
         let position = file.stream_position().map_err(failed)?;
         let input = BufReader::with_capacity(INPUT_BYTES, file);
