@@ -16,6 +16,8 @@ use stillmade_source::{
 use stillmade_store::{Document, NewTree, Records, Store};
 use tracing::info;
 
+pub use crate::build::detect::build_systems;
+
 /// The record of a preview is empty. A preview's ID is the digest of its tree.
 #[derive(Serialize, Deserialize)]
 struct Preview {}
@@ -170,7 +172,8 @@ pub fn preflight(
     {
         return Err(Error::invalid("subdir", format!("the source has no folder {subdir:?}")));
     }
-    Ok(preflight::report(&files, subdir.as_ref(), id, commit, missing)?)
+    let languages = Vec::from_iter(build_systems().map(|it| &it.language));
+    Ok(preflight::report(&files, &languages, subdir.as_ref(), id, commit, missing)?)
 }
 
 /// To any other project, a private source does not exist.

@@ -1,10 +1,11 @@
 //! What a line of a root build file suggests, and what would still have to be proved.
 
-/// The build files that preflight reads, in order. `*` stands for any name.
-pub const BUILD_FILES: &[&str] = &[
-    "package.json",
-    "CMakeLists.txt",
-    "meson.build",
+/// Preflight reads this file first, because a browser build is preferred.
+pub const WEB_BUILD_FILE: &str = "package.json";
+
+/// Preflight reads these files last, even if the worker has no build system for them. A new build
+/// system needs no entry here.
+pub const OTHER_BUILD_FILES: &[&str] = &[
     "Cargo.toml",
     "pyproject.toml",
     "*.pro",
@@ -20,130 +21,118 @@ pub const BUILD_FILES: &[&str] = &[
     "*.pri",
 ];
 
-pub struct Rule {
+pub struct ClueRule {
     pub name: &'static str,
-    pub is_browser: bool,
     /// A regular expression, which is matched case-insensitively against each line without its
-    /// comment.
+    /// comment. A build system can add its own words. If the expression is empty, only those count.
     pub pattern: &'static str,
     pub reason: &'static str,
     pub next_action: &'static str,
 }
 
-const fn browser(
+const fn rule(
     name: &'static str,
     pattern: &'static str,
     reason: &'static str,
     next_action: &'static str,
-) -> Rule {
-    Rule { name, is_browser: true, pattern, reason, next_action }
-}
-
-const fn native(
-    name: &'static str,
-    pattern: &'static str,
-    reason: &'static str,
-    next_action: &'static str,
-) -> Rule {
-    Rule { is_browser: false, ..browser(name, pattern, reason, next_action) }
+) -> ClueRule {
+    ClueRule { name, pattern, reason, next_action }
 }
 
 pub const QT5: &str = r"\b(py)?qt5|\bpyside2\b";
 const EXTEND: &str = "Build it, and have root extend the runtime with what the failure names.";
 const DISPLAY: &str = "Build it, and expect to need a native session for its interface.";
 
-/// No rule matches a programming language, because even C and C++ can be built for a browser.
-pub const RULES: &[Rule] = &[
-    browser(
+pub const BROWSER_RULES: &[ClueRule] = &[
+    rule(
         "emscripten",
         r"emscripten|\bem(cc|\+\+|cmake)",
         "It has a WebAssembly build with Emscripten.",
         "Try that build first, and see which features it keeps.",
     ),
-    browser(
+    rule(
         "webassembly",
         r"wasm|\bwasi|pyodide|\bweb-sys\b",
         "It names a WebAssembly target or tool.",
         "Try that build first, and see which features it keeps.",
     ),
-    browser(
+    rule(
         "web-application",
         r#""(vite|webpack|parcel|react-dom|vue|svelte|next|@angular/core|browser)"\s*:"#,
         "It uses a web bundler or framework.",
         "Build its web interface, and see whether it needs a server.",
     ),
-    browser(
+    rule(
         "web-page",
         r"<script\b",
         "It has a page with scripts at its root.",
         "See whether that page is the application or its documentation.",
     ),
-    native(
+];
+
+/// No rule matches a programming language, because even C and C++ can be built for a browser.
+pub const NATIVE_RULES: &[ClueRule] = &[
+    rule(
         "qt5",
         QT5,
         "It uses Qt 5. Qt has a WebAssembly port, but native plug-ins do not carry over.",
         "Build it in the qt5 runtime.",
     ),
-    native("qt6", r"\b(py)?qt6|\bpyside6\b", "It uses Qt 6, which no shipped runtime has.", EXTEND),
-    native(
+    rule("qt6", r"\b(py)?qt6|\bpyside6\b", "It uses Qt 6, which no shipped runtime has.", EXTEND),
+    rule(
         "qmake",
         r"^\s*(QT|TEMPLATE)\s*\+?=",
-        "It is built with qmake, which this worker does not drive.",
-        "Look for a CMake or Meson build of it.",
+        "It is built with qmake, and so uses Qt.",
+        "Build it. If this worker refuses qmake, look for another build system in the source.",
     ),
-    native("gtk", r"\bgtk(mm)?(\b|[+\d])|pygobject|libadwaita", "It uses GTK.", DISPLAY),
-    native(
+    rule("gtk", r"\bgtk(mm)?(\b|[+\d])|pygobject|libadwaita", "It uses GTK.", DISPLAY),
+    rule(
         "toolkit",
         r"wxwidgets|wxpython|\bfltk\b|\bjuce|tkinter",
         "It uses a desktop toolkit.",
         DISPLAY,
     ),
-    native("window-system", r"\b(x11|xcb|wayland)\b", "It talks to a window system.", DISPLAY),
-    native(
+    rule("window-system", r"\b(x11|xcb|wayland)\b", "It talks to a window system.", DISPLAY),
+    rule(
         "desktop-shell",
         r#""electron"\s*:|\btauri\b"#,
         "It wraps a web interface in a desktop program.",
         "See which of that program's services the interface needs.",
     ),
-    native(
+    rule(
         "graphics",
         r"\b(opengl|vulkan|glfw3?|glew|sdl[23])\b",
         "It draws through a graphics library. The worker has no GPU.",
         "See whether software rendering or WebGL is enough.",
     ),
-    native(
+    rule(
         "gpu-compute",
         r"\bcuda(toolkit)?\b|\bopencl\b",
         "It can compute on a GPU, which the worker lacks.",
         "See whether it also runs on a processor alone.",
     ),
-    native(
+    rule(
         "plug-ins",
         r"openfx|\bofx\b|\bvst[23]?\b|\blv2\b|ladspa|frei0r",
         "It loads native plug-ins.",
         "Find each plug-in that its features need, and pin it.",
     ),
-    native(
-        "embedded-python",
-        r"pythonlibs|python3?\b.*\bdevelopment|shiboken|pybind11",
-        "It embeds or extends Python.",
-        EXTEND,
-    ),
-    native(
+    rule("embedded-python", "shiboken|pybind11", "It embeds or extends Python.", EXTEND),
+    rule(
         "media",
         r"ffmpeg|avcodec|gstreamer|opencolorio|openimageio",
         "It uses native media libraries, which can need data files.",
         EXTEND,
     ),
-    native(
+    rule(
         "device",
         r"\b(alsa|jack|pulseaudio|portaudio|libusb|libudev)\b",
         "It reaches sound or other devices, which a job does not have.",
         "See whether it works on files alone.",
     ),
-    native(
+    rule(
         "download",
-        r"fetchcontent_declare|externalproject_add|cpmaddpackage",
+        "",
         "It can download while it builds, and a build has no network.",
         "Build each such dependency from a pinned commit, and supply it.",
     ),

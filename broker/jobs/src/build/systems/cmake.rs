@@ -6,8 +6,9 @@ use stillmade_protocol::{
     build::Need::*,
     worker::{Error, Generator, System},
 };
+use stillmade_source::preflight::BuildLanguage;
 
-use super::interface::{About, BuildOptions, BuildSystem, LogRules, Logs, Rank, step};
+use super::interface::{About, BuildOptions, BuildSystem, LogRules, Logs, PlanRules, Rank, step};
 use crate::tools::Tool;
 
 /// The hooks serve dependencies to FetchContent, and log what each `find_*` command finds.
@@ -16,7 +17,25 @@ const HOOKS: Tool = Tool::data("hooks.cmake");
 const ABOUT: About = About {
     id: System::Cmake,
     name: "CMake",
-    build_file: "CMakeLists.txt",
+    language: BuildLanguage {
+        build_files: &["CMakeLists.txt"],
+        // A find module says how to locate a library, but not that the project uses the library.
+        is_included: |name| name.ends_with(".cmake") && !name.starts_with("Find"),
+        comment_starts: &["#[[", "#[="],
+        comment_ends: &["]]", "=]"],
+        clues: &[
+            ("embedded-python", r"pythonlibs|python3?\b.*\bdevelopment"),
+            ("download", "fetchcontent_declare|externalproject_add|cpmaddpackage"),
+        ],
+        any_qt: &[r"find_package\s*\(\s*qt\$\{"],
+    },
+    plan_rules: PlanRules {
+        option_files: r"(CMakeLists\.txt|\.cmake)\z",
+        reserved_options: &["CMAKE_INSTALL_PREFIX", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"],
+        type_suffixes: &[":BOOL", ":STRING"],
+        off_values: &["ignore", ".*notfound"],
+        brings_in: r"(?i)\b(?:find_package|find_library|pkg_check_modules|add_subdirectory)\s*\(([^)]*)",
+    },
     profile: CMAKE,
     support_files: &[HOOKS],
     log_rules: RULES,

@@ -8,16 +8,12 @@ use stillmade_protocol::{
     build::Need,
     worker::{Error, Generator, System},
 };
+use stillmade_source::preflight::BuildLanguage;
 
 use crate::tools::Tool;
 
 pub trait BuildSystem {
     fn about(&self) -> &'static About;
-
-    /// A system whose build file has no fixed name overrides this method.
-    fn is_build_file(&self, name: &str) -> bool {
-        name == self.about().build_file
-    }
 
     /// The variables that make this system find the build's dependencies, as `NAME=VALUE`. The
     /// dependencies are installed in `prefix`, and each one's source is in a folder of `sources`.
@@ -51,12 +47,29 @@ pub struct About {
     pub id: System,
     /// The name that messages use.
     pub name: &'static str,
-    /// The file that shows that a folder is built with this system.
-    pub build_file: &'static str,
+    pub language: BuildLanguage,
+    pub plan_rules: PlanRules,
     pub profile: Profile,
     /// The worker's own files that the steps expect in `/inputs`.
-    pub support_files: &'static [Tool],
+    pub(crate) support_files: &'static [Tool],
     pub log_rules: LogRules,
+}
+
+/// What authoring must know to check the options and the edits in a model's plan.
+pub struct PlanRules {
+    /// A regular expression for the paths of the files that declare the project's options.
+    pub option_files: &'static str,
+    /// The options that a plan may not set, because they would move the install tree or undo
+    /// something else that the worker relies on.
+    pub reserved_options: &'static [&'static str],
+    /// The endings that give an option's type, and are no part of its name.
+    pub type_suffixes: &'static [&'static str],
+    /// Regular expressions for the values that turn an option off, besides the usual `0`, `off`,
+    /// `no`, `n`, `false`, `disabled` and `none`.
+    pub off_values: &'static [&'static str],
+    /// A regular expression for text that brings a dependency or a subfolder into the build. Group 1
+    /// has the name of the dependency or the subfolder.
+    pub brings_in: &'static str,
 }
 
 /// What a request asks of a build system. The names in it are validated, so none is an option.

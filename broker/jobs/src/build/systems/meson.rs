@@ -7,9 +7,10 @@ use stillmade_protocol::{
     build::Need::*,
     worker::{Error, Generator, System},
 };
+use stillmade_source::preflight::BuildLanguage;
 
 use super::interface::{
-    About, BuildOptions, BuildSystem, DeclinedDownload, LogRules, Logs, Rank, step,
+    About, BuildOptions, BuildSystem, DeclinedDownload, LogRules, Logs, PlanRules, Rank, step,
 };
 
 /// Meson's refusal to download a wrap. Group 1 is the dependency that the wrap stands in for, if any.
@@ -18,7 +19,14 @@ const WRAP_NEEDED: &str = r"(?:fallback subproject for the dependency (\S+).*\s+
 const ABOUT: About = About {
     id: System::Meson,
     name: "Meson",
-    build_file: "meson.build",
+    language: BuildLanguage { build_files: &["meson.build"], ..BuildLanguage::PLAIN },
+    plan_rules: PlanRules {
+        option_files: r"(meson_options\.txt|meson\.options)\z",
+        reserved_options: &["prefix", "wrap_mode"],
+        type_suffixes: &[],
+        off_values: &[],
+        brings_in: r"(?i)\b(?:find_library|dependency|subdir)\s*\(([^)]*)",
+    },
     profile: MESON,
     support_files: &[],
     log_rules: RULES,
