@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use stillmade_protocol::worker::Error;
 use tokio::sync::watch;
 
-use crate::{candidate, cause::Stage, client::Client, record::CandidateRecord, step::Event};
+use crate::{candidate, cause::Stage, client::JobClient, record::CandidateRecord, step::StepEvent};
 
 pub struct ActiveCandidate {
     pub record: watch::Sender<CandidateRecord>,
@@ -28,7 +28,7 @@ impl ActiveCandidate {
     }
 
     /// Stores the record first, so that no follower sees a state that a crash could undo.
-    pub async fn commit(&self, client: &Client, record: CandidateRecord) -> Result<(), Error> {
+    pub async fn commit(&self, client: &JobClient, record: CandidateRecord) -> Result<(), Error> {
         self.publish(candidate::save(client, record).await?);
         Ok(())
     }
@@ -52,11 +52,11 @@ impl ActiveCandidate {
     /// `action`, which cancels its jobs.
     pub async fn unless_stopped(
         &self,
-        action: impl Future<Output = Result<Event, Error>>,
-    ) -> Result<(CandidateRecord, Event), Error> {
+        action: impl Future<Output = Result<StepEvent, Error>>,
+    ) -> Result<(CandidateRecord, StepEvent), Error> {
         let event = tokio::select! {
             biased;
-            () = self.stopped() => Event::Stopped,
+            () = self.stopped() => StepEvent::Stopped,
             event = action => event?,
         };
         Ok((self.get(), event))

@@ -1,26 +1,24 @@
 //! Takes a valid plan through its build, the discovery of its artifacts, a trial and the review.
 
-use std::{collections::BTreeMap, fmt::Display};
-
 use stillmade_jobs::{assembly, sources};
 use stillmade_protocol::{
     Digest, RelativePath,
     build::is_only_for_builds,
     tree::{Entry, Kind},
-    worker::{BuildReport, EditSource, Error, File, GateVerdict, Glue, Lack, Review, Submit},
+    worker::{BuildReport, EditSource, Error, File, GateVerdict, Glue, Object, Review, Submit},
 };
-use stillmade_store::Dossier;
+use stillmade_store::{Dossier, Store};
 
 use crate::{
     active::ActiveCandidate,
     cause::{AuthoringCause::*, Stage},
-    client::Client,
+    client::JobClient,
     pattern::pattern,
     plan::{Plan, launch::in_app, promises},
     record::CandidateRecord,
     review::Reviewer,
     setup,
-    step::Event,
+    step::StepEvent,
     test_project::TestProject,
     trial,
 };
@@ -30,63 +28,40 @@ const MAX_INSTALLED_SHOWN: usize = 60;
 const PROVIDED_FIELDS: [&str; 3] = ["build.large", "build.dependencies", "build.data"];
 const CODE_FILE: &str = r"\.(so(\.[\d.]+)?|pyc?|lua|[cm]?js|rb|p[lm]|scm|tcl|jar|wasm)\z";
 
-enum AttemptError {
-    /// The plan is at fault. The last field is the evidence for a repair.
-    Failed(Stage, String, Option<String>),
-    /// No repair could supply these things.
-    Lacking(Vec<Lack>),
-    Worker(Error),
-}
-
-impl From<Error> for AttemptError {
-    fn from(error: Error) -> Self {
-        Self::Lacking(vec![match error {
-            Error::NotAdmitted { cause, reason } => Lack::new(&cause, reason),
-            Error::Busy { reason } => WorkerBusy.lack(format!("{reason}; it can be resumed")),
-            error => return Self::Worker(error),
-        }])
-    }
-}
-
-fn failed(stage: Stage, detail: impl Display) -> AttemptError {
-    AttemptError::Failed(stage, detail.to_string(), None)
+/// The plan is at fault, and the model may be able to repair it from the evidence.
+fn failed(stage: Stage, detail: String, evidence: Option<String>) -> StepEvent {
+    StepEvent::AttemptFailed { stage, detail, evidence }
 }
 
 /// When a package first runs, the baseline is the only part of a request that is still unchecked.
-fn blame_baseline(error: Error) -> AttemptError {
+fn blame_baseline(error: Error) -> Error {
     match error {
-        Error::InvalidRequest { .. } => AttemptError::Lacking(vec![BaselineInvalid.lack(error)]),
-        error => error.into(),
+        Error::InvalidRequest { .. } => BaselineInvalid.refuse(error),
+        error => error,
     }
 }
 
-struct Attempt<'a> {
-    client: &'a Client,
+/// The error of each method is the event that ends the attempt early.
+struct PlanAttempt<'a> {
+    client: &'a JobClient,
     active: &'a ActiveCandidate,
     record: CandidateRecord,
     plan: Plan,
 }
 
 pub async fn run(
-    client: &Client,
+    client: &JobClient,
     reviewer: &Reviewer,
     active: &ActiveCandidate,
     runtime: Digest,
-) -> Result<Event, Error> {
+) -> Result<StepEvent, Error> {
     let record = active.get();
-    let attempt = Attempt { client, active, plan: record.checked_plan()?, record };
-    match attempt.run(reviewer, runtime).await {
-        Ok(()) => Ok(Event::Admitted),
-        Err(AttemptError::Failed(stage, detail, evidence)) => {
-            Ok(Event::AttemptFailed { stage, detail, evidence })
-        }
-        Err(AttemptError::Lacking(lacks)) => Ok(Event::Blocked(lacks)),
-        Err(AttemptError::Worker(error)) => Err(error),
-    }
+    let attempt = PlanAttempt { client, active, plan: record.checked_plan()?, record };
+    Ok(attempt.run(reviewer, runtime).await.err().unwrap_or(StepEvent::Admitted))
 }
 
-impl Attempt<'_> {
-    async fn run(&self, reviewer: &Reviewer, runtime: Digest) -> Result<(), AttemptError> {
+impl PlanAttempt<'_> {
+    async fn run(&self, reviewer: &Reviewer, runtime: Digest) -> Result<(), StepEvent> {
         let (receipt, report) = self.build(runtime).await?;
         let package = self.discover(receipt, report).await?;
 
@@ -95,65 +70,60 @@ impl Attempt<'_> {
         let tried = trial::run(&mut project, &self.plan, baseline.as_ref(), self.active).await;
         project.delete().await?;
         if let Some((stage, finding)) = tried.map_err(blame_baseline)? {
-            return Err(AttemptError::Failed(stage, finding.detail, finding.evidence));
+            return Err(failed(stage, finding.detail, finding.evidence));
         }
 
         let on_gate = |gate: &str| self.active.note(Stage::Review, format!("at the gate {gate}"));
-        let review = reviewer.review(self.client, package, baseline, &on_gate).await;
+        let review = reviewer.review(package, baseline, &on_gate).await;
         let Review { report, evidence, receipt_digest, .. } = review.map_err(blame_baseline)?;
         self.active.record.send_modify(|it| it.summary.review = Some(receipt_digest));
         let gates = |verdict| report.gates.iter().filter(move |it| it.verdict == verdict);
         if let Some(gate) = gates(GateVerdict::Failed).next() {
             let detail = format!("the gate {} failed: {}", gate.name, gate.detail);
-            return Err(AttemptError::Failed(Stage::Review, detail, evidence));
+            return Err(failed(Stage::Review, detail, evidence));
         }
         if !report.admitted {
             let lacks = gates(GateVerdict::Lacking).map(|it| {
                 GateLacking.lack(format!("the gate {} cannot run: {}", it.name, it.detail))
             });
-            return Err(AttemptError::Lacking(lacks.collect()));
+            return Err(StepEvent::Blocked(lacks.collect()));
         }
         self.active.note(Stage::Review, format!("package {package} is admitted"));
         Ok(())
     }
 
-    async fn build(&self, runtime: Digest) -> Result<(Digest, BuildReport), AttemptError> {
+    async fn build(&self, runtime: Digest) -> Result<(Digest, BuildReport), StepEvent> {
         let CandidateRecord { summary, provisions, subdir, .. } = &self.record;
         let (mut source, edits) = (summary.source, self.plan.build.edits.clone());
         if !edits.is_empty() {
             let request = EditSource { source, project: summary.project.clone(), edits };
-            source = self.client.with_source(|store| sources::edit(store, request)).await?.source;
+            source = self.client.store.with_source(|it| sources::edit(it, request)).await?.source;
         }
         let build = setup::build_request(&self.plan, provisions, source, runtime);
-        let mut build = build.map_err(AttemptError::Lacking)?;
+        let mut build = build.map_err(StepEvent::Blocked)?;
         build.subdir = build.subdir.or(subdir.clone());
         let (receipt, report) =
             self.compile("the source", Submit { build: Some(build), ..Submit::default() }).await?;
         if report.probe {
             let reasons = report.probe_reasons.join("; ");
             let detail = format!("the build is only a probe, which no review admits: {reasons}");
-            return Err(failed(Stage::Build, detail));
+            return Err(failed(Stage::Build, detail, None));
         }
         self.active.record.send_modify(|it| it.summary.build = Some(receipt));
         Ok((receipt, report))
     }
 
-    async fn compile(
-        &self,
-        what: &str,
-        job: Submit,
-    ) -> Result<(Digest, BuildReport), AttemptError> {
+    async fn compile(&self, what: &str, job: Submit) -> Result<(Digest, BuildReport), StepEvent> {
         let project = self.record.summary.project.clone();
         let job = match self.client.submit(Submit { project, ..job }, None).await {
             Err(Error::InvalidRequest { field, reason })
                 if PROVIDED_FIELDS.iter().any(|it| field.starts_with(it)) =>
             {
-                let lack = ProvisionInvalid.lack(format!("{field}: {reason}"));
-                return Err(AttemptError::Lacking(vec![lack]));
+                return Err(ProvisionInvalid.refuse(format!("{field}: {reason}")).into());
             }
             Err(error @ Error::InvalidRequest { .. }) => {
                 let detail = format!("the build of {what} is refused: {error}");
-                return Err(failed(Stage::Build, detail));
+                return Err(failed(Stage::Build, detail, None));
             }
             job => job?,
         };
@@ -170,64 +140,33 @@ impl Attempt<'_> {
         let stage = failure.and_then(|it| it.stage.as_deref()).unwrap_or("capture");
         let cause = failure.map_or("", |it| &it.cause);
         let detail = format!("the build of {what} failed in {stage} ({cause})");
-        Err(AttemptError::Failed(Stage::Build, detail, Some(ended.evidence())))
+        Err(failed(Stage::Build, detail, Some(ended.evidence())))
     }
 
     /// Finds the original program in the install tree, compiles any glue, and seals the package.
     async fn discover(
         &self,
-        mut receipt: Digest,
+        mut build: Digest,
         mut report: BuildReport,
-    ) -> Result<Digest, AttemptError> {
-        let (client, plan) = (self.client, self.plan.clone());
-        let tree = report.tree.expect("the build was asked to install");
-        let tree =
-            client.store(move |store| store.content.tree(tree)).await.map_err(Error::from)?;
+    ) -> Result<Digest, StepEvent> {
+        let (store, plan, tree) = (&self.client.store, self.plan.clone(), install_tree(&report));
+        let tree = store.with(move |store| store.content.tree(tree)).await.map_err(Error::from)?;
         expect_artifacts(&plan.artifacts, tree.inventory.entries())?;
         let glue = plan.glue_files().into_iter();
         let files = Vec::from_iter(glue.map(|it| File::of_text(it.path.clone(), it.text.clone())));
         if !files.is_empty() {
-            let glue = Some(Glue { build: receipt, files, libraries: None, target_runtime: None });
-            (receipt, report) =
+            let glue = Some(Glue { build, files, libraries: None, target_runtime: None });
+            (build, report) =
                 self.compile("the glue", Submit { glue, ..Submit::default() }).await?;
         }
 
-        let runtime = setup::runtime_name(&plan, &self.record.provisions);
-        let manifest = plan.manifest(runtime, Some(receipt), &report.environment);
-        let sealed = client.with_source(move |store| -> Result<_, Error> {
-            let texts = BTreeMap::from_iter(plan.files.iter().map(|it| {
-                (it.path.clone(), it.text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-            }));
-            let tree = report.tree.expect("the build was asked to install");
-            let package = assembly::assemble(store, manifest, tree, &texts)?;
-            let features = || plan.features.iter().map(|it| (it.id.clone(), it.operations.clone()));
-            loop {
-                let stored = store.read(|records| records.admissions().dossier(package))?;
-                let dossier = Dossier {
-                    features: features().collect(),
-                    program: plan.artifacts.iter().map(in_app).collect(),
-                    left_out: promises::left_out(&plan),
-                    install_tree: report.tree,
-                    ..stored.unwrap_or_default()
-                };
-                let content = store.pin(dossier.content())?;
-                // A review of the same package may have stored a newer baseline since the read.
-                let is_stored = store.write(|records| -> Result<_, Error> {
-                    let last_review =
-                        records.admissions().dossier(package)?.and_then(|it| it.review);
-                    if last_review == dossier.review {
-                        records.admissions().put_dossier(package, &dossier, &content)?;
-                    }
-                    Ok(last_review == dossier.review)
-                })?;
-                if is_stored {
-                    return Ok(package);
-                }
-            }
-        });
-        let package = match sealed.await {
+        let runtime = self.record.runtime_for(&plan);
+        let manifest = plan.manifest(runtime, Some(build), &report.environment);
+        let tree = install_tree(&report);
+        let package = match store.with_source(move |it| seal(it, &plan, manifest, tree)).await {
             Err(error @ Error::InvalidRequest { .. }) => {
-                return Err(failed(Stage::Discovery, format!("the package is refused: {error}")));
+                let detail = format!("the package is refused: {error}");
+                return Err(failed(Stage::Discovery, detail, None));
             }
             package => package?,
         };
@@ -235,12 +174,44 @@ impl Attempt<'_> {
         self.active.note(Stage::Discovery, text);
         let mut record = self.active.get();
         (record.summary.package, record.summary.review) = (Some(package), None);
-        Ok(self.active.commit(client, record).await.map(|()| package)?)
+        Ok(self.active.commit(self.client, record).await.map(|()| package)?)
+    }
+}
+
+fn install_tree(report: &BuildReport) -> Digest {
+    report.tree.expect("the build was asked to install")
+}
+
+/// Seals the plan's files and the install `tree` as a package, and stores what its review must know.
+fn seal(store: &Store, plan: &Plan, manifest: Object, tree: Digest) -> Result<Digest, Error> {
+    let as_on_linux = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let texts = plan.files.iter().map(|it| (it.path.clone(), as_on_linux(&it.text))).collect();
+    let package = assembly::assemble(store, manifest, tree, &texts)?;
+    loop {
+        let features = plan.features.iter().map(|it| (it.id.clone(), it.operations.clone()));
+        let dossier = Dossier {
+            features: features.collect(),
+            program: plan.artifacts.iter().map(in_app).collect(),
+            left_out: promises::left_out(plan),
+            install_tree: Some(tree),
+            ..store.read(|records| records.admissions().dossier(package))?.unwrap_or_default()
+        };
+        let content = store.pin(dossier.content())?;
+        // A review of the same package may have stored a newer baseline since the read.
+        let is_stored = store.write(|records| {
+            if records.admissions().dossier(package)?.and_then(|it| it.review) != dossier.review {
+                return Ok(false);
+            }
+            records.admissions().put_dossier(package, &dossier, &content).map(|()| true)
+        })?;
+        if is_stored {
+            return Ok(package);
+        }
     }
 }
 
 /// Checks that each artifact was installed, and that it is code or is a folder with code.
-fn expect_artifacts(artifacts: &[RelativePath], entries: &[Entry]) -> Result<(), AttemptError> {
+fn expect_artifacts(artifacts: &[RelativePath], entries: &[Entry]) -> Result<(), StepEvent> {
     let paths = entries.iter().map(|it| &it.path);
     let mut installed = Vec::from_iter(paths.filter(|it| !is_only_for_builds(it.as_str())));
     let is_absent =
@@ -250,7 +221,7 @@ fn expect_artifacts(artifacts: &[RelativePath], entries: &[Entry]) -> Result<(),
         let first = &installed[..installed.len().min(MAX_INSTALLED_SHOWN)];
         let evidence = format!("of its {} files, these come first: {first:?}", installed.len());
         let detail = format!("plan.artifacts[{index}]: the build does not install {path:?}");
-        return Err(AttemptError::Failed(Stage::Discovery, detail, Some(evidence)));
+        return Err(failed(Stage::Discovery, detail, Some(evidence)));
     }
     let code_file = pattern(CODE_FILE);
     let is_code = |it: &Entry| {
@@ -260,7 +231,8 @@ fn expect_artifacts(artifacts: &[RelativePath], entries: &[Entry]) -> Result<(),
     for (index, path) in artifacts.iter().enumerate() {
         if !entries.iter().filter(|it| it.path == *path || it.path.is_below(path)).any(is_code) {
             let reason = "it is no program, library or module, and holds none";
-            return Err(failed(Stage::Discovery, format!("plan.artifacts[{index}]: {reason}")));
+            let detail = format!("plan.artifacts[{index}]: {reason}");
+            return Err(failed(Stage::Discovery, detail, None));
         }
     }
     Ok(())

@@ -7,29 +7,26 @@ use stillmade_jobs::sources;
 use stillmade_protocol::{
     CandidateId, Digest, journal,
     worker::{
-        Author, Baseline, Candidate, CandidateDetails, CandidateState, Clue, Error, PAGE,
+        Author, Baseline, Candidate, CandidateDetails, CandidateState, Clue, Error, Lack, PAGE,
         Preflight, Provisions,
     },
 };
-use stillmade_source::Url;
+use stillmade_source::{Files, Url, preflight::matches_name};
 use stillmade_store::{CandidateKeys, Pinned, Records, Store};
 
 use crate::{
     cause::{AuthoringCause::*, Stage},
-    client::Client,
-    conversation::{opening, reading::Reader},
+    client::JobClient,
+    conversation::{opening, reading::SourceReader},
     plan::MAX_PLAN_BYTES,
     record::{CandidateRecord, SourceIdentity},
     review::baseline,
     spend,
-    step::{Event, step},
+    step::{StepEvent, step},
 };
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_PROVIDED: usize = 64;
-const BUILD_FILES: [&str; 2] = ["CMakeLists.txt", "meson.build"];
-const NO_BUILD_FILE: &str =
-    "the source has no CMakeLists.txt or meson.build, and this worker builds with nothing else";
 
 /// Runs preflight, which reads the source and executes none of it. `budget` is the most bytes of
 /// the source that the model may see.
@@ -47,16 +44,14 @@ pub fn create(
     let preflight = Preflight { source: id, project: project.clone(), subdir: subdir.clone() };
     let preflight = sources::preflight(store, preflight)?;
     let files = sources::open(store, source.tree)?;
-    let mut reader = Reader { files: &files, reading: Default::default(), budget };
+    let mut reader = SourceReader { files: &files, reading: Default::default(), budget };
     let opening = opening::open(&mut reader, &preflight)?;
 
     let missing = source.missing.iter().filter(|it| it.kind.makes_source_partial());
     let mut obstacles = Vec::from_iter(missing.take(MAX_PROVIDED).map(|it| {
         SourceIncomplete.lack(format!("the source lacks {it}, so any build of it is a probe"))
     }));
-    if !files.inventory.entries().iter().any(|it| BUILD_FILES.contains(&it.path.split().1)) {
-        obstacles.push(BuildSystem.lack(NO_BUILD_FILE));
-    }
+    obstacles.extend(lacks_build_file(&files));
     let clue = |it: &Clue| json!({"clue": it.name, "path": it.file.path, "line": it.line});
     let [browser, native] = [&preflight.browser_candidates, &preflight.native_requirements]
         .map(|clues| Value::from_iter(clues.iter().map(clue)));
@@ -100,6 +95,17 @@ pub fn create(
     supply(store, record, provisions)
 }
 
+/// A build file in any folder will do, because a plan can name that folder.
+fn lacks_build_file(files: &Files) -> Option<Lack> {
+    let known =
+        Vec::from_iter(sources::build_systems().flat_map(|it| it.language.build_files).copied());
+    let mut names = files.inventory.entries().iter().map(|it| it.path.split().1);
+    let has_one = names.any(|name| known.iter().any(|it| matches_name(it, name)));
+    let known = known.join(" or ");
+    let detail = format!("the source has no {known}, and this worker builds with nothing else");
+    (!has_one).then(|| BuildSystem.lack(detail))
+}
+
 /// Validates what a person supplies, and adds it to what they supplied before. Only the grant is
 /// not carried over.
 pub fn supply(
@@ -131,18 +137,15 @@ pub fn supply(
         return Err(Error::invalid("provisions", reason));
     }
     (own.grant, own.native, own.large) = (grant, native.or(own.native), large.or(own.large));
-    (own.baseline, own.runtime) =
-        (baseline.or(own.baseline.take()), runtime.or(own.runtime.take()));
-    store.read(|records| -> Result<(), Error> {
-        for id in supplied_sources(&record.provisions) {
-            sources::load(records, id, record.summary.project.as_ref())?;
-        }
-        if grant.is_some() {
-            record.summary.account = Some(spend::valid_grant(records, grant)?.account);
-        }
-        Ok(())
-    })?;
-    step(&mut record, Event::Supplied { plan, has_news }, Timestamp::now());
+    own.baseline = baseline.or(own.baseline.take());
+    own.runtime = runtime.or(own.runtime.take());
+    for id in supplied_sources(own) {
+        store.read(|records| sources::load(records, id, record.summary.project.as_ref()))?;
+    }
+    if grant.is_some() {
+        record.summary.account = Some(store.read(|it| spend::valid_grant(it, grant))?.account);
+    }
+    step(&mut record, StepEvent::Supplied { plan, has_news }, Timestamp::now());
     Ok(record)
 }
 
@@ -150,20 +153,20 @@ pub fn load(records: &Records, id: CandidateId) -> Result<CandidateRecord, Error
     records.candidates().get(id)?.ok_or_else(|| Error::not_found("candidate", id))
 }
 
-pub async fn save(client: &Client, record: CandidateRecord) -> Result<CandidateRecord, Error> {
+pub async fn save(client: &JobClient, record: CandidateRecord) -> Result<CandidateRecord, Error> {
     let save = move |store: &Store| {
         let content = pin(store, &record)?;
         store.write(|records| put(records, &record, &content)).map(|()| record)
     };
-    client.store(save).await
+    client.store.with(save).await
 }
 
 /// Pins the blobs, sources and package that the candidate names, for [`put`] to hold.
 pub fn pin(store: &Store, record: &CandidateRecord) -> Result<Pinned, Error> {
     let Candidate { source, package, .. } = record.summary;
     let baseline = record.provisions.baseline.iter().flat_map(Baseline::blobs);
-    Ok(store
-        .pin(baseline.chain(supplied_sources(&record.provisions)).chain([source]).chain(package))?)
+    let sources = supplied_sources(&record.provisions).into_iter().chain([source]);
+    Ok(store.pin(baseline.chain(sources).chain(package))?)
 }
 
 pub fn put(records: &Records, record: &CandidateRecord, content: &Pinned) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 //!
 //! Hosts branch on these names, so a released name never changes. `docs/authoring.md` lists them.
 
-use std::{fmt::Display, io};
+use std::fmt::Display;
 
 use stillmade_protocol::{
     TurnId,
@@ -92,50 +92,16 @@ impl AuthoringCause {
         Lack::new(&self.to_string(), detail)
     }
 
+    /// A caller gets this error as a refusal. A running candidate that meets it becomes a draft.
     pub fn refuse(self, reason: impl Display) -> Error {
         Error::authoring(&self.to_string(), reason)
     }
 }
 
-pub fn draining() -> Lack {
-    AuthoringCause::WorkerBusy.lack("the worker is draining")
-}
+pub const DRAINING: &str = "the worker is draining";
 
-pub fn unsettled(turn: TurnId) -> Lack {
-    AuthoringCause::TurnUnsettled.lack(format!(
-        "the cost of turn {turn} is unknown, so no call is made until root runs stillmadectl author settle {turn}"
-    ))
-}
-
-/// Why a turn with the model cannot start.
-pub enum TurnError {
-    Lacking(Lack),
-    Worker(Error),
-}
-
-impl From<Lack> for TurnError {
-    fn from(lack: Lack) -> Self {
-        Self::Lacking(lack)
-    }
-}
-
-impl From<Error> for TurnError {
-    fn from(error: Error) -> Self {
-        Self::Worker(error)
-    }
-}
-
-impl From<io::Error> for TurnError {
-    fn from(error: io::Error) -> Self {
-        Self::Worker(error.into())
-    }
-}
-
-impl From<TurnError> for Error {
-    fn from(error: TurnError) -> Self {
-        match error {
-            TurnError::Lacking(Lack { cause, detail }) => Self::authoring(&cause, detail),
-            TurnError::Worker(error) => error,
-        }
-    }
+/// Explains [`AuthoringCause::TurnUnsettled`].
+pub fn unsettled(turn: TurnId) -> String {
+    let remedy = format!("root runs stillmadectl author settle {turn}");
+    format!("the cost of turn {turn} is unknown, so no call is made until {remedy}")
 }

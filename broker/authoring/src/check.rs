@@ -4,7 +4,6 @@
 //! source and may drop features.
 
 use serde_json::json;
-
 use stillmade_jobs::sources;
 use stillmade_package::Manifest;
 use stillmade_protocol::{
@@ -15,31 +14,31 @@ use stillmade_source::{Files, edits};
 use stillmade_store::Store;
 
 use crate::{
-    client::Client,
+    client::JobClient,
     conversation::{
-        reading::{FileText, Reader, places_of, text_of},
+        reading::{SourceReader, text_of},
         reply::{BrowserVerdict, Reply},
     },
     pattern::pattern,
-    plan::{Citation, Kind, Plan, promises, rules, validate},
+    plan::{Citation, Plan, PlanKind, promises, rules, validate},
     record::CandidateRecord,
     review::baseline,
-    setup::{self, Offer},
-    step::{Event, MAX_FAULTS},
+    setup::{self, RuntimeOffer},
+    step::{MAX_FAULTS, StepEvent},
 };
 
 /// The event, and the record with any further lines of the source that the model will be shown.
-type Checked = (CandidateRecord, Event);
+type CheckOutcome = (CandidateRecord, StepEvent);
 
 pub async fn read_reply(
-    client: &Client,
+    client: &JobClient,
     record: CandidateRecord,
     text: String,
-) -> Result<Checked, Error> {
+) -> Result<CheckOutcome, Error> {
     with_reader(client, record, move |_, record, reader| {
         let notices = match Reply::parse(&text) {
             Ok(Reply::Plan(it)) if record.is_browser_turn() => return check_verdict(reader, it),
-            Ok(Reply::Plan(plan)) => return Ok(Event::PlanProposed(plan)),
+            Ok(Reply::Plan(plan)) => return Ok(StepEvent::PlanProposed(plan)),
             Ok(Reply::Inspect(requests)) => {
                 let notices = requests.0.into_iter().map(|it| {
                     let lines = it.first_line.unwrap_or(1)..=it.last_line.unwrap_or(usize::MAX);
@@ -56,12 +55,15 @@ pub async fn read_reply(
                 faults.iter().take(MAX_FAULTS).map(notice).collect()
             }
         };
-        Ok(Event::ReplyAnswered { notices })
+        Ok(StepEvent::ReplyAnswered { notices })
     })
     .await
 }
 
-pub async fn check_plan(client: &Client, record: CandidateRecord) -> Result<Checked, Error> {
+pub async fn check_plan(
+    client: &JobClient,
+    record: CandidateRecord,
+) -> Result<CheckOutcome, Error> {
     let config = client.config.clone();
     with_reader(client, record, move |store, record, reader| {
         let offers = setup::offers(store, &config, &record.provisions)?;
@@ -71,77 +73,70 @@ pub async fn check_plan(client: &Client, record: CandidateRecord) -> Result<Chec
         };
         let faults = faults.into_iter().map(|it| it.within("plan")).collect();
         let has_guessed = reader.reading.used_bytes > record.reading.used_bytes;
-        Ok(Event::PlanChecked { faults, has_guessed })
+        Ok(StepEvent::PlanChecked { faults, has_guessed })
     })
     .await
 }
 
 async fn with_reader(
-    client: &Client,
+    client: &JobClient,
     mut record: CandidateRecord,
-    work: impl FnOnce(&Store, &mut CandidateRecord, &mut Reader) -> Result<Event, Error>
+    work: impl FnOnce(&Store, &mut CandidateRecord, &mut SourceReader) -> Result<StepEvent, Error>
     + Send
     + 'static,
-) -> Result<Checked, Error> {
+) -> Result<CheckOutcome, Error> {
     let budget = client.config.authoring.source_bytes();
     let done = client.engine.with(move |store| {
-        let project = record.summary.project.as_ref();
-        let source =
-            store.read(|records| sources::load(records, record.summary.source, project))?;
-        let files = sources::open(store, source.tree)?;
-        let mut reader = Reader { files: &files, reading: record.reading.clone(), budget };
+        let files = record.open_source(store)?;
+        let mut reader = SourceReader { files: &files, reading: record.reading.clone(), budget };
         let event = work(store, &mut record, &mut reader)?;
         Ok((CandidateRecord { reading: reader.reading, ..record }, event))
     });
     done.await
 }
 
-fn check_verdict(reader: &mut Reader, given: Object) -> Result<Event, Error> {
+fn check_verdict(reader: &mut SourceReader, given: Object) -> Result<StepEvent, Error> {
     let BrowserVerdict { citations, reason, usable } =
         match validate::read(&mut given.into(), "plan") {
             Ok(verdict) => verdict,
-            Err(faults) => return Ok(Event::BrowserVerdictRefused(faults)),
+            Err(faults) => return Ok(StepEvent::BrowserVerdictRefused(faults)),
         };
     let mut faults = Vec::new();
     for (index, citation) in citations.iter().enumerate() {
         let at = format!("plan.citations[{index}]");
-        faults.extend(reader.check_citation(citation)?.map(|it| it.within(&at)));
+        faults.extend(reader.check_citation(citation, false)?.map(|it| it.within(&at)));
     }
     if citations.is_empty() {
         faults.push(Fault::new("plan.citations", "quote the source that decides it"));
     }
     Ok(match faults.is_empty() {
-        true => Event::BrowserJudged { is_usable: usable, reason },
-        false => Event::BrowserVerdictRefused(faults),
+        true => StepEvent::BrowserJudged { is_usable: usable, reason },
+        false => StepEvent::BrowserVerdictRefused(faults),
     })
 }
 
 fn find_faults(
     plan: &Plan,
     record: &CandidateRecord,
-    reader: &mut Reader,
-    offers: &[Offer],
+    reader: &mut SourceReader,
+    offers: &[RuntimeOffer],
 ) -> Result<Vec<Fault>, Error> {
     let (mut faults, is_persons) = (rules::check(plan), record.progress.is_persons_plan);
     if faults.is_empty() {
         faults.extend(check_package(plan, record).err());
     }
     for (at, citation) in plan.all_citations() {
-        let fault = match is_persons {
-            true => check_quote_exists(reader.files, citation)?,
-            false => reader.check_citation(citation)?,
-        };
-        faults.extend(fault.map(|it| it.within(&at)));
+        faults.extend(reader.check_citation(citation, is_persons)?.map(|it| it.within(&at)));
     }
     faults.extend(check_edits(plan, reader, is_persons)?);
 
-    let needs_display = plan.kind == Kind::Interactive && record.provisions.runtime.is_none();
-    match offers.iter().find(|it| it.name == *setup::runtime_name(plan, &record.provisions)) {
+    let needs_display = plan.kind == PlanKind::Interactive && record.provisions.runtime.is_none();
+    match offers.iter().find(|it| it.name == *record.runtime_for(plan)) {
         None => {
             let names = json!(Vec::from_iter(offers.iter().map(|it| &it.name)));
             faults.push(Fault::new("runtime", format!("this worker knows only {names}")));
         }
-        Some(Offer { has_display: Some(false), .. }) if needs_display => {
+        Some(RuntimeOffer { has_display: Some(false), .. }) if needs_display => {
             let reason = "it has no display; name one whose hasDisplay is true";
             faults.push(Fault::new("runtime", reason));
         }
@@ -156,21 +151,13 @@ fn find_faults(
 
 /// Whether any build file has `name` as a word. A file that the worker fails to read might have it.
 fn is_option(files: &Files, name: &str) -> bool {
-    let build_file = pattern(r"(CMakeLists\.txt|\.cmake|meson_options\.txt|meson\.options)\z");
+    let option_files = sources::build_systems().map(|it| it.plan_rules.option_files);
+    let build_file = pattern(&Vec::from_iter(option_files).join("|"));
     let word = pattern(&format!(r"(\A|[^\w-]){}([^\w-]|\z)", regex_lite::escape(name)));
     let paths = files.inventory.entries().iter().map(|it| &it.path);
     paths
         .filter(|it| build_file.is_match(it.as_str()))
         .any(|path| text_of(files, path).map_or(true, |it| word.is_match(&it.or_empty())))
-}
-
-fn check_quote_exists(files: &Files, citation: &Citation) -> Result<Option<Fault>, Error> {
-    Ok(match text_of(files, &citation.path)? {
-        FileText::Withheld(reason) => Some(Fault::new("path", reason)),
-        FileText::Text(text) => {
-            places_of(&text, &citation.quote).err().map(|it| Fault::new("quote", it))
-        }
-    })
 }
 
 fn check_package(plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {
@@ -184,7 +171,11 @@ fn check_package(plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {
     })
 }
 
-fn check_edits(plan: &Plan, reader: &mut Reader, is_persons: bool) -> Result<Vec<Fault>, Error> {
+fn check_edits(
+    plan: &Plan,
+    reader: &mut SourceReader,
+    is_persons: bool,
+) -> Result<Vec<Fault>, Error> {
     let (all, mut faults) = (&plan.build.edits, Vec::new());
     let by_file = match edits::by_file(all) {
         _ if all.is_empty() => return Ok(faults),
@@ -194,8 +185,8 @@ fn check_edits(plan: &Plan, reader: &mut Reader, is_persons: bool) -> Result<Vec
     for (index, edit) in all.iter().enumerate() {
         let (at, path) = (format!("build.edits[{index}]"), &edit.path);
         let citation = Citation { path: path.clone(), quote: edit.find.clone() };
-        if !is_persons && let Some(Fault { field, reason }) = reader.check_citation(&citation)? {
-            faults.push(Fault { field: field.replace("quote", "find"), reason }.within(&at));
+        if !is_persons && let Some(fault) = reader.check_citation(&citation, false)? {
+            faults.push(Fault { field: fault.field.replace("quote", "find"), ..fault }.within(&at));
             continue;
         }
         // Edits that each apply alone may still overlap, so a file's edits are also applied together.

@@ -1,6 +1,6 @@
 //! Runs jobs from inside the broker, with no more rights than a host has.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -12,7 +12,7 @@ use stillmade_protocol::{
     worker::{Conclusion, CreateGrant, Error, Identities, JobResult, Log, Outcome, Submit, Terms},
 };
 use stillmade_session::Sessions;
-use stillmade_store::{Records, Store};
+use stillmade_store::Store;
 use tracing::Instrument;
 
 /// A job's grant must outlast the wait in a full queue.
@@ -20,14 +20,15 @@ const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 const EVIDENCE_BYTES_PER_LOG: usize = 3 << 10;
 
 #[derive(Clone)]
-pub struct Client {
+pub struct JobClient {
     pub engine: Arc<Engine>,
+    pub store: Arc<Store>,
     pub sessions: Arc<Sessions>,
     pub config: Arc<Config>,
 }
 
-/// Dropping the handle cancels the job.
-pub struct JobHandle {
+/// Dropping the guard cancels the job.
+pub struct JobGuard {
     pub execution: ExecutionId,
     pub grant: Option<GrantId>,
     engine: Arc<Engine>,
@@ -50,35 +51,7 @@ pub async fn uninterrupted<T: Send + 'static>(work: impl Future<Output = T> + Se
     tokio::spawn(work.in_current_span()).await.expect("a panic aborts")
 }
 
-impl Client {
-    pub async fn store<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Store) -> T + Send + 'static,
-    ) -> T {
-        self.engine.store.with(work).await
-    }
-
-    pub async fn with_source<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Store) -> T + Send + 'static,
-    ) -> T {
-        self.engine.store.with_source(work).await
-    }
-
-    pub async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Records) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.engine.store.query(work).await
-    }
-
-    pub async fn write<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Records) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.store(|store| store.write(work)).await
-    }
-
+impl JobClient {
     pub async fn grant(&self, project: Label, terms: Terms) -> Result<GrantId, Error> {
         let (expires_at, development) = (Timestamp::now() + GRANT_LIFETIME, Some(true));
         let request = CreateGrant { project, actor: actor(), terms, expires_at, development };
@@ -96,11 +69,10 @@ impl Client {
         &self,
         mut request: Submit,
         hidden: Option<Vec<String>>,
-    ) -> Result<JobHandle, Error> {
+    ) -> Result<JobGuard, Error> {
         let scope = Submission::of(&request, json!(request).to_string())?;
         let (identities, runs_package) = (request.identities.take(), request.media.is_none());
-        let (store, config) = (&self.engine.store, self.config.clone());
-        let plan = stillmade_jobs::plan(store, config, request, hidden).await?;
+        let plan = stillmade_jobs::plan(&self.store, self.config.clone(), request, hidden).await?;
         let mut grant = scope.grant;
         if let Some(project) = scope.project.clone().filter(|_| runs_package && grant.is_none()) {
             grant = Some(self.grant(project, plan.terms()).await?);
@@ -114,7 +86,7 @@ impl Client {
         submission: Submission,
         identities: Identities,
         plan: JobPlan,
-    ) -> Result<JobHandle, Error> {
+    ) -> Result<JobGuard, Error> {
         let (client, grant) = (self.clone(), submission.grant);
         uninterrupted(async move {
             let execution = client.engine.submit(submission, identities, plan).await?;
@@ -123,12 +95,12 @@ impl Client {
         .await
     }
 
-    pub fn adopt(&self, execution: ExecutionId, grant: Option<GrantId>) -> JobHandle {
-        JobHandle { execution, grant, engine: self.engine.clone() }
+    pub fn adopt(&self, execution: ExecutionId, grant: Option<GrantId>) -> JobGuard {
+        JobGuard { execution, grant, engine: self.engine.clone() }
     }
 }
 
-impl JobHandle {
+impl JobGuard {
     pub fn cancel(&self) {
         self.engine.cancel(self.execution);
     }
@@ -137,8 +109,7 @@ impl JobHandle {
     pub async fn end(&self) -> Result<EndedJob, Error> {
         let (execution, job) = (self.execution, self.engine.follow(self.execution).end().await?);
         let JobResult { conclusion, receipt } = job.result.expect("the job has ended");
-        let receipt =
-            stillmade_receipt::read_unverified(&receipt).map_err(std::io::Error::other)?;
+        let receipt = stillmade_receipt::read_unverified(&receipt).map_err(io::Error::other)?;
         let (receipt, limits) = (receipt.digest, receipt.statement.predicate.limits);
         let ended = EndedJob { execution, conclusion, receipt, limits };
         match ended.conclusion.outcome {
@@ -156,7 +127,7 @@ impl JobHandle {
     }
 }
 
-impl Drop for JobHandle {
+impl Drop for JobGuard {
     fn drop(&mut self) {
         self.cancel();
     }
@@ -169,23 +140,23 @@ impl EndedJob {
 
     /// Returns the failure's message and the end of each log, for the model to repair from.
     pub fn evidence(&self) -> String {
-        let message = self.conclusion.failure.iter().map(|it| it.message.clone());
-        Vec::from_iter(message.chain(self.logs())).join("\n")
+        self.logs_after(self.conclusion.failure.as_ref().map(|it| it.message.clone()))
     }
 
-    pub fn logs(&self) -> impl Iterator<Item = String> {
-        let tail = |(name, Log { text, .. }): (&str, &Log)| {
+    pub fn logs_after(&self, message: Option<String>) -> String {
+        let Conclusion { stdout, stderr, .. } = &self.conclusion;
+        let mut parts = Vec::from_iter(message);
+        for (name, Log { text, .. }) in [("output", stdout), ("error", stderr)] {
             let start = text.ceil_char_boundary(text.len().saturating_sub(EVIDENCE_BYTES_PER_LOG));
             let cut = if start > 0 { "the end of " } else { "" };
-            (!text.trim().is_empty())
-                .then(|| format!("--- {cut}standard {name} ---\n{}", text[start..].trim_end()))
-        };
-        [("output", &self.conclusion.stdout), ("error", &self.conclusion.stderr)]
-            .into_iter()
-            .filter_map(tail)
+            if !text.trim().is_empty() {
+                parts.push(format!("--- {cut}standard {name} ---\n{}", text[start..].trim_end()));
+            }
+        }
+        parts.join("\n")
     }
 
-    pub fn worker_fault(&self) -> Error {
+    fn worker_fault(&self) -> Error {
         let reason = self.conclusion.failure.as_ref().map_or("", |it| &it.message);
         let (id, outcome) = (self.execution, self.conclusion.outcome);
         Error::Fault { reason: format!("job {id} ended {outcome}: {reason}") }

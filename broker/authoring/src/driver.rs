@@ -5,38 +5,39 @@ use stillmade_protocol::{
     Name, journal,
     worker::{Error, Turn},
 };
+use stillmade_store::Store;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::{
     active::ActiveCandidate,
     attempt, candidate,
-    cause::{AuthoringCause::MissingRuntime, Stage, TurnError, draining},
+    cause::{AuthoringCause::MissingRuntime, Stage},
     check,
-    client::Client,
+    client::JobClient,
     record::CandidateRecord,
     review::Reviewer,
     setup, spend,
-    step::{Action, Event, next_action, step},
+    step::{Action, StepEvent, next_action, step},
     turn,
 };
 
 /// An approved runtime to install, and the channel that receives the result.
 pub type Installation = (Name, oneshot::Sender<Result<(), Error>>);
 
-pub struct Driver {
-    pub client: Client,
+pub struct CandidateDriver {
+    pub client: JobClient,
     pub reviewer: Reviewer,
     pub installs: mpsc::UnboundedSender<Installation>,
     /// Held from the reservation of a turn until its outcome is stored.
     pub turn_lock: Mutex<()>,
 }
 
-impl Driver {
-    /// Returns once the candidate is admitted or left as a draft.
+impl CandidateDriver {
+    /// Returns once the candidate is admitted or left as a draft. Any error leaves a draft.
     pub async fn drive(&self, active: &ActiveCandidate) {
         let Err(error) = self.run(active).await else { return };
         let mut record = active.get();
-        step(&mut record, Event::WorkerFailed(error.to_string()), Timestamp::now());
+        step(&mut record, error.into(), Timestamp::now());
         if let Err(error) = active.commit(&self.client, record.clone()).await {
             let (message_id, id) = (journal::WORKER_FAULT, record.summary.candidate);
             tracing::error!(message_id, "Cannot store candidate {id}: {error}");
@@ -73,7 +74,7 @@ impl Driver {
                     let attempt = attempt::run(client, &self.reviewer, active, runtime);
                     active.unless_stopped(attempt).await?
                 }
-                Action::GiveUp(lacks) => (active.get(), Event::GaveUp(lacks)),
+                Action::GiveUp(lacks) => (active.get(), StepEvent::GaveUp(lacks)),
             };
             action = self.advance(active, record, event).await?;
         }
@@ -83,7 +84,7 @@ impl Driver {
         &self,
         active: &ActiveCandidate,
         mut record: CandidateRecord,
-        event: Event,
+        event: StepEvent,
     ) -> Result<Action, Error> {
         let missing = record.summary.missing.clone();
         let action = step(&mut record, event, Timestamp::now());
@@ -99,48 +100,41 @@ impl Driver {
         // The ledger allows one open turn, so other candidates wait here instead of being refused.
         let _turn_lock = tokio::select! {
             biased;
-            () = active.stopped() => return self.advance(active, active.get(), Event::Stopped).await,
+            () = active.stopped() => {
+                return self.advance(active, active.get(), StepEvent::Stopped).await;
+            }
             guard = self.turn_lock.lock() => guard,
         };
-        let taken = match self.client.engine.is_draining() {
-            true => Err(draining().into()),
-            false => turn::take(&self.client, active).await,
-        };
-        let (turn, outcome, note) = match taken {
-            Ok(taken) => taken,
-            Err(TurnError::Worker(error)) => return Err(error),
-            Err(TurnError::Lacking(lack)) => {
-                return self.advance(active, active.get(), Event::Blocked(vec![lack])).await;
-            }
-        };
+        let (turn, outcome, note) = turn::take(&self.client, active).await?;
         let (mut record, now) = (active.get(), Timestamp::now());
         let turn = Turn { reason: outcome.blocker(&record).map(|it| it.detail), ..turn };
         record.note(now, Stage::Conversation, note);
-        let action = step(&mut record, Event::TurnEnded(outcome), now);
-        let stored = self.client.store(move |store| {
-            // One transaction stores both, so that a paid reply is never lost. The expense is
-            // committed even if the candidate cannot be stored because its project is gone.
-            let (content, mut stored) = (candidate::pin(store, &record), Ok(()));
-            store.write(|records| {
-                records.turns().put(&turn)?;
-                stored = content.and_then(|content| candidate::put(records, &record, &content));
-                Ok::<_, Error>(())
-            })?;
-            spend::log_turn(&turn);
-            stored.map(|()| record)
-        });
-        active.publish(stored.await?);
+        let action = step(&mut record, StepEvent::TurnEnded(outcome), now);
+        let save = move |store: &Store| store_turn(store, &turn, &record).map(|()| record);
+        active.publish(self.client.store.with(save).await?);
         Ok(action)
     }
 
-    async fn install(&self, name: Name) -> Result<Event, Error> {
+    async fn install(&self, name: Name) -> Result<StepEvent, Error> {
         let (reply, result) = oneshot::channel();
         let _ = self.installs.send((name.clone(), reply));
-        Ok(match result.await.expect("the daemon answers every installation") {
-            Ok(()) => Event::RuntimeInstalled,
-            Err(error) => Event::RuntimeUnavailable(
-                MissingRuntime.lack(format!("the runtime {name} could not be installed: {error}")),
-            ),
-        })
+        let Err(error) = result.await.expect("the daemon answers every installation") else {
+            return Ok(StepEvent::RuntimeInstalled);
+        };
+        let detail = format!("the runtime {name} could not be installed: {error}");
+        Ok(StepEvent::RuntimeUnavailable(MissingRuntime.lack(detail)))
     }
+}
+
+/// One transaction stores both the turn and the candidate, so that a paid reply is never lost. The
+/// expense is committed even if the candidate cannot be stored because its project is gone.
+fn store_turn(store: &Store, turn: &Turn, record: &CandidateRecord) -> Result<(), Error> {
+    let (content, mut stored) = (candidate::pin(store, record), Ok(()));
+    store.write(|records| -> Result<(), Error> {
+        records.turns().put(turn)?;
+        stored = content.and_then(|content| candidate::put(records, record, &content));
+        Ok(())
+    })?;
+    spend::log_turn(turn);
+    stored
 }

@@ -5,10 +5,13 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stillmade_jobs::sources;
 use stillmade_protocol::{
     Digest, Name, RelativePath, RequestId, json,
     worker::{Candidate, Clue, Error, Lack, Note, Object, PAGE, Provisions, Route},
 };
+use stillmade_source::Files;
+use stillmade_store::Store;
 
 use crate::{
     cause::Stage,
@@ -36,14 +39,14 @@ pub struct CandidateRecord {
     pub opening: Opening,
     pub reading: Reading,
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: CandidateProgress,
 }
 
 /// How far a candidate has got. Every candidate starts from the default.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Progress {
-    pub next: Next,
+pub struct CandidateProgress {
+    pub next: ResumePoint,
     /// Whether the model has found the browser route unusable.
     pub has_left_browser: bool,
     /// The latest plan, whether or not it is valid.
@@ -70,7 +73,7 @@ pub struct Progress {
 /// The point from which a candidate continues.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Next {
+pub enum ResumePoint {
     #[default]
     Ask,
     /// The latest reply was truncated, so the model gets one chance to write a shorter one.
@@ -97,6 +100,16 @@ impl SourceIdentity {
 }
 
 impl CandidateRecord {
+    pub fn open_source(&self, store: &Store) -> Result<Files, Error> {
+        let (id, project) = (self.summary.source, self.summary.project.as_ref());
+        sources::open(store, store.read(|records| sources::load(records, id, project))?.tree)
+    }
+
+    /// Returns the runtime that a person chose, or otherwise the one that the plan names.
+    pub fn runtime_for<'a>(&'a self, plan: &'a Plan) -> &'a Name {
+        self.provisions.runtime.as_ref().unwrap_or(&plan.runtime)
+    }
+
     /// Returns the latest plan, which must have passed its check.
     pub fn checked_plan(&self) -> Result<Plan, Error> {
         let mut plan = self.progress.plan.clone().unwrap_or_default();

@@ -1,46 +1,44 @@
 //! The calls that the daemon makes: on candidates, reviews, grants and the spending ledger.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use stillmade_engine::Engine;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, TurnId,
     admin::{SettleTurn, Spend},
-    journal,
+    journal, threads,
     worker::{
         self, Author, AuthoringGrant, Baseline, Candidate, CandidateDetails, CandidateState,
         CreateAuthoringGrant, Error, ResumeCandidate, Review, Turn, TurnState,
     },
 };
 use stillmade_session::Sessions;
+use stillmade_store::Records;
 use tokio::sync::{self, mpsc, watch};
 use tracing::{Instrument, info_span};
 
 use crate::{
     active::ActiveCandidate,
     candidate,
-    cause::{AuthoringCause::*, TurnError, unsettled},
-    client::Client,
-    driver::{Driver, Installation},
+    cause::{AuthoringCause::*, unsettled},
+    client::JobClient,
+    driver::{CandidateDriver, Installation},
     provider::{self, Provider},
-    record::{CandidateRecord, Next},
+    record::{CandidateRecord, ResumePoint},
     review::{OnGate, Reviewer},
     spend,
-    step::{Action, Event, step},
+    step::{Action, StepEvent, step},
     test_project,
 };
 
 const MAX_ACTIVE: usize = 64;
 
 pub struct Authoring {
-    client: Client,
-    driver: Driver,
+    client: JobClient,
+    driver: CandidateDriver,
     active: Mutex<HashMap<CandidateId, Arc<ActiveCandidate>>>,
     /// Held from the check that a candidate may start until the candidate is in `active`.
     start_lock: sync::Mutex<()>,
@@ -53,10 +51,10 @@ impl Authoring {
         config: Arc<Config>,
         installs: mpsc::UnboundedSender<Installation>,
     ) -> Arc<Self> {
-        let client = Client { engine, sessions, config };
+        let client = JobClient { store: engine.store.clone(), engine, sessions, config };
         let (active, start_lock, turn_lock) = Default::default();
-        let driver =
-            Driver { client: client.clone(), reviewer: Reviewer::new(), installs, turn_lock };
+        let reviewer = Reviewer::new(client.clone());
+        let driver = CandidateDriver { client: client.clone(), reviewer, installs, turn_lock };
         let authoring = Arc::new(Self { client, driver, active, start_lock });
         // The worker must start even on a full disk, so that the admin can make room.
         if let Err(error) = authoring.recover().await {
@@ -70,25 +68,22 @@ impl Authoring {
     pub async fn recover(self: &Arc<Self>) -> Result<(), Error> {
         let _start_lock = self.start_lock.lock().await;
         if let Ok(_turn_lock) = self.driver.turn_lock.try_lock() {
-            self.client.write(spend::mark_reserved_unknown).await?.iter().for_each(spend::log_turn);
+            self.write(spend::mark_reserved_unknown).await?.iter().for_each(spend::log_turn);
         }
-        if self.active().is_empty()
+        if self.active.lock().is_empty()
             && let Ok(_review_lock) = self.driver.reviewer.lock.try_lock()
         {
             test_project::delete_leftovers(&self.client).await?;
         }
-        for id in self.client.read(|records| Ok(records.candidates().unended()?)).await? {
-            if self.active().contains_key(&id) {
+        let store = &self.client.store;
+        for id in store.query(|records| records.candidates().unended()).await? {
+            if self.active.lock().contains_key(&id) {
                 continue;
             }
-            let (mut record, open_turns) = self
-                .client
-                .read(move |records| {
-                    Ok((candidate::load(records, id)?, records.turns().unsettled()?))
-                })
-                .await?;
+            let mut record = self.record(id).await?;
+            let open_turns = store.query(|records| records.turns().unsettled()).await?;
             let own_turns = open_turns.iter().filter(|it| it.candidate == id).map(|it| it.turn);
-            let event = Event::Restarted { unsettled_turns: own_turns.collect() };
+            let event = StepEvent::Restarted { unsettled_turns: own_turns.collect() };
             match step(&mut record, event, Timestamp::now()) {
                 Action::Finish => candidate::log(&candidate::save(&self.client, record).await?),
                 _ => self.spawn_driver(record),
@@ -105,43 +100,40 @@ impl Authoring {
 
     pub async fn provider(&self, probe: bool) -> worker::Provider {
         let config = self.client.config.clone();
-        let status = self.client.store(move |store| {
-            let settings = &config.authoring;
-            let usable =
-                Provider::new(settings).and_then(|it| if probe { it.probe() } else { Ok(()) });
-            let open_turns = store.read(|it| it.turns().unsettled()).unwrap_or_default();
-            let unknown = open_turns.iter().find(|it| it.state == TurnState::Unknown);
-            worker::Provider {
-                enabled: settings.enabled,
-                model: settings.model().unwrap_or_default().into(),
-                endpoint: settings.endpoint().into(),
-                obstacle: usable.err().or(unknown.map(|it| unsettled(it.turn))).map(|it| it.detail),
-                notice: provider::shut_down_notice(settings),
-            }
+        let obstacle = threads::run(move || match Provider::new(&config.authoring) {
+            Ok(provider) if probe => provider.probe().err().map(|it| it.detail),
+            unprobed => unprobed.err().map(|it| it.to_string()),
         });
-        status.await
+        let (obstacle, settings) = (obstacle.await, &self.client.config.authoring);
+        let open_turns = self.client.store.query(|records| records.turns().unsettled()).await;
+        let unknown = open_turns.iter().flatten().find(|it| it.state == TurnState::Unknown);
+        worker::Provider {
+            enabled: settings.enabled,
+            model: settings.model().unwrap_or_default().into(),
+            endpoint: settings.endpoint().into(),
+            obstacle: obstacle.or(unknown.map(|it| unsettled(it.turn))),
+            notice: provider::shut_down_notice(settings),
+        }
     }
 
     pub async fn create_grant(&self, grant: CreateAuthoringGrant) -> Result<AuthoringGrant, Error> {
-        let created = self.client.write(|records| spend::create_grant(records, grant));
-        created.await.inspect(spend::log_grant)
+        self.write(|records| spend::create_grant(records, grant)).await.inspect(spend::log_grant)
     }
 
     pub async fn revoke_grant(&self, id: GrantId) -> Result<AuthoringGrant, Error> {
-        let revoked = self.client.write(move |records| spend::revoke_grant(records, id));
-        revoked.await.inspect(spend::log_grant)
+        self.write(move |records| spend::revoke_grant(records, id)).await.inspect(spend::log_grant)
     }
 
     pub async fn spend(&self, before: Option<TurnId>) -> Result<Spend, Error> {
         let config = self.client.config.clone();
-        self.client.read(move |records| spend::report(records, &config.authoring, before)).await
+        self.client.store.query(move |it| spend::report(it, &config.authoring, before)).await
     }
 
     pub async fn settle(&self, request: SettleTurn) -> Result<Turn, Error> {
         // If no turn is under way, a turn that is still reserved had an outcome that was not stored.
         let turn_lock = self.driver.turn_lock.try_lock();
         let is_idle = turn_lock.is_ok();
-        let settled = self.client.write(move |records| {
+        let settled = self.write(move |records| {
             is_idle.then(|| spend::mark_reserved_unknown(records)).transpose()?;
             spend::settle(records, request.turn, request.expense_micros)
         });
@@ -157,7 +149,7 @@ impl Authoring {
         let (_start_lock, client) = (self.start_lock.lock().await, &self.client);
         if let Some(id) = author.request_id.clone()
             && let Some::<CandidateRecord>(earlier) =
-                client.read(move |records| Ok(records.candidates().by_request(&id)?)).await?
+                client.store.query(move |records| records.candidates().by_request(&id)).await?
         {
             let id = earlier.summary.candidate;
             if earlier.request == request {
@@ -169,7 +161,7 @@ impl Authoring {
         }
         let budget = client.config.authoring.source_bytes();
         let record =
-            client.with_source(move |store| candidate::create(store, budget, author, request));
+            client.store.with_source(move |it| candidate::create(it, budget, author, request));
         self.activate(record.await?).await
     }
 
@@ -179,10 +171,10 @@ impl Authoring {
     ) -> Result<CandidateDetails, Error> {
         let _start_lock = self.start_lock.lock().await;
         let record = self.record(id).await?;
-        if record.summary.state == CandidateState::Running && self.active().contains_key(&id) {
+        if record.summary.state == CandidateState::Running && self.active.lock().contains_key(&id) {
             return Err(InProgress.refuse(format!("candidate {id} is running")));
         }
-        let record = self.client.store(|store| candidate::supply(store, record, provisions));
+        let record = self.client.store.with(|store| candidate::supply(store, record, provisions));
         self.activate(record.await?).await
     }
 
@@ -192,24 +184,20 @@ impl Authoring {
         record: CandidateRecord,
     ) -> Result<CandidateDetails, Error> {
         let Candidate { candidate: id, ref account, .. } = record.summary;
-        if matches!(record.progress.next, Next::Ask | Next::AskShorter) {
+        if matches!(record.progress.next, ResumePoint::Ask | ResumePoint::AskShorter) {
             let (config, grant) = (self.client.config.clone(), record.provisions.grant);
-            let can_ask = self.client.read(move |records| {
-                Provider::new(&config.authoring).map_err(TurnError::from)?;
-                Ok(spend::valid_grant(records, grant)?)
-            });
-            can_ask.await?;
+            threads::run(move || Provider::new(&config.authoring)).await?;
+            self.client.store.query(move |records| spend::valid_grant(records, grant)).await?;
         }
-        let mut others = self.active().clone();
+        let mut others = self.active.lock().clone();
         others.remove(&id);
         for other in others.values() {
             let CandidateRecord { summary, identity, .. } = &*other.record.borrow();
             let Candidate { candidate: other, state, .. } = summary;
             let is_same_account = account.is_some() && summary.account == *account;
             if is_same_account && identity.is_same(&record.identity) && !state.has_ended() {
-                return Err(InProgress.refuse(format!(
-                    "the account has candidate {other} for this source, which is {state}"
-                )));
+                let holder = format!("the account has candidate {other} for this source");
+                return Err(InProgress.refuse(format!("{holder}, which is {state}")));
             }
         }
         if others.len() >= MAX_ACTIVE {
@@ -225,18 +213,17 @@ impl Authoring {
 
     pub async fn get(&self, id: CandidateId) -> Result<CandidateDetails, Error> {
         let record = self.record(id).await?;
-        self.client.read(|records| candidate::details(records, record)).await
+        self.client.store.query(|records| candidate::details(records, record)).await
     }
 
     /// Returns a channel that signals each change of a running or waiting candidate.
     pub fn news(&self, id: CandidateId) -> Option<watch::Receiver<impl Sized + use<>>> {
-        self.active().get(&id).map(|it| it.record.subscribe())
+        self.active.lock().get(&id).map(|it| it.record.subscribe())
     }
 
     pub async fn list(&self, before: Option<CandidateId>) -> Result<Vec<Candidate>, Error> {
-        let stored =
-            self.client.read(move |records| Ok(records.candidates().list(before)?)).await?;
-        let active = self.active();
+        let stored = self.client.store.query(move |it| it.candidates().list(before)).await?;
+        let active = self.active.lock();
         let latest = |stored: Candidate| {
             active.get(&stored.candidate).map_or(stored, |it| it.record.borrow().summary.clone())
         };
@@ -250,10 +237,11 @@ impl Authoring {
 
     pub async fn delete(&self, id: CandidateId) -> Result<(), Error> {
         let _start_lock = self.start_lock.lock().await;
-        if !self.record(id).await?.summary.state.has_ended() && self.active().contains_key(&id) {
+        if !self.record(id).await?.summary.state.has_ended() && self.active.lock().contains_key(&id)
+        {
             return Err(InProgress.refuse(format!("candidate {id} has not ended; stop it first")));
         }
-        self.client.write(move |records| Ok(records.candidates().delete(id)?)).await
+        self.write(move |records| Ok(records.candidates().delete(id)?)).await
     }
 
     pub async fn review(
@@ -262,37 +250,41 @@ impl Authoring {
         baseline: Option<Baseline>,
         on_gate: OnGate<'_>,
     ) -> Result<Review, Error> {
-        self.driver.reviewer.review(&self.client, package, baseline, on_gate).await
+        self.driver.reviewer.review(package, baseline, on_gate).await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Records) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.client.store.with(|store| store.write(work)).await
     }
 
     fn spawn_driver(self: &Arc<Self>, record: CandidateRecord) {
         let (id, this) = (record.summary.candidate, self.clone());
         let active = Arc::new(ActiveCandidate::new(record));
-        self.active().insert(id, active.clone());
+        self.active.lock().insert(id, active.clone());
         let task = async move {
             this.driver.drive(&active).await;
-            this.active().remove(&id);
+            this.active.lock().remove(&id);
         };
         tokio::spawn(task.instrument(info_span!("candidate", stillmade_candidate = %id)));
     }
 
     /// Returns once the candidate's driver has ended, which closes the channel of its record.
     async fn stop_driver(&self, id: CandidateId) {
-        let news = self.active().get(&id).inspect(|it| it.stop()).map(|it| it.record.subscribe());
+        let news =
+            self.active.lock().get(&id).inspect(|it| it.stop()).map(|it| it.record.subscribe());
         if let Some(mut news) = news {
             while news.changed().await.is_ok() {}
         }
     }
 
     async fn record(&self, id: CandidateId) -> Result<CandidateRecord, Error> {
-        let active = self.active().get(&id).map(|it| it.get());
+        let active = self.active.lock().get(&id).map(|it| it.get());
         match active {
             Some(record) => Ok(record),
-            None => self.client.read(move |records| candidate::load(records, id)).await,
+            None => self.client.store.query(move |records| candidate::load(records, id)).await,
         }
-    }
-
-    fn active(&self) -> MutexGuard<'_, HashMap<CandidateId, Arc<ActiveCandidate>>> {
-        self.active.lock().expect("a panic aborts")
     }
 }

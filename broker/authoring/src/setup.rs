@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, fs};
 
 use serde::Serialize;
-
+use serde_json::Value;
 use stillmade_engine::transactions::runtimes;
 use stillmade_jobs::{VIDEO_RUNTIME, runtime};
 use stillmade_package::PortType;
@@ -16,11 +16,11 @@ use stillmade_protocol::{
 use stillmade_store::Store;
 
 use crate::{
-    cause::{AuthoringCause::*, draining},
-    client::Client,
-    plan::{Kind, Plan},
+    cause::{AuthoringCause::*, DRAINING},
+    client::JobClient,
+    plan::{Plan, PlanKind},
     record::CandidateRecord,
-    step::Event,
+    step::StepEvent,
 };
 
 const RECIPE_FOLDERS: [&str; 2] = ["/etc/stillmade/recipes", "/usr/share/stillmade/runtimes"];
@@ -30,7 +30,7 @@ const MAX_PACKAGES_SHOWN: usize = 100;
 /// A runtime that a plan may name.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Offer {
+pub struct RuntimeOffer {
     pub name: Name,
     pub installed: bool,
     /// This is unknown until the runtime is installed.
@@ -42,14 +42,14 @@ pub struct Offer {
 pub fn offers(
     store: &Store,
     config: &Config,
-    provisions: &Provisions,
-) -> Result<Vec<Offer>, Error> {
+    given: &Provisions,
+) -> Result<Vec<RuntimeOffer>, Error> {
     let mut names = BTreeSet::from_iter(store.read(runtimes::list)?.into_iter().map(|it| it.name));
     let recipes = RECIPE_FOLDERS.iter().flat_map(fs::read_dir).flatten().flatten();
     let recipes =
         recipes.filter_map(|it| Some(it.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
     names.extend(recipes.chain(config.runtimes.approved.clone()).filter_map(|it| it.parse().ok()));
-    if let Some(chosen) = &provisions.runtime {
+    if let Some(chosen) = &given.runtime {
         names = [chosen.clone()].into();
     }
     let describe = |name: Name| {
@@ -58,76 +58,63 @@ pub fn offers(
         let is_informative = |it: &&String| {
             it.ends_with("-dev") || it.starts_with("gir1.") || it.starts_with("python3-")
         };
-        let packages =
-            all.iter().flatten().filter(is_informative).take(MAX_PACKAGES_SHOWN).cloned().collect();
-        Ok(Offer {
-            name,
-            installed: digest.is_some(),
-            has_display: all.map(|it| it.contains(DISPLAY_PACKAGE)),
-            packages,
-        })
+        let shown = all.iter().flatten().filter(is_informative).take(MAX_PACKAGES_SHOWN).cloned();
+        let packages = shown.collect();
+        let has_display = all.map(|it| it.contains(DISPLAY_PACKAGE));
+        Ok(RuntimeOffer { name, installed: digest.is_some(), has_display, packages })
     };
     names.into_iter().map(describe).collect()
 }
 
-pub fn runtime_name<'a>(plan: &'a Plan, provisions: &'a Provisions) -> &'a Name {
-    provisions.runtime.as_ref().unwrap_or(&plan.runtime)
-}
-
 /// Looks for the runtime in which the candidate's plan is built and run.
-pub async fn find_runtime(client: &Client, record: CandidateRecord) -> Result<Event, Error> {
-    let (config, plan) = (client.config.clone(), record.checked_plan()?);
-    let found = client.store(move |store| look_up(store, &config, &plan, &record.provisions));
+pub async fn find_runtime(client: &JobClient, record: CandidateRecord) -> Result<StepEvent, Error> {
+    let config = client.config.clone();
+    let found = client.store.with(move |store| look_up(store, &config, &record));
     Ok(match found.await? {
         // Runtimes are changed during a drain, so the candidate waits until the drain has ended.
-        Event::RuntimeFound { .. } if client.engine.is_draining() => {
-            Event::RuntimeUnavailable(draining())
+        StepEvent::RuntimeFound { .. } if client.engine.is_draining() => {
+            StepEvent::RuntimeUnavailable(WorkerBusy.lack(DRAINING))
         }
         event => event,
     })
 }
 
-fn look_up(
-    store: &Store,
-    config: &Config,
-    plan: &Plan,
-    given: &Provisions,
-) -> Result<Event, Error> {
+fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<StepEvent, Error> {
+    let plan = record.checked_plan()?;
     let has_video = plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video);
     if has_video && let Err(error) = runtime::usable(store, VIDEO_RUNTIME) {
         return unusable(config, VIDEO_RUNTIME.parse().expect("the name is a constant"), error);
     }
-    let name = runtime_name(plan, given).clone();
+    let name = record.runtime_for(&plan).clone();
     let digest = match runtime::usable(store, name.as_str()) {
         Ok(digest) => digest,
         Err(error) => return unusable(config, name, error),
     };
     let present = packages_of(store, digest)?;
     let mut absent = Vec::from_iter(plan.packages.iter().map(String::as_str));
-    absent.extend((plan.kind == Kind::Interactive).then_some(DISPLAY_PACKAGE));
+    absent.extend((plan.kind == PlanKind::Interactive).then_some(DISPLAY_PACKAGE));
     // If a runtime does not list its packages, only the build can tell whether one is missing.
     absent.retain(|it| present.as_ref().is_some_and(|present| !present.contains(*it)));
     if absent.is_empty() {
-        return Ok(Event::RuntimeFound { name, digest });
+        return Ok(StepEvent::RuntimeFound { name, digest });
     }
-    Ok(Event::RuntimeUnavailable(MissingPackage.lack(format!(
-        "the runtime {name} lacks the Debian packages {absent:?}; root can extend its recipe and run stillmadectl runtime build {name}"
-    ))))
+    let remedy = format!("root can extend its recipe and run stillmadectl runtime build {name}");
+    let detail = format!("the runtime {name} lacks the Debian packages {absent:?}; {remedy}");
+    Ok(StepEvent::RuntimeUnavailable(MissingPackage.lack(detail)))
 }
 
-fn unusable(config: &Config, name: Name, error: Error) -> Result<Event, Error> {
+fn unusable(config: &Config, name: Name, error: Error) -> Result<StepEvent, Error> {
     let is_approved = config.runtimes.approved.iter().any(|it| it == name.as_str());
-    let lack = MissingRuntime.lack(format!(
-        "the runtime {name} is not installed; root can run stillmadectl runtime build {name}"
-    ));
-    Ok(match error {
-        Error::NotFound { .. } if is_approved => Event::RuntimeInstallable { name, lack },
-        Error::NotFound { .. } => Event::RuntimeUnavailable(lack),
+    let remedy = format!("root can run stillmadectl runtime build {name}");
+    let lack = MissingRuntime.lack(format!("the runtime {name} is not installed; {remedy}"));
+    match error {
+        Error::NotFound { .. } if is_approved => Ok(StepEvent::RuntimeInstallable { name, lack }),
+        Error::NotFound { .. } => Ok(StepEvent::RuntimeUnavailable(lack)),
         Error::RuntimeRefused { reason, .. } => {
-            Event::RuntimeUnavailable(MissingRuntime.lack(reason))
+            Ok(StepEvent::RuntimeUnavailable(MissingRuntime.lack(reason)))
         }
-        error => return Err(error),
-    })
+        error => Err(error),
+    }
 }
 
 /// Returns the build job for a plan, or what a person must first supply. `source` must already have the
@@ -176,6 +163,6 @@ pub fn build_request(
 fn packages_of(store: &Store, runtime: Digest) -> Result<Option<BTreeSet<String>>, Error> {
     let manifest = store.read(|records| records.runtimes().manifest(runtime))?;
     let packages = manifest.as_ref().and_then(|it| it.get("packages")?.as_array());
-    Ok(packages
-        .map(|list| list.iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect()))
+    let name_of = |package: &Value| package["name"].as_str().map(String::from);
+    Ok(packages.map(|list| list.iter().filter_map(name_of).collect()))
 }

@@ -11,8 +11,8 @@ use stillmade_protocol::{
 use crate::{
     active::ActiveCandidate,
     cause::Stage,
-    plan::{Kind, Loading, Plan, launch::in_app},
-    test_project::{Finding, JobOptions, TestError, TestProject, succeeded},
+    plan::{Loading, Plan, PlanKind, PlanLaunch, launch::in_app},
+    test_project::{TestError, TestFinding, TestJob, TestProject, ensure, succeeded},
 };
 
 const STAGES: [(Stage, &str); 4] = [
@@ -22,6 +22,7 @@ const STAGES: [(Stage, &str); 4] = [
     (Stage::Validation, "the outputs have their declared types, and decode"),
 ];
 const PLACEMENT: &str = "trial";
+const NOT_LOADED: &str = "the session answers even when the start-up file cannot be read, so that is not what gets loaded";
 /// The trial uses this image for any image input that the baseline does not supply.
 const TEST_IMAGE: &[u8] = include_bytes!("test-image.png");
 
@@ -31,7 +32,7 @@ pub async fn run(
     plan: &Plan,
     baseline: Option<&Baseline>,
     active: &ActiveCandidate,
-) -> Result<Option<(Stage, Finding)>, Error> {
+) -> Result<Option<(Stage, TestFinding)>, Error> {
     let Some(inputs) = inputs(project, plan, baseline).await? else {
         let text = "it needs audio or video that no baseline has, so it is not tried";
         active.note(Stage::Launch, text);
@@ -39,14 +40,12 @@ pub async fn run(
     };
     let mut has_started = false;
     let tried = match plan.kind {
-        Kind::Compute => compute(project, plan, &inputs).await,
-        Kind::Interactive => interactive(project, plan, &inputs, &mut has_started).await,
+        PlanKind::Compute => compute(project, plan, &inputs).await,
+        PlanKind::Interactive => interactive(project, plan, &inputs, &mut has_started).await,
     };
     let failed = match tried {
         Ok(()) => None,
-        Err(TestError::Package(finding)) => {
-            Some((stage_of(&finding, has_started, plan.kind), finding))
-        }
+        Err(TestError::Package(it)) => Some((stage_of(&it, has_started, plan.kind), it)),
         Err(TestError::Worker(error)) => return Err(error),
     };
     let passed = |(stage, _): &&(Stage, _)| failed.as_ref().is_none_or(|it| it.0 != *stage);
@@ -56,7 +55,7 @@ pub async fn run(
 
 /// Returns `None` if the plan needs audio or video that the baseline does not have.
 async fn inputs(
-    project: &mut TestProject,
+    project: &TestProject,
     plan: &Plan,
     baseline: Option<&Baseline>,
 ) -> Result<Option<Object>, Error> {
@@ -67,8 +66,8 @@ async fn inputs(
         let media = match given.next() {
             Some(media) => *media,
             None if port.kind == PortType::Image => {
-                let store = |store: &stillmade_store::Store| store.content.put(TEST_IMAGE);
-                Media { blob: project.client.store(store).await?, mime_type: MediaType::Png }
+                let blob = project.client.store.with(|store| store.content.put(TEST_IMAGE)).await?;
+                Media { blob, mime_type: MediaType::Png }
             }
             None => return Ok(None),
         };
@@ -79,7 +78,7 @@ async fn inputs(
 
 async fn compute(project: &mut TestProject, plan: &Plan, inputs: &Object) -> Result<(), TestError> {
     for operation in &plan.operations {
-        project.run(PLACEMENT, &operation.id, inputs, JobOptions::default()).await?;
+        project.run(&operation.id, TestJob::new(PLACEMENT, inputs)).await?;
     }
     Ok(())
 }
@@ -92,17 +91,13 @@ async fn interactive(
 ) -> Result<(), TestError> {
     // The launcher could answer in place of the start-up file, so the session must fail when that file
     // is hidden.
-    if let Some(adapter) =
-        plan.launch.adapter.as_ref().filter(|_| plan.launch.loading == Some(Loading::StartupFile))
+    if let PlanLaunch { adapter: Some(adapter), loading: Some(Loading::StartupFile), .. } =
+        &plan.launch
     {
-        let hiding = JobOptions::hiding(&[in_app(adapter)]);
-        if succeeded(project.open("without", inputs, hiding).await)? {
-            return Err(TestError::package(
-                "the session answers even when the start-up file cannot be read, so that is not what gets loaded",
-            ));
-        }
+        let without = TestJob::new("without", inputs).hiding(&[in_app(adapter)]);
+        ensure(!succeeded(project.open(without).await)?, NOT_LOADED)?;
     }
-    let session = project.open(PLACEMENT, inputs, JobOptions::default()).await?;
+    let session = project.open(TestJob::new(PLACEMENT, inputs)).await?;
     project.await_window(&session).await?;
     *has_started = true;
     project.save(&session).await?;
@@ -113,13 +108,13 @@ async fn interactive(
     Ok(())
 }
 
-fn stage_of(finding: &Finding, has_started: bool, kind: Kind) -> Stage {
+fn stage_of(finding: &TestFinding, has_started: bool, kind: PlanKind) -> Stage {
     // `env` and the dynamic loader exit with 126 or 127 when a program or a library is missing.
     let message = finding.evidence.as_ref().and_then(|it| it.lines().next()).unwrap_or_default();
     let did_not_start = message.ends_with("status 126") || message.ends_with("status 127");
     match finding.cause {
-        _ if kind == Kind::Interactive && !has_started => Stage::Launch,
-        Some(Cause::ExitStatus) if kind == Kind::Compute && did_not_start => Stage::Launch,
+        _ if kind == PlanKind::Interactive && !has_started => Stage::Launch,
+        Some(Cause::ExitStatus) if kind == PlanKind::Compute && did_not_start => Stage::Launch,
         Some(Cause::OutputInvalid | Cause::ResultInvalid | Cause::StateInvalid) => {
             Stage::Validation
         }

@@ -1,41 +1,41 @@
 //! One turn with the model: reserves the most that it can cost, and sends the request once.
 
-use stillmade_jobs::sources;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
-    json,
-    worker::{Dollars, Error, Lack, Turn, TurnState},
+    json, threads,
+    worker::{Dollars, Error, Turn, TurnState},
 };
 use stillmade_store::Store;
 
 use crate::{
     active::ActiveCandidate,
-    cause::{AuthoringCause::*, Stage, TurnError, unsettled},
-    client::Client,
+    cause::{AuthoringCause::*, DRAINING, Stage, unsettled},
+    client::JobClient,
     conversation::question::question,
-    provider::{Answer, Call, Completion, Metered, Provider},
+    provider::{Completion, MeteredReply, Provider, ProviderAnswer, Question, is_same_model},
     record::CandidateRecord,
     setup,
     spend::{self, MAX_TURNS},
     step::TurnOutcome,
 };
 
-/// Returns the ended turn, its outcome, and a line for the history. The caller must store the turn.
-pub async fn take(
-    client: &Client,
-    active: &ActiveCandidate,
-) -> Result<(Turn, TurnOutcome, String), TurnError> {
+/// An ended turn, its outcome, and a line for the candidate's history.
+type TakenTurn = (Turn, TurnOutcome, String);
+
+/// The caller must store the turn.
+pub async fn take(client: &JobClient, active: &ActiveCandidate) -> Result<TakenTurn, Error> {
+    if client.engine.is_draining() {
+        return Err(WorkerBusy.refuse(DRAINING));
+    }
     let (record, config) = (active.get(), client.config.clone());
-    let (turn, number, provider, call) =
+    let (turn, number, provider, question) =
         client.engine.with(move |store| reserve(store, &config, &record)).await?;
     spend::log_turn(&turn);
     let (model, reserved) = (&turn.model, Dollars(turn.reserved_micros));
     let text = format!("turn {number} of {MAX_TURNS}: asking {model}, with {reserved} reserved");
     active.note(Stage::Conversation, text);
 
-    // Sending blocks, so it needs one of the store's threads.
-    let (turn, outcome) =
-        client.store(move |_| interpret(turn, provider.send(call), &provider)).await;
+    let (turn, outcome) = interpret(turn, threads::run(move || provider.ask(&question)).await);
     let turn = spend::charge(turn, client.config.authoring.prices());
     let mut note = format!("turn {number} is {}", turn.state);
     if let Some(expense) = turn.expense_micros {
@@ -47,38 +47,34 @@ pub async fn take(
     Ok((turn, outcome, note))
 }
 
-/// Returns the reserved turn, its number from 1, and the request to send.
+/// Returns the reserved turn, its number from 1, and the provider with its question.
 fn reserve(
     store: &Store,
     config: &Config,
     record: &CandidateRecord,
-) -> Result<(Turn, u32, Provider, Call), TurnError> {
-    let CandidateRecord { summary, provisions, identity, .. } = record;
-    let grant = store.read(|records| spend::valid_grant(records, provisions.grant))?;
+) -> Result<(Turn, u32, Provider, Question), Error> {
+    let grant = store.read(|records| spend::valid_grant(records, record.provisions.grant))?;
     let provider = Provider::new(&config.authoring)?;
-    let (tree, left) = store.read(|records| -> Result<_, Error> {
-        let source = sources::load(records, summary.source, summary.project.as_ref())?;
-        Ok((source.tree, spend::turns_left(records, &grant.account, identity)?))
-    })?;
-    let (offers, files) = (setup::offers(store, config, provisions)?, sources::open(store, tree)?);
-    let call = provider.prepare(&question(config, record, &files, &offers, left)?);
-    let most_tokens = [call.max_input_tokens(), call.max_output_tokens];
+    let left =
+        store.read(|records| spend::turns_left(records, &grant.account, &record.identity))?;
+    let offers = setup::offers(store, config, &record.provisions)?;
+    let question = question(config, record, &record.open_source(store)?, &offers, left)?;
+    let most_tokens = [provider.max_input_tokens(&question), question.max_output_tokens];
     let turn = store.write(|records| {
-        spend::reserve(records, &config.authoring, record, provider.model(), most_tokens)
+        spend::reserve(records, &config.authoring, record, &provider.model, most_tokens)
     })?;
-    Ok((turn, MAX_TURNS + 1 - left, provider, call))
+    Ok((turn, MAX_TURNS + 1 - left, provider, question))
 }
 
 /// Fills in the turn's state and token counts from the provider's answer.
-fn interpret(turn: Turn, answer: Answer, provider: &Provider) -> (Turn, TurnOutcome) {
-    let Metered { tokens, model, completion } = match answer {
-        Answer::Metered(metered) => metered,
-        Answer::Rejected(lack) => {
+fn interpret(turn: Turn, answer: ProviderAnswer) -> (Turn, TurnOutcome) {
+    let MeteredReply { tokens, model, completion } = match answer {
+        ProviderAnswer::Metered(metered) => metered,
+        ProviderAnswer::Rejected(lack) => {
             return (Turn { state: TurnState::Rejected, ..turn }, TurnOutcome::Unanswered(lack));
         }
-        Answer::Unknown(reason) => {
-            let Lack { detail, .. } = unsettled(turn.turn);
-            let lack = TurnUnsettled.lack(format!("{reason}; {detail}"));
+        ProviderAnswer::Unknown(reason) => {
+            let lack = TurnUnsettled.lack(format!("{reason}; {}", unsettled(turn.turn)));
             return (Turn { state: TurnState::Unknown, ..turn }, TurnOutcome::Unanswered(lack));
         }
     };
@@ -93,7 +89,7 @@ fn interpret(turn: Turn, answer: Answer, provider: &Provider) -> (Turn, TurnOutc
             (TurnState::Refused, TurnOutcome::Unusable(ModelRefused.lack(detail)))
         }
     };
-    if !answered_by.as_ref().is_some_and(|it| provider.is_asked_model(it)) {
+    if !answered_by.as_ref().is_some_and(|it| is_same_model(&turn.model, it)) {
         let (asked, other) = (&turn.model, answered_by.as_deref().unwrap_or_default());
         outcome = TurnOutcome::Unusable(ModelSubstituted.lack(format!(
             "{asked} was asked, and {other:?} answered, so its reply is not used; see model under [authoring]"

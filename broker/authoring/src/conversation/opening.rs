@@ -7,7 +7,7 @@ use stillmade_protocol::{
     worker::{Error, PreflightReport},
 };
 
-use super::reading::{Reader, text_of};
+use super::reading::{SourceReader, text_of};
 use crate::pattern::pattern;
 
 /// Each part of the opening may use the budget divided by this number.
@@ -44,7 +44,7 @@ pub struct Hook {
     text: String,
 }
 
-pub fn open(reader: &mut Reader, preflight: &PreflightReport) -> Result<Opening, Error> {
+pub fn open(reader: &mut SourceReader, preflight: &PreflightReport) -> Result<Opening, Error> {
     let (files, share) = (reader.files, reader.budget / SHARE_PER_PART);
     let peripheral = pattern(
         r"(?i)(^|/)(\.\w+|tests?|examples?|samples?|demos?|docs?|help|po|fuzz\w*|bench\w*|contrib|vendor|extern(al)?s?|(third|3rd)[-_]?party|subprojects|icons)/",
@@ -55,76 +55,56 @@ pub fn open(reader: &mut Reader, preflight: &PreflightReport) -> Result<Opening,
     });
 
     let listing = entries.iter().map(|it| format!("{} {}", it.path, it.length));
-    let inventory = take_fitting(listing, String::len, share, reader);
+    let inventory = reader.take_fitting(listing, String::len, share);
     for file in &preflight.inspected {
         reader.inspect_within(&file.path, 1..=usize::MAX, 2 * share / preflight.inspected.len())?;
     }
     entries.retain(|it| !peripheral.is_match(it.path.as_str()));
-    let hooks = find_hooks(reader, &entries)?.into_iter();
+    let hooks = find_hooks(reader, &entries)?;
     let likely_hooks =
-        take_fitting(hooks, |it| it.path.as_str().len() + it.text.len(), share, reader);
+        reader.take_fitting(hooks, |it| it.path.as_str().len() + it.text.len(), share);
     Ok(Opening { files_in_source: files.inventory.entries().len(), inventory, likely_hooks })
 }
 
-/// Takes items until they fill `room` bytes, and charges their size to the budget.
-fn take_fitting<T>(
-    items: impl Iterator<Item = T>,
-    size: impl Fn(&T) -> usize,
-    room: usize,
-    reader: &mut Reader,
-) -> Vec<T> {
-    let end = reader.reading.used_bytes + room;
-    let fits = |item: &T| {
-        let used = reader.reading.used_bytes + size(item);
-        (used <= end).then(|| reader.reading.used_bytes = used).is_some()
-    };
-    items.take_while(fits).collect()
-}
-
 /// Interleaves the kinds of hook, so that every kind is shown even if few lines fit.
-fn find_hooks(reader: &Reader, entries: &[&Entry]) -> Result<Vec<Hook>, Error> {
+fn find_hooks(reader: &SourceReader, entries: &[&Entry]) -> Result<Vec<Hook>, Error> {
     let is_code = pattern(r"\.(c|cc|cpp|cxx|h|hh|hpp|py|vala|rs|js|lua)(\.in)?\z");
     let definition = pattern(
         r"\A(?:\s*(?:def|fn|function)\s+|[A-Za-z_][\w:<>,()*& \t]*[ \t*&:]|\s+(?:virtual|static|void|bool)\b[\w:<>,*& \t]*[ \t*&])(\w+)\s*\(",
     );
-    let (mut by_kind, mut scanned) = (KINDS.map(|_| Vec::new()), 0);
-    for Entry { path, length, .. } in entries
-        .iter()
-        .filter(|it| it.length <= MAX_SCANNED_FILE_BYTES && is_code.is_match(it.path.as_str()))
-    {
+    let is_scanned =
+        |it: &&&Entry| it.length <= MAX_SCANNED_FILE_BYTES && is_code.is_match(it.path.as_str());
+    // Each hook is listed with its position among the hooks of its kind.
+    let (mut hooks, mut totals, mut scanned) = (Vec::new(), [0; KINDS.len()], 0);
+    for Entry { path, length, .. } in entries.iter().filter(is_scanned) {
         scanned += length;
         if scanned > MAX_SCANNED_BYTES {
             break;
         }
-        let (text, mut counts) = (text_of(reader.files, path)?.or_empty(), [0; KINDS.len()]);
+        let (text, before) = (text_of(reader.files, path)?.or_empty(), totals);
         let is_public_header = path.as_str().contains(".h")
             && (path.folders().count() <= 1 || path.as_str().starts_with("include/"));
-        for (line, text) in (1..)
-            .zip(text.lines())
-            .filter(|(_, it)| it.contains('(') && it.len() <= 4 * MAX_LINE_BYTES)
-        {
-            let Some(symbol) = definition.captures(text).map(|it| it[1].to_owned()) else {
-                continue;
-            };
-            let lower = symbol.to_lowercase();
-            let kind = KINDS
-                .iter()
-                .position(|(_, words)| words.iter().any(|it| lower.contains(it)))
-                .expect("the last kind matches every name");
-            if (KINDS[kind].0 != "api" || is_public_header)
-                && counts[kind] < MAX_LINES_PER_FILE_AND_KIND
-            {
-                let text = text.trim();
+        let could_define = |it: &str| it.contains('(') && it.len() <= 4 * MAX_LINE_BYTES;
+        for (line, text) in (1..).zip(text.lines()).filter(|(_, it)| could_define(it)) {
+            let Some(found) = definition.captures(text) else { continue };
+            let (symbol, index) = (found[1].to_owned(), kind_of(&found[1]));
+            let has_room = totals[index] - before[index] < MAX_LINES_PER_FILE_AND_KIND;
+            let (kind, text) = (KINDS[index].0.to_owned(), text.trim());
+            if has_room && (kind != "api" || is_public_header) {
                 let text = text[..text.floor_char_boundary(MAX_LINE_BYTES)].into();
-                let hook =
-                    Hook { kind: KINDS[kind].0.into(), path: path.clone(), line, symbol, text };
-                by_kind[kind].push(hook);
-                counts[kind] += 1;
+                let hook = Hook { kind, path: path.clone(), line, symbol, text };
+                hooks.push(((totals[index], index), hook));
+                totals[index] += 1;
             }
         }
     }
-    let mut ranked =
-        Vec::from_iter(by_kind.into_iter().flat_map(|hooks| hooks.into_iter().enumerate()));
-    ranked.sort_by_key(|(rank, _)| *rank);
-    Ok(ranked.into_iter().map(|(_, hook)| hook).collect())
+    hooks.sort_by_key(|(rank, _)| *rank);
+    Ok(hooks.into_iter().map(|(_, hook)| hook).collect())
+}
+
+/// Returns the index in [`KINDS`] of a function's kind.
+fn kind_of(symbol: &str) -> usize {
+    let lower = symbol.to_lowercase();
+    let found = KINDS.iter().position(|(_, words)| words.iter().any(|it| lower.contains(it)));
+    found.expect("the last kind matches every name")
 }

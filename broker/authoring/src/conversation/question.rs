@@ -2,13 +2,14 @@
 //! history.
 
 use serde_json::{Value, json};
+use stillmade_jobs::sources::build_systems;
 use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::worker::{Baseline, Error, Media, Object};
 use stillmade_source::Files;
 
 use super::reply::{self, BrowserVerdict};
-use crate::{plan::Plan, provider::Question, record::CandidateRecord, setup::Offer};
+use crate::{plan::Plan, provider::Question, record::CandidateRecord, setup::RuntimeOffer};
 
 const NATIVE: &str = concat!(include_str!("common.md"), include_str!("native.md"));
 const BROWSER: &str = concat!(include_str!("common.md"), include_str!("browser.md"));
@@ -19,7 +20,7 @@ pub fn question(
     config: &Config,
     record: &CandidateRecord,
     files: &Files,
-    runtimes: &[Offer],
+    runtimes: &[RuntimeOffer],
     turns_left: u32,
 ) -> Result<Question, Error> {
     let (settings, provisions) = (&config.authoring, &record.provisions);
@@ -56,6 +57,8 @@ pub fn question(
         true => (BROWSER, reply::schema::<BrowserVerdict>(), settings.browser_output_tokens()),
         false => (NATIVE, reply::schema::<Plan>(), settings.native_output_tokens()),
     };
+    let systems = Vec::from_iter(build_systems().map(|it| it.name)).join(" or ");
+    let instructions = instructions.replace("{build systems}", &systems);
     Ok(Question { instructions, input, schema, max_output_tokens })
 }
 

@@ -27,7 +27,7 @@ pub struct Reading {
     pub used_bytes: usize,
 }
 
-pub struct Reader<'a> {
+pub struct SourceReader<'a> {
     pub files: &'a Files,
     pub reading: Reading,
     pub budget: usize,
@@ -40,7 +40,7 @@ pub enum FileText {
 }
 
 /// What the model is told about one request to read a file.
-pub struct Inspection {
+pub struct ReadOutcome {
     pub was_read: bool,
     pub notice: String,
 }
@@ -72,7 +72,7 @@ pub fn text_of(files: &Files, path: &RelativePath) -> Result<FileText, Error> {
 }
 
 /// Returns the lines of each occurrence of `quote`, ignoring carriage returns.
-pub fn places_of(text: &str, quote: &str) -> Result<Vec<RangeInclusive<usize>>, String> {
+fn places_of(text: &str, quote: &str) -> Result<Vec<RangeInclusive<usize>>, String> {
     let (text, quote) = (text.replace('\r', ""), quote.replace('\r', ""));
     let quote = quote.trim();
     if quote.len() < SHORTEST_QUOTE {
@@ -83,18 +83,14 @@ pub fn places_of(text: &str, quote: &str) -> Result<Vec<RangeInclusive<usize>>, 
         line += text[std::mem::replace(&mut counted, at)..at].matches('\n').count();
         line..=line + quote.matches('\n').count()
     }));
-    if places.is_empty() {
-        Err("the file does not hold this quote; copy it exactly".into())
-    } else {
-        Ok(places)
-    }
+    let advice = "the file does not hold this quote; copy it exactly";
+    if places.is_empty() { Err(advice.into()) } else { Ok(places) }
 }
 
 impl Reading {
     pub fn has(&self, path: &RelativePath, lines: &RangeInclusive<usize>) -> bool {
-        self.excerpts.get(path).is_some_and(|parts| {
-            parts.iter().any(|[first, last]| first <= lines.start() && lines.end() <= last)
-        })
+        let mut parts = self.excerpts.get(path).into_iter().flatten();
+        parts.any(|[first, last]| first <= lines.start() && lines.end() <= last)
     }
 
     /// Returns the excerpts and the searches, as the model is shown them.
@@ -123,7 +119,7 @@ impl Reading {
     }
 }
 
-impl Reader<'_> {
+impl SourceReader<'_> {
     fn left(&self) -> usize {
         self.budget.saturating_sub(self.reading.used_bytes)
     }
@@ -133,7 +129,7 @@ impl Reader<'_> {
         &mut self,
         path: &RelativePath,
         wanted: RangeInclusive<usize>,
-    ) -> Result<Inspection, Error> {
+    ) -> Result<ReadOutcome, Error> {
         self.inspect_within(path, wanted, self.budget / SHARE_PER_READ)
     }
 
@@ -142,17 +138,15 @@ impl Reader<'_> {
         path: &RelativePath,
         wanted: RangeInclusive<usize>,
         most: usize,
-    ) -> Result<Inspection, Error> {
+    ) -> Result<ReadOutcome, Error> {
         let text = match text_of(self.files, path)? {
             FileText::Text(text) => text,
-            FileText::Withheld(notice) => return Ok(Inspection { was_read: false, notice }),
+            FileText::Withheld(notice) => return Ok(ReadOutcome { was_read: false, notice }),
         };
-        let (room, count, first) =
-            (self.left().min(most), text.split_inclusive('\n').count(), *wanted.start());
+        let lines = text.split_inclusive('\n');
+        let (room, count, first) = (self.left().min(most), lines.clone().count(), *wanted.start());
         let (mut cost, mut last) = (0, None);
-        for (number, line) in
-            (1..).zip(text.split_inclusive('\n')).filter(|(number, _)| wanted.contains(number))
-        {
+        for (number, line) in (1..).zip(lines).filter(|(number, _)| wanted.contains(number)) {
             let more = if self.reading.has(path, &(number..=number)) { 0 } else { line.len() };
             if cost + more > room {
                 break;
@@ -170,52 +164,65 @@ impl Reader<'_> {
                 format!("read lines {first} to {last} of {count}")
             }
         };
-        Ok(Inspection { was_read: last.is_some(), notice })
+        Ok(ReadOutcome { was_read: last.is_some(), notice })
     }
 
     /// Records the paths that contain a text, ignoring case, and returns a notice for the model.
     pub fn find_paths(&mut self, contains: &str, under: Option<&RelativePath>) -> String {
         let (text, entries) = (contains.to_lowercase(), self.files.inventory.entries());
-        let matching = || {
-            entries.iter().map(|it| &it.path).filter(|it| {
-                under.is_none_or(|folder| it.is_below(folder))
-                    && it.as_str().to_lowercase().contains(&text)
-            })
-        };
-        let (mut paths, mut room) = (Vec::new(), self.left().min(self.budget / SHARE_PER_READ));
-        for path in matching().take(MAX_PATHS_FOUND) {
-            let Some(left) = room.checked_sub(path.as_str().len()) else { break };
-            (room, self.reading.used_bytes) = (left, self.reading.used_bytes + path.as_str().len());
-            paths.push(path);
-        }
-        let total = matching().count();
-        self.reading
-            .searches
-            .push(json!({"contains": contains, "under": under, "paths": paths, "matches": total}));
+        let mut matching = Vec::from_iter(entries.iter().map(|it| &it.path));
+        matching.retain(|it| under.is_none_or(|folder| it.is_below(folder)));
+        matching.retain(|it| it.as_str().to_lowercase().contains(&text));
+        let (total, room) = (matching.len(), self.left().min(self.budget / SHARE_PER_READ));
+        matching.truncate(MAX_PATHS_FOUND);
+        let paths = self.take_fitting(matching, |it| it.as_str().len(), room);
+        let search =
+            json!({"contains": contains, "under": under, "paths": paths, "matches": total});
+        self.reading.searches.push(search);
         format!("{total} paths match, and {} of them are in searches", paths.len())
     }
 
-    /// Returns the citation's fault, if it has one. A quote of lines that the model has not seen is a
-    /// guess, and is refused even if it is right. Those lines are then read for the next turn.
-    pub fn check_citation(&mut self, citation: &Citation) -> Result<Option<Fault>, Error> {
-        let Citation { path, quote } = citation;
+    /// Takes items until they fill `room` bytes, and charges their size to the budget.
+    pub fn take_fitting<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        size: impl Fn(&T) -> usize,
+        room: usize,
+    ) -> Vec<T> {
+        let end = self.reading.used_bytes + room;
+        let fits = |item: &T| {
+            let used = self.reading.used_bytes + size(item);
+            (used <= end).then(|| self.reading.used_bytes = used).is_some()
+        };
+        items.into_iter().take_while(fits).collect()
+    }
+
+    /// Returns the citation's fault, if it has one. A person may quote any lines. A model's quote of
+    /// lines that it has not seen is a guess, and is refused even if it is right. Those lines are then
+    /// read for the next turn.
+    pub fn check_citation(
+        &mut self,
+        Citation { path, quote }: &Citation,
+        is_persons: bool,
+    ) -> Result<Option<Fault>, Error> {
         let text = match text_of(self.files, path)? {
             FileText::Text(text) => text,
             FileText::Withheld(reason) => return Ok(Some(Fault::new("path", reason))),
         };
         let (fault, around) = match places_of(&text, quote) {
+            Ok(_) if is_persons => return Ok(None),
             Ok(places) if places.iter().any(|it| self.reading.has(path, it)) => return Ok(None),
             Ok(places) => {
                 let first = places[0].start().saturating_sub(LINES_AROUND_QUOTE).max(1);
                 let last = places[0].end() + LINES_AROUND_QUOTE;
                 ("these bytes had not been inspected".into(), first..=last)
             }
-            Err(reason) if self.reading.excerpts.contains_key(path) => {
+            Err(reason) if is_persons || self.reading.excerpts.contains_key(path) => {
                 return Ok(Some(Fault::new("quote", reason)));
             }
             Err(reason) => (reason, 1..=usize::MAX),
         };
-        let Inspection { was_read, notice } = self.inspect(path, around)?;
+        let ReadOutcome { was_read, notice } = self.inspect(path, around)?;
         let reason = match was_read {
             true => {
                 format!("{fault}; now {notice}, so check the plan against them and send it again")
@@ -257,7 +264,7 @@ mod tests {
     #[test]
     fn the_budget_is_cumulative_and_counts_each_line_once() {
         let files = files();
-        let mut reader = Reader { files: &files, reading: Reading::default(), budget: 400 };
+        let mut reader = SourceReader { files: &files, reading: Reading::default(), budget: 400 };
         let mut read = |first| reader.inspect(&"a.c".parse().unwrap(), first..=usize::MAX).unwrap();
         assert_eq!(read(1).notice, "read lines 1 to 10 of 100");
         assert_eq!(read(6).notice, "read lines 6 to 20 of 100");
@@ -272,10 +279,13 @@ mod tests {
     #[test]
     fn a_citation_holds_only_once_its_bytes_were_shown() {
         let files = files();
-        let mut reader = Reader { files: &files, reading: Reading::default(), budget: 4000 };
+        let mut reader = SourceReader { files: &files, reading: Reading::default(), budget: 4000 };
         let mut cite = |path: &str, quote: &str| {
             reader
-                .check_citation(&Citation { path: path.parse().unwrap(), quote: quote.into() })
+                .check_citation(
+                    &Citation { path: path.parse().unwrap(), quote: quote.into() },
+                    false,
+                )
                 .unwrap()
                 .map(|it| it.field)
                 .unwrap_or_default()

@@ -7,77 +7,77 @@ use stillmade_protocol::{RelativePath, worker::GLUE_FILE};
 
 use super::{
     faults::Faults,
-    types::{AdapterFile, Kind, Launch, Loading, Plan},
+    types::{AdapterFile, Loading, Plan, PlanKind, PlanLaunch},
 };
 use crate::pattern::pattern;
 
+const COMMAND: &str = "launch.command";
+
 pub fn check(plan: &Plan, faults: &mut Faults) {
-    let Launch { command, environment, adapter, loading, hook } = &plan.launch;
+    let PlanLaunch { command, environment, .. } = &plan.launch;
     for (index, variable) in environment.iter().enumerate() {
         if !pattern(r"\A[A-Za-z_]\w*\z").is_match(&variable.name) {
             faults.add(format!("launch.environment[{index}].name"), "expected a variable's name");
         }
     }
     if command.first().is_none_or(|it| it.is_empty() || it.starts_with('-') || it.contains('=')) {
-        return faults
-            .add("launch.command", "it starts with a program; variables go in launch.environment");
+        faults.add(COMMAND, "it starts with a program; variables go in launch.environment");
+    } else if plan.kind == PlanKind::Compute {
+        check_compute(plan, entry_of(command), faults);
+    } else {
+        check_interactive(plan, entry_of(command), faults);
     }
-    let entry = entry_of(command);
-    let own_entry = plan.files.iter().find(|file| Some(file.path.as_str()) == entry);
-    if plan.kind == Kind::Compute {
-        let given = [adapter.is_some(), loading.is_some(), hook.is_some()];
-        for (key, is_given) in ["adapter", "loading", "hook"].into_iter().zip(given) {
-            if is_given {
-                faults.add(format!("launch.{key}"), "only an interactive plan has one");
-            }
-        }
-        if own_entry.is_none() && !is_glue(plan, entry) && !is_artifact(plan, entry) {
-            faults.add(
-                "launch.command",
-                "it runs one of the plan's files, the glue or an artifact, by its path below /app",
-            );
-        }
-        return;
-    }
+}
 
+fn check_compute(plan: &Plan, entry: Option<&str>, faults: &mut Faults) {
+    let PlanLaunch { adapter, loading, hook, .. } = &plan.launch;
+    let rule = "only an interactive plan has one";
+    faults.add_if(adapter.is_some(), "launch.adapter", rule);
+    faults.add_if(loading.is_some(), "launch.loading", rule);
+    faults.add_if(hook.is_some(), "launch.hook", rule);
+    let is_glue = entry == Some(GLUE_FILE) && !plan.glue_files().is_empty();
+    let rule = "it runs one of the plan's files, the glue or an artifact, by its path below /app";
+    faults.add_if(
+        !is_own_file(plan, entry) && !is_glue && !is_artifact(plan, entry),
+        COMMAND,
+        rule,
+    );
+}
+
+fn check_interactive(plan: &Plan, entry: Option<&str>, faults: &mut Faults) {
+    let PlanLaunch { command, adapter, loading, hook, .. } = &plan.launch;
     let Some(index) = plan.files.iter().position(|it| Some(&it.path) == adapter.as_ref()) else {
-        return faults
-            .add("launch.adapter", "name the one of the plan's files that has the handlers");
+        let advice = "name the one of the plan's files that has the handlers";
+        return faults.add("launch.adapter", advice);
     };
-    let (adapter, in_app) = (&plan.files[index], in_app(&plan.files[index].path));
     check_adapter(plan, index, faults);
-    let is_entry = entry == Some(adapter.path.as_str());
-    let reason = match loading {
-        None => return faults.add("launch.loading", "say how the adapter gets loaded"),
-        Some(Loading::Entrypoint) if !is_entry => {
-            format!("it must run {in_app}, since an unused file handles nothing")
-        }
-        Some(Loading::Hook) if !is_artifact(plan, entry) => {
-            "it must start one of the artifacts, by its path below /app".into()
-        }
-        Some(Loading::Hook)
-            if !command.iter().any(|it| it == &in_app || it.ends_with(&format!("={in_app}"))) =>
-        {
-            format!("it must pass {in_app} to the application's hook")
-        }
-        Some(Loading::StartupFile) if is_entry || own_entry.is_none() => {
-            "a start-up file counts only with a launcher, which is another of the plan's files"
-                .into()
-        }
-        Some(Loading::Entrypoint | Loading::StartupFile)
-            if !plan.files.iter().any(|it| names_original(plan, it)) =>
-        {
-            "nothing that it runs names an artifact, so it does not start the original application"
-                .into()
-        }
-        Some(_) => String::new(),
+    let Some(loading) = *loading else {
+        return faults.add("launch.loading", "say how the adapter gets loaded");
     };
-    if !reason.is_empty() {
-        faults.add("launch.command", reason);
+    let adapter = &plan.files[index].path;
+    let (is_entry, adapter) = (entry == Some(adapter.as_str()), in_app(adapter));
+    let is_passed = command.iter().any(|it| *it == adapter || it.ends_with(&format!("={adapter}")));
+    let mut refuse = |reason: &str| faults.add(COMMAND, reason);
+    match loading {
+        Loading::Entrypoint if !is_entry => {
+            refuse(&format!("it must run {adapter}, since an unused file handles nothing"))
+        }
+        Loading::Hook if !is_artifact(plan, entry) => {
+            refuse("it must start one of the artifacts, by its path below /app")
+        }
+        Loading::Hook if !is_passed => {
+            refuse(&format!("it must pass {adapter} to the application's hook"))
+        }
+        Loading::StartupFile if is_entry || !is_own_file(plan, entry) => refuse(
+            "a start-up file counts only with a launcher, which is another of the plan's files",
+        ),
+        Loading::Entrypoint | Loading::StartupFile if !names_original(plan) => refuse(
+            "nothing that it runs names an artifact, so it does not start the original application",
+        ),
+        _ => {}
     }
-    if *loading != Some(Loading::Entrypoint) && hook.is_none() {
-        faults.add("launch.hook", "quote the source that loads the adapter");
-    }
+    let lacks_hook = loading != Loading::Entrypoint && hook.is_none();
+    faults.add_if(lacks_hook, "launch.hook", "quote the source that loads the adapter");
 }
 
 pub fn in_app(path: &RelativePath) -> String {
@@ -94,8 +94,8 @@ fn entry_of(command: &[String]) -> Option<&str> {
     entry.strip_prefix(TreeMount::App.path())?.strip_prefix('/')
 }
 
-fn is_glue(plan: &Plan, entry: Option<&str>) -> bool {
-    entry == Some(GLUE_FILE) && !plan.glue_files().is_empty()
+fn is_own_file(plan: &Plan, entry: Option<&str>) -> bool {
+    plan.files.iter().any(|file| Some(file.path.as_str()) == entry)
 }
 
 fn is_artifact(plan: &Plan, entry: Option<&str>) -> bool {
@@ -114,10 +114,8 @@ fn check_adapter(plan: &Plan, adapter: usize, faults: &mut Faults) {
     for (index, file) in plan.files.iter().enumerate() {
         let (at, code) = (format!("files[{index}].text"), code_of(file));
         if defines.is_match(&code) {
-            faults.add(
-                &at,
-                "it defines NativeAdapter; import that from native_adapter, and leave it as it is",
-            );
+            let advice = "import that from native_adapter, and leave it as it is";
+            faults.add(&at, format!("it defines NativeAdapter; {advice}"));
         } else if index == adapter && !imports.is_match(&code) {
             faults.add(&at, "the adapter must import NativeAdapter from native_adapter");
         } else if index == adapter && !code.contains(".poll") {
@@ -126,14 +124,12 @@ fn check_adapter(plan: &Plan, adapter: usize, faults: &mut Faults) {
     }
 }
 
-/// Whether a file mentions an artifact. The names of the plan's own files do not count.
-fn names_original(plan: &Plan, file: &AdapterFile) -> bool {
-    let without_own =
-        plan.files.iter().fold(code_of(file), |code, it| code.replace(it.path.split().1, ""));
-    let stem = |path: &RelativePath| {
-        path.split().1.split('.').next().unwrap_or_default().trim_start_matches("lib").to_owned()
-    };
-    plan.artifacts.iter().any(|path| without_own.contains(&stem(path)))
+/// Whether any of the plan's files mentions an artifact. The names of the plan's own files do not count.
+fn names_original(plan: &Plan) -> bool {
+    let code = Vec::from_iter(plan.files.iter().map(code_of)).join("\0");
+    let code = plan.files.iter().fold(code, |code, it| code.replace(it.path.split().1, ""));
+    let stems = plan.artifacts.iter().filter_map(|path| path.split().1.split('.').next());
+    stems.map(|it| it.trim_start_matches("lib")).any(|it| code.contains(it))
 }
 
 /// Returns a Python file's text without its comment lines and triple-quoted strings.

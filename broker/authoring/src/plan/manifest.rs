@@ -7,7 +7,7 @@ use stillmade_package::launcher;
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{Digest, Name, worker::Object};
 
-use super::types::{Kind, Operation, Plan, Port};
+use super::types::{Plan, PlanKind, PlanOperation, PlanPort};
 
 /// Nobody has measured the application, so it gets the longest time that the contract allows.
 const ACKNOWLEDGE_SECONDS: u32 = 10;
@@ -24,7 +24,7 @@ impl Plan {
         let own = self.launch.environment.iter().map(|it| (&it.name, &it.value));
         let command = launcher(data.iter().chain(own), self.launch.command.clone());
         let inputs = ports(self.inputs.iter());
-        let by_id = |describe: &dyn Fn(&Operation) -> Value| {
+        let by_id = |describe: &dyn Fn(&PlanOperation) -> Value| {
             Value::from_iter(self.operations.iter().map(|it| (it.id.as_str(), describe(it))))
         };
 
@@ -33,13 +33,13 @@ impl Plan {
             manifest["state"] = json!({"schemaVersion": 1, "documents": self.document_paths, "assets": self.assets});
         }
         match self.kind {
-            Kind::Compute => {
+            PlanKind::Compute => {
                 manifest["profile"] = COMPUTE.name.into();
                 manifest["operations"] = by_id(
                     &|it| json!({"command": command, "inputs": inputs, "outputs": self.outputs_of(it), "files": it.files}),
                 );
             }
-            Kind::Interactive => {
+            PlanKind::Interactive => {
                 manifest["profile"] = INTERACTIVE.name.into();
                 manifest["session"] = json!({"command": command, "inputs": inputs, "acknowledgeSeconds": ACKNOWLEDGE_SECONDS});
                 manifest["exports"] =
@@ -55,15 +55,15 @@ impl Plan {
 
     /// An operation's outputs are the ports of its own files, and every port that is not a file of any
     /// operation.
-    fn outputs_of(&self, operation: &Operation) -> Value {
-        let is_its = |port: &&Port| {
+    fn outputs_of(&self, operation: &PlanOperation) -> Value {
+        let is_its = |port: &&PlanPort| {
             operation.files.iter().any(|it| it.port == port.id) || !self.has_file(&port.id)
         };
         ports(self.outputs.iter().filter(is_its))
     }
 }
 
-fn ports<'a>(ports: impl Iterator<Item = &'a Port>) -> Value {
-    let describe = |Port { kind, optional, description, .. }: &Port| json!({"type": kind, "optional": optional, "description": description});
+fn ports<'a>(ports: impl Iterator<Item = &'a PlanPort>) -> Value {
+    let describe = |PlanPort { kind, optional, description, .. }: &PlanPort| json!({"type": kind, "optional": optional, "description": description});
     Value::from_iter(ports.map(|port| (port.id.as_str(), describe(port))))
 }

@@ -5,6 +5,7 @@
 mod faults;
 pub(crate) mod launch;
 mod manifest;
+mod options;
 pub mod promises;
 pub mod rules;
 pub(crate) mod schema;

@@ -5,9 +5,9 @@ use stillmade_protocol::json::Error as Fault;
 
 use super::{
     faults::Faults,
-    types::{Feature, Operation, Plan, Variable},
+    options::{is_for_developers, parts_in, turns_off, turns_on, without_type},
+    types::{Plan, PlanFeature, PlanOperation, Variable},
 };
-use crate::pattern::pattern;
 
 const KEPT: &str = "a repair may not disable a promised feature";
 
@@ -21,7 +21,7 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         lost("kind", "the earlier plan's kind".into());
     }
     for feature in &before.features {
-        let is_kept = |it: &Feature| {
+        let is_kept = |it: &PlanFeature| {
             it.id == feature.id && feature.operations.iter().all(|id| it.operations.contains(id))
         };
         if !repair.features.iter().any(is_kept) {
@@ -29,7 +29,7 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         }
     }
     for operation in &before.operations {
-        let has_files = |it: &Operation| {
+        let has_files = |it: &PlanOperation| {
             operation.files.iter().all(|file| it.files.iter().any(|other| other.port == file.port))
         };
         if !repair.operations.iter().any(|it| it.id == operation.id && has_files(it)) {
@@ -40,11 +40,9 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         [("inputs", &before.inputs, &repair.inputs), ("outputs", &before.outputs, &repair.outputs)]
     {
         for port in old {
-            if !new.iter().any(|it| {
-                it.id == port.id
-                    && it.kind == port.kind
-                    && (at == "inputs" || port.optional || !it.optional)
-            }) {
+            let may_be_optional = at == "inputs" || port.optional;
+            let mut same = new.iter().filter(|it| it.id == port.id && it.kind == port.kind);
+            if !same.any(|it| may_be_optional || !it.optional) {
                 lost(at, format!("the port {}", port.id));
             }
         }
@@ -57,16 +55,15 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
     }
     let (old, new) = (&before.build, &repair.build);
     for pair in old.definitions.iter().filter(|it| turns_on(it)) {
-        let name = bare(&pair.name);
-        if new.definitions.iter().all(|it| bare(&it.name) != name) && is_option(name) {
+        let name = without_type(&pair.name);
+        if new.definitions.iter().all(|it| without_type(&it.name) != name) && is_option(name) {
             lost("build.definitions", format!("the option {name}"));
         }
     }
 
     let advice = "ask for what it needs under packages or build.dependencies";
-    let mut disables = |at: String, how: String| {
-        faults.add(at, format!("{KEPT}, and this {how}; {advice}"));
-    };
+    let mut disables =
+        |at, how: String| faults.add(at, format!("{KEPT}, and this {how}; {advice}"));
     for (index, name) in new.without.iter().enumerate() {
         if !old.without.contains(name) && !is_for_developers(name) {
             disables(format!("build.without[{index}]"), format!("goes without {name:?}"));
@@ -93,37 +90,4 @@ pub fn left_out(plan: &Plan) -> Vec<String> {
     let off = plan.build.definitions.iter().filter(|it| turns_off(it));
     off.map(|Variable { name, value }| format!("what the build option {name}={value} turns off"))
         .collect()
-}
-
-fn turns_off(Variable { name, value }: &Variable) -> bool {
-    let is_off = pattern(r"(?i)\A\s*(|0|off|no|n|false|disabled|none|ignore|.*notfound)\s*\z")
-        .is_match(value);
-    let is_negative =
-        pattern(r"(?i)(\A|[_-])(disable|without|no|skip|minimal)([_:-]|\z)").is_match(name);
-    is_off != is_negative && !is_for_developers(name)
-}
-
-fn turns_on(Variable { name, value }: &Variable) -> bool {
-    pattern(r"(?i)\A\s*(1|on|yes|y|true|enabled)\s*\z").is_match(value)
-        && turns_off(&Variable { name: name.clone(), value: "off".into() })
-}
-
-/// Removes the `:BOOL` or `:STRING` that CMake allows after an option's name.
-fn bare(name: &str) -> &str {
-    name.rsplit_once(':').filter(|(_, it)| ["BOOL", "STRING"].contains(it)).map_or(name, |it| it.0)
-}
-
-/// Whether an option or a dependency concerns only developers, so that no user would miss it.
-fn is_for_developers(name: &str) -> bool {
-    let words = r"g?test(s|ing)?|googletest|catch2|docs?|documentation|doxygen|sphinx|man(pages?)?|examples?|samples?|bench(marks?)?|fuzz\w*|werror|warnings?|pedantic|static|shared|lint|coverage|saniti[sz]\w+|valgrind|ccache|git|lto|ipo|uninstall|appstream|validate|rpath|(use|with)_system|bundled|vendored";
-    pattern(&format!(r"(?i)(\A|[^a-z])({words})([^a-z]|\z)")).is_match(name)
-}
-
-/// Counts the dependencies and subfolders that some lines of a build file bring in.
-fn parts_in(lines: &str) -> usize {
-    let calls = pattern(
-        r"(?i)\b(find_package|find_library|pkg_check_modules|add_subdirectory|dependency|subdir)\s*\(([^)]*)",
-    );
-    let code = pattern("#[^\n]*").replace_all(lines, "");
-    calls.captures_iter(&code).filter(|it| !is_for_developers(&it[2])).count()
 }

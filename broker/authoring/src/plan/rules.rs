@@ -1,8 +1,10 @@
 //! Checks that the parts of a plan agree with each other. There is no I/O here.
 
+use serde_json::Value;
 use stillmade_jobs::{check_build_name, packages::HELPER_FILE};
-use stillmade_package::{MANIFEST_FILE, PortType, check_apart};
+use stillmade_package::{MANIFEST_FILE, PortType, SESSION, check_apart};
 use stillmade_protocol::{
+    RelativePath,
     build::is_only_for_builds,
     json::{self, Error as Fault},
     worker::GLUE_FILE,
@@ -11,24 +13,22 @@ use stillmade_protocol::{
 use super::{
     faults::Faults,
     launch,
-    types::{Kind, Plan},
+    options::is_reserved,
+    types::{Plan, PlanKind},
 };
+use crate::pattern::pattern;
 
 pub fn check(plan: &Plan) -> Vec<Fault> {
     let mut faults = Faults::default();
-    if plan.citations.is_empty() {
-        faults.add("citations", "quote the source of each call that the adapter makes");
-    }
-    if plan.features.is_empty() {
-        faults.add("features", "say what the package will do");
-    }
-    if plan.artifacts.is_empty() {
-        faults.add("artifacts", "name the original program's files in the install tree");
-    }
-    if plan.kind == Kind::Compute && plan.operations.is_empty() {
+    let advice = "quote the source of each call that the adapter makes";
+    faults.add_if(plan.citations.is_empty(), "citations", advice);
+    faults.add_if(plan.features.is_empty(), "features", "say what the package will do");
+    let advice = "name the original program's files in the install tree";
+    faults.add_if(plan.artifacts.is_empty(), "artifacts", advice);
+    if plan.kind == PlanKind::Compute && plan.operations.is_empty() {
         faults.add("operations", "a compute plan has at least one");
     }
-    if plan.kind == Kind::Interactive && plan.document_paths.is_empty() {
+    if plan.kind == PlanKind::Interactive && plan.document_paths.is_empty() {
         faults.add("documentPaths", "an interactive plan saves at least one");
     }
     check_features(plan, &mut faults);
@@ -45,10 +45,9 @@ fn check_features(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("features[{}].id", plan.features.iter().map(|it| &it.id));
     for (index, feature) in plan.features.iter().enumerate() {
         for (place, id) in feature.operations.iter().enumerate() {
-            if plan.operations.iter().all(|it| it.id != *id) {
-                let at = format!("features[{index}].operations[{place}]");
-                faults.add(at, "the plan has no such operation");
-            }
+            let at = format!("features[{index}].operations[{place}]");
+            let is_unknown = plan.operations.iter().all(|it| it.id != *id);
+            faults.add_if(is_unknown, at, "the plan has no such operation");
         }
     }
 }
@@ -59,20 +58,12 @@ fn check_build(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("build.dependencies[{}]", build.dependencies.iter());
     faults.expect_unique("build.data[{}]", build.data.iter());
     for (index, name) in build.definitions.iter().map(|it| it.name.as_str()).enumerate() {
-        // These options would move the install tree, or take the worker's hooks out of the build.
-        let is_the_workers =
-            ["CMAKE_INSTALL_PREFIX", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "prefix", "wrap_mode"]
-                .contains(&name.split(':').next().unwrap_or(name));
-        let checked =
-            if is_the_workers { Err("the worker sets it".into()) } else { check_build_name(name) };
-        checked.unwrap_or_else(|reason| {
-            faults.add(format!("build.definitions[{index}].name"), reason)
-        });
+        let at = format!("build.definitions[{index}].name");
+        faults.add_error(&at, check_build_name(name));
+        faults.add_if(is_reserved(name), at, "the worker sets it");
     }
     for (index, name) in plan.packages.iter().enumerate() {
-        if name.len() < 2
-            || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '+' | '-' | '.'))
-        {
+        if !pattern(r"\A[a-z0-9+.-]{2,}\z").is_match(name) {
             faults.add(format!("packages[{index}]"), "expected the name of a Debian package");
         }
     }
@@ -90,23 +81,19 @@ fn check_build(plan: &Plan, faults: &mut Faults) {
 
 fn check_state(plan: &Plan, faults: &mut Faults) {
     for (index, path) in plan.document_paths.iter().enumerate() {
-        check_apart(path, plan.document_paths[..index].iter())
-            .unwrap_or_else(|reason| faults.add(format!("documentPaths[{index}]"), reason));
+        let earlier = plan.document_paths[..index].iter();
+        faults.add_error(format!("documentPaths[{index}]"), check_apart(path, earlier));
     }
-    match &plan.assets {
-        Some(_) if plan.document_paths.is_empty() => faults.add("assets", "they need a document"),
-        Some(folder) => check_apart(folder, plan.document_paths.iter())
-            .unwrap_or_else(|reason| faults.add("assets", reason)),
-        None => {}
+    if let Some(folder) = &plan.assets {
+        faults.add_if(plan.document_paths.is_empty(), "assets", "they need a document");
+        faults.add_error("assets", check_apart(folder, plan.document_paths.iter()));
     }
     let guidance = plan.state_guidance.as_deref().unwrap_or_default().trim();
     let is_markup = guidance.starts_with('<') && guidance.ends_with('>');
-    if is_markup
-        || guidance.starts_with(['{', '['])
-            && json::parse::<serde_json::Value>(guidance.as_bytes()).is_ok()
-    {
-        faults.add("stateGuidance", "it is prose about the saved state, and not a document");
-    }
+    let is_json =
+        guidance.starts_with(['{', '[']) && json::parse::<Value>(guidance.as_bytes()).is_ok();
+    let rule = "it is prose about the saved state, and not a document";
+    faults.add_if(is_markup || is_json, "stateGuidance", rule);
 }
 
 fn check_ports(plan: &Plan, faults: &mut Faults) {
@@ -114,17 +101,17 @@ fn check_ports(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("outputs[{}].id", plan.outputs.iter().map(|it| &it.id));
     faults.expect_unique("operations[{}].id", plan.operations.iter().map(|it| &it.id));
     for (index, port) in plan.outputs.iter().enumerate() {
-        if (port.kind.is_media() || plan.kind == Kind::Interactive) && !plan.has_file(&port.id) {
+        if (port.kind.is_media() || plan.kind == PlanKind::Interactive) && !plan.has_file(&port.id)
+        {
             faults.add(format!("outputs[{index}]"), "an image, audio or video, and every output of an interactive plan, needs a file in some operation");
         }
     }
     for (index, operation) in plan.operations.iter().enumerate() {
         let at = format!("operations[{index}]");
-        if plan.kind == Kind::Interactive && operation.files.is_empty() {
-            faults.add(format!("{at}.files"), "an export has at least one");
-        }
-        if plan.kind == Kind::Interactive && operation.id.as_str() == stillmade_package::SESSION {
-            faults.add(format!("{at}.id"), "the session has that name");
+        if plan.kind == PlanKind::Interactive {
+            let (has_no_file, id) = (operation.files.is_empty(), operation.id.as_str());
+            faults.add_if(has_no_file, format!("{at}.files"), "an export has at least one");
+            faults.add_if(id == SESSION, format!("{at}.id"), "the session has that name");
         }
         let ports = operation.files.iter().map(|it| &it.port);
         faults.expect_unique(&format!("{at}.files[{{}}].port"), ports);
@@ -140,7 +127,7 @@ fn check_ports(plan: &Plan, faults: &mut Faults) {
             let earlier = operation.files[..place].iter().map(|it| &it.path);
             let taken = plan.document_paths.iter().chain(&plan.assets).chain(earlier);
             let reason = |it| format!("{it}; an output is never a document or another output");
-            check_apart(&file.path, taken).unwrap_or_else(|it| faults.add(at("path"), reason(it)));
+            faults.add_error(at("path"), check_apart(&file.path, taken).map_err(reason));
         }
     }
 }
@@ -154,13 +141,12 @@ fn check_test_input(plan: &Plan, faults: &mut Faults) {
             }
             Some(port) => port.kind.check(value),
         };
-        checked.unwrap_or_else(|reason| faults.add(format!("testInput.{name}"), reason));
+        faults.add_error(format!("testInput.{name}"), checked);
     }
     for port in plan.inputs.iter().filter(|it| !it.optional && !it.kind.is_media()) {
-        if !plan.test_input.contains_key(port.id.as_str()) {
-            faults
-                .add(format!("testInput.{}", port.id), format!("missing; expected {}", port.kind));
-        }
+        let (id, kind) = (port.id.as_str(), port.kind);
+        let is_missing = !plan.test_input.contains_key(id);
+        faults.add_if(is_missing, format!("testInput.{id}"), format!("missing; expected {kind}"));
     }
 }
 
@@ -168,14 +154,12 @@ fn check_files(plan: &Plan, faults: &mut Faults) {
     let helper = HELPER_FILE.trim_end_matches(".py");
     for (index, file) in plan.files.iter().enumerate() {
         let (at, path) = (format!("files[{index}].path"), &file.path);
+        let overlaps = |it: &RelativePath| it == path || it.is_below(path) || path.is_below(it);
         if path.as_str().split('/').any(|part| part.split('.').next() == Some(helper)) {
             faults.add(at, format!("the worker supplies {HELPER_FILE}; import it"));
         } else if [MANIFEST_FILE, GLUE_FILE].contains(&path.as_str()) {
             faults.add(at, "the worker makes that file");
-        } else if plan.files[..index]
-            .iter()
-            .any(|it| it.path == *path || it.path.is_below(path) || path.is_below(&it.path))
-        {
+        } else if plan.files[..index].iter().any(|it| overlaps(&it.path)) {
             faults.add(at, "it overlaps an earlier file");
         }
     }

@@ -82,6 +82,12 @@ fn each_fault_is_named_by_its_path() {
         (("/stateGuidance", json!({"nodes": []})), "stateGuidance"),
         (("/stateGuidance", json!("{\"nodes\": []}")), "stateGuidance"),
         (("/build/definitions/0/name", json!("--toolchain")), "build.definitions[0].name"),
+        (
+            ("/build/definitions/0/name", json!("CMAKE_INSTALL_PREFIX:PATH")),
+            "build.definitions[0].name",
+        ),
+        (("/build/definitions/0/name", json!("wrap_mode")), "build.definitions[0].name"),
+        (("/packages", json!(["libpng-dev", "Bad"])), "packages[1]"),
         (("/build/url", json!("https://git.example/a")), "build.url"),
         (("/launch/command", json!(["/app/bin/paint"])), "launch.command"),
         (("/launch/command", json!(["python3", "-c", "/app/paint_adapter.py"])), "launch.command"),
@@ -155,7 +161,9 @@ fn a_repair_may_drop_only_what_serves_developers() {
         (define("WITH_PNG", "off"), "build.definitions[0]"),
         (define("CMAKE_DISABLE_FIND_PACKAGE_PNG", "TRUE"), "build.definitions[0]"),
         (define("latest", "disabled"), "build.definitions[0]"),
+        (define("PNG_LIBRARY", "PNG-NOTFOUND"), "build.definitions[0]"),
         (edit("find_package(PNG REQUIRED)"), "build.edits[0]"),
+        (edit("dependency('png')"), "build.edits[0]"),
     ] {
         assert_eq!(broken(change), [place]);
     }

@@ -27,12 +27,12 @@ pub struct Plan {
     #[schemars(with = "format::Name")]
     pub name: Name,
     pub summary: String,
-    pub kind: Kind,
+    pub kind: PlanKind,
     #[serde(default)]
     #[schemars(length(max = MAX_CITATIONS))]
     pub citations: Vec<Citation>,
     #[serde(default)]
-    pub features: Vec<Feature>,
+    pub features: Vec<PlanFeature>,
     #[schemars(with = "format::Name")]
     pub runtime: Name,
     #[serde(default)]
@@ -42,19 +42,19 @@ pub struct Plan {
     #[schemars(with = "Vec<format::LiteralPath>")]
     pub artifacts: Vec<RelativePath>,
     #[serde(default)]
-    pub inputs: Vec<Port>,
+    pub inputs: Vec<PlanPort>,
     #[serde(default)]
-    pub outputs: Vec<Port>,
+    pub outputs: Vec<PlanPort>,
     #[serde(default)]
     #[schemars(length(max = 32))]
-    pub operations: Vec<Operation>,
+    pub operations: Vec<PlanOperation>,
     #[serde(default)]
     #[schemars(with = "Vec<format::LiteralPath>", length(max = 8))]
     pub document_paths: Vec<RelativePath>,
     #[schemars(with = "Option<format::LiteralPath>")]
     pub assets: Option<RelativePath>,
     pub state_guidance: Option<String>,
-    pub launch: Launch,
+    pub launch: PlanLaunch,
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub files: Vec<AdapterFile>,
@@ -65,7 +65,7 @@ pub struct Plan {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum PlanKind {
     Compute,
     Interactive,
 }
@@ -78,7 +78,7 @@ pub struct Citation {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
-pub struct Feature {
+pub struct PlanFeature {
     #[schemars(with = "format::Name")]
     pub id: Name,
     pub description: String,
@@ -102,7 +102,7 @@ pub struct BuildRequest {
     pub dependencies: Vec<Name>,
     #[schemars(with = "Vec<format::Name>")]
     pub data: Vec<Name>,
-    #[schemars(with = "Vec<Edit>")]
+    #[schemars(with = "Vec<EditSchema>")]
     pub edits: Vec<worker::Edit>,
 }
 
@@ -110,7 +110,7 @@ pub struct BuildRequest {
 #[derive(Deserialize, JsonSchema)]
 #[serde(remote = "worker::Edit")]
 #[allow(dead_code)]
-struct Edit {
+struct EditSchema {
     #[schemars(with = "format::Path")]
     path: RelativePath,
     #[schemars(with = "format::Sha256")]
@@ -129,7 +129,7 @@ pub struct Variable {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
-pub struct Port {
+pub struct PlanPort {
     #[schemars(with = "format::Name")]
     pub id: Name,
     #[serde(rename = "type")]
@@ -141,7 +141,7 @@ pub struct Port {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
-pub struct Operation {
+pub struct PlanOperation {
     #[schemars(with = "format::Name")]
     pub id: Name,
     #[serde(default)]
@@ -161,7 +161,7 @@ pub struct OperationFile {
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Launch {
+pub struct PlanLaunch {
     pub command: Vec<String>,
     pub environment: Vec<Variable>,
     #[schemars(with = "Option<format::LiteralPath>")]

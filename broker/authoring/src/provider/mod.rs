@@ -12,11 +12,17 @@ use jiff::Timestamp;
 use serde_json::Value;
 use stillmade_jobs::https;
 use stillmade_policy::config::{Api, Authoring, PATH};
-use stillmade_protocol::{json, worker::Lack};
+use stillmade_protocol::{
+    json,
+    worker::{self, Lack},
+};
 use ureq::{Agent, Body, Error, Proxy, RequestBuilder, Timeout, http::Response};
 
 use self::wire::Dialect;
-pub use self::wire::{Completion, Metered, Question};
+pub use self::{
+    names::is_same_model,
+    wire::{Completion, MeteredReply, Question},
+};
 use crate::cause::AuthoringCause::*;
 
 const MAX_REPLY_BYTES: u64 = 8 << 20;
@@ -25,35 +31,19 @@ const FRAMING_TOKENS: usize = 512;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 /// A shorter key is a placeholder that could occur in any text, so it is not redacted.
 const SHORTEST_SECRET: usize = 8;
+const SEE_SETTINGS: &str = "see model, api, endpoint and source_kib under [authoring]";
 
 pub struct Provider {
     settings: Authoring,
-    model: String,
+    pub model: String,
     key: Option<String>,
 }
 
-/// A request that is ready, and has not been sent.
-pub struct Call {
-    body: String,
-    /// The same question in OpenAI's dialect, which is sent if the server refuses `body` for its
-    /// dialect.
-    fallback: Option<String>,
-    pub max_output_tokens: u32,
-}
-
-pub enum Answer {
-    Metered(Metered),
+pub enum ProviderAnswer {
+    Metered(MeteredReply),
     /// The provider did not accept the request, so the request cost nothing.
     Rejected(Lack),
     Unknown(String),
-}
-
-impl Call {
-    /// Returns an upper bound, since no token is shorter than a byte and the body includes the schema.
-    pub fn max_input_tokens(&self) -> u32 {
-        let bytes = self.body.len().max(self.fallback.as_ref().map_or(0, String::len));
-        (bytes + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
-    }
 }
 
 /// Returns advice for the admin if the configured model is listed as shut down.
@@ -70,88 +60,89 @@ fn shut_down(settings: &Authoring, day: &str) -> String {
 
 impl Provider {
     /// Fails if the settings or the key do not allow the model to be asked.
-    pub fn new(settings: &Authoring) -> Result<Self, Lack> {
+    pub fn new(settings: &Authoring) -> Result<Self, worker::Error> {
         if !settings.enabled {
             let notice = shut_down_notice(settings).map(|it| format!("; {it}")).unwrap_or_default();
-            return Err(AuthoringOff.lack(format!(
+            return Err(AuthoringOff.refuse(format!(
                 "authoring is off until root sets enabled, model and its prices under [authoring] in {PATH}{notice}"
             )));
         }
         let Some(model) = settings.model() else {
-            return Err(ModelMissing.lack(format!(
+            return Err(ModelMissing.refuse(format!(
                 "no model is named; set model, input_usd_per_million and output_usd_per_million under [authoring] in {PATH}"
             )));
         };
         // Only OpenAI has shut the model down. Another server may still have a model of that name.
         if let Some(notice) = shut_down_notice(settings).filter(|_| settings.is_openai()) {
-            return Err(ModelShutDown.lack(notice));
+            return Err(ModelShutDown.refuse(notice));
         }
         let key = settings.credential().map(https::credential).transpose();
-        let key = key.map_err(|it| KeyMissing.lack(it))?;
-        if key.as_ref().is_some_and(|it| it.is_empty() || !it.chars().all(|c| c.is_ascii_graphic()))
-        {
+        let key = key.map_err(|it| KeyMissing.refuse(it))?;
+        let is_one_word = |it: &String| !it.is_empty() && it.chars().all(|c| c.is_ascii_graphic());
+        if !key.iter().all(is_one_word) {
             let reason = "the model's credential must hold only its key, in ASCII and on one line";
-            return Err(KeyMissing.lack(reason));
+            return Err(KeyMissing.refuse(reason));
         }
         Ok(Self { settings: settings.clone(), model: model.into(), key })
     }
 
-    pub fn model(&self) -> &str {
-        &self.model
+    /// Returns an upper bound, since no token is shorter than a byte and the body includes the schema.
+    pub fn max_input_tokens(&self, question: &Question) -> u32 {
+        let bytes = |dialect| self.body(question, dialect).len();
+        let most = bytes(self.first_dialect()).max(bytes(Dialect::OpenAi));
+        (most + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
     }
 
-    pub fn prepare(&self, question: &Question) -> Call {
-        let api = self.settings.api;
-        let body = |dialect| wire::request(api, dialect, &self.model, question).to_string();
-        let (body, fallback) = match api == Api::ChatCompletions && !self.settings.is_openai() {
-            true => (body(Dialect::Compatible), Some(body(Dialect::OpenAi))),
-            false => (body(Dialect::OpenAi), None),
-        };
-        Call { body, fallback, max_output_tokens: question.max_output_tokens }
+    pub fn ask(&self, question: &Question) -> ProviderAnswer {
+        self.send(question, self.first_dialect())
     }
 
-    pub fn send(&self, call: Call) -> Answer {
+    fn first_dialect(&self) -> Dialect {
+        let is_other_chat = self.settings.api == Api::ChatCompletions && !self.settings.is_openai();
+        if is_other_chat { Dialect::Compatible } else { Dialect::OpenAi }
+    }
+
+    fn body(&self, question: &Question, dialect: Dialect) -> String {
+        wire::request(self.settings.api, dialect, &self.model, question).to_string()
+    }
+
+    fn send(&self, question: &Question, dialect: Dialect) -> ProviderAnswer {
         let agent = self.agent(Duration::from_secs(self.settings.timeout_seconds()));
         let address = format!("{}/{}", self.settings.endpoint(), wire::path(self.settings.api));
         let request = self.authorize(agent.post(address)).content_type("application/json");
-        let response = match request.send(&call.body) {
+        let response = match request.send(self.body(question, dialect)) {
             Ok(response) => response,
             Err(error) if was_never_sent(&error) => {
-                return Answer::Rejected(self.unreachable(&error));
+                return ProviderAnswer::Rejected(self.unreachable(&error));
             }
             Err(error) => {
                 let reason = self.redact(&error.to_string());
-                return Answer::Unknown(format!("no reply came: {reason}"));
+                return ProviderAnswer::Unknown(format!("no reply came: {reason}"));
             }
         };
-        let (status, reply) = (response.status().as_u16(), self.read(response));
-        if status == 400
-            && reply.as_ref().is_ok_and(wire::asks_for_openai_dialect)
-            && let Some(body) = call.fallback
-        {
-            return self.send(Call { body, fallback: None, ..call });
-        }
-        match (status, reply) {
+        match (response.status().as_u16(), self.read(response)) {
+            (400, Ok(body)) if dialect != Dialect::OpenAi && wire::wants_openai_dialect(&body) => {
+                self.send(question, Dialect::OpenAi)
+            }
             (200, Ok(body)) => match wire::reply(self.settings.api, &body) {
-                Some(metered) => Answer::Metered(metered),
-                None => Answer::Unknown("the reply has no usage figures that add up".into()),
+                Some(metered) => ProviderAnswer::Metered(metered),
+                None => {
+                    ProviderAnswer::Unknown("the reply has no usage figures that add up".into())
+                }
             },
-            (200, Err(reason)) => Answer::Unknown(format!("the reply is not whole: {reason}")),
+            (200, Err(reason)) => {
+                ProviderAnswer::Unknown(format!("the reply is not whole: {reason}"))
+            }
             // A proxy sends 408 or 499 after it has forwarded the request, so those may have been
             // billed.
             (status @ 300..=498, body) if status != 408 => {
-                Answer::Rejected(self.rejection(status, &body.unwrap_or_default()))
+                ProviderAnswer::Rejected(self.rejection(status, &body.unwrap_or_default()))
             }
-            (status, body) => Answer::Unknown(format!(
+            (status, body) => ProviderAnswer::Unknown(format!(
                 "the provider answered {status}{}",
                 message_in(&body.unwrap_or_default())
             )),
         }
-    }
-
-    /// Whether a reply comes from the model that was asked for, or from one of its dated snapshots.
-    pub fn is_asked_model(&self, answered_by: &str) -> bool {
-        names::is_same_model(&self.model, answered_by)
     }
 
     /// Fetches the model's description, which is free. Many compatible servers have no such page, so
@@ -235,10 +226,7 @@ impl Provider {
             (429, _) => (ProviderBusy, "resume the candidate later".into()),
             (401 | 403, _) => (KeyRefused, "see credential under [authoring]".into()),
             (400 | 404 | 410, Some(notice)) => (ModelShutDown, notice),
-            _ => (
-                ProviderRefused,
-                "see model, api, endpoint and source_kib under [authoring]".into(),
-            ),
+            _ => (ProviderRefused, SEE_SETTINGS.into()),
         };
         cause.lack(format!("the provider answered {status}{}; {advice}", message_in(body)))
     }
@@ -250,15 +238,14 @@ fn message_in(body: &Value) -> String {
 }
 
 fn was_never_sent(error: &Error) -> bool {
+    use ErrorKind::{AddrNotAvailable, ConnectionRefused, PermissionDenied};
+    // A failed DNS look-up and a refused certificate have no `ErrorKind` of their own, so they are
+    // known by their text.
+    const TEXTS: [&str; 2] = ["failed to lookup address", "invalid peer certificate"];
     match error {
         Error::Io(error) => {
-            use ErrorKind::*;
-            // A failed DNS look-up and a refused certificate have no `ErrorKind` of their own, so they
-            // are known by their text.
             matches!(error.kind(), ConnectionRefused | PermissionDenied | AddrNotAvailable)
-                || ["failed to lookup address", "invalid peer certificate"]
-                    .iter()
-                    .any(|it| error.to_string().starts_with(it))
+                || TEXTS.iter().any(|it| error.to_string().starts_with(it))
         }
         Error::Timeout(Timeout::Resolve | Timeout::Connect) => true,
         Error::HostNotFound | Error::ConnectionFailed => true,

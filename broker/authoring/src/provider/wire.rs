@@ -8,7 +8,7 @@ const SCHEMA_NAME: &str = "stillmade_reply";
 const SCHEMA_INTRODUCTION: &str = "Write only one JSON document, which follows this JSON Schema:";
 
 pub struct Question {
-    pub instructions: &'static str,
+    pub instructions: String,
     pub input: String,
     pub schema: Value,
     pub max_output_tokens: u32,
@@ -16,7 +16,7 @@ pub struct Question {
 
 /// A complete reply, with the provider's token counts.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Metered {
+pub struct MeteredReply {
     pub tokens: Tokens,
     pub model: Option<String>,
     pub completion: Completion,
@@ -87,22 +87,18 @@ pub fn error(body: &Value) -> Value {
 }
 
 /// Whether a refusal comes from one of OpenAI's models behind another address, such as Azure's.
-pub fn asks_for_openai_dialect(body: &Value) -> bool {
+pub fn wants_openai_dialect(body: &Value) -> bool {
     error(body)["message"].as_str().is_some_and(|it| it.contains("max_completion_tokens"))
 }
 
 /// Returns `None` if the reply has no token counts that add up.
-pub fn reply(api: Api, body: &Value) -> Option<Metered> {
-    let (tokens, completion) = match api {
-        Api::Responses => {
-            (tokens(&body["usage"], "input_tokens", "output_tokens")?, response_completion(body))
-        }
-        Api::ChatCompletions => (
-            tokens(&body["usage"], "prompt_tokens", "completion_tokens")?,
-            chat_completion(&body["choices"][0]),
-        ),
+pub fn reply(api: Api, body: &Value) -> Option<MeteredReply> {
+    let (input, output, completion) = match api {
+        Api::Responses => ("input_tokens", "output_tokens", response_completion(body)),
+        Api::ChatCompletions => ("prompt_tokens", "completion_tokens", chat_completion(body)),
     };
-    Some(Metered { tokens, model: body["model"].as_str().map(String::from), completion })
+    let tokens = tokens(&body["usage"], input, output)?;
+    Some(MeteredReply { tokens, model: body["model"].as_str().map(String::from), completion })
 }
 
 fn tokens(usage: &Value, input: &str, output: &str) -> Option<Tokens> {
@@ -140,25 +136,21 @@ fn response_completion(body: &Value) -> Completion {
     let messages =
         items(&body["output"]).into_iter().filter(|it| it["type"] == "message" && is_answer(it));
     let parts = Vec::from_iter(messages.flat_map(|it| items(&it["content"])));
-    let joined = |kind: &str, key: &str| {
-        String::from_iter(
-            parts.iter().filter(|it| it["type"] == kind).filter_map(|it| it[key].as_str()),
-        )
+    let joined = |kind: &str, key: &str| -> String {
+        parts.iter().filter(|it| it["type"] == kind).filter_map(|it| it[key].as_str()).collect()
     };
     let (refusal, reason) = (joined("refusal", "refusal"), &body["incomplete_details"]["reason"]);
+    let explanation = if reason.is_null() { &body["error"]["message"] } else { reason };
     match body["status"].as_str() {
         _ if !refusal.is_empty() => Completion::Refused(refusal),
         Some("completed") => Completion::Text(joined("output_text", "text")),
         Some("incomplete") if reason == "max_output_tokens" => Completion::Truncated,
-        _ => Completion::Refused(format!(
-            "its status is {}: {}",
-            body["status"],
-            if reason.is_null() { &body["error"]["message"] } else { reason }
-        )),
+        _ => Completion::Refused(format!("its status is {}: {explanation}", body["status"])),
     }
 }
 
-fn chat_completion(choice: &Value) -> Completion {
+fn chat_completion(body: &Value) -> Completion {
+    let choice = &body["choices"][0];
     let text = |key: &str| choice["message"][key].as_str().unwrap_or_default().to_owned();
     match choice["finish_reason"].as_str() {
         _ if !text("refusal").is_empty() => Completion::Refused(text("refusal")),
@@ -204,9 +196,12 @@ mod tests {
         };
         assert_eq!(completion("max_output_tokens"), Completion::Truncated);
         assert!(matches!(completion("content_filter"), Completion::Refused(_)));
-        assert_eq!(chat_completion(&json!({"finish_reason": "length"})), Completion::Truncated);
+        assert_eq!(
+            chat_completion(&json!({"choices": [{"finish_reason": "length"}]})),
+            Completion::Truncated
+        );
         assert!(matches!(
-            chat_completion(&json!({"finish_reason": "content_filter"})),
+            chat_completion(&json!({"choices": [{"finish_reason": "content_filter"}]})),
             Completion::Refused(_)
         ));
     }

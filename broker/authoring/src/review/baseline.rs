@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 use stillmade_package::{Kind, Manifest, Operation, PortType, Ports};
 use stillmade_protocol::{
-    Digest, Name, json,
+    Digest, Name,
     json::Error as Fault,
     worker::{Baseline, Case, Error, Media, Object, Recording},
 };
 use stillmade_receipt::digest;
 use stillmade_store::Store;
 
-use super::gates::Gate;
+use super::gates::GateId;
 
 const MAX_CASES: usize = 64;
 const MAX_PROGRAM_PATHS: usize = 64;
@@ -42,33 +42,28 @@ impl CheckedCase {
     }
 }
 
-type Files = Option<BTreeMap<Name, Media>>;
+type FilesByPort = Option<BTreeMap<Name, Media>>;
 
-fn digest_at(port: &Name, values: &Option<Object>, files: &Files) -> Option<Digest> {
+fn digest_at(port: &Name, values: &Option<Object>, files: &FilesByPort) -> Option<Digest> {
     let value = values.as_ref().and_then(|it| it.get(port.as_str())).map(digest);
     value.or_else(|| Some(files.as_ref()?.get(port)?.blob))
 }
 
 /// Checks whatever can be checked without a package, and returns each case's recording.
-pub fn load_recordings(
-    store: &Store,
-    baseline: &Baseline,
-) -> Result<Vec<Option<Recording>>, Error> {
-    let Baseline { method, program, cases } = baseline;
+pub fn load_recordings(store: &Store, given: &Baseline) -> Result<Vec<Option<Recording>>, Error> {
+    let Baseline { method, program, cases } = given;
     let invalid = |field: &str, reason: String| Error::invalid(format!("baseline.{field}"), reason);
     if method.trim().is_empty() || method.len() > MAX_METHOD_BYTES || method.contains('\0') {
         let reason = format!("say how it was made, in up to {MAX_METHOD_BYTES} bytes");
         return Err(invalid("method", reason));
     }
-    for (field, count, most) in [
-        ("cases", cases.len(), MAX_CASES),
-        ("program", program.iter().flatten().count(), MAX_PROGRAM_PATHS),
-    ] {
-        if count > most {
-            return Err(invalid(field, format!("there are more than {most}")));
-        }
+    if cases.len() > MAX_CASES {
+        return Err(invalid("cases", format!("there are more than {MAX_CASES}")));
     }
-    for blob in baseline.blobs() {
+    if program.iter().flatten().count() > MAX_PROGRAM_PATHS {
+        return Err(invalid("program", format!("there are more than {MAX_PROGRAM_PATHS}")));
+    }
+    for blob in given.blobs() {
         store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
     }
     let mut recordings: Vec<Option<Recording>> = Vec::new();
@@ -119,31 +114,23 @@ fn check_case(
     if operation.kind == Kind::Session && manifest.exports().next().is_some() {
         return Err(Fault::new("operation", "name one of the package's exports"));
     }
-    match (is_for_session, is_first_of_session, case.recording) {
-        (false, _, Some(_)) => {
-            return Err(Fault::new("recording", "a compute operation has no display"));
-        }
-        (true, false, _) if case.inputs.is_some() || case.input_files.is_some() => {
-            return Err(Fault::new("inputs", FIRST_INPUTS));
-        }
-        (true, false, _) => {}
-        _ => {
-            let given =
-                with_files(&operation.inputs, &case.inputs, &case.input_files, "inputFiles")?;
-            operation.inputs.check(given).map_err(|it| it.within("inputs"))?;
-        }
+    if !is_for_session && case.recording.is_some() {
+        return Err(Fault::new("recording", "a compute operation has no display"));
     }
-    for (port, value) in
-        with_files(&operation.outputs, &case.outputs, &case.output_files, "outputFiles")?
-    {
+    if !is_for_session || is_first_of_session {
+        let given = with_files(&operation.inputs, &case.inputs, &case.input_files, "inputFiles")?;
+        operation.inputs.check(given).map_err(|it| it.within("inputs"))?;
+    } else if case.inputs.is_some() || case.input_files.is_some() {
+        return Err(Fault::new("inputs", FIRST_INPUTS));
+    }
+    let outputs = with_files(&operation.outputs, &case.outputs, &case.output_files, "outputFiles")?;
+    for (port, value) in outputs {
         let kind = operation.outputs.get(&port).map_err(|it| it.within("outputs"))?.kind;
         kind.check(&value).map_err(|reason| Fault::new(format!("outputs.{port}"), reason))?;
     }
     let saved = operation.saves(manifest.state.as_ref());
     let is_saved = |path| saved.is_some_and(|it| it.documents.contains(path) || it.is_asset(path));
-    if let Some(path) =
-        case.documents.iter().flatten().map(|(path, _)| path).find(|it| !is_saved(it))
-    {
+    if let Some(path) = case.documents.iter().flat_map(BTreeMap::keys).find(|it| !is_saved(it)) {
         return Err(Fault::new("documents", format!("the package does not save {path:?}")));
     }
     let operation = Some(name.clone()).filter(|_| operation.kind != Kind::Session);
@@ -154,13 +141,12 @@ fn check_case(
 fn with_files(
     ports: &Ports,
     values: &Option<Object>,
-    files: &Files,
+    files: &FilesByPort,
     field: &str,
 ) -> Result<Object, Fault> {
     let mut values = values.clone().unwrap_or_default();
-    if let Some(port) =
-        values.keys().find(|port| ports.get(port).is_ok_and(|it| it.kind.is_media()))
-    {
+    let takes_file = |port: &&String| ports.get(port).is_ok_and(|it| it.kind.is_media());
+    if let Some(port) = values.keys().find(takes_file) {
         return Err(Fault::new(field, format!("give {port} here, as a file")));
     }
     for (port, Media { mime_type, .. }) in files.iter().flatten() {
@@ -180,68 +166,66 @@ fn only_maintains_state(operation: &Operation) -> bool {
         && (operation.checks_state || !operation.migrates_from.is_empty())
 }
 
-pub fn lacks(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(Gate, String)> {
+pub fn lacks(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(GateId, String)> {
     let mut lacks = Vec::new();
-    let mut lack = |gate, text: String| lacks.push((gate, json::shorten(text)));
+    let mut lack = |gate, text: String| lacks.push((gate, text));
     if manifest.session.is_some() {
         let session = Vec::from_iter(cases.iter().filter(|it| it.is_for_session));
         if session.first().is_none_or(|it| it.case.recording.is_none()) {
             let text = "nobody has supplied the recording of an edit, in the session's first case";
-            lack(Gate::Edit, text.into());
+            lack(GateId::Edit, text.into());
         }
         if !session.iter().skip(1).any(|it| it.case.recording.is_some()) {
             let text = "nobody has supplied the recording of a second edit, in a later case";
-            lack(Gate::Restore, text.into());
+            lack(GateId::Restore, text.into());
         }
     }
     if cases.is_empty() {
-        lack(Gate::Baseline, "nobody has supplied a baseline".into());
+        lack(GateId::Baseline, "nobody has supplied a baseline".into());
         return lacks;
     }
-    let expectation = |CheckedCase { case, .. }: &CheckedCase| {
-        json!([case.outputs, case.output_files, case.documents])
-    };
     for checked in cases {
         let Case { outputs, output_files, documents, .. } = &checked.case;
         let expected = outputs.iter().flatten().count()
             + output_files.iter().flatten().count()
             + documents.iter().flatten().count();
         if expected == 0 && (checked.is_for_session || cases.len() == checked.number) {
-            lack(Gate::Baseline, format!("case {} expects no output or document", checked.number));
+            let text = format!("case {} expects no output or document", checked.number);
+            lack(GateId::Baseline, text);
         }
     }
-    for (name, operation) in manifest
-        .operations()
-        .filter(|(_, it)| it.kind != Kind::Session && !only_maintains_state(it))
-    {
-        let own = Vec::from_iter(cases.iter().filter(|it| it.operation.as_ref() == Some(name)));
-        let outputs = || operation.outputs.iter();
-        let has_one_file = |port: &Name| {
-            let files = own.iter().filter_map(|it| it.case.output_files.as_ref()?.get(port));
-            BTreeSet::from_iter(files.map(|it| it.blob)).len() == 1
-        };
-        let is_compute = operation.kind == Kind::Compute;
-        if own.is_empty() {
-            lack(Gate::Baseline, format!("no case runs {name}"));
-        } else if is_compute
-            && outputs().next().is_some()
-            && own.iter().all(|it| expectation(it) == expectation(own[0]))
-        {
-            lack(Gate::Outputs, format!("{name} needs two cases that expect different outputs"));
-        } else if let Some((port, _)) = outputs()
-            .find(|(port, it)| !it.optional && !own.iter().any(|it| it.expectation(port).is_some()))
-        {
-            lack(Gate::Baseline, format!("no case expects the output {port} of {name}"));
-        } else if let Some((port, _)) = outputs().find(|(port, _)| is_compute && has_one_file(port))
-        {
-            lack(
-                Gate::Outputs,
-                format!("{name} needs two cases that expect different files at {port}"),
-            );
+    for (name, operation) in manifest.operations() {
+        if operation.kind != Kind::Session && !only_maintains_state(operation) {
+            lacks.extend(lack_of(name, operation, cases));
         }
     }
     if lacks.is_empty() && cases.len() == 1 {
-        lacks.push((Gate::Stale, "a second case must outdate the state of the first".into()));
+        lacks.push((GateId::Stale, "a second case must outdate the state of the first".into()));
     }
     lacks
+}
+
+/// Returns the first thing that the cases of one operation lack.
+fn lack_of(name: &Name, operation: &Operation, cases: &[CheckedCase]) -> Option<(GateId, String)> {
+    let own = Vec::from_iter(cases.iter().filter(|it| it.operation.as_ref() == Some(name)));
+    let Some(first) = own.first() else {
+        return Some((GateId::Baseline, format!("no case runs {name}")));
+    };
+    let (outputs, is_compute) = (|| operation.outputs.iter(), operation.kind == Kind::Compute);
+    let expected = |it: &Case| json!([it.outputs, it.output_files, it.documents]);
+    let are_alike = own.iter().all(|it| expected(&it.case) == expected(&first.case));
+    if is_compute && outputs().next().is_some() && are_alike {
+        let text = format!("{name} needs two cases that expect different outputs");
+        return Some((GateId::Outputs, text));
+    }
+    let is_expected = |port| own.iter().any(|it| it.expectation(port).is_some());
+    if let Some((port, _)) = outputs().find(|(port, it)| !it.optional && !is_expected(port)) {
+        return Some((GateId::Baseline, format!("no case expects the output {port} of {name}")));
+    }
+    let has_one_file = |port: &Name| {
+        let files = own.iter().filter_map(|it| it.case.output_files.as_ref()?.get(port));
+        BTreeSet::from_iter(files.map(|it| it.blob)).len() == 1
+    };
+    let (port, _) = outputs().find(|(port, _)| is_compute && has_one_file(port))?;
+    Some((GateId::Outputs, format!("{name} needs two cases that expect different files at {port}")))
 }

@@ -1,5 +1,7 @@
 //! Compares a package's results with its baseline, and with each other.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use stillmade_engine::Submission;
 use stillmade_jobs::compare;
@@ -43,9 +45,11 @@ pub async fn expect_baseline(
         }
     }
     if let Some((expected, revision)) = case.documents.as_ref().zip(revision) {
-        let saved = project.saved(revision).await?;
-        if let Some((path, _)) = expected.iter().find(|(path, blob)| saved.get(path) != Some(blob))
-        {
+        let state = revision.saved.state;
+        let state = project.client.store.with(move |store| store.content.state(state));
+        let state = state.await.map_err(Error::from)?;
+        let saved = BTreeMap::from_iter(state.files().map(|it| (it.path, it.sha256)));
+        if let Some(path) = expected.keys().find(|path| saved.get(*path) != expected.get(*path)) {
             return Err(TestError::package(differs(format!("the document {path:?}"))));
         }
     }
@@ -58,9 +62,8 @@ pub async fn changed_ports(
     [first, second]: [&Conclusion; 2],
     tolerance: f64,
 ) -> Result<Vec<String>, Error> {
-    let mut changed = Vec::from_iter(
-        second.outputs.keys().filter(|it| !first.outputs.contains_key(*it)).cloned(),
-    );
+    let added = second.outputs.keys().filter(|it| !first.outputs.contains_key(*it));
+    let mut changed = Vec::from_iter(added.cloned());
     for (port, value) in &first.outputs {
         let differs = match file_at(first, port).zip(file_at(second, port)) {
             Some(files) => difference(project, files.into(), tolerance).await?.is_some(),
@@ -69,6 +72,13 @@ pub async fn changed_ports(
         changed.extend(differs.then(|| port.clone()));
     }
     Ok(changed)
+}
+
+/// Returns an output that should have changed, and is not among the `changed` ports. Every file must
+/// change, but one changed port is enough for the other outputs.
+pub fn fixed_port<'a>(end: &'a Conclusion, changed: &[String]) -> Option<&'a String> {
+    let is_fixed_file = |port: &String| file_at(end, port).is_some() && !changed.contains(port);
+    end.outputs.keys().find(|port| changed.is_empty() || is_fixed_file(port))
 }
 
 /// Returns the image, audio or video at an output port.
@@ -91,49 +101,41 @@ async fn difference(
         return Ok(Some("its bytes are others".into()));
     }
     let (client, runtime) = (&project.client, project.runtime);
-    let plan = client.store(move |store| compare::plan(store, runtime, files)).await?;
-    let submission = Submission {
-        project: Some(project.id.clone()),
-        ..Submission::new(None, json!({"compare": files}).to_string())?
-    };
+    let plan = client.store.with(move |store| compare::plan(store, runtime, files)).await?;
+    let mut submission = Submission::new(None, json!({"compare": files}).to_string())?;
+    submission.project = Some(project.id.clone());
     let ended = client.enqueue(submission, Identities::default(), plan).await?.finish().await?;
     project.receipts.push(ended.receipt);
     let found = ended.conclusion.outputs.get(compare::PORT);
-    let found = found.and_then(|it| serde_json::from_value(it.clone()).ok());
-    let unreadable = || {
-        Error::invalid("baseline", format!("two images cannot be compared: {}", ended.evidence()))
+    let Some(found) = found.and_then(|it| serde_json::from_value(it.clone()).ok()) else {
+        let reason = format!("two images cannot be compared: {}", ended.evidence());
+        return Err(Error::invalid("baseline", reason));
     };
-    Ok(match found.ok_or_else(unreadable)? {
-        Difference { same_size: false, .. } => Some("it has another size".into()),
-        Difference { pixels, different, .. } if different as f64 <= tolerance * pixels as f64 => {
-            None
-        }
-        Difference { pixels, different, .. } => {
-            Some(format!("{different} of its {pixels} pixels are others"))
-        }
-    })
+    let Difference { same_size, pixels, different, .. } = found;
+    if !same_size {
+        return Ok(Some("it has another size".into()));
+    }
+    let is_too_many = different as f64 > tolerance * pixels as f64;
+    Ok(is_too_many.then(|| format!("{different} of its {pixels} pixels are others")))
 }
 
 /// A number may differ by the fraction `tolerance` of the expected number. An expected text may have
 /// CRLF line ends.
 fn is_near(found: &Value, expected: &Value, tolerance: f64) -> bool {
+    let near = |found, expected| is_near(found, expected, tolerance);
+    if let (Some(found), Some(expected)) = (found.as_f64(), expected.as_f64()) {
+        return (found - expected).abs() <= tolerance * expected.abs();
+    }
     match (found, expected) {
-        (Value::Number(found), Value::Number(expected)) => found
-            .as_f64()
-            .zip(expected.as_f64())
-            .is_some_and(|(a, b)| (a - b).abs() <= tolerance * b.abs()),
         (Value::String(found), Value::String(expected)) => {
             found == expected || *found == expected.replace("\r\n", "\n")
         }
         (Value::Array(found), Value::Array(expected)) => {
-            found.len() == expected.len()
-                && found.iter().zip(expected).all(|(a, b)| is_near(a, b, tolerance))
+            found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| near(a, b))
         }
         (Value::Object(found), Value::Object(expected)) => {
             found.len() == expected.len()
-                && found
-                    .iter()
-                    .all(|(key, a)| expected.get(key).is_some_and(|b| is_near(a, b, tolerance)))
+                && found.iter().all(|(key, a)| expected.get(key).is_some_and(|b| near(a, b)))
         }
         _ => found == expected,
     }

@@ -1,7 +1,9 @@
 //! Connects a result to a small package of the worker's own, as the next Block of a workflow would be
 //! connected.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use serde_json::json;
 use stillmade_jobs::{packages, runtime};
 use stillmade_policy::COMPUTE;
 use stillmade_protocol::{
@@ -12,38 +14,30 @@ use stillmade_receipt::digest;
 
 use super::comparison::file_at;
 use crate::{
-    client::{EndedJob, JobHandle},
-    test_project::{TestError, TestProject, ensure},
+    client::{EndedJob, JobGuard},
+    test_project::{TestError, TestProject, ensure, ensure_refused},
 };
 
 /// The consumer returns the request that it received, and prints the hash of each input file.
 const SCRIPT: &str = "sha256sum /inputs/*; printf '{\"outputs\": {\"request\": %s}}' \"$(cat /inputs/request.json)\" >result.json";
 
-pub async fn start(
-    project: &TestProject,
-    operation: &Name,
-    result: &EndedJob,
-) -> Result<JobHandle, Error> {
-    let declared = &project.manifest.operation(Some(operation))?.1.outputs;
-    let ports = || {
-        declared.iter().filter(|(port, _)| result.conclusion.outputs.contains_key(port.as_str()))
-    };
-    let inputs = Object::from_iter(
-        ports().map(|(name, port)| (name.to_string(), json!({"type": port.kind}))),
-    );
-    let Value::Object(manifest) = json!({
+async fn start(project: &TestProject, name: &Name, result: &EndedJob) -> Result<JobGuard, Error> {
+    let (mut inputs, mut connections) = (Object::new(), BTreeMap::new());
+    for (port, declared) in project.manifest.operation(Some(name))?.1.outputs.iter() {
+        if result.conclusion.outputs.contains_key(port.as_str()) {
+            let connection = Connection { execution: result.execution, port: port.clone() };
+            inputs.insert(port.to_string(), json!({"type": declared.kind}));
+            connections.insert(port.to_string(), connection);
+        }
+    }
+    let manifest = json!({
         "formatVersion": 1, "name": "consumer", "runtime": runtime::DEFAULT, "profile": COMPUTE.name, "files": [],
         "operations": {"read": {"command": ["sh", "-ec", SCRIPT], "inputs": inputs, "outputs": {"request": {"type": "json"}}}},
-    }) else {
-        unreachable!("the manifest is an object")
-    };
+    });
+    let manifest = serde_json::from_value(manifest).expect("the manifest is an object");
     let request = SealPackage { manifest, files: Vec::new() };
-    let package = project.client.store(|store| packages::seal(store, request)).await?;
-    let connect = |(port, _): (&Name, _)| {
-        (port.to_string(), Connection { execution: result.execution, port: port.clone() })
-    };
-    let connections = Some(ports().map(connect).collect());
-    let run = Some(Run { package, operation: None, inputs: None, connections });
+    let package = project.client.store.with(|store| packages::seal(store, request)).await?;
+    let run = Some(Run { package, operation: None, inputs: None, connections: Some(connections) });
     let request = Submit { project: Some(project.id.clone()), run, ..Submit::default() };
     project.client.submit(request, None).await
 }
@@ -77,11 +71,7 @@ pub async fn expect_refused(
     operation: &Name,
     result: &EndedJob,
 ) -> Result<(), TestError> {
-    match start(project, operation, result).await {
-        Err(Error::ResultSuperseded { .. }) => Ok(()),
-        Err(error) => Err(error.into()),
-        Ok(_) => Err(TestError::package(format!(
-            "an outdated result of {operation} could still be connected"
-        ))),
-    }
+    let started = start(project, operation, result).await;
+    let detail = format!("an outdated result of {operation} could still be connected");
+    ensure_refused(started, |it| matches!(it, Error::ResultSuperseded { .. }), &detail)
 }

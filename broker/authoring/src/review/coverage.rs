@@ -26,18 +26,16 @@ pub fn coverage(
     }
     for (name, operation) in manifest.operations() {
         let is_session = operation.kind == Kind::Session;
-        let own = || {
-            cases.iter().filter(move |it| {
-                if is_session { it.is_for_session } else { it.operation.as_ref() == Some(name) }
-            })
-        };
+        let mut own = Vec::from_iter(cases);
+        own.retain(|it| it.operation.as_ref() == Some(name) || is_session && it.is_for_session);
         let what = if is_session { "the session".into() } else { format!("the operation {name}") };
-        items.push((what.clone(), own().next().is_some()));
+        items.push((what.clone(), !own.is_empty()));
         for (port, _) in operation.inputs.iter().filter(|_| operation.kind != Kind::Export) {
-            items.push((format!("the input {port} of {what}"), own().any(|it| it.gives(port))));
+            items
+                .push((format!("the input {port} of {what}"), own.iter().any(|it| it.gives(port))));
         }
         for (port, _) in operation.outputs.iter() {
-            let expected = BTreeSet::from_iter(own().filter_map(|it| it.expectation(port)));
+            let expected = BTreeSet::from_iter(own.iter().filter_map(|it| it.expectation(port)));
             items.push((format!("the output {port} of {what}"), !expected.is_empty()));
             // An export needs no second expected value, because the review sees it change with each
             // edit.

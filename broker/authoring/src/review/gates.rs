@@ -16,7 +16,7 @@ pub type OnGate<'a> = &'a (dyn Fn(&str) + Sync);
 /// The gates, in the order of a review's report.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "lowercase")]
-pub enum Gate {
+pub enum GateId {
     Build,
     Original,
     Edit,
@@ -31,100 +31,85 @@ pub enum Gate {
     Limits,
 }
 
-pub struct GateResults<'a> {
+/// A review in progress, with what each gate has shown so far.
+pub struct ReviewRun<'a> {
+    pub project: &'a mut TestProject,
+    /// The paths of the original program, as a job sees them.
+    pub program: &'a [String],
     on_gate: OnGate<'a>,
     /// New receipts, and any failure, are attributed to this gate.
-    current: Gate,
-    rows: BTreeMap<Gate, Row>,
+    current: GateId,
+    rows: BTreeMap<GateId, GateRow>,
 }
 
 #[derive(Default)]
-struct Row {
+struct GateRow {
     verdict: Option<GateVerdict>,
     details: Vec<String>,
     receipts: Vec<Digest>,
 }
 
-impl<'a> GateResults<'a> {
-    pub fn new(on_gate: OnGate<'a>) -> Self {
-        Self { on_gate, current: Gate::Build, rows: BTreeMap::new() }
+impl<'a> ReviewRun<'a> {
+    pub fn new(project: &'a mut TestProject, program: &'a [String], on_gate: OnGate<'a>) -> Self {
+        Self { project, program, on_gate, current: GateId::Build, rows: BTreeMap::new() }
     }
 
-    pub fn enter(&mut self, project: &mut TestProject, gate: Gate) {
-        self.take_receipts(project);
-        if !self.rows.contains_key(&gate) || gate == Gate::Build {
+    pub fn enter(&mut self, gate: GateId) {
+        self.take_receipts();
+        if !self.rows.contains_key(&gate) || gate == GateId::Build {
             (self.on_gate)(&gate.to_string());
         }
         self.current = gate;
         self.row(gate);
     }
 
-    /// Records an observation in favour of a gate. The gate can still fail later in the review.
-    pub fn note(&mut self, gate: Gate, detail: impl Into<String>) {
+    /// Records an observation in favour of the current gate. The gate can still fail later.
+    pub fn note(&mut self, detail: impl Into<String>) {
+        self.note_for(self.current, detail);
+    }
+
+    pub fn note_for(&mut self, gate: GateId, detail: impl Into<String>) {
         self.row(gate).details.push(detail.into());
     }
 
-    pub fn pass(&mut self, gate: Gate, detail: &str) {
-        self.decide(gate, GateVerdict::Passed, detail.into());
+    pub fn skip(&mut self, gates: &[GateId], reason: &str) {
+        gates.iter().for_each(|it| self.decide(*it, GateVerdict::NotApplicable, reason));
     }
 
-    pub fn skip(&mut self, gates: &[Gate], reason: &str) {
-        gates.iter().for_each(|it| self.decide(*it, GateVerdict::NotApplicable, reason.into()));
+    pub fn decide(&mut self, gate: GateId, verdict: GateVerdict, detail: &str) {
+        self.row(gate).verdict = Some(verdict);
+        self.note_for(gate, detail);
     }
 
-    pub fn lack(&mut self, gate: Gate, what: String) {
-        self.decide(gate, GateVerdict::Lacking, what);
-    }
-
-    /// Fails the current gate, and passes every other gate that has an observation.
-    pub fn fail(&mut self, project: &mut TestProject, detail: String) {
-        self.settle(project);
+    pub fn fail(&mut self, detail: String) {
         let row = self.row(self.current);
         (row.verdict, row.details) = (Some(GateVerdict::Failed), vec![detail]);
     }
 
-    /// Passes each gate that has an observation and no verdict yet.
-    pub fn settle(&mut self, project: &mut TestProject) {
-        self.take_receipts(project);
-        for row in self.rows.values_mut().filter(|it| !it.details.is_empty()) {
-            row.verdict.get_or_insert(GateVerdict::Passed);
-        }
-    }
-
-    pub fn has_passed(&self, gate: Gate) -> bool {
-        self.rows.get(&gate).is_some_and(|it| it.verdict == Some(GateVerdict::Passed))
-    }
-
-    pub fn has_seen(&self, gate: Gate) -> bool {
+    pub fn has_seen(&self, gate: GateId) -> bool {
         self.rows.get(&gate).is_some_and(|it| !it.details.is_empty())
     }
 
-    pub fn lacks_something(&self) -> bool {
-        self.rows.values().any(|it| it.verdict == Some(GateVerdict::Lacking))
-    }
-
+    /// Ends the review. A gate that has an observation and no other verdict has passed.
     pub fn into_gates(mut self) -> Vec<worker::Gate> {
-        let describe = |gate: Gate| {
-            let Row { verdict, details, receipts } = self.rows.remove(&gate).unwrap_or_default();
-            let detail =
-                verdict.map_or("the review stopped before it".into(), |_| details.join("; "));
-            let (name, verdict) = (gate.to_string(), verdict.unwrap_or(GateVerdict::NotRun));
-            worker::Gate { name, verdict, detail: json::shorten(detail), receipts }
+        self.take_receipts();
+        let describe = |gate: GateId| {
+            let row = self.rows.remove(&gate).unwrap_or_default();
+            let (verdict, detail) = match row.details.is_empty() {
+                true => (GateVerdict::NotRun, "the review stopped before it".into()),
+                false => (row.verdict.unwrap_or(GateVerdict::Passed), row.details.join("; ")),
+            };
+            let (name, detail) = (gate.to_string(), json::shorten(detail));
+            worker::Gate { name, verdict, detail, receipts: row.receipts }
         };
-        Gate::iter().map(describe).collect()
+        GateId::iter().map(describe).collect()
     }
 
-    fn decide(&mut self, gate: Gate, verdict: GateVerdict, detail: String) {
-        self.row(gate).verdict = Some(verdict);
-        self.note(gate, detail);
+    fn take_receipts(&mut self) {
+        self.rows.entry(self.current).or_default().receipts.append(&mut self.project.receipts);
     }
 
-    fn take_receipts(&mut self, project: &mut TestProject) {
-        let receipts = &mut project.receipts;
-        self.row(self.current).receipts.append(receipts);
-    }
-
-    fn row(&mut self, gate: Gate) -> &mut Row {
+    fn row(&mut self, gate: GateId) -> &mut GateRow {
         self.rows.entry(gate).or_default()
     }
 }

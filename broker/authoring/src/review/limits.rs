@@ -1,35 +1,27 @@
 //! The gate that checks that the worker's limits held for a package's jobs.
 
 use stillmade_domain::Cause;
-use stillmade_policy::{COMPUTE, INTERACTIVE, Limits};
+use stillmade_policy::{COMPUTE, INTERACTIVE, Limits, Profile};
 
-use super::gates::{Gate, GateResults};
+use super::gates::ReviewRun;
 use crate::{
     client::EndedJob,
-    test_project::{TestError, TestProject, ensure},
+    test_project::{TestError, ensure},
 };
 
 /// `tight` is a job that was allowed only `tasks` tasks. It must have been ended by that limit, or
 /// have stayed within it.
-pub fn check_limits(
-    project: &mut TestProject,
-    gates: &mut GateResults,
-    tight: EndedJob,
-    tasks: u64,
-) -> Result<(), TestError> {
-    let matches_profile = |it: &Limits| {
-        [COMPUTE, INTERACTIVE]
-            .iter()
-            .any(|profile| Limits { wall_seconds: it.wall_seconds, ..profile.limits } == *it)
-    };
-    let measures = std::mem::take(&mut project.measures);
+pub fn check_limits(review: &mut ReviewRun, tight: EndedJob, tasks: u64) -> Result<(), TestError> {
+    let measures = std::mem::take(&mut review.project.measures);
     for (limits, usage) in &measures {
-        let is_within = matches_profile(limits)
+        let wall_seconds = limits.wall_seconds;
+        let is_of = |profile: &Profile| Limits { wall_seconds, ..profile.limits } == *limits;
+        let is_within = (is_of(&COMPUTE) || is_of(&INTERACTIVE))
             && usage.peak_memory_bytes <= limits.memory_bytes
             && usage.peak_tasks <= limits.tasks;
         ensure(is_within, "a job was outside the limits of its profile")?;
     }
-    project.receipts.push(tight.receipt);
+    review.project.receipts.push(tight.receipt);
     let stayed_within = tight.limits.is_some_and(|it| it.tasks == tasks)
         && tight.conclusion.usage.is_some_and(|it| it.peak_tasks <= tasks);
     let how = match tight.cause() {
@@ -42,6 +34,6 @@ pub fn check_limits(
     };
     let memory = measures.iter().map(|(_, it)| it.peak_memory_bytes).max().unwrap_or(0) >> 20;
     let count = measures.len();
-    gates.note(Gate::Limits, format!("{count} runs had their profile's limits, and used at most {memory} MiB; one that was allowed {tasks} tasks {how}"));
+    review.note(format!("{count} runs had their profile's limits, and used at most {memory} MiB; one that was allowed {tasks} tasks {how}"));
     Ok(())
 }

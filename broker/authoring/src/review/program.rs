@@ -23,8 +23,8 @@ pub fn find(
     dossier: &Dossier,
     build: Option<&Predicate>,
 ) -> Result<Vec<String>, Error> {
-    let (app, files) =
-        (TreeMount::App.path(), Vec::from_iter(store.content.tree(package)?.inventory.files()));
+    let app = TreeMount::App.path();
+    let files = Vec::from_iter(store.content.tree(package)?.inventory.files());
     let mut built = BTreeSet::new();
     if let Some(build) = build {
         built = installed_by(store, build)?;
@@ -61,15 +61,11 @@ pub fn find(
         contents.extend(covered.iter().map(|it| it.sha256));
     }
     let copies = files.iter().filter(|it| it.length > 0 && contents.contains(&it.sha256));
-    let copies = Vec::from_iter(
-        copies.filter(|file| !paths.iter().any(|path| covers(path, file))).map(seen_at),
-    );
-    paths.extend(copies);
-    match paths.len() {
-        ..=MAX_PATHS => Ok(paths.into_iter().collect()),
-        _ => Err(Error::invalid(
-            "baseline.program",
-            format!("the program has more than {MAX_PATHS} files; name its folders"),
-        )),
+    let copies = copies.filter(|file| !paths.iter().any(|path| covers(path, file)));
+    paths.extend(Vec::from_iter(copies.map(seen_at)));
+    if paths.len() > MAX_PATHS {
+        let reason = format!("the program has more than {MAX_PATHS} files; name its folders");
+        return Err(Error::invalid("baseline.program", reason));
     }
+    Ok(paths.into_iter().collect())
 }

@@ -7,28 +7,33 @@ use stillmade_engine::transactions::{
 };
 use stillmade_protocol::{
     Digest,
-    worker::{Baseline, BuildReport, Error, Review, ReviewReport},
+    worker::{Baseline, BuildReport, Error, Feature, GateVerdict, Review, ReviewReport},
 };
-use stillmade_receipt::{Bindings, Claim, digest};
-use stillmade_store::Dossier;
+use stillmade_receipt::{Bindings, Claim, Predicate, digest};
+use stillmade_store::{Dossier, Store};
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{
-    baseline::{self, CheckedCase},
+    baseline::{self, CheckedCase, check_cases, load_recordings},
     compute,
     coverage::coverage,
-    gates::{Gate, GateResults, OnGate},
+    gates::{GateId, OnGate, ReviewRun},
     interactive, program,
 };
 use crate::{
-    client::Client,
+    client::JobClient,
     test_project::{TestError, TestProject},
 };
 
 const MAX_QUEUED: usize = 128;
+const NO_PROGRAM: &str =
+    "no file of the package comes from a build, so the baseline must name the original program";
+const BUILD_IS_COMPLETE: &str =
+    "it was built from a complete source, and lacks nothing that was not declared";
 
 /// Runs reviews one at a time.
 pub struct Reviewer {
+    client: JobClient,
     /// Held while a review runs.
     pub lock: Mutex<()>,
     /// Each review that runs or waits holds one permit.
@@ -36,13 +41,12 @@ pub struct Reviewer {
 }
 
 impl Reviewer {
-    pub fn new() -> Self {
-        Self { lock: Mutex::new(()), queue: Semaphore::new(MAX_QUEUED) }
+    pub fn new(client: JobClient) -> Self {
+        Self { client, lock: Mutex::new(()), queue: Semaphore::new(MAX_QUEUED) }
     }
 
     pub async fn review(
         &self,
-        client: &Client,
         package: Digest,
         given: Option<Baseline>,
         on_gate: OnGate<'_>,
@@ -50,7 +54,7 @@ impl Reviewer {
         let full = |_| Error::Busy { reason: format!("{MAX_QUEUED} reviews are waiting") };
         let _permit = self.queue.try_acquire().map_err(full)?;
         let _lock = self.lock.lock().await;
-        let mut project = TestProject::new(client, package).await?;
+        let mut project = TestProject::new(&self.client, package).await?;
         let reviewed = conduct(&mut project, given, on_gate).await;
         project.delete().await.and(reviewed)
     }
@@ -61,60 +65,43 @@ async fn conduct(
     given: Option<Baseline>,
     on_gate: OnGate<'_>,
 ) -> Result<Review, Error> {
-    let (client, package, manifest) =
-        (project.client.clone(), project.package, project.manifest.clone());
-    let (dossier, cases, build, program) = client
-        .store(move |store| -> Result<_, Error> {
-            let (dossier, build) = store.read(|records| -> Result<_, Error> {
-                expect_reviewable(records, package)?;
-                let build =
-                    manifest.build.map(|it| attested(records, "manifest.build", it)).transpose()?;
-                let mut dossier = records.admissions().dossier(package)?.unwrap_or_default();
-                if let Some(tree) = build.as_ref().and_then(|it| it.findings.report.as_ref()?.tree)
-                {
-                    dossier.install_tree = store.content.contains(tree).then_some(tree);
-                }
-                Ok((dossier, build))
-            })?;
-            let dossier = Dossier { baseline: given.or(dossier.baseline), ..dossier };
-            let mut cases = Vec::new();
-            if let Some(baseline) = &dossier.baseline {
-                cases = baseline::check_cases(&manifest, baseline)
-                    .map_err(|it| it.within("baseline"))?;
-                let recordings = baseline::load_recordings(store, baseline)?;
-                cases.iter_mut().zip(recordings).for_each(|(case, it)| case.recording = it);
-            }
-            let program = program::find(store, package, &dossier, build.as_ref())?;
-            Ok((dossier, cases, build, program))
-        })
-        .await?;
+    let (client, package) = (project.client.clone(), project.package);
+    let manifest = project.manifest.clone();
+    let loaded = client.store.with(move |store| -> Result<_, Error> {
+        let (mut dossier, build) = load_dossier(store, package, manifest.build)?;
+        dossier.baseline = given.or(dossier.baseline);
+        let mut cases = Vec::new();
+        if let Some(baseline) = &dossier.baseline {
+            cases = check_cases(&manifest, baseline).map_err(|it| it.within("baseline"))?;
+            let recordings = load_recordings(store, baseline)?;
+            cases.iter_mut().zip(recordings).for_each(|(case, it)| case.recording = it);
+        }
+        let program = program::find(store, package, &dossier, build.as_ref())?;
+        Ok((dossier, build, cases, program))
+    });
+    let (dossier, build, cases, program) = loaded.await?;
 
-    let (manifest, mut gates) = (project.manifest.clone(), GateResults::new(on_gate));
+    let manifest = project.manifest.clone();
+    let mut review = ReviewRun::new(project, &program, on_gate);
     let built = build.as_ref().and_then(|it| it.findings.report.as_ref());
-    for (gate, lack) in baseline::lacks(&manifest, &cases) {
-        gates.lack(gate, lack);
-    }
-    if program.is_empty() {
-        gates.lack(Gate::Original, "no file of the package comes from a build, so the baseline must name the original program".into());
-    }
-    let evidence = match run_gates(project, &mut gates, &cases, &program, built).await {
+    let evidence = match run_gates(&mut review, &cases, built).await {
         Ok(()) => None,
         Err(TestError::Package(finding)) => {
-            gates.fail(project, finding.detail);
+            review.fail(finding.detail);
             finding.evidence
         }
         Err(TestError::Worker(error)) => return Err(error),
     };
+    let gates = review.into_gates();
 
-    let passed_cases = if gates.has_passed(Gate::Baseline) { &cases[..] } else { &[] };
+    let agrees = gates[GateId::Baseline as usize].verdict == GateVerdict::Passed;
+    let passed_cases = if agrees { &cases[..] } else { &[] };
     let (exercised, mut not_exercised) = coverage(&manifest, &dossier, passed_cases);
     not_exercised.extend(dossier.left_out.iter().cloned());
-    let absent =
-        built.iter().flat_map(|it| &it.features).filter(|it| !it.found && it.kind != "header");
-    not_exercised.extend(
-        absent.map(|it| format!("the {} {:?}, which the build did not find", it.kind, it.name)),
-    );
-    let gates = gates.into_gates();
+    let features = built.iter().flat_map(|it| &it.features);
+    for Feature { kind, name, .. } in features.filter(|it| !it.found && it.kind != "header") {
+        not_exercised.push(format!("the {kind} {name:?}, which the build did not find"));
+    }
     let report = ReviewReport {
         // `sign_review` derives this field from the gates' verdicts.
         admitted: false,
@@ -136,47 +123,59 @@ async fn conduct(
     // A failed review revokes any earlier admission, which stops the jobs that relied on that
     // admission.
     let signer = client.engine.signer.clone();
-    client
-        .engine
-        .change(None, move |store| {
-            sign_review(store, &signer, &bindings, report, evidence, dossier)
-        })
-        .await
+    let sign =
+        move |store: &Store| sign_review(store, &signer, &bindings, report, evidence, dossier);
+    client.engine.change(None, sign).await
+}
+
+/// Returns what is known about a package, and what the receipt of its `build` attests.
+fn load_dossier(
+    store: &Store,
+    package: Digest,
+    build: Option<Digest>,
+) -> Result<(Dossier, Option<Predicate>), Error> {
+    store.read(|records| {
+        expect_reviewable(records, package)?;
+        let build = build.map(|it| attested(records, "manifest.build", it)).transpose()?;
+        let mut dossier = records.admissions().dossier(package)?.unwrap_or_default();
+        if let Some(tree) = build.as_ref().and_then(|it| it.findings.report.as_ref()?.tree) {
+            dossier.install_tree = store.content.contains(tree).then_some(tree);
+        }
+        Ok((dossier, build))
+    })
 }
 
 async fn run_gates(
-    project: &mut TestProject,
-    gates: &mut GateResults<'_>,
+    review: &mut ReviewRun<'_>,
     cases: &[CheckedCase],
-    program: &[String],
     built: Option<&BuildReport>,
 ) -> Result<(), TestError> {
-    gates.enter(project, Gate::Build);
+    let mut lacks = baseline::lacks(&review.project.manifest, cases);
+    lacks.extend(review.program.is_empty().then(|| (GateId::Original, NO_PROGRAM.into())));
+    for (gate, what) in &lacks {
+        review.decide(*gate, GateVerdict::Lacking, what);
+    }
+    review.enter(GateId::Build);
     match built {
-        None => gates.skip(&[Gate::Build], "the package names no build"),
+        None => review.skip(&[GateId::Build], "the package names no build"),
         Some(report) if report.probe => {
             let reasons = report.probe_reasons.join("; ");
             return Err(TestError::package(format!("its build is a probe: {reasons}")));
         }
-        Some(_) => gates.pass(
-            Gate::Build,
-            "it was built from a complete source, and lacks nothing that was not declared",
-        ),
+        Some(_) => review.note(BUILD_IS_COMPLETE),
     }
-    if project.manifest.session.is_none() {
-        gates.skip(&[Gate::Edit, Gate::Restore], "a compute package has no display");
+    if review.project.manifest.session.is_none() {
+        review.skip(&[GateId::Edit, GateId::Restore], "a compute package has no display");
     }
-    if gates.lacks_something() {
+    if !lacks.is_empty() {
         return Ok(());
     }
-    let (of_session, of_operations): (Vec<_>, Vec<_>) =
-        cases.iter().partition(|it| it.is_for_session);
-    if !of_operations.is_empty() {
-        compute::run_gates(project, gates, &of_operations, program).await?;
+    let (of_session, others): (Vec<_>, Vec<_>) = cases.iter().partition(|it| it.is_for_session);
+    if !others.is_empty() {
+        compute::run_gates(review, &others).await?;
     }
     if !of_session.is_empty() {
-        interactive::run_gates(project, gates, &of_session, program).await?;
+        interactive::run_gates(review, &of_session).await?;
     }
-    gates.settle(project);
     Ok(())
 }

@@ -8,7 +8,7 @@ use stillmade_protocol::{
 use stillmade_store::Records;
 use tracing::info;
 
-use crate::cause::{AuthoringCause::*, TurnError};
+use crate::cause::AuthoringCause::*;
 
 /// No amount may exceed a million dollars, so that sums cannot overflow.
 pub(super) const MAX_MICROS: u64 = 1_000_000_000_000;
@@ -32,26 +32,24 @@ pub fn create_grant(
 }
 
 pub fn revoke_grant(records: &Records, id: GrantId) -> Result<AuthoringGrant, Error> {
-    let mut grant = records
-        .grants()
-        .get_authoring(id)?
-        .ok_or_else(|| Error::not_found("authoring grant", id))?;
+    let grant = records.grants().get_authoring(id)?;
+    let mut grant = grant.ok_or_else(|| Error::not_found("authoring grant", id))?;
     grant.revoked_at.get_or_insert_with(Timestamp::now);
     records.grants().put_authoring(&grant)?;
     Ok(grant)
 }
 
 /// Returns the grant if it exists, and is neither revoked nor expired.
-pub fn valid_grant(records: &Records, id: Option<GrantId>) -> Result<AuthoringGrant, TurnError> {
+pub fn valid_grant(records: &Records, id: Option<GrantId>) -> Result<AuthoringGrant, Error> {
     let grant = id.map(|id| records.grants().get_authoring(id)).transpose()?.flatten();
     let needed = "asking the model needs an authoring grant, with an account and a maximum spend";
-    let grant = grant.ok_or_else(|| GrantMissing.lack(needed))?;
+    let grant = grant.ok_or_else(|| GrantMissing.refuse(needed))?;
     if let Some(time) = grant.revoked_at {
-        return Err(GrantRevoked.lack(format!("the authoring grant was revoked at {time}")).into());
+        return Err(GrantRevoked.refuse(format!("the authoring grant was revoked at {time}")));
     }
     let time = grant.expires_at;
     if time <= Timestamp::now() || records.grants().is_marked_expired(grant.grant)? {
-        return Err(GrantExpired.lack(format!("the authoring grant expired at {time}")).into());
+        return Err(GrantExpired.refuse(format!("the authoring grant expired at {time}")));
     }
     Ok(grant)
 }

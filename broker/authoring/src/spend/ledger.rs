@@ -11,7 +11,7 @@ use tracing::info;
 
 use super::grants::{MAX_MICROS, check_amount, valid_grant};
 use crate::{
-    cause::{AuthoringCause::*, TurnError, unsettled},
+    cause::{AuthoringCause::*, unsettled},
     record::{CandidateRecord, SourceIdentity},
 };
 
@@ -39,19 +39,17 @@ pub fn reserve(
     record: &CandidateRecord,
     model: &str,
     [max_input_tokens, max_output_tokens]: [u32; 2],
-) -> Result<Turn, TurnError> {
+) -> Result<Turn, Error> {
     let (grant, source) = (valid_grant(records, record.provisions.grant)?, &record.identity);
     if let Some(Turn { turn, .. }) = records.turns().unsettled()?.first() {
-        return Err(unsettled(*turn).into());
+        return Err(TurnUnsettled.refuse(unsettled(*turn)));
     }
     if turns_left(records, &grant.account, source)? == 0 {
-        let reason = format!(
-            "the account has had its {MAX_TURNS} turns for this source; a plan of your own costs none"
-        );
-        return Err(TurnsExhausted.lack(reason).into());
+        let used = format!("the account has had its {MAX_TURNS} turns for this source");
+        return Err(TurnsExhausted.refuse(format!("{used}; a plan of your own costs none")));
     }
-    let (limits, worst) =
-        (settings.limits(), worst_case(settings.prices(), max_input_tokens, max_output_tokens));
+    let worst = worst_case(settings.prices(), max_input_tokens, max_output_tokens);
+    let limits = settings.limits();
     let [of_all, of_account, of_grant] = records.turns().charges(&grant.account, grant.grant)?;
     let of_source = turns_for(records, source)?.iter().map(|it| it.charged_micros).sum();
     for (cause, name, charged, limit) in [
@@ -63,7 +61,7 @@ pub fn reserve(
         if charged + worst > limit {
             let [worst, charged, limit] = [worst, charged, limit].map(Dollars);
             let used = format!("{charged} of {limit} is used ({name})");
-            return Err(cause.lack(format!("the next turn could cost {worst}, and {used}")).into());
+            return Err(cause.refuse(format!("the next turn could cost {worst}, and {used}")));
         }
     }
     let turn = Turn {
@@ -106,8 +104,8 @@ pub fn mark_reserved_unknown(records: &Records) -> Result<Vec<Turn>, Error> {
     let mut turns = records.turns().unsettled()?;
     turns.retain(|it| it.state == TurnState::Reserved);
     for turn in &mut turns {
-        (turn.state, turn.reason) =
-            (TurnState::Unknown, Some("the broker stopped before it had recorded a reply".into()));
+        turn.state = TurnState::Unknown;
+        turn.reason = Some("the broker stopped before it had recorded a reply".into());
         records.turns().put(turn)?;
     }
     Ok(turns)

@@ -1,6 +1,6 @@
 //! Decides what a candidate does next. Nothing here does I/O or reads a clock.
 //!
-//! The driver performs an [`Action`], and passes what happened to [`step`] as an [`Event`]. `step`
+//! The driver performs an [`Action`], and passes what happened to [`step`] as an [`StepEvent`]. `step`
 //! updates the candidate's record and returns the next action.
 
 #[cfg(test)]
@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use stillmade_protocol::{
     Digest, Name, TurnId,
     json::Error as Fault,
-    worker::{CandidateState, Lack, Object},
+    worker::{CandidateState, Error, Lack, Object},
 };
 
 use crate::{
     cause::{AuthoringCause::*, Stage, unsettled},
-    record::{CandidateRecord, Next},
+    record::{CandidateRecord, ResumePoint},
 };
 
 pub const MAX_FAULTS: usize = 32;
@@ -42,7 +42,7 @@ pub enum Action {
 }
 
 /// What came of an action, or what happened to the candidate from outside.
-pub enum Event {
+pub enum StepEvent {
     /// A person started or resumed the candidate. `has_news` is true if they supplied anything
     /// that could make the same plan end differently.
     Supplied { plan: Option<Object>, has_news: bool },
@@ -82,6 +82,19 @@ pub enum Event {
     GaveUp(Vec<Lack>),
 }
 
+/// An error that a person can remedy blocks the candidate. Any other error is the worker's fault.
+impl From<Error> for StepEvent {
+    fn from(error: Error) -> Self {
+        let lack = match error {
+            Error::AuthoringRefused { cause, reason } => Lack::new(&cause, reason),
+            Error::NotAdmitted { cause, reason } => Lack::new(&cause, reason),
+            Error::Busy { reason } => WorkerBusy.lack(format!("{reason}; it can be resumed")),
+            error => return Self::WorkerFailed(error.to_string()),
+        };
+        Self::Blocked(vec![lack])
+    }
+}
+
 pub enum TurnOutcome {
     /// The model wrote a whole reply.
     Reply(String),
@@ -96,12 +109,11 @@ pub enum TurnOutcome {
 impl TurnOutcome {
     /// Says why the conversation cannot continue after this turn, if it cannot.
     pub fn blocker(&self, record: &CandidateRecord) -> Option<Lack> {
-        let is_revision = record.progress.next == Next::AskShorter;
+        let is_revision = record.progress.next == ResumePoint::AskShorter;
         match self {
             Self::Truncated { max_output_tokens } if is_revision => {
-                Some(ReplyTruncated.lack(format!(
-                    "a reply and its shorter revision were both cut at {max_output_tokens} tokens"
-                )))
+                let both = "a reply and its shorter revision were both cut";
+                Some(ReplyTruncated.lack(format!("{both} at {max_output_tokens} tokens")))
             }
             Self::Reply(_) | Self::Truncated { .. } => None,
             Self::Unusable(lack) | Self::Unanswered(lack) => Some(lack.clone()),
@@ -109,27 +121,27 @@ impl TurnOutcome {
     }
 }
 
-pub fn step(record: &mut CandidateRecord, event: Event, now: Timestamp) -> Action {
+pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> Action {
     let progress = &mut record.progress;
     match event {
-        Event::Supplied { plan, has_news } => take_supplies(record, plan, has_news),
-        Event::TurnEnded(outcome) => end_turn(record, outcome),
-        Event::ReplyAnswered { notices } => {
-            (progress.next, progress.notices) = (Next::Ask, notices.clone());
+        StepEvent::Supplied { plan, has_news } => take_supplies(record, plan, has_news),
+        StepEvent::TurnEnded(outcome) => end_turn(record, outcome),
+        StepEvent::ReplyAnswered { notices } => {
+            (progress.next, progress.notices) = (ResumePoint::Ask, notices.clone());
             notices.iter().for_each(|it| record.note(now, Stage::Conversation, it));
         }
-        Event::PlanProposed(plan) => {
+        StepEvent::PlanProposed(plan) => {
             (progress.plan, progress.is_persons_plan) = (Some(plan), false);
-            progress.next = Next::Check;
+            progress.next = ResumePoint::Check;
         }
-        Event::BrowserJudged { is_usable, reason } => {
+        StepEvent::BrowserJudged { is_usable, reason } => {
             judge_browser(record, is_usable, &reason, now)
         }
-        Event::BrowserVerdictRefused(faults) => refuse_plan(record, &faults, now),
-        Event::PlanChecked { faults, has_guessed } => {
+        StepEvent::BrowserVerdictRefused(faults) => refuse_plan(record, &faults, now),
+        StepEvent::PlanChecked { faults, has_guessed } => {
             progress.has_guessed = has_guessed;
             if faults.is_empty() {
-                (progress.promised, progress.next) = (progress.plan.clone(), Next::Try);
+                (progress.promised, progress.next) = (progress.plan.clone(), ResumePoint::Try);
                 progress.faults.clear();
                 let text = "the plan is well-formed, and has proved nothing yet";
                 record.note(now, Stage::Plan, text);
@@ -137,46 +149,48 @@ pub fn step(record: &mut CandidateRecord, event: Event, now: Timestamp) -> Actio
                 refuse_plan(record, &faults, now);
             }
         }
-        Event::RuntimeFound { name, digest } => {
+        StepEvent::RuntimeFound { name, digest } => {
             progress.tried_installs.clear();
             enter(record, CandidateState::Running, Vec::new());
             record.note(now, Stage::Setup, format!("the runtime {name} is {digest}"));
             return Action::Attempt(digest);
         }
-        Event::RuntimeInstallable { name, .. } if !progress.tried_installs.contains(&name) => {
+        StepEvent::RuntimeInstallable { name, .. } if !progress.tried_installs.contains(&name) => {
             progress.tried_installs.push(name.clone());
             let text = format!("installing the runtime {name}, which the admin has approved");
             record.note(now, Stage::Setup, text);
             return Action::InstallRuntime(name);
         }
-        Event::RuntimeInstalled => {}
-        Event::RuntimeInstallable { lack, .. } | Event::RuntimeUnavailable(lack) => {
+        StepEvent::RuntimeInstalled => {}
+        StepEvent::RuntimeInstallable { lack, .. } | StepEvent::RuntimeUnavailable(lack) => {
             if record.summary.missing != [lack.clone()] {
                 record.note(now, Stage::Setup, format!("waiting, since {}", lack.detail));
                 enter(record, CandidateState::Waiting, vec![lack]);
             }
             return Action::AwaitRuntime;
         }
-        Event::AttemptFailed { stage, detail, evidence } => {
+        StepEvent::AttemptFailed { stage, detail, evidence } => {
             record.note(now, stage, &detail);
             let evidence = evidence.map(|it| format!("\n{it}")).unwrap_or_default();
             ask_for_repair(record, vec![Failed(stage).lack(detail + &evidence)]);
         }
-        Event::Admitted => record.summary.state = CandidateState::Admitted,
-        Event::Blocked(lacks) => block(record, lacks),
-        Event::Stopped => block(record, vec![Stopped.lack("it was stopped, and can be resumed")]),
-        Event::WorkerFailed(error) => {
+        StepEvent::Admitted => record.summary.state = CandidateState::Admitted,
+        StepEvent::Blocked(lacks) => block(record, lacks),
+        StepEvent::Stopped => {
+            block(record, vec![Stopped.lack("it was stopped, and can be resumed")])
+        }
+        StepEvent::WorkerFailed(error) => {
             let fault = WorkerFault.lack(format!("{error}; it can be resumed"));
             enter(record, CandidateState::Draft, vec![fault]);
         }
         // No job or turn is ever retried, so only a waiting candidate continues by itself.
-        Event::Restarted { .. } if record.summary.state == CandidateState::Waiting => {}
-        Event::Restarted { unsettled_turns } => {
+        StepEvent::Restarted { .. } if record.summary.state == CandidateState::Waiting => {}
+        StepEvent::Restarted { unsettled_turns } => {
             let cut = Interrupted.lack("the broker stopped while it ran, and it can be resumed");
-            let lacks = [cut].into_iter().chain(unsettled_turns.into_iter().map(unsettled));
-            enter(record, CandidateState::Draft, lacks.collect());
+            let turns = unsettled_turns.into_iter().map(|it| TurnUnsettled.lack(unsettled(it)));
+            enter(record, CandidateState::Draft, [cut].into_iter().chain(turns).collect());
         }
-        Event::GaveUp(lacks) => enter(record, CandidateState::Draft, lacks),
+        StepEvent::GaveUp(lacks) => enter(record, CandidateState::Draft, lacks),
     }
     next_action(record)
 }
@@ -190,13 +204,15 @@ pub fn next_action(record: &CandidateRecord) -> Action {
         _ if !record.obstacles.is_empty() && !record.is_browser_turn() => {
             Action::GiveUp(record.obstacles.clone())
         }
-        Next::Ask if progress.streak.is_some_and(|(_, count)| count >= MAX_EQUAL_FAILURES) => {
+        ResumePoint::Ask
+            if progress.streak.is_some_and(|(_, count)| count >= MAX_EQUAL_FAILURES) =>
+        {
             Action::GiveUp([progress.faults.clone(), vec![NoProgress.lack(NO_PROGRESS)]].concat())
         }
-        Next::Ask | Next::AskShorter => Action::AskModel,
-        Next::Read(reply) => Action::ReadReply(reply.clone()),
-        Next::Check => Action::CheckPlan,
-        Next::Try => Action::FindRuntime,
+        ResumePoint::Ask | ResumePoint::AskShorter => Action::AskModel,
+        ResumePoint::Read(reply) => Action::ReadReply(reply.clone()),
+        ResumePoint::Check => Action::CheckPlan,
+        ResumePoint::Try => Action::FindRuntime,
     }
 }
 
@@ -204,11 +220,11 @@ fn take_supplies(record: &mut CandidateRecord, plan: Option<Object>, has_news: b
     let progress = &mut record.progress;
     // A person who supplies only a grant wants a repair, and not the same plan tried again.
     let wants_retry = has_news || record.provisions.grant.is_none();
-    let has_unread_reply = matches!(progress.next, Next::Read(_));
+    let has_unread_reply = matches!(progress.next, ResumePoint::Read(_));
     if plan.is_some() {
-        (progress.plan, progress.is_persons_plan, progress.next) = (plan, true, Next::Check);
+        (progress.plan, progress.is_persons_plan, progress.next) = (plan, true, ResumePoint::Check);
     } else if progress.plan.is_some() && wants_retry && !progress.has_guessed && !has_unread_reply {
-        progress.next = Next::Check;
+        progress.next = ResumePoint::Check;
     }
     (progress.streak, progress.tried_installs) = (None, Vec::new());
     enter(record, CandidateState::Running, Vec::new());
@@ -220,9 +236,9 @@ fn end_turn(record: &mut CandidateRecord, outcome: TurnOutcome) {
     (progress.next, progress.notices) = match outcome {
         // The model may never have seen the question, so a resumed candidate asks the same one.
         TurnOutcome::Unanswered(lack) => return block(record, vec![lack]),
-        TurnOutcome::Reply(text) => (Next::Read(text), Vec::new()),
-        _ if blocker.is_some() => (Next::Ask, Vec::new()),
-        _ => (Next::AskShorter, vec![WRITE_LESS.into()]),
+        TurnOutcome::Reply(text) => (ResumePoint::Read(text), Vec::new()),
+        _ if blocker.is_some() => (ResumePoint::Ask, Vec::new()),
+        _ => (ResumePoint::AskShorter, vec![WRITE_LESS.into()]),
     };
     if let Some(lack) = blocker {
         block(record, vec![lack]);
@@ -230,7 +246,7 @@ fn end_turn(record: &mut CandidateRecord, outcome: TurnOutcome) {
 }
 
 fn judge_browser(record: &mut CandidateRecord, is_usable: bool, reason: &str, now: Timestamp) {
-    (record.progress.next, record.progress.faults) = (Next::Ask, Vec::new());
+    (record.progress.next, record.progress.faults) = (ResumePoint::Ask, Vec::new());
     if is_usable {
         let clues = record.browser_clues();
         let detail = format!(
@@ -254,7 +270,7 @@ fn ask_for_repair(record: &mut CandidateRecord, faults: Vec<Lack>) {
     let (progress, digest) = (&mut record.progress, stillmade_receipt::digest(&faults));
     let repeats = progress.streak.filter(|(last, _)| *last == digest).map_or(0, |(_, count)| count);
     progress.streak = Some((digest, repeats + 1));
-    (progress.faults, progress.next) = (faults, Next::Ask);
+    (progress.faults, progress.next) = (faults, ResumePoint::Ask);
 }
 
 /// Leaves a draft that lists the faults of its latest plan, and then `lacks`.

@@ -40,44 +40,44 @@ impl Player {
         Self(serde_json::from_value(stored()).unwrap())
     }
 
-    fn send(&mut self, event: Event) -> Action {
+    fn send(&mut self, event: StepEvent) -> Action {
         step(&mut self.0, event, Timestamp::UNIX_EPOCH)
     }
 
     fn reply(&mut self) {
-        let action = self.send(Event::TurnEnded(TurnOutcome::Reply("text".into())));
+        let action = self.send(StepEvent::TurnEnded(TurnOutcome::Reply("text".into())));
         assert_eq!(action, Action::ReadReply("text".into()));
     }
 
     fn pass_check(&mut self) {
-        let action = self.send(Event::PlanChecked { faults: Vec::new(), has_guessed: false });
+        let action = self.send(StepEvent::PlanChecked { faults: Vec::new(), has_guessed: false });
         assert_eq!(action, Action::FindRuntime);
     }
 
     fn propose_plan(&mut self) {
         self.reply();
-        assert_eq!(self.send(Event::PlanProposed(Object::new())), Action::CheckPlan);
+        assert_eq!(self.send(StepEvent::PlanProposed(Object::new())), Action::CheckPlan);
         self.pass_check();
     }
 
     fn find_runtime(&mut self) {
-        let action = self.send(Event::RuntimeFound { name: base(), digest: digest() });
+        let action = self.send(StepEvent::RuntimeFound { name: base(), digest: digest() });
         assert_eq!(action, Action::Attempt(digest()));
     }
 
     fn fail_build(&mut self, log: &str) -> Action {
         self.find_runtime();
         let (detail, evidence) = ("it failed".into(), Some(log.into()));
-        self.send(Event::AttemptFailed { stage: Stage::Build, detail, evidence })
+        self.send(StepEvent::AttemptFailed { stage: Stage::Build, detail, evidence })
     }
 
     fn resume(&mut self, has_news: bool) -> Action {
-        self.send(Event::Supplied { plan: None, has_news })
+        self.send(StepEvent::Supplied { plan: None, has_news })
     }
 
     fn restart(&mut self, unsettled_turns: Vec<TurnId>) -> Action {
         self.0 = serde_json::from_str(&json!(self.0).to_string()).unwrap();
-        self.send(Event::Restarted { unsettled_turns })
+        self.send(StepEvent::Restarted { unsettled_turns })
     }
 
     /// Returns the state, followed by the cause of each thing that the candidate lacks.
@@ -103,12 +103,15 @@ fn a_first_plan_goes_through_to_admission() {
     assert_eq!(next_action(&player.0), Action::AskModel);
     player.reply();
     let notices = vec!["read lines 1 to 2".to_owned()];
-    assert_eq!(player.send(Event::ReplyAnswered { notices: notices.clone() }), Action::AskModel);
+    assert_eq!(
+        player.send(StepEvent::ReplyAnswered { notices: notices.clone() }),
+        Action::AskModel
+    );
     assert_eq!(player.0.progress.notices, notices);
     player.propose_plan();
     player.find_runtime();
     assert_eq!(
-        (player.send(Event::Admitted), player.status()),
+        (player.send(StepEvent::Admitted), player.status()),
         (Action::Finish, "admitted".into())
     );
     let stages = Vec::from_iter(player.0.progress.history.iter().map(|it| &it.stage));
@@ -134,7 +137,7 @@ fn only_three_equal_failures_in_a_row_are_no_progress() {
     }
     player.propose_plan();
     let Action::GiveUp(lacks) = player.fail_build("b") else { panic!("the candidate went on") };
-    assert_eq!(player.send(Event::GaveUp(lacks)), Action::Finish);
+    assert_eq!(player.send(StepEvent::GaveUp(lacks)), Action::Finish);
     assert_eq!(player.status(), "draft build-failed no-progress");
     assert_eq!(player.resume(false), Action::AskModel);
 }
@@ -148,17 +151,32 @@ fn a_draft_says_why_its_failed_plan_was_not_repaired() {
         let mut player = Player::new();
         player.propose_plan();
         player.fail_build("a");
-        assert_eq!(player.send(Event::Blocked(vec![cause.lack("")])), Action::Finish);
+        assert_eq!(player.send(StepEvent::Blocked(vec![cause.lack("")])), Action::Finish);
+        assert_eq!(player.status(), status);
+    }
+}
+
+#[test]
+fn only_an_error_that_a_person_can_remedy_keeps_its_cause() {
+    for (error, status) in [
+        (GrantLimit.refuse("spent"), "draft build-failed grant-limit"),
+        (Error::Busy { reason: "full".into() }, "draft build-failed worker-busy"),
+        (Error::Fault { reason: "broken".into() }, "draft worker-fault"),
+    ] {
+        let mut player = Player::new();
+        player.propose_plan();
+        player.fail_build("a");
+        assert_eq!(player.send(error.into()), Action::Finish);
         assert_eq!(player.status(), status);
     }
 }
 
 #[test]
 fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
-    let cut = || Event::TurnEnded(TurnOutcome::Truncated { max_output_tokens: 16 });
+    let cut = || StepEvent::TurnEnded(TurnOutcome::Truncated { max_output_tokens: 16 });
     let mut player = Player::new();
     assert_eq!(player.send(cut()), Action::AskModel);
-    player.send(Event::TurnEnded(TurnOutcome::Unanswered(ProviderBusy.lack(""))));
+    player.send(StepEvent::TurnEnded(TurnOutcome::Unanswered(ProviderBusy.lack(""))));
     assert_eq!(player.status(), "draft provider-busy");
     assert_eq!(player.resume(false), Action::AskModel);
     assert_eq!(player.0.progress.notices, [WRITE_LESS]);
@@ -168,7 +186,7 @@ fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
 
 #[test]
 fn a_missing_package_is_awaited_across_a_restart() {
-    let missing = || Event::RuntimeUnavailable(MissingPackage.lack("libpng-dev"));
+    let missing = || StepEvent::RuntimeUnavailable(MissingPackage.lack("libpng-dev"));
     let mut player = Player::new();
     player.propose_plan();
     assert_eq!(player.send(missing()), Action::AwaitRuntime);
@@ -183,11 +201,11 @@ fn a_missing_package_is_awaited_across_a_restart() {
 
 #[test]
 fn an_approved_runtime_is_installed_only_once() {
-    let absent = || Event::RuntimeInstallable { name: base(), lack: MissingRuntime.lack("") };
+    let absent = || StepEvent::RuntimeInstallable { name: base(), lack: MissingRuntime.lack("") };
     let mut player = Player::new();
     player.propose_plan();
     assert_eq!(player.send(absent()), Action::InstallRuntime(base()));
-    assert_eq!(player.send(Event::RuntimeInstalled), Action::FindRuntime);
+    assert_eq!(player.send(StepEvent::RuntimeInstalled), Action::FindRuntime);
     assert_eq!(player.send(absent()), Action::AwaitRuntime);
     assert_eq!(player.status(), "waiting missing-runtime");
 }
@@ -196,7 +214,7 @@ fn an_approved_runtime_is_installed_only_once() {
 fn a_stopped_candidate_resumes_with_its_plan() {
     let mut player = Player::new();
     player.propose_plan();
-    assert_eq!(player.send(Event::Stopped), Action::Finish);
+    assert_eq!(player.send(StepEvent::Stopped), Action::Finish);
     assert_eq!(player.status(), "draft stopped");
     assert_eq!((player.resume(false), player.status()), (Action::FindRuntime, "running".into()));
 }
@@ -209,12 +227,13 @@ fn resuming_checks_a_refused_plan_again_only_if_that_could_help() {
         (true, true, Action::AskModel),
     ] {
         let mut player = Player::new();
-        player.send(Event::PlanProposed(Object::new()));
-        player.send(Event::PlanChecked { faults: vec![Fault::new("plan", "bad")], has_guessed });
-        player.send(Event::Stopped);
+        player.send(StepEvent::PlanProposed(Object::new()));
+        player
+            .send(StepEvent::PlanChecked { faults: vec![Fault::new("plan", "bad")], has_guessed });
+        player.send(StepEvent::Stopped);
         assert_eq!(player.status(), "draft plan-invalid stopped");
         assert_eq!(player.resume(has_news), action);
-        let own = Event::Supplied { plan: Some(Object::new()), has_news };
+        let own = StepEvent::Supplied { plan: Some(Object::new()), has_news };
         assert_eq!(player.send(own), Action::CheckPlan);
     }
 }
@@ -240,7 +259,10 @@ fn the_browser_route_is_judged_even_if_this_worker_cannot_build_the_source() {
         let mut player = Player::new();
         (player.0.provisions.native, player.0.obstacles) = (None, obstacles.clone());
         player.reply();
-        assert_eq!(player.send(Event::BrowserJudged { is_usable, reason: String::new() }), action);
+        assert_eq!(
+            player.send(StepEvent::BrowserJudged { is_usable, reason: String::new() }),
+            action
+        );
         assert_eq!(player.status(), status);
     }
 }

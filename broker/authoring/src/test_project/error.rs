@@ -9,12 +9,12 @@ use stillmade_protocol::worker::{Error, Failure};
 use crate::client::EndedJob;
 
 pub enum TestError {
-    Package(Finding),
+    Package(TestFinding),
     /// The worker or the request is at fault, so nothing was learned about the package.
     Worker(Error),
 }
 
-pub struct Finding {
+pub struct TestFinding {
     /// The cause of the job's failure, if a job failed.
     pub cause: Option<Cause>,
     /// The detail goes into a signed report, so it never quotes the package's output.
@@ -30,14 +30,18 @@ impl From<Error> for TestError {
 
 impl TestError {
     pub fn package(detail: impl Display) -> Self {
-        Self::Package(Finding { cause: None, detail: detail.to_string(), evidence: None })
+        Self::Package(TestFinding { cause: None, detail: detail.to_string(), evidence: None })
     }
 
     pub fn with_evidence(detail: impl Display, evidence: String) -> Self {
-        Self::Package(Finding { cause: None, detail: detail.to_string(), evidence: Some(evidence) })
+        Self::Package(TestFinding {
+            cause: None,
+            detail: detail.to_string(),
+            evidence: Some(evidence),
+        })
     }
 
-    pub(super) fn of_job(what: impl Display, failure: &Failure, ended: &EndedJob) -> Self {
+    pub(super) fn of_job(what: &str, failure: &Failure, ended: &EndedJob) -> Self {
         // The stage that hides files fails only if the baseline names a path that does not exist.
         if failure.stage.as_deref() == Some(FIND_HIDDEN_STAGE) && failure.cause == Cause::ExitStatus
         {
@@ -47,15 +51,27 @@ impl TestError {
         Self::of_failure(what, &failure.cause, ended.evidence())
     }
 
-    pub(super) fn of_failure(what: impl Display, cause: &str, evidence: String) -> Self {
+    pub(super) fn of_failure(what: &str, cause: &str, evidence: String) -> Self {
         let detail = format!("{what} failed ({cause})");
-        Self::Package(Finding { cause: cause.parse().ok(), detail, evidence: Some(evidence) })
+        Self::Package(TestFinding { cause: cause.parse().ok(), detail, evidence: Some(evidence) })
     }
 }
 
 /// Blames the package unless `condition` holds.
 pub fn ensure(condition: bool, detail: impl Display) -> Result<(), TestError> {
     if condition { Ok(()) } else { Err(TestError::package(detail)) }
+}
+
+/// Checks that the worker refused a request, in the way that `is_expected` recognises.
+pub fn ensure_refused<T>(
+    result: Result<T, Error>,
+    is_expected: fn(&Error) -> bool,
+    detail: &str,
+) -> Result<(), TestError> {
+    match result {
+        Err(error) if !is_expected(&error) => Err(error.into()),
+        result => ensure(result.is_err(), detail),
+    }
 }
 
 /// Says whether a step that may fail has succeeded. Only a fault of the worker is an error.

@@ -1,23 +1,23 @@
 //! Creates and deletes a test project, and runs compute operations in it.
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+use std::sync::Arc;
 
 use stillmade_engine::transactions::projects;
 use stillmade_jobs::{packages::Package, runtime};
 use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
-    CandidateId, Digest, GrantId, Label, Name, RelativePath, RevisionId,
-    worker::{Case, Error, Identities, Object, PAGE, PutProject, Revision, Run, Submit, Usage},
+    CandidateId, Digest, GrantId, Label, Name, RevisionId,
+    worker::{Case, Error, Identities, Object, PAGE, PutProject, Run, Submit, Usage},
 };
 
 use super::error::TestError;
-use crate::client::{self, Client, EndedJob, JobHandle, actor};
+use crate::client::{self, EndedJob, JobClient, JobGuard, actor};
 
 const PROJECT_PREFIX: &str = "stillmade-review/";
 
 pub struct TestProject {
-    pub client: Client,
+    pub client: JobClient,
     pub id: Label,
     pub package: Digest,
     pub manifest: Arc<Manifest>,
@@ -29,9 +29,12 @@ pub struct TestProject {
     is_deleted: bool,
 }
 
-/// The ways in which a test can make one job differ from an ordinary job.
-#[derive(Clone, Default)]
-pub struct JobOptions {
+/// A job or a session to run in a test project. The optional fields make it differ from an ordinary one.
+#[derive(Default)]
+pub struct TestJob {
+    pub placement: &'static str,
+    pub inputs: Object,
+    /// The job cannot read these paths.
     pub hidden: Option<Vec<String>>,
     pub ceilings: Option<Ceilings>,
     /// The job starts from this revision instead of the placement's current one.
@@ -45,12 +48,12 @@ pub(super) fn label(text: &str) -> Label {
 }
 
 /// Deletes the test projects that an earlier broker left behind.
-pub async fn delete_leftovers(client: &Client) -> Result<(), Error> {
+pub async fn delete_leftovers(client: &JobClient) -> Result<(), Error> {
     loop {
-        let page = client.read(|records| projects::list(records, Some(&label(PROJECT_PREFIX))));
+        let page = client.store.query(|it| projects::list(it, Some(&label(PROJECT_PREFIX))));
         let mut leftovers = page.await?;
-        leftovers
-            .retain(|it| it.project.as_str().starts_with(PROJECT_PREFIX) && it.owner == actor());
+        leftovers.retain(|it| it.project.as_str().starts_with(PROJECT_PREFIX));
+        leftovers.retain(|it| it.owner == actor());
         for leftover in &leftovers {
             delete(client.clone(), leftover.project.clone()).await?;
         }
@@ -60,51 +63,39 @@ pub async fn delete_leftovers(client: &Client) -> Result<(), Error> {
     }
 }
 
-async fn delete(client: Client, project: Label) -> Result<(), Error> {
-    client
-        .engine
-        .change(Some(project.clone()), move |store| projects::delete(store, &project))
-        .await
+async fn delete(client: JobClient, id: Label) -> Result<(), Error> {
+    client.engine.change(Some(id.clone()), move |store| projects::delete(store, &id)).await
 }
 
-impl JobOptions {
-    pub fn hiding(paths: &[String]) -> Self {
-        Self { hidden: Some(paths.into()), ..Self::default() }
+impl TestJob {
+    pub fn new(placement: &'static str, inputs: &Object) -> Self {
+        Self { placement, inputs: inputs.clone(), ..Self::default() }
     }
 
-    pub fn with_task_limit(tasks: u64) -> Self {
-        let ceilings = Ceilings { tasks: Some(tasks), ..Ceilings::default() };
-        Self { ceilings: Some(ceilings), ..Self::default() }
+    pub fn hiding(self, paths: &[String]) -> Self {
+        Self { hidden: Some(paths.into()), ..self }
+    }
+
+    pub fn with_task_limit(self, tasks: u64) -> Self {
+        Self { ceilings: Some(Ceilings { tasks: Some(tasks), ..Ceilings::default() }), ..self }
     }
 }
 
 impl TestProject {
     /// Pins the package's current runtime, so that a job is refused if the runtime changes during the
     /// test.
-    pub async fn new(client: &Client, package: Digest) -> Result<Self, Error> {
-        let client = client.clone();
+    pub async fn new(client: &JobClient, package: Digest) -> Result<Self, Error> {
+        let loaded = client.store.query(move |records| Package::load(records, package)).await?;
+        let (wanted, manifest) = (loaded.manifest.runtime.clone(), Arc::new(loaded.manifest));
+        let runtime = client.store.with(move |store| runtime::usable(store, &wanted)).await?;
+        let id = label(&format!("{PROJECT_PREFIX}{}", CandidateId::random()));
+        let (project, client) = (id.clone(), client.clone());
+        let request =
+            PutProject { project, owner: actor(), storage_quota_bytes: None, slots: None };
         client::uninterrupted(async move {
-            let manifest = Arc::new(
-                client.read(move |records| Package::load(records, package)).await?.manifest,
-            );
-            let wanted = manifest.runtime.clone();
-            let runtime = client.store(move |store| runtime::usable(store, &wanted)).await?;
-            let project = label(&format!("{PROJECT_PREFIX}{}", CandidateId::random()));
-            let (owner, storage_quota_bytes, slots) = (actor(), None, None);
-            let request =
-                PutProject { project: project.clone(), owner, storage_quota_bytes, slots };
             client.engine.put_project(request).await?;
             let (receipts, measures, is_deleted) = Default::default();
-            Ok(Self {
-                client,
-                id: project,
-                package,
-                manifest,
-                runtime,
-                receipts,
-                measures,
-                is_deleted,
-            })
+            Ok(Self { client, id, package, manifest, runtime, receipts, measures, is_deleted })
         })
         .await
     }
@@ -115,7 +106,7 @@ impl TestProject {
     }
 
     /// Returns a case's inputs, after importing each of its files as an asset.
-    pub async fn inputs(&mut self, case: &Case) -> Result<Object, Error> {
+    pub async fn inputs(&self, case: &Case) -> Result<Object, Error> {
         let mut inputs = case.inputs.clone().unwrap_or_default();
         for (port, media) in case.input_files.iter().flatten() {
             let (project, media) = (Some(self.id.clone()), Some((*media).into()));
@@ -131,41 +122,20 @@ impl TestProject {
 
     pub async fn revision(&self, placement: &str) -> Result<Option<RevisionId>, Error> {
         let (project, placement) = (self.id.clone(), label(placement));
-        let current = self
-            .client
-            .read(move |records| Ok(records.revisions().current(&project, &placement)?));
+        let current =
+            self.client.store.query(move |it| it.revisions().current(&project, &placement));
         Ok(current.await?.map(|it| it.revision))
     }
 
-    /// Returns the digest of each file in a revision's saved state.
-    pub async fn saved(
-        &self,
-        revision: &Revision,
-    ) -> Result<BTreeMap<RelativePath, Digest>, Error> {
-        let state = revision.saved.state;
-        self.client
-            .store(move |store| {
-                Ok(store.content.state(state)?.files().map(|it| (it.path, it.sha256)).collect())
-            })
-            .await
-    }
-
-    pub async fn start(
-        &self,
-        placement: &str,
-        operation: &Name,
-        inputs: &Object,
-        options: JobOptions,
-    ) -> Result<JobHandle, Error> {
-        let JobOptions { hidden, ceilings, revision, grant } = options;
-        let (operation, inputs) = (Some(operation.clone()), Some(inputs.clone()));
-        let run = Run { package: self.package, operation, inputs, connections: None };
+    pub async fn start(&self, operation: &Name, job: TestJob) -> Result<JobGuard, Error> {
+        let TestJob { placement, inputs, hidden, ceilings, revision, grant } = job;
+        let (operation, inputs) = (Some(operation.clone()), Some(inputs));
         let request = Submit {
             project: Some(self.id.clone()),
             placement: Some(label(placement)),
             revision: revision.or(self.revision(placement).await?),
             identities: Some(self.identities()),
-            run: Some(run),
+            run: Some(Run { package: self.package, operation, inputs, connections: None }),
             grant,
             ceilings,
             ..Submit::default()
@@ -173,15 +143,9 @@ impl TestProject {
         self.client.submit(request, hidden).await
     }
 
-    pub async fn run(
-        &mut self,
-        placement: &str,
-        operation: &Name,
-        inputs: &Object,
-        options: JobOptions,
-    ) -> Result<EndedJob, TestError> {
-        let ended = self.start(placement, operation, inputs, options).await?.finish().await?;
-        self.expect_success(format!("the operation {operation}"), ended)
+    pub async fn run(&mut self, operation: &Name, job: TestJob) -> Result<EndedJob, TestError> {
+        let ended = self.start(operation, job).await?.finish().await?;
+        self.expect_success(&format!("the operation {operation}"), ended)
     }
 
     pub fn record_job(&mut self, ended: &EndedJob) {
@@ -189,11 +153,7 @@ impl TestProject {
         self.measures.extend(ended.limits.zip(ended.conclusion.usage));
     }
 
-    pub fn expect_success(
-        &mut self,
-        what: impl Display,
-        ended: EndedJob,
-    ) -> Result<EndedJob, TestError> {
+    pub fn expect_success(&mut self, what: &str, ended: EndedJob) -> Result<EndedJob, TestError> {
         self.record_job(&ended);
         match &ended.conclusion.failure {
             Some(failure) => Err(TestError::of_job(what, failure, &ended)),

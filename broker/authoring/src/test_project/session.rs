@@ -1,6 +1,6 @@
 //! Runs an interactive package's session in a test project.
 
-use std::{fmt::Display, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::json;
 use stillmade_domain::Cause;
@@ -9,23 +9,28 @@ use stillmade_jobs::placements;
 use stillmade_protocol::{
     Name,
     worker::{
-        ApplyInputs, Error, Object, Open, OpenSession, Outcome, PrepareSession, Recording,
-        Revision, SessionState,
+        ApplyInputs, Conclusion, Error, Object, Open, OpenSession, Outcome, PrepareSession,
+        Recording, Revision, SessionState,
     },
 };
+use stillmade_receipt::read_unverified;
 use stillmade_session::Session;
+use stillmade_store::Store;
 
 use super::{
     error::TestError,
-    project::{JobOptions, TestProject, label},
+    project::{TestJob, TestProject, label},
 };
 use crate::{
     cause::AuthoringCause::{AdapterNotLoaded, NoWindow},
-    client::{self, EndedJob, JobHandle, actor},
+    client::{self, EndedJob, JobGuard, actor},
 };
 
+const NEVER_POLLED: &str =
+    "the adapter never called poll(), so it was not loaded or its event loop did not run";
+
 pub struct TestSession {
-    pub job: JobHandle,
+    pub job: JobGuard,
     inner: Arc<Session>,
 }
 
@@ -39,33 +44,25 @@ impl TestSession {
     }
 }
 
+/// Opens a package in a placement, and applies the inputs that its session will start with.
+fn place(store: &Store, open: Open, inputs: Object) -> Result<(), Error> {
+    placements::open(store, &open)?;
+    let (project, placement, inputs) = (open.project.clone(), open.placement.clone(), Some(inputs));
+    let apply = ApplyInputs { project, placement, operation: None, inputs, connections: None };
+    let applied = placements::check_inputs(store, apply)?.applied;
+    apply_inputs(store, &open.project, &open.placement, open.package, &applied).map(drop)
+}
+
 impl TestProject {
     /// Returns as soon as the session is queued.
-    pub async fn request_session(
-        &self,
-        placement: &str,
-        inputs: &Object,
-        options: JobOptions,
-    ) -> Result<TestSession, Error> {
-        let (client, JobOptions { hidden, ceilings, revision, grant }) =
-            (self.client.clone(), options);
+    pub async fn request_session(&self, job: TestJob) -> Result<TestSession, Error> {
+        let TestJob { placement, inputs, hidden, ceilings, revision, grant } = job;
         let revision = revision.or(self.revision(placement).await?);
-        let (project, placement) = (self.id.clone(), label(placement));
+        let (client, project, placement) = (self.client.clone(), self.id.clone(), label(placement));
         let (package, development) = (self.package, Some(true));
         let open =
             Open { project: project.clone(), placement: placement.clone(), package, development };
-        let inputs = Some(inputs.clone());
-        client
-            .engine
-            .change(Some(project.clone()), move |store| {
-                placements::open(store, &open)?;
-                let (project, placement) = (open.project.clone(), open.placement.clone());
-                let apply =
-                    ApplyInputs { project, placement, operation: None, inputs, connections: None };
-                let applied = placements::check_inputs(store, apply)?.applied;
-                apply_inputs(store, &open.project, &open.placement, open.package, &applied)
-            })
-            .await?;
+        client.engine.change(Some(project.clone()), |store| place(store, open, inputs)).await?;
         let prepare = PrepareSession {
             project: project.clone(),
             placement: placement.clone(),
@@ -100,34 +97,23 @@ impl TestProject {
     }
 
     /// Returns once the application's adapter can answer.
-    pub async fn open(
-        &mut self,
-        placement: &str,
-        inputs: &Object,
-        options: JobOptions,
-    ) -> Result<TestSession, TestError> {
-        let session = self.request_session(placement, inputs, options).await?;
+    pub async fn open(&mut self, job: TestJob) -> Result<TestSession, TestError> {
+        let session = self.request_session(job).await?;
         session.await_start().await;
         if session.inner.has_adapter() {
             return Ok(session);
         }
-        let message =
-            "the adapter never called poll(), so it was not loaded or its event loop did not run";
-        Err(self.give_up(&session, "starting the application", AdapterNotLoaded, message).await)
+        let error = AdapterNotLoaded.refuse(NEVER_POLLED);
+        Err(self.give_up(&session, "starting the application", error).await)
     }
 
-    pub async fn play(
-        &mut self,
-        session: &TestSession,
-        recording: &Recording,
-    ) -> Result<(), TestError> {
-        let (cause, message) = match session.inner.play(recording).await {
+    pub async fn play(&mut self, session: &TestSession, edit: &Recording) -> Result<(), TestError> {
+        let error = match session.inner.play(edit).await {
             Ok(true) => return Ok(()),
-            Ok(false) => (NoWindow.to_string(), "the application showed no window".into()),
-            Err(Error::SessionRefused { cause, reason }) => (cause, reason),
-            Err(error) => return Err(error.into()),
+            Ok(false) => NoWindow.refuse("the application showed no window"),
+            Err(error) => error,
         };
-        Err(self.give_up(session, "showing the application", cause, &message).await)
+        Err(self.give_up(session, "showing the application", error).await)
     }
 
     /// Waits until the window is drawn, because an application may still be loading when its adapter
@@ -140,39 +126,30 @@ impl TestProject {
     pub async fn save(&mut self, session: &TestSession) -> Result<Revision, TestError> {
         match session.inner.save(None).await {
             Ok(saved) => {
-                self.receipts
-                    .extend(stillmade_receipt::read_unverified(&saved.receipt).map(|it| it.digest));
+                self.receipts.extend(read_unverified(&saved.receipt).map(|it| it.digest));
                 Ok(saved.revision)
             }
-            Err(
-                Error::CheckpointFailed { cause, reason } | Error::SessionRefused { cause, reason },
-            ) => Err(self.give_up(session, "the save", cause, &reason).await),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(self.give_up(session, "the save", error).await),
         }
     }
 
     pub async fn export(
         &mut self,
         session: &TestSession,
-        operation: &Name,
+        name: &Name,
     ) -> Result<EndedJob, TestError> {
-        let what = format!("the export {operation}");
-        let parameters = json!({"session": session.job.execution, "operation": operation});
+        let parameters = json!({"session": session.job.execution, "operation": name});
         let submission = Submission::new(None, parameters.to_string())?;
-        let (cause, message) = match session.inner.export(submission, Some(operation.clone())).await
-        {
+        let error = match session.inner.export(submission, Some(name.clone())).await {
             Ok(execution) => {
                 let ended = self.client.adopt(execution, None).end().await?;
                 self.record_job(&ended);
                 let Some(failure) = &ended.conclusion.failure else { return Ok(ended) };
-                (failure.cause.clone(), failure.message.clone())
+                Error::of_checkpoint(failure.clone())
             }
-            Err(
-                Error::CheckpointFailed { cause, reason } | Error::SessionRefused { cause, reason },
-            ) => (cause, reason),
-            Err(error) => return Err(error.into()),
+            Err(error) => error,
         };
-        Err(self.give_up(session, what, cause, &message).await)
+        Err(self.give_up(session, &format!("the export {name}"), error).await)
     }
 
     /// Ends a session without saving.
@@ -189,30 +166,28 @@ impl TestProject {
         Ok(ended)
     }
 
-    /// Ends a session after `what` has failed. If the session's job had already failed, the job's
-    /// own failure is reported, because it explains more than `cause` does.
-    async fn give_up(
-        &mut self,
-        session: &TestSession,
-        what: impl Display,
-        cause: impl Display,
-        message: &str,
-    ) -> TestError {
+    /// Ends a session after `what` has failed, unless `error` is the worker's fault. If the session's
+    /// job had already failed, the job's own failure is reported, because it explains more than `error`.
+    async fn give_up(&mut self, session: &TestSession, what: &str, error: Error) -> TestError {
+        let (Error::CheckpointFailed { cause, reason }
+        | Error::SessionRefused { cause, reason }
+        | Error::AuthoringRefused { cause, reason }) = error
+        else {
+            return error.into();
+        };
         let had_ended = session.inner.has_ended();
         let ended = match self.discard(session).await {
             Ok(ended) => ended,
             Err(error) => return error.into(),
         };
-        if let (Outcome::Failed, Some(failure)) =
-            (ended.conclusion.outcome, &ended.conclusion.failure)
-        {
+        let Conclusion { outcome, failure, .. } = &ended.conclusion;
+        if let (Outcome::Failed, Some(failure)) = (outcome, failure) {
             return TestError::of_job(what, failure, &ended);
         }
         if had_ended || ended.cause() != Some(Cause::Cancelled) {
             let reason = format!("session {} was ended from outside", ended.execution);
             return Error::Fault { reason }.into();
         }
-        let evidence = Vec::from_iter([message.into()].into_iter().chain(ended.logs())).join("\n");
-        TestError::of_failure(what, &cause.to_string(), evidence)
+        TestError::of_failure(what, &cause, ended.logs_after(Some(reason)))
     }
 }
