@@ -16,12 +16,12 @@ pub struct Audit {
     trusted: Vec<PublicKey>,
     revoked: Vec<Digest>,
     /// Maps each receipt's sequence number and digest to the previous receipt's digest and the
-    /// receipt's own signer.
-    links: BTreeMap<(u64, Digest), (Option<Digest>, Signer)>,
+    /// trust in the receipt's own key.
+    links: BTreeMap<(u64, Digest), (Option<Digest>, KeyTrust)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Signer {
+enum KeyTrust {
     Trusted,
     Revoked,
     Unknown,
@@ -46,13 +46,13 @@ impl Audit {
 
     pub fn add(&mut self, receipt: &Receipt) -> Result<(), Error> {
         let is_revoked = receipt.signatures.iter().any(|it| self.revoked.contains(&it.keyid));
-        let (Verified { statement, digest }, signer) = match verify(receipt, &self.trusted) {
-            Err(Error::UnknownKey) if is_revoked => (read_unverified(receipt)?, Signer::Revoked),
-            Err(Error::UnknownKey) => (read_unverified(receipt)?, Signer::Unknown),
-            verified => (verified?, Signer::Trusted),
+        let (Verified { statement, digest }, trust) = match verify(receipt, &self.trusted) {
+            Err(Error::UnknownKey) if is_revoked => (read_unverified(receipt)?, KeyTrust::Revoked),
+            Err(Error::UnknownKey) => (read_unverified(receipt)?, KeyTrust::Unknown),
+            verified => (verified?, KeyTrust::Trusted),
         };
         let Link { sequence, previous, .. } = statement.predicate.link;
-        self.links.insert((sequence, digest), (previous, signer));
+        self.links.insert((sequence, digest), (previous, trust));
         Ok(())
     }
 
@@ -61,14 +61,14 @@ impl Audit {
     pub fn finish(self, witnessed: BTreeSet<Digest>) -> Findings {
         let mut findings = Findings { receipts: self.links.len(), ..Findings::default() };
         let (mut followed, mut vouched) = (BTreeSet::new(), BTreeSet::new());
-        for (&(sequence, digest), &(previous, signer)) in self.links.iter().rev() {
+        for (&(sequence, digest), &(previous, trust)) in self.links.iter().rev() {
             let before = sequence.saturating_sub(1);
             if previous.map_or(before != 0, |it| !self.links.contains_key(&(before, it))) {
                 findings.problems.push(format!("receipt {before} is missing, or was changed"));
             }
-            let is_witnessed = signer == Signer::Revoked && witnessed.contains(&digest);
-            if signer == Signer::Trusted || is_witnessed || vouched.contains(&digest) {
-                findings.vouched_by_hash += usize::from(signer != Signer::Trusted);
+            let is_witnessed = trust == KeyTrust::Revoked && witnessed.contains(&digest);
+            if trust == KeyTrust::Trusted || is_witnessed || vouched.contains(&digest) {
+                findings.vouched_by_hash += usize::from(trust != KeyTrust::Trusted);
                 vouched.extend(previous);
             } else {
                 findings.problems.push(format!("no trusted key vouches for receipt {sequence}"));
@@ -77,10 +77,9 @@ impl Audit {
             followed.extend(previous);
         }
         let present: BTreeSet<_> = self.links.keys().map(|(_, digest)| digest).collect();
-        let absent = witnessed.into_iter().filter(|digest| !present.contains(digest));
-        findings
-            .problems
-            .extend(absent.map(|it| format!("receipt {it} was issued, but is missing")));
+        for digest in witnessed.iter().filter(|digest| !present.contains(digest)) {
+            findings.problems.push(format!("receipt {digest} was issued, but is missing"));
+        }
         findings
     }
 }

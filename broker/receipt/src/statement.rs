@@ -163,12 +163,6 @@ impl Bindings {
         runtime: Digest,
         [request, inputs, export_contract]: [Digest; 3],
     ) -> Self {
-        let (request_id, project, placement, actor, grant, checkpoint_of, export_of) =
-            Default::default();
-        let (development, admission, commands, package, operation, source, build_file) =
-            Default::default();
-        let (build, dependencies, data, fetch, document, revision_before, state_before) =
-            Default::default();
         Self {
             execution: ExecutionId::random(),
             submitted_at: Timestamp::now(),
@@ -178,28 +172,28 @@ impl Bindings {
             request,
             inputs,
             export_contract,
-            request_id,
-            project,
-            placement,
-            actor,
-            grant,
-            checkpoint_of,
+            commands: Vec::new(),
+            request_id: None,
+            project: None,
+            placement: None,
+            actor: None,
+            grant: None,
+            checkpoint_of: None,
             recovered: None,
-            export_of,
-            development,
-            admission,
-            commands,
-            package,
-            operation,
-            source,
-            build_file,
-            build,
-            dependencies,
-            data,
-            fetch,
-            document,
-            revision_before,
-            state_before,
+            export_of: None,
+            development: None,
+            admission: None,
+            package: None,
+            operation: None,
+            source: None,
+            build_file: None,
+            build: None,
+            dependencies: None,
+            data: None,
+            fetch: None,
+            document: None,
+            revision_before: None,
+            state_before: None,
         }
     }
 
