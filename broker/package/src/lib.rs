@@ -3,6 +3,7 @@
 //! `docs/glossary.md` defines the project's terms.
 
 pub mod desktop;
+mod ensure;
 mod launcher;
 mod manifest;
 mod operation;
@@ -11,6 +12,7 @@ mod session;
 mod state;
 mod work_folder;
 
+pub use ensure::ensure;
 pub use launcher::launcher;
 pub use manifest::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest};
 pub use operation::{ExportFile, Kind, Operation};

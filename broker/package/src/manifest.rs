@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use stillmade_protocol::{Digest, Name, RelativePath, json, json::Error};
 
 use crate::{
+    ensure::ensure,
     operation::{Kind, Operation},
-    session::{Export, Launch, SESSION},
+    session::{DeclaredExport, Launch, SESSION},
     state::State,
 };
 
@@ -34,7 +35,7 @@ pub struct Manifest {
     pub session: Option<Launch>,
     /// Parsing moves the exports into `operations`, and adds the session there too.
     #[serde(default)]
-    exports: BTreeMap<Name, Export>,
+    exports: BTreeMap<Name, DeclaredExport>,
     #[serde(default)]
     operations: BTreeMap<Name, Operation>,
 }
@@ -43,25 +44,21 @@ pub struct Manifest {
 /// field.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Header {
+struct VersionOnly {
     format_version: u64,
 }
 
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        if bytes.len() as u64 > MAX_MANIFEST_BYTES {
-            return Err(Error::new("", format!("it is larger than {MAX_MANIFEST_BYTES} bytes")));
-        }
-        if json::parse::<Header>(bytes)?.format_version != FORMAT_VERSION {
-            let reason = format!("this release reads {FORMAT_VERSION}");
-            return Err(Error::new("formatVersion", reason));
-        }
+        let fits = bytes.len() as u64 <= MAX_MANIFEST_BYTES;
+        ensure(fits, "", format!("it is larger than {MAX_MANIFEST_BYTES} bytes"))?;
+        let is_known = json::parse::<VersionOnly>(bytes)?.format_version == FORMAT_VERSION;
+        ensure(is_known, "formatVersion", format!("this release reads {FORMAT_VERSION}"))?;
         let mut manifest: Self = json::parse(bytes)?;
         manifest.validate_files()?;
         manifest.adopt_session()?;
-        if !(1..=MAX_OPERATIONS).contains(&manifest.operations.len()) {
-            return Err(Error::new("operations", format!("a package has 1 to {MAX_OPERATIONS}")));
-        }
+        let fits = (1..=MAX_OPERATIONS).contains(&manifest.operations.len());
+        ensure(fits, "operations", format!("a package has 1 to {MAX_OPERATIONS}"))?;
         if let Some(state) = &manifest.state {
             state.validate().map_err(|error| error.within("state"))?;
         }
@@ -127,40 +124,30 @@ impl Manifest {
 
     fn adopt_session(&mut self) -> Result<(), Error> {
         let exports = std::mem::take(&mut self.exports);
-        let launch = match (&self.session, &self.state) {
-            (None, _) if exports.is_empty() => return Ok(()),
-            (None, _) => return Err(Error::new("exports", "they need a session")),
-            (Some(_), None) => {
-                return Err(Error::new("state", "a session needs documents to save"));
-            }
-            (Some(launch), Some(_)) => launch,
+        let Some(launch) = &self.session else {
+            return ensure(exports.is_empty(), "exports", "they need a session");
         };
+        ensure(self.state.is_some(), "state", "a session needs documents to save")?;
         let (name, session) = launch.operation().map_err(|error| error.within(SESSION))?;
-        if self.operations.insert(name, session).is_some() {
-            return Err(Error::new(format!("operations.{SESSION}"), "the session has that name"));
-        }
+        let is_new = self.operations.insert(name, session).is_none();
+        ensure(is_new, format!("operations.{SESSION}"), "the session has that name")?;
         for (name, export) in exports {
             let place = format!("exports.{name}");
             let export = launch.export(export).map_err(|error| error.within(&place))?;
-            if self.operations.insert(name, export).is_some() {
-                return Err(Error::new(place, "the session or an operation has that name"));
-            }
+            let is_new = self.operations.insert(name, export).is_none();
+            ensure(is_new, place, "the session or an operation has that name")?;
         }
         Ok(())
     }
 
     fn validate_files(&self) -> Result<(), Error> {
-        if self.files.len() > MAX_FILES {
-            return Err(Error::new("files", format!("there are more than {MAX_FILES}")));
-        }
+        ensure(self.files.len() <= MAX_FILES, "files", format!("there are more than {MAX_FILES}"))?;
         let mut seen = BTreeSet::from([MANIFEST_FILE]);
-        match self.files.iter().position(|path| !seen.insert(path.as_str())) {
-            Some(index) => Err(Error::new(
-                format!("files[{index}]"),
-                format!("{:?} is already in the package", self.files[index]),
-            )),
-            None => Ok(()),
+        for (index, path) in self.files.iter().enumerate() {
+            let reason = format_args!("{path:?} is already in the package");
+            ensure(seen.insert(path.as_str()), format_args!("files[{index}]"), reason)?;
         }
+        Ok(())
     }
 }
 

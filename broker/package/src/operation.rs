@@ -7,6 +7,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    ensure::ensure,
     port::{PortType, Ports},
     state::State,
     work_folder::check_apart,
@@ -86,53 +87,42 @@ impl Operation {
         self.outputs.validate(false).map_err(|error| error.within("outputs"))?;
         self.validate_files(state)?;
 
-        let saved = self.saves(state);
-        for (field, is_set) in [
-            ("savesState", self.saves_state == Some(true)),
-            ("checkpoints", self.checkpoints),
-            ("migratesFrom", !self.migrates_from.is_empty()),
-        ] {
-            if is_set && saved.is_none() {
-                return Err(Error::new(field, "it needs the package's state, and savesState"));
-            }
-        }
-        if saved.is_some_and(|it| self.migrates_from.iter().any(|from| *from > it.schema_version)) {
-            return Err(Error::new("migratesFrom", "a version is later than the package's own"));
-        }
-        if self.checks_state && state.is_none() {
-            return Err(Error::new("checksState", "it needs the package's state"));
-        }
-        if self.checkpoints && !self.migrates_from.is_empty() {
-            return Err(Error::new("checkpoints", "half of a migration is not a state"));
-        }
-        Ok(())
+        let (saved, migrates) = (self.saves(state), !self.migrates_from.is_empty());
+        let needs_saving = "it needs the package's state, and savesState";
+        ensure(self.saves_state != Some(true) || saved.is_some(), "savesState", needs_saving)?;
+        ensure(!self.checkpoints || saved.is_some(), "checkpoints", needs_saving)?;
+        ensure(!migrates || saved.is_some(), "migratesFrom", needs_saving)?;
+        let is_later = |from: &u32| saved.is_some_and(|it| *from > it.schema_version);
+        let has_later = self.migrates_from.iter().any(is_later);
+        ensure(!has_later, "migratesFrom", "a version is later than the package's own")?;
+        ensure(
+            !self.checks_state || state.is_some(),
+            "checksState",
+            "it needs the package's state",
+        )?;
+        ensure(!(self.checkpoints && migrates), "checkpoints", "half of a migration is not a state")
     }
 
     fn validate_files(&self, state: Option<&State>) -> Result<(), Error> {
-        if self.files.len() > MAX_FILES {
-            return Err(Error::new("files", format!("there are more than {MAX_FILES}")));
-        }
+        ensure(self.files.len() <= MAX_FILES, "files", format!("there are more than {MAX_FILES}"))?;
         for (index, ExportFile { port, path, mime_type }) in self.files.iter().enumerate() {
-            let fault = |key, reason| Error::new(format!("files[{index}].{key}"), reason);
-            let earlier = &self.files[..index];
-            let kind = self.outputs.get(port.as_str()).map_err(|it| fault("port", it.reason))?.kind;
-            if earlier.iter().any(|file| file.port == *port) {
-                return Err(fault("port", "the port has a file already".into()));
-            }
-            if PortType::of_file(*mime_type) != kind {
-                return Err(fault("mimeType", format!("the port takes {kind}")));
-            }
+            let (field, earlier) = (|key| format!("files[{index}].{key}"), &self.files[..index]);
+            let declared = self.outputs.get(port.as_str());
+            let kind = declared.map_err(|it| Error::new(field("port"), it.reason))?.kind;
+            let is_first = earlier.iter().all(|file| file.port != *port);
+            ensure(is_first, field("port"), "the port has a file already")?;
+            let fits = PortType::of_file(*mime_type) == kind;
+            ensure(fits, field("mimeType"), format!("the port takes {kind}"))?;
             let taken =
                 state.into_iter().flat_map(State::paths).chain(earlier.iter().map(|it| &it.path));
-            check_apart(path, taken).map_err(|reason| fault("path", reason))?;
+            check_apart(path, taken).map_err(|reason| Error::new(field("path"), reason))?;
         }
         let needs_file = |kind: PortType| kind.is_media() || self.kind == Kind::Export;
-        match self.outputs.iter().find(|(name, it)| needs_file(it.kind) && !self.has_file(name)) {
-            Some((name, _)) => Err(Error::new(
-                format!("outputs.{name}"),
-                "an image, audio or video, and every output of an export, needs an entry in files",
-            )),
-            None => Ok(()),
+        let reason =
+            "an image, audio or video, and every output of an export, needs an entry in files";
+        for (name, _) in self.outputs.iter().filter(|(_, port)| needs_file(port.kind)) {
+            ensure(self.has_file(name), format!("outputs.{name}"), reason)?;
         }
+        Ok(())
     }
 }

@@ -6,6 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use stillmade_protocol::{Name, json::Error, media::MediaType, worker::Object};
 
+use crate::ensure::ensure;
+
 /// The limit for all of an operation's inputs as one JSON document, and likewise for its outputs.
 pub const MAX_VALUES_BYTES: u64 = 8 << 20;
 /// JSON parsers stop at 128 levels, and the message around a value takes some of them.
@@ -144,19 +146,13 @@ impl Ports {
 
     /// An output has no default, because a result must come from the job.
     pub(crate) fn validate(&self, allow_defaults: bool) -> Result<(), Error> {
-        if self.0.len() > MAX_PORTS {
-            return Err(Error::new("", format!("there are more than {MAX_PORTS} ports")));
-        }
+        ensure(self.0.len() <= MAX_PORTS, "", format!("there are more than {MAX_PORTS} ports"))?;
         for (name, Port { kind, default, .. }) in &self.0 {
-            let refuse = |reason| Err(Error::new(format!("{name}.default"), reason));
-            match default {
-                Some(_) if !allow_defaults => return refuse("an output has no default".into()),
-                Some(_) if kind.is_media() => return refuse(format!("{kind} has none")),
-                Some(default) if !kind.admits(default) => {
-                    return refuse(format!("expected {kind}"));
-                }
-                _ => {}
-            }
+            let Some(default) = default else { continue };
+            let field = format!("{name}.default");
+            ensure(allow_defaults, &field, "an output has no default")?;
+            ensure(!kind.is_media(), &field, format!("{kind} has none"))?;
+            ensure(kind.admits(default), &field, format!("expected {kind}"))?;
         }
         Ok(())
     }

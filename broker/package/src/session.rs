@@ -4,6 +4,7 @@ use serde::Deserialize;
 use stillmade_protocol::{Name, json::Error};
 
 use crate::{
+    ensure::ensure,
     operation::{ExportFile, Kind, Operation},
     port::Ports,
 };
@@ -24,7 +25,7 @@ pub struct Launch {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Export {
+pub(crate) struct DeclaredExport {
     description: Option<String>,
     outputs: Ports,
     files: Vec<ExportFile>,
@@ -36,19 +37,15 @@ impl Launch {
     }
 
     pub(crate) fn operation(&self) -> Result<(Name, Operation), Error> {
-        if !(1..=MAX_ACKNOWLEDGE_SECONDS).contains(&self.acknowledge_seconds()) {
-            let reason = format!("it is from 1 to {MAX_ACKNOWLEDGE_SECONDS}");
-            return Err(Error::new("acknowledgeSeconds", reason));
-        }
+        let fits = (1..=MAX_ACKNOWLEDGE_SECONDS).contains(&self.acknowledge_seconds());
+        ensure(fits, "acknowledgeSeconds", format!("it is from 1 to {MAX_ACKNOWLEDGE_SECONDS}"))?;
         Ok((SESSION.parse().expect("the constant is valid"), self.as_kind(Kind::Session)))
     }
 
     /// An export runs in the session, so it has the session's command and inputs.
-    pub(crate) fn export(&self, export: Export) -> Result<Operation, Error> {
-        let Export { description, outputs, files } = export;
-        if files.is_empty() {
-            return Err(Error::new("files", "an export has at least one"));
-        }
+    pub(crate) fn export(&self, export: DeclaredExport) -> Result<Operation, Error> {
+        let DeclaredExport { description, outputs, files } = export;
+        ensure(!files.is_empty(), "files", "an export has at least one")?;
         Ok(Operation { description, outputs, files, ..self.as_kind(Kind::Export) })
     }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use stillmade_protocol::{RelativePath, json::Error, worker::OutputFile};
 
-use crate::work_folder::check_apart;
+use crate::{ensure::ensure, work_folder::check_apart};
 
 const MAX_DOCUMENTS: usize = 8;
 
@@ -48,9 +48,8 @@ impl State {
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        if !(1..=MAX_DOCUMENTS).contains(&self.documents.len()) {
-            return Err(Error::new("documents", format!("a state has 1 to {MAX_DOCUMENTS}")));
-        }
+        let fits = (1..=MAX_DOCUMENTS).contains(&self.documents.len());
+        ensure(fits, "documents", format!("a state has 1 to {MAX_DOCUMENTS}"))?;
         for (index, path) in self.paths().enumerate() {
             let field = match index < self.documents.len() {
                 true => format!("documents[{index}]"),

@@ -7,6 +7,8 @@ use stillmade_protocol::{
     worker::{Error, Object},
 };
 
+use crate::ensure::ensure;
+
 pub const MAX_PACKAGE_BYTES: u64 = 4 << 20;
 pub const MANIFEST_FILE: &str = "manifest.json";
 
@@ -35,10 +37,8 @@ pub fn assemble<'a>(
             return Err(refuse(format!("another file is already the package's {key:?}")));
         }
     }
-    match package.contains_key("manifest") {
-        true => Ok(package),
-        false => Err(Error::invalid("", format!("there is no {top}{MANIFEST_FILE}"))),
-    }
+    ensure(package.contains_key("manifest"), "", format!("there is no {top}{MANIFEST_FILE}"))?;
+    Ok(package)
 }
 
 /// Returns `None` for a file that is not part of the package, such as an editor's backup.

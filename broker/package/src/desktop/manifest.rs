@@ -7,18 +7,21 @@ use serde_json::{Value, json};
 use stillmade_policy::desktop::Tool;
 use stillmade_protocol::{Name, json};
 
-use crate::port::{PortType, Ports};
+use crate::{
+    ensure::ensure,
+    port::{PortType, Ports},
+};
 
 pub const PERMISSION: &str = "native.tools";
 const PLATFORMS: [&str; 4] = ["desktop", "linux", "macos", "windows"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Manifest {
+pub struct BlockManifest {
     runtime: String,
     platforms: Vec<String>,
     permissions: Permissions,
-    desktop_tools: Vec<Declaration>,
+    desktop_tools: Vec<ToolDeclaration>,
     pub inputs: BTreeMap<Name, BlockPort>,
     pub outputs: BTreeMap<Name, BlockPort>,
     #[serde(default)]
@@ -32,7 +35,7 @@ struct Permissions {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Declaration {
+struct ToolDeclaration {
     id: String,
     adapter_version: u32,
     actions: Option<Vec<String>>,
@@ -46,43 +49,25 @@ pub struct BlockPort {
     required: Option<bool>,
 }
 
-impl Manifest {
+impl BlockManifest {
     pub fn check(&self, tool: &Tool) -> Result<(), json::Error> {
+        let is_scripted = matches!(&*self.runtime, "javascript" | "recipe");
+        ensure(is_scripted, "runtime", "expected \"javascript\" or \"recipe\"")?;
+        let is_stateless = matches!(self.state, Value::Null | Value::Bool(false));
+        ensure(is_stateless, "state", "a desktop package is stateless")?;
         let is_desktop = |platform: &String| PLATFORMS.contains(&platform.as_str());
-        let declares_tool = |it: &Declaration| {
-            (it.id.as_str(), it.adapter_version) == (tool.id, tool.adapter_version)
-                && it.actions.iter().all(|actions| actions.iter().any(|it| it == tool.action))
+        let is_for_desktops = !self.platforms.is_empty() && self.platforms.iter().all(is_desktop);
+        ensure(is_for_desktops, "platforms", format!("expected only some of {PLATFORMS:?}"))?;
+        let is_permitted = self.permissions.desktop.iter().any(|it| it == PERMISSION);
+        ensure(is_permitted, "permissions.desktop", format!("it lacks {PERMISSION:?}"))?;
+
+        let Tool { id, adapter_version, action, .. } = *tool;
+        let declares_tool = |it: &ToolDeclaration| {
+            (it.id.as_str(), it.adapter_version) == (id, adapter_version)
+                && it.actions.iter().all(|actions| actions.iter().any(|it| it == action))
         };
-        let Tool { id, adapter_version, action, .. } = tool;
-        let rules = [
-            (
-                "runtime",
-                matches!(&*self.runtime, "javascript" | "recipe"),
-                "expected \"javascript\" or \"recipe\"".into(),
-            ),
-            (
-                "state",
-                matches!(self.state, Value::Null | Value::Bool(false)),
-                "a desktop package is stateless".into(),
-            ),
-            (
-                "platforms",
-                !self.platforms.is_empty() && self.platforms.iter().all(is_desktop),
-                format!("expected only some of {PLATFORMS:?}"),
-            ),
-            (
-                "permissions.desktop",
-                self.permissions.desktop.iter().any(|it| it == PERMISSION),
-                format!("it lacks {PERMISSION:?}"),
-            ),
-            (
-                "desktopTools",
-                self.desktop_tools.iter().any(declares_tool),
-                format!("it lacks {id} with adapterVersion {adapter_version} and {action}"),
-            ),
-        ];
-        let broken = rules.into_iter().find(|(_, holds, _)| !holds);
-        broken.map_or(Ok(()), |(field, _, reason)| Err(json::Error::new(field, reason)))
+        let reason = format!("it lacks {id} with adapterVersion {adapter_version} and {action}");
+        ensure(self.desktop_tools.iter().any(declares_tool), "desktopTools", reason)
     }
 }
 

@@ -7,7 +7,8 @@ use serde_json::Value;
 use stillmade_policy::desktop::{Tool, ValueType};
 use stillmade_protocol::{Name, json::Error};
 
-use super::manifest::{BlockPort, Manifest};
+use super::manifest::{BlockManifest, BlockPort};
+use crate::ensure::ensure;
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -23,15 +24,11 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    pub fn check(&self, manifest: &Manifest) -> Result<&'static Tool, Error> {
-        if self.schema_version != SCHEMA_VERSION {
-            let reason = format!("this release reads {SCHEMA_VERSION}");
-            return Err(Error::new("schemaVersion", reason));
-        }
+    pub fn check(&self, manifest: &BlockManifest) -> Result<&'static Tool, Error> {
+        let is_known = self.schema_version == SCHEMA_VERSION;
+        ensure(is_known, "schemaVersion", format!("this release reads {SCHEMA_VERSION}"))?;
         let tool = Tool::named(&self.tool).map_err(|reason| Error::new("tool", reason))?;
-        if self.action != tool.action {
-            return Err(Error::new("action", format!("the tool has only {}", tool.action)));
-        }
+        ensure(self.action == tool.action, "action", format!("the tool has only {}", tool.action))?;
         self.check_arguments(tool, manifest).map_err(|it| it.within("arguments"))?;
         self.check_outputs(tool, manifest).map_err(|it| it.within("outputs"))?;
         Ok(tool)
@@ -43,36 +40,32 @@ impl Mapping {
         source.get("input")?.as_str()?.parse().ok()
     }
 
-    fn check_arguments(&self, tool: &Tool, manifest: &Manifest) -> Result<(), Error> {
-        let is_known = |name: &String| tool.arguments.iter().any(|(it, _)| it == name);
-        if let Some(extra) = self.arguments.keys().find(|name| !is_known(name)) {
-            return Err(Error::new(extra, format!("{} has no such argument", tool.action)));
+    fn check_arguments(&self, tool: &Tool, manifest: &BlockManifest) -> Result<(), Error> {
+        for name in self.arguments.keys() {
+            let is_known = tool.arguments.iter().any(|(it, _)| it == name);
+            ensure(is_known, name, format!("{} has no such argument", tool.action))?;
         }
         for (name, wanted) in tool.arguments {
-            let port = self.port_of(name).ok_or(match self.arguments.contains_key(*name) {
-                true => "expected {\"input\": PORT}, since an argument can only come from a port",
-                false => "it is missing",
-            });
-            let port = port.map_err(|reason| Error::new(name, reason))?;
+            ensure(self.arguments.contains_key(*name), name, "it is missing")?;
+            let reason = "expected {\"input\": PORT}, since an argument can only come from a port";
+            let port = self.port_of(name).ok_or_else(|| Error::new(name, reason))?;
             expect_port(&manifest.inputs, &port, *wanted).map_err(|it| Error::new(name, it))?;
         }
         Ok(())
     }
 
-    fn check_outputs(&self, tool: &Tool, manifest: &Manifest) -> Result<(), Error> {
+    fn check_outputs(&self, tool: &Tool, manifest: &BlockManifest) -> Result<(), Error> {
         for (port, result) in &self.outputs {
-            let names: Vec<_> = tool.results.iter().map(|(name, _)| name).collect();
-            let found = tool.results.iter().find(|(name, _)| name == result);
-            found
-                .ok_or_else(|| format!("the action's results are {names:?}"))
-                .and_then(|(_, kind)| expect_port(&manifest.outputs, port, *kind))
-                .map_err(|reason| Error::new(port, reason))?;
+            let Some((_, kind)) = tool.results.iter().find(|(name, _)| name == result) else {
+                let names: Vec<_> = tool.results.iter().map(|(name, _)| name).collect();
+                return Err(Error::new(port, format!("the action's results are {names:?}")));
+            };
+            expect_port(&manifest.outputs, port, *kind).map_err(|it| Error::new(port, it))?;
         }
-        match manifest.outputs.keys().find(|port| !self.outputs.contains_key(port)) {
-            Some(port) => Err(Error::new(port, "every declared output must be mapped")),
-            None if self.outputs.is_empty() => Err(Error::new("", "it needs at least one")),
-            None => Ok(()),
+        for port in manifest.outputs.keys() {
+            ensure(self.outputs.contains_key(port), port, "every declared output must be mapped")?;
         }
+        ensure(!self.outputs.is_empty(), "", "it needs at least one")
     }
 }
 

@@ -11,10 +11,10 @@ use stillmade_protocol::{
 use super::{
     folder::MAX_PACKAGE_BYTES,
     invocation::Invocation,
-    manifest::{Manifest, PERMISSION, ports},
+    manifest::{BlockManifest, PERMISSION, ports},
     mapping::Mapping,
 };
-use crate::port::Ports;
+use crate::{ensure::ensure, port::Ports};
 
 pub struct DesktopPackage {
     pub tool: &'static Tool,
@@ -26,7 +26,7 @@ pub struct DesktopPackage {
 
 #[derive(Deserialize)]
 struct Definition {
-    manifest: Manifest,
+    manifest: BlockManifest,
     desktop: Mapping,
     #[serde(default)]
     tests: Vec<Fixture>,
@@ -57,9 +57,7 @@ pub fn wrong_route() -> Error {
 
 impl DesktopPackage {
     pub fn parse(package: &Object) -> Result<Self, Error> {
-        if !is_declared(package) {
-            return Err(Error::invalid("manifest.desktopTools", "the package declares none"));
-        }
+        ensure(is_declared(package), "manifest.desktopTools", "the package declares none")?;
         if package.get("desktop").is_none_or(Value::is_null) {
             return Err(Error::desktop_required(
                 "the package has no desktop mapping, so it needs a new, mapped release; \
@@ -67,9 +65,8 @@ impl DesktopPackage {
             ));
         }
         let text = serde_json::to_string(package).expect("it is JSON");
-        if text.len() as u64 > MAX_PACKAGE_BYTES {
-            return Err(Error::invalid("", format!("it is larger than {MAX_PACKAGE_BYTES} bytes")));
-        }
+        let fits = text.len() as u64 <= MAX_PACKAGE_BYTES;
+        ensure(fits, "", format!("it is larger than {MAX_PACKAGE_BYTES} bytes"))?;
         let Definition { manifest, desktop: mapping, tests } = json::decode(&text)?;
         let tool = mapping.check(&manifest).map_err(|it| it.within("desktop"))?;
         manifest.check(tool).map_err(|it| it.within("manifest"))?;
