@@ -18,44 +18,45 @@ use stillmade_protocol::{
     runtime::{FOLDER, Refusal, image_path},
     supervisor::Error,
 };
-use stillmade_release::Header;
+use stillmade_release::{Header, ReleaseError};
 
 fn main() -> io::Result<()> {
-    let sealed = seal().unwrap_or_else(|error| {
-        let reason = format!("cannot write to {FOLDER}: {error}");
-        Err(match error.kind() {
-            io::ErrorKind::StorageFull => Error::DiskFull { reason },
-            _ => Error::Fault { reason },
-        })
+    let sealed = seal().map_err(|error| match error {
+        ReleaseError::Refused(refusal) => refusal.into(),
+        ReleaseError::Io(error) => {
+            let reason = format!("cannot write to {FOLDER}: {error}");
+            match error.kind() {
+                io::ErrorKind::StorageFull => Error::DiskFull { reason },
+                _ => Error::Fault { reason },
+            }
+        }
     });
     Ok(serde_json::to_writer(io::stdout(), &sealed)?)
 }
 
-fn seal() -> io::Result<Result<Digest, Error>> {
+fn seal() -> Result<Digest, ReleaseError> {
+    let refuse = |cause, reason: &str| ReleaseError::Refused(Refusal::new(cause, reason));
     let mut release = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
     release.rewind()?;
-    let fitting = |header: Header| header.manifest.check_platform().map(|()| header.manifest);
-    let manifest = match Header::read(&mut release)?.and_then(fitting) {
-        Ok(manifest) => manifest,
-        Err(refusal) => return Ok(Err(refusal.into())),
-    };
+    let header = Header::read(&mut release)?;
+    header.manifest.check_platform().map_err(ReleaseError::Refused)?;
+    let manifest = header.manifest;
 
     let unnamed = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let copy = File::from(open(FOLDER, unnamed, Mode::empty())?);
-    let found = match HashingWriter::new(disk::Unprivileged(&copy))
-        .copy(&mut release, manifest.download_bytes)
-    {
+    let copy = File::from(open(FOLDER, unnamed, Mode::empty()).map_err(io::Error::from)?);
+    let writer = HashingWriter::new(disk::Unprivileged(&copy));
+    let found = match writer.copy(&mut release, manifest.download_bytes) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            return Ok(Err(Refusal::new("cut-short", "it ends before its image does").into()));
+            return Err(refuse("cut-short", "it ends before its image does"));
         }
         found => found?,
     };
     if found != manifest.digest || !release.fill_buf()?.is_empty() {
         let reason = format!("its image is not the signed one, {}", manifest.digest);
-        return Ok(Err(Refusal::new("digest-mismatch", reason).into()));
+        return Err(refuse("digest-mismatch", &reason));
     }
     publish(&copy, found)?;
-    Ok(Ok(found))
+    Ok(found)
 }
 
 /// Gives the copy its name in two steps. A link cannot replace a damaged image, and a rename needs

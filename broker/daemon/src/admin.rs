@@ -1,34 +1,35 @@
 //! Answers the calls of `io.stillmade.Admin` on one connection from root.
 
-use std::{fs::File, io, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{fs::File, io, os::fd::AsFd, time::Duration};
 
-use serde_json::json;
-use stillmade_engine::{Shell, Signer, Submission, transactions};
+use stillmade_engine::{
+    Shell, Signer,
+    transactions::{admissions, runtimes},
+};
+use stillmade_jobs::{InstallTask, desktop, rebind};
 use stillmade_protocol::{
     admin::{
-        AcceptTool, BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Rebind,
-        Rebinding, Request, Resolve, Rotated, Settled, UnknownJobs,
+        BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Request, Resolve, Rotated,
+        Settled, UnknownJobs,
     },
     varlink::{Call, Empty, Server},
-    worker::{self, Identities, Submitted},
+    worker,
 };
 use stillmade_store::Store;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    authoring,
     broker::Broker,
+    follow,
     interrupt::{self, Interrupt},
-    key,
-    runtimes::{self, Work},
-    upkeep,
+    key, upkeep,
 };
 
-pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Result<()> {
+pub async fn serve(broker: &Broker, mut server: Server<Request>) -> io::Result<()> {
     use Request::*;
-    let (engine, mut shell) = (&broker.engine, None);
+    let (Broker { store, engine, installer, config, .. }, mut shell) = (broker, None);
     while let Some(Call { request, descriptors, mode, .. }) = server.next().await? {
-        if interrupt::is_abandoned(&mut server, mode).await {
+        if interrupt::is_abandoned(&mut server, mode) {
             break;
         }
         let interrupt = Interrupt::default();
@@ -42,7 +43,7 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
         let (file, done) = (descriptors.into_iter().next().map(File::from), |()| Empty {});
         if matches!(request, InstallRuntime(_) | RepairRuntime(_) | RemoveRuntime(_)) {
             // Another install can take an hour, and this call's client may not wait for so long.
-            drop(interrupt.watch(&mut server, mode, broker.runtimes.lock()).await);
+            interrupt.watch(&mut server, mode, installer.await_idle()).await;
             interrupt.check()?;
         }
         match request {
@@ -71,43 +72,40 @@ pub async fn serve(broker: &Arc<Broker>, mut server: Server<Request>) -> io::Res
                 answer!(change_keys(broker, &interrupt, key::rotate), |key| Rotated { key })
             }
             RevokeKey(it) => {
-                answer!(
-                    change_keys(broker, &interrupt, move |store, signer| key::revoke(
-                        store, signer, it.key
-                    )),
-                    done
-                )
+                let revoke =
+                    move |store: &Store, signer: &Signer| key::revoke(store, signer, it.key);
+                answer!(change_keys(broker, &interrupt, revoke), done)
             }
 
-            PlanRuntime(it) => answer!(runtimes::plan(broker, it.name, file)),
+            PlanRuntime(it) => answer!(installer.plan(it.name, file)),
             InstallRuntime(it) => {
-                runtimes::carry_out(broker, &mut server, mode, Work::Install(it.name, file)).await
+                let task = InstallTask::Install(it.name, file);
+                follow::install(broker, &mut server, task, mode).await
             }
             RepairRuntime(it) => {
-                runtimes::carry_out(broker, &mut server, mode, Work::Repair(it.runtime, file)).await
+                let task = InstallTask::Repair(it.runtime, file);
+                follow::install(broker, &mut server, task, mode).await
             }
-            RemoveRuntime(it) => answer!(
-                runtimes::remove(broker, &it.runtime, it.despite_history == Some(true)),
-                done
-            ),
+            RemoveRuntime(it) => {
+                answer!(installer.remove(&it.runtime, it.despite_history == Some(true)), done)
+            }
             BlockRuntime(it) => answer!(block(broker, *it)),
-            ListDependents(it) => {
-                answer!(broker.store.query(move |records| transactions::runtimes::dependents(
-                    records,
-                    &it.runtime,
-                    it.skip.unwrap_or(0)
-                )))
-            }
-            ListPredecessors(it) => {
-                let runtimes = broker
-                    .store
-                    .query(move |records| transactions::runtimes::predecessors(records, &it.name));
-                answer!(runtimes, |runtimes| Predecessors { runtimes })
-            }
-            Rebind(it) => answer!(rebind(broker, *it)),
-            AcceptTool(it) => answer!(accept_tool(broker, *it)),
+            ListDependents(it) => answer!(store.query(move |records| {
+                runtimes::dependents(records, &it.runtime, it.skip.unwrap_or(0))
+            })),
+            ListPredecessors(it) => answer!(store.query(move |records| {
+                runtimes::predecessors(records, &it.name).map(|runtimes| Predecessors { runtimes })
+            })),
+            Rebind(it) => answer!(rebind::submit(engine, *it)),
+            AcceptTool(it) => answer!(desktop::accept_tool(engine, config.clone(), *it)),
 
-            WithdrawPackage(it) => answer!(authoring::withdraw(broker, *it), done),
+            WithdrawPackage(it) => {
+                let change = move |store: &Store| match &it.reason {
+                    Some(reason) => admissions::withdraw(store, it.package, reason),
+                    None => admissions::lift_withdrawal(store, it.package),
+                };
+                answer!(engine.change(None, change), done)
+            }
             GetSpend(it) => answer!(broker.authoring.spend(it.before)),
             SettleTurn(it) => answer!(broker.authoring.settle(*it), |turn| Settled { turn }),
         }?;
@@ -131,10 +129,11 @@ async fn drain(broker: &Broker, timeout_seconds: Option<u32>) -> Drained {
     let deadline = Instant::now() + Duration::from_secs(timeout_seconds.unwrap_or(u32::MAX).into());
     // The sessions go on closing even if the deadline passes.
     let sessions = broker.sessions.clone();
-    let closing = tokio::spawn(async move { sessions.drain().await });
-    let unsaved = match timeout_at(deadline, closing).await {
-        Ok(Ok(Err(error))) => Some(error.to_string()),
-        _ => None,
+    let closing = tokio::spawn(async move { sessions.drain().await.err() });
+    let unsaved = tokio::select! {
+        biased;
+        Ok(error) = closing => error.map(|it| it.to_string()),
+        () = sleep_until(deadline) => None,
     };
     // A session that cannot save would be awaited for ever.
     let patience = match (&unsaved, timeout_seconds) {
@@ -156,19 +155,19 @@ async fn resolve(broker: &Broker, Resolve { execution, force }: Resolve) -> Resu
 /// Gives the shell's pipes to the client. The broker keeps no copy of them, so the shell notices
 /// when the client closes a pipe.
 async fn hand_over(server: &mut Server<Request>, shell: &mut Shell) -> io::Result<()> {
-    let quote = |word: &String| match word
-        .contains(|c: char| !c.is_alphanumeric() && !"/._-=".contains(c))
-        || word.is_empty()
-    {
-        true => format!("'{}'", word.replace('\'', r"'\''")),
-        false => word.clone(),
-    };
-    let line = |command: &Vec<String>| command.iter().map(quote).collect::<Vec<_>>().join(" ");
-    let (commands, pipes) =
-        (shell.commands.iter().map(line).collect(), std::mem::take(&mut shell.pipes));
-    server
-        .reply_with(Debugging { commands }, &pipes.iter().map(AsFd::as_fd).collect::<Vec<_>>())
-        .await
+    let line = |command: &Vec<String>| Vec::from_iter(command.iter().map(|it| quote(it))).join(" ");
+    let commands = shell.commands.iter().map(line).collect();
+    let pipes = std::mem::take(&mut shell.pipes);
+    server.reply_with(Debugging { commands }, &Vec::from_iter(pipes.iter().map(AsFd::as_fd))).await
+}
+
+/// Quotes a word for a shell, unless the word needs no quotes.
+fn quote(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-=".contains(c);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
 }
 
 async fn await_debug(server: &mut Server<Request>, shell: Option<Shell>) -> io::Result<()> {
@@ -182,34 +181,9 @@ async fn await_debug(server: &mut Server<Request>, shell: Option<Shell>) -> io::
     server.answer(ended).await
 }
 
-async fn block(
-    broker: &Broker,
-    BlockRuntime { runtime, reason }: BlockRuntime,
-) -> Result<Blocked, worker::Error> {
-    let runtime = broker
-        .engine
-        .change(None, move |store| transactions::runtimes::block(store, &runtime, reason))
-        .await?;
+async fn block(broker: &Broker, request: BlockRuntime) -> Result<Blocked, worker::Error> {
+    let block = move |store: &Store| runtimes::block(store, &request.runtime, request.reason);
+    let runtime = broker.engine.change(None, block).await?;
     broker.engine.runtime_news.send_replace(());
     Ok(Blocked { runtime })
-}
-
-async fn rebind(broker: &Broker, request: Rebind) -> Result<Rebinding, worker::Error> {
-    let mut submission = Submission::internal(&json!({"rebind": request}));
-    submission.project = Some(request.project.clone());
-    submission.placement = Some(request.placement.clone());
-    let (plan, operation, checks_state) =
-        broker.store.with(move |store| stillmade_jobs::rebind::plan(store, &request)).await?;
-    submission.revision = plan.restored.as_ref().map(|it| it.revision);
-    let execution = broker.engine.submit(submission, Identities::default(), plan).await?;
-    Ok(Rebinding { execution, operation, checks_state })
-}
-
-async fn accept_tool(broker: &Broker, request: AcceptTool) -> Result<Submitted, worker::Error> {
-    let (submission, config) =
-        (Submission::internal(&json!({"accept": request})), broker.config.clone());
-    let plan = move |store: &_| stillmade_jobs::desktop::acceptance(store, &config, &request.tool);
-    let plan = broker.store.with(plan).await?;
-    let execution = broker.engine.submit(submission, Identities::default(), plan).await?;
-    Ok(Submitted { execution })
 }

@@ -50,8 +50,7 @@ pub async fn download(
 
 /// Opens a blob at an offset, and says how many bytes follow.
 fn open(store: &Store, blob: Digest, offset: Option<u64>) -> Result<(File, u64), Error> {
-    let (mut file, length) =
-        store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+    let (mut file, length) = stillmade_jobs::open_blob(store, blob)?;
     let offset = offset.unwrap_or(0);
     let too_far = || Error::invalid("offset", format!("the blob has {length} bytes"));
     let rest = length.checked_sub(offset).ok_or_else(too_far)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use stillmade_authoring::Authoring;
 use stillmade_engine::Engine;
+use stillmade_jobs::Installer;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{Label, worker::Error};
 use stillmade_session::Sessions;
@@ -18,11 +19,10 @@ pub struct Broker {
     pub engine: Arc<Engine>,
     pub sessions: Arc<Sessions>,
     pub authoring: Arc<Authoring>,
+    pub installer: Arc<Installer>,
     pub uploads: Arc<Uploads>,
     /// This is held to merge a backup or to change the key, and never while waiting for a client.
     pub upkeep: Mutex<()>,
-    /// This is held to install, repair or remove a runtime.
-    pub runtimes: Mutex<()>,
 }
 
 impl Broker {

@@ -4,11 +4,12 @@
 //! of waiting calls keeps a job from being submitted, and nothing keeps a session from being saved.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{HashMap, VecDeque},
     mem::{self, Discriminant},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use stillmade_protocol::{
     ExecutionId,
     threads::ThreadLimit,
@@ -36,20 +37,14 @@ pub struct Capacity {
     pub memory: Arc<Budget>,
     pub ordinary_threads: ThreadLimit,
     urgent_threads: ThreadLimit,
-    calls: Mutex<HashMap<Kind, usize>>,
-    /// The connections that are between calls, longest idle first. Dropping a sender closes its
-    /// connection.
-    idle: Mutex<IdleConnections>,
-}
-
-#[derive(Default)]
-struct IdleConnections {
-    next_number: u64,
-    by_number: BTreeMap<u64, oneshot::Sender<()>>,
+    calls: Mutex<HashMap<CallKind, usize>>,
+    /// The connections that are between calls, longest idle first. Dropping a sender evicts its
+    /// connection, and a closed sender's connection is idle no longer.
+    idle: Mutex<VecDeque<oneshot::Sender<()>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum CallKind {
     /// The call keeps or protects someone's work, or shows the admin what is going on.
     Urgent(Discriminant<Request>, Option<ExecutionId>),
     /// The call waits for something to happen, for as long as that takes.
@@ -58,7 +53,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl CallKind {
     pub fn of(request: &Request, mode: Mode) -> Self {
         use Request::*;
         let subject = match request {
@@ -96,9 +91,9 @@ impl Kind {
 }
 
 /// Counts one call toward the limit for its kind of call, until this value is dropped.
-pub struct Admitted<'a> {
+pub struct CallPermit<'a> {
     capacity: &'a Capacity,
-    kind: Kind,
+    kind: CallKind,
 }
 
 impl Capacity {
@@ -113,11 +108,12 @@ impl Capacity {
     }
 
     /// If the places reserved for an urgent call are taken, the call competes with ordinary calls.
-    pub fn admit(&self, kind: Kind) -> Result<Admitted<'_>, Error> {
-        let mut calls = lock(&self.calls);
-        let is_full = |kind: Kind| calls.get(&kind).is_some_and(|count| *count >= kind.limit().0);
+    pub fn admit(&self, kind: CallKind) -> Result<CallPermit<'_>, Error> {
+        let mut calls = self.calls.lock();
+        let is_full =
+            |kind: CallKind| calls.get(&kind).is_some_and(|count| *count >= kind.limit().0);
         let kind = match kind {
-            Kind::Urgent(..) if is_full(kind) => Kind::Other,
+            CallKind::Urgent(..) if is_full(kind) => CallKind::Other,
             _ => kind,
         };
         if is_full(kind) {
@@ -125,49 +121,40 @@ impl Capacity {
             return Err(Error::Busy { reason: format!("the broker has {limit} {name}") });
         }
         *calls.entry(kind).or_default() += 1;
-        Ok(Admitted { capacity: self, kind })
+        Ok(CallPermit { capacity: self, kind })
     }
 
-    /// Awaits a connection's next call, unless too many newer connections are idle as well.
-    /// Evicting the oldest, and not refusing the newest, means that anyone can always connect.
-    pub async fn while_idle<T>(&self, next_call: impl Future<Output = T>) -> Result<T, Error> {
-        let (sender, evicted) = oneshot::channel();
-        let number = lock(&self.idle).add(sender);
-        let call = tokio::select! {
-            biased;
-            call = next_call => Ok(call),
-            _ = evicted => Err(Error::Busy {
-                reason: format!("the broker has {MAX_IDLE_CONNECTIONS} idle connections"),
-            }),
-        };
-        lock(&self.idle).by_number.remove(&number);
-        call
+    /// Counts a connection as idle until this future is dropped, and returns once too many newer
+    /// connections are idle as well. Evicting the oldest, and not refusing the newest, means that
+    /// anyone can always connect.
+    pub async fn await_eviction(&self) -> Error {
+        let _ = self.add_idle().await;
+        Error::Busy { reason: format!("the broker has {MAX_IDLE_CONNECTIONS} idle connections") }
     }
-}
 
-impl IdleConnections {
-    fn add(&mut self, connection: oneshot::Sender<()>) -> u64 {
-        if self.by_number.len() >= MAX_IDLE_CONNECTIONS {
-            self.by_number.pop_first();
+    fn add_idle(&self) -> oneshot::Receiver<()> {
+        let (mut idle, (sender, evicted)) = (self.idle.lock(), oneshot::channel());
+        idle.retain(|it| !it.is_closed());
+        if idle.len() >= MAX_IDLE_CONNECTIONS {
+            idle.pop_front();
         }
-        self.next_number += 1;
-        self.by_number.insert(self.next_number, connection);
-        self.next_number
+        idle.push_back(sender);
+        evicted
     }
 }
 
-impl Admitted<'_> {
+impl CallPermit<'_> {
     pub fn threads(&self) -> &ThreadLimit {
         match self.kind {
-            Kind::Urgent(..) => &self.capacity.urgent_threads,
+            CallKind::Urgent(..) => &self.capacity.urgent_threads,
             _ => &self.capacity.ordinary_threads,
         }
     }
 }
 
-impl Drop for Admitted<'_> {
+impl Drop for CallPermit<'_> {
     fn drop(&mut self) {
-        let mut calls = lock(&self.capacity.calls);
+        let mut calls = self.capacity.calls.lock();
         let count = calls.get_mut(&self.kind).expect("this call was counted");
         *count -= 1;
         if *count == 0 {
@@ -176,6 +163,28 @@ impl Drop for Admitted<'_> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("a panic aborts")
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_the_longest_idle_connection_is_evicted_and_only_at_the_limit() {
+        let capacity = Capacity::new();
+        let go_idle = || {
+            let mut eviction = Box::pin(capacity.await_eviction());
+            assert!(eviction.as_mut().now_or_never().is_none());
+            eviction
+        };
+        let mut idle = Vec::from_iter((0..MAX_IDLE_CONNECTIONS).map(|_| go_idle()));
+        // A connection that has received a call leaves room for another.
+        drop(idle.remove(1));
+        idle.push(go_idle());
+        assert!(idle[0].as_mut().now_or_never().is_none());
+
+        idle.push(go_idle());
+        assert!(matches!(idle[0].as_mut().now_or_never(), Some(Error::Busy { .. })));
+        assert!(idle[1].as_mut().now_or_never().is_none());
+    }
 }

@@ -1,19 +1,14 @@
-//! What the worker can run: its profiles and runtimes, and the sources and packages that it seals.
+//! Describes what the worker offers: its profiles, its runtimes, and how much a project may still fetch.
 
 use stillmade_engine::transactions::{self, lookup::expect_project};
-use stillmade_jobs::{desktop, packages};
 use stillmade_policy::PROFILES;
 use stillmade_protocol::{
-    Label, journal,
-    worker::{
-        Allowance, Description, Error, Profile, Runtime, RuntimeDetails, Runtimes,
-        SealDesktopPackage, SealPackage, SealedPackage,
-    },
+    Label,
+    worker::{Allowance, Description, Error, Profile, Runtime, RuntimeDetails, Runtimes},
 };
 use stillmade_store::Records;
-use tracing::info;
 
-use crate::{broker::Broker, runtimes};
+use crate::broker::Broker;
 
 pub async fn describe(broker: &Broker) -> Result<Description, Error> {
     let profiles = PROFILES.iter().map(|profile| Profile {
@@ -36,7 +31,7 @@ pub async fn list_runtimes(broker: &Broker) -> Result<Runtimes, Error> {
 }
 
 pub async fn get_runtime(broker: &Broker, wanted: &str) -> Result<RuntimeDetails, Error> {
-    let runtime = runtimes::find(broker, wanted).await?;
+    let runtime = broker.installer.find(wanted).await?;
     let manifest =
         broker.store.query(move |records| records.runtimes().manifest(runtime.digest)).await?;
     Ok(RuntimeDetails { runtime, manifest })
@@ -50,18 +45,4 @@ pub async fn allowance(broker: &Broker, project: Option<Label>) -> Result<Allowa
         Ok(Allowance { limit, measured, reserved })
     };
     broker.store.query(read).await
-}
-
-pub async fn seal_package(broker: &Broker, request: SealPackage) -> Result<SealedPackage, Error> {
-    let package = broker.store.with(|store| packages::seal(store, request)).await?;
-    Ok(SealedPackage { package })
-}
-
-pub async fn seal_desktop_package(
-    broker: &Broker,
-    request: SealDesktopPackage,
-) -> Result<SealedPackage, Error> {
-    let package = broker.store.with_source(|store| desktop::seal_package(store, request)).await?;
-    info!(message_id = journal::PACKAGE_SEALED, stillmade_package = %package, "Sealed package {package}");
-    Ok(SealedPackage { package })
 }

@@ -1,15 +1,10 @@
 //! Collects the store by itself: what has expired once an hour, and caches whenever room is short.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use stillmade_engine::StagedTrees;
-use stillmade_jobs::releases::discard_downloads;
 use stillmade_protocol::{admin::Collected, journal, worker};
-use stillmade_store::{Cache, Store};
+use stillmade_store::Store;
 use tokio::{runtime::Handle, time::sleep};
 use tracing::warn;
 
@@ -21,10 +16,10 @@ const COLLECTION_INTERVAL: Duration = Duration::from_hours(1);
 /// Writers evict for themselves, so this check only reacts to what other programs put on the disk.
 const PRESSURE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn run(broker: &Arc<Broker>) -> Infallible {
+pub async fn run(broker: &Broker) -> Infallible {
     let (supervisor, event_loop) = (broker.engine.supervisor.clone(), Handle::current());
     broker.store.add_cache(Arc::new(StagedTrees { supervisor, event_loop }));
-    broker.store.add_cache(Arc::new(Downloads(Arc::downgrade(broker))));
+    broker.store.add_cache(broker.installer.downloads());
     tokio::select! {
         never = collect_expired(broker) => never,
         never = relieve_pressure(&broker.store) => never,
@@ -72,30 +67,5 @@ pub async fn await_stuck_records(store: &Store) -> worker::Error {
             let reason = "the job is told to stop, but the disk has no room to record its end";
             return worker::Error::DiskFull { reason: reason.into() };
         }
-    }
-}
-
-/// The partial downloads of runtime releases, which are kept so that a download can resume.
-struct Downloads(Weak<Broker>);
-
-impl Cache for Downloads {
-    fn evict(&self, bytes: u64) -> u64 {
-        let mut freed = 0;
-        for idle in [Duration::from_hours(1), Duration::from_mins(1), Duration::ZERO] {
-            if freed < bytes {
-                freed += self.expire(idle);
-            }
-        }
-        freed
-    }
-
-    fn expire(&self, idle: Duration) -> u64 {
-        let Some(broker) = self.0.upgrade() else { return 0 };
-        // An install that is under way still needs its download.
-        let Ok(_turn) = broker.runtimes.try_lock() else { return 0 };
-        discard_downloads(idle).unwrap_or_else(|error| {
-            warn!(message_id = journal::WORKER_FAULT, "Cannot remove a download: {error}");
-            0
-        })
     }
 }

@@ -22,14 +22,8 @@ const READABLE: &[&str] = &[
 
 pub fn confine(config: &Config) -> Result<(), Box<dyn Error>> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
-    let write = read
-        | AccessFs::WriteFile
-        | AccessFs::Truncate
-        | AccessFs::MakeReg
-        | AccessFs::MakeDir
-        | AccessFs::RemoveFile
-        | AccessFs::RemoveDir
-        | AccessFs::Refer;
+    let edit = AccessFs::WriteFile | AccessFs::Truncate | AccessFs::MakeReg | AccessFs::RemoveFile;
+    let write = read | edit | AccessFs::MakeDir | AccessFs::RemoveDir | AccessFs::Refer;
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(LANDLOCK))
@@ -44,13 +38,8 @@ pub fn confine(config: &Config) -> Result<(), Box<dyn Error>> {
         let folder = PathFd::new(Path::new(stillmade_store::ROOT).join(folder))?;
         ruleset = ruleset.add_rule(PathBeneath::new(folder, write))?;
     }
-    let requests = AccessFs::WriteFile
-        | AccessFs::Truncate
-        | AccessFs::MakeReg
-        | AccessFs::MakeSock
-        | AccessFs::RemoveFile;
-    ruleset =
-        ruleset.add_rule(PathBeneath::new(PathFd::new(display::CHANNELS_FOLDER)?, requests))?;
+    let channels = PathFd::new(display::CHANNELS_FOLDER)?;
+    ruleset = ruleset.add_rule(PathBeneath::new(channels, edit | AccessFs::MakeSock))?;
     for port in stillmade_jobs::https::ports(config) {
         ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
     }

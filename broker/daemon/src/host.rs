@@ -1,16 +1,19 @@
 //! Answers the calls of `io.stillmade.Worker` on one connection. Each connection has a task of its
 //! own, so a slow client delays only itself.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, time::Duration};
 
 use stillmade_engine::transactions::{self, lookup, projects, results, revisions};
-use stillmade_jobs::{desktop, packages, placements::import_revision, sources};
+use stillmade_jobs::{
+    self as jobs, InstallTask, desktop, packages, placements::import_revision, sources,
+};
 use stillmade_protocol::{
     varlink::{Call, Empty, Mode, Server},
     worker::{
-        AssetReply, Assets, AuthoringGrantReply, Candidates, DesktopTools, Error, GrantReply, Jobs,
-        LeaseReply, PlacementReply, Placements, ProjectReply, Projects, Request, RevisionReply,
-        Revisions, Revoked, SessionOpened, Sessions, Stored, TermsReply,
+        AssetReply, Assets, AuthoringGrantReply, Candidates, DesktopTools, Error, GrantReply,
+        JobReply, Jobs, LeaseReply, PlacementReply, Placements, ProjectReply, Projects, Request,
+        RevisionReply, Revisions, Revoked, SealedPackage, SessionOpened, Sessions, Stored,
+        TermsReply,
     },
 };
 use tokio::{net::UnixStream, time::timeout};
@@ -18,55 +21,51 @@ use tokio::{net::UnixStream, time::timeout};
 use crate::{
     authoring, blobs,
     broker::Broker,
-    capacity::{Capacity, Kind},
-    catalog, events, jobs, placements,
-    runtimes::{self, Work},
-    sessions, uploads,
+    capacity::{CallKind, Capacity},
+    catalog, follow, placements, sessions, uploads,
 };
 
 const CHUNK_BYTES: usize = blobs::CHUNK_BYTES as usize;
 /// An upload up to this length takes so little memory that it need not wait for any.
 const SMALL_UPLOAD_BYTES: u64 = 64 << 10;
 
-pub async fn serve(
-    broker: &Arc<Broker>,
-    capacity: &Capacity,
-    socket: UnixStream,
-) -> io::Result<()> {
+pub async fn serve(broker: &Broker, capacity: &Capacity, socket: UnixStream) -> io::Result<()> {
     let mut server =
         Server::within(socket, capacity.memory.clone(), |reason| Error::Busy { reason });
     loop {
-        let next_call = capacity.ordinary_threads.apply(server.next());
-        let call = match capacity.while_idle(next_call).await {
-            Ok(Ok(Some(call))) => call,
-            Ok(closed) => return closed.map(drop),
-            // The client is told why only if that needs no waiting.
-            Err(evicted) => return timeout(Duration::ZERO, server.refuse(evicted)).await?,
+        let next = tokio::select! {
+            biased;
+            next = capacity.ordinary_threads.apply(server.next()) => next?,
+            evicted = capacity.await_eviction() => {
+                // The client is told why only if that needs no waiting.
+                return timeout(Duration::ZERO, server.refuse(evicted)).await?;
+            }
         };
+        let Some(call) = next else { return Ok(()) };
         // Boxing the call's state keeps an idle connection small.
         Box::pin(admit(broker, capacity, &mut server, call)).await?;
     }
 }
 
 async fn admit(
-    broker: &Arc<Broker>,
+    broker: &Broker,
     capacity: &Capacity,
     server: &mut Server<Request>,
     mut call: Call<Request>,
 ) -> io::Result<()> {
-    let kind = Kind::of(&call.request, call.mode);
-    let admitted = async {
-        let admitted = capacity.admit(kind)?;
-        admitted.threads().apply(authorize(broker, &call.request)).await.map(|()| admitted)
+    let kind = CallKind::of(&call.request, call.mode);
+    let permit = async {
+        let permit = capacity.admit(kind)?;
+        permit.threads().apply(authorize(broker, &call.request)).await.map(|()| permit)
     };
-    let admitted = match admitted.await {
-        Ok(admitted) => admitted,
+    let permit = match permit.await {
+        Ok(permit) => permit,
         Err(error) => {
             drop(call);
             return server.refuse(error).await;
         }
     };
-    if matches!(kind, Kind::Waiting | Kind::Transfer) {
+    if matches!(kind, CallKind::Waiting | CallKind::Transfer) {
         // These requests are small, however much white space they were sent with.
         call.parameters = String::new();
         server.release_call();
@@ -79,8 +78,8 @@ async fn admit(
         _ => {}
     }
     // A grant that this call is refused for must stay expired, even if the clock then goes back.
-    admitted.threads().apply(broker.engine.record_expiries()).await;
-    admitted.threads().apply(answer(broker, server, call)).await
+    permit.threads().apply(broker.engine.record_expiries()).await;
+    permit.threads().apply(answer(broker, server, call)).await
 }
 
 async fn authorize(broker: &Broker, request: &Request) -> Result<(), Error> {
@@ -91,19 +90,18 @@ async fn authorize(broker: &Broker, request: &Request) -> Result<(), Error> {
         Request::RemoveRuntime(it) => &it.runtime,
         _ => return Ok(()),
     };
-    runtimes::expect_approved(broker, runtime).await
+    broker.installer.expect_approved(runtime).await
 }
 
 async fn answer(
-    broker: &Arc<Broker>,
+    broker: &Broker,
     server: &mut Server<Request>,
     call: Call<Request>,
 ) -> io::Result<()> {
     use Request::*;
-    let (
-        Call { request, parameters, mode, .. },
-        Broker { store, engine, sessions: open, authoring: author, .. },
-    ) = (call, &**broker);
+    let Call { request, parameters, mode, .. } = call;
+    let Broker { store, engine, installer, sessions: open, authoring: author, .. } = broker;
+    let config = broker.config.clone();
     /// Sends the future's result, after wrapping it with `$reply` if that is given.
     macro_rules! answer {
         ($future:expr $(, $reply:expr)?) => {
@@ -116,40 +114,41 @@ async fn answer(
             server.answer_large(async { $future.await$(.map($reply))? }).await
         };
     }
-    let (done, lease) = (|()| Empty {}, |lease| LeaseReply { lease });
+    // Each of these wraps a value in a reply that several methods share.
+    let done = |()| Empty {};
+    let authoring_grant = |grant| AuthoringGrantReply { grant };
+    let grant = |grant| GrantReply { grant };
+    let lease = |lease| LeaseReply { lease };
+    let placement = |placement| PlacementReply { placement };
+    let project = |project| ProjectReply { project };
+    let revision = |revision| RevisionReply { revision };
+    let sealed = |package| SealedPackage { package };
+    let terms = |terms| TermsReply { terms };
     match request {
         Describe(_) => answer!(catalog::describe(broker)),
         ListKeys(_) => answer!(store.query(|records| Ok(records.keys().list()?))),
         GetStatus(_) => answer!(async { Ok(engine.status().await?) }),
-        ListJobs(it) => {
-            answer_large!(async { Ok(engine.jobs(*it).await?) }, |jobs| Jobs { jobs })
-        }
+        ListJobs(it) => answer_large!(async { Ok(Jobs { jobs: engine.jobs(*it).await? }) }),
         ListReceipts(it) => {
-            answer_large!(
-                store.query(move |records| results::receipts(records, it.cursor.unwrap_or(0)))
-            )
+            let cursor = it.cursor.unwrap_or(0);
+            answer_large!(store.query(move |records| results::receipts(records, cursor)))
         }
-        SealPackage(it) => answer!(catalog::seal_package(broker, *it)),
 
+        SealPackage(it) => answer!(store.with(|store| packages::seal(store, *it)), sealed),
         GetPackage(it) => {
             answer_large!(store.query(move |records| packages::details(records, it.package)))
         }
         ExportPackage(it) => {
-            answer!(store.with(move |store| packages::export(store, it.package)), |blob| Stored {
-                blob
-            })
+            let export = store.with(move |store| packages::export(store, it.package));
+            answer!(export, |blob| Stored { blob })
         }
-        ReviewPackage(it) => authoring::review(broker, server, *it, mode).await,
+        ReviewPackage(it) => follow::review(broker, server, *it, mode).await,
 
         GetProvider(it) => server.reply(author.provider(it.probe == Some(true)).await).await,
-        CreateAuthoringGrant(it) => {
-            answer!(authoring::create_grant(broker, *it), |grant| AuthoringGrantReply { grant })
-        }
-        RevokeAuthoringGrant(it) => {
-            answer!(author.revoke_grant(it.grant), |grant| AuthoringGrantReply { grant })
-        }
+        CreateAuthoringGrant(it) => answer!(authoring::create_grant(broker, *it), authoring_grant),
+        RevokeAuthoringGrant(it) => answer!(author.revoke_grant(it.grant), authoring_grant),
         Author(it) => answer!(authoring::author(broker, *it, parameters)),
-        GetCandidate(it) => authoring::follow(broker, server, it.candidate, mode).await,
+        GetCandidate(it) => follow::candidate(broker, server, it.candidate, mode).await,
         ListCandidates(it) => {
             answer_large!(author.list(it.before), |candidates| Candidates { candidates })
         }
@@ -158,16 +157,16 @@ async fn answer(
         DeleteCandidate(it) => answer!(author.delete(it.candidate), done),
 
         ListDesktopTools(_) => {
-            let config = broker.config.clone();
-            answer!(store.with(move |it| desktop::list_tools(it, &config)), |tools| DesktopTools {
-                tools
-            })
+            let list = store.with(move |store| desktop::list_tools(store, &config));
+            answer!(list, |tools| DesktopTools { tools })
         }
-        SealDesktopPackage(it) => answer!(catalog::seal_desktop_package(broker, *it)),
-        ImportDocument(it) => answer!(
-            broker.change(it.project.clone(), |store| desktop::import_document(store, *it)),
-            |revision| RevisionReply { revision }
-        ),
+        SealDesktopPackage(it) => {
+            answer!(store.with_source(|store| desktop::seal_package(store, *it)), sealed)
+        }
+        ImportDocument(it) => {
+            let scope = it.project.clone();
+            answer!(broker.change(scope, |store| desktop::import_document(store, *it)), revision)
+        }
 
         SealSource(it) => answer!(store.with_source(|store| sources::seal(store, *it))),
         EditSource(it) => answer!(store.with_source(|store| sources::edit(store, *it))),
@@ -176,21 +175,19 @@ async fn answer(
         Preflight(it) => answer!(store.with_source(|store| sources::preflight(store, *it))),
         GetAllowance(it) => answer!(catalog::allowance(broker, it.project)),
         GetBuild(it) => {
-            answer_large!(
-                store.with(move |store| stillmade_jobs::submitted_build(store, it.execution))
-            )
+            answer_large!(store.with(move |store| jobs::submitted_build(store, it.execution)))
         }
 
         ListRuntimes(_) => answer!(catalog::list_runtimes(broker)),
         GetRuntime(it) => answer_large!(catalog::get_runtime(broker, &it.runtime)),
-        PlanRuntime(it) => answer!(runtimes::plan(broker, Some(it.name), None)),
+        PlanRuntime(it) => answer!(installer.plan(Some(it.name), None)),
         InstallRuntime(it) => {
-            runtimes::carry_out(broker, server, mode, Work::Install(Some(it.name), None)).await
+            follow::install(broker, server, InstallTask::Install(Some(it.name), None), mode).await
         }
         RepairRuntime(it) => {
-            runtimes::carry_out(broker, server, mode, Work::Repair(it.runtime, None)).await
+            follow::install(broker, server, InstallTask::Repair(it.runtime, None), mode).await
         }
-        RemoveRuntime(it) => answer!(runtimes::remove_for_host(broker, &it.runtime), done),
+        RemoveRuntime(it) => answer!(installer.remove_for_host(&it.runtime), done),
 
         PutBlob(it) => answer!(store.with(|store| blobs::put(store, *it))),
         GetBlob(it) => answer_large!(store.with(|store| blobs::get(store, *it))),
@@ -200,19 +197,25 @@ async fn answer(
         Upload(it) => uploads::upload(store, &broker.uploads, server, *it).await,
         Download(it) => blobs::download(store, server, *it).await,
 
-        Prepare(it) => answer!(jobs::prepare(broker, *it), |terms| TermsReply { terms }),
-        Submit(it) => answer!(jobs::submit(broker, *it, parameters)),
-        Execute(it) => answer!(jobs::execute(broker, *it, parameters)),
-        Follow(it) => jobs::follow(broker, server, it.execution, mode).await,
-        GetJob(it) => answer_large!(jobs::get(broker, it.execution)),
-        Cancel(it) => jobs::cancel(broker, server, it.execution).await,
+        Prepare(it) => {
+            // The parameters are parsed again, and the call has reserved memory for only one parse.
+            drop(it);
+            answer!(jobs::prepare(engine, config, parameters), terms)
+        }
+        Submit(it) => answer!(jobs::submit(engine, config, *it, parameters)),
+        Execute(it) => answer!(jobs::execute(engine, *it, parameters)),
+        Follow(it) => follow::job(broker, server, it.execution, mode).await,
+        GetJob(it) => {
+            answer_large!(engine.follow(it.execution).next(), |it| JobReply { job: it.job })
+        }
+        Cancel(it) => follow::cancel(broker, server, it.execution).await,
         Checkpoint(it) => answer!(sessions::checkpoint(broker, it.execution)),
 
-        PrepareSession(it) => answer!(open.prepare(*it), |terms| TermsReply { terms }),
+        PrepareSession(it) => answer!(open.prepare(*it), terms),
         OpenSession(it) => {
             answer!(open.open(*it, parameters, None), |session| SessionOpened { session })
         }
-        GetSession(it) => sessions::follow(broker, server, it.session, mode).await,
+        GetSession(it) => follow::session(broker, server, it.session, mode).await,
         ListSessions(it) => {
             server.reply(Sessions { sessions: open.list(it.project.as_ref()) }).await
         }
@@ -222,7 +225,8 @@ async fn answer(
         GetRecording(it) => answer_large!(async { open.get(it.session)?.recording() }),
         CreateToken(it) => server.answer(open.create_token(*it)).await,
         RevokeViewer(it) => {
-            answer!(async { open.get(it.session).map(|session| session.revoke(&it.actor)) }, done)
+            let revoked = open.get(it.session).map(|session| session.revoke(&it.actor));
+            server.answer(revoked.map(done)).await
         }
         AcquireLease(it) => {
             answer!(async { open.get(it.session)?.acquire_lease(*it).await }, lease)
@@ -231,125 +235,73 @@ async fn answer(
             answer!(async { open.get(it.session)?.renew_lease(it.actor, it.seconds) }, lease)
         }
         ReleaseLease(it) => {
-            answer!(
-                async { open.get(it.session).map(|session| session.release_lease(&it.actor)) },
-                done
-            )
+            let released = open.get(it.session).map(|session| session.release_lease(&it.actor));
+            server.answer(released.map(done)).await
         }
 
         Open(it) => answer!(placements::open(broker, *it)),
-        ApplyInputs(it) => {
-            answer!(placements::apply_inputs(broker, *it), |terms| TermsReply { terms })
-        }
+        ApplyInputs(it) => answer!(placements::apply_inputs(broker, *it), terms),
         Dispose(it) => answer!(placements::dispose(broker, it.project, it.placement), done),
-        GetPlacement(it) => answer!(
-            store.query(move |records| lookup::expect_placement(
-                records,
-                &it.project,
-                &it.placement
-            )),
-            |placement| PlacementReply { placement }
-        ),
-        ListPlacements(it) => answer_large!(
-            store.query(move |records| transactions::placements::list(
-                records,
-                &it.project,
-                it.after.as_ref()
-            )),
-            |placements| Placements { placements }
-        ),
+        GetPlacement(it) => answer!(store.query(move |records| {
+            lookup::expect_placement(records, &it.project, &it.placement).map(placement)
+        })),
+        ListPlacements(it) => answer_large!(store.query(move |records| {
+            let placements =
+                transactions::placements::list(records, &it.project, it.after.as_ref())?;
+            Ok(Placements { placements })
+        })),
         CopyPlacement(it) => {
-            answer!(store.with(|store| transactions::placements::copy(store, *it)), |placement| {
-                PlacementReply { placement }
-            })
+            answer!(store.with(|store| transactions::placements::copy(store, *it)), placement)
         }
-        DeletePlacement(it) => answer!(
-            broker.change(it.project.clone(), move |store| transactions::placements::delete(
-                store,
-                &it.project,
-                &it.placement
-            )),
-            done
-        ),
+        DeletePlacement(it) => answer!(broker.change(it.project.clone(), move |store| {
+            transactions::placements::delete(store, &it.project, &it.placement).map(done)
+        })),
 
-        ImportRevision(it) => answer!(
-            broker.change(it.project.clone(), |store| import_revision(store, *it)),
-            |revision| RevisionReply { revision }
-        ),
-        Restore(it) => answer!(
-            broker.change(it.project.clone(), move |store| revisions::restore(store, &it)),
-            |revision| RevisionReply { revision }
-        ),
-        GetRevision(it) => answer_large!(store.with(move |store| revisions::files(
-            store,
-            &it.project,
-            &it.placement,
-            it.revision
-        ))),
-        ListRevisions(it) => answer_large!(
-            store.query(move |records| revisions::list(
-                records,
-                &it.project,
-                &it.placement,
-                it.before
-            )),
-            |revisions| Revisions { revisions }
-        ),
-        DeleteRevision(it) => answer!(
-            store.with(move |store| revisions::delete(
-                store,
-                &it.project,
-                &it.placement,
-                it.revision
-            )),
-            done
-        ),
+        ImportRevision(it) => answer!(broker.change(it.project.clone(), move |store| {
+            import_revision(store, *it).map(revision)
+        })),
+        Restore(it) => answer!(broker.change(it.project.clone(), move |store| {
+            revisions::restore(store, &it).map(revision)
+        })),
+        GetRevision(it) => answer_large!(store.with(move |store| {
+            revisions::files(store, &it.project, &it.placement, it.revision)
+        })),
+        ListRevisions(it) => answer_large!(store.query(move |records| {
+            let revisions = revisions::list(records, &it.project, &it.placement, it.before)?;
+            Ok(Revisions { revisions })
+        })),
+        DeleteRevision(it) => answer!(store.with(move |store| {
+            revisions::delete(store, &it.project, &it.placement, it.revision).map(done)
+        })),
 
-        PutProject(it) => {
-            answer!(engine.put_project(*it), |project| { ProjectReply { project } })
-        }
+        PutProject(it) => answer!(engine.put_project(*it), project),
         GetProject(it) => {
-            answer!(
-                store.query(move |records| lookup::expect_project(records, &it.project)),
-                |project| { ProjectReply { project } }
-            )
+            answer!(store.query(move |records| {
+                lookup::expect_project(records, &it.project).map(project)
+            }))
         }
-        ListProjects(it) => {
-            answer_large!(
-                store.query(move |records| projects::list(records, it.after.as_ref())),
-                |projects| { Projects { projects } }
-            )
-        }
-        DeleteProject(it) => answer!(
-            broker.change(it.project.clone(), move |store| projects::delete(store, &it.project)),
-            done
-        ),
-        Events(it) => events::follow(broker, server, *it, mode).await,
+        ListProjects(it) => answer_large!(store.query(move |records| {
+            Ok(Projects { projects: projects::list(records, it.after.as_ref())? })
+        })),
+        DeleteProject(it) => answer!(broker.change(it.project.clone(), move |store| {
+            projects::delete(store, &it.project).map(done)
+        })),
+        Events(it) => follow::events(broker, server, *it, mode).await,
 
-        GetAsset(it) => {
-            answer!(
-                store.query(move |records| lookup::expect_asset(records, &it.project, it.asset)),
-                |asset| { AssetReply { asset } }
-            )
-        }
-        ListAssets(it) => {
-            answer_large!(
-                store.query(move |records| projects::assets(records, &it.project, it.after)),
-                |assets| { Assets { assets } }
-            )
-        }
+        GetAsset(it) => answer!(store.query(move |records| {
+            Ok(AssetReply { asset: lookup::expect_asset(records, &it.project, it.asset)? })
+        })),
+        ListAssets(it) => answer_large!(store.query(move |records| {
+            Ok(Assets { assets: projects::assets(records, &it.project, it.after)? })
+        })),
         DeleteAsset(it) => answer!(placements::delete_asset(broker, *it), done),
         DeleteResult(it) => {
             answer!(store.with(move |store| results::delete(store, it.execution)), done)
         }
 
-        CreateGrant(it) => {
-            answer!(engine.create_grant(*it), |grant| GrantReply { grant })
-        }
+        CreateGrant(it) => answer!(engine.create_grant(*it), grant),
         GetGrant(it) => {
-            answer!(store.query(move |records| lookup::expect_grant(records, it.grant)), |grant| {
-                GrantReply { grant }
-            })
+            answer!(store.query(move |records| lookup::expect_grant(records, it.grant)), grant)
         }
         RevokeGrant(it) => answer!(engine.revoke_grant(it.grant), |stopped| Revoked { stopped }),
     }

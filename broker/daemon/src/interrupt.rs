@@ -2,7 +2,6 @@
 
 use std::{
     fs::File,
-    future::ready,
     io::{self, Read, Write},
     pin::pin,
     sync::{
@@ -11,6 +10,7 @@ use std::{
     },
 };
 
+use futures_util::FutureExt;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use stillmade_protocol::{
     admin::Request,
@@ -66,12 +66,8 @@ impl Interrupt {
 }
 
 /// Whether the client has gone already, as it may have while its call waited to be read.
-pub async fn is_abandoned(server: &mut Server<Request>, mode: Mode) -> bool {
-    tokio::select! {
-        biased;
-        () = abandoned(server, mode) => true,
-        () = ready(()) => false,
-    }
+pub fn is_abandoned(server: &mut Server<Request>, mode: Mode) -> bool {
+    abandoned(server, mode).now_or_never().is_some()
 }
 
 /// A client that wants no reply does not give its call up by leaving.

@@ -14,14 +14,12 @@ mod capacity;
 mod catalog;
 mod collector;
 mod confine;
-mod events;
+mod follow;
 mod heap;
 mod host;
 mod interrupt;
-mod jobs;
 mod key;
 mod placements;
-mod runtimes;
 mod sessions;
 mod upkeep;
 mod uploads;
@@ -33,6 +31,7 @@ use std::{
 
 use stillmade_authoring::Authoring;
 use stillmade_engine::{Engine, InstalledSupervisor};
+use stillmade_jobs::Installer;
 use stillmade_policy::{INTERACTIVE, config::Config};
 use stillmade_protocol::{
     daemon::{self, Listener},
@@ -79,14 +78,13 @@ fn listen(config: &Config) -> Result<TcpListener, String> {
         return Err("sessions have no slot; see [slots] and [budget] in worker.toml".into());
     }
     let address = config.sessions.listen;
-    TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it)).map_err(
-        |error| {
-            let reason =
-                format!("the broker cannot listen on {address}: {error}; see [sessions] listen");
-            error!(message_id = journal::WORKER_FAULT, "Sessions are off: {reason}");
-            reason
-        },
-    )
+    let bound = TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it));
+    bound.map_err(|error| {
+        let reason =
+            format!("the broker cannot listen on {address}: {error}; see [sessions] listen");
+        error!(message_id = journal::WORKER_FAULT, "Sessions are off: {reason}");
+        reason
+    })
 }
 
 async fn serve(
@@ -97,23 +95,22 @@ async fn serve(
     let store = Store::open(Path::new(stillmade_store::ROOT))?;
     let (signer, supervisor) = (key::load_signer(&store)?, Arc::new(InstalledSupervisor));
     let engine = Engine::start(store.clone(), signer, supervisor, config.clone()).await?;
-    let (uploads, upkeep, runtimes) = Default::default();
+    let (uploads, upkeep) = Default::default();
     let (config, outage) = (Arc::new(config), browsers.as_ref().err().cloned());
     let sessions = Arc::new(Sessions::new(engine.clone(), config.clone(), outage));
     if let Ok(listener) = browsers {
         tokio::spawn(web::serve(sessions.clone(), tokio::net::TcpListener::from_std(listener)?));
     }
     tokio::spawn(sessions.clone().close_idle_for_waiting_owners());
-    let (installer, installs) = mpsc::unbounded_channel();
+    let installer = Arc::new(Installer::new(engine.clone(), config.clone()));
+    let (requests, installs) = mpsc::unbounded_channel();
     let authoring =
-        Authoring::start(engine.clone(), sessions.clone(), config.clone(), installer).await;
+        Authoring::start(engine.clone(), sessions.clone(), config.clone(), requests).await;
     let broker =
-        Arc::new(Broker { config, store, engine, sessions, authoring, uploads, upkeep, runtimes });
+        Arc::new(Broker { config, store, engine, sessions, authoring, installer, uploads, upkeep });
     daemon::notify_ready()?;
     let tidy = async {
-        let turn = broker.runtimes.lock().await;
-        runtimes::sweep(&broker).await;
-        drop(turn);
+        broker.installer.recover().await;
         heap::trim_now_and_then().await
     };
     tokio::select! {

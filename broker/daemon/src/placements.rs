@@ -5,23 +5,22 @@
 //! starting between the close and the change. [`Broker::change`] then stops that session as it
 //! stops any job that the change has made invalid, without asking the application to save.
 
-use stillmade_engine::transactions;
+use stillmade_engine::transactions::{self, projects};
 use stillmade_jobs::placements::{self, CheckedInputs};
 use stillmade_protocol::{
     Label,
     worker::{ApplyInputs, DeleteAsset, Error, Open, Opened, Terms},
 };
 use stillmade_session::{CloseReason, Session};
+use stillmade_store::Store;
 
 use crate::broker::Broker;
 
 /// Sets the placement's package. A session that runs another package there is closed first.
 pub async fn open(broker: &Broker, request: Open) -> Result<Opened, Error> {
     // Check the package before closing anything, so that a bad request does not end a session.
-    let request = broker
-        .store
-        .with(|store| placements::check_package(store, &request).map(|_| request))
-        .await?;
+    let check = |store: &Store| placements::check_package(store, &request).map(|_| request);
+    let request = broker.store.with(check).await?;
     let Open { project, placement, package, .. } = &request;
     let runs_other_package =
         |it: &Session| it.is_at(project, placement) && it.planner.package != *package;
@@ -42,25 +41,20 @@ pub async fn apply_inputs(broker: &Broker, request: ApplyInputs) -> Result<Terms
     };
     broker.sessions.close_all(CloseReason::InputsChanged, has_other_inputs).await?;
     let scope = project.clone();
-    broker
-        .change(scope, move |store| {
-            transactions::placements::apply_inputs(store, &project, &placement, package, &applied)
-        })
-        .await?;
-    Ok(terms)
+    let apply = move |store: &Store| {
+        transactions::placements::apply_inputs(store, &project, &placement, package, &applied)
+    };
+    broker.change(scope, apply).await.map(|()| terms)
 }
 
 /// Closes the placement, and keeps its saved state.
 pub async fn dispose(broker: &Broker, project: Label, placement: Label) -> Result<(), Error> {
-    broker
-        .sessions
-        .close_all(CloseReason::PlacementChanged, |it| it.is_at(&project, &placement))
-        .await?;
-    broker
-        .change(project.clone(), move |store| {
-            transactions::placements::dispose(store, &project, &placement)
-        })
-        .await
+    let is_here = |it: &Session| it.is_at(&project, &placement);
+    broker.sessions.close_all(CloseReason::PlacementChanged, is_here).await?;
+    let scope = project.clone();
+    let dispose =
+        move |store: &Store| transactions::placements::dispose(store, &project, &placement);
+    broker.change(scope, dispose).await
 }
 
 /// Deletes one of the project's images, sounds or videos. Every session that has this asset as an
@@ -71,8 +65,6 @@ pub async fn delete_asset(broker: &Broker, request: DeleteAsset) -> Result<(), E
         |it: &Session| it.planner.project == project && it.planner.assets.contains(&asset);
     broker.sessions.close_all(CloseReason::InputsChanged, reads_asset).await?;
     broker
-        .change(project.clone(), move |store| {
-            transactions::projects::delete_asset(store, &project, asset)
-        })
+        .change(project.clone(), move |store| projects::delete_asset(store, &project, asset))
         .await
 }

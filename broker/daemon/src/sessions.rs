@@ -1,37 +1,13 @@
-//! The calls that follow, save, export from and close sessions.
-
-use std::io;
+//! The calls that save, export from and close sessions.
 
 use stillmade_engine::Submission;
 use stillmade_protocol::{
     ExecutionId,
-    varlink::{Mode, Server},
-    worker::{Checkpointed, Error, ExportSession, Request, SessionReply, SessionState, Submitted},
+    worker::{Checkpointed, Error, ExportSession, SessionReply, Submitted},
 };
 use stillmade_session::CloseReason;
 
 use crate::broker::Broker;
-
-pub async fn follow(
-    broker: &Broker,
-    server: &mut Server<Request>,
-    id: ExecutionId,
-    mode: Mode,
-) -> io::Result<()> {
-    let live = match broker.sessions.get(id) {
-        Ok(live) => live,
-        Err(error) => return server.refuse(error).await,
-    };
-    let mut news = live.news();
-    loop {
-        let session = live.describe();
-        if mode != Mode::More || session.state == SessionState::Ended {
-            return server.reply(SessionReply { session }).await;
-        }
-        server.reply_and_continue(SessionReply { session }).await?;
-        let _ = server.while_connected(news.changed()).await?;
-    }
-}
 
 pub async fn checkpoint(broker: &Broker, execution: ExecutionId) -> Result<Checkpointed, Error> {
     match broker.sessions.get(execution) {

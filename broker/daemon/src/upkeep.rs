@@ -5,7 +5,6 @@
 use std::{fs::File, io, time::Duration};
 
 use stillmade_domain::JobError;
-
 use stillmade_engine::transactions::audit::check_store;
 use stillmade_protocol::{
     Digest,
@@ -48,15 +47,11 @@ pub fn announce(Collected { results, bytes, .. }: &Collected) {
 
 pub async fn check(broker: &Broker) -> Result<Checked, Error> {
     let mut checked = broker.store.with(check_store).await?;
-    let missing = broker.store.with(missing_runtimes).await?.into_iter();
-    checked
-        .problems
-        .extend(missing.map(|it| format!("state is bound to runtime {it}, which is missing")));
-    info!(
-        message_id = journal::STORE_CHECKED,
-        "Checked the store: {} problems",
-        checked.problems.len()
-    );
+    for runtime in broker.store.with(missing_runtimes).await? {
+        checked.problems.push(format!("state is bound to runtime {runtime}, which is missing"));
+    }
+    let problems = checked.problems.len();
+    info!(message_id = journal::STORE_CHECKED, "Checked the store: {problems} problems");
     Ok(checked)
 }
 
@@ -85,13 +80,11 @@ pub async fn restore(
     interrupt: Interrupt,
 ) -> Result<Restored, Error> {
     let (file, engine) = (interrupt.wrap(file.ok_or_else(no_file)?)?, &broker.engine);
-    let backup =
-        broker.store.with(|store| store.unpack(file)).await.map_err(|error| {
-            match error.kind() {
-                io::ErrorKind::InvalidData => Error::BackupRefused { reason: error.to_string() },
-                _ => error.into(),
-            }
-        })?;
+    let backup = broker.store.with(|store| store.unpack(file)).await;
+    let backup = backup.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Error::BackupRefused { reason: error.to_string() },
+        _ => error.into(),
+    })?;
     let _turn = broker.upkeep.lock().await;
     interrupt.check()?;
     let restored = broker.store.with(move |store| merge(store, backup, keep_newer)).await?;

@@ -5,10 +5,11 @@
 use std::{
     collections::HashMap,
     io::{self, Write},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use stillmade_protocol::{
     HashingWriter, RequestId,
     varlink::Server,
@@ -25,9 +26,11 @@ const KEEP_UNFINISHED: Duration = Duration::from_secs(3600);
 const MAX_UNFINISHED: usize = 256;
 
 #[derive(Default)]
-pub struct Uploads(Mutex<HashMap<RequestId, Shared>>);
+pub struct Uploads {
+    unfinished: Mutex<HashMap<RequestId, SharedTransfer>>,
+}
 
-type Shared = Arc<tokio::sync::Mutex<Transfer>>;
+type SharedTransfer = Arc<tokio::sync::Mutex<Transfer>>;
 
 struct Transfer {
     /// This becomes an error once a write has failed, or the transfer is over.
@@ -63,7 +66,7 @@ async fn receive(
     uploads: &Uploads,
     server: &mut Server<Request>,
     request: &Upload,
-    shared: &Shared,
+    shared: &SharedTransfer,
     connection: u64,
     mut received: u64,
 ) -> io::Result<()> {
@@ -85,10 +88,8 @@ async fn receive(
     let file = shared.lock().await.take();
     let finish = |store: &Store| {
         let (file, digest) = file?.finish();
-        Ok(Uploaded {
-            blob: Some(store.content.publish_upload(NewBlob::finish(file, digest)?)?),
-            offset: None,
-        })
+        let blob = store.content.publish_upload(NewBlob::finish(file, digest)?)?;
+        Ok(Uploaded { blob: Some(blob), offset: None })
     };
     server.answer(store.with(finish).await).await
 }
@@ -98,19 +99,18 @@ async fn begin(
     store: &Arc<Store>,
     uploads: &Arc<Uploads>,
     request: &Upload,
-) -> Result<(Shared, u64, u64), Error> {
+) -> Result<(SharedTransfer, u64, u64), Error> {
     let Upload { length, ref resume } = *request;
     if length > MAX_BLOB_BYTES {
         return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
     }
-    let known = resume.as_ref().and_then(|name| uploads.table().get(name).cloned());
+    let known = resume.as_ref().and_then(|name| uploads.unfinished.lock().get(name).cloned());
     let shared = match known {
         Some(shared) => shared,
         None => {
             let create = move |store: &Store| {
-                store
-                    .content
-                    .temp_file(store.content.space.reserve(file_cost(length), Priority::New)?)
+                let room = store.content.space.reserve(file_cost(length), Priority::New)?;
+                store.content.temp_file(room)
             };
             let file = Ok(HashingWriter::new(store.with(create).await?));
             let transfer =
@@ -136,8 +136,8 @@ async fn begin(
     store.with(take_over).await
 }
 
-fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &Shared) -> Result<(), Error> {
-    let mut table = uploads.table();
+fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &SharedTransfer) -> Result<(), Error> {
+    let mut table = uploads.unfinished.lock();
     if table.len() >= MAX_UNFINISHED {
         return Err(Error::Busy { reason: format!("{MAX_UNFINISHED} uploads are unfinished") });
     }
@@ -158,12 +158,8 @@ fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &Shared) -> Result<(),
 }
 
 impl Uploads {
-    fn forget(&self, name: &RequestId, shared: &Shared) {
-        self.table().retain(|key, kept| key != name || !Arc::ptr_eq(kept, shared));
-    }
-
-    fn table(&self) -> MutexGuard<'_, HashMap<RequestId, Shared>> {
-        self.0.lock().expect("a panic aborts")
+    fn forget(&self, name: &RequestId, shared: &SharedTransfer) {
+        self.unfinished.lock().retain(|key, kept| key != name || !Arc::ptr_eq(kept, shared));
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde_json::json;
+use stillmade_package::ensure;
 use stillmade_protocol::{
     Digest, RelativePath,
     build::is_only_for_builds,
@@ -17,7 +18,7 @@ use stillmade_store::{NewTree, Store};
 
 use crate::{packages, sources};
 
-enum Content<'a> {
+enum FileContent<'a> {
     Installed(&'a Entry),
     Text(&'a str),
 }
@@ -35,22 +36,19 @@ pub fn assemble(
     for entry in installed.inventory.entries() {
         let copies = copies_for(&installed, &mut links, entry)?.into_iter();
         let kept = copies.filter(|(path, _)| !is_only_for_builds(path.as_str()));
-        files.extend(kept.map(|(path, it)| (path, Content::Installed(it))));
-        if files.len() as u64 > MAX_NODES {
-            return Err(Error::invalid("files", format!("there are more than {MAX_NODES}")));
-        }
+        files.extend(kept.map(|(path, it)| (path, FileContent::Installed(it))));
+        let fits = files.len() as u64 <= MAX_NODES;
+        ensure(fits, "files", format_args!("there are more than {MAX_NODES}"))?;
     }
     for (path, text) in texts {
-        if files.insert(path.clone(), Content::Text(text)).is_some() {
-            return Err(Error::invalid("files", format!("the build installs {path:?} too")));
-        }
+        let is_new = files.insert(path.clone(), FileContent::Text(text)).is_none();
+        ensure(is_new, "files", format!("the build installs {path:?} too"))?;
     }
     manifest.insert("files".into(), json!(Vec::from_iter(files.keys())));
     let (parsed, own) = packages::check_manifest(&manifest)?;
     for (path, text) in &own {
-        if files.insert(path.clone(), Content::Text(text)).is_some() {
-            return Err(Error::invalid("files", format!("{path:?} is the worker's to add")));
-        }
+        let is_new = files.insert(path.clone(), FileContent::Text(text)).is_none();
+        ensure(is_new, "files", format!("{path:?} is the worker's to add"))?;
     }
 
     let offsets: BTreeMap<_, _> =
@@ -60,10 +58,10 @@ pub fn assemble(
     let (mut builder, mut output) = (Builder::default(), BufWriter::new(&mut contents));
     for (path, content) in files {
         let (bytes, length, executable): (Box<dyn Read>, _, _) = match content {
-            Content::Text(text) => {
+            FileContent::Text(text) => {
                 (Box::new(text.as_bytes()), text.len() as u64, text.starts_with("#!/"))
             }
-            Content::Installed(entry) => {
+            FileContent::Installed(entry) => {
                 stored.seek(SeekFrom::Start(offsets[&entry.path]))?;
                 (Box::new(&stored), entry.length, entry.executable)
             }

@@ -11,7 +11,7 @@ use stillmade_protocol::{
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
-use crate::decode::decoder_run;
+use crate::{decode::decoder_run, files::open_blob};
 
 /// The job's one output, which is a [`Difference`].
 pub const PORT: &str = "difference";
@@ -19,16 +19,15 @@ pub const PORT: &str = "difference";
 pub fn plan(store: &Store, runtime: Digest, images: [Media; 2]) -> Result<JobPlan, Error> {
     let (mut arguments, mut files) = (vec!["compare".into()], Vec::new());
     for Media { blob, mime_type } in images {
-        let (_, length) =
-            store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+        let (_, length) = open_blob(store, blob)?;
         files.push((blob, length, blob.into()));
         arguments.push(mime_type.to_string());
     }
     let check = |_: &Store, RunResult { failure, report, .. }| {
         failure.map_or(Ok(()), Err)?;
-        let found = json::parse::<Result<Difference, String>>(&report.unwrap_or_default());
-        let found = found.map_err(|error| error.to_string()).flatten();
-        let found = found.map_err(|reason| Cause::OutputInvalid.failure(reason))?;
+        let answer: Result<Difference, String> =
+            json::parse(&report.unwrap_or_default()).unwrap_or_else(|error| Err(error.to_string()));
+        let found = answer.map_err(|reason| Cause::OutputInvalid.failure(reason))?;
         let outputs = Object::from_iter([(PORT.into(), json!(found))]);
         Ok(JobOutputs { outputs, ..JobOutputs::default() }.into())
     };

@@ -8,7 +8,6 @@ use crate::runtime;
 
 #[derive(Clone, Copy, Default)]
 pub struct JobContext<'a> {
-    /// Absent when the host asks only for the terms of a grant, and no job will run.
     pub request_id: Option<&'a RequestId>,
     pub project: Option<&'a Label>,
     pub placement: Option<&'a Label>,

@@ -26,7 +26,6 @@ pub const MEDIA_PORT: &str = "media";
 pub const VIDEO_RUNTIME: &str = "media";
 
 /// A stored file with the type that is claimed for it, before a decoder has confirmed the type.
-#[derive(Clone)]
 pub(crate) struct ClaimedFile {
     pub port: Name,
     pub mime_type: MediaType,
@@ -43,16 +42,21 @@ pub(crate) fn video_runtime(
     has_video.then(|| runtime::usable(store, VIDEO_RUNTIME)).transpose()
 }
 
-/// Plans a run that decodes `files`. The `check` passes the run's result to [`add_to_outputs`].
+/// Plans a run that decodes `files` and adds them to `job_outputs`. `finish` may then change
+/// or refuse the outputs.
 pub(crate) fn plan(
     runtime: Digest,
-    files: &[ClaimedFile],
-    check: ResultCheck,
+    files: Vec<ClaimedFile>,
+    job_outputs: JobOutputs,
+    finish: impl FnOnce(JobOutputs) -> Result<JobOutputs, JobError> + Send + Sync + 'static,
 ) -> io::Result<RunPlan> {
     let blobs = files.iter().map(|it| (it.file.sha256, it.file.length, it.blob.clone())).collect();
     let types = files.iter().map(|it| it.mime_type.to_string()).collect();
     let reads_video = files.iter().any(|it| it.mime_type.is_video());
-    Ok(RunPlan { reads_video, ..decoder_run(runtime, types, blobs, check)? })
+    let check = |store: &Store, result| {
+        Ok(finish(add_to_outputs(store, files, job_outputs, result)?)?.into())
+    };
+    Ok(RunPlan { reads_video, ..decoder_run(runtime, types, blobs, Box::new(check))? })
 }
 
 /// Each file is given as its digest, length and blob. The decoder finds file N at `/inputs/N`.
@@ -63,10 +67,8 @@ pub(crate) fn decoder_run(
     check: ResultCheck,
 ) -> io::Result<RunPlan> {
     let inputs = files.into_iter().enumerate().map(|(index, (sha256, length, blob))| {
-        (
-            OutputFile { path: path(index), sha256, length, executable: false },
-            FileSource::Blob(blob),
-        )
+        let file = OutputFile { path: path(index), sha256, length, executable: false };
+        (file, FileSource::Blob(blob))
     });
     let program = format!("{}/{}", TreeMount::App.path(), tools::DECODER.name);
     let command = [program].into_iter().chain(arguments).collect();
@@ -93,37 +95,36 @@ pub(crate) fn check_size(outputs: &Object) -> Result<(), Failure> {
 }
 
 /// Makes an asset and an output value of each decoded file. One refused file fails the whole job.
-pub(crate) fn add_to_outputs(
+fn add_to_outputs(
     store: &Store,
     files: Vec<ClaimedFile>,
     mut job_outputs: JobOutputs,
     result: RunResult,
 ) -> Result<JobOutputs, JobError> {
-    let RunResult { execution, failure, report, .. } = result;
-    let findings =
-        report.filter(|_| failure.is_none()).and_then(|it| json::parse::<Vec<Finding>>(&it).ok());
-    let findings = findings.filter(|it| it.len() == files.len()).ok_or_else(|| {
-        let reason = failure.map_or("it gave no verdict".into(), |it| it.message);
+    let execution = result.execution;
+    let failed = |reason: &str| {
         Cause::OutputInvalid.failure(format!("the decoder failed on the files: {reason}"))
-    })?;
+    };
+    let findings: Vec<Finding> = tools::read_verdict(result).map_err(|it| failed(&it))?;
+    if findings.len() != files.len() {
+        return Err(failed(tools::NO_VERDICT).into());
+    }
     for (ClaimedFile { port, mime_type, file, blob }, finding) in files.into_iter().zip(findings) {
         // The user never chose the port of a file that was uploaded by itself, so a message omits
         // it.
         let is_alone = [port.as_str(), file.path.as_str()] == [MEDIA_PORT; 2];
         let place = if is_alone { String::new() } else { format!(" at port {port}") };
-        let invalid = |reason: String| Failure {
-            path: Some(file.path.clone()),
-            ..Cause::OutputInvalid.failure(format!(
-                "the file{place} is refused as {mime_type}: {}",
-                json::shorten(reason)
-            ))
+        let invalid = |reason: String| {
+            let message =
+                format!("the file{place} is refused as {mime_type}: {}", json::shorten(reason));
+            Failure { path: Some(file.path.clone()), ..Cause::OutputInvalid.failure(message) }
         };
         let (facts, sha256, bytes) = (finding.map_err(invalid)?, file.sha256, file.length);
         // A job may declare one video container and write another.
         let container = facts.container.as_deref().and_then(MediaType::of_extension);
         let mime_type =
             container.filter(|it| it.is_video() && mime_type.is_video()).unwrap_or(mime_type);
-        let (asset, owner, port) = (AssetId::random(), None, port.clone());
+        let (asset, owner) = (AssetId::random(), None);
         let asset = Asset { asset, owner, mime_type, sha256, bytes, facts, execution, port };
         let value = match mime_type {
             MediaType::Json => {

@@ -1,11 +1,14 @@
 //! Stores the files that a request brings, inline or as blobs.
 
-use std::io::{self, BufWriter, Cursor, Read};
+use std::{
+    fs,
+    io::{self, BufWriter, Cursor, Read, Write},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stillmade_engine::{FileSource, MountTree};
 use stillmade_protocol::{
-    Digest, HashingWriter, RelativePath,
+    Digest, RelativePath,
     tree::{self, Kind},
     worker::{Error, File, OutputFile},
 };
@@ -15,6 +18,11 @@ pub fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>, Error> {
     BASE64_STANDARD
         .decode(text)
         .map_err(|error| Error::invalid(field, format!("not Base64: {error}")))
+}
+
+/// Opens a blob that a request names, and returns the blob's length too.
+pub fn open_blob(store: &Store, blob: Digest) -> Result<(fs::File, u64), Error> {
+    store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))
 }
 
 /// Makes a path of a name that the worker itself has chosen, and which is therefore valid.
@@ -41,17 +49,9 @@ pub(crate) fn seal(store: &Store, field: &str, files: Vec<File>) -> Result<Diges
 pub(crate) fn stage(store: &Store, field: &str, files: Vec<File>) -> Result<StagedFiles, Error> {
     let (mut all, mut inline, mut loose) = (tree::Builder::default(), Vec::new(), Vec::new());
     for (field, file) in in_path_order(field, files) {
-        let (bytes, length) = open(store, &field, &file)?;
-        let hash = |_: &_| HashingWriter::new(io::sink()).copy(bytes, length);
-        let executable = file.executable == Some(true);
-        let added = all.add_with(file.path.clone(), Kind::File, executable, length, hash);
-        let sha256 = added.map_err(|error| refusal(&field, error))?;
+        let added = add(store, &mut all, &field, &file, io::sink())?;
         match file.blob {
-            Some(blob) if blob != sha256 => return Err(damaged(&field)),
-            Some(blob) => loose.push((
-                OutputFile { path: file.path, sha256, length, executable },
-                FileSource::Blob(blob.into()),
-            )),
+            Some(blob) => loose.push((added, FileSource::Blob(blob.into()))),
             None => inline.push((field, file)),
         }
     }
@@ -62,11 +62,8 @@ pub(crate) fn stage(store: &Store, field: &str, files: Vec<File>) -> Result<Stag
         needs.push(sealed);
         parts.push((None, MountTree::Stored(sealed)));
     }
-    Ok(StagedFiles {
-        tree: MountTree::Joined(parts),
-        digest: all.finish().write(io::sink())?,
-        needs,
-    })
+    let digest = all.finish().write(io::sink())?;
+    Ok(StagedFiles { tree: MountTree::Joined(parts), digest, needs })
 }
 
 /// Returns the blobs that the files refer to.
@@ -86,18 +83,27 @@ fn seal_in_order(store: &Store, files: Vec<(String, File)>) -> Result<Digest, Er
     let mut builder = tree::Builder::default();
     let mut output = BufWriter::new(store.content.tree_file()?);
     for (field, file) in files {
-        let (bytes, length) = open(store, &field, &file)?;
-        let executable = file.executable == Some(true);
-        match builder.add(file.path, Kind::File, executable, length, bytes, &mut output) {
-            Ok(sha256) if file.blob.is_some_and(|blob| blob != sha256) => {
-                return Err(damaged(&field));
-            }
-            Ok(_) => {}
-            Err(error) => return Err(refusal(&field, error)),
-        }
+        add(store, &mut builder, &field, &file, &mut output)?;
     }
     let contents = output.into_inner().map_err(io::Error::from)?;
     Ok(store.content.seal(NewTree { inventory: builder.finish(), contents })?)
+}
+
+/// Adds a file to a tree's inventory, and copies the file's bytes to `contents`.
+fn add(
+    store: &Store,
+    builder: &mut tree::Builder,
+    field: &str,
+    file: &File,
+    contents: impl Write,
+) -> Result<OutputFile, Error> {
+    let (bytes, length) = open(store, field, file)?;
+    let (path, executable) = (file.path.clone(), file.executable == Some(true));
+    match builder.add(path.clone(), Kind::File, executable, length, bytes, contents) {
+        Ok(sha256) if file.blob.is_some_and(|blob| blob != sha256) => Err(damaged(field)),
+        Ok(sha256) => Ok(OutputFile { path, sha256, length, executable }),
+        Err(error) => Err(refusal(field, error)),
+    }
 }
 
 pub(crate) fn refusal(field: &str, error: tree::Error) -> Error {
@@ -130,8 +136,7 @@ fn open(store: &Store, field: &str, file: &File) -> Result<(Box<dyn Read>, u64),
         (Some(text), None, None) => text.clone().into_bytes(),
         (None, Some(base64), None) => decode_base64(field, base64)?,
         (None, None, Some(blob)) => {
-            let (file, length) =
-                store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+            let (file, length) = open_blob(store, blob)?;
             return Ok((Box::new(file), length));
         }
         _ => return Err(Error::invalid(field, "give exactly one of text, base64 and blob")),

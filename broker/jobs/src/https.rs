@@ -24,13 +24,8 @@ pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// UDP, 443 as the default and for redirects, and the port of any proxy in the environment.
 pub fn ports(config: &Config) -> Vec<u16> {
     let provider = config.authoring.enabled.then(|| config.authoring.endpoint());
-    let servers: Vec<_> = config
-        .runtimes
-        .source()
-        .into_iter()
-        .chain(config.sources.hosts())
-        .chain(provider)
-        .collect();
+    let runtimes = config.runtimes.source().into_iter();
+    let servers = Vec::from_iter(runtimes.chain(config.sources.hosts()).chain(provider));
     // Only a provider on this machine may have an `http:` URL. Its client turns `https_only` off.
     let port = |uri: Uri| uri.port_u16().or((uri.scheme_str() == Some("http")).then_some(80));
     let from_urls = servers.iter().filter_map(|server| port(server.parse().ok()?));

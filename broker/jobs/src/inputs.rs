@@ -30,7 +30,7 @@ pub(crate) struct RequestedInputs {
     pub parent: &'static str,
 }
 
-pub(crate) struct Inputs {
+pub(crate) struct ResolvedInputs {
     pub applied: Applied,
     /// The values after connections and defaults are filled in, with each asset as the host gave
     /// it.
@@ -40,7 +40,7 @@ pub(crate) struct Inputs {
     receipts: BTreeMap<Name, Option<Digest>>,
 }
 
-impl Inputs {
+impl ResolvedInputs {
     pub fn resolve(
         records: &Records,
         project: Option<&Label>,
@@ -55,9 +55,8 @@ impl Inputs {
             let wanted = ports.get(&name).map_err(|it| refuse_port(it.reason))?.kind;
             let (kind, value) = output_of(records, project, &connection, refuse_port)?;
             if !kind.feeds(wanted) {
-                return Err(refuse_port(format!(
-                    "the output is {kind}, and the input takes {wanted}"
-                )));
+                let reason = format!("the output is {kind}, and the input takes {wanted}");
+                return Err(refuse_port(reason));
             }
             if values.insert(name.clone(), value).is_some() {
                 return Err(refuse_port("the port also has a value".into()));
@@ -148,9 +147,8 @@ fn output_of(
     }
     let Some(value) = end.outputs.remove(port.as_str()) else {
         let names: Vec<_> = end.outputs.keys().collect();
-        return Err(refuse(format!(
-            "the job returned nothing at {port}; its outputs are {names:?}"
-        )));
+        let reason = format!("the job returned nothing at {port}; its outputs are {names:?}");
+        return Err(refuse(reason));
     };
     // A desktop action gives its one asset to every port.
     let is_at_port = |asset: &&Asset| asset.port == *port || end.findings.desktop_receipt.is_some();

@@ -1,8 +1,8 @@
 //! Turns a request into a plan that the engine can run, and checks what each run leaves behind.
 //!
 //! `kinds/` has a module for each kind of job, and `build/systems/` a file for each build system.
-//! The other modules store what jobs read: sources, packages, inputs and saved state.
-//! Every function here blocks, except [`plan`].
+//! `installer` manages the runtimes, and the other modules store what jobs read: sources, packages,
+//! inputs and saved state. Every function here that is not `async` blocks.
 //!
 //! `docs/glossary.md` defines the project's terms.
 
@@ -14,23 +14,27 @@ mod decode;
 mod files;
 pub mod https;
 mod inputs;
+mod installer;
 mod job_kind;
 mod kinds;
 pub mod packages;
 pub mod placements;
 pub mod rebind;
-pub mod releases;
+mod releases;
 pub mod runtime;
 mod session;
 pub mod sources;
 mod state;
+mod submit;
 mod tools;
 
 pub use build::steps::check_build_name;
 pub use decode::VIDEO_RUNTIME;
-pub use files::decode_base64;
+pub use files::{decode_base64, open_blob};
+pub use installer::{InstallProgress, InstallTask, Installer};
 pub use kinds::{
-    build::submitted_build, desktop, exec::plan_probe, fetch::allowance, glue::SOURCE_ENDINGS,
+    build::submitted_build, desktop, fetch::allowance, glue::SOURCE_ENDINGS,
     operation::FIND_HIDDEN_STAGE, plan,
 };
 pub use session::SessionPlanner;
+pub use submit::{execute, prepare, submit};

@@ -7,7 +7,7 @@ use std::{
 
 use serde::de::IgnoredAny;
 use stillmade_engine::transactions::{admissions::expect_admitted, results::attested};
-use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop};
+use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop, ensure};
 use stillmade_policy::{COMPUTE, INTERACTIVE};
 use stillmade_protocol::{
     Digest, HashingWriter, Name, RelativePath, journal,
@@ -41,10 +41,8 @@ impl Package {
         if records.documents().get::<IgnoredAny>(Document::DesktopPackage, digest)?.is_some() {
             return Err(desktop::wrong_route());
         }
-        Ok(Self {
-            digest,
-            manifest: Manifest::of_sealed(load_document(records, Document::Package, digest)?)?,
-        })
+        let manifest = Manifest::of_sealed(load_document(records, Document::Package, digest)?)?;
+        Ok(Self { digest, manifest })
     }
 
     /// Returns an operation's input ports, and the name of the operation that declares them. An
@@ -93,10 +91,8 @@ pub(crate) fn check_manifest(
         Some(_) => ("with", INTERACTIVE.name),
         None => ("without", COMPUTE.name),
     };
-    if manifest.profile != profile {
-        let reason = format!("a package {kind} a session uses {profile:?}");
-        return Err(Error::invalid("manifest.profile", reason));
-    }
+    let reason = format!("a package {kind} a session uses {profile:?}");
+    ensure(manifest.profile == profile, "manifest.profile", reason)?;
     let mut own = vec![(path(MANIFEST_FILE), text)];
     if manifest.session.is_some() && !manifest.files.contains(&path(HELPER_FILE)) {
         own.push((path(HELPER_FILE), HELPER.into()));
@@ -124,10 +120,8 @@ pub(crate) fn record(
 
 pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Error> {
     let Package { manifest, .. } = Package::load(records, package)?;
-    let (runtime, dossier) = (
-        runtime::resolve(records, Some(&manifest.runtime)),
-        records.admissions().dossier(package)?,
-    );
+    let runtime = runtime::resolve(records, Some(&manifest.runtime));
+    let dossier = records.admissions().dossier(package)?;
     let admitted = match &runtime {
         Ok(runtime) => match expect_admitted(records, package, *runtime) {
             Err(refusal @ Error::NotAdmitted { .. }) => Err(refusal.to_string()),
@@ -153,14 +147,12 @@ pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Err
 
 fn check_helper(store: &Store, package: Digest) -> Result<(), Error> {
     let inventory = store.content.tree(package)?.inventory;
-    match inventory.files().find(|file| file.path.as_str() == HELPER_FILE) {
-        Some(file) if file.sha256 == Digest::of(HELPER) => Ok(()),
-        Some(file) if RELEASED_HELPERS.contains(&&*file.sha256.to_string()) => Ok(()),
-        _ => Err(Error::invalid(
-            "files",
-            format!("{HELPER_FILE} differs from the worker's own; leave it out, and that is added"),
-        )),
-    }
+    let is_own =
+        |it: Digest| it == Digest::of(HELPER) || RELEASED_HELPERS.contains(&&*it.to_string());
+    let helper = inventory.files().find(|file| file.path.as_str() == HELPER_FILE);
+    let reason =
+        format!("{HELPER_FILE} differs from the worker's own; leave it out, and that is added");
+    Ok(ensure(helper.is_some_and(|file| is_own(file.sha256)), "files", reason)?)
 }
 
 /// Returns the digests of the files in a build's install tree, or none if the tree is no longer
@@ -177,17 +169,13 @@ pub fn installed_by(store: &Store, build: &Predicate) -> Result<BTreeSet<Digest>
 /// A package may cite a build only if the package holds a file that the build made.
 fn check_build(store: &Store, package: Digest, receipt: Digest) -> Result<(), Error> {
     let build = store.read(|records| attested(records, "manifest.build", receipt))?;
+    ensure(build.bindings.claim == Claim::Build, "manifest.build", "the receipt is not a build's")?;
     let mut artifacts = installed_by(store, &build)?;
     artifacts.extend(build.files.iter().map(|file| file.sha256));
     let inventory = store.content.tree(package)?.inventory;
-    let reason = if build.bindings.claim != Claim::Build {
-        "the receipt is not a build's"
-    } else if !inventory.entries().iter().any(|entry| artifacts.contains(&entry.sha256)) {
-        "none of the package's files is an artifact of that build"
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid("manifest.build", reason))
+    let has_artifact = inventory.entries().iter().any(|entry| artifacts.contains(&entry.sha256));
+    let reason = "none of the package's files is an artifact of that build";
+    Ok(ensure(has_artifact, "manifest.build", reason)?)
 }
 
 /// Writes the package as a tar archive, and returns the archive's blob. Sealing the archive's files

@@ -3,10 +3,12 @@
 use stillmade_engine::{
     JobPlan,
     transactions::{
-        self, admissions::expect_admitted, lookup::expect_placement, lookup::expect_project,
+        self,
+        admissions::expect_admitted,
+        lookup::{expect_placement, expect_project},
     },
 };
-use stillmade_package::{Kind, State};
+use stillmade_package::{Kind, State, ensure};
 use stillmade_protocol::{
     Digest, Label, Name,
     worker::{
@@ -19,7 +21,7 @@ use stillmade_store::{Applied, Draft, Records, Store};
 use crate::{
     context::{JobContext, SessionMode},
     files,
-    inputs::{Inputs, RequestedInputs},
+    inputs::{RequestedInputs, ResolvedInputs},
     kinds::operation,
     packages::Package,
     runtime,
@@ -31,16 +33,15 @@ use crate::{
 pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Error> {
     let Open { project, placement, package, development } = request;
     store.read(|records| {
-        let (package, current) =
-            (Package::load(records, *package)?, records.revisions().current(project, placement)?);
-        let (runtime, migration) =
-            match state::compatibility(records, &package, current.as_ref().map(|it| &it.saved))? {
-                Compatibility::Opens(runtime) => (runtime, None),
-                Compatibility::Migrates { operation, .. } => (
-                    runtime::resolve(records, Some(&package.manifest.runtime))?,
-                    Some(operation.clone()),
-                ),
-            };
+        let package = Package::load(records, *package)?;
+        let saved = records.revisions().current(project, placement)?.map(|it| it.saved);
+        let (runtime, migration) = match state::compatibility(records, &package, saved.as_ref())? {
+            Compatibility::Opens(runtime) => (runtime, None),
+            Compatibility::Migrates { operation, .. } => {
+                let runtime = runtime::resolve(records, Some(&package.manifest.runtime))?;
+                (runtime, Some(operation.clone()))
+            }
+        };
         match expect_admitted(records, package.digest, runtime) {
             Err(Error::NotAdmitted { .. }) if *development == Some(true) => Ok(migration),
             admitted => admitted.map(|_| migration),
@@ -49,12 +50,10 @@ pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Erro
 }
 
 pub fn open(store: &Store, request: &Open) -> Result<Opened, Error> {
-    let (migration, Open { project, placement, package, .. }) =
-        (check_package(store, request)?, request);
-    Ok(Opened {
-        placement: transactions::placements::open(store, project, placement, *package)?,
-        migration,
-    })
+    let migration = check_package(store, request)?;
+    let Open { project, placement, package, .. } = request;
+    let placement = transactions::placements::open(store, project, placement, *package)?;
+    Ok(Opened { placement, migration })
 }
 
 /// Inputs that fit their ports, and have not been applied yet.
@@ -71,32 +70,28 @@ pub struct CheckedInputs {
 
 pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<CheckedInputs, Error> {
     let ApplyInputs { project, placement, operation, inputs, connections } = request;
-    let (package, Inputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
+    let (package, ResolvedInputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
         let given = RequestedInputs { values: inputs, connections, parent: "" };
         let ports = package.ports_of(operation.as_ref())?;
-        let inputs = Inputs::resolve(records, Some(&project), ports, given)?;
+        let inputs = ResolvedInputs::resolve(records, Some(&project), ports, given)?;
         Ok((package, inputs))
     })?;
-    let (operation, package, is_for_session) = (
-        Some(applied.operation.clone()),
-        package.digest,
-        package.manifest.operation(Some(&applied.operation))?.1.kind == Kind::Session,
-    );
+    let (_, found) = package.manifest.operation(Some(&applied.operation))?;
+    let (package, is_for_session) = (package.digest, found.kind == Kind::Session);
     let context = JobContext {
         session_mode: is_for_session.then_some(SessionMode::WithExports),
         ..JobContext::at(&project, &placement)
     };
-    let run = Run { package, operation, inputs: Some(applied.inputs.clone()), connections: None };
+    let (operation, inputs) = (Some(applied.operation.clone()), Some(applied.inputs.clone()));
+    let run = Run { package, operation, inputs, connections: None };
     let terms = operation::plan(store, context, run, "")?.terms();
     Ok(CheckedInputs { package, applied, terms, is_for_session })
 }
 
 /// Plans an operation with the inputs that were last applied, or else with its defaults.
-pub fn plan(
-    store: &Store,
-    Execute { project, placement, operation, ceilings, .. }: Execute,
-) -> Result<JobPlan, Error> {
+pub(crate) fn plan(store: &Store, request: Execute) -> Result<JobPlan, Error> {
+    let Execute { project, placement, operation, ceilings, .. } = request;
     let (package, applied) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
         let (name, _) = package.manifest.operation(operation.as_ref())?;
@@ -114,9 +109,9 @@ pub fn import_revision(store: &Store, request: ImportRevision) -> Result<Revisio
     let own =
         manifest.state.as_ref().ok_or_else(|| Error::invalid("package", "it keeps no state"))?;
     let schema_version = schema_version.unwrap_or(own.schema_version);
-    if schema_version != own.schema_version && manifest.migration(schema_version).is_none() {
-        return Err(Error::invalid("schemaVersion", "the package has no migration from it"));
-    }
+    let can_open =
+        schema_version == own.schema_version || manifest.migration(schema_version).is_some();
+    ensure(can_open, "schemaVersion", "the package has no migration from it")?;
     // An import writes an inventory and records, even if every file was uploaded before.
     store.content.check_room(0)?;
     let (uploads, mut described, mut drafts) = (files::uploads(&files), Vec::new(), Vec::new());
@@ -150,10 +145,8 @@ pub fn import_revision(store: &Store, request: ImportRevision) -> Result<Revisio
 fn check_documents(state: &State, files: &[OutputFile]) -> Result<(), String> {
     let given = || files.iter().map(|file| &file.path).filter(|path| !state.is_asset(path));
     if let Some(path) = given().find(|path| !state.documents.contains(path)) {
-        return Err(format!(
-            "{path:?} is neither an asset nor one of the documents, {:?}",
-            state.documents
-        ));
+        let known = &state.documents;
+        return Err(format!("{path:?} is neither an asset nor one of the documents, {known:?}"));
     }
     match state.documents.iter().find(|document| given().all(|path| path != *document)) {
         Some(document) => Err(format!("the document {document:?} is missing")),

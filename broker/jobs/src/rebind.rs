@@ -1,25 +1,40 @@
 //! Moves a placement's state to another runtime, after the state's package has opened the state
 //! there.
 
+use std::sync::Arc;
+
+use serde_json::json;
 use stillmade_domain::Cause;
 use stillmade_engine::{
-    JobOutputs, JobPlan, NewState, NextStep, ResultCheck, transactions::lookup::expect_placement,
+    Engine, JobOutputs, JobPlan, NewState, NextStep, ResultCheck, Submission,
+    transactions::lookup::expect_placement,
 };
 use stillmade_package::Kind;
 use stillmade_protocol::{
     Label, Name,
-    admin::Rebind,
-    worker::{Error, Origin, Permission, Run, Saved},
+    admin::{Rebind, Rebinding},
+    worker::{Error, Identities, Origin, Permission, Run, Saved},
 };
 use stillmade_receipt::Claim;
 use stillmade_store::Store;
 
-use crate::{context::JobContext, kinds::operation, packages::Package};
+use crate::{context::JobContext, kinds::operation, packages::Package, runtime};
+
+pub async fn submit(engine: &Arc<Engine>, request: Rebind) -> Result<Rebinding, Error> {
+    let mut submission = Submission::internal(&json!({"rebind": request}));
+    submission.project = Some(request.project.clone());
+    submission.placement = Some(request.placement.clone());
+    let (plan, operation, checks_state) =
+        engine.store.with(move |store| plan(store, &request)).await?;
+    submission.revision = plan.restored.as_ref().map(|it| it.revision);
+    let execution = engine.submit(submission, Identities::default(), plan).await?;
+    Ok(Rebinding { execution, operation, checks_state })
+}
 
 /// Returns the plan, the operation that will open the state, and that operation's `checksState`.
-pub fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Error> {
+fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Error> {
     let Rebind { project, placement, runtime, operation: wanted } = request;
-    let runtime = JobContext::default().runtime(store, Some(runtime))?;
+    let runtime = store.read(|records| runtime::resolve(records, Some(runtime)))?;
     let context =
         JobContext { pinned_runtime: Some(runtime), ..JobContext::at(project, placement) };
     let mut obstacle = String::from("its package has no such operation");

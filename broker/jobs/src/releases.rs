@@ -6,18 +6,22 @@ use std::{
     fs::{self, File},
     io::{self, BufReader, Read, Seek, Write},
     os::unix::fs::FileExt,
-    path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
-use stillmade_domain::Cause;
-use stillmade_domain::{InstallPhase, RuntimeVersion};
+use stillmade_domain::{Cause, InstallPhase, RuntimeVersion};
+use stillmade_engine::transactions::runtimes;
+use stillmade_package::ensure;
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
-    Name, runtime,
+    Name, journal, runtime,
     worker::{Error, RuntimePlan},
 };
-use stillmade_release::{Header, architecture};
-use stillmade_store::{HEADROOM_BYTES, Records};
+use stillmade_release::{Header, Manifest, ReleaseError, architecture};
+use stillmade_store::{Cache, HEADROOM_BYTES, Records, Store};
+use tokio::sync::Mutex;
+use tracing::warn;
 use ureq::{
     Body,
     http::{Response, StatusCode},
@@ -26,51 +30,61 @@ use ureq::{
 use crate::https::{self, ANSWER_TIMEOUT};
 
 /// This folder holds at most one unfinished download for each runtime name.
-pub const DOWNLOADS: &str = "/var/lib/stillmade/cache/downloads";
+const DOWNLOADS: &str = "/var/lib/stillmade/cache/downloads";
 /// A download that takes longer resumes in another request, so this timeout ends only a stalled
 /// one.
 const BODY_TIMEOUT: Duration = Duration::from_secs(600);
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub enum ReleaseSource {
+enum ReleaseSource {
     File(File),
-    Source { folder: String, name: Name },
+    Url(String),
 }
 
 /// A release whose manifest is verified. The image is verified later, when the supervisor seals it.
 pub struct Release {
     pub header: Header,
-    origin: ReleaseSource,
+    source: ReleaseSource,
 }
 
 impl Release {
-    /// Reads only the manifest, and not the image.
-    pub fn open(origin: ReleaseSource) -> Result<Self, Error> {
-        let header = match &origin {
-            ReleaseSource::File(file) if !file.metadata()?.is_file() => {
-                return Err(Error::invalid("", "the release must be a regular file"));
-            }
-            ReleaseSource::File(file) => Header::read(BufReader::new(file))??,
-            ReleaseSource::Source { folder, name } => {
-                let url = url(folder, name);
-                let body = get(&url, 0)?.into_body().into_reader();
-                let header =
-                    Header::read(BufReader::new(body)).map_err(|it| failed(&url, it))??;
-                if header.manifest.name != *name {
-                    let reason = format!("{url} is a release of {}", header.manifest.name);
-                    return Err(Cause::OtherName.refuse_runtime(reason));
-                }
-                header
-            }
-        };
-        Ok(Self { header, origin })
+    /// Reads the manifest of the release in `file`, or else of the configured source's release of
+    /// `name`. The image is not read.
+    pub fn open(config: &Config, name: Option<Name>, file: Option<File>) -> Result<Self, Error> {
+        match (name, file, config.runtimes.source()) {
+            (None, Some(file), _) => Self::of_file(file),
+            (Some(name), None, Some(folder)) => Self::of_source(folder, name),
+            (Some(_), None, None) => Err(Cause::NoSource.refuse_runtime(
+                "no source of runtimes is configured; give a release's file, or build one",
+            )),
+            _ => Err(Error::invalid("name", "give either a name or a descriptor")),
+        }
+    }
+
+    fn of_file(file: File) -> Result<Self, Error> {
+        ensure(file.metadata()?.is_file(), "", "the release must be a regular file")?;
+        Ok(Self { header: read_header(&file, Error::from)?, source: ReleaseSource::File(file) })
+    }
+
+    fn of_source(folder: &str, name: Name) -> Result<Self, Error> {
+        let url = format!("{folder}/{name}-{}.runtime", architecture());
+        let header = read_header(get(&url, 0)?.into_body().into_reader(), |it| failed(&url, it))?;
+        if header.manifest.name != name {
+            let reason = format!("{url} is a release of {}", header.manifest.name);
+            return Err(Cause::OtherName.refuse_runtime(reason));
+        }
+        Ok(Self { header, source: ReleaseSource::Url(url) })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.header.manifest
     }
 
     /// Refuses a downloaded release that is older than one which this worker has enabled under the
     /// same name. A signature never expires, so a source could otherwise bring back a flaw that was
     /// fixed. Root can still go back by installing from a file.
     pub fn check_not_older(&self, records: &Records) -> Result<(), Error> {
-        let (ReleaseSource::Source { .. }, offered) = (&self.origin, &self.header.manifest) else {
+        let (ReleaseSource::Url(_), offered) = (&self.source, self.manifest()) else {
             return Ok(());
         };
         let history = history(records, &offered.name)?;
@@ -95,54 +109,57 @@ impl Release {
         Err(Cause::OlderRelease.refuse_runtime(reason))
     }
 
-    /// Describes the installation. If something is in the way, also returns the error that
-    /// installing would end with.
-    pub fn plan(&self, installed: bool) -> io::Result<(RuntimePlan, Option<Error>)> {
-        let manifest = &self.header.manifest;
-        let download_bytes = match self.origin {
-            ReleaseSource::Source { .. } if !installed => {
-                self.header.release_bytes() - self.received()
-            }
-            _ => 0,
-        };
+    /// Describes the installation, and whatever would keep it from succeeding.
+    pub fn plan(&self, store: &Store) -> io::Result<RuntimePlan> {
+        let Manifest { name, digest, architecture, disk_bytes, .. } = self.manifest();
+        let found = store.read(|records| runtimes::find(records, &digest.to_string()));
+        let installed = found.is_ok_and(|it| it.bytes.is_some());
         let disk = rustix::fs::statvfs(runtime::FOLDER)?;
         let free_bytes = disk.f_bavail * disk.f_frsize;
-        let needed =
-            download_bytes.saturating_add(manifest.disk_bytes).saturating_add(HEADROOM_BYTES);
+        let download_bytes = if installed { 0 } else { self.bytes_to_download() };
+        let needed = download_bytes.saturating_add(*disk_bytes).saturating_add(HEADROOM_BYTES);
         let needed_bytes = if installed { 0 } else { needed };
-        let shortage = (free_bytes < needed_bytes).then(|| Error::DiskFull {
-            reason: format!(
-                "installing needs {needed_bytes} bytes, and the disk has {free_bytes} free"
-            ),
-        });
-        let obstacle = manifest.check_platform().err().map(Error::from).or(shortage);
-        let plan = RuntimePlan {
-            name: manifest.name.clone(),
-            digest: manifest.digest,
-            architecture: manifest.architecture.clone(),
+        let reason =
+            format!("installing needs {needed_bytes} bytes, and the disk has {free_bytes} free");
+        let obstacle = store
+            .read(|records| runtimes::expect_installable(records, name, *digest))
+            .and_then(|()| store.read(|records| self.check_not_older(records)))
+            .and_then(|()| Ok(self.manifest().check_platform()?))
+            .err()
+            .or((free_bytes < needed_bytes).then_some(Error::DiskFull { reason }));
+        Ok(RuntimePlan {
+            name: name.clone(),
+            digest: *digest,
+            architecture: architecture.clone(),
             installed,
             download_bytes,
-            disk_bytes: manifest.disk_bytes,
+            disk_bytes: *disk_bytes,
             needed_bytes,
             free_bytes,
-            obstacle: obstacle.as_ref().map(Error::to_string),
-        };
-        Ok((plan, obstacle))
+            obstacle: obstacle.map(|it| it.to_string()),
+        })
+    }
+
+    pub fn bytes_to_download(&self) -> u64 {
+        match self.source {
+            ReleaseSource::File(_) => 0,
+            ReleaseSource::Url(_) => self.header.release_bytes() - self.received(),
+        }
     }
 
     /// Returns the whole release as an open file, which is already unlinked if it was downloaded.
     /// `progress` is called with the number of bytes left.
-    pub fn fetch(&self, progress: impl Fn(u64)) -> Result<File, Error> {
-        let url = match &self.origin {
+    pub fn fetch(&self, mut progress: impl FnMut(u64)) -> Result<File, Error> {
+        let url = match &self.source {
             ReleaseSource::File(file) => return Ok(file.try_clone()?),
-            ReleaseSource::Source { folder, name } => url(folder, name),
+            ReleaseSource::Url(url) => url,
         };
         let mut part = File::options().read(true).append(true).create(true).open(self.part())?;
         part.set_len(self.received())?;
         let total = self.header.release_bytes();
         loop {
             let before = part.metadata()?.len();
-            match self.append(&url, &mut part, before, &progress) {
+            match self.append(url, &mut part, &mut progress) {
                 // A failed transfer is resumed only if it made progress.
                 Err(Error::RuntimeRefused { .. }) if part.metadata()?.len() > before => {}
                 Err(error) if before < total => return Err(error),
@@ -155,13 +172,8 @@ impl Release {
         Ok(part)
     }
 
-    fn append(
-        &self,
-        url: &str,
-        part: &mut File,
-        start: u64,
-        progress: impl Fn(u64),
-    ) -> Result<(), Error> {
+    fn append(&self, url: &str, part: &mut File, mut report: impl FnMut(u64)) -> Result<(), Error> {
+        let start = part.metadata()?.len();
         let mut left = self.header.release_bytes() - start;
         let response = get(url, start)?;
         if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
@@ -173,7 +185,7 @@ impl Release {
             .map_err(|it| failed(url, it))?;
         let (mut body, mut chunk) = (body.take(left), vec![0; CHUNK_BYTES]);
         loop {
-            progress(left);
+            report(left);
             match body.read(&mut chunk).map_err(|error| failed(url, error))? {
                 0 => return Ok(()),
                 length => part.write_all(&chunk[..length]).map(|()| left -= length as u64)?,
@@ -190,13 +202,39 @@ impl Release {
         if start == self.header.line { length.min(self.header.release_bytes()) } else { 0 }
     }
 
-    fn part(&self) -> PathBuf {
-        format!("{DOWNLOADS}/{}.part", self.header.manifest.name).into()
+    fn part(&self) -> String {
+        format!("{DOWNLOADS}/{}.part", self.manifest().name)
+    }
+}
+
+/// The unfinished downloads, which are kept so that a download can resume.
+pub struct Downloads {
+    /// An install holds this lock, and still needs its download meanwhile.
+    pub install_lock: Arc<Mutex<()>>,
+}
+
+impl Cache for Downloads {
+    fn evict(&self, bytes: u64) -> u64 {
+        let mut freed = 0;
+        for idle in [Duration::from_hours(1), Duration::from_mins(1), Duration::ZERO] {
+            if freed < bytes {
+                freed += self.expire(idle);
+            }
+        }
+        freed
+    }
+
+    fn expire(&self, idle: Duration) -> u64 {
+        let Ok(_lock) = self.install_lock.try_lock() else { return 0 };
+        discard_downloads(idle).unwrap_or_else(|error| {
+            warn!(message_id = journal::WORKER_FAULT, "Cannot remove a download: {error}");
+            0
+        })
     }
 }
 
 /// Removes the unfinished downloads that have not grown for `older_than`, and returns their size.
-pub fn discard_downloads(older_than: Duration) -> io::Result<u64> {
+fn discard_downloads(older_than: Duration) -> io::Result<u64> {
     let mut bytes = 0;
     for entry in fs::read_dir(DOWNLOADS)? {
         let (path, metadata) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
@@ -224,8 +262,15 @@ fn history(records: &Records, name: &Name) -> io::Result<Vec<(RuntimeVersion, Op
     Ok(versions)
 }
 
-fn url(folder: &str, name: &Name) -> String {
-    format!("{folder}/{name}-{}.runtime", architecture())
+/// `unreadable` words the error for a release that could not be read, and so was not judged.
+fn read_header(
+    release: impl Read,
+    unreadable: impl Fn(io::Error) -> Error,
+) -> Result<Header, Error> {
+    Header::read(BufReader::new(release)).map_err(|error| match error {
+        ReleaseError::Io(error) => unreadable(error),
+        ReleaseError::Refused(refusal) => refusal.into(),
+    })
 }
 
 fn get(url: &str, start: u64) -> Result<Response<Body>, Error> {

@@ -1,7 +1,7 @@
 //! Resolves a runtime's name to the digest that a job is bound to.
 
 use stillmade_domain::Cause;
-use stillmade_engine::transactions::{runtimes::expect_usable, runtimes::find};
+use stillmade_engine::transactions::runtimes::{expect_usable, find};
 use stillmade_protocol::{Digest, worker::Error};
 use stillmade_store::{Records, Store};
 

@@ -14,7 +14,7 @@ use stillmade_store::Store;
 
 use crate::{
     context::{JobContext, SessionMode},
-    inputs::{Inputs, RequestedInputs},
+    inputs::{RequestedInputs, ResolvedInputs},
     kinds::operation,
     placements::open_package,
 };
@@ -52,10 +52,9 @@ impl SessionPlanner {
         ceilings: Option<Ceilings>,
         hidden_paths: Option<Vec<String>>,
     ) -> Result<(Self, JobPlan), Error> {
-        let session_mode = if draft_only == Some(true) {
-            SessionMode::DraftOnly
-        } else {
-            SessionMode::WithExports
+        let session_mode = match draft_only {
+            Some(true) => SessionMode::DraftOnly,
+            _ => SessionMode::WithExports,
         };
         let mut planner = store.read(|records| -> Result<_, Error> {
             let package = open_package(records, &project, &placement)?;
@@ -65,7 +64,7 @@ impl SessionPlanner {
             let (name, ports) = package.ports_of(None)?;
             let values = records.placements().inputs(&project, &placement, name)?;
             let given = RequestedInputs { values, connections: None, parent: "" };
-            let inputs = Inputs::resolve(records, Some(&project), (name, ports), given)?;
+            let inputs = ResolvedInputs::resolve(records, Some(&project), (name, ports), given)?;
             let exports = manifest.exports().filter(|_| session_mode == SessionMode::WithExports);
             Ok(Self {
                 package: package.digest,

@@ -47,10 +47,10 @@ pub(crate) fn compatibility<'a>(
         true => saved.runtime,
         false => runtime::resolve(records, Some(wanted_runtime))?,
     };
-    let reason = if saved.schema_version != *schema_version {
+    let saved_version = saved.schema_version;
+    let reason = if saved_version != *schema_version {
         format!(
-            "the state has schema version {}, and the package reads {schema_version}",
-            saved.schema_version
+            "the state has schema version {saved_version}, and the package reads {schema_version}"
         )
     } else if runtime != saved.runtime {
         format!("the state is bound to runtime {}, and the package uses {runtime}", saved.runtime)
@@ -59,7 +59,7 @@ pub(crate) fn compatibility<'a>(
     } else {
         return Ok(Compatibility::Opens(runtime));
     };
-    match package.manifest.migration(saved.schema_version) {
+    match package.manifest.migration(saved_version) {
         Some(operation) => Ok(Compatibility::Migrates { operation, reason }),
         None => {
             Err(Error::StateMismatch { reason: reason + "; the package has no migration for it" })

@@ -3,13 +3,15 @@
 
 use std::{fs::File, io};
 
-use serde::Serialize;
-use stillmade_engine::{FileSource, Step};
+use serde::{Serialize, de::DeserializeOwned};
+use stillmade_engine::{FileSource, RunResult, Step};
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::layout::TreeMount;
-use stillmade_protocol::{Digest, HashingWriter, supervisor::Wanted, worker::OutputFile};
+use stillmade_protocol::{Digest, HashingWriter, json, supervisor::Wanted, worker::OutputFile};
 
 use crate::files::path;
+
+pub(crate) const NO_VERDICT: &str = "it gave no verdict";
 
 pub(crate) type LooseFile = (OutputFile, FileSource);
 
@@ -80,6 +82,14 @@ pub(crate) fn instructions_file(instructions: &impl Serialize) -> io::Result<Loo
 pub(crate) fn inline_file(name: &str, text: String) -> LooseFile {
     let (sha256, length) = (Digest::of(&text), text.len() as u64);
     (OutputFile { path: path(name), sha256, length, executable: false }, FileSource::Inline(text))
+}
+
+/// Reads the answer of the decoder or the driver, or says why there is none.
+pub(crate) fn read_verdict<T: DeserializeOwned>(result: RunResult) -> Result<T, String> {
+    if let Some(failure) = result.failure {
+        return Err(failure.message);
+    }
+    result.report.and_then(|it| json::parse(&it).ok()).ok_or_else(|| NO_VERDICT.into())
 }
 
 /// Asks for `/work/result.json`, which a job that fails early may not have written.

@@ -50,6 +50,16 @@ pub struct Header {
     pub key_id: Digest,
 }
 
+/// Why a release could not be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ReleaseError {
+    /// Reading or writing failed, and the release itself may be sound.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{}", .0.reason)]
+    Refused(Refusal),
+}
+
 impl Manifest {
     pub fn check_platform(&self) -> Result<(), Refusal> {
         if self.architecture == architecture() {
@@ -63,10 +73,10 @@ impl Manifest {
 
 impl Header {
     /// Reads and verifies a release's first line, and leaves `release` at the image's first byte.
-    pub fn read(release: impl BufRead) -> io::Result<Result<Self, Refusal>> {
+    pub fn read(release: impl BufRead) -> Result<Self, ReleaseError> {
         let mut line = Vec::new();
         release.take(MAX_HEADER_BYTES).read_until(b'\n', &mut line)?;
-        Ok(Self::verify(line, &trusted_keys()?))
+        Self::verify(line, &trusted_keys()?).map_err(ReleaseError::Refused)
     }
 
     pub fn release_bytes(&self) -> u64 {

@@ -38,7 +38,7 @@ pub fn built_release(name: &Name) -> PathBuf {
 /// Reads a release file's header, and verifies its signature.
 pub fn read_header(release: &Path) -> Result<Header> {
     let file = BufReader::new(File::open(release).at_path(release)?);
-    Header::read(file).at_path(release)?.map_err(|refusal| refusal.reason).at_path(release)
+    Header::read(file).at_path(release)
 }
 
 pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<BuiltRelease> {

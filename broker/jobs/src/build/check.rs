@@ -10,14 +10,13 @@ use std::{
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{
     Captured, FileSource, GatherError, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan,
-    RunResult,
+    RunResult, Step,
 };
 use stillmade_package::RESULT_FILE;
-use stillmade_policy::{DECODE, layout::TreeMount};
+use stillmade_policy::{DECODE, Profile, layout::TreeMount};
 use stillmade_protocol::{
     Digest, RelativePath,
     build::{Inspected, Inspection},
-    json,
     supervisor::Wanted,
     worker::{BuildReport, Conclusion, Error, Failure, Feature, INSTALL_FILE, OutputFile},
 };
@@ -37,8 +36,6 @@ const MAX_PROBE_REASONS: usize = 100;
 
 pub struct BuildCheck {
     pub facts: BuildFacts,
-    /// The stage of each step of the build.
-    pub stages: Vec<&'static str>,
     pub target: Digest,
     /// The dependencies and data that `/app` held before the build.
     pub prefix: Option<MountTree>,
@@ -55,15 +52,23 @@ pub struct BuildCheck {
 }
 
 impl BuildCheck {
-    pub fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
-        let RunResult { step, failure, captured, stdout, stderr, .. } = result;
+    /// Plans the run that this check then judges.
+    pub fn into_run(self, profile: Profile, steps: Vec<Step>) -> RunPlan {
+        let runtime = self.facts.runtime;
+        let stages = Vec::from_iter(steps.iter().map(|it| it.stage));
+        let check = move |store: &Store, result| self.check(store, &stages, result);
+        RunPlan::new(profile, runtime, steps, Box::new(check))
+    }
+
+    fn check(self, store: &Store, stages: &[&str], run: RunResult) -> Result<NextStep, JobError> {
+        let RunResult { step, failure, captured, stdout, stderr, .. } = run;
         let logs = Logs { stdout: &stdout.text, stderr: &stderr.text };
         if let Some(failure) = failure {
-            let stage = self.stages[step];
+            let stage = stages[step];
             return self.fail(diagnosis::diagnose(store, &self.facts, stage, failure, logs)?);
         }
         let says_no_tests = |line| rules::of_systems(|it| it.no_tests).any(|it| *it == line);
-        if self.stages.contains(&"test") && logs.stdout.lines().any(says_no_tests) {
+        if stages.contains(&"test") && logs.stdout.lines().any(says_no_tests) {
             let failure = Cause::TestFailed.failure("the project defines no tests");
             return Err(Failure { stage: Some("test".into()), ..failure }.into());
         }
@@ -73,11 +78,10 @@ impl BuildCheck {
     /// Only the runtime has the list of Debian's packages, so suggesting a package takes one more
     /// run.
     fn fail(&self, mut failure: Failure) -> Result<NextStep, JobError> {
-        let Some(missing) =
-            failure.missing.clone().filter(|it| it.iter().any(|it| it.kind.is_packaged()))
-        else {
+        let missing = failure.missing.clone().unwrap_or_default();
+        if !missing.iter().any(|it| it.kind.is_packaged()) {
             return Err(diagnosis::with_summary(failure).into());
-        };
+        }
         let check = |_: &Store, result| {
             failure.missing = read_inspection(result).ok().map(|it| it.missing).or(failure.missing);
             Err(diagnosis::with_summary(failure).into())
@@ -101,10 +105,8 @@ impl BuildCheck {
                 loose.push((file.clone(), FileSource::Blob(blob.handle())));
             }
         }
-        let inspection = Inspection {
-            missing: Vec::new(),
-            data_files: self.data_files.iter().map(ToString::to_string).collect(),
-        };
+        let data_files = self.data_files.iter().map(ToString::to_string).collect();
+        let inspection = Inspection { missing: Vec::new(), data_files };
         let (target, app) = (self.target, tree.map(MountTree::Stored).or(self.prefix.clone()));
         let check = move |store: &Store, result| {
             let inspected = read_inspection(result)?;
@@ -120,12 +122,12 @@ impl BuildCheck {
         };
         store.content.check_room(2 * tar.metadata()?.len())?;
         let mut contents = store.content.tree_file()?;
-        let inventory =
-            match archive::seal(tar, Top::AsItIs, sources::scratch(store), &mut contents) {
-                Ok(inventory) => inventory,
-                Err(error) if error.is_worker_fault() => return Err(Error::from(error).into()),
-                Err(error) => return Err(refuse(error.to_string()).into()),
-            };
+        let sealed = archive::seal(tar, Top::AsItIs, sources::scratch(store), &mut contents);
+        let inventory = match sealed {
+            Ok(inventory) => inventory,
+            Err(error) if error.is_worker_fault() => return Err(Error::from(error).into()),
+            Err(error) => return Err(refuse(error.to_string()).into()),
+        };
         let own = store.content.seal(NewTree { inventory, contents })?;
         let Some(prefix) = self.prefix.clone() else { return Ok(own) };
         let joined = MountTree::Joined(vec![(None, prefix), (None, MountTree::Stored(own))]);
@@ -199,11 +201,9 @@ fn plan_inspection(
     Ok(NextStep::Run(run.into()))
 }
 
-fn read_inspection(RunResult { failure, report, .. }: RunResult) -> Result<Inspected, Failure> {
-    report.filter(|_| failure.is_none()).and_then(|it| json::parse(&it).ok()).ok_or_else(|| {
-        let reason = failure.map_or("it gave no verdict".into(), |it| it.message);
-        Cause::ArtifactCheck.failure(format!("the check failed on the artifacts: {reason}"))
-    })
+fn read_inspection(result: RunResult) -> Result<Inspected, Failure> {
+    let failed = |reason| format!("the check failed on the artifacts: {reason}");
+    tools::read_verdict(result).map_err(|reason| Cause::ArtifactCheck.failure(failed(reason)))
 }
 
 /// Lists the paths that differ between two builds. Installed files are named by their path in

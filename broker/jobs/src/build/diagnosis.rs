@@ -121,12 +121,10 @@ fn compile_errors(Logs { stdout, stderr }: Logs<'_>) -> Vec<&str> {
         |line: &str| rules::of_systems(|it| it.warnings).any(|it| line.starts_with(it));
     let own = stderr.lines().filter(|line| !is_ninjas && !is_warning(line));
     // Warnings and quoted source can run to thousands of lines.
-    failed
-        .chain(own)
-        .filter(|line| {
-            !line.starts_with(' ') && !line.contains(" warning: ") && !line.contains(" note: ")
-        })
-        .collect()
+    let is_noise = |line: &str| {
+        line.starts_with(' ') || line.contains(" warning: ") || line.contains(" note: ")
+    };
+    failed.chain(own).filter(|line| !is_noise(line)).collect()
 }
 
 /// Makes one line of each error, so that a rule can match a sentence that was wrapped.
@@ -215,13 +213,12 @@ fn match_rules(
     errors: &[String],
 ) -> Vec<Requirement> {
     let rules: Vec<_> = rules.into_iter().map(|(kind, it)| (*kind, pattern(it))).collect();
+    let first_match =
+        |error| rules.iter().find_map(|(kind, it)| Some((*kind, it.captures(error)?.get(1)?)));
     let mut found = Vec::new();
-    for (kind, names) in errors.iter().filter_map(|error| {
-        rules.iter().find_map(|(kind, it)| Some((*kind, it.captures(error)?.get(1)?)))
-    }) {
-        for name in
-            names.as_str().trim_start_matches("- ").split(" - ").flat_map(|it| it.split(", "))
-        {
+    for (kind, names) in errors.iter().map(String::as_str).filter_map(first_match) {
+        let names = names.as_str().trim_start_matches("- ");
+        for name in names.split(" - ").flat_map(|it| it.split(", ")) {
             // pkg-config's names carry their version bounds.
             let requirement =
                 Requirement::new(kind, name.split(['<', '>', '=']).next().unwrap_or(name).trim());
@@ -241,24 +238,16 @@ fn locate(
 ) -> Option<(RelativePath, u32)> {
     let places = compile(COMMON.places.iter().chain(rules::of_systems(|it| it.places)));
     let top = subdir.map_or(String::new(), |it| format!("{it}/"));
-    lines
-        .iter()
-        .filter(|line| line.len() <= MAX_ERROR_BYTES)
-        .take(MAX_ERRORS)
-        .flat_map(|line| places.iter().filter_map(|place| place.captures(line)))
-        .find_map(|found| {
-            let said = &found[1];
-            let in_overlay = ["/work/src/", "../src/"]
-                .iter()
-                .find_map(|it| said.strip_prefix(it))
-                .map(String::from);
-            let candidates = in_overlay
-                .into_iter()
-                .chain([format!("{top}{said}")])
-                .chain(said.strip_prefix("src/").map(String::from));
-            let entry = candidates.into_iter().find_map(|it| inventory.find(&without_dots(&it)))?;
-            Some((entry.path.clone(), found[2].parse().ok()?))
-        })
+    let lines = lines.iter().filter(|line| line.len() <= MAX_ERROR_BYTES).take(MAX_ERRORS);
+    let mut matches = lines.flat_map(|line| places.iter().filter_map(|place| place.captures(line)));
+    matches.find_map(|found| {
+        let said = &found[1];
+        let in_overlay = said.strip_prefix("/work/src/").or(said.strip_prefix("../src/"));
+        let below_top = format!("{top}{said}");
+        let candidates = [in_overlay, Some(&below_top), said.strip_prefix("src/")];
+        let entry = candidates.iter().flatten().find_map(|it| inventory.find(&without_dots(it)))?;
+        Some((entry.path.clone(), found[2].parse().ok()?))
+    })
 }
 
 fn without_dots(path: &str) -> String {
@@ -290,16 +279,10 @@ fn excerpt(log: &str, is_start: impl Fn(&str) -> bool) -> Option<String> {
     let lines: Vec<_> = log.lines().skip_while(|line| !is_start(line)).collect();
     let (first, rest) = lines.split_first()?;
     // Warnings and include chains can come between Ninja's line and the error itself.
-    let error = rest
-        .iter()
-        .position(|line| line.contains("error: "))
-        .filter(|index| *index >= EXCERPT_LINES / 2);
-    let rest = rest.iter().skip(error.unwrap_or(0)).take(EXCERPT_LINES - 1);
-    let shown: Vec<_> = [first]
-        .into_iter()
-        .chain(rest)
-        .map(|it| &it[..it.floor_char_boundary(EXCERPT_LINE_BYTES)])
-        .collect();
+    let error = rest.iter().position(|line| line.contains("error: "));
+    let skipped = error.filter(|index| *index >= EXCERPT_LINES / 2).unwrap_or(0);
+    let shown = [first].into_iter().chain(&rest[skipped..]).take(EXCERPT_LINES);
+    let shown = Vec::from_iter(shown.map(|it| &it[..it.floor_char_boundary(EXCERPT_LINE_BYTES)]));
     Some(shown.join("\n").trim_end().into())
 }
 

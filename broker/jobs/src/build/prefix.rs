@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use stillmade_engine::{GatherError, MountTree, transactions::results::attested};
+use stillmade_package::ensure;
 use stillmade_policy::layout::{PATH, TreeMount};
 use stillmade_protocol::{
     Digest, Label,
@@ -31,14 +32,14 @@ pub struct Prefix {
 }
 
 /// An earlier build whose install tree is still stored.
-pub struct Installed {
+pub struct InstalledBuild {
     pub receipt: Predicate,
     pub source: Source,
     pub report: BuildReport,
     pub tree: Digest,
 }
 
-impl Installed {
+impl InstalledBuild {
     pub fn load(
         store: &Store,
         field: &str,
@@ -56,9 +57,8 @@ impl Installed {
             let reason = "it is not the receipt of a build with an install tree";
             return Err(Error::invalid(field, reason));
         };
-        if !store.content.contains(tree) || !store.content.contains(source.tree) {
-            return Err(Error::invalid(field, "its result is no longer kept; build it again"));
-        }
+        let is_kept = store.content.contains(tree) && store.content.contains(source.tree);
+        ensure(is_kept, field, "its result is no longer kept; build it again")?;
         Ok(Self { receipt, source, report, tree })
     }
 }
@@ -79,14 +79,13 @@ impl Prefix {
             prefix.install_trees.iter().map(|tree| (None, MountTree::Stored(*tree))).collect();
         for (index, id) in data.iter().enumerate() {
             let source = store.read(|records| sources::load(records, *id, project))?;
+            let field = format!("build.data[{index}]");
             let Some(Data { folder, variable, path, .. }) = &source.data else {
-                let reason = "it was not sealed as data";
-                return Err(Error::invalid(format!("build.data[{index}]"), reason));
+                return Err(Error::invalid(field, "it was not sealed as data"));
             };
-            if prefix.data.iter().flat_map(|it| &it.data).any(|it| it.folder == *folder) {
-                let reason = format!("other data is in {folder:?}, and their notices could clash");
-                return Err(Error::invalid(format!("build.data[{index}]"), reason));
-            }
+            let is_free = prefix.data.iter().flat_map(|it| &it.data).all(|it| it.folder != *folder);
+            let reason = format!("other data is in {folder:?}, and their notices could clash");
+            ensure(is_free, field, reason)?;
             let place = format!("{}/{folder}", TreeMount::App.path());
             let place = path.as_ref().map_or(place.clone(), |path| format!("{place}/{path}"));
             prefix.environment.extend(variable.clone().map(|variable| (variable, place)));
@@ -115,13 +114,13 @@ impl Prefix {
         field: &str,
         Dependency { name, build, source }: &Dependency,
     ) -> Result<(), Error> {
-        if self.dependencies.iter().any(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str())) {
-            return Err(Error::invalid(field, format!("{name} is given twice")));
-        }
+        let is_same =
+            |it: &receipt::Dependency| it.name.as_str().eq_ignore_ascii_case(name.as_str());
+        ensure(!self.dependencies.iter().any(is_same), field, format!("{name} is given twice"))?;
         let (source, is_partial) = match (build, source) {
             (Some(build), None) => {
-                let Installed { source, report, tree, .. } =
-                    Installed::load(store, field, *build, project)?;
+                let InstalledBuild { source, report, tree, .. } =
+                    InstalledBuild::load(store, field, *build, project)?;
                 self.environment.extend(report.environment);
                 self.install_trees.push(tree);
                 self.needs.push(tree);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use stillmade_engine::Step;
+use stillmade_package::ensure;
 use stillmade_policy::{
     Profile,
     layout::{SOURCE_OVERLAY, TreeMount, WORK},
@@ -28,10 +29,8 @@ pub fn plan(
     let definitions = request.definitions.clone().unwrap_or_default();
     let targets = request.targets.clone().unwrap_or_default();
     check_arguments(&definitions, &targets)?;
-    let top = request
-        .subdir
-        .as_ref()
-        .map_or(SOURCE_OVERLAY.into(), |it| format!("{SOURCE_OVERLAY}/{it}"));
+    let subdir = request.subdir.as_ref();
+    let top = subdir.map_or(SOURCE_OVERLAY.into(), |it| format!("{SOURCE_OVERLAY}/{it}"));
     let (folder, staged) = (format!("{WORK}/{BUILD_FOLDER}"), format!("{WORK}/install"));
     let install = request.install == Some(true);
     let mut steps = system.steps(&BuildOptions {
@@ -48,18 +47,9 @@ pub fn plan(
     let in_source =
         Vec::from_iter(request.source_artifacts.iter().flatten().map(ToString::to_string));
     if !in_source.is_empty() {
-        let copy = [
-            "env",
-            "-C",
-            SOURCE_OVERLAY,
-            "cp",
-            "--parents",
-            "--no-dereference",
-            "-t",
-            &folder,
-            "--",
-        ];
-        steps.push(step("capture", &copy, &in_source));
+        let in_overlay = ["env", "-C", SOURCE_OVERLAY];
+        let copy = ["cp", "--parents", "--no-dereference", "-t", &folder, "--"];
+        steps.push(step("capture", &[&in_overlay[..], &copy].concat(), &in_source));
     }
     for step in &mut steps {
         step.command = [launcher, &step.command].concat();
@@ -72,10 +62,7 @@ pub fn plan(
 }
 
 pub fn check_count(field: &str, count: usize, most: usize) -> Result<(), Error> {
-    if count > most {
-        return Err(Error::invalid(field, format!("there are more than {most}")));
-    }
-    Ok(())
+    Ok(ensure(count <= most, field, format!("there are more than {most}"))?)
 }
 
 fn check_arguments(
@@ -96,18 +83,14 @@ pub fn check_names<'a>(
     most: usize,
 ) -> Result<(), Error> {
     check_count(field, names.len(), most)?;
-    names
-        .try_for_each(|name| check_build_name(name))
-        .map_err(|reason| Error::invalid(field, reason))
+    names.try_for_each(|name| check_build_name(name).map_err(|it| Error::invalid(field, it)))
 }
 
 /// Refuses a name that a build tool could read as an option, or as a name with a value.
 pub fn check_build_name(name: &str) -> Result<(), String> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.+-:/".contains(c);
-    if (1..=MAX_NAME_BYTES).contains(&name.len())
-        && !name.starts_with('-')
-        && name.chars().all(is_allowed)
-    {
+    let fits = (1..=MAX_NAME_BYTES).contains(&name.len());
+    if fits && !name.starts_with('-') && name.chars().all(is_allowed) {
         return Ok(());
     }
     let rule = format!("1 to {MAX_NAME_BYTES} ASCII letters, digits and _.+-:/, with no '-' first");

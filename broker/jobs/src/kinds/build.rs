@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use stillmade_domain::JobError;
-use stillmade_engine::{Caching, JobPlan, MountTree, NextStep, Provenance, RunPlan, RunResult};
+use stillmade_engine::{Caching, JobPlan, MountTree, Provenance, RunPlan};
+use stillmade_package::ensure;
 use stillmade_policy::{LARGE_BUILD, config::Config, layout::TreeMount};
 use stillmade_protocol::{
     Digest, ExecutionId, Label,
@@ -29,91 +29,73 @@ use crate::{
 
 const MAX_LISTED: usize = 256;
 
-pub struct BuildJob(BuildCheck);
-
-impl JobKind for BuildJob {
-    type Request = Build;
+impl JobKind for Build {
     const READS_SOURCE: bool = true;
 
-    fn plan(
-        store: &Store,
-        config: &Config,
-        context: JobContext,
-        request: Build,
-    ) -> Result<JobPlan, Error> {
-        let install = request.install == Some(true);
-        let named = request.artifacts.iter().chain(&request.source_artifacts).flatten().cloned();
+    fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        let install = self.install == Some(true);
+        let named = self.artifacts.iter().chain(&self.source_artifacts).flatten().cloned();
         let artifacts: Vec<_> = named.chain(install.then(|| path(INSTALL_FILE))).collect();
-        if artifacts.is_empty() {
-            let reason = "name at least one file to return, or ask for install";
-            return Err(Error::invalid("build.artifacts", reason));
-        }
-        let data_files = request.data_files.clone().unwrap_or_default();
-        let without = request.without.clone().unwrap_or_default();
+        let reason = "name at least one file to return, or ask for install";
+        ensure(!artifacts.is_empty(), "build.artifacts", reason)?;
+        let data_files = self.data_files.clone().unwrap_or_default();
+        let without = self.without.clone().unwrap_or_default();
         check_count("build.dataFiles", data_files.len(), MAX_LISTED)?;
         check_count("build.without", without.len(), MAX_LISTED)?;
-        let source =
-            store.read(|records| sources::load(records, request.source, context.project))?;
-        if source.data.is_some() {
-            let reason = "it was sealed as data; list it under data";
-            return Err(Error::invalid("build.source", reason));
-        }
+        let source = store.read(|records| sources::load(records, self.source, context.project))?;
+        ensure(source.data.is_none(), "build.source", "it was sealed as data; list it under data")?;
         let files = sources::open(store, source.tree)?;
         let (system, build_file) =
-            detect::build_system(&files.inventory, request.subdir.as_ref(), request.system)?;
-        let profile = match request.large {
-            Some(true) if config.slots(&LARGE_BUILD) == 0 => {
-                let reason = format!(
-                    "the admin has not enabled it; give {:?} a slot in worker.toml",
-                    LARGE_BUILD.name
-                );
-                return Err(Error::invalid("build.large", reason));
-            }
-            Some(true) => context.tighten(LARGE_BUILD)?,
-            _ => context.tighten(system.about().profile)?,
-        };
-        let (runtime, absent_runtime) =
-            detect::choose_runtime(store, &files, &request, &build_file)?;
+            detect::build_system(&files.inventory, self.subdir.as_ref(), self.system)?;
+        let is_large = self.large == Some(true);
+        if is_large && config.slots(&LARGE_BUILD) == 0 {
+            let name = LARGE_BUILD.name;
+            let reason =
+                format!("the admin has not enabled it; give {name:?} a slot in worker.toml");
+            return Err(Error::invalid("build.large", reason));
+        }
+        let profile =
+            context.tighten(if is_large { LARGE_BUILD } else { system.about().profile })?;
+        let (runtime, absent_runtime) = detect::choose_runtime(store, &files, &self, &build_file)?;
         let target =
-            request.target_runtime.as_deref().map(|it| runtime::usable(store, it)).transpose()?;
-        let prefix = Prefix::of(store, context.project, &request)?;
-        let steps = steps::plan(system, &request, &profile, &prefix.launcher())?;
+            self.target_runtime.as_deref().map(|it| runtime::usable(store, it)).transpose()?;
+        let prefix = Prefix::of(store, context.project, &self)?;
+        let steps = steps::plan(system, &self, &profile, &prefix.launcher())?;
 
         let own_files = [&tools::DRIVER].into_iter().chain(system.about().support_files);
         let own_files = own_files.map(|it| it.file()).collect::<Result<Vec<_>, _>>()?;
         let contract = digest(&json!({"files": artifacts}));
         let cache_key = json!({
             "commands": Vec::from_iter(steps.iter().map(|it| &it.command)),
-            "request": Build { dependencies: None, runtime: None, target_runtime: None, cache: None, ..normalized(&request) },
+            "request": Build { dependencies: None, runtime: None, target_runtime: None, cache: None, ..normalized(&self) },
             "prefix": prefix.identity(),
             "runtimes": [Some(runtime), target],
             "profile": [json!(profile.name), json!(profile.limits)],
             "worker": [json!(env!("CARGO_PKG_VERSION")), json!(Vec::from_iter(own_files.iter().map(|(it, _)| it.sha256)))],
         });
-        let caching = Caching::new(context.project, &cache_key, request.cache.unwrap_or_default());
+        let caching = Caching::new(context.project, &cache_key, self.cache.unwrap_or_default());
         let earlier = (caching.usage == CacheUse::Check)
             .then(|| cached_result(store, caching.key))
             .transpose()?;
 
-        let probe_reasons = probe_reasons(&request, &source, &prefix);
-        let mut needs = [&[request.source], &prefix.needs[..]].concat();
+        let probe_reasons = probe_reasons(&self, &source, &prefix);
+        let mut needs = [&[self.source], &prefix.needs[..]].concat();
         needs.extend(earlier.as_ref().and_then(|it| it.findings.report.as_ref()?.tree));
         let facts = BuildFacts {
             runtime,
             tree: source.tree,
-            subdir: request.subdir.clone(),
+            subdir: self.subdir.clone(),
             lacking: source.missing.clone(),
             absent_runtime,
         };
         let check = BuildCheck {
-            stages: steps.iter().map(|step| step.stage).collect(),
             facts,
             target: target.unwrap_or(runtime),
             prefix: prefix.tree.clone(),
             environment: prefix.environment.clone(),
             // A single artifact often needs another that the request did not name, so a missing
             // library fails only a build that is meant to be complete.
-            is_strict: request.probe != Some(true)
+            is_strict: self.probe != Some(true)
                 && (install || target.is_some() || !data_files.is_empty()),
             install,
             data_files,
@@ -131,12 +113,12 @@ impl JobKind for BuildJob {
             trees,
             outputs: artifacts.into_iter().map(Wanted::file).collect(),
             output_folder: Some(BUILD_FOLDER.into()),
-            ..RunPlan::new(profile, runtime, steps, Self(check).into_check())
+            ..check.into_run(profile, steps)
         };
         check_run(&run, "build", "build.artifacts")?;
         let target_runtime = target.map(|it| it.to_string());
         let inputs =
-            digest(&Build { runtime: None, target_runtime, cache: None, ..normalized(&request) });
+            digest(&Build { runtime: None, target_runtime, cache: None, ..normalized(&self) });
         let provenance = Provenance {
             source: Some(source),
             build_file: Some(build_file),
@@ -145,10 +127,6 @@ impl JobKind for BuildJob {
             ..Provenance::new(Claim::Build, inputs, contract)
         };
         Ok(JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) })
-    }
-
-    fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
-        self.0.check(store, result)
     }
 }
 

@@ -1,11 +1,9 @@
 //! Runs one program with the files that the request brings, and returns the files that it names.
 
 use serde_json::json;
-use stillmade_domain::JobError;
-use stillmade_engine::{JobOutputs, JobPlan, NextStep, Provenance, RunPlan, RunResult, Step};
+use stillmade_engine::{JobOutputs, JobPlan, Provenance, RunPlan, RunResult, Step};
 use stillmade_policy::{COMPUTE, ISOLATION_PROBE, config::Config, layout::TreeMount};
 use stillmade_protocol::{
-    Digest,
     supervisor::Wanted,
     worker::{Error, Exec},
 };
@@ -19,57 +17,40 @@ use crate::{
     job_kind::{JobKind, check_run},
 };
 
-pub struct ExecJob {
-    uploads: Vec<Digest>,
-}
-
-impl JobKind for ExecJob {
-    type Request = Exec;
-
-    fn plan(
-        store: &Store,
-        _: &Config,
-        context: JobContext,
-        request: Exec,
-    ) -> Result<JobPlan, Error> {
-        plan(store, context, request)
-    }
-
-    fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
-        // Planning is too early for this, because a host may plan a job once for the terms of a
-        // grant and again to run the job.
-        store.content.mark_used(self.uploads);
-        result.failure.map_or(Ok(()), Err)?;
-        Ok(JobOutputs::of_files(result.captured).into())
+impl JobKind for Exec {
+    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        let Self { command, files, outputs, runtime, fresh } = self;
+        let (files, outputs) = (files.unwrap_or_default(), outputs.unwrap_or_default());
+        let (inputs, contract) = (json!({"command": command}), json!({"files": outputs}));
+        let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
+        let uploads = files::uploads(&files);
+        let check = Box::new(|store: &Store, result: RunResult| {
+            // Planning is too early for this, because a host may plan a job once for the terms of a
+            // grant and again to run the job.
+            store.content.mark_used(uploads);
+            result.failure.map_or(Ok(()), Err)?;
+            Ok(JobOutputs::of_files(result.captured).into())
+        });
+        let profile = context.tighten(COMPUTE)?;
+        let runtime = context.runtime(store, runtime.as_deref())?;
+        let mut run = RunPlan::new(profile, runtime, vec![Step { stage: "run", command }], check);
+        run.is_fresh = fresh == Some(true);
+        run.outputs = outputs.into_iter().map(Wanted::file).collect();
+        check_run(&run, "exec.command", "exec.outputs")?;
+        if files.is_empty() {
+            return Ok(JobPlan::new(run, provenance, Vec::new()));
+        }
+        let StagedFiles { tree, digest, needs } = files::stage(store, "exec.files", files)?;
+        run.trees.push((TreeMount::App, tree));
+        provenance.package = Some(digest);
+        Ok(JobPlan::new(run, provenance, needs))
     }
 }
 
 /// Plans the job that tests a newly installed runtime.
-pub fn plan_probe(store: &Store, manifest: &Manifest) -> Result<JobPlan, Error> {
+pub fn plan_probe(store: &Store, config: &Config, manifest: &Manifest) -> Result<JobPlan, Error> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{}", manifest.probe)];
     let context = JobContext { pinned_runtime: Some(manifest.digest), ..JobContext::default() };
     let request = Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) };
-    plan(store, context, request)
-}
-
-fn plan(store: &Store, context: JobContext, request: Exec) -> Result<JobPlan, Error> {
-    let Exec { command, files, outputs, runtime, fresh } = request;
-    let outputs = outputs.unwrap_or_default();
-    let (inputs, contract) = (json!({"command": command}), json!({"files": outputs}));
-    let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
-    let files = files.unwrap_or_default();
-    let check = ExecJob { uploads: files::uploads(&files) }.into_check();
-    let (profile, runtime) =
-        (context.tighten(COMPUTE)?, context.runtime(store, runtime.as_deref())?);
-    let mut run = RunPlan::new(profile, runtime, vec![Step { stage: "run", command }], check);
-    run.is_fresh = fresh == Some(true);
-    run.outputs = outputs.into_iter().map(Wanted::file).collect();
-    check_run(&run, "exec.command", "exec.outputs")?;
-    if files.is_empty() {
-        return Ok(JobPlan::new(run, provenance, Vec::new()));
-    }
-    let StagedFiles { tree, digest, needs } = files::stage(store, "exec.files", files)?;
-    run.trees.push((TreeMount::App, tree));
-    provenance.package = Some(digest);
-    Ok(JobPlan::new(run, provenance, needs))
+    request.plan(store, config, context)
 }

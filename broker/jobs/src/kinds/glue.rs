@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use stillmade_domain::JobError;
-use stillmade_engine::{
-    Caching, JobPlan, MountTree, NextStep, Provenance, RunPlan, RunResult, Step,
-};
+use stillmade_engine::{Caching, JobPlan, MountTree, Provenance, RunPlan, Step};
+use stillmade_package::ensure;
 use stillmade_policy::{
     CMAKE,
     config::Config,
@@ -21,7 +19,7 @@ use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
 use crate::{
-    build::{check::BuildCheck, diagnosis::BuildFacts, prefix::Installed, steps::check_names},
+    build::{check::BuildCheck, diagnosis::BuildFacts, prefix::InstalledBuild, steps::check_names},
     context::JobContext,
     files::{self, path},
     job_kind::{JobKind, check_run},
@@ -31,35 +29,22 @@ use crate::{
 const MAX_LIBRARIES: usize = 256;
 pub const SOURCE_ENDINGS: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
 
-pub struct GlueJob(BuildCheck);
-
-impl JobKind for GlueJob {
-    type Request = Glue;
+impl JobKind for Glue {
     const READS_SOURCE: bool = true;
 
-    fn plan(
-        store: &Store,
-        _: &Config,
-        context: JobContext,
-        request: Glue,
-    ) -> Result<JobPlan, Error> {
-        let Glue { build, files, libraries, target_runtime } = request;
-        let Installed { receipt, source, report, tree } =
-            Installed::load(store, "glue.build", build, context.project)?;
+    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        let Self { build, files, libraries, target_runtime } = self;
+        let InstalledBuild { receipt, source, report, tree } =
+            InstalledBuild::load(store, "glue.build", build, context.project)?;
         if let Some(lack) = report.missing.first() {
             let reason = format!("it failed its check, for it lacks {lack}");
             return Err(Error::invalid("glue.build", reason));
         }
         let is_source = |path: &String| SOURCE_ENDINGS.iter().any(|ending| path.ends_with(ending));
-        let sources: BTreeSet<_> = files
-            .iter()
-            .map(|it| format!("{SOURCE_OVERLAY}/{}", it.path))
-            .filter(is_source)
-            .collect();
-        if sources.is_empty() {
-            let reason = format!("none has one of the endings {SOURCE_ENDINGS:?}");
-            return Err(Error::invalid("glue.files", reason));
-        }
+        let paths = files.iter().map(|it| format!("{SOURCE_OVERLAY}/{}", it.path));
+        let sources: BTreeSet<_> = paths.filter(is_source).collect();
+        let reason = format!("none has one of the endings {SOURCE_ENDINGS:?}");
+        ensure(!sources.is_empty(), "glue.files", reason)?;
         let installed = store.content.tree(tree)?.inventory;
         let libraries = libraries.unwrap_or_else(|| libraries_in(&installed));
         check_names("glue.libraries", libraries.iter(), MAX_LIBRARIES)?;
@@ -99,7 +84,6 @@ impl JobKind for GlueJob {
             report.environment
         ]);
         let check = BuildCheck {
-            stages: steps.iter().map(|step| step.stage).collect(),
             facts: BuildFacts {
                 runtime,
                 tree: glue,
@@ -125,7 +109,7 @@ impl JobKind for GlueJob {
                 (TreeMount::Inputs, MountTree::Loose(own_files)),
             ],
             outputs: artifacts.map(|it| Wanted::file(path(it))).into(),
-            ..RunPlan::new(profile, runtime, steps, Self(check).into_check())
+            ..check.into_run(profile, steps)
         };
         check_run(&run, "glue.files", "glue")?;
         let provenance = Provenance {
@@ -134,14 +118,8 @@ impl JobKind for GlueJob {
             build: Some(build),
             ..Provenance::new(Claim::Build, inputs, digest(&json!({"files": artifacts})))
         };
-        Ok(JobPlan {
-            caching: Some(Caching::new(context.project, &cache_key, CacheUse::Reuse)),
-            ..JobPlan::new(run, provenance, vec![glue, tree])
-        })
-    }
-
-    fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
-        self.0.check(store, result)
+        let caching = Some(Caching::new(context.project, &cache_key, CacheUse::Reuse));
+        Ok(JobPlan { caching, ..JobPlan::new(run, provenance, vec![glue, tree]) })
     }
 }
 

@@ -1,9 +1,8 @@
 //! Decodes an uploaded file, and makes an asset of it.
 
 use serde_json::json;
-use stillmade_domain::JobError;
-use stillmade_engine::{JobOutputs, JobPlan, NextStep, Provenance, RunPlan, RunResult};
-use stillmade_package::PortType;
+use stillmade_engine::{JobOutputs, JobPlan, Provenance};
+use stillmade_package::{PortType, ensure};
 use stillmade_policy::{DECODE, config::Config};
 use stillmade_protocol::{
     media::MediaType,
@@ -15,34 +14,18 @@ use stillmade_store::Store;
 use crate::{
     context::JobContext,
     decode::{self, ClaimedFile, MEDIA_PORT},
-    files::path,
+    files::{open_blob, path},
     job_kind::JobKind,
 };
 
-pub struct MediaJob {
-    file: ClaimedFile,
-}
-
-impl JobKind for MediaJob {
-    type Request = ImportMedia;
-
-    fn plan(
-        store: &Store,
-        _: &Config,
-        context: JobContext,
-        request: ImportMedia,
-    ) -> Result<JobPlan, Error> {
-        let ImportMedia { blob, mime_type: claimed } = request;
-        let (file, length) =
-            store.content.blob(blob)?.ok_or_else(|| Error::not_found("blob", blob))?;
+impl JobKind for ImportMedia {
+    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        let Self { blob, mime_type: claimed } = self;
+        let (file, length) = open_blob(store, blob)?;
         let mime_type = type_to_decode(claimed, MediaType::of_file(file)?)?;
-        if length > mime_type.max_bytes() {
-            let reason = format!(
-                "it has {length} bytes; the limit for {mime_type} is {}",
-                mime_type.max_bytes()
-            );
-            return Err(Error::invalid("media.blob", reason));
-        }
+        let most = mime_type.max_bytes();
+        let reason = format!("it has {length} bytes; the limit for {mime_type} is {most}");
+        ensure(length <= most, "media.blob", reason)?;
         let file = ClaimedFile {
             port: MEDIA_PORT.parse().expect("the constant is valid"),
             mime_type,
@@ -51,22 +34,11 @@ impl JobKind for MediaJob {
         };
         let runtime = decode::video_runtime(store, [mime_type])?
             .map_or_else(|| context.runtime(store, None), Ok)?;
-        let run = decode::plan(
-            runtime,
-            std::slice::from_ref(&file),
-            Self { file: file.clone() }.into_check(),
-        )?;
+        let mut run = decode::plan(runtime, vec![file], JobOutputs::default(), Ok)?;
+        run.profile = context.tighten(DECODE)?;
         let (inputs, contract) = (json!({"blob": blob}), json!({"mimeType": mime_type}));
         let provenance = Provenance::new(Claim::Decode, digest(&inputs), digest(&contract));
-        Ok(JobPlan::new(
-            RunPlan { profile: context.tighten(DECODE)?, ..run },
-            provenance,
-            vec![blob],
-        ))
-    }
-
-    fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
-        Ok(decode::add_to_outputs(store, vec![self.file], JobOutputs::default(), result)?.into())
+        Ok(JobPlan::new(run, provenance, vec![blob]))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The table of job kinds. Each kind is one module that implements [`JobKind`].
+//! The table of job kinds. Each kind is one module that implements [`JobKind`] for its request.
 
 pub mod build;
 pub mod desktop;
@@ -19,13 +19,13 @@ use crate::{context::JobContext, job_kind::JobKind};
 
 /// Each line has the field of `Submit` that asks for a kind, and takes the request out of that field.
 const KINDS: &[(&str, TakeRequest)] = &[
-    ("exec", |submit| submit.exec.take().map(Planner::new::<exec::ExecJob>)),
-    ("build", |submit| submit.build.take().map(Planner::new::<build::BuildJob>)),
-    ("run", |submit| submit.run.take().map(Planner::new::<operation::OperationJob>)),
-    ("media", |submit| submit.media.take().map(Planner::new::<media::MediaJob>)),
-    ("fetch", |submit| submit.fetch.take().map(Planner::new::<fetch::FetchJob>)),
-    ("glue", |submit| submit.glue.take().map(Planner::new::<glue::GlueJob>)),
-    ("desktop", |submit| submit.desktop.take().map(Planner::new::<desktop::DesktopJob>)),
+    ("exec", |submit| submit.exec.take().map(Planner::new)),
+    ("build", |submit| submit.build.take().map(Planner::new)),
+    ("run", |submit| submit.run.take().map(Planner::new)),
+    ("media", |submit| submit.media.take().map(Planner::new)),
+    ("fetch", |submit| submit.fetch.take().map(Planner::new)),
+    ("glue", |submit| submit.glue.take().map(Planner::new)),
+    ("desktop", |submit| submit.desktop.take().map(Planner::new)),
 ];
 
 type TakeRequest = fn(&mut Submit) -> Option<Planner>;
@@ -38,9 +38,9 @@ struct Planner {
 }
 
 impl Planner {
-    fn new<K: JobKind>(request: K::Request) -> Self {
+    fn new<K: JobKind>(request: K) -> Self {
         let plan: Box<Plan> =
-            Box::new(|store, config, context| K::plan(store, config, context, request));
+            Box::new(|store, config, context| request.plan(store, config, context));
         Self { reads_source: K::READS_SOURCE, plan }
     }
 }

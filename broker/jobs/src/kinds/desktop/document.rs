@@ -4,7 +4,6 @@
 use std::fs;
 
 use serde_json::json;
-
 use stillmade_policy::{COMPUTE, desktop::Tool};
 use stillmade_protocol::{
     Digest, Label,
@@ -50,11 +49,8 @@ pub(super) fn find(
     let current = records.revisions().current(project, placement)?;
     let current = current.ok_or_else(|| Error::not_found("document", placement))?;
     expect_own(tool, placement, &current)?;
-    Ok(Document {
-        placement: placement.clone(),
-        revision: current.revision,
-        state: current.saved.state,
-    })
+    let Revision { revision, saved, .. } = current;
+    Ok(Document { placement: placement.clone(), revision, state: saved.state })
 }
 
 fn expect_own(tool: &Tool, placement: &Label, revision: &Revision) -> Result<(), Error> {

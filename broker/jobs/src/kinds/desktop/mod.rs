@@ -9,6 +9,5 @@ mod tools;
 pub use self::{
     document::import_document,
     packages::seal_package,
-    tools::{acceptance, list_tools},
+    tools::{accept_tool, list_tools},
 };
-pub(crate) use render::DesktopJob;

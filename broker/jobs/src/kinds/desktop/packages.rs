@@ -3,11 +3,12 @@
 
 use stillmade_package::desktop::{self, DesktopPackage};
 use stillmade_protocol::{
-    Digest,
+    Digest, journal,
     worker::{Error, SealDesktopPackage, SealPreview},
 };
 use stillmade_receipt::canonical;
 use stillmade_store::{Document, Records, Store};
+use tracing::info;
 
 use crate::sources::{self, load_document};
 
@@ -31,6 +32,7 @@ pub fn seal_package(store: &Store, request: SealDesktopPackage) -> Result<Digest
     DesktopPackage::parse(&definition)?;
     let package = store.content.put(&canonical(&definition))?;
     store.add_document(Document::DesktopPackage, package, package, &definition)?;
+    info!(message_id = journal::PACKAGE_SEALED, stillmade_package = %package, "Sealed package {package}");
     Ok(package)
 }
 

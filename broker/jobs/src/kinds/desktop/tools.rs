@@ -1,8 +1,10 @@
 //! Says whether a desktop tool can run on this worker, and whether the tool has passed its
 //! acceptance test here.
 
+use std::sync::Arc;
+
 use serde_json::json;
-use stillmade_engine::{JobPlan, Provenance};
+use stillmade_engine::{Engine, JobPlan, Provenance, Submission};
 use stillmade_policy::{
     RENDER,
     config::Config,
@@ -10,45 +12,44 @@ use stillmade_policy::{
 };
 use stillmade_protocol::{
     Digest,
-    worker::{DesktopTool, Error},
+    admin::AcceptTool,
+    worker::{DesktopTool, Error, Identities, Submitted},
 };
 use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
-use super::adapter::{self, ExpectedVideo};
+use super::adapter::{self, Render, ToolRuntimes};
 use crate::{decode::VIDEO_RUNTIME, runtime::usable};
 
+/// The stages of the acceptance test.
+const STAGES: &[&str] = &["compose", "check", "render", "compare"];
 /// `acceptance.py` renders frames 5 to 14.
-const ACCEPTANCE_FRAMES: u64 = 10;
+const FRAMES: u64 = 10;
 
-pub(super) struct Runtimes {
-    pub tool: Digest,
-    pub decoder: Digest,
-}
-
-impl Runtimes {
-    /// Fails with `ToolUnavailable` if the configuration or a missing runtime keeps the tool from
-    /// running.
-    pub fn of(store: &Store, config: &Config, tool: &Tool) -> Result<Self, Error> {
-        let unavailable = |reason| Error::ToolUnavailable { tool: tool.id.into(), reason };
-        if !config.desktop.allows(tool) {
-            return Err(unavailable("it is not among [desktop] extensions in worker.toml".into()));
-        }
-        if config.slots(&RENDER) == 0 {
-            return Err(unavailable(
-                "renders have no slot; see [slots] and [budget] in worker.toml".into(),
-            ));
-        }
-        let find = |name| {
-            usable(store, name).map_err(|error| match error {
-                Error::NotFound { .. } | Error::RuntimeRefused { .. } => {
-                    unavailable(error.to_string())
-                }
-                other => other,
-            })
-        };
-        Ok(Self { tool: find(tool.runtime)?, decoder: find(VIDEO_RUNTIME)? })
+/// Fails with `ToolUnavailable` if the configuration or a missing runtime keeps the tool from
+/// running.
+pub(super) fn runtimes_of(
+    store: &Store,
+    config: &Config,
+    tool: &Tool,
+) -> Result<ToolRuntimes, Error> {
+    let unavailable =
+        |reason: &str| Error::ToolUnavailable { tool: tool.id.into(), reason: reason.into() };
+    if !config.desktop.allows(tool) {
+        return Err(unavailable("it is not among [desktop] extensions in worker.toml"));
     }
+    if config.slots(&RENDER) == 0 {
+        return Err(unavailable("renders have no slot; see [slots] and [budget] in worker.toml"));
+    }
+    let find = |name| {
+        usable(store, name).map_err(|error| match error {
+            Error::NotFound { .. } | Error::RuntimeRefused { .. } => {
+                unavailable(&error.to_string())
+            }
+            other => other,
+        })
+    };
+    Ok(ToolRuntimes { tool: find(tool.runtime)?, decoder: find(VIDEO_RUNTIME)? })
 }
 
 pub fn list_tools(store: &Store, config: &Config) -> Result<Vec<DesktopTool>, Error> {
@@ -56,7 +57,7 @@ pub fn list_tools(store: &Store, config: &Config) -> Result<Vec<DesktopTool>, Er
         values.iter().map(|(name, kind)| (name.to_string(), kind.to_string())).collect()
     };
     let describe = |tool: &Tool| {
-        let (obstacle, execution) = match Runtimes::of(store, config, tool) {
+        let (obstacle, execution) = match runtimes_of(store, config, tool) {
             Ok(runtimes) => {
                 let subject = subject(tool, runtimes.tool)?;
                 (None, store.read(|records| records.results().tool_acceptance(subject))?)
@@ -80,23 +81,26 @@ pub fn list_tools(store: &Store, config: &Config) -> Result<Vec<DesktopTool>, Er
     TOOLS.iter().map(describe).collect()
 }
 
-/// Plans the job that makes a document with an effect, renders the document, and checks the pixels.
-pub fn acceptance(store: &Store, config: &Config, tool: &str) -> Result<JobPlan, Error> {
+/// Submits the job that makes a document with an effect, renders the document, and checks the pixels.
+pub async fn accept_tool(
+    engine: &Arc<Engine>,
+    config: Arc<Config>,
+    request: AcceptTool,
+) -> Result<Submitted, Error> {
+    let submission = Submission::internal(&json!({"accept": request}));
+    let plan = engine.store.with(move |store| acceptance(store, &config, &request.tool)).await?;
+    Ok(Submitted { execution: engine.submit(submission, Identities::default(), plan).await? })
+}
+
+fn acceptance(store: &Store, config: &Config, tool: &str) -> Result<JobPlan, Error> {
     let tool = Tool::named(tool).map_err(|reason| Error::invalid("tool", reason))?;
-    let runtimes = Runtimes::of(store, config, tool)?;
-    let expected = ExpectedVideo {
-        frames: ACCEPTANCE_FRAMES,
-        input_files: Default::default(),
-        decoder_runtime: runtimes.decoder,
-        port: "video".parse().expect("the constant is valid"),
-        stages: &["compose", "check", "render", "compare"],
-    };
-    let video = expected.clone();
-    let check = Box::new(move |_: &Store, result| video.check(result, |job_outputs| job_outputs));
-    let run = adapter::plan(tool, RENDER, runtimes.tool, &expected, check)?;
+    let runtimes = runtimes_of(store, config, tool)?;
     let provenance =
-        Provenance::new(Claim::Acceptance, subject(tool, runtimes.tool)?, digest(&expected.stages));
-    Ok(JobPlan::new(run, provenance, Vec::new()))
+        Provenance::new(Claim::Acceptance, subject(tool, runtimes.tool)?, digest(&STAGES));
+    let port = "video".parse().expect("the constant is valid");
+    let render =
+        Render { tool, runtimes, stages: STAGES, frames: FRAMES, input_files: Vec::new(), port };
+    Ok(JobPlan::new(render.plan(RENDER, Box::new(|outputs| outputs))?, provenance, Vec::new()))
 }
 
 /// Identifies what an acceptance test has tested, so that a new runtime or adapter needs a new

@@ -11,20 +11,20 @@ use crate::https;
 /// GitHub requires this user name with an app's token, and most other Git hosts accept any name.
 const DEFAULT_USER: &str = "x-access-token";
 
-pub struct Access {
+pub struct GitAccess {
     hosts: Vec<String>,
-    token: Option<Token>,
+    token: Option<PrivateToken>,
     /// Each Git host that has a token for its public repositories, and the `Authorization` header
     /// for the token.
     public_tokens: Vec<(String, String)>,
 }
 
-struct Token {
+struct PrivateToken {
     prefix: Url,
     authorization: String,
 }
 
-impl Access {
+impl GitAccess {
     /// The URL in the request selects the token, so a public repository cannot use a token by
     /// naming a private submodule.
     pub fn new(config: &Sources, url: &Url, project: Option<&Label>) -> Result<Self, Error> {
@@ -32,17 +32,13 @@ impl Access {
             Some(project) => it.projects.iter().any(|name| name == project.as_str()),
             None => it.projects.is_empty(),
         };
-        let prefixes = config
-            .private
-            .iter()
-            .filter(is_allowed)
-            .filter_map(|it| Some((it, it.prefix().parse().ok()?)));
-        let closest = prefixes
-            .filter(|(_, prefix)| url.is_below(prefix))
-            .max_by_key(|(it, _)| it.prefix().len());
+        let allowed = config.private.iter().filter(is_allowed);
+        let prefixes = allowed.filter_map(|it| Some((it, it.prefix().parse().ok()?)));
+        let covering = prefixes.filter(|(_, prefix)| url.is_below(prefix));
+        let closest = covering.max_by_key(|(it, _)| it.prefix().len());
         let token = closest.map(|(private, prefix)| {
             let header = authorization(private.user.as_deref(), private.credential());
-            header.map(|authorization| Token { prefix, authorization })
+            header.map(|authorization| PrivateToken { prefix, authorization })
         });
         let public_tokens = config
             .public
@@ -70,10 +66,8 @@ impl Access {
     }
 
     pub fn authorization(&self, url: &Url) -> Option<&str> {
-        self.token
-            .as_ref()
-            .filter(|it| url.is_below(&it.prefix))
-            .map(|it| it.authorization.as_str())
+        let token = self.token.as_ref()?;
+        url.is_below(&token.prefix).then_some(&token.authorization)
     }
 
     /// Use this token only for a repository that the Git host has already served without a token.

@@ -5,18 +5,15 @@ mod proxy;
 mod request;
 mod throttle;
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use serde_json::json;
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{
     Caching, JobOutputs, JobPlan, MountTree, NextStep, Provenance, Proxy, RunPlan, RunResult,
 };
-
+use stillmade_package::ensure;
 use stillmade_policy::{
     FETCH, Profile,
     config::{Config, Sources},
@@ -35,7 +32,7 @@ use stillmade_source::{
 };
 use stillmade_store::{NewBlob, Store};
 
-use self::{access::Access, proxy::GitProxy};
+use self::{access::GitAccess, proxy::GitProxy};
 use crate::{
     context::JobContext,
     files::path,
@@ -55,18 +52,18 @@ const MAX_ANSWER_BYTES: u64 = 1 << 20;
 static VERIFYING: Mutex<()> = Mutex::new(());
 
 /// One run of a fetch, which asks one repository for one pack.
-pub struct FetchJob {
-    progress: Progress,
+struct FetchRun {
+    progress: FetchProgress,
     proxy: Arc<GitProxy>,
     /// Absent when the run asks the top repository.
     submodule: Option<Submodule>,
 }
 
 /// What a fetch has received and spent so far. Each run passes this on to the next.
-struct Progress {
+struct FetchProgress {
     request: Fetch,
     url: Url,
-    access: Arc<Access>,
+    access: Arc<GitAccess>,
     private: Option<Private>,
     profile: Profile,
     runtime: Digest,
@@ -84,23 +81,15 @@ pub fn allowance(config: &Sources) -> Traffic {
     Traffic { requests: config.daily_requests.into(), bytes: u64::from(config.daily_mib) << 20 }
 }
 
-impl JobKind for FetchJob {
-    type Request = Fetch;
-
-    fn plan(
-        store: &Store,
-        config: &Config,
-        context: JobContext,
-        mut request: Fetch,
-    ) -> Result<JobPlan, Error> {
+impl JobKind for Fetch {
+    fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        let mut request = self;
         let (config, timeout) = (&config.sources, context.timeout_seconds);
         let url: Url = request.url.parse().map_err(|reason| Error::invalid("fetch.url", reason))?;
         request.url = url.to_string();
         request.data.iter().try_for_each(data::validate).map_err(|it| it.within("fetch.data"))?;
-        if request.commit.as_ref().is_some_and(|it| !(1..=MAX_REVISION_BYTES).contains(&it.len())) {
-            let reason = format!("it has 1 to {MAX_REVISION_BYTES} bytes");
-            return Err(Error::invalid("fetch.commit", reason));
-        }
+        let fits = request.commit.iter().all(|it| (1..=MAX_REVISION_BYTES).contains(&it.len()));
+        ensure(fits, "fetch.commit", format!("it has 1 to {MAX_REVISION_BYTES} bytes"))?;
         let within = |field, wanted: Option<u64>, most| match wanted.unwrap_or(most) {
             wanted if (1..=most).contains(&wanted) => Ok(wanted),
             _ => Err(Error::invalid(field, format!("it is from 1 to {most}"))),
@@ -109,7 +98,7 @@ impl JobKind for FetchJob {
             requests: within("fetch.maxRequests", request.max_requests, MOST_IN_ALL.requests)?,
             bytes: within("fetch.maxBytes", request.max_bytes, MOST_IN_ALL.bytes)?,
         };
-        let access = Access::new(config, &url, context.project)?;
+        let access = GitAccess::new(config, &url, context.project)?;
         access.check_host(url.host()).map_err(|reason| Error::SourceRefused {
             cause: Cause::HostNotListed.to_string(),
             path: None,
@@ -130,7 +119,7 @@ impl JobKind for FetchJob {
         };
         let (revision, without_blobs) = (request.commit.clone(), request.data.is_some());
         let wanted = Order::Commit { revision, without_blobs };
-        let progress = Progress {
+        let progress = FetchProgress {
             request,
             url: url.clone(),
             access: access.into(),
@@ -148,7 +137,9 @@ impl JobKind for FetchJob {
         let run = progress.run(url, &wanted, None)?;
         Ok(JobPlan { caching, ..JobPlan::new(run, provenance, Vec::new()) })
     }
+}
 
+impl FetchRun {
     fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
         let Self { mut progress, proxy, submodule } = self;
         let RunResult { step, elapsed, failure, report, mut captured, stderr, .. } = result;
@@ -160,7 +151,8 @@ impl JobKind for FetchJob {
         // Git host's.
         let fault =
             fault.filter(|_| failure.as_ref().is_none_or(|it| it.cause != Cause::WallLimit));
-        let answer = report.and_then(|it| json::parse::<Result<Delivery, Obstacle>>(&it).ok());
+        let answer: Option<Result<Delivery, Obstacle>> =
+            report.and_then(|it| json::parse(&it).ok());
         let failure = match (captured.pop(), answer, fault) {
             (Some((_, pack)), Some(Ok(delivery)), _) => {
                 progress.used.requests += used.requests;
@@ -182,15 +174,14 @@ impl JobKind for FetchJob {
             }
             _ => failure.unwrap_or_else(|| Cause::FetchFailed.failure("the driver gave no answer")),
         };
-        Err(match submodule {
-            Some(submodule) => submodule_failure(&submodule, failure),
-            None => failure,
+        match submodule {
+            Some(submodule) => Err(submodule_failure(&submodule, failure).into()),
+            None => Err(failure.into()),
         }
-        .into())
     }
 }
 
-impl Progress {
+impl FetchProgress {
     fn run(self, url: Url, wanted: &Order, submodule: Option<Submodule>) -> Result<RunPlan, Error> {
         let Self { profile, runtime, allowance, used, time_left, .. } = self;
         let most = Traffic {
@@ -201,7 +192,8 @@ impl Progress {
         let (serving, address) = (proxy.clone(), PROXY.to_string());
         let steps = ["probe", "fetch"].map(|step| tools::driver_step(STAGE, &[step, &address]));
         let serve = Arc::new(move |job| serving.serve(job));
-        let check = FetchJob { progress: self, proxy, submodule }.into_check();
+        let fetch = FetchRun { progress: self, proxy, submodule };
+        let check = Box::new(|store: &Store, result| fetch.check(store, result));
         Ok(RunPlan {
             trees: vec![(TreeMount::Inputs, MountTree::Loose(tools::driver_with(wanted)?))],
             outputs: vec![Wanted::file(path(PACK_FILE))],
@@ -221,7 +213,7 @@ impl Progress {
                 let revision = Some(submodule.commit.clone());
                 break (url, Order::Commit { revision, without_blobs: false }, Some(submodule));
             }
-            let _turn = VERIFYING.lock().expect("a panic aborts");
+            let _turn = VERIFYING.lock();
             let mut containers = Vec::new();
             for (Delivery { is_sha256, .. }, pack) in &self.packs {
                 let file = store.content.open(pack.handle())?;
@@ -352,9 +344,14 @@ fn refused(error: git::Error) -> JobError {
     Failure { path, ..Failure::new(error.cause(), message) }.into()
 }
 
-#[test]
-fn a_late_throttle_brings_no_advice_to_add_a_token() {
-    let failure = explain(Obstacle::Other("remote: Rate limit exceeded".into()), None);
-    assert_eq!(failure.cause, "host-throttled");
-    assert_eq!(failure.message, "the host is limiting downloads; try again later");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_throttle_brings_no_advice_to_add_a_token() {
+        let failure = explain(Obstacle::Other("remote: Rate limit exceeded".into()), None);
+        assert_eq!(failure.cause, "host-throttled");
+        assert_eq!(failure.message, "the host is limiting downloads; try again later");
+    }
 }

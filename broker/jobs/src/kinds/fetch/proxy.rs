@@ -4,10 +4,11 @@
 use std::{
     io::{self, BufReader, Cursor, Read, Write},
     net::{TcpStream, ToSocketAddrs},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use stillmade_domain::Cause;
 use stillmade_protocol::{
     journal,
@@ -22,8 +23,8 @@ use ureq::{
 };
 
 use super::{
-    access::Access,
-    request::{self, Exchange, Request},
+    access::GitAccess,
+    request::{self, GitRequest, ProxyRequest},
     throttle,
 };
 use crate::https;
@@ -34,14 +35,14 @@ const CHUNK_BYTES: usize = 64 << 10;
 const USER_AGENT: &str = concat!("git/stillmade-worker-", env!("CARGO_PKG_VERSION"));
 
 pub struct GitProxy {
-    access: Arc<Access>,
+    access: Arc<GitAccess>,
     agent: Agent,
     most: Traffic,
     timeout: Duration,
-    state: Mutex<State>,
+    state: Mutex<ProxyState>,
 }
 
-pub struct State {
+pub struct ProxyState {
     /// A redirect changes this URL for all later requests, as it does in Git.
     repository: Url,
     /// Whether the Git host has listed the repository's refs without a token.
@@ -51,7 +52,7 @@ pub struct State {
     pub fault: Option<Failure>,
 }
 
-enum Answer {
+enum HostAnswer {
     /// The body is in Git's protocol.
     Git(Box<dyn Read>),
     Redirect(Url),
@@ -59,28 +60,24 @@ enum Answer {
 }
 
 impl GitProxy {
-    pub fn new(access: Arc<Access>, repository: Url, most: Traffic, timeout: Duration) -> Self {
+    pub fn new(access: Arc<GitAccess>, repository: Url, most: Traffic, timeout: Duration) -> Self {
         let settings =
             https::settings().max_redirects(0).user_agent(USER_AGENT).timeout_global(Some(timeout));
-        let state = Mutex::new(State {
-            repository,
-            is_public: false,
-            used: Traffic::default(),
-            fault: None,
-        });
-        Self { access, agent: settings.build().new_agent(), most, timeout, state }
+        let state =
+            ProxyState { repository, is_public: false, used: Traffic::default(), fault: None };
+        Self { access, agent: settings.build().new_agent(), most, timeout, state: state.into() }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic aborts")
+    pub fn state(&self) -> MutexGuard<'_, ProxyState> {
+        self.state.lock()
     }
 
     pub fn serve(&self, job: TcpStream) {
         let timeout = Some(self.timeout);
         let ready = job.set_read_timeout(timeout).and_then(|()| job.set_write_timeout(timeout));
         let served = match ready.ok().and_then(|()| request::read(BufReader::new(&job))) {
-            Some(Request::Probe) => self.name_addresses(&job),
-            Some(Request::Git(exchange)) => self.forward(&exchange, &job),
+            Some(ProxyRequest::Probe) => self.name_addresses(&job),
+            Some(ProxyRequest::Git(git)) => self.forward(&git, &job),
             None => Err(Cause::RequestRefused
                 .failure("the job asked the proxy for something other than a fetch")),
         };
@@ -105,30 +102,30 @@ impl GitProxy {
         Ok(())
     }
 
-    fn forward(&self, exchange: &Exchange, job: &TcpStream) -> Result<(), Failure> {
+    fn forward(&self, git: &GitRequest, job: &TcpStream) -> Result<(), Failure> {
         for _ in 0..=MAX_REDIRECTS {
             let url = self.state().repository.clone();
             let mut token = self.access.authorization(&url);
-            let mut answer = self.ask(&url, exchange, token)?;
+            let mut answer = self.ask(&url, git, token)?;
             // The Git host's token may also open private repositories, so it must not be sent until
             // the repository is known to be public, even after a 429.
             let may_use_public_token = token.is_none() && self.state().is_public;
-            if matches!(answer, Answer::Throttled) && may_use_public_token {
+            if matches!(answer, HostAnswer::Throttled) && may_use_public_token {
                 token = self.access.public_authorization(&url);
                 if token.is_some() {
-                    answer = self.ask(&url, exchange, token)?;
+                    answer = self.ask(&url, git, token)?;
                 }
             }
             match answer {
-                Answer::Git(body) => {
+                HostAnswer::Git(body) => {
                     self.state().is_public |= token.is_none();
-                    return self.relay(&url, body, exchange, job);
+                    return self.relay(&url, body, git, job);
                 }
-                Answer::Redirect(next) => {
+                HostAnswer::Redirect(next) => {
                     let mut state = self.state();
                     (state.repository, state.is_public) = (next, false);
                 }
-                Answer::Throttled => {
+                HostAnswer::Throttled => {
                     return Err(throttle::failure(may_use_public_token && token.is_none()));
                 }
             }
@@ -138,15 +135,15 @@ impl GitProxy {
     }
 
     /// The body of an error is never relayed or quoted, because the body could repeat the token.
-    fn ask(&self, url: &Url, exchange: &Exchange, token: Option<&str>) -> Result<Answer, Failure> {
-        let response = self.send(url, exchange, token)?;
+    fn ask(&self, url: &Url, git: &GitRequest, token: Option<&str>) -> Result<HostAnswer, Failure> {
+        let response = self.send(url, git, token)?;
         let status = response.status();
         if status.is_redirection() {
-            return self.redirected(url, &response, exchange).map(Answer::Redirect).map_err(|it| {
+            return self.redirected(url, &response, git).map(HostAnswer::Redirect).map_err(|it| {
                 Cause::RedirectRefused.failure(format!("{url} redirects elsewhere, and {it}"))
             });
         }
-        let is_git = response.body().mime_type() == Some(exchange.answer_type());
+        let is_git = response.body().mime_type() == Some(git.answer_type());
         let names_a_wait = response.headers().contains_key(header::RETRY_AFTER);
         let mut body = response.into_body().into_reader();
         let start = throttle::preview(&mut body);
@@ -154,17 +151,17 @@ impl GitProxy {
             (StatusCode::OK, _) if is_git => {
                 let start = start.map_err(|error| cut_short(url, error))?;
                 return Ok(match throttle::is_reported_in_stream(&start) {
-                    true => Answer::Throttled,
-                    false => Answer::Git(Box::new(Cursor::new(start).chain(body))),
+                    true => HostAnswer::Throttled,
+                    false => HostAnswer::Git(Box::new(Cursor::new(start).chain(body))),
                 });
             }
-            (StatusCode::TOO_MANY_REQUESTS, _) => return Ok(Answer::Throttled),
+            (StatusCode::TOO_MANY_REQUESTS, _) => return Ok(HostAnswer::Throttled),
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)
                 if names_a_wait
                     || start.as_ref().is_ok_and(|it| throttle::is_mentioned_in(it))
                     || token.is_none() && self.state().is_public =>
             {
-                return Ok(Answer::Throttled);
+                return Ok(HostAnswer::Throttled);
             }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(_)) => {
                 (Cause::AccessDenied, "refuses the admin's token")
@@ -190,10 +187,10 @@ impl GitProxy {
     fn send(
         &self,
         url: &Url,
-        exchange: &Exchange,
+        git: &GitRequest,
         token: Option<&str>,
     ) -> Result<Response<Body>, Failure> {
-        let Exchange { body, is_gzip, is_version_2 } = exchange;
+        let GitRequest { body, is_gzip, is_version_2 } = git;
         self.spend(Traffic { requests: 1, bytes: body.as_ref().map_or(0, |it| it.len() as u64) })?;
         let headers = [
             ("Authorization", token),
@@ -201,15 +198,15 @@ impl GitProxy {
             ("Content-Encoding", is_gzip.then_some("gzip")),
             ("Content-Type", body.as_ref().map(|_| "application/x-git-upload-pack-request")),
         ];
-        let mut request = http::Request::builder().uri(format!("{url}{}", exchange.suffix()));
+        let mut request = http::Request::builder().uri(format!("{url}{}", git.suffix()));
         for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
             request = request.header(name, value);
         }
-        let sent = match body {
-            Some(body) => request.method("POST").body(&body[..]).map(|it| self.agent.run(it)),
-            None => request.body(()).map(|it| self.agent.run(it)),
+        let run = || match body {
+            Some(body) => self.agent.run(request.method("POST").body(&body[..])?),
+            None => self.agent.run(request.body(())?),
         };
-        let response = sent.map_err(ureq::Error::from).flatten();
+        let response = run();
         let status = response.as_ref().map_or(0, |it| it.status().as_u16());
         info!(
             message_id = journal::FETCH_FORWARDED,
@@ -225,7 +222,7 @@ impl GitProxy {
         &self,
         from: &Url,
         response: &Response<Body>,
-        exchange: &Exchange,
+        git: &GitRequest,
     ) -> Result<Url, String> {
         let location = response.headers().get(header::LOCATION).and_then(|it| it.to_str().ok());
         let location = match location.ok_or("it names no address")? {
@@ -233,8 +230,7 @@ impl GitProxy {
             address if address.starts_with("https://") => address.into(),
             _ => return Err("not to an HTTPS address".into()),
         };
-        let url: Url =
-            location.strip_suffix(exchange.suffix()).ok_or("not to a repository")?.parse()?;
+        let url: Url = location.strip_suffix(git.suffix()).ok_or("not to a repository")?.parse()?;
         self.access.check_host(url.host()).map(|()| url)
     }
 
@@ -242,11 +238,11 @@ impl GitProxy {
         &self,
         url: &Url,
         mut body: impl Read,
-        exchange: &Exchange,
+        git: &GitRequest,
         mut job: &TcpStream,
     ) -> Result<(), Failure> {
         let mut chunk = vec![0; CHUNK_BYTES];
-        let mut is_heard = job.write_all(head(exchange.answer_type()).as_bytes()).is_ok();
+        let mut is_heard = job.write_all(head(git.answer_type()).as_bytes()).is_ok();
         while is_heard {
             let length = body.read(&mut chunk).map_err(|error| cut_short(url, error))?;
             self.spend(Traffic { requests: 0, bytes: length as u64 })?;
@@ -283,8 +279,6 @@ fn cut_short(url: &Url, error: io::Error) -> Failure {
 }
 
 fn unreachable(url: impl std::fmt::Display, reason: impl std::fmt::Display) -> Failure {
-    Failure {
-        retryable: true,
-        ..Cause::HostUnreachable.failure(format!("cannot reach {url}: {}", shorten(reason)))
-    }
+    let message = format!("cannot reach {url}: {}", shorten(reason));
+    Failure { retryable: true, ..Cause::HostUnreachable.failure(message) }
 }

@@ -11,21 +11,21 @@ const LIST: &str = "/info/refs?service=git-upload-pack";
 const UPLOAD: &str = "/git-upload-pack";
 
 #[derive(Debug, PartialEq)]
-pub enum Request {
+pub enum ProxyRequest {
     Probe,
-    Git(Exchange),
+    Git(GitRequest),
 }
 
 /// Of all the text that the job sends, only the body is passed on to the Git host.
 #[derive(Debug, PartialEq)]
-pub struct Exchange {
+pub struct GitRequest {
     /// Absent in a request for the list of refs.
     pub body: Option<Vec<u8>>,
     pub is_gzip: bool,
     pub is_version_2: bool,
 }
 
-impl Exchange {
+impl GitRequest {
     /// Returns the path and query that follow the repository's URL.
     pub fn suffix(&self) -> &'static str {
         if self.body.is_some() { UPLOAD } else { LIST }
@@ -40,7 +40,7 @@ impl Exchange {
 }
 
 /// Returns `None` for any request but the three that are allowed.
-pub fn read(mut connection: impl BufRead) -> Option<Request> {
+pub fn read(mut connection: impl BufRead) -> Option<ProxyRequest> {
     let (mut head, mut limited) = (Vec::new(), connection.by_ref().take(MAX_HEAD_BYTES));
     while !head.ends_with(b"\r\n\r\n") {
         limited.read_until(b'\n', &mut head).ok().filter(|length| *length > 0)?;
@@ -53,13 +53,11 @@ pub fn read(mut connection: impl BufRead) -> Option<Request> {
         str::from_utf8(found.value).ok()
     };
     let body = match (request.method?, request.path?.strip_prefix(REPOSITORY_PATH)) {
-        ("GET", None) if request.path? == PROBE_PATH => return Some(Request::Probe),
+        ("GET", None) if request.path? == PROBE_PATH => return Some(ProxyRequest::Probe),
         ("GET", Some(LIST)) => None,
         ("POST", Some(UPLOAD)) => {
-            let length = header("Content-Length")?
-                .parse::<u64>()
-                .ok()
-                .filter(|it| *it <= MAX_REQUEST_BYTES)?;
+            let length = header("Content-Length")?.parse::<u64>().ok();
+            let length = length.filter(|it| *it <= MAX_REQUEST_BYTES)?;
             let mut body = vec![0; length as usize];
             connection.read_exact(&mut body).ok()?;
             Some(body)
@@ -68,24 +66,25 @@ pub fn read(mut connection: impl BufRead) -> Option<Request> {
     };
     let (is_gzip, is_version_2) =
         (header("Content-Encoding") == Some("gzip"), header("Git-Protocol") == Some("version=2"));
-    Some(Request::Git(Exchange { body, is_gzip, is_version_2 }))
+    Some(ProxyRequest::Git(GitRequest { body, is_gzip, is_version_2 }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ask(line: &str, rest: &str) -> Option<Request> {
+    fn ask(line: &str, rest: &str) -> Option<ProxyRequest> {
         read(format!("{line} HTTP/1.1\r\n{rest}").as_bytes())
     }
 
     #[test]
     fn only_reading_the_one_repository_is_understood() {
         let upload = "POST /repository/git-upload-pack";
-        let expected = Exchange { body: Some(b"0000".into()), is_gzip: false, is_version_2: true };
+        let expected =
+            GitRequest { body: Some(b"0000".into()), is_gzip: false, is_version_2: true };
         assert_eq!(
             ask(upload, "git-protocol: version=2\r\nContent-Length: 4\r\n\r\n0000"),
-            Some(Request::Git(expected))
+            Some(ProxyRequest::Git(expected))
         );
         for line in [
             "POST /repository/git-receive-pack",

@@ -65,16 +65,21 @@ pub fn failure(would_token_help: bool) -> Failure {
     Failure { retryable: true, ..Cause::HostThrottled.failure(message) }
 }
 
-#[test]
-fn only_an_error_packet_counts() {
-    let stream = |packet: &str| format!("000dpackfile\n0001{:04x}{packet}", packet.len() + 4);
-    for (packet, expected) in [
-        ("ERR GitHub is temporarily limiting some unauthenticated downloads", true),
-        ("\x03Rate limit exceeded", true),
-        ("ERR upload-pack: not our ref", false),
-        ("\x01a file about a rate limit", false),
-    ] {
-        assert_eq!(is_reported_in_stream(stream(packet).as_bytes()), expected, "{packet}");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_error_packet_counts() {
+        let stream = |packet: &str| format!("000dpackfile\n0001{:04x}{packet}", packet.len() + 4);
+        for (packet, expected) in [
+            ("ERR GitHub is temporarily limiting some unauthenticated downloads", true),
+            ("\x03Rate limit exceeded", true),
+            ("ERR upload-pack: not our ref", false),
+            ("\x01a file about a rate limit", false),
+        ] {
+            assert_eq!(is_reported_in_stream(stream(packet).as_bytes()), expected, "{packet}");
+        }
+        assert!(!is_reported_in_stream(b"ffffcut") && !is_reported_in_stream(b"PACK rate limit"));
     }
-    assert!(!is_reported_in_stream(b"ffffcut") && !is_reported_in_stream(b"PACK rate limit"));
 }

@@ -9,7 +9,7 @@ use stillmade_engine::{
     Captured, JobOutputs, JobPlan, MountTree, NextStep, Provenance, RunPlan, RunResult, StateCheck,
     Step, transactions::results::attested,
 };
-use stillmade_package::{ExportFile, Kind, MAX_VALUES_BYTES, Manifest, Operation};
+use stillmade_package::{ExportFile, Kind, MAX_VALUES_BYTES, Manifest, Operation, ensure};
 use stillmade_policy::{COMPUTE, INTERACTIVE, config::Config, layout::TreeMount};
 use stillmade_protocol::{
     Digest, Name, RelativePath, json,
@@ -17,12 +17,12 @@ use stillmade_protocol::{
     worker::{Error, Origin, Permission, Run},
 };
 use stillmade_receipt::{Claim, digest};
-use stillmade_store::{Applied, Store};
+use stillmade_store::{Applied, Records, Store};
 
 use crate::{
     context::{JobContext, SessionMode},
     decode::{self, ClaimedFile, video_runtime},
-    inputs::{Inputs, RequestedInputs},
+    inputs::{RequestedInputs, ResolvedInputs},
     job_kind::JobKind,
     packages::Package,
     state::{self, StateSaver},
@@ -33,25 +33,21 @@ use crate::{
 /// cannot pretend that a path was absent.
 pub const FIND_HIDDEN_STAGE: &str = "find-hidden";
 
-pub struct OperationJob {
+impl JobKind for Run {
+    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        plan(store, context, self, "run")
+    }
+}
+
+/// What the check of an operation's results needs to remember from the operation's plan.
+struct OperationCheck {
     operation: Operation,
     decoder_runtime: Digest,
     saver: Option<StateSaver>,
     applied: Option<Applied>,
 }
 
-impl JobKind for OperationJob {
-    type Request = Run;
-
-    fn plan(
-        store: &Store,
-        _: &Config,
-        context: JobContext,
-        request: Run,
-    ) -> Result<JobPlan, Error> {
-        plan(store, context, request, "run")
-    }
-
+impl OperationCheck {
     fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
         let Self { operation, decoder_runtime, saver, applied } = self;
         let (values, removed) =
@@ -83,11 +79,7 @@ impl JobKind for OperationJob {
             files.push(ClaimedFile { port, mime_type, file, blob: blob.handle() });
             job_outputs.blobs.push(blob);
         }
-        let to_decode = files.clone();
-        let check = |store: &Store, result| {
-            Ok(decode::add_to_outputs(store, files, job_outputs, result)?.into())
-        };
-        Ok(NextStep::Run(decode::plan(decoder_runtime, &to_decode, Box::new(check))?.into()))
+        Ok(NextStep::Run(decode::plan(decoder_runtime, files, job_outputs, Ok)?.into()))
     }
 }
 
@@ -108,34 +100,26 @@ pub(crate) fn plan(
         return Err(json::Error::new("operation", reason).within(parent).into());
     }
     let saves = operation.saves(declared.as_ref());
-    if saves.is_some() && context.placement.is_none() {
-        let reason = format!("{name} saves state, so it needs a project and a placement");
-        return Err(Error::invalid("placement", reason));
-    }
+    let reason = format!("{name} saves state, so it needs a project and a placement");
+    ensure(saves.is_none() || context.placement.is_some(), "placement", reason)?;
     let place = context.project.zip(context.placement);
     let given =
         RequestedInputs { values: request.inputs, connections: request.connections, parent };
-    let (inputs, restored, runtime, source, admission) =
-        store.read(|records| -> Result<_, Error> {
-            let inputs =
-                Inputs::resolve(records, context.project, package.ports_of(Some(name))?, given)?;
-
-            let restored = place.map(|(project, it)| records.revisions().current(project, it));
-            let restored = restored.transpose()?.flatten();
-            let saved = restored.as_ref().map(|it| &it.saved);
-            let runtime = context
-                .pinned_runtime
-                .map_or_else(|| state::runtime_for(records, &package, operation, saved), Ok)?;
-            let build = build.map(|it| attested(records, "manifest.build", it)).transpose()?;
-            let source = build.and_then(|it| it.bindings.source);
-            Ok((
-                inputs,
-                restored,
-                runtime,
-                source,
-                records.admissions().receipt(package.digest, runtime)?,
-            ))
-        })?;
+    let resolve = |records: &Records| -> Result<_, Error> {
+        let ports = package.ports_of(Some(name))?;
+        let inputs = ResolvedInputs::resolve(records, context.project, ports, given)?;
+        let restored = place.map(|(project, it)| records.revisions().current(project, it));
+        let restored = restored.transpose()?.flatten();
+        let saved = restored.as_ref().map(|it| &it.saved);
+        let runtime = match context.pinned_runtime {
+            Some(pinned) => pinned,
+            None => state::runtime_for(records, &package, operation, saved)?,
+        };
+        let build = build.map(|it| attested(records, "manifest.build", it)).transpose()?;
+        let admission = records.admissions().receipt(package.digest, runtime)?;
+        Ok((inputs, restored, runtime, build.and_then(|it| it.bindings.source), admission))
+    };
+    let (inputs, restored, runtime, source, admission) = store.read(resolve)?;
     let saved = restored.as_ref().map(|it| &it.saved);
 
     let (mut given, mut command) =
@@ -162,8 +146,8 @@ pub(crate) fn plan(
         project: project.clone(),
         placement: placement.clone(),
     });
-    if let Some((saver, saved)) =
-        saver.as_ref().zip(saved).filter(|_| operation.migrates_from.is_empty())
+    if let (Some(saver), Some(saved)) = (&saver, saved)
+        && operation.migrates_from.is_empty()
     {
         saver.check_loses_nothing(store, saved)?;
     }
@@ -200,7 +184,7 @@ pub(crate) fn plan(
     };
     let needs =
         inputs.media.iter().map(|(_, asset)| asset.sha256).chain([package.digest]).collect();
-    let job = OperationJob {
+    let job = OperationCheck {
         operation: operation.clone(),
         decoder_runtime: video_runtime(store, operation.files.iter().map(|it| it.mime_type))?
             .unwrap_or(runtime),
@@ -209,15 +193,14 @@ pub(crate) fn plan(
     };
     steps.push(Step { stage: "run", command });
     let profile = context.tighten(if is_compute { COMPUTE } else { INTERACTIVE })?;
+    // A session's state is captured only at a checkpoint, after the application has saved.
+    let state = saver.iter().filter(|_| is_compute).flat_map(StateSaver::wanted);
     let run = RunPlan {
         trees,
-        // A session's state is captured only at a checkpoint, after the application has saved.
-        outputs: exports
-            .chain(saver.iter().filter(|_| is_compute).flat_map(StateSaver::wanted))
-            .collect(),
+        outputs: exports.chain(state).collect(),
         report: is_compute.then(|| tools::optional_report(MAX_VALUES_BYTES)),
         checkpoint: saver.filter(|_| operation.checkpoints).map(checkpoint),
-        ..RunPlan::new(profile, runtime, steps, job.into_check())
+        ..RunPlan::new(profile, runtime, steps, Box::new(|store, result| job.check(store, result)))
     };
     Ok(JobPlan { restored, ..JobPlan::new(run, provenance, needs) })
 }

@@ -11,15 +11,15 @@ use stillmade_protocol::{
 /// The content of `/work/result.json`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Report {
+struct OperationReport {
     outputs: Option<Object>,
     remove_assets: Option<Vec<RelativePath>>,
-    error: Option<ReportedError>,
+    error: Option<OperationError>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ReportedError {
+struct OperationError {
     code: Option<String>,
     message: String,
 }
@@ -30,30 +30,26 @@ pub fn read(
     failure: Option<Failure>,
     ports: &Ports,
 ) -> Result<(Object, Vec<RelativePath>), Failure> {
-    match (report.as_deref().map(json::parse::<Report>), failure) {
-        (Some(Ok(Report { error: Some(ReportedError { code, message }), .. })), failure) => {
-            Err(Failure {
-                code: code.map(json::shorten),
+    let report = match (report.as_deref().map(json::parse).transpose(), failure) {
+        (Ok(Some(OperationReport { error: Some(error), .. })), failure) => {
+            return Err(Failure {
+                code: error.code.map(json::shorten),
                 exit_code: failure.and_then(|failure| failure.exit_code),
-                ..Cause::OperationError.failure(json::shorten(message))
-            })
+                ..Cause::OperationError.failure(json::shorten(error.message))
+            });
         }
-        (_, Some(failure)) => Err(failure),
-        (Some(Err(error)), None) => Err(invalid(error)),
-        (Some(Ok(Report { outputs, remove_assets, .. })), None) => {
-            match ports.check(outputs.unwrap_or_default()) {
-                Ok(outputs) => Ok((outputs, remove_assets.unwrap_or_default())),
-                Err(error) => Err(invalid(error.within("outputs"))),
-            }
-        }
+        (_, Some(failure)) => return Err(failure),
+        (report, None) => report.map_err(invalid)?,
+    };
+    let Some(OperationReport { outputs, remove_assets, .. }) = report else {
         // An operation that has no required output need not write the file.
-        (None, None) => {
-            ports.check(Object::new()).map(|outputs| (outputs, Vec::new())).map_err(|_| {
-                Cause::ResultMissing
-                    .failure(format!("the operation ended without writing /work/{RESULT_FILE}"))
-            })
-        }
-    }
+        let message = format!("the operation ended without writing /work/{RESULT_FILE}");
+        let outputs =
+            ports.check(Object::new()).map_err(|_| Cause::ResultMissing.failure(message))?;
+        return Ok((outputs, Vec::new()));
+    };
+    let outputs = ports.check(outputs.unwrap_or_default());
+    Ok((outputs.map_err(|it| invalid(it.within("outputs")))?, remove_assets.unwrap_or_default()))
 }
 
 pub fn invalid(error: json::Error) -> Failure {
