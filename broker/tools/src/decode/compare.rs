@@ -29,19 +29,24 @@ impl Image {
     }
 }
 
-#[test]
-fn only_what_is_seen_counts() {
-    let png = |width, colour, samples: &[u8]| {
-        let mut bytes = Vec::new();
-        let mut encoder = png::Encoder::new(&mut bytes, width, 2 / width);
-        encoder.set_color(colour);
-        encoder.write_header().unwrap().write_image_data(samples).unwrap();
-        bytes
-    };
-    let pixels = |bytes: &[u8]| crate::decoder::Decoder::pixels(&crate::png::Png, bytes).unwrap();
-    let different = |a: &[u8], b: &[u8]| compare(&pixels(a), &pixels(b)).different;
-    let grey = png(2, png::ColorType::GrayscaleAlpha, &[7, 255, 9, 0]);
-    assert_eq!(different(&grey, &png(2, png::ColorType::Rgba, &[7, 7, 7, 255, 1, 2, 3, 0])), 0);
-    assert_eq!(different(&grey, &png(2, png::ColorType::Rgb, &[7, 7, 7, 9, 9, 9])), 1);
-    assert_eq!(different(&grey, &png(1, png::ColorType::GrayscaleAlpha, &[7, 255, 9, 0])), 2);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_seen_counts() {
+        let png = |width, colour, samples: &[u8]| {
+            let mut bytes = Vec::new();
+            let mut encoder = png::Encoder::new(&mut bytes, width, 2 / width);
+            encoder.set_color(colour);
+            encoder.write_header().unwrap().write_image_data(samples).unwrap();
+            bytes
+        };
+        let pixels = |bytes: &[u8]| crate::png::DECODER.pixels.unwrap()(bytes).unwrap();
+        let different = |a: &[u8], b: &[u8]| compare(&pixels(a), &pixels(b)).different;
+        let grey = png(2, png::ColorType::GrayscaleAlpha, &[7, 255, 9, 0]);
+        assert_eq!(different(&grey, &png(2, png::ColorType::Rgba, &[7, 7, 7, 255, 1, 2, 3, 0])), 0);
+        assert_eq!(different(&grey, &png(2, png::ColorType::Rgb, &[7, 7, 7, 9, 9, 9])), 1);
+        assert_eq!(different(&grey, &png(1, png::ColorType::GrayscaleAlpha, &[7, 255, 9, 0])), 2);
+    }
 }

@@ -1,7 +1,8 @@
 //! Decodes a JPEG in full, with the decoder of libjpeg-turbo as MozJPEG ships it.
 
-use std::{error::Error, ffi::CStr, fs, io::Cursor, ptr};
+use std::{ffi::CStr, fs, io::Cursor, ptr};
 
+use anyhow::{Result, bail};
 // No Rust code calls this crate, but the crate links the library that `libjpeg.c` calls.
 use mozjpeg_sys as _;
 use stillmade_formats::media::{Facts, MediaType};
@@ -16,46 +17,44 @@ const MAX_PIXELS: usize = 100_000_000;
 
 /// Mirrors `struct report` in `libjpeg.c`.
 #[repr(C)]
-struct Report {
+struct JpegReport {
     width: u32,
     height: u32,
     fault: [u8; 256],
 }
 
-pub struct Jpeg;
+pub const DECODER: Decoder = Decoder { decode, has_signature: true, pixels: Some(pixels) };
 
-impl Decoder for Jpeg {
-    fn decode(&self, _: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
-        let bytes = &fs::read(path)?;
-        let (width, height) = read(bytes, None)?;
-        let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
-        let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
-        Ok(Orientation::from_exif(exif).unwrap_or_default().add_to(facts))
-    }
+fn decode(_: MediaType, path: &str) -> Result<Facts> {
+    let bytes = &fs::read(path)?;
+    let (width, height) = read(bytes, None)?;
+    let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
+    let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
+    Ok(Orientation::from_exif(exif).unwrap_or_default().add_to(facts))
+}
 
-    fn pixels(&self, bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
-        let (width, height) = read(bytes, None)?;
-        let mut image = Image::blank(width, height, 3)?;
-        read(bytes, Some(&mut image.samples))?;
-        Ok(image)
-    }
+fn pixels(bytes: &[u8]) -> Result<Image> {
+    let (width, height) = read(bytes, None)?;
+    let mut image = Image::blank(width, height, 3)?;
+    read(bytes, Some(&mut image.samples))?;
+    Ok(image)
 }
 
 /// Returns the width and the height. If `rgb` is given, it receives three bytes for each pixel.
 #[expect(unsafe_code, reason = "libjpeg is a C library")]
-fn read(bytes: &[u8], rgb: Option<&mut [u8]>) -> Result<(u32, u32), String> {
+fn read(bytes: &[u8], rgb: Option<&mut [u8]>) -> Result<(u32, u32)> {
     unsafe extern "C" {
         fn stillmade_read_jpeg(
             bytes: *const u8,
             length: usize,
             max_pixels: u64,
             rgb: *mut u8,
-            report: *mut Report,
+            report: *mut JpegReport,
         );
     }
     let (rgb, max_pixels) =
         rgb.map_or((ptr::null_mut(), MAX_PIXELS), |rgb| (rgb.as_mut_ptr(), rgb.len() / 3));
-    let mut report = Report { width: 0, height: 0, fault: [0; _] };
+    let mut report = JpegReport { width: 0, height: 0, fault: [0; _] };
     // SAFETY: The function reads only `bytes`, and keeps no pointer. It refuses an image of more
     // than `max_pixels` before it writes to `rgb`, which has room for that many.
     unsafe {
@@ -63,6 +62,6 @@ fn read(bytes: &[u8], rgb: Option<&mut [u8]>) -> Result<(u32, u32), String> {
     }
     match CStr::from_bytes_until_nul(&report.fault).expect("snprintf ends it with a NUL") {
         fault if fault.is_empty() => Ok((report.width, report.height)),
-        fault => Err(fault.to_string_lossy().into()),
+        fault => bail!("{}", fault.to_string_lossy()),
     }
 }

@@ -2,22 +2,17 @@
 
 use std::fs;
 
+use anyhow::Result;
 use stillmade_formats::{
     json,
     media::{Facts, MediaType},
 };
 
-use crate::decoder::{Decoder, Result};
+use crate::decoder::Decoder;
 
-pub struct Json;
+pub const DECODER: Decoder = Decoder { decode, has_signature: false, pixels: None };
 
-impl Decoder for Json {
-    fn decode(&self, _: MediaType, path: &str) -> Result<Facts> {
-        json::parse::<serde_json::Value>(&fs::read(path)?)?;
-        Ok(Facts::default())
-    }
-
-    fn has_signature(&self) -> bool {
-        false
-    }
+fn decode(_: MediaType, path: &str) -> Result<Facts> {
+    json::parse::<serde_json::Value>(&fs::read(path)?)?;
+    Ok(Facts::default())
 }

@@ -21,22 +21,23 @@ use std::{
     os::unix::fs::FileExt,
 };
 
+use anyhow::{Context, Result, bail};
 use stillmade_formats::{
     json::shorten,
     media::{Facts, Finding, MediaType},
 };
 
-use crate::decoder::{Decoder, Image, Result, other_format};
+use crate::decoder::{Decoder, Image, other_format};
 
 /// The table of decoders. The compiler refuses a file type that has no line here.
-fn decoder_for(media_type: MediaType) -> &'static dyn Decoder {
+fn decoder_for(media_type: MediaType) -> Decoder {
     match media_type {
-        MediaType::Text => &text::Text,
-        MediaType::Json => &json::Json,
-        MediaType::Png => &png::Png,
-        MediaType::Jpeg => &jpeg::Jpeg,
-        MediaType::Wav => &wav::Wav,
-        MediaType::Mp4 | MediaType::Mov | MediaType::WebM | MediaType::Mkv => &video::Video,
+        MediaType::Text => text::DECODER,
+        MediaType::Json => json::DECODER,
+        MediaType::Png => png::DECODER,
+        MediaType::Jpeg => jpeg::DECODER,
+        MediaType::Wav => wav::DECODER,
+        MediaType::Mp4 | MediaType::Mov | MediaType::WebM | MediaType::Mkv => video::DECODER,
     }
 }
 
@@ -64,18 +65,20 @@ fn decode(claimed: MediaType, path: &str) -> Result<Facts> {
     let mut head = [0; MediaType::SIGNATURE_BYTES];
     let length = file.read_at(&mut head, 0)?;
     let head = &head[..length];
-    match MediaType::of_content(head) {
-        Some(found) if found == claimed || found.is_video() && claimed.is_video() => {
-            decoder_for(found).decode(found, path)
-        }
-        Some(found) => Err(format!("it is {found}").into()),
-        None if !decoder_for(claimed).has_signature() => decoder_for(claimed).decode(claimed, path),
-        None if head.is_empty() => Err("it is empty".into()),
-        None => Err(other_format(head)
-            .unwrap_or_else(|| format!("it does not start as {claimed} does").into())),
-    }
+    let found = match MediaType::of_content(head) {
+        Some(found) if found == claimed || found.is_video() && claimed.is_video() => found,
+        Some(found) => bail!("it is {found}"),
+        None if !decoder_for(claimed).has_signature => claimed,
+        None if head.is_empty() => bail!("it is empty"),
+        None => match other_format(head) {
+            Some(error) => return Err(error),
+            None => bail!("it does not start as {claimed} does"),
+        },
+    };
+    (decoder_for(found).decode)(found, path)
 }
 
 fn read_image(media_type: &str, path: &str) -> Result<Image> {
-    decoder_for(media_type.parse()?).pixels(&fs::read(path)?)
+    let pixels = decoder_for(media_type.parse()?).pixels.context("only images can be compared")?;
+    pixels(&fs::read(path)?)
 }

@@ -1,14 +1,15 @@
 //! Decodes a PNG in full. The library forgives what follows the last row, and any palette index,
 //! so those are checked here.
 
-use std::{error::Error, fs, io::Cursor, iter::repeat_n};
+use std::{fs, io::Cursor, iter::repeat_n};
 
+use anyhow::{Context, Result, bail, ensure};
 use flate2::{Decompress, FlushDecompress, Status};
-use png::{ColorType, DecodeOptions, Decoder, Info, Limits, Transformations};
-use stillmade_formats::media::{Facts, MediaType};
+use png::{ColorType, DecodeOptions, Info, Limits, Transformations};
+use stillmade_formats::media::Facts;
 
 use crate::{
-    decoder::{self, Image},
+    decoder::{Decoder, Image},
     orientation::Orientation,
 };
 
@@ -29,25 +30,23 @@ const ADAM7: [[usize; 4]; 7] = [
     [0, 1, 1, 2],
 ];
 
-pub struct Png;
+pub const DECODER: Decoder = Decoder {
+    decode: |_, path| decode(&fs::read(path)?),
+    has_signature: true,
+    pixels: Some(pixels),
+};
 
-impl decoder::Decoder for Png {
-    fn decode(&self, _: MediaType, path: &str) -> Result<Facts, Box<dyn Error>> {
-        decode(&fs::read(path)?)
-    }
-
-    fn pixels(&self, bytes: &[u8]) -> Result<Image, Box<dyn Error>> {
-        let mut decoder = Decoder::new(Cursor::new(bytes));
-        decoder.set_transformations(Transformations::normalize_to_color8());
-        let mut reader = decoder.read_info()?;
-        let (width, height) = reader.info().size();
-        let mut image = Image::blank(width, height, reader.output_color_type().0.samples())?;
-        reader.next_frame(&mut image.samples)?;
-        Ok(image)
-    }
+fn pixels(bytes: &[u8]) -> Result<Image> {
+    let mut decoder = png::Decoder::new(Cursor::new(bytes));
+    decoder.set_transformations(Transformations::normalize_to_color8());
+    let mut reader = decoder.read_info()?;
+    let (width, height) = reader.info().size();
+    let mut image = Image::blank(width, height, reader.output_color_type().0.samples())?;
+    reader.next_frame(&mut image.samples)?;
+    Ok(image)
 }
 
-fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
+fn decode(bytes: &[u8]) -> Result<Facts> {
     let mut options = DecodeOptions::default();
     options.set_ignore_adler32(false);
     options.set_skip_ancillary_crc_failures(false);
@@ -55,28 +54,25 @@ fn decode(bytes: &[u8]) -> Result<Facts, Box<dyn Error>> {
     // still compared.
     options.set_ignore_text_chunk(true);
     options.set_ignore_iccp_chunk(true);
-    let mut decoder = Decoder::new_with_options(Cursor::new(bytes), options);
+    let mut decoder = png::Decoder::new_with_options(Cursor::new(bytes), options);
     decoder.set_limits(Limits { bytes: MAX_DECODER_BYTES });
 
     let (width, height) = decoder.read_header_info()?.size();
     if width.max(height) > MAX_SIDE_PIXELS || u64::from(width) * u64::from(height) > MAX_PIXELS {
         let limit = format!("{MAX_SIDE_PIXELS} on a side and {MAX_PIXELS} in all");
-        return Err(format!("it claims {width} by {height} pixels; the limit is {limit}").into());
+        bail!("it claims {width} by {height} pixels; the limit is {limit}");
     }
     let mut reader = decoder.read_info()?;
-    if reader.info().animation_control.is_some() {
-        // An animation's still image need not be one of its frames, so two viewers could show
-        // different pictures.
-        return Err("it is animated; save one frame".into());
-    }
+    // An animation's still image need not be one of its frames, so two viewers could show different
+    // pictures.
+    ensure!(reader.info().animation_control.is_none(), "it is animated; save one frame");
     let (colours, depth) = (palette_size(reader.info())?, reader.info().bit_depth as usize);
     let (bits_per_pixel, mut filtered_bytes) = (reader.info().bits_per_pixel(), 0);
     for pixels in row_widths(reader.info()) {
-        let row = reader.next_interlaced_row()?.ok_or("a row is missing")?.data();
+        let row = reader.next_interlaced_row()?.context("a row is missing")?.data();
         let index = |bit: usize| usize::from(row[bit / 8] << (bit % 8) >> (8 - depth));
-        if colours.is_some_and(|colours| (0..pixels).any(|it| index(it * depth) >= colours)) {
-            return Err("a pixel's colour is not in the palette".into());
-        }
+        let is_in_palette = |colours| (0..pixels).all(|it| index(it * depth) < colours);
+        ensure!(colours.is_none_or(is_in_palette), "a pixel's colour is not in the palette");
         filtered_bytes += 1 + (pixels * bits_per_pixel).div_ceil(8) as u64;
     }
     reader.finish()?;
@@ -96,11 +92,10 @@ fn orientation(info: &Info) -> Option<Orientation> {
 }
 
 /// Returns the number of colours in the palette, or `None` if the pixels are not palette indices.
-fn palette_size(info: &Info) -> Result<Option<usize>, &'static str> {
-    match info.palette.as_ref().map(|palette| palette.len()) {
-        Some(bytes) if bytes % 3 != 0 => Err("its palette is not a whole number of colours"),
-        bytes => Ok((info.color_type == ColorType::Indexed).then(|| bytes.unwrap_or(0) / 3)),
-    }
+fn palette_size(info: &Info) -> Result<Option<usize>> {
+    let bytes = info.palette.as_ref().map_or(0, |palette| palette.len());
+    ensure!(bytes.is_multiple_of(3), "its palette is not a whole number of colours");
+    Ok((info.color_type == ColorType::Indexed).then_some(bytes / 3))
 }
 
 /// Returns the width in pixels of each row, in the order in which the rows are stored.
@@ -114,32 +109,27 @@ fn row_widths(info: &Info) -> Vec<usize> {
 }
 
 /// The compressed pixels must end, with their checksum, exactly where the last row does.
-fn check_stream(file: &[u8], filtered_bytes: u64) -> Result<(), Box<dyn Error>> {
+fn check_stream(file: &[u8], filtered_bytes: u64) -> Result<()> {
     let (mut rest, mut stream) = (&file[SIGNATURE_BYTES..], Vec::new());
     while let Some((length, after)) =
         rest.split_first_chunk().filter(|(_, it)| !it.starts_with(b"IEND"))
     {
-        let (chunk, next) = after
-            .split_at_checked(u32::from_be_bytes(*length) as usize + 8)
-            .ok_or("it is cut short")?;
+        let length = u32::from_be_bytes(*length) as usize + 8;
+        let (chunk, next) = after.split_at_checked(length).context("it is cut short")?;
         stream.extend(chunk[..chunk.len() - 4].strip_prefix(b"IDAT").unwrap_or_default());
         rest = next;
     }
     let (mut inflater, mut ignored) = (Decompress::new(true), vec![0; 1 << 16]);
     loop {
         let before = (inflater.total_in(), inflater.total_out());
-        let status = inflater.decompress(
-            &stream[before.0 as usize..],
-            &mut ignored,
-            FlushDecompress::None,
-        )?;
-        if inflater.total_out() > filtered_bytes {
-            return Err("it has more rows than its header says".into());
-        } else if status == Status::StreamEnd {
+        let unread = &stream[before.0 as usize..];
+        let status = inflater.decompress(unread, &mut ignored, FlushDecompress::None)?;
+        ensure!(inflater.total_out() <= filtered_bytes, "it has more rows than its header says");
+        if status == Status::StreamEnd {
             return Ok(());
-        } else if before == (inflater.total_in(), inflater.total_out()) {
-            return Err("its pixels end without their checksum".into());
         }
+        let has_advanced = before != (inflater.total_in(), inflater.total_out());
+        ensure!(has_advanced, "its pixels end without their checksum");
     }
 }
 

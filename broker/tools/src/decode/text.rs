@@ -2,26 +2,21 @@
 
 use std::fs;
 
+use anyhow::{Result, anyhow, bail};
 use stillmade_formats::media::{Facts, MediaType};
 
-use crate::decoder::{Decoder, Result, other_format};
+use crate::decoder::{Decoder, other_format};
 
-pub struct Text;
+pub const DECODER: Decoder = Decoder { decode, has_signature: false, pixels: None };
 
-impl Decoder for Text {
-    fn decode(&self, _: MediaType, path: &str) -> Result<Facts> {
-        let bytes = fs::read(path)?;
-        check(&bytes).map_err(|error| other_format(&bytes).unwrap_or(error))
-    }
-
-    fn has_signature(&self) -> bool {
-        false
-    }
+fn decode(_: MediaType, path: &str) -> Result<Facts> {
+    let bytes = fs::read(path)?;
+    check(&bytes).map_err(|error| other_format(&bytes).unwrap_or(error))
 }
 
 fn check(bytes: &[u8]) -> Result<Facts> {
-    match str::from_utf8(bytes).map_err(|error| format!("not UTF-8: {error}"))?.find('\0') {
-        Some(offset) => Err(format!("byte {offset} is a NUL, so it is binary or UTF-16").into()),
+    match str::from_utf8(bytes).map_err(|error| anyhow!("not UTF-8: {error}"))?.find('\0') {
+        Some(offset) => bail!("byte {offset} is a NUL, so it is binary or UTF-16"),
         None => Ok(Facts::default()),
     }
 }

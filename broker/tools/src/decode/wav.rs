@@ -6,9 +6,10 @@
 
 use std::{fs::File, ops::RangeInclusive, os::unix::fs::FileExt};
 
+use anyhow::{Context, Result, bail, ensure};
 use stillmade_formats::media::{Facts, MediaType};
 
-use crate::decoder::{Decoder, Result};
+use crate::decoder::Decoder;
 
 const MAX_CHUNKS: usize = 10_000;
 const FILE_HEADER_BYTES: u64 = 12;
@@ -40,7 +41,7 @@ struct Chunk {
     length: u64,
 }
 
-struct Format {
+struct SampleFormat {
     /// `int` or `float`.
     kind: &'static str,
     sample_bytes: u64,
@@ -48,23 +49,18 @@ struct Format {
     sample_rate: u64,
 }
 
-pub struct Wav;
+pub const DECODER: Decoder = Decoder { decode, has_signature: true, pixels: None };
 
-impl Decoder for Wav {
-    fn decode(&self, _: MediaType, path: &str) -> Result<Facts> {
-        decode(File::open(path)?)
-    }
-}
-
-fn decode(file: File) -> Result<Facts> {
+fn decode(_: MediaType, path: &str) -> Result<Facts> {
+    let file = File::open(path)?;
     let mut riff = Riff { length: file.metadata()?.len(), file, is_big_endian: false };
     riff.is_big_endian = riff.bytes(0)? == *b"RIFX";
     let chunks = Vec::from_iter(riff.chunks(FILE_HEADER_BYTES));
     let find = |id: &str| {
         let found = chunks.iter().find(|chunk| chunk.id == id.as_bytes()).copied();
-        found.ok_or_else(|| format!("it is truncated or damaged: it has no {id:?} chunk"))
+        found.with_context(|| format!("it is truncated or damaged: it has no {id:?} chunk"))
     };
-    let Format { kind, sample_bytes, channels, sample_rate } = riff.format(find("fmt ")?)?;
+    let SampleFormat { kind, sample_bytes, channels, sample_rate } = riff.format(find("fmt ")?)?;
     let mut data = find("data")?;
     if let Ok(sizes) = find("ds64")
         && data.length == u64::from(u32::MAX)
@@ -74,9 +70,7 @@ fn decode(file: File) -> Result<Facts> {
 
     let [samples, held] = [riff.data_bytes(data)?, riff.length - data.start]
         .map(|bytes| bytes / (sample_bytes * channels));
-    if samples > held {
-        return Err(format!("it is truncated after {held} of its {samples} samples").into());
-    }
+    ensure!(samples <= held, "it is truncated after {held} of its {samples} samples");
     Ok(Facts {
         codec: Some(format!("{kind}{}", sample_bytes * 8)),
         milliseconds: Some(samples * 1000 / sample_rate),
@@ -89,7 +83,7 @@ fn decode(file: File) -> Result<Facts> {
 impl Riff {
     fn bytes<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.file.read_exact_at(&mut bytes, offset).map_err(|_| "it is truncated in its header")?;
+        self.file.read_exact_at(&mut bytes, offset).context("it is truncated in its header")?;
         Ok(bytes)
     }
 
@@ -114,26 +108,23 @@ impl Riff {
             // A zero byte should follow a chunk of odd length, but some writers leave it out.
             let end = chunk.start + chunk.length;
             let padded = self.chunk_at(end + chunk.length % 2);
-            padded
-                .filter(|it| it.start + it.length <= self.length)
-                .or(self.chunk_at(end))
-                .or(padded)
+            let is_whole = |it: &Chunk| it.start + it.length <= self.length;
+            padded.filter(is_whole).or(self.chunk_at(end)).or(padded)
         };
         std::iter::successors(self.chunk_at(offset), next).take(MAX_CHUNKS)
     }
 
-    fn format(&self, Chunk { start, length, .. }: Chunk) -> Result<Format> {
+    fn format(&self, Chunk { start, length, .. }: Chunk) -> Result<SampleFormat> {
         let tag = match self.number::<2>(start)? {
-            _ if length < 16 => return Err("its \"fmt \" chunk is too short".into()),
+            _ if length < 16 => bail!("its \"fmt \" chunk is too short"),
             // The true format is at the start of a GUID.
             EXTENSIBLE_FORMAT if length >= 40 => self.number::<2>(start + 24)?,
             tag => tag,
         };
         let (channels, sample_rate) = (self.number::<2>(start + 2)?, self.number::<4>(start + 4)?);
         let (block_bytes, bits) = (self.number::<2>(start + 12)?, self.number::<2>(start + 14)?);
-        if channels == 0 || sample_rate == 0 {
-            return Err(format!("it declares {channels} channels at {sample_rate} Hz").into());
-        }
+        let has_sound = channels > 0 && sample_rate > 0;
+        ensure!(has_sound, "it declares {channels} channels at {sample_rate} Hz");
         // The block's size is often wrong, so it only tells whether 24 bits are stored in 32.
         let sample_bytes =
             if bits == 24 && block_bytes == 4 * channels { 4 } else { bits.div_ceil(8) };
@@ -141,16 +132,14 @@ impl Riff {
             (INTEGER_FORMAT, 1..=4) => "int",
             (FLOAT_FORMAT, 4 | 8) => "float",
             (INTEGER_FORMAT | FLOAT_FORMAT, _) => {
-                return Err(format!("its samples have {bits} bits, which is not supported").into());
+                bail!("its samples have {bits} bits, which is not supported")
             }
             _ => {
                 let remedy = "save it as integer or float PCM";
-                return Err(
-                    format!("its samples are compressed (format {tag:#x}); {remedy}").into()
-                );
+                bail!("its samples are compressed (format {tag:#x}); {remedy}")
             }
         };
-        Ok(Format { kind, sample_bytes, channels, sample_rate })
+        Ok(SampleFormat { kind, sample_bytes, channels, sample_rate })
     }
 
     /// How many bytes of samples the file's writer meant it to have.

@@ -2,6 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
+use anyhow::{Context, Result, ensure};
 use elf::{
     abi::{self, *},
     dynamic::DynamicTable,
@@ -11,8 +12,6 @@ use elf::{
     segment::{ProgramHeader, SegmentTable},
     string_table::StringTable,
 };
-
-use crate::error::Result;
 
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_VERSION_BYTES: u64 = 1 << 20;
@@ -51,12 +50,8 @@ pub fn read(path: &Path) -> Result<Option<Elf>> {
     let table = exactly(&file, header.e_phoff, length)?;
     let segments: Vec<_> = SegmentTable::new(endian, class, &table).iter().collect();
     let size = file.metadata()?.len();
-    if segments
-        .iter()
-        .any(|it| it.p_type == PT_LOAD && it.p_offset.saturating_add(it.p_filesz) > size)
-    {
-        return Err("it is cut short".into());
-    }
+    let is_cut = |it: &ProgramHeader| it.p_offset.saturating_add(it.p_filesz) > size;
+    ensure!(!segments.iter().any(|it| it.p_type == PT_LOAD && is_cut(it)), "it is cut short");
     let segment = |kind| {
         let found = segments.iter().find(|it| it.p_type == kind && it.p_filesz > 0);
         found.map(|it| exactly(&file, it.p_offset, it.p_filesz)).transpose()
@@ -114,7 +109,7 @@ fn header_at(file: &File, offset: u64) -> Result<Option<FileHeader<AnyEndian>>> 
     if !head.starts_with(&abi::ELFMAGIC) {
         return Ok(None);
     }
-    let (ident, rest) = head.split_at_checked(EI_NIDENT).ok_or("it is cut short")?;
+    let (ident, rest) = head.split_at_checked(EI_NIDENT).context("it is cut short")?;
     Ok(Some(FileHeader::parse_tail(parse_ident(ident)?, rest)?))
 }
 
@@ -135,40 +130,34 @@ fn offset_of(segments: &[ProgramHeader], address: u64) -> Result<u64> {
     let mut offsets = loaded.filter_map(|it| {
         address.checked_sub(it.p_vaddr).filter(|at| *at < it.p_filesz)?.checked_add(it.p_offset)
     });
-    Ok(offsets.next().ok_or("a table lies outside its segments")?)
+    offsets.next().context("a table lies outside its segments")
 }
 
 fn name(strings: &StringTable, offset: u64) -> Result<String> {
-    match strings.get_raw(offset.try_into()?)? {
-        bytes if bytes.len() > MAX_NAME_BYTES => Err("a name is too long".into()),
-        bytes => Ok(String::from_utf8_lossy(bytes).into()),
-    }
+    let bytes = strings.get_raw(offset.try_into()?)?;
+    ensure!(bytes.len() <= MAX_NAME_BYTES, "a name is too long");
+    Ok(String::from_utf8_lossy(bytes).into())
 }
 
 fn bounded<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     let items: Vec<_> = items.take(MAX_NAMES + 1).collect::<Result<_>>()?;
-    if items.len() > MAX_NAMES {
-        Err("it has too many libraries or versions".into())
-    } else {
-        Ok(items)
-    }
+    ensure!(items.len() <= MAX_NAMES, "it has too many libraries or versions");
+    Ok(items)
 }
 
 /// Returns fewer than `length` bytes if the file ends first.
 fn bytes(file: &File, offset: u64, length: u64) -> Result<Vec<u8>> {
     let length = length.min(file.metadata()?.len().saturating_sub(offset));
-    if length > MAX_TABLE_BYTES {
-        return Err("a table is too large".into());
-    }
+    ensure!(length <= MAX_TABLE_BYTES, "a table is too large");
     let mut bytes = vec![0; length as usize];
     file.read_exact_at(&mut bytes, offset)?;
     Ok(bytes)
 }
 
 fn exactly(file: &File, offset: u64, length: u64) -> Result<Vec<u8>> {
-    Some(bytes(file, offset, length)?)
-        .filter(|it| it.len() as u64 == length)
-        .ok_or("it is cut short".into())
+    let bytes = bytes(file, offset, length)?;
+    ensure!(bytes.len() as u64 == length, "it is cut short");
+    Ok(bytes)
 }
 
 #[cfg(test)]

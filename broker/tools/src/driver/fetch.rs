@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::Write,
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use stillmade_formats::{
@@ -55,10 +55,8 @@ pub fn fetch(proxy: &str, order: Order) -> Result<Delivery, Obstacle> {
     let fetch = |depth: Option<&str>, wanted: &str| {
         let options =
             ["fetch", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--stdin"];
-        git.run(
-            &options.into_iter().chain(depth).chain(filter).chain(["origin"]).collect::<Vec<_>>(),
-            wanted,
-        )
+        let arguments = options.into_iter().chain(depth).chain(filter).chain(["origin"]);
+        git.run(&Vec::from_iter(arguments), wanted)
     };
     let with_history = || fetch(None, "+refs/heads/*:refs/heads/*\n+refs/tags/*:refs/tags/*");
     let fetched = match is_full_id(&delivery.head).then(|| fetch(Some("--depth=1"), &wanted)) {
@@ -86,24 +84,20 @@ impl Git {
         if is_full_id(revision) {
             return Ok(delivery(revision, None));
         }
-        let (options, names): (&[&str], _) =
-            match revision == "HEAD" || revision.starts_with("refs/") {
-                true => (&["--symref"], vec![revision.to_owned()]),
-                false => (
-                    &["--heads", "--tags"],
-                    ["tags", "heads"].map(|it| format!("refs/{it}/{revision}")).into(),
-                ),
-            };
+        let is_full_name = revision == "HEAD" || revision.starts_with("refs/");
+        let (options, names): (&[&str], _) = if is_full_name {
+            (&["--symref"], vec![revision.to_owned()])
+        } else {
+            let names = ["tags", "heads"].map(|it| format!("refs/{it}/{revision}"));
+            (&["--heads", "--tags"], names.into())
+        };
         let listing = self.run(&[&["ls-remote"], options, &[&self.url]].concat(), "")?;
-        let (symbolic, refs): (Vec<_>, Vec<_>) = listing
-            .lines()
-            .filter_map(|line| line.split_once('\t'))
-            .partition(|(id, _)| id.starts_with("ref: "));
+        let entries = listing.lines().filter_map(|line| line.split_once('\t'));
+        let (symbolic, refs): (Vec<_>, Vec<_>) =
+            entries.partition(|(id, _)| id.starts_with("ref: "));
         let peeled = |(id, name): &(&str, &str)| {
-            refs.iter()
-                .find(|(_, it)| it.strip_suffix("^{}") == Some(name))
-                .map_or(*id, |it| it.0)
-                .to_owned()
+            let target = refs.iter().find(|(_, it)| it.strip_suffix("^{}") == Some(name));
+            target.map_or(*id, |it| it.0).to_owned()
         };
         let found: Vec<_> =
             refs.iter().filter(|(_, name)| names.iter().any(|it| it == name)).collect();
@@ -137,15 +131,13 @@ impl Git {
         let settings = SETTINGS.iter().copied().chain(own.iter().map(String::as_str));
         let done = Command::new(GIT)
             .env_clear()
-            .envs([
-                ("GIT_CONFIG_NOSYSTEM", "1"),
-                ("GIT_TERMINAL_PROMPT", "0"),
-                ("GIT_NO_LAZY_FETCH", "1"),
-            ])
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_NO_LAZY_FETCH", "1")
             .env("GIT_DIR", FOLDER)
             .args(settings.flat_map(|setting| ["-c", setting]))
             .args(arguments)
-            .stdin(Stdio::from(File::open(INPUT).map_err(other)?))
+            .stdin(File::open(INPUT).map_err(other)?)
             .output()
             .map_err(|error| other(format!("cannot run {GIT}: {error}")))?;
         std::io::stderr().write_all(&done.stderr).map_err(other)?;

@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
+use anyhow::Result;
 use stillmade_formats::{
     build::{Binary, Inspected, Inspection, Need, Requirement},
     json::shorten,
 };
 
 use crate::{
-    binary,
-    binary::Elf,
-    error::Result,
+    binary::{self, Elf},
     loader::Loader,
     pack::{self, PREFIX},
     suppliers,

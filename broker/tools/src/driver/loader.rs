@@ -49,10 +49,8 @@ impl Loader {
                 format!("{shown} is built for it, and the runtime is {}", own_architecture());
             return vec![Requirement::new(Need::Architecture, &elf.architecture).with(detail)];
         }
-        let interpreter = elf
-            .interpreter
-            .iter()
-            .filter(|it| !it.starts_with('/') || self.load(it.into()).is_none());
+        let is_absent = |it: &&String| !it.starts_with('/') || self.load(it.into()).is_none();
+        let interpreter = elf.interpreter.iter().filter(is_absent);
         let mut missing: Vec<_> = interpreter.map(|it| lack(Need::Interpreter, it)).collect();
         for name in &elf.needs {
             let found = self.find(path, elf, name).map(|(_, it)| it);
@@ -61,12 +59,11 @@ impl Loader {
                 missing.push(lack(Need::Library, name));
                 continue;
             };
-            let lacking = elf
-                .needed_versions
-                .iter()
-                .filter(|(of, it)| of == name && !library.defined_versions.contains(it));
-            missing
-                .extend(lacking.map(|(_, it)| lack(Need::SymbolVersion, &format!("{name} {it}"))));
+            for (_, version) in elf.needed_versions.iter().filter(|(of, _)| of == name) {
+                if !library.defined_versions.contains(version) {
+                    missing.push(lack(Need::SymbolVersion, &format!("{name} {version}")));
+                }
+            }
         }
         missing
     }

@@ -6,7 +6,6 @@
 //! `docs/glossary.md` defines the project's terms.
 
 mod binary;
-mod error;
 mod fetch;
 mod inspect;
 mod loader;
@@ -17,9 +16,8 @@ mod without;
 
 use std::{env, fs, process::ExitCode};
 
+use anyhow::{Result, anyhow, bail};
 use serde::{Serialize, de::DeserializeOwned};
-
-use crate::error::Result;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -38,7 +36,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["fetch", proxy] => {
             let delivery = fetch::fetch(proxy, read_instructions()?);
             write_result(&delivery)?;
-            delivery.map(drop).map_err(|_| "Git brought nothing".into())
+            delivery.map(drop).map_err(|_| anyhow!("Git brought nothing"))
         }
         ["pack-install", root, archive] => pack::install_tree(root.as_ref(), archive.as_ref()),
         ["pack-package", glue, archive] => pack::package(glue.as_ref(), archive.as_ref()),
@@ -47,10 +45,10 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["without", ref rest @ ..] => {
             match rest.split_at(rest.iter().take_while(|it| **it != "--").count()) {
                 (hidden, [_, program, arguments @ ..]) => without::run(hidden, program, arguments),
-                _ => Err("there is no command".into()),
+                _ => bail!("there is no command"),
             }
         }
-        _ => Err("there is no such step".into()),
+        _ => bail!("there is no such step"),
     }
 }
 

@@ -8,10 +8,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::{Context, Result, ensure};
 use stillmade_formats::build::is_only_for_builds;
 use tar::{Builder, EntryType, Header};
-
-use crate::error::Result;
 
 pub const PREFIX: &str = "/app";
 
@@ -36,15 +35,10 @@ pub fn install_tree(root: &Path, archive: &Path) -> Result<()> {
     let mut files = BTreeMap::new();
     for (path, file) in list(root)? {
         let path = within_prefix(&Path::new("/").join(path));
-        if files.insert(path.clone(), file).is_some() {
-            return Err(
-                format!("the project installs {path:?} both in and outside {PREFIX}").into()
-            );
-        }
+        let is_new = files.insert(path.clone(), file).is_none();
+        ensure!(is_new, "the project installs {path:?} both in and outside {PREFIX}");
     }
-    if files.is_empty() {
-        return Err("the project installs nothing; name its artifacts instead".into());
-    }
+    ensure!(!files.is_empty(), "the project installs nothing; name its artifacts instead");
     write(&files, archive)
 }
 
@@ -52,7 +46,7 @@ pub fn install_tree(root: &Path, archive: &Path) -> Result<()> {
 pub fn package(glue: &Path, archive: &Path) -> Result<()> {
     let mut files = list(PREFIX.as_ref())?;
     files.retain(|path, _| !is_only_for_builds(&path.to_string_lossy()));
-    files.insert(glue.file_name().ok_or("the glue has no name")?.into(), glue.into());
+    files.insert(glue.file_name().context("the glue has no name")?.into(), glue.into());
     write(&files, archive)
 }
 
@@ -73,18 +67,14 @@ fn write(files: &BTreeMap<PathBuf, PathBuf>, archive: &Path) -> Result<()> {
             builder.append_data(&mut header, path, File::open(file)?)?;
         } else {
             let mut target =
-                fs::read_link(file).map_err(|_| format!("{path:?} is no file or link"))?;
+                fs::read_link(file).with_context(|| format!("{path:?} is no file or link"))?;
             // The tree may be unpacked anywhere, so its links become relative. A link into the
             // runtime stays absolute, and the broker refuses it.
             if target.starts_with(PREFIX)
                 || target.is_absolute() && files.contains_key(&within_prefix(&target))
             {
-                target = path
-                    .iter()
-                    .skip(1)
-                    .map(|_| "..")
-                    .collect::<PathBuf>()
-                    .join(within_prefix(&target));
+                let to_top: PathBuf = path.iter().skip(1).map(|_| "..").collect();
+                target = to_top.join(within_prefix(&target));
             }
             header.set_entry_type(EntryType::Symlink);
             builder.append_link(&mut header, path, target)?;

@@ -40,7 +40,7 @@ const ALIASES: &[(&str, &str)] = &[
 /// Projects generate these headers themselves, so no Debian package is suggested for them.
 const OWN_HEADERS: [&str; 5] = ["common.h", "config.h", "export.h", "utils.h", "version.h"];
 
-struct Package<'a> {
+struct IndexEntry<'a> {
     name: &'a str,
     source: &'a str,
     provides: Vec<&'a str>,
@@ -55,16 +55,16 @@ pub fn suggest(missing: &mut [Requirement]) {
     }
 }
 
-fn parse(index: &str) -> Vec<Package<'_>> {
+fn parse(index: &str) -> Vec<IndexEntry<'_>> {
     let lines = index.lines().map(str::split_whitespace);
     lines
         .filter_map(|mut it| {
-            Some(Package { name: it.next()?, source: it.next()?, provides: it.collect() })
+            Some(IndexEntry { name: it.next()?, source: it.next()?, provides: it.collect() })
         })
         .collect()
 }
 
-fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
+fn best(packages: &[IndexEntry], kind: Need, name: &str) -> Vec<String> {
     let name = name.to_ascii_lowercase();
     let named = |wanted: &str| {
         let wanted = alias(wanted).replace('_', "-");
@@ -75,9 +75,6 @@ fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
     let development = |wanted: &str| {
         let wanted = key(alias(wanted));
         lowest(packages, |it| development_rank(it, &wanted))
-    };
-    let or = |found: Vec<String>, other: &dyn Fn() -> Vec<String>| {
-        if found.is_empty() { other() } else { found }
     };
     match (kind, name.split_once(".so.")) {
         (Need::Library, Some((stem, version))) => {
@@ -92,13 +89,15 @@ fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
         (Need::Package, _) => {
             // Qt5Multimedia is in qtmultimedia5-dev.
             let other = name.strip_prefix("qt5").map(|it| format!("qt{it}5-dev"));
-            or(development(&name), &|| named(other.as_ref().unwrap_or(&name)))
+            let found = development(&name);
+            if found.is_empty() { named(other.as_ref().unwrap_or(&name)) } else { found }
         }
         (Need::Header, _) if !OWN_HEADERS.contains(&&*name) => {
             let path = name.rsplit_once('.').map_or(&*name, |(path, _)| path);
             let (folder, file) =
                 (path.split('/').next().unwrap_or(path), path.rsplit('/').next().unwrap_or(path));
-            or(or(development(path), &|| development(folder)), &|| development(file))
+            let mut found = [path, folder, file].into_iter().map(development);
+            found.find(|it| !it.is_empty()).unwrap_or_default()
         }
         (Need::Tool, _) => named(name.rsplit('/').next().unwrap_or(&name)),
         (Need::PythonModule, _) => named(&format!("python3-{name}")),
@@ -109,22 +108,21 @@ fn best(packages: &[Package], kind: Need, name: &str) -> Vec<String> {
 /// Ranks a package as a supplier of `wanted`, with lower being better. A match on the package's
 /// name is best, then on a name that it provides, then on its source package. Matches that ignore a
 /// version number follow in the same order.
-fn development_rank(package: &Package, wanted: &str) -> Option<usize> {
+fn development_rank(package: &IndexEntry, wanted: &str) -> Option<usize> {
     let own = key(package.name.strip_suffix("-dev")?);
     let provided =
         package.provides.iter().filter_map(|it| it.strip_suffix("-dev")).map(|it| (1, key(it)));
     let names = [(0, own), (2, key(package.source))].into_iter().chain(provided);
     let bare = |text: &'_ str| text.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
-    let rank = |(rank, name): (usize, String)| match name == wanted
-        || name == wanted.trim_end_matches('0')
-    {
-        true => Some(rank),
-        false => (bare(&name) == bare(wanted) && bare(wanted).len() > 1).then_some(3 + rank),
+    let rank = |(rank, name): (usize, String)| {
+        let is_exact = name == wanted || name == wanted.trim_end_matches('0');
+        let is_other_version = bare(&name) == bare(wanted) && bare(wanted).len() > 1;
+        if is_exact { Some(rank) } else { is_other_version.then_some(3 + rank) }
     };
     names.filter_map(rank).min()
 }
 
-fn lowest(packages: &[Package], rank: impl Fn(&Package) -> Option<usize>) -> Vec<String> {
+fn lowest(packages: &[IndexEntry], rank: impl Fn(&IndexEntry) -> Option<usize>) -> Vec<String> {
     let mut ranked: Vec<_> =
         packages.iter().filter_map(|it| Some((rank(it)?, it.name.len(), it.name))).collect();
     ranked.sort();

@@ -7,16 +7,15 @@ use std::{
     process::Command,
 };
 
+use anyhow::{Context, Result, bail};
 use landlock::{
     AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr,
 };
 
-use crate::error::Result;
-
 pub fn find(paths: &[&str]) -> Result<Vec<PathBuf>> {
-    let absent = |path| format!("the runtime and the package have no {path:?}").into();
-    paths.iter().map(|path| fs::canonicalize(path).map_err(|_| absent(path))).collect()
+    let absent = |path| format!("the runtime and the package have no {path:?}");
+    paths.iter().map(|path| fs::canonicalize(path).with_context(|| absent(path))).collect()
 }
 
 /// Returns only if the command could not be started.
@@ -44,6 +43,5 @@ pub fn run(hidden: &[&str], program: &str, arguments: &[&str]) -> Result<()> {
         }
     }
     ruleset.restrict_self()?;
-    Err(format!("cannot start {program:?}: {}", Command::new(program).args(arguments).exec())
-        .into())
+    bail!("cannot start {program:?}: {}", Command::new(program).args(arguments).exec())
 }

@@ -65,7 +65,7 @@ pub struct Complaints {
 }
 
 /// A line such as `[h264 @ 0x5581] [error] no frame!`.
-struct Message<'a> {
+struct LogLine<'a> {
     /// The demuxer or decoder that logged it, if any did.
     source: Option<&'a str>,
     is_error: bool,
@@ -78,7 +78,7 @@ impl Complaints {
         let (mut truncation, mut complaints, mut is_opening) = (None, Self::default(), true);
         for line in log.split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line);
-            let Some(message) = Message::parse(&line) else { continue };
+            let Some(message) = LogLine::parse(&line) else { continue };
             let text = message.text;
             let refusal = || format!("FFmpeg cannot decode it: {text}");
             // ffprobe describes the file once it has opened it.
@@ -97,7 +97,7 @@ impl Complaints {
     }
 }
 
-impl<'a> Message<'a> {
+impl<'a> LogLine<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let (mut source, mut rest) = (None, line);
         loop {

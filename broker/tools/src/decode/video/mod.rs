@@ -9,14 +9,12 @@ use std::{
     thread,
 };
 
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use stillmade_formats::media::{Facts, MediaType};
 
 use self::{complaints::Complaints, mp4::Mp4};
-use crate::{
-    decoder::{Decoder, Result},
-    orientation::Orientation,
-};
+use crate::{decoder::Decoder, orientation::Orientation};
 
 /// The most pixels in one frame, which is 8,192 squared.
 const MAX_PIXELS: &str = "67108864";
@@ -29,20 +27,20 @@ const HEADER_ENTRIES: &str = "stream=index,codec_type,codec_name,width,height,r_
 const FRAME_ENTRIES: &str = "frame=stream_index,best_effort_timestamp,duration";
 
 #[derive(Deserialize)]
-struct Header {
-    streams: Vec<Stream>,
-    format: Format,
+struct ProbedFile {
+    streams: Vec<ProbedStream>,
+    format: ProbedContainer,
 }
 
 #[derive(Deserialize)]
-struct Format {
+struct ProbedContainer {
     /// The duration is in seconds. For a fragmented MP4, FFmpeg adds up the fragments that it
     /// finds.
     duration: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Stream {
+struct ProbedStream {
     index: u32,
     codec_type: Option<String>,
     codec_name: Option<String>,
@@ -70,7 +68,7 @@ struct SideData {
 
 /// When the frames are shown, in the stream's own ticks.
 #[derive(Default)]
-struct Timing {
+struct FrameTiming {
     frames: u64,
     first: i64,
     last: i64,
@@ -80,45 +78,37 @@ struct Timing {
     gaps: Option<(i64, i64)>,
 }
 
-pub struct Video;
-
-impl Decoder for Video {
-    fn decode(&self, container: MediaType, path: &str) -> Result<Facts> {
-        decode(container, path)
-    }
-}
+pub const DECODER: Decoder = Decoder { decode, has_signature: true, pixels: None };
 
 fn decode(container: MediaType, path: &str) -> Result<Facts> {
     let is_matroska = matches!(container, MediaType::WebM | MediaType::Mkv);
     let mp4 = (!is_matroska).then(|| Mp4::open(path)).transpose()?;
     if let Some(bytes @ 1..) = mp4.as_ref().map(Mp4::missing_bytes) {
-        return Err(format!("it is truncated: it declares at least {bytes} more bytes").into());
+        bail!("it is truncated: it declares at least {bytes} more bytes");
     }
     // Left to guess the format, FFmpeg could take the file for a playlist and open the files that
     // the playlist names. Naming the demuxer prevents that.
     let ffprobe = Ffprobe { path, demuxer: if is_matroska { "matroska" } else { "mov" } };
-    let Header { streams, format } = ffprobe.header()?;
+    let ProbedFile { streams, format } = ffprobe.header()?;
     if let Some(declared) = mp4.as_ref().and_then(Mp4::declared_seconds)
         && let Some(found) = format.duration.and_then(|it| it.parse::<f64>().ok())
         && found + DURATION_TOLERANCE_SECONDS < declared
     {
-        return Err(format!("it is truncated after {found:.1} of its {declared:.1} seconds").into());
+        bail!("it is truncated after {found:.1} of its {declared:.1} seconds");
     }
 
     let first = |kind| {
-        let is_it = |it: &&Stream| it.codec_type.as_deref() == Some(kind);
+        let is_it = |it: &&ProbedStream| it.codec_type.as_deref() == Some(kind);
         streams.iter().filter(is_it).find(|it| it.disposition.attached_pic == 0)
     };
-    let (video, audio) = (first("video").ok_or("it has no video stream")?, first("audio"));
+    let (video, audio) = (first("video").context("it has no video stream")?, first("audio"));
     // The selector V leaves out cover images. The worker checks neither covers nor subtitles.
-    let timing = ffprobe.frames("V", |output| Timing::read(output, video.index))?;
+    let timing = ffprobe.frames("V", |output| FrameTiming::read(output, video.index))?;
     if audio.is_some() {
         ffprobe.frames("a", |mut output| Ok(io::copy(&mut output, &mut io::sink())?))?;
     }
-    if timing.frames == 0 {
-        return Err("it has no frame that can be decoded".into());
-    }
-    let (rate, is_variable) = timing.rate(video).ok_or("it has no frame rate")?;
+    ensure!(timing.frames > 0, "it has no frame that can be decoded");
+    let (rate, is_variable) = timing.rate(video).context("it has no frame rate")?;
     let seconds = match fraction(&video.time_base).filter(|_| is_variable) {
         Some(tick) => (timing.end as f64 - timing.first as f64) * value(tick),
         None => timing.frames as f64 / value(rate),
@@ -146,7 +136,7 @@ struct Ffprobe<'a> {
 }
 
 impl Ffprobe<'_> {
-    fn header(&self) -> Result<Header> {
+    fn header(&self) -> Result<ProbedFile> {
         self.run(&["-show_entries", HEADER_ENTRIES, "-output_format", "json"], |output| {
             Ok(serde_json::from_reader(BufReader::new(output.take(MAX_HEADER_BYTES)))?)
         })
@@ -173,24 +163,22 @@ impl Ffprobe<'_> {
         let complaints = thread::spawn(|| Complaints::read(BufReader::new(log)));
         let (value, status) = (read(output), ffprobe.wait()?);
         let Complaints { damage, first_error } = complaints.join().expect("it does not panic");
-        match damage {
-            Some(damage) => Err(damage.into()),
-            None if status.success() => value,
-            None => {
-                Err(first_error.unwrap_or_else(|| format!("ffprobe ended with {status}")).into())
-            }
+        match (damage, first_error) {
+            (None, _) if status.success() => value,
+            (Some(reason), _) | (None, Some(reason)) => bail!(reason),
+            (None, None) => bail!("ffprobe ended with {status}"),
         }
     }
 }
 
-impl Timing {
+impl FrameTiming {
     fn read(output: impl Read, stream: u32) -> Result<Self> {
         let (mut timing, prefix) = (Self::default(), format!("{stream},"));
         for line in BufReader::new(output).lines() {
             let line = line?;
             let Some(fields) = line.strip_prefix(&prefix) else { continue };
             let mut fields = fields.split(',').map(|it| it.parse().ok());
-            timing.add(fields.next().flatten().ok_or("one of its frames has no time")?);
+            timing.add(fields.next().flatten().context("one of its frames has no time")?);
             timing.end = timing.last.saturating_add(fields.next().flatten().unwrap_or(0));
         }
         Ok(timing)
@@ -207,7 +195,7 @@ impl Timing {
 
     /// Returns the frame rate, and whether the rate varies. A constant rate is taken as declared,
     /// because Matroska rounds each time to a millisecond. A variable rate is the average.
-    fn rate(&self, stream: &Stream) -> Option<((u64, u64), bool)> {
+    fn rate(&self, stream: &ProbedStream) -> Option<((u64, u64), bool)> {
         let declared = [&stream.r_frame_rate, &stream.avg_frame_rate].map(|it| fraction(it));
         let (mut declared, tick) = (declared.into_iter().flatten(), fraction(&stream.time_base)?);
         let Some((least, most)) = self.gaps else { return Some((declared.next()?, false)) };
