@@ -57,7 +57,7 @@ macro_rules! interface {
             $($method(Box<$method>),)*
         }
 
-        impl $crate::varlink::Interface for Request {
+        impl $crate::varlink::interface::Interface for Request {
             const NAME: &'static str = $name;
             const DESCRIPTION: &'static str =
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/interfaces/", $name, ".varlink"));
@@ -90,7 +90,7 @@ macro_rules! interface {
             }
         }
 
-        $(impl $crate::varlink::Method for $method {
+        $(impl $crate::varlink::interface::Method for $method {
             const NAME: &'static str = concat!($name, ".", stringify!($method));
             type Interface = Request;
             type Reply = $reply;

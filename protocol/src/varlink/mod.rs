@@ -6,7 +6,7 @@
 
 mod budget;
 mod client;
-mod interface;
+pub(crate) mod interface;
 mod parse;
 mod server;
 mod stream;

@@ -2,13 +2,10 @@
 
 mod dollars;
 mod error;
+mod generated;
 mod impls;
 mod recording;
 mod vocabulary;
-
-mod generated {
-    include!(concat!(env!("OUT_DIR"), "/worker.rs"));
-}
 
 pub use self::{
     dollars::Dollars,
