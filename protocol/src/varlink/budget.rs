@@ -113,8 +113,13 @@ pub(super) struct Reservation {
     credit: Duration,
 }
 
-/// The client was too slow to keep memory that another connection is waiting for.
-pub(super) struct Stalled;
+/// How one read or write ended.
+pub(super) enum Transfer {
+    /// This many bytes were read or written.
+    Moved(usize),
+    /// The client was too slow to keep memory that another connection is waiting for.
+    Stalled,
+}
 
 impl Reservation {
     /// Awaits one read or write, which returns how many bytes it moved. Gives up if the client is
@@ -122,20 +127,19 @@ impl Reservation {
     pub async fn pace<E>(
         &mut self,
         transfer: impl Future<Output = Result<usize, E>>,
-    ) -> Result<Result<usize, E>, Stalled> {
+    ) -> Result<Transfer, E> {
         let start = Instant::now();
         let stalled = async {
             sleep(self.credit).await;
             let _ = self.waiters.wait_for(|count| *count > 0).await;
         };
-        let moved = tokio::select! {
+        let bytes = tokio::select! {
             biased;
-            moved = transfer => moved,
-            () = stalled => return Err(Stalled),
+            moved = transfer => moved?,
+            () = stalled => return Ok(Transfer::Stalled),
         };
-        let bytes = moved.as_ref().map_or(0, |bytes| *bytes);
         let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
         self.credit = (self.credit.saturating_sub(start.elapsed()) + earned).min(self.patience);
-        Ok(moved)
+        Ok(Transfer::Moved(bytes))
     }
 }

@@ -21,7 +21,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::budget::{Budget, Reservation, SMALL_MESSAGE_BYTES, Stalled};
+use super::budget::{Budget, Reservation, SMALL_MESSAGE_BYTES, Transfer};
 
 const READ_BYTES: usize = 64 << 10;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(8));
@@ -95,11 +95,10 @@ impl Stream {
                 continue;
             }
             self.searched = self.buffer.len();
-            match self.fill_within_budget().await {
-                Ok(Ok(0)) => return Ok(Message::Closed),
-                Ok(Ok(_)) => {}
-                Ok(Err(error)) => return Err(error),
-                Err(Stalled) => {
+            match self.fill_within_budget().await? {
+                Transfer::Moved(0) => return Ok(Message::Closed),
+                Transfer::Moved(_) => {}
+                Transfer::Stalled => {
                     self.take(self.buffer.len());
                     self.skipping = true;
                     return Ok(Message::Stalled);
@@ -191,17 +190,21 @@ impl Stream {
 
     /// Reads more input. A large message reserves room for the longest possible message at once, so
     /// that reading can always finish.
-    async fn fill_within_budget(&mut self) -> Result<io::Result<usize>, Stalled> {
-        let Some(budget) = &self.budget else { return Ok(self.fill(READ_BYTES).await) };
+    async fn fill_within_budget(&mut self) -> io::Result<Transfer> {
+        let Some(budget) = &self.budget else {
+            return self.fill(READ_BYTES).await.map(Transfer::Moved);
+        };
         let mut reservation = match self.reservation.take() {
             Some(reservation) => reservation,
             None if self.buffer.len() <= SMALL_MESSAGE_BYTES => {
-                return Ok(self.fill(SMALL_MESSAGE_BYTES).await);
+                return self.fill(SMALL_MESSAGE_BYTES).await.map(Transfer::Moved);
             }
             None => budget.arriving_calls.reserve(self.max_bytes).await,
         };
         let read = reservation.pace(self.fill(READ_BYTES)).await?;
-        self.reservation = Some(reservation);
+        if let Transfer::Moved(_) = read {
+            self.reservation = Some(reservation);
+        }
         Ok(read)
     }
 
@@ -245,15 +248,16 @@ async fn write_all(
     Ok(())
 }
 
-/// Writes all of the bytes. Fails if the peer stalls while it holds memory that other connections
+/// Awaits one read or write. Fails if the peer stalls while it holds memory that other connections
 /// are waiting for.
 async fn paced(
     reservation: &mut Option<Reservation>,
     transfer: impl Future<Output = io::Result<usize>>,
 ) -> io::Result<usize> {
-    match reservation {
-        Some(it) => it.pace(transfer).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())),
-        None => transfer.await,
+    let Some(reservation) = reservation else { return transfer.await };
+    match reservation.pace(transfer).await? {
+        Transfer::Moved(bytes) => Ok(bytes),
+        Transfer::Stalled => Err(io::ErrorKind::TimedOut.into()),
     }
 }
 
