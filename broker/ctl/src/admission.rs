@@ -1,153 +1,131 @@
 //! The `stillmadectl package` commands that deal with admission: `review`, `status`, `install`,
 //! `export` and `withdraw`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use serde::Serialize;
 use serde_json::json;
 use stillmade_protocol::{
     Digest, Label,
     admin::WithdrawPackage,
-    varlink::Mode,
-    worker::{
-        ExportPackage, GetPackage, Open, PackageDetails, Review, ReviewPackage, ReviewReport,
-        Reviewing,
-    },
+    worker::{ExportPackage, GetPackage, Open, PackageDetails, ReviewPackage, ReviewReport},
 };
 
 use crate::{
-    arguments::JobOptions,
     baseline,
-    error::{ExitStatus, Result, broker_lost},
+    error::{ExitStatus, Result},
     folder::NewFolder,
     job,
-    output::Output,
+    output::{self, Table, note, say},
     package_ref::PackageRef,
-    project,
-    worker::{self, Worker},
+    project, worker,
 };
 
-async fn connect(package: PathBuf) -> Result<(Worker, Digest)> {
-    let (package, mut worker) = (PackageRef::find(package).await?, worker::connect().await?);
-    let package = package.seal(&mut worker).await?;
-    Ok((worker, package))
-}
-
 pub async fn review(
-    package: PathBuf,
-    baseline: Option<PathBuf>,
-    out: Option<PathBuf>,
-    output: Output,
+    package: &Path,
+    baseline: Option<&Path>,
+    out: Option<&Path>,
 ) -> Result<ExitStatus> {
-    job::check_destination(&JobOptions { out: out.clone(), ..JobOptions::default() }, &[])?;
-    let (mut worker, package) = connect(package).await?;
-    let baseline = match baseline {
-        Some(file) => Some(baseline::upload(&mut worker, &file).await?),
-        None => None,
-    };
-    worker
-        .send(&ReviewPackage { package, baseline }, Mode::More, &[])
-        .await
-        .map_err(broker_lost)?;
-    let review = loop {
-        match worker.receive::<ReviewPackage>().await?.0 {
-            Reviewing { review: Some(review), .. } => break review,
-            Reviewing { stage, .. } => output.note(format!("==> {}", stage.unwrap_or_default())),
+    job::check_destination(out, &[])?;
+    let package = seal(package).await?;
+    let request = ReviewPackage { package, baseline: baseline::upload(baseline).await? };
+    let review = worker::watch(&request, |update| {
+        if update.review.is_none() {
+            note!("==> {}", update.stage.unwrap_or_default());
         }
-    };
-    out.iter().try_for_each(|folder| job::save_receipt(&review.receipt, folder))?;
-    let mut document = json!(review);
-    document["package"] = json!(package);
-    output.document(&document);
-    let Review { report, evidence, receipt_digest, .. } = review;
-    evidence.iter().for_each(|it| output.note(it));
-    show_report(&report, output);
-    output.text(&match report.admitted {
-        true => format!("Package {package} is admitted by receipt {receipt_digest}.\n"),
-        false => format!("This review, with receipt {receipt_digest}, admits nothing.\n"),
+        update.review
     });
-    if !report.admitted {
-        output.text(&standing(package, &worker.call(&GetPackage { package }).await?));
+    let review = review.await?;
+    out.iter().try_for_each(|folder| job::save_receipt(&review.receipt, folder))?;
+    document_with_digest(&review, package);
+    review.evidence.iter().for_each(|it| note!("{it}"));
+    show_report(&review.report);
+    if review.report.admitted {
+        say!("Package {package} is admitted by receipt {}.", review.receipt_digest);
+    } else {
+        say!("This review, with receipt {}, admits nothing.", review.receipt_digest);
+        show_standing(package, &worker::call(&GetPackage { package }).await?);
     }
-    Ok(if report.admitted { ExitStatus::Success } else { ExitStatus::Failed })
+    Ok(ExitStatus::success_if(review.report.admitted))
 }
 
-pub fn show_report(report: &ReviewReport, output: Output) {
-    output.table(
-        ["GATE", "VERDICT", "DETAIL"],
-        report.gates.iter().map(|it| [it.name.clone(), it.verdict.to_string(), it.detail.clone()]),
-    );
+pub async fn status(package: &Path) -> Result<ExitStatus> {
+    let package = seal(package).await?;
+    let details = worker::call(&GetPackage { package }).await?;
+    document_with_digest(&details, package);
+    let reviewed = details.review.iter().flat_map(stillmade_receipt::read_unverified);
+    reviewed.flat_map(|it| it.statement.predicate.findings.review).for_each(|it| show_report(&it));
+    show_standing(package, &details);
+    Ok(ExitStatus::success_if(details.reason.is_none()))
+}
+
+pub async fn install(
+    package: &Path,
+    project: Label,
+    placement: Label,
+    development: bool,
+) -> Result<ExitStatus> {
+    let package = seal(package).await?;
+    project::ensure(&project, &project::default_actor()).await?;
+    let request = Open { project, placement, package, development: Some(development) };
+    let opened = worker::call(&request).await?;
+    output::document(&opened);
+    say!("Package {package} is open in the placement {:?}.", request.placement.as_str());
+    if let Some(operation) = opened.migration {
+        note!("Its operation {operation} must run first, to migrate the state");
+    }
+    Ok(ExitStatus::Success)
+}
+
+pub async fn export(package: Digest, out: &Path) -> Result<ExitStatus> {
+    let folder = NewFolder::at(out)?;
+    folder.unpack(worker::call(&ExportPackage { package }).await?.blob).await?;
+    let out = folder.finish()?;
+    output::document(&json!({"package": package, "folder": out.to_string_lossy()}));
+    say!("{}", out.display());
+    Ok(ExitStatus::Success)
+}
+
+pub async fn withdraw(package: &Path, reason: Option<Label>) -> Result<ExitStatus> {
+    worker::expect_admin()?;
+    let package = seal(package).await?;
+    let what = if reason.is_some() { "is withdrawn" } else { "may be reviewed again" };
+    worker::call_as_admin(&WithdrawPackage { package, reason }).await?;
+    output::document(&json!({"package": package}));
+    say!("Package {package} {what}.");
+    Ok(ExitStatus::Success)
+}
+
+async fn seal(package: &Path) -> Result<Digest> {
+    PackageRef::find(package).await?.seal().await
+}
+
+/// Adds the package's digest to the JSON, because a caller who named a folder does not know it.
+fn document_with_digest(reply: &impl Serialize, package: Digest) {
+    let mut document = json!(reply);
+    document["package"] = json!(package);
+    output::document(&document);
+}
+
+fn show_report(report: &ReviewReport) {
+    Table::of(&report.gates)
+        .column("GATE", |it| &it.name)
+        .column("VERDICT", |it| it.verdict)
+        .column("DETAIL", |it| &it.detail)
+        .print();
     for (heading, items) in [
         ("Files taken to be the original program", &report.program),
         ("Exercised", &report.exercised),
         ("Not exercised", &report.not_exercised),
     ] {
         if !items.is_empty() {
-            output.text(&format!("{heading}:\n  {}\n", items.join("\n  ")));
+            say!("{heading}:\n  {}", items.join("\n  "));
         }
     }
 }
 
-pub async fn status(package: PathBuf, output: Output) -> Result<ExitStatus> {
-    let (mut worker, package) = connect(package).await?;
-    let details = worker.call(&GetPackage { package }).await?;
-    let mut document = json!(details);
-    document["package"] = json!(package);
-    output.document(&document);
-    let reviewed = details.review.iter().flat_map(stillmade_receipt::read_unverified);
-    reviewed
-        .flat_map(|it| it.statement.predicate.findings.review)
-        .for_each(|report| show_report(&report, output));
-    output.text(&standing(package, &details));
-    Ok(if details.reason.is_none() { ExitStatus::Success } else { ExitStatus::Failed })
-}
-
-pub fn standing(package: Digest, details: &PackageDetails) -> String {
+pub fn show_standing(package: Digest, details: &PackageDetails) {
     let runtime = details.runtime.map(|it| format!("on runtime {it}"));
-    let reason = details.reason.as_ref().or(runtime.as_ref()).map_or("", |it| it);
-    format!("Package {package}: {}; {reason}.\n", details.standing)
-}
-
-pub async fn install(
-    package: PathBuf,
-    project: Label,
-    placement: Label,
-    development: bool,
-    output: Output,
-) -> Result<ExitStatus> {
-    let (mut worker, package) = connect(package).await?;
-    project::ensure(&mut worker, &project, &project::default_actor()).await?;
-    let opened =
-        worker.call(&Open { project, placement, package, development: Some(development) }).await?;
-    output.document(&opened);
-    output.text(&format!(
-        "Package {package} is open in the placement {:?}.\n",
-        opened.placement.placement.as_str()
-    ));
-    opened.migration.iter().for_each(|it| {
-        output.note(format!("Its operation {it} must run first, to migrate the state"))
-    });
-    Ok(ExitStatus::Success)
-}
-
-pub async fn export(package: Digest, out: &Path, output: Output) -> Result<ExitStatus> {
-    let (folder, mut worker) = (NewFolder::at(out)?, worker::connect().await?);
-    let archive = worker.call(&ExportPackage { package }).await?.blob;
-    folder.unpack(&mut worker, archive).await?;
-    let out = folder.finish()?;
-    output.document(&json!({"package": package, "folder": out.to_string_lossy()}));
-    output.text(&format!("{}\n", out.display()));
-    Ok(ExitStatus::Success)
-}
-
-pub async fn withdraw(
-    package: PathBuf,
-    reason: Option<Label>,
-    output: Output,
-) -> Result<ExitStatus> {
-    let (mut admin, (_, package)) = (worker::connect_as_admin().await?, connect(package).await?);
-    let what = if reason.is_some() { "is withdrawn" } else { "may be reviewed again" };
-    admin.call(&WithdrawPackage { package, reason }).await?;
-    output.document(&json!({"package": package}));
-    output.text(&format!("Package {package} {what}.\n"));
-    Ok(ExitStatus::Success)
+    let reason = details.reason.clone().or(runtime).unwrap_or_default();
+    say!("Package {package}: {}; {reason}.", details.standing);
 }

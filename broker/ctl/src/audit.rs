@@ -19,12 +19,12 @@ use crate::{
     destination::Destination,
     error::{AtPath, CommandError, ExitStatus, Result},
     key::KeySet,
-    output::{Output, counted},
+    output::{self, counted, note, say},
     program, worker,
 };
 
-pub async fn export(path: &Path, output: Output) -> Result<ExitStatus> {
-    let destination = Destination::open(path, output)?;
+pub async fn export(path: &Path) -> Result<ExitStatus> {
+    let destination = Destination::open(path)?;
     let unwritten = |error| CommandError::fault(format!("{}: {error}", path.display()));
     let (mut file, mut count) = (BufWriter::new(destination.file()), 0);
     each_stored(|receipt| {
@@ -34,12 +34,12 @@ pub async fn export(path: &Path, output: Output) -> Result<ExitStatus> {
     .await?;
     file.into_inner().map_err(|error| unwritten(error.into_error()))?;
     destination.keep()?;
-    output.document(&json!({"receipts": count}));
-    output.note(format!("Exported {}.", counted(count, "receipt")));
+    output::document(&json!({"receipts": count}));
+    note!("Exported {}.", counted(count, "receipt"));
     Ok(ExitStatus::Success)
 }
 
-pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Result<ExitStatus> {
+pub async fn audit(Audit { file, key, mut heads }: Audit) -> Result<ExitStatus> {
     // Read the journal first. Otherwise a receipt signed during the audit would be reported as
     // missing.
     if file.is_none() {
@@ -62,32 +62,29 @@ pub async fn audit(Audit { file, key, mut heads }: Audit, output: Output) -> Res
     let witnessed = heads.len();
     let mut findings = audit.finish(heads.into_iter().collect());
     findings.problems.splice(..0, unreadable);
-    output.document(&findings);
+    output::document(&findings);
     let Findings { problems, receipts, vouched_by_hash, heads } = findings;
-    problems.iter().for_each(|problem| output.text(&format!("{problem}\n")));
-    output.text(&format!(
-        "Checked {}: {}.\n",
-        counted(receipts, "receipt"),
-        counted(problems.len(), "problem")
-    ));
+    problems.iter().for_each(|problem| say!("{problem}"));
+    say!("Checked {}: {}.", counted(receipts, "receipt"), counted(problems.len(), "problem"));
     if vouched_by_hash > 0 {
-        output.text(&format!(
-            "Only a hash vouches for {} with no trusted key.\n",
+        say!(
+            "Only a hash vouches for {} with no trusted key.",
             counted(vouched_by_hash, "receipt")
-        ));
+        );
     }
-    heads.iter().for_each(|head| output.text(&format!("The chain ends at {head}.\n")));
+    heads.iter().for_each(|head| say!("The chain ends at {head}."));
     if witnessed == 0 {
-        output
-            .note("stillmadectl: without --head DIGEST, the audit cannot detect receipts that were removed from the end");
+        note!(
+            "stillmadectl: without --head DIGEST, the audit cannot detect receipts that were removed from the end"
+        );
     }
-    Ok(if problems.is_empty() { ExitStatus::Success } else { ExitStatus::Failed })
+    Ok(ExitStatus::success_if(problems.is_empty()))
 }
 
 async fn each_stored(mut take: impl FnMut(Receipt) -> Result<()>) -> Result<()> {
-    let (mut worker, mut cursor) = (worker::connect().await?, None);
+    let mut cursor = None;
     loop {
-        let page = worker.call(&ListReceipts { cursor }).await?;
+        let page = worker::call(&ListReceipts { cursor }).await?;
         if page.receipts.is_empty() {
             return Ok(());
         }

@@ -9,16 +9,15 @@ use std::{
 use serde::Deserialize;
 use stillmade_package::{MAX_VALUES_BYTES, PortType};
 use stillmade_protocol::{
-    Name, RelativePath, json,
-    varlink::MAX_REQUEST_BYTES,
+    Name, RelativePath,
     worker::{self as wire, Media, Object},
 };
 
 use crate::{
-    error::{AtPath, CommandError, Result},
-    input::{inside, read_text},
+    error::{CommandError, Result, refuse},
+    input::{MAX_FILE_BYTES, inside, read_json, read_text},
     media::guess_type,
-    worker::{self, Worker},
+    transfer,
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -45,56 +44,38 @@ struct Case {
     tolerance: Option<f64>,
 }
 
-pub async fn upload(worker: &mut Worker, file: &Path) -> Result<wire::Baseline> {
-    let text = read_text(file, MAX_REQUEST_BYTES as u64)?;
-    let Baseline { format_version, method, program, cases } =
-        json::parse(text.as_bytes()).at_path(file)?;
+/// Uploads the baseline in `file`, if a file was given.
+pub async fn upload(file: Option<&Path>) -> Result<Option<wire::Baseline>> {
+    let Some(file) = file else { return Ok(None) };
+    let Baseline { format_version, method, program, cases } = read_json(file, MAX_FILE_BYTES)?;
     if format_version != FORMAT_VERSION {
-        return Err(CommandError::at(
-            file,
-            format!("formatVersion: this release reads {FORMAT_VERSION}"),
-        ));
+        refuse!("{}: formatVersion: this release reads {FORMAT_VERSION}", file.display());
     }
-    let (folder, mut uploaded) = (file.with_file_name("."), Vec::new());
-    for Case {
-        operation,
-        inputs,
-        input_files,
-        recording,
-        outputs,
-        output_files,
-        documents,
-        tolerance,
-    } in cases
-    {
-        let (inputs, input_files) = ports(worker, &folder, inputs, input_files).await?;
-        let (outputs, output_files) = ports(worker, &folder, outputs, output_files).await?;
-        let mut case = wire::Case {
-            operation,
-            inputs,
-            input_files,
-            outputs,
-            output_files,
-            tolerance,
-            ..wire::Case::default()
-        };
-        if let Some(recording) = recording {
-            case.recording = Some(worker::upload(worker, &inside(&folder, &recording)?).await?);
-        }
-        for (path, local) in documents {
-            case.documents
-                .get_or_insert_default()
-                .insert(path, worker::upload(worker, &inside(&folder, &local)?).await?);
-        }
-        uploaded.push(case);
+    let mut uploaded = Vec::new();
+    for case in cases {
+        uploaded.push(upload_case(case, &file.with_file_name(".")).await?);
     }
-    Ok(wire::Baseline { method, program, cases: uploaded })
+    Ok(Some(wire::Baseline { method, program, cases: uploaded }))
+}
+
+async fn upload_case(case: Case, folder: &Path) -> Result<wire::Case> {
+    let (operation, tolerance) = (case.operation, case.tolerance);
+    let mut sent = wire::Case { operation, tolerance, ..wire::Case::default() };
+    (sent.inputs, sent.input_files) = ports(folder, case.inputs, case.input_files).await?;
+    (sent.outputs, sent.output_files) = ports(folder, case.outputs, case.output_files).await?;
+    if let Some(recording) = case.recording {
+        sent.recording = Some(transfer::upload(&inside(folder, &recording)?).await?);
+    }
+    for (path, local) in case.documents {
+        let blob = transfer::upload(&inside(folder, &local)?).await?;
+        sent.documents.get_or_insert_default().insert(path, blob);
+    }
+    Ok(sent)
 }
 
 /// Uploads the image, audio and video files among `files`, and adds every other file to `values` as
 /// text.
 async fn ports(
-    worker: &mut Worker,
     folder: &Path,
     mut values: Object,
     files: BTreeMap<Name, PathBuf>,
@@ -107,7 +88,7 @@ async fn ports(
         }
         let mime_type = guess_type(&local)?;
         if PortType::of_file(mime_type).is_media() {
-            media.insert(port, Media { blob: worker::upload(worker, &local).await?, mime_type });
+            media.insert(port, Media { blob: transfer::upload(&local).await?, mime_type });
         } else {
             values.insert(port.to_string(), read_text(&local, MAX_VALUES_BYTES)?.into());
         }

@@ -1,7 +1,7 @@
 //! `stillmadectl build`.
 
 use stillmade_protocol::{
-    Digest, Label, Name,
+    Digest, Name,
     build::Need,
     worker::{
         self as wire, BuildReport, CacheUse, Dependency, Failure, GetBuild, INSTALL_FILE,
@@ -10,70 +10,70 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    arguments::{Build, JobOptions, Recipe, Release, SourceOptions},
-    error::{CommandError, ExitStatus, Result},
-    job::{self, EndedJob, LogStyle},
-    output::Output,
+    arguments::{Build, Recipe, Release, SourceOptions},
+    error::{ExitStatus, Result, refuse},
+    job::{self, EndedJob},
+    output::{note, say},
     project, receipt,
     runtime::install,
     source, worker,
 };
 
-pub async fn build(arguments: Build, output: Output) -> Result<ExitStatus> {
+pub async fn build(arguments: Build) -> Result<ExitStatus> {
     let Build { source, options, recipe, resume, runtime, large, check, refresh, job } = arguments;
-    job::check_destination(&job, &[&recipe.artifacts[..], &recipe.source_artifacts].concat())?;
+    let outputs = [&recipe.artifacts[..], &recipe.source_artifacts].concat();
+    job::check_destination(job.out.as_deref(), &outputs)?;
     let dependencies = dependencies(&recipe.dependencies, &recipe.source_dependencies)?;
     let SubmittedBuild { project, mut build } = match resume {
-        Some(execution) => worker::connect().await?.call(&GetBuild { execution }).await?,
+        Some(execution) => worker::call(&GetBuild { execution }).await?,
         None => {
-            let project = options.project.clone();
             let options = SourceOptions { timeout: job.timeout, ..options };
-            let source = source::find(&source.unwrap_or_default(), options, None, output).await?;
-            SubmittedBuild { project, build: wire::Build::of(source.id()) }
+            let source = source::find(&source.unwrap_or_default(), &options).await?;
+            SubmittedBuild { project: options.project, build: wire::Build::of(source.id()) }
         }
     };
     amend(&mut build, recipe, dependencies);
     if project.is_some() && job.request_id.is_some() {
-        return Err(CommandError::refused(
-            "--request-id cannot repeat a job in a project, since each has a new grant",
-        ));
+        refuse!("--request-id cannot repeat a job in a project, since each has a new grant");
     }
-    (build.runtime, build.large) =
-        (runtime.or(build.runtime), large.then_some(true).or(build.large));
-    build.cache = refresh.then_some(CacheUse::Refresh);
+    build.runtime = runtime.or(build.runtime);
+    build.large = large.then_some(true).or(build.large);
 
-    let mut ended = perform(project.as_ref(), &build, &job, output).await?;
+    let run = async |cache| {
+        let build = Some(wire::Build { cache, ..build.clone() });
+        let work = Submit { project: project.clone(), build, ..Submit::default() };
+        project::run_job(work, &job).await
+    };
+    let cache = refresh.then_some(CacheUse::Refresh);
+    let mut ended = run(cache).await?;
     if let Some(name) = runtime_to_install(&ended).await?.filter(|_| job.request_id.is_none()) {
-        output.note(format!("==> install the runtime {name}, which the admin has approved"));
-        install::install(Release::Named(name), output)
-            .await
-            .map_err(|it| it.after_submitting(ended.execution))?;
-        ended = perform(project.as_ref(), &build, &job, output).await?;
+        note!("==> install the runtime {name}, which the admin has approved");
+        let installed = install::install(Release::Named(name)).await;
+        installed.map_err(|it| it.after_submitting(ended.execution))?;
+        ended = run(cache).await?;
     }
     if check && ended.result.conclusion.failure.is_none() {
-        output.note("==> build again, to compare");
-        ended = perform(
-            project.as_ref(),
-            &wire::Build { cache: Some(CacheUse::Check), ..build },
-            &job,
-            output,
-        )
-        .await?;
+        note!("==> build again, to compare");
+        ended = run(Some(CacheUse::Check)).await?;
     }
-    job::present(&ended, &job, LogStyle::Narrated, output);
-    let end = &ended.result.conclusion;
-    end.failure.iter().for_each(|failure| advise(&ended, failure, output));
-    end.findings.report.iter().for_each(|report| summarize(report, output));
-    if end.findings.report.as_ref().is_some_and(|it| it.tree.is_some()) {
-        output.note(format!(
-            "Other builds and packages can use its {INSTALL_FILE} by receipt {}",
-            ended.receipt_digest
-        ));
+    Ok(present(&ended))
+}
+
+fn present(ended: &EndedJob) -> ExitStatus {
+    let (mut status, end) = (ended.present(), &ended.result.conclusion);
+    end.failure.iter().for_each(|failure| advise(ended, failure));
+    if let Some(report) = &end.findings.report {
+        summarize(report);
+        if report.tree.is_some() {
+            let receipt = ended.receipt_digest;
+            note!("Other builds and packages can use its {INSTALL_FILE} by receipt {receipt}");
+        }
+        if report.differences.as_ref().is_some_and(|paths| !paths.is_empty()) {
+            status = ExitStatus::Failed;
+        }
     }
-    end.files.iter().for_each(|file| output.text(&format!("{}  {}\n", file.sha256, file.path)));
-    let differs =
-        end.findings.report.iter().any(|it| it.differences.iter().any(|it| !it.is_empty()));
-    Ok(if differs { ExitStatus::Failed } else { end.outcome.into() })
+    end.files.iter().for_each(|file| say!("{}  {}", file.sha256, file.path));
+    status
 }
 
 pub fn dependencies(
@@ -117,21 +117,11 @@ fn amend(build: &mut wire::Build, recipe: Recipe, dependencies: Vec<Dependency>)
     *build.probe.get_or_insert_default() |= recipe.probe;
 }
 
-async fn perform(
-    project: Option<&Label>,
-    build: &wire::Build,
-    job: &JobOptions,
-    output: Output,
-) -> Result<EndedJob> {
-    let work = Submit { build: Some(build.clone()), ..Submit::default() };
-    project::perform(project, &project::default_actor(), work, job, output).await
-}
-
 async fn runtime_to_install(ended: &EndedJob) -> Result<Option<Name>> {
     let Some(name) = ended.result.conclusion.failure.as_ref().and_then(missing_runtime) else {
         return Ok(None);
     };
-    let approved = worker::connect().await?.call(&ListRuntimes {}).await?.approved;
+    let approved = worker::call(&ListRuntimes {}).await?.approved;
     Ok(name.parse().ok().filter(|_| approved.iter().any(|it| it == name)))
 }
 
@@ -139,13 +129,13 @@ fn missing_runtime(failure: &Failure) -> Option<&str> {
     failure.missing.iter().flatten().find(|it| it.kind == Need::Runtime).map(|it| it.name.as_str())
 }
 
-fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, output: Output) {
+fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure) {
     let is_packaged = failure.missing.iter().flatten().any(|it| !it.debian_packages.is_empty());
     let resume = format!("stillmadectl build --resume {execution}");
     let install =
         |name| format!("stillmadectl runtime build {name} and stillmadectl runtime install {name}");
     let if_large = format!("the admin has enabled the large profile, run: {resume} --large");
-    output.note(match missing_runtime(failure) {
+    let advice = match missing_runtime(failure) {
         Some(name) => format!("As root, run {}. Then run: {resume}", install(name)),
         None if failure.cause == "download-attempt" => format!(
             "Seal what the build tried to download, with stillmadectl source seal SOURCE. \
@@ -165,28 +155,23 @@ fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, output: Outp
             format!("If this CMake project is written for Make, run: {resume} --generator make")
         }
         None => return,
-    });
+    };
+    note!("{advice}");
 }
 
-pub fn summarize(report: &BuildReport, output: Output) {
-    let absent: Vec<_> = report
-        .features
-        .iter()
-        .filter(|it| !it.found && it.kind != "header")
-        .map(|it| format!("{:?}", it.name))
-        .collect();
+pub fn summarize(report: &BuildReport) {
+    let absent = report.features.iter().filter(|it| !it.found && it.kind != "header");
+    let absent = Vec::from_iter(absent.map(|it| format!("{:?}", it.name)));
     if !absent.is_empty() {
-        output.note(format!("It was built without {}", absent.join(", ")));
+        note!("It was built without {}", absent.join(", "));
     }
-    report.missing.iter().for_each(|it| output.note(format!("Its artifacts lack {it}")));
+    report.missing.iter().for_each(|it| note!("Its artifacts lack {it}"));
     if report.probe {
-        output.note(format!("It is a probe: {}", report.probe_reasons.join("; ")));
+        note!("It is a probe: {}", report.probe_reasons.join("; "));
     }
     match report.differences.as_deref() {
-        Some([]) => output.note("Both builds gave the same bytes"),
-        paths => paths
-            .into_iter()
-            .flatten()
-            .for_each(|path| output.note(format!("The builds differ in {path:?}"))),
+        Some([]) => note!("Both builds gave the same bytes"),
+        Some(paths) => paths.iter().for_each(|path| note!("The builds differ in {path:?}")),
+        None => {}
     }
 }

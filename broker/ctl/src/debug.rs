@@ -18,7 +18,7 @@ use stillmade_protocol::{
 
 use crate::{
     error::{CommandError, ExitStatus, Result, broker_lost},
-    output::{Output, escape_controls},
+    output::{self, escape_controls, note},
     worker,
 };
 
@@ -27,32 +27,27 @@ use crate::{
 const TERMINAL: &str = r#"export TERM="$1" LINES="$2" COLUMNS="$3"
 exec script --quiet --return --command 'stty rows $LINES cols $COLUMNS; exec bash' /dev/null"#;
 
-pub async fn debug(
-    execution: ExecutionId,
-    mut command: Vec<String>,
-    output: Output,
-) -> Result<ExitStatus> {
+pub async fn debug(execution: ExecutionId, mut command: Vec<String>) -> Result<ExitStatus> {
     let is_shell = command.is_empty();
     let is_interactive =
-        is_shell && !output.json && io::stdin().is_terminal() && io::stdout().is_terminal();
+        is_shell && !output::is_json() && io::stdin().is_terminal() && io::stdout().is_terminal();
     if is_shell {
         command = if is_interactive { shell_on_terminal() } else { vec!["bash".into()] };
     }
     let mut admin = worker::connect_as_admin().await?;
     admin.send(&Debug { execution, command }, Mode::Reply, &[]).await.map_err(broker_lost)?;
     let (opened, pipes) = admin.receive::<Debug>().await?;
-    let pipes: [_; 3] =
-        pipes.try_into().map_err(|_| broker_lost(io::Error::other("it sent no pipes")))?;
+    let pipes: [_; 3] = pipes.try_into().map_err(|_| broker_lost("it sent no pipes"))?;
     let [stdout, stderr, mut stdin] = pipes.map(File::from);
     if is_shell {
-        output.note("==> nothing here is kept. The job ran:");
-        opened.commands.iter().for_each(|line| output.note(format!("    {line}")));
+        note!("==> nothing here is kept. The job ran:");
+        opened.commands.iter().for_each(|line| note!("    {line}"));
     }
 
     let raw = is_interactive.then(RawTerminal::enter).transpose().map_err(CommandError::fault)?;
     thread::spawn(move || io::copy(&mut io::stdin(), &mut stdin));
     let relays = [
-        thread::spawn(move || match output.json {
+        thread::spawn(move || match output::is_json() {
             true => relay(stdout, io::stderr(), is_interactive),
             false => relay(stdout, io::stdout(), is_interactive),
         }),
@@ -63,24 +58,19 @@ pub async fn debug(
     relays.into_iter().for_each(|relay| drop(relay.join()));
     drop(raw);
 
-    output.document(&json!({"status": status, "reason": reason, "commands": opened.commands}));
+    output::document(&json!({"status": status, "reason": reason, "commands": opened.commands}));
     if status != 0 {
-        output.note(format!(
-            "stillmadectl: {}",
-            reason.unwrap_or(format!("it exited with status {status}"))
-        ));
-        return Ok(ExitStatus::Failed);
+        note!("stillmadectl: {}", reason.unwrap_or(format!("it exited with status {status}")));
     }
-    Ok(ExitStatus::Success)
+    Ok(ExitStatus::success_if(status == 0))
 }
 
 fn shell_on_terminal() -> Vec<String> {
     let size = tcgetwinsize(io::stdout()).map_or([0, 0], |it| [it.ws_row, it.ws_col]);
-    let start = ["sh", "-c", TERMINAL, "sh"].map(String::from).into_iter();
-    start
-        .chain([env::var("TERM").unwrap_or("dumb".into())])
-        .chain(size.map(|it| it.to_string()))
-        .collect()
+    let mut command = ["sh", "-c", TERMINAL, "sh"].map(String::from).to_vec();
+    command.push(env::var("TERM").unwrap_or("dumb".into()));
+    command.extend(size.map(|it| it.to_string()));
+    command
 }
 
 /// Copies the sandbox's output to `stream`. Control characters are escaped on a terminal, unless

@@ -11,8 +11,8 @@ use std::{
 use tempfile::NamedTempFile;
 
 use crate::{
-    error::{AtPath, CommandError, Result},
-    output::Output,
+    error::{AtPath, CommandError, Result, refuse},
+    output::{self},
 };
 
 pub const STANDARD_STREAM: &str = "-";
@@ -23,12 +23,12 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn open(path: &Path, output: Output) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         if path == STANDARD_STREAM {
-            if output.json || io::stdout().is_terminal() {
-                return Err(CommandError::refused(
-                    "the archive cannot go to a terminal or share standard output with --json; name a file",
-                ));
+            if output::is_json() || io::stdout().is_terminal() {
+                refuse!(
+                    "the archive cannot go to a terminal or share standard output with --json; name a file"
+                );
             }
             let stream = io::stdout().as_fd().try_clone_to_owned().at_path(path)?;
             return Ok(Self::Stream(stream.into()));
@@ -64,9 +64,9 @@ impl Destination {
     }
 }
 
-pub fn save_text(path: &Path, text: &str) -> Result<()> {
+pub fn save(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let mut file = new_file(path, false)?;
-    file.write_all(text.as_bytes()).at_path(path)?;
+    file.write_all(content.as_ref()).at_path(path)?;
     file.persist(path).map(drop).at_path(path)
 }
 

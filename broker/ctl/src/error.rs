@@ -1,6 +1,6 @@
 //! Exit statuses, and the errors that end a command early.
 
-use std::{fmt::Display, io, path::Path};
+use std::{env, fmt::Display, path::Path};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -10,7 +10,14 @@ use stillmade_protocol::{
     worker::{Error, Outcome},
 };
 
-use crate::output::Output;
+use crate::output::{self, note};
+
+/// Returns from the function with a refusal, whose message is written as for `format!`.
+macro_rules! refuse {
+    ($($format:tt)*) => { return Err($crate::error::CommandError::refused(format!($($format)*))) };
+}
+
+pub(crate) use refuse;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ExitStatus {
@@ -18,6 +25,17 @@ pub enum ExitStatus {
     Failed = 1,
     Refused = 2,
     Fault = 3,
+}
+
+impl ExitStatus {
+    pub fn success_if(has_passed: bool) -> Self {
+        if has_passed { Self::Success } else { Self::Failed }
+    }
+
+    /// Keeps a worker's fault, and replaces any other status with `other`.
+    pub fn fault_or(self, other: Self) -> Self {
+        if self == Self::Fault { self } else { other }
+    }
 }
 
 impl From<Outcome> for ExitStatus {
@@ -37,13 +55,16 @@ pub struct CommandError {
     pub status: ExitStatus,
     pub message: String,
     /// What `--json` prints: the varlink error or the failed job, if there is one.
-    error: Option<Box<Value>>,
+    document: Option<Box<Value>>,
+    /// The job that was submitted before the error, and that may still be running.
     pub execution: Option<ExecutionId>,
+    pub is_connection_lost: bool,
 }
 
 impl CommandError {
     pub fn new(status: ExitStatus, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), error: None, execution: None }
+        let message = message.to_string();
+        Self { status, message, document: None, execution: None, is_connection_lost: false }
     }
 
     pub fn refused(message: impl Display) -> Self {
@@ -66,18 +87,24 @@ impl CommandError {
         Self { status: ExitStatus::Fault, message, execution: Some(execution), ..self }
     }
 
-    fn of_error(error: impl Display + Serialize, status: ExitStatus) -> Self {
-        Self { error: Some(json!(error).into()), ..Self::new(status, error) }
+    pub fn with_status(self, status: ExitStatus) -> Self {
+        Self { status, ..self }
     }
 
-    /// Reports a job that did not succeed. `--json` prints `job` as the document.
-    pub fn of_job(outcome: Outcome, message: String, job: &impl Serialize) -> Self {
-        Self { error: Some(json!(job).into()), ..Self::new(outcome.into(), message) }
+    /// Sets what `--json` prints for this error.
+    pub fn with_document(self, document: &impl Serialize) -> Self {
+        Self { document: Some(json!(document).into()), ..self }
+    }
+
+    /// Whether this is the host interface's error with the given name, such as `NotFound`.
+    pub fn is(&self, name: &str) -> bool {
+        let name = format!("io.stillmade.Worker.{name}");
+        self.document.as_ref().is_some_and(|error| error["error"] == name)
     }
 
     /// Whether this is a varlink error with the given `cause`.
     pub fn has_cause(&self, cause: &str) -> bool {
-        self.error.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)
+        self.document.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)
     }
 
     /// Appends `advice` to the message, if this is a varlink error with the given `cause`.
@@ -88,17 +115,17 @@ impl CommandError {
         self
     }
 
-    pub fn report(self, output: Output) -> ExitStatus {
+    pub fn report(self) -> ExitStatus {
         let name = match self.status {
             ExitStatus::Success | ExitStatus::Failed => "Failed",
             ExitStatus::Refused => "Refused",
             ExitStatus::Fault => "Fault",
         };
-        let mut document = self.error.map_or(json!({"error": name}), |error| *error);
+        let mut document = self.document.map_or(json!({"error": name}), |error| *error);
         self.execution.iter().for_each(|execution| document["execution"] = json!(execution));
         document["message"] = self.message.as_str().into();
-        output.document(&document);
-        output.note(format!("stillmadectl: {}", self.message));
+        output::document(&document);
+        note!("stillmadectl: {}", self.message);
         self.status
     }
 }
@@ -121,38 +148,33 @@ impl From<Error> for CommandError {
             Error::CheckpointFailed { .. } => ExitStatus::Failed,
             _ => ExitStatus::Refused,
         };
-        let advice = match &error {
-            Error::NotFound { kind, name } if kind == "runtime" && name == "base" => {
-                "; as root, run stillmadectl setup"
-            }
-            Error::NotFound { kind, .. } if kind == "runtime" => {
-                "; see stillmadectl runtime list. To add one, as root, run stillmadectl runtime build NAME and then stillmadectl runtime install NAME"
-            }
-            Error::NotFound { kind, .. } if kind == "stored build" => {
-                "; build it once without --check"
-            }
-            _ => "",
-        };
-        let message = match &error {
-            Error::InvalidRequest { field, reason } if let Some(flag) = flag_of(field) => {
-                format!("{flag}: {reason}")
-            }
-            _ => format!("{error}{advice}"),
-        };
-        Self { message, ..Self::of_error(error, status) }.advise(
-            "not-admitted",
-            "see stillmadectl package status PACKAGE, or give --development",
-        )
+        Self::new(status, explain(&error)).with_document(&error)
     }
 }
 
-/// Returns the option that sets a request's field, for the fields that have the same option in
-/// every command.
-fn flag_of(field: &str) -> Option<&'static str> {
-    match field {
-        "timeoutSeconds" => Some("--timeout"),
-        "idleSeconds" => Some("--idle"),
-        _ => None,
+/// Words the worker's error for a user of the command line.
+fn explain(error: &Error) -> String {
+    match error {
+        // Only these two fields have the same option in every command.
+        Error::InvalidRequest { field, reason } if field == "timeoutSeconds" => {
+            format!("--timeout: {reason}")
+        }
+        Error::InvalidRequest { field, reason } if field == "idleSeconds" => {
+            format!("--idle: {reason}")
+        }
+        Error::NotFound { kind, name } if kind == "runtime" && name == "base" => {
+            format!("{error}; as root, run stillmadectl setup")
+        }
+        Error::NotFound { kind, .. } if kind == "runtime" => format!(
+            "{error}; see stillmadectl runtime list. To add one, as root, run stillmadectl runtime build NAME and then stillmadectl runtime install NAME"
+        ),
+        Error::NotFound { kind, .. } if kind == "stored build" => {
+            format!("{error}; build it once without --check")
+        }
+        Error::NotAdmitted { cause, .. } if cause == "not-admitted" => {
+            format!("{error}; see stillmadectl package status PACKAGE, or give --development")
+        }
+        _ => error.to_string(),
     }
 }
 
@@ -163,7 +185,7 @@ impl From<stillmade_source::Error> for CommandError {
         if !error.is_worker_fault() {
             return Error::from(error).into();
         }
-        Self::at(&std::env::temp_dir(), format!("{error}; set TMPDIR to a folder with more room"))
+        Self::at(&env::temp_dir(), format!("{error}; set TMPDIR to a folder with more room"))
     }
 }
 
@@ -171,7 +193,8 @@ impl From<admin::Error> for CommandError {
     fn from(error: admin::Error) -> Self {
         use admin::Error::{DiskFull, Fault, StillUnknown};
         let is_fault = matches!(error, Fault { .. } | DiskFull { .. } | StillUnknown { .. });
-        Self::of_error(error, if is_fault { ExitStatus::Fault } else { ExitStatus::Refused })
+        let status = if is_fault { ExitStatus::Fault } else { ExitStatus::Refused };
+        Self::new(status, &error).with_document(&error)
     }
 }
 
@@ -184,8 +207,9 @@ impl<E: Into<CommandError>> From<CallError<E>> for CommandError {
     }
 }
 
-pub fn broker_lost(error: io::Error) -> CommandError {
-    CommandError::fault(format!(
-        "lost the broker: {error}; see stillmadectl doctor, and journalctl -u stillmade-broker"
-    ))
+pub fn broker_lost(reason: impl Display) -> CommandError {
+    let message = format!(
+        "lost the broker: {reason}; see stillmadectl doctor, and journalctl -u stillmade-broker"
+    );
+    CommandError { is_connection_lost: true, ..CommandError::fault(message) }
 }

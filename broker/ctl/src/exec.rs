@@ -6,16 +6,13 @@ use crate::{
     arguments::Exec,
     error::{ExitStatus, Result},
     job::{self, LogStyle},
-    output::Output,
-    worker,
+    transfer,
 };
 
-pub async fn exec(arguments: Exec, output: Output) -> Result<ExitStatus> {
-    let Exec { files: paths, outputs, runtime, job, command } = arguments;
-    job::check_destination(&job, &outputs)?;
-    let files = worker::upload_by_name(&mut worker::connect().await?, &paths).await?;
-    let exec =
-        wire::Exec { command, files: Some(files), outputs: Some(outputs), runtime, fresh: None };
+pub async fn exec(Exec { files, outputs, runtime, job, command }: Exec) -> Result<ExitStatus> {
+    job::check_destination(job.out.as_deref(), &outputs)?;
+    let files = Some(transfer::upload_by_name(&files).await?);
+    let exec = wire::Exec { command, files, outputs: Some(outputs), runtime, fresh: None };
     let request = Submit { exec: Some(exec), ..Submit::default() };
-    Ok(job::run(request, job, LogStyle::Transparent, output).await?.outcome.into())
+    Ok(job::run(request, &job, LogStyle::Transparent).await?.present())
 }

@@ -1,4 +1,4 @@
-//! Reads the caller's small files.
+//! Opens and reads the caller's files.
 
 use std::{
     fs::File,
@@ -6,7 +6,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::de::DeserializeOwned;
+use stillmade_protocol::{json, varlink::MAX_REQUEST_BYTES};
+
 use crate::error::{AtPath, CommandError, Result};
+
+/// The size limit of a file whose content goes into a request.
+pub const MAX_FILE_BYTES: u64 = MAX_REQUEST_BYTES as u64;
+
+/// Checks the file's type first, because opening a pipe would block until something writes to it.
+pub fn open_regular(path: &Path) -> Result<File> {
+    if !path.metadata().at_path(path)?.is_file() {
+        return Err(CommandError::at(path, "it is not a regular file"));
+    }
+    File::open(path).at_path(path)
+}
 
 /// Reads UTF-8 text from a file or a pipe, and drops any byte order mark.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
@@ -16,23 +30,22 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     if bytes.len() as u64 > max_bytes {
         return Err(CommandError::at(path, format!("it is larger than {max_bytes} bytes")));
     }
-    match str::from_utf8(&bytes) {
-        Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into()),
-        Err(error) => {
-            Err(CommandError::at(path, format!("it is not UTF-8 ({error}); save it as UTF-8")))
-        }
-    }
+    let not_text = |error| format!("it is not UTF-8 ({error}); save it as UTF-8");
+    let text = str::from_utf8(&bytes).map_err(not_text).at_path(path)?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into())
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path, max_bytes: u64) -> Result<T> {
+    json::parse(read_text(path, max_bytes)?.as_bytes()).at_path(path)
 }
 
 /// Joins `named` to `folder`, and refuses a result outside the folder. A manifest or plan from
 /// someone else must not be able to hand the caller's other files to a job.
 pub fn inside(folder: &Path, named: &Path) -> Result<PathBuf> {
     let (local, resolve) = (folder.join(named), |path: &Path| path.canonicalize().at_path(path));
-    match resolve(&local)?.starts_with(resolve(folder)?) {
-        true => Ok(local),
-        false => Err(CommandError::at(
-            &local,
-            "it is a link or a path that leaves its folder; copy the file in",
-        )),
+    if !resolve(&local)?.starts_with(resolve(folder)?) {
+        let problem = "it is a link or a path that leaves its folder; copy the file in";
+        return Err(CommandError::at(&local, problem));
     }
+    Ok(local)
 }

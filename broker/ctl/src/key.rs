@@ -14,7 +14,7 @@ use crate::{
     arguments::KeyCommand,
     error::{AtPath, CommandError, ExitStatus, Result},
     input::read_text,
-    output::Output,
+    output::{self, Table, say},
     worker,
 };
 
@@ -38,48 +38,41 @@ impl KeySet {
     }
 }
 
-pub async fn run(command: KeyCommand, output: Output) -> Result<ExitStatus> {
+pub async fn run(command: KeyCommand) -> Result<ExitStatus> {
     const ADVICE: &str =
         "Pin the output of `stillmadectl receipt key` wherever receipts are verified.";
     match command {
         KeyCommand::List => {
             let keys = list().await?;
-            output.document(&keys);
+            output::document(&keys);
             let states = ["signing"].into_iter().chain(std::iter::repeat("trusted"));
-            let rows = keys
-                .keys
-                .iter()
-                .rev()
-                .zip(states)
-                .chain(keys.revoked.iter().map(|it| (it, "revoked")));
-            output.table(
-                ["KEY", "STATE"],
-                rows.map(|(key, state)| [key.key_id.to_string(), state.into()]),
-            );
+            let mut rows = Vec::from_iter(keys.keys.iter().rev().zip(states));
+            rows.extend(keys.revoked.iter().map(|key| (key, "revoked")));
+            Table::of(&rows).column("KEY", |it| it.0.key_id).column("STATE", |it| it.1).print();
         }
         KeyCommand::Rotate => {
-            let rotated = worker::connect_as_admin().await?.call(&RotateKey {}).await?;
-            output.document(&rotated);
-            output.text(&format!("Key {} signs from now on.\n{ADVICE}\n", rotated.key));
+            let rotated = worker::call_as_admin(&RotateKey {}).await?;
+            output::document(&rotated);
+            say!("Key {} signs from now on.\n{ADVICE}", rotated.key);
         }
         KeyCommand::Revoke { key } => {
-            worker::connect_as_admin().await?.call(&RevokeKey { key }).await?;
-            output.document(&json!({"revoked": key}));
-            output.text(&format!("Key {key} is revoked.\n{ADVICE}\n"));
+            worker::call_as_admin(&RevokeKey { key }).await?;
+            output::document(&json!({"revoked": key}));
+            say!("Key {key} is revoked.\n{ADVICE}");
         }
     }
     Ok(ExitStatus::Success)
 }
 
-pub async fn print(output: Output) -> Result<ExitStatus> {
+pub async fn print() -> Result<ExitStatus> {
     let keys = list().await?;
-    output.document(&keys);
-    output.text(&pem(&keys));
+    output::document(&keys);
+    output::text(&pem(&keys));
     Ok(ExitStatus::Success)
 }
 
 async fn list() -> Result<Keys> {
-    Ok(worker::connect().await?.call(&ListKeys {}).await?)
+    worker::call(&ListKeys {}).await
 }
 
 fn pem(keys: &Keys) -> String {

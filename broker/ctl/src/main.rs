@@ -37,6 +37,7 @@ mod signal;
 mod slots;
 mod source;
 mod status;
+mod transfer;
 mod worker;
 
 use std::{env, process::ExitCode};
@@ -46,15 +47,14 @@ use clap::{Parser, error::ErrorKind};
 use crate::{
     arguments::{Arguments, Command, MediaCommand, ReceiptCommand},
     error::{CommandError, ExitStatus, Result},
-    output::Output,
 };
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let (output, result) = match Arguments::try_parse() {
+    let result = match Arguments::try_parse() {
         Ok(Arguments { json, command }) => {
-            let output = Output { json };
-            (output, run(command, output).await)
+            output::set_json(json);
+            run(command).await
         }
         Err(error) => {
             let json = env::args_os().take_while(|it| it != "--").any(|it| it == "--json");
@@ -62,56 +62,53 @@ async fn main() -> ExitCode {
             if !error.use_stderr() || (is_help && !json) {
                 error.exit();
             }
-            let fault =
-                CommandError::refused(error.to_string().trim_start_matches("error: ").trim_end());
-            (Output { json }, Err(fault))
+            output::set_json(json);
+            Err(CommandError::refused(error.to_string().trim_start_matches("error: ").trim_end()))
         }
     };
     let result = result.and_then(|status| match output::write_error() {
         Some(error) => Err(CommandError::fault(format!("cannot write the result: {error}"))),
         None => Ok(status),
     });
-    ExitCode::from(result.unwrap_or_else(|error| error.report(output)) as u8)
+    ExitCode::from(result.unwrap_or_else(CommandError::report) as u8)
 }
 
-async fn run(command: Command, output: Output) -> Result<ExitStatus> {
+async fn run(command: Command) -> Result<ExitStatus> {
     match command {
-        Command::Build(arguments) => build::build(*arguments, output).await,
-        Command::Author(arguments) => author::run(*arguments, output).await,
-        Command::Source(command) => source::run(command, output).await,
-        Command::Package(command) => package::run(command, output).await,
-        Command::Desktop(command) => desktop::run(command, output).await,
-        Command::Exec(arguments) => exec::exec(arguments, output).await,
-        Command::Run(arguments) => run::run(arguments, output).await,
-        Command::Session(command) => session::run(command, output).await,
-        Command::Setup => setup::setup(output).await,
-        Command::Doctor => Ok(doctor::doctor(output).await),
-        Command::Status => status::status(output).await,
-        Command::Metrics => metrics::metrics(output).await,
-        Command::Jobs(arguments) => status::jobs(arguments, output).await,
-        Command::Logs { execution, follow } => control::logs(execution, follow, output).await,
-        Command::Cancel { execution } => control::cancel(execution, output).await,
-        Command::Drain { resume: true, .. } => control::resume(output).await,
-        Command::Drain { timeout, .. } => control::drain(timeout, output).await,
-        Command::Debug { execution, command } => debug::debug(execution, command, output).await,
-        Command::Runtime(command) => runtime::run(command, output).await,
-        Command::Key(command) => key::run(command, output).await,
-        Command::Receipt(ReceiptCommand::Export { file }) => audit::export(&file, output).await,
-        Command::Receipt(ReceiptCommand::Audit(arguments)) => audit::audit(arguments, output).await,
-        Command::Receipt(ReceiptCommand::Verify(arguments)) => {
-            receipt::verify(arguments, output).await
-        }
-        Command::Receipt(ReceiptCommand::Key) => key::print(output).await,
+        Command::Build(arguments) => build::build(*arguments).await,
+        Command::Author(arguments) => author::run(*arguments).await,
+        Command::Source(command) => source::run(command).await,
+        Command::Package(command) => package::run(command).await,
+        Command::Desktop(command) => desktop::run(command).await,
+        Command::Exec(arguments) => exec::exec(arguments).await,
+        Command::Run(arguments) => run::run(arguments).await,
+        Command::Session(command) => session::run(command).await,
+        Command::Setup => setup::setup().await,
+        Command::Doctor => Ok(doctor::doctor().await),
+        Command::Status => status::status().await,
+        Command::Metrics => metrics::metrics().await,
+        Command::Jobs(arguments) => status::jobs(arguments).await,
+        Command::Logs { execution, follow } => control::logs(execution, follow).await,
+        Command::Cancel { execution } => control::cancel(execution).await,
+        Command::Drain { resume: true, .. } => control::resume().await,
+        Command::Drain { timeout, .. } => control::drain(timeout).await,
+        Command::Debug { execution, command } => debug::debug(execution, command).await,
+        Command::Runtime(command) => runtime::run(command).await,
+        Command::Key(command) => key::run(command).await,
+        Command::Receipt(ReceiptCommand::Export { file }) => audit::export(&file).await,
+        Command::Receipt(ReceiptCommand::Audit(arguments)) => audit::audit(arguments).await,
+        Command::Receipt(ReceiptCommand::Verify(arguments)) => receipt::verify(arguments).await,
+        Command::Receipt(ReceiptCommand::Key) => key::print().await,
         Command::Media(MediaCommand::Check { file, media_type }) => {
-            media::check(&file, media_type, output).await
+            media::check(&file, media_type).await
         }
-        Command::Gc(arguments) => admin::gc(arguments, output).await,
-        Command::Fsck => admin::fsck(output).await,
-        Command::Backup { file } => admin::backup(&file, output).await,
-        Command::Restore { file, keep_newer } => admin::restore(&file, keep_newer, output).await,
-        Command::Resolve { execution: None, .. } => admin::list_unknown(output).await,
+        Command::Gc(arguments) => admin::gc(arguments).await,
+        Command::Fsck => admin::fsck().await,
+        Command::Backup { file } => admin::backup(&file).await,
+        Command::Restore { file, keep_newer } => admin::restore(&file, keep_newer).await,
+        Command::Resolve { execution: None, .. } => admin::list_unknown().await,
         Command::Resolve { execution: Some(execution), force } => {
-            admin::resolve(execution, force, output).await
+            admin::resolve(execution, force).await
         }
     }
 }

@@ -13,16 +13,15 @@ use stillmade_protocol::{
 
 use crate::{
     error::{AtPath, CommandError, ExitStatus, Result},
-    input::read_text,
+    input::{open_regular, read_text},
     job,
-    output::{Output, counted},
-    worker::{self, Worker},
+    output::{self, counted, note, say},
+    transfer,
 };
 
-pub async fn check(file: &Path, required: Option<MediaType>, output: Output) -> Result<ExitStatus> {
+pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatus> {
     let media_type = required.map_or_else(|| guess_type(file), Ok)?;
-    let JobResult { conclusion, receipt } =
-        decode(&mut worker::connect().await?, None, file, media_type).await?;
+    let JobResult { conclusion, receipt } = decode(None, file, media_type).await?;
     let Conclusion { mut outcome, mut failure, mut assets, usage, .. } = conclusion;
     // The worker detects the type from the content. `--type` asks more: whether a job could declare
     // the file as that type.
@@ -34,28 +33,22 @@ pub async fn check(file: &Path, required: Option<MediaType>, output: Output) -> 
         (outcome, failure) = (Outcome::Failed, Some(Failure::new("output-invalid", message)));
     }
     let asset = assets.first();
-    output.document(&json!({
+    output::document(&json!({
         "valid": asset.is_some(), "outcome": outcome, "failure": failure,
         "asset": asset, "usage": usage, "receipt": receipt,
     }));
     if let Some(Asset { mime_type, bytes, sha256, facts, .. }) = asset {
         let (file, facts) = (file.display(), describe(facts));
-        output
-            .text(&format!("{file}: valid {mime_type}, {facts}{bytes} bytes, SHA-256 {sha256}\n"));
+        say!("{file}: valid {mime_type}, {facts}{bytes} bytes, SHA-256 {sha256}");
     }
     if let Some(failure) = failure {
-        output.note(format!("stillmadectl: {}: {}", file.display(), failure.message));
+        note!("stillmadectl: {}: {}", file.display(), failure.message);
     }
     Ok(outcome.into())
 }
 
 /// Imports a file as an asset for a port of the given type.
-pub async fn import(
-    worker: &mut Worker,
-    project: Option<&Label>,
-    port: PortType,
-    file: &Path,
-) -> Result<Asset> {
+pub async fn import(project: Option<&Label>, port: PortType, file: &Path) -> Result<Asset> {
     // This type is only a hint. The worker uses the content's real type, if the port accepts that
     // type.
     let media_type = match port {
@@ -64,43 +57,27 @@ pub async fn import(
         _ => MediaType::Png,
     };
     let Conclusion { outcome, failure, mut assets, .. } =
-        decode(worker, project, file, media_type).await?.conclusion;
+        decode(project, file, media_type).await?.conclusion;
     assets.pop().ok_or_else(|| {
-        let status = if ExitStatus::from(outcome) == ExitStatus::Fault {
-            ExitStatus::Fault
-        } else {
-            ExitStatus::Refused
-        };
-        CommandError::new(
-            status,
-            format!("{}: {}", file.display(), failure.unwrap_or_default().message),
-        )
+        let status = ExitStatus::from(outcome).fault_or(ExitStatus::Refused);
+        CommandError::at(file, failure.unwrap_or_default().message).with_status(status)
     })
 }
 
-async fn decode(
-    worker: &mut Worker,
-    project: Option<&Label>,
-    file: &Path,
-    mime_type: MediaType,
-) -> Result<JobResult> {
+async fn decode(project: Option<&Label>, file: &Path, mime_type: MediaType) -> Result<JobResult> {
     let most = mime_type.max_bytes();
     if fs::metadata(file).at_path(file)?.len() > most {
         return Err(CommandError::at(file, format!("the limit for {mime_type} is {most} bytes")));
     }
-    let media =
-        Some(ImportMedia { blob: worker::upload(worker, file).await?, mime_type: Some(mime_type) });
-    job::run_quietly(worker, Submit { project: project.cloned(), media, ..Submit::default() }).await
+    let blob = transfer::upload(file).await?;
+    let media = Some(ImportMedia { blob, mime_type: Some(mime_type) });
+    job::run_quietly(Submit { project: project.cloned(), media, ..Submit::default() }).await
 }
 
 /// Guesses a file's type from its first bytes, or else from its extension. Using the extension
 /// means that an error page saved as `photo.png` is refused, instead of being read as text.
 pub fn guess_type(file: &Path) -> Result<MediaType> {
-    // Check the type first, because opening a pipe would block until something writes to it.
-    if !fs::metadata(file).at_path(file)?.is_file() {
-        return Err(CommandError::at(file, "it is not a regular file"));
-    }
-    let by_content = fs::File::open(file).and_then(MediaType::of_file).at_path(file)?;
+    let by_content = MediaType::of_file(open_regular(file)?).at_path(file)?;
     let by_extension = || MediaType::of_extension(file.extension()?.to_str()?);
     Ok(by_content.or_else(by_extension).unwrap_or_else(|| text_or_json(file)))
 }
@@ -116,19 +93,15 @@ fn text_or_json(file: &Path) -> MediaType {
 
 fn describe(facts: &Facts) -> String {
     let about = if facts.variable_rate == Some(true) { "a varying " } else { "" };
+    let frames = facts.frames.zip(facts.frame_rate.as_ref());
+    let sound = facts.channels.zip(facts.sample_rate);
     let parts = [
         facts.codec.clone(),
         facts.width.zip(facts.height).map(|(width, height)| format!("{width} by {height} pixels")),
         facts.rotation.filter(|it| *it > 0).map(|it| format!("turned {it} degrees")),
         facts.mirrored.map(|_| "mirrored".into()),
-        facts
-            .frames
-            .zip(facts.frame_rate.as_ref())
-            .map(|(n, rate)| format!("{} at {about}{rate}", counted(n, "frame"))),
-        facts
-            .channels
-            .zip(facts.sample_rate)
-            .map(|(n, rate)| format!("{n}-channel sound at {rate} Hz")),
+        frames.map(|(n, rate)| format!("{} at {about}{rate}", counted(n, "frame"))),
+        sound.map(|(n, rate)| format!("{n}-channel sound at {rate} Hz")),
         facts.milliseconds.map(|it| format!("{:.3} s", it as f64 / 1000.0)),
     ];
     parts.into_iter().flatten().map(|part| part + ", ").collect()

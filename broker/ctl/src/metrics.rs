@@ -3,11 +3,11 @@
 
 use std::fmt::Display;
 
-use stillmade_protocol::worker::{self as wire, GetStatus, Load, Storage, Tally};
+use stillmade_protocol::worker::{GetStatus, Load, Status, Storage, Tally};
 
 use crate::{
     error::{ExitStatus, Result},
-    output::Output,
+    output::{self},
     worker,
 };
 
@@ -32,37 +32,32 @@ impl Page {
         self.text += &format!("stillmade_{}{suffix}{labels} {value}\n", self.family);
     }
 
+    /// Adds the only sample of a family that has no labels.
+    fn value(&mut self, value: impl Display) {
+        self.sample("", &[], value);
+    }
+
     fn by_profile(&mut self, loads: &[Load], value: fn(&Load) -> usize) {
         loads.iter().for_each(|load| self.sample("", &[("profile", &load.profile)], value(load)));
     }
 }
 
-pub async fn metrics(output: Output) -> Result<ExitStatus> {
-    let status = worker::connect().await?.call(&GetStatus {}).await?;
-    output.document(&status);
-    output.text(&render(status));
+pub async fn metrics() -> Result<ExitStatus> {
+    let status = worker::call(&GetStatus {}).await?;
+    output::document(&status);
+    output::text(&render(status));
     Ok(ExitStatus::Success)
 }
 
-fn render(
-    wire::Status { draining, profiles, unknown, receipts, storage, .. }: wire::Status,
-) -> String {
+fn render(Status { draining, profiles, unknown, receipts, storage, .. }: Status) -> String {
     let (mut page, seconds) = (Page::default(), |milliseconds: u64| milliseconds as f64 / 1000.0);
-    page.family("draining", "gauge", "Whether new jobs are refused.").sample(
-        "",
-        &[],
-        u8::from(draining),
-    );
+    page.family("draining", "gauge", "Whether new jobs are refused.").value(u8::from(draining));
     page.family("slots", "gauge", "Jobs that may run at once.")
         .by_profile(&profiles, |it| it.slots);
     page.family("jobs_queued", "gauge", "Jobs that wait.").by_profile(&profiles, |it| it.queued);
     page.family("jobs_running", "gauge", "Jobs that run.").by_profile(&profiles, |it| it.running);
-    page.family("jobs_unknown", "gauge", "Outcomes that wait to be resolved.").sample(
-        "",
-        &[],
-        unknown,
-    );
-    page.family("receipts_total", "counter", "Receipts ever signed.").sample("", &[], receipts);
+    page.family("jobs_unknown", "gauge", "Outcomes that wait to be resolved.").value(unknown);
+    page.family("receipts_total", "counter", "Receipts ever signed.").value(receipts);
 
     page.family("jobs_total", "counter", "Jobs that have ended.");
     for Load { profile, outcomes, .. } in &profiles {
@@ -74,8 +69,8 @@ fn render(
 
     page.family("job_duration_seconds", "histogram", "From submission to receipt.");
     for Load { profile, outcomes, latency, total_milliseconds, .. } in &profiles {
-        let (profile, count) =
-            (("profile", profile.as_str()), outcomes.iter().map(|it| it.jobs).sum());
+        let profile = ("profile", profile.as_str());
+        let count = outcomes.iter().map(|it| it.jobs).sum();
         let bounds = latency.iter().map(|it| (seconds(it.milliseconds).to_string(), it.jobs));
         for (bound, jobs) in bounds.chain([("+Inf".into(), count)]) {
             page.sample("_bucket", &[profile, ("le", &bound)], jobs);
@@ -93,7 +88,7 @@ fn render(
     }
     staged.iter().for_each(|bytes| page.sample("", &[("part", "staged")], bytes));
     page.family("reserved_bytes", "gauge", "What is promised to writes, or kept for saves.")
-        .sample("", &[], reserved);
-    page.family("free_bytes", "gauge", "What is left on the store's disk.").sample("", &[], free);
+        .value(reserved);
+    page.family("free_bytes", "gauge", "What is left on the store's disk.").value(free);
     page.text
 }

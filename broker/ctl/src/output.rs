@@ -1,6 +1,8 @@
 //! Prints results to standard output, and progress to standard error.
 //!
-//! A failed write must not interrupt a job, so the failure is reported only when the command ends.
+//! A command prints its result both with [`document`] and as text, and `--json` decides which of the
+//! two appears. A failed write must not interrupt a job, so the failure is reported only when the
+//! command ends.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -9,50 +11,46 @@ use std::{
 
 use serde::Serialize;
 
+static IS_JSON: OnceLock<bool> = OnceLock::new();
 static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
-#[derive(Clone, Copy)]
-pub struct Output {
-    pub json: bool,
+/// Prints a line of the result as `println!` would, unless `--json` was given.
+macro_rules! say {
+    ($($format:tt)*) => { $crate::output::text(&(format!($($format)*) + "\n")) };
 }
 
-impl Output {
-    /// Prints the result as JSON, if `--json` was given.
-    pub fn document(self, document: &impl Serialize) {
-        if self.json {
-            print(&(pretty(document) + "\n"));
-        }
-    }
+/// Prints a line of progress or advice, as `eprintln!` would.
+macro_rules! note {
+    ($($format:tt)*) => { $crate::output::log(&(format!($($format)*) + "\n")) };
+}
 
-    /// Prints the result as text, unless `--json` was given.
-    pub fn text(self, text: &str) {
-        if !self.json {
-            print(text);
-        }
-    }
+pub(crate) use {note, say};
 
-    /// Prints the result in aligned columns, unless `--json` was given.
-    pub fn table<const N: usize>(
-        self,
-        heading: [&str; N],
-        rows: impl Iterator<Item = [String; N]>,
-    ) {
-        let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-        let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-        for row in &rows {
-            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-            self.text(&format!("{}\n", cells.collect::<String>().trim_end()));
-        }
-    }
+pub fn set_json(is_json: bool) {
+    IS_JSON.set(is_json).expect("the arguments are parsed once");
+}
 
-    pub fn log(self, text: &str) {
-        let _ = write(io::stderr(), text);
-    }
+pub fn is_json() -> bool {
+    IS_JSON.get() == Some(&true)
+}
 
-    pub fn note(self, line: impl AsRef<str>) {
-        self.log(&format!("{}\n", line.as_ref()));
+/// Prints the result as JSON, if `--json` was given.
+pub fn document(document: &impl Serialize) {
+    if is_json() {
+        print(&pretty(document));
     }
+}
+
+/// Prints the result as text, unless `--json` was given.
+pub fn text(text: &str) {
+    if !is_json() {
+        print(text);
+    }
+}
+
+/// Prints text to standard error.
+pub fn log(text: &str) {
+    let _ = write(io::stderr(), text);
 }
 
 /// Returns the error if part of the result could not be written. A broken pipe does not count,
@@ -65,6 +63,41 @@ fn print(text: &str) {
     if let Err(error) = write(io::stdout(), text) {
         let _ = WRITE_ERROR.set(error);
     }
+}
+
+/// A result in aligned columns, with a row for each item.
+pub struct Table<'a, T> {
+    items: &'a [T],
+    /// The heading and the rows, as far as their columns have been added.
+    lines: Vec<String>,
+}
+
+impl<'a, T> Table<'a, T> {
+    pub fn of(items: &'a [T]) -> Self {
+        Self { items, lines: vec![String::new(); 1 + items.len()] }
+    }
+
+    pub fn column<C: ToString>(mut self, heading: &str, cell: impl Fn(&'a T) -> C) -> Self {
+        let mut cells = vec![heading.to_owned()];
+        cells.extend(self.items.iter().map(|item| cell(item).to_string()));
+        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
+        for (line, cell) in self.lines.iter_mut().zip(cells) {
+            *line += &format!("{cell:width$}  ");
+        }
+        self
+    }
+
+    pub fn print(self) {
+        self.lines.iter().for_each(|line| text(&format!("{}\n", line.trim_end())));
+    }
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |it| it.to_string())
+}
+
+pub fn yes_or_no(is_so: bool) -> &'static str {
+    if is_so { "yes" } else { "no" }
 }
 
 /// Formats a number with its noun, as in "1 job" or "2 jobs". The plural is always made with an s.
@@ -82,8 +115,9 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// Formats indented JSON, with a final newline.
 pub fn pretty(document: &impl Serialize) -> String {
-    serde_json::to_string_pretty(document).expect("the protocol's types are JSON")
+    serde_json::to_string_pretty(document).expect("the protocol's types are JSON") + "\n"
 }
 
 /// Escapes control characters on a terminal, so that a job's output cannot control the terminal.
@@ -96,11 +130,10 @@ fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
 pub fn escape_controls(text: &str) -> String {
     let mut shown = String::new();
     for c in text.chars() {
-        match c {
-            _ if c.is_control() && !"\n\r\t".contains(c) => {
-                shown += &format!("\\u{:04x}", c as u32)
-            }
-            _ => shown.push(c),
+        if c.is_control() && !"\n\r\t".contains(c) {
+            shown += &format!("\\u{:04x}", c as u32);
+        } else {
+            shown.push(c);
         }
     }
     shown

@@ -9,26 +9,26 @@ use stillmade_protocol::{
     worker::{Error, Object},
 };
 
-use crate::{arguments::Inputs, error::Result, input::read_text, media, worker::Worker};
+use crate::{arguments::Inputs, error::Result, input::read_text, media};
 
 /// Converts `--input` and `--input-file` to port values, importing each media file as an asset of
 /// the project. `field` names the inputs' place in the request, for error messages.
-pub async fn read_inputs(
-    worker: &mut Worker,
-    project: Option<&Label>,
+pub async fn read(
+    Inputs { inputs, input_files }: &Inputs,
     ports: &Ports,
-    Inputs { inputs: mut texts, input_files }: Inputs,
+    project: Option<&Label>,
     field: &str,
 ) -> Result<Object> {
+    let mut texts = inputs.clone();
     for (port, file) in input_files {
-        let file = Path::new(&file);
-        let text = match ports.get(&port).map(|port| port.kind) {
+        let file = Path::new(file);
+        let text = match ports.get(port).map(|port| port.kind) {
             Ok(kind) if kind.is_media() => {
-                media::import(worker, project, kind, file).await?.value().to_string()
+                media::import(project, kind, file).await?.value().to_string()
             }
             _ => read_text(file, MAX_VALUES_BYTES)?,
         };
-        texts.push((port, text));
+        texts.push((port.clone(), text));
     }
     Ok(values(ports, texts).map_err(|error| Error::from(error.within(field)))?)
 }

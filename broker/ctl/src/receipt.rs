@@ -8,34 +8,28 @@ use stillmade_protocol::{
     varlink::MAX_REPLY_BYTES,
     worker::{Fetched, OutputFile, Receipt},
 };
-use stillmade_receipt::{Predicate, Verified};
+use stillmade_receipt::{Predicate, Verified, read_unverified};
 
 use crate::{
     arguments::Verify,
-    error::{AtPath, CommandError, ExitStatus, Result},
+    error::{AtPath, CommandError, ExitStatus, Result, refuse},
     input::read_text,
     job::RECEIPT_FILE,
     key::KeySet,
-    output::Output,
+    output::{self, say},
 };
 
-pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Result<ExitStatus> {
+pub async fn verify(Verify { file, key, outputs }: Verify) -> Result<ExitStatus> {
     let KeySet { trusted, revoked } = KeySet::load(key.as_deref()).await?;
     File::open(&file).at_path(&file)?;
     if file.is_dir() {
-        return Err(CommandError::at(
-            &file,
-            format!("it is a folder; name the {} in it", crate::job::RECEIPT_FILE),
-        ));
+        refuse!("{}: it is a folder; name the {RECEIPT_FILE} in it", file.display());
     }
     // The file exists, so any further problem is a failed check (status 1), not a refused request
     // (status 2).
-    let text = read_text(&file, MAX_REPLY_BYTES as u64)
-        .map_err(|error| CommandError::new(ExitStatus::Failed, error.message))?;
-    let receipt: Receipt = json::parse(text.as_bytes())
-        .map_err(|error| failed(&file, format!("it is not a receipt: {error}")))?;
-    if let Some(key) = receipt.signatures.iter().map(|it| it.keyid).find(|it| revoked.contains(it))
-    {
+    let receipt = read(&file).map_err(|error| error.with_status(ExitStatus::Failed))?;
+    if let Some(signature) = receipt.signatures.iter().find(|it| revoked.contains(&it.keyid)) {
+        let key = signature.keyid;
         return Err(failed(
             &file,
             format!("its key, {key}, is revoked; see stillmadectl receipt audit"),
@@ -46,8 +40,8 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
     if let Some(folder) = &outputs {
         statement.predicate.files.iter().try_for_each(|file| check_output(folder, file))?;
     }
-    output.document(&json!({"verified": true, "digest": digest, "statement": statement}));
-    output.text(&describe(&statement.predicate, outputs.is_some()));
+    output::document(&json!({"verified": true, "digest": digest, "statement": statement}));
+    describe(&statement.predicate, outputs.is_some());
     Ok(ExitStatus::Success)
 }
 
@@ -56,16 +50,16 @@ pub async fn verify(Verify { file, key, outputs }: Verify, output: Output) -> Re
 pub fn digest_of(named: &str) -> Result<Digest> {
     let path = Path::new(named);
     let path = if path.is_dir() { &path.join(RECEIPT_FILE) } else { path };
-    named.parse().or_else(|_| {
-        let receipt = json::parse(read_text(path, MAX_REPLY_BYTES as u64)?.as_bytes());
-        let receipt = receipt
-            .map_err(|error| CommandError::at(path, format!("it is not a receipt: {error}")))?;
-        Ok(stillmade_receipt::read_unverified(&receipt).at_path(path)?.digest)
-    })
+    named.parse().or_else(|_| Ok(read_unverified(&read(path)?).at_path(path)?.digest))
+}
+
+fn read(path: &Path) -> Result<Receipt> {
+    let receipt = json::parse(read_text(path, MAX_REPLY_BYTES as u64)?.as_bytes());
+    receipt.map_err(|error| format!("it is not a receipt: {error}")).at_path(path)
 }
 
 fn failed(path: &Path, reason: impl Display) -> CommandError {
-    CommandError::new(ExitStatus::Failed, format!("{}: {reason}", path.display()))
+    CommandError::at(path, reason).with_status(ExitStatus::Failed)
 }
 
 fn check_output(folder: &Path, output: &OutputFile) -> Result<()> {
@@ -78,12 +72,11 @@ fn check_output(folder: &Path, output: &OutputFile) -> Result<()> {
     }
 }
 
-fn describe(
-    Predicate { link, bindings, outcome, cause, files, revision_after, findings, .. }: &Predicate,
-    files_checked: bool,
-) -> String {
-    let mut text = format!("Receipt {} is signed by key {}\n", link.sequence, link.key_id);
-    let mut row = |label: &str, value: &dyn Display| text += &format!("  {label:9} {value}\n");
+fn describe(predicate: &Predicate, files_checked: bool) {
+    let Predicate { link, bindings, outcome, cause, files, revision_after, findings, .. } =
+        predicate;
+    say!("Receipt {} is signed by key {}", link.sequence, link.key_id);
+    let row = |label: &str, value: &dyn Display| say!("  {label:9} {value}");
     row("job", &bindings.execution);
     row("claim", &json!(bindings.claim).as_str().unwrap_or_default());
     row("outcome", outcome);
@@ -98,21 +91,16 @@ fn describe(
     if let Some(source) = &bindings.source {
         source.url.iter().for_each(|url| row("url", url));
         row("commit", &source.commit);
-        source
-            .submodules
-            .iter()
-            .for_each(|it| row("submodule", &format!("{} {:?}", it.commit, it.path)));
-        source
-            .edits
-            .iter()
-            .flat_map(|it| &it.files)
-            .for_each(|it| row("edited", &format!("{:?}", it.path)));
+        for submodule in &source.submodules {
+            row("submodule", &format!("{} {:?}", submodule.commit, submodule.path));
+        }
+        for file in source.edits.iter().flat_map(|it| &it.files) {
+            row("edited", &format!("{:?}", file.path));
+        }
     }
-    bindings
-        .dependencies
-        .iter()
-        .flatten()
-        .for_each(|it| row("uses", &format!("{} {}", it.source.commit, it.name)));
+    for dependency in bindings.dependencies.iter().flatten() {
+        row("uses", &format!("{} {}", dependency.source.commit, dependency.name));
+    }
     bindings.data.iter().flatten().for_each(|it| row("data", &it.commit));
     findings.report.iter().flat_map(|it| &it.probe_reasons).for_each(|reason| row("probe", reason));
     findings.cached_from.iter().for_each(|receipt| row("repeats", receipt));
@@ -121,11 +109,9 @@ fn describe(
     if bindings.development == Some(true) {
         row("draft", &"it ran as development, without an admission");
     }
-    findings
-        .review
-        .iter()
-        .flat_map(|it| &it.gates)
-        .for_each(|it| row("gate", &format!("{} {}", it.name, it.verdict)));
+    for gate in findings.review.iter().flat_map(|it| &it.gates) {
+        row("gate", &format!("{} {}", gate.name, gate.verdict));
+    }
     bindings.project.iter().for_each(|project| row("project", project));
     bindings.placement.iter().for_each(|placement| row("placement", placement));
     bindings.actor.iter().for_each(|actor| row("actor", actor));
@@ -134,8 +120,7 @@ fn describe(
         row("output", &"none, so it vouches for no file in that folder");
     }
     let checked = if files_checked { " (matches)" } else { "" };
-    files
-        .iter()
-        .for_each(|file| row("output", &format!("{} {:?}{checked}", file.sha256, file.path)));
-    text
+    for file in files {
+        row("output", &format!("{} {:?}{checked}", file.sha256, file.path));
+    }
 }

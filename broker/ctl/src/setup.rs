@@ -6,14 +6,15 @@ use stillmade_protocol::{
     Name,
     admin::{Drain, Resume},
     daemon,
-    worker::{CandidateState, GetStatus, ListCandidates, ListRuntimes, Load},
+    worker::{CandidateState, GetStatus, ListRuntimes, Load},
 };
 
 use crate::{
     arguments::Release,
+    author::all_candidates,
     doctor::{self, Checks},
     error::{CommandError, ExitStatus, Result},
-    output::Output,
+    output::{note, say},
     program,
     runtime::{install, recipe},
     slots, worker,
@@ -22,56 +23,52 @@ use crate::{
 const SOCKETS: [&str; 2] = ["stillmade-supervisor.socket", "stillmade-broker.socket"];
 const SERVICES: [&str; 2] = ["stillmade-supervisor.service", "stillmade-broker.service"];
 
-pub async fn setup(output: Output) -> Result<ExitStatus> {
+pub async fn setup() -> Result<ExitStatus> {
     worker::expect_admin()?;
-    let mut checks = Checks::new(output);
+    let mut checks = Checks::default();
     doctor::system::examine(&mut checks);
     if checks.all_passed() {
         slots::write_defaults()?;
         // An earlier mistake in the configuration leaves the daemons' units in the failed state.
         // The patterns must not match jobs' units, because systemctl fails if a unit disappears
         // before its turn.
-        program::run(
-            "systemctl",
-            &["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"],
-        )?;
+        let reset = ["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"];
+        program::run("systemctl", &reset)?;
         program::run("systemctl", &[["enable", "--now"], SOCKETS].concat())?;
-        apply_slots(output).await?;
-        provide_base(output).await?;
+        apply_slots().await?;
+        provide_base().await?;
         doctor::worker::examine(&mut checks).await;
     }
     if checks.all_passed() {
-        output.text(
-            "The worker is ready. To let an account use it: usermod -aG stillmade-host ACCOUNT\n",
-        );
+        say!("The worker is ready. To let an account use it: usermod -aG stillmade-host ACCOUNT");
     }
     Ok(checks.finish())
 }
 
 /// Restarts the daemons if the number of slots has changed, because they read it only when they
 /// start.
-async fn apply_slots(output: Output) -> Result<()> {
+async fn apply_slots() -> Result<()> {
     let config = daemon::load_config().map_err(CommandError::refused)?;
-    let status = worker::connect().await?.call(&GetStatus {}).await?;
+    let status = worker::call(&GetStatus {}).await?;
     let is_current = |load: &Load| {
         Profile::named(&load.profile).is_none_or(|profile| config.slots(profile) == load.slots)
     };
     if !status.profiles.iter().all(is_current) {
-        restart_if_idle("slots", output).await?;
+        restart_if_idle("slots").await?;
     }
     Ok(())
 }
 
 /// Restarts the daemons if the worker is idle. Otherwise, tells the admin how to apply the new
 /// `settings` later.
-async fn restart_if_idle(settings: &str, output: Output) -> Result<()> {
+async fn restart_if_idle(settings: &str) -> Result<()> {
     if !is_in_use().await? && drain_at_once().await? {
         return program::run("systemctl", &[&["try-restart"], &SERVICES[..]].concat()).map(drop);
     }
-    output.note(format!(
+    note!(
         "==> the worker is in use, so its new {settings} apply after: stillmadectl drain && systemctl restart {}",
         SERVICES.join(" ")
-    ));
+    );
     Ok(())
 }
 
@@ -79,52 +76,47 @@ async fn restart_if_idle(settings: &str, output: Output) -> Result<()> {
 /// restart during its turn with the model leaves the turn's cost unknown, which blocks all
 /// authoring.
 async fn is_in_use() -> Result<bool> {
-    let (mut worker, mut before) = (worker::connect().await?, None);
-    loop {
-        let page = worker.call(&ListCandidates { before }).await?.candidates;
-        if page.iter().any(|it| it.state == CandidateState::Running) {
-            return Ok(true);
-        }
-        let Some(last) = page.last() else { break };
-        before = Some(last.candidate);
+    if all_candidates().await?.iter().any(|it| it.state == CandidateState::Running) {
+        return Ok(true);
     }
-    let status = worker.call(&GetStatus {}).await?;
+    let status = worker::call(&GetStatus {}).await?;
     Ok(status.draining || status.profiles.iter().any(|load| load.queued + load.running > 0))
 }
 
 /// Stops new work from starting before a restart. If a job has just started, resumes the worker and
 /// returns false. Call this only when the worker seems idle, because a drain closes sessions.
 async fn drain_at_once() -> Result<bool> {
-    let mut admin = worker::connect_as_admin().await?;
-    let is_idle = admin.call(&Drain { timeout_seconds: Some(0) }).await?.remaining == 0;
+    let is_idle = worker::call_as_admin(&Drain { timeout_seconds: Some(0) }).await?.remaining == 0;
     if !is_idle {
-        admin.call(&Resume {}).await?;
+        worker::call_as_admin(&Resume {}).await?;
     }
     Ok(is_idle)
 }
 
-async fn provide_base(output: Output) -> Result<()> {
+async fn provide_base() -> Result<()> {
     let base: Name = "base".parse().expect("it is a constant");
-    let runtimes = worker::connect().await?.call(&ListRuntimes {}).await?.runtimes;
+    let runtimes = worker::call(&ListRuntimes {}).await?.runtimes;
     if runtimes.iter().any(|it| it.name == base && it.current) {
-        match install::repair(base.to_string(), None, output).await {
+        match install::repair(base.to_string(), None).await {
             Err(error) if error.has_cause("no-source") || error.has_cause("other-version") => {
-                output.note("==> the installed version of base cannot be repaired, so another is installed. Afterwards, run: stillmadectl runtime upgrade base");
+                note!(
+                    "==> the installed version of base cannot be repaired, so another is installed. Afterwards, run: stillmadectl runtime upgrade base"
+                );
             }
             result => return result.map(drop),
         }
     }
     if runtimes.is_empty() {
         // A source of runtimes may have been configured since the daemons started.
-        restart_if_idle("settings", output).await?;
+        restart_if_idle("settings").await?;
     }
-    match install::install(Release::Named(base.clone()), output).await {
+    match install::install(Release::Named(base.clone())).await {
         Err(error) if error.has_cause("no-source") => {
-            output.note(
-                "==> no source of runtimes is configured, so base is built from Debian's packages",
+            note!(
+                "==> no source of runtimes is configured, so base is built from Debian's packages"
             );
-            let built = recipe::build(base.as_str(), None, output)?;
-            install::install(Release::File(built.release), output).await.map(drop)
+            let built = recipe::build(base.as_str(), None)?;
+            install::install(Release::File(built.release)).await.map(drop)
         }
         result => result.map(drop),
     }

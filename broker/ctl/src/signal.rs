@@ -17,6 +17,7 @@ use tokio::{
 
 use crate::{
     error::{CommandError, ExitStatus, Result},
+    output::note,
     worker,
 };
 
@@ -63,19 +64,15 @@ fn cancel_on_signal() -> io::Result<()> {
             };
             // No reply is needed, because the connection that follows the work receives the
             // outcome.
-            if let Ok(mut worker) = worker::connect().await {
-                let _ = match work {
-                    Work::Job(execution) => {
-                        worker.send(&Cancel { execution }, Mode::Oneway, &[]).await
-                    }
-                    Work::Candidate(candidate) => {
-                        eprintln!(
-                            "==> stopping once the model has answered any turn in progress; interrupt again to exit without waiting"
-                        );
-                        worker.send(&StopCandidate { candidate }, Mode::Oneway, &[]).await
-                    }
-                };
-            }
+            let _ = match work {
+                Work::Job(execution) => worker::send(&Cancel { execution }, Mode::Oneway).await,
+                Work::Candidate(candidate) => {
+                    note!(
+                        "==> stopping once the model has answered any turn in progress; interrupt again to exit without waiting"
+                    );
+                    worker::send(&StopCandidate { candidate }, Mode::Oneway).await
+                }
+            };
         }
     });
     Ok(())

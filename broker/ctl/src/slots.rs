@@ -11,9 +11,11 @@ use std::{
 };
 
 use stillmade_policy::config::{self, DEFAULT_SLOTS_PATH};
-use tempfile::NamedTempFile;
 
-use crate::error::{AtPath, Result};
+use crate::{
+    destination::Destination,
+    error::{AtPath, Result},
+};
 
 /// Writes the file, unless it is up to date already.
 pub fn write_defaults() -> Result<()> {
@@ -22,7 +24,10 @@ pub fn write_defaults() -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|old| old == text) {
         return Ok(());
     }
-    replace(path, &text).at_path(path)
+    let destination = Destination::open(path)?;
+    destination.file().write_all(text.as_bytes()).at_path(path)?;
+    destination.file().set_permissions(Permissions::from_mode(0o644)).at_path(path)?;
+    destination.keep()
 }
 
 fn describe_machine() -> io::Result<String> {
@@ -46,12 +51,4 @@ fn memory_bytes() -> io::Result<u64> {
     let total = table.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix("kB"));
     let kib = total.and_then(|number| number.trim().parse::<u64>().ok());
     kib.map(|kib| kib << 10).ok_or_else(|| io::Error::other("/proc/meminfo has no MemTotal"))
-}
-
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = NamedTempFile::new_in(path.parent().expect("the path is absolute"))?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    file.as_file().sync_all()?;
-    file.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -2,76 +2,63 @@
 
 use serde_json::json;
 use stillmade_protocol::worker::{
-    self as wire, Describe, GetStatus, JobSummary, ListJobs, Load, Outcome, Storage,
+    Describe, GetStatus, JobSummary, ListJobs, Load, Outcome, Storage,
 };
 
 use crate::{
     arguments::Jobs,
     error::{ExitStatus, Result},
-    output::{Output, counted, size},
+    output::{self, Table, counted, or_dash, say, size},
     worker,
 };
 
-pub async fn status(output: Output) -> Result<ExitStatus> {
-    let mut worker = worker::connect().await?;
-    let (about, status) = (worker.call(&Describe {}).await?, worker.call(&GetStatus {}).await?);
+pub async fn status() -> Result<ExitStatus> {
+    let about = worker::call(&Describe {}).await?;
+    let status = worker::call(&GetStatus {}).await?;
     let mut document = json!(status);
     (document["version"], document["runtimes"]) = (json!(about.version), json!(about.runtimes));
-    output.document(&document);
+    output::document(&document);
 
-    let wire::Status { draining, profiles, unknown, receipts, head, storage } = status;
-    let Storage { records, blobs, trees, runtimes, staged, reserved, free, lacking } = storage;
-    let names: Vec<_> = about.runtimes.iter().map(|it| it.name.as_str()).collect();
-    let line = |label: &str, value: String| output.text(&format!("{label:9} {value}\n"));
-    let state = match (draining, lacking) {
+    let Storage { records, blobs, trees, runtimes, staged, reserved, free, lacking } =
+        status.storage;
+    let state = match (status.draining, lacking) {
         (true, _) => "draining",
         (false, 0) => "taking jobs",
         (false, _) => "refusing new jobs",
     };
-    line("Worker", format!("{}, {state}", about.version));
-    line(
-        "Runtimes",
-        if names.is_empty() { "none; run stillmadectl setup".into() } else { names.join(", ") },
-    );
-    line("Receipts", head.map_or("none".into(), |head| format!("{receipts}, up to {head}")));
-    line(
-        "Store",
-        format!(
-            "{}, {} of staged copies, and {} of runtimes; {} reserved, {} free",
-            size(records + blobs + trees),
-            staged.map_or("an unknown amount".into(), size),
-            size(runtimes),
-            size(reserved),
-            size(free)
-        ),
+    say!("Worker    {}, {state}", about.version);
+    match Vec::from_iter(about.runtimes.iter().map(|it| it.name.as_str())).as_slice() {
+        [] => say!("Runtimes  none; run stillmadectl setup"),
+        names => say!("Runtimes  {}", names.join(", ")),
+    }
+    match status.head {
+        Some(head) => say!("Receipts  {}, up to {head}", status.receipts),
+        None => say!("Receipts  none"),
+    }
+    let [stored, runtimes, reserved, free] =
+        [records + blobs + trees, runtimes, reserved, free].map(size);
+    let staged = staged.map_or("an unknown amount".into(), size);
+    say!(
+        "Store     {stored}, {staged} of staged copies, and {runtimes} of runtimes; {reserved} reserved, {free} free"
     );
     if lacking > 0 {
-        line("Disk", format!("full; {}", advice_on_full_disk(lacking)));
+        say!("Disk      full; {}", advice_on_full_disk(lacking));
     }
-    if unknown > 0 {
-        line("Unknown", format!("{}; see stillmadectl resolve", counted(unknown, "job")));
+    if status.unknown > 0 {
+        say!("Unknown   {}; see stillmadectl resolve", counted(status.unknown, "job"));
     }
-    let row = |Load { profile, slots, running, queued, outcomes, .. }| {
-        let ended = |well| {
-            outcomes
-                .iter()
-                .filter(|it| (it.outcome == Outcome::Succeeded) == well)
-                .map(|it| it.jobs)
-                .sum::<u64>()
-        };
-        [
-            profile,
-            format!("{running} of {slots}"),
-            queued.to_string(),
-            ended(true).to_string(),
-            ended(false).to_string(),
-        ]
+    let ended = |load: &Load, well: bool| -> u64 {
+        let tallies = load.outcomes.iter().filter(|it| (it.outcome == Outcome::Succeeded) == well);
+        tallies.map(|it| it.jobs).sum()
     };
-    output.text("\n");
-    output.table(
-        ["PROFILE", "RUNNING", "QUEUED", "SUCCEEDED", "DID NOT"],
-        profiles.into_iter().map(row),
-    );
+    say!("");
+    Table::of(&status.profiles)
+        .column("PROFILE", |it| &it.profile)
+        .column("RUNNING", |it| format!("{} of {}", it.running, it.slots))
+        .column("QUEUED", |it| it.queued)
+        .column("SUCCEEDED", |it| ended(it, true))
+        .column("DID NOT", |it| ended(it, false))
+        .print();
     Ok(ExitStatus::Success)
 }
 
@@ -83,42 +70,34 @@ pub fn advice_on_full_disk(lacking: u64) -> String {
     )
 }
 
-pub async fn jobs(Jobs { project, active, limit }: Jobs, output: Output) -> Result<ExitStatus> {
-    let (mut worker, mut jobs) = (worker::connect().await?, Vec::<JobSummary>::new());
+pub async fn jobs(Jobs { project, active, limit }: Jobs) -> Result<ExitStatus> {
+    let mut request = ListJobs { project, active: Some(active), before: None };
+    let mut jobs = Vec::new();
     while jobs.len() < limit {
-        let before = jobs.last().map(|job| job.number);
-        let page = worker
-            .call(&ListJobs { project: project.clone(), active: Some(active), before })
-            .await?
-            .jobs;
-        if page.is_empty() {
-            break;
-        }
+        let page = worker::call(&request).await?.jobs;
+        let Some(last) = page.last() else { break };
+        request.before = Some(last.number);
         jobs.extend(page);
     }
     jobs.truncate(limit);
-    output.document(&json!({"jobs": jobs}));
-    let heading = ["JOB", "SUBMITTED", "STATE", "PROFILE", "PROJECT", "PLACEMENT", "ACTOR"];
-    output.table(heading, jobs.into_iter().map(row));
+    output::document(&json!({"jobs": jobs}));
+    Table::of(&jobs)
+        .column("JOB", |it| it.execution)
+        .column("SUBMITTED", |it| format!("{:.0}", it.submitted_at))
+        .column("STATE", describe_state)
+        .column("PROFILE", |it| &it.profile)
+        .column("PROJECT", |it| or_dash(it.project.as_ref()))
+        .column("PLACEMENT", |it| or_dash(it.placement.as_ref()))
+        .column("ACTOR", |it| or_dash(it.actor.as_ref()))
+        .print();
     Ok(ExitStatus::Success)
 }
 
-fn row(job: JobSummary) -> [String; 7] {
-    let state = match (job.outcome, job.cause, job.stage) {
+fn describe_state(job: &JobSummary) -> String {
+    match (job.outcome, &job.cause, &job.stage) {
         (Some(outcome), Some(cause), _) => format!("{outcome} ({cause})"),
         (Some(outcome), None, _) => outcome.to_string(),
         (None, _, Some(stage)) => format!("running ({stage})"),
         (None, _, None) => "queued".into(),
-    };
-    let [project, placement, actor] = [job.project, job.placement, job.actor]
-        .map(|it| it.map_or("-".into(), |it| it.to_string()));
-    [
-        job.execution.to_string(),
-        format!("{:.0}", job.submitted_at),
-        state,
-        job.profile,
-        project,
-        placement,
-        actor,
-    ]
+    }
 }

@@ -15,6 +15,14 @@ use super::{
 pub struct Author {
     #[command(subcommand)]
     pub command: Option<AuthorCommand>,
+    #[command(flatten)]
+    pub new: NewCandidate,
+    #[command(flatten)]
+    pub provisions: Provisions,
+}
+
+#[derive(Args)]
+pub struct NewCandidate {
     /// A Git URL, folder or bundle, or a sealed source's ID. Write ./NAME for a folder that is named like a command
     #[arg(required = true)]
     pub source: Option<PathBuf>,
@@ -31,8 +39,6 @@ pub struct Author {
     /// --plan
     #[arg(long, value_name = "ID", conflicts_with = "account")]
     pub request_id: Option<RequestId>,
-    #[command(flatten)]
-    pub provisions: Provisions,
 }
 
 #[derive(Subcommand)]
@@ -142,11 +148,8 @@ fn micros(text: &str) -> Result<u64, &'static str> {
     let is_amount = fraction.len() <= 6
         && text.contains(|c: char| c.is_ascii_digit())
         && digits.chars().all(|c| c.is_ascii_digit());
-    digits
-        .parse()
-        .ok()
-        .filter(|_| is_amount)
-        .ok_or("expected dollars, such as 0.50, with at most six decimals")
+    let micros = digits.parse().ok().filter(|_| is_amount);
+    micros.ok_or("expected dollars, such as 0.50, with at most six decimals")
 }
 
 #[test]

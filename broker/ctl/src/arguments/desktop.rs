@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use stillmade_protocol::Label;
 
-use super::job::{Inputs, JobOptions, Subdir, folder};
+use super::job::{Inputs, Subdir, folder};
 
 pub(super) const DESKTOP_PACKAGE_HELP: &str =
     "A desktop package: its JSON file, its folder, or an archive of that";
@@ -15,22 +15,7 @@ pub enum DesktopCommand {
     /// List the reviewed tools, and whether each is ready on this worker
     Tools,
     /// Store a tool's document with its assets, and print the name to pass as the projectId input
-    Import {
-        /// The document, such as a Natron or MLT project file
-        document: PathBuf,
-        /// A file, or a whole folder, that the document refers to
-        #[arg(long = "asset", value_name = "PATH")]
-        assets: Vec<PathBuf>,
-        /// The tool's ID
-        #[arg(long, value_name = "ID")]
-        tool: String,
-        /// The placement that stores the document [default: the file's name, without its extension]
-        #[arg(long, value_name = "NAME")]
-        placement: Option<Label>,
-        /// The project, which is made if it is new
-        #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
-        project: Label,
-    },
+    Import(Import),
     /// Run a desktop package's action, and print its outputs
     Render(Render),
     /// Test a tool by rendering a document with an effect and checking the frames (root)
@@ -38,6 +23,24 @@ pub enum DesktopCommand {
         /// The tool's ID
         tool: String,
     },
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The document, such as a Natron or MLT project file
+    pub document: PathBuf,
+    /// A file, or a whole folder, that the document refers to
+    #[arg(long = "asset", value_name = "PATH")]
+    pub assets: Vec<PathBuf>,
+    /// The tool's ID
+    #[arg(long, value_name = "ID")]
+    pub tool: String,
+    /// The placement that stores the document [default: the file's name, without its extension]
+    #[arg(long, value_name = "NAME")]
+    pub placement: Option<Label>,
+    /// The project, which is made if it is new
+    #[arg(long, value_name = "NAME", default_value = "stillmadectl")]
+    pub project: Label,
 }
 
 #[derive(Args)]
@@ -68,13 +71,4 @@ pub struct PackageOrigin {
     /// The package's folder in the repository or archive
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub subdir: Option<Subdir>,
-    /// The command's own --timeout, in seconds, which bounds a fetch too.
-    #[arg(skip)]
-    pub fetch_timeout: Option<u64>,
-}
-
-impl Render {
-    pub fn job(&self) -> JobOptions {
-        JobOptions { out: self.out.clone(), timeout: self.timeout, request_id: None }
-    }
 }

@@ -39,7 +39,7 @@ pub struct Exec {
     pub command: Vec<String>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Inputs {
     /// Set an input. VALUE is plain text for a text port, and JSON for any other port
     #[arg(long = "input", value_name = "PORT=VALUE", value_parser = assignment)]

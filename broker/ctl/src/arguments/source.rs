@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use stillmade_protocol::{Label, RelativePath};
+use stillmade_protocol::{Label, RelativePath, worker::Data};
 
 use super::job::{Subdir, file_or_folder, folder};
 
@@ -87,4 +87,7 @@ pub struct SourceOptions {
     /// The command's own --timeout, in seconds, which bounds a fetch too.
     #[arg(skip)]
     pub timeout: Option<u64>,
+    /// For `source data`, the trees to seal in place of the whole commit.
+    #[arg(skip)]
+    pub data: Option<Data>,
 }

@@ -2,13 +2,12 @@
 
 use stillmade_protocol::{
     CandidateId,
-    varlink::{CallError, Mode},
     worker::{CandidateDetails, CandidateState, Dollars, GetCandidate},
 };
 
 use crate::{
     error::Result,
-    output::{Output, counted},
+    output::{counted, note},
     worker,
 };
 
@@ -21,47 +20,29 @@ pub enum Until {
 }
 
 /// Prints the candidate's history, starting after the note with the number `shown`.
-pub async fn follow(
-    candidate: CandidateId,
-    until: Until,
-    mut shown: u64,
-    output: Output,
-) -> Result<CandidateDetails> {
-    worker::through_restarts(async |worker| {
-        follow_on_connection(worker, candidate, until, &mut shown, output).await
-    })
-    .await
+pub async fn follow(id: CandidateId, until: Until, mut shown: u64) -> Result<CandidateDetails> {
+    let mut shown_cost = String::new();
+    let mut on_update = |details: CandidateDetails| {
+        for entry in details.history.iter().filter(|it| it.number > shown) {
+            note!("==> {}: {}", entry.stage, entry.text);
+        }
+        shown = details.history.last().map_or(shown, |it| it.number);
+        let is_settled = details.turns.last().is_some_and(|it| it.expense_micros.is_some());
+        if is_settled && spent(&details) != shown_cost {
+            shown_cost = spent(&details);
+            note!("    so far: {shown_cost}");
+        }
+        match (until, details.candidate.state) {
+            (Until::Idle | Until::Ended, CandidateState::Running)
+            | (Until::Ended, CandidateState::Waiting) => None,
+            _ => Some(details),
+        }
+    };
+    let request = GetCandidate { candidate: id };
+    worker::through_restarts(async || worker::watch(&request, &mut on_update).await).await
 }
 
 pub fn spent(details: &CandidateDetails) -> String {
     let turns = details.turns.iter().filter(|it| it.counts()).count();
     format!("{}, {}", counted(turns, "turn"), Dollars(details.charged_micros))
-}
-
-async fn follow_on_connection(
-    mut worker: worker::Worker,
-    candidate: CandidateId,
-    until: Until,
-    shown: &mut u64,
-    output: Output,
-) -> Result<CandidateDetails, CallError<stillmade_protocol::worker::Error>> {
-    worker.send(&GetCandidate { candidate }, Mode::More, &[]).await?;
-    let mut last_cost = String::new();
-    loop {
-        let (details, _) = worker.receive::<GetCandidate>().await?;
-        for note in details.history.iter().filter(|it| it.number > *shown) {
-            output.note(format!("==> {}: {}", note.stage, note.text));
-        }
-        *shown = details.history.last().map_or(*shown, |it| it.number);
-        let (is_settled, cost) =
-            (details.turns.last().is_some_and(|it| it.expense_micros.is_some()), spent(&details));
-        if is_settled && std::mem::replace(&mut last_cost, cost) != last_cost {
-            output.note(format!("    so far: {last_cost}"));
-        }
-        match (until, details.candidate.state) {
-            (Until::Idle | Until::Ended, CandidateState::Running)
-            | (Until::Ended, CandidateState::Waiting) => {}
-            _ => return Ok(details),
-        }
-    }
 }

@@ -8,96 +8,73 @@ mod present;
 mod spend;
 
 use serde_json::json;
-use stillmade_protocol::worker::{self as wire, DeleteCandidate, ListCandidates, StopCandidate};
+use stillmade_protocol::worker::{DeleteCandidate, StopCandidate};
 
+pub use self::candidate::all_candidates;
 use self::{
     candidate::{Target, grant, revoke, work_on},
     follow::{Until, follow},
     present::present,
 };
 use crate::{
-    arguments::{Author, AuthorCommand, JobOptions},
+    arguments::{Author, AuthorCommand, Provisions},
     error::{ExitStatus, Result},
     job,
-    output::Output,
-    worker::{self, Worker},
+    output::{self, Table, or_dash},
+    worker,
 };
 
-pub async fn run(mut arguments: Author, output: Output) -> Result<ExitStatus> {
-    let mut worker = worker::connect().await?;
-    let (target, provisions) = match arguments.command.take() {
-        None => {
-            let provisions = std::mem::take(&mut arguments.provisions);
-            (Target::New(arguments.into()), provisions)
+pub async fn run(Author { command, new, provisions }: Author) -> Result<ExitStatus> {
+    let Some(command) = command else { return author(Target::New(new), &provisions).await };
+    match command {
+        AuthorCommand::Resume { candidate, provisions } => {
+            author(Target::Earlier(candidate), &provisions).await
         }
-        Some(AuthorCommand::Resume { candidate, provisions }) => {
-            (Target::Earlier(candidate), *provisions)
+        AuthorCommand::Show { candidate, follow: follows, out } => {
+            let until = if follows { Until::Ended } else { Until::Now };
+            present(&follow(candidate, until, 0).await?, out.as_deref()).await
         }
-        Some(AuthorCommand::Show { candidate, follow: follows, out }) => {
-            let details =
-                follow(candidate, if follows { Until::Ended } else { Until::Now }, 0, output)
-                    .await?;
-            return present(&mut worker, &details, out.as_deref(), output).await;
+        AuthorCommand::Stop { candidate } => {
+            present(&worker::call(&StopCandidate { candidate }).await?, None).await?;
+            Ok(ExitStatus::Success)
         }
-        Some(AuthorCommand::Stop { candidate }) => {
-            let details = worker.call(&StopCandidate { candidate }).await?;
-            return present(&mut worker, &details, None, output).await.map(|_| ExitStatus::Success);
+        AuthorCommand::Delete { candidate } => {
+            output::document(&worker::call(&DeleteCandidate { candidate }).await?);
+            Ok(ExitStatus::Success)
         }
-        Some(AuthorCommand::Delete { candidate }) => {
-            output.document(&worker.call(&DeleteCandidate { candidate }).await?);
-            return Ok(ExitStatus::Success);
-        }
-        Some(AuthorCommand::List) => return list(&mut worker, output).await,
-        Some(AuthorCommand::Evaluate { list, payment }) => {
-            return evaluate::evaluate(&mut worker, &list, payment, output).await;
-        }
-        Some(AuthorCommand::Spend) => return spend::spend(output).await,
-        Some(AuthorCommand::Settle { turn, cost }) => {
-            return spend::settle(turn, cost, output).await;
-        }
-    };
-    let (out, is_own_grant) = (provisions.out.clone(), provisions.payment.grant.is_none());
-    job::check_destination(&JobOptions { out: out.clone(), ..JobOptions::default() }, &[])?;
-    let grant = grant(&mut worker, &provisions.payment).await?;
-    let details = work_on(&mut worker, target, provisions, grant, output).await;
-    // Revoke the grant only when the work is over. A candidate that is waiting for a runtime may
-    // still need the model to repair its plan.
-    if is_own_grant
-        && details.as_ref().map_or_else(
-            |error| error.status == ExitStatus::Refused,
-            |it| it.candidate.state.has_ended(),
-        )
-    {
-        revoke(grant).await;
+        AuthorCommand::List => list().await,
+        AuthorCommand::Evaluate { list, payment } => evaluate::evaluate(&list, &payment).await,
+        AuthorCommand::Spend => spend::spend().await,
+        AuthorCommand::Settle { turn, cost } => spend::settle(turn, cost).await,
     }
-    present(&mut worker::connect().await?, &details?, out.as_deref(), output).await
 }
 
-async fn list(worker: &mut Worker, output: Output) -> Result<ExitStatus> {
-    let mut candidates: Vec<wire::Candidate> = Vec::new();
-    while let mut page = worker
-        .call(&ListCandidates { before: candidates.last().map(|it| it.candidate) })
-        .await?
-        .candidates
-        && !page.is_empty()
-    {
-        candidates.append(&mut page);
-    }
-    output.document(&json!({"candidates": candidates}));
-    let row = |it: wire::Candidate| {
-        let lack = it.missing.last().map_or("-".into(), |it| it.cause.clone());
-        [
-            it.candidate.to_string(),
-            it.state.to_string(),
-            it.stage,
-            lack,
-            it.account.map_or("-".into(), |it| it.to_string()),
-            it.url.unwrap_or(it.commit),
-        ]
+async fn author(target: Target, provisions: &Provisions) -> Result<ExitStatus> {
+    job::check_destination(provisions.out.as_deref(), &[])?;
+    let grant = grant(&provisions.payment).await?;
+    let details = work_on(target, provisions, grant).await;
+    // Revoke the grant only when the work is over. A candidate that is waiting for a runtime may
+    // still need the model to repair its plan.
+    let is_over = match &details {
+        Ok(details) => details.candidate.state.has_ended(),
+        Err(error) => error.status == ExitStatus::Refused,
     };
-    output.table(
-        ["CANDIDATE", "STATE", "STAGE", "LACKS", "ACCOUNT", "SOURCE"],
-        candidates.into_iter().map(row),
-    );
+    if is_over {
+        revoke(grant, &provisions.payment).await;
+    }
+    present(&details?, provisions.out.as_deref()).await
+}
+
+async fn list() -> Result<ExitStatus> {
+    let candidates = all_candidates().await?;
+    output::document(&json!({"candidates": candidates}));
+    Table::of(&candidates)
+        .column("CANDIDATE", |it| it.candidate)
+        .column("STATE", |it| it.state)
+        .column("STAGE", |it| &it.stage)
+        .column("LACKS", |it| or_dash(it.missing.last().map(|lack| &lack.cause)))
+        .column("ACCOUNT", |it| or_dash(it.account.as_ref()))
+        .column("SOURCE", |it| it.url.as_ref().unwrap_or(&it.commit))
+        .print();
     Ok(ExitStatus::Success)
 }

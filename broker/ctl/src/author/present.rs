@@ -6,56 +6,50 @@ use stillmade_protocol::worker::{Candidate, CandidateDetails, CandidateState, Ge
 
 use super::{follow::spent, plan};
 use crate::{
-    admission::standing,
+    admission::show_standing,
     error::{ExitStatus, Result},
     job::RECEIPT_FILE,
-    output::{Output, pretty},
-    worker::Worker,
+    output::{self, pretty, say},
+    worker,
 };
 
 const FAULTS: [&str; 3] = ["worker-fault", "interrupted", "turn-unsettled"];
 
-pub async fn present(
-    worker: &mut Worker,
-    details: &CandidateDetails,
-    out: Option<&Path>,
-    output: Output,
-) -> Result<ExitStatus> {
+pub async fn present(details: &CandidateDetails, out: Option<&Path>) -> Result<ExitStatus> {
     let (candidate, id) = (&details.candidate, details.candidate.candidate);
     // Ask for the package's current state, because a package can be admitted or withdrawn long
     // after its candidate has ended.
     let package = match candidate.package {
-        Some(package) => Some((package, worker.call(&GetPackage { package }).await?)),
+        Some(package) => Some((package, worker::call(&GetPackage { package }).await?)),
         None => None,
     };
     if let Some(folder) = out {
-        details.plan.iter().try_for_each(|it| plan::write(it, folder, output))?;
+        details.plan.iter().try_for_each(|it| plan::write(it, folder))?;
         let receipt = candidate.review.and(package.as_ref()).and_then(|(_, it)| it.review.as_ref());
-        let text = receipt.map(|it| pretty(it) + "\n");
-        plan::replace(&folder.join(RECEIPT_FILE), text.as_deref(), output)?;
+        let text = receipt.map(pretty);
+        plan::replace(&folder.join(RECEIPT_FILE), text.as_deref())?;
     }
-    output.document(details);
+    output::document(details);
     let left = details.turns_left.map(|it| format!("; turns left: {it}")).unwrap_or_default();
-    output.text(&format!("Candidate {id} took {}{left}.\n", spent(details)));
-    candidate.missing.iter().for_each(|it| output.text(&format!("{}: {}\n", it.cause, it.detail)));
-    package.iter().for_each(|(digest, it)| output.text(&standing(*digest, it)));
+    say!("Candidate {id} took {}{left}.", spent(details));
+    candidate.missing.iter().for_each(|it| say!("{}: {}", it.cause, it.detail));
+    package.iter().for_each(|(digest, it)| show_standing(*digest, it));
     match (candidate.state, options_to_resume(candidate)) {
         (CandidateState::Admitted, _) | (CandidateState::Draft, None) => {}
         (CandidateState::Draft, Some(options)) => {
-            output.text(&format!("Go on with: stillmadectl author resume {id}{options}\n"))
+            say!("Go on with: stillmadectl author resume {id}{options}")
         }
-        (state, _) => output.text(&format!(
-            "It is {state}, and goes on by itself; see stillmadectl author show --follow {id}\n"
-        )),
+        (state, _) => {
+            say!("It is {state}, and goes on by itself; see stillmadectl author show --follow {id}")
+        }
     }
-    Ok(match candidate.state {
-        CandidateState::Admitted if package.is_some_and(|(_, it)| it.reason.is_none()) => {
-            ExitStatus::Success
-        }
-        _ if candidate.missing.iter().any(|it| FAULTS.contains(&it.cause.as_str())) => {
-            ExitStatus::Fault
-        }
-        _ => ExitStatus::Failed,
+    let is_admitted = candidate.state == CandidateState::Admitted
+        && package.is_some_and(|(_, it)| it.reason.is_none());
+    let is_fault = candidate.missing.iter().any(|it| FAULTS.contains(&it.cause.as_str()));
+    Ok(if is_fault && !is_admitted {
+        ExitStatus::Fault
+    } else {
+        ExitStatus::success_if(is_admitted)
     })
 }
 

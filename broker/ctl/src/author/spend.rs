@@ -2,77 +2,62 @@
 
 use stillmade_protocol::{
     TurnId,
-    admin::{GetSpend, SettleTurn, Total},
+    admin::{GetSpend, SettleTurn},
     worker::{Dollars, Turn, TurnState},
 };
 
 use crate::{
     error::{ExitStatus, Result},
-    output::Output,
+    output::{self, Table, note, or_dash, say},
     worker,
 };
 
-pub async fn spend(output: Output) -> Result<ExitStatus> {
-    let mut admin = worker::connect_as_admin().await?;
-    let mut spend = admin.call(&GetSpend { before: None }).await?;
+pub async fn spend() -> Result<ExitStatus> {
+    let mut spend = worker::call_as_admin(&GetSpend { before: None }).await?;
     while let Some(last) = spend.turns.last()
-        && let mut page = admin.call(&GetSpend { before: Some(last.turn) }).await?.turns
+        && let page = worker::call_as_admin(&GetSpend { before: Some(last.turn) }).await?.turns
         && !page.is_empty()
     {
-        spend.turns.append(&mut page);
+        spend.turns.extend(page);
     }
-    output.document(&spend);
-    let amount = |micros: Option<u64>| micros.map_or("-".into(), |it| Dollars(it).to_string());
-    let row = |it: &Turn| {
-        let tokens = it.tokens.map_or("-".into(), |it| format!("{}+{}", it.input, it.output));
-        let [reserved, expense, charged] =
-            [Some(it.reserved_micros), it.expense_micros, Some(it.charged_micros)].map(amount);
-        [
-            it.turn.to_string(),
-            format!("{:.0}", it.at),
-            it.account.to_string(),
-            it.model.clone(),
-            it.state.to_string(),
-            tokens,
-            reserved,
-            expense,
-            charged,
-        ]
-    };
-    output.table(
-        ["TURN", "AT", "ACCOUNT", "MODEL", "STATE", "TOKENS", "RESERVED", "EXPENSE", "CHARGED"],
-        spend.turns.iter().rev().map(row),
-    );
-    output.text("\n");
-    let row = |it: &Total| {
-        let [expense, charged, limit] =
-            [Some(it.expense_micros), Some(it.charged_micros), it.limit_micros].map(amount);
-        [it.scope.clone(), it.turns.to_string(), expense, charged, limit, it.name.clone()]
-    };
-    output.table(
-        ["TOTAL", "TURNS", "EXPENSE", "CHARGED", "LIMIT", "OF"],
-        spend.totals.iter().map(row),
-    );
-    for Turn { turn, reason, .. } in spend.turns.iter().filter(|it| it.state == TurnState::Unknown)
-    {
+    output::document(&spend);
+    Table::of(&Vec::from_iter(spend.turns.iter().rev()))
+        .column("TURN", |it| it.turn)
+        .column("AT", |it| format!("{:.0}", it.at))
+        .column("ACCOUNT", |it| &it.account)
+        .column("MODEL", |it| &it.model)
+        .column("STATE", |it| it.state)
+        .column("TOKENS", |it| or_dash(it.tokens.map(|it| format!("{}+{}", it.input, it.output))))
+        .column("RESERVED", |it| Dollars(it.reserved_micros))
+        .column("EXPENSE", |it| or_dash(it.expense_micros.map(Dollars)))
+        .column("CHARGED", |it| Dollars(it.charged_micros))
+        .print();
+    say!("");
+    Table::of(&spend.totals)
+        .column("TOTAL", |it| &it.scope)
+        .column("TURNS", |it| it.turns)
+        .column("EXPENSE", |it| Dollars(it.expense_micros))
+        .column("CHARGED", |it| Dollars(it.charged_micros))
+        .column("LIMIT", |it| or_dash(it.limit_micros.map(Dollars)))
+        .column("OF", |it| &it.name)
+        .print();
+    let unknown = spend.turns.iter().filter(|it| it.state == TurnState::Unknown);
+    for Turn { turn, reason, .. } in unknown {
         let reason = reason.as_deref().and_then(|it| it.split(';').next()).unwrap_or_default();
-        output.note(format!("Turn {turn} blocks every call to the model ({reason}). Look up its cost at the provider, then run: stillmadectl author settle {turn} --cost DOLLARS"));
+        note!(
+            "Turn {turn} blocks every call to the model ({reason}). Look up its cost at the provider, then run: stillmadectl author settle {turn} --cost DOLLARS"
+        );
     }
     Ok(ExitStatus::Success)
 }
 
-pub async fn settle(
-    turn: TurnId,
-    expense_micros: Option<u64>,
-    output: Output,
-) -> Result<ExitStatus> {
-    let settled =
-        worker::connect_as_admin().await?.call(&SettleTurn { turn, expense_micros }).await?;
-    output.document(&settled);
+pub async fn settle(turn: TurnId, expense_micros: Option<u64>) -> Result<ExitStatus> {
+    let settled = worker::call_as_admin(&SettleTurn { turn, expense_micros }).await?;
+    output::document(&settled);
     let Turn { charged_micros, candidate, .. } = settled.turn;
-    output.text(&format!(
-        "Turn {turn} counts for {}. Candidate {candidate} can be resumed.\n",
+    say!(
+        "Turn {turn} counts for {}. Candidate {candidate} can be resumed.",
         Dollars(charged_micros)
-    ));
+    );
     Ok(ExitStatus::Success)
 }

@@ -1,7 +1,10 @@
 //! `stillmadectl package validate`, `test`, `pack` and `seal`. These commands check a package, and
 //! never mark a desktop tool as verified.
 
-use std::{fs, io::Write, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde::Serialize;
 use stillmade_package::{MANIFEST_FILE, desktop::DesktopPackage};
@@ -19,9 +22,8 @@ use crate::{
     arguments::{Inputs, JobOptions, PackageOrigin},
     destination,
     error::{AtPath, CommandError, ExitStatus, Result},
-    output::Output,
+    output::{self, note, say},
     package_ref::PackageRef,
-    worker,
 };
 
 #[derive(Serialize)]
@@ -48,59 +50,44 @@ const NOT_RUN: Report = Report {
     review_required: true,
 };
 
-pub fn validate(path: &Path, output: Output) -> Result<ExitStatus> {
+pub fn validate(path: &Path) -> Result<ExitStatus> {
     if !path.join(MANIFEST_FILE).exists() {
-        return check(&definition::read(path, None)?)?.show(output);
+        return check(&definition::read(path, None)?)?.show();
     }
-    for file in PackageRef::read(path.into())?.manifest.files {
+    for file in PackageRef::read(path)?.manifest.files {
         fs::File::open(path.join(&file)).at_path(&path.join(file))?;
     }
-    NOT_RUN.show(output)
+    NOT_RUN.show()
 }
 
 /// Previews each fixture. `inputs` override the fixture's inputs, because a fixture cannot hold a
 /// real video.
-pub async fn test(
-    path: &Path,
-    project: Label,
-    inputs: Inputs,
-    output: Output,
-) -> Result<ExitStatus> {
-    let report = check(&definition::read(path, None)?)?;
-    let origin =
-        PackageOrigin { package: path.into(), commit: None, subdir: None, fetch_timeout: None };
-    let (renderer, given) = Renderer::new(&origin, project, inputs, output).await?;
+pub async fn test(package: PathBuf, project: Label, inputs: &Inputs) -> Result<ExitStatus> {
+    let report = check(&definition::read(&package, None)?)?;
+    let origin = PackageOrigin { package: package.clone(), commit: None, subdir: None };
+    let renderer = Renderer::new(origin, project, inputs, None).await?;
     for fixture in renderer.package.fixture_inputs() {
-        let inputs = fixture.clone().into_iter().chain(given.clone()).collect();
-        renderer
-            .render(inputs, Purpose::Preview, &JobOptions::default())
-            .await?
-            .expect_success()?;
+        let ended =
+            renderer.render(fixture.clone(), Purpose::Preview, JobOptions::default()).await?;
+        ended.expect_success()?;
     }
     match report.fixture_contracts {
-        0 => Err(CommandError::at(path, "it has no fixture to run")),
-        tests => Report { execution: "run", tests, ..report }.show(output),
+        0 => Err(CommandError::at(&package, "it has no fixture to run")),
+        tests => Report { execution: "run", tests, ..report }.show(),
     }
 }
 
 /// Writes the package as canonical JSON, so that the file's SHA-256 is the package's digest.
-pub fn pack(path: &Path, out: &Path, output: Output) -> Result<ExitStatus> {
+pub fn pack(path: &Path, out: &Path) -> Result<ExitStatus> {
     let definition = definition::read(path, None)?;
-    let (report, mut file) = (check(&definition)?, destination::new_file(out, false)?);
-    file.write_all(&canonical(&definition)).at_path(out)?;
-    file.persist(out).at_path(out)?;
-    report.show(output)
+    let report = check(&definition)?;
+    destination::save(out, canonical(&definition))?;
+    report.show()
 }
 
-pub async fn seal(
-    origin: PackageOrigin,
-    project: Option<Label>,
-    output: Output,
-) -> Result<ExitStatus> {
-    let mut worker = worker::connect().await?;
-    let (digest, package) =
-        definition::seal(&mut worker, &origin, project.as_ref(), output).await?;
-    report(digest, &package)?.show(output)
+pub async fn seal(origin: PackageOrigin, project: Option<Label>) -> Result<ExitStatus> {
+    let (digest, package) = definition::seal(origin, project, None).await?;
+    report(digest, &package)?.show()
 }
 
 fn check(definition: &Object) -> Result<Report> {
@@ -113,14 +100,14 @@ fn report(digest: Digest, package: &DesktopPackage) -> Result<Report> {
 }
 
 impl Report {
-    fn show(self, output: Output) -> Result<ExitStatus> {
+    fn show(self) -> Result<ExitStatus> {
         let Self { package, tests, fixture_contracts, .. } = self;
-        output.document(&self);
-        package.iter().for_each(|digest| output.text(&format!("{digest}\n")));
-        output.note(format!(
+        output::document(&self);
+        package.iter().for_each(|digest| say!("{digest}"));
+        note!(
             "The package is valid. Fixtures that fit its ports: {fixture_contracts}. Run: {tests}. \
              It is not live verified, and needs a review."
-        ));
+        );
         Ok(ExitStatus::Success)
     }
 }

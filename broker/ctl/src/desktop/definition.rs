@@ -6,24 +6,25 @@
 //! to its first dot.
 
 use std::{
-    env, fs, io,
+    env,
+    fmt::Display,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use stillmade_package::desktop::{self, DesktopPackage, MANIFEST_FILE, MAX_PACKAGE_BYTES};
 use stillmade_protocol::{
-    Digest, Label, RelativePath, json,
+    Digest, Label, RelativePath,
     worker::{Error, Object, SealDesktopPackage},
 };
 use stillmade_source::{Files, archive};
 
 use crate::{
-    arguments::{PackageOrigin, SourceOptions, Subdir},
+    arguments::{PackageOrigin, SourceOptions},
     error::{AtPath, Result},
-    input::read_text,
-    output::Output,
+    input::read_json,
     source::{self, SourceKind},
-    worker::{self, Worker},
+    transfer, worker,
 };
 
 /// Reads a package from a local file, folder or archive, without contacting the worker.
@@ -33,37 +34,32 @@ pub fn read(path: &Path, subdir: Option<&RelativePath>) -> Result<Object> {
         SourceKind::Folder => from_folder(&path.join(prefix)),
         SourceKind::Archive => from_archive(path, &prefix),
         // `SourceKind` has no case for a JSON file, so try any other path as one.
-        _ => json::parse(read_text(path, MAX_PACKAGE_BYTES)?.as_bytes()).at_path(path),
+        _ => read_json(path, MAX_PACKAGE_BYTES),
     }
 }
 
 /// Has the worker check and store a package, and returns the package's digest and definition.
+/// `timeout` bounds a fetch of the package.
 pub async fn seal(
-    worker: &mut Worker,
-    PackageOrigin { package: path, commit, subdir, fetch_timeout }: &PackageOrigin,
-    project: Option<&Label>,
-    output: Output,
+    PackageOrigin { package: path, commit, subdir }: PackageOrigin,
+    project: Option<Label>,
+    timeout: Option<u64>,
 ) -> Result<(Digest, DesktopPackage)> {
-    let (subdir, project) = (subdir.clone().and_then(|Subdir(path)| path), project.cloned());
-    let request = if commit.is_some()
-        || matches!(SourceKind::of(path)?, SourceKind::Url | SourceKind::Id(_))
-    {
-        let options = SourceOptions {
-            commit: commit.clone(),
-            project: project.clone(),
-            timeout: *fetch_timeout,
-            ..Default::default()
-        };
-        let source = Some(source::find(path, options, None, output).await?.id());
+    let subdir = subdir.and_then(|it| it.0);
+    let request = if commit.is_some() || !SourceKind::of(&path)?.is_local() {
+        let options =
+            SourceOptions { commit, project: project.clone(), timeout, ..Default::default() };
+        let source = Some(source::find(&path, &options).await?.id());
         SealDesktopPackage { source, subdir, project, ..Default::default() }
     } else {
-        SealDesktopPackage { definition: Some(read(path, subdir.as_ref())?), ..Default::default() }
+        let definition = Some(read(&path, subdir.as_ref())?);
+        SealDesktopPackage { definition, ..Default::default() }
     };
-    let digest = worker.call(&request).await?.package;
+    let digest = worker::call(&request).await?.package;
     // If the package came from a repository, only the worker has read the definition. Downloading
     // the stored definition works for every origin.
     let copy = tempfile::NamedTempFile::new().at_path(&env::temp_dir())?;
-    worker::download(worker, digest, copy.as_file(), copy.path()).await?;
+    transfer::download(digest, copy.as_file(), copy.path()).await?;
     Ok((digest, DesktopPackage::parse(&read(copy.path(), None)?)?))
 }
 
@@ -82,19 +78,16 @@ fn from_folder(folder: &Path) -> Result<Object> {
         let name = path.to_str().ok_or("its name is not UTF-8").at_path(&local)?;
         files.push((format!("{name}{}", if metadata.is_dir() { "/" } else { "" }), metadata));
     }
-    // These errors concern a whole file, so they name no field of the definition.
-    let (no_field, no_prefix) = ("", "");
-    let read =
-        |path: &str| match files.iter().any(|(it, metadata)| it == path && metadata.is_file()) {
-            true => fs::read(folder.join(path))
-                .map_err(|it| Error::invalid(no_field, format!("{path}: {it}"))),
-            false => Err(Error::invalid(no_field, format!("{path}: it is a link"))),
-        };
-    Ok(desktop::assemble(
-        no_prefix,
-        files.iter().map(|(path, it)| (path.as_str(), it.len())),
-        read,
-    )?)
+    let read = |path: &str| {
+        // These errors concern a whole file, so they name no field of the definition.
+        let invalid = |problem: &dyn Display| Error::invalid("", format!("{path}: {problem}"));
+        if !files.iter().any(|(it, metadata)| it == path && metadata.is_file()) {
+            return Err(invalid(&"it is a link"));
+        }
+        fs::read(folder.join(path)).map_err(|error| invalid(&error))
+    };
+    let lengths = files.iter().map(|(path, metadata)| (path.as_str(), metadata.len()));
+    Ok(desktop::assemble("", lengths, read)?)
 }
 
 /// `prefix` is the package's folder inside the archive. It is empty, or ends with a slash.

@@ -6,29 +6,23 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
+use serde_json::json;
 use stillmade_package::State;
-use stillmade_protocol::{
-    Label,
-    worker::{File, ImportDocument},
-};
+use stillmade_protocol::worker::{File, ImportDocument};
 
 use crate::{
-    error::{AtPath, CommandError, ExitStatus, Result},
-    output::{Output, counted},
-    project,
-    worker::{self, Worker},
+    arguments::Import,
+    error::{AtPath, ExitStatus, Result, refuse},
+    output::{self, counted, note, say},
+    project, transfer, worker,
 };
 
 pub async fn import(
-    document: &Path,
-    assets: &[PathBuf],
-    tool: String,
-    (project, placement): (Label, Option<Label>),
-    output: Output,
+    Import { document, assets, tool, placement, project }: Import,
 ) -> Result<ExitStatus> {
     let own_name = || document.file_stem().unwrap_or_default().to_string_lossy().parse();
-    let placement = placement.map_or_else(own_name, Ok).at_path(document)?;
-    let (document, mut files) = (resolve(document)?, BTreeSet::new());
+    let placement = placement.map_or_else(own_name, Ok).at_path(&document)?;
+    let (document, mut files) = (resolve(&document)?, BTreeSet::new());
     assets.iter().try_for_each(|path| gather(resolve(path)?, &mut files))?;
     files.remove(&document);
     // Store the files relative to their nearest common folder, so that the document's relative
@@ -36,30 +30,23 @@ pub async fn import(
     let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
     let top = document.ancestors().skip(1).find(holds_all).unwrap_or("/".as_ref());
 
-    let mut worker = worker::connect().await?;
-    project::ensure(&mut worker, &project, &project::default_actor()).await?;
+    project::ensure(&project, &project::default_actor()).await?;
     let mut assets = Vec::new();
     for file in &files {
-        assets.push(upload(&mut worker, file, top).await?);
+        assets.push(upload(file, top).await?);
     }
     let request = ImportDocument {
-        revision: project::current_revision(&mut worker, &project, &placement).await?,
-        document: upload(&mut worker, &document, top).await?,
+        revision: project::current_revision(&project, &placement).await?,
+        document: upload(&document, top).await?,
         assets: Some(assets),
         project,
         placement,
         tool,
     };
-    let imported = worker.call(&request).await?;
-    output.document(
-        &serde_json::json!({"projectId": request.placement, "revision": imported.revision}),
-    );
-    output.note(format!(
-        "Stored it with {}, as revision {}",
-        counted(files.len(), "asset"),
-        imported.revision.number
-    ));
-    output.text(&format!("{}\n", request.placement));
+    let revision = worker::call(&request).await?.revision;
+    output::document(&json!({"projectId": request.placement, "revision": revision}));
+    note!("Stored it with {}, as revision {}", counted(files.len(), "asset"), revision.number);
+    say!("{}", request.placement);
     Ok(ExitStatus::Success)
 }
 
@@ -84,17 +71,14 @@ fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
             }
         }
     }
-    match files.len() < State::MAX_ASSETS {
-        true => Ok(()),
-        false => Err(CommandError::refused(format!(
-            "there are too many assets; a document must have fewer than {}",
-            State::MAX_ASSETS
-        ))),
+    if files.len() >= State::MAX_ASSETS {
+        refuse!("there are too many assets; a document must have fewer than {}", State::MAX_ASSETS);
     }
+    Ok(())
 }
 
-async fn upload(worker: &mut Worker, file: &Path, top: &Path) -> Result<File> {
+async fn upload(file: &Path, top: &Path) -> Result<File> {
     let path = file.strip_prefix(top).ok().and_then(Path::to_str).ok_or("its name is not UTF-8");
     let path = path.at_path(file)?.parse().at_path(file)?;
-    worker::upload_file(worker, file, path).await
+    transfer::upload_file(file, path).await
 }

@@ -5,52 +5,43 @@ pub mod definition;
 mod import;
 pub mod render;
 
-use stillmade_protocol::{
-    admin::AcceptTool,
-    worker::{DesktopTool, ListDesktopTools},
-};
+use stillmade_protocol::{admin::AcceptTool, worker::ListDesktopTools};
 
 use crate::{
-    arguments::{DesktopCommand, JobOptions},
+    arguments::DesktopCommand,
     error::{ExitStatus, Result},
     job::{self, LogStyle},
-    output::Output,
+    output::{self, Table, say, yes_or_no},
     worker,
 };
 
-pub async fn run(command: DesktopCommand, output: Output) -> Result<ExitStatus> {
+pub async fn run(command: DesktopCommand) -> Result<ExitStatus> {
     match command {
-        DesktopCommand::Tools => tools(output).await,
-        DesktopCommand::Import { document, assets, tool, placement, project } => {
-            import::import(&document, &assets, tool, (project, placement), output).await
-        }
-        DesktopCommand::Render(arguments) => {
-            render::run(arguments, render::Purpose::Result, output).await
-        }
-        DesktopCommand::Accept { tool } => accept(tool, output).await,
+        DesktopCommand::Tools => tools().await,
+        DesktopCommand::Import(arguments) => import::import(arguments).await,
+        DesktopCommand::Render(arguments) => render::run(arguments, render::Purpose::Result).await,
+        DesktopCommand::Accept { tool } => accept(AcceptTool { tool }).await,
     }
 }
 
-async fn tools(output: Output) -> Result<ExitStatus> {
-    let listed = worker::connect().await?.call(&ListDesktopTools {}).await?;
-    output.document(&listed);
-    let row = |DesktopTool { tool, action, runtime, obstacle, live_verified, .. }| {
-        let verified = if live_verified { "yes" } else { "no" };
-        [tool, action, runtime, verified.into(), obstacle.unwrap_or_default()]
-    };
-    let heading = ["TOOL", "ACTION", "RUNTIME", "LIVE VERIFIED", "OBSTACLE"];
-    output.table(heading, listed.tools.into_iter().map(row));
+async fn tools() -> Result<ExitStatus> {
+    let listed = worker::call(&ListDesktopTools {}).await?;
+    output::document(&listed);
+    Table::of(&listed.tools)
+        .column("TOOL", |it| &it.tool)
+        .column("ACTION", |it| &it.action)
+        .column("RUNTIME", |it| &it.runtime)
+        .column("LIVE VERIFIED", |it| yes_or_no(it.live_verified))
+        .column("OBSTACLE", |it| it.obstacle.as_deref().unwrap_or_default())
+        .print();
     Ok(ExitStatus::Success)
 }
 
-async fn accept(tool: String, output: Output) -> Result<ExitStatus> {
-    let request = AcceptTool { tool };
-    let submit = async { Ok(worker::connect_as_admin().await?.call(&request).await?.execution) };
-    let ended = job::perform_submitted(submit, None, LogStyle::Narrated, output).await?;
-    job::present(&ended, &JobOptions::default(), LogStyle::Narrated, output);
-    let status = ended.result.conclusion.outcome.into();
+async fn accept(request: AcceptTool) -> Result<ExitStatus> {
+    let ended = job::run_call(worker::call_as_admin(&request), None, LogStyle::Narrated).await?;
+    let status = ended.present();
     if status == ExitStatus::Success {
-        output.text(&format!("{} is live verified on this runtime.\n", request.tool));
+        say!("{} is live verified on this runtime.", request.tool);
     }
     Ok(status)
 }

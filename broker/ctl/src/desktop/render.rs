@@ -3,16 +3,16 @@
 use stillmade_package::desktop::DesktopPackage;
 use stillmade_protocol::{
     Digest, ExecutionId, Label,
-    worker::{Desktop, Object, Outcome, PlanKind, Submit},
+    worker::{Desktop, Object, PlanKind, Submit},
 };
 
 use super::definition;
 use crate::{
     arguments::{Inputs, JobOptions, PackageOrigin, Render},
     error::{ExitStatus, Result},
-    job::{self, EndedJob, LogStyle},
-    output::{Output, pretty},
-    ports, project, worker,
+    job::{self, EndedJob},
+    output::note,
+    ports, project,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,74 +25,57 @@ pub(super) struct Renderer {
     pub package: DesktopPackage,
     digest: Digest,
     project: Label,
-    output: Output,
+    /// The inputs on the command line, with each media file imported as an asset.
+    given: Object,
 }
 
-pub async fn run(arguments: Render, purpose: Purpose, output: Output) -> Result<ExitStatus> {
-    let (options, Render { origin, inputs, project, .. }) = (arguments.job(), arguments);
-    job::check_destination(&options, &[])?;
-    let origin = PackageOrigin { fetch_timeout: options.timeout, ..origin };
-    let (renderer, inputs) = Renderer::new(&origin, project, inputs, output).await?;
-    let ended = renderer.render(inputs, purpose, &options).await?;
-    job::present(&ended, &options, LogStyle::Narrated, output);
-    let end = ended.result.conclusion;
-    match (end.outcome, purpose) {
-        (Outcome::Succeeded, Purpose::Result) => output.text(&(pretty(&end.outputs) + "\n")),
-        (Outcome::Succeeded, Purpose::Preview) => {
-            output.note("==> a preview has no outputs to connect")
-        }
-        _ => {}
+pub async fn run(arguments: Render, purpose: Purpose) -> Result<ExitStatus> {
+    let Render { origin, inputs, project, out, timeout } = arguments;
+    job::check_destination(out.as_deref(), &[])?;
+    let renderer = Renderer::new(origin, project, &inputs, timeout).await?;
+    let options = JobOptions { out, timeout, request_id: None };
+    let ended = renderer.render(Object::new(), purpose, options).await?;
+    if purpose == Purpose::Result {
+        return Ok(ended.present_with_outputs());
     }
-    Ok(end.outcome.into())
+    let status = ended.present();
+    if status == ExitStatus::Success {
+        note!("==> a preview has no outputs to connect");
+    }
+    Ok(status)
 }
 
 impl Renderer {
-    /// Seals the package. Also returns the inputs, with each media file imported as an asset.
+    /// Seals the package, and reads the inputs. `timeout` bounds a fetch of the package.
     pub async fn new(
-        origin: &PackageOrigin,
+        origin: PackageOrigin,
         project: Label,
-        inputs: Inputs,
-        output: Output,
-    ) -> Result<(Self, Object)> {
-        let mut worker = worker::connect().await?;
-        let (digest, package) =
-            definition::seal(&mut worker, origin, Some(&project), output).await?;
-        project::ensure(&mut worker, &project, &project::default_actor()).await?;
-        let inputs = ports::read_inputs(
-            &mut worker,
-            Some(&project),
-            &package.inputs,
-            inputs,
-            "desktop.inputs",
-        )
-        .await?;
-        Ok((Self { package, digest, project, output }, inputs))
+        inputs: &Inputs,
+        timeout: Option<u64>,
+    ) -> Result<Self> {
+        let (digest, package) = definition::seal(origin, Some(project.clone()), timeout).await?;
+        project::ensure(&project, &project::default_actor()).await?;
+        let given = ports::read(inputs, &package.inputs, Some(&project), "desktop.inputs").await?;
+        Ok(Self { package, digest, project, given })
     }
 
+    /// Renders once. The inputs on the command line override `defaults`.
     pub async fn render(
         &self,
-        inputs: Object,
+        defaults: Object,
         purpose: Purpose,
-        options: &JobOptions,
+        options: JobOptions,
     ) -> Result<EndedJob> {
-        let desktop = Desktop {
+        let desktop = Some(Desktop {
             package: self.digest,
-            inputs: Some(inputs),
+            inputs: Some(defaults.into_iter().chain(self.given.clone()).collect()),
             connections: None,
             // The person who typed the command has thereby approved the render.
             plan: PlanKind::Interactive,
             preview: Some(purpose == Purpose::Preview),
-        };
+        });
+        let work = Submit { project: Some(self.project.clone()), desktop, ..Submit::default() };
         let request_id = ExecutionId::random().to_string().parse().ok();
-        let options = JobOptions { request_id, ..options.clone() };
-        let work = Submit { desktop: Some(desktop), ..Submit::default() };
-        project::perform(
-            Some(&self.project),
-            &project::default_actor(),
-            work,
-            &options,
-            self.output,
-        )
-        .await
+        project::run_job(work, &JobOptions { request_id, ..options }).await
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     error::{ExitStatus, Result},
-    output::Output,
+    output::{self, say},
 };
 
 #[derive(Serialize)]
@@ -18,23 +18,19 @@ struct Check {
     fix: Option<String>,
 }
 
+#[derive(Default)]
 pub struct Checks {
     done: Vec<Check>,
-    pub(super) output: Output,
 }
 
 impl Checks {
-    pub fn new(output: Output) -> Self {
-        Self { done: Vec::new(), output }
-    }
-
     pub fn all_passed(&self) -> bool {
         self.done.iter().all(|check| check.ok)
     }
 
     pub fn finish(self) -> ExitStatus {
-        self.output.document(&json!({"ok": self.all_passed(), "checks": self.done}));
-        if self.all_passed() { ExitStatus::Success } else { ExitStatus::Failed }
+        output::document(&json!({"ok": self.all_passed(), "checks": self.done}));
+        ExitStatus::success_if(self.all_passed())
     }
 
     pub(super) fn record<T>(
@@ -48,9 +44,9 @@ impl Checks {
             Err(error) => (None, error.message),
         };
         let ok = value.is_some();
-        self.output.text(&format!("{:6} {name:10} {detail}\n", if ok { "ok" } else { "FAILED" }));
+        say!("{:6} {name:10} {detail}", if ok { "ok" } else { "FAILED" });
         if !ok {
-            self.output.text(&format!("{:17} {fix}\n", ""));
+            say!("{:17} {fix}", "");
         }
         self.done.push(Check { name, ok, detail, fix: (!ok).then(|| fix.into()) });
         value

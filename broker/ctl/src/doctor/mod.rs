@@ -6,13 +6,16 @@ pub mod system;
 pub mod worker;
 
 pub use self::checks::Checks;
-use crate::{error::ExitStatus, output::Output};
+use crate::{error::ExitStatus, output::note};
 
-pub async fn doctor(output: Output) -> ExitStatus {
-    let mut checks = Checks::new(output);
-    match crate::worker::expect_admin() {
-        Ok(()) => system::examine(&mut checks),
-        Err(_) => output.note("stillmadectl: as root on the worker, this also tries the kernel, systemd and the journal"),
+pub async fn doctor() -> ExitStatus {
+    let mut checks = Checks::default();
+    if crate::worker::is_admin() {
+        system::examine(&mut checks);
+    } else {
+        note!(
+            "stillmadectl: as root on the worker, this also tries the kernel, systemd and the journal"
+        );
     }
     worker::examine(&mut checks).await;
     worker::examine_provider(&mut checks).await;

@@ -14,7 +14,7 @@ use tracing::info;
 
 use super::checks::Checks;
 use crate::{
-    error::{AtPath, CommandError, Result},
+    error::{AtPath, CommandError, Result, refuse},
     program,
 };
 
@@ -68,10 +68,8 @@ fn configuration() -> Finding {
 
 fn bus() -> Finding {
     let systemd = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1"];
-    program::run(
-        "busctl",
-        &[&["--timeout=10", "call"], &systemd[..], &["org.freedesktop.DBus.Peer", "Ping"]].concat(),
-    )?;
+    let ping = ["org.freedesktop.DBus.Peer", "Ping"];
+    program::run("busctl", &[["--timeout=10", "call"], systemd, ping].concat())?;
     Ok("systemd answers on the system bus")
 }
 
@@ -91,9 +89,7 @@ fn namespaces() -> Finding {
     for kind in ["mnt", "net", "ipc", "uts", "cgroup"] {
         let ours = fs::read_link(format!("/proc/1/ns/{kind}")).map_err(CommandError::refused)?;
         if theirs.lines().any(|line| ours == *line) {
-            return Err(CommandError::refused(format!(
-                "a unit got no {kind} namespace of its own"
-            )));
+            refuse!("a unit got no {kind} namespace of its own");
         }
     }
     Ok("a unit had its own mounts, network, IPC, host name and cgroup view")
@@ -152,10 +148,8 @@ fn persistent_journal() -> Finding {
         "Testing that the journal persists"
     );
     program::run("journalctl", &["--sync"])?;
-    let found = program::run(
-        "journalctl",
-        &["--quiet", "--directory=/var/log/journal", &format!("STILLMADE_TOKEN={token}")],
-    );
+    let entry = format!("STILLMADE_TOKEN={token}");
+    let found = program::run("journalctl", &["--quiet", "--directory=/var/log/journal", &entry]);
     expect(
         found.is_ok_and(|it| !it.is_empty()),
         "an entry reached /var/log/journal",

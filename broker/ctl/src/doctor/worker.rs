@@ -11,8 +11,9 @@ use crate::{
     error::{CommandError, Result},
     job,
     key::KeySet,
+    output::note,
     status::advice_on_full_disk,
-    worker::{self, Worker},
+    worker,
 };
 
 const TOOLCHAIN_PROBE: &str = "printf 'int main(void) { return 0; }' | cc -x c -; ./a.out; \
@@ -21,25 +22,20 @@ const TOOLCHAIN_PROBE: &str = "printf 'int main(void) { return 0; }' | cc -x c -
 /// Stops at the first failure, because each check depends on the one before.
 pub async fn examine(checks: &mut Checks) -> Option<()> {
     let broker = async {
-        let mut worker = worker::connect().await?;
-        let description = worker.call(&Describe {}).await?;
-        Ok(((worker, description.runtimes), format!("version {}", description.version)))
+        let description = worker::call(&Describe {}).await?;
+        Ok((description.runtimes, format!("version {}", description.version)))
     };
     let fix = "As root: journalctl -u stillmade-broker, then: systemctl reset-failed; systemctl restart stillmade-broker.socket";
-    let (mut worker, runtimes) = checks.record("broker", broker.await, fix)?;
+    let runtimes = checks.record("broker", broker.await, fix)?;
 
     let base = runtimes.iter().find(|runtime| runtime.name.as_str() == "base");
     let base = base.map(|base| ((), format!("base is {}", base.digest)));
-    let base = base.ok_or_else(|| {
-        CommandError::refused("the runtime base is not installed, or is blocked or missing")
-    });
-    checks.record(
-        "runtime",
-        base,
-        "stillmadectl runtime list shows which. As root, run stillmadectl setup, stillmadectl runtime unblock base, or stillmadectl runtime repair base",
-    )?;
+    let missing =
+        CommandError::refused("the runtime base is not installed, or is blocked or missing");
+    let fix = "stillmadectl runtime list shows which. As root, run stillmadectl setup, stillmadectl runtime unblock base, or stillmadectl runtime repair base";
+    checks.record("runtime", base.ok_or(missing), fix)?;
 
-    let status = worker.call(&GetStatus {}).await.ok();
+    let status = worker::call(&GetStatus {}).await.ok();
     let lacking = status.as_ref().map_or(0, |it| it.storage.lacking);
     let on_full_disk = format!("The disk is full; {}", advice_on_full_disk(lacking));
     let fix = match &status {
@@ -50,9 +46,9 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
         }
     };
     if status.iter().flat_map(|it| &it.profiles).any(|it| it.running > 0) {
-        checks.output.note("==> other jobs are running, so the next check may wait for a slot");
+        note!("==> other jobs are running, so the next check may wait for a slot");
     }
-    let signed = checks.record("sandbox", probe(&mut worker).await, fix)?;
+    let signed = checks.record("sandbox", probe().await, fix)?;
 
     let verified = async {
         let verified = stillmade_receipt::verify(&signed, &KeySet::load(None).await?.trusted);
@@ -64,42 +60,29 @@ pub async fn examine(checks: &mut Checks) -> Option<()> {
 
 /// Checks the model's provider. Authoring that is turned off passes, because jobs need no model.
 pub async fn examine_provider(checks: &mut Checks) {
-    let asked = async {
-        Ok::<_, CommandError>(
-            worker::connect().await?.call(&GetProvider { probe: Some(true) }).await?,
-        )
-    };
+    let asked = worker::call(&GetProvider { probe: Some(true) }).await;
     // If the broker does not answer, the `broker` check has already reported that.
-    let Ok(Provider { enabled, model, endpoint, obstacle, notice }) = asked.await else { return };
+    let Ok(Provider { enabled, model, endpoint, obstacle, notice }) = asked else { return };
+    let notice = notice.map(|it| format!("; {it}")).unwrap_or_default();
     let found = match obstacle {
         Some(obstacle) if enabled => Err(CommandError::refused(obstacle)),
         Some(off) => Ok(((), off)),
-        None => Ok((
-            (),
-            format!(
-                "{model} at {endpoint}{}",
-                notice.map(|it| format!("; {it}")).unwrap_or_default()
-            ),
-        )),
+        None => Ok(((), format!("{model} at {endpoint}{notice}"))),
     };
-    checks.record(
-        "authoring",
-        found,
-        "See /usr/share/doc/stillmade-worker/docs/spending.md. After a change to worker.toml: systemctl restart stillmade-broker",
-    );
+    let fix = "See /usr/share/doc/stillmade-worker/docs/spending.md. After a change to worker.toml: systemctl restart stillmade-broker";
+    checks.record("authoring", found, fix);
 }
 
-async fn probe(worker: &mut Worker) -> Result<(Receipt, &'static str)> {
+async fn probe() -> Result<(Receipt, &'static str)> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
     // Ask for a fresh sandbox, because a spare may have started before the fault that is being
     // looked for.
     let exec = Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) };
     let request = Submit { exec: Some(exec), ..Submit::default() };
-    let result = job::run_quietly(worker, request).await?;
-    match result.conclusion.failure {
-        Some(failure) => Err(CommandError::refused(
-            format!("{} {}", failure.message, result.conclusion.stderr.text).trim_end(),
-        )),
-        None => Ok((result.receipt, "a job was isolated, and compiled and ran a program")),
+    let result = job::run_quietly(request).await?;
+    if let Some(failure) = result.conclusion.failure {
+        let said = format!("{} {}", failure.message, result.conclusion.stderr.text);
+        return Err(CommandError::refused(said.trim_end()));
     }
+    Ok((result.receipt, "a job was isolated, and compiled and ran a program"))
 }

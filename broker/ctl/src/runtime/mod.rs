@@ -13,99 +13,102 @@ use stillmade_protocol::{
 use crate::{
     arguments::{ReleaseArgument, RuntimeCommand, Version},
     error::{ExitStatus, Result},
-    output::{Output, size},
+    output::{self, Table, note, or_dash, say, size},
     worker,
 };
 
-pub async fn run(command: RuntimeCommand, output: Output) -> Result<ExitStatus> {
+pub async fn run(command: RuntimeCommand) -> Result<ExitStatus> {
     use RuntimeCommand::*;
     match command {
-        Plan(ReleaseArgument { release }) => return install::plan(release, output).await,
-        Upgrade(arguments) => return state::upgrade(arguments, output).await,
-        List => list(output).await?,
-        Show(Version { runtime }) => show(runtime, output).await?,
-        Install(ReleaseArgument { release }) => {
-            output.document(&install::install(release, output).await?)
-        }
+        Plan(ReleaseArgument { release }) => return install::plan(release).await,
+        Upgrade(arguments) => return state::upgrade(arguments).await,
+        List => list().await?,
+        Show(Version { runtime }) => show(runtime).await?,
+        Install(ReleaseArgument { release }) => output::document(&install::install(release).await?),
         Repair { version, from } => {
-            output.document(&install::repair(version.runtime, from, output).await?)
+            output::document(&install::repair(version.runtime, from).await?)
         }
-        Remove { version, despite_history } => {
-            remove(version.runtime, despite_history, output).await?
-        }
+        Remove { version, despite_history } => remove(version.runtime, despite_history).await?,
         Build { recipe, out } => {
-            let built = recipe::build(&recipe, out, output)?;
-            output.document(&built);
-            output.text(&format!("{}\n", built.release.display()));
-            output.note(format!(
-                "==> to install it, run: stillmadectl runtime install {}",
-                built.release.display()
-            ));
+            let built = recipe::build(&recipe, out)?;
+            output::document(&built);
+            let release = built.release.display();
+            say!("{release}");
+            note!("==> to install it, run: stillmadectl runtime install {release}");
         }
-        Block { version, reason } => block(version.runtime, Some(reason), output).await?,
-        Unblock(Version { runtime }) => block(runtime, None, output).await?,
-        Dependents(Version { runtime }) => state::dependents(runtime, output).await?,
+        Block { version, reason } => block(version.runtime, Some(reason)).await?,
+        Unblock(Version { runtime }) => block(runtime, None).await?,
+        Dependents(Version { runtime }) => state::dependents(runtime).await?,
     }
     Ok(ExitStatus::Success)
 }
 
-async fn list(output: Output) -> Result<()> {
-    let listed = worker::connect().await?.call(&ListRuntimes {}).await?;
-    output.document(&listed);
-    output.table(["NAME", "DIGEST", "SIZE", "STATE"], listed.runtimes.iter().map(row));
+async fn list() -> Result<()> {
+    let listed = worker::call(&ListRuntimes {}).await?;
+    output::document(&listed);
+    Table::of(&listed.runtimes)
+        .column("NAME", |it| &it.name)
+        .column("DIGEST", |it| it.digest)
+        .column("SIZE", image_size)
+        .column("STATE", describe_state)
+        .print();
     Ok(())
 }
 
-fn row(
-    InstalledRuntime { name, digest, current, blocked, bytes, .. }: &InstalledRuntime,
-) -> [String; 4] {
+fn summarize(runtime: &InstalledRuntime) {
+    let (size, state) = (image_size(runtime), describe_state(runtime));
+    say!("{}  {}  {size}  {state}", runtime.name, runtime.digest);
+}
+
+fn image_size(runtime: &InstalledRuntime) -> String {
+    runtime.bytes.map_or("missing".into(), size)
+}
+
+fn describe_state(InstalledRuntime { current, blocked, .. }: &InstalledRuntime) -> String {
     let blocked = blocked.as_ref().map(|reason| format!(", blocked: {reason}")).unwrap_or_default();
-    let state = format!("{}{blocked}", if *current { "current" } else { "earlier" });
-    [name.to_string(), digest.to_string(), bytes.map_or("missing".into(), size), state]
+    format!("{}{blocked}", if *current { "current" } else { "earlier" })
 }
 
-async fn show(runtime: String, output: Output) -> Result<()> {
-    let details = worker::connect().await?.call(&GetRuntime { runtime }).await?;
-    output.document(&details);
-    output.text(&format!("{}\n\n", row(&details.runtime).join("  ")));
-    let manifest = details.manifest.unwrap_or_default();
-    fn list(value: Option<&Value>) -> impl Iterator<Item = &Value> {
-        value.and_then(Value::as_array).into_iter().flatten()
+async fn show(runtime: String) -> Result<()> {
+    let details = worker::call(&GetRuntime { runtime }).await?;
+    output::document(&details);
+    summarize(&details.runtime);
+    say!("");
+    fn list(value: &Value) -> impl Iterator<Item = &Value> {
+        value.as_array().into_iter().flatten()
     }
-    let row = |part: &Value| {
-        let licences: Vec<_> = list(part.get("licences")).filter_map(Value::as_str).collect();
-        let text = |field: &str| part[field].as_str().unwrap_or("-").to_owned();
-        [text("name"), text("version"), licences.join(", ")]
-    };
-    let parts = list(manifest.get("packages")).chain(list(manifest.get("data")));
-    output.table(["PART", "VERSION", "LICENCES"], parts.map(row));
+    let manifest = json!(details.manifest);
+    let licences =
+        |part: &Value| Vec::from_iter(list(&part["licences"]).filter_map(Value::as_str)).join(", ");
+    Table::of(&Vec::from_iter(list(&manifest["packages"]).chain(list(&manifest["data"]))))
+        .column("PART", |part| or_dash(part["name"].as_str()))
+        .column("VERSION", |part| or_dash(part["version"].as_str()))
+        .column("LICENCES", |part| licences(part))
+        .print();
     Ok(())
 }
 
-async fn remove(runtime: String, despite_history: bool, output: Output) -> Result<()> {
-    let mut worker = worker::connect().await?;
+async fn remove(runtime: String, despite_history: bool) -> Result<()> {
     let InstalledRuntime { name, digest, current, .. } =
-        worker.call(&GetRuntime { runtime }).await?.runtime;
+        worker::call(&GetRuntime { runtime }).await?.runtime;
     let runtime = digest.to_string();
-    if despite_history || worker::expect_admin().is_ok() {
+    if despite_history || worker::is_admin() {
         let request = admin::RemoveRuntime { runtime, despite_history: Some(despite_history) };
-        worker::connect_as_admin().await?.call(&request).await?;
+        worker::call_as_admin(&request).await?;
     } else {
-        worker.call(&wire::RemoveRuntime { runtime }).await?;
+        worker::call(&wire::RemoveRuntime { runtime }).await?;
     }
-    output.document(&json!({"removed": digest}));
-    output.text(&format!("Removed {name} {digest}.\n"));
-    if current && let Ok(left) = worker.call(&GetRuntime { runtime: name.to_string() }).await {
-        output
-            .note(format!("stillmadectl: {name} now selects the earlier {}", left.runtime.digest));
+    output::document(&json!({"removed": digest}));
+    say!("Removed {name} {digest}.");
+    if current && let Ok(left) = worker::call(&GetRuntime { runtime: name.to_string() }).await {
+        note!("stillmadectl: {name} now selects the earlier {}", left.runtime.digest);
     }
     Ok(())
 }
 
-async fn block(runtime: String, reason: Option<Label>, output: Output) -> Result<()> {
-    let changed =
-        worker::connect_as_admin().await?.call(&admin::BlockRuntime { runtime, reason }).await?;
-    output.document(&changed);
-    output.text(&format!("{}\n", row(&changed.runtime).join("  ")));
+async fn block(runtime: String, reason: Option<Label>) -> Result<()> {
+    let changed = worker::call_as_admin(&admin::BlockRuntime { runtime, reason }).await?;
+    output::document(&changed);
+    summarize(&changed.runtime);
     Ok(())
 }

@@ -17,7 +17,7 @@ use tracing::info;
 
 use crate::{
     error::{AtPath, CommandError, ExitStatus, Result},
-    output::Output,
+    output::note,
     worker,
 };
 
@@ -41,13 +41,13 @@ pub fn read_header(release: &Path) -> Result<Header> {
     Header::read(file).at_path(release)?.map_err(|refusal| refusal.reason).at_path(release)
 }
 
-pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<BuiltRelease> {
+pub fn build(recipe: &str, out: Option<PathBuf>) -> Result<BuiltRelease> {
     worker::expect_admin()?;
     let mut builder = Command::new(BUILDER);
     builder.args(["--recipes", "/etc/stillmade/recipes", "--key", PRIVATE_KEY]);
     builder.arg("--public-key").arg(Path::new(KEYS).join("local.pem"));
     builder.arg("--out").arg(out.unwrap_or(RELEASES.into())).args(["--", recipe]);
-    let release = run(builder, output)?;
+    let release = run(builder)?;
     let Header { manifest, key_id, .. } = read_header(&release)?;
     // The build has succeeded even if the journal is unreachable, which `stillmadectl doctor`
     // reports.
@@ -63,7 +63,7 @@ pub fn build(recipe: &str, out: Option<PathBuf>, output: Output) -> Result<Built
 }
 
 /// Shows the builder's progress, and returns the path that it prints.
-fn run(mut builder: Command, output: Output) -> Result<PathBuf> {
+fn run(mut builder: Command) -> Result<PathBuf> {
     let fault =
         |error| CommandError::fault(format!("cannot run {BUILDER}, which needs python3: {error}"));
     let mut child = builder.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(fault)?;
@@ -72,7 +72,7 @@ fn run(mut builder: Command, output: Output) -> Result<PathBuf> {
         let line = String::from_utf8_lossy(&line.map_err(fault)?).into_owned();
         match line.strip_prefix("error: ") {
             Some(error) => reason = error.into(),
-            None => output.note(line),
+            None => note!("{}", line),
         }
     }
     let done = child.wait_with_output().map_err(fault)?;

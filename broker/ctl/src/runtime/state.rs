@@ -12,8 +12,8 @@ use crate::{
     arguments::Upgrade,
     error::{CommandError, ExitStatus, Result},
     job,
-    output::{Output, counted},
-    worker::{self, Admin},
+    output::{self, Table, counted, say, yes_or_no},
+    worker,
 };
 
 /// The result of moving one placement to the new runtime.
@@ -29,62 +29,46 @@ struct MoveResult {
     status: ExitStatus,
 }
 
-pub async fn dependents(runtime: String, output: Output) -> Result<()> {
-    let found = all_dependents(&mut worker::connect_as_admin().await?, runtime).await?;
-    output.document(&found);
-    let row = |Dependent { project, placement, current, revisions }| {
-        [
-            project.to_string(),
-            placement.to_string(),
-            if current { "yes" } else { "no" }.into(),
-            revisions.to_string(),
-        ]
-    };
-    output.table(
-        ["PROJECT", "PLACEMENT", "CURRENT", "REVISIONS"],
-        found.placements.into_iter().map(row),
-    );
-    output.text(&format!(
-        "\nIt has {}, and is named by {}.\n",
-        counted(found.jobs, "unfinished job"),
-        counted(found.packages.len(), "package")
-    ));
-    found.packages.iter().for_each(|package| output.text(&format!("  {package}\n")));
+pub async fn dependents(runtime: String) -> Result<()> {
+    let found = all_dependents(runtime).await?;
+    output::document(&found);
+    Table::of(&found.placements)
+        .column("PROJECT", |it| &it.project)
+        .column("PLACEMENT", |it| &it.placement)
+        .column("CURRENT", |it| yes_or_no(it.current))
+        .column("REVISIONS", |it| it.revisions)
+        .print();
+    let jobs = counted(found.jobs, "unfinished job");
+    say!("\nIt has {jobs}, and is named by {}.", counted(found.packages.len(), "package"));
+    found.packages.iter().for_each(|package| say!("  {package}"));
     Ok(())
 }
 
 pub async fn upgrade(
     Upgrade { name, mut from, operation, project }: Upgrade,
-    output: Output,
 ) -> Result<ExitStatus> {
-    let (mut admin, mut worker) = (worker::connect_as_admin().await?, worker::connect().await?);
-    let target = worker.call(&GetRuntime { runtime: name.to_string() }).await?.runtime.digest;
+    worker::expect_admin()?;
+    let target = worker::call(&GetRuntime { runtime: name.to_string() }).await?.runtime.digest;
     if from.is_empty() {
-        from.extend(
-            admin.call(&ListPredecessors { name }).await?.runtimes.iter().map(ToString::to_string),
-        );
+        let earlier = worker::call_as_admin(&ListPredecessors { name }).await?.runtimes;
+        from.extend(earlier.iter().map(ToString::to_string));
     }
     if let Some(project) = project.clone() {
-        worker.call(&GetProject { project }).await?;
+        worker::call(&GetProject { project }).await?;
     }
     let mut bound = Vec::new();
     for runtime in from {
-        let found = worker.call(&GetRuntime { runtime: runtime.clone() }).await;
+        let found = worker::call(&GetRuntime { runtime: runtime.clone() }).await;
         if !found.is_ok_and(|it| it.runtime.digest == target) {
-            bound.extend(all_dependents(&mut admin, runtime).await?.placements);
+            bound.extend(all_dependents(runtime).await?.placements);
         }
     }
     bound.retain(|it| it.current && project.as_ref().is_none_or(|only| *only == it.project));
 
     let mut moves = Vec::new();
     for Dependent { project, placement, .. } in bound {
-        let request = Rebind {
-            project,
-            placement,
-            runtime: target.to_string(),
-            operation: operation.clone(),
-        };
-        let moved = rebind(&mut admin, request).await;
+        let (runtime, operation) = (target.to_string(), operation.clone());
+        let moved = rebind(Rebind { project, placement, runtime, operation }).await;
         let result = match (&moved.obstacle, &moved.job) {
             (Some(obstacle), _) => format!("NOT moved: {obstacle}"),
             (None, Some(Rebinding { operation, checks_state: false, .. })) => {
@@ -92,53 +76,38 @@ pub async fn upgrade(
             }
             (None, _) => "moved".into(),
         };
-        output.text(&format!(
-            "{:?} of {:?}: {result}\n",
-            moved.placement.as_str(),
-            moved.project.as_str()
-        ));
+        say!("{:?} of {:?}: {result}", moved.placement.as_str(), moved.project.as_str());
         moves.push(moved);
     }
     let left = moves.iter().filter(|it| it.obstacle.is_some()).count();
-    output.document(&json!({"runtime": target, "placements": moves}));
-    output.text(&format!(
-        "Moved {} to {target}, and left {left}.\n",
-        counted(moves.len() - left, "placement")
-    ));
+    output::document(&json!({"runtime": target, "placements": moves}));
+    say!("Moved {} to {target}, and left {left}.", counted(moves.len() - left, "placement"));
     Ok(moves.iter().map(|it| it.status).max().unwrap_or(ExitStatus::Success))
 }
 
-async fn rebind(admin: &mut Admin, request: Rebind) -> MoveResult {
+async fn rebind(request: Rebind) -> MoveResult {
     let mut job = None;
     let attempt = async {
-        let Rebinding { execution, operation, .. } = job.insert(admin.call(&request).await?);
-        let end = job::await_quietly(*execution).await?.conclusion;
-        let reason =
-            format!("{operation}, job {execution}: {}", end.failure.unwrap_or_default().message);
+        let started = job.insert(worker::call_as_admin(&request).await?);
+        let end = job::await_quietly(started.execution).await?.conclusion;
+        let message = end.failure.unwrap_or_default().message;
+        let reason = format!("{}, job {}: {message}", started.operation, started.execution);
         end.revision.map(|it| it.revision).ok_or(CommandError::new(end.outcome.into(), reason))
     };
     let (revision, obstacle, status) = match attempt.await {
         Ok(revision) => (Some(revision), None, ExitStatus::Success),
-        Err(error) if error.status == ExitStatus::Fault => {
-            (None, Some(error.message), ExitStatus::Fault)
-        }
-        Err(error) => (None, Some(error.message), ExitStatus::Failed),
+        Err(error) => (None, Some(error.message), error.status.fault_or(ExitStatus::Failed)),
     };
-    MoveResult {
-        project: request.project,
-        placement: request.placement,
-        job,
-        revision,
-        obstacle,
-        status,
-    }
+    let Rebind { project, placement, .. } = request;
+    MoveResult { project, placement, job, revision, obstacle, status }
 }
 
-async fn all_dependents(admin: &mut Admin, runtime: String) -> Result<Dependents> {
+async fn all_dependents(runtime: String) -> Result<Dependents> {
     let mut placements = Vec::new();
     loop {
         let skip = Some(placements.len() as u64);
-        let page = admin.call(&ListDependents { runtime: runtime.clone(), skip }).await?;
+        let page =
+            worker::call_as_admin(&ListDependents { runtime: runtime.clone(), skip }).await?;
         let is_last = page.placements.len() < PAGE;
         placements.extend(page.placements);
         if is_last {

@@ -1,183 +1,141 @@
 //! `stillmadectl session open`.
 
+use stillmade_package::Manifest;
 use stillmade_protocol::{
-    Digest, ExecutionId, Label, RevisionId,
-    varlink::Mode,
+    ExecutionId, Label, RevisionId,
     worker::{
-        ApplyInputs, Error, File, GetSession, ImportRevision, ListSessions, Open, OpenSession,
-        Outcome, Permission, PrepareSession, Restore, Run, Session, SessionState, Submit,
+        ApplyInputs, Error, GetSession, ImportRevision, ListSessions, Open, OpenSession,
+        Permission, PrepareSession, Restore, Run, Session, SessionState, Submit,
     },
 };
 
 use crate::{
     arguments::{self, JobOptions},
-    error::{CommandError, Result, broker_lost},
-    output::Output,
+    error::{CommandError, ExitStatus, Result, refuse},
+    output::note,
     package_ref::PackageRef,
-    ports, project,
-    worker::{self, Worker},
+    ports, project, worker,
 };
 
-struct SessionOpener<'a> {
-    worker: &'a mut Worker,
-    arguments: arguments::OpenSession,
-    placement: Label,
-    package: Digest,
-    revision: Option<RevisionId>,
+/// Opens a session, and returns its ID once the application is running.
+pub async fn open(arguments: arguments::OpenSession) -> Result<ExecutionId> {
+    let local = PackageRef::find(&arguments.package).await?;
+    if local.manifest.session.is_none() {
+        refuse!("the package has no session; run its operations with stillmadectl run PACKAGE");
+    }
+    let own_name = || local.manifest.name.as_str().parse().expect("every name is a label");
+    let project = arguments.project.clone();
+    let placement = arguments.placement.clone().unwrap_or_else(own_name);
+    project::ensure(&project, &arguments.actor).await?;
+    expect_closed(&project, &placement).await?;
+
+    let ports = &local.manifest.operation(None).map_err(Error::from)?.1.inputs;
+    let inputs = ports::read(&arguments.inputs, ports, Some(&project), "inputs").await?;
+    let files = local.upload_state(&arguments.imports).await?;
+    let package = local.seal().await?;
+    let development = Some(arguments.development || local.is_draft(package).await?);
+    let open = Open { project, placement, package, development };
+    let revision = worker::call(&open).await?.placement.revision.map(|it| it.revision);
+    if !inputs.is_empty() {
+        let ((project, placement), inputs) = (place(&open), Some(inputs));
+        let apply = ApplyInputs { project, placement, operation: None, inputs, connections: None };
+        worker::call(&apply).await?;
+    }
+    if files.is_empty() {
+        return await_running(start(&arguments, &open, revision).await?).await;
+    }
+
+    let (project, placement) = place(&open);
+    let import =
+        ImportRevision { project, placement, revision, package, schema_version: None, files };
+    let imported = worker::call(&import).await?.revision.revision;
+    let session = match check_import(&local.manifest, &open, &arguments.actor).await {
+        Ok(()) => start(&arguments, &open, Some(imported)).await,
+        Err(error) => Err(error),
+    };
+    if let Some(to) = revision.filter(|earlier| session.is_err() && *earlier != imported) {
+        let (project, placement) = place(&open);
+        worker::call(&Restore { project, placement, revision: imported, to }).await?;
+        note!("==> the placement is back at what it held before the import");
+    }
+    await_running(session?).await
 }
 
-/// Opens a session, and returns its ID once the application is running.
-pub async fn open(
-    worker: &mut Worker,
-    mut arguments: arguments::OpenSession,
-    output: Output,
-) -> Result<ExecutionId> {
-    let package_ref = PackageRef::find(arguments.package.clone()).await?;
-    if package_ref.manifest.session.is_none() {
-        return Err(CommandError::refused(
-            "the package has no session; run its operations with stillmadectl run PACKAGE",
-        ));
-    }
-    let own_name = || package_ref.manifest.name.as_str().parse().expect("every name is a label");
-    let (project, placement) =
-        (arguments.project.clone(), arguments.placement.take().unwrap_or_else(own_name));
-    project::ensure(worker, &project, &arguments.actor).await?;
-    expect_closed(worker, &project, &placement).await?;
-
-    let ports = &package_ref.manifest.operation(None).map_err(Error::from)?.1.inputs;
-    let inputs = std::mem::take(&mut arguments.inputs);
-    let inputs = ports::read_inputs(worker, Some(&project), ports, inputs, "inputs").await?;
-    let files = package_ref.upload_state(worker, std::mem::take(&mut arguments.imports)).await?;
-    let package = package_ref.seal(worker).await?;
-    arguments.development =
-        package_ref.is_for_development(worker, package, arguments.development, output).await?;
-    let development = Some(arguments.development);
-    let opened =
-        worker.call(&Open { project, placement: placement.clone(), package, development }).await?;
-    let revision = opened.placement.revision.map(|it| it.revision);
-    let mut opener = SessionOpener { worker, arguments, placement, package, revision };
-    if !inputs.is_empty() {
-        let ((project, placement), inputs) = (opener.place(), Some(inputs));
-        let apply = ApplyInputs { project, placement, operation: None, inputs, connections: None };
-        opener.worker.call(&apply).await?;
-    }
-
-    let started = async {
-        if !files.is_empty() {
-            opener.import(&package_ref, files, output).await?;
-        }
-        opener.start().await
-    };
-    let session = started.await;
-    if let (Err(_), Some(to), Some(imported)) = (&session, revision, opener.revision)
-        && to != imported
-    {
-        let (project, placement) = opener.place();
-        opener.worker.call(&Restore { project, placement, revision: imported, to }).await?;
-        output.note("==> the placement is back at what it held before the import");
-    }
-    await_running(session?, output).await
+fn place(open: &Open) -> (Label, Label) {
+    (open.project.clone(), open.placement.clone())
 }
 
 /// Refuses a placement that already has a session, because opening it with another package or other
 /// inputs would end that session.
-async fn expect_closed(worker: &mut Worker, project: &Label, name: &Label) -> Result<()> {
-    let sessions = worker.call(&ListSessions { project: Some(project.clone()) }).await?.sessions;
-    match sessions.iter().find(|it| it.placement == *name) {
-        Some(Session { session, .. }) => Err(CommandError::refused(format!(
-            "the placement is open already; see stillmadectl session link {session}"
-        ))),
-        None => Ok(()),
+async fn expect_closed(project: &Label, placement: &Label) -> Result<()> {
+    let sessions = worker::call(&ListSessions { project: Some(project.clone()) }).await?.sessions;
+    if let Some(Session { session, .. }) = sessions.iter().find(|it| it.placement == *placement) {
+        refuse!("the placement is open already; to join, run stillmadectl session link {session}");
     }
+    Ok(())
 }
 
-impl SessionOpener<'_> {
-    fn place(&self) -> (Label, Label) {
-        (self.arguments.project.clone(), self.placement.clone())
-    }
-
-    async fn import(
-        &mut self,
-        package_ref: &PackageRef,
-        files: Vec<File>,
-        output: Output,
-    ) -> Result<()> {
-        let ((project, placement), package, revision) = (self.place(), self.package, self.revision);
-        let import =
-            ImportRevision { project, placement, revision, package, schema_version: None, files };
-        self.revision = Some(self.worker.call(&import).await?.revision.revision);
-
-        let mut operations = package_ref.manifest.operations();
-        let state = package_ref.manifest.state.as_ref();
-        let check = operations.find(|(_, it)| it.checks_state && it.saves(state).is_none());
-        let Some((name, _)) = check else { return Ok(()) };
-        let run = Run { package, operation: Some(name.clone()), inputs: None, connections: None };
-        let work = Submit {
-            placement: Some(import.placement),
-            run: Some(run),
-            development: Some(self.arguments.development),
-            ..Submit::default()
-        };
-        let (actor, options) = (&self.arguments.actor, JobOptions::default());
-        let ended = project::perform(Some(&import.project), actor, work, &options, output).await?;
-        ended.expect_success().map(drop).map_err(|mut error| {
-            error.message = format!("the application cannot open the import: {}", error.message);
-            error
-        })
-    }
-
-    async fn start(&mut self) -> Result<ExecutionId> {
-        let arguments::OpenSession {
-            ref actor, timeout, idle, clipboard, development, record, ..
-        } = self.arguments;
-        let ((project, placement), draft_only) = (self.place(), Some(self.arguments.draft_only));
-        let prepare = PrepareSession { project, placement, draft_only };
-        let mut terms = self.worker.call(&prepare).await?.terms;
-        terms.permissions.extend(clipboard.then_some(Permission::Clipboard));
-        let PrepareSession { project, placement, .. } = prepare;
-        let request = OpenSession {
-            grant: project::grant(
-                self.worker,
-                project.clone(),
-                actor.clone(),
-                terms,
-                Some(development),
-            )
-            .await?
-            .grant,
-            revision: self.revision,
-            actor: actor.clone(),
-            timeout_seconds: timeout,
-            idle_seconds: idle,
-            request_id: None,
-            identities: None,
-            ceilings: None,
-            record: Some(record),
-            project,
-            placement,
-            draft_only,
-        };
-        Ok(self.worker.call(&request).await?.session)
-    }
+/// Runs the package's operation that checks its state without saving, if the package has one.
+async fn check_import(manifest: &Manifest, open: &Open, actor: &Label) -> Result<()> {
+    let state = manifest.state.as_ref();
+    let check = manifest.operations().find(|(_, it)| it.checks_state && it.saves(state).is_none());
+    let Some((name, _)) = check else { return Ok(()) };
+    let operation = Some(name.clone());
+    let work = Submit {
+        project: Some(open.project.clone()),
+        placement: Some(open.placement.clone()),
+        actor: Some(actor.clone()),
+        run: Some(Run { package: open.package, operation, inputs: None, connections: None }),
+        development: open.development,
+        ..Submit::default()
+    };
+    let ended = project::run_job(work, &JobOptions::default()).await?;
+    ended.expect_success().map(drop).map_err(|mut error| {
+        error.message = format!("the application cannot open the import: {}", error.message);
+        error
+    })
 }
 
-async fn await_running(id: ExecutionId, output: Output) -> Result<ExecutionId> {
-    let (mut worker, mut shown) = (worker::connect().await?, None);
-    worker.send(&GetSession { session: id }, Mode::More, &[]).await.map_err(broker_lost)?;
-    loop {
-        match worker.receive::<GetSession>().await?.0.session {
-            session @ Session { state: SessionState::Ended, .. } => {
-                let reason = session.failure.as_ref().map_or("it was closed", |it| &it.message);
-                let message =
-                    format!("the session has ended: {reason}; see stillmadectl logs {id}");
-                return Err(CommandError::of_job(Outcome::Failed, message, &session));
-            }
-            Session { state: state @ (SessionState::Queued | SessionState::Starting), .. } => {
-                if shown.replace(state) != Some(state) {
-                    output.note(format!("==> session {id}: {state}"));
-                }
-            }
-            _ => return Ok(id),
+async fn start(
+    arguments: &arguments::OpenSession,
+    open: &Open,
+    revision: Option<RevisionId>,
+) -> Result<ExecutionId> {
+    let ((project, placement), draft_only) = (place(open), Some(arguments.draft_only));
+    let mut terms = worker::call(&PrepareSession { project, placement, draft_only }).await?.terms;
+    terms.permissions.extend(arguments.clipboard.then_some(Permission::Clipboard));
+    let request = OpenSession {
+        grant: project::grant(&open.project, &arguments.actor, terms, open.development).await?,
+        project: open.project.clone(),
+        placement: open.placement.clone(),
+        revision,
+        actor: arguments.actor.clone(),
+        draft_only,
+        record: Some(arguments.record),
+        timeout_seconds: arguments.timeout,
+        idle_seconds: arguments.idle,
+        request_id: None,
+        identities: None,
+        ceilings: None,
+    };
+    Ok(worker::call(&request).await?.session)
+}
+
+async fn await_running(id: ExecutionId) -> Result<ExecutionId> {
+    let (request, mut shown) = (GetSession { session: id }, None);
+    let session = worker::watch(&request, |reply| {
+        let state = reply.session.state;
+        let is_pending = matches!(state, SessionState::Queued | SessionState::Starting);
+        if is_pending && shown.replace(state) != Some(state) {
+            note!("==> session {id}: {state}");
         }
+        (!is_pending).then_some(reply.session)
+    });
+    let session = session.await?;
+    if session.state == SessionState::Ended {
+        let reason = session.failure.as_ref().map_or("it was closed", |it| &it.message);
+        let message = format!("the session has ended: {reason}; see stillmadectl logs {id}");
+        return Err(CommandError::new(ExitStatus::Failed, message).with_document(&session));
     }
+    Ok(id)
 }

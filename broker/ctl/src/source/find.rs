@@ -1,28 +1,26 @@
 //! Turns a SOURCE argument (a URL, folder, bundle, archive or ID) into a source that the worker has
 //! verified and sealed.
 
-use std::{fs::File, path::Path};
+use std::{env, fs::File, path::Path};
 
 use serde::Serialize;
 use stillmade_policy::FETCH;
 use stillmade_protocol::{
-    Digest, RelativePath, json,
-    varlink::MAX_REQUEST_BYTES,
+    Digest, Label, RelativePath,
     worker::{
-        ComparePreview, Comparison, Data, EditSource, Error, Fetch, Receipt, SealPreview,
-        SealSource, SealedSource, Submit,
+        ComparePreview, Comparison, EditSource, Error, Fetch, Receipt, SealPreview, SealSource,
+        SealedSource, Submit,
     },
 };
-use stillmade_source::{Choice, archive};
+use stillmade_source::{Choice, archive, bundle_folder};
 
 use crate::{
     arguments::{JobOptions, SourceOptions},
-    error::{AtPath, CommandError, Result, broker_lost},
-    input::read_text,
+    error::{AtPath, CommandError, Result, broker_lost, refuse},
+    input::{MAX_FILE_BYTES, read_json},
     job::{self, LogStyle},
-    output::{Output, counted},
-    project,
-    worker::{self, Worker},
+    output::{counted, note},
+    project, transfer, worker,
 };
 
 /// What a SOURCE argument refers to.
@@ -33,6 +31,25 @@ pub enum SourceKind {
     Folder,
     Bundle,
     Archive,
+}
+
+impl SourceKind {
+    pub fn of(source: &Path) -> Result<Self> {
+        let text = source.to_string_lossy();
+        let is_archive = || File::open(source).and_then(|it| archive::is_archive(&it));
+        Ok(match (source.metadata(), text.parse()) {
+            (Err(_), Ok(id)) => Self::Id(id),
+            (Err(_), _) if text.contains(':') => Self::Url,
+            (Err(error), _) => return Err(CommandError::at(source, error)),
+            (Ok(it), _) if it.is_dir() => Self::Folder,
+            (Ok(it), _) if it.is_file() && is_archive().at_path(source)? => Self::Archive,
+            (Ok(_), _) => Self::Bundle,
+        })
+    }
+
+    pub fn is_local(self) -> bool {
+        !matches!(self, Self::Url | Self::Id(_))
+    }
 }
 
 #[derive(Serialize)]
@@ -58,211 +75,140 @@ impl FoundSource {
     }
 }
 
-impl SourceKind {
-    pub fn of(source: &Path) -> Result<Self> {
-        let text = source.to_string_lossy();
-        Ok(match (source.metadata(), text.parse()) {
-            (Err(_), Ok(id)) => Self::Id(id),
-            (Err(_), _) if text.contains(':') => Self::Url,
-            (Err(error), _) => return Err(CommandError::at(source, error)),
-            (Ok(it), _) if it.is_dir() => Self::Folder,
-            (Ok(it), _)
-                if it.is_file()
-                    && File::open(source)
-                        .and_then(|it| archive::is_archive(&it))
-                        .at_path(source)? =>
-            {
-                Self::Archive
-            }
-            (Ok(_), _) => Self::Bundle,
-        })
-    }
-}
-
-pub async fn find(
-    source: &Path,
-    options: SourceOptions,
-    data: Option<Data>,
-    output: Output,
-) -> Result<FoundSource> {
-    let read = |path: &Path| {
-        json::parse(read_text(path, MAX_REQUEST_BYTES as u64)?.as_bytes()).at_path(path)
-    };
-    let (edits, project) =
-        (options.edits.as_deref().map(read).transpose()?, options.project.clone());
-    let mut worker = worker::connect().await?;
+pub async fn find(source: &Path, options: &SourceOptions) -> Result<FoundSource> {
+    let edits = options.edits.as_ref().map(|file| read_json(file, MAX_FILE_BYTES)).transpose()?;
+    let project = options.project.clone();
     if let Some(project) = &project {
-        project::ensure(&mut worker, project, &project::default_actor()).await?;
+        project::ensure(project, &project::default_actor()).await?;
     }
-    let mut found = match (SourceKind::of(source)?, &options.backed_by) {
-        (SourceKind::Archive, backing) if data.is_none() => {
-            let archive = worker::upload(&mut worker, source).await?;
-            let preview = worker.call(&SealPreview { archive }).await?.preview;
-            let Some(backing) = backing else {
-                if options.commit.is_some() {
-                    return Err(CommandError::at(
-                        source,
-                        "an archive has no commits; name its repository with --backed-by",
-                    ));
-                }
-                output.note(
-                    "An archive is only a preview; --backed-by names the repository to build",
-                );
-                return Ok(FoundSource::Known { source: preview });
-            };
-            let found = seal(&mut worker, backing, &options, None, output).await?;
-            let comparison = worker
-                .call(&ComparePreview { preview, source: found.id(), project: project.clone() })
-                .await?;
-            expect_backed(comparison, output).map(|()| found)?
+    let found = match (SourceKind::of(source)?, &options.backed_by) {
+        (SourceKind::Archive, Some(repository)) => {
+            let preview = seal_preview(source).await?;
+            let found = seal(repository, options).await?;
+            expect_backed(preview, found.id(), project.clone()).await?;
+            found
+        }
+        (SourceKind::Archive, None) if options.data.is_none() => {
+            let preview = seal_preview(source).await?;
+            if options.commit.is_some() {
+                let problem = "an archive has no commits; name its repository with --backed-by";
+                return Err(CommandError::at(source, problem));
+            }
+            note!("An archive is only a preview; --backed-by names the repository to build");
+            return Ok(FoundSource::Known { source: preview });
         }
         (_, Some(_)) => {
-            return Err(CommandError::at(
-                source,
-                "--backed-by is for an archive, and this is not an archive",
-            ));
+            let problem = "it is not an archive, so leave out --backed-by";
+            return Err(CommandError::at(source, problem));
         }
-        (_, None) => seal(&mut worker, source, &options, data, output).await?,
+        (_, None) => seal(source, options).await?,
     };
-    if let Some(edits) = edits {
-        let sealed = worker.call(&EditSource { source: found.id(), project, edits }).await?;
-        output.note(format!("Edited it into source {}", sealed.source));
-        found = FoundSource::Sealed { sealed: sealed.into(), reference: None, receipt: None };
-    }
-    Ok(found)
+    let Some(edits) = edits else { return Ok(found) };
+    let sealed = worker::call(&EditSource { source: found.id(), project, edits }).await?;
+    note!("Edited it into source {}", sealed.source);
+    Ok(FoundSource::Sealed { sealed: sealed.into(), reference: None, receipt: None })
 }
 
-async fn seal(
-    worker: &mut Worker,
-    source: &Path,
-    options: &SourceOptions,
-    data: Option<Data>,
-    output: Output,
-) -> Result<FoundSource> {
-    let SourceOptions { mut commit, submodule_bundles, without_submodules, project, .. } =
-        options.clone();
+async fn seal(source: &Path, options: &SourceOptions) -> Result<FoundSource> {
     let kind = SourceKind::of(source)?;
-    if kind != SourceKind::Bundle && !submodule_bundles.is_empty() {
-        return Err(CommandError::at(
-            source,
-            "--submodule-bundle is for a bundle, and this is not a bundle",
-        ));
+    if kind != SourceKind::Bundle && !options.submodule_bundles.is_empty() {
+        let problem = "it is not a bundle, so leave out --submodule-bundle";
+        return Err(CommandError::at(source, problem));
     }
-    let (sealed, reference, receipt) = match kind {
-        SourceKind::Id(source)
-            if commit.is_none() && without_submodules.is_empty() && data.is_none() =>
-        {
-            return Ok(FoundSource::Known { source });
-        }
-        SourceKind::Id(_) => {
-            return Err(CommandError::refused(
-                "a sealed source's commit and files are chosen already; to choose others, name the Git URL, folder or bundle instead of the ID",
-            ));
-        }
+    let chooses_files = options.commit.is_some()
+        || !options.without_submodules.is_empty()
+        || options.data.is_some();
+    match kind {
+        SourceKind::Id(_) if chooses_files => refuse!(
+            "a sealed source's commit and files are chosen already; to choose others, name the Git URL, folder or bundle instead of the ID"
+        ),
+        SourceKind::Id(source) => Ok(FoundSource::Known { source }),
         SourceKind::Archive => {
-            return Err(CommandError::at(
-                source,
-                "it is an archive; name a Git URL, folder or bundle",
-            ));
+            Err(CommandError::at(source, "it is an archive; name a Git URL, folder or bundle"))
         }
-        SourceKind::Url => {
-            let (url, without_submodules) =
-                (source.to_string_lossy().into(), Some(without_submodules));
-            let fetch = Fetch {
-                url,
-                commit,
-                without_submodules,
-                data,
-                max_requests: None,
-                max_bytes: None,
-            };
-            let request = Submit { project, fetch: Some(fetch), ..Submit::default() };
-            // The timeout is meant for the command's main job, and may exceed the fetch profile's
-            // limit.
-            let timeout = options.timeout.map(|it| it.min(FETCH.limits.wall_seconds));
-            let result = job::perform(
-                request,
-                &JobOptions { timeout, ..JobOptions::default() },
-                LogStyle::Narrated,
-                output,
-            )
-            .await?
-            .expect_success()?
-            .result;
-            let fetched = result
-                .conclusion
-                .findings
-                .fetched
-                .ok_or_else(|| broker_lost(std::io::Error::other("it named no source")))?;
-            (fetched.sealed, fetched.reference, Some(result.receipt))
+        SourceKind::Url => fetch(source.to_string_lossy().into(), options).await,
+        SourceKind::Folder => seal_folder(source, options).await,
+        SourceKind::Bundle => {
+            note!("==> verify {}", source.display());
+            seal_bundle(source, options.commit.clone(), options).await
         }
-        SourceKind::Folder | SourceKind::Bundle => {
-            output.note(format!("==> verify {}", source.display()));
-            // The broker never reads a caller's paths, so a folder is sent as a bundle of one
-            // commit.
-            let bundle = if kind == SourceKind::Folder {
-                let mut file = tempfile::NamedTempFile::new().at_path(&std::env::temp_dir())?;
-                let choice = Choice {
-                    url: None,
-                    without_submodules: &without_submodules,
-                    data: data.as_ref(),
-                };
-                commit = Some(stillmade_source::bundle_folder(
-                    source,
-                    commit.as_deref(),
-                    choice,
-                    file.as_file_mut(),
-                )?);
-                worker::upload(worker, file.path()).await?
-            } else {
-                worker::upload(worker, source).await?
-            };
-            let mut others = Vec::new();
-            for file in &submodule_bundles {
-                others.push(worker::upload(worker, file).await?);
-            }
-            let (submodule_bundles, without_submodules) = (Some(others), Some(without_submodules));
-            (
-                worker
-                    .call(&SealSource {
-                        bundle,
-                        commit,
-                        submodule_bundles,
-                        without_submodules,
-                        data,
-                    })
-                    .await?,
-                None,
-                None,
-            )
-        }
-    };
-    let named = reference.as_ref().map_or(String::new(), |it| format!(", which is {it}"));
-    output.note(format!(
-        "Sealed {} of commit {}{named}",
-        counted(sealed.files, "file"),
-        sealed.commit
-    ));
-    sealed.missing.iter().for_each(|it| output.note(format!("It lacks {it}")));
-    Ok(FoundSource::Sealed { sealed: sealed.into(), reference, receipt })
+    }
 }
 
-fn expect_backed(
-    Comparison { backed, changed, added, omitted, rewritten }: Comparison,
-    output: Output,
-) -> Result<()> {
+async fn fetch(url: String, options: &SourceOptions) -> Result<FoundSource> {
+    let SourceOptions { commit, without_submodules, project, timeout, data, .. } = options.clone();
+    let (without_submodules, max_requests, max_bytes) = (Some(without_submodules), None, None);
+    let fetch = Fetch { url, commit, without_submodules, data, max_requests, max_bytes };
+    let request = Submit { project, fetch: Some(fetch), ..Submit::default() };
+    // The timeout is meant for the command's main job, and may exceed the fetch profile's limit.
+    let timeout = timeout.map(|it| it.min(FETCH.limits.wall_seconds));
+    let options = JobOptions { timeout, ..JobOptions::default() };
+    let result = job::run(request, &options, LogStyle::Narrated).await?.expect_success()?.result;
+    let fetched = result.conclusion.findings.fetched;
+    let fetched = fetched.ok_or_else(|| broker_lost("it named no source"))?;
+    Ok(announce(fetched.sealed, fetched.reference, Some(result.receipt)))
+}
+
+/// The broker never reads a caller's paths, so a folder is sent as a bundle of one commit.
+async fn seal_folder(folder: &Path, options: &SourceOptions) -> Result<FoundSource> {
+    note!("==> verify {}", folder.display());
+    let SourceOptions { commit, without_submodules, data, .. } = options;
+    let choice = Choice { url: None, without_submodules, data: data.as_ref() };
+    let mut bundle = tempfile::NamedTempFile::new().at_path(&env::temp_dir())?;
+    let commit = bundle_folder(folder, commit.as_deref(), choice, bundle.as_file_mut())?;
+    seal_bundle(bundle.path(), Some(commit), options).await
+}
+
+async fn seal_bundle(
+    file: &Path,
+    commit: Option<String>,
+    options: &SourceOptions,
+) -> Result<FoundSource> {
+    let (bundle, mut submodule_bundles) = (transfer::upload(file).await?, Vec::new());
+    for file in &options.submodule_bundles {
+        submodule_bundles.push(transfer::upload(file).await?);
+    }
+    let request = SealSource {
+        bundle,
+        commit,
+        submodule_bundles: Some(submodule_bundles),
+        without_submodules: Some(options.without_submodules.clone()),
+        data: options.data.clone(),
+    };
+    Ok(announce(worker::call(&request).await?, None, None))
+}
+
+fn announce(
+    sealed: SealedSource,
+    reference: Option<String>,
+    receipt: Option<Receipt>,
+) -> FoundSource {
+    let named = reference.as_ref().map_or(String::new(), |it| format!(", which is {it}"));
+    note!("Sealed {} of commit {}{named}", counted(sealed.files, "file"), sealed.commit);
+    sealed.missing.iter().for_each(|it| note!("It lacks {it}"));
+    FoundSource::Sealed { sealed: sealed.into(), reference, receipt }
+}
+
+async fn seal_preview(archive: &Path) -> Result<Digest> {
+    Ok(worker::call(&SealPreview { archive: transfer::upload(archive).await? }).await?.preview)
+}
+
+/// Refuses an archive's preview if it holds anything that the sealed commit does not.
+async fn expect_backed(preview: Digest, source: Digest, project: Option<Label>) -> Result<()> {
     const SHOWN: usize = 10;
+    let Comparison { backed, changed, added, omitted, rewritten } =
+        worker::call(&ComparePreview { preview, source, project }).await?;
     if backed {
         let (omitted, rewritten) = (omitted.len(), rewritten.len());
-        output.note(format!("The commit backs the archive, which omits {omitted} of its files and rewrites {rewritten}"));
+        note!(
+            "The commit backs the archive, which omits {omitted} of its files and rewrites {rewritten}"
+        );
         return Ok(());
     }
-    let first = |paths: &[RelativePath]| format!("{:?}", &paths[..paths.len().min(SHOWN)]);
-    let reason = format!(
-        "the commit does not back the archive, which changes {} and adds {}",
-        first(&changed),
-        first(&added)
-    );
     let path = changed.first().or(added.first()).map(ToString::to_string);
+    let first = |paths: &[RelativePath]| format!("{:?}", &paths[..paths.len().min(SHOWN)]);
+    let (changed, added) = (first(&changed), first(&added));
+    let reason =
+        format!("the commit does not back the archive, which changes {changed} and adds {added}");
     Err(Error::SourceRefused { cause: "not-backed".into(), path, reason }.into())
 }
