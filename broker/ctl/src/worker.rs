@@ -10,12 +10,19 @@ use std::{
 
 use stillmade_protocol::{
     admin,
-    varlink::{Client, Interface, Method, Mode},
-    worker::{self, Request},
+    varlink::{CallError, Client, Interface, Method, Mode},
+    worker::{self, Error, Request},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::error::{CommandError, Result, broker_lost, refuse};
+use crate::{
+    error::{CommandError, Result, broker_lost, refuse},
+    output::note,
+};
+
+const BUSY_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub type Connection = Client<Request>;
 
@@ -46,14 +53,26 @@ pub async fn watch<M: Method<Interface = Request>, T>(
     }
 }
 
-/// Sends a call, and returns the first reply with the connection on which the call continues.
+/// Sends a call, and returns the first reply with the connection on which the call continues. A call
+/// that is refused as `Busy` has changed nothing, so it is sent again for up to [`BUSY_PATIENCE`].
 pub async fn begin<M: Method<Interface = Request>>(
     request: &M,
     mode: Mode,
 ) -> Result<(Connection, M::Reply)> {
-    let mut connection = send(request, mode).await?;
-    let (reply, _) = connection.receive::<M>().await?;
-    Ok((connection, reply))
+    let (deadline, mut pause) = (Instant::now() + BUSY_PATIENCE, FIRST_PAUSE);
+    loop {
+        let mut connection = send(request, mode).await?;
+        match connection.receive::<M>().await {
+            Err(CallError::Refused(Error::Busy { reason })) if Instant::now() < deadline => {
+                if pause == FIRST_PAUSE {
+                    note!("==> {reason}; trying again for up to {} s", BUSY_PATIENCE.as_secs());
+                }
+                sleep_until(deadline.min(Instant::now() + pause)).await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+            reply => return Ok((connection, reply?.0)),
+        }
+    }
 }
 
 /// Sends a call without waiting for a reply.
