@@ -5,12 +5,14 @@ mod error;
 mod generated;
 mod impls;
 mod recording;
+mod variants;
 mod vocabulary;
 
 pub use self::{
     dollars::Dollars,
     generated::*,
     recording::Gesture,
+    variants::variant_names,
     vocabulary::{EventKind, Permission},
 };
 

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Subcommand};
+use clap::{
+    ArgGroup, Args, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use stillmade_package::PortType;
 use stillmade_protocol::{
     Digest, ExecutionId, Label, Name, RelativePath,
-    worker::{Generator, System},
+    worker::{Generator, System, variant_names},
 };
 
 use super::{
@@ -46,16 +49,16 @@ pub struct Build {
 
 #[derive(Args)]
 pub struct Recipe {
-    /// The folder with the top CMakeLists.txt or meson.build
+    /// The folder with the top build file
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub subdir: Option<Subdir>,
-    /// cmake or meson, for a project that has both [default: cmake]
-    #[arg(long, value_parser = word::<System>)]
+    /// The build system, for a project that has build files for several [default: detected]
+    #[arg(long, value_parser = one_of::<System>())]
     pub system: Option<System>,
-    /// ninja or make, for CMake [default: ninja]
-    #[arg(long, value_parser = word::<Generator>)]
+    /// The build tool, if the build system offers a choice [default: ninja]
+    #[arg(long, value_parser = one_of::<Generator>())]
     pub generator: Option<Generator>,
-    /// Set a CMake cache variable or a Meson option
+    /// Set a variable or an option of the build system
     #[arg(short = 'D', value_name = "K=V", value_parser = assignment)]
     pub definitions: Vec<(String, String)>,
     /// Build this target instead of the default ones
@@ -73,12 +76,11 @@ pub struct Recipe {
     /// Return the install tree, as install.tar
     #[arg(long, group = "wanted")]
     pub install: bool,
-    /// Use an earlier build's install tree, and serve its source to FetchContent as NAME. BUILD is
-    /// its receipt: the digest, the file, or the --out folder
+    /// Use an earlier build's install tree, and serve its source in place of the download NAME.
+    /// BUILD is its receipt: the digest, the file, or the --out folder
     #[arg(long = "dependency", value_name = "NAME=BUILD", value_parser = named)]
     pub dependencies: Vec<(Name, String)>,
-    /// Serve a source from stillmadectl source seal, unbuilt, to FetchContent or a Meson wrap as
-    /// NAME
+    /// Serve a source from stillmadectl source seal, unbuilt, in place of the download NAME
     #[arg(long = "source-dependency", value_name = "NAME=ID", value_parser = named_digest)]
     pub source_dependencies: Vec<(Name, Digest)>,
     /// Put data from stillmadectl source data in /app
@@ -219,6 +221,12 @@ pub struct CreatePackage {
     /// The package's folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
+}
+
+/// Parses one of the interface's enums, whose values clap then lists in the help.
+fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>() -> impl TypedValueParser<Value = T>
+{
+    PossibleValuesParser::new(variant_names::<T>()).try_map(|name| word::<T>(&name))
 }
 
 fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
