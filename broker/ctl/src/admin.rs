@@ -69,7 +69,9 @@ pub async fn backup(path: &Path) -> Result<ExitStatus> {
     let files = counted(files, "file");
     note!("Backed up {bytes} bytes in {files}, without the receipt key and the runtimes.");
     runtimes.iter().for_each(|it| note!("Saved state needs runtime {it}."));
-    damaged.iter().for_each(|it| note!("stillmadectl: {it} is damaged, and was left out"));
+    damaged.iter().for_each(|it| {
+        note!("stillmadectl: {it} is damaged, and was left out; see stillmadectl fsck")
+    });
     Ok(ExitStatus::success_if(damaged.is_empty()))
 }
 

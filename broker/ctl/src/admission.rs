@@ -17,8 +17,10 @@ use crate::{
     folder::NewFolder,
     job,
     output::{self, Table, note, say},
-    package_ref::PackageRef,
-    project, worker,
+    package_ref::{PackageRef, advise_on_admission},
+    project,
+    shell::quoted,
+    worker,
 };
 
 pub async fn review(
@@ -68,11 +70,16 @@ pub async fn install(
     let package = seal(package).await?;
     project::ensure(&project, &project::default_actor()).await?;
     let request = Open { project, placement, package, development: Some(development) };
-    let opened = worker::call(&request).await?;
+    let opened = worker::call(&request).await.map_err(|it| advise_on_admission(it, package))?;
     output::document(&opened);
     say!("Package {package} is open in the placement {:?}.", request.placement.as_str());
     if let Some(operation) = opened.migration {
-        note!("Its operation {operation} must run first, to migrate the state");
+        let [project, placement] =
+            [request.project, request.placement].map(|it| quoted(it.as_str()));
+        let development = if development { " --development" } else { "" };
+        note!(
+            "The state must be migrated first; run: stillmadectl run {package} --operation {operation} --project {project} --placement {placement}{development}"
+        );
     }
     Ok(ExitStatus::Success)
 }

@@ -34,7 +34,9 @@ pub async fn build(arguments: Build) -> Result<ExitStatus> {
     };
     amend(&mut build, recipe, dependencies);
     if project.is_some() && job.request_id.is_some() {
-        refuse!("--request-id cannot repeat a job in a project, since each has a new grant");
+        refuse!(
+            "--request-id cannot repeat a job in a project, since each has a new grant; leave that option out"
+        );
     }
     build.runtime = runtime.or(build.runtime);
     build.large = large.then_some(true).or(build.large);

@@ -12,7 +12,8 @@ use tempfile::NamedTempFile;
 
 use crate::{
     error::{AtPath, CommandError, Result, refuse},
-    output::{self},
+    output,
+    shell::quoted,
 };
 
 pub const STANDARD_STREAM: &str = "-";
@@ -40,7 +41,11 @@ impl Destination {
         let path = std::path::absolute(path).at_path(path)?;
         let folder = path.with_file_name("");
         if !folder.is_dir() {
-            return Err(CommandError::at(&folder, "there is no such folder; make it first"));
+            refuse!(
+                "{}: there is no such folder; run: mkdir -p {}",
+                folder.display(),
+                quoted(&folder)
+            );
         }
         Ok(Self::Draft(NamedTempFile::new_in(&folder).at_path(&folder)?, path))
     }

@@ -10,7 +10,10 @@ use stillmade_protocol::{
     worker::{Error, Outcome},
 };
 
-use crate::output::{self, note};
+use crate::{
+    output::{self, note},
+    shell::this_command,
+};
 
 /// Returns from the function with a refusal, whose message is written as for `format!`.
 macro_rules! refuse {
@@ -83,7 +86,10 @@ impl CommandError {
     /// Marks an error that came after a job was submitted. The request was not refused, and the
     /// caller needs the job's ID to find the result.
     pub fn after_submitting(self, execution: ExecutionId) -> Self {
-        let message = format!("job {execution} was submitted, but: {}", self.message);
+        let message = format!(
+            "job {execution} was submitted, but: {}. To see its logs, run: stillmadectl logs --follow {execution}",
+            self.message
+        );
         Self { status: ExitStatus::Fault, message, execution: Some(execution), ..self }
     }
 
@@ -171,8 +177,8 @@ fn explain(error: &Error) -> String {
         Error::NotFound { kind, .. } if kind == "stored build" => {
             format!("{error}; build it once without --check")
         }
-        Error::NotAdmitted { cause, .. } if cause == "not-admitted" => {
-            format!("{error}; see stillmadectl package status PACKAGE, or give --development")
+        Error::Busy { .. } => {
+            format!("{error}. To see the worker's load, run: stillmadectl status")
         }
         _ => error.to_string(),
     }
@@ -185,7 +191,9 @@ impl From<stillmade_source::Error> for CommandError {
         if !error.is_worker_fault() {
             return Error::from(error).into();
         }
-        Self::at(&env::temp_dir(), format!("{error}; set TMPDIR to a folder with more room"))
+        let advice =
+            format!("to use a folder with more room, run: TMPDIR=FOLDER {}", this_command());
+        Self::at(&env::temp_dir(), format!("{error}; {advice}"))
     }
 }
 

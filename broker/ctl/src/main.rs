@@ -33,6 +33,7 @@ mod run;
 mod runtime;
 mod session;
 mod setup;
+mod shell;
 mod signal;
 mod slots;
 mod source;

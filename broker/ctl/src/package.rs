@@ -22,7 +22,9 @@ use crate::{
     error::{AtPath, ExitStatus, Result, broker_lost, refuse},
     folder::NewFolder,
     output::{self, pretty, say},
-    project, receipt, transfer, worker,
+    project, receipt,
+    shell::this_command,
+    transfer, worker,
 };
 
 pub async fn run(command: PackageCommand) -> Result<ExitStatus> {
@@ -33,7 +35,8 @@ pub async fn run(command: PackageCommand) -> Result<ExitStatus> {
             if !inputs.inputs.is_empty() || !inputs.input_files.is_empty() =>
         {
             refuse!(
-                "inputs are used only when the fixtures run, which needs a project; give --project NAME"
+                "inputs are used only when the fixtures run, which needs a project; run: {} --project NAME",
+                this_command()
             )
         }
         Validate { package } | Test { package, project: None, .. } => checks::validate(&package),

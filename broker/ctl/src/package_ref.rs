@@ -13,6 +13,7 @@ use crate::{
     error::{AtPath, CommandError, Result},
     input::{inside, read_text},
     output::note,
+    shell::this_command,
     transfer, worker,
 };
 
@@ -100,4 +101,13 @@ impl PackageRef {
         }
         Ok(files)
     }
+}
+
+/// Adds advice to an error that refuses the package for lack of an admission.
+pub fn advise_on_admission(error: CommandError, package: Digest) -> CommandError {
+    let (status, again) = (format!("stillmadectl package status {package}"), this_command());
+    error.advise(
+        "not-admitted",
+        &format!("see {status}. To go on anyway, run: {again} --development"),
+    )
 }

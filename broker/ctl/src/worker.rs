@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::{
     error::{CommandError, Result, broker_lost, refuse},
     output::note,
+    shell::this_command,
 };
 
 const BUSY_PATIENCE: Duration = Duration::from_secs(10);
@@ -148,11 +149,12 @@ pub fn is_admin() -> bool {
 pub fn expect_admin() -> Result<()> {
     if forwarded_socket().is_some() {
         refuse!(
-            "only root may do this, on the worker itself, but STILLMADE_SOCKET is set; unset it"
+            "only root may do this, on the worker itself, but STILLMADE_SOCKET is set; on the worker, run: sudo env -u STILLMADE_SOCKET {}",
+            this_command()
         );
     }
     if !rustix::process::geteuid().is_root() {
-        refuse!("only root may do this; run the command again with sudo");
+        refuse!("only root may do this; run: sudo {}", this_command());
     }
     Ok(())
 }
@@ -164,10 +166,10 @@ fn forwarded_socket() -> Option<PathBuf> {
 async fn connect_to<I: Interface>(socket: &Path) -> Result<Client<I>> {
     Client::connect(socket).await.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => CommandError::refused(
-            "only root and the group stillmade-host may use this worker; as root, run usermod -aG stillmade-host ACCOUNT, then log in again",
+            "only root and the group stillmade-host may use this worker; to join the group, run this and log in again: sudo usermod -aG stillmade-host $USER",
         ),
         _ => CommandError::fault(format!(
-            "cannot reach {}: {error}; see systemctl status stillmade-broker.socket",
+            "cannot reach {}: {error}; to start the broker, run on the worker: sudo systemctl start stillmade-broker.socket",
             socket.display()
         )),
     })

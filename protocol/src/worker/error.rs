@@ -29,7 +29,10 @@ impl fmt::Display for Error {
                 write!(f, "the request names a revision, and the placement has none")
             }
             Self::PlacementBlocked { execution } => {
-                write!(f, "job {execution} may still be running there; see stillmadectl resolve")
+                write!(
+                    f,
+                    "job {execution} may still be running there; as root, run stillmadectl resolve {execution}"
+                )
             }
             Self::ResultSuperseded { execution, reason } => {
                 write!(f, "the result of job {execution} no longer holds: its {reason} changed")

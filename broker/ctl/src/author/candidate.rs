@@ -22,6 +22,7 @@ use crate::{
     error::Result,
     output::note,
     project::GRANT_LIFETIME,
+    shell::this_command,
     signal::{self, Work},
     source, worker,
 };
@@ -80,7 +81,8 @@ pub async fn work_on(
             (worker::call(&Author { request_id, source, project, subdir, provisions }).await, 0)
         }
     };
-    let advice = "give --account and --max-spend, or --plan";
+    let advice =
+        &format!("give --plan FILE, or run: {} --account NAME --max-spend DOLLARS", this_command());
     let candidate = started.map_err(|it| it.advise("grant-missing", advice))?.candidate.candidate;
     note!("==> candidate {candidate}");
     let follow = async |candidate| follow(candidate, Until::Idle, shown).await;

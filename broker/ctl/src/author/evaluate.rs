@@ -15,6 +15,7 @@ use crate::{
     error::{AtPath, ExitStatus, Result, refuse},
     input::{MAX_FILE_BYTES, read_json},
     output::{self, Table, counted, say},
+    shell::this_command,
     source::SourceKind,
     worker,
 };
@@ -92,7 +93,8 @@ pub async fn evaluate(list: &Path, payment: &Payment) -> Result<ExitStatus> {
     }
     let Some(grant) = grant(payment).await? else {
         refuse!(
-            "an evaluation needs an account to pay for the model; give --account and --max-spend"
+            "an evaluation needs an account to pay for the model; run: {} --account NAME --max-spend DOLLARS",
+            this_command()
         );
     };
     let (mut rows, listed) = (Vec::new(), entries.len());

@@ -9,6 +9,7 @@ use stillmade_protocol::{
 use crate::{
     error::{ExitStatus, Result},
     output::{self, Table, note, or_dash, say},
+    shell::quoted,
     worker,
 };
 
@@ -54,10 +55,11 @@ pub async fn spend() -> Result<ExitStatus> {
 pub async fn settle(turn: TurnId, expense_micros: Option<u64>) -> Result<ExitStatus> {
     let settled = worker::call_as_admin(&SettleTurn { turn, expense_micros }).await?;
     output::document(&settled);
-    let Turn { charged_micros, candidate, .. } = settled.turn;
+    let Turn { charged_micros, candidate, account, .. } = settled.turn;
+    say!("Turn {turn} counts for {}.", Dollars(charged_micros));
     say!(
-        "Turn {turn} counts for {}. Candidate {candidate} can be resumed.",
-        Dollars(charged_micros)
+        "Go on with: stillmadectl author resume {candidate} --account {} --max-spend DOLLARS",
+        quoted(account.as_str())
     );
     Ok(ExitStatus::Success)
 }

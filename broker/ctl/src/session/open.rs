@@ -13,15 +13,18 @@ use crate::{
     arguments::{self, JobOptions},
     error::{CommandError, ExitStatus, Result, refuse},
     output::note,
-    package_ref::PackageRef,
-    ports, project, worker,
+    package_ref::{PackageRef, advise_on_admission},
+    ports, project,
+    shell::quoted,
+    worker,
 };
 
 /// Opens a session, and returns its ID once the application is running.
 pub async fn open(arguments: arguments::OpenSession) -> Result<ExecutionId> {
     let local = PackageRef::find(&arguments.package).await?;
     if local.manifest.session.is_none() {
-        refuse!("the package has no session; run its operations with stillmadectl run PACKAGE");
+        let package = quoted(&arguments.package);
+        refuse!("the package has no session; for its operations, run: stillmadectl run {package}");
     }
     let own_name = || local.manifest.name.as_str().parse().expect("every name is a label");
     let project = arguments.project.clone();
@@ -35,7 +38,8 @@ pub async fn open(arguments: arguments::OpenSession) -> Result<ExecutionId> {
     let package = local.seal().await?;
     let development = Some(arguments.development || local.is_draft(package).await?);
     let open = Open { project, placement, package, development };
-    let revision = worker::call(&open).await?.placement.revision.map(|it| it.revision);
+    let opened = worker::call(&open).await.map_err(|it| advise_on_admission(it, package))?;
+    let revision = opened.placement.revision.map(|it| it.revision);
     if !inputs.is_empty() {
         let ((project, placement), inputs) = (place(&open), Some(inputs));
         let apply = ApplyInputs { project, placement, operation: None, inputs, connections: None };
