@@ -2,18 +2,17 @@
 
 mod dollars;
 mod error;
+mod generated;
 mod impls;
 mod recording;
+mod variants;
 mod vocabulary;
-
-mod generated {
-    include!(concat!(env!("OUT_DIR"), "/worker.rs"));
-}
 
 pub use self::{
     dollars::Dollars,
     generated::*,
     recording::Gesture,
+    variants::variant_names,
     vocabulary::{EventKind, Permission},
 };
 
