@@ -33,6 +33,8 @@ stillmadectl runtime install {name}-amd64.runtime
 rm {name}.pem {name}-amd64.runtime"""
 
 CLOSE_SESSIONS = "! systemctl -q is-active stillmade-broker || stillmadectl session close --all"
+# `systemctl poweroff` asks logind first, and waits 50 s for an answer once D-Bus has been restarted.
+POWER_OFF = "systemctl start --no-block --job-mode=replace-irreversibly poweroff.target"
 
 
 def folder() -> Path:
@@ -95,7 +97,7 @@ def _power_off(vm: Path) -> None:
     if pid := keeper(vm):
         with step("shutting down"):
             # The status is ignored, because the shutdown may close the connection first.
-            request = [*SSH, "worker", "systemctl poweroff"]
+            request = [*SSH, "worker", POWER_OFF]
             subprocess.call(request, cwd=vm, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             if not _within(SHUT_DOWN_LIMIT_SECONDS, lambda: keeper(vm) is None):
                 os.kill(pid, signal.SIGTERM)
