@@ -12,8 +12,9 @@ REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 CONVERTER = Path(__file__).with_name("to_gguf.py")
 # These builds use no AVX, so prompts are several times slower without MKL.
 PACKAGES = ["llama.cpp=9222=cpu_mkl_*", "mkl=2026.1.0"]
-# MKL loads these at the first long prompt, so ldd misses them. "def" suits every x86-64 processor.
-MKL_PARTS = ["core", "def", "gnu_thread", "intel_lp64", "vml_def"]
+# MKL loads these at the first long prompt, so ldd misses them. "def" suits every x86-64 processor,
+# and MKL prefers the faster "avx2" where that works.
+MKL_PARTS = ["avx2", "core", "def", "gnu_thread", "intel_lp64", "vml_def"]
 
 
 def gather() -> Path:

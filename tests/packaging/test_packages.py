@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from rig import CHECKOUT, ENGINE, in_worker, prepare, pytest, soak, soaking
-from stillmade_vm import host
+from stillmade_vm import host, images
 
 
 def output(*command, **options):
@@ -18,6 +18,8 @@ def output(*command, **options):
 
 @cache
 def built(kind):
+    if kind == "amd64.deb":
+        return images.package()
     host.require({"rpm": "rpmbuild"})
     if kind.startswith("arm64"):
         host.require({"crossbuild-essential-arm64": "aarch64-linux-gnu-g++"})

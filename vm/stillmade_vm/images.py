@@ -12,6 +12,8 @@ from .report import VmError, hint
 
 GUEST_FILES = CHECKOUT / "vm/guest"
 RUNTIMES = CHECKOUT / "packaging/runtimes"
+# Names a .deb to install in place of a new build. tests/run builds one for all of its guests.
+PACKAGE_VARIABLE = "STILLMADE_PACKAGE"
 BUILD_LIMIT_SECONDS = 3600
 GUEST_PACKAGES = (
     "binutils",
@@ -64,6 +66,8 @@ def _recipes(name: str, folders: list[Path]) -> list[Path]:
 
 
 def package() -> Path:
+    if built := os.environ.get(PACKAGE_VARIABLE):
+        return Path(built)
     hint("building the package")
     host.require({"npm": "npm"})
     build = (CHECKOUT / "packaging/build", "amd64.deb")
