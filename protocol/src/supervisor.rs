@@ -11,7 +11,7 @@ include!(concat!(env!("OUT_DIR"), "/supervisor.rs"));
 
 pub const SOCKET: &str = "/run/stillmade/supervisor.sock";
 
-impl Ending {
+impl RunEnding {
     pub fn new(cause: Cause) -> Self {
         Self { cause, code: None, detail: None }
     }

@@ -19,7 +19,7 @@ use stillmade_policy::{
     verdict::{Enclosed, JOINABLE, MountTables, NAMESPACES, Namespace, Powers, Process},
 };
 use stillmade_protocol::{
-    supervisor::{Cause, Ending},
+    supervisor::{Cause, RunEnding},
     varlink::{Message, Stream},
 };
 use tokio::{
@@ -230,16 +230,18 @@ async fn receive(channel: &mut Stream) -> Option<(Report, Option<OwnedFd>)> {
 }
 
 /// Interprets a report from the display's gate. Returns `None` while the display is running.
-pub fn display_ending(report: Option<Report>) -> Option<Ending> {
+pub fn display_ending(report: Option<Report>) -> Option<RunEnding> {
     let detail = match report {
         Some(Report::Running { .. }) => return None,
         Some(Report::Exited { status: 127 }) => "the runtime lacks Xtigervnc or Openbox".into(),
         Some(Report::Exited { status }) => format!("it exited with status {status}"),
         Some(Report::Signaled { signal }) => format!("signal {signal} ended it"),
-        Some(Report::Broken { reason }) => return Some(Ending::with_detail(Cause::Fault, reason)),
+        Some(Report::Broken { reason }) => {
+            return Some(RunEnding::with_detail(Cause::Fault, reason));
+        }
         _ => String::from("it could not start, or its gate was killed"),
     };
-    Some(Ending::with_detail(Cause::DisplayLost, detail))
+    Some(RunEnding::with_detail(Cause::DisplayLost, detail))
 }
 
 pub fn worker_mounts() -> Result<String> {

@@ -13,7 +13,7 @@ use stillmade_policy::{
 };
 use stillmade_protocol::{
     Digest, ExecutionId, RunId,
-    supervisor::{Cause, Ending, Prepared},
+    supervisor::{Cause, Prepared, RunEnding},
 };
 use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
 use tracing::{Span, field, info_span};
@@ -163,7 +163,7 @@ fn check_processes(run: RunId, gates: &[Gate], worker_mounts: &str) -> Result<Ve
 }
 
 /// Waits until the display is ready. Returns how the display ended if it failed or was too slow.
-async fn await_display(gate: &mut Gate, ready: OwnedFd) -> Result<Option<Ending>> {
+async fn await_display(gate: &mut Gate, ready: OwnedFd) -> Result<Option<RunEnding>> {
     let mut ready = pipe::Receiver::from_owned_fd(ready).context("hear from the display")?;
     let wait = async {
         loop {
@@ -176,6 +176,6 @@ async fn await_display(gate: &mut Gate, ready: OwnedFd) -> Result<Option<Ending>
             }
         }
     };
-    let late = Ending::with_detail(Cause::DisplayLost, "it did not start in time");
+    let late = RunEnding::with_detail(Cause::DisplayLost, "it did not start in time");
     Ok(timeout(DISPLAY_TIMEOUT, wait).await.unwrap_or(Some(late)))
 }

@@ -9,7 +9,7 @@ use stillmade_gate::Report;
 use stillmade_policy::Role;
 use stillmade_protocol::{
     journal,
-    supervisor::{Cause, Ending, Progress},
+    supervisor::{Cause, Progress, RunEnding},
 };
 use tokio::{
     sync::watch,
@@ -31,7 +31,7 @@ const MAX_FREEZE: Duration = Duration::from_secs(60);
 
 /// Whether the commands ended without being killed by the monitor. Such a run stays alive so that
 /// its outputs can be captured.
-pub fn ended_by_itself(ending: &Ending) -> bool {
+pub fn ended_by_itself(ending: &RunEnding) -> bool {
     matches!(ending.cause, Cause::Exited | Cause::Signaled | Cause::NotStarted)
 }
 
@@ -55,7 +55,7 @@ pub async fn watch(
     // not the job's fault.
     let was_cut_off = matches!(ending.cause, Cause::GateLost | Cause::DisplayLost);
     if was_cut_off && supervisor.systemd.is_stopping_us().await {
-        ending = Ending::new(Cause::Stopping);
+        ending = RunEnding::new(Cause::Stopping);
     }
     use Cause::{Inodes, Memory, Scratch, Tasks, Wall};
     let is_limit = matches!(ending.cause, Memory | Tasks | Scratch | Inodes | Wall);
@@ -76,7 +76,7 @@ async fn await_ending(
     gates: &mut [Gate],
     wall: Duration,
     progress: &watch::Sender<Progress>,
-) -> Ending {
+) -> RunEnding {
     let mut last_heard = vec![Instant::now(); gates.len()];
     loop {
         // Poll the display before the job, because a lost display explains why the job ended.
@@ -100,32 +100,32 @@ async fn await_ending(
         // A limit that was reached takes precedence, because it explains whatever the job did next.
         return match (sandbox.breach(), reported) {
             (Ok(Some(breach)), _) => breach,
-            (Err(error), _) => Ending::with_detail(Cause::Fault, error),
+            (Err(error), _) => RunEnding::with_detail(Cause::Fault, error),
             (_, Some(ending)) => ending,
-            _ if sandbox.released.elapsed() >= wall => Ending::new(Cause::Wall),
+            _ if sandbox.released.elapsed() >= wall => RunEnding::new(Cause::Wall),
             _ if last_heard.iter().any(|at| at.elapsed() >= MAX_SILENCE) => {
-                Ending::with_detail(Cause::GateLost, "it stopped answering")
+                RunEnding::with_detail(Cause::GateLost, "it stopped answering")
             }
             _ if frozen_for >= Some(MAX_FREEZE) => {
-                Ending::with_detail(Cause::Fault, "a capture was not resumed in time")
+                RunEnding::with_detail(Cause::Fault, "a capture was not resumed in time")
             }
             _ => continue,
         };
     }
 }
 
-fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Option<Ending> {
+fn interpret(report: Option<Report>, progress: &watch::Sender<Progress>) -> Option<RunEnding> {
     Some(match report {
         Some(Report::Running { command }) => {
             progress.send_if_modified(|it| std::mem::replace(&mut it.command, command) != command);
             return None;
         }
-        Some(Report::Exited { status }) => Ending::with_code(Cause::Exited, status),
-        Some(Report::Signaled { signal }) => Ending::with_code(Cause::Signaled, signal),
-        Some(Report::NotStarted { errno }) => Ending::with_code(Cause::NotStarted, errno),
-        Some(Report::Broken { reason }) => Ending::with_detail(Cause::Fault, reason),
+        Some(Report::Exited { status }) => RunEnding::with_code(Cause::Exited, status),
+        Some(Report::Signaled { signal }) => RunEnding::with_code(Cause::Signaled, signal),
+        Some(Report::NotStarted { errno }) => RunEnding::with_code(Cause::NotStarted, errno),
+        Some(Report::Broken { reason }) => RunEnding::with_detail(Cause::Fault, reason),
         Some(Report::Ready | Report::Listening | Report::Settled) | None => {
-            Ending::with_detail(Cause::GateLost, "it was killed")
+            RunEnding::with_detail(Cause::GateLost, "it was killed")
         }
     })
 }

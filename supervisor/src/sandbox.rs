@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use rustix::fs::fstatvfs;
 use stillmade_protocol::{
     CaptureId,
-    supervisor::{Cause, Ending},
+    supervisor::{Cause, RunEnding},
     worker::Usage,
 };
 use tokio::time::Instant;
@@ -50,12 +50,12 @@ impl Sandbox {
     }
 
     /// Returns the limit that the run has reached, if any, even if the job carried on regardless.
-    pub fn breach(&self) -> Result<Option<Ending>> {
+    pub fn breach(&self) -> Result<Option<RunEnding>> {
         let scratch = fstatvfs(&self.scratch.work).context("measure scratch")?;
         let cause = if self.cgroup.counter("memory.events", "oom_kill ")? > 0 {
             if self.cgroup.counter("memory.events", "oom ")? == 0 {
                 let detail = "the worker, or the budget of all its jobs, ran out of memory";
-                return Ok(Some(Ending::with_detail(Cause::Fault, detail)));
+                return Ok(Some(RunEnding::with_detail(Cause::Fault, detail)));
             }
             Cause::Memory
         } else if self.cgroup.counter("pids.events", "max ")? > 0 {
@@ -67,7 +67,7 @@ impl Sandbox {
         } else {
             return Ok(None);
         };
-        Ok(Some(Ending::new(cause)))
+        Ok(Some(RunEnding::new(cause)))
     }
 
     pub fn usage(&self) -> Result<Usage> {

@@ -7,7 +7,7 @@ use stillmade_protocol::{
     tree::{Entry, Kind},
     worker::{BuildReport, EditSource, Error, File, GateVerdict, Glue, Object, Review, Submit},
 };
-use stillmade_store::{Dossier, Store};
+use stillmade_store::{ReviewBasis, Store};
 
 use crate::{
     active::ActiveCandidate,
@@ -83,10 +83,10 @@ impl PlanAttempt<'_> {
             return Err(failed(Stage::Review, detail, evidence));
         }
         if !report.admitted {
-            let lacks = gates(GateVerdict::Lacking).map(|it| {
-                GateLacking.lack(format!("the gate {} cannot run: {}", it.name, it.detail))
+            let blockers = gates(GateVerdict::Lacking).map(|it| {
+                GateLacking.because(format!("the gate {} cannot run: {}", it.name, it.detail))
             });
-            return Err(StepEvent::Blocked(lacks.collect()));
+            return Err(StepEvent::Blocked(blockers.collect()));
         }
         self.active.note(Stage::Review, format!("package {package} is admitted"));
         Ok(())
@@ -189,20 +189,20 @@ fn seal(store: &Store, plan: &Plan, manifest: Object, tree: Digest) -> Result<Di
     let package = assembly::assemble(store, manifest, tree, &texts)?;
     loop {
         let features = plan.features.iter().map(|it| (it.id.clone(), it.operations.clone()));
-        let dossier = Dossier {
+        let basis = ReviewBasis {
             features: features.collect(),
             program: plan.artifacts.iter().map(in_app).collect(),
             left_out: promises::left_out(plan),
             install_tree: Some(tree),
-            ..store.read(|records| records.admissions().dossier(package))?.unwrap_or_default()
+            ..store.read(|records| records.admissions().basis(package))?.unwrap_or_default()
         };
-        let content = store.pin(dossier.content())?;
+        let content = store.pin(basis.content())?;
         // A review of the same package may have stored a newer baseline since the read.
         let is_stored = store.write(|records| {
-            if records.admissions().dossier(package)?.and_then(|it| it.review) != dossier.review {
+            if records.admissions().basis(package)?.and_then(|it| it.review) != basis.review {
                 return Ok(false);
             }
-            records.admissions().put_dossier(package, &dossier, &content).map(|()| true)
+            records.admissions().put_basis(package, &basis, &content).map(|()| true)
         })?;
         if is_stored {
             return Ok(package);

@@ -7,7 +7,7 @@ use stillmade_jobs::sources;
 use stillmade_protocol::{
     CandidateId, Digest, journal,
     worker::{
-        Author, Baseline, Candidate, CandidateDetails, CandidateState, Clue, Error, Lack, PAGE,
+        Author, Baseline, Blocker, Candidate, CandidateDetails, CandidateState, Clue, Error, PAGE,
         Preflight, Provisions,
     },
 };
@@ -49,9 +49,9 @@ pub fn create(
 
     let missing = source.missing.iter().filter(|it| it.kind.makes_source_partial());
     let mut obstacles = Vec::from_iter(missing.take(MAX_PROVIDED).map(|it| {
-        SourceIncomplete.lack(format!("the source lacks {it}, so any build of it is a probe"))
+        SourceIncomplete.because(format!("the source lacks {it}, so any build of it is a probe"))
     }));
-    obstacles.extend(lacks_build_file(&files));
+    obstacles.extend(missing_build_file(&files));
     let clue = |it: &Clue| json!({"clue": it.name, "path": it.file.path, "line": it.line});
     let [browser, native] = [&preflight.browser_candidates, &preflight.native_requirements]
         .map(|clues| Value::from_iter(clues.iter().map(clue)));
@@ -96,14 +96,14 @@ pub fn create(
 }
 
 /// A build file in any folder will do, because a plan can name that folder.
-fn lacks_build_file(files: &Files) -> Option<Lack> {
+fn missing_build_file(files: &Files) -> Option<Blocker> {
     let known =
         Vec::from_iter(sources::build_systems().flat_map(|it| it.language.build_files).copied());
     let mut names = files.inventory.entries().iter().map(|it| it.path.split().1);
     let has_one = names.any(|name| known.iter().any(|it| matches_name(it, name)));
     let known = known.join(" or ");
     let detail = format!("the source has no {known}, and this worker builds with nothing else");
-    (!has_one).then(|| BuildSystem.lack(detail))
+    (!has_one).then(|| BuildSystem.because(detail))
 }
 
 /// Validates what a person supplies, and adds it to what they supplied before. Only the grant is

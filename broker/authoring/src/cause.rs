@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use stillmade_protocol::{
     TurnId,
-    worker::{Error, Lack},
+    worker::{Blocker, Error},
 };
 
 #[derive(Clone, Copy, strum::Display)]
@@ -88,8 +88,8 @@ pub enum Stage {
 }
 
 impl AuthoringCause {
-    pub fn lack(self, detail: impl Display) -> Lack {
-        Lack::new(&self.to_string(), detail)
+    pub fn because(self, detail: impl Display) -> Blocker {
+        Blocker::new(&self.to_string(), detail)
     }
 
     /// A caller gets this error as a refusal. A running candidate that meets it becomes a draft.

@@ -17,7 +17,7 @@ use crate::{
     client::JobClient,
     conversation::{
         reading::{SourceReader, text_of},
-        reply::{BrowserVerdict, Reply},
+        reply::{BrowserVerdict, ModelReply},
     },
     pattern::pattern,
     plan::{Citation, Plan, PlanKind, promises, rules, validate},
@@ -36,17 +36,19 @@ pub async fn read_reply(
     text: String,
 ) -> Result<CheckOutcome, Error> {
     with_reader(client, record, move |_, record, reader| {
-        let notices = match Reply::parse(&text) {
-            Ok(Reply::Plan(it)) if record.is_browser_turn() => return check_verdict(reader, it),
-            Ok(Reply::Plan(plan)) => return Ok(StepEvent::PlanProposed(plan)),
-            Ok(Reply::Inspect(requests)) => {
+        let notices = match ModelReply::parse(&text) {
+            Ok(ModelReply::Plan(it)) if record.is_browser_turn() => {
+                return check_verdict(reader, it);
+            }
+            Ok(ModelReply::Plan(plan)) => return Ok(StepEvent::PlanProposed(plan)),
+            Ok(ModelReply::Inspect(requests)) => {
                 let notices = requests.0.into_iter().map(|it| {
                     let lines = it.first_line.unwrap_or(1)..=it.last_line.unwrap_or(usize::MAX);
                     Ok(format!("{:?}: {}", it.path, reader.inspect(&it.path, lines)?.notice))
                 });
                 notices.collect::<Result<_, Error>>()?
             }
-            Ok(Reply::FindPaths(search)) => {
+            Ok(ModelReply::FindPaths(search)) => {
                 let found = reader.find_paths(&search.contains, search.under.as_ref());
                 vec![format!("{:?}: {found}", search.contains)]
             }

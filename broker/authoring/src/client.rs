@@ -34,7 +34,7 @@ pub struct JobGuard {
     engine: Arc<Engine>,
 }
 
-pub struct EndedJob {
+pub struct FinishedJob {
     pub execution: ExecutionId,
     pub conclusion: Conclusion,
     pub receipt: Digest,
@@ -106,12 +106,12 @@ impl JobGuard {
     }
 
     /// Waits for the job. A fault of the worker is an error, because it says nothing about the package.
-    pub async fn end(&self) -> Result<EndedJob, Error> {
+    pub async fn end(&self) -> Result<FinishedJob, Error> {
         let (execution, job) = (self.execution, self.engine.follow(self.execution).end().await?);
         let JobResult { conclusion, receipt } = job.result.expect("the job has ended");
         let receipt = stillmade_receipt::read_unverified(&receipt).map_err(io::Error::other)?;
         let (receipt, limits) = (receipt.digest, receipt.statement.predicate.limits);
-        let ended = EndedJob { execution, conclusion, receipt, limits };
+        let ended = FinishedJob { execution, conclusion, receipt, limits };
         match ended.conclusion.outcome {
             Outcome::Succeeded | Outcome::Failed | Outcome::Cancelled => Ok(ended),
             _ => Err(ended.worker_fault()),
@@ -119,7 +119,7 @@ impl JobGuard {
     }
 
     /// Like `end`, but for a job that authoring did not stop, so a cancellation is an error too.
-    pub async fn finish(&self) -> Result<EndedJob, Error> {
+    pub async fn finish(&self) -> Result<FinishedJob, Error> {
         match self.end().await? {
             ended if ended.conclusion.outcome == Outcome::Cancelled => Err(ended.worker_fault()),
             ended => Ok(ended),
@@ -133,7 +133,7 @@ impl Drop for JobGuard {
     }
 }
 
-impl EndedJob {
+impl FinishedJob {
     pub fn cause(&self) -> Option<Cause> {
         self.conclusion.failure.as_ref()?.cause.parse().ok()
     }

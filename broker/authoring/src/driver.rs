@@ -74,7 +74,7 @@ impl CandidateDriver {
                     let attempt = attempt::run(client, &self.reviewer, active, runtime);
                     active.unless_stopped(attempt).await?
                 }
-                Action::GiveUp(lacks) => (active.get(), StepEvent::GaveUp(lacks)),
+                Action::GiveUp(blockers) => (active.get(), StepEvent::GaveUp(blockers)),
             };
             action = self.advance(active, record, event).await?;
         }
@@ -122,7 +122,7 @@ impl CandidateDriver {
             return Ok(StepEvent::RuntimeInstalled);
         };
         let detail = format!("the runtime {name} could not be installed: {error}");
-        Ok(StepEvent::RuntimeUnavailable(MissingRuntime.lack(detail)))
+        Ok(StepEvent::RuntimeUnavailable(MissingRuntime.because(detail)))
     }
 }
 

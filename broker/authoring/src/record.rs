@@ -8,14 +8,14 @@ use serde_json::Value;
 use stillmade_jobs::sources;
 use stillmade_protocol::{
     Digest, Name, RelativePath, RequestId, json,
-    worker::{Candidate, Clue, Error, Lack, Note, Object, PAGE, Provisions, Route},
+    worker::{Blocker, Candidate, Clue, Error, Note, Object, PAGE, Provisions, Route},
 };
 use stillmade_source::Files;
 use stillmade_store::Store;
 
 use crate::{
     cause::Stage,
-    conversation::{opening::Opening, reading::Reading},
+    conversation::{opening::SourceOverview, reading::ReadHistory},
     plan::Plan,
 };
 
@@ -35,9 +35,9 @@ pub struct CandidateRecord {
     /// Preflight's findings, in the form that the model is shown.
     pub clues: Value,
     /// Faults of the source that no plan could overcome.
-    pub obstacles: Vec<Lack>,
-    pub opening: Opening,
-    pub reading: Reading,
+    pub obstacles: Vec<Blocker>,
+    pub opening: SourceOverview,
+    pub reading: ReadHistory,
     #[serde(flatten)]
     pub progress: CandidateProgress,
 }
@@ -59,7 +59,7 @@ pub struct CandidateProgress {
     /// The latest valid plan. A repair must keep its features.
     pub promised: Option<Object>,
     /// What is wrong with the latest plan.
-    pub faults: Vec<Lack>,
+    pub faults: Vec<Blocker>,
     /// The digest of `faults`, and how many plans in a row have had the same faults.
     pub streak: Option<(Digest, u32)>,
     /// What the next turn tells the model about its latest reply.

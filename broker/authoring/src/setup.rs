@@ -11,7 +11,7 @@ use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     Digest, Name,
-    worker::{Build, Error, Lack, Provisions},
+    worker::{Blocker, Build, Error, Provisions},
 };
 use stillmade_store::Store;
 
@@ -73,7 +73,7 @@ pub async fn find_runtime(client: &JobClient, record: CandidateRecord) -> Result
     Ok(match found.await? {
         // Runtimes are changed during a drain, so the candidate waits until the drain has ended.
         StepEvent::RuntimeFound { .. } if client.engine.is_draining() => {
-            StepEvent::RuntimeUnavailable(WorkerBusy.lack(DRAINING))
+            StepEvent::RuntimeUnavailable(WorkerBusy.because(DRAINING))
         }
         event => event,
     })
@@ -100,18 +100,20 @@ fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<S
     }
     let remedy = format!("root can extend its recipe and run stillmadectl runtime build {name}");
     let detail = format!("the runtime {name} lacks the Debian packages {absent:?}; {remedy}");
-    Ok(StepEvent::RuntimeUnavailable(MissingPackage.lack(detail)))
+    Ok(StepEvent::RuntimeUnavailable(MissingPackage.because(detail)))
 }
 
 fn unusable(config: &Config, name: Name, error: Error) -> Result<StepEvent, Error> {
     let is_approved = config.runtimes.approved.iter().any(|it| it == name.as_str());
     let remedy = format!("root can run stillmadectl runtime build {name}");
-    let lack = MissingRuntime.lack(format!("the runtime {name} is not installed; {remedy}"));
+    let blocker = MissingRuntime.because(format!("the runtime {name} is not installed; {remedy}"));
     match error {
-        Error::NotFound { .. } if is_approved => Ok(StepEvent::RuntimeInstallable { name, lack }),
-        Error::NotFound { .. } => Ok(StepEvent::RuntimeUnavailable(lack)),
+        Error::NotFound { .. } if is_approved => {
+            Ok(StepEvent::RuntimeInstallable { name, blocker })
+        }
+        Error::NotFound { .. } => Ok(StepEvent::RuntimeUnavailable(blocker)),
         Error::RuntimeRefused { reason, .. } => {
-            Ok(StepEvent::RuntimeUnavailable(MissingRuntime.lack(reason)))
+            Ok(StepEvent::RuntimeUnavailable(MissingRuntime.because(reason)))
         }
         error => Err(error),
     }
@@ -124,14 +126,14 @@ pub fn build_request(
     provisions: &Provisions,
     source: Digest,
     runtime: Digest,
-) -> Result<Build, Vec<Lack>> {
-    let (request, mut lacks) = (plan.build.clone(), Vec::new());
+) -> Result<Build, Vec<Blocker>> {
+    let (request, mut blockers) = (plan.build.clone(), Vec::new());
     let (mut dependencies, mut data) = (Vec::new(), Vec::new());
     for name in &request.dependencies {
         let mut supplied = provisions.dependencies.iter().flatten();
         match supplied.find(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str())) {
             Some(dependency) => dependencies.push(dependency.clone()),
-            None => lacks.push(MissingDependency.lack(format!(
+            None => blockers.push(MissingDependency.because(format!(
                 "the plan needs the dependency {name}; supply a build or a source by that name"
             ))),
         }
@@ -139,7 +141,7 @@ pub fn build_request(
     for name in &request.data {
         match provisions.data.as_ref().and_then(|it| it.get(name)) {
             Some(id) => data.push(*id),
-            None => lacks.push(MissingData.lack(format!(
+            None => blockers.push(MissingData.because(format!(
                 "the plan needs the data {name}; seal it, and supply it by that name"
             ))),
         }
@@ -157,7 +159,7 @@ pub fn build_request(
         runtime: Some(runtime.to_string()),
         ..Build::of(source)
     };
-    if lacks.is_empty() { Ok(build) } else { Err(lacks) }
+    if blockers.is_empty() { Ok(build) } else { Err(blockers) }
 }
 
 fn packages_of(store: &Store, runtime: Digest) -> Result<Option<BTreeSet<String>>, Error> {

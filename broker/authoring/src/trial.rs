@@ -11,7 +11,7 @@ use stillmade_protocol::{
 use crate::{
     active::ActiveCandidate,
     cause::Stage,
-    plan::{Loading, Plan, PlanKind, PlanLaunch, launch::in_app},
+    plan::{LoadingMethod, Plan, PlanKind, PlanLaunch, launch::in_app},
     test_project::{TestError, TestFinding, TestJob, TestProject, ensure, succeeded},
 };
 
@@ -91,8 +91,9 @@ async fn interactive(
 ) -> Result<(), TestError> {
     // The launcher could answer in place of the start-up file, so the session must fail when that file
     // is hidden.
-    if let PlanLaunch { adapter: Some(adapter), loading: Some(Loading::StartupFile), .. } =
-        &plan.launch
+    if let PlanLaunch {
+        adapter: Some(adapter), loading: Some(LoadingMethod::StartupFile), ..
+    } = &plan.launch
     {
         let without = TestJob::new("without", inputs).hiding(&[in_app(adapter)]);
         ensure(!succeeded(project.open(without).await)?, NOT_LOADED)?;

@@ -11,8 +11,8 @@ use crate::{
     active::ActiveCandidate,
     cause::{AuthoringCause::*, DRAINING, Stage, unsettled},
     client::JobClient,
-    conversation::question::question,
-    provider::{Completion, MeteredReply, Provider, ProviderAnswer, Question, is_same_model},
+    conversation::prompt::prompt,
+    provider::{Completion, MeteredReply, Prompt, Provider, ProviderAnswer, is_same_model},
     record::CandidateRecord,
     setup,
     spend::{self, MAX_TURNS},
@@ -28,14 +28,14 @@ pub async fn take(client: &JobClient, active: &ActiveCandidate) -> Result<TakenT
         return Err(WorkerBusy.refuse(DRAINING));
     }
     let (record, config) = (active.get(), client.config.clone());
-    let (turn, number, provider, question) =
+    let (turn, number, provider, prompt) =
         client.engine.with(move |store| reserve(store, &config, &record)).await?;
     spend::log_turn(&turn);
     let (model, reserved) = (&turn.model, Dollars(turn.reserved_micros));
     let text = format!("turn {number} of {MAX_TURNS}: asking {model}, with {reserved} reserved");
     active.note(Stage::Conversation, text);
 
-    let (turn, outcome) = interpret(turn, threads::run(move || provider.ask(&question)).await);
+    let (turn, outcome) = interpret(turn, threads::run(move || provider.ask(&prompt)).await);
     let turn = spend::charge(turn, client.config.authoring.prices());
     let mut note = format!("turn {number} is {}", turn.state);
     if let Some(expense) = turn.expense_micros {
@@ -47,35 +47,35 @@ pub async fn take(client: &JobClient, active: &ActiveCandidate) -> Result<TakenT
     Ok((turn, outcome, note))
 }
 
-/// Returns the reserved turn, its number from 1, and the provider with its question.
+/// Returns the reserved turn, its number from 1, and the provider with its prompt.
 fn reserve(
     store: &Store,
     config: &Config,
     record: &CandidateRecord,
-) -> Result<(Turn, u32, Provider, Question), Error> {
+) -> Result<(Turn, u32, Provider, Prompt), Error> {
     let grant = store.read(|records| spend::valid_grant(records, record.provisions.grant))?;
     let provider = Provider::new(&config.authoring)?;
     let left =
         store.read(|records| spend::turns_left(records, &grant.account, &record.identity))?;
     let offers = setup::offers(store, config, &record.provisions)?;
-    let question = question(config, record, &record.open_source(store)?, &offers, left)?;
-    let most_tokens = [provider.max_input_tokens(&question), question.max_output_tokens];
+    let prompt = prompt(config, record, &record.open_source(store)?, &offers, left)?;
+    let most_tokens = [provider.max_input_tokens(&prompt), prompt.max_output_tokens];
     let turn = store.write(|records| {
         spend::reserve(records, &config.authoring, record, &provider.model, most_tokens)
     })?;
-    Ok((turn, MAX_TURNS + 1 - left, provider, question))
+    Ok((turn, MAX_TURNS + 1 - left, provider, prompt))
 }
 
 /// Fills in the turn's state and token counts from the provider's answer.
 fn interpret(turn: Turn, answer: ProviderAnswer) -> (Turn, TurnOutcome) {
     let MeteredReply { tokens, model, completion } = match answer {
         ProviderAnswer::Metered(metered) => metered,
-        ProviderAnswer::Rejected(lack) => {
-            return (Turn { state: TurnState::Rejected, ..turn }, TurnOutcome::Unanswered(lack));
+        ProviderAnswer::Rejected(blocker) => {
+            return (Turn { state: TurnState::Rejected, ..turn }, TurnOutcome::Unanswered(blocker));
         }
         ProviderAnswer::Unknown(reason) => {
-            let lack = TurnUnsettled.lack(format!("{reason}; {}", unsettled(turn.turn)));
-            return (Turn { state: TurnState::Unknown, ..turn }, TurnOutcome::Unanswered(lack));
+            let blocker = TurnUnsettled.because(format!("{reason}; {}", unsettled(turn.turn)));
+            return (Turn { state: TurnState::Unknown, ..turn }, TurnOutcome::Unanswered(blocker));
         }
     };
     let (answered_by, max_output_tokens) = (model.map(json::shorten), turn.max_output_tokens);
@@ -86,12 +86,12 @@ fn interpret(turn: Turn, answer: ProviderAnswer) -> (Turn, TurnOutcome) {
         }
         Completion::Refused(reason) => {
             let detail = format!("the model gave no answer: {}", json::shorten(reason));
-            (TurnState::Refused, TurnOutcome::Unusable(ModelRefused.lack(detail)))
+            (TurnState::Refused, TurnOutcome::Unusable(ModelRefused.because(detail)))
         }
     };
     if !answered_by.as_ref().is_some_and(|it| is_same_model(&turn.model, it)) {
         let (asked, other) = (&turn.model, answered_by.as_deref().unwrap_or_default());
-        outcome = TurnOutcome::Unusable(ModelSubstituted.lack(format!(
+        outcome = TurnOutcome::Unusable(ModelSubstituted.because(format!(
             "{asked} was asked, and {other:?} answered, so its reply is not used; see model under [authoring]"
         )));
     }

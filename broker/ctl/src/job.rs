@@ -17,7 +17,7 @@ use crate::{
     destination::{self, new_file},
     error::{AtPath, CommandError, ExitStatus, Result, broker_lost, refuse},
     output::{self, note, pretty},
-    signal::{self, Work},
+    signal::{self, StopTarget},
     transfer, worker,
 };
 
@@ -74,13 +74,13 @@ pub async fn run_call(
     let collect = async |execution| {
         collect(execution, out, style).await.map_err(|error| error.after_submitting(execution))
     };
-    signal::stoppable(Work::Job, async { Ok(call.await?.execution) }, collect).await
+    signal::stoppable(StopTarget::Job, async { Ok(call.await?.execution) }, collect).await
 }
 
 /// Runs a job without printing its progress or its result.
 pub async fn run_quietly(request: Submit) -> Result<JobResult> {
     let submit = async { Ok(worker::call(&request).await?.execution) };
-    signal::stoppable(Work::Job, submit, await_quietly).await
+    signal::stoppable(StopTarget::Job, submit, await_quietly).await
 }
 
 pub async fn await_quietly(execution: ExecutionId) -> Result<JobResult> {

@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use stillmade_protocol::worker::{GetStatus, Load, Status, Storage, Tally};
+use stillmade_protocol::worker::{GetStatus, Load, OutcomeCount, Status, Storage};
 
 use crate::{
     error::{ExitStatus, Result},
@@ -61,7 +61,7 @@ fn render(Status { draining, profiles, unknown, receipts, storage, .. }: Status)
 
     page.family("jobs_total", "counter", "Jobs that have ended.");
     for Load { profile, outcomes, .. } in &profiles {
-        for Tally { outcome, cause, jobs } in outcomes {
+        for OutcomeCount { outcome, cause, jobs } in outcomes {
             let (outcome, cause) = (outcome.to_string(), cause.as_deref().unwrap_or_default());
             page.sample("", &[("profile", profile), ("outcome", &outcome), ("cause", cause)], jobs);
         }

@@ -1,7 +1,7 @@
 //! `stillmadectl run`.
 
 use stillmade_package::Kind;
-use stillmade_protocol::worker::{Error, Run, Submit};
+use stillmade_protocol::worker::{Error, OperationRequest, Submit};
 
 use crate::{
     arguments::RunOperation,
@@ -48,7 +48,12 @@ pub async fn run(arguments: RunOperation) -> Result<ExitStatus> {
     let digest = package.seal().await?;
     let development = Some(development || package.is_draft(digest).await?);
 
-    let run = Some(Run { package: digest, operation, inputs: Some(inputs), connections: None });
+    let run = Some(OperationRequest {
+        package: digest,
+        operation,
+        inputs: Some(inputs),
+        connections: None,
+    });
     let actor = project.is_some().then_some(actor);
     let work = Submit { project, placement, actor, development, run, ..Submit::default() };
     let ended = project::run_job(work, &job).await.map_err(|it| advise_on_admission(it, digest))?;

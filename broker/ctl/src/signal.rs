@@ -21,19 +21,19 @@ use crate::{
     worker,
 };
 
-pub enum Work {
+pub enum StopTarget {
     Job(ExecutionId),
     Candidate(CandidateId),
 }
 
 /// The work that a signal stops. The lock is held while work is submitted, so that a signal at that
 /// moment still stops it.
-static RUNNING: Mutex<Option<Work>> = Mutex::const_new(None);
+static RUNNING: Mutex<Option<StopTarget>> = Mutex::const_new(None);
 
 /// Awaits `start`, which submits the work, and then `follow`. A signal in between asks the worker
 /// to stop the work.
 pub async fn stoppable<Id: Copy, T>(
-    kind: fn(Id) -> Work,
+    kind: fn(Id) -> StopTarget,
     start: impl Future<Output = Result<Id>>,
     follow: impl AsyncFnOnce(Id) -> Result<T>,
 ) -> Result<T> {
@@ -65,8 +65,10 @@ fn cancel_on_signal() -> io::Result<()> {
             // No reply is needed, because the connection that follows the work receives the
             // outcome.
             let _ = match work {
-                Work::Job(execution) => worker::send(&Cancel { execution }, Mode::Oneway).await,
-                Work::Candidate(candidate) => {
+                StopTarget::Job(execution) => {
+                    worker::send(&Cancel { execution }, Mode::Oneway).await
+                }
+                StopTarget::Candidate(candidate) => {
                     note!(
                         "==> stopping once the model has answered any turn in progress; interrupt again to exit without waiting"
                     );

@@ -48,8 +48,9 @@ pub async fn status() -> Result<ExitStatus> {
         say!("Unknown   {}; see stillmadectl resolve", counted(status.unknown, "job"));
     }
     let ended = |load: &Load, well: bool| -> u64 {
-        let tallies = load.outcomes.iter().filter(|it| (it.outcome == Outcome::Succeeded) == well);
-        tallies.map(|it| it.jobs).sum()
+        let statistics =
+            load.outcomes.iter().filter(|it| (it.outcome == Outcome::Succeeded) == well);
+        statistics.map(|it| it.jobs).sum()
     };
     say!("");
     Table::of(&status.profiles)

@@ -12,7 +12,7 @@ use stillmade_protocol::{
     journal,
     runtime::image_path,
 };
-use stillmade_store::{Store, Unpacked};
+use stillmade_store::{Store, UnpackedBackup};
 use tracing::info;
 
 use crate::{broker::Broker, interrupt::Interrupt};
@@ -103,7 +103,7 @@ pub async fn restore(
 }
 
 /// A backup's keys become trusted here, so the journal names each new one.
-fn merge(store: &Store, backup: Unpacked, keep_newer: bool) -> io::Result<Restored> {
+fn merge(store: &Store, backup: UnpackedBackup, keep_newer: bool) -> io::Result<Restored> {
     let trusted = || {
         let keys = store.read(|records| records.keys().list())?.keys;
         io::Result::Ok(Vec::from_iter(keys.into_iter().map(|key| key.key_id)))

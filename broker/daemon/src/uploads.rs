@@ -27,12 +27,12 @@ const MAX_UNFINISHED: usize = 256;
 
 #[derive(Default)]
 pub struct Uploads {
-    unfinished: Mutex<HashMap<RequestId, SharedTransfer>>,
+    unfinished: Mutex<HashMap<RequestId, SharedUpload>>,
 }
 
-type SharedTransfer = Arc<tokio::sync::Mutex<Transfer>>;
+type SharedUpload = Arc<tokio::sync::Mutex<PartialUpload>>;
 
-struct Transfer {
+struct PartialUpload {
     /// This becomes an error once a write has failed, or the transfer is over.
     file: io::Result<HashingWriter<TempFile>>,
     length: u64,
@@ -66,7 +66,7 @@ async fn receive(
     uploads: &Uploads,
     server: &mut Server<Request>,
     request: &Upload,
-    shared: &SharedTransfer,
+    shared: &SharedUpload,
     connection: u64,
     mut received: u64,
 ) -> io::Result<()> {
@@ -99,7 +99,7 @@ async fn begin(
     store: &Arc<Store>,
     uploads: &Arc<Uploads>,
     request: &Upload,
-) -> Result<(SharedTransfer, u64, u64), Error> {
+) -> Result<(SharedUpload, u64, u64), Error> {
     let Upload { length, ref resume } = *request;
     if length > MAX_BLOB_BYTES {
         return Err(Error::invalid("length", format!("a blob has at most {MAX_BLOB_BYTES} bytes")));
@@ -113,8 +113,13 @@ async fn begin(
                 store.content.temp_file(room)
             };
             let file = Ok(HashingWriter::new(store.with(create).await?));
-            let transfer =
-                Transfer { file, length, received: 0, connection: 0, active_at: Instant::now() };
+            let transfer = PartialUpload {
+                file,
+                length,
+                received: 0,
+                connection: 0,
+                active_at: Instant::now(),
+            };
             let shared = Arc::new(tokio::sync::Mutex::new(transfer));
             resume.iter().try_for_each(|name| keep(uploads, name, &shared))?;
             shared
@@ -136,7 +141,7 @@ async fn begin(
     store.with(take_over).await
 }
 
-fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &SharedTransfer) -> Result<(), Error> {
+fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &SharedUpload) -> Result<(), Error> {
     let mut table = uploads.unfinished.lock();
     if table.len() >= MAX_UNFINISHED {
         return Err(Error::Busy { reason: format!("{MAX_UNFINISHED} uploads are unfinished") });
@@ -158,12 +163,12 @@ fn keep(uploads: &Arc<Uploads>, name: &RequestId, shared: &SharedTransfer) -> Re
 }
 
 impl Uploads {
-    fn forget(&self, name: &RequestId, shared: &SharedTransfer) {
+    fn forget(&self, name: &RequestId, shared: &SharedUpload) {
         self.unfinished.lock().retain(|key, kept| key != name || !Arc::ptr_eq(kept, shared));
     }
 }
 
-impl Transfer {
+impl PartialUpload {
     /// Returns the buffer, so that the caller can use it again.
     fn append(&mut self, chunk: Vec<u8>) -> Vec<u8> {
         self.file = self.take().and_then(|mut file| file.write_all(&chunk).map(|()| file));

@@ -8,11 +8,11 @@ use stillmade_protocol::Label;
 
 const MIB: usize = 1 << 20;
 
-const SHARED: Usage = Usage { jobs: 4096, bytes: 192 * MIB };
-const GUARANTEED_PER_OWNER: Usage = Usage { jobs: 16, bytes: MIB };
-const TOTAL: Usage = Usage { jobs: 6144, bytes: 256 * MIB };
-const PER_PROJECT: Usage = Usage { jobs: 512, bytes: 32 * MIB };
-const OUTSIDE_PROJECTS: Usage = Usage { jobs: 1024, bytes: 64 * MIB };
+const SHARED: BacklogUse = BacklogUse { jobs: 4096, bytes: 192 * MIB };
+const GUARANTEED_PER_OWNER: BacklogUse = BacklogUse { jobs: 16, bytes: MIB };
+const TOTAL: BacklogUse = BacklogUse { jobs: 6144, bytes: 256 * MIB };
+const PER_PROJECT: BacklogUse = BacklogUse { jobs: 512, bytes: 32 * MIB };
+const OUTSIDE_PROJECTS: BacklogUse = BacklogUse { jobs: 1024, bytes: 64 * MIB };
 
 /// The room that one job takes until it ends. The jobs outside any project count as one owner's.
 #[derive(Clone)]
@@ -23,12 +23,12 @@ pub struct Footprint {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Usage {
+struct BacklogUse {
     jobs: usize,
     bytes: usize,
 }
 
-impl Usage {
+impl BacklogUse {
     fn with(self, job: &Footprint) -> Self {
         Self { jobs: self.jobs + 1, bytes: self.bytes + job.bytes }
     }
@@ -59,7 +59,7 @@ pub fn check<'a>(
     others: impl Iterator<Item = &'a Footprint> + Clone,
 ) -> Result<(), String> {
     let usage = |counts: &dyn Fn(&Footprint) -> bool| {
-        others.clone().filter(|it| counts(it)).fold(Usage::default(), Usage::with)
+        others.clone().filter(|it| counts(it)).fold(BacklogUse::default(), BacklogUse::with)
     };
     let (all, owner) = (usage(&|_| true), usage(&|it| it.owner == job.owner));
     let project = usage(&|it| it.project == job.project);

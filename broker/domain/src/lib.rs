@@ -14,5 +14,5 @@ mod runtime;
 pub use cause::Cause;
 pub use claim::{Editor, JobClaim};
 pub use job_error::JobError;
-pub use preconditions::{Facts, Preconditions, grant_expired};
+pub use preconditions::{CurrentState, Preconditions, grant_expired};
 pub use runtime::{InstallPhase, RuntimeVersion};

@@ -33,7 +33,7 @@ pub struct Preconditions {
 
 /// What the records say now about the things that a job's preconditions name.
 #[derive(Default)]
-pub struct Facts {
+pub struct CurrentState {
     pub now: Timestamp,
     pub grant: Option<Grant>,
     /// Whether the grant has ever been seen expired, which a clock that goes back cannot undo.
@@ -45,7 +45,7 @@ pub struct Facts {
 }
 
 impl Preconditions {
-    pub fn check(&self, facts: &Facts) -> Result<(), Error> {
+    pub fn check(&self, facts: &CurrentState) -> Result<(), Error> {
         if let Some(reason) = &self.voided {
             return Err(Error::PlacementChanged { reason: reason.clone() });
         }
@@ -70,7 +70,7 @@ pub fn grant_expired(expires_at: Timestamp) -> Error {
     Cause::GrantExpired.refuse_grant(format!("the grant expired at {expires_at}"))
 }
 
-fn check_grant(job: &Preconditions, actor: &Label, facts: &Facts) -> Result<(), Error> {
+fn check_grant(job: &Preconditions, actor: &Label, facts: &CurrentState) -> Result<(), Error> {
     let refuse = |cause: Cause, reason: &str| Err(cause.refuse_grant(reason));
     let Some(grant) = &facts.grant else {
         return refuse(Cause::GrantMissing, "this worker has no such grant");

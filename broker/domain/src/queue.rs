@@ -46,15 +46,15 @@ impl PriorityDecode {
     }
 }
 
-type Waiting = (ExecutionId, Demand);
+type QueuedJob = (ExecutionId, Demand);
 
 /// One project's waiting jobs, oldest first.
-type ProjectQueue = VecDeque<Waiting>;
+type ProjectQueue = VecDeque<QueuedJob>;
 
 /// One owner's project queues for one kind of run. The first is served next.
 type OwnerQueue = VecDeque<ProjectQueue>;
 
-struct Running {
+struct RunningJob {
     demand: Demand,
     /// Whether the run has a priority sandbox, and not one of its profile's slots.
     is_in_priority_sandbox: bool,
@@ -64,13 +64,13 @@ pub struct Queue {
     config: Config,
     /// The first is served next. No owner's or project's queue is ever empty.
     owner_queues: VecDeque<OwnerQueue>,
-    running: HashMap<ExecutionId, Running>,
+    running: HashMap<ExecutionId, RunningJob>,
     /// A job keeps its placement from its first run until it has ended.
     placement_leases: HashMap<(Label, Label), Vec<ExecutionId>>,
 }
 
 /// Where the job that may start next is waiting.
-struct Choice {
+struct QueuePosition {
     owner_queue: usize,
     project_queue: usize,
     place: usize,
@@ -132,7 +132,7 @@ impl Queue {
         for demand in waiting.filter(|demand| is_in_project(demand)) {
             demand.project = Some((project.clone(), slots));
         }
-        let has_moved = |(_, it): &Waiting| is_in_project(it) && it.owner.as_ref() != Some(owner);
+        let has_moved = |(_, it): &QueuedJob| is_in_project(it) && it.owner.as_ref() != Some(owner);
         let moved = self.owner_queues.iter().flatten().flatten().filter(|job| has_moved(job));
         let moved = Vec::from_iter(moved.cloned());
         self.withdraw(has_moved);
@@ -148,7 +148,7 @@ impl Queue {
 
     /// Frees the job's slot, or takes the job out of the queue. The job keeps its placement.
     pub fn vacate(&mut self, job: ExecutionId) {
-        let Some(Running { demand, .. }) = self.running.remove(&job) else {
+        let Some(RunningJob { demand, .. }) = self.running.remove(&job) else {
             return self.withdraw(|(id, _)| *id == job);
         };
         // Owners who began to wait while this job ran go before the next job of this job's owner.
@@ -175,8 +175,10 @@ impl Queue {
         if let Some(placement) = demand.placement_key() {
             self.lease_placement(job, placement);
         }
-        self.running
-            .insert(job, Running { demand, is_in_priority_sandbox: choice.is_in_priority_sandbox });
+        self.running.insert(
+            job,
+            RunningJob { demand, is_in_priority_sandbox: choice.is_in_priority_sandbox },
+        );
         Some(job)
     }
 
@@ -201,7 +203,7 @@ impl Queue {
         jobs
     }
 
-    fn withdraw(&mut self, is_withdrawn: impl Fn(&Waiting) -> bool) {
+    fn withdraw(&mut self, is_withdrawn: impl Fn(&QueuedJob) -> bool) {
         for owner_queue in &mut self.owner_queues {
             owner_queue
                 .iter_mut()
@@ -211,7 +213,7 @@ impl Queue {
         self.owner_queues.retain(|owner_queue| !owner_queue.is_empty());
     }
 
-    fn choose(&self) -> Option<Choice> {
+    fn choose(&self) -> Option<QueuePosition> {
         let may_start = |it: &Demand| it.priority.is_some() || self.has_slot(it);
         let mut owner_queues = Vec::from_iter(
             self.owner_queues.iter().enumerate().filter(|(_, it)| may_start(first_of(it))),
@@ -231,7 +233,7 @@ impl Queue {
                 let takes_slot =
                     self.has_slot(demand) && may_use_budget && self.fits_budget(demand);
                 if takes_slot || self.has_priority_sandbox(demand) {
-                    return Some(Choice {
+                    return Some(QueuePosition {
                         owner_queue,
                         project_queue,
                         place,
@@ -253,7 +255,7 @@ impl Queue {
             .flatten()
     }
 
-    fn count(&self, counts: impl Fn(&Running) -> bool) -> usize {
+    fn count(&self, counts: impl Fn(&RunningJob) -> bool) -> usize {
         self.running.values().filter(|it| counts(it)).count()
     }
 
@@ -274,7 +276,7 @@ impl Queue {
     /// A project that already has such a decode running leaves the sandbox to the others, so that
     /// its slow files cannot take both a slot and the way around it.
     fn has_priority_sandbox(&self, demand: &Demand) -> bool {
-        let is_in_the_way = |it: &Running| {
+        let is_in_the_way = |it: &RunningJob| {
             it.demand.priority == demand.priority
                 && (it.is_in_priority_sandbox || it.demand.project() == demand.project())
         };
@@ -287,7 +289,7 @@ impl Queue {
         }
     }
 
-    fn may_take_placement(&self, (job, demand): &Waiting) -> bool {
+    fn may_take_placement(&self, (job, demand): &QueuedJob) -> bool {
         let holders =
             demand.placement_key().and_then(|placement| self.placement_leases.get(&placement));
         holders.is_none_or(|holders| holders.contains(job))

@@ -58,11 +58,11 @@ pub struct CapturedFiles {
     files: Vec<OutputFile>,
     /// Each file's blob, at the file's index. A file that has no blob yet is in the pack.
     drafts: Vec<Option<Draft>>,
-    pack: Option<Pack>,
+    pack: Option<PackedFiles>,
 }
 
 /// The content of small files, one after another, and the room to give each a file of its own.
-struct Pack {
+struct PackedFiles {
     file: TempFile,
     reservation: Reservation,
 }
@@ -131,7 +131,7 @@ async fn copy(
     if !appended && !small.is_empty() {
         run.call(&CopyFiles { capture, files: small }, &[pack.as_fd()]).await?;
     }
-    Ok(CapturedFiles { files, drafts, pack: Some(Pack { file: pack, reservation }) })
+    Ok(CapturedFiles { files, drafts, pack: Some(PackedFiles { file: pack, reservation }) })
 }
 
 impl CapturedFiles {
@@ -163,7 +163,7 @@ impl CapturedFiles {
     }
 }
 
-impl Pack {
+impl PackedFiles {
     /// Works from the end and cuts the pack as it goes, so that its bytes are never stored twice.
     fn unpack(
         mut self,

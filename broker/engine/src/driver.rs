@@ -17,7 +17,7 @@ use tracing::error;
 use crate::{
     cache::{self, CacheGuard},
     job::Job,
-    plan::{Caching, JobOutputs, NextStep, RunPlan, RunResult},
+    plan::{CachePolicy, JobOutputs, NextStep, RunPlan, RunResult},
     sandbox::{FinishedRun, RunHistory, Sandbox},
     transactions::accept::JobEnd,
 };
@@ -40,20 +40,20 @@ pub struct Attempt {
     pub runs: RunHistory,
     /// This is held until the result is recorded, so that the next job with the same key finds it.
     cache_guard: Option<CacheGuard>,
-    caching: Option<Caching>,
+    caching: Option<CachePolicy>,
     /// The earlier end that this job repeats in place of running.
     recalled: Option<JobEnd>,
 }
 
 pub struct OwnRun {
     pub plan: RunPlan,
-    pub caching: Option<Caching>,
+    pub caching: Option<CachePolicy>,
 }
 
 impl FirstRun for OwnRun {
     async fn perform(self, job: &Job, attempt: &mut Attempt) -> Result<NextStep, JobError> {
         attempt.caching = self.caching;
-        if let Some(Caching { key, usage }) = self.caching {
+        if let Some(CachePolicy { key, usage }) = self.caching {
             let lock = job.engine.table.lock().cache_locks.of(key);
             let last_job = tokio::select! {
                 biased;
@@ -154,7 +154,7 @@ impl Job {
             sleep(RECORD_RETRY).await;
         }
         let (engine, error) = (&self.engine, end.result.err());
-        engine.table.lock().tallies.count(&self.bindings, error.as_ref());
+        engine.table.lock().statistics.count(&self.bindings, error.as_ref());
         if error.as_ref().is_some_and(|error| error.outcome == Outcome::Unknown) {
             engine.has_unknown_outcome.notify_one();
         }

@@ -12,8 +12,8 @@ use stillmade_store::Store;
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    cache::CacheLocks, expiry::GrantWatch, handle::JobHandle, supervisor::Supervisor,
-    tallies::Tallies, transactions::signer::Signer,
+    cache::CacheLocks, expiry::GrantWatch, handle::JobHandle, statistics::Statistics,
+    supervisor::Supervisor, transactions::signer::Signer,
 };
 
 /// All jobs but sessions share these threads, so that a session can save whatever the others do.
@@ -37,7 +37,7 @@ pub struct JobTable {
     /// A job is added here before it is recorded, and removed after its result is.
     pub jobs: HashMap<ExecutionId, ActiveJob>,
     pub queue: Queue,
-    pub tallies: Tallies,
+    pub statistics: Statistics,
     pub cache_locks: CacheLocks,
     pub is_draining: bool,
 }
@@ -69,7 +69,7 @@ impl Engine {
     ) -> io::Result<Self> {
         let table = JobTable {
             jobs: HashMap::new(),
-            tallies: Tallies::new(&config),
+            statistics: Statistics::new(&config),
             queue: Queue::new(config),
             cache_locks: CacheLocks::default(),
             is_draining: false,

@@ -63,10 +63,10 @@ fn time_between(start: Timestamp, end: Timestamp) -> Duration {
 
 /// The grants, for jobs and for authoring, whose expiry has not been recorded yet.
 #[derive(Default)]
-pub(crate) struct GrantWatch(Mutex<Watched>);
+pub(crate) struct GrantWatch(Mutex<WatchedGrants>);
 
 #[derive(Default)]
-struct Watched {
+struct WatchedGrants {
     grants: HashMap<GrantId, Expiry>,
     /// This passes no later than any grant's expiry, so most checks need not look at every grant.
     earliest: Option<Expiry>,
@@ -113,7 +113,7 @@ impl GrantWatch {
             || store.write(|it| expired.keys().try_for_each(|id| it.grants().mark_expired(*id)));
         // If the disk refuses, the grants stay here, and the next check tries again.
         if expired.is_empty() || mark().is_ok() {
-            let Watched { grants, earliest } = &mut *self.0.lock();
+            let WatchedGrants { grants, earliest } = &mut *self.0.lock();
             grants.retain(|grant, _| !expired.contains_key(grant));
             *earliest = grants.values().cloned().reduce(|so_far, next| so_far.earlier(&next));
         }

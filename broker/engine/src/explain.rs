@@ -5,12 +5,12 @@ use stillmade_domain::{Cause, JobError};
 use stillmade_policy::{Limits, OutputLimits};
 use stillmade_protocol::{
     RelativePath,
-    supervisor::{Cause as RunEnd, Ending, Refusal},
+    supervisor::{Cause as RunEnd, Refusal, RunEnding},
     worker::Failure,
 };
 
 /// Returns `None` if the run's last command succeeded. `program` is the one that was running.
-pub fn run_ending(ending: &Ending, program: &str, limits: &Limits) -> Option<JobError> {
+pub fn run_ending(ending: &RunEnding, program: &str, limits: &Limits) -> Option<JobError> {
     let (code, detail) = (ending.code.unwrap_or_default(), ending.detail.as_deref());
     let detail = detail.unwrap_or_default();
     let limit = |cause: Cause, amount: u64, unit| {
@@ -97,26 +97,26 @@ mod tests {
 
     use super::*;
 
-    fn of(ending: Ending) -> Option<(Outcome, String)> {
+    fn of(ending: RunEnding) -> Option<(Outcome, String)> {
         run_ending(&ending, "make", &COMPUTE.limits).map(|it| (it.outcome, it.failure.message))
     }
 
     #[test]
     fn only_status_zero_succeeds_and_only_the_workers_trouble_is_a_fault() {
-        assert_eq!(of(Ending::with_code(RunEnd::Exited, 0)), None);
+        assert_eq!(of(RunEnding::with_code(RunEnd::Exited, 0)), None);
         for (ending, outcome, message) in [
             (
-                Ending::with_code(RunEnd::Exited, 2),
+                RunEnding::with_code(RunEnd::Exited, 2),
                 Outcome::Failed,
                 "\"make\" exited with status 2",
             ),
-            (Ending::with_code(RunEnd::Signaled, 15), Outcome::Failed, "SIGTERM ended \"make\""),
+            (RunEnding::with_code(RunEnd::Signaled, 15), Outcome::Failed, "SIGTERM ended \"make\""),
             (
-                Ending::new(RunEnd::Memory),
+                RunEnding::new(RunEnd::Memory),
                 Outcome::Failed,
                 "the job reached its limit of 512 MiB of memory",
             ),
-            (Ending::with_detail(RunEnd::Fault, "no memory"), Outcome::Faulted, "no memory"),
+            (RunEnding::with_detail(RunEnd::Fault, "no memory"), Outcome::Faulted, "no memory"),
         ] {
             assert_eq!(of(ending), Some((outcome, message.into())));
         }

@@ -28,7 +28,7 @@ pub struct Progress {
     /// This channel is open from when the run's commands start until they end.
     checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
     /// While a session is exporting, the export's job gets a copy of what the session logs.
-    echo: Option<watch::Sender<Progress>>,
+    mirror: Option<watch::Sender<Progress>>,
 }
 
 #[derive(Clone)]
@@ -39,11 +39,11 @@ pub struct JobHandle {
     halted: watch::Sender<Option<JobError>>,
 }
 
-pub struct Echo<'a>(&'a JobHandle);
+pub struct LogMirror<'a>(&'a JobHandle);
 
-impl Drop for Echo<'_> {
+impl Drop for LogMirror<'_> {
     fn drop(&mut self) {
-        self.0.set_echo(None);
+        self.0.set_mirror(None);
     }
 }
 
@@ -64,8 +64,8 @@ impl Progress {
 
 impl JobHandle {
     pub fn new(state: State) -> Self {
-        let (stage, frames, logs, checkpoints, echo) = Default::default();
-        let progress = Progress { state, stage, frames, logs, checkpoints, echo };
+        let (stage, frames, logs, checkpoints, mirror) = Default::default();
+        let progress = Progress { state, stage, frames, logs, checkpoints, mirror };
         Self {
             progress: watch::Sender::new(progress),
             has_slot: Arc::default(),
@@ -102,14 +102,14 @@ impl JobHandle {
     }
 
     /// Copies this job's output to an export's logs, until the returned guard is dropped.
-    pub fn echo_logs_to(&self, export: &Self) -> Echo<'_> {
-        self.set_echo(Some(export));
-        Echo(self)
+    pub fn mirror_logs_to(&self, export: &Self) -> LogMirror<'_> {
+        self.set_mirror(Some(export));
+        LogMirror(self)
     }
 
-    fn set_echo(&self, export: Option<&Self>) {
+    fn set_mirror(&self, export: Option<&Self>) {
         self.progress.send_if_modified(|progress| {
-            progress.echo = export.map(|export| export.progress.clone());
+            progress.mirror = export.map(|export| export.progress.clone());
             false
         });
     }
@@ -139,7 +139,11 @@ impl JobHandle {
                 length => {
                     let log = |it: &mut Progress| it.append_log(stream, &chunk[..length]);
                     self.progress.send_if_modified(log);
-                    self.progress.borrow().echo.as_ref().map(|echo| echo.send_if_modified(log))
+                    self.progress
+                        .borrow()
+                        .mirror
+                        .as_ref()
+                        .map(|mirror| mirror.send_if_modified(log))
                 }
             };
             // Yielding keeps a job that floods its pipe from delaying other tasks.

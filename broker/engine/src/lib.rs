@@ -25,11 +25,11 @@ mod session_run;
 mod setup;
 mod stage;
 mod staged_trees;
+mod statistics;
 mod status;
 mod submission;
 mod submit;
 mod supervisor;
-mod tallies;
 #[allow(clippy::disallowed_methods, reason = "these modules are the ones that sign and accept")]
 pub mod transactions;
 mod tree;
@@ -40,7 +40,7 @@ pub use engine::Engine;
 pub use expiry::Expiry;
 pub use follow::Follower;
 pub use plan::{
-    Caching, Captured, JobOutputs, JobPlan, NewState, NextStep, Provenance, Proxy, ResultCheck,
+    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Provenance, Proxy, ResultCheck,
     RunPlan, RunResult, StateCheck, Step,
 };
 pub use sandbox::Channels;

@@ -14,7 +14,7 @@ use stillmade_protocol::{
     },
 };
 use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Source};
-use stillmade_store::{Applied, NewBlob, Store};
+use stillmade_store::{AppliedInputs, NewBlob, Store};
 
 use crate::tree::{FileSource, MountTree};
 
@@ -25,7 +25,7 @@ pub struct JobPlan {
     pub restored: Option<Revision>,
     /// Blobs and trees that must not be collected before the job ends.
     pub needs: Vec<Digest>,
-    pub caching: Option<Caching>,
+    pub caching: Option<CachePolicy>,
 }
 
 /// The work of one sandbox. A job has one such run or several.
@@ -68,12 +68,12 @@ pub struct Proxy {
 
 /// Jobs with the same key have the same outputs, so they run one at a time and share a result.
 #[derive(Clone, Copy)]
-pub struct Caching {
+pub struct CachePolicy {
     pub key: Digest,
     pub usage: CacheUse,
 }
 
-impl Caching {
+impl CachePolicy {
     /// `work` describes all that the outputs depend on. Each project has keys of its own, because a
     /// stored result, or a wait for one, would show a project what another has asked for.
     pub fn new(project: Option<&Label>, work: &Value, usage: CacheUse) -> Self {
@@ -126,7 +126,7 @@ pub struct JobOutputs {
     pub assets: Vec<Asset>,
     pub state: Option<NewState>,
     /// The inputs that a placement has once these are accepted.
-    pub applied: Option<Applied>,
+    pub applied: Option<AppliedInputs>,
     /// The blobs of the files and of the state that have no name in the store yet.
     pub blobs: Vec<NewBlob>,
     pub findings: Findings,

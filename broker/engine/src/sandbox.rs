@@ -14,7 +14,7 @@ use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CaptureId, RelativePath, RunId,
     supervisor::{
-        self, Command, Ending, Error, Period, Prepare, Refusal, Release, Resume, Stop, Wanted,
+        self, Command, Error, Period, Prepare, Refusal, Release, Resume, RunEnding, Stop, Wanted,
     },
     varlink::{CallError, Mode},
     worker::{Checkpointed, Failure, Outcome, Usage},
@@ -61,10 +61,10 @@ pub struct Channels {
     pub display_uid: u32,
 }
 
-pub enum Waited<T> {
+pub enum WaitOutcome<T> {
     Done(T),
     /// The run's commands ended first, during the step with this index.
-    RunEnded(usize, Ending),
+    RunEnded(usize, RunEnding),
 }
 
 pub struct Sandbox<'a> {
@@ -222,7 +222,7 @@ impl<'a> Sandbox<'a> {
     pub async fn during<T>(
         &mut self,
         work: impl Future<Output = T>,
-    ) -> Result<Waited<T>, JobError> {
+    ) -> Result<WaitOutcome<T>, JobError> {
         let (steps, handle, mut work) = (&self.plan.steps, &self.job.handle, pin!(work));
         loop {
             self.supervisor.ask_for_progress().await?;
@@ -230,12 +230,12 @@ impl<'a> Sandbox<'a> {
                 biased;
                 reason = handle.halted() => return Err(reason),
                 progress = self.supervisor.progress() => progress?,
-                value = &mut work => return Ok(Waited::Done(value)),
+                value = &mut work => return Ok(WaitOutcome::Done(value)),
             };
             let step = progress.command.min(steps.len() - 1);
             handle.enter(steps[step].stage);
             if let Some(ending) = progress.ending {
-                return Ok(Waited::RunEnded(step, ending));
+                return Ok(WaitOutcome::RunEnded(step, ending));
             }
         }
     }
@@ -302,7 +302,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Returns `None` if the run's last command succeeded.
-    pub fn explain_ending(&self, step: usize, ending: &Ending) -> Option<JobError> {
+    pub fn explain_ending(&self, step: usize, ending: &RunEnding) -> Option<JobError> {
         let limits = self.limits.unwrap_or(self.plan.profile.limits);
         explain::run_ending(ending, &self.plan.steps[step].command[0], &limits)
     }
@@ -320,11 +320,11 @@ impl<'a> Sandbox<'a> {
     async fn take_checkpoints_until_end(
         &mut self,
         mut requests: CheckpointRequests,
-    ) -> Result<(usize, Ending), JobError> {
+    ) -> Result<(usize, RunEnding), JobError> {
         loop {
             let reply = match self.during(requests.recv()).await? {
-                Waited::Done(reply) => reply.expect("the job's handle holds a sender"),
-                Waited::RunEnded(step, ending) => return Ok((step, ending)),
+                WaitOutcome::Done(reply) => reply.expect("the job's handle holds a sender"),
+                WaitOutcome::RunEnded(step, ending) => return Ok((step, ending)),
             };
             // Only a job's first run has state to save.
             if self.previous_run.is_some() {

@@ -21,7 +21,7 @@ use crate::{
     engine::Engine,
     job::Job,
     plan::{JobOutputs, JobPlan, NextStep, RunPlan, StateCheck},
-    sandbox::{Channels, FinishedRun, RunHistory, Sandbox, Waited},
+    sandbox::{Channels, FinishedRun, RunHistory, Sandbox, WaitOutcome},
     submission::Submission,
     submit::Intake,
 };
@@ -123,8 +123,8 @@ impl SessionRun<'_, '_> {
     /// Awaits `work`, unless the run ends or the job is halted first.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, JobError> {
         match self.sandbox.during(work).await? {
-            Waited::Done(value) => Ok(value),
-            Waited::RunEnded(step, ending) => {
+            WaitOutcome::Done(value) => Ok(value),
+            WaitOutcome::RunEnded(step, ending) => {
                 let quit = Cause::ApplicationExited.failure("the application quit without a save");
                 Err(self.sandbox.explain_ending(step, &ending).unwrap_or(quit.into()))
             }
@@ -260,7 +260,7 @@ impl<Ask: Future<Output = Result<Period, Failure>> + Send> FirstRun for Borrowed
             error
         };
 
-        let echo = session.handle.echo_logs_to(&job.handle);
+        let echo = session.handle.mirror_logs_to(&job.handle);
         let write_outputs = async {
             job.dispatch(None, id, plan.runtime).await?;
             job.handle.enter("execute");

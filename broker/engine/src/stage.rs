@@ -15,7 +15,7 @@ use stillmade_store::{Priority, Store, file_cost};
 use crate::{
     handle::JobHandle,
     supervisor::RunConnection,
-    tree::{FileSource, Gathered, MountTree, Piece},
+    tree::{FileSource, GatheredTree, MountTree, TreeContent},
 };
 
 /// Even with the longest paths, all escaped, a batch fits in one message.
@@ -62,7 +62,7 @@ pub async fn stage(
 
 struct Batches {
     digest: Digest,
-    gathered: Gathered,
+    gathered: GatheredTree,
     /// How many of the entries have been put into batches.
     sent: usize,
 }
@@ -75,7 +75,7 @@ struct Batch {
 }
 
 /// Where the supervisor reads an entry's content.
-enum Source {
+enum ContentLocation {
     /// The content is in the sealed tree with this index, at this offset.
     Tree(usize, u64),
     OwnFile,
@@ -85,7 +85,9 @@ enum Source {
 impl Batches {
     fn open(store: &Store, tree: MountTree) -> io::Result<Self> {
         let (digest, gathered) = match tree {
-            MountTree::Stored(digest) => (digest, Gathered::of_stored(store.content.tree(digest)?)),
+            MountTree::Stored(digest) => {
+                (digest, GatheredTree::of_stored(store.content.tree(digest)?))
+            }
             tree => {
                 let gathered = tree.gather_for_staging(store).map_err(io::Error::other)?;
                 (gathered.inventory.write(io::sink())?, gathered)
@@ -102,13 +104,13 @@ impl Batches {
         let name_entry =
             |it: io::Error| io::Error::new(it.kind(), format!("{:?}: {it}", entries[0].path));
         let (contents, offset) = match self.gathered.pieces.get(range.start) {
-            Some(Piece::Stored { tree, offset }) => {
+            Some(TreeContent::Stored { tree, offset }) => {
                 (self.gathered.stored[*tree].try_clone()?, *offset)
             }
-            Some(Piece::Loose(FileSource::Blob(blob))) if entries.len() == 1 => {
+            Some(TreeContent::Loose(FileSource::Blob(blob))) if entries.len() == 1 => {
                 (store.content.open(blob.clone()).map_err(name_entry)?, 0)
             }
-            Some(Piece::Loose(FileSource::Installed(path))) if entries.len() == 1 => {
+            Some(TreeContent::Loose(FileSource::Installed(path))) if entries.len() == 1 => {
                 (File::open(path).map_err(name_entry)?, 0)
             }
             _ => {
@@ -131,8 +133,10 @@ impl Batches {
             let length = entries[next - 1].length;
             bytes += length;
             let follows = match (self.source(next - 1), self.source(next)) {
-                (Source::Tree(a, start), Source::Tree(b, end)) => a == b && start + length == end,
-                (Source::SharedFile, Source::SharedFile) => true,
+                (ContentLocation::Tree(a, start), ContentLocation::Tree(b, end)) => {
+                    a == b && start + length == end
+                }
+                (ContentLocation::SharedFile, ContentLocation::SharedFile) => true,
                 _ => false,
             };
             if !follows || bytes >= BATCH_BYTES {
@@ -142,14 +146,14 @@ impl Batches {
         limit
     }
 
-    fn source(&self, index: usize) -> Source {
+    fn source(&self, index: usize) -> ContentLocation {
         let is_large = self.gathered.inventory.entries()[index].length > SMALL_FILE_BYTES;
         match self.gathered.pieces[index] {
-            Piece::Stored { tree, offset } => Source::Tree(tree, offset),
-            Piece::Loose(FileSource::Blob(_) | FileSource::Installed(_)) if is_large => {
-                Source::OwnFile
+            TreeContent::Stored { tree, offset } => ContentLocation::Tree(tree, offset),
+            TreeContent::Loose(FileSource::Blob(_) | FileSource::Installed(_)) if is_large => {
+                ContentLocation::OwnFile
             }
-            Piece::Loose(_) => Source::SharedFile,
+            TreeContent::Loose(_) => ContentLocation::SharedFile,
         }
     }
 }

@@ -22,7 +22,7 @@ impl Engine {
             Load {
                 running,
                 queued: jobs().count() - running,
-                ..table.tallies.by_profile[name].clone()
+                ..table.statistics.by_profile[name].clone()
             }
         };
         Ok(Status {

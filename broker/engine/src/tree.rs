@@ -37,13 +37,13 @@ pub enum FileSource {
 }
 
 /// A tree's inventory, and where each entry's content lies.
-pub struct Gathered {
+pub struct GatheredTree {
     pub inventory: Inventory,
-    pub(crate) pieces: Vec<Piece>,
+    pub(crate) pieces: Vec<TreeContent>,
     pub(crate) stored: Vec<File>,
 }
 
-pub(crate) enum Piece {
+pub(crate) enum TreeContent {
     Loose(FileSource),
     Stored { tree: usize, offset: u64 },
 }
@@ -102,15 +102,15 @@ impl MountTree {
     }
 
     /// Lists the tree's files, and finds where the content of each lies.
-    pub fn gather(self, store: &Store) -> Result<Gathered, GatherError> {
+    pub fn gather(self, store: &Store) -> Result<GatheredTree, GatherError> {
         self.gather_into(store, Builder::default())
     }
 
-    pub(crate) fn gather_for_staging(self, store: &Store) -> Result<Gathered, GatherError> {
+    pub(crate) fn gather_for_staging(self, store: &Store) -> Result<GatheredTree, GatherError> {
         self.gather_into(store, Builder::for_staging())
     }
 
-    fn gather_into(self, store: &Store, mut builder: Builder) -> Result<Gathered, GatherError> {
+    fn gather_into(self, store: &Store, mut builder: Builder) -> Result<GatheredTree, GatherError> {
         let (mut entries, mut stored, mut pending) =
             (BTreeMap::new(), Vec::new(), vec![(String::new(), self)]);
         while let Some((prefix, tree)) = pending.pop() {
@@ -122,16 +122,16 @@ impl MountTree {
                 Self::Stored(digest) => {
                     let SealedTree { inventory, contents } = store.content.tree(digest)?;
                     let tree = stored.len();
-                    inventory
-                        .located()
-                        .for_each(|(it, offset)| add(it.clone(), Piece::Stored { tree, offset }));
+                    inventory.located().for_each(|(it, offset)| {
+                        add(it.clone(), TreeContent::Stored { tree, offset })
+                    });
                     stored.push(contents);
                 }
                 Self::Loose(files) => {
                     for (OutputFile { path, sha256, length, executable }, bytes) in files {
                         add(
                             Entry { executable, kind: Kind::File, length, path, sha256 },
-                            Piece::Loose(bytes),
+                            TreeContent::Loose(bytes),
                         );
                     }
                 }
@@ -151,13 +151,13 @@ impl MountTree {
                 .map_err(GatherError::invalid)?;
             pieces.push(piece);
         }
-        Ok(Gathered { inventory: builder.finish(), pieces, stored })
+        Ok(GatheredTree { inventory: builder.finish(), pieces, stored })
     }
 }
 
-impl Gathered {
+impl GatheredTree {
     pub(crate) fn of_stored(SealedTree { inventory, contents }: SealedTree) -> Self {
-        let pieces = inventory.located().map(|(_, offset)| Piece::Stored { tree: 0, offset });
+        let pieces = inventory.located().map(|(_, offset)| TreeContent::Stored { tree: 0, offset });
         Self { pieces: pieces.collect(), inventory, stored: vec![contents] }
     }
 
@@ -172,14 +172,14 @@ impl Gathered {
         for (Entry { path, length, .. }, piece) in entries.iter().zip(&self.pieces[range]) {
             let mut copy = |source: &File| io::copy(&mut source.take(*length), output).map(drop);
             let copied = match piece {
-                Piece::Loose(FileSource::Inline(text)) => output.write_all(text.as_bytes()),
-                Piece::Loose(FileSource::Blob(blob)) => {
+                TreeContent::Loose(FileSource::Inline(text)) => output.write_all(text.as_bytes()),
+                TreeContent::Loose(FileSource::Blob(blob)) => {
                     store.content.open(blob.clone()).and_then(|it| copy(&it))
                 }
-                Piece::Loose(FileSource::Installed(path)) => {
+                TreeContent::Loose(FileSource::Installed(path)) => {
                     File::open(path).and_then(|it| copy(&it))
                 }
-                Piece::Stored { tree, offset } => {
+                TreeContent::Stored { tree, offset } => {
                     let mut source = &self.stored[*tree];
                     source.seek(SeekFrom::Start(*offset)).and_then(|_| copy(source))
                 }

@@ -13,7 +13,7 @@ use stillmade_protocol::{
     worker::{Asset, Connection, Error, Object, Outcome},
 };
 use stillmade_receipt::canonical;
-use stillmade_store::{Applied, Records};
+use stillmade_store::{AppliedInputs, Records};
 
 use crate::{files::path, packages::Package, tools::inline_file};
 
@@ -31,7 +31,7 @@ pub(crate) struct RequestedInputs {
 }
 
 pub(crate) struct ResolvedInputs {
-    pub applied: Applied,
+    pub applied: AppliedInputs,
     /// The values after connections and defaults are filled in, with each asset as the host gave
     /// it.
     pub validated: Object,
@@ -88,8 +88,11 @@ impl ResolvedInputs {
                 return Err(refuse("inputs", json::Error::new("", reason)));
             }
         }
-        let applied =
-            Applied { operation: operation.clone(), digest: Digest::of(text), inputs: values };
+        let applied = AppliedInputs {
+            operation: operation.clone(),
+            digest: Digest::of(text),
+            inputs: values,
+        };
         Ok(Self { applied, validated, media, receipts })
     }
 

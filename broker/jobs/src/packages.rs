@@ -121,7 +121,7 @@ pub(crate) fn record(
 pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Error> {
     let Package { manifest, .. } = Package::load(records, package)?;
     let runtime = runtime::resolve(records, Some(&manifest.runtime));
-    let dossier = records.admissions().dossier(package)?;
+    let basis = records.admissions().basis(package)?;
     let admitted = match &runtime {
         Ok(runtime) => match expect_admitted(records, package, *runtime) {
             Err(refusal @ Error::NotAdmitted { .. }) => Err(refusal.to_string()),
@@ -129,13 +129,13 @@ pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Err
         },
         Err(absent) => Err(absent.to_string()),
     };
-    let standing = match (&admitted, records.admissions().withdrawal(package)?, &dossier) {
+    let standing = match (&admitted, records.admissions().withdrawal(package)?, &basis) {
         (Ok(_), ..) => Standing::Admitted,
         (_, Some(_), _) => Standing::Withdrawn,
         (_, _, Some(_)) => Standing::Draft,
         _ => Standing::Unreviewed,
     };
-    let review = admitted.clone().ok().or(dossier.and_then(|it| it.review));
+    let review = admitted.clone().ok().or(basis.and_then(|it| it.review));
     Ok(PackageDetails {
         manifest: load_document(records, Document::Package, package)?,
         runtime: runtime.ok(),

@@ -12,11 +12,11 @@ use stillmade_package::{Kind, State, ensure};
 use stillmade_protocol::{
     Digest, Label, Name,
     worker::{
-        ApplyInputs, Error, Execute, ImportRevision, Open, Opened, Origin, OutputFile, Placement,
-        Revision, Run, Terms,
+        ApplyInputs, Error, Execute, ImportRevision, Open, Opened, OperationRequest, Origin,
+        OutputFile, Placement, Revision, Terms,
     },
 };
-use stillmade_store::{Applied, Draft, Records, Store};
+use stillmade_store::{AppliedInputs, Draft, Records, Store};
 
 use crate::{
     context::{JobContext, SessionMode},
@@ -61,7 +61,7 @@ pub struct CheckedInputs {
     /// The package whose ports the inputs were checked against.
     pub package: Digest,
     /// The operation's name and input values, in the form in which they will be stored.
-    pub applied: Applied,
+    pub applied: AppliedInputs,
     /// What the host must approve before the operation can run with these inputs.
     pub terms: Terms,
     /// Whether the inputs are for the package's session, and not for one of its other operations.
@@ -84,7 +84,7 @@ pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<CheckedInputs
         ..JobContext::at(&project, &placement)
     };
     let (operation, inputs) = (Some(applied.operation.clone()), Some(applied.inputs.clone()));
-    let run = Run { package, operation, inputs, connections: None };
+    let run = OperationRequest { package, operation, inputs, connections: None };
     let terms = operation::plan(store, context, run, "")?.terms();
     Ok(CheckedInputs { package, applied, terms, is_for_session })
 }
@@ -98,7 +98,7 @@ pub(crate) fn plan(store: &Store, request: Execute) -> Result<JobPlan, Error> {
         Ok((package.digest, records.placements().inputs(&project, &placement, name)?))
     })?;
     let context = JobContext { ceilings, ..JobContext::at(&project, &placement) };
-    let request = Run { package, operation, inputs: applied, connections: None };
+    let request = OperationRequest { package, operation, inputs: applied, connections: None };
     operation::plan(store, context, request, "")
 }
 

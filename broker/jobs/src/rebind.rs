@@ -13,7 +13,7 @@ use stillmade_package::Kind;
 use stillmade_protocol::{
     Label, Name,
     admin::{Rebind, Rebinding},
-    worker::{Error, Identities, Origin, Permission, Run, Saved},
+    worker::{Error, Identities, OperationRequest, Origin, Permission, Saved},
 };
 use stillmade_receipt::Claim;
 use stillmade_store::Store;
@@ -58,7 +58,7 @@ fn operations_to_try(
     store: &Store,
     project: &Label,
     placement: &Label,
-) -> Result<Vec<(Name, bool, Run)>, Error> {
+) -> Result<Vec<(Name, bool, OperationRequest)>, Error> {
     store.read(|records| {
         let revision = expect_placement(records, project, placement)?.revision;
         let Saved { package, schema_version, .. } =
@@ -71,7 +71,12 @@ fn operations_to_try(
             let migrates = &operation.migrates_from;
             if migrates.contains(&schema_version) || (migrates.is_empty() && is_own_version) {
                 let inputs = records.placements().inputs(project, placement, name)?;
-                let run = Run { package, operation: Some(name.clone()), inputs, connections: None };
+                let run = OperationRequest {
+                    package,
+                    operation: Some(name.clone()),
+                    inputs,
+                    connections: None,
+                };
                 ranked.push((name.clone(), operation.checks_state, run));
             }
         }

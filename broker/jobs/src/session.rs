@@ -8,7 +8,7 @@ use stillmade_package::ExportFile;
 use stillmade_policy::Ceilings;
 use stillmade_protocol::{
     AssetId, Digest, Label, Name, RelativePath,
-    worker::{Error, Object, Run},
+    worker::{Error, Object, OperationRequest},
 };
 use stillmade_store::Store;
 
@@ -99,7 +99,7 @@ impl SessionPlanner {
             ..JobContext::at(&self.project, &self.placement)
         };
         let (package, inputs) = (self.package, Some(self.applied.clone()));
-        let request = Run { package, operation: export, inputs, connections: None };
+        let request = OperationRequest { package, operation: export, inputs, connections: None };
         operation::plan(store, context, request, "")
     }
 

@@ -15,7 +15,7 @@ pub(crate) const NO_VERDICT: &str = "it gave no verdict";
 
 pub(crate) type LooseFile = (OutputFile, FileSource);
 
-pub(crate) struct Tool {
+pub(crate) struct HelperProgram {
     /// The file's path below the folder that it is mounted in.
     pub name: &'static str,
     /// The folder in which the worker's package installs the file.
@@ -23,19 +23,19 @@ pub(crate) struct Tool {
     executable: bool,
 }
 
-pub(crate) const DECODER: Tool = Tool::program("decode");
-pub(crate) const DRIVER: Tool = Tool::program("driver");
-pub(crate) const GLUE_HEADER: Tool = Tool::data("include/stillmade.h");
+pub(crate) const DECODER: HelperProgram = HelperProgram::program("decode");
+pub(crate) const DRIVER: HelperProgram = HelperProgram::program("driver");
+pub(crate) const GLUE_HEADER: HelperProgram = HelperProgram::data("include/stillmade.h");
 
 const DESKTOP_ADAPTERS: &str = "acceptance.py adapter.py damage.py document.py fonts.py melt.py \
     melt_trial.py mlt.py mlt_files.py mlt_numbers.py mlt_text.py natron.py";
 
-pub(crate) fn desktop_adapters() -> impl Iterator<Item = Tool> {
+pub(crate) fn desktop_adapters() -> impl Iterator<Item = HelperProgram> {
     let folder = "/usr/share/stillmade/desktop";
-    DESKTOP_ADAPTERS.split(' ').map(move |name| Tool { name, folder, executable: false })
+    DESKTOP_ADAPTERS.split(' ').map(move |name| HelperProgram { name, folder, executable: false })
 }
 
-impl Tool {
+impl HelperProgram {
     const fn program(name: &'static str) -> Self {
         Self { name, folder: "/usr/libexec/stillmade", executable: true }
     }

@@ -30,7 +30,7 @@ use uuid::Uuid;
 
 use crate::{
     notices::Notices,
-    reply::{Context, MAX_REPLY_BYTES, Reply, refused},
+    reply::{AdapterReply, Context, MAX_REPLY_BYTES, refused},
 };
 
 const CONTEXT_FILE: &str = "context.json";
@@ -197,7 +197,7 @@ impl PendingRequest<'_> {
             return Err(timed_out(format!("did not answer {action} in {seconds} s{detail}")));
         };
         let (deadline, seconds) = (Instant::now() + WORKING_TIMEOUT, WORKING_TIMEOUT.as_secs());
-        while reply.as_ref().is_ok_and(Reply::is_working) {
+        while reply.as_ref().is_ok_and(AdapterReply::is_working) {
             let next = timeout_at(deadline, self.next_reply()).await.ok();
             reply = (next.filter(|_| Instant::now() < deadline)).ok_or_else(|| {
                 timed_out(format!("was still working on {action} after {seconds} s"))
@@ -211,7 +211,7 @@ impl PendingRequest<'_> {
     }
 
     /// A slow adapter may still be answering an earlier request, so such a reply is ignored.
-    async fn next_reply(&mut self) -> Result<Reply, Failure> {
+    async fn next_reply(&mut self) -> Result<AdapterReply, Failure> {
         loop {
             let (connection, _) = self.listener.accept().await.map_err(fault)?;
             if connection.peer_cred().map_err(fault)?.uid() != self.adapter.channels.job_uid {
@@ -219,7 +219,7 @@ impl PendingRequest<'_> {
             }
             let mut bytes = Vec::new();
             connection.take(MAX_REPLY_BYTES + 1).read_to_end(&mut bytes).await.map_err(refused)?;
-            let reply = Reply::parse(&bytes)?;
+            let reply = AdapterReply::parse(&bytes)?;
             if reply.request_id == self.id {
                 return reply.expect_context(&self.adapter.context).map(|()| reply);
             }

@@ -21,7 +21,7 @@ use crate::{
     adapter::Adapter,
     lease::LeaseRequest,
     lifetimes::{CloseReason, time_until},
-    recovery::Attempt,
+    recovery::PointAttempt,
     session::{ReplyTo, Session},
 };
 
@@ -186,7 +186,7 @@ impl<'run, 'job> Application<'run, 'job> {
             Err(failure) => Err(failure),
         };
 
-        let attempt = Attempt { started, ended: Instant::now() };
+        let attempt = PointAttempt { started, ended: Instant::now() };
         let was_failing = session.read().recovery.failure().is_some();
         session.update(|shared| match taken_at {
             Ok(taken_at) => {

@@ -19,7 +19,7 @@ use crate::{
     shared::SharedState,
 };
 
-pub struct Driver {
+pub struct SessionTask {
     session: Arc<Session>,
     commands: Receiver<Command>,
     lifetimes: Lifetimes,
@@ -29,7 +29,7 @@ pub struct Driver {
     closed: Option<CloseReason>,
 }
 
-impl SessionDriver for Driver {
+impl SessionDriver for SessionTask {
     async fn drive(&mut self, run: SessionRun<'_, '_>) -> Result<(), JobError> {
         let end = self.lifetimes.end(Timestamp::now());
         let mut application = Application::start(self.session.clone(), run, end.0).await?;
@@ -50,7 +50,7 @@ impl SessionDriver for Driver {
     }
 }
 
-impl Driver {
+impl SessionTask {
     pub fn new(session: Arc<Session>, commands: Receiver<Command>, lifetimes: Lifetimes) -> Self {
         Self { session, commands, lifetimes, last_command_at: Timestamp::now(), closed: None }
     }

@@ -37,7 +37,7 @@ pub struct LeaseRequest {
 
 /// What a session would have to save before its lease moves.
 #[derive(Clone, Copy)]
-pub struct Work<'a> {
+pub struct UnsavedWork<'a> {
     pub is_application_running: bool,
     pub unsaved_by: Option<&'a Label>,
 }
@@ -75,7 +75,7 @@ impl EditorLease {
     }
 
     /// Whether another actor's work must be saved before `request` is granted.
-    pub fn needs_save(&self, request: &LeaseRequest, work: Work, now: Timestamp) -> bool {
+    pub fn needs_save(&self, request: &LeaseRequest, work: UnsavedWork, now: Timestamp) -> bool {
         let previous_editor = self.current(now).map(|lease| &lease.actor).or(work.unsaved_by);
         work.is_application_running
             && previous_editor.is_some_and(|actor| *actor != request.actor)
@@ -86,7 +86,7 @@ impl EditorLease {
     pub fn acquire(
         &mut self,
         request: &LeaseRequest,
-        work: Work,
+        work: UnsavedWork,
         now: Timestamp,
     ) -> Result<Option<Lease>, Error> {
         self.expect_available(request, now)?;
@@ -173,7 +173,7 @@ mod tests {
     use super::*;
 
     const TERM: Duration = Duration::from_secs(1000);
-    const SAVED: Work = Work { is_application_running: true, unsaved_by: None };
+    const SAVED: UnsavedWork = UnsavedWork { is_application_running: true, unsaved_by: None };
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -211,12 +211,12 @@ mod tests {
     #[test]
     fn another_actors_work_is_saved_before_the_lease_moves() {
         let (mut lease, a) = (held_by_a(), actor("a"));
-        let unsaved = Work { unsaved_by: Some(&a), ..SAVED };
+        let unsaved = UnsavedWork { unsaved_by: Some(&a), ..SAVED };
         assert_eq!(cause(lease.acquire(&request("b"), SAVED, at(999))), Cause::LeaseHeld);
         assert!(!lease.needs_save(&request("b"), unsaved, at(999)));
         assert_eq!(lease.acquire(&takeover("b"), SAVED, at(999)).unwrap(), None);
         assert!(lease.is_held_by(&a, at(999)));
-        let not_started = Work { is_application_running: false, ..SAVED };
+        let not_started = UnsavedWork { is_application_running: false, ..SAVED };
         assert!(!lease.needs_save(&takeover("b"), not_started, at(999)));
 
         assert!(!lease.needs_save(&request("b"), SAVED, at(1000)));
@@ -245,7 +245,7 @@ mod tests {
         lease.revoke(&actor("b"), at(2));
         assert_eq!(cause(lease.hand_over(&takeover("b"), None, at(3))), Cause::NotEditor);
 
-        let unsaved = Work { unsaved_by: Some(&a), ..SAVED };
+        let unsaved = UnsavedWork { unsaved_by: Some(&a), ..SAVED };
         assert_eq!(lease.acquire(&request("b"), unsaved, at(1000)).unwrap(), None);
         assert!(lease.acquire(&request("a"), unsaved, at(1001)).unwrap().is_some());
         assert_eq!(cause(lease.hand_over(&request("b"), None, at(1002))), Cause::LeaseHeld);

@@ -26,7 +26,7 @@ const READ_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Message {
+struct NoticeMessage {
     notice: Notice,
 }
 
@@ -89,5 +89,5 @@ async fn receive(listener: &UnixListener, uid: u32) -> Option<Notice> {
     connection.peer_cred().ok().filter(|peer| peer.uid() == uid)?;
     let (mut connection, mut bytes) = (connection.take(MAX_NOTICE_BYTES), Vec::new());
     timeout(READ_TIMEOUT, connection.read_to_end(&mut bytes)).await.ok().and_then(Result::ok)?;
-    json::parse(&bytes).ok().map(|Message { notice }| notice)
+    json::parse(&bytes).ok().map(|NoticeMessage { notice }| notice)
 }

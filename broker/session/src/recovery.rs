@@ -36,14 +36,14 @@ pub struct RecoverySchedule {
     newest_edit: Option<Instant>,
     /// Whether a point is needed at once, because the next input may make the application quit.
     is_urgent: bool,
-    last_attempt: Option<Attempt>,
+    last_attempt: Option<PointAttempt>,
     failures_in_a_row: u32,
     last_failure: Option<Failure>,
 }
 
 /// One attempt to take a point. An attempt starts when the input is paused.
 #[derive(Clone, Copy)]
-pub struct Attempt {
+pub struct PointAttempt {
     pub started: Instant,
     pub ended: Instant,
 }
@@ -74,7 +74,7 @@ impl RecoverySchedule {
     }
 
     /// Records that a point holds every edit from before the attempt.
-    pub fn note_success(&mut self, attempt: Attempt) {
+    pub fn note_success(&mut self, attempt: PointAttempt) {
         // A newer edit may have been queued since the attempt started, so its age counts from then.
         let has_newer_edit = self.newest_edit.is_some_and(|edit| edit > attempt.started);
         *self = Self {
@@ -87,7 +87,7 @@ impl RecoverySchedule {
     }
 
     /// `failure` is `None` if the application was only too busy to be asked.
-    pub fn note_failure(&mut self, attempt: Attempt, failure: Option<Failure>) {
+    pub fn note_failure(&mut self, attempt: PointAttempt, failure: Option<Failure>) {
         (self.last_attempt, self.is_urgent) = (Some(attempt), false);
         self.failures_in_a_row += 1;
         self.last_failure = failure.or(self.last_failure.take());
@@ -160,7 +160,7 @@ mod tests {
                 let waited: Vec<_> = waiting.by_ref().filter(|step| edits_at(*step)).collect();
                 oldest = waited.first().map(|step| start + STEP * *step);
                 oldest.iter().for_each(|_| recovery.note_edit(ended));
-                recovery.note_success(Attempt { started: now, ended });
+                recovery.note_success(PointAttempt { started: now, ended });
                 greatest_share = f64::max(greatest_share, spent.div_duration_f64(now - start));
                 spent += cost;
             }
@@ -193,14 +193,14 @@ mod tests {
         );
 
         let ended = start + REST + STEP;
-        recovery.note_success(Attempt { started: start + REST, ended });
+        recovery.note_success(PointAttempt { started: start + REST, ended });
         assert_eq!((recovery.is_at_risk(), recovery.due()), (false, Some(ended + TARGET_AGE)));
     }
 
     #[test]
     fn only_a_repeated_failure_is_reported_and_a_busy_application_never_is() {
         let (now, mut recovery) = (Instant::now(), RecoverySchedule::default());
-        let (attempt, failure) = (Attempt { started: now, ended: now }, Failure::new("x", ""));
+        let (attempt, failure) = (PointAttempt { started: now, ended: now }, Failure::new("x", ""));
         recovery.note_edit(now);
         (0..40).for_each(|_| recovery.note_failure(attempt, None));
         assert_eq!((recovery.failure(), recovery.due()), (None, Some(now + MAX_RETRY)));

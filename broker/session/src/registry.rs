@@ -13,7 +13,7 @@ use stillmade_protocol::{
 };
 
 use crate::{
-    driver::Driver,
+    driver::SessionTask,
     lifetimes::{CloseReason, Lifetimes},
     session::Session,
     shared::SharedState,
@@ -103,7 +103,7 @@ impl Sessions {
                 Session::new(id, self.engine.clone(), planner, shared, has_clipboard);
             tokio::spawn(session.clone().expire_leases());
             self.add(session.clone());
-            Driver::new(session, commands, lifetimes)
+            SessionTask::new(session, commands, lifetimes)
         };
         let identities = identities.unwrap_or_default();
         self.engine.submit_session(submission, identities, plan, new_driver).await

@@ -20,7 +20,7 @@ pub struct Context {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Reply {
+pub struct AdapterReply {
     schema_version: u32,
     protocol: String,
     session_id: String,
@@ -44,7 +44,7 @@ impl Context {
     }
 }
 
-impl Reply {
+impl AdapterReply {
     pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
         if bytes.len() as u64 > MAX_REPLY_BYTES {
             return Err(refused(format!("it has more than {MAX_REPLY_BYTES} bytes")));

@@ -13,7 +13,7 @@ use stillmade_protocol::{
 use tokio::time::Instant;
 
 use crate::{
-    lease::{EditorLease, Work},
+    lease::{EditorLease, UnsavedWork},
     recorder::Recorder,
     recovery::RecoverySchedule,
     rfb::{Input, Pressed},
@@ -112,9 +112,12 @@ impl SharedState {
     }
 
     /// Returns the editor lease, together with the work that it may have to wait for.
-    pub fn lease_and_work(&mut self) -> (&mut EditorLease, Work<'_>) {
+    pub fn lease_and_work(&mut self) -> (&mut EditorLease, UnsavedWork<'_>) {
         let is_application_running = self.channels.is_some();
-        (&mut self.lease, Work { is_application_running, unsaved_by: self.unsaved_by.as_ref() })
+        (
+            &mut self.lease,
+            UnsavedWork { is_application_running, unsaved_by: self.unsaved_by.as_ref() },
+        )
     }
 
     /// Returns the stream's actor, if the actor holds the editor lease and the stream's role is

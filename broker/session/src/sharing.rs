@@ -17,7 +17,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A session's latest input, and when that input was first seen here. Idle time is measured on the
 /// monotonic clock, so that setting the system's clock closes no session.
 #[derive(Clone, Copy)]
-struct Idle {
+struct IdleTimer {
     last_input_at: Timestamp,
     since: Instant,
 }
@@ -51,9 +51,10 @@ impl Sessions {
 
     /// Returns the idle period of each running session. A period from `before` continues if the
     /// session has had no input since.
-    fn observe(&self, before: &HashMap<ExecutionId, Idle>) -> HashMap<ExecutionId, Idle> {
+    fn observe(&self, before: &HashMap<ExecutionId, IdleTimer>) -> HashMap<ExecutionId, IdleTimer> {
         let observe = |session: &Arc<Session>| {
-            let now = Idle { last_input_at: session.read().last_input_at, since: Instant::now() };
+            let now =
+                IdleTimer { last_input_at: session.read().last_input_at, since: Instant::now() };
             let same = before.get(&session.id).filter(|it| it.last_input_at == now.last_input_at);
             (session.id, same.copied().unwrap_or(now))
         };

@@ -37,7 +37,7 @@ const BATCH_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Header {
+struct BackupHeader {
     format_version: u32,
     records: Digest,
     /// How many files follow the header, so that an archive which was cut short is noticed.
@@ -45,7 +45,7 @@ struct Header {
 }
 
 /// A backup's records, whose blobs and trees are in the store already.
-pub struct Unpacked {
+pub struct UnpackedBackup {
     records: TempFile,
     /// Nothing holds the blobs and trees until the merge.
     _content: Pin,
@@ -75,7 +75,8 @@ impl Store {
         }
         let length = copy.path().metadata()?.len();
         let records = HashingWriter::new(io::sink()).copy(copy.reopen()?, length)?;
-        let header = Header { format_version: FORMAT_VERSION, records, files: files.len() as u64 };
+        let header =
+            BackupHeader { format_version: FORMAT_VERSION, records, files: files.len() as u64 };
 
         let (mut archive, mut bytes) = (tar::Builder::new(BufWriter::new(output)), 0);
         let mut append = |name: &str, length, content: &mut dyn Read| {
@@ -112,10 +113,10 @@ impl Store {
     }
 
     /// Stores a backup's blobs and trees, which also mends damaged ones. No record changes.
-    pub fn unpack(&self, input: impl Read) -> io::Result<Unpacked> {
+    pub fn unpack(&self, input: impl Read) -> io::Result<UnpackedBackup> {
         let mut archive = tar::Archive::new(BufReader::new(input));
         let mut entries = archive.entries()?.raw(true);
-        let header: Header = match entries.next() {
+        let header: BackupHeader = match entries.next() {
             Some(Ok(entry)) if *entry.path_bytes() == *HEADER.as_bytes() => read_json(entry)?,
             _ => return Err(invalid(format!("it is not a tar archive that starts with {HEADER}"))),
         };
@@ -185,11 +186,11 @@ impl Store {
             Records::new(&database::open_copy(database.path()).map_err(invalid)?).holds().all()?;
         held.iter().for_each(|digest| pin.add(*digest));
         let missing = held.into_iter().filter(|digest| !self.content.contains(*digest)).collect();
-        Ok(Unpacked { records: database, _content: pin, missing })
+        Ok(UnpackedBackup { records: database, _content: pin, missing })
     }
 
     /// Adds a backup's records to the store, in many short transactions.
-    pub fn merge(&self, backup: Unpacked, keep_newer: bool) -> io::Result<Restored> {
+    pub fn merge(&self, backup: UnpackedBackup, keep_newer: bool) -> io::Result<Restored> {
         let paused_expiry = self.expiry.write();
         let (path, connection) = (backup.records.path(), self.database.connect()?);
         let records = Records::new(&connection);

@@ -44,10 +44,10 @@ impl From<Digest> for BlobHandle {
 /// A `NewBlob` keeps no file open, so any number can exist at once.
 pub struct NewBlob {
     digest: Digest,
-    place: Place,
+    place: BlobLocation,
 }
 
-enum Place {
+enum BlobLocation {
     Unnamed(TempPath),
     /// The store had these bytes already.
     Stored(PathBuf, #[expect(dead_code, reason = "dropping it unpins the blob")] Pin),
@@ -58,7 +58,7 @@ impl NewBlob {
     pub fn finish(file: TempFile, digest: Digest) -> io::Result<Self> {
         let (file, path) = file.into_parts();
         file.sync_all()?;
-        Ok(Self { digest, place: Place::Unnamed(path) })
+        Ok(Self { digest, place: BlobLocation::Unnamed(path) })
     }
 
     pub fn digest(&self) -> Digest {
@@ -71,8 +71,8 @@ impl NewBlob {
 
     fn path(&self) -> &Path {
         match &self.place {
-            Place::Unnamed(path) => path,
-            Place::Stored(path, _) => path,
+            BlobLocation::Unnamed(path) => path,
+            BlobLocation::Stored(path, _) => path,
         }
     }
 }
@@ -82,7 +82,7 @@ pub struct Draft(NewBlob);
 
 impl Draft {
     pub fn of(file: TempFile, digest: Digest) -> Self {
-        Self(NewBlob { digest, place: Place::Unnamed(file.into_parts().1) })
+        Self(NewBlob { digest, place: BlobLocation::Unnamed(file.into_parts().1) })
     }
 
     pub fn handle(&self) -> BlobHandle {
@@ -96,7 +96,8 @@ impl Draft {
     /// Syncs the drafts, and reads them back from the disk to see that they have their digests.
     pub fn confirm_all(drafts: Vec<Self>) -> io::Result<Vec<NewBlob>> {
         let blobs: Vec<_> = drafts.into_iter().map(|draft| draft.0).collect();
-        let new: Vec<_> = blobs.iter().filter(|it| matches!(it.place, Place::Unnamed(_))).collect();
+        let new: Vec<_> =
+            blobs.iter().filter(|it| matches!(it.place, BlobLocation::Unnamed(_))).collect();
         if new.len() > MAX_SEPARATE_SYNCS {
             syncfs(File::open(new[0].path())?)?;
         } else {
@@ -140,7 +141,7 @@ impl Content {
             }
             verified.insert(digest, changed_at);
         }
-        Some(Draft(NewBlob { digest, place: Place::Stored(path, pin) }))
+        Some(Draft(NewBlob { digest, place: BlobLocation::Stored(path, pin) }))
     }
 
     /// Writes bytes that a client has sent.
@@ -196,7 +197,7 @@ impl Content {
         let pin = self.pins.pin(blobs.iter().map(NewBlob::digest));
         if !blobs.is_empty() {
             for NewBlob { digest, place } in blobs {
-                if let Place::Unnamed(file) = place {
+                if let BlobLocation::Unnamed(file) = place {
                     self.blobs.insert(file, &self.blob_path(digest))?;
                 }
             }

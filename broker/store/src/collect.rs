@@ -22,7 +22,7 @@ use crate::{
 
 /// Stored bytes that no record held a moment ago.
 #[derive(Clone, Copy)]
-pub(crate) enum Unheld {
+pub(crate) enum UnheldContent {
     Blob(Digest),
     Tree(Digest),
 }
@@ -81,30 +81,31 @@ impl Store {
         PausedRemovals { store: self, _lock: self.removals.write() }
     }
 
-    pub(crate) fn unheld(&self) -> io::Result<Vec<Unheld>> {
+    pub(crate) fn unheld(&self) -> io::Result<Vec<UnheldContent>> {
         let held = HashSet::<Digest>::from_iter(self.read_at_length(|it| it.holds().all())?);
         let unheld = |digests: Vec<Digest>| digests.into_iter().filter(|it| !held.contains(it));
-        let blobs = unheld(self.content.blobs.list()?).map(Unheld::Blob);
-        Ok(blobs.chain(unheld(self.content.trees.list()?).map(Unheld::Tree)).collect())
+        let blobs = unheld(self.content.blobs.list()?).map(UnheldContent::Blob);
+        Ok(blobs.chain(unheld(self.content.trees.list()?).map(UnheldContent::Tree)).collect())
     }
 
     /// Removes the bytes if they are still unheld and unpinned, and if `may_go` then agrees.
     pub(crate) fn remove(
         &self,
-        unheld: Unheld,
+        unheld: UnheldContent,
         may_go: impl FnOnce() -> bool,
         collected: &mut Collected,
     ) -> io::Result<()> {
-        let (Unheld::Blob(digest) | Unheld::Tree(digest), content) = (unheld, &self.content);
+        let (UnheldContent::Blob(digest) | UnheldContent::Tree(digest), content) =
+            (unheld, &self.content);
         let remove = || {
             if !may_go() {
                 return Ok(());
             }
             let (count, removed) = match unheld {
-                Unheld::Blob(_) => {
+                UnheldContent::Blob(_) => {
                     (&mut collected.blobs, content.blobs.remove(&content.blob_path(digest))?)
                 }
-                Unheld::Tree(_) => {
+                UnheldContent::Tree(_) => {
                     // A tree exists for as long as its inventory does, so the inventory goes first.
                     let remove = |part| content.trees.remove(&content.tree_path(digest, part));
                     collected.bytes += remove("json")?.unwrap_or(0);
@@ -181,8 +182,8 @@ impl Store {
         for unheld in self.unheld()? {
             is_wanted()?;
             let is_old = || match unheld {
-                Unheld::Blob(digest) => is_older(&content.blob_path(digest), cutoff),
-                Unheld::Tree(digest) => content.is_tree_older(digest, cutoff),
+                UnheldContent::Blob(digest) => is_older(&content.blob_path(digest), cutoff),
+                UnheldContent::Tree(digest) => content.is_tree_older(digest, cutoff),
             };
             self.remove(unheld, is_old, collected)?;
         }

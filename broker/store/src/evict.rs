@@ -15,7 +15,7 @@ use tracing::{info, warn};
 
 use crate::{
     cache::Cache,
-    collect::Unheld,
+    collect::UnheldContent,
     folder::is_older,
     space::{HEADROOM_BYTES, Priority, Shortfall, file_cost},
     store::{IS_IN_TRANSACTION, Store},
@@ -35,7 +35,7 @@ struct Evictable {
 }
 
 enum Stored {
-    Unheld(Unheld),
+    Unheld(UnheldContent),
     /// A tree that only unused sources or previews refer to.
     Source(Digest),
 }
@@ -147,24 +147,24 @@ impl Store {
                     records.documents().forget_unused_sources(tree, SOURCE_GRACE)
                 })?;
                 let is_old = || self.content.is_tree_older(tree, cutoff);
-                self.remove(Unheld::Tree(tree), is_old, collected)
+                self.remove(UnheldContent::Tree(tree), is_old, collected)
             }
         }
     }
 
     /// A blob without an upload's mark was deleted or has served its purpose, and needs no grace.
-    fn is_past_grace(&self, unheld: Unheld) -> bool {
+    fn is_past_grace(&self, unheld: UnheldContent) -> bool {
         let cutoff = SystemTime::now() - UNUSED_GRACE;
         match unheld {
-            Unheld::Blob(digest) => is_older(&self.content.upload_mark(digest), cutoff),
-            Unheld::Tree(digest) => self.content.is_tree_older(digest, cutoff),
+            UnheldContent::Blob(digest) => is_older(&self.content.upload_mark(digest), cutoff),
+            UnheldContent::Tree(digest) => self.content.is_tree_older(digest, cutoff),
         }
     }
 
     fn file_of(&self, content: &Stored) -> PathBuf {
         match *content {
-            Stored::Unheld(Unheld::Blob(digest)) => self.content.blob_path(digest),
-            Stored::Unheld(Unheld::Tree(digest)) | Stored::Source(digest) => {
+            Stored::Unheld(UnheldContent::Blob(digest)) => self.content.blob_path(digest),
+            Stored::Unheld(UnheldContent::Tree(digest)) | Stored::Source(digest) => {
                 self.content.tree_path(digest, "bytes")
             }
         }

@@ -24,12 +24,12 @@ mod subscribers;
 mod temp_file;
 mod usage;
 
-pub use backup::Unpacked;
+pub use backup::UnpackedBackup;
 pub use blobs::{BlobHandle, Draft, NewBlob};
 pub use cache::Cache;
 pub use content::{Content, NewTree, SealedTree};
 pub use records::{
-    admissions::{Admissions, Dossier},
+    admissions::{Admissions, ReviewBasis},
     candidates::CandidateKeys,
     claims::OrphanedJob,
     connection::Records,
@@ -37,11 +37,11 @@ pub use records::{
     holds::{Hold, Pinned},
     jobs::Jobs,
     parts::{Part, StateParts},
-    placements::{Applied, Setting},
+    placements::{AppliedInputs, Setting},
     receipts::{ChainPosition, Receipts},
     recovery_points::RecoveryPoint,
     revisions::{NewRevision, Revisions},
 };
-pub use space::{HEADROOM_BYTES, Metered, Priority, Reservation, Space, file_cost};
+pub use space::{HEADROOM_BYTES, Priority, Reservation, ReservingWriter, Space, file_cost};
 pub use store::{ROOT, Store};
 pub use temp_file::TempFile;

@@ -71,7 +71,7 @@ pub struct Reservation {
 }
 
 /// A client's file, whose growth is reserved if it lies on the store's disk.
-pub struct Metered<W> {
+pub struct ReservingWriter<W> {
     output: W,
     reservation: Option<Reservation>,
 }
@@ -149,10 +149,14 @@ impl Space {
     }
 
     /// `file` describes what `output` writes to.
-    pub fn meter<W>(self: &Arc<Self>, output: W, file: &Metadata) -> io::Result<Metered<W>> {
+    pub fn meter<W>(
+        self: &Arc<Self>,
+        output: W,
+        file: &Metadata,
+    ) -> io::Result<ReservingWriter<W>> {
         let shares_disk = file.is_file() && file.dev() == self.folder.metadata()?.dev();
         let reservation = shares_disk.then(|| self.reserve(0, Priority::New)).transpose()?;
-        Ok(Metered { output, reservation })
+        Ok(ReservingWriter { output, reservation })
     }
 
     /// How many more bytes would have to be free for this reservation. An error counts as none,
@@ -279,7 +283,7 @@ impl Drop for Reservation {
     }
 }
 
-impl<W: Write> Write for Metered<W> {
+impl<W: Write> Write for ReservingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.reservation {
             Some(reservation) => reservation.write(&mut self.output, bytes),

@@ -112,7 +112,7 @@ impl From<Media> for ImportMedia {
     }
 }
 
-impl Lack {
+impl Blocker {
     pub fn new(cause: &str, detail: impl fmt::Display) -> Self {
         Self { cause: cause.into(), detail: detail.to_string().replace('\0', "\u{fffd}") }
     }

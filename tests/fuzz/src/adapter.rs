@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stillmade_protocol::Digest;
-use stillmade_session::reply::{Context, Reply};
+use stillmade_session::reply::{AdapterReply, Context};
 
 use crate::to_bytes;
 
@@ -31,7 +31,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(input: &[u8]) -> bool {
     let context = Context::new(SESSION.into(), Digest::of(""));
-    let Some(reply) = Reply::parse(input).ok().filter(|it| it.expect_context(&context).is_ok())
+    let Some(reply) =
+        AdapterReply::parse(input).ok().filter(|it| it.expect_context(&context).is_ok())
     else {
         return false;
     };

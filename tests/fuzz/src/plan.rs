@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stillmade_authoring::{
-    Reply,
+    ModelReply,
     plan::{Plan, promises, rules},
 };
 use stillmade_package::Manifest;
@@ -30,13 +30,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(input: &[u8]) -> bool {
-    let mut given = match Reply::parse(&String::from_utf8_lossy(input)) {
-        Ok(Reply::Plan(given)) => given,
-        Ok(Reply::Inspect(requests)) => {
+    let mut given = match ModelReply::parse(&String::from_utf8_lossy(input)) {
+        Ok(ModelReply::Plan(given)) => given,
+        Ok(ModelReply::Inspect(requests)) => {
             requests.0.iter().for_each(|it| assert_stays_below(it.path.as_str()));
             return true;
         }
-        Ok(Reply::FindPaths(_)) => return true,
+        Ok(ModelReply::FindPaths(_)) => return true,
         Err(faults) => {
             assert!(!faults.is_empty(), "a refusal names a fault");
             return false;

@@ -1,6 +1,6 @@
 //! What the model is shown, and what it may reply.
 
 pub mod opening;
-pub mod question;
+pub mod prompt;
 pub mod reading;
 pub mod reply;

@@ -28,7 +28,7 @@ const KINDS: [(&str, &[&str]); 4] = [
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Opening {
+pub struct SourceOverview {
     pub files_in_source: usize,
     /// The paths nearest to the root, each followed by its size.
     pub inventory: Vec<String>,
@@ -44,7 +44,10 @@ pub struct Hook {
     text: String,
 }
 
-pub fn open(reader: &mut SourceReader, preflight: &PreflightReport) -> Result<Opening, Error> {
+pub fn open(
+    reader: &mut SourceReader,
+    preflight: &PreflightReport,
+) -> Result<SourceOverview, Error> {
     let (files, share) = (reader.files, reader.budget / SHARE_PER_PART);
     let peripheral = pattern(
         r"(?i)(^|/)(\.\w+|tests?|examples?|samples?|demos?|docs?|help|po|fuzz\w*|bench\w*|contrib|vendor|extern(al)?s?|(third|3rd)[-_]?party|subprojects|icons)/",
@@ -63,7 +66,7 @@ pub fn open(reader: &mut SourceReader, preflight: &PreflightReport) -> Result<Op
     let hooks = find_hooks(reader, &entries)?;
     let likely_hooks =
         reader.take_fitting(hooks, |it| it.path.as_str().len() + it.text.len(), share);
-    Ok(Opening { files_in_source: files.inventory.entries().len(), inventory, likely_hooks })
+    Ok(SourceOverview { files_in_source: files.inventory.entries().len(), inventory, likely_hooks })
 }
 
 /// Interleaves the kinds of hook, so that every kind is shown even if few lines fit.

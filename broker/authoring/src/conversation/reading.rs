@@ -20,7 +20,7 @@ const SHORTEST_QUOTE: usize = 6;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Reading {
+pub struct ReadHistory {
     /// The first and last line of each excerpt, in order. Excerpts that touch are merged.
     excerpts: BTreeMap<RelativePath, Vec<[usize; 2]>>,
     searches: Vec<Value>,
@@ -29,7 +29,7 @@ pub struct Reading {
 
 pub struct SourceReader<'a> {
     pub files: &'a Files,
-    pub reading: Reading,
+    pub reading: ReadHistory,
     pub budget: usize,
 }
 
@@ -87,7 +87,7 @@ fn places_of(text: &str, quote: &str) -> Result<Vec<RangeInclusive<usize>>, Stri
     if places.is_empty() { Err(advice.into()) } else { Ok(places) }
 }
 
-impl Reading {
+impl ReadHistory {
     pub fn has(&self, path: &RelativePath, lines: &RangeInclusive<usize>) -> bool {
         let mut parts = self.excerpts.get(path).into_iter().flatten();
         parts.any(|[first, last]| first <= lines.start() && lines.end() <= last)
@@ -264,7 +264,8 @@ mod tests {
     #[test]
     fn the_budget_is_cumulative_and_counts_each_line_once() {
         let files = files();
-        let mut reader = SourceReader { files: &files, reading: Reading::default(), budget: 400 };
+        let mut reader =
+            SourceReader { files: &files, reading: ReadHistory::default(), budget: 400 };
         let mut read = |first| reader.inspect(&"a.c".parse().unwrap(), first..=usize::MAX).unwrap();
         assert_eq!(read(1).notice, "read lines 1 to 10 of 100");
         assert_eq!(read(6).notice, "read lines 6 to 20 of 100");
@@ -279,7 +280,8 @@ mod tests {
     #[test]
     fn a_citation_holds_only_once_its_bytes_were_shown() {
         let files = files();
-        let mut reader = SourceReader { files: &files, reading: Reading::default(), budget: 4000 };
+        let mut reader =
+            SourceReader { files: &files, reading: ReadHistory::default(), budget: 4000 };
         let mut cite = |path: &str, quote: &str| {
             reader
                 .check_citation(

@@ -21,14 +21,14 @@ const ENVELOPE: &str = "reply";
 
 /// Returns the strict schema of a reply whose plan has the type `P`.
 pub fn schema<P: JsonSchema>() -> Value {
-    let properties = json!({ENVELOPE: schema::of::<Reply<P>>()});
+    let properties = json!({ENVELOPE: schema::of::<ModelReply<P>>()});
     schema::strict(&json!({"type": "object", "required": [ENVELOPE], "properties": properties}))
 }
 
 /// A parsed reply has its plan as unchecked JSON, because even an invalid plan is stored and shown.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub enum Reply<P = Object> {
+pub enum ModelReply<P = Object> {
     Inspect(ReadRequests),
     FindPaths(Search),
     Plan(P),
@@ -64,7 +64,7 @@ pub struct BrowserVerdict {
     pub usable: bool,
 }
 
-impl Reply {
+impl ModelReply {
     /// Validates everything, because a server may ignore the schema that it was given.
     pub fn parse(text: &str) -> Result<Self, Vec<Fault>> {
         let refuse = |at: &str, reason: String| vec![Fault::new(at, reason)];
@@ -117,8 +117,8 @@ fn document_in(text: &str) -> &str {
 #[test]
 fn a_reply_is_exactly_one_of_three() {
     let kind = |text: &str| {
-        Reply::parse(&format!(r#"{{"reply": {text}}}"#))
-            .map(|it| matches!(it, Reply::Inspect(_)))
+        ModelReply::parse(&format!(r#"{{"reply": {text}}}"#))
+            .map(|it| matches!(it, ModelReply::Inspect(_)))
             .map_err(|it| it[0].field.clone())
     };
     assert_eq!(kind(r#"{"inspect": [{"path": "a", "firstLine": null}]}"#), Ok(true));

@@ -7,7 +7,7 @@ use stillmade_protocol::{RelativePath, worker::GLUE_FILE};
 
 use super::{
     faults::Faults,
-    types::{AdapterFile, Loading, Plan, PlanKind, PlanLaunch},
+    types::{AdapterFile, LoadingMethod, Plan, PlanKind, PlanLaunch},
 };
 use crate::pattern::pattern;
 
@@ -59,24 +59,24 @@ fn check_interactive(plan: &Plan, entry: Option<&str>, faults: &mut Faults) {
     let is_passed = command.iter().any(|it| *it == adapter || it.ends_with(&format!("={adapter}")));
     let mut refuse = |reason: &str| faults.add(COMMAND, reason);
     match loading {
-        Loading::Entrypoint if !is_entry => {
+        LoadingMethod::Entrypoint if !is_entry => {
             refuse(&format!("it must run {adapter}, since an unused file handles nothing"))
         }
-        Loading::Hook if !is_artifact(plan, entry) => {
+        LoadingMethod::Hook if !is_artifact(plan, entry) => {
             refuse("it must start one of the artifacts, by its path below /app")
         }
-        Loading::Hook if !is_passed => {
+        LoadingMethod::Hook if !is_passed => {
             refuse(&format!("it must pass {adapter} to the application's hook"))
         }
-        Loading::StartupFile if is_entry || !is_own_file(plan, entry) => refuse(
+        LoadingMethod::StartupFile if is_entry || !is_own_file(plan, entry) => refuse(
             "a start-up file counts only with a launcher, which is another of the plan's files",
         ),
-        Loading::Entrypoint | Loading::StartupFile if !names_original(plan) => refuse(
+        LoadingMethod::Entrypoint | LoadingMethod::StartupFile if !names_original(plan) => refuse(
             "nothing that it runs names an artifact, so it does not start the original application",
         ),
         _ => {}
     }
-    let lacks_hook = loading != Loading::Entrypoint && hook.is_none();
+    let lacks_hook = loading != LoadingMethod::Entrypoint && hook.is_none();
     faults.add_if(lacks_hook, "launch.hook", "quote the source that loads the adapter");
 }
 

@@ -166,13 +166,13 @@ pub struct PlanLaunch {
     pub environment: Vec<Variable>,
     #[schemars(with = "Option<format::LiteralPath>")]
     pub adapter: Option<RelativePath>,
-    pub loading: Option<Loading>,
+    pub loading: Option<LoadingMethod>,
     pub hook: Option<Citation>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub enum Loading {
+pub enum LoadingMethod {
     Entrypoint,
     Hook,
     StartupFile,

@@ -14,14 +14,14 @@ use stillmade_jobs::https;
 use stillmade_policy::config::{Api, Authoring, PATH};
 use stillmade_protocol::{
     json,
-    worker::{self, Lack},
+    worker::{self, Blocker},
 };
 use ureq::{Agent, Body, Error, Proxy, RequestBuilder, Timeout, http::Response};
 
 use self::wire::Dialect;
 pub use self::{
     names::is_same_model,
-    wire::{Completion, MeteredReply, Question},
+    wire::{Completion, MeteredReply, Prompt},
 };
 use crate::cause::AuthoringCause::*;
 
@@ -42,7 +42,7 @@ pub struct Provider {
 pub enum ProviderAnswer {
     Metered(MeteredReply),
     /// The provider did not accept the request, so the request cost nothing.
-    Rejected(Lack),
+    Rejected(Blocker),
     Unknown(String),
 }
 
@@ -87,14 +87,14 @@ impl Provider {
     }
 
     /// Returns an upper bound, since no token is shorter than a byte and the body includes the schema.
-    pub fn max_input_tokens(&self, question: &Question) -> u32 {
-        let bytes = |dialect| self.body(question, dialect).len();
+    pub fn max_input_tokens(&self, prompt: &Prompt) -> u32 {
+        let bytes = |dialect| self.body(prompt, dialect).len();
         let most = bytes(self.first_dialect()).max(bytes(Dialect::OpenAi));
         (most + FRAMING_TOKENS).try_into().unwrap_or(u32::MAX)
     }
 
-    pub fn ask(&self, question: &Question) -> ProviderAnswer {
-        self.send(question, self.first_dialect())
+    pub fn ask(&self, prompt: &Prompt) -> ProviderAnswer {
+        self.send(prompt, self.first_dialect())
     }
 
     fn first_dialect(&self) -> Dialect {
@@ -102,15 +102,15 @@ impl Provider {
         if is_other_chat { Dialect::Compatible } else { Dialect::OpenAi }
     }
 
-    fn body(&self, question: &Question, dialect: Dialect) -> String {
-        wire::request(self.settings.api, dialect, &self.model, question).to_string()
+    fn body(&self, prompt: &Prompt, dialect: Dialect) -> String {
+        wire::request(self.settings.api, dialect, &self.model, prompt).to_string()
     }
 
-    fn send(&self, question: &Question, dialect: Dialect) -> ProviderAnswer {
+    fn send(&self, prompt: &Prompt, dialect: Dialect) -> ProviderAnswer {
         let agent = self.agent(Duration::from_secs(self.settings.timeout_seconds()));
         let address = format!("{}/{}", self.settings.endpoint(), wire::path(self.settings.api));
         let request = self.authorize(agent.post(address)).content_type("application/json");
-        let response = match request.send(self.body(question, dialect)) {
+        let response = match request.send(self.body(prompt, dialect)) {
             Ok(response) => response,
             Err(error) if was_never_sent(&error) => {
                 return ProviderAnswer::Rejected(self.unreachable(&error));
@@ -122,7 +122,7 @@ impl Provider {
         };
         match (response.status().as_u16(), self.read(response)) {
             (400, Ok(body)) if dialect != Dialect::OpenAi && wire::wants_openai_dialect(&body) => {
-                self.send(question, Dialect::OpenAi)
+                self.send(prompt, Dialect::OpenAi)
             }
             (200, Ok(body)) => match wire::reply(self.settings.api, &body) {
                 Some(metered) => ProviderAnswer::Metered(metered),
@@ -147,9 +147,9 @@ impl Provider {
 
     /// Fetches the model's description, which is free. Many compatible servers have no such page, so
     /// its absence is not an error.
-    pub fn probe(&self) -> Result<(), Lack> {
+    pub fn probe(&self) -> Result<(), Blocker> {
         let page = format!("{}/models/{}", self.settings.endpoint(), self.model);
-        let get = |request: RequestBuilder<_>| -> Result<_, Lack> {
+        let get = |request: RequestBuilder<_>| -> Result<_, Blocker> {
             let response = request.call().map_err(|it| self.unreachable(&it))?;
             Ok((response.status().as_u16(), self.read(response).unwrap_or_default()))
         };
@@ -165,7 +165,7 @@ impl Provider {
                 Err(self.rejection(status, &body))
             }
             Some(day) if *day <= *Timestamp::now().to_string() => {
-                Err(ModelShutDown.lack(shut_down(&self.settings, &json::shorten(day))))
+                Err(ModelShutDown.because(shut_down(&self.settings, &json::shorten(day))))
             }
             _ => Ok(()),
         }
@@ -210,13 +210,13 @@ impl Provider {
         secret.map_or(text.into(), |key| text.replace(key, "[key]"))
     }
 
-    fn unreachable(&self, error: &Error) -> Lack {
+    fn unreachable(&self, error: &Error) -> Blocker {
         let endpoint = self.settings.endpoint();
         ProviderUnreachable
-            .lack(format!("cannot reach {endpoint}: {error}; see endpoint under [authoring]"))
+            .because(format!("cannot reach {endpoint}: {error}; see endpoint under [authoring]"))
     }
 
-    fn rejection(&self, status: u16, body: &Value) -> Lack {
+    fn rejection(&self, status: u16, body: &Value) -> Blocker {
         let error = wire::error(body);
         let is = |name: &str| error["type"] == name || error["code"] == name;
         let (cause, advice) = match (status, shut_down_notice(&self.settings)) {
@@ -228,7 +228,7 @@ impl Provider {
             (400 | 404 | 410, Some(notice)) => (ModelShutDown, notice),
             _ => (ProviderRefused, SEE_SETTINGS.into()),
         };
-        cause.lack(format!("the provider answered {status}{}; {advice}", message_in(body)))
+        cause.because(format!("the provider answered {status}{}; {advice}", message_in(body)))
     }
 }
 

@@ -7,7 +7,7 @@ use stillmade_protocol::worker::Tokens;
 const SCHEMA_NAME: &str = "stillmade_reply";
 const SCHEMA_INTRODUCTION: &str = "Write only one JSON document, which follows this JSON Schema:";
 
-pub struct Question {
+pub struct Prompt {
     pub instructions: String,
     pub input: String,
     pub schema: Value,
@@ -48,8 +48,8 @@ pub fn path(api: Api) -> &'static str {
 }
 
 /// The request offers no tools, sets no sampling options, and never asks the provider to store it.
-pub fn request(api: Api, dialect: Dialect, model: &str, question: &Question) -> Value {
-    let Question { instructions, input, schema, max_output_tokens } = question;
+pub fn request(api: Api, dialect: Dialect, model: &str, prompt: &Prompt) -> Value {
+    let Prompt { instructions, input, schema, max_output_tokens } = prompt;
     let chat = |system: &str| {
         json!({
             "model": model,

@@ -166,23 +166,23 @@ fn only_maintains_state(operation: &Operation) -> bool {
         && (operation.checks_state || !operation.migrates_from.is_empty())
 }
 
-pub fn lacks(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(GateId, String)> {
-    let mut lacks = Vec::new();
-    let mut lack = |gate, text: String| lacks.push((gate, text));
+pub fn gaps(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(GateId, String)> {
+    let mut gaps = Vec::new();
+    let mut add_gap = |gate, text: String| gaps.push((gate, text));
     if manifest.session.is_some() {
         let session = Vec::from_iter(cases.iter().filter(|it| it.is_for_session));
         if session.first().is_none_or(|it| it.case.recording.is_none()) {
             let text = "nobody has supplied the recording of an edit, in the session's first case";
-            lack(GateId::Edit, text.into());
+            add_gap(GateId::Edit, text.into());
         }
         if !session.iter().skip(1).any(|it| it.case.recording.is_some()) {
             let text = "nobody has supplied the recording of a second edit, in a later case";
-            lack(GateId::Restore, text.into());
+            add_gap(GateId::Restore, text.into());
         }
     }
     if cases.is_empty() {
-        lack(GateId::Baseline, "nobody has supplied a baseline".into());
-        return lacks;
+        add_gap(GateId::Baseline, "nobody has supplied a baseline".into());
+        return gaps;
     }
     for checked in cases {
         let Case { outputs, output_files, documents, .. } = &checked.case;
@@ -191,22 +191,22 @@ pub fn lacks(manifest: &Manifest, cases: &[CheckedCase]) -> Vec<(GateId, String)
             + documents.iter().flatten().count();
         if expected == 0 && (checked.is_for_session || cases.len() == checked.number) {
             let text = format!("case {} expects no output or document", checked.number);
-            lack(GateId::Baseline, text);
+            add_gap(GateId::Baseline, text);
         }
     }
     for (name, operation) in manifest.operations() {
         if operation.kind != Kind::Session && !only_maintains_state(operation) {
-            lacks.extend(lack_of(name, operation, cases));
+            gaps.extend(gap_in(name, operation, cases));
         }
     }
-    if lacks.is_empty() && cases.len() == 1 {
-        lacks.push((GateId::Stale, "a second case must outdate the state of the first".into()));
+    if gaps.is_empty() && cases.len() == 1 {
+        gaps.push((GateId::Stale, "a second case must outdate the state of the first".into()));
     }
-    lacks
+    gaps
 }
 
 /// Returns the first thing that the cases of one operation lack.
-fn lack_of(name: &Name, operation: &Operation, cases: &[CheckedCase]) -> Option<(GateId, String)> {
+fn gap_in(name: &Name, operation: &Operation, cases: &[CheckedCase]) -> Option<(GateId, String)> {
     let own = Vec::from_iter(cases.iter().filter(|it| it.operation.as_ref() == Some(name)));
     let Some(first) = own.first() else {
         return Some((GateId::Baseline, format!("no case runs {name}")));

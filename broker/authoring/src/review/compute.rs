@@ -15,7 +15,7 @@ use super::{
     limits::check_limits,
 };
 use crate::{
-    client::{EndedJob, JobGuard},
+    client::{FinishedJob, JobGuard},
     test_project::{TestError, TestJob, TestProject, ensure, ensure_refused, succeeded},
 };
 
@@ -114,7 +114,7 @@ async fn run_case(
     project: &mut TestProject,
     case: &ReadyCase<'_>,
     placement: &'static str,
-) -> Result<EndedJob, TestError> {
+) -> Result<FinishedJob, TestError> {
     let ended = project.run(case.operation, TestJob::new(placement, &case.inputs)).await?;
     let end = &ended.conclusion;
     expect_baseline(project, case.checked, Some(end), end.revision.as_ref()).await.map(|()| ended)
@@ -147,7 +147,7 @@ async fn expect_original_needed(
 async fn expect_outputs_differ(
     project: &mut TestProject,
     cases: &[ReadyCase<'_>],
-    results: &[EndedJob],
+    results: &[FinishedJob],
 ) -> Result<Option<usize>, TestError> {
     let mut outdated = None;
     for operation in BTreeSet::from_iter(cases.iter().map(|it| it.operation)) {

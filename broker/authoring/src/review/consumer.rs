@@ -8,20 +8,24 @@ use stillmade_jobs::{packages, runtime};
 use stillmade_policy::COMPUTE;
 use stillmade_protocol::{
     Name,
-    worker::{Connection, Error, Object, Run, SealPackage, Submit},
+    worker::{Connection, Error, Object, OperationRequest, SealPackage, Submit},
 };
 use stillmade_receipt::digest;
 
 use super::comparison::file_at;
 use crate::{
-    client::{EndedJob, JobGuard},
+    client::{FinishedJob, JobGuard},
     test_project::{TestError, TestProject, ensure, ensure_refused},
 };
 
 /// The consumer returns the request that it received, and prints the hash of each input file.
 const SCRIPT: &str = "sha256sum /inputs/*; printf '{\"outputs\": {\"request\": %s}}' \"$(cat /inputs/request.json)\" >result.json";
 
-async fn start(project: &TestProject, name: &Name, result: &EndedJob) -> Result<JobGuard, Error> {
+async fn start(
+    project: &TestProject,
+    name: &Name,
+    result: &FinishedJob,
+) -> Result<JobGuard, Error> {
     let (mut inputs, mut connections) = (Object::new(), BTreeMap::new());
     for (port, declared) in project.manifest.operation(Some(name))?.1.outputs.iter() {
         if result.conclusion.outputs.contains_key(port.as_str()) {
@@ -37,7 +41,12 @@ async fn start(project: &TestProject, name: &Name, result: &EndedJob) -> Result<
     let manifest = serde_json::from_value(manifest).expect("the manifest is an object");
     let request = SealPackage { manifest, files: Vec::new() };
     let package = project.client.store.with(|store| packages::seal(store, request)).await?;
-    let run = Some(Run { package, operation: None, inputs: None, connections: Some(connections) });
+    let run = Some(OperationRequest {
+        package,
+        operation: None,
+        inputs: None,
+        connections: Some(connections),
+    });
     let request = Submit { project: Some(project.id.clone()), run, ..Submit::default() };
     project.client.submit(request, None).await
 }
@@ -45,7 +54,7 @@ async fn start(project: &TestProject, name: &Name, result: &EndedJob) -> Result<
 pub async fn expect_reads(
     project: &mut TestProject,
     operation: &Name,
-    result: &EndedJob,
+    result: &FinishedJob,
 ) -> Result<(), TestError> {
     let ended = match start(project, operation, result).await {
         Err(error @ Error::InvalidRequest { .. }) => {
@@ -69,7 +78,7 @@ pub async fn expect_reads(
 pub async fn expect_refused(
     project: &TestProject,
     operation: &Name,
-    result: &EndedJob,
+    result: &FinishedJob,
 ) -> Result<(), TestError> {
     let started = start(project, operation, result).await;
     let detail = format!("an outdated result of {operation} could still be connected");

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use stillmade_package::{Kind, Manifest};
 use stillmade_protocol::Name;
-use stillmade_store::Dossier;
+use stillmade_store::ReviewBasis;
 
 use super::baseline::CheckedCase;
 
 pub fn coverage(
     manifest: &Manifest,
-    dossier: &Dossier,
+    basis: &ReviewBasis,
     cases: &[CheckedCase],
 ) -> (Vec<String>, Vec<String>) {
     let tried: BTreeSet<_> = cases.iter().filter_map(|it| it.operation.as_ref()).collect();
     let mut items = Vec::new();
-    for (name, operations) in &dossier.features {
+    for (name, operations) in &basis.features {
         let through = match Vec::from_iter(operations.iter().map(Name::as_str)).join(", ") {
             list if list.is_empty() => list,
             list => format!(", as far as {list} can show it"),

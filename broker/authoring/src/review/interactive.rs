@@ -17,7 +17,7 @@ use super::{
     limits::check_limits,
 };
 use crate::{
-    client::EndedJob,
+    client::FinishedJob,
     test_project::{
         TestError, TestJob, TestProject, TestSession, ensure, ensure_refused, succeeded,
     },
@@ -34,7 +34,7 @@ const RESTORED: &str =
 /// A session's saved state and exports at one moment.
 struct SessionSnapshot {
     revision: Revision,
-    exports: BTreeMap<Name, EndedJob>,
+    exports: BTreeMap<Name, FinishedJob>,
 }
 
 pub async fn run_gates(

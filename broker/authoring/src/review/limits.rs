@@ -5,13 +5,17 @@ use stillmade_policy::{COMPUTE, INTERACTIVE, Limits, Profile};
 
 use super::gates::ReviewRun;
 use crate::{
-    client::EndedJob,
+    client::FinishedJob,
     test_project::{TestError, ensure},
 };
 
 /// `tight` is a job that was allowed only `tasks` tasks. It must have been ended by that limit, or
 /// have stayed within it.
-pub fn check_limits(review: &mut ReviewRun, tight: EndedJob, tasks: u64) -> Result<(), TestError> {
+pub fn check_limits(
+    review: &mut ReviewRun,
+    tight: FinishedJob,
+    tasks: u64,
+) -> Result<(), TestError> {
     let measures = std::mem::take(&mut review.project.measures);
     for (limits, usage) in &measures {
         let wall_seconds = limits.wall_seconds;

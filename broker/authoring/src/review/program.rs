@@ -10,7 +10,7 @@ use stillmade_protocol::{
     worker::{Error, GLUE_FILE, OutputFile},
 };
 use stillmade_receipt::Predicate;
-use stillmade_store::{Dossier, Store};
+use stillmade_store::{ReviewBasis, Store};
 
 /// The paths are passed as a command's arguments, so their number is limited.
 const MAX_PATHS: usize = 1000;
@@ -20,7 +20,7 @@ const MAX_PATHS: usize = 1000;
 pub fn find(
     store: &Store,
     package: Digest,
-    dossier: &Dossier,
+    basis: &ReviewBasis,
     build: Option<&Predicate>,
 ) -> Result<Vec<String>, Error> {
     let app = TreeMount::App.path();
@@ -37,8 +37,8 @@ pub fn find(
     }
     // The baseline's list comes first, because a plan could name a decoy file that only its adapter
     // reads.
-    let given = dossier.baseline.as_ref().and_then(|it| it.program.as_ref());
-    let named = given.filter(|it| !it.is_empty()).unwrap_or(&dossier.program);
+    let given = basis.baseline.as_ref().and_then(|it| it.program.as_ref());
+    let named = given.filter(|it| !it.is_empty()).unwrap_or(&basis.program);
     let mut paths = BTreeSet::from_iter(named.iter().map(|it| it.trim_end_matches('/').to_owned()));
     let seen_at = |file: &OutputFile| format!("{app}/{}", file.path);
     let covers = |path: &str, file: &OutputFile| {

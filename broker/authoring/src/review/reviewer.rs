@@ -10,7 +10,7 @@ use stillmade_protocol::{
     worker::{Baseline, BuildReport, Error, Feature, GateVerdict, Review, ReviewReport},
 };
 use stillmade_receipt::{Bindings, Claim, Predicate, digest};
-use stillmade_store::{Dossier, Store};
+use stillmade_store::{ReviewBasis, Store};
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{
@@ -68,18 +68,18 @@ async fn conduct(
     let (client, package) = (project.client.clone(), project.package);
     let manifest = project.manifest.clone();
     let loaded = client.store.with(move |store| -> Result<_, Error> {
-        let (mut dossier, build) = load_dossier(store, package, manifest.build)?;
-        dossier.baseline = given.or(dossier.baseline);
+        let (mut basis, build) = load_basis(store, package, manifest.build)?;
+        basis.baseline = given.or(basis.baseline);
         let mut cases = Vec::new();
-        if let Some(baseline) = &dossier.baseline {
+        if let Some(baseline) = &basis.baseline {
             cases = check_cases(&manifest, baseline).map_err(|it| it.within("baseline"))?;
             let recordings = load_recordings(store, baseline)?;
             cases.iter_mut().zip(recordings).for_each(|(case, it)| case.recording = it);
         }
-        let program = program::find(store, package, &dossier, build.as_ref())?;
-        Ok((dossier, build, cases, program))
+        let program = program::find(store, package, &basis, build.as_ref())?;
+        Ok((basis, build, cases, program))
     });
-    let (dossier, build, cases, program) = loaded.await?;
+    let (basis, build, cases, program) = loaded.await?;
 
     let manifest = project.manifest.clone();
     let mut review = ReviewRun::new(project, &program, on_gate);
@@ -96,8 +96,8 @@ async fn conduct(
 
     let agrees = gates[GateId::Baseline as usize].verdict == GateVerdict::Passed;
     let passed_cases = if agrees { &cases[..] } else { &[] };
-    let (exercised, mut not_exercised) = coverage(&manifest, &dossier, passed_cases);
-    not_exercised.extend(dossier.left_out.iter().cloned());
+    let (exercised, mut not_exercised) = coverage(&manifest, &basis, passed_cases);
+    not_exercised.extend(basis.left_out.iter().cloned());
     let features = built.iter().flat_map(|it| &it.features);
     for Feature { kind, name, .. } in features.filter(|it| !it.found && it.kind != "header") {
         not_exercised.push(format!("the {kind} {name:?}, which the build did not find"));
@@ -105,15 +105,15 @@ async fn conduct(
     let report = ReviewReport {
         // `sign_review` derives this field from the gates' verdicts.
         admitted: false,
-        baseline: dossier.baseline.as_ref().map(digest),
-        method: dossier.baseline.as_ref().map(|it| it.method.clone()),
+        baseline: basis.baseline.as_ref().map(digest),
+        method: basis.baseline.as_ref().map(|it| it.method.clone()),
         program,
         gates,
         exercised,
         not_exercised,
     };
     let request = digest(&json!({"package": package, "baseline": report.baseline}));
-    let digests = [request, digest(&dossier.baseline), digest(&json!({}))];
+    let digests = [request, digest(&basis.baseline), digest(&json!({}))];
     let bindings = Bindings {
         package: Some(package),
         build: manifest.build,
@@ -123,25 +123,24 @@ async fn conduct(
     // A failed review revokes any earlier admission, which stops the jobs that relied on that
     // admission.
     let signer = client.engine.signer.clone();
-    let sign =
-        move |store: &Store| sign_review(store, &signer, &bindings, report, evidence, dossier);
+    let sign = move |store: &Store| sign_review(store, &signer, &bindings, report, evidence, basis);
     client.engine.change(None, sign).await
 }
 
 /// Returns what is known about a package, and what the receipt of its `build` attests.
-fn load_dossier(
+fn load_basis(
     store: &Store,
     package: Digest,
     build: Option<Digest>,
-) -> Result<(Dossier, Option<Predicate>), Error> {
+) -> Result<(ReviewBasis, Option<Predicate>), Error> {
     store.read(|records| {
         expect_reviewable(records, package)?;
         let build = build.map(|it| attested(records, "manifest.build", it)).transpose()?;
-        let mut dossier = records.admissions().dossier(package)?.unwrap_or_default();
+        let mut basis = records.admissions().basis(package)?.unwrap_or_default();
         if let Some(tree) = build.as_ref().and_then(|it| it.findings.report.as_ref()?.tree) {
-            dossier.install_tree = store.content.contains(tree).then_some(tree);
+            basis.install_tree = store.content.contains(tree).then_some(tree);
         }
-        Ok((dossier, build))
+        Ok((basis, build))
     })
 }
 
@@ -150,9 +149,9 @@ async fn run_gates(
     cases: &[CheckedCase],
     built: Option<&BuildReport>,
 ) -> Result<(), TestError> {
-    let mut lacks = baseline::lacks(&review.project.manifest, cases);
-    lacks.extend(review.program.is_empty().then(|| (GateId::Original, NO_PROGRAM.into())));
-    for (gate, what) in &lacks {
+    let mut gaps = baseline::gaps(&review.project.manifest, cases);
+    gaps.extend(review.program.is_empty().then(|| (GateId::Original, NO_PROGRAM.into())));
+    for (gate, what) in &gaps {
         review.decide(*gate, GateVerdict::Lacking, what);
     }
     review.enter(GateId::Build);
@@ -167,7 +166,7 @@ async fn run_gates(
     if review.project.manifest.session.is_none() {
         review.skip(&[GateId::Edit, GateId::Restore], "a compute package has no display");
     }
-    if !lacks.is_empty() {
+    if !gaps.is_empty() {
         return Ok(());
     }
     let (of_session, others): (Vec<_>, Vec<_>) = cases.iter().partition(|it| it.is_for_session);

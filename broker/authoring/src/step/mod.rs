@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use stillmade_protocol::{
     Digest, Name, TurnId,
     json::Error as Fault,
-    worker::{CandidateState, Error, Lack, Object},
+    worker::{Blocker, CandidateState, Error, Object},
 };
 
 use crate::{
@@ -37,7 +37,7 @@ pub enum Action {
     /// Build, try and review the plan in this runtime.
     Attempt(Digest),
     /// Leave the candidate as a draft that lacks these things.
-    GiveUp(Vec<Lack>),
+    GiveUp(Vec<Blocker>),
     Finish,
 }
 
@@ -61,17 +61,17 @@ pub enum StepEvent {
     /// The runtime is installed, and has every Debian package that the plan needs.
     RuntimeFound { name: Name, digest: Digest },
     /// The runtime is absent, and the admin has approved it, so the worker may install it.
-    RuntimeInstallable { name: Name, lack: Lack },
+    RuntimeInstallable { name: Name, blocker: Blocker },
     /// The worker installed an approved runtime.
     RuntimeInstalled,
     /// The runtime cannot be used until the admin acts, or until a drain ends.
-    RuntimeUnavailable(Lack),
+    RuntimeUnavailable(Blocker),
     /// The plan failed in a way that the model may be able to repair.
     AttemptFailed { stage: Stage, detail: String, evidence: Option<String> },
     /// The review admitted the package.
     Admitted,
     /// The action needs something that neither the worker nor the model can supply.
-    Blocked(Vec<Lack>),
+    Blocked(Vec<Blocker>),
     /// A person stopped the candidate.
     Stopped,
     /// The worker could not perform the action or store the candidate.
@@ -79,19 +79,19 @@ pub enum StepEvent {
     /// A new broker found the candidate unfinished, with these of its turns unsettled.
     Restarted { unsettled_turns: Vec<TurnId> },
     /// The driver performed [`Action::GiveUp`].
-    GaveUp(Vec<Lack>),
+    GaveUp(Vec<Blocker>),
 }
 
 /// An error that a person can remedy blocks the candidate. Any other error is the worker's fault.
 impl From<Error> for StepEvent {
     fn from(error: Error) -> Self {
-        let lack = match error {
-            Error::AuthoringRefused { cause, reason } => Lack::new(&cause, reason),
-            Error::NotAdmitted { cause, reason } => Lack::new(&cause, reason),
-            Error::Busy { reason } => WorkerBusy.lack(format!("{reason}; it can be resumed")),
+        let blocker = match error {
+            Error::AuthoringRefused { cause, reason } => Blocker::new(&cause, reason),
+            Error::NotAdmitted { cause, reason } => Blocker::new(&cause, reason),
+            Error::Busy { reason } => WorkerBusy.because(format!("{reason}; it can be resumed")),
             error => return Self::WorkerFailed(error.to_string()),
         };
-        Self::Blocked(vec![lack])
+        Self::Blocked(vec![blocker])
     }
 }
 
@@ -101,22 +101,22 @@ pub enum TurnOutcome {
     /// The reply reached the limit on output tokens.
     Truncated { max_output_tokens: u32 },
     /// The model answered, but refused, or was not the model that was asked.
-    Unusable(Lack),
+    Unusable(Blocker),
     /// The provider rejected the request, or its answer never arrived.
-    Unanswered(Lack),
+    Unanswered(Blocker),
 }
 
 impl TurnOutcome {
     /// Says why the conversation cannot continue after this turn, if it cannot.
-    pub fn blocker(&self, record: &CandidateRecord) -> Option<Lack> {
+    pub fn blocker(&self, record: &CandidateRecord) -> Option<Blocker> {
         let is_revision = record.progress.next == ResumePoint::AskShorter;
         match self {
             Self::Truncated { max_output_tokens } if is_revision => {
                 let both = "a reply and its shorter revision were both cut";
-                Some(ReplyTruncated.lack(format!("{both} at {max_output_tokens} tokens")))
+                Some(ReplyTruncated.because(format!("{both} at {max_output_tokens} tokens")))
             }
             Self::Reply(_) | Self::Truncated { .. } => None,
-            Self::Unusable(lack) | Self::Unanswered(lack) => Some(lack.clone()),
+            Self::Unusable(blocker) | Self::Unanswered(blocker) => Some(blocker.clone()),
         }
     }
 }
@@ -162,35 +162,35 @@ pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> A
             return Action::InstallRuntime(name);
         }
         StepEvent::RuntimeInstalled => {}
-        StepEvent::RuntimeInstallable { lack, .. } | StepEvent::RuntimeUnavailable(lack) => {
-            if record.summary.missing != [lack.clone()] {
-                record.note(now, Stage::Setup, format!("waiting, since {}", lack.detail));
-                enter(record, CandidateState::Waiting, vec![lack]);
+        StepEvent::RuntimeInstallable { blocker, .. } | StepEvent::RuntimeUnavailable(blocker) => {
+            if record.summary.missing != [blocker.clone()] {
+                record.note(now, Stage::Setup, format!("waiting, since {}", blocker.detail));
+                enter(record, CandidateState::Waiting, vec![blocker]);
             }
             return Action::AwaitRuntime;
         }
         StepEvent::AttemptFailed { stage, detail, evidence } => {
             record.note(now, stage, &detail);
             let evidence = evidence.map(|it| format!("\n{it}")).unwrap_or_default();
-            ask_for_repair(record, vec![Failed(stage).lack(detail + &evidence)]);
+            ask_for_repair(record, vec![Failed(stage).because(detail + &evidence)]);
         }
         StepEvent::Admitted => record.summary.state = CandidateState::Admitted,
-        StepEvent::Blocked(lacks) => block(record, lacks),
+        StepEvent::Blocked(blockers) => block(record, blockers),
         StepEvent::Stopped => {
-            block(record, vec![Stopped.lack("it was stopped, and can be resumed")])
+            block(record, vec![Stopped.because("it was stopped, and can be resumed")])
         }
         StepEvent::WorkerFailed(error) => {
-            let fault = WorkerFault.lack(format!("{error}; it can be resumed"));
+            let fault = WorkerFault.because(format!("{error}; it can be resumed"));
             enter(record, CandidateState::Draft, vec![fault]);
         }
         // No job or turn is ever retried, so only a waiting candidate continues by itself.
         StepEvent::Restarted { .. } if record.summary.state == CandidateState::Waiting => {}
         StepEvent::Restarted { unsettled_turns } => {
-            let cut = Interrupted.lack("the broker stopped while it ran, and it can be resumed");
-            let turns = unsettled_turns.into_iter().map(|it| TurnUnsettled.lack(unsettled(it)));
+            let cut = Interrupted.because("the broker stopped while it ran, and it can be resumed");
+            let turns = unsettled_turns.into_iter().map(|it| TurnUnsettled.because(unsettled(it)));
             enter(record, CandidateState::Draft, [cut].into_iter().chain(turns).collect());
         }
-        StepEvent::GaveUp(lacks) => enter(record, CandidateState::Draft, lacks),
+        StepEvent::GaveUp(blockers) => enter(record, CandidateState::Draft, blockers),
     }
     next_action(record)
 }
@@ -207,7 +207,9 @@ pub fn next_action(record: &CandidateRecord) -> Action {
         ResumePoint::Ask
             if progress.streak.is_some_and(|(_, count)| count >= MAX_EQUAL_FAILURES) =>
         {
-            Action::GiveUp([progress.faults.clone(), vec![NoProgress.lack(NO_PROGRESS)]].concat())
+            Action::GiveUp(
+                [progress.faults.clone(), vec![NoProgress.because(NO_PROGRESS)]].concat(),
+            )
         }
         ResumePoint::Ask | ResumePoint::AskShorter => Action::AskModel,
         ResumePoint::Read(reply) => Action::ReadReply(reply.clone()),
@@ -234,14 +236,14 @@ fn end_turn(record: &mut CandidateRecord, outcome: TurnOutcome) {
     let blocker = outcome.blocker(record);
     let progress = &mut record.progress;
     (progress.next, progress.notices) = match outcome {
-        // The model may never have seen the question, so a resumed candidate asks the same one.
-        TurnOutcome::Unanswered(lack) => return block(record, vec![lack]),
+        // The model may never have seen the prompt, so a resumed candidate asks the same one.
+        TurnOutcome::Unanswered(blocker) => return block(record, vec![blocker]),
         TurnOutcome::Reply(text) => (ResumePoint::Read(text), Vec::new()),
         _ if blocker.is_some() => (ResumePoint::Ask, Vec::new()),
         _ => (ResumePoint::AskShorter, vec![WRITE_LESS.into()]),
     };
-    if let Some(lack) = blocker {
-        block(record, vec![lack]);
+    if let Some(blocker) = blocker {
+        block(record, vec![blocker]);
     }
 }
 
@@ -252,7 +254,7 @@ fn judge_browser(record: &mut CandidateRecord, is_usable: bool, reason: &str, no
         let detail = format!(
             "a browser route is preferred ({clues}), and this worker builds none; ask for a native adapter to go on here; the model says, unverified: {reason}"
         );
-        enter(record, CandidateState::Draft, vec![BrowserRoute.lack(detail)]);
+        enter(record, CandidateState::Draft, vec![BrowserRoute.because(detail)]);
     } else {
         record.progress.has_left_browser = true;
         let text = format!("the model finds the browser route unusable: {reason}");
@@ -261,26 +263,29 @@ fn judge_browser(record: &mut CandidateRecord, is_usable: bool, reason: &str, no
 }
 
 fn refuse_plan(record: &mut CandidateRecord, faults: &[Fault], now: Timestamp) {
-    ask_for_repair(record, faults.iter().take(MAX_FAULTS).map(|it| PlanInvalid.lack(it)).collect());
+    ask_for_repair(
+        record,
+        faults.iter().take(MAX_FAULTS).map(|it| PlanInvalid.because(it)).collect(),
+    );
     let text = format!("the plan is refused; fault 1 of {} is {}", faults.len(), faults[0]);
     record.note(now, Stage::Plan, text);
 }
 
-fn ask_for_repair(record: &mut CandidateRecord, faults: Vec<Lack>) {
+fn ask_for_repair(record: &mut CandidateRecord, faults: Vec<Blocker>) {
     let (progress, digest) = (&mut record.progress, stillmade_receipt::digest(&faults));
     let repeats = progress.streak.filter(|(last, _)| *last == digest).map_or(0, |(_, count)| count);
     progress.streak = Some((digest, repeats + 1));
     (progress.faults, progress.next) = (faults, ResumePoint::Ask);
 }
 
-/// Leaves a draft that lists the faults of its latest plan, and then `lacks`.
-fn block(record: &mut CandidateRecord, mut lacks: Vec<Lack>) {
+/// Leaves a draft that lists the faults of its latest plan, and then `blockers`.
+fn block(record: &mut CandidateRecord, mut blockers: Vec<Blocker>) {
     let faults = record.progress.faults.clone();
     // A person whose own plan failed never asked for a model, so a missing grant is no news to them.
-    lacks.retain(|it| faults.is_empty() || it.cause != GrantMissing.to_string());
-    enter(record, CandidateState::Draft, [faults, lacks].concat());
+    blockers.retain(|it| faults.is_empty() || it.cause != GrantMissing.to_string());
+    enter(record, CandidateState::Draft, [faults, blockers].concat());
 }
 
-fn enter(record: &mut CandidateRecord, state: CandidateState, missing: Vec<Lack>) {
+fn enter(record: &mut CandidateRecord, state: CandidateState, missing: Vec<Blocker>) {
     (record.summary.state, record.summary.missing) = (state, missing);
 }

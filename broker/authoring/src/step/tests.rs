@@ -123,7 +123,7 @@ fn a_failed_build_goes_back_with_its_evidence_until_a_repair_passes() {
     let mut player = Player::new();
     player.propose_plan();
     assert_eq!(player.fail_build("no foo"), Action::AskModel);
-    assert_eq!(player.0.progress.faults, [Lack::new("build-failed", "it failed\nno foo")]);
+    assert_eq!(player.0.progress.faults, [Blocker::new("build-failed", "it failed\nno foo")]);
     player.propose_plan();
     assert_eq!(player.0.progress.faults, []);
 }
@@ -136,8 +136,8 @@ fn only_three_equal_failures_in_a_row_are_no_progress() {
         assert_eq!(player.fail_build(log), Action::AskModel);
     }
     player.propose_plan();
-    let Action::GiveUp(lacks) = player.fail_build("b") else { panic!("the candidate went on") };
-    assert_eq!(player.send(StepEvent::GaveUp(lacks)), Action::Finish);
+    let Action::GiveUp(blockers) = player.fail_build("b") else { panic!("the candidate went on") };
+    assert_eq!(player.send(StepEvent::GaveUp(blockers)), Action::Finish);
     assert_eq!(player.status(), "draft build-failed no-progress");
     assert_eq!(player.resume(false), Action::AskModel);
 }
@@ -151,7 +151,7 @@ fn a_draft_says_why_its_failed_plan_was_not_repaired() {
         let mut player = Player::new();
         player.propose_plan();
         player.fail_build("a");
-        assert_eq!(player.send(StepEvent::Blocked(vec![cause.lack("")])), Action::Finish);
+        assert_eq!(player.send(StepEvent::Blocked(vec![cause.because("")])), Action::Finish);
         assert_eq!(player.status(), status);
     }
 }
@@ -176,7 +176,7 @@ fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
     let cut = || StepEvent::TurnEnded(TurnOutcome::Truncated { max_output_tokens: 16 });
     let mut player = Player::new();
     assert_eq!(player.send(cut()), Action::AskModel);
-    player.send(StepEvent::TurnEnded(TurnOutcome::Unanswered(ProviderBusy.lack(""))));
+    player.send(StepEvent::TurnEnded(TurnOutcome::Unanswered(ProviderBusy.because(""))));
     assert_eq!(player.status(), "draft provider-busy");
     assert_eq!(player.resume(false), Action::AskModel);
     assert_eq!(player.0.progress.notices, [WRITE_LESS]);
@@ -186,7 +186,7 @@ fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
 
 #[test]
 fn a_missing_package_is_awaited_across_a_restart() {
-    let missing = || StepEvent::RuntimeUnavailable(MissingPackage.lack("libpng-dev"));
+    let missing = || StepEvent::RuntimeUnavailable(MissingPackage.because("libpng-dev"));
     let mut player = Player::new();
     player.propose_plan();
     assert_eq!(player.send(missing()), Action::AwaitRuntime);
@@ -201,7 +201,8 @@ fn a_missing_package_is_awaited_across_a_restart() {
 
 #[test]
 fn an_approved_runtime_is_installed_only_once() {
-    let absent = || StepEvent::RuntimeInstallable { name: base(), lack: MissingRuntime.lack("") };
+    let absent =
+        || StepEvent::RuntimeInstallable { name: base(), blocker: MissingRuntime.because("") };
     let mut player = Player::new();
     player.propose_plan();
     assert_eq!(player.send(absent()), Action::InstallRuntime(base()));
@@ -251,7 +252,7 @@ fn a_restart_leaves_a_draft_that_keeps_its_paid_reply() {
 
 #[test]
 fn the_browser_route_is_judged_even_if_this_worker_cannot_build_the_source() {
-    let obstacles = vec![BuildSystem.lack("")];
+    let obstacles = vec![BuildSystem.because("")];
     for (is_usable, action, status) in [
         (true, Action::Finish, "draft browser-route"),
         (false, Action::GiveUp(obstacles.clone()), "running"),

@@ -6,7 +6,7 @@ use stillmade_domain::Cause;
 use stillmade_jobs::FIND_HIDDEN_STAGE;
 use stillmade_protocol::worker::{Error, Failure};
 
-use crate::client::EndedJob;
+use crate::client::FinishedJob;
 
 pub enum TestError {
     Package(TestFinding),
@@ -41,7 +41,7 @@ impl TestError {
         })
     }
 
-    pub(super) fn of_job(what: &str, failure: &Failure, ended: &EndedJob) -> Self {
+    pub(super) fn of_job(what: &str, failure: &Failure, ended: &FinishedJob) -> Self {
         // The stage that hides files fails only if the baseline names a path that does not exist.
         if failure.stage.as_deref() == Some(FIND_HIDDEN_STAGE) && failure.cause == Cause::ExitStatus
         {

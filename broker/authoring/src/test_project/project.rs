@@ -8,11 +8,11 @@ use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, Label, Name, RevisionId,
-    worker::{Case, Error, Identities, Object, PAGE, PutProject, Run, Submit, Usage},
+    worker::{Case, Error, Identities, Object, OperationRequest, PAGE, PutProject, Submit, Usage},
 };
 
 use super::error::TestError;
-use crate::client::{self, EndedJob, JobClient, JobGuard, actor};
+use crate::client::{self, FinishedJob, JobClient, JobGuard, actor};
 
 const PROJECT_PREFIX: &str = "stillmade-review/";
 
@@ -135,7 +135,12 @@ impl TestProject {
             placement: Some(label(placement)),
             revision: revision.or(self.revision(placement).await?),
             identities: Some(self.identities()),
-            run: Some(Run { package: self.package, operation, inputs, connections: None }),
+            run: Some(OperationRequest {
+                package: self.package,
+                operation,
+                inputs,
+                connections: None,
+            }),
             grant,
             ceilings,
             ..Submit::default()
@@ -143,17 +148,21 @@ impl TestProject {
         self.client.submit(request, hidden).await
     }
 
-    pub async fn run(&mut self, operation: &Name, job: TestJob) -> Result<EndedJob, TestError> {
+    pub async fn run(&mut self, operation: &Name, job: TestJob) -> Result<FinishedJob, TestError> {
         let ended = self.start(operation, job).await?.finish().await?;
         self.expect_success(&format!("the operation {operation}"), ended)
     }
 
-    pub fn record_job(&mut self, ended: &EndedJob) {
+    pub fn record_job(&mut self, ended: &FinishedJob) {
         self.receipts.push(ended.receipt);
         self.measures.extend(ended.limits.zip(ended.conclusion.usage));
     }
 
-    pub fn expect_success(&mut self, what: &str, ended: EndedJob) -> Result<EndedJob, TestError> {
+    pub fn expect_success(
+        &mut self,
+        what: &str,
+        ended: FinishedJob,
+    ) -> Result<FinishedJob, TestError> {
         self.record_job(&ended);
         match &ended.conclusion.failure {
             Some(failure) => Err(TestError::of_job(what, failure, &ended)),

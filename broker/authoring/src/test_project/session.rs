@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     cause::AuthoringCause::{AdapterNotLoaded, NoWindow},
-    client::{self, EndedJob, JobGuard, actor},
+    client::{self, FinishedJob, JobGuard, actor},
 };
 
 const NEVER_POLLED: &str =
@@ -137,7 +137,7 @@ impl TestProject {
         &mut self,
         session: &TestSession,
         name: &Name,
-    ) -> Result<EndedJob, TestError> {
+    ) -> Result<FinishedJob, TestError> {
         let parameters = json!({"session": session.job.execution, "operation": name});
         let submission = Submission::new(None, parameters.to_string())?;
         let error = match session.inner.export(submission, Some(name.clone())).await {
@@ -153,12 +153,12 @@ impl TestProject {
     }
 
     /// Ends a session without saving.
-    pub async fn discard(&mut self, session: &TestSession) -> Result<EndedJob, Error> {
+    pub async fn discard(&mut self, session: &TestSession) -> Result<FinishedJob, Error> {
         session.job.cancel();
         self.await_end(session).await
     }
 
-    pub async fn await_end(&mut self, session: &TestSession) -> Result<EndedJob, Error> {
+    pub async fn await_end(&mut self, session: &TestSession) -> Result<FinishedJob, Error> {
         let (ended, mut news) = (session.job.end().await?, session.inner.news());
         // The placement stays taken until the session has noticed that its job has ended.
         while !session.inner.has_ended() && news.changed().await.is_ok() {}

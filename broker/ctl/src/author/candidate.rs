@@ -13,7 +13,7 @@ use stillmade_protocol::{
 };
 
 use super::{
-    follow::{Until, follow},
+    follow::{FollowUntil, follow},
     plan,
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     output::note,
     project::GRANT_LIFETIME,
     shell::this_command,
-    signal::{self, Work},
+    signal::{self, StopTarget},
     source, worker,
 };
 
@@ -85,8 +85,8 @@ pub async fn work_on(
         &format!("give --plan FILE, or run: {} --account NAME --max-spend DOLLARS", this_command());
     let candidate = started.map_err(|it| it.advise("grant-missing", advice))?.candidate.candidate;
     note!("==> candidate {candidate}");
-    let follow = async |candidate| follow(candidate, Until::Idle, shown).await;
-    signal::stoppable(Work::Candidate, async { Ok(candidate) }, follow).await
+    let follow = async |candidate| follow(candidate, FollowUntil::Idle, shown).await;
+    signal::stoppable(StopTarget::Candidate, async { Ok(candidate) }, follow).await
 }
 
 /// Returns every candidate, newest first.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stillmade_protocol::{
     CandidateId, GrantId, Name, RelativePath, json,
-    worker::{CandidateState, Dollars, GetProvider, Lack, StopCandidate},
+    worker::{Blocker, CandidateState, Dollars, GetProvider, StopCandidate},
 };
 
 use super::candidate::{Target, grant, revoke, work_on};
@@ -54,7 +54,7 @@ const NOT_MEASURED: [&str; 9] = [
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct ListedSource {
     source: PathBuf,
     commit: Option<String>,
     subdir: Option<RelativePath>,
@@ -66,7 +66,7 @@ struct Entry {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+struct Evaluation {
     source: String,
     candidate: Option<CandidateId>,
     measured: bool,
@@ -76,10 +76,10 @@ struct Row {
     turns: usize,
     expense_micros: u64,
     charged_micros: u64,
-    missing: Vec<Lack>,
+    missing: Vec<Blocker>,
 }
 
-impl Row {
+impl Evaluation {
     fn has_any(&self, causes: &[&str]) -> bool {
         self.missing.iter().any(|it| causes.contains(&it.cause.as_str()))
     }
@@ -120,7 +120,7 @@ pub async fn evaluate(list: &Path, payment: &Payment) -> Result<ExitStatus> {
     }));
     Table::of(&rows)
         .column("SOURCE", |it| &it.source)
-        .column("RESULT", |it| it.missing.last().map_or("admitted", |lack| &lack.cause))
+        .column("RESULT", |it| it.missing.last().map_or("admitted", |blocker| &blocker.cause))
         .column("TURNS", |it| it.turns)
         .column("COST", |it| Dollars(it.expense_micros))
         .print();
@@ -134,12 +134,12 @@ pub async fn evaluate(list: &Path, payment: &Payment) -> Result<ExitStatus> {
         say!("{} of the {listed} listed could not be measured.", listed - measured);
     }
     for row in rows.iter().filter(|it| !it.measured) {
-        row.missing.last().iter().for_each(|lack| say!("{}: {}", row.source, lack.detail));
+        row.missing.last().iter().for_each(|blocker| say!("{}: {}", row.source, blocker.detail));
     }
     Ok(ExitStatus::success_if(measured == listed))
 }
 
-fn read(list: &Path) -> Result<Vec<Entry>> {
+fn read(list: &Path) -> Result<Vec<ListedSource>> {
     let values: Vec<Value> = read_json(list, MAX_FILE_BYTES)?;
     if !(1..=MAX_REPOSITORIES).contains(&values.len()) {
         refuse!("{}: a list has 1 to {MAX_REPOSITORIES} repositories", list.display());
@@ -148,9 +148,9 @@ fn read(list: &Path) -> Result<Vec<Entry>> {
     json::decode(&Value::from_iter(values.into_iter().map(whole)).to_string()).at_path(list)
 }
 
-async fn measure(list: &Path, entry: Entry, grant: GrantId) -> Row {
-    let Entry { source, commit, subdir, baseline, runtime, native } = entry;
-    let mut row = Row { source: source.to_string_lossy().into(), ..Row::default() };
+async fn measure(list: &Path, entry: ListedSource, grant: GrantId) -> Evaluation {
+    let ListedSource { source, commit, subdir, baseline, runtime, native } = entry;
+    let mut row = Evaluation { source: source.to_string_lossy().into(), ..Evaluation::default() };
     let beside_list = |path: PathBuf| list.with_file_name("").join(path);
     let is_local = SourceKind::of(&source).map_or(true, SourceKind::is_local);
     let source = Some(if is_local { beside_list(source) } else { source });
@@ -161,7 +161,7 @@ async fn measure(list: &Path, entry: Entry, grant: GrantId) -> Row {
         Ok(details) => details,
         Err(error) => {
             let cause = if error.status == ExitStatus::Fault { "worker-lost" } else { "refused" };
-            return Row { missing: vec![Lack::new(cause, error.message)], ..row };
+            return Evaluation { missing: vec![Blocker::new(cause, error.message)], ..row };
         }
     };
     // Stop a candidate that is waiting for a runtime, so that it spends nothing after its cost has

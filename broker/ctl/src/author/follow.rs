@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub enum Until {
+pub enum FollowUntil {
     Now,
     /// Follow until the candidate has ended or is waiting for a runtime.
     Idle,
@@ -20,7 +20,11 @@ pub enum Until {
 }
 
 /// Prints the candidate's history, starting after the note with the number `shown`.
-pub async fn follow(id: CandidateId, until: Until, mut shown: u64) -> Result<CandidateDetails> {
+pub async fn follow(
+    id: CandidateId,
+    until: FollowUntil,
+    mut shown: u64,
+) -> Result<CandidateDetails> {
     let mut shown_cost = String::new();
     let mut on_update = |details: CandidateDetails| {
         for entry in details.history.iter().filter(|it| it.number > shown) {
@@ -33,8 +37,8 @@ pub async fn follow(id: CandidateId, until: Until, mut shown: u64) -> Result<Can
             note!("    so far: {shown_cost}");
         }
         match (until, details.candidate.state) {
-            (Until::Idle | Until::Ended, CandidateState::Running)
-            | (Until::Ended, CandidateState::Waiting) => None,
+            (FollowUntil::Idle | FollowUntil::Ended, CandidateState::Running)
+            | (FollowUntil::Ended, CandidateState::Waiting) => None,
             _ => Some(details),
         }
     };

@@ -13,7 +13,7 @@ use stillmade_protocol::worker::{DeleteCandidate, StopCandidate};
 pub use self::candidate::all_candidates;
 use self::{
     candidate::{Target, grant, revoke, work_on},
-    follow::{Until, follow},
+    follow::{FollowUntil, follow},
     present::present,
 };
 use crate::{
@@ -31,7 +31,7 @@ pub async fn run(Author { command, new, provisions }: Author) -> Result<ExitStat
             author(Target::Earlier(candidate), &provisions).await
         }
         AuthorCommand::Show { candidate, follow: follows, out } => {
-            let until = if follows { Until::Ended } else { Until::Now };
+            let until = if follows { FollowUntil::Ended } else { FollowUntil::Now };
             present(&follow(candidate, until, 0).await?, out.as_deref()).await
         }
         AuthorCommand::Stop { candidate } => {
@@ -72,7 +72,7 @@ async fn list() -> Result<ExitStatus> {
         .column("CANDIDATE", |it| it.candidate)
         .column("STATE", |it| it.state)
         .column("STAGE", |it| &it.stage)
-        .column("LACKS", |it| or_dash(it.missing.last().map(|lack| &lack.cause)))
+        .column("LACKS", |it| or_dash(it.missing.last().map(|blocker| &blocker.cause)))
         .column("ACCOUNT", |it| or_dash(it.account.as_ref()))
         .column("SOURCE", |it| it.url.as_ref().unwrap_or(&it.commit))
         .print();

@@ -28,7 +28,7 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct CheckReport {
     /// Only a desktop package has a digest here. Other packages get theirs when the worker seals
     /// them.
     package: Option<Digest>,
@@ -40,7 +40,7 @@ struct Report {
     review_required: bool,
 }
 
-const NOT_RUN: Report = Report {
+const NOT_RUN: CheckReport = CheckReport {
     package: None,
     tool: None,
     execution: "not-run",
@@ -73,7 +73,7 @@ pub async fn test(package: PathBuf, project: Label, inputs: &Inputs) -> Result<E
     }
     match report.fixture_contracts {
         0 => Err(CommandError::at(&package, "it has no fixture to run")),
-        tests => Report { execution: "run", tests, ..report }.show(),
+        tests => CheckReport { execution: "run", tests, ..report }.show(),
     }
 }
 
@@ -90,16 +90,21 @@ pub async fn seal(origin: PackageOrigin, project: Option<Label>) -> Result<ExitS
     report(digest, &package)?.show()
 }
 
-fn check(definition: &Object) -> Result<Report> {
+fn check(definition: &Object) -> Result<CheckReport> {
     report(digest(definition), &DesktopPackage::parse(definition)?)
 }
 
-fn report(digest: Digest, package: &DesktopPackage) -> Result<Report> {
+fn report(digest: Digest, package: &DesktopPackage) -> Result<CheckReport> {
     let fixture_contracts = package.check_fixtures().map_err(Error::from)?;
-    Ok(Report { package: Some(digest), tool: Some(package.tool.id), fixture_contracts, ..NOT_RUN })
+    Ok(CheckReport {
+        package: Some(digest),
+        tool: Some(package.tool.id),
+        fixture_contracts,
+        ..NOT_RUN
+    })
 }
 
-impl Report {
+impl CheckReport {
     fn show(self) -> Result<ExitStatus> {
         let Self { package, tests, fixture_contracts, .. } = self;
         output::document(&self);

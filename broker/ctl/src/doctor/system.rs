@@ -19,12 +19,12 @@ use crate::{
 };
 
 /// A description of what worked, or the error.
-type Finding = Result<&'static str>;
+type CheckResult = Result<&'static str>;
 
 /// A requirement's name, the function that tests it, and the advice to print if the test fails.
-type Requirement = (&'static str, fn() -> Finding, &'static str);
+type SystemCheck = (&'static str, fn() -> CheckResult, &'static str);
 
-const REQUIREMENTS: [Requirement; 9] = [
+const REQUIREMENTS: [SystemCheck; 9] = [
     (
         "config",
         configuration,
@@ -62,23 +62,23 @@ pub fn examine(checks: &mut Checks) {
     }
 }
 
-fn configuration() -> Finding {
+fn configuration() -> CheckResult {
     daemon::load_config().map(|_| "the configuration is valid").map_err(CommandError::refused)
 }
 
-fn bus() -> Finding {
+fn bus() -> CheckResult {
     let systemd = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1"];
     let ping = ["org.freedesktop.DBus.Peer", "Ping"];
     program::run("busctl", &[["--timeout=10", "call"], systemd, ping].concat())?;
     Ok("systemd answers on the system bus")
 }
 
-fn private_pids() -> Finding {
+fn private_pids() -> CheckResult {
     let pid = in_unit(&["PrivatePIDs=yes"], "echo $$")?;
     expect(pid.trim() == "1", "a unit was PID 1 of its own namespace", "PrivatePIDs= had no effect")
 }
 
-fn namespaces() -> Finding {
+fn namespaces() -> CheckResult {
     let settings = [
         "PrivateNetwork=yes",
         "PrivateIPC=yes",
@@ -95,7 +95,7 @@ fn namespaces() -> Finding {
     Ok("a unit had its own mounts, network, IPC, host name and cgroup view")
 }
 
-fn cgroups() -> Finding {
+fn cgroups() -> CheckResult {
     let settings = ["CPUQuota=50%", "MemoryMax=64M", "MemorySwapMax=0", "TasksMax=9"];
     let script = "cd /sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)
                   ls cgroup.freeze cgroup.kill memory.peak pids.peak >/dev/null
@@ -109,14 +109,14 @@ fn cgroups() -> Finding {
 }
 
 /// `cd` is built into the shell, so this check does not depend on how any program words an error.
-fn seccomp() -> Finding {
+fn seccomp() -> CheckResult {
     let script = "if cd /; then echo allowed; else echo refused; fi";
     let answer = in_unit(&["SystemCallFilter=~chdir:EPERM"], script)?;
     expect(answer == "refused\n", "a filter refused a system call", "a filter had no effect")
 }
 
 /// Tests Landlock on a separate thread, because a ruleset confines the calling thread for good.
-fn landlock() -> Finding {
+fn landlock() -> CheckResult {
     let confine = || -> Result<bool, Box<dyn Error + Send + Sync>> {
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         ruleset
@@ -131,7 +131,7 @@ fn landlock() -> Finding {
     expect(is_confined, "ABI 6 kept a thread from a folder", "a ruleset had no effect")
 }
 
-fn file_systems() -> Finding {
+fn file_systems() -> CheckResult {
     for kind in ["erofs", "overlay", "tmpfs"] {
         fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).at_path(kind.as_ref())?;
     }
@@ -139,7 +139,7 @@ fn file_systems() -> Finding {
     Ok("the kernel has erofs, overlayfs, tmpfs and loop devices")
 }
 
-fn persistent_journal() -> Finding {
+fn persistent_journal() -> CheckResult {
     let token = ExecutionId::random().to_string();
     journal::connect("stillmadectl").map_err(CommandError::refused)?;
     info!(
@@ -165,6 +165,6 @@ fn in_unit(settings: &[&str], script: &str) -> Result<String> {
     program::run("systemd-run", &[&arguments[..], &["sh", "-ec", script]].concat())
 }
 
-fn expect(holds: bool, seen: &'static str, otherwise: &str) -> Finding {
+fn expect(holds: bool, seen: &'static str, otherwise: &str) -> CheckResult {
     if holds { Ok(seen) } else { Err(CommandError::refused(otherwise)) }
 }

@@ -5,7 +5,7 @@ use stillmade_protocol::{
     ExecutionId, Label, RevisionId,
     worker::{
         ApplyInputs, Error, GetSession, ImportRevision, ListSessions, Open, OpenSession,
-        Permission, PrepareSession, Restore, Run, Session, SessionState, Submit,
+        OperationRequest, Permission, PrepareSession, Restore, Session, SessionState, Submit,
     },
 };
 
@@ -89,7 +89,12 @@ async fn check_import(manifest: &Manifest, open: &Open, actor: &Label) -> Result
         project: Some(open.project.clone()),
         placement: Some(open.placement.clone()),
         actor: Some(actor.clone()),
-        run: Some(Run { package: open.package, operation, inputs: None, connections: None }),
+        run: Some(OperationRequest {
+            package: open.package,
+            operation,
+            inputs: None,
+            connections: None,
+        }),
         development: open.development,
         ..Submit::default()
     };

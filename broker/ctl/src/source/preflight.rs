@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 use stillmade_protocol::{
     RelativePath,
-    worker::{Cited, Clue, Preflight, PreflightReport, SupportGate},
+    worker::{CitedFile, Clue, Preflight, PreflightReport, SupportGate},
 };
 
 use super::find::{SourceKind, find};
@@ -38,7 +38,7 @@ pub async fn preflight(
 }
 
 fn describe(report: &PreflightReport) {
-    let cite = |Cited { path, blob, .. }: &Cited| format!("{path:?} (blob {blob})");
+    let cite = |CitedFile { path, blob, .. }: &CitedFile| format!("{path:?} (blob {blob})");
     let explain = |Clue { name, reason, next_action, file, line, text }: &Clue| {
         let place = format!("{:?} line {line}", file.path);
         format!("{name}: {reason}\n    {place}: {}\n    {next_action}", text.trim())

@@ -6,7 +6,7 @@ use stillmade_protocol::{
     worker::{Error, Failure, GateVerdict, Review, ReviewReport},
 };
 use stillmade_receipt::Bindings;
-use stillmade_store::{Dossier, Records, Store};
+use stillmade_store::{Records, ReviewBasis, Store};
 use tracing::{info, warn};
 
 use super::{results::conclusion_of, signer::Signer};
@@ -20,7 +20,7 @@ pub fn sign_review(
     review: &Bindings,
     report: ReviewReport,
     evidence: Option<String>,
-    mut dossier: Dossier,
+    mut basis: ReviewBasis,
 ) -> Result<Review, Error> {
     let (package, runtime) = (review.package.expect("a review has a package"), review.runtime);
     let mut conclusion = conclusion_of(first_obstacle(&report).as_ref());
@@ -28,10 +28,10 @@ pub fn sign_review(
     conclusion.findings.review = Some(report.clone());
     if !report.admitted && store.read(|records| records.admissions().has_been_admitted(package))? {
         // The baseline that admitted the package is needed again after an upgrade or a revocation.
-        let earlier = store.read(|records| records.admissions().dossier(package))?;
-        dossier.baseline = earlier.and_then(|it| it.baseline);
+        let earlier = store.read(|records| records.admissions().basis(package))?;
+        basis.baseline = earlier.and_then(|it| it.baseline);
     }
-    let content = store.pin(dossier.content())?;
+    let content = store.pin(basis.content())?;
     let (receipt, position) = store.write(|records| -> Result<_, Error> {
         expect_reviewable(records, package)?;
         records.jobs().add(review, None, None)?;
@@ -42,8 +42,8 @@ pub fn sign_review(
         if report.admitted {
             records.admissions().add(package, runtime, position.digest)?;
         }
-        dossier.review = Some(position.digest);
-        records.admissions().put_dossier(package, &dossier, &content)?;
+        basis.review = Some(position.digest);
+        records.admissions().put_basis(package, &basis, &content)?;
         Ok((receipt, position))
     })?;
     info!(

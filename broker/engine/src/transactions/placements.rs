@@ -7,7 +7,7 @@ use stillmade_protocol::{
     Digest, Label,
     worker::{CopyPlacement, Error, Event, EventKind, Origin, Placement},
 };
-use stillmade_store::{Applied, NewRevision, Records, Setting, Store};
+use stillmade_store::{AppliedInputs, NewRevision, Records, Setting, Store};
 
 use super::{
     lookup::{expect_placement, expect_project, expect_revision},
@@ -38,7 +38,7 @@ pub fn apply_inputs(
     project: &Label,
     name: &Label,
     package: Digest,
-    applied: &Applied,
+    applied: &AppliedInputs,
 ) -> Result<(), Error> {
     store.write(|records| {
         let placements = records.placements();

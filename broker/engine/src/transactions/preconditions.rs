@@ -3,7 +3,7 @@
 use std::io;
 
 use jiff::Timestamp;
-use stillmade_domain::{Cause, Facts, JobClaim, JobError, Preconditions, RuntimeVersion};
+use stillmade_domain::{Cause, CurrentState, JobClaim, JobError, Preconditions, RuntimeVersion};
 use stillmade_protocol::{ExecutionId, Label, worker::Error};
 use stillmade_store::Records;
 
@@ -61,8 +61,9 @@ pub(super) fn void(
     Ok(())
 }
 
-fn gather_facts(records: &Records, job: &Preconditions) -> io::Result<Facts> {
-    let (project, mut facts) = (&job.project, Facts { now: Timestamp::now(), ..Facts::default() });
+fn gather_facts(records: &Records, job: &Preconditions) -> io::Result<CurrentState> {
+    let (project, mut facts) =
+        (&job.project, CurrentState { now: Timestamp::now(), ..CurrentState::default() });
     if let Some((_, grant)) = job.approval {
         facts.grant = records.grants().get(grant)?;
         facts.grant_has_expired = records.grants().is_marked_expired(grant)?;

@@ -10,7 +10,7 @@ use stillmade_policy::{COMPUTE, config::Config};
 use stillmade_protocol::{
     CaptureId, Digest, RunId,
     supervisor::{
-        Captured, Cause, Ending, Fences, Prepared, Progress, Released, Request, Role, Stopped,
+        Captured, Cause, Fences, Prepared, Progress, Released, Request, Role, RunEnding, Stopped,
         Wanted,
     },
     varlink::{Call, Client, Empty, Server},
@@ -103,7 +103,7 @@ async fn serve(
                         () = server.stream().has_input() => None,
                     },
                 };
-                let ending = status.map(|status| Ending::with_code(Cause::Exited, status));
+                let ending = status.map(|status| RunEnding::with_code(Cause::Exited, status));
                 server.reply(Progress { command: 0, ending }).await
             }
             Request::Capture(capture) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stillmade_engine::{
-    Caching, Engine, JobPlan, NextStep, RunPlan, Submission, transactions::audit::check_store,
+    CachePolicy, Engine, JobPlan, NextStep, RunPlan, Submission, transactions::audit::check_store,
 };
 use stillmade_policy::DECODE;
 use stillmade_protocol::{
@@ -95,7 +95,7 @@ async fn a_later_run_decides_the_outcome_and_nothing_of_the_first_is_kept_if_it_
 async fn jobs_with_one_cache_key_share_one_run() {
     let ((_folder, store), supervisor) = (new_store(), FakeSupervisor::start());
     let engine = supervisor.engine(&store).await;
-    let caching = Some(Caching { key: Digest::of("key"), usage: CacheUse::Reuse });
+    let caching = Some(CachePolicy { key: Digest::of("key"), usage: CacheUse::Reuse });
     let plan = || JobPlan { caching, ..compute_plan("write built", false) };
     let first = submit(&engine, submission("first"), plan()).await;
     let second = submit(&engine, submission("second"), plan()).await;

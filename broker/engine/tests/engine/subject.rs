@@ -19,7 +19,7 @@ use stillmade_protocol::{
     worker::{Error, Identities, Object, Outcome, Restore, Revision},
 };
 use stillmade_receipt::Bindings;
-use stillmade_store::{Applied, OrphanedJob, Store};
+use stillmade_store::{AppliedInputs, OrphanedJob, Store};
 use tempfile::TempDir;
 
 use crate::{
@@ -120,8 +120,11 @@ impl Subject {
 
     pub fn accept(&self, job: usize, is_wanted: bool, content: &str) -> String {
         let Bindings { operation, inputs, .. } = self.jobs[job].clone();
-        let applied =
-            operation.map(|operation| Applied { operation, digest: inputs, inputs: Object::new() });
+        let applied = operation.map(|operation| AppliedInputs {
+            operation,
+            digest: inputs,
+            inputs: Object::new(),
+        });
         let mut end = JobEnd::from(Ok(JobOutputs { applied, ..self.outputs(content) }));
         self.with_acceptor(&self.jobs[job], is_wanted, |it| it.end(&mut end)).unwrap();
         answer(end.result)

@@ -101,8 +101,8 @@ fn cause_of_missing(need: Need) -> Option<Cause> {
 /// Lists what is missing at the start of the message, where a reader looks first.
 pub fn with_summary(mut failure: Failure) -> Failure {
     const SHOWN: usize = 10;
-    let lacks = failure.missing.iter().flatten().take(SHOWN).map(|it| format!("it lacks {it}\n"));
-    failure.message.insert_str(0, &lacks.collect::<String>());
+    let missing = failure.missing.iter().flatten().take(SHOWN).map(|it| format!("it lacks {it}\n"));
+    failure.message.insert_str(0, &missing.collect::<String>());
     failure
 }
 

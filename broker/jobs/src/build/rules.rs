@@ -3,7 +3,7 @@
 
 use stillmade_protocol::build::Need::{self, *};
 
-use super::systems::{LogRules, Rank, SYSTEMS};
+use super::systems::{CauseRank, LogRules, SYSTEMS};
 
 pub const COMMON: LogRules = LogRules {
     missing: &[
@@ -23,10 +23,10 @@ pub const COMMON: LogRules = LogRules {
     ],
     places: &[r"^\s*(.+?):(\d+)(?::\d+)?: (?:(?:fatal )?(?i:error)|undefined reference)"],
     excerpts: &[
-        (Rank::FailedCommand, "^FAILED: "),
-        (Rank::ErrorLine, "^ninja: error"),
-        (Rank::Other, "^stillmade: "),
-        (Rank::Other, "^cp: "),
+        (CauseRank::FailedCommand, "^FAILED: "),
+        (CauseRank::ErrorLine, "^ninja: error"),
+        (CauseRank::Other, "^stillmade: "),
+        (CauseRank::Other, "^cp: "),
     ],
     after_download: &["(?i)download|clone"],
     download_names: &[r#"((?:https?|git|ftp)://[^\s'"]+)"#],

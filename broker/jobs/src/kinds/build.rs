@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use stillmade_engine::{Caching, JobPlan, MountTree, Provenance, RunPlan};
+use stillmade_engine::{CachePolicy, JobPlan, MountTree, Provenance, RunPlan};
 use stillmade_package::ensure;
 use stillmade_policy::{LARGE_BUILD, config::Config, layout::TreeMount};
 use stillmade_protocol::{
@@ -73,7 +73,7 @@ impl JobKind for Build {
             "profile": [json!(profile.name), json!(profile.limits)],
             "worker": [json!(env!("CARGO_PKG_VERSION")), json!(Vec::from_iter(own_files.iter().map(|(it, _)| it.sha256)))],
         });
-        let caching = Caching::new(context.project, &cache_key, self.cache.unwrap_or_default());
+        let caching = CachePolicy::new(context.project, &cache_key, self.cache.unwrap_or_default());
         let earlier = (caching.usage == CacheUse::Check)
             .then(|| cached_result(store, caching.key))
             .transpose()?;
@@ -145,12 +145,14 @@ fn probe_reasons(request: &Build, source: &Source, prefix: &Prefix) -> Vec<Strin
 /// Returns the request that a build was submitted with.
 pub fn submitted_build(store: &Store, execution: ExecutionId) -> Result<SubmittedBuild, Error> {
     #[derive(Deserialize)]
-    struct Submitted {
+    struct StoredRequest {
         project: Option<Label>,
         build: Option<Build>,
     }
     match store.read(|records| records.jobs().parameters(execution))? {
-        Some(Submitted { project, build: Some(build) }) => Ok(SubmittedBuild { project, build }),
+        Some(StoredRequest { project, build: Some(build) }) => {
+            Ok(SubmittedBuild { project, build })
+        }
         _ => Err(Error::not_found("build", execution)),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use stillmade_engine::{Caching, JobPlan, MountTree, Provenance, RunPlan, Step};
+use stillmade_engine::{CachePolicy, JobPlan, MountTree, Provenance, RunPlan, Step};
 use stillmade_package::ensure;
 use stillmade_policy::{
     CMAKE,
@@ -36,8 +36,8 @@ impl JobKind for Glue {
         let Self { build, files, libraries, target_runtime } = self;
         let InstalledBuild { receipt, source, report, tree } =
             InstalledBuild::load(store, "glue.build", build, context.project)?;
-        if let Some(lack) = report.missing.first() {
-            let reason = format!("it failed its check, for it lacks {lack}");
+        if let Some(missing) = report.missing.first() {
+            let reason = format!("it failed its check, for it lacks {missing}");
             return Err(Error::invalid("glue.build", reason));
         }
         let is_source = |path: &String| SOURCE_ENDINGS.iter().any(|ending| path.ends_with(ending));
@@ -118,7 +118,7 @@ impl JobKind for Glue {
             build: Some(build),
             ..Provenance::new(Claim::Build, inputs, digest(&json!({"files": artifacts})))
         };
-        let caching = Some(Caching::new(context.project, &cache_key, CacheUse::Reuse));
+        let caching = Some(CachePolicy::new(context.project, &cache_key, CacheUse::Reuse));
         Ok(JobPlan { caching, ..JobPlan::new(run, provenance, vec![glue, tree]) })
     }
 }

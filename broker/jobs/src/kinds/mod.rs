@@ -29,17 +29,17 @@ const KINDS: &[(&str, TakeRequest)] = &[
 ];
 
 type TakeRequest = fn(&mut Submit) -> Option<Planner>;
-type Plan = dyn FnOnce(&Store, &Config, JobContext) -> Result<JobPlan, Error> + Send;
+type PlanFunction = dyn FnOnce(&Store, &Config, JobContext) -> Result<JobPlan, Error> + Send;
 
 /// A request of any kind, bound to the code that plans it.
 struct Planner {
     reads_source: bool,
-    plan: Box<Plan>,
+    plan: Box<PlanFunction>,
 }
 
 impl Planner {
     fn new<K: JobKind>(request: K) -> Self {
-        let plan: Box<Plan> =
+        let plan: Box<PlanFunction> =
             Box::new(|store, config, context| request.plan(store, config, context));
         Self { reads_source: K::READS_SOURCE, plan }
     }

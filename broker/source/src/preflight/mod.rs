@@ -10,7 +10,7 @@ use stillmade_protocol::{
     Digest, RelativePath,
     build::{Need, Requirement},
     tree::{Entry, Kind},
-    worker::{Cited, Clue, PreflightReport, Route, SupportGate},
+    worker::{CitedFile, Clue, PreflightReport, Route, SupportGate},
 };
 
 pub use self::language::{BuildLanguage, matches_name};
@@ -128,7 +128,12 @@ pub fn asks_for_qt5(
 }
 
 /// Returns the first line of a build file that a rule matches, unless the line is about an example.
-fn find_clue(rule: &ClueRule, language: &BuildLanguage, file: &Cited, text: &str) -> Option<Clue> {
+fn find_clue(
+    rule: &ClueRule,
+    language: &BuildLanguage,
+    file: &CitedFile,
+    text: &str,
+) -> Option<Clue> {
     let own_words = language.clues.iter().filter(|(name, _)| *name == rule.name).map(|it| it.1);
     let choices = Vec::from_iter(own_words.chain([rule.pattern]).filter(|it| !it.is_empty()));
     let words = (!choices.is_empty()).then(|| pattern(&choices.join("|")))?;
@@ -158,7 +163,7 @@ fn root_build_files<'a>(
     found
 }
 
-fn licences(files: &Files, hash: Hash) -> Result<Vec<Cited>, Error> {
+fn licences(files: &Files, hash: Hash) -> Result<Vec<CitedFile>, Error> {
     let is_licence = |it: &&Entry| it.length <= MAX_LICENCE_BYTES && is_notice(&it.path);
     let found = shallowest(files, is_licence, MAX_LICENCES);
     found.into_iter().map(|entry| cite(entry, &files.read(entry)?, hash)).collect()
@@ -172,11 +177,11 @@ fn shallowest(files: &Files, is_wanted: impl Fn(&&Entry) -> bool, most: usize) -
     found
 }
 
-fn cite(entry: &Entry, bytes: &[u8], hash: Hash) -> Result<Cited, Error> {
+fn cite(entry: &Entry, bytes: &[u8], hash: Hash) -> Result<CitedFile, Error> {
     let blob = gix_object::compute_hash(hash, gix_object::Kind::Blob, bytes);
     let blob =
         blob.map_err(|_| Error::bad_path(entry.path.as_str(), "is half of a SHA-1 collision"))?;
-    Ok(Cited { path: entry.path.clone(), blob: blob.to_string(), sha256: entry.sha256 })
+    Ok(CitedFile { path: entry.path.clone(), blob: blob.to_string(), sha256: entry.sha256 })
 }
 
 fn pattern(text: &str) -> Regex {

@@ -14,9 +14,9 @@ use super::{
 /// earlier backup cannot bring the admission back.
 const REVOKED: &str = "revoked";
 
-/// What a package's next review starts from.
+/// What a package's next review starts from. The table `dossiers` has a row for each.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Dossier {
+pub struct ReviewBasis {
     /// The features that the package's plan promised, and the operations that show each.
     pub features: BTreeMap<Name, Vec<Name>>,
     /// The files that the plan named as the original program.
@@ -30,7 +30,7 @@ pub struct Dossier {
     pub review: Option<Digest>,
 }
 
-impl Dossier {
+impl ReviewBasis {
     /// The blobs and trees that the next review will read.
     pub fn content(&self) -> impl Iterator<Item = Digest> {
         self.baseline.iter().flat_map(Baseline::blobs).chain(self.install_tree)
@@ -40,18 +40,18 @@ impl Dossier {
 queries!(admissions: Admissions);
 
 impl Admissions<'_> {
-    pub fn dossier(&self, package: Digest) -> io::Result<Option<Dossier>> {
+    pub fn basis(&self, package: Digest) -> io::Result<Option<ReviewBasis>> {
         self.db.one("SELECT body FROM dossiers WHERE package = ?", [package])
     }
 
-    /// Holds the dossier's `content`, and also the package for as long as the package is admitted.
-    pub fn put_dossier(
+    /// Holds the basis's `content`, and also the package for as long as the package is admitted.
+    pub fn put_basis(
         &self,
         package: Digest,
-        dossier: &Dossier,
+        basis: &ReviewBasis,
         content: &Pinned,
     ) -> io::Result<()> {
-        self.db.run("REPLACE INTO dossiers VALUES (?, ?)", (package, dossier))?;
+        self.db.run("REPLACE INTO dossiers VALUES (?, ?)", (package, basis))?;
         self.db.holds().release(package)?;
         self.db.holds().add(package, None, content)?;
         let sql = "INSERT OR IGNORE INTO holds SELECT tree, tree, NULL, 0 FROM documents

@@ -72,7 +72,7 @@ impl Documents<'_> {
         self.db.run(&sql, (age.as_secs(), tree))
     }
 
-    /// Forgets old documents that nothing holds, and their dossiers. Returns whether none is left.
+    /// Forgets old documents that nothing holds, with their review bases. Returns whether none is left.
     pub(crate) fn expire_batch(&self, cutoff: Timestamp) -> io::Result<bool> {
         let documents = "DELETE FROM documents WHERE rowid IN (
                              SELECT rowid FROM documents WHERE sealed_at <= ? AND NOT EXISTS (

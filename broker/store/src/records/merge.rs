@@ -16,7 +16,7 @@ use stillmade_protocol::{
 
 use super::{
     connection::Records,
-    merge_steps::{Action, STEPS, Step, WORKER_RECORDS},
+    merge_steps::{MergeAction, MergeStep, STEPS, WORKER_RECORDS},
     placements::Setting,
     rows::RevisionRow,
 };
@@ -29,7 +29,7 @@ pub(crate) struct Merge<'a> {
     /// The content that the backup's records hold and the store lacks.
     missing: &'a HashSet<Digest>,
     keep_newer: bool,
-    steps: &'static [Step],
+    steps: &'static [MergeStep],
     /// The key of the last row that the current step has merged.
     position: Value,
     pub restored: Restored,
@@ -99,24 +99,29 @@ impl<'a> Merge<'a> {
         Ok(self.steps.is_empty())
     }
 
-    fn merge_batch(&mut self, records: &Records, step: &Step, keys: &[Value; 2]) -> io::Result<()> {
+    fn merge_batch(
+        &mut self,
+        records: &Records,
+        step: &MergeStep,
+        keys: &[Value; 2],
+    ) -> io::Result<()> {
         match step.action {
-            Action::Run(statements) => {
+            MergeAction::Run(statements) => {
                 statements.iter().try_for_each(|sql| records.run(&step.with_batch(sql), keys))
             }
-            Action::AddRevisions => {
+            MergeAction::AddRevisions => {
                 let sql = "SELECT json_array(project, placement, json(body)) FROM batch";
                 for (project, name, row) in records.all(&step.with_batch(sql), keys)? {
                     self.add_revision(records, &project, &name, RevisionRow::into(row))?;
                 }
                 Ok(())
             }
-            Action::AddMissingPlacements | Action::ReturnPlacements => {
+            MergeAction::AddMissingPlacements | MergeAction::ReturnPlacements => {
                 let sql = "SELECT json_array(batch.project, name, json(setting), json(body))
                            FROM batch LEFT JOIN backup.revisions ON id = revision";
                 for (project, name, setting, current) in records.all(&step.with_batch(sql), keys)? {
                     let exists = records.placements().setting(&project, &name)?.is_some();
-                    if exists == matches!(step.action, Action::ReturnPlacements) {
+                    if exists == matches!(step.action, MergeAction::ReturnPlacements) {
                         let current = Option::<RevisionRow>::map(current, Revision::from);
                         self.merge_placement(records, &project, &name, setting, current)?;
                     }

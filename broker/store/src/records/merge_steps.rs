@@ -30,10 +30,10 @@ pub const WORKER_RECORDS: &[&str] = &[
 ];
 
 /// Takes one of the backup's tables through `action`, which knows the current rows as `batch`.
-pub struct Step {
+pub struct MergeStep {
     pub table: &'static str,
     scope: Scope,
-    pub action: Action,
+    pub action: MergeAction,
 }
 
 #[derive(Clone, Copy)]
@@ -43,20 +43,20 @@ enum Scope {
     SameOwner,
 }
 
-pub enum Action {
+pub enum MergeAction {
     Run(&'static [&'static str]),
     AddMissingPlacements,
     AddRevisions,
     ReturnPlacements,
 }
 
-const fn step(table: &'static str, scope: Scope, statements: &'static [&'static str]) -> Step {
-    Step { table, scope, action: Action::Run(statements) }
+const fn step(table: &'static str, scope: Scope, statements: &'static [&'static str]) -> MergeStep {
+    MergeStep { table, scope, action: MergeAction::Run(statements) }
 }
 
 /// Revocations come first, and every other record comes after the records that it refers to.
 #[rustfmt::skip]
-pub const STEPS: &[Step] = &[
+pub const STEPS: &[MergeStep] = &[
     // Grants come back revoked, since nobody knows which were revoked after the backup.
     step("grants", Scope::AllRows, &[
         "UPDATE main.grants AS live SET body = batch.body FROM batch WHERE batch.id = live.id
@@ -107,9 +107,9 @@ pub const STEPS: &[Step] = &[
          WHERE holder IN (SELECT id FROM batch WHERE users > 0)",
     ]),
     // A placement appears together with its current revision, so that nobody opens it empty.
-    Step { table: "placements", scope: Scope::SameOwner, action: Action::AddMissingPlacements },
-    Step { table: "revisions", scope: Scope::SameOwner, action: Action::AddRevisions },
-    Step { table: "placements", scope: Scope::SameOwner, action: Action::ReturnPlacements },
+    MergeStep { table: "placements", scope: Scope::SameOwner, action: MergeAction::AddMissingPlacements },
+    MergeStep { table: "revisions", scope: Scope::SameOwner, action: MergeAction::AddRevisions },
+    MergeStep { table: "placements", scope: Scope::SameOwner, action: MergeAction::ReturnPlacements },
     step("assets", Scope::SameOwner, &[
         "INSERT OR IGNORE INTO main.assets SELECT * FROM batch",
         "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
@@ -151,7 +151,7 @@ pub const STEPS: &[Step] = &[
     ]),
 ];
 
-impl Step {
+impl MergeStep {
     /// The column that orders the table, and how many rows make a batch. Each part has many holds.
     pub fn key_and_batch_rows(&self) -> (&'static str, u32) {
         if self.table == "parts" { ("id", 1) } else { ("rowid", 16) }

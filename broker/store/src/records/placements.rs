@@ -19,7 +19,7 @@ pub struct Setting {
 
 /// An operation's inputs, checked and with their defaults filled in.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Applied {
+pub struct AppliedInputs {
     pub operation: Name,
     pub digest: Digest,
     pub inputs: Object,
@@ -129,7 +129,7 @@ impl Placements<'_> {
         &self,
         project: &Label,
         name: &Label,
-        Applied { operation, digest, inputs }: &Applied,
+        AppliedInputs { operation, digest, inputs }: &AppliedInputs,
         accepted_job: Option<ExecutionId>,
     ) -> io::Result<()> {
         // The last accepted job stays named, because its result holds again if its inputs return.

@@ -49,9 +49,10 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
         for (library, name) in unreachable {
             let detail =
                 format!("{} needs it, and the loader does not look where it is", library.display());
-            let lack = Requirement::new(Need::Library, &name).with(detail);
-            if all.iter().any(|it| it.soname.as_ref() == Some(&name)) && !missing.contains(&lack) {
-                missing.push(lack);
+            let library = Requirement::new(Need::Library, &name).with(detail);
+            if all.iter().any(|it| it.soname.as_ref() == Some(&name)) && !missing.contains(&library)
+            {
+                missing.push(library);
             }
         }
     }

@@ -42,7 +42,7 @@ impl Loader {
         elf: &Elf,
         at_hand: &[&Elf],
     ) -> Vec<Requirement> {
-        let lack =
+        let requirement =
             |kind, name: &str| Requirement::new(kind, name).with(format!("{shown} needs it"));
         if elf.architecture != own_architecture() {
             let detail =
@@ -51,17 +51,18 @@ impl Loader {
         }
         let is_absent = |it: &&String| !it.starts_with('/') || self.load(it.into()).is_none();
         let interpreter = elf.interpreter.iter().filter(is_absent);
-        let mut missing: Vec<_> = interpreter.map(|it| lack(Need::Interpreter, it)).collect();
+        let mut missing: Vec<_> =
+            interpreter.map(|it| requirement(Need::Interpreter, it)).collect();
         for name in &elf.needs {
             let found = self.find(path, elf, name).map(|(_, it)| it);
             let given = at_hand.iter().copied().find(|it| it.soname.as_ref() == Some(name));
             let Some(library) = given.or(found.as_deref()) else {
-                missing.push(lack(Need::Library, name));
+                missing.push(requirement(Need::Library, name));
                 continue;
             };
             for (_, version) in elf.needed_versions.iter().filter(|(of, _)| of == name) {
                 if !library.defined_versions.contains(version) {
-                    missing.push(lack(Need::SymbolVersion, &format!("{name} {version}")));
+                    missing.push(requirement(Need::SymbolVersion, &format!("{name} {version}")));
                 }
             }
         }

@@ -8,11 +8,13 @@ use stillmade_protocol::{
 };
 use stillmade_source::preflight::BuildLanguage;
 
-use super::interface::{About, BuildOptions, BuildSystem, LogRules, Logs, PlanRules, Rank, step};
-use crate::tools::Tool;
+use super::interface::{
+    About, BuildOptions, BuildSystem, CauseRank, LogRules, Logs, PlanRules, step,
+};
+use crate::tools::HelperProgram;
 
 /// The hooks serve dependencies to FetchContent, and log what each `find_*` command finds.
-const HOOKS: Tool = Tool::data("hooks.cmake");
+const HOOKS: HelperProgram = HelperProgram::data("hooks.cmake");
 
 const ABOUT: About = About {
     id: System::Cmake,
@@ -114,9 +116,9 @@ const RULES: LogRules = LogRules {
     ],
     places: &[r"^\s*(?:CMake Error at )?(.+?):(\d+) \(\w+\)"],
     excerpts: &[
-        (Rank::TestSummary, "^The following tests FAILED"),
-        (Rank::ErrorBlock, "^CMake Error"),
-        (Rank::Other, "^No tests were found"),
+        (CauseRank::TestSummary, "^The following tests FAILED"),
+        (CauseRank::ErrorBlock, "^CMake Error"),
+        (CauseRank::Other, "^No tests were found"),
     ],
     after_download: &["(?i)Build step for"],
     download_names: &[r"Build step for (\S+) failed"],

@@ -10,7 +10,7 @@ use stillmade_protocol::{
 };
 use stillmade_source::preflight::BuildLanguage;
 
-use crate::tools::Tool;
+use crate::tools::HelperProgram;
 
 pub trait BuildSystem {
     fn about(&self) -> &'static About;
@@ -51,7 +51,7 @@ pub struct About {
     pub plan_rules: PlanRules,
     pub profile: Profile,
     /// The worker's own files that the steps expect in `/inputs`.
-    pub(crate) support_files: &'static [Tool],
+    pub(crate) support_files: &'static [HelperProgram],
     pub log_rules: LogRules,
 }
 
@@ -125,7 +125,7 @@ pub struct LogRules {
     /// Errors that name a file, in group 1, and a line, in group 2.
     pub places: &'static [&'static str],
     /// Lines at which the excerpt in a failure's message may start.
-    pub excerpts: &'static [(Rank, &'static str)],
+    pub excerpts: &'static [(CauseRank, &'static str)],
     /// Errors that follow from a network failure, which may be logged elsewhere.
     pub after_download: &'static [&'static str],
     /// Lines that name a failed download, in group 1.
@@ -157,7 +157,7 @@ impl LogRules {
 
 /// How well a line of a log explains a failure, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
+pub enum CauseRank {
     TestSummary,
     ErrorBlock,
     FailedCommand,

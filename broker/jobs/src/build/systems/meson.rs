@@ -10,7 +10,7 @@ use stillmade_protocol::{
 use stillmade_source::preflight::BuildLanguage;
 
 use super::interface::{
-    About, BuildOptions, BuildSystem, DeclinedDownload, LogRules, Logs, PlanRules, Rank, step,
+    About, BuildOptions, BuildSystem, CauseRank, DeclinedDownload, LogRules, Logs, PlanRules, step,
 };
 
 /// Meson's refusal to download a wrap. Group 1 is the dependency that the wrap stands in for, if any.
@@ -105,7 +105,10 @@ const RULES: LogRules = LogRules {
         (Header, r"header '([^']+)' not (?:found|usable)"),
         (PythonModule, r"is missing modules: (.+)"),
     ],
-    excerpts: &[(Rank::TestSummary, "^Summary of Failures"), (Rank::ErrorLine, "ERROR: ")],
+    excerpts: &[
+        (CauseRank::TestSummary, "^Summary of Failures"),
+        (CauseRank::ErrorLine, "ERROR: "),
+    ],
     no_tests: &["No tests defined."],
     features: &[
         (

@@ -4,7 +4,7 @@ mod cmake;
 mod interface;
 mod meson;
 
-pub use interface::{About, BuildOptions, BuildSystem, LogRules, Logs, Rank, step};
+pub use interface::{About, BuildOptions, BuildSystem, CauseRank, LogRules, Logs, step};
 
 /// If a source has the build files of several systems, the first system here builds it.
 pub const SYSTEMS: &[&dyn BuildSystem] = &[&cmake::CMake, &meson::Meson];

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{
-    Caching, JobOutputs, JobPlan, MountTree, NextStep, Provenance, Proxy, RunPlan, RunResult,
+    CachePolicy, JobOutputs, JobPlan, MountTree, NextStep, Provenance, Proxy, RunPlan, RunResult,
 };
 use stillmade_package::ensure;
 use stillmade_policy::{
@@ -112,7 +112,8 @@ impl JobKind for Fetch {
         // A branch or a tag can move, so only the fetch of a full commit ID is cached.
         let cache_key = json!({"fetch": request, "private": private, "limits": profile.limits});
         let is_pinned = request.commit.as_deref().is_some_and(is_full_commit_id);
-        let caching = is_pinned.then(|| Caching::new(context.project, &cache_key, CacheUse::Reuse));
+        let caching =
+            is_pinned.then(|| CachePolicy::new(context.project, &cache_key, CacheUse::Reuse));
         let provenance = Provenance {
             fetch: Some(request.clone()),
             ..Provenance::new(Claim::Fetch, digest(&request), digest(&json!({})))

@@ -14,10 +14,10 @@ use stillmade_policy::{COMPUTE, INTERACTIVE, config::Config, layout::TreeMount};
 use stillmade_protocol::{
     Digest, Name, RelativePath, json,
     supervisor::Wanted,
-    worker::{Error, Origin, Permission, Run},
+    worker::{Error, OperationRequest, Origin, Permission},
 };
 use stillmade_receipt::{Claim, digest};
-use stillmade_store::{Applied, Records, Store};
+use stillmade_store::{AppliedInputs, Records, Store};
 
 use crate::{
     context::{JobContext, SessionMode},
@@ -33,7 +33,7 @@ use crate::{
 /// cannot pretend that a path was absent.
 pub const FIND_HIDDEN_STAGE: &str = "find-hidden";
 
-impl JobKind for Run {
+impl JobKind for OperationRequest {
     fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
         plan(store, context, self, "run")
     }
@@ -44,7 +44,7 @@ struct OperationCheck {
     operation: Operation,
     decoder_runtime: Digest,
     saver: Option<StateSaver>,
-    applied: Option<Applied>,
+    applied: Option<AppliedInputs>,
 }
 
 impl OperationCheck {
@@ -87,7 +87,7 @@ impl OperationCheck {
 pub(crate) fn plan(
     store: &Store,
     context: JobContext,
-    request: Run,
+    request: OperationRequest,
     parent: &'static str,
 ) -> Result<JobPlan, Error> {
     let package = store.read(|records| Package::load(records, request.package))?;

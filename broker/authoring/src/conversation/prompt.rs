@@ -1,4 +1,4 @@
-//! Composes the question for one turn. Each question is complete, because the provider keeps no
+//! Composes the prompt for one turn. Each prompt is complete, because the provider keeps no
 //! history.
 
 use serde_json::{Value, json};
@@ -9,20 +9,20 @@ use stillmade_protocol::worker::{Baseline, Error, Media, Object};
 use stillmade_source::Files;
 
 use super::reply::{self, BrowserVerdict};
-use crate::{plan::Plan, provider::Question, record::CandidateRecord, setup::RuntimeOffer};
+use crate::{plan::Plan, provider::Prompt, record::CandidateRecord, setup::RuntimeOffer};
 
 const NATIVE: &str = concat!(include_str!("common.md"), include_str!("native.md"));
 const BROWSER: &str = concat!(include_str!("common.md"), include_str!("browser.md"));
 
 /// Text from the repository, a job or an earlier reply stays inside JSON strings, so that it cannot
 /// pass for an instruction.
-pub fn question(
+pub fn prompt(
     config: &Config,
     record: &CandidateRecord,
     files: &Files,
     runtimes: &[RuntimeOffer],
     turns_left: u32,
-) -> Result<Question, Error> {
+) -> Result<Prompt, Error> {
     let (settings, provisions) = (&config.authoring, &record.provisions);
     let [inspected, searches] = record.reading.show(files)?;
     let repository = json!({"url": record.summary.url, "commit": record.summary.commit, "subdir": record.subdir, "files": record.opening.files_in_source});
@@ -59,7 +59,7 @@ pub fn question(
     };
     let systems = Vec::from_iter(build_systems().map(|it| it.name)).join(" or ");
     let instructions = instructions.replace("{build systems}", &systems);
-    Ok(Question { instructions, input, schema, max_output_tokens })
+    Ok(Prompt { instructions, input, schema, max_output_tokens })
 }
 
 /// Returns only the names and types that a baseline uses. An adapter that knew the expected results

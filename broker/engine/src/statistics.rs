@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use stillmade_domain::JobError;
 use stillmade_policy::{PROFILES, Profile, config::Config};
-use stillmade_protocol::worker::{Bucket, Load, Outcome, Tally};
+use stillmade_protocol::worker::{Bucket, Load, Outcome, OutcomeCount};
 use stillmade_receipt::Bindings;
 
 const BUCKETS_MILLISECONDS: [u64; 12] =
     [50, 100, 250, 500, 1_000, 2_500, 5_000, 15_000, 60_000, 300_000, 1_200_000, 7_200_000];
 
-pub struct Tallies {
+pub struct Statistics {
     pub by_profile: HashMap<&'static str, Load>,
 }
 
-impl Tallies {
+impl Statistics {
     pub fn new(config: &Config) -> Self {
         let load = |profile: &Profile| Load {
             profile: profile.name.into(),
@@ -37,7 +37,7 @@ impl Tallies {
         let cause = error.map(|it| it.failure.cause.clone());
         match load.outcomes.iter_mut().find(|it| (it.outcome, &it.cause) == (outcome, &cause)) {
             Some(tally) => tally.jobs += 1,
-            None => load.outcomes.push(Tally { outcome, cause, jobs: 1 }),
+            None => load.outcomes.push(OutcomeCount { outcome, cause, jobs: 1 }),
         }
         let took = Timestamp::now().duration_since(job.submitted_at).as_millis().max(0) as u64;
         load.total_milliseconds += took;
