@@ -33,7 +33,7 @@ stillmadectl runtime install {name}-amd64.runtime
 rm {name}.pem {name}-amd64.runtime"""
 
 CLOSE_SESSIONS = "! systemctl -q is-active stillmade-broker || stillmadectl session close --all"
-# `systemctl poweroff` asks logind first, and waits 50 s for an answer once D-Bus has been restarted.
+# `systemctl poweroff` asks logind, and waits 50 s for its answer once D-Bus has been restarted.
 POWER_OFF = "systemctl start --no-block --job-mode=replace-irreversibly poweroff.target"
 
 
