@@ -59,6 +59,7 @@ fn cancel_on_signal() -> io::Result<()> {
     tokio::spawn(async move {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            worker::STOP_RETRYING.notify_one();
             let Some(work) = RUNNING.lock().await.take() else {
                 std::process::exit(ExitStatus::Fault as i32)
             };

@@ -13,7 +13,10 @@ use stillmade_protocol::{
     varlink::{CallError, Client, Interface, Method, Mode},
     worker::{self, Error, Request},
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout_at},
+};
 
 use crate::{
     error::{CommandError, Result, broker_lost, refuse},
@@ -26,6 +29,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub type Connection = Client<Request>;
+
+/// A signal notifies this, so that an interrupted command does not go on to submit its work.
+pub static STOP_RETRYING: Notify = Notify::const_new();
 
 thread_local! {
     /// The connection that the next call reuses. Over a forwarded socket, a new connection for each
@@ -68,7 +74,10 @@ pub async fn begin<M: Method<Interface = Request>>(
                 if pause == FIRST_PAUSE {
                     note!("==> {reason}; trying again for up to {} s", BUSY_PATIENCE.as_secs());
                 }
-                sleep_until(deadline.min(Instant::now() + pause)).await;
+                let next_try = deadline.min(Instant::now() + pause);
+                if timeout_at(next_try, STOP_RETRYING.notified()).await.is_ok() {
+                    return Err(Error::Busy { reason }.into());
+                }
                 pause = LONGEST_PAUSE.min(2 * pause);
             }
             reply => return Ok((connection, reply?.0)),

@@ -62,3 +62,21 @@ fn a_connection_that_the_broker_has_closed_is_replaced() {
     assert_eq!(done.status.code(), Some(0), "{done:?}");
     assert!(String::from_utf8_lossy(&done.stdout).contains(execution));
 }
+
+#[test]
+fn an_interrupt_while_the_worker_is_busy_submits_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("worker.sock");
+    let listener = UnixListener::bind(&socket).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_stillmadectl"));
+    command.args(["exec", "--", "true"]).env("STILLMADE_SOCKET", socket);
+    let mut running = command.spawn().unwrap();
+    let (connection, _) = listener.accept().unwrap();
+    drop(listener);
+
+    Command::new("kill").args(["-INT", &running.id().to_string()]).status().unwrap();
+    let busy = json!({"error": "io.stillmade.Worker.Busy", "parameters": {"reason": "no room"}});
+    answer_once(&connection, &busy).unwrap();
+    // A second call would find no broker, which gives another status.
+    assert_eq!(running.wait().unwrap().code(), Some(2));
+}

@@ -200,11 +200,11 @@ impl Store {
         Records::new(&self.writer.lock()).attach_backup(path)?;
         let merged = (self.write(|records| records.merge_worker_records()))
             .and_then(|()| self.write_in_batches(|records| merge.advance(records)));
-        Records::new(&self.writer.lock()).detach_backup().and(merged)?;
+        let detached = Records::new(&self.writer.lock()).detach_backup();
         drop(paused_expiry);
-        // An error is ignored, because the merge has been committed, and the collector does the rest.
+        // An error is ignored, because the collector releases whatever is left.
         let _ = self.release_unused_parts(None);
-        Ok(merge.restored)
+        merged.and(detached).map(|()| merge.restored)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use parking_lot::RwLockWriteGuard;
+use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use stillmade_protocol::{Digest, Label, admin::Collected};
 
 use crate::{
@@ -27,10 +27,12 @@ pub(crate) enum UnheldContent {
     Tree(Digest),
 }
 
-/// Stops all removals, so that a snapshot of the records can be taken and its content pinned.
+/// Stops all removals and merges, so that a snapshot of the records can be taken and its content
+/// pinned. The snapshot then never shows half of a merge.
 pub(crate) struct PausedRemovals<'a> {
     store: &'a Store,
-    _lock: RwLockWriteGuard<'a, ()>,
+    _merges: RwLockReadGuard<'a, ()>,
+    _removals: RwLockWriteGuard<'a, ()>,
 }
 
 impl PausedRemovals<'_> {
@@ -78,7 +80,11 @@ impl Store {
     }
 
     pub(crate) fn pause_removals(&self) -> PausedRemovals<'_> {
-        PausedRemovals { store: self, _lock: self.removals.write() }
+        PausedRemovals {
+            store: self,
+            _merges: self.expiry.read(),
+            _removals: self.removals.write(),
+        }
     }
 
     pub(crate) fn unheld(&self) -> io::Result<Vec<UnheldContent>> {

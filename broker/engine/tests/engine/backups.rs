@@ -34,6 +34,10 @@ fn count(database: &Connection, table: &str) -> u32 {
     database.query_one(&format!("SELECT count(*) FROM {table}"), (), |row| row.get(0)).unwrap()
 }
 
+fn text(database: &Connection, sql: &str) -> String {
+    database.query_one(sql, (), |row| row.get(0)).unwrap()
+}
+
 #[tokio::test]
 async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated() {
     let (folder, original) = new_store();
@@ -57,7 +61,8 @@ async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated
             let placement = store.read(|it| it.placements().get(&project(), &label(placement)));
             assert!(placement.unwrap().is_none_or(|it| it.revision.is_some()));
         }
-        store.release_unused_parts(None).unwrap();
+        assert_eq!(count(&database, "executions"), count(&database, "results"));
+        assert_eq!(count(&database, "parts WHERE users = 0"), 0);
 
         database.execute("DROP TRIGGER fault", ()).unwrap();
         merge().unwrap();
@@ -67,5 +72,25 @@ async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated
         {
             assert_eq!(count(&database, table), count(&expected, table), "{table}");
         }
+        for (table, column) in [("executions", "id"), ("receipts", "digest")] {
+            let sql = format!("SELECT group_concat({column} ORDER BY rowid) FROM {table}");
+            assert_eq!(text(&database, &sql), text(&expected, &sql), "{table}");
+        }
     }
+}
+
+#[tokio::test]
+async fn a_merge_keeps_what_a_host_does_meanwhile_in_a_placement_that_it_has_brought() {
+    let (_folder, original) = new_store();
+    let backup = backup_of_many_jobs(&original).await;
+    let (folder, store) = new_store();
+    let database = Connection::open(folder.path().join("projects/records.db")).unwrap();
+    // The trigger stands for a host that changes the current revision at this exact moment.
+    let host = "CREATE TRIGGER host AFTER INSERT ON revisions WHEN new.number = 3 BEGIN
+                    UPDATE placements SET revision = new.id WHERE name = new.placement; END";
+    database.execute(host, ()).unwrap();
+
+    assert_eq!(store.merge(store.unpack(&backup[..]).unwrap(), false).unwrap().returned, 0);
+    let current = store.read(|it| it.revisions().current(&project(), &label(0))).unwrap();
+    assert_eq!(current.unwrap().number, 3);
 }

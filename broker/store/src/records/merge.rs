@@ -32,6 +32,8 @@ pub(crate) struct Merge<'a> {
     steps: &'static [MergeStep],
     /// The key of the last row that the current step has merged.
     position: Value,
+    /// Merging one of these again would undo whatever a host has saved in it since.
+    merged_placements: HashSet<(Label, Label)>,
     pub restored: Restored,
 }
 
@@ -55,12 +57,17 @@ impl Records<'_> {
 }
 
 impl<'a> Merge<'a> {
-    /// Counts what the backup will bring. That reads whole tables, so `records` is not the writer's.
+    /// Sorts and counts what the backup brings. That reads whole tables, so `records` must not be
+    /// the writer's.
     pub fn new(
         records: &Records,
         missing: &'a HashSet<Digest>,
         keep_newer: bool,
     ) -> io::Result<Self> {
+        // A revision whose number is taken gets the next free one, so the oldest must come first.
+        let sorted = "CREATE TABLE backup.revisions_by_number AS
+                      SELECT id, project FROM backup.revisions ORDER BY number";
+        records.run(sorted, ())?;
         let count_new = |table: &str, key: &str| {
             let sql = format!(
                 "SELECT count(*) FROM backup.{table} WHERE {key} NOT IN (SELECT {key} FROM main.{table})"
@@ -76,7 +83,8 @@ impl<'a> Merge<'a> {
             skipped_projects: records.all(skipped, ())?,
             ..Restored::default()
         };
-        Ok(Self { missing, keep_newer, steps: STEPS, position: 0.into(), restored })
+        let (position, merged_placements) = (0.into(), HashSet::new());
+        Ok(Self { missing, keep_newer, steps: STEPS, position, merged_placements, restored })
     }
 
     /// Does one transaction's share of the merge, and returns whether the merge is complete.
@@ -110,18 +118,23 @@ impl<'a> Merge<'a> {
                 statements.iter().try_for_each(|sql| records.run(&step.with_batch(sql), keys))
             }
             MergeAction::AddRevisions => {
-                let sql = "SELECT json_array(project, placement, json(body)) FROM batch";
+                let sql = "SELECT json_array(project, placement, json(body))
+                           FROM owned CROSS JOIN backup.revisions USING (id, project)";
                 for (project, name, row) in records.all(&step.with_batch(sql), keys)? {
                     self.add_revision(records, &project, &name, RevisionRow::into(row))?;
                 }
                 Ok(())
             }
             MergeAction::AddMissingPlacements | MergeAction::ReturnPlacements => {
-                let sql = "SELECT json_array(batch.project, name, json(setting), json(body))
-                           FROM batch LEFT JOIN backup.revisions ON id = revision";
+                let sql = "SELECT json_array(owned.project, name, json(setting), json(body))
+                           FROM owned LEFT JOIN backup.revisions ON id = revision";
                 for (project, name, setting, current) in records.all(&step.with_batch(sql), keys)? {
                     let exists = records.placements().setting(&project, &name)?.is_some();
-                    if exists == matches!(step.action, MergeAction::ReturnPlacements) {
+                    // Each placement is merged once: at once if it is missing, and otherwise
+                    // after its history.
+                    if exists == matches!(step.action, MergeAction::ReturnPlacements)
+                        && self.merged_placements.insert((project.clone(), name.clone()))
+                    {
                         let current = Option::<RevisionRow>::map(current, Revision::from);
                         self.merge_placement(records, &project, &name, setting, current)?;
                     }

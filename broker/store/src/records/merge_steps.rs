@@ -29,18 +29,10 @@ pub const WORKER_RECORDS: &[&str] = &[
      WHERE name = 'events'",
 ];
 
-/// Takes one of the backup's tables through `action`, which knows the current rows as `batch`.
+/// Takes one of the backup's tables through `action`, a few rows at a time.
 pub struct MergeStep {
     pub table: &'static str,
-    scope: Scope,
     pub action: MergeAction,
-}
-
-#[derive(Clone, Copy)]
-enum Scope {
-    AllRows,
-    /// Skips the rows of a project that has been deleted here, or that has another owner here.
-    SameOwner,
 }
 
 pub enum MergeAction {
@@ -50,104 +42,108 @@ pub enum MergeAction {
     ReturnPlacements,
 }
 
-const fn step(table: &'static str, scope: Scope, statements: &'static [&'static str]) -> MergeStep {
-    MergeStep { table, scope, action: MergeAction::Run(statements) }
+const fn step(table: &'static str, statements: &'static [&'static str]) -> MergeStep {
+    MergeStep { table, action: MergeAction::Run(statements) }
 }
 
 /// Revocations come first, and every other record comes after the records that it refers to.
 #[rustfmt::skip]
 pub const STEPS: &[MergeStep] = &[
     // Grants come back revoked, since nobody knows which were revoked after the backup.
-    step("grants", Scope::AllRows, &[
+    step("grants", &[
         "UPDATE main.grants AS live SET body = batch.body FROM batch WHERE batch.id = live.id
          AND live.body ->> 'revokedAt' IS NULL AND batch.body ->> 'revokedAt' NOT NULL",
         "INSERT OR IGNORE INTO main.grants SELECT id, project, json_set(body, '$.revokedAt',
              coalesce(body ->> 'revokedAt', strftime('%FT%TZ'))) FROM batch",
     ]),
     // Authoring grants come back revoked, since nobody knows what was spent after the backup.
-    step("authoring_grants", Scope::AllRows, &[
+    step("authoring_grants", &[
         "INSERT OR IGNORE INTO main.authoring_grants SELECT id, json_set(body, '$.revokedAt',
              coalesce(body ->> 'revokedAt', strftime('%FT%TZ'))) FROM batch",
     ]),
-    step("withdrawals", Scope::AllRows, &[
+    step("withdrawals", &[
         "INSERT OR IGNORE INTO main.withdrawals SELECT * FROM batch",
         "DELETE FROM main.admissions WHERE package IN (SELECT package FROM batch)",
     ]),
-    step("turns", Scope::AllRows, &["INSERT OR IGNORE INTO main.turns SELECT id, body FROM batch"]),
-    step("traffic", Scope::AllRows, &["INSERT OR IGNORE INTO main.traffic SELECT * FROM batch"]),
-    step("documents", Scope::AllRows, &["INSERT OR IGNORE INTO main.documents SELECT * FROM batch"]),
+    step("turns", &["INSERT OR IGNORE INTO main.turns SELECT id, body FROM batch"]),
+    step("traffic", &["INSERT OR IGNORE INTO main.traffic SELECT * FROM batch"]),
+    step("documents", &["INSERT OR IGNORE INTO main.documents SELECT * FROM batch"]),
     // Events do not come back, so every earlier cursor of a project that does has expired.
-    step("projects", Scope::AllRows, &[
+    step("projects", &[
         "INSERT OR IGNORE INTO main.projects SELECT batch.name, owner, storage_quota, slots, seq
          FROM batch JOIN main.sqlite_sequence AS counter ON counter.name = 'events'",
     ]),
-    // Every receipt comes back with its job, even if the job has another receipt here.
-    step("receipts", Scope::AllRows, &[
+    // Receipts come back in the chain's order, and are joined to their jobs later.
+    step("receipts", &[
+        "DELETE FROM main.receipts WHERE digest IN (SELECT digest FROM batch) AND +execution IS NULL",
+        "INSERT OR IGNORE INTO main.receipts SELECT NULL, sequence, digest, envelope FROM batch",
+    ]),
+    step("parts", &[
+        "INSERT OR IGNORE INTO main.parts SELECT id, project, 0 FROM owned WHERE users > 0",
+        "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
+         WHERE holder IN (SELECT id FROM owned WHERE users > 0)",
+    ]),
+    // A placement appears together with its current revision, so that nobody opens it empty.
+    MergeStep { table: "placements", action: MergeAction::AddMissingPlacements },
+    MergeStep { table: "revisions_by_number", action: MergeAction::AddRevisions },
+    MergeStep { table: "placements", action: MergeAction::ReturnPlacements },
+    step("assets", &[
+        "INSERT OR IGNORE INTO main.assets SELECT * FROM owned",
+        "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
+         WHERE holder IN (SELECT id FROM owned)",
+    ]),
+    // A job appears together with its receipt and its result, so that it never seems to have expired.
+    step("executions", &[
         // A request ID that both stores have used stays with the live store's job.
         "INSERT OR IGNORE INTO main.executions
          SELECT id, iif(request_id IN (SELECT request_id FROM main.executions), NULL, request_id),
                 request_digest, project, placement, run, ended_at, warrant, bindings, NULL
-         FROM backup.executions WHERE id IN (SELECT execution FROM batch) ORDER BY rowid",
+         FROM batch WHERE ended_at NOT NULL",
         // A job that succeeded there, and that this store knows only as cut short, gets its real end.
         "UPDATE main.receipts AS live SET execution = NULL
-         FROM batch JOIN backup.results USING (execution)
-         WHERE batch.execution = live.execution AND batch.digest != live.digest
+         FROM owned CROSS JOIN backup.receipts AS old ON old.execution = id
+                    CROSS JOIN backup.results USING (execution)
+         WHERE live.execution = id AND live.digest != old.digest
            AND conclusion ->> 'outcome' = 'succeeded'",
-        "DELETE FROM main.results WHERE execution IN (SELECT execution FROM batch)
+        "DELETE FROM main.results WHERE execution IN (SELECT id FROM batch)
          AND NOT EXISTS (SELECT 1 FROM main.receipts WHERE execution = results.execution)",
-        "DELETE FROM main.receipts WHERE digest IN (SELECT digest FROM batch) AND +execution IS NULL",
-        "INSERT OR IGNORE INTO main.receipts SELECT (
-             SELECT id FROM main.executions WHERE id = batch.execution AND ended_at NOT NULL
-             AND NOT EXISTS (SELECT 1 FROM main.receipts WHERE execution = id)
-         ), sequence, digest, envelope FROM batch",
-    ]),
-    step("parts", Scope::SameOwner, &[
-        "INSERT OR IGNORE INTO main.parts SELECT id, project, 0 FROM batch WHERE users > 0",
-        "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
-         WHERE holder IN (SELECT id FROM batch WHERE users > 0)",
-    ]),
-    // A placement appears together with its current revision, so that nobody opens it empty.
-    MergeStep { table: "placements", scope: Scope::SameOwner, action: MergeAction::AddMissingPlacements },
-    MergeStep { table: "revisions", scope: Scope::SameOwner, action: MergeAction::AddRevisions },
-    MergeStep { table: "placements", scope: Scope::SameOwner, action: MergeAction::ReturnPlacements },
-    step("assets", Scope::SameOwner, &[
-        "INSERT OR IGNORE INTO main.assets SELECT * FROM batch",
-        "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
-         WHERE holder IN (SELECT id FROM batch)",
-    ]),
-    step("results", Scope::SameOwner, &[
-        "INSERT OR IGNORE INTO main.results SELECT batch.* FROM batch
+        "UPDATE OR IGNORE main.receipts AS live SET execution = old.execution
+         FROM batch CROSS JOIN main.executions AS job USING (id)
+                    CROSS JOIN backup.receipts AS old ON old.execution = id
+         WHERE live.digest = old.digest AND +live.execution IS NULL AND job.ended_at NOT NULL",
+        "INSERT OR IGNORE INTO main.results SELECT old.* FROM owned
+         CROSS JOIN backup.results AS old ON old.execution = id
          CROSS JOIN backup.receipts USING (execution) CROSS JOIN main.receipts USING (execution, digest)
-         WHERE placement IS NULL OR EXISTS (
-             SELECT 1 FROM main.placements WHERE (project, name) = (batch.project, batch.placement))",
-        "UPDATE main.executions AS live
-         SET request = (SELECT request FROM backup.executions WHERE id = live.id)
-         WHERE id IN (SELECT execution FROM batch JOIN main.results USING (execution)) AND request IS NULL",
+         WHERE old.placement IS NULL OR EXISTS (
+             SELECT 1 FROM main.placements WHERE (project, name) = (old.project, old.placement))",
+        "UPDATE main.executions AS live SET request = owned.request
+         FROM owned CROSS JOIN main.results ON execution = owned.id
+         WHERE live.id = owned.id AND live.request IS NULL AND owned.request NOT NULL",
         "INSERT OR IGNORE INTO main.setups SELECT * FROM backup.setups
-         WHERE execution IN (SELECT execution FROM batch JOIN main.results USING (execution))",
+         WHERE execution IN (SELECT id FROM owned CROSS JOIN main.results ON execution = id)",
         "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
-         WHERE holder IN (SELECT execution FROM batch JOIN main.results USING (execution))",
+         WHERE holder IN (SELECT id FROM owned CROSS JOIN main.results ON execution = id)",
     ]),
-    step("dossiers", Scope::AllRows, &[
+    step("dossiers", &[
         "INSERT OR IGNORE INTO main.dossiers SELECT * FROM batch",
         "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
          WHERE holder IN (SELECT package FROM batch)",
     ]),
-    step("admissions", Scope::AllRows, &[
+    step("admissions", &[
         "INSERT OR IGNORE INTO main.admissions SELECT * FROM batch
          WHERE package NOT IN (SELECT package FROM main.withdrawals)",
     ]),
-    step("candidates", Scope::SameOwner, &[
-        "INSERT OR IGNORE INTO main.candidates SELECT * FROM batch",
+    step("candidates", &[
+        "INSERT OR IGNORE INTO main.candidates SELECT * FROM owned",
         "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds
-         WHERE holder IN (SELECT id FROM batch JOIN main.candidates USING (id))",
+         WHERE holder IN (SELECT id FROM owned JOIN main.candidates USING (id))",
     ]),
     // The jobs that had not ended come last, because the engine ends them right after the merge.
-    step("executions", Scope::AllRows, &[
+    step("executions", &[
         "INSERT OR IGNORE INTO main.executions
          SELECT id, iif(request_id IN (SELECT request_id FROM main.executions), NULL, request_id),
                 request_digest, project, placement, run, ended_at, warrant, bindings, request
-         FROM batch",
+         FROM batch WHERE ended_at IS NULL",
     ]),
 ];
 
@@ -157,19 +153,17 @@ impl MergeStep {
         if self.table == "parts" { ("id", 1) } else { ("rowid", 16) }
     }
 
-    /// Defines `batch` for `sql`, as the rows whose keys are above `?1` and at most `?2`.
+    /// Defines two tables for `sql`. `batch` has the rows whose keys are above `?1` and at most `?2`.
+    /// `owned` leaves out those of a project that has been deleted here, or has another owner here.
     pub fn with_batch(&self, sql: &str) -> String {
         let (table, (key, _)) = (self.table, self.key_and_batch_rows());
-        let in_scope = match self.scope {
-            Scope::AllRows => "TRUE",
-            Scope::SameOwner => {
-                "project IS NULL OR EXISTS (SELECT 1 FROM backup.projects
-                     JOIN main.projects USING (name, owner) WHERE name = project)"
-            }
-        };
         format!(
-            "WITH batch AS MATERIALIZED (SELECT * FROM backup.{table}
-                 WHERE {key} > ?1 AND {key} <= ?2 AND ({in_scope}) ORDER BY {key}) {sql}"
+            "WITH batch AS MATERIALIZED (
+                 SELECT * FROM backup.{table} WHERE {key} > ?1 AND {key} <= ?2 ORDER BY {key}),
+             owned AS MATERIALIZED (SELECT * FROM batch WHERE project IS NULL OR EXISTS (
+                 SELECT 1 FROM backup.projects JOIN main.projects USING (name, owner)
+                 WHERE name = project))
+             {sql}"
         )
     }
 }
