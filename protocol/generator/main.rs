@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let text = fs::read_to_string(&path)?;
         let interface = Interface::try_from(&*text).map_err(|error| format!("{path}: {error}"))?;
         let module = rust::generate(name, &interface, &settings);
-        unknown_names.retain(|it| !module.names.contains(*it));
+        unknown_names.retain(|it| !module.names.contains(it));
         let file = format!("{}.rs", name.to_snake_case());
         fs::write(Path::new(&env::var("OUT_DIR")?).join(file), module.code)?;
     }

@@ -153,7 +153,9 @@ impl Generator<'_> {
         let forms =
             [format!("{}.{owner}.{name}", self.name), format!("{owner}.{name}"), name.to_string()];
         let mut attributes = doc(&forms[0], field.comments());
-        if forms.iter().any(|it| self.settings.omitted_if_null.contains(it)) {
+        let null_fields = self.settings.written_as_null.get(&format!("{}.{owner}", self.name));
+        let is_optional = matches!(field.ty(), Type::Optional(_));
+        if is_optional && null_fields.is_some_and(|fields| !fields.contains(&name.to_string())) {
             attributes += "#[serde(skip_serializing_if = \"Option::is_none\")]\n";
         }
         let rust_type = self.rust_type(field.ty(), &forms);

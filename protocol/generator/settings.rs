@@ -7,11 +7,11 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    pub omitted_if_null: Names,
     pub boxed: Names,
     pub strict: Names,
     pub renamed: BTreeMap<String, String>,
     pub groups: Vec<Group>,
+    pub written_as_null: BTreeMap<String, Names>,
     pub derives: Table,
     pub strings: Table,
     pub map_keys: Table,
@@ -61,13 +61,16 @@ impl Table {
 
 impl Settings {
     /// Returns every field, type and method that a setting refers to.
-    pub fn names(&self) -> BTreeSet<&str> {
+    pub fn names(&self) -> Names {
         let replies = self.interfaces.values().map(|it| &it.replies);
         let tables = [&self.derives, &self.strings, &self.map_keys, &self.integers];
         let listed = replies.chain(tables).flat_map(|table| table.0.values());
-        let names = listed.chain([&self.omitted_if_null, &self.boxed, &self.strict]).flatten();
+        let names = listed.chain([&self.boxed, &self.strict]).flatten();
         let external = self.interfaces.values().flat_map(|it| it.external.keys());
         let grouped = self.groups.iter().map(|group| &group.within);
-        names.chain(external).chain(grouped).chain(self.renamed.values()).map(|it| &**it).collect()
+        let null_fields = (self.written_as_null.iter())
+            .flat_map(|(owner, fields)| fields.iter().map(move |field| format!("{owner}.{field}")));
+        let names = names.chain(external).chain(grouped).chain(self.renamed.values());
+        names.cloned().chain(null_fields).collect()
     }
 }

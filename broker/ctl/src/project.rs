@@ -2,6 +2,7 @@
 //! grant, so `stillmadectl` does both itself.
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 use stillmade_protocol::{
     GrantId, Label, RevisionId,
     worker::{
@@ -11,7 +12,7 @@ use stillmade_protocol::{
 
 use crate::{
     arguments::JobOptions,
-    error::Result,
+    error::{CommandError, Result},
     job::{self, EndedJob, LogStyle},
     worker,
 };
@@ -64,10 +65,7 @@ pub async fn run_job(mut work: Submit, options: &JobOptions) -> Result<EndedJob>
     if let Some(placement) = &work.placement {
         work.revision = current_revision(project, placement).await?;
     }
-    let Submit { placement, exec, build, run, glue, desktop, .. } = work.clone();
-    let prepare =
-        Prepare { project: Some(project.clone()), placement, exec, build, run, glue, desktop };
-    let terms = worker::call(&prepare).await?.terms;
+    let terms = worker::call(&prepare_request(&work)?).await?.terms;
     let actor = work.actor.get_or_insert_with(default_actor);
     // In a project, the grant is what marks a job as development.
     let grant = grant(project, actor, terms, work.development.take()).await?;
@@ -81,4 +79,36 @@ pub async fn run_job(mut work: Submit, options: &JobOptions) -> Result<EndedJob>
         let _ = worker::call(&RevokeGrant { grant }).await;
     }
     ended
+}
+
+/// Returns the request for the terms of `work`. `Prepare` names each kind of job as `Submit` does,
+/// so converting through JSON needs no list of the kinds.
+fn prepare_request(work: &Submit) -> Result<Prepare> {
+    let mut fields =
+        json!(Submit { revision: None, actor: None, development: None, ..work.clone() });
+    fields.as_object_mut().expect("it is a struct").retain(|_, value| !value.is_null());
+    serde_json::from_value(fields).map_err(CommandError::fault)
+}
+
+#[cfg(test)]
+mod tests {
+    use stillmade_protocol::{Digest, worker::Build};
+
+    use super::*;
+
+    #[test]
+    fn the_terms_are_asked_for_the_same_job_in_the_same_place() {
+        let label = || Some(default_actor());
+        let work = Submit {
+            project: label(),
+            placement: label(),
+            actor: label(),
+            revision: Some(RevisionId::random()),
+            development: Some(true),
+            build: Some(Build::of(Digest::of(""))),
+            ..Submit::default()
+        };
+        let Prepare { project, placement, build, .. } = prepare_request(&work).ok().unwrap();
+        assert_eq!((project, placement, build), (work.project, work.placement, work.build));
+    }
 }
