@@ -25,7 +25,6 @@ pub mod reply;
 pub mod rfb;
 mod session;
 mod shared;
-mod sharing;
 mod viewers;
 pub mod web;
 

@@ -58,7 +58,7 @@ impl Session {
             io::Result::Ok(player.has_window)
         };
         let played = timeout(MAX_PLAYING, play).await;
-        self.update(|shared| shared.last_input_at = Timestamp::now());
+        self.update(|shared| shared.note_use(Timestamp::now()));
         let Ok(played) = played else {
             let reason = format!("it did not end within {} s", MAX_PLAYING.as_secs());
             return Err(Cause::RecordingTooLong.refuse_session(reason));

@@ -1,16 +1,18 @@
 //! The table of this broker's sessions: opening them, finding them, and closing them together.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use stillmade_domain::Cause;
 use stillmade_engine::{Engine, Submission};
 use stillmade_jobs::SessionPlanner;
-use stillmade_policy::config::Config;
+use stillmade_policy::{INTERACTIVE, config::Config};
 use stillmade_protocol::{
     ExecutionId, Label,
     worker::{self, CreateToken, Error, OpenSession, Permission, PrepareSession, Terms, Token},
 };
+use tokio::time::{Instant, sleep};
 
 use crate::{
     driver::SessionTask,
@@ -21,9 +23,10 @@ use crate::{
 
 /// This many ended sessions are remembered, so that their pages can still learn how they ended.
 const MAX_ENDED: usize = 256;
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Sessions {
-    pub(crate) engine: Arc<Engine>,
+    engine: Arc<Engine>,
     pub(crate) config: Arc<Config>,
     /// Why the broker cannot serve browsers. No session is opened while this is set.
     outage: Option<String>,
@@ -40,10 +43,10 @@ impl Sessions {
 
     pub async fn prepare(&self, request: PrepareSession) -> Result<Terms, Error> {
         let PrepareSession { project, placement, draft_only } = request;
-        let draw = move |store: &_| {
+        let plan = move |store: &_| {
             SessionPlanner::new(store, (project, placement), draft_only, None, None)
         };
-        Ok(self.engine.store.with(draw).await?.1.terms())
+        Ok(self.engine.store.with(plan).await?.1.terms())
     }
 
     /// `hidden` lists paths that the application must not be able to read. Only a review sets it.
@@ -53,11 +56,9 @@ impl Sessions {
         parameters: String,
         hidden: Option<Vec<String>>,
     ) -> Result<ExecutionId, Error> {
-        let OpenSession { request_id, project, placement, revision, actor, grant, .. } = request;
-        let OpenSession { draft_only, identities, timeout_seconds, idle_seconds, ceilings, .. } =
-            request;
-        let submission = Submission::new(request_id, parameters)?;
-        let _turn = self.opening.lock().await;
+        let OpenSession { project, placement, grant, draft_only, ceilings, .. } = request;
+        let submission = Submission::new(request.request_id, parameters)?;
+        let _opening = self.opening.lock().await;
         if let Some(earlier) = self.engine.find_repeat(&submission).await? {
             return Ok(earlier);
         }
@@ -80,15 +81,15 @@ impl Sessions {
                 Ok((planner, plan, store.read(|records| records.grants().get(grant))?))
             })
             .await?;
-        let expiry = granted.as_ref().map(|it| it.expires_at);
+        let (config, expiry) = (&self.config.sessions, granted.as_ref().map(|it| it.expires_at));
         let lifetimes =
-            Lifetimes::new(&self.config.sessions, timeout_seconds, idle_seconds, expiry)?;
+            Lifetimes::new(config, request.timeout_seconds, request.idle_seconds, expiry)?;
         let submission = Submission {
             project: Some(project),
             placement: Some(placement),
-            actor: Some(actor),
+            actor: Some(request.actor),
             grant: Some(grant),
-            revision,
+            revision: request.revision,
             timeout_seconds: Some(lifetimes.wall_seconds()),
             uses_applied: true,
             ..submission
@@ -105,12 +106,12 @@ impl Sessions {
             self.add(session.clone());
             SessionTask::new(session, commands, lifetimes)
         };
-        let identities = identities.unwrap_or_default();
+        let identities = request.identities.unwrap_or_default();
         self.engine.submit_session(submission, identities, plan, new_driver).await
     }
 
     pub fn get(&self, id: ExecutionId) -> Result<Arc<Session>, Error> {
-        let found = self.table().iter().find(|it| it.id == id).cloned();
+        let found = self.table.lock().iter().find(|it| it.id == id).cloned();
         found.ok_or_else(|| Error::not_found("session", id))
     }
 
@@ -147,18 +148,40 @@ impl Sessions {
         })
     }
 
-    pub(crate) fn live(&self, is_wanted: impl Fn(&Session) -> bool) -> Vec<Arc<Session>> {
-        self.table().iter().filter(|it| !it.has_ended() && is_wanted(it)).cloned().collect()
+    /// Saves and closes the longest idle session when another owner's session waits for its slot.
+    /// This runs for as long as the broker does.
+    pub async fn close_idle_for_waiting_owners(self: Arc<Self>) {
+        let max_idle = Duration::from_secs(self.config.sessions.yield_seconds().into());
+        let mut closing: Option<tokio::task::JoinHandle<_>> = None;
+        loop {
+            sleep(IDLE_CHECK_INTERVAL).await;
+            let sessions = self.live(|_| true);
+            for session in &sessions {
+                session.update_quietly(|shared| shared.observe_idleness(Instant::now()));
+            }
+            // Sessions are closed one at a time, because one free slot may be enough.
+            if sessions.is_empty() || closing.as_ref().is_some_and(|it| !it.is_finished()) {
+                continue;
+            }
+            let blocking = self.engine.blocking_other_owners(&INTERACTIVE);
+            let longest_idle = (sessions.into_iter().filter(|it| blocking.contains(&it.id)))
+                .filter(|it| it.read().idle_since.is_some_and(|since| since.elapsed() >= max_idle))
+                .min_by_key(|it| it.read().idle_since);
+            let Some(session) = longest_idle else { continue };
+            // A session that cannot save goes on, and is asked again after another idle period.
+            session.update_quietly(|shared| shared.idle_since = None);
+            closing = Some(tokio::spawn(async move { session.close(CloseReason::Idle).await }));
+        }
+    }
+
+    fn live(&self, is_wanted: impl Fn(&Session) -> bool) -> Vec<Arc<Session>> {
+        self.table.lock().iter().filter(|it| !it.has_ended() && is_wanted(it)).cloned().collect()
     }
 
     fn add(&self, session: Arc<Session>) {
-        let mut table = self.table();
+        let mut table = self.table.lock();
         let surplus = table.iter().filter(|it| it.has_ended()).count().saturating_sub(MAX_ENDED);
         table.extract_if(.., |it| it.has_ended()).take(surplus).for_each(drop);
         table.push(session);
-    }
-
-    fn table(&self) -> MutexGuard<'_, Vec<Arc<Session>>> {
-        self.table.lock().expect("a panic aborts")
     }
 }

@@ -45,6 +45,9 @@ pub struct SharedState {
     pub recovery_point_at: Option<Timestamp>,
 
     pub last_input_at: Timestamp,
+    /// When [`Self::observe_idleness`] first saw the session unused. This is on the monotonic clock,
+    /// so that setting the system's clock gives no session's slot away.
+    pub idle_since: Option<Instant>,
     /// What the editor is pressing in the application.
     pub pressed: Pressed,
     /// Present while a recovery point is due or under way. Input is then paused as soon as the
@@ -95,8 +98,18 @@ impl SharedState {
         self.recovery.note_save();
     }
 
+    pub fn note_use(&mut self, now: Timestamp) {
+        (self.last_input_at, self.idle_since) = (now, None);
+    }
+
+    /// Saves do not count as use, or a host that saves on a timer would keep its slot for ever.
+    pub fn observe_idleness(&mut self, now: Instant) {
+        let can_be_idle = matches!(self.state, SessionState::Running | SessionState::Saving);
+        self.idle_since = can_be_idle.then(|| self.idle_since.unwrap_or(now));
+    }
+
     pub fn note_input(&mut self, input: &Input, now: Timestamp) {
-        self.last_input_at = now;
+        self.note_use(now);
         self.recorder.iter_mut().for_each(|recorder| recorder.note(input, now));
         if let Input::Resize(message) = input {
             self.screen_width = Some(u16::from_be_bytes([message[2], message[3]]));
@@ -157,6 +170,21 @@ mod tests {
         let other = join(&mut shared.viewers, "b", ViewerRole::Editor);
         let editing = |now| [holder, watching, other].map(|it| shared.is_editing(it, at(now)));
         assert_eq!((editing(9), editing(10)), ([true, false, false], [false; 3]));
+    }
+
+    #[test]
+    fn input_ends_an_idle_period_but_a_save_does_not() {
+        let (mut shared, start) = (SharedState::default(), Instant::now());
+        let observe = |shared: &mut SharedState, state, second| {
+            shared.state = state;
+            shared.observe_idleness(start + Duration::from_secs(second));
+            shared.idle_since.map(|since| (since - start).as_secs())
+        };
+        assert_eq!(observe(&mut shared, SessionState::Starting, 0), None);
+        assert_eq!(observe(&mut shared, SessionState::Running, 1), Some(1));
+        assert_eq!(observe(&mut shared, SessionState::Saving, 2), Some(1));
+        shared.note_use(at(2));
+        assert_eq!(observe(&mut shared, SessionState::Running, 3), Some(3));
     }
 
     #[test]

@@ -1,12 +1,7 @@
 //! Serves the page over HTTP, and upgrades `/stream` to a WebSocket for the relay. TLS is left to a
 //! proxy, so that the broker holds no TLS key.
 
-use std::{
-    convert::Infallible,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
@@ -17,6 +12,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use stillmade_protocol::{RelativePath, journal, json};
 use tokio::{
     net::TcpListener,
@@ -153,7 +149,7 @@ impl PageServer {
     }
 
     fn log_refusal(&self, reason: Disconnect, origin: Option<&str>) {
-        let mut last = self.last_refusal.lock().expect("a panic aborts");
+        let mut last = self.last_refusal.lock();
         if last.is_none_or(|at| at.elapsed() >= REFUSAL_LOG_INTERVAL) {
             *last = Some(Instant::now());
             warn!(
