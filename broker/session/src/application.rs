@@ -291,7 +291,8 @@ impl<'run, 'job> Application<'run, 'job> {
     async fn pause_input(&mut self, state: SessionState) {
         let mut changes = self.session.subscribe();
         self.session.update(|shared| shared.pause_threshold = None);
-        let _ = timeout(BACKLOG_TIMEOUT, changes.wait_for(|it| it.streams_with_backlog == 0)).await;
+        let drained = changes.wait_for(|shared| shared.streams_with_backlog.is_empty());
+        let _ = timeout(BACKLOG_TIMEOUT, drained).await;
         self.enter(state);
         self.let_input_settle().await;
     }

@@ -38,7 +38,7 @@ enum Notice {
     Close,
 }
 
-/// What the user chose in the application's own interface. CloseReason includes a save, so `Close`
+/// What the user chose in the application's own interface. Closing includes a save, so `Close`
 /// compares greater than `Save` and replaces it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UserAction {

@@ -1,7 +1,7 @@
 //! The state of one session that the host's calls, the driver and the streams share. There is no
 //! I/O here.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use stillmade_domain::Cause;
@@ -55,8 +55,8 @@ pub struct SharedState {
     pub pause_threshold: Option<Pressed>,
     /// Whether a recovery point has paused the input for long enough that the editor may notice.
     pub is_pause_long: bool,
-    /// How many streams have queued input that the display has not been sent yet.
-    pub streams_with_backlog: usize,
+    /// The streams that have queued input that the display has not been sent yet.
+    pub streams_with_backlog: BTreeSet<StreamId>,
     /// The screen's width, if an editor has resized the screen.
     pub screen_width: Option<u16>,
     pub recorder: Option<Recorder>,

@@ -8,8 +8,6 @@ use stillmade_policy::display::INITIAL_WIDTH;
 use stillmade_protocol::{Digest, worker::SessionState};
 use tokio::{
     io::AsyncWriteExt,
-    net::unix::OwnedWriteHalf,
-    sync::oneshot,
     time::{Instant, sleep_until},
 };
 use tokio_tungstenite::tungstenite::Message;
@@ -27,9 +25,8 @@ const MAX_MESSAGES_PER_SECOND: u32 = 4000;
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
 
 pub struct Inbound<'a> {
-    stream: Stream<'a>,
+    stream: &'a Stream<'a>,
     browser: SplitStream<Socket>,
-    display: Option<OwnedWriteHalf>,
     presses: PressTracker,
     backlog: Backlog,
 }
@@ -39,33 +36,23 @@ pub struct Inbound<'a> {
 struct Backlog {
     inputs: VecDeque<Input>,
     bytes: usize,
-    /// Whether this backlog is counted in [`SharedState::streams_with_backlog`].
-    is_counted: bool,
     /// Whether a recovery point has already been requested for the first input.
     has_requested_point: bool,
 }
 
 impl<'a> Inbound<'a> {
-    pub fn new(stream: Stream<'a>, browser: SplitStream<Socket>) -> Self {
-        let (display, presses, backlog) = Default::default();
-        Self { stream, browser, display, presses, backlog }
+    pub fn new(stream: &'a Stream<'a>, browser: SplitStream<Socket>) -> Self {
+        Self { stream, browser, presses: PressTracker::default(), backlog: Backlog::default() }
     }
 
-    /// Runs until the stream fails. `connected` delivers the connection to the display.
-    pub async fn run(
-        &mut self,
-        mut connected: oneshot::Receiver<OwnedWriteHalf>,
-    ) -> Result<Infallible, Disconnect> {
+    /// Runs until the stream fails.
+    pub async fn run(&mut self) -> Result<Infallible, Disconnect> {
         let (mut shared, mut reader) = (self.stream.session.subscribe(), InputReader::default());
         let (mut rate_limit, mut heard_at) = (RateLimit::default(), Instant::now());
         loop {
             let has_room = self.backlog.bytes < MAX_BACKLOG_BYTES;
             let message = tokio::select! {
                 biased;
-                Ok(display) = &mut connected, if self.display.is_none() => {
-                    self.display = Some(display);
-                    continue;
-                }
                 _ = shared.changed() => {
                     if !self.stream.is_editing() {
                         self.release_keys().await?;
@@ -79,8 +66,9 @@ impl<'a> Inbound<'a> {
             };
             match message {
                 Some(Ok(Message::Binary(bytes))) => {
-                    self.backlog.bytes +=
-                        bytes.len() * usize::from(!self.backlog.inputs.is_empty());
+                    if !self.backlog.inputs.is_empty() {
+                        self.backlog.bytes += bytes.len();
+                    }
                     reader.push(&bytes);
                 }
                 Some(Ok(Message::Text(text))) => self.renew_token(TokenMessage::parse(&text)?)?,
@@ -97,7 +85,7 @@ impl<'a> Inbound<'a> {
     }
 
     fn renew_token(&self, TokenMessage { token, edit }: TokenMessage) -> Result<(), Disconnect> {
-        let Stream { session, id } = self.stream;
+        let Stream { session, id, .. } = *self.stream;
         let renew = |shared: &mut SharedState| -> Result<bool, Disconnect> {
             let must_wake = shared.viewers.renew(id, Digest::of(token), Timestamp::now())?;
             Ok(must_wake | (edit == Some(true) && shared.viewers.prefer(id)))
@@ -138,7 +126,11 @@ impl<'a> Inbound<'a> {
             self.backlog.has_requested_point = false;
             self.forward(input).await?;
         }
-        self.set_backlog(!self.backlog.inputs.is_empty());
+        let note = |shared: &mut SharedState| match self.backlog.inputs.is_empty() {
+            true => shared.streams_with_backlog.remove(&self.stream.id),
+            false => shared.streams_with_backlog.insert(self.stream.id),
+        };
+        self.stream.session.update_and_wake_if(note, |has_changed| *has_changed);
         Ok(())
     }
 
@@ -150,20 +142,11 @@ impl<'a> Inbound<'a> {
         }
     }
 
-    fn set_backlog(&mut self, has_backlog: bool) {
-        if std::mem::replace(&mut self.backlog.is_counted, has_backlog) != has_backlog {
-            self.stream.session.update(|shared| match has_backlog {
-                true => shared.streams_with_backlog += 1,
-                false => shared.streams_with_backlog -= 1,
-            });
-        }
-    }
-
     /// An adapter may not notice that its application is quitting, so a recovery point is tried
     /// before any input that may cause that. Returns whether the next input must wait for the
     /// point.
     fn request_point_before_quit(&mut self) -> bool {
-        let Stream { session, id } = self.stream;
+        let Stream { session, id, .. } = *self.stream;
         let next = self.backlog.inputs.front().filter(|_| !self.backlog.has_requested_point);
         let Some(next) = next else { return false };
         let request = |shared: &mut SharedState| {
@@ -189,7 +172,7 @@ impl<'a> Inbound<'a> {
     /// Sends an editor's input to the display. Queued input is dropped if its actor has lost the
     /// editor lease meanwhile, but not if the actor has only moved to another tab.
     async fn forward(&mut self, input: Input) -> Result<(), Disconnect> {
-        let Stream { session, id } = self.stream;
+        let Stream { session, id, .. } = *self.stream;
         if matches!(input, Input::Clipboard(_)) && !session.has_clipboard {
             return Ok(());
         }
@@ -224,15 +207,9 @@ impl<'a> Inbound<'a> {
     }
 
     async fn write(&mut self, bytes: &[u8]) -> Result<(), Disconnect> {
-        let display =
-            self.display.as_mut().ok_or(Disconnect::Protocol("the display speaks first"))?;
+        let mut display = self.stream.display.lock().await;
+        let display = display.as_mut().ok_or(Disconnect::Protocol("the display speaks first"))?;
         display.write_all(bytes).await.map_err(|_| Disconnect::DisplayClosed)
-    }
-}
-
-impl Drop for Inbound<'_> {
-    fn drop(&mut self) {
-        self.set_backlog(false);
     }
 }
 

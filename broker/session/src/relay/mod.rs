@@ -13,10 +13,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{SinkExt, StreamExt};
 use jiff::Timestamp;
 use stillmade_protocol::{Digest, journal, worker::Viewer};
-use tokio::{
-    sync::oneshot,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::{Message, protocol::CloseFrame};
 use tracing::{field, info};
 
@@ -59,7 +56,7 @@ pub async fn refuse(mut socket: Socket, reason: Disconnect) {
 
 /// Runs a stream that has joined, until the stream ends.
 pub async fn relay(socket: Socket, session: Arc<Session>, id: StreamId) {
-    let stream = Stream { session: &session, id };
+    let stream = Stream { session: &session, id, display: Default::default() };
     let viewer = session.read().viewers.token_of(id, Timestamp::now()).map(|it| it.viewer.clone());
     let log = |event: &str, reason: Option<Disconnect>| {
         let Ok(Viewer { actor, role }) = &viewer else { return };
@@ -75,16 +72,16 @@ pub async fn relay(socket: Socket, session: Arc<Session>, id: StreamId) {
     };
     log("opened", None);
 
-    let ((mut outbound, browser), (writer_to, writer)) = (socket.split(), oneshot::channel());
-    let mut inbound = Inbound::new(stream, browser);
+    let (mut outbound, browser) = socket.split();
+    let mut inbound = Inbound::new(&stream, browser);
     let Err(reason) = tokio::select! {
         biased;
         ended = stream.watch_access() => ended,
         ended = async {
             let ended = tokio::select! {
                 biased;
-                ended = inbound.run(writer) => ended,
-                ended = stream.send_all(&mut outbound, writer_to) => ended,
+                ended = inbound.run() => ended,
+                ended = stream.send_all(&mut outbound) => ended,
             };
             if ended == Err(Disconnect::DisplayClosed) {
                 sleep(WAIT_FOR_ENDING).await;
@@ -100,7 +97,10 @@ pub async fn relay(socket: Socket, session: Arc<Session>, id: StreamId) {
         }
     }
     let last_status = stream.status().filter(|_| reason == Disconnect::SessionEnded);
-    session.update(|shared| shared.viewers.leave(id));
+    session.update(|shared| {
+        shared.viewers.leave(id);
+        shared.streams_with_backlog.remove(&id);
+    });
     log("closed", Some(reason));
     let close = async {
         if let Some(status) = last_status {

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use stillmade_protocol::worker::Viewer;
 use tokio::{
     io::AsyncReadExt,
-    net::unix::{OwnedReadHalf, OwnedWriteHalf},
-    sync::oneshot,
+    net::unix::OwnedReadHalf,
     time::{MissedTickBehavior, interval, timeout},
 };
 use tokio_tungstenite::tungstenite::Message;
@@ -20,16 +19,12 @@ use crate::{rfb::OutputFilter, viewers::Disconnect};
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const CHUNK_BYTES: usize = 64 << 10;
 
+type BrowserSink = SplitSink<Socket, Message>;
+
 impl Stream<'_> {
-    /// Runs until the stream fails. Once the display exists, this function connects to it, and
-    /// passes the connection's writing half to `writer_to`.
-    pub async fn send_all(
-        &self,
-        browser: &mut SplitSink<Socket, Message>,
-        writer_to: oneshot::Sender<OwnedWriteHalf>,
-    ) -> Result<Infallible, Disconnect> {
-        let (mut shared, mut writer_to) = (self.session.subscribe(), Some(writer_to));
-        let mut pings = interval(PING_INTERVAL);
+    /// Runs until the stream fails. This function connects to the display once the display exists.
+    pub async fn send_all(&self, browser: &mut BrowserSink) -> Result<Infallible, Disconnect> {
+        let (mut shared, mut pings) = (self.session.subscribe(), interval(PING_INTERVAL));
         let (mut display, mut filter) = (None::<OwnedReadHalf>, OutputFilter::default());
         let (mut last_sent, mut chunk) = (None, vec![0; CHUNK_BYTES]);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -41,7 +36,7 @@ impl Stream<'_> {
                     let channels = shared.borrow().channels.clone().filter(|_| display.is_none());
                     if let Some(channels) = channels {
                         let (reader, writer) = connect_display(&channels).await?.into_split();
-                        let _ = writer_to.take().map(|it| it.send(writer));
+                        *self.display.lock().await = Some(writer);
                         display = Some(reader);
                     }
                     let status = self.status().filter(|it| last_sent.as_ref() != Some(it));
@@ -107,10 +102,7 @@ impl Stream<'_> {
     }
 }
 
-async fn send(
-    browser: &mut SplitSink<Socket, Message>,
-    message: Message,
-) -> Result<(), Disconnect> {
+async fn send(browser: &mut BrowserSink, message: Message) -> Result<(), Disconnect> {
     let sent = timeout(STALL_TIMEOUT, browser.send(message)).await;
     sent.map_err(|_| Disconnect::Stalled)?.map_err(|_| Disconnect::Dropped)
 }

@@ -9,7 +9,11 @@ use serde::Deserialize;
 use stillmade_engine::Channels;
 use stillmade_policy::display::{VNC, VNC_SOCKET};
 use stillmade_protocol::{json, worker::SessionState};
-use tokio::{net::UnixStream, time::timeout};
+use tokio::{
+    net::{UnixStream, unix::OwnedWriteHalf},
+    sync::Mutex,
+    time::timeout,
+};
 use tokio_tungstenite::WebSocketStream;
 
 use crate::{
@@ -37,10 +41,11 @@ impl TokenMessage {
     }
 }
 
-#[derive(Clone, Copy)]
 pub struct Stream<'a> {
     pub session: &'a Session,
     pub id: StreamId,
+    /// The writing half of the connection to the display, once the application has started.
+    pub display: Mutex<Option<OwnedWriteHalf>>,
 }
 
 impl Stream<'_> {
