@@ -67,14 +67,14 @@ pub async fn session(
         Ok(live) => live,
         Err(error) => return server.refuse(error).await,
     };
-    let mut news = live.news();
+    let mut changes = live.changes();
     loop {
         let session = live.describe();
         if mode != Mode::More || session.state == SessionState::Ended {
             return server.reply(SessionReply { session }).await;
         }
         server.reply_and_continue(SessionReply { session }).await?;
-        let _ = server.while_connected(news.changed()).await?;
+        let _ = server.while_connected(changes.changed()).await?;
     }
 }
 

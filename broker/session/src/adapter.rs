@@ -158,13 +158,12 @@ impl Adapter {
         request["payload"] = payload.clone();
         let bytes = request.to_string().into_bytes();
         let size = bytes.len();
-        let message =
-            format!("{action} would take {size} bytes, and the limit is {MAX_REQUEST_BYTES}");
-        if size <= MAX_REQUEST_BYTES {
-            Ok(bytes)
-        } else {
-            Err(Cause::RequestTooLarge.failure(message))
+        if size > MAX_REQUEST_BYTES {
+            let message =
+                format!("{action} would take {size} bytes, and the limit is {MAX_REQUEST_BYTES}");
+            return Err(Cause::RequestTooLarge.failure(message));
         }
+        Ok(bytes)
     }
 
     /// Creates a file atomically. Returns when the file was written, by the clock that dates files.

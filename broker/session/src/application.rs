@@ -105,19 +105,19 @@ impl<'run, 'job> Application<'run, 'job> {
     }
 
     /// Succeeds if the session may now end. A failed save prevents that only if the host asked for
-    /// the closing or there is unsaved input.
-    pub async fn save_before_closing(&mut self, closing: CloseReason) -> Result<(), CaptureError> {
+    /// the close or there is unsaved input.
+    pub async fn save_before_closing(&mut self, reason: CloseReason) -> Result<(), CaptureError> {
         info!(
             message_id = journal::SESSION_CLOSING,
-            stillmade_reason = %closing,
-            "Closing the session: {closing}"
+            stillmade_reason = %reason,
+            "Closing the session: {reason}"
         );
         let failure = failure_of(self.save_unless_exported().await)?;
-        let needs_save = closing == CloseReason::Requested || self.session.read().is_unsaved();
+        let needs_save = reason == CloseReason::Requested || self.session.read().is_unsaved();
         match failure.filter(|_| needs_save) {
-            Some(Failure { message, .. }) if closing.is_deadline() => {
+            Some(Failure { message, .. }) if reason.is_deadline() => {
                 let message = format!(
-                    "the session's time is up ({closing}), and its last save failed: {message}"
+                    "the session's time is up ({reason}), and its last save failed: {message}"
                 );
                 Err(CaptureError::RunEnded(Cause::SaveFailed.failure(message).into()))
             }

@@ -45,7 +45,7 @@ impl SessionDriver for SessionTask {
 
     fn ended(self, failure: Option<Failure>) {
         let cause = failure.as_ref().map(|failure| failure.cause.clone());
-        let ending = cause.or(self.closed.map(|closing| closing.to_string())).unwrap_or_default();
+        let ending = cause.or(self.closed.map(|reason| reason.to_string())).unwrap_or_default();
         self.session.update(|shared| shared.end(ending, failure));
     }
 }
@@ -57,10 +57,10 @@ impl SessionTask {
 
     async fn next_command(&mut self, notices: &Notices, end: (Timestamp, CloseReason)) -> Command {
         // Nobody waits for the reply to a command that the driver gives itself.
-        let close = |closing| Command::Close { closing, reply: oneshot::channel().0 };
+        let close = |reason| Command::Close { reason, reply: oneshot::channel().0 };
         loop {
             let active_at = self.session.read().last_input_at.max(self.last_command_at);
-            let until_closing = match [end.0, active_at + self.lifetimes.idle].map(time_until) {
+            let until_close = match [end.0, active_at + self.lifetimes.idle].map(time_until) {
                 [Duration::ZERO, _] => return close(end.1),
                 [_, Duration::ZERO] => return close(CloseReason::Idle),
                 [until_end, until_idle] => until_end.min(until_idle),
@@ -77,8 +77,8 @@ impl SessionTask {
                         return save;
                     }
                 },
-                () = self.session.edited.notified() => {}
-                () = sleep(until_closing.min(until_recovery)) => {}
+                () = self.session.wake_driver.notified() => {}
+                () = sleep(until_close.min(until_recovery)) => {}
             }
         }
     }
@@ -120,9 +120,9 @@ impl SessionTask {
                 application.export(*submission, operation, reply).await?;
             }
             Command::HandOver { request, reply } => application.hand_over(request, reply).await?,
-            Command::Close { closing, reply } => {
-                let saved = application.save_before_closing(closing).await;
-                self.closed = saved.is_ok().then_some(closing);
+            Command::Close { reason, reply } => {
+                let saved = application.save_before_closing(reason).await;
+                self.closed = saved.is_ok().then_some(reason);
                 answer(reply, saved)?;
             }
         }

@@ -129,11 +129,11 @@ impl Sessions {
     /// running.
     pub async fn close_all(
         &self,
-        closing: CloseReason,
+        reason: CloseReason,
         is_affected: impl Fn(&Session) -> bool,
     ) -> Result<(), Error> {
         let sessions = self.live(is_affected);
-        join_all(sessions.iter().map(|session| session.close(closing))).await.into_iter().collect()
+        join_all(sessions.iter().map(|session| session.close(reason))).await.into_iter().collect()
     }
 
     /// Saves and ends every session. Also fails if a session ends unsaved meanwhile, as in a crash.

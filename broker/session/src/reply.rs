@@ -53,9 +53,9 @@ impl AdapterReply {
     }
 
     pub fn expect_context(&self, context: &Context) -> Result<(), Failure> {
-        let Context { schema_version, protocol, session_id, application_sha256 } = context;
-        if (&self.schema_version, &*self.protocol) != (schema_version, *protocol)
-            || (&self.session_id, &self.application_sha256) != (session_id, application_sha256)
+        if (self.schema_version, &*self.protocol) != (SCHEMA_VERSION, PROTOCOL)
+            || self.session_id != context.session_id
+            || self.application_sha256 != context.application_sha256
         {
             return Err(refused("its identities are not this session's"));
         }

@@ -24,8 +24,8 @@ pub struct Session {
     pub planner: SessionPlanner,
     pub(crate) engine: Arc<Engine>,
     pub(crate) has_clipboard: bool,
-    /// Wakes only the driver. Announcing each edit through `shared` would wake every stream too.
-    pub(crate) edited: Notify,
+    /// Announcing each edit through `shared` would wake every stream, and not only the driver.
+    pub(crate) wake_driver: Notify,
     shared: watch::Sender<SharedState>,
     commands: mpsc::Sender<Command>,
 }
@@ -37,7 +37,7 @@ pub enum Command {
     Save { actor: Option<Label>, reply: ReplyTo<Checkpointed> },
     Export { submission: Box<Submission>, operation: Name, reply: ReplyTo<ExecutionId> },
     HandOver { request: LeaseRequest, reply: ReplyTo<Lease> },
-    Close { closing: CloseReason, reply: ReplyTo<()> },
+    Close { reason: CloseReason, reply: ReplyTo<()> },
 }
 
 /// A command is carried out even if its caller has gone, so a failure to reply is always ignored.
@@ -52,8 +52,9 @@ impl Session {
         has_clipboard: bool,
     ) -> (Arc<Self>, mpsc::Receiver<Command>) {
         let (commands, queue) = mpsc::channel(MAX_QUEUED_COMMANDS);
-        let (shared, edited) = (watch::Sender::new(shared), Notify::new());
-        (Arc::new(Self { id, planner, engine, has_clipboard, edited, shared, commands }), queue)
+        let (shared, wake_driver) = (watch::Sender::new(shared), Notify::new());
+        let session = Self { id, planner, engine, has_clipboard, wake_driver, shared, commands };
+        (Arc::new(session), queue)
     }
 
     pub fn is_at(&self, project: &Label, placement: &Label) -> bool {
@@ -103,7 +104,7 @@ impl Session {
     }
 
     /// Returns a receiver that is woken whenever the result of [`Self::describe`] may have changed.
-    pub fn news(&self) -> watch::Receiver<impl Sized + use<>> {
+    pub fn changes(&self) -> watch::Receiver<impl Sized + use<>> {
         self.subscribe()
     }
 
@@ -123,10 +124,10 @@ impl Session {
     }
 
     /// Saves and ends the session. Succeeds once the session has ended, even for another reason.
-    pub async fn close(&self, closing: CloseReason) -> Result<(), Error> {
+    pub async fn close(&self, reason: CloseReason) -> Result<(), Error> {
         if self.read().state == SessionState::Queued {
             self.engine.cancel(self.id);
-        } else if let Err(error) = self.send(|reply| Command::Close { closing, reply }).await
+        } else if let Err(error) = self.send(|reply| Command::Close { reason, reply }).await
             && !self.has_ended()
         {
             return Err(error);
@@ -226,7 +227,13 @@ impl Session {
         .entered()
     }
 
-    async fn wait_until_ended(&self) {
+    /// Returns once the session has either started or ended.
+    pub async fn wait_until_started(&self) {
+        let is_pending = |state| matches!(state, SessionState::Queued | SessionState::Starting);
+        let _ = self.subscribe().wait_for(|shared| !is_pending(shared.state)).await;
+    }
+
+    pub async fn wait_until_ended(&self) {
         let _ = self.subscribe().wait_for(|shared| shared.state == SessionState::Ended).await;
     }
 }

@@ -197,7 +197,7 @@ async fn check_isolation(
     review.enter(GateId::Limits);
     let tight = TestJob::new(SECOND, inputs).with_task_limit(TIGHT_TASKS);
     let session = review.project.request_session(tight).await?;
-    session.await_start().await;
+    session.handle.wait_until_started().await;
     session.job.cancel();
     check_limits(review, session.job.end().await?, TIGHT_TASKS)
 }

@@ -10,7 +10,7 @@ use stillmade_protocol::{
     Name,
     worker::{
         ApplyInputs, Conclusion, Error, Object, Open, OpenSession, Outcome, PrepareSession,
-        Recording, Revision, SessionState,
+        Recording, Revision,
     },
 };
 use stillmade_receipt::read_unverified;
@@ -31,17 +31,7 @@ const NEVER_POLLED: &str =
 
 pub struct TestSession {
     pub job: JobGuard,
-    inner: Arc<Session>,
-}
-
-impl TestSession {
-    /// Returns once the session has either started or ended.
-    pub async fn await_start(&self) {
-        let mut news = self.inner.news();
-        while matches!(self.inner.describe().state, SessionState::Queued | SessionState::Starting)
-            && news.changed().await.is_ok()
-        {}
-    }
+    pub handle: Arc<Session>,
 }
 
 /// Opens a package in a placement, and applies the inputs that its session will start with.
@@ -72,26 +62,24 @@ impl TestProject {
             Some(grant) => grant,
             None => client.grant(project.clone(), client.sessions.prepare(prepare).await?).await?,
         };
-        let (request_id, draft_only, timeout_seconds, idle_seconds, record) = Default::default();
-        let (actor, identities) = (actor(), Some(self.identities()));
         let request = OpenSession {
-            request_id,
             project,
             placement,
             revision,
-            actor,
             grant,
-            draft_only,
-            identities,
-            timeout_seconds,
-            idle_seconds,
             ceilings,
-            record,
+            actor: actor(),
+            identities: Some(self.identities()),
+            request_id: None,
+            draft_only: None,
+            timeout_seconds: None,
+            idle_seconds: None,
+            record: None,
         };
         client::uninterrupted(async move {
             let parameters = json!(request).to_string();
             let id = client.sessions.open(request, parameters, hidden).await?;
-            Ok(TestSession { job: client.adopt(id, Some(grant)), inner: client.sessions.get(id)? })
+            Ok(TestSession { job: client.adopt(id, Some(grant)), handle: client.sessions.get(id)? })
         })
         .await
     }
@@ -99,8 +87,8 @@ impl TestProject {
     /// Returns once the application's adapter can answer.
     pub async fn open(&mut self, job: TestJob) -> Result<TestSession, TestError> {
         let session = self.request_session(job).await?;
-        session.await_start().await;
-        if session.inner.has_adapter() {
+        session.handle.wait_until_started().await;
+        if session.handle.has_adapter() {
             return Ok(session);
         }
         let error = AdapterNotLoaded.refuse(NEVER_POLLED);
@@ -108,7 +96,7 @@ impl TestProject {
     }
 
     pub async fn play(&mut self, session: &TestSession, edit: &Recording) -> Result<(), TestError> {
-        let error = match session.inner.play(edit).await {
+        let error = match session.handle.play(edit).await {
             Ok(true) => return Ok(()),
             Ok(false) => NoWindow.refuse("the application showed no window"),
             Err(error) => error,
@@ -124,7 +112,7 @@ impl TestProject {
     }
 
     pub async fn save(&mut self, session: &TestSession) -> Result<Revision, TestError> {
-        match session.inner.save(None).await {
+        match session.handle.save(None).await {
             Ok(saved) => {
                 self.receipts.extend(read_unverified(&saved.receipt).map(|it| it.digest));
                 Ok(saved.revision)
@@ -140,7 +128,7 @@ impl TestProject {
     ) -> Result<FinishedJob, TestError> {
         let parameters = json!({"session": session.job.execution, "operation": name});
         let submission = Submission::new(None, parameters.to_string())?;
-        let error = match session.inner.export(submission, Some(name.clone())).await {
+        let error = match session.handle.export(submission, Some(name.clone())).await {
             Ok(execution) => {
                 let ended = self.client.adopt(execution, None).end().await?;
                 self.record_job(&ended);
@@ -159,9 +147,9 @@ impl TestProject {
     }
 
     pub async fn await_end(&mut self, session: &TestSession) -> Result<FinishedJob, Error> {
-        let (ended, mut news) = (session.job.end().await?, session.inner.news());
+        let ended = session.job.end().await?;
         // The placement stays taken until the session has noticed that its job has ended.
-        while !session.inner.has_ended() && news.changed().await.is_ok() {}
+        session.handle.wait_until_ended().await;
         self.record_job(&ended);
         Ok(ended)
     }
@@ -175,7 +163,7 @@ impl TestProject {
         else {
             return error.into();
         };
-        let had_ended = session.inner.has_ended();
+        let had_ended = session.handle.has_ended();
         let ended = match self.discard(session).await {
             Ok(ended) => ended,
             Err(error) => return error.into(),

@@ -164,7 +164,7 @@ impl<'a> Inbound<'a> {
         let is_requested = session.update_and_wake_if(request, |is_needed| *is_needed);
         if is_requested {
             self.backlog.has_requested_point = true;
-            session.edited.notify_one();
+            session.wake_driver.notify_one();
         }
         is_requested
     }
@@ -201,7 +201,7 @@ impl<'a> Inbound<'a> {
         let (value, pressed) = (change(&mut self.presses), self.presses.pressed());
         if pressed != before {
             self.stream.session.update_quietly(|shared| shared.pressed = pressed);
-            self.stream.session.edited.notify_one();
+            self.stream.session.wake_driver.notify_one();
         }
         value
     }
