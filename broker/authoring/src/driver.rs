@@ -1,19 +1,22 @@
 //! Performs the actions that `step` chooses, and stores the candidate after each one.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
+use stillmade_jobs::Installer;
 use stillmade_protocol::{
     Name, journal,
     worker::{Error, Turn},
 };
 use stillmade_store::Store;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::Mutex;
 
 use crate::{
     active::ActiveCandidate,
     attempt, candidate,
     cause::{AuthoringCause::MissingRuntime, Stage},
     check,
-    client::JobClient,
+    client::{JobClient, uninterrupted},
     record::CandidateRecord,
     review::Reviewer,
     setup, spend,
@@ -21,13 +24,10 @@ use crate::{
     turn,
 };
 
-/// An approved runtime to install, and the channel that receives the result.
-pub type Installation = (Name, oneshot::Sender<Result<(), Error>>);
-
 pub struct CandidateDriver {
     pub client: JobClient,
     pub reviewer: Reviewer,
-    pub installs: mpsc::UnboundedSender<Installation>,
+    pub installer: Arc<Installer>,
     /// Held from the reservation of a turn until its outcome is stored.
     pub turn_lock: Mutex<()>,
 }
@@ -115,10 +115,11 @@ impl CandidateDriver {
         Ok(action)
     }
 
+    /// The install goes on if the candidate is stopped, so that no runtime is left half installed.
     async fn install(&self, name: Name) -> Result<StepEvent, Error> {
-        let (reply, result) = oneshot::channel();
-        let _ = self.installs.send((name.clone(), reply));
-        let Err(error) = result.await.expect("the daemon answers every installation") else {
+        let (installer, runtime) = (self.installer.clone(), name.clone());
+        let install = uninterrupted(async move { installer.install_approved(runtime).await });
+        let Err(error) = install.await else {
             return Ok(StepEvent::RuntimeInstalled);
         };
         let detail = format!("the runtime {name} could not be installed: {error}");

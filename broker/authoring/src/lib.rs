@@ -28,4 +28,4 @@ mod test_project;
 mod trial;
 mod turn;
 
-pub use crate::{conversation::reply::ModelReply, driver::Installation, service::Authoring};
+pub use crate::{conversation::reply::ModelReply, service::Authoring};

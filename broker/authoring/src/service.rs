@@ -4,12 +4,14 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use stillmade_engine::Engine;
+use stillmade_jobs::Installer;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, TurnId,
     admin::{SettleTurn, Spend},
-    journal, threads,
+    journal, json, threads,
     worker::{
         self, Author, AuthoringGrant, Baseline, Candidate, CandidateDetails, CandidateState,
         CreateAuthoringGrant, Error, ResumeCandidate, Review, Turn, TurnState,
@@ -17,7 +19,7 @@ use stillmade_protocol::{
 };
 use stillmade_session::Sessions;
 use stillmade_store::Records;
-use tokio::sync::{self, mpsc, watch};
+use tokio::sync::{self, watch};
 use tracing::{Instrument, info_span};
 
 use crate::{
@@ -25,7 +27,7 @@ use crate::{
     candidate,
     cause::{AuthoringCause::*, unsettled},
     client::JobClient,
-    driver::{CandidateDriver, Installation},
+    driver::CandidateDriver,
     provider::{self, Provider},
     record::{CandidateRecord, ResumePoint},
     review::{OnGate, Reviewer},
@@ -49,12 +51,12 @@ impl Authoring {
         engine: Arc<Engine>,
         sessions: Arc<Sessions>,
         config: Arc<Config>,
-        installs: mpsc::UnboundedSender<Installation>,
+        installer: Arc<Installer>,
     ) -> Arc<Self> {
         let client = JobClient { store: engine.store.clone(), engine, sessions, config };
         let (active, start_lock, turn_lock) = Default::default();
         let reviewer = Reviewer::new(client.clone());
-        let driver = CandidateDriver { client: client.clone(), reviewer, installs, turn_lock };
+        let driver = CandidateDriver { client: client.clone(), reviewer, installer, turn_lock };
         let authoring = Arc::new(Self { client, driver, active, start_lock });
         // The worker must start even on a full disk, so that the admin can make room.
         if let Err(error) = authoring.recover().await {
@@ -117,7 +119,10 @@ impl Authoring {
     }
 
     pub async fn create_grant(&self, grant: CreateAuthoringGrant) -> Result<AuthoringGrant, Error> {
-        self.write(|records| spend::create_grant(records, grant)).await.inspect(spend::log_grant)
+        let grant = self.write(|records| spend::create_grant(records, grant)).await?;
+        spend::log_grant(&grant);
+        self.client.engine.watch_expiry(grant.grant, grant.expires_at);
+        Ok(grant)
     }
 
     pub async fn revoke_grant(&self, id: GrantId) -> Result<AuthoringGrant, Error> {
@@ -140,12 +145,15 @@ impl Authoring {
         settled.await.inspect(spend::log_turn)
     }
 
-    /// `request` is the digest of the parameters as they were sent.
+    /// `parameters` is `author` as it was sent. A repeated call must have the same digest.
     pub async fn author(
         self: &Arc<Self>,
         author: Author,
-        request: Digest,
+        parameters: String,
     ) -> Result<CandidateDetails, Error> {
+        let digest =
+            move || json::decode(&parameters).map(|it: Value| stillmade_receipt::digest(&it));
+        let request = threads::run(digest).await?;
         let (_start_lock, client) = (self.start_lock.lock().await, &self.client);
         if let Some(id) = author.request_id.clone()
             && let Some::<CandidateRecord>(earlier) =

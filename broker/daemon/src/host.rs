@@ -19,7 +19,7 @@ use stillmade_protocol::{
 use tokio::{net::UnixStream, time::timeout};
 
 use crate::{
-    authoring, blobs,
+    blobs,
     broker::Broker,
     capacity::{CallKind, Capacity},
     catalog, follow, placements, sessions, uploads,
@@ -145,9 +145,9 @@ async fn answer(
         ReviewPackage(it) => follow::review(broker, server, *it, mode).await,
 
         GetProvider(it) => server.reply(author.provider(it.probe == Some(true)).await).await,
-        CreateAuthoringGrant(it) => answer!(authoring::create_grant(broker, *it), authoring_grant),
+        CreateAuthoringGrant(it) => answer!(author.create_grant(*it), authoring_grant),
         RevokeAuthoringGrant(it) => answer!(author.revoke_grant(it.grant), authoring_grant),
-        Author(it) => answer!(authoring::author(broker, *it, parameters)),
+        Author(it) => answer!(author.author(*it, parameters)),
         GetCandidate(it) => follow::candidate(broker, server, it.candidate, mode).await,
         ListCandidates(it) => {
             answer_large!(author.list(it.before), |candidates| Candidates { candidates })

@@ -7,7 +7,6 @@
 //! `docs/glossary.md` defines the project's terms.
 
 mod admin;
-mod authoring;
 mod blobs;
 mod broker;
 mod capacity;
@@ -40,7 +39,7 @@ use stillmade_protocol::{
 };
 use stillmade_session::{Sessions, web};
 use stillmade_store::Store;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::time::timeout;
 use tracing::{Instrument, error, info_span};
 
 use crate::{broker::Broker, capacity::Capacity};
@@ -103,9 +102,8 @@ async fn serve(
     }
     tokio::spawn(sessions.clone().close_idle_for_waiting_owners());
     let installer = Arc::new(Installer::new(engine.clone(), config.clone()));
-    let (requests, installs) = mpsc::unbounded_channel();
     let authoring =
-        Authoring::start(engine.clone(), sessions.clone(), config.clone(), requests).await;
+        Authoring::start(engine.clone(), sessions.clone(), config.clone(), installer.clone()).await;
     let broker =
         Arc::new(Broker { config, store, engine, sessions, authoring, installer, uploads, upkeep });
     daemon::notify_ready()?;
@@ -117,7 +115,6 @@ async fn serve(
         biased;
         never = collector::run(&broker) => Ok(never),
         never = tidy => Ok(never),
-        never = authoring::serve_installs(&broker, installs) => Ok(never),
         never = serve_hosts(&broker, hosts) => Ok(never),
         never = serve_admins(&broker, admins) => Ok(never),
     }
