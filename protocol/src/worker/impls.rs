@@ -70,6 +70,12 @@ impl Build {
     }
 }
 
+impl OperationRequest {
+    pub fn of(package: Digest) -> Self {
+        Self { package, operation: None, inputs: None, connections: None }
+    }
+}
+
 impl CandidateState {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Draft | Self::Admitted)

@@ -41,12 +41,8 @@ async fn start(
     let manifest = serde_json::from_value(manifest).expect("the manifest is an object");
     let request = SealPackage { manifest, files: Vec::new() };
     let package = project.client.store.with(|store| packages::seal(store, request)).await?;
-    let run = Some(OperationRequest {
-        package,
-        operation: None,
-        inputs: None,
-        connections: Some(connections),
-    });
+    let connections = Some(connections);
+    let run = Some(OperationRequest { connections, ..OperationRequest::of(package) });
     let request = Submit { project: Some(project.id.clone()), run, ..Submit::default() };
     project.client.submit(request, None).await
 }

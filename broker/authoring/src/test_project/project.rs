@@ -135,12 +135,7 @@ impl TestProject {
             placement: Some(label(placement)),
             revision: revision.or(self.revision(placement).await?),
             identities: Some(self.identities()),
-            run: Some(OperationRequest {
-                package: self.package,
-                operation,
-                inputs,
-                connections: None,
-            }),
+            run: Some(OperationRequest { operation, inputs, ..OperationRequest::of(self.package) }),
             grant,
             ceilings,
             ..Submit::default()

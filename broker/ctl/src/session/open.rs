@@ -89,12 +89,7 @@ async fn check_import(manifest: &Manifest, open: &Open, actor: &Label) -> Result
         project: Some(open.project.clone()),
         placement: Some(open.placement.clone()),
         actor: Some(actor.clone()),
-        run: Some(OperationRequest {
-            package: open.package,
-            operation,
-            inputs: None,
-            connections: None,
-        }),
+        run: Some(OperationRequest { operation, ..OperationRequest::of(open.package) }),
         development: open.development,
         ..Submit::default()
     };
