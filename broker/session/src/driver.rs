@@ -31,8 +31,8 @@ pub struct SessionTask {
 
 impl SessionDriver for SessionTask {
     async fn drive(&mut self, run: SessionRun<'_, '_>) -> Result<(), JobError> {
-        let end = self.lifetimes.end(Timestamp::now());
-        let mut application = Application::start(self.session.clone(), run, end.0).await?;
+        let end @ (ends_at, _) = self.lifetimes.end(Timestamp::now());
+        let mut application = Application::start(self.session.clone(), run, ends_at).await?;
         self.last_command_at = Timestamp::now();
         while self.closed.is_none() {
             application.enter(SessionState::Running);
@@ -56,12 +56,13 @@ impl SessionTask {
     }
 
     async fn next_command(&mut self, notices: &Notices, end: (Timestamp, CloseReason)) -> Command {
+        let (ends_at, end_reason) = end;
         // Nobody waits for the reply to a command that the driver gives itself.
         let close = |reason| Command::Close { reason, reply: oneshot::channel().0 };
         loop {
             let active_at = self.session.read().last_input_at.max(self.last_command_at);
-            let until_close = match [end.0, active_at + self.lifetimes.idle].map(time_until) {
-                [Duration::ZERO, _] => return close(end.1),
+            let until_close = match [ends_at, active_at + self.lifetimes.idle].map(time_until) {
+                [Duration::ZERO, _] => return close(end_reason),
                 [_, Duration::ZERO] => return close(CloseReason::Idle),
                 [until_end, until_idle] => until_end.min(until_idle),
             };
