@@ -9,7 +9,7 @@ use stillmade_protocol::{
     Digest, Label, journal,
     worker::{AcquireLease, CreateToken, Error, Lease, SessionState, Token, Viewer},
 };
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use crate::{
@@ -21,6 +21,8 @@ use crate::{
 /// Tokens and editor leases have the same default and longest term.
 const DEFAULT_TERM_SECONDS: u32 = 60;
 const MAX_TERM_SECONDS: u32 = 900;
+
+const RECORD_RETRY: Duration = Duration::from_secs(1);
 
 impl Session {
     pub(crate) fn create_token(&self, request: CreateToken, page: String) -> Result<Token, Error> {
@@ -101,8 +103,9 @@ impl Session {
             match time_left.unwrap_or(Duration::MAX) {
                 Duration::ZERO => {
                     self.update_lease(|shared, now| shared.lease.expire(now));
-                    // A store that cannot record the expiry cannot accept a save either.
-                    let _ = self.record_lease().await;
+                    while self.record_lease().await.is_err() {
+                        sleep(RECORD_RETRY).await;
+                    }
                 }
                 time_left => drop(timeout(time_left, changes.changed()).await),
             }

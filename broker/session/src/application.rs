@@ -72,8 +72,11 @@ impl<'run, 'job> Application<'run, 'job> {
 
     /// Refuses an actor who does not hold the editor lease. A command without an actor is the
     /// host's own, and needs no lease.
-    pub fn editor(&self, actor: Option<Label>) -> Result<Option<Editor>, Error> {
-        actor.map(|actor| self.session.read().lease.editor(&actor, Timestamp::now())).transpose()
+    pub async fn editor(&mut self, actor: Option<Label>) -> Result<Option<Editor>, Error> {
+        let Some(actor) = actor else { return Ok(None) };
+        let editor = self.session.read().lease.editor(&actor, Timestamp::now())?;
+        // The store may have failed when the lease last moved, and the acceptance checks the record.
+        self.session.record_lease().await.map(|()| Some(editor))
     }
 
     pub async fn save_as(&mut self, editor: Option<Editor>) -> Result<Checkpointed, CaptureError> {
@@ -99,7 +102,7 @@ impl<'run, 'job> Application<'run, 'job> {
                 self.session.update_lease(|it, now| it.lease.hand_over(&request, failure, now))
             }
         };
-        // The next command may be the new editor's save, which needs the lease in the records.
+        // The previous editor's export must be refused from the moment of this reply.
         let _ = reply.send(self.session.record_lease().await.and(answer));
         Ok(())
     }
@@ -234,7 +237,7 @@ impl<'run, 'job> Application<'run, 'job> {
         reply: ReplyTo<ExecutionId>,
     ) -> Result<(), JobError> {
         let submit = async {
-            let editor = self.editor(submission.actor.clone())?;
+            let editor = self.editor(submission.actor.clone()).await?;
             let (session, export) = (self.session.clone(), Some(operation.clone()));
             let store = &self.session.engine.store;
             let plan = store.with(move |store| session.planner.plan(store, export)).await?;

@@ -113,7 +113,7 @@ impl SessionTask {
     ) -> Result<(), JobError> {
         match command {
             Command::RecoveryPoint => return application.take_recovery_point().await,
-            Command::Save { actor, reply } => match application.editor(actor) {
+            Command::Save { actor, reply } => match application.editor(actor).await {
                 Ok(editor) => answer(reply, application.save_as(editor).await)?,
                 Err(refusal) => drop(reply.send(Err(refusal))),
             },
