@@ -21,6 +21,9 @@ use crate::{
 
 /// For more files than this, one sync of the whole file system is cheaper than a sync of each.
 const MAX_SEPARATE_SYNCS: usize = 16;
+/// Another client's sync waits behind every write that the disk has been given, so the disk is
+/// given only this many files at a time.
+const WRITEBACK_BATCH_FILES: usize = 128;
 /// This covers a few states of the largest size.
 const MAX_REMEMBERED_BLOBS: usize = 65_536;
 
@@ -98,18 +101,23 @@ impl Draft {
         let blobs: Vec<_> = drafts.into_iter().map(|draft| draft.0).collect();
         let new: Vec<_> =
             blobs.iter().filter(|it| matches!(it.place, BlobLocation::Unnamed(_))).collect();
-        if new.len() > MAX_SEPARATE_SYNCS {
-            syncfs(File::open(new[0].path())?)?;
-        } else {
-            let files = new.iter().map(|blob| File::open(blob.path()));
-            let files = files.collect::<io::Result<Vec<_>>>()?;
-            // This starts the writing of them all, so that their syncs share one journal commit.
-            files.iter().try_for_each(|file| fadvise(file, 0, None, Advice::DontNeed))?;
-            files.iter().try_for_each(File::sync_all)?;
-        }
+        sync_files(&Vec::from_iter(new.iter().map(|blob| blob.path())))?;
         new.iter().try_for_each(|blob| content::verify(&File::open(blob.path())?, blob.digest))?;
         Ok(blobs)
     }
+}
+
+fn sync_files(paths: &[&Path]) -> io::Result<()> {
+    let are_many = paths.len() > MAX_SEPARATE_SYNCS;
+    for batch in paths.chunks(WRITEBACK_BATCH_FILES) {
+        let files = batch.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
+        // This starts the writing of them all, so that their syncs share one journal commit.
+        files.iter().try_for_each(|file| fadvise(file, 0, None, Advice::DontNeed))?;
+        // Of many files, it is enough to wait for each batch's last, since `syncfs` covers the rest.
+        let awaited = if are_many { &files[files.len() - 1..] } else { &files };
+        awaited.iter().try_for_each(File::sync_all)?;
+    }
+    if are_many { Ok(syncfs(File::open(paths[0])?)?) } else { Ok(()) }
 }
 
 impl Content {
