@@ -24,12 +24,10 @@ HEARTBEAT_SECONDS = 30
 
 # The first removal can fail while another janitor is still killing a process that writes there.
 REMOVE_FOLDER = 'rm -rf -- "$1" || { sleep 2; chmod -R u+rwX -- "$1"; rm -rf -- "$1"; }'
-KILL_GROUP = 'kill -KILL "-$1"'
-TERMINATE_GROUP = f"""
-    kill -TERM "-$1" || exit
-    for _ in $(seq 100); do sleep 0.1; kill -0 "-$1" || exit; done
-    {KILL_GROUP}
-"""
+AWAIT_GROUP = 'for _ in $(seq 100); do kill -0 "-$1" || exit; sleep 0.1; done'
+# A killed guest's disk stays locked until the last process of its group is gone.
+KILL_GROUP = f'kill -KILL "-$1"; {AWAIT_GROUP}'
+TERMINATE_GROUP = f'kill -TERM "-$1" || exit; {AWAIT_GROUP}; {KILL_GROUP}'
 
 
 def _start_janitor(script: str, subject: str) -> subprocess.Popen[bytes]:
