@@ -47,7 +47,7 @@ def test_a_destination_that_cannot_work_is_refused_before_the_job_runs(tmp_path)
         ("exec --out /etc/passwd -- true", "--out takes a folder"),
         (
             "exec --runtime absent -- true",
-            "runtime build NAME and then stillmadectl runtime install",
+            "runtime build absent and then stillmadectl runtime install absent",
         ),
         ("run /usr/share/stillmade/examples/palette/stillmade.json", "a package is the folder"),
         ("receipt verify /etc", "name the receipt.json in it"),

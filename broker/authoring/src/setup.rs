@@ -98,14 +98,21 @@ fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<S
     if absent.is_empty() {
         return Ok(StepEvent::RuntimeFound { name, digest });
     }
-    let remedy = format!("root can extend its recipe and run stillmadectl runtime build {name}");
+    let remedy =
+        format!("add them to /etc/stillmade/recipes/{name}.toml. Then, {}", install(&name));
     let detail = format!("the runtime {name} lacks the Debian packages {absent:?}; {remedy}");
     Ok(StepEvent::RuntimeUnavailable(MissingPackage.because(detail)))
 }
 
+fn install(runtime: &Name) -> String {
+    format!(
+        "as root, run stillmadectl runtime build {runtime} and stillmadectl runtime install {runtime}"
+    )
+}
+
 fn unusable(config: &Config, name: Name, error: Error) -> Result<StepEvent, Error> {
     let is_approved = config.runtimes.approved.iter().any(|it| it == name.as_str());
-    let remedy = format!("root can run stillmadectl runtime build {name}");
+    let remedy = install(&name);
     let blocker = MissingRuntime.because(format!("the runtime {name} is not installed; {remedy}"));
     match error {
         Error::NotFound { .. } if is_approved => {

@@ -17,6 +17,7 @@ use crate::{
     destination::{Destination, STANDARD_STREAM},
     error::{AtPath, ExitStatus, Result},
     output::{self, counted, note, say},
+    shell::this_command,
     status::advice_on_full_disk,
     worker,
 };
@@ -54,7 +55,7 @@ pub async fn fsck() -> Result<ExitStatus> {
         return Ok(ExitStatus::Success);
     }
     note!(
-        "stillmadectl: to repair the store from a backup, run stillmadectl restore --keep-newer FILE. That also brings back whatever was deleted after the backup"
+        "stillmadectl: to repair the store from a backup, run stillmadectl restore --keep-newer FILE. That also brings back whatever was deleted after the backup. For a missing runtime, run stillmadectl runtime repair DIGEST --from RELEASE_FILE"
     );
     Ok(ExitStatus::Failed)
 }
@@ -82,7 +83,14 @@ pub async fn restore(path: &Path, keep_newer: bool) -> Result<ExitStatus> {
         false => File::open(path),
     };
     let (file, request) = (file.at_path(path)?, Restore { keep_newer: Some(keep_newer) });
-    let restored = worker::call_as_admin_with(&request, &[file.as_fd()]).await?;
+    let restored = worker::call_as_admin_with(&request, &[file.as_fd()]).await;
+    if restored.as_ref().is_err_and(|error| error.status == ExitStatus::Fault) {
+        note!(
+            "stillmadectl: the restore may be incomplete. Finish it before hosts use the worker, by running: {}",
+            this_command()
+        );
+    }
+    let restored = restored?;
     output::document(&restored);
     let Restored { projects, revisions, returned, receipts, revoked_grants, .. } = restored;
     say!(
@@ -103,7 +111,7 @@ pub async fn restore(path: &Path, keep_newer: bool) -> Result<ExitStatus> {
     }
     for runtime in &restored.missing_runtimes {
         note!(
-            "stillmadectl: saved state needs runtime {runtime}; restore its image with stillmadectl runtime repair {runtime}"
+            "stillmadectl: saved state needs runtime {runtime}; restore its image with stillmadectl runtime repair {runtime} --from RELEASE_FILE"
         );
     }
     Ok(ExitStatus::Success)

@@ -1,5 +1,6 @@
 //! `stillmadectl build`.
 
+use stillmade_domain::Cause;
 use stillmade_protocol::{
     Digest, Name,
     build::Need,
@@ -139,7 +140,7 @@ fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure) {
     let if_large = format!("the admin has enabled the large profile, run: {resume} --large");
     let advice = match missing_runtime(failure) {
         Some(name) => format!("As root, run {}. Then run: {resume}", install(name)),
-        None if failure.cause == "download-attempt" => format!(
+        None if failure.cause == Cause::DownloadAttempt => format!(
             "Seal what the build tried to download, with stillmadectl source seal SOURCE. \
              Then run: {resume} --source-dependency NAME=ID"
         ),
@@ -148,7 +149,9 @@ fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure) {
              Then run: {resume} --runtime NAME",
             install("NAME")
         ),
-        None if failure.cause == "wall-limit" => format!("Raise any --timeout. Or, if {if_large}"),
+        None if failure.cause == Cause::WallLimit => {
+            format!("Raise any --timeout. Or, if {if_large}")
+        }
         None if failure.cause.ends_with("-limit") => format!("If {if_large}"),
         None if failure.message.contains("ninja: error: unknown target") => {
             "Give each --target as the project's build files spell it.".into()

@@ -5,7 +5,7 @@ use std::{env, fmt::Display, path::Path};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stillmade_protocol::{
-    ExecutionId, admin,
+    Digest, ExecutionId, admin,
     varlink::CallError,
     worker::{Error, Outcome},
 };
@@ -109,7 +109,8 @@ impl CommandError {
     }
 
     /// Whether this is a varlink error with the given `cause`.
-    pub fn has_cause(&self, cause: &str) -> bool {
+    pub fn has_cause(&self, cause: impl Display) -> bool {
+        let cause = cause.to_string();
         self.document.as_ref().is_some_and(|error| error["parameters"]["cause"] == cause)
     }
 
@@ -171,11 +172,22 @@ fn explain(error: &Error) -> String {
         Error::NotFound { kind, name } if kind == "runtime" && name == "base" => {
             format!("{error}; as root, run stillmadectl setup")
         }
-        Error::NotFound { kind, .. } if kind == "runtime" => format!(
-            "{error}; see stillmadectl runtime list. To add one, as root, run stillmadectl runtime build NAME and then stillmadectl runtime install NAME"
-        ),
+        Error::NotFound { kind, name } if kind == "runtime" && name.parse::<Digest>().is_err() => {
+            format!(
+                "{error}; see stillmadectl runtime list. To add one, as root, run stillmadectl runtime build {name} and then stillmadectl runtime install {name}"
+            )
+        }
+        Error::NotFound { kind, .. } if kind == "runtime" => {
+            format!("{error}; see stillmadectl runtime list")
+        }
+        Error::NotFound { kind, .. } if kind == "receipt" => {
+            format!("{error}. If it is a project's build, name that project with --project")
+        }
         Error::NotFound { kind, .. } if kind == "stored build" => {
             format!("{error}; build it once without --check")
+        }
+        Error::Busy { reason } if reason.contains("draining") => {
+            format!("{error}. To take jobs again, as root, run: stillmadectl drain --resume")
         }
         Error::Busy { .. } => {
             format!("{error}. To see the worker's load, run: stillmadectl status")

@@ -4,11 +4,12 @@ use std::{fs, path::Path};
 
 use serde::de::IgnoredAny;
 use serde_json::json;
+use stillmade_domain::Cause;
 use stillmade_package::PortType;
 use stillmade_protocol::{
     Label,
     media::{Facts, MediaType},
-    worker::{Asset, Conclusion, Failure, ImportMedia, JobResult, Outcome, Submit},
+    worker::{Asset, Conclusion, ImportMedia, JobResult, Outcome, Submit},
 };
 
 use crate::{
@@ -30,7 +31,7 @@ pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatu
     };
     if let Some(Asset { mime_type, .. }) = assets.pop_if(is_other) {
         let message = format!("the file is refused as {media_type}: it is {mime_type}");
-        (outcome, failure) = (Outcome::Failed, Some(Failure::new("output-invalid", message)));
+        (outcome, failure) = (Outcome::Failed, Some(Cause::OutputInvalid.failure(message)));
     }
     let asset = assets.first();
     output::document(&json!({

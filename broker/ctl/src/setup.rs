@@ -1,6 +1,7 @@
 //! `stillmadectl setup`. Running it again is safe: it resizes the default slots and repeats the
 //! checks.
 
+use stillmade_domain::Cause;
 use stillmade_policy::Profile;
 use stillmade_protocol::{
     Name,
@@ -98,7 +99,9 @@ async fn provide_base() -> Result<()> {
     let runtimes = worker::call(&ListRuntimes {}).await?.runtimes;
     if runtimes.iter().any(|it| it.name == base && it.current) {
         match install::repair(base.to_string(), None).await {
-            Err(error) if error.has_cause("no-source") || error.has_cause("other-version") => {
+            Err(error)
+                if error.has_cause(Cause::NoSource) || error.has_cause(Cause::OtherVersion) =>
+            {
                 note!(
                     "==> the installed version of base cannot be repaired, so another is installed. Afterwards, run: stillmadectl runtime upgrade base"
                 );
@@ -111,7 +114,7 @@ async fn provide_base() -> Result<()> {
         restart_if_idle("settings").await?;
     }
     match install::install(Release::Named(base.clone())).await {
-        Err(error) if error.has_cause("no-source") => {
+        Err(error) if error.has_cause(Cause::NoSource) => {
             note!(
                 "==> no source of runtimes is configured, so base is built from Debian's packages"
             );

@@ -60,7 +60,12 @@ fn cancel_on_signal() -> io::Result<()> {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
             worker::STOP_RETRYING.notify_one();
+            let was_submitting = RUNNING.try_lock().is_err();
             let Some(work) = RUNNING.lock().await.take() else {
+                if was_submitting {
+                    // The submission has failed, so the command is about to clean up and say why.
+                    continue;
+                }
                 std::process::exit(ExitStatus::Fault as i32)
             };
             // No reply is needed, because the connection that follows the work receives the

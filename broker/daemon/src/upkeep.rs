@@ -90,7 +90,7 @@ pub async fn restore(
     let merged = broker.store.with(move |store| merge(store, backup, keep_newer)).await;
     // Even a merge that fails may have brought unfinished jobs, revocations and revisions.
     engine.end_orphaned_jobs(JobError::restored_unfinished()).await?;
-    engine.stop_overtaken(None).await?;
+    engine.stop_jobs_with_broken_preconditions(None).await?;
     broker.authoring.recover().await?;
     let restored = merged?;
     info!(

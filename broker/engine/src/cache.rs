@@ -32,8 +32,8 @@ impl CacheLocks {
     }
 }
 
-/// Finds an end that a job with this key can repeat. A failure is shared only with the jobs that
-/// waited for it, as `awaited` says, so that a new request tries again.
+/// Finds the result of an earlier job with this cache key. A failure counts only if it is that of
+/// `awaited`, the job that the caller has just waited for, so that a new request tries again.
 pub fn recall(
     records: &Records,
     key: Digest,

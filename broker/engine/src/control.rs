@@ -39,12 +39,15 @@ impl Engine {
     ) -> Result<T, Error> {
         // A change of several transactions may have broken preconditions even if it then fails.
         let result = self.with(work).await;
-        let stopped = self.stop_overtaken(project).await;
+        let stopped = self.stop_jobs_with_broken_preconditions(project).await;
         result.and_then(|value| stopped.map(|()| value))
     }
 
     /// Stops the jobs whose preconditions no longer hold, in one project or in all.
-    pub async fn stop_overtaken(self: &Arc<Self>, project: Option<Label>) -> Result<(), Error> {
+    pub async fn stop_jobs_with_broken_preconditions(
+        self: &Arc<Self>,
+        project: Option<Label>,
+    ) -> Result<(), Error> {
         let find =
             move |store: &Store| store.read(|it| preconditions::broken(it, project.as_ref()));
         self.stop(self.with(find).await?).await;
@@ -72,7 +75,7 @@ impl Engine {
     pub async fn revoke_grant(self: &Arc<Self>, id: GrantId) -> Result<Vec<ExecutionId>, Error> {
         let (grant, stopped) = self.with(move |store| grants::revoke(store, id)).await?;
         self.grants.remove(id);
-        self.stop_overtaken(Some(grant.project)).await.map(|()| stopped)
+        self.stop_jobs_with_broken_preconditions(Some(grant.project)).await.map(|()| stopped)
     }
 
     /// A project's new owner and slots also apply to the jobs that it already has.

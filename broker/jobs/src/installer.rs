@@ -177,15 +177,18 @@ impl Installer {
         }
         let unusable = |mut error| {
             if let Error::RuntimeRefused { reason, .. } = &mut error {
-                reason.insert_str(0, "its image is damaged or missing, and ");
+                *reason = format!(
+                    "its image is damaged or missing, and {reason}. If you have its release, run stillmadectl runtime repair {wanted} --from RELEASE_FILE"
+                );
             }
             error
         };
-        let release = self.open(file.is_none().then_some(name), file).await.map_err(unusable)?;
+        let release =
+            self.open(file.is_none().then(|| name.clone()), file).await.map_err(unusable)?;
         let offered = release.manifest().digest;
         if offered != digest {
             let reason = format!(
-                "the release is version {offered}; install it, and run stillmadectl runtime upgrade"
+                "the release is version {offered}; install it, and run stillmadectl runtime upgrade {name}"
             );
             return Err(unusable(Cause::OtherVersion.refuse_runtime(reason)));
         }
@@ -208,7 +211,8 @@ impl Installer {
             _ => {}
         }
         error!(message_id = journal::RUNTIME_DAMAGED, stillmade_runtime = %digest, "Runtime {digest} is damaged or missing");
-        let message = format!("runtime {digest} is damaged; see stillmadectl runtime repair");
+        let message =
+            format!("runtime {digest} is damaged; run stillmadectl runtime repair {digest}");
         self.engine.stop_jobs_on(digest, JobError::fault(message)).await?;
         self.engine.supervisor.delete_image(digest).await.map(|()| false)
     }
@@ -277,9 +281,8 @@ impl Installer {
         let reason =
             format!("the probe, job {execution}, ended {}: {}", end.outcome, failure.message);
         Err(match end.outcome {
-            Outcome::Failed => {
-                Cause::ProbeFailed.refuse_runtime(reason + "; see stillmadectl logs")
-            }
+            Outcome::Failed => Cause::ProbeFailed
+                .refuse_runtime(format!("{reason}; see stillmadectl logs {execution}")),
             _ => Error::Fault { reason: reason + "; see stillmadectl doctor" },
         })
     }

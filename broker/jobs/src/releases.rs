@@ -54,9 +54,9 @@ impl Release {
         match (name, file, config.runtimes.source()) {
             (None, Some(file), _) => Self::of_file(file),
             (Some(name), None, Some(folder)) => Self::of_source(folder, name),
-            (Some(_), None, None) => Err(Cause::NoSource.refuse_runtime(
-                "no source of runtimes is configured; give a release's file, or build one",
-            )),
+            (Some(name), None, None) => Err(Cause::NoSource.refuse_runtime(format!(
+                "no source of runtimes is configured; to make a release, as root, run stillmadectl runtime build {name}"
+            ))),
             _ => Err(Error::invalid("name", "give either a name or a descriptor")),
         }
     }

@@ -31,7 +31,7 @@ const HEADER: &str = "backup.json";
 const RECORDS: &str = "records.db";
 /// The inventory of the largest tree is smaller than this.
 const MAX_JSON_BYTES: u64 = 256 << 20;
-/// A restore syncs and names its blobs in batches of at most so many, and about so many bytes.
+/// A restore syncs and names its blobs in batches. A batch ends when it reaches either limit.
 const BATCH_BLOBS: usize = 1024;
 const BATCH_BYTES: u64 = 64 << 20;
 
@@ -187,6 +187,10 @@ impl Store {
         held.iter().for_each(|digest| pin.add(*digest));
         let missing = held.into_iter().filter(|digest| !self.content.contains(*digest)).collect();
         Ok(UnpackedBackup { records: database, _content: pin, missing })
+    }
+
+    pub fn is_merging(&self) -> bool {
+        self.expiry.is_locked_exclusive()
     }
 
     /// Adds a backup's records to the store, in many short transactions.

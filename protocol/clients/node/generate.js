@@ -51,6 +51,8 @@ function objectOf(fields) {
 
 /** @type {Record<string, string[]>} */
 const parts = { types: [], Requests: [], Replies: [], Errors: [], methods: [] };
+/** @type {string[]} */
+let prepareFields = [];
 const [, ...members] = readFileSync(SOURCE, "utf8").trim().split("\n\n");
 for (const member of members) {
   const found = /^((?:#.*\n)+)(type|method|error) (\w+) ?\(([^]*?)\)(?: -> \(([^]*)\))?$/.exec(member);
@@ -65,6 +67,9 @@ for (const member of members) {
   } else if (kind === "error") {
     parts.Errors.push(`${comment}\n${name}: ${objectOf(fields)};`);
   } else {
+    if (name === "Prepare") {
+      prepareFields = fields.map((it) => it.name);
+    }
     parts.Requests.push(`${name}: ${objectOf(fields)};`);
     parts.Replies.push(`${name}: ${objectOf(fieldsOf(reply))};`);
     const absent = fields.every((it) => it.type?.startsWith("?")) ? " = {}" : "";
@@ -79,6 +84,7 @@ writeFileSync(
   `// Written by generate.js.
 export type JsonObject = Record<string, unknown>;
 export type CallOptions = { signal?: AbortSignal };
+export const PREPARE_FIELDS = ${JSON.stringify(prepareFields)} as const;
 ${parts.types.join("\n")}
 ${["Requests", "Replies", "Errors"].map((it) => `export interface ${it} {\n${parts[it].join("\n")}\n}`).join("\n")}
 export abstract class Methods {

@@ -139,7 +139,7 @@ pub enum Command {
 pub enum MediaCommand {
     /// Decode a file in full, in the sandbox, as a job's output would be
     Check {
-        /// A PNG, JPEG, WAV, MP4, MOV, WebM, Matroska, JSON or UTF-8 text file
+        /// An image, sound, video, JSON or UTF-8 text file
         file: PathBuf,
         /// The type that the file must have, such as image/png [default: detected from the content]
         #[arg(long = "type", value_name = "TYPE")]

@@ -96,7 +96,7 @@ impl Acceptor<'_> {
         if end.result.is_err() {
             self.end_unaccepted(end)?;
         }
-        // An export's session is still frozen, and does this at its next recovery point or its end.
+        // An export leaves the unused parts to its session, which is still frozen and must not wait.
         if self.job.placement.is_some() && self.job.export_of.is_none() {
             self.store.discard_unused_parts(self.job.project.as_ref());
         }

@@ -95,7 +95,8 @@ pub fn retire(store: &Store, digest: Digest, despite_history: bool) -> Result<()
         let reason = if jobs > 0 {
             format!("it has unfinished jobs ({jobs})")
         } else if current > 0 {
-            format!("placements have state that is bound to it ({current}); see stillmadectl runtime upgrade")
+            let name = expect_known(records, digest)?.name;
+            format!("placements have state that is bound to it ({current}); install a newer version, and run stillmadectl runtime upgrade {name}")
         } else if all > 0 && !despite_history {
             format!("earlier revisions are bound to it ({all}); see --despite-history")
         } else {

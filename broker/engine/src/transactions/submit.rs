@@ -30,6 +30,10 @@ pub fn record(store: &Store, job: NewJob, claim: &JobClaim) -> Result<Recorded, 
         if let Some(first) = find_repeat(records, bindings.request_id.as_ref(), bindings.request)? {
             return Ok(Recorded::Repeat(first));
         }
+        if bindings.request_id.is_some() && store.is_merging() {
+            // The backup may have this request ID, and its job must not run again.
+            return Err(Error::Busy { reason: "the worker is restoring a backup".into() });
+        }
         room?;
         let project =
             bindings.project.as_ref().map(|it| expect_project(records, it)).transpose()?;

@@ -3,8 +3,14 @@
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use stillmade_engine::transactions::{audit::check_store, projects};
-use stillmade_protocol::worker::{Identities, Outcome};
+use stillmade_engine::{
+    Engine,
+    transactions::{audit::check_store, projects},
+};
+use stillmade_protocol::{
+    ExecutionId,
+    worker::{Error, Identities, Outcome},
+};
 use stillmade_store::Store;
 
 use crate::{fake_supervisor::FakeSupervisor, fixtures::*, jobs::conclusion};
@@ -26,8 +32,13 @@ async fn backup_of_many_jobs(store: &Arc<Store>) -> Vec<u8> {
         let job = engine.submit(request, Identities::default(), plan).await.unwrap();
         assert_eq!(conclusion(&engine, job).await.outcome, Outcome::Succeeded);
     }
+    conclusion(&engine, submit_once(&engine).await.unwrap()).await;
     store.backup(&mut backup).unwrap();
     backup
+}
+
+async fn submit_once(engine: &Arc<Engine>) -> Result<ExecutionId, Error> {
+    engine.submit(submission("once"), Identities::default(), compute_plan("write 1", false)).await
 }
 
 fn count(database: &Connection, table: &str) -> u32 {
@@ -93,4 +104,26 @@ async fn a_merge_keeps_what_a_host_does_meanwhile_in_a_placement_that_it_has_bro
     assert_eq!(store.merge(store.unpack(&backup[..]).unwrap(), false).unwrap().returned, 0);
     let current = store.read(|it| it.revisions().current(&project(), &label(0))).unwrap();
     assert_eq!(current.unwrap().number, 3);
+}
+
+#[tokio::test]
+async fn a_request_that_the_backup_has_answered_does_not_run_again_during_the_merge() {
+    let (_folder, original) = new_store();
+    let backup = backup_of_many_jobs(&original).await;
+    let first = original.read(|it| it.jobs().by_request(&"once".parse().unwrap())).unwrap();
+    let ((_folder, store), supervisor) = (new_store(), FakeSupervisor::start());
+    let (engine, unpacked) = (supervisor.engine(&store).await, store.unpack(&backup[..]).unwrap());
+
+    let merge = std::thread::spawn(move || store.merge(unpacked, false));
+    while !engine.store.is_merging() && !merge.is_finished() {
+        std::thread::yield_now();
+    }
+    let answer = loop {
+        match submit_once(&engine).await {
+            Err(Error::Busy { .. }) => {}
+            answer => break answer,
+        }
+    };
+    assert_eq!(answer.ok(), first.map(|(execution, _)| execution));
+    merge.join().unwrap().unwrap();
 }

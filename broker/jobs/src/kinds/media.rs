@@ -53,8 +53,8 @@ fn type_to_decode(
         claimed.is_none_or(|claimed| PortType::of_file(claimed) == PortType::of_file(*found))
     };
     found.filter(fits).or(claimed).ok_or_else(|| {
-        let reason = "it is not PNG, JPEG, WAV, MP4, MOV, WebM or Matroska; \
-                      for text or JSON, give mimeType";
+        let known = Vec::from_iter(MediaType::all().map(MediaType::extension)).join(", ");
+        let reason = format!("its content is none of {known}; for text or JSON, give mimeType");
         Error::invalid("media.blob", reason)
     })
 }

@@ -1,5 +1,5 @@
-//! Merges a backup's records into the live ones. It only adds, so nothing that has happened since
-//! the backup is forgotten.
+//! Merges a backup's records into the live ones. No revision, receipt, revocation or request ID from
+//! after the backup is forgotten.
 //!
 //! The merge walks through the backup's tables in the order of [`STEPS`], a few rows at a time, and
 //! other writers come in between. Each batch brings whole records, and skips those that are there

@@ -11,6 +11,7 @@ import {
   type JsonObject,
   Methods,
   type Replies,
+  PREPARE_FIELDS,
   type Requests,
   type Result,
   type Terms,
@@ -176,9 +177,9 @@ export class Worker extends Methods {
     request: Requests["Submit"] & { project: string; actor: string },
     options: RunOptions & { terms?: Terms } = {},
   ): Promise<Ended> {
-    const { project, actor, placement, exec, build, run, glue, desktop } = request;
-    const terms =
-      options.terms ?? (await this.prepare({ project, placement, exec, build, run, glue, desktop }, options)).terms;
+    const { project, actor, placement } = request;
+    const work = Object.fromEntries(PREPARE_FIELDS.map((name) => [name, request[name]]));
+    const terms = options.terms ?? (await this.prepare({ ...work, project }, options)).terms;
     const revision =
       request.revision ?? (placement ? await this.currentRevision({ project, placement }, options) : null);
     const grant = await this.grant({ project, actor, terms, development: request.development });
