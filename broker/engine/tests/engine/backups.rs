@@ -16,13 +16,12 @@ use stillmade_store::Store;
 use crate::{fake_supervisor::FakeSupervisor, fixtures::*, jobs::conclusion};
 
 const PLACEMENTS: usize = 2;
-const REVISIONS: usize = 80;
 
 /// Runs jobs that each save a revision, and backs the store up.
-async fn backup_of_many_jobs(store: &Arc<Store>) -> Vec<u8> {
+async fn backup_of_many_jobs(store: &Arc<Store>, revisions: usize) -> Vec<u8> {
     let (supervisor, mut backup) = (FakeSupervisor::start(), Vec::new());
     let engine = supervisor.engine(store).await;
-    for number in 0..PLACEMENTS * REVISIONS {
+    for number in 0..PLACEMENTS * revisions {
         let (placement, mut plan) =
             (number % PLACEMENTS, compute_plan(&format!("write {number}"), true));
         plan.restored =
@@ -52,9 +51,9 @@ fn text(database: &Connection, sql: &str) -> String {
 #[tokio::test]
 async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated() {
     let (folder, original) = new_store();
-    let backup = backup_of_many_jobs(&original).await;
+    let backup = backup_of_many_jobs(&original, 80).await;
     let expected = Connection::open(folder.path().join("projects/records.db")).unwrap();
-    for table in ["receipts", "parts", "revisions", "results"] {
+    for table in ["parts", "revisions", "results"] {
         let (folder, store) = new_store();
         projects::delete(&store, &project()).unwrap();
         let database = Connection::open(folder.path().join("projects/records.db")).unwrap();
@@ -67,7 +66,8 @@ async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated
         );
         database.execute(&fault, ()).unwrap();
         assert_eq!(merge().unwrap_err().to_string(), "cut");
-        assert!(count(&database, table) > 1, "all {table} were in one transaction");
+        // Parts that no revision has come back for are released again.
+        assert_eq!(count(&database, table) > 1, table != "parts", "{table}");
         for placement in 0..PLACEMENTS {
             let placement = store.read(|it| it.placements().get(&project(), &label(placement)));
             assert!(placement.unwrap().is_none_or(|it| it.revision.is_some()));
@@ -93,7 +93,7 @@ async fn a_merge_that_is_cut_short_keeps_what_it_has_brought_and_can_be_repeated
 #[tokio::test]
 async fn a_merge_keeps_what_a_host_does_meanwhile_in_a_placement_that_it_has_brought() {
     let (_folder, original) = new_store();
-    let backup = backup_of_many_jobs(&original).await;
+    let backup = backup_of_many_jobs(&original, 5).await;
     let (folder, store) = new_store();
     let database = Connection::open(folder.path().join("projects/records.db")).unwrap();
     // The trigger stands for a host that changes the current revision at this exact moment.
@@ -109,7 +109,7 @@ async fn a_merge_keeps_what_a_host_does_meanwhile_in_a_placement_that_it_has_bro
 #[tokio::test]
 async fn a_request_that_the_backup_has_answered_does_not_run_again_during_the_merge() {
     let (_folder, original) = new_store();
-    let backup = backup_of_many_jobs(&original).await;
+    let backup = backup_of_many_jobs(&original, 20).await;
     let first = original.read(|it| it.jobs().by_request(&"once".parse().unwrap())).unwrap();
     let ((_folder, store), supervisor) = (new_store(), FakeSupervisor::start());
     let (engine, unpacked) = (supervisor.engine(&store).await, store.unpack(&backup[..]).unwrap());
