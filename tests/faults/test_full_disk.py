@@ -22,6 +22,7 @@ from worker import (
     let_go,
     refusal,
     repository,
+    residue,
     restart,
     result,
     seal,
@@ -30,6 +31,7 @@ from worker import (
     stdout,
     submit,
     until,
+    until_gone,
     verdict,
 )
 
@@ -118,6 +120,8 @@ def test_a_job_whose_inputs_cannot_be_staged_ends_as_disk_full():
 def test_status_gc_and_doctor_say_that_the_disk_is_full_and_gc_empties_the_staged_copies():
     stdout(shell("true", files=[{"path": "a", "blob": upload(os.urandom(MIB))}]))
     assert storage()["lacking"] == 0 and storage()["staged"] >= MIB
+    # The staged copy is in use until the job's sandbox has been removed.
+    until_gone(residue)
     with full_disk(even_for_root=False):
         assert "still full; free at least" in ctl("gc").stderr
         assert storage()["lacking"] > 0 and storage()["staged"] == 0

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import guest
 from host import Placement, png, upload
 from sessions import Session, Stream
-from worker import call, refusal, result, until, verdict
+from worker import call, refusal, result, verdict
 
 # Runs in the guest as a host, and keeps as many calls waiting as the broker allows.
 FILL_WAITING_CALLS = """import grp, json, os, resource, socket, sys
@@ -60,16 +60,23 @@ def test_an_export_passes_other_projects_decodes(place):
             "media": slow,
             "ceilings": {"cpuPercent": 10},
         }
-        holders.append(call("Submit", **job)["execution"])
-        until(lambda count=count: len(decoders()) == count)
-        guest.check("kill", "-STOP", *decoders())
+        with stopping_decoders(count):
+            holders.append(call("Submit", **job)["execution"])
     assert verdict(session.export()) == ("succeeded", None)
     for job in holders:
         assert call("Cancel", execution=job)["job"]["result"]["outcome"] == "cancelled"
 
 
-def decoders():
-    return guest.run("pgrep", "--exact", "decode").stdout.split()
+@contextmanager
+def stopping_decoders(count):
+    """The guest watches for them itself, because a decoder can end during a round trip."""
+    script = f"""echo watching
+        until [ $(pgrep --count --exact decode) = {count} ]; do sleep 0.01; done
+        pkill -STOP --exact decode"""
+    with guest.spawn("timeout", 60, "sh", "-c", script, stdout=subprocess.PIPE) as watcher:
+        assert watcher.stdout.readline() == "watching\n"
+        yield
+    assert watcher.returncode == 0
 
 
 def test_an_idle_session_is_saved_and_gives_its_slot_to_another_owner():
