@@ -11,8 +11,10 @@ from worker import call, until
 QT_SHIFT, QT_CONTROL = 0x1000020, 0x1000021
 
 
-def focus(person):
-    person.mouse.click(600, 400)
+def focus(person, at=(600, 400)):
+    """The frame has a process of its own, and keys go to the host's page until it has the focus."""
+    person.mouse.click(*at)
+    expect(person.frame.locator("#keys")).to_be_focused()
 
 
 def test_wheel_drag_and_any_keyboard_reach_the_application(site, visit):
@@ -65,7 +67,7 @@ def test_it_fits_its_frame_and_carries_the_clipboard(site, visit):
 
     person.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     person.page.evaluate("navigator.clipboard.writeText('collé ✓')")
-    person.mouse.click(200, 300)
+    focus(person, (200, 300))
     person.keyboard.press("Control+v")
     person.keyboard.type("!")
     session.await_text("collé ✓!")
