@@ -21,6 +21,28 @@ int main(int count, char **arguments) {
     }
 }
 """
+# The shared pages lie in no order in the guest's memory, so they need more mappings than a host
+# allows by default. The private pages are copied on write.
+LARGE_FORK = """import mmap, os, random
+def scattered(mib, flags):
+    words = memoryview(mmap.mmap(-1, mib << 20, flags)).cast("Q")
+    places = list(range(0, len(words), mmap.PAGESIZE // 8))
+    random.Random(0).shuffle(places)
+    for place in places:
+        words[place] = place + 1
+    return words, places
+shared, _ = scattered(320, mmap.MAP_SHARED)
+private, places = scattered(704, mmap.MAP_PRIVATE)
+child = os.fork()
+mine = set(places[:5000] if child else places[2500:7500])
+for place in mine:
+    private[place] += os.getpid()
+for words, changed in (private, mine), (shared, ()):
+    for place in range(0, len(words), mmap.PAGESIZE // 8):
+        assert words[place] == place + 1 + os.getpid() * (place in changed), place
+if child:
+    print("child:", os.waitstatus_to_exitcode(os.wait()[1]))
+"""
 
 
 class VmTest(unittest.TestCase):
@@ -41,6 +63,10 @@ class VmTest(unittest.TestCase):
     def test_a_command_that_never_ends_meets_its_limit(self):
         done = self.bare("--timeout", "1", "--", "sleep", "infinity")
         self.assertEqual(done.returncode, 125, done.stderr)
+
+    def test_a_process_touches_a_gibibyte_in_no_order_and_forks(self):
+        done = self.bare("--timeout", "300", "--", "python3", "-c", LARGE_FORK)
+        self.assertEqual((done.returncode, done.stdout), (0, b"child: 0\n"), done.stderr)
 
     def test_the_demo_leaves_the_library_and_its_receipt(self):
         done = subprocess.run([VM / "demo", "--out", self.folder], capture_output=True, text=True)
