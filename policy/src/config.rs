@@ -1,9 +1,10 @@
 //! The worker's configuration file, which only root edits. It sets how many jobs run at once, where
-//! runtimes and sources come from, where sessions are shown, which model writes adapters and which
+//! runtimes, packages and sources come from, where sessions are shown, which model writes adapters and which
 //! extensions are on. No setting changes what a job may do.
 
 mod authoring;
 mod error;
+mod packages;
 mod sessions;
 mod slots;
 mod sources;
@@ -17,6 +18,7 @@ use toml::Spanned;
 use self::error::SettingError;
 pub use self::{
     authoring::{Api, Authoring, Prices, SpendLimits},
+    packages::{DEFAULT_MIRRORS_PATH, Packages},
     sessions::Sessions,
     slots::{DEFAULT_SLOTS_PATH, DefaultSlots, slots_for_machine},
     sources::{Private, Sources},
@@ -47,6 +49,7 @@ pub struct Config {
     pub authoring: Authoring,
     pub budget: Budget,
     pub desktop: Desktop,
+    pub packages: Packages,
     pub runtimes: Runtimes,
     pub sessions: Sessions,
     pub sources: Sources,
@@ -118,6 +121,7 @@ impl Config {
             Tool::named(id.get_ref()).map_err(|reason| (id.span(), reason))?;
         }
         self.authoring.check()?;
+        self.packages.check()?;
         self.sessions.check()?;
         self.sources.check()?;
         PROFILES
@@ -271,6 +275,7 @@ mod tests {
             ("authoring.credential = 'key'", "stillmade."),
             ("authoring.global_limit_usd = nan", "from 0 to"),
             ("authoring.api = 'chat'", "chat-completions"),
+            ("packages.mirror = 'mirror.example'", "http:// or"),
             ("sessions.idle_seconds = 0", "at least 1"),
             ("budget = { cpu_percent = 50 }", COMPUTE.name),
             ("slots.'linux-large-build-offline/1' = 1\nbudget.memory_mib = 4096", "needs 12288"),

@@ -28,6 +28,9 @@ pub const SCRATCH: [&str; 5] = [WORK, HOME, "/tmp", "/var/tmp", "/dev/shm"];
 /// These files are generated for each run, because a runtime image cannot know the job's UID.
 pub const ACCOUNT_FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
 
+/// The folders of a runtime that a package layer lies over.
+pub const LAYER_FOLDERS: [&str; 2] = ["/usr", "/etc"];
+
 /// A job may read and write these devices, and open no other.
 pub const DEVICES: &[&str] = &[
     "/dev/null",
@@ -57,6 +60,8 @@ pub enum TreeMount {
     Src,
     Restore,
     Inputs,
+    /// The tree is a package layer, which adds to the runtime's [`LAYER_FOLDERS`].
+    Layer,
 }
 
 impl TreeMount {
@@ -66,14 +71,29 @@ impl TreeMount {
             Self::Src => "/src",
             Self::Restore => "/restore",
             Self::Inputs => "/inputs",
+            Self::Layer => LAYER_FOLDERS[0],
         }
+    }
+
+    /// Lists every mount point that the tree adds to a job.
+    pub fn points(self) -> Vec<&'static str> {
+        if self == Self::Layer { LAYER_FOLDERS.into() } else { vec![self.path()] }
     }
 
     /// Whether the supervisor keeps the staged copy for later jobs. State and inputs are not kept,
     /// because they are seldom used twice and must go when their project is deleted.
     pub const fn is_cached(self) -> bool {
-        matches!(self, Self::App | Self::Src)
+        matches!(self, Self::App | Self::Src | Self::Layer)
     }
+}
+
+/// Whether a layer may have a file or link at this relative path. The folders of a layer and the
+/// account files are mount points, so a link in their place could redirect a mount.
+pub fn may_be_in_layer(path: &str) -> bool {
+    let below = |point: &str| path.strip_prefix(&point[1..]);
+    let is_inside = |point| below(point).is_some_and(|rest| rest.starts_with('/'));
+    LAYER_FOLDERS.into_iter().any(is_inside)
+        && !ACCOUNT_FILES.into_iter().any(|file| below(file) == Some("") || is_inside(file))
 }
 
 pub fn account_name(index: usize) -> String {
@@ -124,4 +144,19 @@ pub fn environment(profile: &Profile) -> Vec<(String, String)> {
     .chain(profile.has_display().then_some(("LP_NUM_THREADS", parallelism.as_str())))
     .map(|(name, value)| (name.into(), value.into()))
     .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layer_cannot_replace_a_mount_point() {
+        for good in ["usr/bin/a", "etc/passwd-", "etc/groups/a"] {
+            assert!(may_be_in_layer(good), "{good}");
+        }
+        for bad in ["usr", "etc", "usrx/a", "opt/a", "etc/passwd", "etc/group/a"] {
+            assert!(!may_be_in_layer(bad), "{bad}");
+        }
+    }
 }

@@ -13,7 +13,7 @@ pub mod unit;
 pub mod verdict;
 
 pub use profile::{
-    CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, Limits, MESON,
+    BUILD, CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, LAYER, Limits, MESON,
     OutputLimits, PROFILES, Profile, RENDER, Role,
 };
 

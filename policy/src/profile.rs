@@ -146,7 +146,24 @@ pub static CMAKE: Profile = Profile {
 
 pub static MESON: Profile = Profile { name: "linux-meson-offline/1", ..CMAKE };
 
-/// A larger profile for CMake and Meson builds, which is off until the admin gives it a slot.
+/// The profile of every other build system. Most of them build inside their source, and keep more
+/// files than CMake does.
+pub static BUILD: Profile = Profile {
+    name: "linux-build-offline/1",
+    limits: Limits {
+        memory_bytes: 2048 * MIB,
+        tasks: 256,
+        scratch_bytes: 1280 * MIB,
+        scratch_inodes: 131_072,
+        wall_seconds: 3600,
+        ..CMAKE.limits
+    },
+    is_optional: true,
+    ..CMAKE
+};
+
+/// A larger profile for builds, which has no slot unless the machine is large or the admin gives
+/// it one.
 pub static LARGE_BUILD: Profile = Profile {
     name: "linux-large-build-offline/1",
     limits: Limits {
@@ -187,6 +204,15 @@ pub static DECODE: Profile = Profile {
         wall_seconds: 600,
     },
     outputs: OutputLimits { files: 1, file_bytes: MIB, total_bytes: MIB },
+    ..COMPUTE
+};
+
+/// This profile runs only the worker's own driver and Debian's tools, to finish a package layer.
+pub static LAYER: Profile = Profile {
+    name: "linux-layer-offline/1",
+    limits: Limits { tasks: 64, scratch_bytes: 256 * MIB, ..DECODE.limits },
+    outputs: OutputLimits { files: 1, file_bytes: 128 * MIB, total_bytes: 128 * MIB },
+    keeps_spare: false,
     ..COMPUTE
 };
 
@@ -238,7 +264,7 @@ pub static RENDER: Profile = Profile {
 };
 
 pub static PROFILES: &[&Profile] =
-    &[&COMPUTE, &CMAKE, &DECODE, &DEBUG, &MESON, &FETCH, &LARGE_BUILD, &INTERACTIVE, &RENDER];
+    &[&COMPUTE, &CMAKE, &DECODE, &DEBUG, &MESON, &FETCH, &LARGE_BUILD, &INTERACTIVE, &RENDER, &BUILD, &LAYER];
 
 impl Profile {
     pub fn named(name: &str) -> Option<&'static Self> {

@@ -4,7 +4,7 @@
 use std::{fs, io, process::ExitCode, time::Duration};
 
 use sd_notify::NotifyState;
-use stillmade_policy::config::{self, Config, DEFAULT_SLOTS_PATH, DefaultSlots};
+use stillmade_policy::config::{self, Config, DEFAULT_MIRRORS_PATH, DEFAULT_SLOTS_PATH, DefaultSlots};
 use tokio::net::{UnixListener, UnixStream};
 use tracing::error;
 
@@ -23,14 +23,25 @@ pub fn load_config() -> Result<Config, String> {
     let bytes = fs::read(config::PATH).map_err(|error| format!("{}: {error}", config::PATH))?;
     // Only a comment in the file can hold a byte that is not ASCII, so lossy decoding changes no
     // setting.
-    let config = Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|it| it.to_string())?;
-    let defaults = match fs::read_to_string(DEFAULT_SLOTS_PATH) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(config),
-        text => text.map_err(|it| it.to_string()).and_then(|it| DefaultSlots::parse(&it)),
+    let mut config =
+        Config::parse(&String::from_utf8_lossy(&bytes)).map_err(|it| it.to_string())?;
+    read_defaults(DEFAULT_MIRRORS_PATH, |text| config.packages.fill_in_mirrors(text))?;
+    Ok(match read_defaults(DEFAULT_SLOTS_PATH, DefaultSlots::parse)? {
+        Some(slots) => config.with_default_slots(&slots),
+        None => config,
+    })
+}
+
+/// Parses a file that `stillmadectl setup` writes, if the file exists.
+fn read_defaults<T>(
+    path: &str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let parsed = match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(|it| it.to_string()).and_then(|it| parse(&it)),
     };
-    let advice =
-        |error| format!("{DEFAULT_SLOTS_PATH}: {error}; delete it, and run stillmadectl setup");
-    Ok(config.with_default_slots(&defaults.map_err(advice)?))
+    parsed.map(Some).map_err(|error| format!("{path}: {error}; delete it, and run stillmadectl setup"))
 }
 
 pub struct Listener(UnixListener);

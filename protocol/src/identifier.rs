@@ -134,6 +134,15 @@ checked_text! {
 }
 
 checked_text! {
+    /// The name of a Debian package.
+    DebName,
+    |text: &str| (2..=128).contains(&text.len())
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '+' | '-' | '.')),
+    "a Debian package's name has 2 to 128 small letters, digits, '+', '-' and '.', and no version"
+}
+
+checked_text! {
     /// The host's own name for a request, which makes submitting the request twice harmless.
     RequestId,
     |text: &str| (1..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic()),

@@ -18,7 +18,7 @@ pub mod worker;
 
 pub use digest::{Digest, HashingWriter};
 pub use identifier::{
-    AssetId, CandidateId, CaptureId, ExecutionId, GrantId, Invalid, Label, Name, RequestId,
+    AssetId, CandidateId, CaptureId, DebName, ExecutionId, GrantId, Invalid, Label, Name, RequestId,
     RevisionId, RunId, TurnId,
 };
 pub use path::RelativePath;

@@ -99,10 +99,11 @@ impl HeldRun {
         let mut worker_mounts = gate::worker_mounts()?;
         let isolated = check_processes(self.run, &self.gates, &worker_mounts)?;
         if !trees.is_empty() {
-            self.scratch.attach(&isolated[0], profile, &self.gates[0], trees).await?;
+            let runtime = unit::runtime_root(self.template.runtime);
+            self.scratch.attach(&isolated[0], profile, runtime, &self.gates[0], trees).await?;
             // An overlay is a new file system, so the worker's mount table must be read again.
             // Other trees are only bind mounts.
-            if profile.overlays_source {
+            if profile.overlays_source || points.contains(&TreeMount::Layer) {
                 worker_mounts = gate::worker_mounts()?;
             }
         }

@@ -18,6 +18,7 @@ mod fence;
 mod gate;
 mod hold;
 mod kernel;
+mod layers;
 mod monitor;
 mod mounts;
 mod rendezvous;
@@ -30,6 +31,7 @@ mod staging;
 mod strays;
 mod supervisor;
 mod systemd;
+mod tree_cache;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
@@ -73,13 +75,15 @@ async fn serve(config: Config) -> Result<()> {
         fences: fence::Fences::default(),
         runtimes: runtime::Runtimes::default(),
         slots: slots::Slots::new(&config, &broker)?,
-        trees: staging::Cache::default(),
+        trees: tree_cache::TreeCache::default(),
         broker,
     });
     // Retire old runs before serving calls, or the broker could take a fence that is not listed yet
     // for a finished run.
     fence::retirement::retire_leftovers(&supervisor).await?;
-    error::blocking(staging::remove_leftovers).await?;
+    for layer in error::blocking(staging::recover).await? {
+        supervisor.trees.insert(layer.into());
+    }
     daemon::notify_ready().context("notify systemd")?;
 
     let accept = async {

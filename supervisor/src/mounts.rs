@@ -102,6 +102,7 @@ impl Scratch {
         &self,
         _: &Isolated,
         profile: Profile,
+        runtime_root: String,
         job: &Gate,
         trees: Vec<(TreeMount, PathBuf)>,
     ) -> Result<()> {
@@ -110,8 +111,17 @@ impl Scratch {
             unshare(CloneFlags::CLONE_FS)
                 .and_then(|()| setns(assembly, CloneFlags::CLONE_NEWNS))
                 .context("return to scratch")?;
-            let mounts = mounts_of_trees(&profile, &account, &trees).context("mount the trees")?;
+            let mut mounts = mounts_of_trees(&profile, &runtime_root, &account, &trees)
+                .context("mount the trees")?;
             setns(gate, CloneFlags::CLONE_NEWNS).context("enter the unit")?;
+            if trees.iter().any(|(tree, _)| *tree == TreeMount::Layer) {
+                // The layer's `/etc` would hide the account files, so their mounts move on top of it.
+                for point in layout::ACCOUNT_FILES {
+                    let mount = open_tree(CWD, point, OpenTreeFlags::OPEN_TREE_CLOEXEC);
+                    let mount = mount.context(format!("find {point}"))?;
+                    mounts.push(DetachedMount { mount, point, restriction: None });
+                }
+            }
             mounts.into_iter().try_for_each(DetachedMount::attach)?;
             // The trees were cloned from a mount that receives the worker's mount events, which
             // must not reach the job.
@@ -208,11 +218,20 @@ fn mounts_of_role(
 
 fn mounts_of_trees(
     profile: &Profile,
+    runtime_root: &str,
     account: &Account,
     trees: &[(TreeMount, PathBuf)],
 ) -> io::Result<Vec<DetachedMount>> {
     let mut mounts = Vec::new();
     for (tree, path) in trees {
+        if *tree == TreeMount::Layer {
+            for point in layout::LAYER_FOLDERS {
+                let folders = format!("{}{point}:{runtime_root}{point}", path.display());
+                let mount = create("overlay", &[("lowerdir", &folders)], INERT)?;
+                mounts.push(DetachedMount { mount, point, restriction: Some(SEALED) });
+            }
+            continue;
+        }
         mounts.push(DetachedMount {
             mount: clone(path)?,
             point: tree.path(),

@@ -12,18 +12,19 @@ use stillmade_protocol::{
     },
     worker::OutputFile,
 };
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::{sync::watch, task::{JoinHandle, spawn_blocking}};
 use tracing::{Instrument, Span, info};
 
 use crate::{
+    account::Account,
     capture,
     error::{Error, Result, blocking},
     hold::{HeldRun, RunTemplate},
-    monitor,
+    layers, monitor,
     sandbox::Sandbox,
     slots::{FinishedRun, Occupant, Slot},
     spare,
-    staging::{PartialTree, StagedTree},
+    staging::{Owner, PartialTree, StagedTree},
     supervisor::Supervisor,
 };
 
@@ -129,15 +130,15 @@ impl SandboxRun {
             return Err(Error::invalid("tree", "another tree is not finished"));
         }
         let copy = held.copy.take().map(|(_, copy)| copy);
-        let cached =
-            self.supervisor.trees.get(digest, &self.slot.accounts[0]).filter(|_| copy.is_none());
+        let Account { uid, gid, .. } = self.slot.accounts[0];
+        let owner = if mount == TreeMount::Layer { Owner::LAYER } else { Owner(uid, gid) };
+        let cached = self.supervisor.trees.get(digest, owner).filter(|_| copy.is_none());
         let was_cached = cached.is_some();
         let tree = match cached {
             Some(tree) => tree,
             None => {
-                let account = self.slot.accounts[0].clone();
                 let copy = blocking(move || {
-                    let mut copy = copy.map_or_else(|| PartialTree::begin(digest, account), Ok)?;
+                    let mut copy = copy.map_or_else(|| PartialTree::begin(digest, owner), Ok)?;
                     copy.add(entries, &contents, offset)?;
                     Ok(copy)
                 });
@@ -149,6 +150,12 @@ impl SandboxRun {
                 let tree = Arc::new(blocking(|| copy.finish()).await?);
                 if mount.is_cached() {
                     self.supervisor.trees.insert(tree.clone());
+                }
+                if mount == TreeMount::Layer {
+                    // The job need not wait for the disk. A layer without a mark is only staged again
+                    // after a restart.
+                    let layer = tree.clone();
+                    spawn_blocking(move || layers::mark_whole(layer.path(), digest, layer.disk_bytes));
                 }
                 tree
             }

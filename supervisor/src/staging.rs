@@ -2,47 +2,38 @@
 //! hashes the copy. The broker therefore cannot change what a job reads after it was checked.
 //!
 //! The files belong to the run's account, so that the job can change them through an overlay. The
-//! job sees the copy itself only through read-only mounts.
+//! job sees the copy itself only through read-only mounts. A package layer belongs to root.
 
 use std::{
-    collections::VecDeque,
     fs::{self, File},
     io::{self, Read},
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::{FileExt, fchown},
     },
-    path::Path,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::{Duration, Instant},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use rustix::fs::{
     AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chownat, fchmod, futimens, mkdirat,
     openat, symlinkat, utimensat,
 };
-use stillmade_policy::layout::STAGED_FILE_UNIX_SECONDS;
+use stillmade_policy::layout::{self, STAGED_FILE_UNIX_SECONDS};
 use stillmade_protocol::{
-    Digest, HashingWriter, RelativePath,
-    supervisor::{TrimCache, Trimmed},
+    Digest, HashingWriter,
     tree::{self, Entry, Kind},
 };
 use tempfile::TempDir;
 
 use crate::{
-    account::Account,
     disk::{self, Unprivileged},
-    error::{Context, Error, Result, blocking, storage},
+    error::{Context, Error, Result, storage},
+    layers,
 };
 
+/// This folder is emptied when the supervisor starts, so no copy in it needs a sync.
 const FOLDER: &str = "/var/lib/stillmade/cache/staged";
-/// The cache drops its oldest trees beyond these bounds. A tree that a run uses stays on disk until
-/// the run ends.
-const MAX_CACHED_BYTES: u64 = 4 << 30;
-const MAX_CACHED_TREES: usize = 128;
 
 const DATE: Timespec = Timespec { tv_sec: STAGED_FILE_UNIX_SECONDS, tv_nsec: 0 };
 const DATES: Timestamps = Timestamps { last_access: DATE, last_modification: DATE };
@@ -50,17 +41,33 @@ const DATES: Timestamps = Timestamps { last_access: DATE, last_modification: DAT
 /// The size of all finished trees, whether cached or in use.
 static STAGED_BYTES: AtomicU64 = AtomicU64::new(0);
 
-/// A verified copy of a tree. Dropping the copy removes its folder, which can be slow.
-pub struct StagedTree {
-    folder: TempDir,
-    digest: Digest,
-    uid: u32,
-    disk_bytes: u64,
+/// The UID and GID of a staged tree's files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Owner(pub u32, pub u32);
+
+impl Owner {
+    /// A layer belongs to root, as a runtime does. No other tree can, since no job's account is root.
+    pub const LAYER: Self = Self(0, 0);
 }
 
+/// A verified copy of a tree. Dropping the copy removes its folder, which can be slow.
+pub struct StagedTree {
+    folder: Folder,
+    pub digest: Digest,
+    pub owner: Owner,
+    pub disk_bytes: u64,
+}
+
+struct Folder(PathBuf);
+
 impl StagedTree {
+    fn new(folder: Folder, digest: Digest, owner: Owner, disk_bytes: u64) -> Self {
+        STAGED_BYTES.fetch_add(disk_bytes, Ordering::Relaxed);
+        Self { folder, digest, owner, disk_bytes }
+    }
+
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        &self.folder.0
     }
 }
 
@@ -70,50 +77,16 @@ impl Drop for StagedTree {
     }
 }
 
-/// Staged trees with the time of their last use, oldest first. The cache is emptied when the
-/// supervisor starts, so no copy needs a sync.
-#[derive(Default)]
-pub struct Cache(Mutex<VecDeque<(Arc<StagedTree>, Instant)>>);
-
-impl Cache {
-    pub fn get(&self, digest: Digest, account: &Account) -> Option<Arc<StagedTree>> {
-        let mut trees = self.0.lock().expect("a panic aborts");
-        let index =
-            trees.iter().position(|(it, _)| (it.digest, it.uid) == (digest, account.uid))?;
-        let (tree, _) = trees.remove(index)?;
-        trees.push_back((tree.clone(), Instant::now()));
-        Some(tree)
+/// Whatever cannot be removed now is removed at the next start.
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let is_layer = self.0.starts_with(layers::FOLDER);
+        let _ = if is_layer { layers::remove(&self.0) } else { fs::remove_dir_all(&self.0) };
     }
+}
 
-    pub fn insert(&self, tree: Arc<StagedTree>) {
-        let mut trees = self.0.lock().expect("a panic aborts");
-        trees.push_back((tree, Instant::now()));
-        while trees.len() > MAX_CACHED_TREES
-            || trees.iter().map(|(tree, _)| tree.disk_bytes).sum::<u64>() > MAX_CACHED_BYTES
-        {
-            discard(trees.pop_front());
-        }
-    }
-
-    pub async fn trim(&self, TrimCache { bytes, idle_seconds }: TrimCache) -> Result<Trimmed> {
-        let max_idle = idle_seconds.map_or(Duration::MAX, Duration::from_secs);
-        let (mut removed, mut freed_bytes) = (Vec::new(), 0);
-        self.0.lock().expect("a panic aborts").retain(|(tree, used_at)| {
-            // Dropping a tree that a run still uses would free nothing.
-            let goes = Arc::strong_count(tree) == 1
-                && (freed_bytes < bytes.unwrap_or(0) || used_at.elapsed() >= max_idle);
-            if goes {
-                freed_bytes += tree.disk_bytes;
-                removed.push(tree.clone());
-            }
-            !goes
-        });
-        blocking(move || {
-            drop(removed);
-            Ok(Trimmed { freed_bytes, staged_bytes: STAGED_BYTES.load(Ordering::Relaxed) })
-        })
-        .await
-    }
+pub fn staged_bytes() -> u64 {
+    STAGED_BYTES.load(Ordering::Relaxed)
 }
 
 /// Drops a value on another thread, because removing a staged folder would stall the event loop.
@@ -121,26 +94,30 @@ pub fn discard(owner: impl Send + 'static) {
     tokio::task::spawn_blocking(|| drop(owner));
 }
 
-pub fn remove_leftovers() -> Result<()> {
+/// Removes what an earlier supervisor staged, except for the whole layers, which are returned.
+pub fn recover() -> Result<Vec<StagedTree>> {
     let remove = || fs::read_dir(FOLDER)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()));
-    remove().context("clear the staged trees")
+    let layers = remove().and_then(|()| layers::recover()).context("clear the staged trees")?;
+    let adopt = |(path, digest, bytes)| StagedTree::new(Folder(path), digest, Owner::LAYER, bytes);
+    Ok(layers.into_iter().map(adopt).collect())
 }
 
 /// A tree whose entries are still arriving.
 pub struct PartialTree {
     pub digest: Digest,
-    folder: TempDir,
+    folder: Folder,
     builder: tree::Builder,
     writer: Writer,
 }
 
 impl PartialTree {
-    pub fn begin(digest: Digest, account: Account) -> Result<Self> {
+    pub fn begin(digest: Digest, owner: Owner) -> Result<Self> {
+        let parent = if owner == Owner::LAYER { layers::FOLDER } else { FOLDER };
         let make =
-            || disk::check_room(File::open(FOLDER)?, 0).and_then(|()| TempDir::new_in(FOLDER));
-        let folder = make().map_err(|it| storage("make a folder to stage in", it))?;
-        let root = File::open(folder.path()).context("open the folder to stage in")?.into();
-        let writer = Writer { account, root, open: Vec::new(), offset: 0 };
+            || disk::check_room(File::open(parent)?, 0).and_then(|()| TempDir::new_in(parent));
+        let folder = Folder(make().map_err(|it| storage("make a folder to stage in", it))?.keep());
+        let root = File::open(&folder.0).context("open the folder to stage in")?.into();
+        let writer = Writer { owner, root, open: Vec::new(), offset: 0 };
         Ok(Self { digest, folder, builder: tree::Builder::for_staging(), writer })
     }
 
@@ -149,20 +126,16 @@ impl PartialTree {
             return Err(Error::invalid("offset", "no file is so long"));
         }
         self.writer.offset = offset.unwrap_or(self.writer.offset);
-        for Entry { executable, kind, length, path, sha256 } in entries {
-            let copy = |path: &RelativePath| {
-                let found = self.writer.write(path, kind, executable, length, contents);
-                match found
-                    .map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))?
-                {
-                    found if found == sha256 => Ok(found),
-                    _ => Err(io::Error::new(
-                        io::ErrorKind::InvalidData,
-                        format!("{path:?} does not have its digest"),
-                    )),
-                }
+        for entry in &entries {
+            let Entry { executable, kind, length, ref path, sha256 } = *entry;
+            if self.writer.owner == Owner::LAYER && !layout::may_be_in_layer(path.as_str()) {
+                return Err(Error::invalid("entries", format!("a layer cannot hold {path:?}")));
+            }
+            let copy = |_: &_| match self.writer.write(entry, contents) {
+                Ok(()) => Ok(sha256),
+                Err(error) => Err(io::Error::new(error.kind(), format!("{path:?}: {error}"))),
             };
-            self.builder.add_with(path, kind, executable, length, copy).map_err(classify)?;
+            self.builder.add_with(path.clone(), kind, executable, length, copy).map_err(classify)?;
         }
         Ok(())
     }
@@ -175,9 +148,7 @@ impl PartialTree {
             return Err(Error::TreeMismatch { reason });
         }
         self.writer.finish().context("finish staging")?;
-        let disk_bytes = inventory.disk_bytes();
-        STAGED_BYTES.fetch_add(disk_bytes, Ordering::Relaxed);
-        Ok(StagedTree { folder: self.folder, digest, uid: self.writer.account.uid, disk_bytes })
+        Ok(StagedTree::new(self.folder, digest, self.writer.owner, inventory.disk_bytes()))
     }
 }
 
@@ -196,7 +167,7 @@ fn classify(error: tree::Error) -> Error {
 /// created and holds open, so no link can redirect a write. Entries arrive in path order, so a
 /// finished folder is never needed again.
 struct Writer {
-    account: Account,
+    owner: Owner,
     root: OwnedFd,
     /// The open folders on the path from the root to the latest entry.
     open: Vec<(String, OwnedFd)>,
@@ -206,34 +177,37 @@ struct Writer {
 }
 
 impl Writer {
-    fn write(
-        &mut self,
-        path: &RelativePath,
-        kind: Kind,
-        executable: bool,
-        length: u64,
-        contents: &File,
-    ) -> io::Result<Digest> {
-        let (folder, name) = path.split();
+    fn write(&mut self, entry: &Entry, contents: &File) -> io::Result<()> {
+        let (folder, name) = entry.path.split();
         // Folders, links and empty files take room too.
         disk::check_room(&self.root, 0)?;
         self.enter(folder)?;
         let bytes = ReadAt { file: contents, offset: self.offset };
-        self.offset += length;
-        if kind == Kind::Link {
+        self.offset += entry.length;
+        let verify = |found| match found == entry.sha256 {
+            true => Ok(()),
+            false => Err(io::Error::new(io::ErrorKind::InvalidData, "it does not have its digest")),
+        };
+        if entry.kind == Kind::Link {
             let mut target = Vec::new();
-            let digest = HashingWriter::new(&mut target).copy(bytes, length)?;
+            verify(HashingWriter::new(&mut target).copy(bytes, entry.length)?)?;
             symlinkat(target, self.folder(), name)?;
-            let owner = (Uid::from_raw(self.account.uid), Gid::from_raw(self.account.gid));
-            chownat(self.folder(), name, Some(owner.0), Some(owner.1), AtFlags::SYMLINK_NOFOLLOW)?;
-            utimensat(self.folder(), name, &DATES, AtFlags::SYMLINK_NOFOLLOW)?;
-            return Ok(digest);
+            let (uid, gid) = (Uid::from_raw(self.owner.0), Gid::from_raw(self.owner.1));
+            chownat(self.folder(), name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+            return Ok(utimensat(self.folder(), name, &DATES, AtFlags::SYMLINK_NOFOLLOW)?);
+        }
+        let is_layer = self.owner == Owner::LAYER;
+        if is_layer && layers::link_from_pool(entry, self.folder(), name) {
+            return Ok(());
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(openat(self.folder(), name, flags, Mode::empty())?);
-        let digest = HashingWriter::new(Unprivileged(&file)).copy(bytes, length)?;
-        self.hand_over(file, if executable { 0o755 } else { 0o644 })?;
-        Ok(digest)
+        verify(HashingWriter::new(Unprivileged(&file)).copy(bytes, entry.length)?)?;
+        self.hand_over(file, if entry.executable { 0o755 } else { 0o644 })?;
+        if is_layer {
+            layers::add_to_pool(entry, self.folder(), name);
+        }
+        Ok(())
     }
 
     fn finish(&mut self) -> io::Result<()> {
@@ -262,7 +236,7 @@ impl Writer {
     fn hand_over(&self, node: impl AsFd, mode: u32) -> io::Result<()> {
         fchmod(&node, Mode::from_raw_mode(mode))?;
         futimens(&node, &DATES)?;
-        fchown(node, Some(self.account.uid), Some(self.account.gid))
+        fchown(node, Some(self.owner.0), Some(self.owner.1))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    account::Account, cores::Cores, fence::Fences, runtime::Runtimes, slots::Slots, staging,
-    systemd::Manager,
+    account::Account, cores::Cores, fence::Fences, runtime::Runtimes, slots::Slots,
+    systemd::Manager, tree_cache::TreeCache,
 };
 
 pub struct Supervisor {
@@ -14,5 +14,5 @@ pub struct Supervisor {
     pub fences: Fences,
     pub runtimes: Runtimes,
     pub slots: Slots,
-    pub trees: staging::Cache,
+    pub trees: TreeCache,
 }

@@ -6,7 +6,7 @@ use stillmade_engine::{
     Shell, Signer,
     transactions::{admissions, runtimes},
 };
-use stillmade_jobs::{InstallTask, desktop, rebind};
+use stillmade_jobs::{InstallTask, desktop, layers, rebind};
 use stillmade_protocol::{
     admin::{
         BlockRuntime, Blocked, Debugging, Drained, Error, Predecessors, Request, Resolve, Rotated,
@@ -96,7 +96,11 @@ pub async fn serve(broker: &Broker, mut server: Server<Request>) -> io::Result<(
             ListPredecessors(it) => answer!(store.query(move |records| {
                 runtimes::predecessors(records, &it.name).map(|runtimes| Predecessors { runtimes })
             })),
-            Rebind(it) => answer!(rebind::submit(engine, *it)),
+            RefreshLayers(it) => {
+                let config = config.clone();
+                answer!(store.with(move |store| layers::chosen::refresh(store, &config.packages, &it)))
+            }
+            Rebind(it) => answer!(rebind::submit(engine, config.clone(), *it)),
             AcceptTool(it) => answer!(desktop::accept_tool(engine, config.clone(), *it)),
 
             WithdrawPackage(it) => {

@@ -33,8 +33,9 @@ pub fn confine(config: &Config) -> Result<(), Box<dyn Error>> {
         .create()?
         // Which of these exist depends on the system.
         .add_rules(path_beneath_rules(READABLE, read))?
+        .add_rules(path_beneath_rules([&config.packages.keyring], AccessFs::ReadFile))?
         .add_rules(path_beneath_rules(env::var_os("CREDENTIALS_DIRECTORY"), read))?;
-    for folder in ["blocks", "cache/downloads", "keys", "projects"] {
+    for folder in ["blocks", "cache/downloads", "cache/indexes", "keys", "projects"] {
         let folder = PathFd::new(Path::new(stillmade_store::ROOT).join(folder))?;
         ruleset = ruleset.add_rule(PathBeneath::new(folder, write))?;
     }

@@ -172,7 +172,10 @@ async fn answer(
         EditSource(it) => answer!(store.with_source(|store| sources::edit(store, *it))),
         SealPreview(it) => answer!(store.with_source(|store| sources::seal_preview(store, *it))),
         ComparePreview(it) => answer!(store.with_source(|store| sources::compare(store, *it))),
-        Preflight(it) => answer!(store.with_source(|store| sources::preflight(store, *it))),
+        Preflight(it) => {
+            answer!(store.with_source(move |store| sources::preflight(store, &config, *it)))
+        }
+        PlanRound(it) => answer!(jobs::plan_round(engine, config, *it)),
         GetAllowance(it) => answer!(catalog::allowance(broker, it.project)),
         GetBuild(it) => {
             answer_large!(store.with(move |store| jobs::submitted_build(store, it.execution)))
@@ -203,7 +206,7 @@ async fn answer(
             answer!(jobs::prepare(engine, config, parameters), terms)
         }
         Submit(it) => answer!(jobs::submit(engine, config, *it, parameters)),
-        Execute(it) => answer!(jobs::execute(engine, *it, parameters)),
+        Execute(it) => answer!(jobs::execute(engine, config, *it, parameters)),
         Follow(it) => follow::job(broker, server, it.execution, mode).await,
         GetJob(it) => {
             answer_large!(engine.follow(it.execution).next(), |it| JobReply { job: it.job })

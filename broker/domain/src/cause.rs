@@ -109,6 +109,16 @@ pub enum Cause {
     RequestRefused,
     TransferCut,
 
+    // A package layer cannot be made.
+    NoMirror,
+    MirrorUnreachable,
+    BadSignature,
+    MirrorMismatch,
+    PackageUnknown,
+    PackageNotAllowed,
+    LayerTooLarge,
+    LayerFailed,
+
     // A build failed.
     ArtifactCheck,
     InstallRefused,
@@ -122,6 +132,9 @@ pub enum Cause {
     MissingLibrary,
     MissingTool,
     MissingPythonModule,
+    MissingPerlModule,
+    MissingMacro,
+    MissingSystemFile,
     MissingRuntime,
     MissingSubmodule,
     MissingLfsObject,
@@ -165,6 +178,10 @@ impl Cause {
 
     pub fn refuse_grant(self, reason: impl Display) -> Error {
         Error::GrantRefused { cause: self.to_string(), reason: reason.to_string() }
+    }
+
+    pub fn refuse_layer(self, reason: impl Display) -> Error {
+        Error::LayerRefused { cause: self.to_string(), reason: reason.to_string() }
     }
 
     pub fn refuse_package(self, reason: impl Display) -> Error {

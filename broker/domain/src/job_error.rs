@@ -86,6 +86,10 @@ impl From<Error> for JobError {
             | Error::NotAdmitted { cause, .. } => {
                 return Self { outcome: Outcome::Cancelled, failure: Failure::new(cause, &error) };
             }
+            Error::LayerRefused { cause, .. } => {
+                let retryable = *cause == Cause::MirrorUnreachable || *cause == Cause::MirrorMismatch;
+                return Failure { retryable, ..Failure::new(cause, &error) }.into();
+            }
             Error::StaleRevision { .. } => (Outcome::Cancelled, Cause::StaleRevision),
             Error::PlacementChanged { .. } => (Outcome::Cancelled, Cause::PlacementChanged),
             Error::PlacementBlocked { .. } => (Outcome::Cancelled, Cause::PlacementBlocked),

@@ -92,6 +92,7 @@ fn check_grant(job: &Preconditions, actor: &Label, facts: &CurrentState) -> Resu
         document,
         export_contract,
         permissions,
+        layer,
     } = &grant.terms;
     let wanted = &job.terms;
     for (what, is_same) in [
@@ -101,6 +102,7 @@ fn check_grant(job: &Preconditions, actor: &Label, facts: &CurrentState) -> Resu
         ("source", *source == wanted.source),
         ("build", *build == wanted.build),
         ("runtime", *runtime == wanted.runtime),
+        ("package layer", *layer == wanted.layer),
         ("profile", *profile == wanted.profile),
         ("export contract", *export_contract == wanted.export_contract),
         ("set of inputs", *inputs == wanted.inputs),

@@ -17,7 +17,8 @@ use tracing::error;
 use crate::{
     cache::{self, CacheGuard},
     job::Job,
-    plan::{CachePolicy, JobOutputs, NextStep, RunPlan, RunResult},
+    plan::{CachePolicy, JobOutputs, NextStep, Preparation, RunPlan, RunResult},
+    prerequisite,
     sandbox::{FinishedRun, RunHistory, Sandbox},
     transactions::accept::JobEnd,
 };
@@ -48,6 +49,7 @@ pub struct Attempt {
 pub struct OwnRun {
     pub plan: RunPlan,
     pub caching: Option<CachePolicy>,
+    pub preparation: Option<Preparation>,
 }
 
 impl FirstRun for OwnRun {
@@ -66,10 +68,19 @@ impl FirstRun for OwnRun {
                     job.engine.store.query(move |it| cache::recall(it, key, awaited)).await?;
             }
         }
-        Ok(match attempt.recalled {
-            Some(_) => JobOutputs::default().into(),
-            None => NextStep::Run(self.plan.into()),
-        })
+        if attempt.recalled.is_some() {
+            return Ok(JobOutputs::default().into());
+        }
+        let Some(prepare) = self.preparation else { return Ok(NextStep::Run(self.plan.into())) };
+        let handle = job.handle.clone();
+        handle.enter(prerequisite::STAGE);
+        let report = move |progress| {
+            handle.set_progress(Some(progress));
+            handle.is_wanted()
+        };
+        let next = job.engine.store.with(move |store| prepare(store, self.plan, &report)).await;
+        job.handle.set_progress(None);
+        next
     }
 }
 

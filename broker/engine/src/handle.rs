@@ -3,7 +3,7 @@
 //! The driver overwrites one value and each follower reads it at its own pace, so a slow client
 //! holds up nothing and costs no memory.
 
-use std::{os::fd::OwnedFd, sync::Arc};
+use std::{mem, os::fd::OwnedFd, sync::Arc};
 
 use stillmade_domain::JobError;
 use stillmade_protocol::worker::{Checkpointed, Failure, Frames, Log, State};
@@ -80,8 +80,9 @@ impl JobHandle {
         });
     }
 
-    pub fn count_frames(&self, total: u64) {
-        self.progress.send_modify(|progress| progress.frames = Some(Frames { done: 0, total }));
+    /// While a job has progress, each line of its standard output counts as one more frame.
+    pub fn set_progress(&self, frames: Option<Frames>) {
+        self.progress.send_if_modified(|it| mem::replace(&mut it.frames, frames) != frames);
     }
 
     pub fn accept_checkpoints(&self) -> CheckpointRequests {

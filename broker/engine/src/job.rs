@@ -102,6 +102,9 @@ impl Job {
     }
 
     pub async fn await_slot(&self, run: &RunPlan) -> Result<(), JobError> {
+        if let Some(prerequisite) = run.prerequisite.clone() {
+            self.await_prerequisite(prerequisite).await?;
+        }
         let Bindings { execution, project, placement, export_of, .. } = &*self.bindings;
         let is_export = export_of.is_some();
         let demand = Demand {
@@ -149,6 +152,7 @@ pub fn span_of(bindings: &Bindings) -> Span {
         stillmade_grant = bindings.grant.map(display),
         stillmade_profile = bindings.profile,
         stillmade_runtime = %bindings.runtime,
+        stillmade_layer = bindings.layer_id().map(display),
         stillmade_package = bindings.package.map(display),
         stillmade_commit = bindings.source.as_ref().map(|source| &source.commit),
     )

@@ -19,6 +19,7 @@ mod handle;
 mod job;
 mod log;
 mod plan;
+mod prerequisite;
 mod reconcile;
 mod sandbox;
 mod session_run;
@@ -40,7 +41,7 @@ pub use engine::Engine;
 pub use expiry::Expiry;
 pub use follow::Follower;
 pub use plan::{
-    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Provenance, Proxy, ResultCheck,
+    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Provenance, Proxy, ReportProgress, ResultCheck,
     RunPlan, RunResult, StateCheck, Step,
 };
 pub use sandbox::Channels;
@@ -49,4 +50,4 @@ pub use staged_trees::StagedTrees;
 pub use submission::Submission;
 pub use supervisor::{Connecting, InstalledSupervisor, Supervisor};
 pub use transactions::signer::Signer;
-pub use tree::{FileSource, GatherError, MountTree};
+pub use tree::{FileSource, FinishedLayer, GatherError, MountTree};

@@ -9,11 +9,11 @@ use stillmade_protocol::{
     AssetId, Digest, ExecutionId, Invalid, Label, Name, RelativePath,
     supervisor::Wanted,
     worker::{
-        Asset, CacheUse, Failure, Fetch, Findings, Log, Object, Origin, OutputFile, Permission,
+        Asset, CacheUse, Error, Failure, Fetch, Findings, Frames, Log, Object, Origin, OutputFile, Permission,
         Revision, Saved, Terms, Traffic,
     },
 };
-use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Source};
+use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Layer, Source};
 use stillmade_store::{AppliedInputs, NewBlob, Store};
 
 use crate::tree::{FileSource, MountTree};
@@ -26,7 +26,17 @@ pub struct JobPlan {
     /// Blobs and trees that must not be collected before the job ends.
     pub needs: Vec<Digest>,
     pub caching: Option<CachePolicy>,
+    pub preparation: Option<Preparation>,
 }
+
+/// Does the broker's own part of a job, such as a download, and returns the job's first step. The
+/// function is given the planned run, and a way to report progress that fails once the job is halted.
+pub type Preparation =
+    Box<dyn FnOnce(&Store, RunPlan, ReportProgress) -> Result<NextStep, JobError> + Send + Sync>;
+pub type ReportProgress<'a> = &'a (dyn Fn(Frames) -> Result<(), JobError> + Sync);
+
+/// Plans a job that must succeed before a run can start, unless that job's work is done already.
+pub type Prerequisite = Arc<dyn Fn(&Store) -> Result<Option<JobPlan>, Error> + Send + Sync>;
 
 /// The work of one sandbox. A job has one such run or several.
 pub struct RunPlan {
@@ -52,6 +62,7 @@ pub struct RunPlan {
     pub is_fresh: bool,
     /// Whether a decode has any video to read, which can take long however small the file is.
     pub reads_video: bool,
+    pub prerequisite: Option<Prerequisite>,
 }
 
 /// A fetch's only way to the network.
@@ -140,6 +151,7 @@ pub struct NewState {
 /// What the receipt says that the job was.
 pub struct Provenance {
     pub claim: Claim,
+    pub layer: Option<Arc<Layer>>,
     pub package: Option<Digest>,
     pub operation: Option<Name>,
     pub source: Option<Source>,
@@ -170,6 +182,7 @@ impl Provenance {
             document,
             admission,
             claim,
+            layer: None,
             package,
             operation,
             source,
@@ -185,7 +198,7 @@ impl Provenance {
 
 impl JobPlan {
     pub fn new(run: RunPlan, provenance: Provenance, needs: Vec<Digest>) -> Self {
-        Self { run, provenance, restored: None, needs, caching: None }
+        Self { run, provenance, restored: None, needs, caching: None, preparation: None }
     }
 
     pub fn terms(&self) -> Terms {
@@ -200,6 +213,7 @@ impl JobPlan {
             document: self.provenance.document.as_ref().map(|it| it.state),
             export_contract,
             permissions: self.provenance.permissions.clone(),
+            layer: self.provenance.layer.as_ref().map(|it| it.id),
         }
     }
 
@@ -235,6 +249,7 @@ impl RunPlan {
             frames,
             is_fresh: false,
             reads_video: false,
+            prerequisite: None,
         }
     }
 

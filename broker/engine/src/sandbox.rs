@@ -17,7 +17,7 @@ use stillmade_protocol::{
         self, Command, Error, Period, Prepare, Refusal, Release, Resume, RunEnding, Stop, Wanted,
     },
     varlink::{CallError, Mode},
-    worker::{Checkpointed, Failure, Outcome, Usage},
+    worker::{Checkpointed, Failure, Frames, Outcome, Usage},
 };
 use stillmade_store::Priority;
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
@@ -153,7 +153,9 @@ impl<'a> Sandbox<'a> {
                 .await?;
         }
         job.dispatch(previous_run, id, plan.runtime).await?;
-        plan.frames.iter().for_each(|total| job.handle.count_frames(*total));
+        if let Some(total) = plan.frames {
+            job.handle.set_progress(Some(Frames { done: 0, total }));
+        }
         let commands = plan.commands().into_iter().map(|arguments| Command { arguments }).collect();
         let timeout_seconds =
             if previous_run.is_none() { job.timeout_seconds } else { plan.timeout_seconds };

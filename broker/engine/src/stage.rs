@@ -9,7 +9,7 @@ use std::{
 
 use stillmade_domain::JobError;
 use stillmade_policy::layout::TreeMount;
-use stillmade_protocol::{Digest, supervisor::Stage, threads, tree::Entry};
+use stillmade_protocol::{Digest, supervisor::Stage, tree::Entry};
 use stillmade_store::{Priority, Store, file_cost};
 
 use crate::{
@@ -32,16 +32,33 @@ pub async fn stage(
     tree: MountTree,
     job: &JobHandle,
 ) -> Result<(), JobError> {
-    let mut batches = store.with(|store| Batches::open(store, tree)).await?;
-    let tree = batches.digest;
-    if mount.is_cached() {
+    let (scratch_file, described) = (store.content.scratch_files(), tree.clone());
+    let look_up = move |store: &Store| -> io::Result<_> {
+        Ok((described.known_digest(store)?, scratch_file()?))
+    };
+    let gather = || store.with(|store| Batches::open(store, tree));
+    let mut batches = if mount.is_cached() {
         // An empty batch asks whether the supervisor has the tree. The call needs some descriptor.
-        let any_file = threads::run(store.content.scratch_files()).await?;
-        let question = Stage { mount, tree, entries: Vec::new(), offset: None, last: false };
-        if supervisor.call(&question, &[any_file.as_fd()]).await?.staged {
+        let (known, any_file) = store.with(look_up).await?;
+        let mut is_staged = async |tree| -> Result<_, JobError> {
+            let question = Stage { mount, tree, entries: Vec::new(), offset: None, last: false };
+            Ok(supervisor.call(&question, &[any_file.as_fd()]).await?.staged)
+        };
+        // Listing a large tree takes longer than a short job, so that waits for the answer if it can.
+        if let Some(digest) = known
+            && is_staged(digest).await?
+        {
             return Ok(());
         }
-    }
+        let batches = gather().await?;
+        if known.is_none() && is_staged(batches.digest).await? {
+            return Ok(());
+        }
+        batches
+    } else {
+        gather().await?
+    };
+    let tree = batches.digest;
     let bytes = batches.gathered.inventory.disk_bytes();
     let reserve = move |store: &Store| store.content.space.reserve(bytes, Priority::Running);
     let mut reservation = store.with(reserve).await?;

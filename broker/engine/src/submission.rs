@@ -118,6 +118,7 @@ impl NewJob {
             export_of: submission.session.as_ref().map(|session| session.execution),
             development: (is_draft || provenance.admission.is_some()).then_some(is_draft),
             admission: provenance.admission,
+            layer: provenance.layer.clone(),
             commands: run.commands(),
             package: provenance.package,
             operation: provenance.operation.clone(),

@@ -46,7 +46,8 @@ impl Engine {
             Intake::Repeat(first) => return Ok(first),
         };
         let (execution, span) = (job.id(), job.span());
-        let driver = job.drive(OwnRun { plan: plan.run, caching: plan.caching });
+        let JobPlan { run, caching, preparation, .. } = plan;
+        let driver = job.drive(OwnRun { plan: run, caching, preparation });
         tokio::spawn(self.job_threads.apply(driver).instrument(span));
         Ok(execution)
     }

@@ -14,7 +14,7 @@ use stillmade_protocol::{
     tree::{self, Builder, Entry, Inventory, Kind},
     worker::{Error, OutputFile},
 };
-use stillmade_store::{BlobHandle, NewTree, SealedTree, Store};
+use stillmade_store::{BlobHandle, Document, NewTree, SealedTree, Store};
 
 const COPY_BUFFER_BYTES: usize = 256 << 10;
 
@@ -25,6 +25,28 @@ pub enum MountTree {
     Loose(Vec<(OutputFile, FileSource)>),
     /// Each tree lies at the top or below a folder. Where two trees have the same path, the later wins.
     Joined(Vec<(Option<RelativePath>, MountTree)>),
+    /// The package layer with this ID, which must be finished by the time that it is staged.
+    Layer(Digest),
+}
+
+/// The record of a package layer that is ready to be staged.
+#[derive(Serialize, Deserialize)]
+pub struct FinishedLayer {
+    /// The trees of the layer's packages, in the layer's order, and then that of its generated files.
+    pub parts: Vec<Digest>,
+    /// The digest of all parts as one tree.
+    pub tree: Digest,
+}
+
+impl FinishedLayer {
+    pub fn find(store: &Store, id: Digest) -> io::Result<Option<Self>> {
+        store.read(|records| records.documents().get(Document::Layer, id))
+    }
+
+    pub fn load(store: &Store, id: Digest) -> io::Result<Self> {
+        let gone = || io::Error::new(io::ErrorKind::NotFound, format!("layer {id} is not stored"));
+        Self::find(store, id)?.ok_or_else(gone)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,6 +103,19 @@ impl MountTree {
         Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
     }
 
+    pub fn of_trees(trees: &[Digest]) -> Self {
+        Self::Joined(trees.iter().map(|tree| (None, Self::Stored(*tree))).collect())
+    }
+
+    /// Returns the tree's digest, if that is known without gathering the tree.
+    pub(crate) fn known_digest(&self, store: &Store) -> io::Result<Option<Digest>> {
+        Ok(match self {
+            Self::Stored(digest) => Some(*digest),
+            Self::Layer(id) => Some(FinishedLayer::load(store, *id)?.tree),
+            Self::Loose(_) | Self::Joined(_) => None,
+        })
+    }
+
     /// Lists the stored and loose trees that this tree consists of.
     pub fn parts(&self) -> Vec<&Self> {
         match self {
@@ -134,6 +169,9 @@ impl MountTree {
                             TreeContent::Loose(bytes),
                         );
                     }
+                }
+                Self::Layer(id) => {
+                    pending.push((prefix, Self::of_trees(&FinishedLayer::load(store, id)?.parts)));
                 }
                 Self::Joined(trees) => pending.extend(trees.into_iter().map(|(folder, tree)| {
                     (folder.map_or(prefix.clone(), |folder| format!("{prefix}{folder}/")), tree)

@@ -16,6 +16,8 @@ pub struct JobContext<'a> {
     /// Overrides the runtime that the request names. Only the worker sets this field, to try out a
     /// new runtime or to keep a session on the runtime that it started with.
     pub pinned_runtime: Option<Digest>,
+    /// Overrides the layer that the package and its state select, for the same reasons.
+    pub pinned_layer: Option<Digest>,
     /// Present for a session and for the session's exports.
     pub session_mode: Option<SessionMode>,
     /// The paths that a review hides from an operation, to learn whether the operation needs them.

@@ -1,4 +1,4 @@
-//! The HTTPS settings for the three kinds of server that the broker calls: the runtime source, the
+//! The HTTPS settings for the servers that the broker calls: the runtime source, Debian's mirrors, the
 //! Git hosts, and the provider, which is the service that runs authoring's language model.
 
 use std::{env, fs, path::Path, sync::Arc, time::Duration};
@@ -24,9 +24,11 @@ pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// UDP, 443 as the default and for redirects, and the port of any proxy in the environment.
 pub fn ports(config: &Config) -> Vec<u16> {
     let provider = config.authoring.enabled.then(|| config.authoring.endpoint());
-    let runtimes = config.runtimes.source().into_iter();
-    let servers = Vec::from_iter(runtimes.chain(config.sources.hosts()).chain(provider));
-    // Only a provider on this machine may have an `http:` URL. Its client turns `https_only` off.
+    let Config { runtimes, packages, sources, .. } = config;
+    let others = [runtimes.source(), packages.mirror(), packages.security_mirror(), provider];
+    let servers = Vec::from_iter(sources.hosts().chain(others.into_iter().flatten()));
+    // Only a mirror, or a provider on this machine, may have an `http:` URL. Their clients turn
+    // `https_only` off.
     let port = |uri: Uri| uri.port_u16().or((uri.scheme_str() == Some("http")).then_some(80));
     let from_urls = servers.iter().filter_map(|server| port(server.parse().ok()?));
     let common = [53, PORT].into_iter().chain(Proxy::try_from_env().map(|proxy| proxy.port()));

@@ -1,7 +1,7 @@
 //! Turns a request into a plan that the engine can run, and checks what each run leaves behind.
 //!
 //! `kinds/` has a module for each kind of job, and `build/systems/` a file for each build system.
-//! `installer` manages the runtimes, and the other modules store what jobs read: sources, packages,
+//! `installer` manages the runtimes, and `layers` the Debian packages over them. The other modules store what jobs read: sources, packages,
 //! inputs and saved state. Every function here that is not `async` blocks.
 //!
 //! `docs/glossary.md` defines the project's terms.
@@ -17,6 +17,7 @@ mod inputs;
 mod installer;
 mod job_kind;
 mod kinds;
+pub mod layers;
 pub mod packages;
 pub mod placements;
 pub mod rebind;
@@ -28,7 +29,7 @@ mod state;
 mod submit;
 mod tools;
 
-pub use build::steps::check_build_name;
+pub use build::{rounds::plan_round, steps::check_build_name};
 pub use decode::VIDEO_RUNTIME;
 pub use files::{decode_base64, open_blob};
 pub use installer::{InstallProgress, InstallTask, Installer};

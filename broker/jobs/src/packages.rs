@@ -20,6 +20,7 @@ use tracing::info;
 
 use crate::{
     files::{self, path},
+    layers::{MAX_NAMED_PACKAGES, chosen},
     runtime,
     sources::load_document,
 };
@@ -93,6 +94,8 @@ pub(crate) fn check_manifest(
     };
     let reason = format!("a package {kind} a session uses {profile:?}");
     ensure(manifest.profile == profile, "manifest.profile", reason)?;
+    let reason = format!("there are more than {MAX_NAMED_PACKAGES}");
+    ensure(manifest.packages.len() <= MAX_NAMED_PACKAGES, "manifest.packages", reason)?;
     let mut own = vec![(path(MANIFEST_FILE), text)];
     if manifest.session.is_some() && !manifest.files.contains(&path(HELPER_FILE)) {
         own.push((path(HELPER_FILE), HELPER.into()));
@@ -123,7 +126,7 @@ pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Err
     let runtime = runtime::resolve(records, Some(&manifest.runtime));
     let basis = records.admissions().basis(package)?;
     let admitted = match &runtime {
-        Ok(runtime) => match expect_admitted(records, package, *runtime) {
+        Ok(runtime) => match expect_admitted(records, package, chosen::find(records, package, *runtime)?.unwrap_or(*runtime)) {
             Err(refusal @ Error::NotAdmitted { .. }) => Err(refusal.to_string()),
             admitted => Ok(admitted?),
         },

@@ -9,6 +9,7 @@ use stillmade_engine::{
     },
 };
 use stillmade_package::{Kind, State, ensure};
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
     Digest, Label, Name,
     worker::{
@@ -23,6 +24,7 @@ use crate::{
     files,
     inputs::{RequestedInputs, ResolvedInputs},
     kinds::operation,
+    layers::chosen,
     packages::Package,
     runtime,
     state::{self, Compatibility, StateSaver},
@@ -30,9 +32,9 @@ use crate::{
 
 /// Refuses a package that is not admitted, or that cannot open the placement's state. Returns the
 /// migration that must run first, if the state needs one.
-pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Error> {
+pub fn check_package(store: &Store, config: &Config, request: &Open) -> Result<Option<Name>, Error> {
     let Open { project, placement, package, development } = request;
-    store.read(|records| {
+    let (package, saved, runtime, migration) = store.read(|records| -> Result<_, Error> {
         let package = Package::load(records, *package)?;
         let saved = records.revisions().current(project, placement)?.map(|it| it.saved);
         let (runtime, migration) = match state::compatibility(records, &package, saved.as_ref())? {
@@ -42,15 +44,18 @@ pub fn check_package(store: &Store, request: &Open) -> Result<Option<Name>, Erro
                 (runtime, Some(operation.clone()))
             }
         };
-        match expect_admitted(records, package.digest, runtime) {
-            Err(Error::NotAdmitted { .. }) if *development == Some(true) => Ok(migration),
-            admitted => admitted.map(|_| migration),
-        }
-    })
+        Ok((package, saved, runtime, migration))
+    })?;
+    let layer = chosen::for_state(store, &config.packages, &package, runtime, saved.as_ref())?;
+    let admitted_on = layer.map_or(runtime, |it| it.id);
+    match store.read(|records| expect_admitted(records, package.digest, admitted_on)) {
+        Err(Error::NotAdmitted { .. }) if *development == Some(true) => Ok(migration),
+        admitted => admitted.map(|_| migration),
+    }
 }
 
-pub fn open(store: &Store, request: &Open) -> Result<Opened, Error> {
-    let migration = check_package(store, request)?;
+pub fn open(store: &Store, config: &Config, request: &Open) -> Result<Opened, Error> {
+    let migration = check_package(store, config, request)?;
     let Open { project, placement, package, .. } = request;
     let placement = transactions::placements::open(store, project, placement, *package)?;
     Ok(Opened { placement, migration })
@@ -68,7 +73,7 @@ pub struct CheckedInputs {
     pub is_for_session: bool,
 }
 
-pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<CheckedInputs, Error> {
+pub fn check_inputs(store: &Store, config: &Config, request: ApplyInputs) -> Result<CheckedInputs, Error> {
     let ApplyInputs { project, placement, operation, inputs, connections } = request;
     let (package, ResolvedInputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
@@ -85,12 +90,12 @@ pub fn check_inputs(store: &Store, request: ApplyInputs) -> Result<CheckedInputs
     };
     let (operation, inputs) = (Some(applied.operation.clone()), Some(applied.inputs.clone()));
     let run = OperationRequest { package, operation, inputs, connections: None };
-    let terms = operation::plan(store, context, run, "")?.terms();
+    let terms = operation::plan(store, config, context, run, "")?.terms();
     Ok(CheckedInputs { package, applied, terms, is_for_session })
 }
 
 /// Plans an operation with the inputs that were last applied, or else with its defaults.
-pub(crate) fn plan(store: &Store, request: Execute) -> Result<JobPlan, Error> {
+pub(crate) fn plan(store: &Store, config: &Config, request: Execute) -> Result<JobPlan, Error> {
     let Execute { project, placement, operation, ceilings, .. } = request;
     let (package, applied) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;
@@ -99,7 +104,7 @@ pub(crate) fn plan(store: &Store, request: Execute) -> Result<JobPlan, Error> {
     })?;
     let context = JobContext { ceilings, ..JobContext::at(&project, &placement) };
     let request = OperationRequest { package, operation, inputs: applied, connections: None };
-    operation::plan(store, context, request, "")
+    operation::plan(store, config, context, request, "")
 }
 
 pub fn import_revision(store: &Store, request: ImportRevision) -> Result<Revision, Error> {
@@ -129,6 +134,8 @@ pub fn import_revision(store: &Store, request: ImportRevision) -> Result<Revisio
         application: manifest.name.clone(),
         package,
         runtime: store.read(|records| runtime::resolve(records, Some(&manifest.runtime)))?,
+        // No layer has opened the files yet, so they follow the package's.
+        layer: None,
         project: project.clone(),
         placement: placement.clone(),
     };

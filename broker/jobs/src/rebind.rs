@@ -10,6 +10,7 @@ use stillmade_engine::{
     transactions::lookup::expect_placement,
 };
 use stillmade_package::Kind;
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
     Label, Name,
     admin::{Rebind, Rebinding},
@@ -18,21 +19,21 @@ use stillmade_protocol::{
 use stillmade_receipt::Claim;
 use stillmade_store::Store;
 
-use crate::{context::JobContext, kinds::operation, packages::Package, runtime};
+use crate::{context::JobContext, kinds::operation, layers::chosen, packages::Package, runtime};
 
-pub async fn submit(engine: &Arc<Engine>, request: Rebind) -> Result<Rebinding, Error> {
+pub async fn submit(engine: &Arc<Engine>, config: Arc<Config>, request: Rebind) -> Result<Rebinding, Error> {
     let mut submission = Submission::internal(&json!({"rebind": request}));
     submission.project = Some(request.project.clone());
     submission.placement = Some(request.placement.clone());
     let (plan, operation, checks_state) =
-        engine.store.with(move |store| plan(store, &request)).await?;
+        engine.store.with(move |store| plan(store, &config, &request)).await?;
     submission.revision = plan.restored.as_ref().map(|it| it.revision);
     let execution = engine.submit(submission, Identities::default(), plan).await?;
     Ok(Rebinding { execution, operation, checks_state })
 }
 
 /// Returns the plan, the operation that will open the state, and that operation's `checksState`.
-fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Error> {
+fn plan(store: &Store, config: &Config, request: &Rebind) -> Result<(JobPlan, Name, bool), Error> {
     let Rebind { project, placement, runtime, operation: wanted } = request;
     let runtime = store.read(|records| runtime::resolve(records, Some(runtime)))?;
     let context =
@@ -41,7 +42,8 @@ fn plan(store: &Store, request: &Rebind) -> Result<(JobPlan, Name, bool), Error>
     let mut operations = operations_to_try(store, project, placement)?;
     operations.retain(|(name, ..)| wanted.as_ref().is_none_or(|wanted| wanted == name));
     for (name, checks_state, run) in operations {
-        match operation::plan(store, context, run, "") {
+        let pinned_layer = store.read(|records| chosen::find(records, run.package, runtime))?;
+        match operation::plan(store, config, JobContext { pinned_layer, ..context }, run, "") {
             Ok(plan) => return Ok((only_rebinding(plan)?, name, checks_state)),
             Err(error @ (Error::Fault { .. } | Error::DiskFull { .. })) => return Err(error),
             Err(error) => obstacle = error.to_string(),
@@ -89,7 +91,7 @@ fn only_rebinding(mut plan: JobPlan) -> Result<JobPlan, Error> {
     let restored =
         plan.restored.as_ref().ok_or_else(|| Error::invalid("placement", "it has no state"))?;
     let state = NewState {
-        saved: Saved { runtime: plan.run.runtime, ..restored.saved.clone() },
+        saved: Saved { runtime: plan.run.runtime, layer: plan.terms().layer, ..restored.saved.clone() },
         origin: Origin::Upgrade,
     };
     (plan.run.check, plan.run.checkpoint) = (accept_only(plan.run.check, state), None);

@@ -1,11 +1,11 @@
 //! Plans a session of an interactive package, and each export from it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use stillmade_domain::Cause;
 use stillmade_engine::JobPlan;
 use stillmade_package::ExportFile;
-use stillmade_policy::Ceilings;
+use stillmade_policy::{Ceilings, config::Config};
 use stillmade_protocol::{
     AssetId, Digest, Label, Name, RelativePath,
     worker::{Error, Object, OperationRequest},
@@ -37,9 +37,10 @@ pub struct SessionPlanner {
     session_mode: SessionMode,
     ceilings: Option<Ceilings>,
     hidden_paths: Option<Vec<String>>,
-    /// The first plan pins the runtime, because the runtime's name can move to another image
-    /// meanwhile.
+    config: Arc<Config>,
+    /// The first plan pins the runtime and the layer, because root can upgrade either meanwhile.
     runtime: Option<Digest>,
+    layer: Option<Digest>,
 }
 
 impl SessionPlanner {
@@ -47,6 +48,7 @@ impl SessionPlanner {
     /// with the defaults.
     pub fn new(
         store: &Store,
+        config: Arc<Config>,
         (project, placement): (Label, Label),
         draft_only: Option<bool>,
         ceilings: Option<Ceilings>,
@@ -76,7 +78,9 @@ impl SessionPlanner {
                 inputs: inputs.as_seen_by_job(),
                 assets: inputs.media.iter().map(|(_, it)| it.asset).collect(),
                 applied: inputs.applied.inputs,
+                config,
                 runtime: None,
+                layer: None,
                 project,
                 placement,
                 session_mode,
@@ -85,7 +89,7 @@ impl SessionPlanner {
             })
         })?;
         let plan = planner.plan(store, None)?;
-        planner.runtime = Some(plan.run.runtime);
+        (planner.runtime, planner.layer) = (Some(plan.run.runtime), plan.terms().layer);
         Ok((planner, plan))
     }
 
@@ -94,13 +98,14 @@ impl SessionPlanner {
         let context = JobContext {
             ceilings: self.ceilings,
             pinned_runtime: self.runtime,
+            pinned_layer: self.layer,
             session_mode: Some(self.session_mode),
             hidden_paths: self.hidden_paths.as_deref(),
             ..JobContext::at(&self.project, &self.placement)
         };
         let (package, inputs) = (self.package, Some(self.applied.clone()));
         let request = OperationRequest { package, operation: export, inputs, connections: None };
-        operation::plan(store, context, request, "")
+        operation::plan(store, &self.config, context, request, "")
     }
 
     /// Finds the named export, or else the package's only export.

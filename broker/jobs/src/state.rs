@@ -97,6 +97,7 @@ pub(crate) struct StateSaver {
     pub application: Name,
     pub package: Digest,
     pub runtime: Digest,
+    pub layer: Option<Digest>,
     pub project: Label,
     pub placement: Label,
 }
@@ -182,6 +183,7 @@ impl StateSaver {
             schema_version: self.declared.schema_version,
             package: self.package,
             runtime: self.runtime,
+            layer: self.layer,
         };
         let blob = store.content.draft(state, &text[..])?.confirm()?;
         Ok((NewState { saved, origin }, blob))

@@ -42,6 +42,7 @@ pub async fn submit(
 /// Submits an operation of a placement's package. `parameters` is `request` as it was sent.
 pub async fn execute(
     engine: &Arc<Engine>,
+    config: Arc<Config>,
     mut request: Execute,
     parameters: String,
 ) -> Result<Submitted, Error> {
@@ -56,7 +57,7 @@ pub async fn execute(
         uses_applied: true,
         ..threads::run(|| Submission::new(request_id, parameters)).await?
     };
-    let plan = engine.store.with(|store| placements::plan(store, request));
+    let plan = engine.store.with(move |store| placements::plan(store, &config, request));
     enqueue(engine, submission, identities, plan).await
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stillmade_protocol::{Digest, Name, RelativePath, json, json::Error};
+use stillmade_protocol::{DebName, Digest, Name, RelativePath, json, json::Error};
 
 use crate::{
     ensure::ensure,
@@ -27,6 +27,9 @@ pub struct Manifest {
     pub version: Option<String>,
     pub description: Option<String>,
     pub runtime: String,
+    /// The Debian packages to lay over the runtime.
+    #[serde(default)]
+    pub packages: Vec<DebName>,
     pub profile: String,
     pub files: Vec<RelativePath>,
     /// The digest of the receipt of the build that made the package's files.

@@ -1,13 +1,13 @@
 //! What a receipt says. `docs/receipts.md` describes each field.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stillmade_policy::Limits;
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
-    worker::{Asset, Conclusion, Fetch, Findings, Log, Outcome, OutputFile, Usage},
+    worker::{Asset, Conclusion, Deb, Fetch, Findings, Log, Outcome, OutputFile, Usage},
 };
 
 use crate::{
@@ -95,6 +95,8 @@ pub struct Bindings {
     pub admission: Option<Digest>,
     pub profile: String,
     pub runtime: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layer: Option<Arc<Layer>>,
     pub commands: Vec<Vec<String>>,
     pub package: Option<Digest>,
     pub operation: Option<Name>,
@@ -128,6 +130,17 @@ pub enum Claim {
     Acceptance,
     /// A package passed its review.
     Admission,
+    /// Debian packages were verified and made into a layer.
+    Layer,
+}
+
+/// The Debian packages that lie over a job's runtime.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Layer {
+    /// The digest of the runtime's digest and the packages, as canonical JSON.
+    pub id: Digest,
+    /// The packages are sorted by name, and include all dependencies that the runtime lacks.
+    pub packages: Vec<Deb>,
 }
 
 /// Marks a revision that nobody asked for, which the worker kept because a session ended unsaved.
@@ -172,6 +185,7 @@ impl Bindings {
             request,
             inputs,
             export_contract,
+            layer: None,
             commands: Vec::new(),
             request_id: None,
             project: None,
@@ -195,6 +209,10 @@ impl Bindings {
             revision_before: None,
             state_before: None,
         }
+    }
+
+    pub fn layer_id(&self) -> Option<Digest> {
+        self.layer.as_ref().map(|it| it.id)
     }
 
     /// The bindings of a revision that is taken from this job while it runs.

@@ -49,8 +49,25 @@ impl Store {
         tree: Digest,
         body: &impl Serialize,
     ) -> io::Result<()> {
-        let _tree = self.pin([tree])?;
-        self.write(|records| records.documents().add(kind, digest, tree, body))
+        self.add_document_holding(kind, digest, tree, body, [])
+    }
+
+    /// Like [`Self::add_document`], and keeps `content` too for as long as the description lasts.
+    pub fn add_document_holding(
+        &self,
+        kind: Document,
+        digest: Digest,
+        tree: Digest,
+        body: &impl Serialize,
+        content: impl IntoIterator<Item = Digest>,
+    ) -> io::Result<()> {
+        let (_tree, content) = (self.pin([tree])?, self.pin(content)?);
+        let holder = format!("{} {digest}", kind.name());
+        self.write(|records| {
+            records.documents().add(kind, digest, tree, body)?;
+            records.holds().release(&holder)?;
+            records.holds().add(&holder, None, &content)
+        })
     }
 
     /// Pins all that a saved state needs. Unless `is_charged`, the state adds nothing to the
@@ -64,7 +81,8 @@ impl Store {
         let mut pin = self.content.pins.pin([saved.state]);
         let files =
             Vec::from_iter(self.content.state(saved.state)?.files().map(|it| Hold::from(&it)));
-        let own = [saved.state, saved.package].map(Hold::from);
+        let own = [saved.state, saved.package].into_iter().chain(saved.layer);
+        let own = Vec::from_iter(own.map(Hold::from));
         for &Hold { digest, .. } in files.iter().chain(&own) {
             pin.add(digest);
             if !self.content.contains(digest) {

@@ -7,10 +7,11 @@ use rusqlite::Connection;
 const OLDEST_VERSION: u32 = 6;
 /// The first step creates the oldest version, and each later step migrates to the next version. A
 /// step never changes once it has been shipped.
-const STEPS: [&str; 3] = [
+const STEPS: [&str; 4] = [
     include_str!("schema/version-6.sql"),
     include_str!("schema/version-7.sql"),
     include_str!("schema/version-8.sql"),
+    include_str!("schema/version-9.sql"),
 ];
 const VERSION: u32 = OLDEST_VERSION + STEPS.len() as u32 - 1;
 

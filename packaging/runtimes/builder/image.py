@@ -10,7 +10,7 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-from . import archive, inventory
+from . import archive
 from .recipes import Data, Recipe
 from .steps import FILE_DATE, BuildError, run
 
@@ -71,12 +71,6 @@ LINKS = {
 RECORDS = "apt-records"
 RECORD_HOOK = f"""APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-cache show > "$1/{RECORDS}" \
     $(chroot "$1" dpkg-query --show --showformat '${{Package}}=${{Version}} ')"""
-# A failed build is told which of these would supply what it lacks. Only the suite's main list is
-# read, so that an update of some other package changes no image.
-ARCHIVE_LIST = "apt-archive"
-ARCHIVE_HOOK = f"""/usr/lib/apt/apt-helper cat-file > "$1/{ARCHIVE_LIST}" \
-    "$1"/var/lib/apt/lists/*_dists_SUITE_main_binary-*_Packages*"""
-PACKAGE_INDEX = "usr/share/stillmade/debian-packages"
 
 
 def fetch(data: Data, scratch: Path) -> tuple[Data, Path]:
@@ -110,7 +104,6 @@ def install(recipe: Recipe, scratch: Path) -> tuple[Path, str]:
         *(f"--dpkgopt={rule}" for rule in DPKG_FILTERS),
         '--customize-hook=chroot "$1" localedef -i en_US -f UTF-8 en_US.UTF-8',
         f"--customize-hook={RECORD_HOOK}",
-        f"--customize-hook={ARCHIVE_HOOK.replace('SUITE', recipe.suite)}",
         recipe.suite,
         tarball,
         *archive.sources(recipe.suite),
@@ -124,9 +117,7 @@ def install(recipe: Recipe, scratch: Path) -> tuple[Path, str]:
 
 def furnish(root: Path, data: list[tuple[Data, Path]]) -> None:
     """Turns an installed Debian system into a job's root."""
-    with (root / ARCHIVE_LIST).open(encoding="utf-8") as packages:
-        index = inventory.index(packages)
-    patterns = (*LEFTOVERS, RECORDS, ARCHIVE_LIST, str(Path(PACKAGE_INDEX).parent))
+    patterns = (*LEFTOVERS, RECORDS)
     for leftover in [path for pattern in patterns for path in root.glob(pattern)]:
         _remove(leftover)
     # Removing first also keeps a write from following a link out to the host.
@@ -134,8 +125,7 @@ def furnish(root: Path, data: list[tuple[Data, Path]]) -> None:
         _remove(root / name)
     for name in MOUNT_POINTS:
         (root / name).mkdir()
-    (root / PACKAGE_INDEX).parent.mkdir()
-    for name, text in (FILES | {PACKAGE_INDEX: index}).items():
+    for name, text in FILES.items():
         (root / name).write_text(text)
     for name, target in LINKS.items():
         (root / name).symlink_to(target)

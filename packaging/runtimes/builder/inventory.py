@@ -1,9 +1,7 @@
 """Lists what an image holds, and under which licences."""
 
 import re
-from collections.abc import Iterable
 from email.parser import HeaderParser
-from itertools import groupby
 from pathlib import Path
 
 from .recipes import Data
@@ -36,19 +34,6 @@ def describe(root: Path, records: str, data: list[tuple[Data, Path]]) -> dict[st
         for item, copy in data
     ]
     return {"packages": [packages[name] for name in sorted(packages)], "data": files}
-
-
-def index(archive: Iterable[str]) -> str:
-    """A line for each package: its name, its source package, and the names that it provides."""
-    lines = set()
-    # Record by record, since the list has tens of thousands.
-    records = ("".join(it) for is_blank, it in groupby(archive, str.isspace) if not is_blank)
-    for record in records:
-        fields = dict(re.findall(r"^(Package|Source|Provides): (.+)", record, re.M))
-        names = [fields["Package"], fields.get("Source", fields["Package"])]
-        names += fields["Provides"].split(",") if "Provides" in fields else []
-        lines.add(" ".join(name.split()[0] for name in names) + "\n")
-    return "".join(sorted(lines))
 
 
 def _licences(root: Path, package: str) -> list[str]:

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::{CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, MESON, Profile, RENDER};
+use crate::{BUILD, CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, MESON, Profile, RENDER};
 
 /// `stillmadectl setup` writes this file. Slots that are set in `worker.toml` take precedence.
 pub const DEFAULT_SLOTS_PATH: &str = "/var/lib/stillmade/default-slots.toml";
@@ -23,7 +23,7 @@ struct Sizing {
 
 /// Sessions come first, so that they get the accounts when the configured slots leave too few for
 /// every default.
-const SIZINGS: [Sizing; 7] = [
+const SIZINGS: [Sizing; 9] = [
     Sizing { profile: &INTERACTIVE, cpu_percent: 50, memory_percent: 50, max_slots: 8 },
     Sizing { profile: &COMPUTE, cpu_percent: 100, memory_percent: 25, max_slots: 12 },
     Sizing { profile: &RENDER, cpu_percent: 400, memory_percent: 20, max_slots: 4 },
@@ -31,6 +31,8 @@ const SIZINGS: [Sizing; 7] = [
     Sizing { profile: &CMAKE, cpu_percent: 300, memory_percent: 20, max_slots: 6 },
     Sizing { profile: &MESON, cpu_percent: 400, memory_percent: 10, max_slots: 3 },
     Sizing { profile: &FETCH, cpu_percent: 200, memory_percent: 10, max_slots: 3 },
+    Sizing { profile: &BUILD, cpu_percent: 300, memory_percent: 20, max_slots: 4 },
+    Sizing { profile: &LARGE_BUILD, cpu_percent: 200, memory_percent: 60, max_slots: 1 },
 ];
 
 /// The slots for a machine with this many cores and this much memory, by profile name.
@@ -40,7 +42,8 @@ pub fn slots_for_machine(cores: u64, memory_bytes: u64) -> Vec<(&'static str, u6
         // Allow a quarter of a job as slack, because a machine reports a little less memory than it
         // was sold with.
         let by_memory = (share + per_job / 4) / per_job;
-        (profile.name, (cores * 100 / cpu_percent).min(by_memory).clamp(1, *max_slots))
+        let affordable = (cores * 100 / cpu_percent).min(by_memory);
+        (profile.name, affordable.clamp(profile.default_slots.into(), *max_slots))
     };
     SIZINGS.iter().map(size).collect()
 }

@@ -68,7 +68,11 @@ fn allowed(
     ];
     all.extend(layout::SCRATCH.map(|point| (point, Origin::Scratch, WRITABLE)));
     all.extend(layout::ACCOUNT_FILES.map(|point| (point, Origin::Scratch, SEALED)));
-    all.extend(trees.iter().map(|tree| (tree.path(), Origin::Staged, SEALED)));
+    for tree in trees {
+        let origin =
+            if *tree == TreeMount::Layer { Origin::Fresh("overlay") } else { Origin::Staged };
+        all.extend(tree.points().into_iter().map(|point| (point, origin, SEALED)));
+    }
     if profile.overlays_source && trees.contains(&TreeMount::Src) {
         all.push((layout::SOURCE_OVERLAY, Origin::Fresh("overlay"), WRITABLE));
     }
@@ -169,21 +173,39 @@ mod tests {
 15 7 0:51 / /work/src rw,nosuid,nodev - overlay none rw
 ";
 
-    fn judge(profile: &Profile, gate: String) -> Result<Enclosed, Mismatch> {
-        let seen = MountTables {
+    fn tables(gate: String) -> MountTables {
+        MountTables {
             gate,
             worker: "1 0 98:0 / / rw - ext4 /dev/root rw\n2 1 0:20 / /proc rw - proc proc rw"
                 .into(),
             runtime_device: "7:0".into(),
             scratch_device: "0:50".into(),
-        };
-        mounts(isolated(), profile, Role::Job, &[TreeMount::Src], &seen)
+        }
+    }
+
+    fn judge(profile: &Profile, gate: String) -> Result<Enclosed, Mismatch> {
+        mounts(isolated(), profile, Role::Job, &[TreeMount::Src], &tables(gate))
     }
 
     #[test]
     fn only_a_build_profile_has_the_overlay() {
         assert!(judge(&CMAKE, GATE.into()).is_ok());
         assert!(judge(&COMPUTE, GATE.into()).is_err());
+    }
+
+    #[test]
+    fn a_layer_is_two_read_only_overlays() {
+        const LAYER: &str = "16 1 0:52 / /usr ro,nosuid,nodev - overlay none ro\n\
+                             17 1 0:53 / /etc ro,nosuid,nodev - overlay none ro\n";
+        let with_layer = |lines: &str| {
+            let trees = [TreeMount::Src, TreeMount::Layer];
+            mounts(isolated(), &CMAKE, Role::Job, &trees, &tables(format!("{GATE}{lines}")))
+        };
+        assert!(with_layer(LAYER).is_ok());
+        assert!(judge(&CMAKE, format!("{GATE}{LAYER}")).is_err());
+        for (good, bad) in [("/usr ro", "/usr rw"), ("overlay", "ext4"), ("/etc", "/opt")] {
+            assert!(with_layer(&LAYER.replace(good, bad)).is_err(), "{bad}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Descriptions of what a build lacks, and of the binaries that it produced.
 
-use std::fmt::Display;
+use std::{collections::BTreeSet, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ pub struct Requirement {
     pub debian_packages: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Need {
     Package,
@@ -25,6 +25,10 @@ pub enum Need {
     Library,
     Tool,
     PythonModule,
+    PerlModule,
+    Macro,
+    QtModule,
+    SystemFile,
     Runtime,
     Submodule,
     LfsObject,
@@ -64,6 +68,10 @@ impl Need {
             Self::Library => "library",
             Self::Tool => "tool",
             Self::PythonModule => "Python module",
+            Self::PerlModule => "Perl module",
+            Self::Macro => "Autoconf macro",
+            Self::QtModule => "Qt module",
+            Self::SystemFile => "file",
             Self::Runtime => "runtime",
             Self::Submodule => "submodule",
             Self::LfsObject => "LFS object",
@@ -83,7 +91,7 @@ impl Need {
     pub fn is_packaged(self) -> bool {
         matches!(
             self,
-            Self::Package | Self::Header | Self::Library | Self::Tool | Self::PythonModule
+            Self::Package | Self::Header | Self::Library | Self::Tool | Self::PythonModule | Self::PerlModule | Self::Macro | Self::QtModule | Self::SystemFile
         )
     }
 }
@@ -114,6 +122,23 @@ pub fn is_only_for_builds(path: &str) -> bool {
     is_static || FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
+/// A layer keeps the maintainer scripts that register alternatives in this folder, for the driver.
+pub const ALTERNATIVE_SCRIPTS: &str = "usr/share/stillmade/alternatives";
+
+/// The variables by which a build's command tells the driver which programs to stand in for.
+pub mod stand_in {
+    /// Options for the C compiler, before and after the project's own.
+    pub const C_OPTIONS: [&str; 2] = ["STILLMADE_C_FIRST", "STILLMADE_C_LAST"];
+    /// Options for the C++ compiler, before and after the project's own.
+    pub const CXX_OPTIONS: [&str; 2] = ["STILLMADE_CXX_FIRST", "STILLMADE_CXX_LAST"];
+    /// Options for either compiler when it links.
+    pub const LINK_OPTIONS: &str = "STILLMADE_LINK_LAST";
+    /// The commit that Git's stand-in reports.
+    pub const COMMIT: &str = "STILLMADE_COMMIT";
+    /// The folder that stands for `/` to the programs that install files.
+    pub const INSTALL_ROOT: &str = "STILLMADE_INSTALL_ROOT";
+}
+
 /// An ELF file, as its own headers describe it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binary {
@@ -129,9 +154,6 @@ pub struct Binary {
 /// the worker's own program inside build and fetch jobs.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Inspection {
-    /// Requirements that are already known to be missing. The driver adds the Debian packages that
-    /// could supply them.
-    pub missing: Vec<Requirement>,
     /// The paths below `/app` that must exist.
     pub data_files: Vec<String>,
 }
@@ -140,4 +162,6 @@ pub struct Inspection {
 pub struct Inspected {
     pub binaries: Vec<Binary>,
     pub missing: Vec<Requirement>,
+    /// The libraries and interpreters outside `/app` that the artifacts use, with links resolved.
+    pub system_files: BTreeSet<String>,
 }

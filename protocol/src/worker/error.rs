@@ -69,6 +69,7 @@ impl fmt::Display for Error {
             | Self::NotAdmitted { reason, .. }
             | Self::AuthoringRefused { reason, .. }
             | Self::RuntimeRefused { reason, .. }
+            | Self::LayerRefused { reason, .. }
             | Self::Fault { reason } => write!(f, "{reason}"),
         }
     }

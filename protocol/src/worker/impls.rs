@@ -10,7 +10,7 @@ use super::{
     generated::*,
     vocabulary::{EventKind, Permission},
 };
-use crate::{Digest, Label, RelativePath};
+use crate::{DebName, Digest, Label, RelativePath};
 
 /// Displays each variant of these enums by its name in JSON.
 macro_rules! display_as_in_json {
@@ -31,8 +31,10 @@ display_as_in_json!(
     Permission,
     SessionState,
     Standing,
+    System,
     TurnState,
-    ViewerRole
+    ViewerRole,
+    Workaround
 );
 
 impl Asset {
@@ -67,6 +69,15 @@ impl Baseline {
 impl Build {
     pub fn of(source: Digest) -> Self {
         serde_json::from_value(serde_json::json!({"source": source})).expect("the rest is optional")
+    }
+
+    /// Lists the Debian packages that the build asks for, required and optional.
+    pub fn all_packages(&self) -> Vec<DebName> {
+        self.packages.iter().chain(&self.optional_packages).flatten().cloned().collect()
+    }
+
+    pub fn uses(&self, workaround: Workaround) -> bool {
+        self.workarounds.as_ref().is_some_and(|it| it.contains(&workaround))
     }
 }
 

@@ -67,7 +67,8 @@ impl Confinement {
     }
 
     pub fn allow_tree(&mut self, tree: TreeMount) -> Result<()> {
-        self.allow(tree.path().as_ref(), AccessFs::ReadFile | AccessFs::Execute)
+        let access = AccessFs::ReadFile | AccessFs::Execute;
+        tree.points().into_iter().try_for_each(|point| self.allow(point.as_ref(), access))
     }
 
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result<()> {

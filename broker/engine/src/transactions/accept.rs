@@ -237,6 +237,8 @@ impl Acceptor<'_> {
         if let Some(tree) = findings.report.as_ref().and_then(|it| it.tree) {
             let source = job.source.as_ref().filter(|_| job.build.is_none());
             uncharged.extend([tree].into_iter().chain(source.map(|it| it.tree)));
+            // Glue is compiled on the layer of its build.
+            uncharged.extend(job.layer_id());
         }
         let state = outputs.state.as_ref().zip(self.placement().ok());
         let state = state.map(|(state, (project, _))| {

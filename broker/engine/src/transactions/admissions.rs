@@ -22,7 +22,8 @@ pub fn sign_review(
     evidence: Option<String>,
     mut basis: ReviewBasis,
 ) -> Result<Review, Error> {
-    let (package, runtime) = (review.package.expect("a review has a package"), review.runtime);
+    let package = review.package.expect("a review has a package");
+    let runtime = review.layer_id().unwrap_or(review.runtime);
     let mut conclusion = conclusion_of(first_obstacle(&report).as_ref());
     let report = ReviewReport { admitted: conclusion.failure.is_none(), ..report };
     conclusion.findings.review = Some(report.clone());
@@ -50,7 +51,7 @@ pub fn sign_review(
         message_id = journal::PACKAGE_REVIEWED,
         stillmade_execution_id = %review.execution,
         stillmade_package = %package,
-        stillmade_runtime = %runtime,
+        stillmade_runtime = %review.runtime,
         stillmade_profile = review.profile,
         stillmade_outcome = %conclusion.outcome,
         stillmade_cause = conclusion.failure.as_ref().map(|it| it.cause.as_str()),
@@ -94,7 +95,7 @@ pub fn expect_reviewable(records: &Records, package: Digest) -> Result<(), Error
     Err(Cause::AdmissionWithdrawn.refuse_package(reason))
 }
 
-/// Returns the digest of the receipt that admitted the package on this runtime. If there is none,
+/// Returns the digest of the receipt that admitted the package on this runtime or layer. If there is none,
 /// the error is `NotAdmitted` and says why.
 pub fn expect_admitted(
     records: &Records,
@@ -109,7 +110,7 @@ pub fn expect_admitted(
     Err(Cause::NotAdmitted.refuse_package(if admissions.is_revoked(package, runtime)? {
         "the package has failed a review since it was admitted, and needs a new review"
     } else if admissions.is_admitted_anywhere(package)? {
-        "the package was admitted on another version of its runtime, and needs a new review"
+        "the package was admitted on another version of its runtime or its layer, and needs a new review"
     } else {
         "the package is a draft, which no review has admitted"
     }))

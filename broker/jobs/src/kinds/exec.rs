@@ -13,13 +13,14 @@ use stillmade_store::Store;
 
 use crate::{
     context::JobContext,
-    files::{self, StagedFiles},
+    files,
     job_kind::{JobKind, check_run},
+    layers,
 };
 
 impl JobKind for Exec {
-    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
-        let Self { command, files, outputs, runtime, fresh } = self;
+    fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        let Self { command, files, outputs, runtime, fresh, packages } = self;
         let (files, outputs) = (files.unwrap_or_default(), outputs.unwrap_or_default());
         let (inputs, contract) = (json!({"command": command}), json!({"files": outputs}));
         let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
@@ -37,13 +38,14 @@ impl JobKind for Exec {
         run.is_fresh = fresh == Some(true);
         run.outputs = outputs.into_iter().map(Wanted::file).collect();
         check_run(&run, "exec.command", "exec.outputs")?;
-        if files.is_empty() {
-            return Ok(JobPlan::new(run, provenance, Vec::new()));
+        let layer = layers::resolve(store, &config.packages, runtime, &packages.unwrap_or_default())?;
+        let mut needs = Vec::new();
+        if !files.is_empty() {
+            let staged = files::stage(store, "exec.files", files)?;
+            run.trees.push((TreeMount::App, staged.tree));
+            (provenance.package, needs) = (Some(staged.digest), staged.needs);
         }
-        let StagedFiles { tree, digest, needs } = files::stage(store, "exec.files", files)?;
-        run.trees.push((TreeMount::App, tree));
-        provenance.package = Some(digest);
-        Ok(JobPlan::new(run, provenance, needs))
+        Ok(layers::add_to_job(JobPlan::new(run, provenance, needs), config, layer))
     }
 }
 
@@ -51,6 +53,7 @@ impl JobKind for Exec {
 pub fn plan_probe(store: &Store, config: &Config, manifest: &Manifest) -> Result<JobPlan, Error> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{}", manifest.probe)];
     let context = JobContext { pinned_runtime: Some(manifest.digest), ..JobContext::default() };
-    let request = Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) };
+    let (files, outputs, runtime, packages) = Default::default();
+    let request = Exec { command, files, outputs, runtime, fresh: Some(true), packages };
     request.plan(store, config, context)
 }

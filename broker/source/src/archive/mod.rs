@@ -6,12 +6,12 @@ mod zip;
 
 use std::{
     fs::File,
-    io::{self, BufReader, Write},
+    io::{self, BufReader, Read, Write},
     os::unix::fs::FileExt,
 };
 
 use flate2::bufread::MultiGzDecoder;
-use stillmade_protocol::tree::Inventory;
+use stillmade_protocol::tree::{Inventory, Kind};
 
 pub use self::spool::Top;
 use self::spool::{Spool, bad_archive};
@@ -35,11 +35,11 @@ pub fn seal(
     scratch: impl Into<Scratch>,
     contents: impl Write,
 ) -> Result<Inventory, Error> {
-    let mut spool = Spool::new(scratch.into())?;
+    let (mut spool, as_it_is) = (Spool::new(scratch.into())?, |it: &[u8], _| Some(it.into()));
     match format_of(&archive).map_err(Error::io("read the archive"))? {
-        Some(ArchiveFormat::Tar) => tar::read(BufReader::new(archive), &mut spool)?,
+        Some(ArchiveFormat::Tar) => tar::read(BufReader::new(archive), as_it_is, &mut spool)?,
         Some(ArchiveFormat::TarGz) => {
-            tar::read(MultiGzDecoder::new(BufReader::new(archive)), &mut spool)?
+            tar::read(MultiGzDecoder::new(BufReader::new(archive)), as_it_is, &mut spool)?
         }
         Some(ArchiveFormat::Zip) => zip::read(archive, &mut spool)?,
         Some(ArchiveFormat::Other(name)) => {
@@ -48,6 +48,23 @@ pub fn seal(
         None => return Err(bad_archive("its first bytes match none of those formats")),
     }
     spool.finish(top, contents)
+}
+
+/// Seals part of a system's files, whose links may lead anywhere. `place` gives the path of each
+/// member of the tar archive, or leaves the member out. `extra` has further files, by their paths.
+pub fn seal_system_files(
+    archive: impl Read,
+    place: impl Fn(&[u8], Kind) -> Option<Vec<u8>>,
+    extra: &[(String, Vec<u8>)],
+    scratch: Scratch,
+    contents: impl Write,
+) -> Result<Inventory, Error> {
+    let mut spool = Spool::new(scratch)?;
+    tar::read(archive, place, &mut spool)?;
+    for (path, bytes) in extra {
+        spool.add(path.as_bytes(), Kind::File, false, bytes.len() as u64, &bytes[..])?;
+    }
+    spool.finish(Top::System, contents)
 }
 
 fn format_of(file: &File) -> io::Result<Option<ArchiveFormat>> {

@@ -36,6 +36,8 @@ pub enum Top {
     Unwrapped,
     /// Like `Unwrapped`, but links that lead out of the tree are omitted, as they are for a commit.
     Source,
+    /// Like `AsItIs`, but the tree is part of a system, so its links may lead anywhere.
+    System,
 }
 
 #[derive(Clone, Copy)]
@@ -125,15 +127,15 @@ impl Spool {
         let is_apple_metadata = |path: &RelativePath| {
             path.as_str().starts_with("__MACOSX/") || path.split().1.starts_with("._")
         };
-        let members =
-            || self.members.iter().filter(|(it, _)| top == Top::AsItIs || !is_apple_metadata(it));
+        let is_literal = matches!(top, Top::AsItIs | Top::System);
+        let members = || self.members.iter().filter(|(it, _)| is_literal || !is_apple_metadata(it));
         let outer = members().next().and_then(|(path, _)| path.folders().next());
         let outer = outer.filter(|_| {
-            top != Top::AsItIs && members().all(|(path, _)| path.folders().next() == outer)
+            !is_literal && members().all(|(path, _)| path.folders().next() == outer)
         });
 
         let mut targets = BTreeMap::new();
-        for (path, link) in members().filter(|(_, member)| member.kind == Kind::Link) {
+        for (path, link) in members().filter(|(_, it)| it.kind == Kind::Link && top != Top::System) {
             let mut target = vec![0; link.length as usize];
             file.read_exact_at(&mut target, link.offset).map_err(spool_failed)?;
             targets.insert(strip_outer(path, outer), target);

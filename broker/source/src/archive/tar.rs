@@ -32,16 +32,28 @@ impl<R: Read> Read for LimitedReader<'_, R> {
     }
 }
 
-pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
+/// `place` gives each member's path in the tree, or leaves the member out.
+pub fn read(
+    input: impl Read,
+    place: impl Fn(&[u8], Kind) -> Option<Vec<u8>>,
+    spool: &mut Spool,
+) -> Result<(), Error> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
     let mut archive = Archive::new(LimitedReader { input, allowance: &allowance });
     for entry in archive.entries().map_err(bad_archive)? {
-        let entry = entry.map_err(bad_archive)?;
+        let mut entry = entry.map_err(bad_archive)?;
         // Every entry counts toward the limit on files and folders, even an entry that is skipped.
         spool.entries.spend(1)?;
         let (name, length) = (entry.path_bytes().into_owned(), entry.size());
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-        match entry.header().entry_type() {
+        let entry_type = entry.header().entry_type();
+        let kind = if entry_type == EntryType::Symlink { Kind::Link } else { Kind::File };
+        let Some(name) = place(&name, kind) else {
+            allowance.set(length.saturating_add(MAX_HEADER_BYTES));
+            io::copy(&mut entry, &mut io::sink()).map_err(bad_archive)?;
+            continue;
+        };
+        match entry_type {
             // A sealed tree lists only files and links, and their paths imply the folders.
             EntryType::Directory | EntryType::XGlobalHeader => {}
             EntryType::Regular | EntryType::Continuous => {
@@ -53,7 +65,9 @@ pub fn read(input: impl Read, spool: &mut Spool) -> Result<(), Error> {
             EntryType::Symlink => {
                 spool.add(&name, Kind::Link, false, target.len() as u64, &target[..])?
             }
-            EntryType::Link => spool.add_hard_link(&name, &target)?,
+            EntryType::Link => {
+                spool.add_hard_link(&name, &place(&target, kind).unwrap_or(target))?
+            }
             _ => return Err(Error::bad_path(name, "is no file, folder or link")),
         }
         allowance.set(MAX_HEADER_BYTES);

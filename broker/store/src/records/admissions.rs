@@ -1,4 +1,7 @@
 //! Which packages are admitted or withdrawn, and what their reviews rest on.
+//!
+//! A package that has a layer is admitted on that layer. The layer's ID covers its runtime, and takes
+//! the runtime's place here.
 
 use std::{collections::BTreeMap, io};
 
@@ -94,7 +97,8 @@ impl Admissions<'_> {
     pub fn is_lost_by(&self, job: ExecutionId) -> io::Result<bool> {
         let sql = "SELECT 1 FROM executions WHERE id = ? AND bindings ->> 'admission' NOT NULL
                    AND NOT EXISTS (SELECT 1 FROM admissions WHERE receipt != ?
-                       AND package = bindings ->> 'package' AND runtime = bindings ->> 'runtime')";
+                       AND package = bindings ->> 'package'
+                       AND runtime = coalesce(bindings ->> '$.layer.id', bindings ->> 'runtime'))";
         self.db.exists(sql, (job, REVOKED))
     }
 

@@ -1,4 +1,4 @@
-//! The descriptions that make a sealed tree a source, a preview or a package.
+//! The descriptions that make a sealed tree a source, a preview, a package or part of a layer.
 
 use std::{io, time::Duration};
 
@@ -8,11 +8,12 @@ use stillmade_protocol::Digest;
 
 use super::connection::{Records, queries};
 
-/// Selects the trees that only sources and previews describe, that no record holds, and that were
+/// Selects the trees that can be sent or downloaded again, that no record holds, and that were
 /// sealed at least `?1` seconds ago. If `?2` is a tree, only that tree is considered.
 const UNUSED_SOURCE_TREES: &str = "
     SELECT tree FROM documents WHERE ?2 IS NULL OR tree = ?2 GROUP BY tree
-    HAVING min(kind IN ('source', 'preview') AND sealed_at <= unixepoch() - ?1 AND NOT EXISTS (
+    HAVING min(kind IN ('source', 'preview', 'deb', 'layer')
+        AND sealed_at <= unixepoch() - ?1 AND NOT EXISTS (
         SELECT 1 FROM holds WHERE holds.digest IN (documents.digest, documents.tree)))";
 
 #[derive(Clone, Copy)]
@@ -21,6 +22,13 @@ pub enum Document {
     Package,
     DesktopPackage,
     Preview,
+    /// The files of a Debian package, by the digest of its `.deb`.
+    Deb,
+    /// A finished package layer, by its ID. The document's tree has the layer's generated files.
+    Layer,
+    /// The layer on which a package runs, by the digest of the package and its runtime. The
+    /// document's tree is the package.
+    ChosenLayer,
 }
 
 impl Document {
@@ -30,6 +38,9 @@ impl Document {
             Self::Package => "package",
             Self::DesktopPackage => "desktop package",
             Self::Preview => "preview",
+            Self::Deb => "deb",
+            Self::Layer => "layer",
+            Self::ChosenLayer => "chosen layer",
         }
     }
 }
@@ -55,6 +66,10 @@ impl Documents<'_> {
     ) -> io::Result<Option<T>> {
         let sql = "SELECT body FROM documents WHERE kind = ? AND digest = ?";
         self.db.one(sql, (kind.name(), digest))
+    }
+
+    pub fn all<T: DeserializeOwned>(&self, kind: Document) -> io::Result<Vec<T>> {
+        self.db.all("SELECT body FROM documents WHERE kind = ?", [kind.name()])
     }
 
     pub(crate) fn is_source(&self, digest: Digest) -> io::Result<bool> {

@@ -67,7 +67,12 @@ pub const STEPS: &[MergeStep] = &[
     ]),
     step("turns", &["INSERT OR IGNORE INTO main.turns SELECT id, body FROM batch"]),
     step("traffic", &["INSERT OR IGNORE INTO main.traffic SELECT * FROM batch"]),
-    step("documents", &["INSERT OR IGNORE INTO main.documents SELECT * FROM batch"]),
+    step("documents", &[
+        "INSERT OR IGNORE INTO main.holds SELECT * FROM backup.holds WHERE holder IN (
+             SELECT kind || ' ' || digest FROM batch
+             EXCEPT SELECT kind || ' ' || digest FROM batch JOIN main.documents USING (kind, digest))",
+        "INSERT OR IGNORE INTO main.documents SELECT * FROM batch",
+    ]),
     // Events do not come back, so every earlier cursor of a project that does has expired.
     step("projects", &[
         "INSERT OR IGNORE INTO main.projects SELECT batch.name, owner, storage_quota, slots, seq

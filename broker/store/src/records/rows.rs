@@ -89,6 +89,7 @@ row!(TermsRow stores Terms {
     document: Option<Digest>,
     export_contract: Digest,
     permissions: Vec<Permission>,
+    layer: Option<Digest>,
 });
 
 row!(AuthoringGrantRow stores AuthoringGrant {

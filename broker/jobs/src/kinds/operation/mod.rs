@@ -24,6 +24,7 @@ use crate::{
     decode::{self, ClaimedFile, video_runtime},
     inputs::{RequestedInputs, ResolvedInputs},
     job_kind::JobKind,
+    layers,
     packages::Package,
     state::{self, StateSaver},
     tools,
@@ -34,8 +35,8 @@ use crate::{
 pub const FIND_HIDDEN_STAGE: &str = "find-hidden";
 
 impl JobKind for OperationRequest {
-    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
-        plan(store, context, self, "run")
+    fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
+        plan(store, config, context, self, "run")
     }
 }
 
@@ -86,6 +87,7 @@ impl OperationCheck {
 /// `parent` is the request's field that holds the operation and its inputs.
 pub(crate) fn plan(
     store: &Store,
+    config: &Config,
     context: JobContext,
     request: OperationRequest,
     parent: &'static str,
@@ -116,11 +118,17 @@ pub(crate) fn plan(
             None => state::runtime_for(records, &package, operation, saved)?,
         };
         let build = build.map(|it| attested(records, "manifest.build", it)).transpose()?;
-        let admission = records.admissions().receipt(package.digest, runtime)?;
-        Ok((inputs, restored, runtime, build.and_then(|it| it.bindings.source), admission))
+        Ok((inputs, restored, runtime, build.and_then(|it| it.bindings.source)))
     };
-    let (inputs, restored, runtime, source, admission) = store.read(resolve)?;
+    let (inputs, restored, runtime, source) = store.read(resolve)?;
     let saved = restored.as_ref().map(|it| &it.saved);
+    let layer = match context.pinned_layer {
+        Some(id) => Some(layers::load(store, id)?),
+        None => layers::chosen::for_state(store, &config.packages, &package, runtime, saved)?,
+    };
+    let layer_id = layer.as_ref().map(|it| it.id);
+    let admission = store
+        .read(|records| records.admissions().receipt(package.digest, layer_id.unwrap_or(runtime)))?;
 
     let (mut given, mut command) =
         (inputs.tree(saved.map(|it| it.schema_version)), operation.command.clone());
@@ -143,6 +151,7 @@ pub(crate) fn plan(
         application: application.clone(),
         package: package.digest,
         runtime,
+        layer: layer_id,
         project: project.clone(),
         placement: placement.clone(),
     });
@@ -202,7 +211,8 @@ pub(crate) fn plan(
         checkpoint: saver.filter(|_| operation.checkpoints).map(checkpoint),
         ..RunPlan::new(profile, runtime, steps, Box::new(|store, result| job.check(store, result)))
     };
-    Ok(JobPlan { restored, ..JobPlan::new(run, provenance, needs) })
+    let plan = JobPlan { restored, ..JobPlan::new(run, provenance, needs) };
+    Ok(layers::add_to_job(plan, config, layer))
 }
 
 fn checkpoint(saver: StateSaver) -> (Vec<Wanted>, StateCheck) {
