@@ -122,7 +122,7 @@ def test_a_browser_route_is_preferred_and_reported(provider, tmp_path):
 
 
 def test_what_no_plan_could_mend_costs_no_turn(provider, tmp_path):
-    source = seal(repository(tmp_path, {"Makefile": "all:"}))
+    source = seal(repository(tmp_path, {"build.xml": "<project/>"}))
     assert causes(author(source, grant=grant())) == ["build-system"] and provider.heard == []
 
 
@@ -168,8 +168,8 @@ def test_declarations_are_matched_to_what_a_person_and_the_admin_supply(provider
     details = resume(details, dependencies=stb, runtime="base")
     assert causes(details) == ["gate-lacking"]
 
-    waiting = outcome(start(library(tmp_path), plan=plan(packages=["libpng-dev"])), "waiting")
-    assert causes(waiting) == ["missing-package"] and "libpng-dev" in missing(waiting)
+    waiting = outcome(start(library(tmp_path), plan=plan(runtime="desktop")), "waiting")
+    assert causes(waiting) == ["missing-runtime"] and "install desktop" in missing(waiting)
     candidate = waiting["candidate"]["candidate"]
     assert (
         refusal(call, "DeleteCandidate", candidate=candidate).parameters["cause"] == "in-progress"

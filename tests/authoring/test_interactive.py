@@ -103,7 +103,8 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
         propose(good | {"build": good["build"] | {"definitions": misspelt}}),
         after('Unknown options: "enable-translation"', propose(good)),
     )
-    status, details = ctl_json("author", DRAWING, "--account", "gui", "--max-spend", "1")
+    options = ["--account", "gui", "--max-spend", "1", "--runtime", RUNTIME]
+    status, details = ctl_json("author", DRAWING, *options)
     candidate = details["candidate"]["candidate"]
     assert (status, details["candidate"]["state"]) == (1, "waiting"), missing(details)
     assert causes(details) == ["missing-runtime"]

@@ -14,6 +14,11 @@ await worker.submit({ desktop: { package: "", plan: "later" } });
 // @ts-expect-error: there is no such method.
 await worker.call("Reboot", {});
 
+const built = await worker.build({ build: { source: "", install: true, packages: ["bison"] }, requestId: "a" });
+export const notes: string[] = built.rounds.flatMap((it) => it.notes);
+// @ts-expect-error: a build in a project needs an actor.
+await worker.build({ build: { source: "" }, project: "" });
+
 export function limitOf(error: unknown): number | undefined {
   return WorkerError.is(error, "QuotaExceeded") ? error.parameters.limit : undefined;
 }

@@ -1,18 +1,21 @@
 //! Takes a valid plan through its build, the discovery of its artifacts, a trial and the review.
 
-use stillmade_jobs::{assembly, sources};
+use stillmade_jobs::{assembly, plan_round, sources};
 use stillmade_protocol::{
     Digest, RelativePath,
     build::is_only_for_builds,
     tree::{Entry, Kind},
-    worker::{BuildReport, EditSource, Error, File, GateVerdict, Glue, Object, Review, Submit},
+    worker::{
+        Build, BuildReport, EditSource, Error, File, GateVerdict, Glue, Object, PlanRound, Review,
+        Submit,
+    },
 };
 use stillmade_store::{ReviewBasis, Store};
 
 use crate::{
     active::ActiveCandidate,
     cause::{AuthoringCause::*, Stage},
-    client::JobClient,
+    client::{FinishedJob, JobClient},
     pattern::pattern,
     plan::{Plan, launch::in_app, promises},
     record::CandidateRecord,
@@ -102,8 +105,7 @@ impl PlanAttempt<'_> {
         let build = setup::build_request(&self.plan, provisions, source, runtime);
         let mut build = build.map_err(StepEvent::Blocked)?;
         build.subdir = build.subdir.or(subdir.clone());
-        let (receipt, report) =
-            self.compile("the source", Submit { build: Some(build), ..Submit::default() }).await?;
+        let (receipt, report) = built("the source", self.run_rounds(build).await?)?;
         if report.probe {
             let reasons = report.probe_reasons.join("; ");
             let detail = format!("the build is only a probe, which no review admits: {reasons}");
@@ -113,34 +115,36 @@ impl PlanAttempt<'_> {
         Ok((receipt, report))
     }
 
-    async fn compile(&self, what: &str, job: Submit) -> Result<(Digest, BuildReport), StepEvent> {
+    /// Builds until no further round would help. Returns the round whose result is the build's.
+    async fn run_rounds(&self, wanted: Build) -> Result<FinishedJob, StepEvent> {
+        let JobClient { engine, config, .. } = self.client;
+        let mut ended: Vec<FinishedJob> = Vec::new();
+        loop {
+            let rounds = Some(Vec::from_iter(ended.iter().map(|it| it.execution)));
+            let project = self.record.summary.project.clone();
+            let request = PlanRound { build: wanted.clone(), project, rounds };
+            let round = plan_round(engine, config.clone(), request).await;
+            let round = round.map_err(|error| refused("the source", error))?;
+            round.notes.iter().for_each(|it| self.active.note(Stage::Build, it));
+            if round.build.is_none() {
+                let result = ended.into_iter().find(|it| Some(it.execution) == round.result);
+                return Ok(result.expect("the result is one of the rounds"));
+            }
+            let job = Submit { build: round.build, ..Submit::default() };
+            ended.push(self.compile("the source", job).await?);
+        }
+    }
+
+    async fn compile(&self, what: &str, job: Submit) -> Result<FinishedJob, StepEvent> {
         let project = self.record.summary.project.clone();
-        let job = match self.client.submit(Submit { project, ..job }, None).await {
-            Err(Error::InvalidRequest { field, reason })
-                if PROVIDED_FIELDS.iter().any(|it| field.starts_with(it)) =>
-            {
-                return Err(ProvisionInvalid.refuse(format!("{field}: {reason}")).into());
-            }
-            Err(error @ Error::InvalidRequest { .. }) => {
-                let detail = format!("the build of {what} is refused: {error}");
-                return Err(failed(Stage::Build, detail, None));
-            }
-            job => job?,
-        };
+        let job = self.client.submit(Submit { project, ..job }, None).await;
+        let job = job.map_err(|error| refused(what, error))?;
         self.active.note(Stage::Build, format!("building {what} as job {}", job.execution));
         let ended = job.finish().await?;
         if let Some(grant) = job.grant {
             self.client.revoke(grant).await?;
         }
-        let (failure, findings) = (ended.conclusion.failure.as_ref(), &ended.conclusion.findings);
-        if let (None, Some(report)) = (failure, &findings.report) {
-            // A cached build names the first receipt, so that the same plan gives the same package.
-            return Ok((findings.cached_from.unwrap_or(ended.receipt), report.clone()));
-        }
-        let stage = failure.and_then(|it| it.stage.as_deref()).unwrap_or("capture");
-        let cause = failure.map_or("", |it| &it.cause);
-        let detail = format!("the build of {what} failed in {stage} ({cause})");
-        Err(failed(Stage::Build, detail, Some(ended.evidence())))
+        Ok(ended)
     }
 
     /// Finds the original program in the install tree, compiles any glue, and seals the package.
@@ -156,12 +160,13 @@ impl PlanAttempt<'_> {
         let files = Vec::from_iter(glue.map(|it| File::of_text(it.path.clone(), it.text.clone())));
         if !files.is_empty() {
             let glue = Some(Glue { build, files, libraries: None, target_runtime: None });
-            (build, report) =
-                self.compile("the glue", Submit { glue, ..Submit::default() }).await?;
+            let ended = self.compile("the glue", Submit { glue, ..Submit::default() }).await?;
+            (build, report) = built("the glue", ended)?;
         }
 
         let runtime = self.record.runtime_for(&plan);
-        let manifest = plan.manifest(runtime, Some(build), &report.environment);
+        let needed = report.packages.as_deref().unwrap_or_default();
+        let manifest = plan.manifest(runtime, Some(build), &report.environment, needed);
         let tree = install_tree(&report);
         let package = match store.with_source(move |it| seal(it, &plan, manifest, tree)).await {
             Err(error @ Error::InvalidRequest { .. }) => {
@@ -176,6 +181,34 @@ impl PlanAttempt<'_> {
         (record.summary.package, record.summary.review) = (Some(package), None);
         Ok(self.active.commit(self.client, record).await.map(|()| package)?)
     }
+}
+
+/// Says who must mend a build that the worker refuses: a person, the model or nobody.
+fn refused(what: &str, error: Error) -> StepEvent {
+    match error {
+        Error::InvalidRequest { field, reason }
+            if PROVIDED_FIELDS.iter().any(|it| field.starts_with(it)) =>
+        {
+            ProvisionInvalid.refuse(format!("{field}: {reason}")).into()
+        }
+        Error::InvalidRequest { .. } => {
+            failed(Stage::Build, format!("the build of {what} is refused: {error}"), None)
+        }
+        error => error.into(),
+    }
+}
+
+/// Returns the receipt and the report of a build that has succeeded.
+fn built(what: &str, ended: FinishedJob) -> Result<(Digest, BuildReport), StepEvent> {
+    let (failure, findings) = (ended.conclusion.failure.as_ref(), &ended.conclusion.findings);
+    if let (None, Some(report)) = (failure, &findings.report) {
+        // A cached build names the first receipt, so that the same plan gives the same package.
+        return Ok((findings.cached_from.unwrap_or(ended.receipt), report.clone()));
+    }
+    let stage = failure.and_then(|it| it.stage.as_deref()).unwrap_or("capture");
+    let cause = failure.map_or("", |it| &it.cause);
+    let detail = format!("the build of {what} failed in {stage} ({cause})");
+    Err(failed(Stage::Build, detail, Some(ended.evidence())))
 }
 
 fn install_tree(report: &BuildReport) -> Digest {

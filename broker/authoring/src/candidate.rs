@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use stillmade_engine::transactions::lookup::expect_project;
 use stillmade_jobs::sources;
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
     CandidateId, Digest, journal,
     worker::{
@@ -28,11 +29,10 @@ use crate::{
 const FORMAT_VERSION: u32 = 1;
 const MAX_PROVIDED: usize = 64;
 
-/// Runs preflight, which reads the source and executes none of it. `budget` is the most bytes of
-/// the source that the model may see.
+/// Runs preflight, which reads the source and executes none of it.
 pub fn create(
     store: &Store,
-    budget: usize,
+    config: &Config,
     author: Author,
     request: Digest,
 ) -> Result<CandidateRecord, Error> {
@@ -42,7 +42,8 @@ pub fn create(
         return Err(Error::invalid("source", "give the commit as it is; a plan has its own edits"));
     }
     let preflight = Preflight { source: id, project: project.clone(), subdir: subdir.clone() };
-    let preflight = sources::preflight(store, preflight)?;
+    let preflight = sources::preflight(store, config, preflight)?;
+    let budget = config.authoring.source_bytes();
     let files = sources::open(store, source.tree)?;
     let mut reader = SourceReader { files: &files, reading: Default::default(), budget };
     let opening = opening::open(&mut reader, &preflight)?;
@@ -55,6 +56,9 @@ pub fn create(
     let clue = |it: &Clue| json!({"clue": it.name, "path": it.file.path, "line": it.line});
     let [browser, native] = [&preflight.browser_candidates, &preflight.native_requirements]
         .map(|clues| Value::from_iter(clues.iter().map(clue)));
+    let forecast = preflight
+        .build
+        .map(|it| json!({"system": it.system, "subdir": it.subdir, "packages": it.packages}));
     let url = source.url.as_ref().and_then(|it| it.parse::<Url>().ok());
     let repository = url.map(|it| it.repository());
     let mut record = CandidateRecord {
@@ -81,7 +85,7 @@ pub fn create(
         identity: SourceIdentity { repository, git_tree: source.git_tree },
         provisions: Provisions::default(),
         browser_candidates: preflight.browser_candidates,
-        clues: json!({"browser": browser, "native": native}),
+        clues: json!({"browser": browser, "native": native, "build": forecast}),
         obstacles,
         opening,
         reading: reader.reading,
@@ -101,8 +105,8 @@ fn missing_build_file(files: &Files) -> Option<Blocker> {
         Vec::from_iter(sources::build_systems().flat_map(|it| it.language.build_files).copied());
     let mut names = files.inventory.entries().iter().map(|it| it.path.split().1);
     let has_one = names.any(|name| known.iter().any(|it| matches_name(it, name)));
-    let known = known.join(" or ");
-    let detail = format!("the source has no {known}, and this worker builds with nothing else");
+    let known = known.join(", ");
+    let detail = format!("the source has none of the build files that this worker knows: {known}");
     (!has_one).then(|| BuildSystem.because(detail))
 }
 

@@ -26,7 +26,6 @@ pub enum AuthoringCause {
     BaselineInvalid,
     GateLacking,
     MissingRuntime,
-    MissingPackage,
     MissingDependency,
     MissingData,
 

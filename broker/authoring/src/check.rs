@@ -163,7 +163,7 @@ fn is_option(files: &Files, name: &str) -> bool {
 }
 
 fn check_package(plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {
-    let text = json!(plan.manifest(&plan.runtime, None, &Default::default())).to_string();
+    let text = json!(plan.manifest(&plan.runtime, None, &Default::default(), &[])).to_string();
     let manifest = Manifest::parse(text.as_bytes())
         .map_err(|it| Fault::new("", format!("its package is refused: {it}")))?;
     let Some(baseline) = &record.provisions.baseline else { return Ok(()) };

@@ -167,9 +167,9 @@ impl Authoring {
                 format!("the request ID belongs to candidate {id}, which had other parameters");
             return Err(RequestConflict.refuse(reason));
         }
-        let budget = client.config.authoring.source_bytes();
+        let config = client.config.clone();
         let record =
-            client.store.with_source(move |it| candidate::create(it, budget, author, request));
+            client.store.with_source(move |it| candidate::create(it, &config, author, request));
         self.activate(record.await?).await
     }
 

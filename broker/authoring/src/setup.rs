@@ -1,10 +1,9 @@
 //! Matches a plan's requests to what this worker has. A plan names things, and never says where to get
 //! them.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
-use serde_json::Value;
 use stillmade_engine::transactions::runtimes;
 use stillmade_jobs::{VIDEO_RUNTIME, runtime};
 use stillmade_package::PortType;
@@ -23,9 +22,10 @@ use crate::{
     step::StepEvent,
 };
 
-const RECIPE_FOLDERS: [&str; 2] = ["/etc/stillmade/recipes", "/usr/share/stillmade/runtimes"];
+/// This runtime is offered even before it is installed, because no layer can supply a display.
+const DISPLAY_RUNTIME: &str = "desktop";
+/// The display never runs from a layer, so the runtime itself must have it.
 const DISPLAY_PACKAGE: &str = "tigervnc-standalone-server";
-const MAX_PACKAGES_SHOWN: usize = 100;
 
 /// A runtime that a plan may name.
 #[derive(Serialize)]
@@ -35,8 +35,6 @@ pub struct RuntimeOffer {
     pub installed: bool,
     /// This is unknown until the runtime is installed.
     pub has_display: Option<bool>,
-    /// Only the Debian packages that show what can be built and scripted are listed.
-    packages: Vec<String>,
 }
 
 pub fn offers(
@@ -45,23 +43,15 @@ pub fn offers(
     given: &Provisions,
 ) -> Result<Vec<RuntimeOffer>, Error> {
     let mut names = BTreeSet::from_iter(store.read(runtimes::list)?.into_iter().map(|it| it.name));
-    let recipes = RECIPE_FOLDERS.iter().flat_map(fs::read_dir).flatten().flatten();
-    let recipes =
-        recipes.filter_map(|it| Some(it.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
-    names.extend(recipes.chain(config.runtimes.approved.clone()).filter_map(|it| it.parse().ok()));
+    let installable = config.runtimes.approved.iter().map(String::as_str).chain([DISPLAY_RUNTIME]);
+    names.extend(installable.filter_map(|it| it.parse().ok()));
     if let Some(chosen) = &given.runtime {
         names = [chosen.clone()].into();
     }
     let describe = |name: Name| {
         let digest = runtime::usable(store, name.as_str()).ok();
-        let all = digest.map(|it| packages_of(store, it)).transpose()?.flatten();
-        let is_informative = |it: &&String| {
-            it.ends_with("-dev") || it.starts_with("gir1.") || it.starts_with("python3-")
-        };
-        let shown = all.iter().flatten().filter(is_informative).take(MAX_PACKAGES_SHOWN).cloned();
-        let packages = shown.collect();
-        let has_display = all.map(|it| it.contains(DISPLAY_PACKAGE));
-        Ok(RuntimeOffer { name, installed: digest.is_some(), has_display, packages })
+        let has_display = digest.map(|it| has_display(store, it)).transpose()?.flatten();
+        Ok(RuntimeOffer { name, installed: digest.is_some(), has_display })
     };
     names.into_iter().map(describe).collect()
 }
@@ -90,29 +80,20 @@ fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<S
         Ok(digest) => digest,
         Err(error) => return unusable(config, name, error),
     };
-    let present = packages_of(store, digest)?;
-    let mut absent = Vec::from_iter(plan.packages.iter().map(String::as_str));
-    absent.extend((plan.kind == PlanKind::Interactive).then_some(DISPLAY_PACKAGE));
-    // If a runtime does not list its packages, only the build can tell whether one is missing.
-    absent.retain(|it| present.as_ref().is_some_and(|present| !present.contains(*it)));
-    if absent.is_empty() {
-        return Ok(StepEvent::RuntimeFound { name, digest });
+    if plan.kind == PlanKind::Interactive && has_display(store, digest)? == Some(false) {
+        let detail = format!(
+            "the runtime {name} has no display; choose a runtime that has {DISPLAY_PACKAGE}"
+        );
+        return Ok(StepEvent::RuntimeUnavailable(MissingRuntime.because(detail)));
     }
-    let remedy =
-        format!("add them to /etc/stillmade/recipes/{name}.toml. Then, {}", install(&name));
-    let detail = format!("the runtime {name} lacks the Debian packages {absent:?}; {remedy}");
-    Ok(StepEvent::RuntimeUnavailable(MissingPackage.because(detail)))
-}
-
-fn install(runtime: &Name) -> String {
-    format!(
-        "as root, run stillmadectl runtime build {runtime} and stillmadectl runtime install {runtime}"
-    )
+    Ok(StepEvent::RuntimeFound { name, digest })
 }
 
 fn unusable(config: &Config, name: Name, error: Error) -> Result<StepEvent, Error> {
     let is_approved = config.runtimes.approved.iter().any(|it| it == name.as_str());
-    let remedy = install(&name);
+    let remedy = format!(
+        "as root, run stillmadectl runtime build {name} and stillmadectl runtime install {name}"
+    );
     let blocker = MissingRuntime.because(format!("the runtime {name} is not installed; {remedy}"));
     match error {
         Error::NotFound { .. } if is_approved => {
@@ -158,6 +139,7 @@ pub fn build_request(
         system: request.system,
         generator: request.generator,
         definitions: Some(request.definitions.into_iter().map(|it| (it.name, it.value)).collect()),
+        packages: Some(plan.packages_for_build()),
         without: Some(request.without),
         install: Some(true),
         dependencies: Some(dependencies),
@@ -169,9 +151,9 @@ pub fn build_request(
     if blockers.is_empty() { Ok(build) } else { Err(blockers) }
 }
 
-fn packages_of(store: &Store, runtime: Digest) -> Result<Option<BTreeSet<String>>, Error> {
+/// Returns `None` for a runtime that does not list its packages.
+fn has_display(store: &Store, runtime: Digest) -> Result<Option<bool>, Error> {
     let manifest = store.read(|records| records.runtimes().manifest(runtime))?;
     let packages = manifest.as_ref().and_then(|it| it.get("packages")?.as_array());
-    let name_of = |package: &Value| package["name"].as_str().map(String::from);
-    Ok(packages.map(|list| list.iter().filter_map(name_of).collect()))
+    Ok(packages.map(|list| list.iter().any(|it| it["name"] == DISPLAY_PACKAGE)))
 }

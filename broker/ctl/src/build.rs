@@ -1,12 +1,15 @@
 //! `stillmadectl build`.
 
+use std::collections::BTreeSet;
+
+use serde::Serialize;
 use stillmade_domain::Cause;
 use stillmade_protocol::{
     Digest, Name,
     build::Need,
     worker::{
         self as wire, BuildReport, CacheUse, Dependency, Failure, GetBuild, INSTALL_FILE,
-        ListRuntimes, Submit, SubmittedBuild,
+        ListRuntimes, Outcome, SubmittedBuild,
     },
 };
 
@@ -14,8 +17,9 @@ use crate::{
     arguments::{Build, Recipe, Release, SourceOptions},
     error::{ExitStatus, Result, refuse},
     job::{self, EndedJob},
-    output::{note, say},
-    project, receipt,
+    output::{self, listed, note, say, wire_name},
+    receipt,
+    rounds::{RoundSummary, Rounds},
     runtime::install,
     source, worker,
 };
@@ -41,29 +45,38 @@ pub async fn build(arguments: Build) -> Result<ExitStatus> {
     }
     build.runtime = runtime.or(build.runtime);
     build.large = large.then_some(true).or(build.large);
+    build.cache = refresh.then_some(CacheUse::Refresh);
 
-    let run = async |cache| {
-        let build = Some(wire::Build { cache, ..build.clone() });
-        let work = Submit { project: project.clone(), build, ..Submit::default() };
-        project::run_job(work, &job).await
-    };
-    let cache = refresh.then_some(CacheUse::Refresh);
-    let mut ended = run(cache).await?;
-    if let Some(name) = runtime_to_install(&ended).await?.filter(|_| job.request_id.is_none()) {
+    let mut rounds = Rounds::new(project, &job);
+    let mut result = rounds.run_all(&build).await?;
+    if let Some(name) = runtime_to_install(&result.job).await?.filter(|_| job.request_id.is_none())
+    {
         note!("==> install the runtime {name}, which the admin has approved");
         let installed = install::install(Release::Named(name)).await;
-        installed.map_err(|it| it.after_submitting(ended.execution))?;
-        ended = run(cache).await?;
+        installed.map_err(|it| it.after_submitting(result.job.execution))?;
+        result = rounds.run_all(&build).await?;
     }
-    if check && ended.result.conclusion.failure.is_none() {
+    if check && result.job.outcome() == Outcome::Succeeded {
         note!("==> build again, to compare");
-        ended = run(Some(CacheUse::Check)).await?;
+        let again = wire::Build { cache: Some(CacheUse::Check), ..result.build };
+        result = rounds.run_one(again, vec!["build again, to compare".into()]).await?;
     }
+    let mut ended = result.job;
+    ended.save_to(job.out.as_deref()).await.map_err(|it| it.after_submitting(ended.execution))?;
+    output::document(&BuildDocument { result: &ended, rounds: &rounds.summaries });
     Ok(present(&ended))
 }
 
+/// What `--json` prints.
+#[derive(Serialize)]
+struct BuildDocument<'a> {
+    #[serde(flatten)]
+    result: &'a EndedJob,
+    rounds: &'a [RoundSummary],
+}
+
 fn present(ended: &EndedJob) -> ExitStatus {
-    let (mut status, end) = (ended.present(), &ended.result.conclusion);
+    let (mut status, end) = (ended.narrate(), &ended.result.conclusion);
     end.failure.iter().for_each(|failure| advise(ended, failure));
     if let Some(report) = &end.findings.report {
         summarize(report);
@@ -114,6 +127,7 @@ fn amend(build: &mut wire::Build, recipe: Recipe, dependencies: Vec<Dependency>)
     add(&mut build.source_artifacts, recipe.source_artifacts);
     add(&mut build.data, recipe.data);
     add(&mut build.data_files, recipe.data_files);
+    add(&mut build.packages, recipe.packages);
     add(&mut build.without, recipe.without);
     *build.test.get_or_insert_default() |= recipe.test;
     *build.install.get_or_insert_default() |= recipe.install;
@@ -133,22 +147,20 @@ fn missing_runtime(failure: &Failure) -> Option<&str> {
 }
 
 fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure) {
-    let is_packaged = failure.missing.iter().flatten().any(|it| !it.debian_packages.is_empty());
+    let packages = failure.missing.iter().flatten().filter_map(|it| it.debian_packages.first());
+    let with = String::from_iter(BTreeSet::from_iter(packages.map(|it| format!(" --with {it}"))));
     let resume = format!("stillmadectl build --resume {execution}");
-    let install =
-        |name| format!("stillmadectl runtime build {name} and stillmadectl runtime install {name}");
     let if_large = format!("the admin has enabled the large profile, run: {resume} --large");
     let advice = match missing_runtime(failure) {
-        Some(name) => format!("As root, run {}. Then run: {resume}", install(name)),
+        Some(name) => format!(
+            "A worker with a mirror of Debian needs no runtime {name}. To set one, as root, run \
+             stillmadectl setup. Then run: {resume}"
+        ),
         None if failure.cause == Cause::DownloadAttempt => format!(
             "Seal what the build tried to download, with stillmadectl source seal SOURCE. \
              Then run: {resume} --source-dependency NAME=ID"
         ),
-        None if is_packaged => format!(
-            "As root, add the missing package to a runtime's recipe, and run {}. \
-             Then run: {resume} --runtime NAME",
-            install("NAME")
-        ),
+        None if !with.is_empty() => format!("To ask for what is missing, run: {resume}{with}"),
         None if failure.cause == Cause::WallLimit => {
             format!("Raise any --timeout. Or, if {if_large}")
         }
@@ -169,6 +181,12 @@ pub fn summarize(report: &BuildReport) {
     let absent = Vec::from_iter(absent.map(|it| format!("{:?}", it.name)));
     if !absent.is_empty() {
         note!("It was built without {}", absent.join(", "));
+    }
+    if let Some(used) = report.workarounds.as_deref().filter(|it| !it.is_empty()) {
+        note!("It was built with these workarounds: {}", listed(used.iter().map(wire_name)));
+    }
+    if let Some(packages) = report.packages.as_deref().filter(|it| !it.is_empty()) {
+        note!("To run, it needs these Debian packages: {}", listed(packages));
     }
     report.missing.iter().for_each(|it| note!("Its artifacts lack {it}"));
     if report.probe {

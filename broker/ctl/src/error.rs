@@ -174,7 +174,7 @@ fn explain(error: &Error) -> String {
         }
         Error::NotFound { kind, name } if kind == "runtime" && name.parse::<Digest>().is_err() => {
             format!(
-                "{error}; see stillmadectl runtime list. To add one, as root, run stillmadectl runtime build {name} and then stillmadectl runtime install {name}"
+                "{error}; see stillmadectl runtime list. A job that only lacks Debian packages can name them with --with, or in its manifest. To add the runtime itself, as root, run stillmadectl runtime build {name} and then stillmadectl runtime install {name}"
             )
         }
         Error::NotFound { kind, .. } if kind == "runtime" => {

@@ -2,13 +2,14 @@
 
 use std::{
     io::{self, IsTerminal},
+    mem,
     path::Path,
 };
 
 use serde::Serialize;
 use stillmade_protocol::{
     Digest, ExecutionId, RelativePath,
-    worker::{Failure, Follow, JobResult, Outcome, Receipt, State, Submit, Submitted, Update},
+    worker::{Failure, Follow, Job, JobResult, Outcome, Receipt, State, Submit, Submitted, Update},
 };
 use stillmade_receipt::read_unverified;
 
@@ -16,7 +17,8 @@ use crate::{
     arguments::JobOptions,
     destination::{self, new_file},
     error::{AtPath, CommandError, ExitStatus, Result, broker_lost, refuse},
-    output::{self, note, pretty},
+    output::{self, note, pretty, size},
+    progress::{LiveLine, PACKAGES_STAGE},
     signal::{self, StopTarget},
     transfer, worker,
 };
@@ -92,11 +94,9 @@ async fn collect(execution: ExecutionId, out: Option<&Path>, style: LogStyle) ->
     let mut printed = [0; 2];
     let result = worker::through_restarts(async || follow(execution, &mut printed, style).await);
     let result = result.await?.ok_or_else(|| broker_lost("it sent no result"))?;
-    if let Some(folder) = out {
-        save(&result, folder).await?;
-    }
     let receipt_digest = read_unverified(&result.receipt).map_err(broker_lost)?.digest;
-    Ok(EndedJob { execution, receipt_digest, result, style, are_outputs_saved: out.is_some() })
+    let mut ended = EndedJob { execution, receipt_digest, result, style, are_outputs_saved: false };
+    ended.save_to(out).await.map(|()| ended)
 }
 
 /// Prints a job's progress until the job ends. `printed` counts the bytes of each log that are
@@ -106,16 +106,9 @@ async fn follow(
     printed: &mut [usize; 2],
     style: LogStyle,
 ) -> Result<Option<JobResult>> {
-    let (mut shown, mut heard) = (None, [0; 2]);
+    let (mut stages, mut heard) = (StageDisplay::default(), [0; 2]);
     let on_update = |Update { job, stdout, stderr }| {
-        let is_news = match style {
-            LogStyle::Narrated => job.state != State::Ended,
-            LogStyle::Transparent => job.state == State::Queued && io::stderr().is_terminal(),
-        };
-        let stage = job.stage.unwrap_or_else(|| "queued".into());
-        if is_news && shown.as_ref() != Some(&stage) {
-            note!("==> {}", shown.insert(stage));
-        }
+        stages.update(&job, style);
         let [stdout, stderr] = [(0, stdout), (1, stderr)].map(|(log, text)| {
             let text = text.unwrap_or_default();
             let new = text.get(printed[log] - heard[log]..).unwrap_or_default().to_owned();
@@ -137,6 +130,37 @@ async fn follow(
     worker::watch(&Follow { execution }, on_update).await
 }
 
+/// Announces each stage of a job once, and keeps a live line for the current stage.
+#[derive(Default)]
+struct StageDisplay {
+    stage: Option<String>,
+    live_line: Option<LiveLine>,
+    has_told_size: bool,
+}
+
+impl StageDisplay {
+    fn update(&mut self, job: &Job, style: LogStyle) {
+        let stage = job.stage.as_deref().unwrap_or("queued");
+        let is_waiting = job.state == State::Queued || stage == PACKAGES_STAGE;
+        let is_shown = job.state != State::Ended
+            && (style == LogStyle::Narrated || is_waiting && io::stderr().is_terminal());
+        if !is_shown {
+            self.live_line = None;
+            return;
+        }
+        if self.stage.as_deref() != Some(stage) {
+            self.live_line = None;
+            note!("==> {}", self.stage.insert(stage.into()));
+            self.live_line = Some(LiveLine::start(stage));
+        }
+        let Some(progress) = job.progress else { return };
+        if stage == PACKAGES_STAGE && !mem::replace(&mut self.has_told_size, true) {
+            note!("    {} of Debian packages", size(progress.total));
+        }
+        self.live_line.iter().for_each(|it| it.advance(progress));
+    }
+}
+
 /// Saves the outputs and then the receipt, so that a saved receipt implies that all of its files
 /// are there.
 async fn save(result: &JobResult, folder: &Path) -> Result<()> {
@@ -154,6 +178,16 @@ pub fn save_receipt(receipt: &Receipt, folder: &Path) -> Result<()> {
 }
 
 impl EndedJob {
+    pub fn outcome(&self) -> Outcome {
+        self.result.conclusion.outcome
+    }
+
+    /// Saves the outputs and the receipt, if `--out` was given.
+    pub async fn save_to(&mut self, out: Option<&Path>) -> Result<()> {
+        let Some(folder) = out else { return Ok(()) };
+        save(&self.result, folder).await.map(|()| self.are_outputs_saved = true)
+    }
+
     /// Turns a failed job into an error, for a command that cannot continue without the job's
     /// result.
     pub fn expect_success(self) -> Result<Self> {
@@ -163,9 +197,13 @@ impl EndedJob {
 
     /// Prints the job as the command's result, and returns the command's exit status.
     pub fn present(&self) -> ExitStatus {
-        let (execution, end) = (self.execution, &self.result.conclusion);
         output::document(self);
+        self.narrate()
+    }
 
+    /// Like [`Self::present`], for a command that prints its own JSON.
+    pub fn narrate(&self) -> ExitStatus {
+        let (execution, end) = (self.execution, &self.result.conclusion);
         if end.stdout.binary && self.style == LogStyle::Transparent {
             note!(
                 "\nstillmadectl: binary output was replaced; write it to a file and use --output"
@@ -204,7 +242,7 @@ impl EndedJob {
         status
     }
 
-    fn failure(&self) -> Option<String> {
+    pub fn failure(&self) -> Option<String> {
         let end = &self.result.conclusion;
         let Failure { stage, cause, message, .. } = end.failure.as_ref()?;
         let stage = stage.as_ref().map(|stage| format!(" in {stage}")).unwrap_or_default();

@@ -11,6 +11,8 @@ use std::{
 
 use serde::Serialize;
 
+use crate::progress;
+
 static IS_JSON: OnceLock<bool> = OnceLock::new();
 static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
@@ -50,7 +52,7 @@ pub fn text(text: &str) {
 
 /// Prints text to standard error.
 pub fn log(text: &str) {
-    let _ = write(io::stderr(), text);
+    progress::print_above(text, |text| drop(write(io::stderr(), text)));
 }
 
 /// Returns the error if part of the result could not be written. A broken pipe does not count,
@@ -98,6 +100,15 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 
 pub fn yes_or_no(is_so: bool) -> &'static str {
     if is_so { "yes" } else { "no" }
+}
+
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|it| it.to_string())).join(", ")
+}
+
+/// Returns the interface's name for a value of one of its enums.
+pub fn wire_name(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
 }
 
 /// Formats a number with its noun, as in "1 job" or "2 jobs". The plural is always made with an s.

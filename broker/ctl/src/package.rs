@@ -1,6 +1,6 @@
 //! Dispatches the `stillmadectl package` commands, and implements `package create`.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use serde_json::{Value, json};
 use stillmade_package::{MANIFEST_FILE, Manifest, PortType, launcher};
@@ -82,7 +82,7 @@ async fn create(arguments: CreatePackage) -> Result<ExitStatus> {
 
     let program = format!("{}/{GLUE_FILE}", TreeMount::App.path());
     declared["command"] = launcher(&report.environment, [program]).into();
-    let manifest = json!({
+    let mut manifest = json!({
         "formatVersion": 1,
         "name": arguments.name,
         "runtime": worker::call(&GetRuntime { runtime: report.target_runtime.to_string() }).await?.runtime.name,
@@ -91,6 +91,10 @@ async fn create(arguments: CreatePackage) -> Result<ExitStatus> {
         "files": draft.unpack(tree.sha256).await?,
         "operations": {arguments.operation.as_str(): declared},
     });
+    let packages = BTreeSet::from_iter(report.packages.iter().flatten().chain(&arguments.packages));
+    if !packages.is_empty() {
+        manifest["packages"] = json!(packages);
+    }
     let (text, path) = (pretty(&manifest), out.join(MANIFEST_FILE));
     Manifest::parse(text.as_bytes()).at_path(&path)?;
     fs::write(draft.path().join(MANIFEST_FILE), text).at_path(out)?;

@@ -18,7 +18,7 @@ use tokio::{
 use crate::{
     error::{CommandError, ExitStatus, Result},
     output::note,
-    worker,
+    progress, worker,
 };
 
 pub enum StopTarget {
@@ -29,6 +29,13 @@ pub enum StopTarget {
 /// The work that a signal stops. The lock is held while work is submitted, so that a signal at that
 /// moment still stops it.
 static RUNNING: Mutex<Option<StopTarget>> = Mutex::const_new(None);
+
+static HAS_COME: AtomicBool = AtomicBool::new(false);
+
+/// Whether a signal has asked the command to stop.
+pub fn has_come() -> bool {
+    HAS_COME.load(Ordering::Relaxed)
+}
 
 /// Awaits `start`, which submits the work, and then `follow`. A signal in between asks the worker
 /// to stop the work.
@@ -59,6 +66,7 @@ fn cancel_on_signal() -> io::Result<()> {
     tokio::spawn(async move {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            HAS_COME.store(true, Ordering::Relaxed);
             worker::STOP_RETRYING.notify_one();
             let was_submitting = RUNNING.try_lock().is_err();
             let Some(work) = RUNNING.lock().await.take() else {
@@ -66,6 +74,7 @@ fn cancel_on_signal() -> io::Result<()> {
                     // The submission has failed, so the command is about to clean up and say why.
                     continue;
                 }
+                progress::clear();
                 std::process::exit(ExitStatus::Fault as i32)
             };
             // No reply is needed, because the connection that follows the work receives the

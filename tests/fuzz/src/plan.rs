@@ -50,6 +50,6 @@ pub fn check(input: &[u8]) -> bool {
     }
     assert!(promises::check(&plan, &plan, |_| true).is_empty(), "a plan keeps its own promises");
     plan.files.iter().for_each(|file| assert_stays_below(file.path.as_str()));
-    let manifest = plan.manifest(&plan.runtime, None, &Default::default());
+    let manifest = plan.manifest(&plan.runtime, None, &Default::default(), &[]);
     Manifest::parse(&to_bytes(manifest.into())).is_ok()
 }

@@ -1,11 +1,11 @@
 //! Writes the manifest of the package that a plan describes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use stillmade_package::launcher;
 use stillmade_policy::{COMPUTE, INTERACTIVE};
-use stillmade_protocol::{Digest, Name, worker::Object};
+use stillmade_protocol::{DebName, Digest, Name, worker::Object};
 
 use super::types::{Plan, PlanKind, PlanOperation, PlanPort};
 
@@ -14,12 +14,13 @@ const ACKNOWLEDGE_SECONDS: u32 = 10;
 
 impl Plan {
     /// The manifest's list of files is left empty for sealing to fill. `data` has the environment
-    /// variables that locate the build's data.
+    /// variables that locate the build's data, and `needed` the Debian packages that its artifacts need.
     pub fn manifest(
         &self,
         runtime: &Name,
         build: Option<Digest>,
         data: &BTreeMap<String, String>,
+        needed: &[DebName],
     ) -> Object {
         let own = self.launch.environment.iter().map(|it| (&it.name, &it.value));
         let command = launcher(data.iter().chain(own), self.launch.command.clone());
@@ -29,6 +30,10 @@ impl Plan {
         };
 
         let mut manifest = json!({"formatVersion": 1, "name": self.name, "description": self.summary, "runtime": runtime, "build": build, "files": []});
+        let packages = BTreeSet::from_iter(self.packages_for_running().chain(needed.to_vec()));
+        if !packages.is_empty() {
+            manifest["packages"] = json!(packages);
+        }
         if !self.document_paths.is_empty() {
             manifest["state"] = json!({"schemaVersion": 1, "documents": self.document_paths, "assets": self.assets});
         }

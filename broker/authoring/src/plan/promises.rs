@@ -61,7 +61,7 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         }
     }
 
-    let advice = "ask for what it needs under packages or build.dependencies";
+    let advice = "ask for what it needs under build.packages or build.dependencies";
     let mut disables =
         |at, how: String| faults.add(at, format!("{KEPT}, and this {how}; {advice}"));
     for (index, name) in new.without.iter().enumerate() {

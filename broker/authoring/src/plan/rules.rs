@@ -4,7 +4,7 @@ use serde_json::Value;
 use stillmade_jobs::{check_build_name, packages::HELPER_FILE};
 use stillmade_package::{MANIFEST_FILE, PortType, SESSION, check_apart};
 use stillmade_protocol::{
-    RelativePath,
+    DebName, RelativePath,
     build::is_only_for_builds,
     json::{self, Error as Fault},
     worker::GLUE_FILE,
@@ -16,7 +16,6 @@ use super::{
     options::is_reserved,
     types::{Plan, PlanKind},
 };
-use crate::pattern::pattern;
 
 pub fn check(plan: &Plan) -> Vec<Fault> {
     let mut faults = Faults::default();
@@ -62,9 +61,10 @@ fn check_build(plan: &Plan, faults: &mut Faults) {
         faults.add_error(&at, check_build_name(name));
         faults.add_if(is_reserved(name), at, "the worker sets it");
     }
-    for (index, name) in plan.packages.iter().enumerate() {
-        if !pattern(r"\A[a-z0-9+.-]{2,}\z").is_match(name) {
-            faults.add(format!("packages[{index}]"), "expected the name of a Debian package");
+    for (field, names) in [("packages", &plan.packages), ("build.packages", &build.packages)] {
+        for (index, name) in names.iter().enumerate() {
+            let (at, is_invalid) = (format!("{field}[{index}]"), name.parse::<DebName>().is_err());
+            faults.add_if(is_invalid, at, "expected the name of a Debian package");
         }
     }
     for (index, path) in plan.artifacts.iter().enumerate() {

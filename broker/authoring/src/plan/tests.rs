@@ -52,7 +52,7 @@ fn a_sound_plan_makes_a_manifest_and_reads_back() {
     assert_eq!(places(rules::check(&plan)), [""; 0]);
     assert_eq!((&given["testInput"], &given["formatVersion"]), (&json!({"width": 3}), &json!(1)));
     assert!(Plan::read(&mut given).is_ok());
-    let manifest = plan.manifest(&plan.runtime, None, &Default::default());
+    let manifest = plan.manifest(&plan.runtime, None, &Default::default(), &[]);
     assert_eq!(
         Manifest::parse(json!(manifest).to_string().as_bytes()).unwrap().exports().count(),
         1
@@ -88,6 +88,7 @@ fn each_fault_is_named_by_its_path() {
         ),
         (("/build/definitions/0/name", json!("wrap_mode")), "build.definitions[0].name"),
         (("/packages", json!(["libpng-dev", "Bad"])), "packages[1]"),
+        (("/build/packages", json!(["bison", "-x"])), "build.packages[1]"),
         (("/build/url", json!("https://git.example/a")), "build.url"),
         (("/launch/command", json!(["/app/bin/paint"])), "launch.command"),
         (("/launch/command", json!(["python3", "-c", "/app/paint_adapter.py"])), "launch.command"),

@@ -1,11 +1,13 @@
 //! The types of a plan. The schema that a model gets and the validation both come from these types.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stillmade_package::PortType;
 use stillmade_protocol::{
-    Digest, Name, RelativePath,
+    DebName, Digest, Name, RelativePath,
     json::Error as Fault,
     media::MediaType,
     worker::{self, Generator, Object, System},
@@ -19,6 +21,7 @@ use super::{
 pub const FORMAT_VERSION: u32 = 1;
 pub const MAX_PLAN_BYTES: usize = 1 << 20;
 const MAX_CODE_BYTES: usize = 256 << 10;
+const MAX_DEBIAN_PACKAGES: usize = 128;
 pub const MAX_CITATIONS: usize = 32;
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -36,6 +39,7 @@ pub struct Plan {
     #[schemars(with = "format::Name")]
     pub runtime: Name,
     #[serde(default)]
+    #[schemars(length(max = MAX_DEBIAN_PACKAGES))]
     pub packages: Vec<String>,
     pub build: BuildRequest,
     #[serde(default)]
@@ -97,6 +101,8 @@ pub struct BuildRequest {
     #[schemars(with = "Option<Variants<Generator>>")]
     pub generator: Option<Generator>,
     pub definitions: Vec<Variable>,
+    #[schemars(length(max = MAX_DEBIAN_PACKAGES))]
+    pub packages: Vec<String>,
     pub without: Vec<String>,
     #[schemars(with = "Vec<format::Name>")]
     pub dependencies: Vec<Name>,
@@ -208,6 +214,18 @@ impl Plan {
         *given = value.as_object_mut().map(std::mem::take).unwrap_or_default();
         given.insert("formatVersion".into(), version);
         plan
+    }
+
+    /// Returns the Debian packages that the build gets, besides those that the worker finds.
+    pub fn packages_for_build(&self) -> Vec<DebName> {
+        let names = BTreeSet::from_iter(self.packages.iter().chain(&self.build.packages));
+        names.into_iter().filter_map(|it| it.parse().ok()).collect()
+    }
+
+    /// Returns the Debian packages that the plan declares for running. A `-dev` package serves only
+    /// the build, wherever the plan lists it.
+    pub fn packages_for_running(&self) -> impl Iterator<Item = DebName> {
+        self.packages.iter().filter(|it| !it.ends_with("-dev")).filter_map(|it| it.parse().ok())
     }
 
     /// Returns each citation with its JSON path.

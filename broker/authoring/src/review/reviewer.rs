@@ -117,6 +117,7 @@ async fn conduct(
     let bindings = Bindings {
         package: Some(package),
         build: manifest.build,
+        layer: project.tested_layer().await?,
         source: build.and_then(|it| it.bindings.source),
         ..Bindings::new(Claim::Admission, &manifest.profile, project.runtime, digests)
     };

@@ -7,6 +7,7 @@
 mod tests;
 
 use jiff::Timestamp;
+use stillmade_domain::Cause;
 use stillmade_protocol::{
     Digest, Name, TurnId,
     json::Error as Fault,
@@ -58,7 +59,7 @@ pub enum StepEvent {
     BrowserVerdictRefused(Vec<Fault>),
     /// The plan is valid if there are no faults.
     PlanChecked { faults: Vec<Fault>, has_guessed: bool },
-    /// The runtime is installed, and has every Debian package that the plan needs.
+    /// The runtime is installed, and has a display if the plan needs one.
     RuntimeFound { name: Name, digest: Digest },
     /// The runtime is absent, and the admin has approved it, so the worker may install it.
     RuntimeInstallable { name: Name, blocker: Blocker },
@@ -88,6 +89,14 @@ impl From<Error> for StepEvent {
         let blocker = match error {
             Error::AuthoringRefused { cause, reason } => Blocker::new(&cause, reason),
             Error::NotAdmitted { cause, reason } => Blocker::new(&cause, reason),
+            Error::LayerRefused { cause, reason } => match cause.parse() {
+                // The plan can name other packages, but only the admin can mend the mirror.
+                Ok(Cause::PackageUnknown | Cause::PackageNotAllowed | Cause::LayerTooLarge) => {
+                    let detail = format!("its Debian packages are refused ({cause}): {reason}");
+                    return Self::AttemptFailed { stage: Stage::Setup, detail, evidence: None };
+                }
+                _ => Blocker::new(&cause, reason),
+            },
             Error::Busy { reason } => WorkerBusy.because(format!("{reason}; it can be resumed")),
             error => return Self::WorkerFailed(error.to_string()),
         };

@@ -186,7 +186,7 @@ fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
 
 #[test]
 fn a_missing_package_is_awaited_across_a_restart() {
-    let missing = || StepEvent::RuntimeUnavailable(MissingPackage.because("libpng-dev"));
+    let missing = || StepEvent::RuntimeUnavailable(MissingRuntime.because("it has no display"));
     let mut player = Player::new();
     player.propose_plan();
     assert_eq!(player.send(missing()), Action::AwaitRuntime);

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use stillmade_engine::transactions::projects;
-use stillmade_jobs::{packages::Package, runtime};
+use stillmade_jobs::{layers::chosen, packages::Package, runtime};
 use stillmade_package::Manifest;
 use stillmade_policy::{Ceilings, Limits};
 use stillmade_protocol::{
     CandidateId, Digest, GrantId, Label, Name, RevisionId,
     worker::{Case, Error, Identities, Object, OperationRequest, PAGE, PutProject, Submit, Usage},
 };
+use stillmade_receipt::Layer;
 
 use super::error::TestError;
 use crate::client::{self, FinishedJob, JobClient, JobGuard, actor};
@@ -22,6 +23,8 @@ pub struct TestProject {
     pub package: Digest,
     pub manifest: Arc<Manifest>,
     pub runtime: Digest,
+    /// The layer that the package had on that runtime when the test began.
+    layer: Option<Arc<Layer>>,
     /// The receipts of the jobs that have ended since a review last took this list.
     pub receipts: Vec<Digest>,
     /// The limits and the measured usage of each recorded job.
@@ -67,6 +70,19 @@ async fn delete(client: JobClient, id: Label) -> Result<(), Error> {
     client.engine.change(Some(id.clone()), move |store| projects::delete(store, &id)).await
 }
 
+async fn current_layer(
+    client: &JobClient,
+    package: Digest,
+    runtime: Digest,
+) -> Result<Option<Arc<Layer>>, Error> {
+    let config = client.config.clone();
+    let found = client.store.with(move |store| {
+        let package = store.read(|records| Package::load(records, package))?;
+        chosen::for_state(store, &config.packages, &package, runtime, None)
+    });
+    found.await
+}
+
 impl TestJob {
     pub fn new(placement: &'static str, inputs: &Object) -> Self {
         Self { placement, inputs: inputs.clone(), ..Self::default() }
@@ -88,6 +104,7 @@ impl TestProject {
         let loaded = client.store.query(move |records| Package::load(records, package)).await?;
         let (wanted, manifest) = (loaded.manifest.runtime.clone(), Arc::new(loaded.manifest));
         let runtime = client.store.with(move |store| runtime::usable(store, &wanted)).await?;
+        let layer = current_layer(client, package, runtime).await?;
         let id = label(&format!("{PROJECT_PREFIX}{}", CandidateId::random()));
         let (project, client) = (id.clone(), client.clone());
         let request =
@@ -95,9 +112,30 @@ impl TestProject {
         client::uninterrupted(async move {
             client.engine.put_project(request).await?;
             let (receipts, measures, is_deleted) = Default::default();
-            Ok(Self { client, id, package, manifest, runtime, receipts, measures, is_deleted })
+            Ok(Self {
+                client,
+                id,
+                package,
+                manifest,
+                runtime,
+                layer,
+                receipts,
+                measures,
+                is_deleted,
+            })
         })
         .await
+    }
+
+    /// Returns the layer that every job so far has run on. If the package has moved to another layer
+    /// meanwhile, the jobs prove nothing about either.
+    pub async fn tested_layer(&self) -> Result<Option<Arc<Layer>>, Error> {
+        let layer = current_layer(&self.client, self.package, self.runtime).await?;
+        if layer.as_ref().map(|it| it.id) != self.layer.as_ref().map(|it| it.id) {
+            let reason = "the package's Debian packages were updated during its review".into();
+            return Err(Error::Busy { reason });
+        }
+        Ok(layer)
     }
 
     pub async fn delete(mut self) -> Result<(), Error> {

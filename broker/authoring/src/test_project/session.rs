@@ -6,6 +6,7 @@ use serde_json::json;
 use stillmade_domain::Cause;
 use stillmade_engine::{Submission, transactions::placements::apply_inputs};
 use stillmade_jobs::placements;
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
     Name,
     worker::{
@@ -35,11 +36,11 @@ pub struct TestSession {
 }
 
 /// Opens a package in a placement, and applies the inputs that its session will start with.
-fn place(store: &Store, open: Open, inputs: Object) -> Result<(), Error> {
-    placements::open(store, &open)?;
+fn place(store: &Store, config: &Config, open: Open, inputs: Object) -> Result<(), Error> {
+    placements::open(store, config, &open)?;
     let (project, placement, inputs) = (open.project.clone(), open.placement.clone(), Some(inputs));
     let apply = ApplyInputs { project, placement, operation: None, inputs, connections: None };
-    let applied = placements::check_inputs(store, apply)?.applied;
+    let applied = placements::check_inputs(store, config, apply)?.applied;
     apply_inputs(store, &open.project, &open.placement, open.package, &applied).map(drop)
 }
 
@@ -52,7 +53,9 @@ impl TestProject {
         let (package, development) = (self.package, Some(true));
         let open =
             Open { project: project.clone(), placement: placement.clone(), package, development };
-        client.engine.change(Some(project.clone()), |store| place(store, open, inputs)).await?;
+        let config = client.config.clone();
+        let place = move |store: &Store| place(store, &config, open, inputs);
+        client.engine.change(Some(project.clone()), place).await?;
         let prepare = PrepareSession {
             project: project.clone(),
             placement: placement.clone(),

@@ -9,7 +9,7 @@ use clap::{
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use stillmade_package::PortType;
 use stillmade_protocol::{
-    Digest, ExecutionId, Label, Name, RelativePath,
+    DebName, Digest, ExecutionId, Label, Name, RelativePath,
     worker::{Generator, System, variant_names},
 };
 
@@ -31,7 +31,7 @@ pub struct Build {
     /// Submit this job's build again, with any further options
     #[arg(long, value_name = "JOB", group = "wanted", conflicts_with_all = ["source", "SourceOptions"])]
     pub resume: Option<ExecutionId>,
-    /// The runtime's name or digest [default: qt5 if the build files ask for Qt 5, otherwise base]
+    /// The runtime's name or digest [default: base]
     #[arg(long)]
     pub runtime: Option<String>,
     /// Use the large build profile, if the admin has enabled it
@@ -49,7 +49,7 @@ pub struct Build {
 
 #[derive(Args)]
 pub struct Recipe {
-    /// The folder with the top build file
+    /// The folder with the top build file [default: the top, or else the only folder with one]
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub subdir: Option<Subdir>,
     /// The build system, for a project that has build files for several [default: detected]
@@ -61,6 +61,9 @@ pub struct Recipe {
     /// Set a variable or an option of the build system
     #[arg(short = 'D', value_name = "K=V", value_parser = assignment)]
     pub definitions: Vec<(String, String)>,
+    /// Lay this Debian package over the runtime, besides those that the worker finds by itself
+    #[arg(long = "with", value_name = "PACKAGE")]
+    pub packages: Vec<DebName>,
     /// Build this target instead of the default ones
     #[arg(long = "target", value_name = "T")]
     pub targets: Vec<String>,
@@ -89,7 +92,7 @@ pub struct Recipe {
     /// Check that this file or folder is in /app afterwards
     #[arg(long = "data-file", value_name = "PATH", value_parser = file_or_folder)]
     pub data_files: Vec<RelativePath>,
-    /// Accept that this optional package or library is absent, without marking the build as a probe
+    /// Leave out this optional package or library, without marking the build as a probe
     #[arg(long, value_name = "PACKAGE")]
     pub without: Vec<String>,
     /// Mark the build as a probe (a partial build), and return its artifacts whatever they lack
@@ -212,6 +215,10 @@ pub struct CreatePackage {
     /// Link with this library, instead of all that the build installed
     #[arg(long = "library", value_name = "NAME")]
     pub libraries: Vec<String>,
+    /// A Debian package that it needs to run, such as a plug-in or data, besides the libraries that
+    /// the worker finds by itself
+    #[arg(long = "with", value_name = "PACKAGE")]
+    pub packages: Vec<DebName>,
     /// The runtime that the package runs in [default: the one that the build was checked against]
     #[arg(long)]
     pub runtime: Option<String>,

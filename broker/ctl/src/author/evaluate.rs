@@ -40,11 +40,15 @@ const ENDS_EVALUATION: [&str; 15] = [
     "worker-lost",
 ];
 /// These causes are not the model's fault, so the repository is left out of the admitted share.
-const NOT_MEASURED: [&str; 9] = [
+const NOT_MEASURED: [&str; 13] = [
+    "bad-signature",
     "baseline-invalid",
     "interrupted",
-    "missing-package",
+    "layer-failed",
+    "mirror-mismatch",
+    "mirror-unreachable",
     "missing-runtime",
+    "no-mirror",
     "provider-busy",
     "provider-refused",
     "refused",

@@ -77,7 +77,14 @@ async fn probe() -> Result<(Receipt, &'static str)> {
     let command = vec!["sh".into(), "-ec".into(), format!("{ISOLATION_PROBE}\n{TOOLCHAIN_PROBE}")];
     // Ask for a fresh sandbox, because a spare may have started before the fault that is being
     // looked for.
-    let exec = Exec { command, files: None, outputs: None, runtime: None, fresh: Some(true) };
+    let exec = Exec {
+        command,
+        files: None,
+        outputs: None,
+        runtime: None,
+        fresh: Some(true),
+        packages: None,
+    };
     let request = Submit { exec: Some(exec), ..Submit::default() };
     let result = job::run_quietly(request).await?;
     if let Some(failure) = result.conclusion.failure {

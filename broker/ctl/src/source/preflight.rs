@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use serde_json::json;
 use stillmade_protocol::{
     RelativePath,
-    worker::{CitedFile, Clue, Preflight, PreflightReport, SupportGate},
+    worker::{BuildForecast, CitedFile, Clue, Preflight, PreflightReport, SupportGate},
 };
 
 use super::find::{SourceKind, find};
 use crate::{
     arguments::SourceOptions,
     error::{ExitStatus, Result},
-    output::{self, say},
+    output::{self, listed, say, size, wire_name},
+    progress::LiveLine,
     worker,
 };
 
@@ -30,11 +30,27 @@ pub async fn preflight(
         Err(error) if error.has_cause("submodule") => find(source, &shallow).await?,
         found => found?,
     };
+    let live_line = LiveLine::start("reading the source");
     let report =
         worker::call(&Preflight { source: found.id(), project: options.project, subdir }).await?;
+    drop(live_line);
     output::document(&report);
     describe(&report);
     Ok(ExitStatus::Success)
+}
+
+fn forecast(build: &BuildForecast) -> Vec<String> {
+    let BuildForecast { system, subdir, packages, download_bytes, obstacle } = build;
+    let folder = subdir.as_ref().map(|it| format!(", in {it:?}")).unwrap_or_default();
+    let mut lines = vec![format!("System: {}{folder}", wire_name(system))];
+    if !packages.is_empty() {
+        lines.push(format!("Debian packages: {}", listed(packages)));
+        lines.push(format!("To download, with their dependencies: {}", size(*download_bytes)));
+    } else if obstacle.is_none() {
+        lines.push("Debian packages: none besides the runtime's".into());
+    }
+    lines.extend(obstacle.iter().map(|it| format!("Debian packages cannot be looked up: {it}")));
+    lines
 }
 
 fn describe(report: &PreflightReport) {
@@ -44,7 +60,8 @@ fn describe(report: &PreflightReport) {
         format!("{name}: {reason}\n    {place}: {}\n    {next_action}", text.trim())
     };
     let define = |gate: &SupportGate| format!("{}: {}", gate.name, gate.description);
-    let sections: [(&str, Vec<String>); 8] = [
+    let sections: [(&str, Vec<String>); 9] = [
+        ("Build", report.build.iter().flat_map(forecast).collect()),
         ("Read", report.inspected.iter().map(cite).collect()),
         ("Skipped", report.skipped.iter().map(|it| format!("{it:?}")).collect()),
         ("Browser candidates", report.browser_candidates.iter().map(explain).collect()),
@@ -54,8 +71,7 @@ fn describe(report: &PreflightReport) {
         ("Next", report.next_actions.clone()),
         ("Still to prove", report.support_gates.iter().map(define).collect()),
     ];
-    let route = json!(report.route);
-    let route = route.as_str().unwrap_or_default();
+    let route = wire_name(report.route);
     say!("Route: {route}. Nothing was run, and it is not installable yet.");
     for (heading, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
         say!("\n{heading}\n  {}", lines.join("\n  "));

@@ -14,6 +14,14 @@ export { type DesktopExecutor, type ExecutorOptions, createDesktopExecutor } fro
 export type * from "./interface.js";
 export { type Keys, type Predicate, verifyReceipt, verifyResult } from "./receipt.js";
 export { type Digest, type ExecutionRecord, validateDesktopExecutionRecord } from "./record.js";
+export {
+  type BuildOptions,
+  type BuildRequest,
+  type Built,
+  type EndedRound,
+  type PlannedRound,
+  BuildError,
+} from "./rounds.js";
 export type { Content } from "./transfer.js";
 export type { Address } from "./transport.js";
 export { type Ended, type RunOptions, type Update, type WorkerOptions, Worker } from "./worker.js";

@@ -36,7 +36,8 @@ const UNQUEUED: ReadonlySet<keyof Requests> = new Set([
 
 /** A call that only reads, or that has a request ID, does no harm if the worker gets it twice. */
 function isRepeatable({ method, parameters }: Call<keyof Requests>): boolean {
-  return /^(Describe|Get|List|Prepare)/.test(method) || Boolean((parameters as { requestId?: string }).requestId);
+  const onlyReads = /^(Describe|Get|List|PlanRound|Prepare)/.test(method);
+  return onlyReads || Boolean((parameters as { requestId?: string }).requestId);
 }
 
 export class Pool {

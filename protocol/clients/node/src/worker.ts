@@ -17,6 +17,7 @@ import {
   type Terms,
 } from "./interface.js";
 import { Pool } from "./pool.js";
+import { type BuildOptions, type BuildRequest, type Built, runRounds } from "./rounds.js";
 import { type Content, download, upload } from "./transfer.js";
 import { type Address, Transport } from "./transport.js";
 
@@ -157,6 +158,11 @@ export class Worker extends Methods {
       }),
     );
     return this.result(execution, options);
+  }
+
+  /** Builds a source in as many rounds as it takes to find what it needs. Aborting cancels the running round. */
+  build(request: BuildRequest, options: BuildOptions = {}): Promise<Built> {
+    return runRounds(this, request, options);
   }
 
   /** Approves these terms, and returns the job grant's ID. A package that is not admitted needs `development`. */
