@@ -2,14 +2,25 @@
 
 import pytest
 
-from builds import built, cmake_failure, failure, lacks, predicate, project, refused, resuming
+from builds import built, cmake_failure, failure, lacks, predicate, project, refused, sealed
 from releases import https_source, install, release
-from worker import SHARE, call, check, ctl, ctl_json, repository
+from worker import SHARE, call, check, ctl_json, repository, result
 
 LINKED = "add_executable(out a.c)"
 DOWNLOAD = """include(FetchContent)
 FetchContent_Declare(dep GIT_REPOSITORY https://git.invalid/dep)
 FetchContent_MakeAvailable(dep)"""
+
+
+def one_round(folder, **fields):
+    """A single job, to which the worker adds no package and no workaround."""
+    build = {"source": sealed(folder)["source"], "artifacts": ["out"], **fields}
+    execution = call("Submit", build=build)["execution"]
+    return result(execution) | {"execution": execution}
+
+
+def cmake_round(folder, body, **fields):
+    return one_round(repository(folder, {"CMakeLists.txt": project(body)}), **fields)["failure"]
 
 
 @pytest.mark.parametrize(
@@ -35,11 +46,11 @@ FetchContent_MakeAvailable(dep)"""
             ("tool", "NASM", "nasm"),
         ),
         (DOWNLOAD, "download-attempt", ("download", "dep")),
-        ("find_package(Qt5 REQUIRED Core)", "missing-runtime", ("runtime", "qt5")),
+        ("find_package(Qt5 REQUIRED Core)", "missing-package", ("package", "Qt5", "qtbase5-dev")),
     ],
 )
 def test_what_is_missing_is_named(tmp_path, body, cause, missing):
-    found = cmake_failure(tmp_path, body)
+    found = cmake_round(tmp_path, body)
     assert (found["cause"], lacks(found)[0]) == (cause, missing), found
     assert found["stage"] == ("compile" if "custom" in body else "configure")
     assert missing[-1] in found["message"].splitlines()[0]
@@ -58,14 +69,14 @@ def test_what_is_missing_is_named(tmp_path, body, cause, missing):
 def test_a_failure_has_its_stage_file_and_line(tmp_path, body, code, expected):
     files = {"src é/CMakeLists.txt": project(f"{body}\n{LINKED}", "C"), "src é/a.c": code}
     source = repository(tmp_path, files | {"b.h": "\n\nint x = nope;"})
-    found = failure(source, "--subdir", "src é", "--artifact", "out")
+    found = one_round(source, subdir="src é")["failure"]
     assert (found["stage"], found["cause"], found["path"], found["line"]) == expected, found
     assert "missing" not in found["cause"] or lacks(found)[0][2] == "zlib1g-dev"
 
 
 def test_what_a_test_lacks_is_named(tmp_path):
     body = 'enable_testing()\nadd_test(NAME a COMMAND python3 -c "import yaml")'
-    found = cmake_failure(tmp_path, body, "--test")
+    found = cmake_round(tmp_path, body, test=True)
     assert (found["stage"], lacks(found)) == ("test", [("pythonModule", "yaml", "python3-yaml")])
 
 
@@ -86,7 +97,7 @@ def test_meson_is_diagnosed_too(tmp_path):
     ):
         files = {"meson.build": f"project('a')\n{body}\n", "subprojects/dep.wrap": wrap}
         source = repository(tmp_path / str(index), files)
-        found = failure(source, "--test", "--artifact", "build.ninja")
+        found = one_round(source, test=True)["failure"]
         assert (found["cause"], found["line"]) == (cause, line), found
 
 
@@ -94,14 +105,11 @@ def test_a_project_for_make_is_built_and_diagnosed_with_make(tmp_path):
     body = f"add_custom_target(a ALL $(MAKE) -f /work/src/rules)\n{LINKED}"
     files = {"CMakeLists.txt": project(body, "C"), "rules": "made:\n\ttouch made"}
     source = repository(
-        tmp_path, files | {"a.c": "#ifndef OK\n#include <zlib.h>\n#endif\nint main() {}"}
+        tmp_path, files | {"a.c": "\n#include <zlib.h>\nint main() {}"}
     )
-    done = ctl("build", source, "--artifact", "made")
-    assert done.returncode == 1 and "--generator make" in done.stderr
-    again = [*resuming(done), "--generator", "make"]
-    found = failure(*again)
+    found = one_round(source, generator="make")["failure"]
     assert (found["cause"], found["path"], found["line"]) == ("missing-header", "a.c", 2)
-    assert built(*again, "-DCMAKE_C_FLAGS=-DOK")["files"][0]["path"] == "made"
+    assert built(source, "--artifact", "made")["files"][0]["path"] == "made"
 
 
 def test_a_submodule_that_was_left_out_is_the_cause(forge):
@@ -111,7 +119,7 @@ def test_a_submodule_that_was_left_out_is_the_cause(forge):
     assert (found["cause"], lacks(found)) == ("missing-submodule", [("submodule", "deps/lib")])
 
     # Its name is part of every path of CMake's own.
-    files = {"CMakeLists.txt": project("find_package(PNG REQUIRED)")}
+    files = {"CMakeLists.txt": project("find_package(Absent REQUIRED)")}
     source = forge.new(files, links={"cmake": ("../lib", forge.new({"a": ""}))})
     assert failure(source, "--without-submodule", "*", "--install")["cause"] == "missing-package"
 
@@ -134,16 +142,16 @@ def test_a_limit_is_the_cause_and_the_large_profile_is_off_until_enabled(tmp_pat
     assert (status, found["stage"], found["cause"]) == (1, "compile", "scratch-limit")
     assert "has not enabled" in refused("build", *again)["message"]
     configure('[slots]\n"linux-large-build-offline/1" = 1')
-    assert built(*again)["files"][0]["path"] == "out"
+    assert built(source, "--artifact", "out")["files"][0]["path"] == "out"
 
 
 def test_a_build_resumes_once_root_has_extended_the_runtime(tmp_path):
     body = f"find_package(PNG REQUIRED)\nlink_libraries(PNG::PNG)\n{LINKED}\ninstall(TARGETS out)"
     code = "#include <png.h>\nint main() { return !png_access_version_number(); }"
     source = repository(tmp_path, {"CMakeLists.txt": project(body, "C"), "a.c": code})
-    done = ctl("build", source, "--install")
-    assert done.returncode == 1 and "libpng-dev" in done.stderr
-    resume = resuming(done)
+    ended = one_round(source, install=True)
+    assert "libpng-dev" in ended["failure"]["message"]
+    resume = ["--resume", ended["execution"]]
     check("rm", "-r", source / ".git")
 
     check("cp", SHARE / "with-png.pem", "/etc/stillmade/runtime-keys")
@@ -154,31 +162,32 @@ def test_a_build_resumes_once_root_has_extended_the_runtime(tmp_path):
     check("stillmadectl", "runtime", "remove", "with-png")
 
 
-def test_an_approved_runtime_is_installed_and_the_build_goes_on_in_it(tmp_path, configure):
+def test_without_a_mirror_an_approved_runtime_is_installed_for_the_build(tmp_path, configure):
     """The runtime is a fixture without CMake. The long builds have the real one."""
     files = {"CMakeLists.txt": project("include(a.cmake)"), "a.cmake": "find_package(Qt5 REQUIRED)"}
     source = repository(tmp_path, files)
+    no_mirror = '[packages]\nmirror = ""\n'
     with https_source() as releases:
         releases.offer("qt5", release("qt5"))
-        configure(f'[runtimes]\nsource = "{releases.url}"')
+        configure(f'{no_mirror}[runtimes]\nsource = "{releases.url}"')
         assert failure(source, "--install")["cause"] == "missing-runtime"
         assert releases.starts == []
-        configure(f'[runtimes]\nsource = "{releases.url}"\napproved = ["qt5"]')
+        configure(f'{no_mirror}[runtimes]\nsource = "{releases.url}"\napproved = ["qt5"]')
         _, ended = ctl_json("build", source, "--install")
     assert predicate(ended)["runtime"] == call("GetRuntime", runtime="qt5")["runtime"]["digest"]
     check("stillmadectl", "runtime", "remove", "qt5")
 
 
 def test_what_a_build_went_without_makes_it_a_probe(tmp_path):
-    body = "find_package(JPEG QUIET)\nfind_package(Git)\nfile(TOUCH ${CMAKE_BINARY_DIR}/out)"
-    body += '\nfind_library(SOUND_LIB sndfile DOC "For sound")'
+    body = "find_package(Absent QUIET)\nfind_package(Git)\nfile(TOUCH ${CMAKE_BINARY_DIR}/out)"
+    body += '\nfind_library(SOUND_LIB absent DOC "For sound")'
     options = [repository(tmp_path, {"CMakeLists.txt": project(body)}), "--artifact", "out"]
     report = built(*options)["report"]
     packages = {it["name"]: it["found"] for it in report["features"] if it["kind"] == "package"}
-    assert packages == {"JPEG": False, "Git": True}
-    assert report["probe"] and "JPEG" in report["probeReasons"][0]
+    assert packages == {"Absent": False, "Git": True}
+    assert report["probe"] and "Absent" in report["probeReasons"][0]
     assert len(report["probeReasons"]) == 2 and "SOUND_LIB" in report["probeReasons"][1]
-    assert not built(*options, "--without", "JPEG", "--without", "SOUND_LIB")["report"]["probe"]
+    assert not built(*options, "--without", "Absent", "--without", "SOUND_LIB")["report"]["probe"]
 
 
 PLUGINS = """add_library(helper SHARED helper.c)

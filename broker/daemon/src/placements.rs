@@ -19,21 +19,24 @@ use crate::broker::Broker;
 /// Sets the placement's package. A session that runs another package there is closed first.
 pub async fn open(broker: &Broker, request: Open) -> Result<Opened, Error> {
     // Check the package before closing anything, so that a bad request does not end a session.
-    let check = |store: &Store| placements::check_package(store, &request).map(|_| request);
+    let config = broker.config.clone();
+    let check = move |store: &Store| placements::check_package(store, &config, &request).map(|_| request);
     let request = broker.store.with(check).await?;
     let Open { project, placement, package, .. } = &request;
     let runs_other_package =
         |it: &Session| it.is_at(project, placement) && it.planner.package != *package;
     broker.sessions.close_all(CloseReason::PlacementChanged, runs_other_package).await?;
-    broker.change(project.clone(), move |store| placements::open(store, &request)).await
+    let config = broker.config.clone();
+    broker.change(project.clone(), move |store| placements::open(store, &config, &request)).await
 }
 
 /// Sets an operation's inputs. Returns the [`Terms`], which describe the job that would now run,
 /// for the host to approve with a job grant.
 pub async fn apply_inputs(broker: &Broker, request: ApplyInputs) -> Result<Terms, Error> {
     let (project, placement) = (request.project.clone(), request.placement.clone());
+    let config = broker.config.clone();
     let CheckedInputs { package, applied, terms, is_for_session } =
-        broker.store.with(|store| placements::check_inputs(store, request)).await?;
+        broker.store.with(move |store| placements::check_inputs(store, &config, request)).await?;
     let has_other_inputs = |it: &Session| {
         is_for_session
             && it.is_at(&project, &placement)

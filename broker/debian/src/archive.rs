@@ -136,12 +136,18 @@ impl Archive {
             Ok(file)
         };
         let (folder, _) = url.rsplit_once('/').expect("the address has a path");
-        let by_hash = release.has_by_hash.then(|| attempt(&format!("{folder}/by-hash/SHA256/{digest}")));
+        let by_hash =
+            release.has_by_hash.then(|| attempt(&format!("{folder}/by-hash/SHA256/{digest}")));
         let file = by_hash.and_then(Result::ok).map_or_else(|| attempt(&url), Ok)?;
         Ok(BufReader::with_capacity(BUFFER_BYTES, file))
     }
 
-    fn copy(&self, url: &str, (digest, length): (Digest, u64), output: impl Write) -> Result<(), Error> {
+    fn copy(
+        &self,
+        url: &str,
+        (digest, length): (Digest, u64),
+        output: impl Write,
+    ) -> Result<(), Error> {
         let (body, mismatch) = (self.get(url)?, || Error::Mismatch { url: url.into() });
         if body.content_length().is_some_and(|it| it != length) {
             return Err(mismatch());

@@ -30,7 +30,9 @@ impl CachedIndex {
         if !self.is_fresh() {
             let _turn = UPDATING.lock().expect("a panic aborts");
             match if self.is_fresh() { Ok(()) } else { update() } {
-                Err(Error::Unreachable { .. }) if self.0.exists() => self.set_age(MAX_AGE - RETRY)?,
+                Err(Error::Unreachable { .. }) if self.0.exists() => {
+                    self.set_age(MAX_AGE - RETRY)?
+                }
                 updated => updated?,
             }
         }

@@ -10,7 +10,9 @@ pub enum Error {
     Absent { url: String },
     #[error("{url} is refused: {reason}")]
     BadSignature { url: String, reason: String },
-    #[error("{url} is not the file that the signed index describes; the mirror may be in the middle of an update")]
+    #[error(
+        "{url} is not the file that the signed index describes; the mirror may be in the middle of an update"
+    )]
     Mismatch { url: String },
     #[error("Debian's {suite} has no package {name:?}{}", needed_by(.by))]
     Unknown { suite: String, name: String, by: Option<String> },

@@ -54,7 +54,8 @@ impl FileIndex {
         for list in lists {
             let mut list = list?;
             while list.read_until(b'\n', &mut line)? > 0 {
-                let fields = str::from_utf8(&line).ok().and_then(|it| it.trim_end().rsplit_once(' '));
+                let fields =
+                    str::from_utf8(&line).ok().and_then(|it| it.trim_end().rsplit_once(' '));
                 if let Some((path, packages)) = fields
                     && let Some(path) = short_path(path.trim_end())
                     // Every file of a Python package gives the same path.
@@ -118,7 +119,11 @@ pub fn short_path(path: &str) -> Option<String> {
         return None;
     }
     let architecture = format!("{}-linux-gnu/", std::env::consts::ARCH);
-    Some(path.strip_prefix(top)?.strip_prefix(&architecture).map_or(path.into(), |it| format!("{top}{it}")))
+    Some(
+        path.strip_prefix(top)?
+            .strip_prefix(&architecture)
+            .map_or(path.into(), |it| format!("{top}{it}")),
+    )
 }
 
 #[cfg(test)]

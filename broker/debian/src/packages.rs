@@ -62,7 +62,8 @@ impl PackageIndex {
                 let fields: Paragraph = fields.map_err(io::Error::other)?;
                 let field = |name| fields.get(name).unwrap_or_default();
                 let (name, version) = (field("Package"), field("Version"));
-                let known: Option<String> = version_of.query_row([name], |it| it.get(0)).optional()?;
+                let known: Option<String> =
+                    version_of.query_row([name], |it| it.get(0)).optional()?;
                 if known.is_some_and(|it| deb_version::compare_versions(&it, version).is_ge()) {
                     continue;
                 }
@@ -95,7 +96,8 @@ impl PackageIndex {
 
     /// Lists the packages that provide a virtual package, the usual choice first.
     pub fn providers(&self, name: &str) -> Result<Vec<Package>, Error> {
-        let condition = "name IN (SELECT package FROM relations WHERE name = ? AND field = 'Provides')";
+        let condition =
+            "name IN (SELECT package FROM relations WHERE name = ? AND field = 'Provides')";
         self.select(&format!("{condition} {MOST_USED_FIRST}"), [name])
     }
 

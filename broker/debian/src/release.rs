@@ -1,6 +1,6 @@
 //! Verifies and reads a suite's `InRelease` file, which has the signed hash of each of its indexes.
 
-use std::{collections::HashMap, io::BufReader, fs::File, path::Path};
+use std::{collections::HashMap, fs::File, io::BufReader, path::Path};
 
 use deb822_fast::Paragraph;
 use jiff::{Timestamp, fmt::rfc2822};
@@ -20,8 +20,8 @@ pub struct Release {
 impl Release {
     /// Returns the reason if the text is not the current, signed release of `suite`.
     pub fn verify(url: String, suite: &str, text: &str, keyring: &Path) -> Result<Self, String> {
-        let (message, _) = CleartextSignedMessage::from_string(text)
-            .map_err(|_| "it is not a signed release")?;
+        let (message, _) =
+            CleartextSignedMessage::from_string(text).map_err(|_| "it is not a signed release")?;
         if !read_keys(keyring)?.iter().any(|key| has_signed(key, &message)) {
             return Err(format!("no key in {} has signed it", keyring.display()));
         }
@@ -36,7 +36,9 @@ impl Release {
             return Err(format!("it expired at {end}; check the mirror and this machine's clock"));
         }
         let index = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
-            [digest, length, path] => Some((path.into(), (digest.parse().ok()?, length.parse().ok()?))),
+            [digest, length, path] => {
+                Some((path.into(), (digest.parse().ok()?, length.parse().ok()?)))
+            }
             _ => None,
         };
         Ok(Self {

@@ -33,7 +33,10 @@ struct Dependency {
 }
 
 impl System {
-    pub fn new(index: &PackageIndex, installed: BTreeMap<String, Installed>) -> Result<Self, Error> {
+    pub fn new(
+        index: &PackageIndex,
+        installed: BTreeMap<String, Installed>,
+    ) -> Result<Self, Error> {
         let mut provided = HashSet::new();
         for name in installed.keys() {
             let provides = index.get(name)?.map(|it| it.provides).unwrap_or_default();
@@ -172,14 +175,21 @@ mod tests {
         let describe = |(name, version, rest): &(&str, &str, &str)| {
             format!("Package: {name}\nVersion: {version}\nSHA256: {}\n{rest}\n\n", Digest::of(name))
         };
-        let (text, database) = (String::from_iter(PACKAGES.iter().map(describe)), Connection::open_in_memory().unwrap());
+        let (text, database) = (
+            String::from_iter(PACKAGES.iter().map(describe)),
+            Connection::open_in_memory().unwrap(),
+        );
         database.execute_batch("CREATE TABLE version AS SELECT '' AS contents").unwrap();
         PackageIndex::fill(&database, [Ok((text.as_bytes(), false))].into_iter()).unwrap();
         let index = PackageIndex::new(database, "trixie").unwrap();
-        let installed = [("libc", "glibc"), ("libc-dev", "glibc"), ("mawk", "mawk"), ("python3", "python3")]
-            .map(|(name, source)| (name.into(), Installed { version: "1".into(), source: source.into() }));
+        let installed =
+            [("libc", "glibc"), ("libc-dev", "glibc"), ("mawk", "mawk"), ("python3", "python3")]
+                .map(|(name, source)| {
+                    (name.into(), Installed { version: "1".into(), source: source.into() })
+                });
         let system = System::new(&index, installed.into()).unwrap();
-        let system = system.with(&index, [wanted], &|name| name != denied).map_err(|it| it.to_string())?;
+        let system =
+            system.with(&index, [wanted], &|name| name != denied).map_err(|it| it.to_string())?;
         Ok(Vec::from_iter(system.added.into_keys()).join(" "))
     }
 
@@ -199,8 +209,14 @@ mod tests {
     #[test]
     fn a_refusal_names_the_package_and_what_needs_it() {
         assert_eq!(added("app", "plain").unwrap(), "app fancy usual");
-        assert!(added("user", "usual").unwrap_err().contains(r#"allow the package "usual", which user needs"#));
+        assert!(
+            added("user", "usual")
+                .unwrap_err()
+                .contains(r#"allow the package "usual", which user needs"#)
+        );
         assert!(added("user", "user").unwrap_err().contains(r#"allow the package "user";"#));
-        assert!(added("broken", "").unwrap_err().ends_with(r#"no package "gone", which broken needs"#));
+        assert!(
+            added("broken", "").unwrap_err().ends_with(r#"no package "gone", which broken needs"#)
+        );
     }
 }

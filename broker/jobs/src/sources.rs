@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use stillmade_engine::{FileSource, MountTree};
+use stillmade_policy::config::Config;
 use stillmade_protocol::{
     Digest, Label, journal,
     worker::{
-        ComparePreview, Comparison, EditSource, Error, OutputFile, Preflight, PreflightReport,
-        SealPreview, SealSource, SealedPreview, SealedSource,
+        Build, ComparePreview, Comparison, EditSource, Error, OutputFile, Preflight,
+        PreflightReport, SealPreview, SealSource, SealedPreview, SealedSource,
     },
 };
 use stillmade_receipt::{EditedFile, Edits, Private, Source, digest};
@@ -17,6 +18,7 @@ use stillmade_store::{Document, NewTree, Records, Store};
 use tracing::info;
 
 pub use crate::build::detect::build_systems;
+use crate::build::rounds;
 
 /// The record of a preview is empty. A preview's ID is the digest of its tree.
 #[derive(Serialize, Deserialize)]
@@ -157,6 +159,7 @@ pub fn compare(
 
 pub fn preflight(
     store: &Store,
+    config: &Config,
     Preflight { source: id, project, subdir }: Preflight,
 ) -> Result<PreflightReport, Error> {
     let (tree, commit, missing) =
@@ -173,7 +176,9 @@ pub fn preflight(
         return Err(Error::invalid("subdir", format!("the source has no folder {subdir:?}")));
     }
     let languages = Vec::from_iter(build_systems().map(|it| &it.language));
-    Ok(preflight::report(&files, &languages, subdir.as_ref(), id, commit, missing)?)
+    let report = preflight::report(&files, &languages, subdir.as_ref(), id, commit, missing)?;
+    let build = rounds::forecast(store, config, &files, &Build { subdir, ..Build::of(id) })?;
+    Ok(PreflightReport { build, ..report })
 }
 
 /// To any other project, a private source does not exist.

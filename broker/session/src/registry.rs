@@ -43,8 +43,9 @@ impl Sessions {
 
     pub async fn prepare(&self, request: PrepareSession) -> Result<Terms, Error> {
         let PrepareSession { project, placement, draft_only } = request;
+        let config = self.config.clone();
         let plan = move |store: &_| {
-            SessionPlanner::new(store, (project, placement), draft_only, None, None)
+            SessionPlanner::new(store, config, (project, placement), draft_only, None, None)
         };
         Ok(self.engine.store.with(plan).await?.1.terms())
     }
@@ -71,12 +72,12 @@ impl Sessions {
             return Err(Cause::SessionOpen.refuse_session(reason));
         }
 
-        let place = (project.clone(), placement.clone());
+        let (place, config) = ((project.clone(), placement.clone()), self.config.clone());
         let (planner, plan, granted) = self
             .engine
             .with(move |store| -> Result<_, Error> {
                 let (planner, plan) =
-                    SessionPlanner::new(store, place, draft_only, ceilings, hidden)?;
+                    SessionPlanner::new(store, config, place, draft_only, ceilings, hidden)?;
                 // A missing grant is not an error here, because submitting the job refuses it.
                 Ok((planner, plan, store.read(|records| records.grants().get(grant))?))
             })

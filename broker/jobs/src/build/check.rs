@@ -9,26 +9,29 @@ use std::{
 
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{
-    Captured, FileSource, GatherError, JobOutputs, MountTree, NextStep, ResultCheck, RunPlan,
-    RunResult, Step,
+    Captured, FileSource, GatherError, JobOutputs, MountTree, NextStep, RunPlan, RunResult, Step,
 };
 use stillmade_package::RESULT_FILE;
-use stillmade_policy::{DECODE, Profile, layout::TreeMount};
+use stillmade_policy::{DECODE, Profile, config::Packages, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, RelativePath,
+    DebName, Digest, RelativePath,
     build::{Inspected, Inspection},
     supervisor::Wanted,
-    worker::{BuildReport, Conclusion, Error, Failure, Feature, INSTALL_FILE, OutputFile},
+    worker::{
+        BuildReport, Conclusion, Error, Failure, Feature, INSTALL_FILE, OutputFile, Workaround,
+    },
 };
 use stillmade_source::archive::{self, Top};
 use stillmade_store::{NewTree, Store};
 
 use super::{
     diagnosis::{self, BuildFacts},
-    features, rules,
+    features,
+    needs::Finder,
+    rules,
     systems::Logs,
 };
-use crate::{files::path, sources, tools};
+use crate::{files::path, layers, sources, tools};
 
 const STAGE: &str = "capture";
 const MAX_DIFFERENCES: usize = 1000;
@@ -37,6 +40,10 @@ const MAX_PROBE_REASONS: usize = 100;
 pub struct BuildCheck {
     pub facts: BuildFacts,
     pub target: Digest,
+    pub config: Packages,
+    /// The Debian packages that the build was given.
+    pub packages: Vec<DebName>,
+    pub workarounds: Option<Vec<Workaround>>,
     /// The dependencies and data that `/app` held before the build.
     pub prefix: Option<MountTree>,
     pub environment: BTreeMap<String, String>,
@@ -65,7 +72,8 @@ impl BuildCheck {
         let logs = Logs { stdout: &stdout.text, stderr: &stderr.text };
         if let Some(failure) = failure {
             let stage = stages[step];
-            return self.fail(diagnosis::diagnose(store, &self.facts, stage, failure, logs)?);
+            return self
+                .fail(store, diagnosis::diagnose(store, &self.facts, stage, failure, logs)?);
         }
         let says_no_tests = |line| rules::of_systems(|it| it.no_tests).any(|it| *it == line);
         if stages.contains(&"test") && logs.stdout.lines().any(says_no_tests) {
@@ -75,20 +83,19 @@ impl BuildCheck {
         self.inspect_artifacts(store, captured, features::read(logs.stdout))
     }
 
-    /// Only the runtime has the list of Debian's packages, so suggesting a package takes one more
-    /// run.
-    fn fail(&self, mut failure: Failure) -> Result<NextStep, JobError> {
-        let missing = failure.missing.clone().unwrap_or_default();
-        if !missing.iter().any(|it| it.kind.is_packaged()) {
-            return Err(diagnosis::with_summary(failure).into());
+    /// Names the Debian packages that would supply what is missing. Without a mirror the failure is
+    /// still worth reporting.
+    fn fail(&self, store: &Store, mut failure: Failure) -> Result<NextStep, JobError> {
+        let mut packaged =
+            failure.missing.iter_mut().flatten().filter(|it| it.kind.is_packaged()).peekable();
+        if packaged.peek().is_some() {
+            let finder = Finder::open(store, &self.config, self.facts.runtime, &self.packages);
+            match finder.and_then(|finder| packaged.try_for_each(|it| finder.explain(it))) {
+                Ok(()) | Err(Error::LayerRefused { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
-        let check = |_: &Store, result| {
-            failure.missing = read_inspection(result).ok().map(|it| it.missing).or(failure.missing);
-            Err(diagnosis::with_summary(failure).into())
-        };
-        let inspection = Inspection { missing, data_files: Vec::new() };
-        let runtime = self.facts.runtime;
-        plan_inspection(runtime, "diagnose", &inspection, Vec::new(), None, Box::new(check))
+        Err(diagnosis::with_summary(failure).into())
     }
 
     fn inspect_artifacts(
@@ -106,13 +113,36 @@ impl BuildCheck {
             }
         }
         let data_files = self.data_files.iter().map(ToString::to_string).collect();
-        let inspection = Inspection { missing: Vec::new(), data_files };
-        let (target, app) = (self.target, tree.map(MountTree::Stored).or(self.prefix.clone()));
+        let inputs = vec![
+            (None, MountTree::Loose(tools::driver_with(&Inspection { data_files })?)),
+            (Some(path("artifacts")), MountTree::Loose(loose)),
+        ];
+        let mut trees = vec![(TreeMount::Inputs, MountTree::Joined(inputs))];
+        trees.extend(
+            tree.map(MountTree::Stored).or(self.prefix.clone()).map(|it| (TreeMount::App, it)),
+        );
+        let (target, config) = (self.target, self.config.clone());
+        let layer = layers::resolve(store, &config, target, &self.packages)?;
+        let inspected_layer = layer.clone();
         let check = move |store: &Store, result| {
             let inspected = read_inspection(result)?;
-            self.conclude(store, JobOutputs::of_files(captured), tree, features, inspected)
+            let needed =
+                inspected_layer.map(|it| layers::owners(store, &it, &inspected.system_files));
+            self.conclude(
+                store,
+                JobOutputs::of_files(captured),
+                tree,
+                features,
+                inspected,
+                needed.transpose()?,
+            )
         };
-        plan_inspection(target, STAGE, &inspection, loose, app, Box::new(check))
+        let steps = vec![tools::driver_step(STAGE, &["inspect"])];
+        let report = Some(Wanted::file(path(RESULT_FILE)));
+        let mut run =
+            RunPlan { trees, report, ..RunPlan::new(DECODE, target, steps, Box::new(check)) };
+        layers::add_to_run(&mut run, &config, layer);
+        Ok(NextStep::Run(run.into()))
     }
 
     /// Seals all of `/app`, with the build's own files laid over the files of its dependencies.
@@ -144,9 +174,19 @@ impl BuildCheck {
         mut job_outputs: JobOutputs,
         tree: Option<Digest>,
         features: Vec<Feature>,
-        Inspected { binaries, missing }: Inspected,
+        Inspected { binaries, missing, .. }: Inspected,
+        packages: Option<Vec<DebName>>,
     ) -> Result<NextStep, JobError> {
-        let Self { target, environment, is_strict, without, mut probe_reasons, earlier, .. } = self;
+        let Self {
+            target,
+            environment,
+            is_strict,
+            without,
+            mut probe_reasons,
+            earlier,
+            workarounds,
+            ..
+        } = self;
         if is_strict && !missing.is_empty() {
             let message =
                 "the artifacts would not work in their runtime; a probe returns them all the same";
@@ -176,29 +216,11 @@ impl BuildCheck {
             tree,
             environment,
             differences: differences.transpose()?,
+            packages: packages.filter(|it| !it.is_empty()),
+            workarounds,
         });
         Ok(job_outputs.into())
     }
-}
-
-fn plan_inspection(
-    runtime: Digest,
-    stage: &'static str,
-    inspection: &Inspection,
-    artifacts: Vec<tools::LooseFile>,
-    app: Option<MountTree>,
-    check: ResultCheck,
-) -> Result<NextStep, JobError> {
-    let inputs = vec![
-        (None, MountTree::Loose(tools::driver_with(inspection)?)),
-        (Some(path("artifacts")), MountTree::Loose(artifacts)),
-    ];
-    let mut run =
-        RunPlan::new(DECODE, runtime, vec![tools::driver_step(stage, &["inspect"])], check);
-    run.trees.push((TreeMount::Inputs, MountTree::Joined(inputs)));
-    run.trees.extend(app.map(|it| (TreeMount::App, it)));
-    run.report = Some(Wanted::file(path(RESULT_FILE)));
-    Ok(NextStep::Run(run.into()))
 }
 
 fn read_inspection(result: RunResult) -> Result<Inspected, Failure> {

@@ -12,6 +12,7 @@ use stillmade_protocol::{
     worker::Failure,
 };
 use stillmade_store::Store;
+use ureq::http::Uri;
 
 use super::{
     rules::{self, COMMON, GUESSED, LINK_SIGNS, NETWORK_SIGNS, NOT_NAMES, TEST_NEEDS},
@@ -32,6 +33,8 @@ pub struct BuildFacts {
     /// The submodules, LFS objects and links that the sealed source lacks.
     pub lacking: Vec<Requirement>,
     pub absent_runtime: Option<Requirement>,
+    /// The hosts that the admin lets sources come from.
+    pub hosts: Vec<String>,
 }
 
 /// Adds a cause, a place in the source, what is missing and an excerpt of the logs to `failure`.
@@ -44,7 +47,7 @@ pub fn diagnose(
 ) -> io::Result<Failure> {
     let lines = match stage {
         "configure" => configure_errors(logs),
-        "compile" => compile_errors(logs),
+        "compile" | "capture" => compile_errors(logs),
         "test" => [logs.stdout, logs.stderr]
             .iter()
             .flat_map(|it| it.lines())
@@ -88,6 +91,10 @@ fn cause_of_missing(need: Need) -> Option<Cause> {
         Need::Library => Cause::MissingLibrary,
         Need::Tool => Cause::MissingTool,
         Need::PythonModule => Cause::MissingPythonModule,
+        Need::PerlModule => Cause::MissingPerlModule,
+        Need::Macro => Cause::MissingMacro,
+        Need::QtModule => Cause::MissingPackage,
+        Need::SystemFile => Cause::MissingSystemFile,
         Need::Runtime => Cause::MissingRuntime,
         Need::Submodule => Cause::MissingSubmodule,
         Need::LfsObject => Cause::MissingLfsObject,
@@ -152,7 +159,7 @@ fn find_missing(
     errors: &[String],
     logs: Logs,
 ) -> Vec<Requirement> {
-    let mut found = downloads(errors, logs);
+    let mut found = downloads(errors, logs, &facts.hosts);
     found.extend(named_as_missing(errors));
     let is_named = |it: &&Requirement| {
         let path = regex_lite::escape(&it.name);
@@ -179,10 +186,18 @@ fn find_missing(
 }
 
 /// A build can recover from a failed download, so a download counts only if an error is about it.
-fn downloads(errors: &[String], logs: Logs) -> Vec<Requirement> {
+fn downloads(errors: &[String], logs: Logs, hosts: &[String]) -> Vec<Requirement> {
     let download = |name: Option<&str>| {
-        Requirement::new(Need::Download, name.unwrap_or("unnamed"))
-            .with("builds have no network; supply it as a dependency")
+        let host = name.and_then(|it| {
+            Some(it.parse::<Uri>().ok()?.host().filter(|_| it.contains("://"))?.to_owned())
+        });
+        let unlisted = host
+            .filter(|host| !hosts.contains(host))
+            .map(|it| format!("its host {it:?} is not listed, and "));
+        Requirement::new(Need::Download, name.unwrap_or("unnamed")).with(format!(
+            "{}builds have no network; supply it as a dependency",
+            unlisted.unwrap_or_default()
+        ))
     };
     if let Some(declined) = SYSTEMS.iter().find_map(|it| it.declined_download(errors, logs)) {
         let package = declined.package.map(|name| Requirement::new(Need::Package, name));
@@ -325,6 +340,7 @@ mod tests {
             let found = downloads(
                 &join_errors(&configure_errors(Logs { stdout, stderr })),
                 Logs { stdout, stderr },
+                &[],
             );
             Vec::from_iter(found.into_iter().map(|it| it.name))
         };

@@ -1,11 +1,15 @@
 //! What the `build` and `glue` kinds of job share: the commands, the diagnosis of a failure, and the
-//! check of the artifacts. Only `systems/` knows any one build system.
+//! check of the artifacts. `systems/` has each build system's commands, `needs/` finds Debian packages,
+//! and `rounds/` plans one job after another until the source builds.
 
 pub mod check;
 pub mod detect;
 pub mod diagnosis;
 mod features;
+mod needs;
 pub mod prefix;
+pub mod rounds;
 mod rules;
+mod stand_ins;
 pub mod steps;
 mod systems;

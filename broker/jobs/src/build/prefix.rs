@@ -7,7 +7,7 @@ use stillmade_engine::{GatherError, MountTree, transactions::results::attested};
 use stillmade_package::ensure;
 use stillmade_policy::layout::{PATH, TreeMount};
 use stillmade_protocol::{
-    Digest, Label,
+    DebName, Digest, Label,
     worker::{Build, BuildReport, Data, Dependency, Error},
 };
 use stillmade_receipt::{self as receipt, Predicate, Source};
@@ -26,6 +26,8 @@ pub struct Prefix {
     pub environment: BTreeMap<String, String>,
     pub probe_reasons: Vec<String>,
     pub needs: Vec<Digest>,
+    /// The Debian packages that the dependencies need in order to run.
+    pub packages: Vec<DebName>,
     pub dependencies: Vec<receipt::Dependency>,
     /// The dependencies' install trees, in the order of the request.
     install_trees: Vec<Digest>,
@@ -122,6 +124,7 @@ impl Prefix {
                 let InstalledBuild { source, report, tree, .. } =
                     InstalledBuild::load(store, field, *build, project)?;
                 self.environment.extend(report.environment);
+                self.packages.extend(report.packages.into_iter().flatten());
                 self.install_trees.push(tree);
                 self.needs.push(tree);
                 (source, report.probe)

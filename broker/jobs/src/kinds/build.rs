@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::json;
 use stillmade_engine::{CachePolicy, JobPlan, MountTree, Provenance, RunPlan};
 use stillmade_package::ensure;
-use stillmade_policy::{LARGE_BUILD, config::Config, layout::TreeMount};
+use stillmade_policy::{BUILD, CMAKE, LARGE_BUILD, Profile, config::Config, layout::TreeMount};
 use stillmade_protocol::{
     Digest, ExecutionId, Label,
     supervisor::Wanted,
-    worker::{Build, CacheUse, Conclusion, Error, INSTALL_FILE, SubmittedBuild},
+    worker::{Build, CacheUse, Conclusion, Error, INSTALL_FILE, SubmittedBuild, Workaround},
 };
 use stillmade_receipt::{Claim, Source, digest};
 use stillmade_store::Store;
@@ -24,7 +24,7 @@ use crate::{
     context::JobContext,
     files::path,
     job_kind::{JobKind, check_run},
-    runtime, sources, tools,
+    layers, runtime, sources, tools,
 };
 
 const MAX_LISTED: usize = 256;
@@ -32,7 +32,12 @@ const MAX_LISTED: usize = 256;
 impl JobKind for Build {
     const READS_SOURCE: bool = true;
 
-    fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
+    fn plan(
+        mut self,
+        store: &Store,
+        config: &Config,
+        context: JobContext,
+    ) -> Result<JobPlan, Error> {
         let install = self.install == Some(true);
         let named = self.artifacts.iter().chain(&self.source_artifacts).flatten().cloned();
         let artifacts: Vec<_> = named.chain(install.then(|| path(INSTALL_FILE))).collect();
@@ -47,6 +52,7 @@ impl JobKind for Build {
         let files = sources::open(store, source.tree)?;
         let (system, build_file) =
             detect::build_system(&files.inventory, self.subdir.as_ref(), self.system)?;
+        self.subdir = detect::folder_of(&build_file);
         let is_large = self.large == Some(true);
         if is_large && config.slots(&LARGE_BUILD) == 0 {
             let name = LARGE_BUILD.name;
@@ -54,13 +60,26 @@ impl JobKind for Build {
                 format!("the admin has not enabled it; give {name:?} a slot in worker.toml");
             return Err(Error::invalid("build.large", reason));
         }
-        let profile =
-            context.tighten(if is_large { LARGE_BUILD } else { system.about().profile })?;
+        let profile = context.tighten(if is_large {
+            LARGE_BUILD
+        } else {
+            usual_profile(config, system.about().profile)
+        })?;
         let (runtime, absent_runtime) = detect::choose_runtime(store, &files, &self, &build_file)?;
         let target =
             self.target_runtime.as_deref().map(|it| runtime::usable(store, it)).transpose()?;
         let prefix = Prefix::of(store, context.project, &self)?;
-        let steps = steps::plan(system, &self, &profile, &prefix.launcher())?;
+        let steps = steps::plan(
+            system,
+            &self,
+            &profile,
+            &prefix.launcher(),
+            &build_file,
+            &files.inventory,
+            &source.commit,
+        )?;
+        let packages = [self.all_packages(), prefix.packages.clone()].concat();
+        let layer = layers::resolve(store, &config.packages, runtime, &packages)?;
 
         let own_files = [&tools::DRIVER].into_iter().chain(system.about().support_files);
         let own_files = own_files.map(|it| it.file()).collect::<Result<Vec<_>, _>>()?;
@@ -69,7 +88,7 @@ impl JobKind for Build {
             "commands": Vec::from_iter(steps.iter().map(|it| &it.command)),
             "request": Build { dependencies: None, runtime: None, target_runtime: None, cache: None, ..normalized(&self) },
             "prefix": prefix.identity(),
-            "runtimes": [Some(runtime), target],
+            "runtimes": [Some(runtime), target, layer.as_ref().map(|it| it.id)],
             "profile": [json!(profile.name), json!(profile.limits)],
             "worker": [json!(env!("CARGO_PKG_VERSION")), json!(Vec::from_iter(own_files.iter().map(|(it, _)| it.sha256)))],
         });
@@ -86,11 +105,16 @@ impl JobKind for Build {
             tree: source.tree,
             subdir: self.subdir.clone(),
             lacking: source.missing.clone(),
-            absent_runtime,
+            hosts: config.sources.hosts().map(String::from).collect(),
+            // With a mirror, Qt is a set of packages like any other.
+            absent_runtime: absent_runtime.filter(|_| config.packages.mirror().is_none()),
         };
         let check = BuildCheck {
             facts,
             target: target.unwrap_or(runtime),
+            config: config.packages.clone(),
+            packages,
+            workarounds: self.workarounds.clone().filter(|it| !it.is_empty()),
             prefix: prefix.tree.clone(),
             environment: prefix.environment.clone(),
             // A single artifact often needs another that the request did not name, so a missing
@@ -126,8 +150,14 @@ impl JobKind for Build {
             data: Some(prefix.data).filter(|it| !it.is_empty()),
             ..Provenance::new(Claim::Build, inputs, contract)
         };
-        Ok(JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) })
+        let plan = JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) };
+        Ok(layers::add_to_job(plan, config, layer))
     }
+}
+
+/// An admin's own list of slots may name only the profile for CMake, whose limits are the same.
+fn usual_profile(config: &Config, own: Profile) -> Profile {
+    if own.name == BUILD.name && config.slots(&own) == 0 { CMAKE } else { own }
 }
 
 /// Lists what is known beforehand to make a build a probe: a partial build, which no review admits.
@@ -138,6 +168,9 @@ fn probe_reasons(request: &Build, source: &Source, prefix: &Prefix) -> Vec<Strin
     let mut reasons = Vec::from_iter(lacking.chain(prefix.probe_reasons.iter().cloned()));
     let has_targets = request.targets.as_ref().is_some_and(|it| !it.is_empty());
     reasons.extend(has_targets.then(|| "only some targets were built".into()));
+    reasons.extend(
+        request.uses(Workaround::PartialInstall).then(|| "its install went on after errors".into()),
+    );
     reasons.extend((request.probe == Some(true)).then(|| "it was asked for as one".into()));
     reasons
 }
@@ -158,7 +191,7 @@ pub fn submitted_build(store: &Store, execution: ExecutionId) -> Result<Submitte
 }
 
 /// Drops empty lists and `false`, which mean the same as an absent field and must hash the same.
-fn normalized(request: &Build) -> Build {
+pub(crate) fn normalized(request: &Build) -> Build {
     let mut fields = json!(request);
     let is_empty = |it: &serde_json::Value| [json!(false), json!([]), json!({})].contains(it);
     fields.as_object_mut().expect("it is a struct").retain(|_, it| !is_empty(it));

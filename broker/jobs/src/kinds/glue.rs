@@ -23,7 +23,7 @@ use crate::{
     context::JobContext,
     files::{self, path},
     job_kind::{JobKind, check_run},
-    runtime, tools,
+    layers, runtime, tools,
 };
 
 const MAX_LIBRARIES: usize = 256;
@@ -32,7 +32,7 @@ pub const SOURCE_ENDINGS: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
 impl JobKind for Glue {
     const READS_SOURCE: bool = true;
 
-    fn plan(self, store: &Store, _: &Config, context: JobContext) -> Result<JobPlan, Error> {
+    fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
         let Self { build, files, libraries, target_runtime } = self;
         let InstalledBuild { receipt, source, report, tree } =
             InstalledBuild::load(store, "glue.build", build, context.project)?;
@@ -52,6 +52,13 @@ impl JobKind for Glue {
         let target =
             runtime::usable(store, &target_runtime.unwrap_or(report.target_runtime.to_string()))?;
         let (profile, glue) = (context.tighten(CMAKE)?, files::seal(store, "glue.files", files)?);
+
+        // Glue may include any header that the build could, and needs none of the build's tools.
+        let of_build =
+            receipt.bindings.layer.iter().flat_map(|it| &it.packages).map(|it| it.name.clone());
+        let with_headers = of_build.filter(|it| it.as_str().ends_with("-dev"));
+        let packages = Vec::from_iter(with_headers.chain(report.packages.into_iter().flatten()));
+        let layer = layers::resolve(store, &config.packages, runtime, &packages)?;
 
         let (app, inputs, program) =
             (TreeMount::App.path(), TreeMount::Inputs.path(), format!("{WORK}/{GLUE_FILE}"));
@@ -79,6 +86,7 @@ impl JobKind for Glue {
             tree,
             inputs,
             runtime,
+            layer.as_ref().map(|it| it.id),
             profile.limits,
             report.probe,
             report.environment
@@ -90,8 +98,12 @@ impl JobKind for Glue {
                 subdir: None,
                 lacking: Vec::new(),
                 absent_runtime: None,
+                hosts: Vec::new(),
             },
             target,
+            config: config.packages.clone(),
+            packages,
+            workarounds: None,
             prefix: None,
             environment: report.environment,
             is_strict: true,
@@ -119,7 +131,8 @@ impl JobKind for Glue {
             ..Provenance::new(Claim::Build, inputs, digest(&json!({"files": artifacts})))
         };
         let caching = Some(CachePolicy::new(context.project, &cache_key, CacheUse::Reuse));
-        Ok(JobPlan { caching, ..JobPlan::new(run, provenance, vec![glue, tree]) })
+        let plan = JobPlan { caching, ..JobPlan::new(run, provenance, vec![glue, tree]) };
+        Ok(layers::add_to_job(plan, config, layer))
     }
 }
 

@@ -1,0 +1,315 @@
+//! Reads what a source's build files and includes ask for. It runs nothing and follows no condition,
+//! so it finds the optional dependencies along with the required ones.
+
+use std::collections::BTreeSet;
+
+use regex_lite::Regex;
+use stillmade_protocol::{
+    RelativePath,
+    build::Need::{self, *},
+    tree::{Entry, Kind},
+    worker::{Build, Error, System, Workaround},
+};
+use stillmade_source::Files;
+
+const MAX_FILE_BYTES: u64 = 512 << 10;
+const MAX_CODE_BYTES: u64 = 64 << 20;
+const MAX_BUILD_FILE_BYTES: u64 = 4 << 20;
+const MAX_NEEDS: usize = 2048;
+const MAX_NAME_BYTES: usize = 128;
+const CODE_ENDINGS: [&str; 9] = ["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx"];
+/// A default build for Linux enters no folder with one of these names.
+const SKIPPED_FOLDERS: &[&str] = &[
+    "android",
+    "benchmark",
+    "benchmarks",
+    "contrib",
+    "debian",
+    "doc",
+    "docs",
+    "example",
+    "examples",
+    "ios",
+    "mac",
+    "macos",
+    "macosx",
+    "msvc",
+    "osx",
+    "subprojects",
+    "win",
+    "win32",
+    "windows",
+];
+const TEST_FOLDERS: [&str; 2] = ["test", "tests"];
+
+/// Each rule is a regular expression whose group 1 has names, among other words.
+type Rules = &'static [(Need, &'static str)];
+
+const COMMANDS: Rules = &[
+    (Package, r"(?i:pkg[-_]?conf(?:ig)?)[)}]?((?:[ \t]+[\w.+=<>'-]+)+)"),
+    (Library, r#"(?:^|[\s"'=\[(])-l([\w+.-]+)"#),
+    (Tool, r"[`( ](\w[\w.+-]*-config) +--"),
+    (Tool, r"\b(bison|yacc|flex|gperf|nasm|yasm|msgfmt|help2man|xxd|glib-compile-resources)\b"),
+];
+const CMAKE: Rules = &[
+    (Package, r"(?i)\bfind_(?:package|dependency)\s*\(\s*([\w.+-]+)"),
+    (Package, r"(?i)\bpkg_check_modules\s*\(\s*\S+([^)]*)"),
+    (
+        Package,
+        r"(?i)\b(?:libfind_)?pkg_(?:search_module|detect)\s*\(\s*\S+\s+(?:(?:REQUIRED|QUIET|IMPORTED_TARGET)\s+)*(\S+?)[\s)]",
+    ),
+    (Library, r"(?i)\bfind_library\s*\(\s*\S+\s+(?:NAMES\s+)?(\S+?)[\s)]"),
+    (Header, r#"(?i)\bfind_path\s*\(\s*\S+\s+(?:NAMES\s+)?"?([\w/.+-]+\.h\w*)"#),
+];
+const MESON: Rules = &[
+    (Package, r"\bdependency\s*\(\s*'([^']+)'"),
+    (Library, r"\bfind_library\s*\(\s*'([^']+)'"),
+    (Tool, r"\bfind_program\s*\(\s*'([\w+-]+)'"),
+];
+const AUTOCONF: Rules = &[
+    (Package, r"PKG_CHECK_MODULES\s*\([^,]*,([^,)]*)"),
+    (Package, r"PKG_CHECK_EXISTS\s*\(([^,)]*)"),
+    (Package, r#"(?i)(?:modules|requires|deps|pkgs|packages)\w*="([^"]*)""#),
+    (Library, r"AC_CHECK_LIB\s*\(\s*\[?([\w.+-]+)"),
+    (Header, r"AC_CHECK_HEADERS?\s*\(([^,)]*)"),
+    // The package that defines such a macro has the library too.
+    (Macro, r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL)\w+)"),
+];
+const PYTHON_SCRIPT: Rules = &[
+    (
+        Package,
+        r#"(?:package\s*=|check_pkg\s*\(\s*(?:conf,)?|check_cfg\s*\(|CheckPKG\s*\()\s*['"]([^'"]+)"#,
+    ),
+    (Library, r#"(?:\blib\s*=|CheckLib\w*\s*\()\s*['"]([^'"]+)"#),
+];
+const QMAKE: Rules = &[(Package, r"PKGCONFIG\s*[+*]?=(.*)"), (QtModule, r"\bQT\s*[+*]?=(.*)")];
+/// The searches that bring no package of their own, but imply a need.
+const IMPLIED: &[(&str, Need, &str)] = &[
+    ("AC_PATH_X", Package, "X11"),
+    ("AC_PATH_X", Package, "xt"),
+    ("AC_PROG_LEX", Tool, "flex"),
+    ("AM_PROG_LEX", Tool, "flex"),
+    ("AC_PROG_YACC", Tool, "bison"),
+    ("import('i18n')", Tool, "msgfmt"),
+    ("compile_resources", Tool, "glib-compile-resources"),
+    ("lrelease", Tool, "lrelease"),
+    ("'vala'", Tool, "valac"),
+];
+
+#[derive(Default)]
+pub struct Scan {
+    /// What the build files ask for comes first, since it names a version where an include does not.
+    pub needs: Vec<(Need, String)>,
+    /// Whether the build asks Git about the source, which has no repository.
+    pub asks_git: bool,
+}
+
+pub fn scan(files: &Files, system: System, request: &Build) -> Result<Scan, Error> {
+    let has_tests = request.test == Some(true);
+    let is_skipped = |path: &RelativePath| {
+        let below = request.subdir.as_ref().and_then(|it| path.as_str().strip_prefix(it.as_str()));
+        let mut folders = below.unwrap_or(path.as_str()).rsplit('/').skip(1).map(str::to_lowercase);
+        folders
+            .any(|it| SKIPPED_FOLDERS.contains(&&*it) || !has_tests && TEST_FOLDERS.contains(&&*it))
+    };
+    let is_read =
+        |it: &&Entry| it.kind == Kind::File && it.length <= MAX_FILE_BYTES && !is_skipped(&it.path);
+    let entries = Vec::from_iter(files.inventory.entries().iter().filter(is_read));
+    let read =
+        |entry: &Entry| files.read(entry).map(|it| String::from_utf8_lossy(&it).into_owned());
+
+    let mut build_text = String::new();
+    for entry in within(
+        MAX_BUILD_FILE_BYTES,
+        entries.iter().filter(|it| is_build_file(system, it.path.split().1)),
+    ) {
+        build_text += &without_comments(&read(entry)?);
+    }
+    let qt = if request.uses(Workaround::Qt6) { "6" } else { "5" };
+    let mut needs = in_build_files(&build_text, system, qt);
+
+    let own =
+        BTreeSet::from_iter(files.inventory.entries().iter().map(|it| stem(it.path.split().1)));
+    let is_code = |it: &&&Entry| {
+        it.path.as_str().rsplit_once('.').is_some_and(|(_, it)| CODE_ENDINGS.contains(&it))
+    };
+    let mut headers = BTreeSet::new();
+    for entry in within(MAX_CODE_BYTES, entries.iter().filter(is_code)) {
+        headers.extend(includes(&read(entry)?).map(String::from));
+    }
+    // A header in a folder is another library's even if the project has one of that name.
+    let is_own = |header: &str| match header.contains('/') {
+        true => files.inventory.entries().iter().any(|it| it.path.as_str().ends_with(header)),
+        false => own.contains(header) || header == "config.h",
+    };
+    needs.extend(
+        headers.into_iter().take(MAX_NEEDS).filter(|it| !is_own(it)).map(|it| (Header, it)),
+    );
+
+    let mut seen = BTreeSet::new();
+    needs.retain(|it| it.1.len() <= MAX_NAME_BYTES && seen.insert(it.clone()));
+    needs.truncate(MAX_NEEDS);
+    let git = pattern(r#"(?i)\bgit\w*[}"',\s\[]+(?:describe|rev-parse|rev-list|log)\b"#);
+    Ok(Scan { needs, asks_git: git.is_match(&build_text) })
+}
+
+/// Lists the headers that C or C++ code includes.
+pub fn includes(code: &str) -> impl Iterator<Item = &str> {
+    code.lines().filter_map(|line| {
+        let name =
+            line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?.trim_start();
+        Some(name.strip_prefix(['<', '"'])?.split_once(['>', '"'])?.0)
+    })
+}
+
+fn within<'a>(
+    mut budget: u64,
+    entries: impl Iterator<Item = &'a &'a Entry>,
+) -> impl Iterator<Item = &'a Entry> {
+    entries
+        .copied()
+        .take_while(move |it| budget.checked_sub(it.length).map(|left| budget = left).is_some())
+}
+
+/// A template stands for the file that the build makes from it.
+fn stem(name: &str) -> &str {
+    name.trim_end_matches(".in").trim_end_matches(".cmake")
+}
+
+fn is_build_file(system: System, name: &str) -> bool {
+    let ends = |endings: &[&str]| endings.iter().any(|it| name.ends_with(it));
+    match system {
+        // A find module says how to locate a library, but not that the project uses the library.
+        System::Cmake => name == "CMakeLists.txt" || ends(&[".cmake"]) && !name.starts_with("Find"),
+        System::Meson => name == "meson.build",
+        System::Autotools => matches!(name, "configure.ac" | "configure.in" | "Makefile.am"),
+        System::Waf => name.starts_with("wscript"),
+        System::Scons => name.starts_with("SCons"),
+        System::Qmake => ends(&[".pro", ".pri"]),
+        System::Make => {
+            name.to_lowercase().contains("makefile")
+                || name == "configure"
+                || ends(&[".mk", ".mak"])
+        }
+    }
+}
+
+fn without_comments(text: &str) -> String {
+    let is_comment =
+        |line: &&str| ["#", "dnl "].iter().any(|start| line.trim_start().starts_with(start));
+    let lines = text.lines().filter(|line| !is_comment(line));
+    lines
+        .flat_map(|line| line.strip_suffix('\\').map_or([line, "\n"], |start| [start, " "]))
+        .collect()
+}
+
+fn in_build_files(text: &str, system: System, qt: &str) -> Vec<(Need, String)> {
+    let own_rules = match system {
+        System::Cmake => CMAKE,
+        System::Meson => MESON,
+        System::Autotools => AUTOCONF,
+        System::Waf | System::Scons => PYTHON_SCRIPT,
+        System::Qmake => QMAKE,
+        System::Make => &[],
+    };
+    let mut needs = components(text);
+    for (need, rule) in own_rules.iter().chain(COMMANDS) {
+        for found in pattern(rule).captures_iter(text) {
+            let prefix = if *need == QtModule { format!("{qt} ") } else { String::new() };
+            needs.extend(names(&found[1]).map(|name| (*need, format!("{prefix}{name}"))));
+        }
+    }
+    needs.extend(
+        IMPLIED
+            .iter()
+            .filter(|(sign, ..)| text.contains(sign))
+            .map(|(_, need, name)| (*need, name.to_string())),
+    );
+    needs
+}
+
+/// Each component of Qt, of KDE's frameworks and of Boost has a package configuration of its own.
+fn components(text: &str) -> Vec<(Need, String)> {
+    let search = pattern(
+        r#"(?i)(?:find_package|dependency)\s*\(\s*["']?(qt|kf|boost)(\d|\$\{\w+\})?["'\s]([^)]*)"#,
+    );
+    let prefers_6 = pattern(r"NAMES\s+Qt6|\(\s*Qt6|(?:MAJOR|VERSION)\w*\s+\W?6\b").is_match(text);
+    let mut needs = Vec::new();
+    for found in search.captures_iter(text) {
+        let stated = found.get(2).map(|it| it.as_str()).filter(|it| it.len() == 1);
+        let version = stated.unwrap_or(if prefers_6 { "6" } else { "5" });
+        let start = match found[1].to_lowercase().as_str() {
+            "boost" => "boost_".into(),
+            "qt" => format!("Qt{version}"),
+            _ => format!("KF{version}"),
+        };
+        needs.extend(names(&found[3]).map(|name| (Package, format!("{start}{name}"))));
+    }
+    needs
+}
+
+/// Picks the names out of a list that also has options, variables and version bounds.
+fn names(list: &str) -> impl Iterator<Item = &str> {
+    const KEYWORDS: [&str; 8] = [
+        "COMPONENTS",
+        "CONFIG",
+        "GLOBAL",
+        "IMPORTED_TARGET",
+        "NAMES",
+        "NO_MODULE",
+        "QUIET",
+        "REQUIRED",
+    ];
+    let words = list.split(|c: char| c.is_whitespace() || "[]\"',;".contains(c));
+    let is_name = |word: &&str| {
+        word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "_.+-/".contains(c))
+    };
+    words
+        .filter_map(|it| it.split(['<', '>', '=']).next())
+        .filter(is_name)
+        .filter(|it| !KEYWORDS.contains(it))
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the constant is valid")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_system_is_read_in_its_own_words() {
+        for (system, text, expected) in [
+            (System::Cmake, "find_package(Qt6 6.2 REQUIRED COMPONENTS Svg)", "Qt6Svg Qt6"),
+            (
+                System::Cmake,
+                "PKG_CHECK_MODULES(A REQUIRED a>=1 ${B}\r\n c)\n# find_package(D)",
+                "a c",
+            ),
+            (System::Meson, "dependency('gtk4', version: '>=4')", "gtk4"),
+            (
+                System::Autotools,
+                "PKG_CHECK_MODULES([A], [a >= $V \\\n b])\nAC_CHECK_LIB(z, f)",
+                "a b z",
+            ),
+            (
+                System::Make,
+                "L = `pkg-config --libs a b` -lc-d $(shell sdl-config --libs)",
+                "a b c-d sdl-config",
+            ),
+            (System::Qmake, "QT += svg xml", "5 svg 5 xml"),
+        ] {
+            let found = in_build_files(&without_comments(text), system, "5");
+            assert_eq!(Vec::from_iter(found.into_iter().map(|it| it.1)).join(" "), expected);
+        }
+    }
+
+    #[test]
+    fn an_include_may_be_spaced_or_quoted() {
+        let code =
+            "#include <a.h>\r\n  #  include\"b/c.h\" // d\n#include MACRO\n// #include <e.h>";
+        assert_eq!(Vec::from_iter(includes(code)), ["a.h", "b/c.h"]);
+    }
+}

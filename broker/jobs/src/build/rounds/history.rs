@@ -1,0 +1,116 @@
+//! The rounds of a build so far, and which of them came furthest.
+
+use std::collections::BTreeSet;
+
+use stillmade_engine::transactions::results::ended_job;
+use stillmade_package::ensure;
+use stillmade_protocol::{
+    Digest, ExecutionId, Label,
+    worker::{Build, Conclusion, Error, Failure, Outcome, SubmittedBuild, Workaround},
+};
+use stillmade_store::Store;
+
+use crate::submitted_build;
+
+/// The stages at which a build can fail, in order.
+const STAGES: [&str; 5] = ["configure", "compile", "link", "test", "capture"];
+
+pub struct EndedRound {
+    pub execution: ExecutionId,
+    pub build: Build,
+    pub conclusion: Conclusion,
+}
+
+pub struct History(Vec<EndedRound>);
+
+impl EndedRound {
+    pub fn failure(&self) -> Option<&Failure> {
+        self.conclusion.failure.as_ref()
+    }
+
+    fn progress(&self) -> Option<usize> {
+        let Some(failure) = self.failure() else { return Some(STAGES.len()) };
+        STAGES.iter().position(|it| Some(*it) == failure.stage.as_deref())
+    }
+}
+
+impl History {
+    pub fn load(
+        store: &Store,
+        project: Option<&Label>,
+        source: Digest,
+        rounds: &[ExecutionId],
+    ) -> Result<Self, Error> {
+        let load = |&execution: &ExecutionId| {
+            let SubmittedBuild { project: owner, build } = submitted_build(store, execution)?;
+            let is_ours = owner.as_ref() == project && build.source == source;
+            ensure(
+                is_ours,
+                "rounds",
+                format!("job {execution} built another source, or in another project"),
+            )?;
+            let job = store.read(|records| ended_job(records, execution))?;
+            Ok(EndedRound {
+                execution,
+                build,
+                conclusion: job.result.expect("the job has ended").conclusion,
+            })
+        };
+        rounds.iter().map(load).collect::<Result<_, Error>>().map(Self)
+    }
+
+    pub fn last(&self) -> Option<&EndedRound> {
+        self.0.last()
+    }
+
+    pub fn successes(&self) -> usize {
+        self.0.iter().filter(|it| it.conclusion.outcome == Outcome::Succeeded).count()
+    }
+
+    /// Returns the round whose end is the build's. Among equals that is the latest, unless it only
+    /// tried another way to build, whose failure would hide the true cause.
+    pub fn best(&self) -> &EndedRound {
+        let first = &self.0[0].build;
+        let is_usual_way = |it: &Build| {
+            let is_same = |workaround| it.uses(workaround) == first.uses(workaround);
+            it.system == first.system
+                && is_same(Workaround::Regenerate)
+                && is_same(Workaround::Qt6)
+                && self.withdrawn(it).is_empty()
+        };
+        let rank = |it: &&EndedRound| (it.progress(), is_usual_way(&it.build));
+        self.0.iter().max_by_key(rank).expect("there has been a round")
+    }
+
+    /// Returns the round to go on from: the furthest with the build system of the last one.
+    pub fn furthest(&self) -> &EndedRound {
+        let system = self.last().and_then(|it| it.build.system);
+        let rounds = self.0.iter().filter(|it| it.build.system == system);
+        rounds.max_by_key(|it| it.progress()).expect("there has been a round")
+    }
+
+    /// A package is the same to a build whether it is required or optional.
+    pub fn has_tried(&self, build: &Build) -> bool {
+        let essence = |it: &Build| {
+            let workarounds =
+                BTreeSet::from_iter(it.workarounds.iter().flatten().map(ToString::to_string));
+            (BTreeSet::from_iter(it.all_packages()), workarounds, it.system, it.generator, it.large)
+        };
+        self.0.iter().any(|it| essence(&it.build) == essence(build))
+    }
+
+    pub fn has_tried_workaround(&self, build: &Build, workaround: Workaround) -> bool {
+        self.0.iter().any(|it| it.build.system == build.system && it.build.uses(workaround))
+    }
+
+    /// Lists the optional packages of the first round with this build system that `build` lacks.
+    pub fn withdrawn(&self, build: &Build) -> Vec<String> {
+        let is_alike = |it: &&EndedRound| {
+            it.build.system == build.system
+                && it.build.uses(Workaround::Qt6) == build.uses(Workaround::Qt6)
+        };
+        let (first, kept) = (self.0.iter().find(is_alike), build.all_packages());
+        let optional = first.into_iter().flat_map(|it| it.build.optional_packages.iter().flatten());
+        optional.filter(|it| !kept.contains(it)).map(ToString::to_string).collect()
+    }
+}

@@ -1,0 +1,111 @@
+"""One command finds what a project needs, from Debian's real archive. The projects are fixtures."""
+
+import pytest
+
+from builds import built, failure, lacks, predicate, project, refused, sealed, stored_tree
+from worker import call, ctl, ctl_json, refusal, repository
+
+PROGRAM = "add_executable(a a.c)\ninstall(TARGETS a)"
+USES_ZLIB = "#include <zlib.h>\nint main(void) { return !zlibVersion(); }\n"
+OPTIONAL_ZLIB = f"""find_package(ZLIB)
+if(ZLIB_FOUND)
+  link_libraries(ZLIB::ZLIB)
+  add_compile_definitions(WITH_ZLIB)
+endif()
+{PROGRAM}"""
+
+
+def cmake(folder, body, code="int main(void) { return 0; }"):
+    return repository(folder, {"CMakeLists.txt": project(body, "C"), "a.c": code})
+
+
+def layer_of(ended):
+    return {it["name"] for it in (predicate(ended).get("layer") or {"packages": []})["packages"]}
+
+
+def test_what_the_build_files_ask_for_arrives_in_one_round(tmp_path):
+    searches = "".join(f"find_package({name} REQUIRED)\n" for name in ["ZLIB", "EXPAT", "PNG"])
+    body = f"{searches}find_package(ECM REQUIRED NO_MODULE)\nlink_libraries(PNG::PNG)\n{PROGRAM}"
+    code = "#include <png.h>\nint main(void) { return !png_access_version_number(); }"
+    source = cmake(tmp_path, body, code)
+    forecast = call("Preflight", source=sealed(source)["source"])["build"]
+    expected = {"zlib1g-dev", "libexpat1-dev", "libpng-dev", "extra-cmake-modules"}
+    assert (forecast["system"], set(forecast["packages"])) == ("cmake", expected)
+    assert forecast["downloadBytes"] > 0
+
+    ended = built(source, "--install")
+    assert len(ended["rounds"]) == 1 and expected <= layer_of(ended)
+    assert ended["report"]["packages"] == ["libpng16-16t64"] and not ended["report"]["probe"]
+
+
+def test_what_only_a_failure_shows_arrives_in_the_next_round_and_is_remembered(tmp_path):
+    body = f"set(name ZLIB)\nfind_package(${{name}} REQUIRED)\n{PROGRAM}"
+    source = cmake(tmp_path, body)
+    first, again = built(source, "--install"), built(source, "--install")
+    assert len(first["rounds"]) == 2 and layer_of(first) == {"zlib1g-dev"}
+    assert len(again["rounds"]) == 1 and predicate(again)["cachedFrom"]
+
+
+def test_an_optional_dependency_is_supplied_unless_it_is_left_out(tmp_path):
+    source = cmake(tmp_path, OPTIONAL_ZLIB)
+    whole, without = built(source, "--install"), built(source, "--install", "--without", "zlib")
+    assert (layer_of(whole), layer_of(without)) == ({"zlib1g-dev"}, set())
+    assert not whole["report"]["probe"] and not without["report"]["probe"]
+
+
+def test_an_optional_dependency_that_breaks_the_build_is_taken_away_again(tmp_path):
+    code = "#ifdef WITH_ZLIB\n#include <zlib.h>\nint x = Z_GONE;\n#endif\nint main(void) {}"
+    ended = built(cmake(tmp_path, OPTIONAL_ZLIB, code), "--install")
+    assert len(ended["rounds"]) == 2 and layer_of(ended) == set()
+    assert "ZLIB" in ended["report"]["probeReasons"][0]
+
+
+def test_a_wrap_is_not_needed_where_debian_has_the_package(tmp_path):
+    wrap = "[wrap-file]\ndirectory = z\nsource_url = https://downloads.invalid/z\n"
+    body = "z = dependency('zlib', fallback: ['z', 'z_dep'])\n"
+    body += "executable('a', 'a.c', dependencies: z, install: true)"
+    files = {"meson.build": f"project('a', 'c')\n{body}", "a.c": USES_ZLIB}
+    ended = built(repository(tmp_path, files | {"subprojects/z.wrap": wrap}), "--install")
+    assert "bin/a" in stored_tree(ended["report"]["tree"])
+
+
+def test_old_c_gets_lenient_settings_and_a_plain_mistake_gets_no_second_round(tmp_path):
+    ended = built(cmake(tmp_path / "old", PROGRAM, 'main() { puts("hi"); return 0; }'), "--install")
+    assert len(ended["rounds"]) == 2 and predicate(ended)["report"]["workarounds"] == ["lenient"]
+    _, ended = ctl_json("build", cmake(tmp_path / "wrong", PROGRAM, "int x = ;"), "--install")
+    assert len(ended["rounds"]) == 1 and ended["failure"]["cause"] == "compiler-error"
+
+
+def test_the_only_folder_is_built_and_named(tmp_path):
+    files = {"src/CMakeLists.txt": project(PROGRAM, "C"), "src/a.c": "int main(void) {}"}
+    done = ctl("build", repository(tmp_path, files), "--install")
+    assert done.returncode == 0 and 'folder "src"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    "name, words",
+    [("FFmpeg", "FindFFmpeg.cmake"), ("Qt4", "Debian 13 has no Qt 4")],
+)
+def test_what_debian_lacks_is_the_cause(tmp_path, name, words):
+    found = failure(cmake(tmp_path, f"find_package({name} REQUIRED)"), "--install")
+    assert lacks(found) == [("package", name)] and words in found["message"].splitlines()[0]
+
+
+def test_a_package_that_the_admin_denies_is_named_and_not_added(tmp_path, configure):
+    configure('[packages]\ndeny = ["zlib1g-dev"]')
+    source = cmake(tmp_path, f"find_package(ZLIB REQUIRED)\n{PROGRAM}")
+    done = ctl("build", source, "--install")
+    assert done.returncode == 1 and 'not allow the package "zlib1g-dev"' in done.stderr
+    assert "not allow" in refused("build", source, "--install", "--with", "zlib1g-dev")["message"]
+
+
+def test_a_worker_without_a_mirror_builds_what_needs_no_package(tmp_path, configure):
+    configure('[packages]\nmirror = ""')
+    assert layer_of(built(cmake(tmp_path, OPTIONAL_ZLIB), "--install")) == set()
+
+
+def test_the_rounds_must_be_those_of_the_same_source(tmp_path):
+    job = built(cmake(tmp_path / "one", PROGRAM), "--install")["execution"]
+    other = {"source": sealed(cmake(tmp_path / "other", ""))["source"], "install": True}
+    assert "another source" in str(refusal(call, "PlanRound", build=other, rounds=[job]))
+    assert "more than 12" in str(refusal(call, "PlanRound", build=other, rounds=[job] * 13))
