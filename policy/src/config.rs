@@ -147,7 +147,7 @@ impl Config {
         for (profile, wanted) in defaults.by_priority() {
             for count in 1..=wanted {
                 self.default_slots.insert(profile.name, count);
-                if count > 1 && self.accounts_needed() > ACCOUNTS {
+                if u32::from(count) > profile.default_slots && self.accounts_needed() > ACCOUNTS {
                     self.default_slots.insert(profile.name, count - 1);
                     break;
                 }

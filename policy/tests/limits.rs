@@ -27,6 +27,8 @@ fn a_released_profile_never_changes() {
         ("linux-large-build-offline/1", [400, 12_288, 512, 6144, 524_288, 14_400, 256, 1024, 2048]),
         ("linux-native-interactive-offline/1", [200, 2048, 256, 256, 32_768, 7200, 256, 128, 192]),
         ("linux-native-render-offline/1", [200, 3072, 256, 1024, 32_768, 1800, 8, 1024, 1024]),
+        ("linux-build-offline/1", [150, 2048, 256, 1280, 131_072, 3600, 256, 256, 384]),
+        ("linux-layer-offline/1", [100, 1024, 64, 256, 16_384, 600, 1, 128, 128]),
     ];
     assert_eq!(PROFILES.len(), expected.len());
     for (name, [cpu, memory, tasks, scratch, inodes, seconds, files, each, all]) in expected {
@@ -54,9 +56,9 @@ fn only_the_profiles_that_need_a_way_in_or_out_have_one() {
     };
     assert_eq!(those(|it| it.has_proxy), "git-fetch/1");
     assert_eq!(those(|it| it.takes_input), "debug");
-    assert_eq!(those(|it| it.overlays_source), "cmake debug meson large-build");
+    assert_eq!(those(|it| it.overlays_source), "cmake debug meson large-build build");
     assert_eq!(those(|it| it.keeps_spare), "native decode");
-    assert_eq!(those(|it| it.is_optional), "large-build native-interactive native-render");
+    assert_eq!(those(|it| it.is_optional), "large-build native-interactive native-render build");
     assert_eq!(those(|it| it.default_slots == 0), "large-build");
     assert_eq!(those(Profile::has_display), "native-interactive");
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import build_rounds
 import growth_rounds
+import layer_rounds
 import neighbour_rounds
 import noop_rounds
 import session_rounds
@@ -23,6 +24,7 @@ GROUPS = {
     "transfer": transfer_rounds.measure,
     "scale": growth_rounds.scale,
     "neighbour": neighbour_rounds.measure,
+    "layer": layer_rounds.measure,
     "flat": growth_rounds.flat,
 }
 

@@ -157,6 +157,16 @@ def test_staging_refuses_what_does_not_match_or_would_escape(supervisor, file, t
     assert (list(tmp_path.iterdir()), set((DATA / "cache/staged").iterdir())) == ([], staged)
 
 
+def test_a_layer_cannot_replace_a_mount_point(supervisor, file):
+    file.write(b"/")
+    prepare(supervisor)
+    layers = set((DATA / "cache/layers").iterdir())
+    for path in ("usr", "etc/passwd", "etc/group/a", "opt/a"):
+        refused = refusal(stage, supervisor, file, [entry(path, b"/", "link")], mount="layer")
+        assert "a layer cannot hold" in refused.parameters["reason"]
+    assert set((DATA / "cache/layers").iterdir()) == layers
+
+
 def test_the_sender_cannot_change_a_tree_once_it_is_staged(supervisor, file):
     content = os.urandom(16)
     file.write(content)

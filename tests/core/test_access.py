@@ -58,7 +58,7 @@ def test_the_supervisor_checks_its_peer_whatever_the_sockets_mode():
 
 
 def test_the_broker_cannot_reach_what_root_keeps_and_the_host_cannot_reach_the_key():
-    for folder in ("fences", "cache/staged"):
+    for folder in ("fences", "cache/staged", "cache/layers"):
         assert run("ls", DATA / folder, user="stillmade-broker").returncode != 0
     assert run("touch", DATA / "runtimes/x", user="stillmade-broker").returncode != 0
     assert run("ls", DATA / "keys", extra_groups=["stillmade-host"], **AS_NOBODY).returncode != 0

@@ -20,6 +20,7 @@ def set_up_with(tmp_path):
 
     yield set_up
     (DATA / "default-slots.toml").unlink()
+    (DATA / "default-mirrors.toml").unlink()
     restart()
 
 

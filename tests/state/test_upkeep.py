@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from disk import lose_the_store
 from host import APPEND, IMAGE_OUTPUT, WAIT, Placement, download, events, package, png, upload
 from releases import BASE
 from worker import (
@@ -37,15 +38,6 @@ BLOBS = DATA / "projects/blobs-v1"
 def exporter(script=APPEND):
     image = png(8, 1, b"\0" + os.urandom(8))
     return package(f"cp /app/a out.png; {script}", app={"a": image}, **IMAGE_OUTPUT)
-
-
-def lose_the_store():
-    """What remains is a new worker, with a key of its own and no record of the images."""
-    check("systemctl", "stop", "stillmade-broker.service")
-    for folder in ("projects", "blocks", "keys"):
-        shutil.rmtree(DATA / folder)
-    check("systemd-tmpfiles", "--create", "stillmade-worker.conf")
-    check("systemctl", "start", "stillmade-broker.service")
 
 
 @pytest.fixture(scope="module", autouse=True)

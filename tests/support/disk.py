@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import tempfile
 from contextlib import contextmanager
 
@@ -15,6 +16,15 @@ def free_bytes():
     """What an account other than root may still write."""
     disk = os.statvfs(DATA)
     return disk.f_bavail * disk.f_frsize
+
+
+def lose_the_store():
+    """What remains is a new worker, with a key of its own and no record of the images."""
+    check("systemctl", "stop", "stillmade-broker.service")
+    for folder in ("projects", "blocks", "keys"):
+        shutil.rmtree(DATA / folder)
+    check("systemd-tmpfiles", "--create", "stillmade-worker.conf")
+    check("systemctl", "start", "stillmade-broker.service")
 
 
 def empty_the_caches():

@@ -12,6 +12,7 @@ from .process import run, temporary_folder
 
 SUITE = "trixie"
 MIRROR_VARIABLE = "STILLMADE_DEBIAN_MIRROR"
+SECURITY_VARIABLE = "STILLMADE_DEBIAN_SECURITY_MIRROR"
 DEFAULT_MIRROR = "http://deb.debian.org/debian"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 NEEDS = {"apt": "apt-get", "dpkg": "dpkg-deb", "debian-archive-keyring": KEYRING}
@@ -19,14 +20,21 @@ DOWNLOAD_LIMIT_SECONDS = 1800
 
 
 def mirror() -> str:
-    if chosen := os.environ.get(MIRROR_VARIABLE):
+    return _find_mirror(MIRROR_VARIABLE, "Debian", DEFAULT_MIRROR)
+
+
+def security_mirror() -> str:
+    return _find_mirror(SECURITY_VARIABLE, "Debian-Security", f"{DEFAULT_MIRROR}-security")
+
+
+def _find_mirror(variable: str, label: str, default: str) -> str:
+    if chosen := os.environ.get(variable):
         return chosen
-    if shutil.which("apt-get"):
-        # The label selects Debian's main archive, and not security, backports or a third party.
-        known = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
-        if known:
-            return known.split()[0]
-    return DEFAULT_MIRROR
+    # The label selects one of Debian's own archives, and not backports or a third party.
+    query = ("apt-get", "indextargets", "--format", "$(REPO_URI)", f"Label: {label}")
+    known = run(*query).split() if shutil.which("apt-get") else []
+    # Cloud images name a list of mirrors, by a scheme that only the host's own apt has set up.
+    return next((it for it in known if it.startswith(("http://", "https://"))), default)
 
 
 def sources_line(kind: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from . import cache, images
+from . import archive, cache, images
 from .engine import Engine, Machine, power_on
 from .process import temporary_folder
 from .report import VmError, hint, tail_of
@@ -22,6 +22,7 @@ SET_UP_LIMIT_SECONDS = 900
 POLL_SECONDS = 0.02
 CHUNK_BYTES = 1 << 20
 
+DEFAULT_MIRRORS = "/var/lib/stillmade/default-mirrors.toml"
 WORKER_SET_UP = (
     ("dpkg", "--install", "/mnt/vm/stillmade-worker.deb"),
     ("install", "--mode=644", "/mnt/vm/base.pem", "/etc/stillmade/runtime-keys"),
@@ -50,6 +51,8 @@ def run_command(
         control.mkdir(mode=0o700)
         shutil.copy(images.GUEST_FILES / "agent.py", control)
         setup: Sequence[Sequence[str]] = () if bare else WORKER_SET_UP
+        if online and not bare:
+            setup = (_name_mirrors(folder / "vm"), *setup)
         # The sync ensures that a power cut loses only what the command wrote.
         setup = (*setup, ("sync",)) if power_cuts else setup
         launch = engine.with_fresh_disk(folder, online)
@@ -82,6 +85,14 @@ def _fill_assets(assets: Path, bare: bool) -> None:
         shutil.copy(images.package(), assets / "stillmade-worker.deb")
     for file in images.runtime("base"):
         (assets / file.name).hardlink_to(file)
+
+
+def _name_mirrors(assets: Path) -> Sequence[str]:
+    """Returns a command that gives the worker this host's mirrors, as `setup` would."""
+    mirrors = {"mirror": archive.mirror(), "security_mirror": archive.security_mirror()}
+    lines = (f"{name} = {json.dumps(address)}\n" for name, address in mirrors.items())
+    (assets / "mirrors.toml").write_text("".join(lines))
+    return ("install", "-D", "--mode=644", "/mnt/vm/mirrors.toml", DEFAULT_MIRRORS)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ GUEST_PACKAGES = (
     "python3-prometheus-client",
     "python3-pytest",
     "rpm",
+    "sqop",
     "strace",
     "systemd-sysv",
     "util-linux",

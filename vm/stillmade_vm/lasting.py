@@ -6,6 +6,7 @@ The lasting VM shares no folder with the VM host, and is reached only through SS
 import fcntl
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import CHECKOUT, choice, host, images
+from . import CHECKOUT, archive, choice, host, images
 from .keeper import SCP, SSH
 from .process import run, temporary_folder
 from .report import VmError, step, tail_of
@@ -58,7 +59,12 @@ def up(engine: str | None, upgrade: bool) -> None:
         with step("installing the worker"):
             _copy_and_run(vm, [package], INSTALL_PACKAGE)
         ensure_runtime(vm, "base")
-        run(*SSH, "worker", "stillmadectl setup", cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
+        mirrors = (
+            f"{archive.MIRROR_VARIABLE}={archive.mirror()}",
+            f"{archive.SECURITY_VARIABLE}={archive.security_mirror()}",
+        )
+        setup = shlex.join(["env", *mirrors, "stillmadectl", "setup"])
+        run(*SSH, "worker", setup, cwd=vm, limit_seconds=SET_UP_LIMIT_SECONDS)
         (vm / "installed").touch()
 
 

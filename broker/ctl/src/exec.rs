@@ -9,10 +9,14 @@ use crate::{
     transfer,
 };
 
-pub async fn exec(Exec { files, outputs, runtime, job, command }: Exec) -> Result<ExitStatus> {
+pub async fn exec(
+    Exec { files, outputs, runtime, packages, job, command }: Exec,
+) -> Result<ExitStatus> {
     job::check_destination(job.out.as_deref(), &outputs)?;
     let files = Some(transfer::upload_by_name(&files).await?);
-    let exec = wire::Exec { command, files, outputs: Some(outputs), runtime, fresh: None };
+    let packages = Some(packages).filter(|it| !it.is_empty());
+    let exec =
+        wire::Exec { command, files, outputs: Some(outputs), runtime, fresh: None, packages };
     let request = Submit { exec: Some(exec), ..Submit::default() };
     Ok(job::run(request, &job, LogStyle::Transparent).await?.present())
 }

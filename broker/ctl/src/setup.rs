@@ -1,5 +1,14 @@
-//! `stillmadectl setup`. Running it again is safe: it resizes the default slots and repeats the
-//! checks.
+//! `stillmadectl setup`. Running it again is safe: it resizes the default slots, looks for
+//! Debian's mirrors and repeats the checks.
+
+mod mirrors;
+
+use std::{
+    fs::{self, Permissions},
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use stillmade_domain::Cause;
 use stillmade_policy::Profile;
@@ -13,8 +22,9 @@ use stillmade_protocol::{
 use crate::{
     arguments::Release,
     author::all_candidates,
+    destination::Destination,
     doctor::{self, Checks},
-    error::{CommandError, ExitStatus, Result},
+    error::{AtPath, CommandError, ExitStatus, Result},
     output::{note, say},
     program,
     runtime::{install, recipe},
@@ -30,13 +40,15 @@ pub async fn setup() -> Result<ExitStatus> {
     doctor::system::examine(&mut checks);
     if checks.all_passed() {
         slots::write_defaults()?;
+        let was_running = program::run("systemctl", &["is-active", SERVICES[1]]).is_ok();
+        let has_new_mirrors = mirrors::write_defaults()? && was_running;
         // An earlier mistake in the configuration leaves the daemons' units in the failed state.
         // The patterns must not match jobs' units, because systemctl fails if a unit disappears
         // before its turn.
         let reset = ["reset-failed", "stillmade-supervisor.*", "stillmade-broker.*"];
         program::run("systemctl", &reset)?;
         program::run("systemctl", &[["enable", "--now"], SOCKETS].concat())?;
-        apply_slots().await?;
+        apply_defaults(has_new_mirrors).await?;
         provide_base().await?;
         doctor::worker::examine(&mut checks).await;
     }
@@ -46,9 +58,20 @@ pub async fn setup() -> Result<ExitStatus> {
     Ok(checks.finish())
 }
 
-/// Restarts the daemons if the number of slots has changed, because they read it only when they
-/// start.
-async fn apply_slots() -> Result<()> {
+/// Writes a file of defaults that the daemons read, and returns whether it has changed.
+pub fn write_if_changed(path: &Path, text: &str) -> Result<bool> {
+    if fs::read_to_string(path).is_ok_and(|old| old == text) {
+        return Ok(false);
+    }
+    let destination = Destination::open(path)?;
+    destination.file().write_all(text.as_bytes()).at_path(path)?;
+    destination.file().set_permissions(Permissions::from_mode(0o644)).at_path(path)?;
+    destination.keep().map(|()| true)
+}
+
+/// Restarts the daemons if the slots or the mirrors have changed, because they read those only when
+/// they start.
+async fn apply_defaults(has_new_mirrors: bool) -> Result<()> {
     let config = daemon::load_config().map_err(CommandError::refused)?;
     let status = worker::call(&GetStatus {}).await?;
     let is_current = |load: &Load| {
@@ -56,6 +79,8 @@ async fn apply_slots() -> Result<()> {
     };
     if !status.profiles.iter().all(is_current) {
         restart_if_idle("slots").await?;
+    } else if has_new_mirrors {
+        restart_if_idle("mirrors").await?;
     }
     Ok(())
 }

@@ -2,32 +2,19 @@
 //!
 //! The defaults go into their own file, so that `worker.toml` is never rewritten.
 
-use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    thread,
-};
+use std::{fs, io, path::Path, thread};
 
 use stillmade_policy::config::{self, DEFAULT_SLOTS_PATH};
 
 use crate::{
-    destination::Destination,
     error::{AtPath, Result},
+    setup,
 };
 
 /// Writes the file, unless it is up to date already.
 pub fn write_defaults() -> Result<()> {
     let path = Path::new(DEFAULT_SLOTS_PATH);
-    let text = describe_machine().at_path(path)?;
-    if fs::read_to_string(path).is_ok_and(|old| old == text) {
-        return Ok(());
-    }
-    let destination = Destination::open(path)?;
-    destination.file().write_all(text.as_bytes()).at_path(path)?;
-    destination.file().set_permissions(Permissions::from_mode(0o644)).at_path(path)?;
-    destination.keep()
+    setup::write_if_changed(path, &describe_machine().at_path(path)?).map(drop)
 }
 
 fn describe_machine() -> io::Result<String> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use stillmade_protocol::{Invalid, Label, Name, RelativePath, RequestId};
+use stillmade_protocol::{DebName, Invalid, Label, Name, RelativePath, RequestId};
 
 pub(super) const PACKAGE_HELP: &str =
     "A folder with a stillmade.json, or the digest of one of the worker's packages";
@@ -32,6 +32,9 @@ pub struct Exec {
     /// The runtime's name or digest [default: base]
     #[arg(long)]
     pub runtime: Option<String>,
+    /// Lay this Debian package, and what it depends on, over the runtime
+    #[arg(long = "with", value_name = "PACKAGE")]
+    pub packages: Vec<DebName>,
     #[command(flatten)]
     pub job: JobOptions,
     /// The program and its arguments, which are not passed through a shell

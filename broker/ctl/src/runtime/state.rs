@@ -4,7 +4,9 @@ use serde::Serialize;
 use serde_json::json;
 use stillmade_protocol::{
     Label, RevisionId,
-    admin::{Dependent, Dependents, ListDependents, ListPredecessors, Rebind, Rebinding},
+    admin::{
+        Dependent, Dependents, ListDependents, ListPredecessors, Rebind, Rebinding, RefreshLayers,
+    },
     worker::{GetProject, GetRuntime, PAGE},
 };
 
@@ -12,7 +14,7 @@ use crate::{
     arguments::Upgrade,
     error::{CommandError, ExitStatus, Result},
     job,
-    output::{self, Table, counted, say, yes_or_no},
+    output::{self, Table, counted, note, say, yes_or_no},
     worker,
 };
 
@@ -56,7 +58,18 @@ pub async fn upgrade(
     if let Some(project) = project.clone() {
         worker::call(&GetProject { project }).await?;
     }
-    let mut bound = Vec::new();
+    // A mirror's fault must not keep state on a runtime that needs its update.
+    let (packages, mut bound, status) =
+        match worker::call_as_admin(&RefreshLayers { runtime: target.to_string() }).await {
+            Ok(refreshed) => (refreshed.packages, refreshed.placements, ExitStatus::Success),
+            Err(error) => {
+                note!("stillmadectl: not every package layer was updated: {}", error.message);
+                (Vec::new(), Vec::new(), error.status.fault_or(ExitStatus::Failed))
+            }
+        };
+    for package in &packages {
+        say!("Package {package} has newer Debian packages now, and needs a new review.");
+    }
     for runtime in from {
         let found = worker::call(&GetRuntime { runtime: runtime.clone() }).await;
         if !found.is_ok_and(|it| it.runtime.digest == target) {
@@ -80,9 +93,9 @@ pub async fn upgrade(
         moves.push(moved);
     }
     let left = moves.iter().filter(|it| it.obstacle.is_some()).count();
-    output::document(&json!({"runtime": target, "placements": moves}));
+    output::document(&json!({"runtime": target, "packages": packages, "placements": moves}));
     say!("Moved {} to {target}, and left {left}.", counted(moves.len() - left, "placement"));
-    Ok(moves.iter().map(|it| it.status).max().unwrap_or(ExitStatus::Success))
+    Ok(moves.iter().map(|it| it.status).fold(status, Ord::max))
 }
 
 async fn rebind(request: Rebind) -> MoveResult {

@@ -1,7 +1,7 @@
 //! The job that makes a layer. The broker stores the packages, and a sandbox then writes the caches
 //! and links that their maintainer scripts would have written.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeSet, io, sync::Arc};
 
 use serde_json::json;
 use stillmade_domain::{Cause, JobError};
@@ -24,6 +24,8 @@ use super::{Mirror, unpack};
 use crate::{files::path, sources, tools};
 
 const GENERATED_FILE: &str = "generated.tar";
+/// The driver watches no folder that lies deeper than `usr/share/mime/packages`.
+const TRIGGER_DEPTH: usize = 4;
 /// Each of these files has the layer's ID. They also ensure that a layer has both of its folders.
 const MARKS: [&str; 2] = ["etc/stillmade-layer", "usr/share/stillmade/layer"];
 
@@ -32,7 +34,6 @@ pub fn plan(config: &Packages, runtime: Digest, layer: Arc<Layer>) -> Result<Job
     // The preparation replaces this check, once it knows the packages' trees.
     let unprepared = Box::new(|_: &Store, _| Err(JobError::fault("the layer was not prepared")));
     let run = RunPlan {
-        trees: vec![(TreeMount::Inputs, MountTree::Loose(vec![tools::DRIVER.file()?]))],
         outputs: vec![Wanted::file(path(GENERATED_FILE))],
         ..RunPlan::new(LAYER, runtime, vec![step], unprepared)
     };
@@ -80,12 +81,24 @@ fn prepare(
     let trees = Vec::from_iter(all.iter().map(|it| it.holds()[0].digest));
     let marks = MARKS.map(|it| tools::inline_file(it, id.to_string())).into();
     let tree = MountTree::Joined(vec![(None, MountTree::of_trees(&trees)), (None, MountTree::Loose(marks))]);
-    run.trees.push((TreeMount::Layer, tree));
+    let driver = MountTree::Loose(tools::driver_with(&top_folders(store, &trees)?)?);
+    run.trees.extend([(TreeMount::Layer, tree), (TreeMount::Inputs, driver)]);
     run.check = Box::new(move |store, result| {
         let _pins = all;
         finish(store, id, trees, result)
     });
     Ok(NextStep::Run(run.into()))
+}
+
+/// Lists the folders that the packages add to, so that the driver writes only the caches that change.
+fn top_folders(store: &Store, trees: &[Digest]) -> io::Result<BTreeSet<String>> {
+    let mut folders = BTreeSet::new();
+    for tree in trees {
+        let inventory = store.content.tree(*tree)?.inventory;
+        let all = inventory.entries().iter().flat_map(|it| it.path.folders().take(TRIGGER_DEPTH));
+        folders.extend(BTreeSet::from_iter(all).into_iter().map(String::from));
+    }
+    Ok(folders)
 }
 
 /// Keeps the trees of the stored packages from being evicted, and returns the other packages.

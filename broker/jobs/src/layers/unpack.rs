@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use stillmade_debian::{Archive, Package, deb};
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::ReportProgress;
@@ -38,9 +39,15 @@ const MERGED_FOLDERS: [&str; 4] = ["bin/", "lib/", "lib64/", "sbin/"];
 /// All jobs together work on this many packages at once, which bounds the memory for decompression.
 static LANES: [Mutex<()>; 4] = [const { Mutex::new(()) }; 4];
 
+#[derive(Serialize, Deserialize)]
+struct StoredDeb {
+    tree: Digest,
+}
+
 /// Returns the tree of the package with this `.deb`, if the store has it.
 pub fn stored_tree(store: &Store, deb: Digest) -> io::Result<Option<Digest>> {
-    store.read(|records| records.documents().get(Document::Deb, deb))
+    let stored = store.read(|records| records.documents().get(Document::Deb, deb))?;
+    Ok(stored.map(|StoredDeb { tree }| tree))
 }
 
 /// Stores several packages side by side. Each is stored whole or not at all.
@@ -102,7 +109,7 @@ fn store_one(store: &Store, archive: &Archive, package: &Package) -> Result<Dige
         Err(error) => return Err(unusable(&error)),
     };
     let tree = store.content.seal(NewTree { inventory, contents })?;
-    store.add_document(Document::Deb, *sha256, tree, &tree)?;
+    store.add_document(Document::Deb, *sha256, tree, &StoredDeb { tree })?;
     Ok(tree)
 }
 

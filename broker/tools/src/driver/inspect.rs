@@ -1,6 +1,12 @@
 //! Checks a build's artifacts against the runtime that this runs in. No code of the build runs here.
 
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use stillmade_formats::{
@@ -12,7 +18,6 @@ use crate::{
     binary::{self, Elf},
     loader::Loader,
     pack::{self, PREFIX},
-    suppliers,
 };
 
 const ARTIFACTS: &str = "/inputs/artifacts";
@@ -20,18 +25,22 @@ const MAX_LISTED_BINARIES: usize = 256;
 /// The list of binaries is cut to this size, so that the whole result fits the profile's limit.
 const MAX_LISTED_BYTES: usize = 512 << 10;
 const MAX_LISTED_MISSING: usize = 100;
+const MAX_SYSTEM_FILES: usize = 2000;
+/// The kernel reads no more than this of a script's first line.
+const MAX_SHEBANG_BYTES: u64 = 256;
 
-pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Inspected> {
+pub fn inspect(Inspection { data_files }: Inspection) -> Result<Inspected> {
     let absent = data_files.iter().filter(|path| !Path::new(PREFIX).join(path).exists());
-    missing.extend(absent.map(|path| Requirement::new(Need::DataFile, path)));
+    let mut missing = Vec::from_iter(absent.map(|path| Requirement::new(Need::DataFile, path)));
 
     let loose = pack::list(ARTIFACTS.as_ref())?.into_iter();
     let installed = pack::list(PREFIX.as_ref())?.into_values().map(|file| (file.clone(), file));
-    let mut found = Vec::new();
+    let (mut found, mut used) = (Vec::new(), BTreeSet::new());
     for (shown, file) in loose.chain(installed).filter(|(_, file)| !file.is_symlink()) {
         let shown = shorten(shown.display());
         match binary::read(&file) {
-            Ok(elf) => found.extend(elf.map(|elf| (shown, file, elf))),
+            Ok(Some(elf)) => found.push((shown, file, elf)),
+            Ok(None) => used.extend(script_interpreter(&file)),
             Err(error) => missing.push(Requirement::new(Need::SoundBinary, shown).with(error)),
         }
     }
@@ -40,6 +49,7 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
     let all: Vec<_> = usable().map(|(.., elf)| elf).collect();
     let mut loader = Loader::new();
     for (shown, file, elf) in &found {
+        used.extend(loader.files_used_by(file, elf));
         // A plug-in can rely on libraries that its application has loaded, and an artifact outside
         // the install tree has no final path yet.
         let is_on_its_own = elf.interpreter.is_some() && file.starts_with(PREFIX);
@@ -57,7 +67,9 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
         }
     }
     missing.truncate(MAX_LISTED_MISSING);
-    suppliers::suggest(&mut missing);
+    let real =
+        used.iter().filter_map(|it| it.canonicalize().ok()?.into_os_string().into_string().ok());
+    let system_files = real.filter(|it| it.starts_with("/usr/")).take(MAX_SYSTEM_FILES).collect();
 
     let mut bytes = 0;
     let binaries =
@@ -66,7 +78,20 @@ pub fn inspect(Inspection { mut missing, data_files }: Inspection) -> Result<Ins
         bytes += serde_json::to_vec(binary).map_or(0, |it| it.len());
         bytes <= MAX_LISTED_BYTES
     };
-    Ok(Inspected { binaries: binaries.take_while(fits).collect(), missing })
+    Ok(Inspected { binaries: binaries.take_while(fits).collect(), missing, system_files })
+}
+
+/// Returns the program that runs an executable script.
+fn script_interpreter(file: &Path) -> Option<PathBuf> {
+    let (file, mut start) = (File::open(file).ok()?, Vec::new());
+    if file.metadata().ok()?.permissions().mode() & 0o100 == 0 {
+        return None;
+    }
+    file.take(MAX_SHEBANG_BYTES).read_to_end(&mut start).ok()?;
+    let start = String::from_utf8_lossy(&start);
+    let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace();
+    let program = words.find(|it| !it.ends_with("/env") && !it.starts_with('-'))?;
+    Some(Path::new("/usr/bin").join(program))
 }
 
 fn describe(path: String, elf: Elf) -> Binary {

@@ -69,6 +69,12 @@ impl Loader {
         missing
     }
 
+    /// Lists a binary's interpreter and the libraries that it names, wherever they can be found.
+    pub fn files_used_by(&mut self, path: &Path, elf: &Elf) -> Vec<PathBuf> {
+        let libraries = elf.needs.iter().filter_map(|name| Some(self.find(path, elf, name)?.0));
+        libraries.chain(elf.interpreter.iter().map(PathBuf::from)).collect()
+    }
+
     /// Lists the libraries that a program's own libraries need, but which the loader would not find
     /// when the program starts. Each is paired with the library that needs it.
     pub fn unreachable(&mut self, path: &Path, program: &Elf) -> Vec<(PathBuf, String)> {
