@@ -139,7 +139,7 @@ def test_only_ninjas_unknown_target_is_blamed_on_the_option(tmp_path):
 def test_what_cannot_be_built_is_refused_with_advice(tmp_path):
     nested = repository(tmp_path, {"build/cmake/CMakeLists.txt": project("")})
     for arguments, words in [
-        ([nested], '["build/cmake"]'),
+        ([nested, "--subdir", "build"], '["build/cmake"]'),
         ([SHARE / "libinih", "--system", "cmake"], 'no "CMakeLists.txt"'),
         ([nested, "--commit", "nope"], "nope"),
         ([nested, "--subdir", "build/cmake", "--target=--help"], "not a name"),

@@ -1,5 +1,8 @@
 //! Chooses a source's build system and runtime from the source's verified files.
 
+use std::collections::BTreeSet;
+
+use regex_lite::Regex;
 use stillmade_protocol::{
     Digest, RelativePath,
     build::{Need, Requirement},
@@ -18,15 +21,24 @@ use crate::runtime;
 
 const QT5_RUNTIME: &str = "qt5";
 /// The build files of well-known systems. If the worker lacks the system, a refusal names its file.
-const OTHER_BUILD_FILES: [&str; 7] = [
-    "configure.ac",
-    "configure",
-    "Makefile",
+const OTHER_BUILD_FILES: [&str; 8] = [
     "Cargo.toml",
-    "SConstruct",
-    "BUILD.bazel",
     "pyproject.toml",
+    "setup.py",
+    "BUILD.bazel",
+    "go.mod",
+    "pom.xml",
+    "build.xml",
+    "build.gradle",
 ];
+/// Folders whose build files are for something other than the project itself on Linux.
+const SIDE_FOLDERS: &str = r"(?ix) (^|/) (
+    \..* | (unit_?)?test(s|ing|suite)? | examples? | samples? | demos? | bench(marks?)? | fuzz\w*
+    | docs? | documentation | man(ual)? | po | debian | packaging
+    | contrib | vendor(ed)? | deps | extern(al)?s? | (third|3rd)[-_]?party | subprojects | node_modules
+    | win(32|64|dows)? | msvc\w* | mingw\w* | (ms)?dos | os2 | mac(os)?x? | osx | xcode | ios | android
+    | amiga | vms | beos | haiku | solaris | \w*bsd
+) (/|$)";
 const MAX_SUGGESTIONS: usize = 5;
 
 /// Describes each build system that this worker has.
@@ -34,47 +46,93 @@ pub fn build_systems() -> impl Iterator<Item = &'static About> {
     SYSTEMS.iter().map(|it| it.about())
 }
 
-/// Chooses the build system by the files in the top folder, or in `subdir`.
+/// Chooses the build system by the files in `subdir`. Without a `subdir`, the folder is the top of
+/// the source, or else the only other folder that could hold the project's build.
 pub fn build_system(
     inventory: &Inventory,
     subdir: Option<&RelativePath>,
     wanted: Option<System>,
 ) -> Result<(&'static dyn BuildSystem, BuildFile), Error> {
-    let within =
-        |name: &str| subdir.map_or(String::from(name), |subdir| format!("{subdir}/{name}"));
-    let known =
-        Vec::from_iter(SYSTEMS.iter().filter(|it| wanted.is_none_or(|id| id == it.about().id)));
+    let is_wanted = |it: &&dyn BuildSystem| wanted.is_none_or(|id| id == it.about().id);
+    let known = Vec::from_iter(SYSTEMS.iter().copied().filter(is_wanted));
+    let first_in =
+        |folder| known.iter().find_map(|it| Some((*it, build_file(inventory, folder, *it)?)));
     let top = subdir.map_or("", RelativePath::as_str);
-    let in_top = Vec::from_iter(inventory.entries().iter().filter(|it| it.path.split().0 == top));
-    let mut names = Vec::new();
-    for system in &known {
-        for name in system.about().language.build_files {
-            if let Some(entry) = in_top.iter().find(|it| matches_name(name, it.path.split().1)) {
-                let file = BuildFile { path: entry.path.clone(), sha256: entry.sha256 };
-                return Ok((**system, file));
-            }
-            names.push(format!("{:?}", within(name)));
-        }
+    if let Some(found) = first_in(top) {
+        return Ok(found);
     }
-    let mut reason = format!("the commit has no {}", names.join(" or "));
+    let within = |name: &str| subdir.map_or(name.into(), |subdir| format!("{subdir}/{name}"));
     let mut others = OTHER_BUILD_FILES.into_iter().filter(|it| language_of(it).is_none());
-    if let Some(other) = others.find(|name| inventory.find(&within(name)).is_some()) {
-        let systems = Vec::from_iter(build_systems().map(|it| it.name)).join(" and ");
-        reason += &format!("; it has {other}, but this worker builds only with {systems}");
-    }
+    let other = others.find(|name| inventory.find(&within(name)).is_some());
+    let folders = folders_with_build_files(inventory, &known);
+    let candidates = candidates(&folders);
+    // Below the build file of a system that the worker lacks, a folder is only a part of the project.
+    let only = match (subdir, other, &candidates[..]) {
+        (None, None, [only]) => first_in(only),
+        _ => None,
+    };
+    only.ok_or_else(|| {
+        let usual_files = known.iter().map(|it| it.about().language.build_files[0]);
+        let names = Vec::from_iter(usual_files.map(|name| format!("{:?}", within(name))));
+        let mut reason = format!("the commit has no {}", names.join(" or "));
+        if let Some(other) = other {
+            let systems = Vec::from_iter(build_systems().map(|it| it.name)).join(", ");
+            reason += &format!("; it has {other}, but this worker builds only with {systems}");
+        }
+        let suggested = if candidates.is_empty() { &folders } else { &candidates };
+        match &suggested[..suggested.len().min(MAX_SUGGESTIONS)] {
+            [] => {}
+            ["", ..] => reason += "; there is one at the top, so give no subdir",
+            folders => reason += &format!("; give one of {folders:?} as the subdir"),
+        }
+        Error::invalid(if subdir.is_some() { "build.subdir" } else { "build.source" }, reason)
+    })
+}
+
+/// Returns the folder that a build file builds, or `None` for the top of the source.
+pub fn folder_of(build_file: &BuildFile) -> Option<RelativePath> {
+    build_file.path.split().0.parse().ok()
+}
+
+/// Lists every system that has a build file in `folder`, in the order in which they are preferred.
+pub fn alternatives(inventory: &Inventory, folder: Option<&RelativePath>) -> Vec<System> {
+    let folder = folder.map_or("", RelativePath::as_str);
+    let present = SYSTEMS.iter().filter(|it| build_file(inventory, folder, **it).is_some());
+    present.map(|it| it.about().id).collect()
+}
+
+/// If several files fit one pattern, the shortest name is taken, as `app.pro` before `app-tests.pro`.
+fn build_file(inventory: &Inventory, folder: &str, system: &dyn BuildSystem) -> Option<BuildFile> {
+    let files = Vec::from_iter(inventory.entries().iter().filter(|it| it.path.split().0 == folder));
+    let entry = system.about().language.build_files.iter().find_map(|pattern| {
+        let fitting = files.iter().filter(|it| matches_name(pattern, it.path.split().1));
+        fitting.min_by_key(|it| it.path.as_str().len())
+    })?;
+    Some(BuildFile { path: entry.path.clone(), sha256: entry.sha256 })
+}
+
+/// The folders nearest to the top come first.
+fn folders_with_build_files<'a>(
+    inventory: &'a Inventory,
+    systems: &[&dyn BuildSystem],
+) -> Vec<&'a str> {
+    let is_known = |name: &str| systems.iter().any(|it| it.about().language.is_build_file(name));
     let paths = inventory.entries().iter().map(|entry| entry.path.split());
-    let is_known = |name: &str| known.iter().any(|it| it.about().language.is_build_file(name));
-    let mut folders: Vec<_> =
-        paths.filter(|(_, name)| is_known(name)).map(|(folder, _)| folder).collect();
+    let mut folders = Vec::from_iter(paths.filter(|(_, name)| is_known(name)).map(|it| it.0));
     folders.sort_by_key(|folder| (folder.split_terminator('/').count(), *folder));
     folders.dedup();
-    folders.truncate(MAX_SUGGESTIONS);
-    match folders.first() {
-        Some(&"") => reason += "; there is one at the top, so give no subdir",
-        Some(_) => reason += &format!("; give one of {folders:?} as the subdir"),
-        None => {}
-    }
-    Err(Error::invalid(if subdir.is_some() { "build.subdir" } else { "build.source" }, reason))
+    folders
+}
+
+/// Drops the side folders, and each folder that another one's build would enter.
+fn candidates<'a>(folders: &[&'a str]) -> Vec<&'a str> {
+    let side = Regex::new(SIDE_FOLDERS).expect("the pattern is a constant");
+    let all = BTreeSet::from_iter(folders.iter().copied());
+    let is_below_another = |folder: &str| {
+        let mut parents = folder.match_indices('/').map(|(at, _)| &folder[..at]).chain([""]);
+        !folder.is_empty() && parents.any(|it| all.contains(it))
+    };
+    folders.iter().copied().filter(|it| !side.is_match(it) && !is_below_another(it)).collect()
 }
 
 /// Returns the runtime to build in. If the build files ask for a runtime that is not installed,
@@ -136,6 +194,31 @@ mod tests {
         [found.inspected.iter().map(|it| it.path.to_string()).collect(), clues.collect()]
     }
 
+    fn chosen(paths: &[&str]) -> Result<String, String> {
+        let files = source(&Vec::from_iter(paths.iter().map(|it| (*it, ""))));
+        let (system, file) =
+            build_system(&files.inventory, None, None).map_err(|it| format!("{it:?}"))?;
+        Ok(format!("{} {}", system.about().name, file.path))
+    }
+
+    #[test]
+    fn a_generator_comes_before_the_makefile_that_it_wrote() {
+        let paths = ["Makefile", "a-tests.pro", "a.pro", "configure", "configure.ac"];
+        assert_eq!(chosen(&paths).unwrap(), "Autotools configure.ac");
+        assert_eq!(chosen(&paths[..4]).unwrap(), "qmake a.pro");
+        let all = alternatives(&source(&paths.map(|it| (it, ""))).inventory, None);
+        assert_eq!(all, [System::Autotools, System::Qmake, System::Make]);
+    }
+
+    #[test]
+    fn the_only_candidate_folder_is_taken() {
+        let paths = ["doc/Makefile", "src/Makefile", "src/lib/CMakeLists.txt", "win32/Makefile"];
+        assert_eq!(chosen(&paths).unwrap(), "Make src/Makefile");
+        assert!(chosen(&["a/Makefile", "b/Makefile"]).unwrap_err().contains("give one of"));
+        assert!(chosen(&["tests/Makefile"]).unwrap_err().contains("give one of"));
+        assert!(chosen(&["go.mod", "shim/Makefile"]).unwrap_err().contains("it has go.mod"));
+    }
+
     #[test]
     fn preflight_knows_a_build_system_only_from_the_table() {
         let cmake = "#[[\nQt5\n]]\nFetchContent_Declare(a)\nfind_package(PythonLibs) # GTK";
@@ -149,7 +232,7 @@ mod tests {
         let [read, clues] = preflight(&files, &all);
         assert_eq!(read, ["package.json", "CMakeLists.txt", "meson.build", "Makefile"]);
         assert_eq!(clues, ["embedded-python 5", "download 4", "gtk 1"]);
-        assert_eq!(preflight(&files, &[]), [vec!["package.json", "Makefile"], vec![]]);
+        assert_eq!(preflight(&files, &[]), [vec!["package.json"], vec![]]);
     }
 
     #[test]
@@ -159,8 +242,8 @@ mod tests {
             clues: &[("download", r"^fetch\b")],
             ..BuildLanguage::PLAIN
         };
-        let files = source(&[("Makefile", "fetch"), ("a.new", "# fetch\nfetch")]);
-        assert_eq!(preflight(&files, &[&new]), [vec!["a.new", "Makefile"], vec!["download 2"]]);
+        let files = source(&[("a.new", "# fetch\nfetch"), ("go.mod", "fetch")]);
+        assert_eq!(preflight(&files, &[&new]), [vec!["a.new", "go.mod"], vec!["download 2"]]);
     }
 
     #[test]

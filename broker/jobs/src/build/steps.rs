@@ -8,9 +8,17 @@ use stillmade_policy::{
     Profile,
     layout::{SOURCE_OVERLAY, TreeMount, WORK},
 };
-use stillmade_protocol::worker::{Build, Error, INSTALL_FILE};
+use stillmade_protocol::{
+    RelativePath,
+    tree::Inventory,
+    worker::{Build, Error, INSTALL_FILE},
+};
+use stillmade_receipt::BuildFile;
 
-use super::systems::{BuildOptions, BuildSystem, step};
+use super::{
+    stand_ins,
+    systems::{BuildOptions, BuildSystem, Folder, step},
+};
 use crate::tools;
 
 pub const BUILD_FOLDER: &str = "build";
@@ -19,12 +27,15 @@ const MAX_TARGETS: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
-/// `launcher` goes in front of each command that runs the project's code.
+/// `launcher` goes in front of each command that runs the project's code. `commit` is the source's.
 pub fn plan(
     system: &dyn BuildSystem,
     request: &Build,
     profile: &Profile,
     launcher: &[String],
+    build_file: &BuildFile,
+    inventory: &Inventory,
+    commit: &str,
 ) -> Result<Vec<Step>, Error> {
     let definitions = request.definitions.clone().unwrap_or_default();
     let targets = request.targets.clone().unwrap_or_default();
@@ -33,8 +44,11 @@ pub fn plan(
     let top = subdir.map_or(SOURCE_OVERLAY.into(), |it| format!("{SOURCE_OVERLAY}/{it}"));
     let (folder, staged) = (format!("{WORK}/{BUILD_FOLDER}"), format!("{WORK}/install"));
     let install = request.install == Some(true);
+    let in_source = system.about().builds_in_source;
     let mut steps = system.steps(&BuildOptions {
         source_folder: &top,
+        build_file: build_file.path.split().1,
+        files: Folder { inventory, path: subdir },
         build_folder: &folder,
         prefix: TreeMount::App.path(),
         install_root: install.then_some(&staged),
@@ -43,22 +57,31 @@ pub fn plan(
         definitions: &definitions,
         targets: &targets,
         test: request.test == Some(true),
+        workarounds: request.workarounds.as_deref().unwrap_or_default(),
     })?;
-    let in_source =
-        Vec::from_iter(request.source_artifacts.iter().flatten().map(ToString::to_string));
-    if !in_source.is_empty() {
-        let in_overlay = ["env", "-C", SOURCE_OVERLAY];
-        let copy = ["cp", "--parents", "--no-dereference", "-t", &folder, "--"];
-        steps.push(step("capture", &[&in_overlay[..], &copy].concat(), &in_source));
-    }
     for step in &mut steps {
-        step.command = [launcher, &step.command].concat();
+        let install_root = (step.stage == "capture").then_some(staged.as_str());
+        let stand_ins = stand_ins::launcher(system.about(), request, commit, install_root);
+        step.command = [launcher, &stand_ins, &step.command].concat();
     }
+    if in_source {
+        steps.push(step("capture", &["mkdir", "-p", &folder], &[]));
+        steps.extend(copy_artifacts(&top, &folder, &request.artifacts));
+    }
+    steps.extend(copy_artifacts(SOURCE_OVERLAY, &folder, &request.source_artifacts));
     if install {
         let archive = format!("{folder}/{INSTALL_FILE}");
-        steps.push(tools::driver_step("capture", &["pack-install", &staged, &archive]));
+        let pack = ["pack-install", &staged, &archive, &folder, SOURCE_OVERLAY];
+        steps.push(tools::driver_step("capture", &pack));
     }
     Ok(steps)
+}
+
+/// Artifacts are captured only from the build folder, so any that are elsewhere are copied there.
+fn copy_artifacts(from: &str, to: &str, artifacts: &Option<Vec<RelativePath>>) -> Option<Step> {
+    let names = Vec::from_iter(artifacts.iter().flatten().map(ToString::to_string));
+    let copy = ["env", "-C", from, "cp", "--parents", "--no-dereference", "-t", to, "--"];
+    (!names.is_empty()).then(|| step("capture", &copy, &names))
 }
 
 pub fn check_count(field: &str, count: usize, most: usize) -> Result<(), Error> {

@@ -82,6 +82,7 @@ pub fn report(
         source,
         commit,
         route,
+        build: None,
         installable: false,
         execution: "not-run".into(),
         inventory_complete: false,

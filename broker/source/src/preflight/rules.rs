@@ -8,15 +8,9 @@ pub const WEB_BUILD_FILE: &str = "package.json";
 pub const OTHER_BUILD_FILES: &[&str] = &[
     "Cargo.toml",
     "pyproject.toml",
-    "*.pro",
-    "configure.ac",
-    "Makefile",
-    "GNUmakefile",
-    "makefile",
     "setup.py",
     "go.mod",
     "index.html",
-    "SConstruct",
     "requirements.txt",
     "*.pri",
 ];
@@ -40,7 +34,7 @@ const fn rule(
 }
 
 pub const QT5: &str = r"\b(py)?qt5|\bpyside2\b";
-const EXTEND: &str = "Build it, and have root extend the runtime with what the failure names.";
+const BUILD: &str = "Build it. The worker adds the Debian packages that it needs.";
 const DISPLAY: &str = "Build it, and expect to need a native session for its interface.";
 
 pub const BROWSER_RULES: &[ClueRule] = &[
@@ -76,15 +70,10 @@ pub const NATIVE_RULES: &[ClueRule] = &[
         "qt5",
         QT5,
         "It uses Qt 5. Qt has a WebAssembly port, but native plug-ins do not carry over.",
-        "Build it in the qt5 runtime.",
+        BUILD,
     ),
-    rule("qt6", r"\b(py)?qt6|\bpyside6\b", "It uses Qt 6, which no shipped runtime has.", EXTEND),
-    rule(
-        "qmake",
-        r"^\s*(QT|TEMPLATE)\s*\+?=",
-        "It is built with qmake, and so uses Qt.",
-        "Build it. If this worker refuses qmake, look for another build system in the source.",
-    ),
+    rule("qt6", r"\b(py)?qt6|\bpyside6\b", "It uses Qt 6.", BUILD),
+    rule("qmake", r"^\s*(QT|TEMPLATE)\s*\+?=", "It is built with qmake, and so uses Qt.", BUILD),
     rule("gtk", r"\bgtk(mm)?(\b|[+\d])|pygobject|libadwaita", "It uses GTK.", DISPLAY),
     rule(
         "toolkit",
@@ -117,12 +106,12 @@ pub const NATIVE_RULES: &[ClueRule] = &[
         "It loads native plug-ins.",
         "Find each plug-in that its features need, and pin it.",
     ),
-    rule("embedded-python", "shiboken|pybind11", "It embeds or extends Python.", EXTEND),
+    rule("embedded-python", "shiboken|pybind11", "It embeds or extends Python.", BUILD),
     rule(
         "media",
         r"ffmpeg|avcodec|gstreamer|opencolorio|openimageio",
         "It uses native media libraries, which can need data files.",
-        EXTEND,
+        BUILD,
     ),
     rule(
         "device",

@@ -4,17 +4,22 @@ use stillmade_engine::Step;
 use stillmade_policy::CMAKE;
 use stillmade_protocol::{
     build::Need::*,
-    worker::{Error, Generator, System},
+    worker::{Error, Generator, System, Workaround},
 };
 use stillmade_source::preflight::BuildLanguage;
 
-use super::interface::{
-    About, BuildOptions, BuildSystem, CauseRank, LogRules, Logs, PlanRules, step,
+use super::{
+    in_source::COMMON,
+    interface::{About, BuildOptions, BuildSystem, CauseRank, LogRules, Logs, PlanRules, step},
 };
-use crate::tools::HelperProgram;
+use crate::{
+    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
+    tools::HelperProgram,
+};
 
 /// The hooks serve dependencies to FetchContent, and log what each `find_*` command finds.
 const HOOKS: HelperProgram = HelperProgram::data("hooks.cmake");
+const CONFIGURE: HelperProgram = HelperProgram::data("systems/cmake.sh");
 
 const ABOUT: About = About {
     id: System::Cmake,
@@ -39,7 +44,8 @@ const ABOUT: About = About {
         brings_in: r"(?i)\b(?:find_package|find_library|pkg_check_modules|add_subdirectory)\s*\(([^)]*)",
     },
     profile: CMAKE,
-    support_files: &[HOOKS],
+    builds_in_source: false,
+    support_files: &[COMMON, CONFIGURE, HOOKS, OLD_STDIO, STANDARD_HEADERS],
     log_rules: RULES,
 };
 
@@ -61,15 +67,22 @@ impl BuildSystem for CMake {
             Generator::Ninja => "Ninja",
             Generator::Make => "Unix Makefiles",
         };
-        let definitions = options.define(&[
+        let hooks = HOOKS.in_inputs();
+        let mut defaults = vec![
             ("CMAKE_BUILD_TYPE", "Release"),
             ("CMAKE_INSTALL_PREFIX", options.prefix),
-            ("CMAKE_PROJECT_TOP_LEVEL_INCLUDES", &HOOKS.in_inputs()),
-        ]);
+            ("CMAKE_PROJECT_TOP_LEVEL_INCLUDES", &hooks),
+        ];
+        if options.uses(Workaround::Lenient) {
+            defaults.push(("CMAKE_POLICY_VERSION_MINIMUM", "3.5"));
+        }
+        let definitions = options.define(&defaults);
         let targets =
             Vec::from_iter(options.targets.iter().flat_map(|it| ["--target".into(), it.clone()]));
+        let configure =
+            ["bash", &CONFIGURE.in_inputs(), "-S", source, "-B", build, "-G", generator];
         let mut steps = vec![
-            step("configure", &["cmake", "-S", source, "-B", build, "-G", generator], &definitions),
+            step("configure", &configure, &definitions),
             step("compile", &["cmake", "--build", build, "--parallel", parallel_jobs], &targets),
         ];
         if options.test {
@@ -99,6 +112,8 @@ const RULES: LogRules = LogRules {
         (SourceFile, r"(?:Cannot find source file|could not find requested file): (\S+)"),
         (SourceFile, r#"given source "([^"]+)" which is not an existing directory"#),
         (SourceFile, r"The source directory (.+?) does not contain a CMakeLists"),
+        // A component that is missing is a better clue than the package that it belongs to.
+        (Package, r#"Expected Config file at "[^"]*/(\w+)Config\.cmake" does NOT exist"#),
         (Package, r#"package configuration file provided by "([^"]+)""#),
         (Package, r#"configuration file for package "([^"]+)""#),
         (Package, r"Could NOT find ([^\s:,]+)"),
@@ -121,7 +136,7 @@ const RULES: LogRules = LogRules {
         (CauseRank::Other, "^No tests were found"),
     ],
     after_download: &["(?i)Build step for"],
-    download_names: &[r"Build step for (\S+) failed"],
+    download_names: &[r"Build step for (\S+) failed", r"The last download was from (\S+)"],
     wrapped_errors: &["CMake Error"],
     warnings: &["CMake Warning"],
     features: &[

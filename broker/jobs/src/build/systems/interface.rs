@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use stillmade_engine::Step;
 use stillmade_policy::Profile;
 use stillmade_protocol::{
-    build::Need,
-    worker::{Error, Generator, System},
+    RelativePath,
+    build::{Need, Requirement},
+    tree::Inventory,
+    worker::{Build, Error, Generator, System, Workaround},
 };
 use stillmade_source::preflight::BuildLanguage;
 
@@ -17,7 +19,19 @@ pub trait BuildSystem {
 
     /// The variables that make this system find the build's dependencies, as `NAME=VALUE`. The
     /// dependencies are installed in `prefix`, and each one's source is in a folder of `sources`.
-    fn search_paths(&self, prefix: &str, sources: &str) -> Vec<String>;
+    fn search_paths(&self, _prefix: &str, _sources: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What the system's own steps need to build `folder`, whether or not the runtime has it.
+    fn tools(
+        &self,
+        _inventory: &Inventory,
+        _folder: Option<&RelativePath>,
+        _request: &Build,
+    ) -> Vec<Requirement> {
+        Vec::new()
+    }
 
     /// The commands that configure, compile, test and install. Tests must run one at a time, because
     /// many suites share files between their tests. An option that the system lacks is an error.
@@ -50,6 +64,8 @@ pub struct About {
     pub language: BuildLanguage,
     pub plan_rules: PlanRules,
     pub profile: Profile,
+    /// Whether the system writes what it builds among the sources, and not in the build folder.
+    pub builds_in_source: bool,
     /// The worker's own files that the steps expect in `/inputs`.
     pub(crate) support_files: &'static [HelperProgram],
     pub log_rules: LogRules,
@@ -76,6 +92,10 @@ pub struct PlanRules {
 pub struct BuildOptions<'a> {
     /// The folder with the top build file.
     pub source_folder: &'a str,
+    /// The name of the top build file.
+    pub build_file: &'a str,
+    /// The files of the source, seen from the folder with the top build file.
+    pub files: Folder<'a>,
     /// The folder that artifacts are taken from.
     pub build_folder: &'a str,
     /// Where the installed files will be when they run.
@@ -87,9 +107,36 @@ pub struct BuildOptions<'a> {
     pub definitions: &'a BTreeMap<String, String>,
     pub targets: &'a [String],
     pub test: bool,
+    pub workarounds: &'a [Workaround],
+}
+
+/// One folder of a source.
+#[derive(Clone, Copy)]
+pub struct Folder<'a> {
+    pub inventory: &'a Inventory,
+    /// `None` is the top of the source.
+    pub path: Option<&'a RelativePath>,
+}
+
+impl Folder<'_> {
+    pub fn has(&self, name: &str) -> bool {
+        let path = self.path.map_or(name.into(), |folder| format!("{folder}/{name}"));
+        self.inventory.find(&path).is_some()
+    }
+
+    /// Whether the path of any file in or below the folder has this ending.
+    pub fn has_ending(&self, ending: &str) -> bool {
+        let top = self.path.map_or(String::new(), |folder| format!("{folder}/"));
+        let mut paths = self.inventory.entries().iter().map(|it| it.path.as_str());
+        paths.any(|path| path.starts_with(&top) && path.ends_with(ending))
+    }
 }
 
 impl BuildOptions<'_> {
+    pub fn uses(&self, workaround: Workaround) -> bool {
+        self.workarounds.contains(&workaround)
+    }
+
     /// Returns `-DNAME=VALUE` arguments. The request's own come last, and so override the defaults.
     pub fn define(&self, defaults: &[(&str, &str)]) -> Vec<String> {
         let own = self.definitions.iter().map(|(name, value)| (name.as_str(), value.as_str()));

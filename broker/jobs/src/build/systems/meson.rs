@@ -5,13 +5,14 @@ use stillmade_engine::Step;
 use stillmade_policy::MESON;
 use stillmade_protocol::{
     build::Need::*,
-    worker::{Error, Generator, System},
+    worker::{Error, Generator, System, Workaround},
 };
 use stillmade_source::preflight::BuildLanguage;
 
 use super::interface::{
     About, BuildOptions, BuildSystem, CauseRank, DeclinedDownload, LogRules, Logs, PlanRules, step,
 };
+use crate::build::stand_ins::{OLD_STDIO, STANDARD_HEADERS};
 
 /// Meson's refusal to download a wrap. Group 1 is the dependency that the wrap stands in for, if any.
 const WRAP_NEEDED: &str = r"(?:fallback subproject for the dependency (\S+).*\s+(?:Use of fallback.*\s+)?)?.*ERROR: Automatic wrap-based subproject downloading";
@@ -28,7 +29,8 @@ const ABOUT: About = About {
         brings_in: r"(?i)\b(?:find_library|dependency|subdir)\s*\(([^)]*)",
     },
     profile: MESON,
-    support_files: &[],
+    builds_in_source: false,
+    support_files: &[OLD_STDIO, STANDARD_HEADERS],
     log_rules: RULES,
 };
 
@@ -50,12 +52,16 @@ impl BuildSystem for Meson {
         if options.generator == Some(Generator::Make) {
             return Err(Error::invalid("build.generator", "Meson cannot use Make"));
         }
-        let definitions = options.define(&[
+        let mut defaults = vec![
             ("buildtype", "release"),
             ("prefix", options.prefix),
             ("libdir", "lib"),
             ("wrap_mode", "nodownload"),
-        ]);
+        ];
+        if options.uses(Workaround::Lenient) {
+            defaults.push(("werror", "false"));
+        }
+        let definitions = options.define(&defaults);
         let mut steps = vec![
             step("configure", &["meson", "setup", build, source], &definitions),
             step("compile", &["meson", "compile", "-C", build, "-j", jobs], options.targets),

@@ -1,10 +1,25 @@
 //! The table of build systems. Each system is one file that implements [`BuildSystem`].
 
+mod autotools;
 mod cmake;
+mod in_source;
 mod interface;
+mod make;
 mod meson;
+mod qmake;
+mod scons;
+mod waf;
 
-pub use interface::{About, BuildOptions, BuildSystem, CauseRank, LogRules, Logs, step};
+pub use interface::{About, BuildOptions, BuildSystem, CauseRank, Folder, LogRules, Logs, step};
 
-/// If a source has the build files of several systems, the first system here builds it.
-pub const SYSTEMS: &[&dyn BuildSystem] = &[&cmake::CMake, &meson::Meson];
+/// If a source has the build files of several systems, the first system here builds it. Make is last,
+/// because a Makefile beside another system's files is usually that system's output or a wrapper.
+pub const SYSTEMS: &[&dyn BuildSystem] = &[
+    &cmake::CMake,
+    &meson::Meson,
+    &autotools::Autotools,
+    &waf::Waf,
+    &scons::SCons,
+    &qmake::QMake,
+    &make::Make,
+];

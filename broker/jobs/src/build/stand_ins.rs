@@ -1,0 +1,65 @@
+//! Tells the driver which programs to stand in for during a step, and so applies the workarounds that
+//! no build system has an option for.
+
+use stillmade_protocol::{
+    build::stand_in::{C_OPTIONS, COMMIT, CXX_OPTIONS, INSTALL_ROOT, LINK_OPTIONS},
+    worker::{Build, Workaround},
+};
+
+use super::systems::About;
+use crate::tools::{DRIVER, HelperProgram};
+
+// Every build system lists these two among its support files.
+pub(crate) const OLD_STDIO: HelperProgram = HelperProgram::data("systems/old-headers/stdio.h");
+pub(crate) const STANDARD_HEADERS: HelperProgram =
+    HelperProgram::data("systems/standard-headers.h");
+
+/// In a group, the linker searches the libraries again and again, so their order does not matter.
+const LENIENT_FIRST: &str = "-fcommon -fPIC -Wl,--copy-dt-needed-entries -Wl,--start-group";
+const LENIENT_LINK: &str = "-lm -Wl,--end-group -Wl,--allow-multiple-definition";
+
+/// Returns the words that go before a build system's command. `install_root` is given only for the
+/// command that installs.
+pub fn launcher(
+    system: &About,
+    request: &Build,
+    commit: &str,
+    install_root: Option<&str>,
+) -> Vec<String> {
+    let mut words = vec!["env".to_owned()];
+    words.extend(compiler_variables(request));
+    words.extend(request.uses(Workaround::Git).then(|| format!("{COMMIT}={commit}")));
+    words.extend(install_root.map(|root| format!("{INSTALL_ROOT}={root}")));
+    words.extend([DRIVER.in_inputs(), "stand-in".into()]);
+    // CMake and Meson report their own searches, and ask pkg-config for mere hints too.
+    words.extend(system.builds_in_source.then(|| "--report-misses".into()));
+    let may_fail = install_root.is_some() && request.uses(Workaround::PartialInstall);
+    words.extend(may_fail.then(|| "--pass-over-failure".into()));
+    words.push("--".into());
+    words
+}
+
+fn compiler_variables(request: &Build) -> Vec<String> {
+    let ([c_first, c_last], [cxx_first, cxx_last]) = (C_OPTIONS, CXX_OPTIONS);
+    let headers = format!("-include{}", STANDARD_HEADERS.in_inputs());
+    let old_headers = format!("-isystem{}", OLD_STDIO.in_inputs().trim_end_matches("/stdio.h"));
+    let options = [
+        (Workaround::Lenient, c_first, LENIENT_FIRST),
+        (Workaround::Lenient, cxx_first, LENIENT_FIRST),
+        (Workaround::Lenient, c_last, "-fpermissive -Wno-error"),
+        (Workaround::Lenient, cxx_last, "-fpermissive -Wno-error -Wno-narrowing"),
+        (Workaround::Lenient, LINK_OPTIONS, LENIENT_LINK),
+        (Workaround::StandardHeaders, c_last, &headers),
+        (Workaround::StandardHeaders, cxx_last, &headers),
+        (Workaround::OldStandard, c_first, "-fgnu89-inline"),
+        (Workaround::OldStandard, c_first, &old_headers),
+        (Workaround::OldStandard, cxx_first, "-std=gnu++11"),
+        (Workaround::NewStandard, cxx_last, "-std=gnu++17"),
+    ];
+    let assign = |variable| {
+        let used = options.iter().filter(|it| it.1 == variable && request.uses(it.0));
+        let value = Vec::from_iter(used.map(|it| it.2)).join(" ");
+        (!value.is_empty()).then(|| format!("{variable}={value}"))
+    };
+    [c_first, c_last, cxx_first, cxx_last, LINK_OPTIONS].into_iter().filter_map(assign).collect()
+}

@@ -1,0 +1,99 @@
+//! Adds a workaround's options to each call of a compiler. Variables such as `CFLAGS` would not do,
+//! because many build files ignore them, or lose their own options to them.
+
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
+
+use anyhow::Result;
+use stillmade_formats::build::stand_in::{C_OPTIONS, CXX_OPTIONS, LINK_OPTIONS};
+
+use super::{become_real, with_triplet};
+
+const CXX_ENDINGS: [&str; 6] = [".cc", ".cpp", ".cxx", ".c++", ".C", ".CPP"];
+const HEADER_ENDINGS: [&str; 5] = [".h", ".hh", ".hpp", ".hxx", "-header"];
+const WITHOUT_LINKING: [&str; 7] = ["-c", "-S", "-E", "-M", "-MM", "-r", "-fsyntax-only"];
+/// Signs of the small programs by which a build system tests the machine. They declare standard
+/// functions wrongly on purpose, so they must not see the standard headers.
+const PROBES: [&str; 6] =
+    ["conftest", "CMakeScratch", "CMakeTmp", "CheckFunctionExists", "meson-private", "conf_check_"];
+
+pub fn names() -> Vec<String> {
+    let plain = ["cc", "gcc", "c++", "g++"].map(String::from);
+    plain.into_iter().chain(["gcc", "g++"].map(with_triplet)).collect()
+}
+
+pub fn is_wanted() -> bool {
+    C_OPTIONS.iter().chain(&CXX_OPTIONS).any(|variable| env::var_os(variable).is_some())
+}
+
+pub fn run(name: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let folder = env::current_dir().unwrap_or_default();
+    let options = |variable: &str| env::var(variable).unwrap_or_default();
+    become_real(name, &with_options(name, arguments, &folder, options))
+}
+
+fn with_options(
+    name: &str,
+    mut arguments: Vec<OsString>,
+    folder: &Path,
+    options: impl Fn(&str) -> String,
+) -> Vec<OsString> {
+    let words = Vec::from_iter(arguments.iter().map(|it| it.to_string_lossy().into_owned()));
+    let has = |word: &str| words.iter().any(|it| it == word);
+    let has_ending = |endings: &[&str]| {
+        let mut inputs = words.iter().filter(|it| !it.starts_with('-'));
+        inputs.any(|it| endings.iter().any(|ending| it.ends_with(ending)))
+    };
+    // A question such as `--version` has no input, and a linker option would turn it into a link.
+    if words.iter().all(|it| it.starts_with('-') && it != "-") {
+        return arguments;
+    }
+    let is_cxx = name.ends_with("++") || has("c++") || has_ending(&CXX_ENDINGS);
+    let [first, last] = if is_cxx { CXX_OPTIONS } else { C_OPTIONS }.map(&options);
+    let only_precompiles =
+        has_ending(&HEADER_ENDINGS) && !has_ending(&[".c", ".o"]) && !has_ending(&CXX_ENDINGS);
+    let links = !WITHOUT_LINKING.iter().any(|it| has(it)) && !only_precompiles;
+    let link_options = if links { options(LINK_OPTIONS) } else { String::new() };
+    let is_probe = |text: &str| PROBES.iter().any(|it| text.contains(it));
+    // Projects also run the preprocessor over text that is not C.
+    let takes_headers =
+        !has("-E") && !words.iter().any(|it| is_probe(it)) && !is_probe(&folder.to_string_lossy());
+    let added = |options: &str| {
+        let fits = |it: &&str| {
+            (links || !it.starts_with("-Wl,")) && (takes_headers || !it.starts_with("-include"))
+        };
+        Vec::from_iter(options.split_whitespace().filter(fits).map(OsString::from))
+    };
+    // `-Wno-error` undoes a plain `-Werror`, but not one that names a warning.
+    if last.contains("-Wno-error") {
+        let makes_errors = |it: &str| it.starts_with("-Werror") || it == "-pedantic-errors";
+        arguments.retain(|it| !it.to_str().is_some_and(makes_errors));
+    }
+    [added(&first), arguments, added(&last), added(&link_options)].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn called(line: &str) -> String {
+        let options = |variable: &str| match variable {
+            _ if variable == C_OPTIONS[0] => "-c-first -Wl,first".into(),
+            _ if variable == C_OPTIONS[1] => "-Wno-error -includeall.h".into(),
+            _ if variable == CXX_OPTIONS[1] => "-cxx-last".into(),
+            _ if variable == LINK_OPTIONS => "-lm".into(),
+            _ => String::new(),
+        };
+        let (name, rest) = line.split_once(' ').unwrap();
+        let words = rest.split(' ').map(OsString::from).collect();
+        with_options(name, words, "/".as_ref(), options).join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn the_options_fit_the_language_and_the_task() {
+        assert_eq!(called("cc -Werror=x -c a.c"), "-c-first -c a.c -Wno-error -includeall.h");
+        assert_eq!(called("cc conftest.c"), "-c-first -Wl,first conftest.c -Wno-error -lm");
+        assert_eq!(called("gcc -Werror -c a.cpp"), "-Werror -c a.cpp -cxx-last");
+        assert_eq!(called("g++ all.h -o all.gch"), "all.h -o all.gch -cxx-last");
+        assert_eq!(called("cc -v"), "-v");
+    }
+}
