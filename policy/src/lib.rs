@@ -13,8 +13,8 @@ pub mod unit;
 pub mod verdict;
 
 pub use profile::{
-    BUILD, CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, LAYER, Limits, MESON,
-    OutputLimits, PROFILES, Profile, RENDER, Role,
+    BUILD, CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, LAYER, Limits,
+    MESON, OutputLimits, PROFILES, Profile, RENDER, Role,
 };
 
 /// A shell script that fails, and says why, unless it finds itself in a job's sandbox.

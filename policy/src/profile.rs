@@ -263,8 +263,19 @@ pub static RENDER: Profile = Profile {
     ..COMPUTE
 };
 
-pub static PROFILES: &[&Profile] =
-    &[&COMPUTE, &CMAKE, &DECODE, &DEBUG, &MESON, &FETCH, &LARGE_BUILD, &INTERACTIVE, &RENDER, &BUILD, &LAYER];
+pub static PROFILES: &[&Profile] = &[
+    &COMPUTE,
+    &CMAKE,
+    &DECODE,
+    &DEBUG,
+    &MESON,
+    &FETCH,
+    &LARGE_BUILD,
+    &INTERACTIVE,
+    &RENDER,
+    &BUILD,
+    &LAYER,
+];
 
 impl Profile {
     pub fn named(name: &str) -> Option<&'static Self> {

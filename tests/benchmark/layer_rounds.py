@@ -36,9 +36,10 @@ class NearMirror(BaseHTTPRequestHandler):
     @staticmethod
     @functools.cache
     def fetch(path):
-        real = tomllib.loads((DATA / "default-mirrors.toml").read_text())["mirror"]
+        _, setting, rest = path.split("/", 2)
+        real = tomllib.loads((DATA / "default-mirrors.toml").read_text())[setting]
         try:
-            with urllib.request.urlopen(real.rstrip("/") + path) as answer:
+            with urllib.request.urlopen(f"{real.rstrip('/')}/{rest}") as answer:
                 return 200, answer.read()
         except urllib.error.HTTPError as error:
             return error.code, b""
@@ -79,9 +80,11 @@ def measure():
     with ThreadingHTTPServer(("127.0.0.1", 0), NearMirror) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        sources = (f"deb {address} {suite} main\n" for suite in ("trixie", "trixie-updates"))
+        main, security = f"{address}/mirror", f"{address}/security_mirror"
+        suites = (f"{main} trixie", f"{main} trixie-updates", f"{security} trixie-security")
+        sources = (f"deb {suite} main\n" for suite in suites)
         write(PEER, {"sources.list": "".join(sources)})
-        settings = f'packages = {{ mirror = "{address}", security_mirror = "" }}'
+        settings = f'packages = {{ mirror = "{main}", security_mirror = "{security}" }}'
         with replaced("/etc/stillmade/worker.toml", settings.encode()):
             restart()
             yield from rows()

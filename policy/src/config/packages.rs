@@ -90,7 +90,8 @@ mod tests {
     fn a_denial_wins_over_an_allowance() {
         let text = "packages = { allow = ['lib*-dev', 'sox'], deny = ['*ssl*'] }";
         let packages = Config::parse(text).unwrap().packages;
-        let allowed = ["libpng-dev", "libssl-dev", "libpng", "sox", "soxi"].map(|it| packages.allows(it));
+        let allowed =
+            ["libpng-dev", "libssl-dev", "libpng", "sox", "soxi"].map(|it| packages.allows(it));
         assert_eq!(allowed, [true, false, false, true, false]);
     }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::{BUILD, CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, MESON, Profile, RENDER};
+use crate::{
+    BUILD, CMAKE, COMPUTE, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, MESON, Profile, RENDER,
+};
 
 /// `stillmadectl setup` writes this file. Slots that are set in `worker.toml` take precedence.
 pub const DEFAULT_SLOTS_PATH: &str = "/var/lib/stillmade/default-slots.toml";

@@ -61,7 +61,8 @@ pub fn refresh(
     request: &RefreshLayers,
 ) -> Result<RefreshedLayers, Error> {
     let runtime = store.read(|records| runtime::resolve(records, Some(&request.runtime)))?;
-    let mut choices: Vec<Choice> = store.read(|records| records.documents().all(Document::ChosenLayer))?;
+    let mut choices: Vec<Choice> =
+        store.read(|records| records.documents().all(Document::ChosenLayer))?;
     choices.retain(|it| it.runtime == runtime);
     if !choices.is_empty() {
         Mirror::open(store, config, runtime)?.archive.expire_packages();
@@ -75,7 +76,8 @@ pub fn refresh(
         let newest = choose(store, config, &package, runtime, Some(layer))?;
         packages.extend(newest.is_some_and(|it| it.id != layer).then_some(package.digest));
     }
-    let placements = store.read(|records| records.revisions().placements_on_earlier_layers(runtime))?;
+    let placements =
+        store.read(|records| records.revisions().placements_on_earlier_layers(runtime))?;
     Ok(RefreshedLayers { packages, placements })
 }
 
@@ -88,7 +90,8 @@ fn choose(
 ) -> Result<Option<Arc<Layer>>, Error> {
     let newest = super::resolve(store, config, runtime, &manifest.packages)?;
     if let Some(layer) = newest.as_ref().map(|it| it.id).filter(|id| Some(*id) != earlier) {
-        let (key, choice) = (digest(&(package, runtime)), Choice { package: *package, runtime, layer });
+        let (key, choice) =
+            (digest(&(package, runtime)), Choice { package: *package, runtime, layer });
         store.add_document_holding(Document::ChosenLayer, key, *package, &choice, [layer])?;
     }
     Ok(newest)

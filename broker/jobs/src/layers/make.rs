@@ -45,7 +45,9 @@ pub fn plan(config: &Packages, runtime: Digest, layer: Arc<Layer>) -> Result<Job
     Ok(JobPlan {
         // Jobs for the same layer take turns. A stored result would not show that the layer is stored.
         caching: Some(CachePolicy::new(None, &json!({"layer": id}), CacheUse::Refresh)),
-        preparation: Some(Box::new(move |store, run, report| prepare(store, &config, &layer, run, report))),
+        preparation: Some(Box::new(move |store, run, report| {
+            prepare(store, &config, &layer, run, report)
+        })),
         ..JobPlan::new(run, provenance, vec![id])
     })
 }
@@ -69,7 +71,10 @@ fn prepare(
         let mut packages = Vec::new();
         for Deb { name, version, sha256, .. } in lacking {
             let offered = index.get(name.as_str()).map_err(Mirror::refusal)?;
-            let gone = || Cause::MirrorMismatch.refuse_layer(format!("the mirror no longer has {name} {version}"));
+            let gone = || {
+                Cause::MirrorMismatch
+                    .refuse_layer(format!("the mirror no longer has {name} {version}"))
+            };
             packages.push(offered.filter(|it| it.sha256 == *sha256).ok_or_else(gone)?);
         }
         unpack::store_all(store, &archive, &packages, report)?;
@@ -80,7 +85,10 @@ fn prepare(
     }
     let trees = Vec::from_iter(all.iter().map(|it| it.holds()[0].digest));
     let marks = MARKS.map(|it| tools::inline_file(it, id.to_string())).into();
-    let tree = MountTree::Joined(vec![(None, MountTree::of_trees(&trees)), (None, MountTree::Loose(marks))]);
+    let tree = MountTree::Joined(vec![
+        (None, MountTree::of_trees(&trees)),
+        (None, MountTree::Loose(marks)),
+    ]);
     let driver = MountTree::Loose(tools::driver_with(&top_folders(store, &trees)?)?);
     run.trees.extend([(TreeMount::Layer, tree), (TreeMount::Inputs, driver)]);
     run.check = Box::new(move |store, result| {
@@ -129,14 +137,20 @@ fn finish(
     if let Some(Failure { message, .. }) = failure {
         return Err(failed(&format!("{message}: {}", shorten(stderr.text.trim()))).into());
     }
-    let (archive, mut contents) = (store.content.open(captured[0].1.handle())?, store.content.tree_file()?);
+    let (archive, mut contents) =
+        (store.content.open(captured[0].1.handle())?, store.content.tree_file()?);
     let marks = MARKS.map(|it| (it.into(), id.to_string().into()));
-    let inventory =
-        match seal_system_files(archive, unpack::place, &marks, sources::scratch(store), &mut contents) {
-            Ok(inventory) => inventory,
-            Err(error) if error.is_worker_fault() => return Err(Error::from(error).into()),
-            Err(error) => return Err(failed(&error).into()),
-        };
+    let inventory = match seal_system_files(
+        archive,
+        unpack::place,
+        &marks,
+        sources::scratch(store),
+        &mut contents,
+    ) {
+        Ok(inventory) => inventory,
+        Err(error) if error.is_worker_fault() => return Err(Error::from(error).into()),
+        Err(error) => return Err(failed(&error).into()),
+    };
     let generated = store.content.seal(NewTree { inventory, contents })?;
     parts.push(generated);
     let tree = match MountTree::of_trees(&parts).gather(store) {
@@ -146,6 +160,12 @@ fn finish(
     };
     // The generated tree must stay unheld, or the layer's own record would keep the layer for ever.
     let packages = parts[..parts.len() - 1].to_vec();
-    store.add_document_holding(Document::Layer, id, generated, &FinishedLayer { parts, tree }, packages)?;
+    store.add_document_holding(
+        Document::Layer,
+        id,
+        generated,
+        &FinishedLayer { parts, tree },
+        packages,
+    )?;
     Ok(JobOutputs::default().into())
 }

@@ -1,11 +1,6 @@
 //! The configured mirror, as it serves one runtime.
 
-use std::{
-    collections::BTreeMap,
-    env::consts::ARCH,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, env::consts::ARCH, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -24,16 +19,18 @@ use crate::https;
 
 /// No package takes this long on a link that anybody would use.
 const BODY_TIMEOUT: Duration = Duration::from_mins(30);
-const MAX_REMEMBERED_LAYERS: usize = 64;
+const MAX_REMEMBERED: usize = 64;
 
 /// Resolving a few hundred packages takes longer than a short job, so recent answers are kept, by the
 /// digest of the question.
 static RESOLVED: Mutex<BTreeMap<Digest, Option<Arc<Layer>>>> = Mutex::new(BTreeMap::new());
+/// Parsing a runtime's manifest would also add much to a short job.
+static SYSTEMS: Mutex<BTreeMap<Digest, Arc<DebianSystem>>> = Mutex::new(BTreeMap::new());
 
 pub struct Mirror<'a> {
     pub archive: Archive,
     config: &'a Packages,
-    installed: BTreeMap<String, Installed>,
+    system: Arc<DebianSystem>,
 }
 
 /// The part of a runtime's manifest that says what its Debian system has.
@@ -43,41 +40,55 @@ struct DebianSystem {
     packages: Vec<ListedPackage>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct ListedPackage {
     name: String,
     version: String,
     source: String,
 }
 
+impl DebianSystem {
+    fn of(store: &Store, runtime: Digest) -> Result<Arc<Self>, Error> {
+        if let Some(system) = SYSTEMS.lock().get(&runtime) {
+            return Ok(system.clone());
+        }
+        let manifest = store.read(|records| records.runtimes().manifest(runtime))?;
+        let system = manifest.and_then(|it| serde_json::from_value(it.into()).ok());
+        let system: Arc<Self> = system.map(Arc::new).ok_or_else(|| {
+            Cause::NoMirror
+                .refuse_layer("the runtime's manifest names no Debian suite and packages")
+        })?;
+        remember(&SYSTEMS, runtime, system.clone());
+        Ok(system)
+    }
+}
+
 impl<'a> Mirror<'a> {
     pub fn open(store: &Store, config: &'a Packages, runtime: Digest) -> Result<Self, Error> {
         let mirror = config.mirror().ok_or_else(|| {
-            let remedy = "as root, run stillmadectl setup, or set mirror under [packages] in worker.toml";
+            let remedy =
+                "as root, run stillmadectl setup, or set mirror under [packages] in worker.toml";
             Cause::NoMirror.refuse_layer(format!("this worker has no mirror of Debian; {remedy}"))
         })?;
-        let manifest = store.read(|records| records.runtimes().manifest(runtime))?;
-        let system = manifest.and_then(|it| serde_json::from_value(it.into()).ok());
-        let DebianSystem { suite, packages } = system.ok_or_else(|| {
-            Cause::NoMirror.refuse_layer("the runtime's manifest names no Debian suite and packages")
-        })?;
+        let system = DebianSystem::of(store, runtime)?;
         let settings = https::settings().https_only(false).timeout_recv_body(Some(BODY_TIMEOUT));
         let archive = Archive {
             agent: settings.timeout_recv_response(Some(BODY_TIMEOUT)).build().new_agent(),
             mirror: mirror.into(),
             security_mirror: config.security_mirror().map(String::from),
             keyring: config.keyring.clone().into(),
-            suite,
+            suite: system.suite.clone(),
             architecture: if ARCH == "aarch64" { "arm64" } else { "amd64" }.into(),
             folder: format!("{ROOT}/cache/indexes").into(),
         };
-        let entry = |ListedPackage { name, version, source }| (name, Installed { version, source });
-        Ok(Self { archive, config, installed: packages.into_iter().map(entry).collect() })
+        Ok(Self { archive, config, system })
     }
 
     /// Returns the runtime's own packages, with none added.
     pub fn system(&self, index: &PackageIndex) -> Result<System, Error> {
-        System::new(index, self.installed.clone()).map_err(Self::refusal)
+        let entry = |ListedPackage { name, version, source }| (name, Installed { version, source });
+        System::new(index, self.system.packages.iter().cloned().map(entry).collect())
+            .map_err(Self::refusal)
     }
 
     /// Adds packages to a system, within what the admin allows.
@@ -87,7 +98,8 @@ impl<'a> Mirror<'a> {
         system: System,
         names: impl IntoIterator<Item = &'n str>,
     ) -> Result<System, Error> {
-        let system = system.with(index, names, &|it| self.config.allows(it)).map_err(Self::refusal)?;
+        let system =
+            system.with(index, names, &|it| self.config.allows(it)).map_err(Self::refusal)?;
         let (mib, most) = (system.unpacked_bytes().div_ceil(1 << 20), self.config.max_layer_mib);
         if mib > most.into() {
             return Err(Cause::LayerTooLarge.refuse_layer(format!(
@@ -120,13 +132,12 @@ pub(super) fn resolve(
     // The order of the names could otherwise decide between two choices.
     let mut names = Vec::from_iter(names.iter().map(DebName::as_str));
     names.sort_unstable();
-    let mirror = match Mirror::open(store, config, runtime) {
-        Err(Error::LayerRefused { .. }) if has_all(store, runtime, &names)? => return Ok(None),
-        opened => opened?,
-    };
-    if names.iter().all(|name| mirror.installed.contains_key(*name)) {
+    // A worker without a mirror can still run a job whose runtime has every package that it names.
+    let own = DebianSystem::of(store, runtime)?;
+    if names.iter().all(|name| own.packages.iter().any(|it| it.name == *name)) {
         return Ok(None);
     }
+    let mirror = Mirror::open(store, config, runtime)?;
     let index = mirror.archive.packages().map_err(Mirror::refusal)?;
     let question = digest(&(&index.version, runtime, &names));
     if let Some(layer) = RESOLVED.lock().get(&question) {
@@ -134,24 +145,23 @@ pub(super) fn resolve(
     }
     let system = mirror.add(&index, mirror.system(&index)?, names)?;
     let describe = |debian::Package { name, version, sha256, bytes, .. }| {
-        let name = name.parse().map_err(|it| Cause::PackageUnknown.refuse_layer(format!("{name:?}: {it}")))?;
+        let name = name
+            .parse()
+            .map_err(|it| Cause::PackageUnknown.refuse_layer(format!("{name:?}: {it}")))?;
         Ok(Deb { name, version, sha256, bytes })
     };
     let packages = system.added.into_values().map(describe).collect::<Result<Vec<_>, Error>>()?;
     let description = Description { runtime, packages };
     let layer = Layer { id: digest(&description), packages: description.packages };
     let layer = (!layer.packages.is_empty()).then(|| Arc::new(layer));
-    let mut resolved = RESOLVED.lock();
-    if resolved.len() == MAX_REMEMBERED_LAYERS {
-        resolved.pop_first();
-    }
-    resolved.insert(question, layer.clone());
+    remember(&RESOLVED, question, layer.clone());
     Ok(layer)
 }
 
-/// A worker without a mirror can still run a job whose runtime has every package that it names.
-fn has_all(store: &Store, runtime: Digest, names: &[&str]) -> Result<bool, Error> {
-    let manifest = store.read(|records| records.runtimes().manifest(runtime))?.unwrap_or_default();
-    let listed = manifest.get("packages").and_then(|it| it.as_array());
-    Ok(names.iter().all(|name| listed.into_iter().flatten().any(|it| it["name"] == *name)))
+fn remember<T>(answers: &Mutex<BTreeMap<Digest, T>>, question: Digest, answer: T) {
+    let mut answers = answers.lock();
+    if answers.len() == MAX_REMEMBERED {
+        answers.pop_first();
+    }
+    answers.insert(question, answer);
 }

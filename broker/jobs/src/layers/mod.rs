@@ -17,7 +17,10 @@ use stillmade_policy::{
     config::{Config, Packages},
     layout::TreeMount,
 };
-use stillmade_protocol::{DebName, Digest, worker::{Deb, Error}};
+use stillmade_protocol::{
+    DebName, Digest,
+    worker::{Deb, Error},
+};
 use stillmade_receipt::{Layer, canonical};
 use stillmade_store::Store;
 
@@ -40,10 +43,16 @@ pub fn resolve(
     names: &[DebName],
 ) -> Result<Option<Arc<Layer>>, Error> {
     if names.len() > MAX_NAMED_PACKAGES {
-        return Err(Error::invalid("packages", format!("there are more than {MAX_NAMED_PACKAGES}")));
+        return Err(Error::invalid(
+            "packages",
+            format!("there are more than {MAX_NAMED_PACKAGES}"),
+        ));
     }
-    let layer = if names.is_empty() { None } else { mirror::resolve(store, config, runtime, names)? };
-    if let Some(Layer { packages, .. }) = layer.as_deref().filter(|it| !store.content.contains(it.id)) {
+    let layer =
+        if names.is_empty() { None } else { mirror::resolve(store, config, runtime, names)? };
+    if let Some(Layer { packages, .. }) =
+        layer.as_deref().filter(|it| !store.content.contains(it.id))
+    {
         store.content.put(&canonical(&Description { runtime, packages: packages.clone() }))?;
     }
     Ok(layer)

@@ -92,7 +92,8 @@ fn store_one(store: &Store, archive: &Archive, package: &Package) -> Result<Dige
         return Ok(tree);
     }
     store.content.check_room(bytes + 2 * unpacked_bytes)?;
-    let mut download = store.content.temp_file(store.content.space.reserve(*bytes, Priority::New)?)?;
+    let mut download =
+        store.content.temp_file(store.content.space.reserve(*bytes, Priority::New)?)?;
     archive.download(package, &mut download).map_err(Mirror::refusal)?;
     let (deb, mut contents) = (download.reopen()?, store.content.tree_file()?);
     let unusable = |reason: &dyn ToString| {
