@@ -4,7 +4,9 @@
 use std::{fs, io, process::ExitCode, time::Duration};
 
 use sd_notify::NotifyState;
-use stillmade_policy::config::{self, Config, DEFAULT_MIRRORS_PATH, DEFAULT_SLOTS_PATH, DefaultSlots};
+use stillmade_policy::config::{
+    self, Config, DEFAULT_MIRRORS_PATH, DEFAULT_SLOTS_PATH, DefaultSlots,
+};
 use tokio::net::{UnixListener, UnixStream};
 use tracing::error;
 
@@ -41,7 +43,9 @@ fn read_defaults<T>(
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         text => text.map_err(|it| it.to_string()).and_then(|it| parse(&it)),
     };
-    parsed.map(Some).map_err(|error| format!("{path}: {error}; delete it, and run stillmadectl setup"))
+    parsed
+        .map(Some)
+        .map_err(|error| format!("{path}: {error}; delete it, and run stillmadectl setup"))
 }
 
 pub struct Listener(UnixListener);

@@ -18,8 +18,8 @@ pub mod worker;
 
 pub use digest::{Digest, HashingWriter};
 pub use identifier::{
-    AssetId, CandidateId, CaptureId, DebName, ExecutionId, GrantId, Invalid, Label, Name, RequestId,
-    RevisionId, RunId, TurnId,
+    AssetId, CandidateId, CaptureId, DebName, ExecutionId, GrantId, Invalid, Label, Name,
+    RequestId, RevisionId, RunId, TurnId,
 };
 pub use path::RelativePath;
 pub use stillmade_formats::{build, fetch, json, media};

@@ -12,7 +12,10 @@ use stillmade_protocol::{
     },
     worker::OutputFile,
 };
-use tokio::{sync::watch, task::{JoinHandle, spawn_blocking}};
+use tokio::{
+    sync::watch,
+    task::{JoinHandle, spawn_blocking},
+};
 use tracing::{Instrument, Span, info};
 
 use crate::{
@@ -155,7 +158,9 @@ impl SandboxRun {
                     // The job need not wait for the disk. A layer without a mark is only staged again
                     // after a restart.
                     let layer = tree.clone();
-                    spawn_blocking(move || layers::mark_whole(layer.path(), digest, layer.disk_bytes));
+                    spawn_blocking(move || {
+                        layers::mark_whole(layer.path(), digest, layer.disk_bytes)
+                    });
                 }
                 tree
             }

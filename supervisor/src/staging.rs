@@ -135,7 +135,9 @@ impl PartialTree {
                 Ok(()) => Ok(sha256),
                 Err(error) => Err(io::Error::new(error.kind(), format!("{path:?}: {error}"))),
             };
-            self.builder.add_with(path.clone(), kind, executable, length, copy).map_err(classify)?;
+            self.builder
+                .add_with(path.clone(), kind, executable, length, copy)
+                .map_err(classify)?;
         }
         Ok(())
     }

@@ -97,7 +97,7 @@ def test_meson_is_diagnosed_too(tmp_path):
     ):
         files = {"meson.build": f"project('a')\n{body}\n", "subprojects/dep.wrap": wrap}
         source = repository(tmp_path / str(index), files)
-        found = one_round(source, test=True)["failure"]
+        found = one_round(source, test=True, artifacts=["build.ninja"])["failure"]
         assert (found["cause"], found["line"]) == (cause, line), found
 
 

@@ -98,7 +98,11 @@ pub async fn serve(broker: &Broker, mut server: Server<Request>) -> io::Result<(
             })),
             RefreshLayers(it) => {
                 let config = config.clone();
-                answer!(store.with(move |store| layers::chosen::refresh(store, &config.packages, &it)))
+                answer!(store.with(move |store| layers::chosen::refresh(
+                    store,
+                    &config.packages,
+                    &it
+                )))
             }
             Rebind(it) => answer!(rebind::submit(engine, config.clone(), *it)),
             AcceptTool(it) => answer!(desktop::accept_tool(engine, config.clone(), *it)),

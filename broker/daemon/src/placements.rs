@@ -20,7 +20,8 @@ use crate::broker::Broker;
 pub async fn open(broker: &Broker, request: Open) -> Result<Opened, Error> {
     // Check the package before closing anything, so that a bad request does not end a session.
     let config = broker.config.clone();
-    let check = move |store: &Store| placements::check_package(store, &config, &request).map(|_| request);
+    let check =
+        move |store: &Store| placements::check_package(store, &config, &request).map(|_| request);
     let request = broker.store.with(check).await?;
     let Open { project, placement, package, .. } = &request;
     let runs_other_package =

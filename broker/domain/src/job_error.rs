@@ -87,7 +87,8 @@ impl From<Error> for JobError {
                 return Self { outcome: Outcome::Cancelled, failure: Failure::new(cause, &error) };
             }
             Error::LayerRefused { cause, .. } => {
-                let retryable = *cause == Cause::MirrorUnreachable || *cause == Cause::MirrorMismatch;
+                let retryable =
+                    *cause == Cause::MirrorUnreachable || *cause == Cause::MirrorMismatch;
                 return Failure { retryable, ..Failure::new(cause, &error) }.into();
             }
             Error::StaleRevision { .. } => (Outcome::Cancelled, Cause::StaleRevision),

@@ -9,8 +9,8 @@ use stillmade_protocol::{
     AssetId, Digest, ExecutionId, Invalid, Label, Name, RelativePath,
     supervisor::Wanted,
     worker::{
-        Asset, CacheUse, Error, Failure, Fetch, Findings, Frames, Log, Object, Origin, OutputFile, Permission,
-        Revision, Saved, Terms, Traffic,
+        Asset, CacheUse, Error, Failure, Fetch, Findings, Frames, Log, Object, Origin, OutputFile,
+        Permission, Revision, Saved, Terms, Traffic,
     },
 };
 use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Layer, Source};

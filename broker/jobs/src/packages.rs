@@ -126,7 +126,11 @@ pub fn details(records: &Records, package: Digest) -> Result<PackageDetails, Err
     let runtime = runtime::resolve(records, Some(&manifest.runtime));
     let basis = records.admissions().basis(package)?;
     let admitted = match &runtime {
-        Ok(runtime) => match expect_admitted(records, package, chosen::find(records, package, *runtime)?.unwrap_or(*runtime)) {
+        Ok(runtime) => match expect_admitted(
+            records,
+            package,
+            chosen::find(records, package, *runtime)?.unwrap_or(*runtime),
+        ) {
             Err(refusal @ Error::NotAdmitted { .. }) => Err(refusal.to_string()),
             admitted => Ok(admitted?),
         },

@@ -32,7 +32,11 @@ use crate::{
 
 /// Refuses a package that is not admitted, or that cannot open the placement's state. Returns the
 /// migration that must run first, if the state needs one.
-pub fn check_package(store: &Store, config: &Config, request: &Open) -> Result<Option<Name>, Error> {
+pub fn check_package(
+    store: &Store,
+    config: &Config,
+    request: &Open,
+) -> Result<Option<Name>, Error> {
     let Open { project, placement, package, development } = request;
     let (package, saved, runtime, migration) = store.read(|records| -> Result<_, Error> {
         let package = Package::load(records, *package)?;
@@ -73,7 +77,11 @@ pub struct CheckedInputs {
     pub is_for_session: bool,
 }
 
-pub fn check_inputs(store: &Store, config: &Config, request: ApplyInputs) -> Result<CheckedInputs, Error> {
+pub fn check_inputs(
+    store: &Store,
+    config: &Config,
+    request: ApplyInputs,
+) -> Result<CheckedInputs, Error> {
     let ApplyInputs { project, placement, operation, inputs, connections } = request;
     let (package, ResolvedInputs { applied, .. }) = store.read(|records| -> Result<_, Error> {
         let package = open_package(records, &project, &placement)?;

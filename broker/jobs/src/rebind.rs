@@ -21,7 +21,11 @@ use stillmade_store::Store;
 
 use crate::{context::JobContext, kinds::operation, layers::chosen, packages::Package, runtime};
 
-pub async fn submit(engine: &Arc<Engine>, config: Arc<Config>, request: Rebind) -> Result<Rebinding, Error> {
+pub async fn submit(
+    engine: &Arc<Engine>,
+    config: Arc<Config>,
+    request: Rebind,
+) -> Result<Rebinding, Error> {
     let mut submission = Submission::internal(&json!({"rebind": request}));
     submission.project = Some(request.project.clone());
     submission.placement = Some(request.placement.clone());
@@ -91,7 +95,11 @@ fn only_rebinding(mut plan: JobPlan) -> Result<JobPlan, Error> {
     let restored =
         plan.restored.as_ref().ok_or_else(|| Error::invalid("placement", "it has no state"))?;
     let state = NewState {
-        saved: Saved { runtime: plan.run.runtime, layer: plan.terms().layer, ..restored.saved.clone() },
+        saved: Saved {
+            runtime: plan.run.runtime,
+            layer: plan.terms().layer,
+            ..restored.saved.clone()
+        },
         origin: Origin::Upgrade,
     };
     (plan.run.check, plan.run.checkpoint) = (accept_only(plan.run.check, state), None);

@@ -12,5 +12,7 @@ pub use canonical::{canonical, digest};
 pub use chain::{Audit, Findings};
 pub use envelope::{Verified, read_unverified, sign, verify};
 pub use source::{Dependency, EditedFile, Edits, Private, Source};
-pub use statement::{Bindings, BuildFile, Claim, Document, Layer, Link, Predicate, Recovered, Statement};
+pub use statement::{
+    Bindings, BuildFile, Claim, Document, Layer, Link, Predicate, Recovered, Statement,
+};
 pub use stillmade_dsse::{Error, PublicKey, SigningKey};

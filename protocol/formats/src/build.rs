@@ -91,7 +91,15 @@ impl Need {
     pub fn is_packaged(self) -> bool {
         matches!(
             self,
-            Self::Package | Self::Header | Self::Library | Self::Tool | Self::PythonModule | Self::PerlModule | Self::Macro | Self::QtModule | Self::SystemFile
+            Self::Package
+                | Self::Header
+                | Self::Library
+                | Self::Tool
+                | Self::PythonModule
+                | Self::PerlModule
+                | Self::Macro
+                | Self::QtModule
+                | Self::SystemFile
         )
     }
 }

@@ -69,6 +69,7 @@ pub fn as_state(store: &Store, captured: Captured) -> JobOutputs {
         files: files.len() as u64,
         bytes: files.iter().map(|file| file.length).sum(),
         application: "fixture".parse().unwrap(),
+        layer: None,
         schema_version: 1,
         package: package(),
         runtime: Digest::of("runtime"),

@@ -75,6 +75,10 @@ pub fn diagnose(
         _ => None,
     };
     let cause = cause.map_or(failure.cause, |cause| cause.to_string());
+    // A build's commands start with a launcher, whose name would tell a reader nothing.
+    if let Some(status) = failure.exit_code {
+        failure.message = format!("the {stage} stage ended with status {status}");
+    }
     if let Some(excerpt) = best_excerpt(logs, &lines) {
         failure.message = format!("{}:\n{excerpt}", failure.message);
     }

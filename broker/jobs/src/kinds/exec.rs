@@ -38,7 +38,8 @@ impl JobKind for Exec {
         run.is_fresh = fresh == Some(true);
         run.outputs = outputs.into_iter().map(Wanted::file).collect();
         check_run(&run, "exec.command", "exec.outputs")?;
-        let layer = layers::resolve(store, &config.packages, runtime, &packages.unwrap_or_default())?;
+        let layer =
+            layers::resolve(store, &config.packages, runtime, &packages.unwrap_or_default())?;
         let mut needs = Vec::new();
         if !files.is_empty() {
             let staged = files::stage(store, "exec.files", files)?;

@@ -67,15 +67,21 @@ pub fn refresh(
     if !choices.is_empty() {
         Mirror::open(store, config, runtime)?.archive.expire_packages();
     }
-    let mut packages = Vec::new();
+    // One package that cannot move must not keep security updates from the others.
+    let (mut packages, mut refusal) = (Vec::new(), Ok(()));
     for Choice { package, layer, .. } in choices {
         let package = match store.read(|records| Package::load(records, package)) {
             Err(Error::NotFound { .. }) => continue,
             loaded => loaded?,
         };
-        let newest = choose(store, config, &package, runtime, Some(layer))?;
-        packages.extend(newest.is_some_and(|it| it.id != layer).then_some(package.digest));
+        match choose(store, config, &package, runtime, Some(layer)) {
+            Ok(newest) => {
+                packages.extend(newest.is_some_and(|it| it.id != layer).then_some(package.digest))
+            }
+            Err(error) => refusal = refusal.and(Err(error)),
+        }
     }
+    refusal?;
     let placements =
         store.read(|records| records.revisions().placements_on_earlier_layers(runtime))?;
     Ok(RefreshedLayers { packages, placements })

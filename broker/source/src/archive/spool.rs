@@ -130,12 +130,12 @@ impl Spool {
         let is_literal = matches!(top, Top::AsItIs | Top::System);
         let members = || self.members.iter().filter(|(it, _)| is_literal || !is_apple_metadata(it));
         let outer = members().next().and_then(|(path, _)| path.folders().next());
-        let outer = outer.filter(|_| {
-            !is_literal && members().all(|(path, _)| path.folders().next() == outer)
-        });
+        let outer = outer
+            .filter(|_| !is_literal && members().all(|(path, _)| path.folders().next() == outer));
 
         let mut targets = BTreeMap::new();
-        for (path, link) in members().filter(|(_, it)| it.kind == Kind::Link && top != Top::System) {
+        for (path, link) in members().filter(|(_, it)| it.kind == Kind::Link && top != Top::System)
+        {
             let mut target = vec![0; link.length as usize];
             file.read_exact_at(&mut target, link.offset).map_err(spool_failed)?;
             targets.insert(strip_outer(path, outer), target);

@@ -2,7 +2,7 @@
 
 use stillmade_protocol::build::Need;
 
-use super::tables::{BUILT_IN_SEARCHES, MACRO_FILES};
+use super::tables::{BUILT_IN_SEARCHES, MACRO_FILES, PRIVATE_HEADERS};
 
 /// A file that a build could use.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +58,7 @@ pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
     let at = Place::at;
     let choices = match need {
         Need::Package => return package(name),
+        Need::Header if PRIVATE_HEADERS.contains(&name) => return Vec::new(),
         Need::Header => {
             let wider =
                 [Place::below("include/", name), Place::below("lib/", format!("include/{name}"))];
@@ -145,6 +146,7 @@ mod tests {
             (Need::Package, "Ogg", "lib/pkgconfig/ogg.pc", true, true),
             (Need::Header, "glib.h", "include/glib-2.0/glib.h", false, true),
             (Need::Header, "glib.h", "include/taglib.h", false, false),
+            (Need::Header, "version.h", "include/version.h", false, false),
             (Need::Library, "z", "lib/libz.so", true, true),
             (Need::Library, "z", "lib/private/libz.so", false, false),
             (Need::Macro, "AM_PATH_SDL2", "share/aclocal/sdl2.m4", true, true),

@@ -137,10 +137,14 @@ pub fn scan(files: &Files, system: System, request: &Build) -> Result<Scan, Erro
     for entry in within(MAX_CODE_BYTES, entries.iter().filter(is_code)) {
         headers.extend(includes(&read(entry)?).map(String::from));
     }
-    // A header in a folder is another library's even if the project has one of that name.
-    let is_own = |header: &str| match header.contains('/') {
-        true => files.inventory.entries().iter().any(|it| it.path.as_str().ends_with(header)),
-        false => own.contains(header) || header == "config.h",
+    // A header in a folder is another library's even if the project has one of that name, unless the
+    // folder is named after the header, as a project's own installed headers are.
+    let is_own = |header: &str| match header.rsplit_once('/') {
+        Some((folder, name)) if !name.starts_with(folder) => {
+            files.inventory.entries().iter().any(|it| it.path.as_str().ends_with(header))
+        }
+        Some((_, name)) => own.contains(name),
+        None => own.contains(header),
     };
     needs.extend(
         headers.into_iter().take(MAX_NEEDS).filter(|it| !is_own(it)).map(|it| (Header, it)),

@@ -172,6 +172,7 @@ pub const NEVER_OPTIONAL: &[&str] = &[
     "klibc",
     "libbsd",
     "libgc-",
+    "libowfat",
     "libunwind",
     "mingw",
     "musl",
@@ -180,6 +181,31 @@ pub const NEVER_OPTIONAL: &[&str] = &[
     "texlive",
     "valgrind",
     "wine",
+];
+
+/// Headers that belong to another platform, or that a project makes for itself. Some unrelated Debian
+/// package has a header of each name.
+pub const PRIVATE_HEADERS: &[&str] = &[
+    "common.h",
+    "config.h",
+    "conio.h",
+    "console.h",
+    "debug.h",
+    "defs.h",
+    "dir.h",
+    "direct.h",
+    "dos.h",
+    "global.h",
+    "io.h",
+    "mem.h",
+    "parser.h",
+    "process.h",
+    "types.h",
+    "util.h",
+    "utils.h",
+    "version.h",
+    "windows.h",
+    "y.tab.h",
 ];
 
 /// Toolkits that Debian has dropped, each after the names by which builds ask for it, in small letters.

@@ -49,7 +49,7 @@ const SIGNS: [(Workaround, &str, &str); 5] = [
     ),
     (
         Workaround::OldStandard,
-        r"error: .*(?:ISO C\+\+1[17]|is ambiguous|comparison object must be|no match for .operator|cannot convert .std::)|undefined reference to|multiple definition of",
+        r"error: .*(?:ISO C\+\+1[17]|conflicting types for .getline|is ambiguous|comparison object must be|no match for .operator|cannot convert .std::)|undefined reference to|multiple definition of",
         "older standards of C and C++",
     ),
 ];
@@ -58,7 +58,7 @@ const SIGNS: [(Workaround, &str, &str); 5] = [
 pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, String)>, Error> {
     let round @ EndedRound { build, conclusion, .. } = history.furthest();
     let Some(failure) = round.failure() else { return Ok(Vec::new()) };
-    let is_among = |causes: &[Cause]| causes.iter().any(|it| it.to_string() == failure.cause);
+    let is_among = |causes: &[Cause]| causes.iter().any(|it| failure.cause == *it);
     if is_among(&LIMITS) {
         let large =
             (Build { large: Some(true), ..build.clone() }, "Going on in the large profile.".into());
@@ -84,10 +84,17 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
         }
     };
     SIGNS.iter().for_each(|(workaround, signs, what)| offer(*workaround, shows(signs), what));
-    let is_install = stage == "capture" && failure.cause != Cause::ArtifactCheck.to_string();
+    let is_install = stage == "capture" && failure.cause != Cause::ArtifactCheck;
     // An old configure script hides the compiler's errors, and takes each for a missing feature.
     let has_script = matches!(system, System::Autotools | System::Make);
     offer(Workaround::Lenient, has_script && stage == "configure", "lenient compiler settings");
+    // The lenient compiler also searches the subfolder in which a package keeps its headers.
+    let has_unfound_header = failure.missing.iter().flatten().any(|it| it.kind == Need::Header);
+    offer(
+        Workaround::Lenient,
+        has_unfound_header && (has_script || system == System::Qmake),
+        "lenient compiler settings",
+    );
     offer(Workaround::PartialInstall, is_install, "an install that goes on after errors");
     let has_configure = inventory
         .find(&build.subdir.as_ref().map_or("configure".into(), |it| format!("{it}/configure")));

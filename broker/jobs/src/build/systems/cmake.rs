@@ -116,6 +116,7 @@ const RULES: LogRules = LogRules {
         (Package, r#"Expected Config file at "[^"]*/(\w+)Config\.cmake" does NOT exist"#),
         (Package, r#"package configuration file provided by "([^"]+)""#),
         (Package, r#"configuration file for package "([^"]+)""#),
+        (Package, r"/Find(Qt[34])\.cmake:\d+"),
         (Package, r"Could NOT find ([^\s:,]+)"),
         (Package, r"required packages were not found: ((?:- \S+ ?)+)"),
         (Package, r"None of the required '([^';]+)"),

@@ -127,8 +127,9 @@ pub(crate) fn plan(
         None => layers::chosen::for_state(store, &config.packages, &package, runtime, saved)?,
     };
     let layer_id = layer.as_ref().map(|it| it.id);
-    let admission = store
-        .read(|records| records.admissions().receipt(package.digest, layer_id.unwrap_or(runtime)))?;
+    let admission = store.read(|records| {
+        records.admissions().receipt(package.digest, layer_id.unwrap_or(runtime))
+    })?;
 
     let (mut given, mut command) =
         (inputs.tree(saved.map(|it| it.schema_version)), operation.command.clone());
