@@ -104,9 +104,7 @@ def test_meson_is_diagnosed_too(tmp_path):
 def test_a_project_for_make_is_built_and_diagnosed_with_make(tmp_path):
     body = f"add_custom_target(a ALL $(MAKE) -f /work/src/rules)\n{LINKED}"
     files = {"CMakeLists.txt": project(body, "C"), "rules": "made:\n\ttouch made"}
-    source = repository(
-        tmp_path, files | {"a.c": "\n#include <zlib.h>\nint main() {}"}
-    )
+    source = repository(tmp_path, files | {"a.c": "\n#include <zlib.h>\nint main() {}"})
     found = one_round(source, generator="make")["failure"]
     assert (found["cause"], found["path"], found["line"]) == ("missing-header", "a.c", 2)
     assert built(source, "--artifact", "made")["files"][0]["path"] == "made"
