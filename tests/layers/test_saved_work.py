@@ -165,3 +165,16 @@ def test_a_backup_brings_a_layer_to_a_new_worker_without_the_mirror(mirror, plac
     assert_store_is_sound()
     upgrade = run("stillmadectl", "runtime", "upgrade", "base")
     assert upgrade.returncode == 1 and "not every package layer was updated" in upgrade.stderr
+
+
+def test_a_refused_update_is_reported_and_does_not_hold_up_the_others(mirror, place):
+    mirror.add("tool")
+    mirror.add("other")
+    apps = [seal_package({"edit": operation(it)}, packages=[it]) for it in ("tool", "other")]
+    for app in apps:
+        place.request(app)
+    mirror.add("tool", "2")
+    mirror.add("other", "2", Depends="absent")
+    assert ctl_json("runtime", "upgrade", "base", "--project", place.project)[1]["packages"] == []
+    status, report = ctl_json("runtime", "upgrade", "base")
+    assert (status, [it in report["packages"] for it in apps]) == (1, [True, False])

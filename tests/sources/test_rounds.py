@@ -108,4 +108,8 @@ def test_the_rounds_must_be_those_of_the_same_source(tmp_path):
     job = built(cmake(tmp_path / "one", PROGRAM), "--install")["execution"]
     other = {"source": sealed(cmake(tmp_path / "other", ""))["source"], "install": True}
     assert "another source" in str(refusal(call, "PlanRound", build=other, rounds=[job]))
+    same = {"source": sealed(tmp_path / "one")["source"], "install": True}
+    assert call("PlanRound", build=same, rounds=[job])["result"] == job
+    tested = same | {"test": True}
+    assert "other options" in str(refusal(call, "PlanRound", build=tested, rounds=[job]))
     assert "more than 12" in str(refusal(call, "PlanRound", build=other, rounds=[job] * 13))

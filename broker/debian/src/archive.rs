@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, Write},
     path::PathBuf,
+    time::Duration,
 };
 
 use flate2::bufread::MultiGzDecoder;
@@ -20,6 +21,9 @@ use crate::{
 };
 
 const MAX_RELEASE_BYTES: u64 = 4 << 20;
+const RELEASE_TIMEOUT: Duration = Duration::from_mins(1);
+/// No index or package takes this long on a link that anybody would use.
+const BODY_TIMEOUT: Duration = Duration::from_mins(30);
 const BUFFER_BYTES: usize = 256 << 10;
 /// Each suite, and the one before it.
 const PREDECESSORS: [(&str, &str); 2] = [("trixie", "bookworm"), ("forky", "trixie")];
@@ -42,9 +46,10 @@ impl Archive {
         PackageIndex::new(cache.open(|| self.update_packages(&cache))?, &self.suite)
     }
 
-    /// Has the next call of [`Self::packages`] ask the mirror for news.
-    pub fn expire_packages(&self) {
-        self.cache("packages").expire();
+    /// Asks the mirror for news now. Unlike [`Self::packages`], this fails if the mirror does.
+    pub fn refresh_packages(&self) -> Result<(), Error> {
+        let cache = self.cache("packages");
+        cache.refresh(|| self.update_packages(&cache))
     }
 
     /// If the mirror's lists of files fail verification, those of the previous suite serve as advice.
@@ -67,7 +72,7 @@ impl Archive {
         let downloaded = self.copy(&url, (package.sha256, package.bytes), output);
         if matches!(downloaded, Err(Error::Absent { .. })) {
             // A mirror drops a version when a newer one arrives.
-            self.expire_packages();
+            self.cache("packages").expire();
         }
         downloaded
     }
@@ -117,7 +122,11 @@ impl Archive {
     fn release(&self, mirror: &str, suite: &str) -> Result<Release, Error> {
         let folder = format!("{mirror}/dists/{suite}");
         let url = format!("{folder}/InRelease");
-        let text = self.get(&url)?.into_with_config().limit(MAX_RELEASE_BYTES).lossy_utf8(true);
+        let text = self
+            .get(&url, RELEASE_TIMEOUT)?
+            .into_with_config()
+            .limit(MAX_RELEASE_BYTES)
+            .lossy_utf8(true);
         let text = text.read_to_string().map_err(|error| unreachable(&url, error))?;
         Release::verify(folder, suite, &text, &self.keyring)
             .map_err(|reason| Error::BadSignature { url, reason })
@@ -148,7 +157,8 @@ impl Archive {
         (digest, length): (Digest, u64),
         output: impl Write,
     ) -> Result<(), Error> {
-        let (body, mismatch) = (self.get(url)?, || Error::Mismatch { url: url.into() });
+        let (body, mismatch) =
+            (self.get(url, BODY_TIMEOUT)?, || Error::Mismatch { url: url.into() });
         if body.content_length().is_some_and(|it| it != length) {
             return Err(mismatch());
         }
@@ -163,8 +173,9 @@ impl Archive {
         if output.digest() == digest { Ok(()) } else { Err(mismatch()) }
     }
 
-    fn get(&self, url: &str) -> Result<Body, Error> {
-        let response = self.agent.get(url).call().map_err(|error| unreachable(url, error))?;
+    fn get(&self, url: &str, timeout: Duration) -> Result<Body, Error> {
+        let request = self.agent.get(url).config().timeout_global(Some(timeout)).build();
+        let response = request.call().map_err(|error| unreachable(url, error))?;
         match response.status() {
             StatusCode::OK => Ok(response.into_body()),
             StatusCode::NOT_FOUND | StatusCode::GONE => Err(Error::Absent { url: url.into() }),

@@ -27,8 +27,10 @@ pub struct CachedIndex(pub PathBuf);
 impl CachedIndex {
     /// `update` is called if the stored index is absent or old.
     pub fn open(&self, update: impl FnOnce() -> Result<(), Error>) -> Result<Connection, Error> {
-        if !self.is_fresh() {
-            let _turn = UPDATING.lock().expect("a panic aborts");
+        // A slow mirror holds up only one caller, as long as the others have an index to use.
+        let take_turn =
+            || if self.0.exists() { UPDATING.try_lock().ok() } else { UPDATING.lock().ok() };
+        if let Some(_turn) = (!self.is_fresh()).then(take_turn).flatten() {
             match if self.is_fresh() { Ok(()) } else { update() } {
                 Err(Error::Unreachable { .. }) if self.0.exists() => {
                     self.set_age(MAX_AGE - RETRY)?
@@ -37,6 +39,12 @@ impl CachedIndex {
             }
         }
         self.connect()
+    }
+
+    /// Calls `update` however fresh the stored index is, and passes on any failure.
+    pub fn refresh(&self, update: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+        let _turn = UPDATING.lock().expect("a panic aborts");
+        update()
     }
 
     /// Has the next use ask the mirror.

@@ -59,14 +59,17 @@ pub async fn upgrade(
         worker::call(&GetProject { project }).await?;
     }
     // A mirror's fault must not keep state on a runtime that needs its update.
-    let (packages, mut bound, status) =
-        match worker::call_as_admin(&RefreshLayers { runtime: target.to_string() }).await {
-            Ok(refreshed) => (refreshed.packages, refreshed.placements, ExitStatus::Success),
-            Err(error) => {
-                note!("stillmadectl: not every package layer was updated: {}", error.message);
-                (Vec::new(), Vec::new(), error.status.fault_or(ExitStatus::Failed))
-            }
-        };
+    let refresh = RefreshLayers { runtime: target.to_string(), project: project.clone() };
+    let (packages, refusals, mut bound, mut status) = match worker::call_as_admin(&refresh).await {
+        Ok(it) => (it.packages, it.refusals, it.placements, ExitStatus::Success),
+        Err(error) => {
+            (Vec::new(), vec![error.message], Vec::new(), error.status.fault_or(ExitStatus::Failed))
+        }
+    };
+    for refusal in refusals {
+        note!("stillmadectl: not every package layer was updated: {refusal}");
+        status = status.max(ExitStatus::Failed);
+    }
     for package in &packages {
         say!("Package {package} has newer Debian packages now, and needs a new review.");
     }

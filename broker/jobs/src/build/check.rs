@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io,
+    sync::Arc,
 };
 
 use stillmade_domain::{Cause, JobError};
@@ -21,6 +22,7 @@ use stillmade_protocol::{
         BuildReport, Conclusion, Error, Failure, Feature, INSTALL_FILE, OutputFile, Workaround,
     },
 };
+use stillmade_receipt::Layer;
 use stillmade_source::archive::{self, Top};
 use stillmade_store::{NewTree, Store};
 
@@ -40,6 +42,8 @@ const MAX_PROBE_REASONS: usize = 100;
 pub struct BuildCheck {
     pub facts: BuildFacts,
     pub target: Digest,
+    /// The layer that the artifacts are inspected on.
+    pub target_layer: Option<Arc<Layer>>,
     pub config: Packages,
     /// The Debian packages that the build was given.
     pub packages: Vec<DebName>,
@@ -122,7 +126,7 @@ impl BuildCheck {
             tree.map(MountTree::Stored).or(self.prefix.clone()).map(|it| (TreeMount::App, it)),
         );
         let (target, config) = (self.target, self.config.clone());
-        let layer = layers::resolve(store, &config, target, &self.packages)?;
+        let layer = self.target_layer.clone();
         let inspected_layer = layer.clone();
         let check = move |store: &Store, result| {
             let inspected = read_inspection(result)?;

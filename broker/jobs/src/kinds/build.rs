@@ -80,6 +80,8 @@ impl JobKind for Build {
         )?;
         let packages = [self.all_packages(), prefix.packages.clone()].concat();
         let layer = layers::resolve(store, &config.packages, runtime, &packages)?;
+        let target_layer =
+            layers::resolve(store, &config.packages, target.unwrap_or(runtime), &packages)?;
 
         let own_files = [&tools::DRIVER].into_iter().chain(system.about().support_files);
         let own_files = own_files.map(|it| it.file()).collect::<Result<Vec<_>, _>>()?;
@@ -100,6 +102,7 @@ impl JobKind for Build {
         let probe_reasons = probe_reasons(&self, &source, &prefix);
         let mut needs = [&[self.source], &prefix.needs[..]].concat();
         needs.extend(earlier.as_ref().and_then(|it| it.findings.report.as_ref()?.tree));
+        needs.extend(target_layer.as_ref().map(|it| it.id));
         let facts = BuildFacts {
             runtime,
             tree: source.tree,
@@ -112,6 +115,7 @@ impl JobKind for Build {
         let check = BuildCheck {
             facts,
             target: target.unwrap_or(runtime),
+            target_layer,
             config: config.packages.clone(),
             packages,
             workarounds: self.workarounds.clone().filter(|it| !it.is_empty()),

@@ -59,6 +59,8 @@ impl JobKind for Glue {
         let with_headers = of_build.filter(|it| it.as_str().ends_with("-dev"));
         let packages = Vec::from_iter(with_headers.chain(report.packages.into_iter().flatten()));
         let layer = layers::resolve(store, &config.packages, runtime, &packages)?;
+        let target_layer = layers::resolve(store, &config.packages, target, &packages)?;
+        let needs = [glue, tree].into_iter().chain(target_layer.as_ref().map(|it| it.id)).collect();
 
         let (app, inputs, program) =
             (TreeMount::App.path(), TreeMount::Inputs.path(), format!("{WORK}/{GLUE_FILE}"));
@@ -101,6 +103,7 @@ impl JobKind for Glue {
                 hosts: Vec::new(),
             },
             target,
+            target_layer,
             config: config.packages.clone(),
             packages,
             workarounds: None,
@@ -131,7 +134,7 @@ impl JobKind for Glue {
             ..Provenance::new(Claim::Build, inputs, digest(&json!({"files": artifacts})))
         };
         let caching = Some(CachePolicy::new(context.project, &cache_key, CacheUse::Reuse));
-        let plan = JobPlan { caching, ..JobPlan::new(run, provenance, vec![glue, tree]) };
+        let plan = JobPlan { caching, ..JobPlan::new(run, provenance, needs) };
         Ok(layers::add_to_job(plan, config, layer))
     }
 }

@@ -63,12 +63,16 @@ pub fn refresh(
     let runtime = store.read(|records| runtime::resolve(records, Some(&request.runtime)))?;
     let mut choices: Vec<Choice> =
         store.read(|records| records.documents().all(Document::ChosenLayer))?;
-    choices.retain(|it| it.runtime == runtime);
+    // Every project shares a package's layer, so a call for one project moves no package.
+    choices.retain(|it| it.runtime == runtime && request.project.is_none());
     if !choices.is_empty() {
-        Mirror::open(store, config, runtime)?.archive.expire_packages();
+        Mirror::open(store, config, runtime)?
+            .archive
+            .refresh_packages()
+            .map_err(Mirror::refusal)?;
     }
     // One package that cannot move must not keep security updates from the others.
-    let (mut packages, mut refusal) = (Vec::new(), Ok(()));
+    let (mut packages, mut refusals) = (Vec::new(), Vec::new());
     for Choice { package, layer, .. } in choices {
         let package = match store.read(|records| Package::load(records, package)) {
             Err(Error::NotFound { .. }) => continue,
@@ -78,13 +82,16 @@ pub fn refresh(
             Ok(newest) => {
                 packages.extend(newest.is_some_and(|it| it.id != layer).then_some(package.digest))
             }
-            Err(error) => refusal = refusal.and(Err(error)),
+            Err(Error::LayerRefused { reason, .. }) => {
+                refusals.push(format!("package {}: {reason}", package.digest))
+            }
+            Err(error) => return Err(error),
         }
     }
-    refusal?;
-    let placements =
-        store.read(|records| records.revisions().placements_on_earlier_layers(runtime))?;
-    Ok(RefreshedLayers { packages, placements })
+    let placements = store.read(|records| {
+        records.revisions().placements_on_earlier_layers(runtime, request.project.as_ref())
+    })?;
+    Ok(RefreshedLayers { packages, refusals, placements })
 }
 
 fn choose(

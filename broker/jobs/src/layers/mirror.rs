@@ -17,8 +17,8 @@ use stillmade_store::{ROOT, Store};
 use super::Description;
 use crate::https;
 
-/// No package takes this long on a link that anybody would use.
-const BODY_TIMEOUT: Duration = Duration::from_mins(30);
+/// A caching mirror may download a whole file before it answers.
+const RESPONSE_TIMEOUT: Duration = Duration::from_mins(3);
 const MAX_REMEMBERED: usize = 64;
 
 /// Resolving a few hundred packages takes longer than a short job, so recent answers are kept, by the
@@ -71,9 +71,9 @@ impl<'a> Mirror<'a> {
             Cause::NoMirror.refuse_layer(format!("this worker has no mirror of Debian; {remedy}"))
         })?;
         let system = DebianSystem::of(store, runtime)?;
-        let settings = https::settings().https_only(false).timeout_recv_body(Some(BODY_TIMEOUT));
+        let settings = https::settings().https_only(false);
         let archive = Archive {
-            agent: settings.timeout_recv_response(Some(BODY_TIMEOUT)).build().new_agent(),
+            agent: settings.timeout_recv_response(Some(RESPONSE_TIMEOUT)).build().new_agent(),
             mirror: mirror.into(),
             security_mirror: config.security_mirror().map(String::from),
             keyring: config.keyring.clone().into(),
@@ -107,6 +107,10 @@ impl<'a> Mirror<'a> {
             )));
         }
         Ok(system)
+    }
+
+    pub fn allows(&self, package: &str) -> bool {
+        self.config.allows(package)
     }
 
     pub fn refusal(error: debian::Error) -> Error {

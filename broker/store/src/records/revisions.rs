@@ -109,15 +109,19 @@ impl Revisions<'_> {
 
     /// One page of the placements whose current state is bound to this runtime, and to another layer
     /// than its package now has there.
-    pub fn placements_on_earlier_layers(&self, runtime: Digest) -> io::Result<Vec<Dependent>> {
+    pub fn placements_on_earlier_layers(
+        &self,
+        runtime: Digest,
+        project: Option<&Label>,
+    ) -> io::Result<Vec<Dependent>> {
         let sql = "SELECT json_object('project', placements.project, 'placement', name,
                        'current', json('true'), 'revisions', 1)
                    FROM placements JOIN revisions AS saved ON id = revision
                    JOIN documents AS chosen ON kind = 'chosen layer' AND tree = saved.body ->> 'package'
                    WHERE saved.body ->> 'runtime' = ?1 AND chosen.body ->> 'runtime' = ?1
-                     AND saved.body ->> 'layer' != chosen.body ->> 'layer'
+                     AND saved.body ->> 'layer' != chosen.body ->> 'layer' AND placements.project = ifnull(?3, placements.project)
                    ORDER BY placements.project, name LIMIT ?2";
-        self.db.all(sql, (runtime, PAGE))
+        self.db.all(sql, (runtime, PAGE, project))
     }
 
     /// The runtimes that current revisions are bound to.

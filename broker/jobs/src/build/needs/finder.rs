@@ -1,6 +1,6 @@
 //! Looks up the Debian packages that hold a file.
 
-use std::cmp::Reverse;
+use std::{cell::Cell, cmp::Reverse};
 
 use stillmade_debian::{FileIndex, Package, PackageIndex, System, short_path};
 use stillmade_policy::config::Packages;
@@ -20,6 +20,8 @@ use crate::layers::{Mirror, stored_tree};
 const MAX_CHOICES: usize = 3;
 /// This bounds what is downloaded in order to confirm that a package has one file.
 const MAX_CONFIRMATIONS: usize = 6;
+/// This bounds what one plan or diagnosis downloads in order to confirm its answers.
+const MAX_CONFIRMATION_BYTES: u64 = 256 << 20;
 const MAX_GUESS_BYTES: u64 = 8 << 20;
 
 /// How sure an answer must be. It matters only if the index of files is that of an earlier suite.
@@ -40,6 +42,7 @@ pub struct Finder<'a> {
     index: PackageIndex,
     files: FileIndex,
     system: System,
+    confirmation_bytes_left: Cell<u64>,
 }
 
 impl<'a> Finder<'a> {
@@ -54,7 +57,14 @@ impl<'a> Finder<'a> {
         let files = mirror.archive.files().map_err(Mirror::refusal)?;
         let system =
             mirror.add(&index, mirror.system(&index)?, chosen.iter().map(DebName::as_str))?;
-        Ok(Self { store, mirror, index, files, system })
+        Ok(Self {
+            store,
+            mirror,
+            index,
+            files,
+            system,
+            confirmation_bytes_left: MAX_CONFIRMATION_BYTES.into(),
+        })
     }
 
     /// Adds a package with its dependencies. Returns `None` if it was there already.
@@ -215,8 +225,11 @@ impl<'a> Finder<'a> {
             let is_believed = match certainty {
                 Certainty::Forecast => true,
                 Certainty::Likely => package.name == earlier,
-                // A runtime's own package would be downloaded for nothing.
-                Certainty::Proven => package.name == earlier && self.system.has(earlier),
+                // The system's own package need not be opened, and one that is not allowed must not be.
+                Certainty::Proven => {
+                    package.name == earlier
+                        && (self.system.has(earlier) || !self.mirror.allows(earlier))
+                }
             };
             if is_believed || self.holds(&package, std::slice::from_ref(place))? {
                 return Ok(Some(package.name));
@@ -259,8 +272,15 @@ impl<'a> Finder<'a> {
 
     /// Opens the verified package, to see whether it has a file at one of these places.
     fn holds(&self, package: &Package, places: &[Place]) -> Result<bool, Error> {
-        let inventory =
-            self.store.content.tree(self.mirror.tree_of(self.store, package)?)?.inventory;
+        let left = self.confirmation_bytes_left.get().checked_sub(package.bytes);
+        let Some(left) = left.filter(|_| self.mirror.allows(&package.name)) else {
+            return Ok(false);
+        };
+        self.confirmation_bytes_left.set(left);
+        let inventory = match self.mirror.tree_of(self.store, package) {
+            Err(Error::LayerRefused { .. }) => return Ok(false),
+            tree => self.store.content.tree(tree?)?.inventory,
+        };
         let mut paths = inventory.entries().iter().filter_map(|it| short_path(it.path.as_str()));
         Ok(paths.any(|path| places.iter().any(|place| place.fits(&path))))
     }

@@ -1,7 +1,10 @@
 //! Reads what a source's build files and includes ask for. It runs nothing and follows no condition,
 //! so it finds the optional dependencies along with the required ones.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use regex_lite::Regex;
 use stillmade_protocol::{
@@ -16,6 +19,7 @@ const MAX_FILE_BYTES: u64 = 512 << 10;
 const MAX_CODE_BYTES: u64 = 64 << 20;
 const MAX_BUILD_FILE_BYTES: u64 = 4 << 20;
 const MAX_NEEDS: usize = 2048;
+const MAX_NAMESAKES: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 const CODE_ENDINGS: [&str; 9] = ["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx"];
 /// A default build for Linux enters no folder with one of these names.
@@ -128,27 +132,33 @@ pub fn scan(files: &Files, system: System, request: &Build) -> Result<Scan, Erro
     let qt = if request.uses(Workaround::Qt6) { "6" } else { "5" };
     let mut needs = in_build_files(&build_text, system, qt);
 
-    let own =
-        BTreeSet::from_iter(files.inventory.entries().iter().map(|it| stem(it.path.split().1)));
+    let mut own = BTreeMap::<_, Vec<_>>::new();
+    for Entry { path, .. } in files.inventory.entries() {
+        own.entry(stem(path.split().1)).or_default().push(path.split().0);
+    }
+    // A header in a folder is another library's even if the project has one of that name elsewhere,
+    // unless the folder is named after the header, as a project's own installed headers are.
+    let is_own = |header: &str| {
+        let (folder, name) = header.rsplit_once('/').unwrap_or(("", header));
+        let is_there = |it: &&str| Path::new(it).ends_with(folder);
+        let is_relative = folder.starts_with('.');
+        is_relative
+            || own.get(name).is_some_and(|it| {
+                name.starts_with(folder) || it.iter().take(MAX_NAMESAKES).any(is_there)
+            })
+    };
     let is_code = |it: &&&Entry| {
         it.path.as_str().rsplit_once('.').is_some_and(|(_, it)| CODE_ENDINGS.contains(&it))
     };
     let mut headers = BTreeSet::new();
     for entry in within(MAX_CODE_BYTES, entries.iter().filter(is_code)) {
-        headers.extend(includes(&read(entry)?).map(String::from));
-    }
-    // A header in a folder is another library's even if the project has one of that name, unless the
-    // folder is named after the header, as a project's own installed headers are.
-    let is_own = |header: &str| match header.rsplit_once('/') {
-        Some((folder, name)) if !name.starts_with(folder) => {
-            files.inventory.entries().iter().any(|it| it.path.as_str().ends_with(header))
+        for header in includes(&read(entry)?) {
+            if headers.len() < MAX_NEEDS && header.len() <= MAX_NAME_BYTES && !is_own(header) {
+                headers.insert(header.to_owned());
+            }
         }
-        Some((_, name)) => own.contains(name),
-        None => own.contains(header),
-    };
-    needs.extend(
-        headers.into_iter().take(MAX_NEEDS).filter(|it| !is_own(it)).map(|it| (Header, it)),
-    );
+    }
+    needs.extend(headers.into_iter().map(|it| (Header, it)));
 
     let mut seen = BTreeSet::new();
     needs.retain(|it| it.1.len() <= MAX_NAME_BYTES && seen.insert(it.clone()));

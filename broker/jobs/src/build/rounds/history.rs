@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use stillmade_engine::transactions::results::ended_job;
 use stillmade_package::ensure;
 use stillmade_protocol::{
-    Digest, ExecutionId, Label,
+    ExecutionId, Label,
     worker::{Build, Conclusion, Error, Failure, Outcome, SubmittedBuild, Workaround},
 };
 use stillmade_store::Store;
 
-use crate::submitted_build;
+use crate::{kinds::build::normalized, submitted_build};
 
 /// The stages at which a build can fail, in order.
 const STAGES: [&str; 5] = ["configure", "compile", "link", "test", "capture"];
@@ -38,16 +38,18 @@ impl History {
     pub fn load(
         store: &Store,
         project: Option<&Label>,
-        source: Digest,
+        wanted: &Build,
         rounds: &[ExecutionId],
     ) -> Result<Self, Error> {
         let load = |&execution: &ExecutionId| {
             let SubmittedBuild { project: owner, build } = submitted_build(store, execution)?;
-            let is_ours = owner.as_ref() == project && build.source == source;
+            let is_ours = owner.as_ref() == project && callers_part(&build) == callers_part(wanted);
             ensure(
                 is_ours,
                 "rounds",
-                format!("job {execution} built another source, or in another project"),
+                format!(
+                    "job {execution} built another source, with other options, or in another project"
+                ),
             )?;
             let job = store.read(|records| ended_job(records, execution))?;
             Ok(EndedRound {
@@ -113,4 +115,20 @@ impl History {
         let optional = first.into_iter().flat_map(|it| it.build.optional_packages.iter().flatten());
         optional.filter(|it| !kept.contains(it)).map(ToString::to_string).collect()
     }
+}
+
+/// Returns a request without the fields that differ from round to round.
+fn callers_part(build: &Build) -> Build {
+    let (packages, optional_packages, workarounds, system, generator, large, cache) =
+        Default::default();
+    normalized(&Build {
+        packages,
+        optional_packages,
+        workarounds,
+        system,
+        generator,
+        large,
+        cache,
+        ..build.clone()
+    })
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use stillmade_engine::{CachePolicy, Engine};
-use stillmade_policy::config::Config;
+use stillmade_policy::{LARGE_BUILD, config::Config};
 use stillmade_protocol::{
     Digest, Label,
     worker::{Build, BuildForecast, CacheUse, Error, Outcome, PlanRound, Round},
@@ -18,7 +18,11 @@ use stillmade_source::Files;
 use stillmade_store::Store;
 
 use self::{history::History, supply::Supply};
-use super::{detect, needs::Certainty, steps::check_count};
+use super::{
+    detect,
+    needs::{Certainty, Finder},
+    steps::check_count,
+};
 use crate::{kinds::build::normalized, sources, submitted_build};
 
 const MAX_ROUNDS: usize = 12;
@@ -74,7 +78,7 @@ fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Round, Err
     let source = store.read(|records| sources::load(records, wanted.source, project.as_ref()))?;
     let files = sources::open(store, source.tree)?;
     let planner = Planner::new(store, config, &files, &wanted)?;
-    let history = History::load(store, project.as_ref(), wanted.source, &rounds)?;
+    let history = History::load(store, project.as_ref(), &planner.first, &rounds)?;
     let key = planner.key(project.as_ref());
     let known = planner.known_request(key)?;
 
@@ -104,7 +108,7 @@ fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Round, Err
         return Ok(Round { build: next, notes, result: None });
     }
     let result = history.best();
-    if result.conclusion.outcome == Outcome::Succeeded {
+    if result.conclusion.outcome == Outcome::Succeeded && !planner.lacks_its_mirror() {
         store.write(|records| records.results().cache(key, result.execution))?;
     }
     Ok(Round { build: None, notes, result: Some(result.execution) })
@@ -125,8 +129,9 @@ impl<'a> Planner<'a> {
     }
 
     fn key(&self, project: Option<&Label>) -> Digest {
-        let work =
-            json!({"rounds": Build { cache: None, ..self.first.clone() }, "runtime": self.runtime});
+        let settings =
+            format!("{:?} {}", self.config.packages, self.config.slots(&LARGE_BUILD) > 0);
+        let work = json!({"rounds": Build { cache: None, ..self.first.clone() }, "runtime": self.runtime, "settings": settings});
         CachePolicy::new(project, &work, CacheUse::Reuse).key
     }
 
@@ -139,6 +144,12 @@ impl<'a> Planner<'a> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// A build that went without packages because of an outage must not be remembered as the right one.
+    fn lacks_its_mirror(&self) -> bool {
+        let config = &self.config.packages;
+        config.mirror().is_some() && Finder::open(self.store, config, self.runtime, &[]).is_err()
     }
 
     fn first_round(&self, notes: &mut Vec<String>) -> Result<Build, Error> {
@@ -157,6 +168,8 @@ impl<'a> Planner<'a> {
         let last = history.last().expect("there has been a round");
         let mut supply = Supply::new(self, last.build.clone(), Certainty::Likely)?;
         supply.add_what_was_missing(last, history)?;
+        // This adds something only if the mirror was out of reach when the first round was planned.
+        supply.add_what_the_source_asks_for()?;
         if !history.has_tried(&supply.build) {
             return Ok(Some(supply.finish(notes)));
         }
