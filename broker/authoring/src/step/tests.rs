@@ -185,7 +185,7 @@ fn a_truncated_reply_gets_one_revision_even_across_a_rejection() {
 }
 
 #[test]
-fn a_missing_package_is_awaited_across_a_restart() {
+fn a_missing_runtime_is_awaited_across_a_restart() {
     let missing = || StepEvent::RuntimeUnavailable(MissingRuntime.because("it has no display"));
     let mut player = Player::new();
     player.propose_plan();
@@ -193,7 +193,7 @@ fn a_missing_package_is_awaited_across_a_restart() {
     let notes = player.0.progress.history.len();
     assert_eq!(player.restart(Vec::new()), Action::FindRuntime);
     assert_eq!(player.send(missing()), Action::AwaitRuntime);
-    assert_eq!(player.status(), "waiting missing-package");
+    assert_eq!(player.status(), "waiting missing-runtime");
     assert_eq!(player.0.progress.history.len(), notes);
     player.find_runtime();
     assert_eq!(player.status(), "running");

@@ -47,8 +47,7 @@ impl JobKind for Build {
         let without = self.without.clone().unwrap_or_default();
         check_count("build.dataFiles", data_files.len(), MAX_LISTED)?;
         check_count("build.without", without.len(), MAX_LISTED)?;
-        let source = store.read(|records| sources::load(records, self.source, context.project))?;
-        ensure(source.data.is_none(), "build.source", "it was sealed as data; list it under data")?;
+        let source = load_source(store, self.source, context.project)?;
         let files = sources::open(store, source.tree)?;
         let (system, build_file) =
             detect::build_system(&files.inventory, self.subdir.as_ref(), self.system)?;
@@ -157,6 +156,16 @@ impl JobKind for Build {
         let plan = JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) };
         Ok(layers::add_to_job(plan, config, layer))
     }
+}
+
+pub(crate) fn load_source(
+    store: &Store,
+    id: Digest,
+    project: Option<&Label>,
+) -> Result<Source, Error> {
+    let source = store.read(|records| sources::load(records, id, project))?;
+    ensure(source.data.is_none(), "build.source", "it was sealed as data; list it under data")?;
+    Ok(source)
 }
 
 /// An admin's own list of slots may name only the profile for CMake, whose limits are the same.

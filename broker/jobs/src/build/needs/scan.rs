@@ -311,7 +311,7 @@ mod tests {
             (
                 System::Make,
                 "L = `pkg-config --libs a b` -lc-d $(shell sdl-config --libs)",
-                "a b c-d sdl-config",
+                "a b c-d pkg-config sdl-config",
             ),
             (System::Qmake, "QT += svg xml", "5 svg 5 xml"),
         ] {

@@ -23,7 +23,10 @@ use super::{
     needs::{Certainty, Finder},
     steps::check_count,
 };
-use crate::{kinds::build::normalized, sources, submitted_build};
+use crate::{
+    kinds::build::{load_source, normalized},
+    sources, submitted_build,
+};
 
 const MAX_ROUNDS: usize = 12;
 /// A build that succeeds is done again only this often, for optional packages that its log names.
@@ -75,7 +78,7 @@ fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Round, Err
     let PlanRound { build: wanted, project, rounds } = request;
     let rounds = rounds.unwrap_or_default();
     check_count("rounds", rounds.len(), MAX_ROUNDS)?;
-    let source = store.read(|records| sources::load(records, wanted.source, project.as_ref()))?;
+    let source = load_source(store, wanted.source, project.as_ref())?;
     let files = sources::open(store, source.tree)?;
     let planner = Planner::new(store, config, &files, &wanted)?;
     let history = History::load(store, project.as_ref(), &planner.first, &rounds)?;
