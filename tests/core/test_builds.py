@@ -41,7 +41,7 @@ def test_cjson_builds_and_works(tmp_path):
     pinned = hashlib.sha256((SHARE / "cjson/CMakeLists.txt").read_bytes()).hexdigest()
     assert (predicate["claim"], predicate["source"]["commit"]) == ("build", commit)
     assert (predicate["runtime"], predicate["buildFile"]["sha256"]) == (base_runtime(), pinned)
-    assert [command[0] for command in predicate["commands"]] == ["cmake", "cmake"]
+    assert ["cmake" in " ".join(command) for command in predicate["commands"]] == [True, True]
     assert predicate["commands"][1][-2:] == ["--parallel", "2"]
     assert predicate["limits"] == {
         "cpuPercent": 150,

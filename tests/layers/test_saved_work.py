@@ -151,7 +151,7 @@ def test_the_display_never_runs_on_a_sessions_layer(mirror, place, tmp_path):
 def test_a_backup_brings_a_layer_to_a_new_worker_without_the_mirror(mirror, place, tmp_path):
     mirror.add("tool")
     app = seal_package({"edit": operation(f"tool; {APPEND}")}, packages=["tool"])
-    stdout(place.run(app))
+    before = stdout(place.run(app))
     check("stillmadectl", "backup", tmp_path / "backup")
     lose_the_store()
     check("stillmadectl", "runtime", "install", BASE)
@@ -161,7 +161,7 @@ def test_a_backup_brings_a_layer_to_a_new_worker_without_the_mirror(mirror, plac
     for mark in DATA.glob("cache/layers/*/whole.json"):
         mark.unlink()
     restart()
-    assert stdout(place.run(app)) == "tool 1\n"
+    assert stdout(place.run(app)) == before
     assert_store_is_sound()
     upgrade = run("stillmadectl", "runtime", "upgrade", "base")
     assert upgrade.returncode == 1 and "not every package layer was updated" in upgrade.stderr

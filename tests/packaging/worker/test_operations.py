@@ -146,7 +146,7 @@ def test_debug_gives_a_failed_build_a_terminal(tmp_path):
             while prompt not in screen:
                 screen += os.read(controller, 4096)
             os.write(controller, keys)
-    assert debug.returncode == 0 and b"    cmake " in screen
+    assert debug.returncode == 0 and b" cmake --build " in screen
 
 
 def test_a_shell_ends_with_its_client():

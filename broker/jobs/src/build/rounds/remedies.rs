@@ -105,8 +105,8 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     );
     offer(Workaround::Qt6, system == System::Qmake, "Qt 6");
 
-    if system == System::Cmake && build.generator.is_none() && shows("ninja: error|Ninja generator")
-    {
+    let is_ninjas_fault = shows("ninja: error|Ninja generator") && !shows("unknown target");
+    if system == System::Cmake && build.generator.is_none() && is_ninjas_fault {
         let with_make = Build { generator: Some(Generator::Make), ..build.clone() };
         remedies.push((with_make, "Trying again with Make in place of Ninja.".into()));
     }
