@@ -14,6 +14,7 @@ pub const PACKAGES_STAGE: &str = "packages";
 const TICK: Duration = Duration::from_millis(120);
 const SPINNER: &str = "{spinner} {msg} {elapsed}";
 const BYTES: &str = "{msg} [{wide_bar}] {bytes} of {total_bytes}, {elapsed}";
+const FILES: &str = "{msg} [{wide_bar}] {pos} of {len} files, {elapsed}";
 const FRAMES: &str = "{msg} [{wide_bar}] {pos} of {len} frames, {elapsed}";
 /// A log that never ends its line must not be held back for ever.
 const MAX_HELD_BYTES: usize = 4096;
@@ -41,7 +42,11 @@ impl LiveLine {
         SHOWN.with_borrow(|shown| {
             let Some((bar, _)) = shown else { return };
             if bar.length().is_none() {
-                bar.set_style(style(if bar.message() == PACKAGES_STAGE { BYTES } else { FRAMES }));
+                bar.set_style(style(match &*bar.message() {
+                    PACKAGES_STAGE => BYTES,
+                    "download" => FILES,
+                    _ => FRAMES,
+                }));
             }
             bar.set_length(total);
             bar.set_position(done);

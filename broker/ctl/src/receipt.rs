@@ -88,6 +88,9 @@ fn describe(predicate: &Predicate, files_checked: bool) {
         reference.iter().for_each(|reference| row("ref", reference));
         row("commit", &sealed.commit);
     }
+    for download in bindings.downloads.iter().flatten() {
+        row("download", &format!("{} {}", download.hash, download.url));
+    }
     if let Some(source) = &bindings.source {
         source.url.iter().for_each(|url| row("url", url));
         row("commit", &source.commit);

@@ -107,10 +107,11 @@ impl FileIndex {
 
 /// Returns a path as the index has it, or `None` if builds ask for no such file. The result has no
 /// `usr` and no folder for the architecture, and a Python module stands for all of its files.
+/// The record of a Python distribution has the distribution's name, without its version.
 pub fn short_path(path: &str) -> Option<String> {
     let path = path.strip_prefix("usr/").unwrap_or(path);
     if let Some(inside) = path.strip_prefix(PYTHON_MODULES) {
-        return Some(format!("{PYTHON_MODULES}{}", inside.split(['/', '.']).next()?));
+        return Some(format!("{PYTHON_MODULES}{}", inside.split(['/', '.', '-']).next()?));
     }
     let (top, endings) = LISTED.iter().find(|(top, _)| path.starts_with(top))?;
     let is_library_or_tool = *top == "lib/" && (path.contains(".so.") || path.contains("/bin/"));
@@ -138,6 +139,7 @@ mod tests {
             ("bin/ed", Some("bin/ed")),
             ("usr/lib/python3/dist-packages/yaml/a.py", Some("lib/python3/dist-packages/yaml")),
             ("usr/lib/python3/dist-packages/six.py", Some("lib/python3/dist-packages/six")),
+            ("usr/lib/python3/dist-packages/Pi-1.egg-info", Some("lib/python3/dist-packages/Pi")),
             ("usr/share/doc/a/a.m4", None),
             ("usr/share/icons/a.png", None),
         ] {

@@ -101,6 +101,7 @@ pub enum Cause {
     UnknownRevision,
     AmbiguousRevision,
     CorruptObject,
+    DownloadMismatch,
     AllowanceUsed,
     HostNotListed,
     HostThrottled,

@@ -18,7 +18,6 @@ use crate::{
     cache::{self, CacheGuard},
     job::Job,
     plan::{CachePolicy, JobOutputs, NextStep, Preparation, RunPlan, RunResult},
-    prerequisite,
     sandbox::{FinishedRun, RunHistory, Sandbox},
     transactions::accept::JobEnd,
 };
@@ -49,7 +48,7 @@ pub struct Attempt {
 pub struct OwnRun {
     pub plan: RunPlan,
     pub caching: Option<CachePolicy>,
-    pub preparation: Option<Preparation>,
+    pub preparation: Option<(&'static str, Preparation)>,
 }
 
 impl FirstRun for OwnRun {
@@ -71,14 +70,16 @@ impl FirstRun for OwnRun {
         if attempt.recalled.is_some() {
             return Ok(JobOutputs::default().into());
         }
-        let Some(prepare) = self.preparation else { return Ok(NextStep::Run(self.plan.into())) };
-        let handle = job.handle.clone();
-        handle.enter(prerequisite::STAGE);
+        let Some((stage, prepare)) = self.preparation else {
+            return Ok(NextStep::Run(self.plan.into()));
+        };
+        let (id, handle) = (job.id(), job.handle.clone());
+        handle.enter(stage);
         let report = move |progress| {
             handle.set_progress(Some(progress));
             handle.is_wanted()
         };
-        let next = job.engine.store.with(move |store| prepare(store, self.plan, &report)).await;
+        let next = job.engine.store.with(move |store| prepare(store, id, self.plan, &report)).await;
         job.handle.set_progress(None);
         next
     }

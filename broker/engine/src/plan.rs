@@ -10,7 +10,7 @@ use stillmade_protocol::{
     supervisor::Wanted,
     worker::{
         Asset, CacheUse, Error, Failure, Fetch, Findings, Frames, Log, Object, Origin, OutputFile,
-        Permission, Revision, Saved, Terms, Traffic,
+        Permission, PinnedFile, Revision, Saved, Terms, Traffic,
     },
 };
 use stillmade_receipt::{BuildFile, Claim, Dependency, Document, Layer, Source};
@@ -26,13 +26,18 @@ pub struct JobPlan {
     /// Blobs and trees that must not be collected before the job ends.
     pub needs: Vec<Digest>,
     pub caching: Option<CachePolicy>,
-    pub preparation: Option<Preparation>,
+    /// The preparation comes with the name of its stage.
+    pub preparation: Option<(&'static str, Preparation)>,
 }
 
 /// Does the broker's own part of a job, such as a download, and returns the job's first step. The
-/// function is given the planned run, and a way to report progress that fails once the job is halted.
-pub type Preparation =
-    Box<dyn FnOnce(&Store, RunPlan, ReportProgress) -> Result<NextStep, JobError> + Send + Sync>;
+/// function is given the job's ID, the planned run, and a way to report progress that fails once the
+/// job is halted.
+pub type Preparation = Box<
+    dyn FnOnce(&Store, ExecutionId, RunPlan, ReportProgress) -> Result<NextStep, JobError>
+        + Send
+        + Sync,
+>;
 pub type ReportProgress<'a> = &'a (dyn Fn(Frames) -> Result<(), JobError> + Sync);
 
 /// Plans a job that must succeed before a run can start, unless that job's work is done already.
@@ -158,6 +163,7 @@ pub struct Provenance {
     pub build_file: Option<BuildFile>,
     pub build: Option<Digest>,
     pub dependencies: Option<Vec<Dependency>>,
+    pub downloads: Option<Vec<PinnedFile>>,
     pub data: Option<Vec<Source>>,
     pub fetch: Option<Fetch>,
     pub document: Option<Document>,
@@ -177,6 +183,7 @@ impl Provenance {
         let (dependencies, data, fetch, document, admission) = Default::default();
         Self {
             dependencies,
+            downloads: None,
             data,
             fetch,
             document,

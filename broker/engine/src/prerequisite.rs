@@ -16,8 +16,8 @@ use crate::{
     submission::Submission,
 };
 
-/// The stage of a job that waits for its prerequisite, and of a job's preparation.
-pub const STAGE: &str = "packages";
+/// The stage of a job that waits for its prerequisite.
+const STAGE: &str = "packages";
 
 impl Job {
     /// Shows the prerequisite's progress as this job's own, and shares its failure.

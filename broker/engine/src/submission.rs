@@ -126,6 +126,7 @@ impl NewJob {
             build_file: provenance.build_file.clone(),
             build: provenance.build,
             dependencies: provenance.dependencies.clone(),
+            downloads: provenance.downloads.clone(),
             data: provenance.data.clone(),
             fetch: provenance.fetch.clone(),
             document: provenance.document.clone(),

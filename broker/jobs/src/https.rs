@@ -1,5 +1,5 @@
 //! The HTTPS settings for the servers that the broker calls: the runtime source, Debian's mirrors, the
-//! Git hosts, and the provider, which is the service that runs authoring's language model.
+//! hosts of repositories and pinned files, and the provider, which is the service that runs authoring's language model.
 
 use std::{env, fs, path::Path, sync::Arc, time::Duration};
 

@@ -11,6 +11,7 @@ mod build;
 pub mod compare;
 mod context;
 mod decode;
+mod downloads;
 mod files;
 pub mod https;
 mod inputs;

@@ -80,7 +80,11 @@ pub(crate) fn verify(
         commit: commit.id,
         git_tree: commit.tree,
         tree: store.content.seal(NewTree { inventory, contents })?,
-        url: choice.url.map(ToString::to_string),
+        // Nothing shows that a bundle came from the URL.
+        url: choice
+            .url
+            .filter(|_| matches!(containers, [Container::Pack { .. }, ..]))
+            .map(ToString::to_string),
         submodules,
         missing,
         private,

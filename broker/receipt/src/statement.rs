@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use stillmade_policy::Limits;
 use stillmade_protocol::{
     Digest, ExecutionId, GrantId, Label, Name, RelativePath, RequestId, RevisionId,
-    worker::{Asset, Conclusion, Deb, Fetch, Findings, Log, Outcome, OutputFile, Usage},
+    worker::{
+        Asset, Conclusion, Deb, Fetch, Findings, Log, Outcome, OutputFile, PinnedFile, Usage,
+    },
 };
 
 use crate::{
@@ -104,6 +106,8 @@ pub struct Bindings {
     pub build_file: Option<BuildFile>,
     pub build: Option<Digest>,
     pub dependencies: Option<Vec<Dependency>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub downloads: Option<Vec<PinnedFile>>,
     pub data: Option<Vec<Source>>,
     pub fetch: Option<Fetch>,
     pub document: Option<Document>,
@@ -203,6 +207,7 @@ impl Bindings {
             build_file: None,
             build: None,
             dependencies: None,
+            downloads: None,
             data: None,
             fetch: None,
             document: None,

@@ -3,11 +3,12 @@
 
 use std::{
     collections::HashSet,
-    fs::File,
+    fs::{self, File},
     io::{self, BufWriter, Write},
     path::Path,
 };
 
+use gix_config::file::Metadata;
 use gix_hash::ObjectId;
 use gix_object::Kind;
 use gix_pack::data::{self, entry};
@@ -23,6 +24,7 @@ use crate::{
     limits::{Budget, MAX_BUNDLE_BYTES},
     objects::ObjectStore,
     repository::Repository,
+    url::Url,
     walk::{self, Choice, Listing},
 };
 
@@ -70,6 +72,16 @@ pub fn bundle_folder(
     let checksum = pack.hash.try_finalize().map_err(|error| failed(io::Error::other(error)))?;
     pack.inner.write_all(checksum.as_slice()).and_then(|()| pack.inner.flush()).map_err(failed)?;
     Ok(commit.to_string())
+}
+
+/// Returns the URL that the repository at `folder` was cloned from, if that is on a Git host.
+pub fn origin_of(folder: &Path) -> Option<Url> {
+    let own = Repository::open(folder).ok()?.git_folder;
+    let main = gix_discover::path::from_plain_file(&own.join("commondir")).and_then(Result::ok);
+    let text = fs::read(own.join(main.unwrap_or_default()).join("config")).ok()?;
+    let config =
+        gix_config::File::from_bytes_no_includes(&text, Metadata::api(), Default::default());
+    config.ok()?.string("remote.origin.url")?.to_string().parse().ok()
 }
 
 /// Lists the commit's tree, and adds each submodule's repository to `repositories`. A submodule is

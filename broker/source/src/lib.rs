@@ -30,7 +30,7 @@ pub mod submodules;
 mod url;
 mod walk;
 
-pub use bundle::bundle_folder;
+pub use bundle::{bundle_folder, origin_of};
 pub use compare::compare;
 pub use error::Error;
 pub use files::Files;

@@ -19,6 +19,10 @@ function(stillmade_serve_sources)
     set(stillmade_original_${variable} "/inputs/sources/${name}" CACHE INTERNAL "")
     set(${variable} "${CMAKE_BINARY_DIR}/_deps/${folder}-src" PARENT_SCOPE)
     variable_watch(${variable} stillmade_copy_source)
+    # CPM can call FetchContent in a way that ignores that variable, and has one of its own.
+    set(stillmade_original_CPM_${name}_SOURCE "/inputs/sources/${name}" CACHE INTERNAL "")
+    set(CPM_${name}_SOURCE "${CMAKE_BINARY_DIR}/_deps/${folder}-src" PARENT_SCOPE)
+    variable_watch(CPM_${name}_SOURCE stillmade_copy_source)
   endforeach()
 endfunction()
 

@@ -1,16 +1,26 @@
 #!/bin/bash
-# Configures with CMake, and names the address of a download that made it fail.
+# Configures with CMake, and lists what the project wants to download.
 # Usage: cmake.sh [ARGUMENT FOR CMAKE]...
 
 # shellcheck source=broker/tools/systems/common.sh
 . "${0%/*}/common.sh"
 
+list_downloads() { python3 -I "${0%/*}/cmake_downloads.py" "$@"; }
+
+# CMake downloads no file that is in its place already.
+if [[ -d /inputs/sources/_work ]]; then cp -R --no-preserve=all /inputs/sources/_work/. /work; fi
+
 set -o pipefail
-{ cmake "$@" 2>&1 >&3 | tee "$held_errors" >&2; } 3>&1 && exit
+{ cmake "$@" 2>&1 >&3 | tee "$held_errors" >&2; } 3>&1
 status=$?
-# CMake's own error leaves the address out, so a second run traces the commands.
-if grep -qi download "$held_errors"; then
-    cmake "$@" --trace-expand 2>&1 |
-        sed -En 's/.*\):  file\(DOWNLOAD ([^ ]+).*/The last download was from \1/Ip' | tail -n 1 >&2
+if ((status == 0)); then
+    # ExternalProject downloads later, while the project compiles.
+    if [[ -n $(find /work/build -name '*-stamp' -print -quit) ]]; then list_downloads; fi
+elif grep -Eqi 'download|clone|FetchContent' "$held_errors"; then
+    # CMake's own error leaves the address out, so a second run traces the commands.
+    trace=$(mktemp)
+    cmake "$@" --trace-expand --trace-format=json-v1 --trace-redirect="$trace" >/dev/null 2>&1
+    list_downloads "$trace"
+    sed -En 's/.*"args":\["DOWNLOAD","([^"]+)".*/The last download was from \1/p' "$trace" | tail -n 1 >&2
 fi
 exit $status

@@ -1,4 +1,4 @@
-//! Where Git repositories may be fetched from, and how much.
+//! Where Git repositories and pinned files may be fetched from, and how much.
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -7,11 +7,22 @@ use super::error::SettingError;
 
 /// The broker's systemd unit imports only the credentials whose names have this prefix.
 const CREDENTIAL_PREFIX: &str = "stillmade.";
+/// GitHub redirects to the three hosts after it, for archives, single files and the files of releases.
+const DEFAULT_HOSTS: [&str; 6] = [
+    "github.com",
+    "codeload.github.com",
+    "raw.githubusercontent.com",
+    "release-assets.githubusercontent.com",
+    "static.crates.io",
+    "files.pythonhosted.org",
+];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
     hosts: Vec<Spanned<String>>,
+    crates: String,
+    wheels: String,
     /// How many requests one project may make in 24 hours. `daily_mib` bounds their size.
     pub daily_requests: u32,
     pub daily_mib: u32,
@@ -44,7 +55,9 @@ pub struct Private {
 impl Default for Sources {
     fn default() -> Self {
         Self {
-            hosts: vec![Spanned::new(0..0, "github.com".into())],
+            hosts: DEFAULT_HOSTS.map(|host| Spanned::new(0..0, host.into())).into(),
+            crates: "https://static.crates.io/crates".into(),
+            wheels: "https://files.pythonhosted.org/packages".into(),
             daily_requests: 20_000,
             daily_mib: 256 << 10,
             private: Vec::new(),
@@ -57,6 +70,26 @@ impl Sources {
     /// Returns the allowed hosts, each with its port unless the port is 443.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         self.hosts.iter().map(|host| host.get_ref().trim_end_matches(":443"))
+    }
+
+    pub fn check_host(&self, host: &str) -> Result<(), String> {
+        match self.hosts().any(|listed| listed == host) {
+            true => Ok(()),
+            false => Err(format!(
+                "{host:?} is not among this worker's hosts {:?}; the admin lists them under [sources]",
+                Vec::from_iter(self.hosts())
+            )),
+        }
+    }
+
+    /// Returns the address below which the crates of crates.io are.
+    pub fn crates(&self) -> &str {
+        self.crates.trim_end_matches('/')
+    }
+
+    /// Returns the address below which wheels are, for a lock file that has only their names.
+    pub fn wheels(&self) -> &str {
+        self.wheels.trim_end_matches('/')
     }
 
     pub(super) fn check(&self) -> Result<(), SettingError> {

@@ -75,6 +75,9 @@ pub struct SourceOptions {
     /// Leave this submodule out, or all with '*'. A build of the source is then marked as a probe
     #[arg(long = "without-submodule", value_name = "PATH", value_parser = file_or_folder)]
     pub without_submodules: Vec<RelativePath>,
+    /// Whether a folder that lacks a submodule is refused, instead of being completed by a fetch.
+    #[arg(skip)]
+    pub stays_local: bool,
     /// The Git URL, folder or bundle that an archive came from
     #[arg(long, value_name = "SOURCE")]
     pub backed_by: Option<PathBuf>,

@@ -12,7 +12,7 @@ use stillmade_protocol::{
         SealedSource, Submit,
     },
 };
-use stillmade_source::{Choice, archive, bundle_folder};
+use stillmade_source::{self as git, Choice, archive, bundle_folder, origin_of};
 
 use crate::{
     arguments::{JobOptions, SourceOptions},
@@ -126,7 +126,7 @@ async fn seal(source: &Path, options: &SourceOptions) -> Result<FoundSource> {
         SourceKind::Archive => {
             Err(CommandError::at(source, "it is an archive; name a Git URL, folder or bundle"))
         }
-        SourceKind::Url => fetch(source.to_string_lossy().into(), options).await,
+        SourceKind::Url => fetch(source.to_string_lossy().into(), None, options).await,
         SourceKind::Folder => seal_folder(source, options).await,
         SourceKind::Bundle => {
             note!("==> verify {}", source.display());
@@ -135,10 +135,14 @@ async fn seal(source: &Path, options: &SourceOptions) -> Result<FoundSource> {
     }
 }
 
-async fn fetch(url: String, options: &SourceOptions) -> Result<FoundSource> {
+async fn fetch(
+    url: String,
+    bundle: Option<Digest>,
+    options: &SourceOptions,
+) -> Result<FoundSource> {
     let SourceOptions { commit, without_submodules, project, timeout, data, .. } = options.clone();
     let (without_submodules, max_requests, max_bytes) = (Some(without_submodules), None, None);
-    let fetch = Fetch { url, commit, without_submodules, data, max_requests, max_bytes };
+    let fetch = Fetch { url, commit, without_submodules, data, max_requests, max_bytes, bundle };
     let request = Submit { project, fetch: Some(fetch), ..Submit::default() };
     // The timeout is meant for the command's main job, and may exceed the fetch profile's limit.
     let timeout = timeout.map(|it| it.min(FETCH.limits.wall_seconds));
@@ -152,11 +156,25 @@ async fn fetch(url: String, options: &SourceOptions) -> Result<FoundSource> {
 /// The broker never reads a caller's paths, so a folder is sent as a bundle of one commit.
 async fn seal_folder(folder: &Path, options: &SourceOptions) -> Result<FoundSource> {
     note!("==> verify {}", folder.display());
-    let SourceOptions { commit, without_submodules, data, .. } = options;
-    let choice = Choice { url: None, without_submodules, data: data.as_ref() };
+    let SourceOptions { commit, without_submodules, data, stays_local, .. } = options;
+    let origin = origin_of(folder).filter(|_| data.is_none() && !stays_local);
     let mut bundle = tempfile::NamedTempFile::new().at_path(&env::temp_dir())?;
-    let commit = bundle_folder(folder, commit.as_deref(), choice, bundle.as_file_mut())?;
-    seal_bundle(bundle.path(), Some(commit), options).await
+    let mut left_out = without_submodules.clone();
+    let commit = loop {
+        let choice = Choice { url: None, without_submodules: &left_out, data: data.as_ref() };
+        match bundle_folder(folder, commit.as_deref(), choice, bundle.as_file_mut()) {
+            Err(git::Error::Submodules(lacking)) if origin.is_some() => {
+                left_out.extend(lacking.into_iter().map(|it| it.submodule.path));
+            }
+            bundled => break bundled?,
+        }
+    };
+    let Some(origin) = origin.filter(|_| left_out != *without_submodules) else {
+        return seal_bundle(bundle.path(), Some(commit), options).await;
+    };
+    note!("Fetching the submodules that the folder lacks");
+    let options = SourceOptions { commit: Some(commit), ..options.clone() };
+    fetch(origin.to_string(), Some(transfer::upload(bundle.path()).await?), &options).await
 }
 
 async fn seal_bundle(

@@ -23,6 +23,7 @@ pub async fn preflight(
 ) -> Result<ExitStatus> {
     // Preflight reads only the root build files, so submodules are left out if they would have to
     // be fetched or are missing.
+    let options = SourceOptions { stays_local: true, ..options };
     let mut shallow = options.clone();
     shallow.without_submodules = vec!["*".parse().expect("it is a name")];
     let first = if SourceKind::of(source)? == SourceKind::Url { &shallow } else { &options };

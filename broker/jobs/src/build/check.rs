@@ -33,7 +33,7 @@ use super::{
     rules,
     systems::Logs,
 };
-use crate::{files::path, layers, sources, tools};
+use crate::{downloads::Digests, files::path, layers, sources, tools};
 
 const STAGE: &str = "capture";
 const MAX_DIFFERENCES: usize = 1000;
@@ -60,6 +60,7 @@ pub struct BuildCheck {
     /// The cached result to compare this build with, if the request asks whether the build
     /// reproduces.
     pub earlier: Option<Conclusion>,
+    pub download_digests: Digests,
 }
 
 impl BuildCheck {
@@ -189,6 +190,7 @@ impl BuildCheck {
             mut probe_reasons,
             earlier,
             workarounds,
+            download_digests,
             ..
         } = self;
         if is_strict && !missing.is_empty() {
@@ -222,6 +224,7 @@ impl BuildCheck {
             differences: differences.transpose()?,
             packages: packages.filter(|it| !it.is_empty()),
             workarounds,
+            download_digests: download_digests.get().filter(|it| !it.is_empty()).cloned(),
         });
         Ok(job_outputs.into())
     }

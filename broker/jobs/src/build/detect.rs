@@ -21,16 +21,8 @@ use crate::runtime;
 
 const QT5_RUNTIME: &str = "qt5";
 /// The build files of well-known systems. If the worker lacks the system, a refusal names its file.
-const OTHER_BUILD_FILES: [&str; 8] = [
-    "Cargo.toml",
-    "pyproject.toml",
-    "setup.py",
-    "BUILD.bazel",
-    "go.mod",
-    "pom.xml",
-    "build.xml",
-    "build.gradle",
-];
+const OTHER_BUILD_FILES: [&str; 6] =
+    ["setup.py", "BUILD.bazel", "go.mod", "pom.xml", "build.xml", "build.gradle"];
 /// Folders whose build files are for something other than the project itself on Linux.
 const SIDE_FOLDERS: &str = r"(?ix) (^|/) (
     \..* | (unit_?)?test(s|ing|suite)? | examples? | samples? | demos? | bench(marks?)? | fuzz\w*

@@ -205,7 +205,7 @@ fn downloads(errors: &[String], logs: Logs, hosts: &[String]) -> Vec<Requirement
     };
     if let Some(declined) = SYSTEMS.iter().find_map(|it| it.declined_download(errors, logs)) {
         let package = declined.package.map(|name| Requirement::new(Need::Package, name));
-        return [download(declined.package)].into_iter().chain(package).collect();
+        return [download(declined.name)].into_iter().chain(package).collect();
     }
     let has_sign = |text: &str| NETWORK_SIGNS.iter().any(|sign| text.contains(sign));
     let has_failed = has_sign(logs.stdout) || has_sign(logs.stderr);

@@ -16,8 +16,8 @@ use stillmade_store::Store;
 use super::{steps::check_count, systems::SYSTEMS};
 use crate::{files::path, sources, tools::LooseFile};
 
-const MAX_PARTS: usize = 64;
-const SOURCES: &str = "sources";
+pub const MAX_PARTS: usize = 64;
+pub const SOURCES: &str = "sources";
 
 #[derive(Default)]
 pub struct Prefix {
@@ -31,6 +31,7 @@ pub struct Prefix {
     pub dependencies: Vec<receipt::Dependency>,
     /// The dependencies' install trees, in the order of the request.
     install_trees: Vec<Digest>,
+    has_downloads: bool,
 }
 
 /// An earlier build whose install tree is still stored.
@@ -71,7 +72,8 @@ impl Prefix {
         let data = request.data.as_deref().unwrap_or_default();
         check_count("build.dependencies", dependencies.len(), MAX_PARTS)?;
         check_count("build.data", data.len(), MAX_PARTS)?;
-        let mut prefix = Self::default();
+        let has_downloads = request.downloads.as_ref().is_some_and(|it| !it.is_empty());
+        let mut prefix = Self { has_downloads, ..Self::default() };
         for (index, dependency) in dependencies.iter().enumerate() {
             let field = format!("build.dependencies[{index}]");
             prefix.add(store, project, &field, dependency)?;
@@ -174,7 +176,7 @@ impl Prefix {
         // A project may build a subproject with another system, so every system gets its variables.
         let of_systems = SYSTEMS.iter().flat_map(|system| system.search_paths(app, &sources));
         let data = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
-        let is_needed = self.tree.is_some() || !self.dependencies.is_empty();
+        let is_needed = self.tree.is_some() || !self.dependencies.is_empty() || self.has_downloads;
         search.into_iter().chain(of_systems).chain(data).filter(|_| is_needed).collect()
     }
 }

@@ -77,6 +77,8 @@ pub const NOT_NAMES: &[&str] = &["any", "directory", "file", "files", "path", "v
 pub const NETWORK_SIGNS: &[&str] = &[
     "Could not resolve host",
     "Couldn't resolve host",
+    "Could not resolve proxy",
+    "Couldn't resolve proxy",
     "Network is unreachable",
     "Temporary failure in name resolution",
     "unable to resolve host",

@@ -22,6 +22,7 @@ use crate::{
         steps::{self, BUILD_FOLDER, check_count},
     },
     context::JobContext,
+    downloads::Downloads,
     files::path,
     job_kind::{JobKind, check_run},
     layers, runtime, sources, tools,
@@ -68,6 +69,8 @@ impl JobKind for Build {
         let target =
             self.target_runtime.as_deref().map(|it| runtime::usable(store, it)).transpose()?;
         let prefix = Prefix::of(store, context.project, &self)?;
+        let downloads = self.downloads.as_deref().unwrap_or_default();
+        let downloads = Downloads::new(&config.sources, context.project, downloads)?;
         let steps = steps::plan(
             system,
             &self,
@@ -129,6 +132,7 @@ impl JobKind for Build {
             without,
             probe_reasons,
             earlier,
+            download_digests: downloads.digests.clone(),
         };
 
         let mut trees = vec![
@@ -153,7 +157,8 @@ impl JobKind for Build {
             data: Some(prefix.data).filter(|it| !it.is_empty()),
             ..Provenance::new(Claim::Build, inputs, contract)
         };
-        let plan = JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) };
+        let mut plan = JobPlan { caching: Some(caching), ..JobPlan::new(run, provenance, needs) };
+        downloads.add_to_job(&mut plan);
         Ok(layers::add_to_job(plan, config, layer))
     }
 }

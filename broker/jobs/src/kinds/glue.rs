@@ -115,6 +115,7 @@ impl JobKind for Glue {
             without: Vec::new(),
             probe_reasons: Vec::from_iter(report.probe.then(|| "its build is a probe".into())),
             earlier: None,
+            download_digests: Default::default(),
         };
         let artifacts = [GLUE_FILE, INSTALL_FILE];
         let run = RunPlan {

@@ -45,9 +45,10 @@ pub fn plan(config: &Packages, runtime: Digest, layer: Arc<Layer>) -> Result<Job
     Ok(JobPlan {
         // Jobs for the same layer take turns. A stored result would not show that the layer is stored.
         caching: Some(CachePolicy::new(None, &json!({"layer": id}), CacheUse::Refresh)),
-        preparation: Some(Box::new(move |store, run, report| {
-            prepare(store, &config, &layer, run, report)
-        })),
+        preparation: Some((
+            "packages",
+            Box::new(move |store, _, run, report| prepare(store, &config, &layer, run, report)),
+        )),
         ..JobPlan::new(run, provenance, vec![id])
     })
 }

@@ -5,15 +5,8 @@ pub const WEB_BUILD_FILE: &str = "package.json";
 
 /// Preflight reads these files last, even if the worker has no build system for them. A new build
 /// system needs no entry here.
-pub const OTHER_BUILD_FILES: &[&str] = &[
-    "Cargo.toml",
-    "pyproject.toml",
-    "setup.py",
-    "go.mod",
-    "index.html",
-    "requirements.txt",
-    "*.pri",
-];
+pub const OTHER_BUILD_FILES: &[&str] =
+    &["setup.py", "go.mod", "index.html", "requirements.txt", "*.pri"];
 
 pub struct ClueRule {
     pub name: &'static str,

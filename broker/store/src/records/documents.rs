@@ -24,6 +24,8 @@ pub enum Document {
     Preview,
     /// The files of a Debian package, by the digest of its `.deb`.
     Deb,
+    /// A file that a build pins, by the digest of its address, hash and path.
+    Download,
     /// A finished package layer, by its ID. The document's tree has the layer's generated files.
     Layer,
     /// The layer on which a package runs, by the digest of the package and its runtime. The
@@ -39,6 +41,7 @@ impl Document {
             Self::DesktopPackage => "desktop package",
             Self::Preview => "preview",
             Self::Deb => "deb",
+            Self::Download => "download",
             Self::Layer => "layer",
             Self::ChosenLayer => "chosen layer",
         }

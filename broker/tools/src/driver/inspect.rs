@@ -21,6 +21,9 @@ use crate::{
 };
 
 const ARTIFACTS: &str = "/inputs/artifacts";
+/// A build lists here the files outside `/app` that its scripts need, one to a line.
+const SYSTEM_FILES: &str = "/app/share/stillmade/system-files";
+const MAX_SYSTEM_FILES_BYTES: u64 = 256 << 10;
 const MAX_LISTED_BINARIES: usize = 256;
 /// The list of binaries is cut to this size, so that the whole result fits the profile's limit.
 const MAX_LISTED_BYTES: usize = 512 << 10;
@@ -67,6 +70,7 @@ pub fn inspect(Inspection { data_files }: Inspection) -> Result<Inspected> {
         }
     }
     missing.truncate(MAX_LISTED_MISSING);
+    used.extend(listed_system_files().unwrap_or_default().lines().map(PathBuf::from));
     let real =
         used.iter().filter_map(|it| it.canonicalize().ok()?.into_os_string().into_string().ok());
     let system_files = real.filter(|it| it.starts_with("/usr/")).take(MAX_SYSTEM_FILES).collect();
@@ -81,6 +85,10 @@ pub fn inspect(Inspection { data_files }: Inspection) -> Result<Inspected> {
     Ok(Inspected { binaries: binaries.take_while(fits).collect(), missing, system_files })
 }
 
+fn listed_system_files() -> std::io::Result<String> {
+    std::io::read_to_string(File::open(SYSTEM_FILES)?.take(MAX_SYSTEM_FILES_BYTES))
+}
+
 /// Returns the program that runs an executable script.
 fn script_interpreter(file: &Path) -> Option<PathBuf> {
     let (file, mut start) = (File::open(file).ok()?, Vec::new());
@@ -90,7 +98,8 @@ fn script_interpreter(file: &Path) -> Option<PathBuf> {
     file.take(MAX_SHEBANG_BYTES).read_to_end(&mut start).ok()?;
     let start = String::from_utf8_lossy(&start);
     let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace();
-    let program = words.find(|it| !it.ends_with("/env") && !it.starts_with('-'))?;
+    let program =
+        words.find(|it| !it.ends_with("/env") && !it.starts_with('-') && !it.contains('='))?;
     Some(Path::new("/usr/bin").join(program))
 }
 

@@ -150,6 +150,11 @@ impl<'a> Finder<'a> {
         self.system.added.values().map(lacking).sum()
     }
 
+    /// Returns the minor version of the suite's Python 3.
+    pub fn python_minor(&self) -> Result<Option<u32>, Error> {
+        Ok(self.package("python3")?.and_then(|it| it.version.split('.').nth(1)?.parse().ok()))
+    }
+
     fn suite(&self) -> String {
         match self.index.suite.as_str() {
             "trixie" => "Debian 13".into(),

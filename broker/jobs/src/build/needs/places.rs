@@ -80,7 +80,11 @@ pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
             let usual = ["bin", "sbin"].map(|folder| at(format!("{folder}/{name}")));
             usual.into_iter().chain(wider.into_iter().filter(|_| is_proven)).collect()
         }
-        Need::PythonModule => vec![at(format!("lib/python3/dist-packages/{name}"))],
+        // A distribution's name is often its module's in other letters.
+        Need::PythonModule => {
+            let module = at(format!("lib/python3/dist-packages/{name}"));
+            vec![module.clone(), module.in_any_case()]
+        }
         Need::PerlModule => {
             let file = format!("{}.pm", name.trim_end_matches(".pm").replace("::", "/"));
             vec![at(format!("share/perl5/{file}")), Place::below("lib/perl5/", file)]

@@ -200,6 +200,8 @@ fn is_build_file(system: System, name: &str) -> bool {
         System::Waf => name.starts_with("wscript"),
         System::Scons => name.starts_with("SCons"),
         System::Qmake => ends(&[".pro", ".pri"]),
+        // Their lock files and manifests are read with the project's pins.
+        System::Cargo | System::Python => false,
         System::Make => {
             name.to_lowercase().contains("makefile")
                 || name == "configure"
@@ -224,7 +226,7 @@ fn in_build_files(text: &str, system: System, qt: &str) -> Vec<(Need, String)> {
         System::Autotools => AUTOCONF,
         System::Waf | System::Scons => PYTHON_SCRIPT,
         System::Qmake => QMAKE,
-        System::Make => &[],
+        System::Cargo | System::Python | System::Make => &[],
     };
     let mut needs = components(text);
     for (need, rule) in own_rules.iter().chain(COMMANDS) {

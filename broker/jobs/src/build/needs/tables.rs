@@ -74,6 +74,7 @@ pub const BUILT_IN_SEARCHES: &[(&str, &str)] = &[
 pub const USUAL_PACKAGES: &[(&str, &str)] = &[
     ("bin/aclocal", "automake"),
     ("bin/automake", "automake"),
+    ("bin/cargo", "cargo"),
     ("bin/convert", "imagemagick"),
     ("bin/f77", "gfortran"),
     ("bin/f95", "gfortran"),

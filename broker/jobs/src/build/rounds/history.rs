@@ -96,7 +96,18 @@ impl History {
         let essence = |it: &Build| {
             let workarounds =
                 BTreeSet::from_iter(it.workarounds.iter().flatten().map(ToString::to_string));
-            (BTreeSet::from_iter(it.all_packages()), workarounds, it.system, it.generator, it.large)
+            let pinned = (
+                it.downloads.as_ref().map_or(0, Vec::len),
+                it.dependencies.as_ref().map_or(0, Vec::len),
+            );
+            (
+                BTreeSet::from_iter(it.all_packages()),
+                workarounds,
+                pinned,
+                it.system,
+                it.generator,
+                it.large,
+            )
         };
         self.0.iter().any(|it| essence(&it.build) == essence(build))
     }

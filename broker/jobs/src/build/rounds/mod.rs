@@ -2,12 +2,14 @@
 //! keeps no state: the next round follows from the requests and results of the earlier ones.
 
 mod history;
+mod pinned;
 mod remedies;
 mod supply;
 
 use std::sync::Arc;
 
 use serde_json::json;
+use stillmade_domain::Cause;
 use stillmade_engine::{CachePolicy, Engine};
 use stillmade_policy::{LARGE_BUILD, config::Config};
 use stillmade_protocol::{
@@ -17,10 +19,14 @@ use stillmade_protocol::{
 use stillmade_source::Files;
 use stillmade_store::Store;
 
-use self::{history::History, supply::Supply};
+use self::{
+    history::{EndedRound, History},
+    supply::Supply,
+};
 use super::{
     detect,
     needs::{Certainty, Finder},
+    pins::{self, Project, Repository},
     steps::check_count,
 };
 use crate::{
@@ -33,11 +39,38 @@ const MAX_ROUNDS: usize = 12;
 const MAX_SUCCESSES: usize = 2;
 
 pub async fn plan_round(
-    engine: &Engine,
+    engine: &Arc<Engine>,
     config: Arc<Config>,
     request: PlanRound,
 ) -> Result<Round, Error> {
-    engine.store.with_source(move |store| plan(store, &config, request)).await
+    let (settings, project) = (config.clone(), request.project.clone());
+    let Planned { mut round, fetching } =
+        engine.store.with_source(move |store| plan(store, &settings, request)).await?;
+    let Some(Fetching { mut build, repositories, last }) = fetching else { return Ok(round) };
+    let notes = &mut round.notes;
+    pinned::add_repositories(engine, &config, project.as_ref(), &mut build, repositories, notes)
+        .await?;
+    let build = normalized(&build);
+    Ok(if build == last { round } else { Round { build: Some(build), result: None, ..round } })
+}
+
+/// `round` is the answer, unless `fetching` leads to a new request.
+struct Planned {
+    round: Round,
+    fetching: Option<Fetching>,
+}
+
+/// A request that has the pinned files which the `last` one failed for, and waits for repositories.
+struct Fetching {
+    build: Build,
+    repositories: Vec<Repository>,
+    last: Build,
+}
+
+impl From<Round> for Planned {
+    fn from(round: Round) -> Self {
+        Self { round, fetching: None }
+    }
 }
 
 /// Says how the first round would build a source, if the worker knows how to build it.
@@ -74,7 +107,7 @@ struct Planner<'a> {
     first: Build,
 }
 
-fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Round, Error> {
+fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Planned, Error> {
     let PlanRound { build: wanted, project, rounds } = request;
     let rounds = rounds.unwrap_or_default();
     check_count("rounds", rounds.len(), MAX_ROUNDS)?;
@@ -91,7 +124,7 @@ fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Round, Err
             notes.push(format!("Building the folder {folder:?}, the only one with a build file."));
         }
         let build = known.map_or_else(|| planner.first_round(&mut notes), Ok)?;
-        return Ok(Round { build: Some(build), notes, result: None });
+        return Ok(Round { build: Some(build), notes, result: None }.into());
     };
     let mut notes = Vec::new();
     let next = match last.conclusion.outcome {
@@ -105,16 +138,21 @@ fn plan(store: &Store, config: &Config, request: PlanRound) -> Result<Round, Err
             None
         }
         Outcome::Succeeded | Outcome::Failed => planner.next_round(&history, &mut notes)?,
-        _ => return Ok(Round { build: None, notes, result: Some(last.execution) }),
+        _ => return Ok(Round { build: None, notes, result: Some(last.execution) }.into()),
     };
     if next.is_some() {
-        return Ok(Round { build: next, notes, result: None });
+        return Ok(Round { build: next, notes, result: None }.into());
     }
     let result = history.best();
     if result.conclusion.outcome == Outcome::Succeeded && !planner.lacks_its_mirror() {
         store.write(|records| records.results().cache(key, result.execution))?;
     }
-    Ok(Round { build: None, notes, result: Some(result.execution) })
+    // A dependency is downloaded only if no Debian package has taken its place.
+    let lacks_download = last.failure().is_some_and(|it| it.cause == Cause::DownloadAttempt);
+    let may_go_on = rounds.len() < MAX_ROUNDS && history.successes() == 0;
+    let fetching = (lacks_download && may_go_on).then(|| planner.pinned_for(last, &mut notes));
+    let round = Round { build: None, notes, result: Some(result.execution) };
+    Ok(Planned { round, fetching: fetching.transpose()? })
 }
 
 impl<'a> Planner<'a> {
@@ -143,7 +181,14 @@ impl<'a> Planner<'a> {
         let cache = self.first.cache;
         match self.store.read(|records| records.results().cached(key))? {
             Some(job) if cache != Some(CacheUse::Refresh) => {
-                Ok(Some(Build { cache, ..submitted_build(self.store, job)?.build }))
+                let build = Build { cache, ..submitted_build(self.store, job)?.build };
+                // A pinned repository that is no longer stored has to be fetched again.
+                for source in build.dependencies.iter().flatten().filter_map(|it| it.source) {
+                    if !self.store.contains(source)? {
+                        return Ok(None);
+                    }
+                }
+                Ok(Some(build))
             }
             _ => Ok(None),
         }
@@ -153,6 +198,22 @@ impl<'a> Planner<'a> {
     fn lacks_its_mirror(&self) -> bool {
         let config = &self.config.packages;
         config.mirror().is_some() && Finder::open(self.store, config, self.runtime, &[]).is_err()
+    }
+
+    fn project(&self) -> Project<'_> {
+        Project {
+            files: self.files,
+            folder: self.first.subdir.as_ref(),
+            config: &self.config.sources,
+        }
+    }
+
+    fn pinned_for(&self, round: &EndedRound, notes: &mut Vec<String>) -> Result<Fetching, Error> {
+        let mut pins = pins::of_failed_round(self.project(), &round.conclusion)?;
+        let mut build = round.build.clone();
+        notes.append(&mut pins.refusals);
+        pinned::add_files(&mut build, pins.files, notes);
+        Ok(Fetching { build, repositories: pins.repositories, last: normalized(&round.build) })
     }
 
     fn first_round(&self, notes: &mut Vec<String>) -> Result<Build, Error> {

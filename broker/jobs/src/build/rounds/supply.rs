@@ -9,14 +9,19 @@ use stillmade_protocol::{
 use super::{
     Planner,
     history::{EndedRound, History},
+    pinned,
 };
 use crate::{
     build::{
         detect, features,
         needs::{Certainty, Finder, scan::scan},
+        pins,
     },
     layers::MAX_NAMED_PACKAGES,
 };
+
+/// A lock file can have hundreds of files on one host that is not listed.
+const MAX_REFUSALS: usize = 5;
 
 pub struct Supply<'a> {
     pub build: Build,
@@ -30,6 +35,7 @@ pub struct Supply<'a> {
     finder: Option<Finder<'a>>,
     certainty: Certainty,
     added: Vec<DebName>,
+    notes: Vec<String>,
 }
 
 impl<'a> Supply<'a> {
@@ -59,6 +65,7 @@ impl<'a> Supply<'a> {
             finder,
             certainty,
             added: Vec::new(),
+            notes: Vec::new(),
         })
     }
 
@@ -74,6 +81,14 @@ impl<'a> Supply<'a> {
             system.tools(&files.inventory, subdir.as_ref(), &self.build)
         {
             let added = self.look_up(kind, &name)?;
+            self.build.packages.get_or_insert_default().extend(added);
+        }
+        let python = self.finder.as_ref().map(Finder::python_minor).transpose()?.flatten();
+        let locked = pins::of_lock_files(self.planner.project(), system.about().id, python)?;
+        self.notes.extend(locked.refusals.into_iter().take(MAX_REFUSALS));
+        pinned::add_files(&mut self.build, locked.files, &mut self.notes);
+        for (need, name) in locked.needs.iter().take(MAX_NAMED_PACKAGES / 4) {
+            let added = self.look_up(*need, name)?;
             self.build.packages.get_or_insert_default().extend(added);
         }
         found.needs.iter().try_for_each(|(need, name)| self.add_optional(*need, name))
@@ -124,6 +139,7 @@ impl<'a> Supply<'a> {
 
     pub fn finish(self, notes: &mut Vec<String>) -> Build {
         notes.extend(self.obstacle.map(|it| format!("No Debian package can be added: {it}.")));
+        notes.extend(self.notes);
         if !self.added.is_empty() {
             let names = Vec::from_iter(self.added.iter().map(DebName::as_str));
             notes.push(format!("Adding {}.", names.join(", ")));

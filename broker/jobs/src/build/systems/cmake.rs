@@ -19,7 +19,11 @@ use crate::{
 
 /// The hooks serve dependencies to FetchContent, and log what each `find_*` command finds.
 const HOOKS: HelperProgram = HelperProgram::data("hooks.cmake");
+const LIST_DOWNLOADS: HelperProgram = HelperProgram::data("systems/cmake_downloads.py");
 const CONFIGURE: HelperProgram = HelperProgram::data("systems/cmake.sh");
+
+/// If a host cannot be reached, CMake tries a download again for minutes. If a proxy cannot, it stops.
+const NO_RETRIES: [&str; 2] = ["env", "all_proxy=http://offline.invalid"];
 
 const ABOUT: About = About {
     id: System::Cmake,
@@ -45,7 +49,7 @@ const ABOUT: About = About {
     },
     profile: CMAKE,
     builds_in_source: false,
-    support_files: &[COMMON, CONFIGURE, HOOKS, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, CONFIGURE, HOOKS, LIST_DOWNLOADS, OLD_STDIO, STANDARD_HEADERS],
     log_rules: RULES,
 };
 
@@ -85,6 +89,9 @@ impl BuildSystem for CMake {
             step("configure", &configure, &definitions),
             step("compile", &["cmake", "--build", build, "--parallel", parallel_jobs], &targets),
         ];
+        for step in &mut steps {
+            step.command.splice(..0, NO_RETRIES.map(String::from));
+        }
         if options.test {
             let test = ["ctest", "--test-dir", build, "--output-on-failure", "--no-tests=error"];
             steps.push(step("test", &test, &[]));

@@ -161,6 +161,8 @@ pub struct Logs<'a> {
 }
 
 pub struct DeclinedDownload<'a> {
+    /// What the system would have downloaded, if the log names it.
+    pub name: Option<&'a str>,
     /// The package that would have made the download needless, if the log names one.
     pub package: Option<&'a str>,
 }

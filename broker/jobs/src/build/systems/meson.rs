@@ -90,8 +90,9 @@ impl BuildSystem for Meson {
         logs: Logs<'a>,
     ) -> Option<DeclinedDownload<'a>> {
         let wrap = Regex::new(WRAP_NEEDED).expect("the pattern is a constant");
-        errors.iter().any(|error| wrap.is_match(error)).then(|| DeclinedDownload {
-            package: wrap.captures(logs.stdout).and_then(|it| Some(it.get(1)?.as_str())),
+        errors.iter().any(|error| wrap.is_match(error)).then(|| {
+            let package = wrap.captures(logs.stdout).and_then(|it| Some(it.get(1)?.as_str()));
+            DeclinedDownload { name: package, package }
         })
     }
 

@@ -1,11 +1,13 @@
 //! The table of build systems. Each system is one file that implements [`BuildSystem`].
 
 mod autotools;
+mod cargo;
 mod cmake;
 mod in_source;
 mod interface;
 mod make;
 mod meson;
+mod python;
 mod qmake;
 mod scons;
 mod waf;
@@ -21,5 +23,7 @@ pub const SYSTEMS: &[&dyn BuildSystem] = &[
     &waf::Waf,
     &scons::SCons,
     &qmake::QMake,
+    &cargo::Cargo,
+    &python::Python,
     &make::Make,
 ];

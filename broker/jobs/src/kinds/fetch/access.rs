@@ -12,7 +12,7 @@ use crate::https;
 const DEFAULT_USER: &str = "x-access-token";
 
 pub struct GitAccess {
-    hosts: Vec<String>,
+    config: Sources,
     token: Option<PrivateToken>,
     /// Each Git host that has a token for its public repositories, and the `Authorization` header
     /// for the token.
@@ -45,7 +45,7 @@ impl GitAccess {
             .iter()
             .map(|it| Ok((it.host().into(), authorization(it.user.as_deref(), it.credential())?)));
         Ok(Self {
-            hosts: config.hosts().map(String::from).collect(),
+            config: config.clone(),
             token: token.transpose()?,
             public_tokens: public_tokens.collect::<Result<_, Error>>()?,
         })
@@ -56,13 +56,7 @@ impl GitAccess {
     }
 
     pub fn check_host(&self, host: &str) -> Result<(), String> {
-        match self.hosts.iter().any(|listed| listed == host) {
-            true => Ok(()),
-            false => Err(format!(
-                "{host:?} is not among this worker's hosts {:?}; the admin lists them under [sources]",
-                self.hosts
-            )),
-        }
+        self.config.check_host(host)
     }
 
     pub fn authorization(&self, url: &Url) -> Option<&str> {
@@ -74,6 +68,26 @@ impl GitAccess {
     /// The token may also open private repositories, and every project shares it.
     pub fn public_authorization(&self, url: &Url) -> Option<&str> {
         self.public_tokens.iter().find(|(host, _)| host == url.host()).map(|(_, it)| it.as_str())
+    }
+}
+
+/// Refuses a repository that a source names, if fetching it would use a token that the source's own
+/// fetch did not. `from` is the source's URL, if it has one.
+pub fn may_follow(
+    config: &Sources,
+    from: Option<&str>,
+    to: &str,
+    project: Option<&Label>,
+) -> Result<(), String> {
+    let access = |url: &Url| GitAccess::new(config, url, project).map_err(|it| it.to_string());
+    let to: Url = to.parse()?;
+    let from = from.and_then(|it| it.parse().ok()).map(|it| access(&it)).transpose()?;
+    match access(&to)?.is_private() && from.is_none_or(|it| it.authorization(&to).is_none()) {
+        true => {
+            Err("it needs a token that the source was not fetched with; supply it as a dependency"
+                .into())
+        }
+        false => Ok(()),
     }
 }
 

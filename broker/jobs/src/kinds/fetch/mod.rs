@@ -32,10 +32,11 @@ use stillmade_source::{
 };
 use stillmade_store::{NewBlob, Store};
 
+pub(crate) use self::access::may_follow;
 use self::{access::GitAccess, proxy::GitProxy};
 use crate::{
     context::JobContext,
-    files::path,
+    files::{open_blob, path},
     job_kind::JobKind,
     sources::{self, Verification},
     tools,
@@ -99,11 +100,19 @@ impl JobKind for Fetch {
             bytes: within("fetch.maxBytes", request.max_bytes, MOST_IN_ALL.bytes)?,
         };
         let access = GitAccess::new(config, &url, context.project)?;
-        access.check_host(url.host()).map_err(|reason| Error::SourceRefused {
-            cause: Cause::HostNotListed.to_string(),
-            path: None,
-            reason,
-        })?;
+        let is_pinned = request.commit.as_deref().is_some_and(is_full_commit_id);
+        let bundle = request.bundle;
+        if let Some(bundle) = bundle {
+            let reason = "it needs a full commit ID, and cannot be sealed as data";
+            ensure(is_pinned && request.data.is_none(), "fetch.bundle", reason)?;
+            open_blob(store, bundle)?;
+        } else {
+            access.check_host(url.host()).map_err(|reason| Error::SourceRefused {
+                cause: Cause::HostNotListed.to_string(),
+                path: None,
+                reason,
+            })?;
+        }
         let private = access.is_private().then(|| Private { project: context.project.cloned() });
         let profile = context.tighten(FETCH)?;
         let seconds =
@@ -111,7 +120,6 @@ impl JobKind for Fetch {
 
         // A branch or a tag can move, so only the fetch of a full commit ID is cached.
         let cache_key = json!({"fetch": request, "private": private, "limits": profile.limits});
-        let is_pinned = request.commit.as_deref().is_some_and(is_full_commit_id);
         let caching =
             is_pinned.then(|| CachePolicy::new(context.project, &cache_key, CacheUse::Reuse));
         let provenance = Provenance {
@@ -135,6 +143,17 @@ impl JobKind for Fetch {
             waiting: Vec::new(),
             asked: HashSet::new(),
         };
+        if let Some(bundle) = bundle {
+            // The preparation reads the bundle, and then plans the real first run.
+            let unprepared = |_: &Store, _| Err(JobError::fault("the bundle was not read"));
+            let steps = vec![tools::driver_step(STAGE, &["probe", &PROXY.to_string()])];
+            let run = RunPlan::new(profile, progress.runtime, steps, Box::new(unprepared));
+            return Ok(JobPlan {
+                caching,
+                preparation: Some((STAGE, Box::new(|store, _, _, _| progress.advance(store)))),
+                ..JobPlan::new(run, provenance, vec![bundle])
+            });
+        }
         let run = progress.run(url, &wanted, None)?;
         Ok(JobPlan { caching, ..JobPlan::new(run, provenance, Vec::new()) })
     }
@@ -215,7 +234,8 @@ impl FetchProgress {
                 break (url, Order::Commit { revision, without_blobs: false }, Some(submodule));
             }
             let _turn = VERIFYING.lock();
-            let mut containers = Vec::new();
+            let bundle = self.request.bundle.map(|it| store.content.open(it)).transpose()?;
+            let mut containers = Vec::from_iter(bundle.map(Container::Bundle));
             for (Delivery { is_sha256, .. }, pack) in &self.packs {
                 let file = store.content.open(pack.handle())?;
                 containers.push(Container::Pack { file, is_sha256: *is_sha256 });
@@ -223,10 +243,12 @@ impl FetchProgress {
             let Fetch { without_submodules, data, .. } = &self.request;
             let without_submodules = without_submodules.as_deref().unwrap_or_default();
             let choice = Choice { url: Some(&self.url), without_submodules, data: data.as_ref() };
-            let Delivery { head, reference, .. } = &self.packs[0].0;
+            let top = self.packs.first().filter(|_| self.request.bundle.is_none()).map(|it| &it.0);
+            let reference = top.and_then(|it| it.reference.clone());
             // The driver is not trusted to replace a commit ID that the caller gave.
             let is_id = |commit: &&String| reference.is_none() || is_full_commit_id(commit);
-            let head = self.request.commit.as_ref().filter(is_id).unwrap_or(head);
+            let head = self.request.commit.as_ref().filter(is_id).or(top.map(|it| &it.head));
+            let head = head.expect("a bundle comes with its commit");
             if data.is_some() && containers.len() == 1 {
                 let blobs = git::lacking_blobs(&containers, head, choice, sources::scratch(store))
                     .map_err(refused)?;
@@ -237,7 +259,8 @@ impl FetchProgress {
             store.content.check_room(self.used.bytes)?;
             match sources::verify(store, &containers, Some(head), choice, self.private.clone())? {
                 Verification::Sealed(sealed) => {
-                    let (url, reference) = (self.url.to_string(), reference.clone());
+                    store.content.mark_used(self.request.bundle);
+                    let url = self.url.to_string();
                     let fetched = Fetched { url, reference, sealed, traffic: self.used };
                     let findings = Findings { fetched: Some(fetched), ..Findings::default() };
                     return Ok(JobOutputs { findings, ..JobOutputs::default() }.into());

@@ -1,0 +1,50 @@
+//! Reads the crates in `Cargo.lock`.
+
+use serde::Deserialize;
+use stillmade_protocol::worker::Error;
+
+use super::{Pins, Project};
+
+const CRATES_IO: [&str; 2] =
+    ["registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/"];
+
+#[derive(Deserialize)]
+struct Lock {
+    package: Vec<Crate>,
+}
+
+#[derive(Deserialize)]
+struct Crate {
+    name: String,
+    version: String,
+    source: Option<String>,
+    checksum: Option<String>,
+}
+
+pub fn pins(project: Project) -> Result<Pins, Error> {
+    let mut pins = Pins::default();
+    // `cargo vendor` leaves this file in each crate, and the project then needs no download.
+    let is_vendored = project.nearest(".cargo/config.toml").is_some()
+        && project
+            .files
+            .inventory
+            .entries()
+            .iter()
+            .any(|it| it.path.split().1 == ".cargo-checksum.json");
+    let lock = project.read_toml::<Lock>(project.nearest("Cargo.lock").filter(|_| !is_vendored))?;
+    for Crate { name, version, source, checksum } in lock.into_iter().flat_map(|it| it.package) {
+        match source {
+            Some(source) if CRATES_IO.contains(&&*source) => {
+                let file = format!("{name}-{version}.crate");
+                let url = format!("{}/{name}/{file}", project.config.crates());
+                let hash = checksum.map(|it| format!("sha256:{it}"));
+                pins.add_file(project.config, &[&url], hash.as_deref(), &format!("_crates/{file}"));
+            }
+            Some(source) => {
+                pins.refuse(&source, "the worker downloads only the crates of crates.io")
+            }
+            None => {}
+        }
+    }
+    Ok(pins)
+}
