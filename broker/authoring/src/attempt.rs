@@ -122,7 +122,7 @@ impl PlanAttempt<'_> {
         loop {
             let rounds = Some(Vec::from_iter(ended.iter().map(|it| it.execution)));
             let project = self.record.summary.project.clone();
-            let request = PlanRound { build: wanted.clone(), project, rounds };
+            let request = PlanRound { build: wanted.clone(), project, rounds, request_id: None };
             let round = plan_round(engine, config.clone(), request).await;
             let round = round.map_err(|error| refused("the source", error))?;
             round.notes.iter().for_each(|it| self.active.note(Stage::Build, it));

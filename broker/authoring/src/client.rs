@@ -18,14 +18,6 @@ use tracing::Instrument;
 /// A job's grant must outlast the wait in a full queue.
 const GRANT_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 const EVIDENCE_BYTES_PER_LOG: usize = 3 << 10;
-const LAYER_CAUSES: [Cause; 6] = [
-    Cause::NoMirror,
-    Cause::MirrorUnreachable,
-    Cause::MirrorMismatch,
-    Cause::BadSignature,
-    Cause::LayerTooLarge,
-    Cause::LayerFailed,
-];
 
 #[derive(Clone)]
 pub struct JobClient {
@@ -121,7 +113,7 @@ impl JobGuard {
         let (receipt, limits) = (receipt.digest, receipt.statement.predicate.limits);
         let ended = FinishedJob { execution, conclusion, receipt, limits };
         // A layer that cannot be made says nothing about the package's code either.
-        if let Some(cause) = ended.cause().filter(|it| LAYER_CAUSES.contains(it)) {
+        if let Some(cause) = ended.cause().filter(|it| it.is_about_layer()) {
             return Err(cause.refuse_layer(ended.evidence()));
         }
         match ended.conclusion.outcome {

@@ -4,7 +4,7 @@
 use serde::Serialize;
 use stillmade_protocol::{
     Digest, ExecutionId, Label, RequestId,
-    worker::{Build, CacheUse, Failure, Outcome, PlanRound, Receipt, Round, Submit},
+    worker::{Build, Failure, Outcome, PlanRound, Receipt, Round, Submit},
 };
 
 use crate::{
@@ -64,12 +64,7 @@ impl<'a> Rounds<'a> {
                 let result = ended.into_iter().find(|it| Some(it.job.execution) == planned.result);
                 return result.ok_or_else(|| broker_lost("it named no round as the result"));
             };
-            let round = match self.run_one(build, planned.notes).await {
-                Err(error) if ended.is_empty() && error.is("RequestConflict") => {
-                    self.repeat_first(wanted).await?
-                }
-                round => round?,
-            };
+            let round = self.run_one(build, planned.notes).await?;
             // A signal can come too late to cancel its round, and must still prevent the next.
             let has_run = matches!(round.job.outcome(), Outcome::Succeeded | Outcome::Failed);
             if !has_run || signal::has_come() {
@@ -81,19 +76,10 @@ impl<'a> Rounds<'a> {
 
     async fn plan(&self, build: Build, ended: &[EndedRound]) -> Result<Round> {
         let rounds = Some(Vec::from_iter(ended.iter().map(|it| it.job.execution)));
-        let request = PlanRound { build, project: self.project.clone(), rounds };
+        let request_id = self.options.request_id.clone();
+        let request = PlanRound { build, project: self.project.clone(), rounds, request_id };
         let _live_line = LiveLine::start("finding what the build needs");
         worker::through_restarts(async || worker::call(&request).await).await
-    }
-
-    /// Once a build has succeeded, the worker plans its successful round first, which a repeat's
-    /// request ID does not match. Planning for a refresh gives the original first round. A request
-    /// that truly differs is refused again.
-    async fn repeat_first(&mut self, wanted: &Build) -> Result<EndedRound> {
-        let afresh = Build { cache: Some(CacheUse::Refresh), ..wanted.clone() };
-        let Round { build, notes, .. } = self.plan(afresh, &[]).await?;
-        let build = build.ok_or_else(|| broker_lost("it planned no first round"))?;
-        self.run_one(Build { cache: wanted.cache, ..build }, notes).await
     }
 
     pub async fn run_one(&mut self, build: Build, notes: Vec<String>) -> Result<EndedRound> {

@@ -72,7 +72,6 @@ impl FileIndex {
         }
         Ok(database.execute_batch(
             "CREATE INDEX by_name ON files (name);
-             CREATE INDEX macros ON files (folder) WHERE folder = 'share/aclocal';
              CREATE TABLE holders (package TEXT PRIMARY KEY) WITHOUT ROWID;
              INSERT OR IGNORE INTO holders SELECT package FROM files",
         )?)
@@ -80,28 +79,15 @@ impl FileIndex {
 
     /// Lists the files with this name in any case, each as its [`short_path`] and its package.
     pub fn named(&self, name: &str) -> Result<Vec<(String, String)>, Error> {
-        self.select("name = ?", [name])
-    }
-
-    /// Lists every file of Autoconf macros, as [`Self::named`] would.
-    pub fn macro_files(&self) -> Result<Vec<(String, String)>, Error> {
-        self.select("folder = 'share/aclocal'", ())
+        let sql = "SELECT folder || '/' || name, package FROM files WHERE name = ?";
+        let mut query = self.database.prepare_cached(sql)?;
+        let rows = query.query_map([name], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        Ok(rows.collect::<Result<_, _>>()?)
     }
 
     pub fn has_files_of(&self, package: &str) -> Result<bool, Error> {
         let sql = "SELECT 1 FROM holders WHERE package = ?";
         Ok(self.database.prepare_cached(sql)?.exists([package])?)
-    }
-
-    fn select(
-        &self,
-        condition: &str,
-        values: impl rusqlite::Params,
-    ) -> Result<Vec<(String, String)>, Error> {
-        let sql = format!("SELECT folder || '/' || name, package FROM files WHERE {condition}");
-        let mut query = self.database.prepare_cached(&sql)?;
-        let rows = query.query_map(values, |row| Ok((row.get(0)?, row.get(1)?)))?;
-        Ok(rows.collect::<Result<_, _>>()?)
     }
 }
 

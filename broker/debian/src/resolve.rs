@@ -81,10 +81,6 @@ impl System {
         Ok(self)
     }
 
-    pub fn download_bytes(&self) -> u64 {
-        self.added.values().map(|it| it.bytes).sum()
-    }
-
     pub fn unpacked_bytes(&self) -> u64 {
         self.added.values().map(|it| it.unpacked_bytes).sum()
     }

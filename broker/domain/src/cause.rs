@@ -173,6 +173,20 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether a job lacked its layer for a reason that no change to the job could mend.
+    pub fn is_about_layer(self) -> bool {
+        use Cause::*;
+        matches!(
+            self,
+            NoMirror
+                | MirrorUnreachable
+                | MirrorMismatch
+                | BadSignature
+                | LayerTooLarge
+                | LayerFailed
+        )
+    }
+
     pub fn failure(self, message: impl Display) -> Failure {
         Failure::new(&self.to_string(), message)
     }

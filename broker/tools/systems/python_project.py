@@ -119,7 +119,9 @@ def install_all(root: str, prefix: str) -> None:
 
 
 def is_a_package() -> bool:
-    """Many projects in other languages have the file only to configure their tools."""
+    """Many projects in other languages have a pyproject.toml only to configure their tools."""
+    if Path("setup.py").exists():
+        return True
     return bool(re.search(r"^\[(project|build-system)\]", Path("pyproject.toml").read_text(), re.M))
 
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use regex_lite::Regex;
 use stillmade_protocol::{
     Digest, RelativePath,
     build::{Need, Requirement},
@@ -16,13 +15,16 @@ use stillmade_source::{
 };
 use stillmade_store::Store;
 
-use super::systems::{About, BuildSystem, SYSTEMS};
+use super::{
+    pattern,
+    systems::{About, BuildSystem, SYSTEMS},
+};
 use crate::runtime;
 
 const QT5_RUNTIME: &str = "qt5";
 /// The build files of well-known systems. If the worker lacks the system, a refusal names its file.
-const OTHER_BUILD_FILES: [&str; 6] =
-    ["setup.py", "BUILD.bazel", "go.mod", "pom.xml", "build.xml", "build.gradle"];
+const OTHER_BUILD_FILES: [&str; 5] =
+    ["BUILD.bazel", "go.mod", "pom.xml", "build.xml", "build.gradle"];
 /// Folders whose build files are for something other than the project itself on Linux.
 const SIDE_FOLDERS: &str = r"(?ix) (^|/) (
     \..* | (unit_?)?test(s|ing|suite)? | examples? | samples? | demos? | bench(marks?)? | fuzz\w*
@@ -54,8 +56,7 @@ pub fn build_system(
         return Ok(found);
     }
     let within = |name: &str| subdir.map_or(name.into(), |subdir| format!("{subdir}/{name}"));
-    let mut others = OTHER_BUILD_FILES.into_iter().filter(|it| language_of(it).is_none());
-    let other = others.find(|name| inventory.find(&within(name)).is_some());
+    let other = OTHER_BUILD_FILES.into_iter().find(|name| inventory.find(&within(name)).is_some());
     let folders = folders_with_build_files(inventory, &known);
     let candidates = candidates(&folders);
     // Below the build file of a system that the worker lacks, a folder is only a part of the project.
@@ -118,7 +119,7 @@ fn folders_with_build_files<'a>(
 
 /// Drops the side folders, and each folder that another one's build would enter.
 fn candidates<'a>(folders: &[&'a str]) -> Vec<&'a str> {
-    let side = Regex::new(SIDE_FOLDERS).expect("the pattern is a constant");
+    let side = pattern(SIDE_FOLDERS);
     let all = BTreeSet::from_iter(folders.iter().copied());
     let is_below_another = |folder: &str| {
         let mut parents = folder.match_indices('/').map(|(at, _)| &folder[..at]).chain([""]);

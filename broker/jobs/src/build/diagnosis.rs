@@ -15,6 +15,7 @@ use stillmade_store::Store;
 use ureq::http::Uri;
 
 use super::{
+    pattern,
     rules::{self, COMMON, GUESSED, LINK_SIGNS, NETWORK_SIGNS, NOT_NAMES, TEST_NEEDS},
     systems::{Logs, SYSTEMS},
 };
@@ -307,10 +308,6 @@ fn excerpt(log: &str, is_start: impl Fn(&str) -> bool) -> Option<String> {
 
 fn compile(patterns: impl Iterator<Item = &'static &'static str>) -> Vec<Regex> {
     patterns.map(|it| pattern(it)).collect()
-}
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the constant is valid")
 }
 
 #[cfg(test)]

@@ -3,19 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use regex_lite::Regex;
 use stillmade_protocol::worker::Feature;
 
-use super::{rules, systems::SYSTEMS};
+use super::{pattern, rules, systems::SYSTEMS};
 
 const MAX_FEATURES: usize = 512;
 const MAX_LINE_BYTES: usize = 300;
 
 /// A feature that was searched for twice counts as found if either search found it.
 pub fn read(log: &str) -> Vec<Feature> {
-    let compile = |(kind, pattern): &(&'static str, &str)| {
-        (*kind, Regex::new(pattern).expect("the pattern is a constant"))
-    };
+    let compile = |(kind, rule): &(&'static str, &str)| (*kind, pattern(rule));
     let patterns = Vec::from_iter(rules::of_systems(|it| it.features).map(compile));
     let mut seen = BTreeMap::new();
     for line in log.lines().filter(|line| line.len() <= MAX_LINE_BYTES) {

@@ -11,6 +11,11 @@ mod pins;
 pub mod prefix;
 pub mod rounds;
 mod rules;
-mod stand_ins;
+pub mod stand_ins;
 pub mod steps;
 mod systems;
+
+/// Compiles one of the regular expressions that are constants of these modules.
+fn pattern(text: &str) -> regex_lite::Regex {
+    regex_lite::Regex::new(text).expect("the constant is valid")
+}

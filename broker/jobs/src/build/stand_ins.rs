@@ -9,10 +9,10 @@ use stillmade_protocol::{
 use super::systems::About;
 use crate::tools::{DRIVER, HelperProgram};
 
-// Every build system lists these two among its support files.
-pub(crate) const OLD_STDIO: HelperProgram = HelperProgram::data("systems/old-headers/stdio.h");
-pub(crate) const STANDARD_HEADERS: HelperProgram =
-    HelperProgram::data("systems/standard-headers.h");
+/// The files that every build finds in `/inputs`.
+pub(crate) const FILES: [HelperProgram; 3] = [DRIVER, OLD_STDIO, STANDARD_HEADERS];
+const OLD_STDIO: HelperProgram = HelperProgram::data("systems/old-headers/stdio.h");
+const STANDARD_HEADERS: HelperProgram = HelperProgram::data("systems/standard-headers.h");
 
 /// In a group, the linker searches the libraries again and again, so their order does not matter.
 const LENIENT_FIRST: &str = "-fcommon -fPIC -Wl,--copy-dt-needed-entries -Wl,--start-group";

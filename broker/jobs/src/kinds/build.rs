@@ -19,13 +19,14 @@ use crate::{
         detect,
         diagnosis::BuildFacts,
         prefix::Prefix,
+        stand_ins,
         steps::{self, BUILD_FOLDER, check_count},
     },
     context::JobContext,
     downloads::Downloads,
     files::path,
     job_kind::{JobKind, check_run},
-    layers, runtime, sources, tools,
+    layers, runtime, sources,
 };
 
 const MAX_LISTED: usize = 256;
@@ -85,7 +86,7 @@ impl JobKind for Build {
         let target_layer =
             layers::resolve(store, &config.packages, target.unwrap_or(runtime), &packages)?;
 
-        let own_files = [&tools::DRIVER].into_iter().chain(system.about().support_files);
+        let own_files = stand_ins::FILES.iter().chain(system.about().support_files);
         let own_files = own_files.map(|it| it.file()).collect::<Result<Vec<_>, _>>()?;
         let contract = digest(&json!({"files": artifacts}));
         let cache_key = json!({

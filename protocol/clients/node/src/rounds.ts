@@ -3,7 +3,7 @@
 import { createHash } from "node:crypto";
 
 import { Patience } from "./connection.js";
-import { JobError, WorkerError } from "./errors.js";
+import { JobError } from "./errors.js";
 import type { Build, Result } from "./interface.js";
 import type { Ended, RunOptions, Worker } from "./worker.js";
 
@@ -59,17 +59,10 @@ export class BuildError extends JobError {
 export async function runRounds(worker: Worker, request: BuildRequest, options: BuildOptions): Promise<Built> {
   const rounds: EndedRound[] = [];
   const { signal } = options;
-  const plan = (build: Build) => {
-    const question = { build, project: request.project, rounds: rounds.map((it) => it.execution) };
-    return new Patience(signal).repeat(() => worker.planRound(question, { signal }));
-  };
-  const run = async (build: Build, notes: string[]) => {
-    const planned = { number: rounds.length + 1, build, notes };
-    await options.onRound?.(planned);
-    rounds.push({ ...planned, ...(await runRound(worker, request, planned, options)) });
-  };
+  const { project, requestId } = request;
   for (;;) {
-    const { build, notes, result } = await plan(request.build);
+    const question = { build: request.build, project, requestId, rounds: rounds.map((it) => it.execution) };
+    const { build, notes, result } = await new Patience(signal).repeat(() => worker.planRound(question, { signal }));
     if (!build) {
       const chosen = rounds.find((it) => it.execution === result) as EndedRound;
       if (chosen.result.outcome !== "succeeded") {
@@ -77,17 +70,9 @@ export async function runRounds(worker: Worker, request: BuildRequest, options: 
       }
       return { ...chosen.result, execution: chosen.execution, rounds, notes };
     }
-    try {
-      await run(build, notes);
-    } catch (error) {
-      if (rounds.length > 0 || !WorkerError.is(error, "RequestConflict")) {
-        throw error;
-      }
-      // Once a build has succeeded, the worker plans its successful round first, which a repeat's request ID does
-      // not match. Planning for a refresh gives the original first round. A request that differs is refused again.
-      const first = await plan({ ...request.build, cache: "refresh" });
-      await run({ ...(first.build as Build), cache: request.build.cache ?? null }, first.notes);
-    }
+    const planned = { number: rounds.length + 1, build, notes };
+    await options.onRound?.(planned);
+    rounds.push({ ...planned, ...(await runRound(worker, request, planned, options)) });
   }
 }
 

@@ -6,14 +6,15 @@ use std::{
     path::Path,
 };
 
-use regex_lite::Regex;
 use stillmade_protocol::{
     RelativePath,
     build::Need::{self, *},
     tree::{Entry, Kind},
-    worker::{Build, Error, System, Workaround},
+    worker::{Build, Error, Workaround},
 };
 use stillmade_source::Files;
+
+use crate::build::{pattern, systems::About};
 
 const MAX_FILE_BYTES: u64 = 512 << 10;
 const MAX_CODE_BYTES: u64 = 64 << 20;
@@ -46,47 +47,13 @@ const SKIPPED_FOLDERS: &[&str] = &[
 ];
 const TEST_FOLDERS: [&str; 2] = ["test", "tests"];
 
-/// Each rule is a regular expression whose group 1 has names, among other words.
-type Rules = &'static [(Need, &'static str)];
-
-const COMMANDS: Rules = &[
+/// How shell commands ask for something, in the form of [`About::need_rules`].
+const COMMANDS: &[(Need, &str)] = &[
     (Package, r"(?i:pkg[-_]?conf(?:ig)?)[)}]?((?:[ \t]+[\w.+=<>'-]+)+)"),
     (Library, r#"(?:^|[\s"'=\[(])-l([\w+.-]+)"#),
     (Tool, r"[`( ](\w[\w.+-]*-config) +--"),
     (Tool, r"\b(bison|yacc|flex|gperf|nasm|yasm|msgfmt|help2man|xxd|glib-compile-resources)\b"),
 ];
-const CMAKE: Rules = &[
-    (Package, r"(?i)\bfind_(?:package|dependency)\s*\(\s*([\w.+-]+)"),
-    (Package, r"(?i)\bpkg_check_modules\s*\(\s*\S+([^)]*)"),
-    (
-        Package,
-        r"(?i)\b(?:libfind_)?pkg_(?:search_module|detect)\s*\(\s*\S+\s+(?:(?:REQUIRED|QUIET|IMPORTED_TARGET)\s+)*(\S+?)[\s)]",
-    ),
-    (Library, r"(?i)\bfind_library\s*\(\s*\S+\s+(?:NAMES\s+)?(\S+?)[\s)]"),
-    (Header, r#"(?i)\bfind_path\s*\(\s*\S+\s+(?:NAMES\s+)?"?([\w/.+-]+\.h\w*)"#),
-];
-const MESON: Rules = &[
-    (Package, r"\bdependency\s*\(\s*'([^']+)'"),
-    (Library, r"\bfind_library\s*\(\s*'([^']+)'"),
-    (Tool, r"\bfind_program\s*\(\s*'([\w+-]+)'"),
-];
-const AUTOCONF: Rules = &[
-    (Package, r"PKG_CHECK_MODULES\s*\([^,]*,([^,)]*)"),
-    (Package, r"PKG_CHECK_EXISTS\s*\(([^,)]*)"),
-    (Package, r#"(?i)(?:modules|requires|deps|pkgs|packages)\w*="([^"]*)""#),
-    (Library, r"AC_CHECK_LIB\s*\(\s*\[?([\w.+-]+)"),
-    (Header, r"AC_CHECK_HEADERS?\s*\(([^,)]*)"),
-    // The package that defines such a macro has the library too.
-    (Macro, r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL)\w+)"),
-];
-const PYTHON_SCRIPT: Rules = &[
-    (
-        Package,
-        r#"(?:package\s*=|check_pkg\s*\(\s*(?:conf,)?|check_cfg\s*\(|CheckPKG\s*\()\s*['"]([^'"]+)"#,
-    ),
-    (Library, r#"(?:\blib\s*=|CheckLib\w*\s*\()\s*['"]([^'"]+)"#),
-];
-const QMAKE: Rules = &[(Package, r"PKGCONFIG\s*[+*]?=(.*)"), (QtModule, r"\bQT\s*[+*]?=(.*)")];
 /// The searches that bring no package of their own, but imply a need.
 const IMPLIED: &[(&str, Need, &str)] = &[
     ("AC_PATH_X", Package, "X11"),
@@ -108,7 +75,7 @@ pub struct Scan {
     pub asks_git: bool,
 }
 
-pub fn scan(files: &Files, system: System, request: &Build) -> Result<Scan, Error> {
+pub fn scan(files: &Files, system: &About, request: &Build) -> Result<Scan, Error> {
     let has_tests = request.test == Some(true);
     let is_skipped = |path: &RelativePath| {
         let below = request.subdir.as_ref().and_then(|it| path.as_str().strip_prefix(it.as_str()));
@@ -123,10 +90,11 @@ pub fn scan(files: &Files, system: System, request: &Build) -> Result<Scan, Erro
         |entry: &Entry| files.read(entry).map(|it| String::from_utf8_lossy(&it).into_owned());
 
     let mut build_text = String::new();
-    for entry in within(
-        MAX_BUILD_FILE_BYTES,
-        entries.iter().filter(|it| is_build_file(system, it.path.split().1)),
-    ) {
+    let describes_build = |it: &&&Entry| {
+        let (language, name) = (&system.language, it.path.split().1);
+        language.is_build_file(name) || (language.is_included)(name)
+    };
+    for entry in within(MAX_BUILD_FILE_BYTES, entries.iter().filter(describes_build)) {
         build_text += &without_comments(&read(entry)?);
     }
     let qt = if request.uses(Workaround::Qt6) { "6" } else { "5" };
@@ -190,26 +158,6 @@ fn stem(name: &str) -> &str {
     name.trim_end_matches(".in").trim_end_matches(".cmake")
 }
 
-fn is_build_file(system: System, name: &str) -> bool {
-    let ends = |endings: &[&str]| endings.iter().any(|it| name.ends_with(it));
-    match system {
-        // A find module says how to locate a library, but not that the project uses the library.
-        System::Cmake => name == "CMakeLists.txt" || ends(&[".cmake"]) && !name.starts_with("Find"),
-        System::Meson => name == "meson.build",
-        System::Autotools => matches!(name, "configure.ac" | "configure.in" | "Makefile.am"),
-        System::Waf => name.starts_with("wscript"),
-        System::Scons => name.starts_with("SCons"),
-        System::Qmake => ends(&[".pro", ".pri"]),
-        // Their lock files and manifests are read with the project's pins.
-        System::Cargo | System::Python => false,
-        System::Make => {
-            name.to_lowercase().contains("makefile")
-                || name == "configure"
-                || ends(&[".mk", ".mak"])
-        }
-    }
-}
-
 fn without_comments(text: &str) -> String {
     let is_comment =
         |line: &&str| ["#", "dnl "].iter().any(|start| line.trim_start().starts_with(start));
@@ -219,17 +167,9 @@ fn without_comments(text: &str) -> String {
         .collect()
 }
 
-fn in_build_files(text: &str, system: System, qt: &str) -> Vec<(Need, String)> {
-    let own_rules = match system {
-        System::Cmake => CMAKE,
-        System::Meson => MESON,
-        System::Autotools => AUTOCONF,
-        System::Waf | System::Scons => PYTHON_SCRIPT,
-        System::Qmake => QMAKE,
-        System::Cargo | System::Python | System::Make => &[],
-    };
+fn in_build_files(text: &str, system: &About, qt: &str) -> Vec<(Need, String)> {
     let mut needs = components(text);
-    for (need, rule) in own_rules.iter().chain(COMMANDS) {
+    for (need, rule) in system.need_rules.iter().chain(COMMANDS) {
         for found in pattern(rule).captures_iter(text) {
             let prefix = if *need == QtModule { format!("{qt} ") } else { String::new() };
             needs.extend(names(&found[1]).map(|name| (*need, format!("{prefix}{name}"))));
@@ -287,13 +227,12 @@ fn names(list: &str) -> impl Iterator<Item = &str> {
         .filter(|it| !KEYWORDS.contains(it))
 }
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the constant is valid")
-}
-
 #[cfg(test)]
 mod tests {
+    use stillmade_protocol::worker::System;
+
     use super::*;
+    use crate::build::detect::build_systems;
 
     #[test]
     fn each_system_is_read_in_its_own_words() {
@@ -317,6 +256,7 @@ mod tests {
             ),
             (System::Qmake, "QT += svg xml", "5 svg 5 xml"),
         ] {
+            let system = build_systems().find(|it| it.id == system).unwrap();
             let found = in_build_files(&without_comments(text), system, "5");
             assert_eq!(Vec::from_iter(found.into_iter().map(|it| it.1)).join(" "), expected);
         }

@@ -40,11 +40,19 @@ pub fn pins(project: Project) -> Result<Pins, Error> {
                 let hash = checksum.map(|it| format!("sha256:{it}"));
                 pins.add_file(project.config, &[&url], hash.as_deref(), &format!("_crates/{file}"));
             }
-            Some(source) => {
-                pins.refuse(&source, "the worker downloads only the crates of crates.io")
-            }
+            Some(source) => match git_source(&source) {
+                // `cargo.sh` finds each repository under this name.
+                Some((url, id)) => pins.add_repository(&format!("git-{id}"), url, Some(id)),
+                None => pins.refuse(&source, "of all registries, the worker asks only crates.io"),
+            },
             None => {}
         }
     }
     Ok(pins)
+}
+
+/// Splits `git+URL?branch=NAME#COMMIT` into the address and the commit.
+fn git_source(source: &str) -> Option<(&str, &str)> {
+    let (address, commit) = source.strip_prefix("git+")?.rsplit_once('#')?;
+    Some((address.split('?').next()?, commit))
 }

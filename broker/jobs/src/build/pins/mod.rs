@@ -3,9 +3,9 @@
 //! A lock file says what every build needs, so it is read before the first round. CMake and Meson
 //! download only what they cannot find, so their pins count once a round has failed for one.
 
-mod cargo;
+pub mod cargo;
 mod cmake;
-mod python;
+pub mod python;
 mod wraps;
 
 use serde::de::DeserializeOwned;
@@ -14,7 +14,7 @@ use stillmade_protocol::{
     Name, RelativePath,
     build::Need,
     json::shorten,
-    worker::{Conclusion, Error, PinnedFile, System},
+    worker::{Conclusion, Error, PinnedFile},
 };
 use stillmade_source::Files;
 
@@ -46,15 +46,8 @@ pub struct Project<'a> {
     pub files: &'a Files,
     pub folder: Option<&'a RelativePath>,
     pub config: &'a Sources,
-}
-
-/// `python` is the minor version of the runtime's Python 3.
-pub fn of_lock_files(project: Project, system: System, python: Option<u32>) -> Result<Pins, Error> {
-    match system {
-        System::Cargo => cargo::pins(project),
-        System::Python => python::pins(project, python),
-        _ => Ok(Pins::default()),
-    }
+    /// The minor version of the runtime's Python 3, if the worker has a mirror that tells it.
+    pub python_minor: Option<u32>,
 }
 
 pub fn of_failed_round(project: Project, round: &Conclusion) -> Result<Pins, Error> {

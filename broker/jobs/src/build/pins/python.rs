@@ -52,7 +52,7 @@ struct Wheel {
     hashes: BTreeMap<String, String>,
 }
 
-pub fn pins(project: Project, python: Option<u32>) -> Result<Pins, Error> {
+pub fn pins(project: Project) -> Result<Pins, Error> {
     let manifest: toml::Table =
         project.read_toml(Some(project.path_of("pyproject.toml")))?.unwrap_or_default();
     let at =
@@ -75,7 +75,9 @@ pub fn pins(project: Project, python: Option<u32>) -> Result<Pins, Error> {
     }
     let (mut pins, mut served) = (Pins::default(), BTreeSet::new());
     for Locked { name, wheels, .. } in &locked {
-        let ranked = wheels.iter().filter_map(|it| Some((rank(it.file_name()?, python?)?, it)));
+        let ranked = wheels
+            .iter()
+            .filter_map(|it| Some((rank(it.file_name()?, project.python_minor?)?, it)));
         let Some((_, wheel)) = ranked.max_by_key(|(rank, _)| *rank) else { continue };
         let file = wheel.file_name().expect("it was ranked by its name");
         let url = wheel.url.clone().unwrap_or_else(|| {

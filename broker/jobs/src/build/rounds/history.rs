@@ -28,6 +28,11 @@ impl EndedRound {
         self.conclusion.failure.as_ref()
     }
 
+    /// A round that was cancelled, or that the worker could not run, says nothing about the project.
+    pub fn has_run(&self) -> bool {
+        matches!(self.conclusion.outcome, Outcome::Succeeded | Outcome::Failed)
+    }
+
     fn progress(&self) -> Option<usize> {
         let Some(failure) = self.failure() else { return Some(STAGES.len()) };
         STAGES.iter().position(|it| Some(*it) == failure.stage.as_deref())
@@ -42,10 +47,9 @@ impl History {
         rounds: &[ExecutionId],
     ) -> Result<Self, Error> {
         let load = |&execution: &ExecutionId| {
-            let SubmittedBuild { project: owner, build } = submitted_build(store, execution)?;
-            let is_ours = owner.as_ref() == project && callers_part(&build) == callers_part(wanted);
+            let submitted = submitted_build(store, execution)?;
             ensure(
-                is_ours,
+                is_round_of(&submitted, project, wanted),
                 "rounds",
                 format!(
                     "job {execution} built another source, with other options, or in another project"
@@ -54,7 +58,7 @@ impl History {
             let job = store.read(|records| ended_job(records, execution))?;
             Ok(EndedRound {
                 execution,
-                build,
+                build: submitted.build,
                 conclusion: job.result.expect("the job has ended").conclusion,
             })
         };
@@ -128,18 +132,31 @@ impl History {
     }
 }
 
+/// Whether a job's request is what a round could have made of the caller's.
+pub fn is_round_of(job: &SubmittedBuild, project: Option<&Label>, wanted: &Build) -> bool {
+    fn keeps<T: PartialEq>(all: &Option<Vec<T>>, callers: &Option<Vec<T>>) -> bool {
+        all.as_deref().unwrap_or_default().starts_with(callers.as_deref().unwrap_or_default())
+    }
+    let SubmittedBuild { project: owner, build } = job;
+    owner.as_ref() == project
+        && constant_part(build) == constant_part(wanted)
+        && keeps(&build.packages, &wanted.packages)
+        && keeps(&build.dependencies, &wanted.dependencies)
+        && keeps(&build.downloads, &wanted.downloads)
+}
+
 /// Returns a request without the fields that differ from round to round.
-fn callers_part(build: &Build) -> Build {
-    let (packages, optional_packages, workarounds, system, generator, large, cache) =
-        Default::default();
+fn constant_part(build: &Build) -> Build {
     normalized(&Build {
-        packages,
-        optional_packages,
-        workarounds,
-        system,
-        generator,
-        large,
-        cache,
+        packages: None,
+        optional_packages: None,
+        dependencies: None,
+        downloads: None,
+        workarounds: None,
+        system: None,
+        generator: None,
+        large: None,
+        cache: None,
         ..build.clone()
     })
 }

@@ -11,6 +11,7 @@ use stillmade_protocol::{
     worker::{Build, Dependency, Error, Fetch, PinnedFile, Submit},
 };
 
+use super::supply::Proposal;
 use crate::{
     build::{
         pins::{Repository, refusal},
@@ -43,19 +44,18 @@ fn has_dependency(build: &Build, repository: &Repository) -> bool {
 
 /// Fetches each repository in a job of its own. One that cannot be fetched gets a note, since the
 /// build may not need it.
-pub async fn add_repositories(
+pub async fn with_repositories(
     engine: &Arc<Engine>,
     config: &Arc<Config>,
     project: Option<&Label>,
-    build: &mut Build,
-    repositories: Vec<Repository>,
+    Proposal { mut build, repositories }: Proposal,
     notes: &mut Vec<String>,
-) -> Result<(), Error> {
+) -> Result<Build, Error> {
     let (id, owner) = (build.source, project.cloned());
     let source =
         engine.store.query(move |records| sources::load(records, id, owner.as_ref())).await?;
     for repository in repositories.into_iter().take(MAX_PARTS) {
-        if has_dependency(build, &repository) {
+        if has_dependency(&build, &repository) {
             continue;
         }
         let Repository { name, url, revision } = repository;
@@ -72,7 +72,7 @@ pub async fn add_repositories(
             Err(reason) => notes.push(refusal(&url, &reason)),
         }
     }
-    Ok(())
+    Ok(build)
 }
 
 /// Returns the sealed source, or the reason why there is none.

@@ -1,6 +1,5 @@
 //! What to try after a failure that no package mends. No remedy is about one project.
 
-use regex_lite::Regex;
 use stillmade_domain::Cause;
 use stillmade_policy::LARGE_BUILD;
 use stillmade_protocol::{
@@ -9,12 +8,13 @@ use stillmade_protocol::{
 };
 
 use super::{
-    Planner,
     history::{EndedRound, History},
+    planner::Planner,
 };
 use crate::build::{
     detect,
     needs::{Finder, scan::includes},
+    pattern,
 };
 
 const MAX_FAILING_FILE_BYTES: u64 = 4 << 20;
@@ -70,9 +70,9 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     }
 
     let inventory = &planner.files.inventory;
-    let system = detect::build_system(inventory, build.subdir.as_ref(), build.system)?.0.about().id;
+    let system = planner.system_of(build)?.about().id;
     let shows = |signs: &str| {
-        let signs = Regex::new(signs).expect("the constant is valid");
+        let signs = pattern(signs);
         [&conclusion.stderr, &conclusion.stdout].iter().any(|log| signs.is_match(&log.text))
     };
     let mut remedies = Vec::new();
@@ -96,11 +96,9 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
         "lenient compiler settings",
     );
     offer(Workaround::PartialInstall, is_install, "an install that goes on after errors");
-    let has_configure = inventory
-        .find(&build.subdir.as_ref().map_or("configure".into(), |it| format!("{it}/configure")));
     offer(
         Workaround::Regenerate,
-        system == System::Autotools && has_configure.is_some(),
+        system == System::Autotools && planner.folder().has("configure"),
         "a fresh configure script",
     );
     offer(Workaround::Qt6, system == System::Qmake, "Qt 6");

@@ -7,21 +7,34 @@ use stillmade_protocol::{
 };
 
 use super::{
-    Planner,
     history::{EndedRound, History},
     pinned,
+    planner::Planner,
 };
 use crate::{
     build::{
-        detect, features,
+        features,
         needs::{Certainty, Finder, scan::scan},
-        pins,
+        pins::Repository,
     },
+    kinds::build::normalized,
     layers::MAX_NAMED_PACKAGES,
 };
 
 /// A lock file can have hundreds of files on one host that is not listed.
 const MAX_REFUSALS: usize = 5;
+
+/// The request for a round, which still lacks the pinned repositories that it needs.
+pub struct Proposal {
+    pub build: Build,
+    pub repositories: Vec<Repository>,
+}
+
+impl From<Build> for Proposal {
+    fn from(build: Build) -> Self {
+        Self { build, repositories: Vec::new() }
+    }
+}
 
 pub struct Supply<'a> {
     pub build: Build,
@@ -35,6 +48,7 @@ pub struct Supply<'a> {
     finder: Option<Finder<'a>>,
     certainty: Certainty,
     added: Vec<DebName>,
+    repositories: Vec<Repository>,
     notes: Vec<String>,
 }
 
@@ -65,26 +79,24 @@ impl<'a> Supply<'a> {
             finder,
             certainty,
             added: Vec::new(),
+            repositories: Vec::new(),
             notes: Vec::new(),
         })
     }
 
     pub fn add_what_the_source_asks_for(&mut self) -> Result<(), Error> {
-        let (files, subdir) = (self.planner.files, self.build.subdir.clone());
-        let (system, _) =
-            detect::build_system(&files.inventory, subdir.as_ref(), self.build.system)?;
-        let found = scan(files, system.about().id, &self.build)?;
+        let system = self.planner.system_of(&self.build)?;
+        let found = scan(self.planner.files, system.about(), &self.build)?;
         if found.asks_git && !self.build.uses(Workaround::Git) {
             self.build.workarounds.get_or_insert_default().push(Workaround::Git);
         }
-        for Requirement { kind, name, .. } in
-            system.tools(&files.inventory, subdir.as_ref(), &self.build)
-        {
+        for Requirement { kind, name, .. } in system.tools(self.planner.folder(), &self.build) {
             let added = self.look_up(kind, &name)?;
             self.build.packages.get_or_insert_default().extend(added);
         }
         let python = self.finder.as_ref().map(Finder::python_minor).transpose()?.flatten();
-        let locked = pins::of_lock_files(self.planner.project(), system.about().id, python)?;
+        let locked = system.locked(self.planner.pin_context(python))?;
+        self.repositories = locked.repositories;
         self.notes.extend(locked.refusals.into_iter().take(MAX_REFUSALS));
         pinned::add_files(&mut self.build, locked.files, &mut self.notes);
         for (need, name) in locked.needs.iter().take(MAX_NAMED_PACKAGES / 4) {
@@ -137,14 +149,14 @@ impl<'a> Supply<'a> {
         self.finder.as_ref().map_or(Ok(0), Finder::download_bytes)
     }
 
-    pub fn finish(self, notes: &mut Vec<String>) -> Build {
+    pub fn finish(self, notes: &mut Vec<String>) -> Proposal {
         notes.extend(self.obstacle.map(|it| format!("No Debian package can be added: {it}.")));
         notes.extend(self.notes);
         if !self.added.is_empty() {
             let names = Vec::from_iter(self.added.iter().map(DebName::as_str));
             notes.push(format!("Adding {}.", names.join(", ")));
         }
-        crate::kinds::build::normalized(&self.build)
+        Proposal { build: normalized(&self.build), repositories: self.repositories }
     }
 
     fn add_optional(&mut self, need: Need, name: &str) -> Result<(), Error> {

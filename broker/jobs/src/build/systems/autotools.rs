@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use stillmade_engine::Step;
 use stillmade_policy::BUILD;
 use stillmade_protocol::{
-    RelativePath,
     build::{Need::*, Requirement},
-    tree::Inventory,
     worker::{Build, Error, System, Workaround},
 };
 use stillmade_source::preflight::BuildLanguage;
@@ -16,10 +14,7 @@ use super::{
     in_source::{self, COMMON, PLAN_RULES, RUN_MAKE, script},
     interface::{About, BuildOptions, BuildSystem, CauseRank, Folder, LogRules, Logs, PlanRules},
 };
-use crate::{
-    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
-    tools::HelperProgram,
-};
+use crate::tools::HelperProgram;
 
 const CONFIGURE: HelperProgram = HelperProgram::data("systems/autotools.sh");
 
@@ -36,6 +31,15 @@ const ABOUT: About = About {
         clues: &[("embedded-python", r"ax_python_devel|python3?-embed")],
         ..BuildLanguage::PLAIN
     },
+    need_rules: &[
+        (Package, r"PKG_CHECK_MODULES\s*\([^,]*,([^,)]*)"),
+        (Package, r"PKG_CHECK_EXISTS\s*\(([^,)]*)"),
+        (Package, r#"(?i)(?:modules|requires|deps|pkgs|packages)\w*="([^"]*)""#),
+        (Library, r"AC_CHECK_LIB\s*\(\s*\[?([\w.+-]+)"),
+        (Header, r"AC_CHECK_HEADERS?\s*\(([^,)]*)"),
+        // The package that defines such a macro has the library too.
+        (Macro, r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL)\w+)"),
+    ],
     plan_rules: PlanRules {
         option_files: r"configure\.(ac|in)\z",
         brings_in: r"\b(?:PKG_CHECK_MODULES|AC_CHECK_LIB|AC_SEARCH_LIBS|AC_CONFIG_SUBDIRS)\s*\(([^)]*)",
@@ -43,7 +47,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[COMMON, CONFIGURE, RUN_MAKE, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, CONFIGURE, RUN_MAKE],
     log_rules: RULES,
 };
 
@@ -58,13 +62,7 @@ impl BuildSystem for Autotools {
         vec![format!("ACLOCAL_PATH={prefix}/share/aclocal")]
     }
 
-    fn tools(
-        &self,
-        inventory: &Inventory,
-        path: Option<&RelativePath>,
-        request: &Build,
-    ) -> Vec<Requirement> {
-        let files = Folder { inventory, path };
+    fn tools(&self, files: Folder, request: &Build) -> Vec<Requirement> {
         let mut needs = Vec::new();
         if files.has_ending("config.guess") {
             needs.push((SystemFile, "/usr/share/misc/config.guess"));

@@ -1,21 +1,26 @@
 //! Builds with Cargo, from the crates that the worker has downloaded.
 
-use regex_lite::Regex;
 use stillmade_engine::Step;
 use stillmade_policy::BUILD;
 use stillmade_protocol::{
-    RelativePath,
     build::{Need::*, Requirement},
-    tree::Inventory,
     worker::{Build, Error, System},
 };
 use stillmade_source::preflight::BuildLanguage;
 
 use super::{
     in_source::{self, COMMON, PLAN_RULES, script},
-    interface::{About, BuildOptions, BuildSystem, DeclinedDownload, LogRules, Logs, PlanRules},
+    interface::{
+        About, BuildOptions, BuildSystem, DeclinedDownload, Folder, LogRules, Logs, PlanRules,
+    },
 };
-use crate::{build::stand_ins::STANDARD_HEADERS, tools::HelperProgram};
+use crate::{
+    build::{
+        pattern,
+        pins::{self, Pins, Project},
+    },
+    tools::HelperProgram,
+};
 
 const RUN: HelperProgram = HelperProgram::data("systems/cargo.sh");
 
@@ -26,6 +31,7 @@ const ABOUT: About = About {
     id: System::Cargo,
     name: "Cargo",
     language: BuildLanguage { build_files: &["Cargo.toml"], ..BuildLanguage::PLAIN },
+    need_rules: &[],
     plan_rules: PlanRules {
         option_files: r"Cargo\.toml\z",
         brings_in: r"\b(?:dependencies\.|members\s*=\s*\[)([^\]]*)",
@@ -33,7 +39,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[COMMON, RUN, STANDARD_HEADERS],
+    support_files: &[COMMON, RUN],
     log_rules: LogRules {
         missing: &[
             (Package, r"The system library `([^`]+)` required by crate"),
@@ -51,8 +57,12 @@ impl BuildSystem for Cargo {
         &ABOUT
     }
 
-    fn tools(&self, _: &Inventory, _: Option<&RelativePath>, _: &Build) -> Vec<Requirement> {
+    fn tools(&self, _: Folder, _: &Build) -> Vec<Requirement> {
         vec![Requirement::new(Tool, "cargo")]
+    }
+
+    fn locked(&self, project: Project) -> Result<Pins, Error> {
+        pins::cargo::pins(project)
     }
 
     fn steps(&self, options: &BuildOptions) -> Result<Vec<Step>, Error> {
@@ -83,8 +93,7 @@ impl BuildSystem for Cargo {
     }
 
     fn declined_download<'a>(&self, _: &[String], logs: Logs<'a>) -> Option<DeclinedDownload<'a>> {
-        let needed = Regex::new(CRATE_NEEDED).expect("the pattern is a constant");
-        let name = needed.captures(logs.stderr)?.get(1)?.as_str();
+        let name = pattern(CRATE_NEEDED).captures(logs.stderr)?.get(1)?.as_str();
         Some(DeclinedDownload { name: Some(name), package: None })
     }
 }

@@ -12,10 +12,7 @@ use super::{
     in_source::COMMON,
     interface::{About, BuildOptions, BuildSystem, CauseRank, LogRules, Logs, PlanRules, step},
 };
-use crate::{
-    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
-    tools::HelperProgram,
-};
+use crate::tools::HelperProgram;
 
 /// The hooks serve dependencies to FetchContent, and log what each `find_*` command finds.
 const HOOKS: HelperProgram = HelperProgram::data("hooks.cmake");
@@ -40,6 +37,16 @@ const ABOUT: About = About {
         ],
         any_qt: &[r"find_package\s*\(\s*qt\$\{"],
     },
+    need_rules: &[
+        (Package, r"(?i)\bfind_(?:package|dependency)\s*\(\s*([\w.+-]+)"),
+        (Package, r"(?i)\bpkg_check_modules\s*\(\s*\S+([^)]*)"),
+        (
+            Package,
+            r"(?i)\b(?:libfind_)?pkg_(?:search_module|detect)\s*\(\s*\S+\s+(?:(?:REQUIRED|QUIET|IMPORTED_TARGET)\s+)*(\S+?)[\s)]",
+        ),
+        (Library, r"(?i)\bfind_library\s*\(\s*\S+\s+(?:NAMES\s+)?(\S+?)[\s)]"),
+        (Header, r#"(?i)\bfind_path\s*\(\s*\S+\s+(?:NAMES\s+)?"?([\w/.+-]+\.h\w*)"#),
+    ],
     plan_rules: PlanRules {
         option_files: r"(CMakeLists\.txt|\.cmake)\z",
         reserved_options: &["CMAKE_INSTALL_PREFIX", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"],
@@ -49,7 +56,7 @@ const ABOUT: About = About {
     },
     profile: CMAKE,
     builds_in_source: false,
-    support_files: &[COMMON, CONFIGURE, HOOKS, LIST_DOWNLOADS, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, CONFIGURE, HOOKS, LIST_DOWNLOADS],
     log_rules: RULES,
 };
 

@@ -12,7 +12,10 @@ use stillmade_protocol::{
 };
 use stillmade_source::preflight::BuildLanguage;
 
-use crate::tools::HelperProgram;
+use crate::{
+    build::pins::{Pins, Project},
+    tools::HelperProgram,
+};
 
 pub trait BuildSystem {
     fn about(&self) -> &'static About;
@@ -23,14 +26,14 @@ pub trait BuildSystem {
         Vec::new()
     }
 
-    /// What the system's own steps need to build `folder`, whether or not the runtime has it.
-    fn tools(
-        &self,
-        _inventory: &Inventory,
-        _folder: Option<&RelativePath>,
-        _request: &Build,
-    ) -> Vec<Requirement> {
+    /// What the system's own steps need to build a folder, whether or not the runtime has it.
+    fn tools(&self, _files: Folder, _request: &Build) -> Vec<Requirement> {
         Vec::new()
+    }
+
+    /// What the project's lock file pins. Every build of the project needs all of it.
+    fn locked(&self, _project: Project) -> Result<Pins, Error> {
+        Ok(Pins::default())
     }
 
     /// The commands that configure, compile, test and install. Tests must run one at a time, because
@@ -62,6 +65,9 @@ pub struct About {
     /// The name that messages use.
     pub name: &'static str,
     pub language: BuildLanguage,
+    /// How the build files ask for something. Each rule is a regular expression whose group 1 has
+    /// names, among other words.
+    pub need_rules: &'static [(Need, &'static str)],
     pub plan_rules: PlanRules,
     pub profile: Profile,
     /// Whether the system writes what it builds among the sources, and not in the build folder.

@@ -3,9 +3,7 @@
 use stillmade_engine::Step;
 use stillmade_policy::BUILD;
 use stillmade_protocol::{
-    RelativePath,
     build::{Need::*, Requirement},
-    tree::Inventory,
     worker::{Build, Error, System},
 };
 use stillmade_source::preflight::BuildLanguage;
@@ -14,10 +12,7 @@ use super::{
     in_source::{self, COMMON, PLAN_RULES, RUN_MAKE, script},
     interface::{About, BuildOptions, BuildSystem, Folder, LogRules, Logs, PlanRules},
 };
-use crate::{
-    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
-    tools::HelperProgram,
-};
+use crate::tools::HelperProgram;
 
 const CONFIGURE: HelperProgram = HelperProgram::data("systems/make.sh");
 
@@ -50,9 +45,14 @@ const ABOUT: About = About {
     name: "Make",
     language: BuildLanguage {
         build_files: BUILD_FILES,
-        is_included: |name| name.ends_with(".mk"),
+        is_included: |name| {
+            name.to_lowercase().contains("makefile")
+                || name.ends_with(".mk")
+                || name.ends_with(".mak")
+        },
         ..BuildLanguage::PLAIN
     },
+    need_rules: &[],
     plan_rules: PlanRules {
         option_files: r"((\A|/)(GNUm|M|m)akefile|\.mk)\z",
         brings_in: r"(?:\bpkg-config|\$\(PKG_CONFIG\))\s+(?:--[\w-]+\s+)+([\w.+-]+)",
@@ -60,7 +60,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[COMMON, CONFIGURE, RUN_MAKE, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, CONFIGURE, RUN_MAKE],
     log_rules: LogRules {
         missing: &[(PerlModule, r"Warning: prerequisite ([\w:]+) \S+ not found")],
         places: &[r"^(\S*[Mm]akefile\S*):(\d+): \*\*\* "],
@@ -75,13 +75,8 @@ impl BuildSystem for Make {
         &ABOUT
     }
 
-    fn tools(
-        &self,
-        inventory: &Inventory,
-        path: Option<&RelativePath>,
-        _: &Build,
-    ) -> Vec<Requirement> {
-        let has_imakefile = Folder { inventory, path }.has("Imakefile");
+    fn tools(&self, files: Folder, _: &Build) -> Vec<Requirement> {
+        let has_imakefile = files.has("Imakefile");
         Vec::from_iter(has_imakefile.then(|| Requirement::new(Tool, "xmkmf")))
     }
 

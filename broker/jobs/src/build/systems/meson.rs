@@ -1,6 +1,5 @@
 //! Builds with Meson, through Ninja.
 
-use regex_lite::Regex;
 use stillmade_engine::Step;
 use stillmade_policy::MESON;
 use stillmade_protocol::{
@@ -12,7 +11,7 @@ use stillmade_source::preflight::BuildLanguage;
 use super::interface::{
     About, BuildOptions, BuildSystem, CauseRank, DeclinedDownload, LogRules, Logs, PlanRules, step,
 };
-use crate::build::stand_ins::{OLD_STDIO, STANDARD_HEADERS};
+use crate::build::pattern;
 
 /// Meson's refusal to download a wrap. Group 1 is the dependency that the wrap stands in for, if any.
 const WRAP_NEEDED: &str = r"(?:fallback subproject for the dependency (\S+).*\s+(?:Use of fallback.*\s+)?)?.*ERROR: Automatic wrap-based subproject downloading";
@@ -21,6 +20,11 @@ const ABOUT: About = About {
     id: System::Meson,
     name: "Meson",
     language: BuildLanguage { build_files: &["meson.build"], ..BuildLanguage::PLAIN },
+    need_rules: &[
+        (Package, r"\bdependency\s*\(\s*'([^']+)'"),
+        (Library, r"\bfind_library\s*\(\s*'([^']+)'"),
+        (Tool, r"\bfind_program\s*\(\s*'([\w+-]+)'"),
+    ],
     plan_rules: PlanRules {
         option_files: r"(meson_options\.txt|meson\.options)\z",
         reserved_options: &["prefix", "wrap_mode"],
@@ -30,7 +34,7 @@ const ABOUT: About = About {
     },
     profile: MESON,
     builds_in_source: false,
-    support_files: &[OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[],
     log_rules: RULES,
 };
 
@@ -89,7 +93,7 @@ impl BuildSystem for Meson {
         errors: &[String],
         logs: Logs<'a>,
     ) -> Option<DeclinedDownload<'a>> {
-        let wrap = Regex::new(WRAP_NEEDED).expect("the pattern is a constant");
+        let wrap = pattern(WRAP_NEEDED);
         errors.iter().any(|error| wrap.is_match(error)).then(|| {
             let package = wrap.captures(logs.stdout).and_then(|it| Some(it.get(1)?.as_str()));
             DeclinedDownload { name: package, package }

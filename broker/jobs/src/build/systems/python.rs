@@ -3,25 +3,30 @@
 use stillmade_engine::Step;
 use stillmade_policy::BUILD;
 use stillmade_protocol::{
-    RelativePath,
     build::{Need::*, Requirement},
-    tree::Inventory,
     worker::{Build, Error, System},
 };
 use stillmade_source::preflight::BuildLanguage;
 
 use super::{
     in_source::{self, PLAN_RULES},
-    interface::{About, BuildOptions, BuildSystem, LogRules, Logs, PlanRules, step},
+    interface::{About, BuildOptions, BuildSystem, Folder, LogRules, Logs, PlanRules, step},
 };
-use crate::{build::stand_ins::STANDARD_HEADERS, tools::HelperProgram};
+use crate::{
+    build::pins::{self, Pins, Project},
+    tools::HelperProgram,
+};
 
 const RUN: HelperProgram = HelperProgram::data("systems/python_project.py");
 
 const ABOUT: About = About {
     id: System::Python,
     name: "Python",
-    language: BuildLanguage { build_files: &["pyproject.toml"], ..BuildLanguage::PLAIN },
+    language: BuildLanguage {
+        build_files: &["pyproject.toml", "setup.py"],
+        ..BuildLanguage::PLAIN
+    },
+    need_rules: &[(Library, r"\blibraries\s*=\s*\[([^\]]*)")],
     plan_rules: PlanRules {
         option_files: r"(pyproject\.toml|setup\.py)\z",
         brings_in: r"\b(?:dependencies|requires)\s*=\s*\[([^\]]*)",
@@ -29,7 +34,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[RUN, STANDARD_HEADERS],
+    support_files: &[RUN],
     log_rules: LogRules {
         missing: &[(PythonModule, r"^error: the build needs the distribution (\w+)")],
         ..LogRules::NONE
@@ -43,18 +48,15 @@ impl BuildSystem for Python {
         &ABOUT
     }
 
-    fn tools(
-        &self,
-        inventory: &Inventory,
-        _: Option<&RelativePath>,
-        _: &Build,
-    ) -> Vec<Requirement> {
-        let is_native =
-            |path: &str| [".c", ".cc", ".cpp", ".pyx"].iter().any(|it| path.ends_with(it));
-        let has_extension = inventory.entries().iter().any(|it| is_native(it.path.as_str()));
+    fn tools(&self, files: Folder, _: &Build) -> Vec<Requirement> {
+        let has_extension = [".c", ".cc", ".cpp", ".pyx"].iter().any(|it| files.has_ending(it));
         let modules = ["build", "installer"].map(|it| Requirement::new(PythonModule, it));
         let headers = has_extension.then(|| Requirement::new(Tool, "python3-config"));
         modules.into_iter().chain(headers).collect()
+    }
+
+    fn locked(&self, project: Project) -> Result<Pins, Error> {
+        pins::python::pins(project)
     }
 
     fn steps(&self, options: &BuildOptions) -> Result<Vec<Step>, Error> {

@@ -3,9 +3,7 @@
 use stillmade_engine::Step;
 use stillmade_policy::BUILD;
 use stillmade_protocol::{
-    RelativePath,
     build::{Need::*, Requirement},
-    tree::Inventory,
     worker::{Build, Error, System, Workaround},
 };
 use stillmade_source::preflight::BuildLanguage;
@@ -14,10 +12,7 @@ use super::{
     in_source::{self, COMMON, PLAN_RULES, RUN_MAKE, script},
     interface::{About, BuildOptions, BuildSystem, CauseRank, Folder, LogRules, Logs, PlanRules},
 };
-use crate::{
-    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
-    tools::HelperProgram,
-};
+use crate::tools::HelperProgram;
 
 const CONFIGURE: HelperProgram = HelperProgram::data("systems/qmake.sh");
 
@@ -29,6 +24,7 @@ const ABOUT: About = About {
         is_included: |name| name.ends_with(".pri"),
         ..BuildLanguage::PLAIN
     },
+    need_rules: &[(Package, r"PKGCONFIG\s*[+*]?=(.*)"), (QtModule, r"\bQT\s*[+*]?=(.*)")],
     plan_rules: PlanRules {
         option_files: r"\.pr[io]\z",
         brings_in: r"(?m)\b(?:QT|PKGCONFIG|SUBDIRS)\s*[+*]=(.*)",
@@ -36,7 +32,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[COMMON, CONFIGURE, RUN_MAKE, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, CONFIGURE, RUN_MAKE],
     log_rules: LogRules {
         missing: &[
             (QtModule, r"^-- stillmade: without Qt module (\d \S+)"),
@@ -56,15 +52,10 @@ impl BuildSystem for QMake {
     }
 
     /// The package with Qt's core brings qmake, together with the files that qmake reads.
-    fn tools(
-        &self,
-        inventory: &Inventory,
-        path: Option<&RelativePath>,
-        request: &Build,
-    ) -> Vec<Requirement> {
+    fn tools(&self, files: Folder, request: &Build) -> Vec<Requirement> {
         let version = qt_version(request.uses(Workaround::Qt6));
         let mut needs = vec![Requirement::new(Package, format!("Qt{version}Core"))];
-        if (Folder { inventory, path }).has_ending(".ts") {
+        if files.has_ending(".ts") {
             needs.push(Requirement::new(SystemFile, format!("/usr/lib/qt{version}/bin/lrelease")));
         }
         needs

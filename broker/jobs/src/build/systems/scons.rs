@@ -3,21 +3,16 @@
 use stillmade_engine::Step;
 use stillmade_policy::BUILD;
 use stillmade_protocol::{
-    RelativePath,
     build::{Need::*, Requirement},
-    tree::Inventory,
     worker::{Build, Error, System, Workaround},
 };
 use stillmade_source::preflight::BuildLanguage;
 
 use super::{
     in_source::{self, COMMON, PLAN_RULES, script},
-    interface::{About, BuildOptions, BuildSystem, LogRules, Logs, PlanRules},
+    interface::{About, BuildOptions, BuildSystem, Folder, LogRules, Logs, PlanRules},
 };
-use crate::{
-    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
-    tools::HelperProgram,
-};
+use crate::tools::HelperProgram;
 
 const RUN: HelperProgram = HelperProgram::data("systems/scons.sh");
 const SITE: HelperProgram = HelperProgram::data("systems/scons_site.py");
@@ -30,6 +25,10 @@ const ABOUT: About = About {
         is_included: |name| name == "SConscript",
         ..BuildLanguage::PLAIN
     },
+    need_rules: &[
+        (Package, r#"CheckPKG\s*\(\s*['"]([^'"]+)"#),
+        (Library, r#"CheckLib\w*\s*\(\s*['"]([^'"]+)"#),
+    ],
     plan_rules: PlanRules {
         option_files: r"SCons(truct|cript)\z",
         brings_in: r"\b(?:CheckLib(?:WithHeader)?|SConscript)\s*\(([^)]*)",
@@ -37,7 +36,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[COMMON, RUN, SITE, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, RUN, SITE],
     log_rules: LogRules {
         missing: &[
             (Header, r"^Checking for C\S* header file (\S+)\.\.\. (?:\(cached\) )?no$"),
@@ -66,7 +65,7 @@ impl BuildSystem for SCons {
         &ABOUT
     }
 
-    fn tools(&self, _: &Inventory, _: Option<&RelativePath>, _: &Build) -> Vec<Requirement> {
+    fn tools(&self, _: Folder, _: &Build) -> Vec<Requirement> {
         vec![Requirement::new(Tool, "scons")]
     }
 

@@ -12,10 +12,7 @@ use super::{
     in_source::{self, COMMON, PLAN_RULES, script},
     interface::{About, BuildOptions, BuildSystem, LogRules, Logs, PlanRules},
 };
-use crate::{
-    build::stand_ins::{OLD_STDIO, STANDARD_HEADERS},
-    tools::HelperProgram,
-};
+use crate::tools::HelperProgram;
 
 const RUN: HelperProgram = HelperProgram::data("systems/waf.sh");
 
@@ -27,6 +24,10 @@ const ABOUT: About = About {
         is_included: |name| name == "wscript_build",
         ..BuildLanguage::PLAIN
     },
+    need_rules: &[
+        (Package, r#"(?:package\s*=|check_pkg\s*\(\s*(?:conf,)?|check_cfg\s*\()\s*['"]([^'"]+)"#),
+        (Library, r#"\blib\s*=\s*['"]([^'"]+)"#),
+    ],
     plan_rules: PlanRules {
         option_files: r"wscript\z",
         brings_in: r"\.(?:check_cfg|recurse)\s*\(([^)]*)",
@@ -34,7 +35,7 @@ const ABOUT: About = About {
     },
     profile: BUILD,
     builds_in_source: true,
-    support_files: &[COMMON, RUN, OLD_STDIO, STANDARD_HEADERS],
+    support_files: &[COMMON, RUN],
     log_rules: LogRules {
         missing: &[
             (Tool, r"Could not find the program \[?'?([\w.+-]+)"),
