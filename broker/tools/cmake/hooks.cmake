@@ -33,12 +33,26 @@ function(stillmade_say verdict kind property)
   endforeach()
 endfunction()
 
+# A package's own configuration searches for much that the project never asked for.
+function(stillmade_say_missing_packages)
+  get_property(names GLOBAL PROPERTY PACKAGES_NOT_FOUND)
+  foreach(name IN LISTS names)
+    string(REGEX REPLACE "^(Qt[56]|KF[56]|boost_)(.)" "\\2" word "${name}")
+    execute_process(
+      COMMAND grep -rqsiF --include=CMakeLists.txt --include=*.cmake -- "${word}" /work/src /inputs/sources
+      RESULT_VARIABLE is_foreign)
+    if(NOT is_foreign)
+      message(STATUS "stillmade: without package ${name}")
+    endif()
+  endforeach()
+endfunction()
+
 function(stillmade_report)
   # The project may have turned these messages off for its own.
   set(CMAKE_MESSAGE_LOG_LEVEL STATUS)
   set(CMAKE_MESSAGE_INDENT "")
   stillmade_say(found package PACKAGES_FOUND)
-  stillmade_say(without package PACKAGES_NOT_FOUND)
+  stillmade_say_missing_packages()
   stillmade_say(found feature ENABLED_FEATURES)
   stillmade_say(without feature DISABLED_FEATURES)
 

@@ -7,12 +7,20 @@
 
 list_downloads() { python3 -I "${0%/*}/cmake_downloads.py" "$@"; }
 
+# The hooks report the searches only if CMake reaches the project's end. A failure often follows from
+# a search that was thought optional.
+report_failed_searches() {
+    sed -En 's/^(\w+)_(DIR|EXECUTABLE|LIBRARY):\w+=.*-NOTFOUND$/\1/p' /work/build/CMakeCache.txt |
+        sed -E -e '/^CMAKE_/d' -e 's/_INCLUDE$//' -e 's/^/-- stillmade: without package /' | sort -u
+}
+
 # CMake downloads no file that is in its place already.
 if [[ -d /inputs/sources/_work ]]; then cp -R --no-preserve=all /inputs/sources/_work/. /work; fi
 
 set -o pipefail
 { cmake "$@" 2>&1 >&3 | tee "$held_errors" >&2; } 3>&1
 status=$?
+if ((status != 0)) && [[ -f /work/build/CMakeCache.txt ]]; then report_failed_searches; fi
 if ((status == 0)); then
     # ExternalProject downloads later, while the project compiles.
     if [[ -n $(find /work/build -name '*-stamp' -print -quit) ]]; then list_downloads; fi

@@ -84,7 +84,7 @@ install_files() {
     find "$root" ! -type d -delete
     attempt make "$@" "PREFIX=$root$prefix" "prefix=$root$prefix" install && return
     echo "$first_errors" >&2
-    return 2
+    fail_with_held_errors 2
 }
 
 optimize_by_default

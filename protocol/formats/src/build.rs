@@ -145,6 +145,41 @@ pub mod stand_in {
     pub const COMMIT: &str = "STILLMADE_COMMIT";
     /// The folder that stands for `/` to the programs that install files.
     pub const INSTALL_ROOT: &str = "STILLMADE_INSTALL_ROOT";
+    /// If this is set, the stand-ins also accept options, scripts and names that have been retired.
+    pub const LENIENT: &str = "STILLMADE_LENIENT";
+
+    /// Each library that has changed its name in pkg-config, with its present name.
+    const RENAMED: [(&str, &str); 16] = [
+        ("IlmBase", "OpenEXR"),
+        ("ImageMagick++", "Magick++"),
+        ("Wand", "MagickWand"),
+        ("babl", "babl-0.1"),
+        ("enchant", "enchant-2"),
+        ("guile-2.0", "guile-3.0"),
+        ("libpng12", "libpng"),
+        ("libsystemd-daemon", "libsystemd"),
+        ("libsystemd-journal", "libsystemd"),
+        ("libsystemd-login", "libsystemd"),
+        ("lv2-plugin", "lv2"),
+        ("lv2core", "lv2"),
+        ("mlt++", "mlt++-7"),
+        ("mlt-framework", "mlt-framework-7"),
+        ("opencv", "opencv4"),
+        ("webkit2gtk-4.0", "webkit2gtk-4.1"),
+    ];
+
+    pub fn present_name(package: &str) -> Option<&'static str> {
+        RENAMED.iter().find(|(old, _)| *old == package).map(|(_, present)| *present)
+    }
+
+    /// Lists the names under which pkg-config may know the library of a script such as `freetype-config`.
+    pub fn packages_of_config_script(program: &str) -> impl Iterator<Item = String> {
+        let library = program.strip_suffix("-config").filter(|it| *it != "pkg");
+        library.into_iter().flat_map(|it| {
+            let bare = it.strip_prefix("lib").unwrap_or(it);
+            [it.into(), format!("{it}2"), bare.into(), format!("lib{bare}")]
+        })
+    }
 }
 
 /// An ELF file, as its own headers describe it.

@@ -25,6 +25,9 @@ const MAX_ERRORS: usize = 200;
 const MAX_ERROR_BYTES: usize = 2048;
 const EXCERPT_LINES: usize = 20;
 const EXCERPT_LINE_BYTES: usize = 400;
+/// A compiler's warnings, their context and the quoted source can run to thousands of lines.
+const NOISE: &str =
+    r"^ | warning: | note: |^In (?:file included|function)|: (?:In |At |  +required )";
 
 /// The facts about a build that were known before it ran, and that help to explain a failure.
 pub struct BuildFacts {
@@ -132,11 +135,8 @@ fn compile_errors(Logs { stdout, stderr }: Logs<'_>) -> Vec<&str> {
     let is_warning =
         |line: &str| rules::of_systems(|it| it.warnings).any(|it| line.starts_with(it));
     let own = stderr.lines().filter(|line| !is_ninjas && !is_warning(line));
-    // Warnings and quoted source can run to thousands of lines.
-    let is_noise = |line: &str| {
-        line.starts_with(' ') || line.contains(" warning: ") || line.contains(" note: ")
-    };
-    failed.chain(own).filter(|line| !is_noise(line)).collect()
+    let noise = pattern(NOISE);
+    failed.chain(own).filter(|line| !noise.is_match(line)).collect()
 }
 
 /// Makes one line of each error, so that a rule can match a sentence that was wrapped.
@@ -152,7 +152,10 @@ fn join_errors(lines: &[&str]) -> Vec<String> {
             None => errors.push(words),
         }
     }
-    errors.truncate(MAX_ERRORS);
+    // The cause may be the first error, or the last of many that the build got over.
+    if errors.len() > MAX_ERRORS {
+        errors.drain(MAX_ERRORS / 2..errors.len() - MAX_ERRORS / 2);
+    }
     errors.iter_mut().for_each(|it| it.truncate(it.floor_char_boundary(MAX_ERROR_BYTES)));
     errors
 }

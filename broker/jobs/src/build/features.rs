@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use stillmade_protocol::worker::Feature;
 
-use super::{pattern, rules, systems::SYSTEMS};
+use super::{needs::SYSTEM_LIBRARIES, pattern, rules, systems::SYSTEMS};
 
 const MAX_FEATURES: usize = 512;
 const MAX_LINE_BYTES: usize = 300;
@@ -27,6 +27,9 @@ pub fn read(log: &str) -> Vec<Feature> {
     }
     let mut features: Vec<_> = seen
         .into_iter()
+        .filter(|((kind, name), _)| {
+            *kind != "function" || !SYSTEM_LIBRARIES.contains(&name.as_str())
+        })
         .map(|((kind, name), found)| Feature { kind: kind.into(), name, found })
         .collect();
     // Missing packages matter most, so they must survive the truncation.

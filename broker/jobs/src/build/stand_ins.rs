@@ -2,7 +2,7 @@
 //! no build system has an option for.
 
 use stillmade_protocol::{
-    build::stand_in::{C_OPTIONS, COMMIT, CXX_OPTIONS, INSTALL_ROOT, LINK_OPTIONS},
+    build::stand_in::{C_OPTIONS, COMMIT, CXX_OPTIONS, INSTALL_ROOT, LENIENT, LINK_OPTIONS},
     worker::{Build, Workaround},
 };
 
@@ -28,6 +28,7 @@ pub fn launcher(
 ) -> Vec<String> {
     let mut words = vec!["env".to_owned()];
     words.extend(compiler_variables(request));
+    words.extend(request.uses(Workaround::Lenient).then(|| format!("{LENIENT}=1")));
     words.extend(request.uses(Workaround::Git).then(|| format!("{COMMIT}={commit}")));
     words.extend(install_root.map(|root| format!("{INSTALL_ROOT}={root}")));
     words.extend([DRIVER.in_inputs(), "stand-in".into()]);

@@ -295,6 +295,7 @@ impl<'a> Finder<'a> {
 fn sought_files(Requirement { kind, name, .. }: &Requirement, choices: &[Place]) -> String {
     match (kind, choices) {
         (Need::Package, [_, _, ..]) => format!("{name}.pc, {name}Config.cmake or Find{name}.cmake"),
+        (Need::Header, _) => name.clone(),
         (_, [first, ..]) => first.file_name().into(),
         (_, []) => "it".into(),
     }

@@ -10,3 +10,4 @@ pub mod scan;
 mod tables;
 
 pub use finder::{Certainty, Finder};
+pub use tables::SYSTEM_LIBRARIES;

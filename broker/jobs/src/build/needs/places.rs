@@ -1,8 +1,11 @@
 //! Says which files would satisfy a need. Paths are as [`stillmade_debian::short_path`] gives them.
 
-use stillmade_protocol::build::Need;
+use stillmade_protocol::build::{
+    Need,
+    stand_in::{packages_of_config_script, present_name},
+};
 
-use super::tables::{BUILT_IN_SEARCHES, MACRO_FILES, PRIVATE_HEADERS};
+use super::tables::{BUILT_IN_SEARCHES, MACRO_FILES, PRIVATE_HEADERS, SYSTEM_LIBRARIES};
 
 /// A file that a build could use.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +60,7 @@ impl Place {
 pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
     let at = Place::at;
     let choices = match need {
-        Need::Package => return package(name),
+        Need::Package => return package(present_name(name).unwrap_or(name)),
         Need::Header if PRIVATE_HEADERS.contains(&name) => return Vec::new(),
         Need::Header => {
             let wider =
@@ -70,6 +73,7 @@ pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
         Need::Library if name.contains(".so") || name.ends_with(".a") => {
             vec![at(format!("lib/{name}"))]
         }
+        Need::Library if !is_proven && SYSTEM_LIBRARIES.contains(&name) => return Vec::new(),
         Need::Library => library(name),
         Need::Tool => {
             let name = name.rsplit('/').next().unwrap_or_default();
@@ -78,7 +82,8 @@ pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
                 Place::below("lib/", format!("bin/{name}")),
             ];
             let usual = ["bin", "sbin"].map(|folder| at(format!("{folder}/{name}")));
-            usual.into_iter().chain(wider.into_iter().filter(|_| is_proven)).collect()
+            let wider = wider.into_iter().filter(|_| is_proven);
+            usual.into_iter().chain(wider).chain(instead_of_config_script(name)).collect()
         }
         // A distribution's name is often its module's in other letters.
         Need::PythonModule => {
@@ -97,7 +102,10 @@ pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
             let file = format!("qt_lib_{}.pri", module.replace('-', "_"));
             vec![at(format!("lib/qt{version}/mkspecs/modules/{file}"))]
         }
-        Need::SystemFile => vec![Place::below("", name.trim_start_matches("/usr/"))],
+        Need::SystemFile => {
+            let path = docbook_folder(name).unwrap_or(name.trim_start_matches("/usr/"));
+            vec![at(path.into()), Place::below("", path)]
+        }
         _ => return Vec::new(),
     };
     vec![choices]
@@ -129,6 +137,21 @@ fn library(name: &str) -> Choices {
         .collect()
 }
 
+/// Debian has dropped many scripts such as `freetype-config`, and a lenient build asks pkg-config.
+fn instead_of_config_script(name: &str) -> impl Iterator<Item = Place> {
+    packages_of_config_script(name).map(|it| Place::at(format!("lib/pkgconfig/{it}.pc")))
+}
+
+/// A document names DocBook's files by their addresses, and the layer's catalog leads to the copies.
+fn docbook_folder(address: &str) -> Option<&'static str> {
+    match address.to_lowercase() {
+        it if !it.contains("docbook") => None,
+        it if it.ends_with(".dtd") => Some("share/xml/docbook/schema/dtd"),
+        it if it.contains("xsl-ns") => Some("share/xml/docbook/stylesheet/docbook-xsl-ns"),
+        it => it.ends_with(".xsl").then_some("share/xml/docbook/stylesheet/docbook-xsl"),
+    }
+}
+
 /// By custom, `AM_PATH_FOO` is in `foo.m4` or `libfoo.m4`.
 fn macro_files(name: &str) -> impl Iterator<Item = String> {
     let listed = MACRO_FILES.iter().find(|(start, _)| name.starts_with(start));
@@ -156,6 +179,16 @@ mod tests {
             (Need::Macro, "AM_PATH_SDL2", "share/aclocal/sdl2.m4", true, true),
             (Need::PerlModule, "XML::Parser", "lib/perl5/5.40/XML/Parser.pm", true, true),
             (Need::QtModule, "6 svg", "lib/qt6/mkspecs/modules/qt_lib_svg.pri", true, true),
+            (Need::Library, "util", "lib/libutil.so", false, true),
+            (Need::Tool, "freetype-config", "lib/pkgconfig/freetype2.pc", true, true),
+            (Need::Tool, "pkg-config", "lib/pkgconfig/libpkg.pc", false, false),
+            (
+                Need::SystemFile,
+                "/usr/share/misc/config.guess",
+                "share/misc/config.guess",
+                true,
+                true,
+            ),
             (Need::Tool, "é", "bin/e", false, false),
         ] {
             let fits = |is_proven| {

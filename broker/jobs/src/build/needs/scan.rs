@@ -61,6 +61,7 @@ const IMPLIED: &[(&str, Need, &str)] = &[
     ("AC_PROG_LEX", Tool, "flex"),
     ("AM_PROG_LEX", Tool, "flex"),
     ("AC_PROG_YACC", Tool, "bison"),
+    ("XORG_MACROS_VERSION", Package, "xorg-macros"),
     ("import('i18n')", Tool, "msgfmt"),
     ("compile_resources", Tool, "glib-compile-resources"),
     ("lrelease", Tool, "lrelease"),
@@ -97,6 +98,13 @@ pub fn scan(files: &Files, system: &About, request: &Build) -> Result<Scan, Erro
     for entry in within(MAX_BUILD_FILE_BYTES, entries.iter().filter(describes_build)) {
         build_text += &without_comments(&read(entry)?);
     }
+    // A project's own find module says which files its search is for.
+    for entry in
+        within(MAX_BUILD_FILE_BYTES, entries.iter().filter(|it| searches_with(it, &build_text)))
+            .collect::<Vec<_>>()
+    {
+        build_text += &without_comments(&read(entry)?);
+    }
     let qt = if request.uses(Workaround::Qt6) { "6" } else { "5" };
     let mut needs = in_build_files(&build_text, system, qt);
 
@@ -115,6 +123,13 @@ pub fn scan(files: &Files, system: &About, request: &Build) -> Result<Scan, Erro
                 name.starts_with(folder) || it.iter().take(MAX_NAMESAKES).any(is_there)
             })
     };
+    // A project's tests may link to the library that the project itself is.
+    let is_built_here = |name: &str| {
+        [format!("{name}.pc"), format!("lib{name}.pc")]
+            .iter()
+            .any(|it| own.contains_key(it.as_str()))
+    };
+    needs.retain(|(need, name)| !matches!(need, Package | Library) || !is_built_here(name));
     let is_code = |it: &&&Entry| {
         it.path.as_str().rsplit_once('.').is_some_and(|(_, it)| CODE_ENDINGS.contains(&it))
     };
@@ -151,6 +166,14 @@ fn within<'a>(
     entries
         .copied()
         .take_while(move |it| budget.checked_sub(it.length).map(|left| budget = left).is_some())
+}
+
+fn searches_with(module: &Entry, build_text: &str) -> bool {
+    let name = module.path.split().1.strip_prefix("Find").and_then(|it| it.strip_suffix(".cmake"));
+    name.is_some_and(|name| {
+        let mut uses = build_text.match_indices(name).map(|(at, _)| build_text[..at].trim_end());
+        uses.any(|before| before.ends_with('('))
+    })
 }
 
 /// A template stands for the file that the build makes from it.

@@ -69,8 +69,9 @@ pub const BUILT_IN_SEARCHES: &[(&str, &str)] = &[
     ("zlib", "include/zlib.h"),
 ];
 
-/// The usual package for a file that several packages offer, or that no package holds because
-/// `update-alternatives` makes it. A row counts only if the suite has its package.
+/// The usual package for a file that several packages offer, that no package holds because
+/// `update-alternatives` makes it, or that is of a kind which the index leaves out. A row counts only
+/// if the suite has its package.
 pub const USUAL_PACKAGES: &[(&str, &str)] = &[
     ("bin/aclocal", "automake"),
     ("bin/automake", "automake"),
@@ -125,6 +126,10 @@ pub const USUAL_PACKAGES: &[(&str, &str)] = &[
     ("lib/pkgconfig/MagickCore.pc", "libmagickcore-dev"),
     ("lib/pkgconfig/MagickWand.pc", "libmagickwand-dev"),
     ("lib/pkgconfig/sdl.pc", "libsdl1.2-dev"),
+    ("share/misc/config.guess", "autotools-dev"),
+    ("share/xml/docbook/schema/dtd", "docbook-xml"),
+    ("share/xml/docbook/stylesheet/docbook-xsl", "docbook-xsl"),
+    ("share/xml/docbook/stylesheet/docbook-xsl-ns", "docbook-xsl-ns"),
 ];
 
 /// The file that defines the Autoconf macros with each start, where the names do not show it.
@@ -160,17 +165,22 @@ pub const MACRO_FILES: &[(&str, &str)] = &[
 
 /// The parts of the names of packages that a build gets only if it fails without them. They are
 /// debugging aids that change a program, replacements for the C library, cross-compilers, and tools
-/// that only make documentation.
+/// that only check code or make documentation.
 pub const NEVER_OPTIONAL: &[&str] = &[
     "-cross",
     "asciidoc",
+    "ccache",
+    "clang",
+    "cppcheck",
     "dietlibc",
     "dmalloc",
     "doxygen",
     "duma",
     "electric-fence",
     "graphviz",
+    "iwyu",
     "klibc",
+    "lcov",
     "libbsd",
     "libgc-",
     "libowfat",
@@ -182,6 +192,41 @@ pub const NEVER_OPTIONAL: &[&str] = &[
     "texlive",
     "valgrind",
     "wine",
+];
+
+/// Libraries that are part of the C library on Linux, or that only other systems have. Some unrelated
+/// Debian packages have libraries of these names.
+pub const SYSTEM_LIBRARIES: &[&str] = &[
+    "anl",
+    "bind",
+    "c",
+    "c_r",
+    "cposix",
+    "dir",
+    "dl",
+    "dld",
+    "dnet",
+    "dnet_stub",
+    "gen",
+    "iconv",
+    "inet",
+    "intl",
+    "m",
+    "mw",
+    "network",
+    "nsl",
+    "ossaudio",
+    "posix4",
+    "pthread",
+    "pthreads",
+    "resolv",
+    "rt",
+    "socket",
+    "sun",
+    "svld",
+    "ucb",
+    "util",
+    "x",
 ];
 
 /// Headers that belong to another platform, or that a project makes for itself. Some unrelated Debian
@@ -212,6 +257,7 @@ pub const PRIVATE_HEADERS: &[&str] = &[
 /// Toolkits that Debian has dropped, each after the names by which builds ask for it, in small letters.
 pub const RETIRED_TOOLKITS: &[(&[&str], &str)] = &[
     (&["qt4", "qtcore", "qtgui", "qmake-qt4", "moc-qt4"], "Qt 4"),
+    (&["qtgui/qapplication", "qtgui/qdialog", "qtgui/qmainwindow", "qtgui/qwidget"], "Qt 4"),
     (&["qt3", "qmake-qt3", "qt-mt"], "Qt 3"),
     (&["kde4", "kde4-config"], "KDE 4"),
     (&["gtk+", "gtk-config", "glib-config"], "GTK 1"),

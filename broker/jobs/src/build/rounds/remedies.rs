@@ -3,7 +3,7 @@
 use stillmade_domain::Cause;
 use stillmade_policy::LARGE_BUILD;
 use stillmade_protocol::{
-    build::Need,
+    build::{Need, stand_in::present_name},
     worker::{Build, Error, Failure, Generator, System, Workaround},
 };
 
@@ -34,7 +34,7 @@ const SIGNS: [(Workaround, &str, &str); 5] = [
     (Workaround::Git, "(?i)not a git repository|return code: 128", "a stand-in for Git"),
     (
         Workaround::Lenient,
-        r"error: .*\[-[Wf]|multiple definition of|undefined reference to|DSO missing|Compatibility with CMake <|cannot create executables|recompile with -fPI",
+        r"error: .*\[-[Wf]|multiple definition of|undefined reference to|DSO missing|Compatibility with CMake < \S+ has been|cannot create executables|recompile with -fPI|unrecognized command-line option|does not support x86-64|\w-config: (?:command )?not found",
         "lenient compiler settings",
     ),
     (
@@ -86,21 +86,24 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     SIGNS.iter().for_each(|(workaround, signs, what)| offer(*workaround, shows(signs), what));
     let is_install = stage == "capture" && failure.cause != Cause::ArtifactCheck;
     // An old configure script hides the compiler's errors, and takes each for a missing feature.
-    let has_script = matches!(system, System::Autotools | System::Make);
-    offer(Workaround::Lenient, has_script && stage == "configure", "lenient compiler settings");
-    // The lenient compiler also searches the subfolder in which a package keeps its headers.
-    let has_unfound_header = failure.missing.iter().flatten().any(|it| it.kind == Need::Header);
-    offer(
-        Workaround::Lenient,
-        has_unfound_header && (has_script || system == System::Qmake),
-        "lenient compiler settings",
-    );
+    let is_pkg_configs_word = shows("configure: error: Package requirements");
+    let may_have_misjudged = match system {
+        System::Autotools => stage != "capture" && !is_pkg_configs_word,
+        _ => system == System::Make && stage == "configure",
+    };
+    // A lenient build also searches the subfolder in which a package keeps its headers.
+    let may_find_more = failure.missing.iter().flatten().any(|it| match it.kind {
+        Need::Header => matches!(system, System::Autotools | System::Make | System::Qmake),
+        Need::Tool => it.name.ends_with("-config"),
+        Need::Package => present_name(&it.name).is_some(),
+        _ => false,
+    });
+    offer(Workaround::Lenient, may_have_misjudged || may_find_more, "lenient compiler settings");
     offer(Workaround::PartialInstall, is_install, "an install that goes on after errors");
-    offer(
-        Workaround::Regenerate,
-        system == System::Autotools && planner.folder().has("configure"),
-        "a fresh configure script",
-    );
+    let ships_configure = system == System::Autotools && planner.folder().has("configure");
+    let may_be_stale =
+        ships_configure && failure.cause != Cause::CompilerError && !is_pkg_configs_word;
+    offer(Workaround::Regenerate, may_be_stale, "a fresh configure script");
     offer(Workaround::Qt6, system == System::Qmake, "Qt 6");
 
     let is_ninjas_fault = shows("ninja: error|Ninja generator") && !shows("unknown target");
@@ -111,13 +114,19 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     remedies.extend(without_implicated(planner, build, failure)?);
     let mut later = detect::alternatives(inventory, build.subdir.as_ref())
         .into_iter()
-        .skip_while(|it| *it != system);
+        .skip_while(|it| *it != system)
+        // Make would only run the same configure script again.
+        .filter(|it| *it != System::Make || !ships_configure);
     if let (None, None, Some(other)) =
         (planner.first.system, &planner.first.definitions, later.nth(1))
     {
         let note = format!("Trying the project's other build system, {other}.");
+        // What the project has turned out to need does not depend on how it is built.
+        let Build { packages, optional_packages, .. } = build.clone();
+        let system = Some(other);
+        let first = planner.first.clone();
         remedies
-            .push((Build { system: Some(other), generator: None, ..planner.first.clone() }, note));
+            .push((Build { system, generator: None, packages, optional_packages, ..first }, note));
     }
     Ok(remedies)
 }

@@ -38,7 +38,7 @@ const ABOUT: About = About {
         (Library, r"AC_CHECK_LIB\s*\(\s*\[?([\w.+-]+)"),
         (Header, r"AC_CHECK_HEADERS?\s*\(([^,)]*)"),
         // The package that defines such a macro has the library too.
-        (Macro, r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL)\w+)"),
+        (Macro, r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL|AX_)\w+)"),
     ],
     plan_rules: PlanRules {
         option_files: r"configure\.(ac|in)\z",

@@ -4,7 +4,7 @@
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 use anyhow::Result;
-use stillmade_formats::build::stand_in::{C_OPTIONS, CXX_OPTIONS, LINK_OPTIONS};
+use stillmade_formats::build::stand_in::{C_OPTIONS, CXX_OPTIONS, LENIENT, LINK_OPTIONS};
 
 use super::{become_real, with_triplet};
 
@@ -15,6 +15,13 @@ const WITHOUT_LINKING: [&str; 7] = ["-c", "-S", "-E", "-M", "-MM", "-r", "-fsynt
 /// functions wrongly on purpose, so they must not see the standard headers.
 const PROBES: [&str; 6] =
     ["conftest", "CMakeScratch", "CMakeTmp", "CheckFunctionExists", "meson-private", "conf_check_"];
+/// The starts of options that GCC has dropped, or that choose a processor of 32 bits.
+const RETIRED_OPTIONS: &str = "-fforce-mem -fwritable-strings -fvtable-gc -fhandle-exceptions \
+    -fguiding-decls -fno-for-scope -malign- -mcpu= -m32 -m386 -m486 -mpentium -march=i -march=pentium \
+    -march=k6 -march=athlon -mtune=i -mtune=pentium -mtune=athlon -mpreferred-stack-boundary";
+/// Earlier versions of GCC passed these on to the linker.
+const LINKER_OPTIONS: [&str; 5] =
+    ["--as-needed", "--export-dynamic", "--no-as-needed", "--no-undefined", "--warn-common"];
 
 pub fn names() -> Vec<String> {
     let plain = ["cc", "gcc", "c++", "g++"].map(String::from);
@@ -63,12 +70,22 @@ fn with_options(
         };
         Vec::from_iter(options.split_whitespace().filter(fits).map(OsString::from))
     };
-    // `-Wno-error` undoes a plain `-Werror`, but not one that names a warning.
-    if last.contains("-Wno-error") {
-        let makes_errors = |it: &str| it.starts_with("-Werror") || it == "-pedantic-errors";
-        arguments.retain(|it| !it.to_str().is_some_and(makes_errors));
+    if !options(LENIENT).is_empty() {
+        arguments = arguments.into_iter().filter_map(made_lenient).collect();
     }
     [added(&first), arguments, added(&last), added(&link_options)].concat()
+}
+
+/// Drops or rewrites an option of the project's own that would stop today's compiler.
+fn made_lenient(argument: OsString) -> Option<OsString> {
+    match argument.to_str().unwrap_or_default() {
+        "-Wl" | "-pedantic-errors" => None,
+        // `-Wno-error` undoes a plain `-Werror`, but not one that names a warning.
+        it if it.starts_with("-Werror") => None,
+        it if RETIRED_OPTIONS.split(' ').any(|start| it.starts_with(start)) => None,
+        it if LINKER_OPTIONS.contains(&it) => Some(format!("-Wl,{it}").into()),
+        _ => Some(argument),
+    }
 }
 
 #[cfg(test)]
@@ -81,6 +98,7 @@ mod tests {
             _ if variable == C_OPTIONS[1] => "-Wno-error -includeall.h".into(),
             _ if variable == CXX_OPTIONS[1] => "-cxx-last".into(),
             _ if variable == LINK_OPTIONS => "-lm".into(),
+            _ if variable == LENIENT => "1".into(),
             _ => String::new(),
         };
         let (name, rest) = line.split_once(' ').unwrap();
@@ -92,8 +110,12 @@ mod tests {
     fn the_options_fit_the_language_and_the_task() {
         assert_eq!(called("cc -Werror=x -c a.c"), "-c-first -c a.c -Wno-error -includeall.h");
         assert_eq!(called("cc conftest.c"), "-c-first -Wl,first conftest.c -Wno-error -lm");
-        assert_eq!(called("gcc -Werror -c a.cpp"), "-Werror -c a.cpp -cxx-last");
+        assert_eq!(called("gcc -Werror -c a.cpp"), "-c a.cpp -cxx-last");
         assert_eq!(called("g++ all.h -o all.gch"), "all.h -o all.gch -cxx-last");
         assert_eq!(called("cc -v"), "-v");
+        assert_eq!(
+            called("cc -Wl -march=i686 --no-undefined -E a.c"),
+            "-c-first -Wl,--no-undefined -E a.c -Wno-error"
+        );
     }
 }

@@ -105,7 +105,9 @@ fn answer(commit: &str, folder: &Path, command: &str, words: &[&str]) -> Option<
         "ls-files" if words.iter().all(|it| !it.starts_with('-')) => return files(folder, words),
         // Nothing has changed, and the submodules are in the source already.
         "status" | "diff" | "diff-index" | "diff-files" | "update-index" | "ls-files"
-        | "submodule" | "config" | "remote" | "shortlog" => return Some(Vec::new()),
+        | "submodule" | "shortlog" => return Some(Vec::new()),
+        // A question about one remote has to fail, as it does in a repository without that remote.
+        "remote" if words.iter().all(|it| it.starts_with('-')) => return Some(Vec::new()),
         _ => return None,
     };
     Some(vec![line])
@@ -197,6 +199,8 @@ mod tests {
         ] {
             assert_eq!(ask(question).as_deref(), Some(expected), "{question}");
         }
-        assert_eq!(ask("clone https://git.invalid/a"), None);
+        for left_to_git in ["clone https://git.invalid/a", "remote get-url origin", "config a.b"] {
+            assert_eq!(ask(left_to_git), None);
+        }
     }
 }

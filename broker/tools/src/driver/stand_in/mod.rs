@@ -2,6 +2,7 @@
 //! folder that comes first on the build's `PATH`, and most end by running the real program.
 
 mod compiler;
+mod config_script;
 mod git;
 mod installer;
 mod pkg_config;
@@ -20,7 +21,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Signal, getpid, kill_process};
-use stillmade_formats::build::stand_in::{COMMIT, INSTALL_ROOT};
+use stillmade_formats::build::stand_in::{COMMIT, INSTALL_ROOT, LENIENT};
 
 /// The folder of the links. It is the same in every step, because build systems remember the paths
 /// of the programs that they found.
@@ -34,6 +35,9 @@ pub fn launch(flags: &[&str], program: &str, arguments: &[&str]) -> Result<ExitC
         names.extend(compiler::names());
     }
     names.retain(|name| real_program(name).is_ok());
+    if env::var_os(LENIENT).is_some() {
+        names.extend(config_script::names());
+    }
     if let Ok(commit) = env::var(COMMIT) {
         git::mark_source(&commit)?;
         names.push("git".into());
@@ -65,6 +69,7 @@ pub fn act_as(name: &str, arguments: Vec<OsString>) -> Option<Result<ExitCode>> 
         _ if is_among(&compiler::names()) => compiler::run(name, arguments),
         _ if is_among(&pkg_config::names()) => pkg_config::run(name, arguments),
         _ if is_among(&installer::names()) => installer::run(name, arguments),
+        _ if name.ends_with("-config") => config_script::run(name, arguments),
         _ => return None,
     })
 }

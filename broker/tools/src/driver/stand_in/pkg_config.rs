@@ -2,6 +2,7 @@
 //! the notes go to a file, and reach the log when the step ends.
 
 use std::{
+    env,
     ffi::OsString,
     fs::{self, File},
     io::Write,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
+use stillmade_formats::build::stand_in::{LENIENT, present_name};
 
 use super::{FOLDER, end_like, real_program, with_triplet};
 
@@ -28,8 +30,11 @@ pub fn names() -> [String; 4] {
     ["pkg-config".into(), "pkgconf".into(), with_triplet("pkg-config"), with_triplet("pkgconf")]
 }
 
-pub fn run(name: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
+pub fn run(name: &str, mut arguments: Vec<OsString>) -> Result<ExitCode> {
     let real = real_program(name)?;
+    if env::var_os(LENIENT).is_some() {
+        arguments = arguments.into_iter().map(with_present_names).collect();
+    }
     let status = Command::new(&real).args(&arguments).status()?;
     if !status.success() {
         let words = Vec::from_iter(arguments.iter().filter_map(|it| it.to_str()));
@@ -56,6 +61,11 @@ pub fn end_step(report: bool) {
             reported.push(package);
         }
     }
+}
+
+fn with_present_names(argument: OsString) -> OsString {
+    let Some(text) = argument.to_str() else { return argument };
+    Vec::from_iter(text.split(' ').map(|word| present_name(word).unwrap_or(word))).join(" ").into()
 }
 
 fn notes_file() -> PathBuf {
