@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from builds import built, predicate, project, sealed, sha256, stored_tree
+from builds import built, failure, predicate, project, run_built, sealed, sha256, stored_tree
 from forge import TOKEN, Forge, head
 from tls import over_https
 from worker import call, check, ctl, ctl_json, git, refusal, replaced, repository, restart, result
@@ -89,17 +89,6 @@ def submitted(build):
     return result(call("Submit", build=build)["execution"])
 
 
-def run_installed(ended, program):
-    """Runs a program of the install tree, with only the packages that the report names."""
-    body = f"execute_process(COMMAND {program} OUTPUT_FILE /work/build/out)"
-    source = repository(Path("/tmp", fresh()), {"CMakeLists.txt": project(body)})
-    dependency = {"name": "tool", "build": ended["receiptDigest"]}
-    build = {"source": sealed(source)["source"], "artifacts": ["out"]}
-    ran = submitted(build | {"dependencies": [dependency]})
-    assert ran["outcome"] == "succeeded", ran["failure"]
-    return ran["files"][0]["sha256"]
-
-
 def test_a_file_is_downloaded_once_and_the_receipt_names_it(host, tmp_path):
     content = fresh().encode()
     host.serve("/new/a", content)
@@ -160,6 +149,33 @@ def test_fetch_content_gets_an_archive_by_a_weak_hash_and_a_repository_by_its_ta
     assert ended["report"]["downloadDigests"] == {url: sha256(packed)}
     [dependency] = predicate(ended)["dependencies"]
     assert (dependency["name"], dependency["source"]["commit"]) == ("Two", head(two))
+
+
+def test_cpms_way_of_taking_a_source_works_and_a_dropped_patch_makes_a_probe(host, tmp_path):
+    # This fixture does what CPM.cmake does with a source that it is given, and with one that it is not.
+    other = host.new({"CMakeLists.txt": "install(FILES word TYPE DATA)", "word": "from CPM"})
+    body = f"""function(add_package)
+  cmake_parse_arguments(CPM_ARGS "" "NAME" "" ${{ARGN}})
+  if(NOT "${{CPM_two_SOURCE}}" STREQUAL "")
+    set(folder ${{CPM_two_SOURCE}})
+    set(CPM_two_SOURCE "")
+    add_subdirectory("${{folder}}${{CPM_two_SOURCE}}" two)
+  else()
+    include(FetchContent)
+    FetchContent_Declare(two GIT_REPOSITORY {host.url(other)} GIT_TAG {head(other)})
+    FetchContent_MakeAvailable(two)
+  endif()
+endfunction()
+add_package(NAME two PATCH_COMMAND true)"""
+    ended = built(repository(tmp_path, {"CMakeLists.txt": project(body)}), "--install")
+    assert installed(ended, "share/word") == "from CPM"
+    assert ended["report"]["probeReasons"] == ['it went without the patch "two"']
+
+
+def test_a_pinned_file_that_has_changed_is_the_builds_cause(host, tmp_path):
+    url = host.serve("/changed.tar.gz", b"other")
+    found = failure(fetching(tmp_path, a=f"URL {url} URL_HASH SHA256={'0' * 64}"), "--install")
+    assert found["cause"] == "download-mismatch" and url in found["message"]
 
 
 def test_cmakes_other_downloads_arrive_too(host, tmp_path):
@@ -226,6 +242,16 @@ def test_a_clone_gets_the_submodule_that_it_lacks(host, tmp_path):
     assert all(inner.name in path for path, _ in host.requests)
 
 
+def test_a_folders_remote_cannot_borrow_a_token(host, tmp_path):
+    inner = host.new(INSTALLS_A_FILE | {"word": "secret"}, "private/inner")
+    files = {"CMakeLists.txt": project("add_subdirectory(sub)")}
+    outer = host.new(files, links={"sub": (host.url(inner), inner)})
+    check("git", "clone", "--quiet", outer, tmp_path)
+    git(tmp_path, "remote", "set-url", "origin", f"https://{host.host}/private/outer")
+    assert ctl("build", tmp_path, "--install").returncode != 0
+    assert host.requests and not any(token for _, token in host.requests)
+
+
 def test_cargo_builds_from_its_lock_and_names_a_crate_without_one(host, tmp_path):
     def manifest(name):
         return f'[package]\nname = "{name}"\nversion = "1.0.0"\nedition = "2021"\n'
@@ -251,11 +277,55 @@ checksum = "{sha256(crate)}"
     ended = built(repository(tmp_path / "locked", files | {"Cargo.lock": lock}), "--install")
     assert len(ended["rounds"]) == 1 and not ended["report"].get("packages")
     assert [it["url"] for it in predicate(ended)["downloads"]] == [url]
-    assert run_installed(ended, "tool") == sha256("crate")
+    assert run_built(ended, "tool") == "crate"
 
     _, ended = ctl_json("build", repository(tmp_path / "unlocked", files), "--install")
     failure = ended["failure"]
     assert (failure["cause"], failure["missing"][0]["name"]) == ("download-attempt", "word")
+
+
+def test_cargo_gets_a_crate_from_a_workspace_in_git(host, tmp_path):
+    inherits = '[package]\nname = "word"\nversion.workspace = true\nedition = "2021"'
+    other = host.new(
+        {
+            "Cargo.toml": '[workspace]\nmembers = ["word"]\npackage.version = "1.0.0"',
+            "word/Cargo.toml": inherits,
+            "word/src/lib.rs": 'pub const WORD: &str = "from Git";',
+        }
+    )
+    url, commit = host.url(other), head(other)
+    files = {
+        "Cargo.toml": f"""[package]
+name = "tool"
+version = "1.0.0"
+edition = "2021"
+[dependencies]
+word = {{ git = "{url}", rev = "{commit[:8]}" }}""",
+        "Cargo.lock": f"""version = 3
+[[package]]
+name = "tool"
+version = "1.0.0"
+dependencies = ["word"]
+[[package]]
+name = "word"
+version = "1.0.0"
+source = "git+{url}?rev={commit[:8]}#{commit}"
+""",
+        "src/main.rs": 'fn main() { print!("{}", word::WORD) }',
+    }
+    ended = built(repository(tmp_path, files), "--install")
+    assert len(ended["rounds"]) == 1 and run_built(ended, "tool") == "from Git"
+    assert [it["source"]["commit"] for it in predicate(ended)["dependencies"]] == [commit]
+
+
+def test_a_project_with_only_setup_py_gets_what_it_requires_from_debian(tmp_path):
+    files = {
+        "setup.py": """from setuptools import setup
+setup(name="tool", py_modules=["tool"], install_requires=["PyYAML"],
+      entry_points={"console_scripts": ["tool = tool:main"]})""",
+        "tool.py": "import yaml\ndef main(): print(yaml.safe_load('[1]'))",
+    }
+    assert run_built(built(repository(tmp_path, files), "--install"), "tool") == "[1]\n"
 
 
 def wheel(name, code):
@@ -303,4 +373,8 @@ scripts.tool = "tool:main"
     ended = built(repository(tmp_path, files), "--install")
     assert len(ended["rounds"]) == 1 and ended["report"]["packages"] == ["python3-yaml"]
     assert [it["url"] for it in predicate(ended)["downloads"]] == [url]
-    assert run_installed(ended, "tool") == sha256(lock)
+    assert (
+        run_built(ended, "tool")
+        == run_built(ended, "python3", "-c", "import tool; tool.main()")
+        == lock
+    )

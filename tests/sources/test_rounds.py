@@ -1,5 +1,7 @@
 """One command finds what a project needs, from Debian's real archive. The projects are fixtures."""
 
+import re
+
 import pytest
 
 from builds import built, failure, lacks, predicate, project, refused, sealed, stored_tree
@@ -58,6 +60,70 @@ def test_an_optional_dependency_that_breaks_the_build_is_taken_away_again(tmp_pa
     ended = built(cmake(tmp_path, OPTIONAL_ZLIB, code), "--install")
     assert len(ended["rounds"]) == 2 and layer_of(ended) == set()
     assert "ZLIB" in ended["report"]["probeReasons"][0]
+
+
+def test_a_package_that_proves_to_be_needed_is_not_left_out_of_later_rounds(tmp_path):
+    files = {"Makefile": "a: a.c ; cc -o a a.c -lz", "a.c": f"{USES_ZLIB}int x = ;"}
+    _, ended = ctl_json("build", repository(tmp_path, files), "--install")
+    assert len(ended["rounds"]) == 2 and ended["failure"]["cause"] == "compiler-error"
+
+
+def test_the_projects_own_find_module_says_what_to_add(tmp_path):
+    body = "set(CMAKE_MODULE_PATH /work/src)\nfind_package(Hasher)\n"
+    body += "install(PROGRAMS ${HASHER} TYPE BIN)"
+    files = {
+        "CMakeLists.txt": project(body),
+        "FindHasher.cmake": "find_program(HASHER NAMES gperf)",
+    }
+    ended = built(repository(tmp_path, files), "--install")
+    assert len(ended["rounds"]) == 1 and layer_of(ended) == {"gperf"}
+
+
+@pytest.mark.parametrize(
+    "files, package",
+    [
+        (
+            {
+                "CMakeLists.txt": project(
+                    "set(n tinyxml2)\nfind_package(${n} CONFIG)\nif(NOT ${n}_FOUND)\nno()\nendif()\ninstall(FILES CMakeLists.txt TYPE DATA)",
+                    "CXX",
+                )
+            },
+            "libtinyxml2-dev",
+        ),
+        (
+            {
+                "configure.ac": "",
+                "configure": 'echo 1 | bc || { echo "configure: error: old" >&2; exit 1; }',
+                "Makefile": "all:\ninstall: ; cp Makefile /usr/share",
+            },
+            "bc",
+        ),
+    ],
+)
+def test_a_search_that_failed_before_an_error_which_names_nothing_is_met(tmp_path, files, package):
+    ended = built(repository(tmp_path, files), "--install")
+    assert len(ended["rounds"]) == 2 and package in layer_of(ended)
+
+
+def test_a_search_by_a_packages_own_configuration_makes_no_probe(tmp_path):
+    files = {"CMakeLists.txt": project("include(/work/src/other.txt)\nfind_package(Wanted QUIET)")}
+    files |= {"other.txt": "find_package(Foreign QUIET)\ninstall(FILES other.txt TYPE DATA)"}
+    reasons = built(repository(tmp_path, files), "--install")["report"]["probeReasons"]
+    assert reasons == ['it went without the package "Wanted"']
+
+
+def test_what_was_built_runs_with_its_packages_and_the_receipt_names_the_build(tmp_path):
+    code = "#include <png.h>\nint main(void) { return puts(png_get_libpng_ver(0)) < 0; }"
+    body = f"find_package(PNG)\nlink_libraries(PNG::PNG)\n{PROGRAM}"
+    ended = built(cmake(tmp_path / "source", body, code), "--install", "--out", tmp_path / "out")
+    (tmp_path / "note").write_text("given")
+    options = ["--build", tmp_path / "out", "--file", tmp_path / "note"]
+    _, ran = ctl_json("exec", *options, "--", "sh", "-c", "a && cat /app/note")
+    assert re.fullmatch(r"1\.6\.\d+\ngiven", ran["stdout"]["text"]), ran
+    assert predicate(ran)["build"] == ended["receiptDigest"] and "gcc" not in layer_of(ran)
+    other = refused("exec", "--build", ran["receiptDigest"], "--", "true")
+    assert "not the receipt of a build" in other["message"]
 
 
 def test_a_wrap_is_not_needed_where_debian_has_the_package(tmp_path):

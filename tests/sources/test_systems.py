@@ -4,7 +4,17 @@ import shutil
 
 import pytest
 
-from builds import built, failure, lacks, predicate, project, refused, sealed, stored_tree
+from builds import (
+    built,
+    failure,
+    lacks,
+    predicate,
+    project,
+    refused,
+    run_built,
+    sealed,
+    stored_tree,
+)
 from worker import SHARE, call, git, repository, result
 
 MAIN = "int main(void) { return 0; }\n"
@@ -135,6 +145,20 @@ def test_a_project_that_installs_nothing_returns_what_it_built(tmp_path, files):
     assert set(tree_of_one_round(tmp_path, files | {"a.c": MAIN})) == {"bin/a", "lib/libb.so"}
 
 
+def test_a_project_that_installs_only_data_returns_its_program_too(tmp_path):
+    files = {"Makefile": "a: a.c\ninstall: ; cp a.c $(DESTDIR)$(PREFIX)/share", "a.c": MAIN}
+    assert set(tree_of_one_round(tmp_path, files)) == {"bin/a", "share/a.c"}
+
+
+def test_installed_settings_schemas_are_compiled_so_that_the_program_can_start(tmp_path):
+    schema = """<schemalist><schema id="a.b" path="/a/">
+<key name="size" type="i"><default>7</default></key></schema></schemalist>"""
+    body = "install(FILES a.b.gschema.xml DESTINATION share/glib-2.0/schemas)"
+    files = {"CMakeLists.txt": project(body), "a.b.gschema.xml": schema}
+    ended = built(repository(tmp_path, files), "--install")
+    assert run_built(ended, "gsettings", "get", "a.b", "size", using=["libglib2.0-bin"]) == "7\n"
+
+
 def test_a_failed_install_is_diagnosed_and_can_be_passed_over(tmp_path):
     files = {"Makefile": "all:\ninstall:\n\thelp2man a\n\tcp Makefile /usr/share/a\n"}
     found = one_round(tmp_path / "a", files)["failure"]
@@ -168,6 +192,7 @@ def test_what_a_rule_lacks_is_named(tmp_path, command, missing):
         ("standardHeaders", "c++ a.c", 'uint8_t n; int main() { return strlen(""); }'),
         ("oldStandard", "c++ a.c", f"void f() throw(int) {{}}\n{MAIN}"),
         ("oldStandard", "cc a.c", f"#include <stdio.h>\nint getline(int n) {{}}\n{MAIN}"),
+        ("oldStandard", "c++ a.c", "#include <iostream.h>\nint main() { cout << endl; }"),
         ("newStandard", "c++ -std=c++11 a.c", f'static_assert(__cplusplus > 201700, "");{MAIN}'),
     ],
 )
@@ -175,6 +200,28 @@ def test_a_workaround_lets_the_compiler_accept_what_it_refused(tmp_path, workaro
     # A call by the full path reaches the compiler itself, which must still refuse the code.
     files = {"Makefile": f"all: ; ! /usr/bin/{command} && {command}", "a.c": code}
     assert set(tree_of_one_round(tmp_path, files, workarounds=[workaround])) == {"bin/a.out"}
+
+
+def test_a_lenient_build_accepts_retired_scripts_names_and_options(tmp_path):
+    makefile = """a: a.c
+\tfreetype-config --version && pkg-config --exists 'libpng12 >= 1.2'
+\t$(CC) -Wl -march=i686 -o a a.c `freetype-config --cflags --libs`
+"""
+    code = "#include <freetype/freetype.h>\nint main(void) { return FT_Done_FreeType(0); }"
+    report = built(repository(tmp_path, {"Makefile": makefile, "a.c": code}), "--install")["report"]
+    assert (report["workarounds"], report["packages"]) == (["lenient"], ["libfreetype6"])
+
+
+def test_the_cause_is_found_after_hundreds_of_warnings(tmp_path):
+    noise = 'for i in `seq 300`; do echo "a.c: In function f$$i:"; echo remark $$i; done >&2'
+    files = {"Makefile": f"all: ; {noise}; cc a.c -lz", "a.c": MAIN}
+    found = one_round(tmp_path, files)["failure"]
+    assert lacks(found) == [("library", "z", "zlib1g-dev")] and "-lz" in found["message"]
+
+
+def test_a_file_that_a_makefile_needs_and_the_source_lacks_is_the_cause(tmp_path):
+    found = one_round(tmp_path, {"Makefile": "a: vendor/b.c\n"})["failure"]
+    assert (found["cause"], lacks(found)) == ("missing-source-file", [("sourceFile", "vendor/b.c")])
 
 
 def test_git_answers_for_the_commit(tmp_path):

@@ -31,6 +31,14 @@ def built(*arguments):
     return ended
 
 
+def run_built(ended, *command, using=()):
+    """Returns what a command prints with the build's install tree in /app."""
+    packages = [f"--with={it}" for it in using]
+    return check(
+        "stillmadectl", "exec", "--build", ended["receiptDigest"], *packages, "--", *command
+    )
+
+
 def failure(*arguments):
     status, ended = ctl_json("build", *arguments)
     assert status == 1, ended.get("failure") or ended

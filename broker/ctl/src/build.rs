@@ -83,6 +83,7 @@ fn present(ended: &EndedJob) -> ExitStatus {
         if report.tree.is_some() {
             let receipt = ended.receipt_digest;
             note!("Other builds and packages can use its {INSTALL_FILE} by receipt {receipt}");
+            note!("To try it, run: stillmadectl exec --build {receipt} -- PROGRAM");
         }
         if report.differences.as_ref().is_some_and(|paths| !paths.is_empty()) {
             status = ExitStatus::Failed;

@@ -13,7 +13,7 @@ pub fn launcher<'a>(
         "env".into(),
         format!("PATH={app}/bin:{PATH}"),
         format!("LD_LIBRARY_PATH={app}/lib"),
-        format!("PYTHONPATH={app}"),
+        format!("PYTHONPATH={app}:{app}/lib/python3/dist-packages"),
         format!("XDG_DATA_DIRS={app}/share:/usr/local/share:/usr/share"),
     ];
     let variables = variables.into_iter().map(|(name, value)| format!("{name}={value}"));

@@ -6,8 +6,13 @@ cmake_policy(VERSION 3.24)
 
 # A project may write into a dependency's source, so it gets a copy, made only if it asks.
 function(stillmade_copy_source variable access copy)
-  if(access STREQUAL "READ_ACCESS" AND DEFINED stillmade_original_${variable} AND NOT EXISTS "${copy}")
+  # CPM empties its variable once it has read it.
+  if(access STREQUAL "READ_ACCESS" AND copy AND NOT EXISTS "${copy}")
     file(COPY "${stillmade_original_${variable}}/" DESTINATION "${copy}")
+    # CPM forgets this argument for a source that it is given.
+    if("PATCH_COMMAND" IN_LIST CPM_ARGS_UNPARSED_ARGUMENTS)
+      message(STATUS "stillmade: without patch ${CPM_ARGS_NAME}")
+    endif()
   endif()
 endfunction()
 
@@ -33,7 +38,8 @@ function(stillmade_say verdict kind property)
   endforeach()
 endfunction()
 
-# A package's own configuration searches for much that the project never asked for.
+# A package's own configuration searches for much that the project never asked for, and CMake
+# takes a find module that tells no outcome for one that has failed.
 function(stillmade_say_missing_packages)
   get_property(names GLOBAL PROPERTY PACKAGES_NOT_FOUND)
   foreach(name IN LISTS names)
@@ -41,7 +47,10 @@ function(stillmade_say_missing_packages)
     execute_process(
       COMMAND grep -rqsiF --include=CMakeLists.txt --include=*.cmake -- "${word}" /work/src /inputs/sources
       RESULT_VARIABLE is_foreign)
-    if(NOT is_foreign)
+    execute_process(
+      COMMAND grep -rLsiE --include=Find${name}.cmake "_FOUND|handle_standard_args|libfind_process" /work/src
+      OUTPUT_VARIABLE silent_module)
+    if(NOT is_foreign AND NOT silent_module)
       message(STATUS "stillmade: without package ${name}")
     endif()
   endforeach()

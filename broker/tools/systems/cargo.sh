@@ -39,6 +39,8 @@ serve_repositories() {
         sed -i "s/#$commit/#$(git -C "$copy" rev-parse HEAD)/" "$lock"
         IFS='?' read -r address query <<<"$source"
         echo "'$source'.git = '$address'"
+        # A branch's or a tag's name is encoded as in any address.
+        query=$(printf %b "${query//%/\\x}")
         if [[ $query ]]; then echo "'$source'.${query%%=*} = '${query#*=}'"; fi
         echo "'$source'.replace-with = 'copy of $source'"
         echo "'copy of $source'.git = 'file://$copy'"

@@ -6,6 +6,7 @@ Usage: python_project.py configure|compile [SETTING=VALUE]... | install ROOT PRE
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -106,8 +107,10 @@ def install_all(root: str, prefix: str) -> None:
     folders = {"purelib": MODULES, "platlib": MODULES, "scripts": "bin", "headers": "include"}
     scheme = {kind: str(top / folder) for kind, folder in folders.items()} | {"data": str(top)}
     for wheel in sorted(wheels):
-        with WheelFile.open(wheel) as source:
-            install(source, SchemeDictionaryDestination(scheme, PYTHON, "posix"), {})
+        # As with pip, the last wheel wins where two have the same file.
+        with WheelFile.open(wheel) as source, tempfile.TemporaryDirectory() as apart:
+            install(source, SchemeDictionaryDestination(scheme, PYTHON, "posix", destdir=apart), {})
+            shutil.copytree(apart + str(top), top, dirs_exist_ok=True)
     # Debian's Python does not search the prefix by itself.
     first_line = f"#!/usr/bin/env -S PYTHONPATH={prefix}/{MODULES} {PYTHON}".encode()
     for script in top.glob("bin/*"):
@@ -136,7 +139,8 @@ def main(task: str, *arguments: str) -> None:
         builder = ProjectBuilder(".")
         expect(builder.build_system_requires)
         return expect(builder.get_requires_for_build("wheel", settings))
-    shutil.rmtree(BUILT, ignore_errors=True)
+    for earlier in BUILT.glob("*.whl"):
+        earlier.unlink()
     ProjectBuilder(".").build("wheel", BUILT, settings)
     return None
 

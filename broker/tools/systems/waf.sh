@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the project's own waf, or else the runtime's.
+# Runs the project's own waf, or else one that a dependency has installed.
 # Usage: waf.sh COMMAND [OPTION]...
 
 # shellcheck source=broker/tools/systems/common.sh

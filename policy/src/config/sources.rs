@@ -8,13 +8,14 @@ use super::error::SettingError;
 /// The broker's systemd unit imports only the credentials whose names have this prefix.
 const CREDENTIAL_PREFIX: &str = "stillmade.";
 /// GitHub redirects to the three hosts after it, for archives, single files and the files of releases.
-const DEFAULT_HOSTS: [&str; 6] = [
+const DEFAULT_HOSTS: [&str; 7] = [
     "github.com",
     "codeload.github.com",
     "raw.githubusercontent.com",
     "release-assets.githubusercontent.com",
     "static.crates.io",
     "files.pythonhosted.org",
+    "wrapdb.mesonbuild.com",
 ];
 
 #[derive(Clone, Debug, Deserialize)]

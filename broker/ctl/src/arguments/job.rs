@@ -35,6 +35,10 @@ pub struct Exec {
     /// Lay this Debian package, and what it depends on, over the runtime
     #[arg(long = "with", value_name = "PACKAGE")]
     pub packages: Vec<DebName>,
+    /// Put a build's install tree in /app, and add the packages that it needs. BUILD is the receipt of
+    /// a build with --install: its digest, its file, or the --out folder
+    #[arg(long)]
+    pub build: Option<String>,
     #[command(flatten)]
     pub job: JobOptions,
     /// The program and its arguments, which are not passed through a shell

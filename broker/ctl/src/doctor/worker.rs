@@ -84,6 +84,7 @@ async fn probe() -> Result<(Receipt, &'static str)> {
         runtime: None,
         fresh: Some(true),
         packages: None,
+        build: None,
     };
     let request = Submit { exec: Some(exec), ..Submit::default() };
     let result = job::run_quietly(request).await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stillmade_protocol::{
     Digest, RelativePath,
     build::{Need, Requirement},
-    tree::Inventory,
+    tree::{Entry, Inventory},
     worker::{Build, Error, System},
 };
 use stillmade_receipt::BuildFile;
@@ -49,8 +49,7 @@ pub fn build_system(
 ) -> Result<(&'static dyn BuildSystem, BuildFile), Error> {
     let is_wanted = |it: &&dyn BuildSystem| wanted.is_none_or(|id| id == it.about().id);
     let known = Vec::from_iter(SYSTEMS.iter().copied().filter(is_wanted));
-    let first_in =
-        |folder| known.iter().find_map(|it| Some((*it, build_file(inventory, folder, *it)?)));
+    let first_in = |folder| ranked(inventory, folder, &known).into_iter().next();
     let top = subdir.map_or("", RelativePath::as_str);
     if let Some(found) = first_in(top) {
         return Ok(found);
@@ -90,8 +89,27 @@ pub fn folder_of(build_file: &BuildFile) -> Option<RelativePath> {
 /// Lists every system that has a build file in `folder`, in the order in which they are preferred.
 pub fn alternatives(inventory: &Inventory, folder: Option<&RelativePath>) -> Vec<System> {
     let folder = folder.map_or("", RelativePath::as_str);
-    let present = SYSTEMS.iter().filter(|it| build_file(inventory, folder, **it).is_some());
-    present.map(|it| it.about().id).collect()
+    ranked(inventory, folder, SYSTEMS).iter().map(|(system, _)| system.about().id).collect()
+}
+
+/// In a project that is mostly C or C++, Python's build files are only for its bindings.
+fn ranked(
+    inventory: &Inventory,
+    folder: &str,
+    systems: &[&'static dyn BuildSystem],
+) -> Vec<(&'static dyn BuildSystem, BuildFile)> {
+    let bytes_with = |endings: &[&str]| -> u64 {
+        let has_ending = |it: &&Entry| endings.iter().any(|end| it.path.as_str().ends_with(end));
+        inventory.entries().iter().filter(has_ending).map(|it| it.length).sum()
+    };
+    let mut found = Vec::from_iter(
+        systems.iter().filter_map(|it| Some((*it, build_file(inventory, folder, *it)?))),
+    );
+    found.sort_by_key(|(system, _)| {
+        system.about().id == System::Python
+            && bytes_with(&[".c", ".cc", ".cpp"]) > bytes_with(&[".py", ".pyx"])
+    });
+    found
 }
 
 /// If several files fit one pattern, the shortest name is taken, as `app.pro` before `app-tests.pro`.
@@ -201,6 +219,15 @@ mod tests {
         assert_eq!(chosen(&paths[..4]).unwrap(), "qmake a.pro");
         let all = alternatives(&source(&paths.map(|it| (it, ""))).inventory, None);
         assert_eq!(all, [System::Autotools, System::Qmake, System::Make]);
+    }
+
+    #[test]
+    fn pythons_files_come_before_a_makefile_unless_they_are_for_bindings() {
+        let first = |c_code| {
+            let files = source(&[("Makefile", ""), ("a.c", c_code), ("setup.py", "setup()")]);
+            alternatives(&files.inventory, None)[0]
+        };
+        assert_eq!([first(""), first("int main(void) {}")], [System::Python, System::Make]);
     }
 
     #[test]

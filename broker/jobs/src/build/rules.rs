@@ -40,6 +40,7 @@ pub const COMMON: LogRules = LogRules {
         (SystemFile, r"No rule to make target '(/usr/[^']+)'"),
         (SourceFile, r"No rule to make target '([^']+)', needed by "),
         (SourceFile, r"No rule to make target '([^'\s]*[/.][^']*)'"),
+        (SystemFile, r"make(?:\[\d+\])?: \*\*\* (/\S+): No such file or directory"),
         (SourceFile, r"make(?:\[\d+\])?: \*\*\* (\S+): No such file or directory"),
         (SourceFile, r"automake.*: error: cannot open < (\S+):"),
     ],

@@ -10,7 +10,16 @@ use super::systems::About;
 use crate::tools::{DRIVER, HelperProgram};
 
 /// The files that every build finds in `/inputs`.
-pub(crate) const FILES: [HelperProgram; 3] = [DRIVER, OLD_STDIO, STANDARD_HEADERS];
+pub(crate) const FILES: [HelperProgram; 7] = [
+    DRIVER,
+    OLD_STDIO,
+    STANDARD_HEADERS,
+    OLD_IOSTREAM,
+    HelperProgram::data("systems/old-streams/fstream.h"),
+    HelperProgram::data("systems/old-streams/iomanip.h"),
+    HelperProgram::data("systems/old-streams/stream.h"),
+];
+const OLD_IOSTREAM: HelperProgram = HelperProgram::data("systems/old-streams/iostream.h");
 const OLD_STDIO: HelperProgram = HelperProgram::data("systems/old-headers/stdio.h");
 const STANDARD_HEADERS: HelperProgram = HelperProgram::data("systems/standard-headers.h");
 
@@ -44,6 +53,8 @@ fn compiler_variables(request: &Build) -> Vec<String> {
     let ([c_first, c_last], [cxx_first, cxx_last]) = (C_OPTIONS, CXX_OPTIONS);
     let headers = format!("-include{}", STANDARD_HEADERS.in_inputs());
     let old_headers = format!("-isystem{}", OLD_STDIO.in_inputs().trim_end_matches("/stdio.h"));
+    let old_streams =
+        format!("-idirafter{}", OLD_IOSTREAM.in_inputs().trim_end_matches("/iostream.h"));
     let options = [
         (Workaround::Lenient, c_first, LENIENT_FIRST),
         (Workaround::Lenient, cxx_first, LENIENT_FIRST),
@@ -55,6 +66,7 @@ fn compiler_variables(request: &Build) -> Vec<String> {
         (Workaround::OldStandard, c_first, "-fgnu89-inline"),
         (Workaround::OldStandard, c_first, &old_headers),
         (Workaround::OldStandard, cxx_first, "-std=gnu++11"),
+        (Workaround::OldStandard, cxx_first, &old_streams),
         (Workaround::NewStandard, cxx_last, "-std=gnu++17"),
     ];
     let assign = |variable| {

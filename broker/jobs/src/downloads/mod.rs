@@ -29,7 +29,7 @@ use crate::{allowance, build::prefix::SOURCES, files::path};
 
 /// In this stage, a job's progress counts files.
 const STAGE: &str = "download";
-const MAX_DOWNLOADS: usize = 2048;
+pub const MAX_DOWNLOADS: usize = 2048;
 const MAX_TOTAL_BYTES: u64 = 2 << 30;
 
 /// The SHA-256 of each download whose pin is another hash, by its address. It is set once all of a

@@ -12,7 +12,7 @@ use super::connection::{Records, queries};
 /// sealed at least `?1` seconds ago. If `?2` is a tree, only that tree is considered.
 const UNUSED_SOURCE_TREES: &str = "
     SELECT tree FROM documents WHERE ?2 IS NULL OR tree = ?2 GROUP BY tree
-    HAVING min(kind IN ('source', 'preview', 'deb', 'layer')
+    HAVING min(kind IN ('source', 'preview', 'deb', 'download', 'layer')
         AND sealed_at <= unixepoch() - ?1 AND NOT EXISTS (
         SELECT 1 FROM holds WHERE holds.digest IN (documents.digest, documents.tree)))";
 

@@ -1,4 +1,4 @@
-//! Finds the programs and libraries that a build made, for a project that installs nothing.
+//! Finds the programs and libraries that a build made, for a project that installs none.
 
 use std::{
     collections::BTreeMap,
@@ -12,13 +12,17 @@ use elf::{ElfStream, abi, endian::AnyEndian};
 
 use crate::pack::{list, source_date};
 
-/// Build systems keep their trial programs in these folders, and projects their tests.
-const PASSED_OVER: [&str; 8] = [
+/// Build systems keep their trial programs and helpers in these folders, and projects their tests and examples.
+const PASSED_OVER: [&str; 12] = [
     "CMakeFiles",
     "meson-private",
     ".sconf_temp",
     ".conf_check_",
     "conftest",
+    "target/release/build/",
+    "target/release/deps/",
+    "example/",
+    "examples/",
     "test/",
     "tests/",
     "testsuite/",
@@ -54,6 +58,11 @@ pub fn find(folders: &[&str]) -> Result<BTreeMap<PathBuf, PathBuf>> {
     }
     // Beside a program, a static library is only a step on the way.
     Ok(if found.is_empty() { archives } else { found })
+}
+
+/// Whether the file at `path` in an install tree is a program or a library.
+pub fn is_code(path: &Path, file: &Path) -> bool {
+    path.starts_with("bin") || path.extension() == Some("a".as_ref()) || place_of(file).is_some()
 }
 
 fn place_of(file: &Path) -> Option<&'static str> {

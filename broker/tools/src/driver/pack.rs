@@ -6,6 +6,7 @@ use std::{
     io::{self, BufWriter},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -33,8 +34,8 @@ pub fn list(root: &Path) -> io::Result<BTreeMap<PathBuf, PathBuf>> {
     Ok(files)
 }
 
-/// `root` stands for `/`. If it holds nothing, the programs and libraries that the build left in
-/// `build_folders` are packed instead.
+/// `root` stands for `/`. If it holds no program or library, those that the build left in
+/// `build_folders` are packed too.
 pub fn install_tree(root: &Path, archive: &Path, build_folders: &[&str]) -> Result<()> {
     let mut files = BTreeMap::new();
     for (installed, file) in list(root)? {
@@ -48,13 +49,36 @@ pub fn install_tree(root: &Path, archive: &Path, build_folders: &[&str]) -> Resu
             ensure!(is_same, "the project installs {path:?} both in and outside {PREFIX}");
         }
     }
-    if files.is_empty() {
-        files = built_files::find(build_folders)?;
-        let reason = "the project installs nothing, and built no program or library";
-        ensure!(!files.is_empty(), "{reason}; name its artifacts instead");
-        println!("-- stillmade: the project installs nothing, so what it built is returned");
+    if !files.iter().any(|(path, file)| built_files::is_code(path, file)) {
+        let built = built_files::find(build_folders)?;
+        if !built.is_empty() {
+            println!(
+                "-- stillmade: the project installs no program or library, so those that it built are returned"
+            );
+        }
+        files.extend(built);
     }
+    let reason = "the project installs nothing, and built no program or library";
+    ensure!(!files.is_empty(), "{reason}; name its artifacts instead");
+    compile_settings_schemas(&mut files)?;
     write(&files, archive)
+}
+
+/// A program that uses GSettings aborts without this file, and a staged install leaves it to the packager.
+fn compile_settings_schemas(files: &mut BTreeMap<PathBuf, PathBuf>) -> Result<()> {
+    let (folder, compiled) = (Path::new("share/glib-2.0/schemas"), "gschemas.compiled");
+    let schema = files.iter().find(|(path, _)| path.parent() == Some(folder));
+    let Some(staged) = schema.and_then(|(_, file)| file.parent()).map(Path::to_owned) else {
+        return Ok(());
+    };
+    let status = Command::new("glib-compile-schemas").arg(&staged).status();
+    // The diagnosis reads the shell's words for a missing program.
+    let status = status.context("sh: glib-compile-schemas: command not found")?;
+    ensure!(status.success(), "glib-compile-schemas ended with {status}");
+    if staged.join(compiled).exists() {
+        files.insert(folder.join(compiled), staged.join(compiled));
+    }
+    Ok(())
 }
 
 /// Packs the glue program, and every file of `/app` that a running program could need.

@@ -64,6 +64,7 @@ const IMPLIED: &[(&str, Need, &str)] = &[
     ("XORG_MACROS_VERSION", Package, "xorg-macros"),
     ("import('i18n')", Tool, "msgfmt"),
     ("compile_resources", Tool, "glib-compile-resources"),
+    ("gschema", Tool, "glib-compile-schemas"),
     ("lrelease", Tool, "lrelease"),
     ("'vala'", Tool, "valac"),
 ];
@@ -146,7 +147,9 @@ pub fn scan(files: &Files, system: &About, request: &Build) -> Result<Scan, Erro
     let mut seen = BTreeSet::new();
     needs.retain(|it| it.1.len() <= MAX_NAME_BYTES && seen.insert(it.clone()));
     needs.truncate(MAX_NEEDS);
-    let git = pattern(r#"(?i)\bgit\w*[}"',\s\[]+(?:describe|rev-parse|rev-list|log)\b"#);
+    let git = pattern(
+        r#"(?i)\bgit\w*[}"',\s\[]+(?:describe|rev-parse|rev-list|log)\b|setuptools[-_]scm|hatch-vcs"#,
+    );
     Ok(Scan { needs, asks_git: git.is_match(&build_text) })
 }
 

@@ -169,6 +169,7 @@ pub const MACRO_FILES: &[(&str, &str)] = &[
 pub const NEVER_OPTIONAL: &[&str] = &[
     "-cross",
     "asciidoc",
+    "astyle",
     "ccache",
     "clang",
     "cppcheck",
@@ -213,6 +214,7 @@ pub const SYSTEM_LIBRARIES: &[&str] = &[
     "intl",
     "m",
     "mw",
+    "mx",
     "network",
     "nsl",
     "ossaudio",
@@ -229,7 +231,7 @@ pub const SYSTEM_LIBRARIES: &[&str] = &[
     "x",
 ];
 
-/// Headers that belong to another platform, or that a project makes for itself. Some unrelated Debian
+/// Headers that belong to another platform or age, or that a project makes for itself. Some unrelated Debian
 /// package has a header of each name.
 pub const PRIVATE_HEADERS: &[&str] = &[
     "common.h",
@@ -241,11 +243,15 @@ pub const PRIVATE_HEADERS: &[&str] = &[
     "dir.h",
     "direct.h",
     "dos.h",
+    "fstream.h",
     "global.h",
     "io.h",
+    "iomanip.h",
+    "iostream.h",
     "mem.h",
     "parser.h",
     "process.h",
+    "stream.h",
     "types.h",
     "util.h",
     "utils.h",

@@ -1,5 +1,7 @@
 //! Reads the crates in `Cargo.lock`.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use stillmade_protocol::worker::Error;
 
@@ -8,9 +10,12 @@ use super::{Pins, Project};
 const CRATES_IO: [&str; 2] =
     ["registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/"];
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Lock {
     package: Vec<Crate>,
+    /// The first version of the format keeps the checksums here.
+    #[serde(default)]
+    metadata: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -32,11 +37,14 @@ pub fn pins(project: Project) -> Result<Pins, Error> {
             .iter()
             .any(|it| it.path.split().1 == ".cargo-checksum.json");
     let lock = project.read_toml::<Lock>(project.nearest("Cargo.lock").filter(|_| !is_vendored))?;
-    for Crate { name, version, source, checksum } in lock.into_iter().flat_map(|it| it.package) {
+    let Lock { package, mut metadata } = lock.unwrap_or_default();
+    for Crate { name, version, source, checksum } in package {
         match source {
             Some(source) if CRATES_IO.contains(&&*source) => {
                 let file = format!("{name}-{version}.crate");
                 let url = format!("{}/{name}/{file}", project.config.crates());
+                let checksum = checksum
+                    .or_else(|| metadata.remove(&format!("checksum {name} {version} ({source})")));
                 let hash = checksum.map(|it| format!("sha256:{it}"));
                 pins.add_file(project.config, &[&url], hash.as_deref(), &format!("_crates/{file}"));
             }

@@ -18,9 +18,14 @@ use stillmade_protocol::{
 };
 use stillmade_source::Files;
 
-use crate::downloads;
+use super::prefix::MAX_PARTS;
+use crate::downloads::{self, MAX_DOWNLOADS};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+/// Parsing TOML can take a hundred times a file's size in memory.
+const MAX_LOCK_BYTES: u64 = 4 << 20;
+const MAX_MANIFEST_BYTES: u64 = 256 << 10;
+/// A lock file can have hundreds of files on one host that is not listed.
+const MAX_REFUSALS: usize = 5;
 
 #[derive(Default)]
 pub struct Pins {
@@ -76,6 +81,9 @@ impl Pins {
         };
         let outcomes = Vec::from_iter(urls.iter().map(describe));
         match (outcomes.iter().flatten().next(), outcomes.first()) {
+            (Some(_), _) if self.files.len() == MAX_DOWNLOADS => {
+                self.refuse(urls[0], &format!("a build has at most {MAX_DOWNLOADS} downloads"));
+            }
             (Some(download), _) => self.files.push(download.clone()),
             (None, Some(Err(reason))) => self.refuse(urls[0], reason),
             _ => {}
@@ -94,13 +102,19 @@ impl Pins {
         let tag = revision.trim_start_matches("refs/").trim_start_matches("tags/");
         let revision = if is_id { revision.into() } else { format!("refs/tags/{tag}") };
         match name.parse() {
+            Ok(name) if self.repositories.iter().any(|it| it.name == name) => {}
+            Ok(_) if self.repositories.len() == MAX_PARTS => {
+                self.refuse(url, &format!("a build has at most {MAX_PARTS} dependencies"));
+            }
             Ok(name) => self.repositories.push(Repository { name, url: url.into(), revision }),
             Err(_) => self.refuse(url, "its name cannot be that of a dependency"),
         }
     }
 
     fn refuse(&mut self, url: &str, reason: &str) {
-        self.refusals.push(refusal(url, reason));
+        if self.refusals.len() < MAX_REFUSALS {
+            self.refusals.push(refusal(url, reason));
+        }
     }
 }
 
@@ -117,7 +131,9 @@ impl Project<'_> {
     }
 
     fn read(&self, path: &str) -> Result<Option<String>, Error> {
-        let entry = self.files.inventory.find(path).filter(|it| it.length <= MAX_FILE_BYTES);
+        let is_lock = path.ends_with(".lock") || path.ends_with("pylock.toml");
+        let most = if is_lock { MAX_LOCK_BYTES } else { MAX_MANIFEST_BYTES };
+        let entry = self.files.inventory.find(path).filter(|it| it.length <= most);
         let bytes = entry.map(|it| self.files.read(it)).transpose()?;
         Ok(bytes.map(|it| String::from_utf8_lossy(&it).into_owned()))
     }

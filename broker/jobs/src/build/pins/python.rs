@@ -25,9 +25,19 @@ struct Locked {
     name: String,
     #[serde(default, alias = "files")]
     wheels: Vec<Wheel>,
+    sdist: Option<Origin>,
+    #[serde(default, alias = "vcs")]
+    source: Origin,
     dependencies: Option<Dependencies>,
     #[serde(default, rename = "optional-dependencies")]
     extras: BTreeMap<String, Vec<Edge>>,
+}
+
+/// Where something other than a wheel of PyPI comes from.
+#[derive(Default, Deserialize)]
+struct Origin {
+    #[serde(alias = "git")]
+    url: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -74,11 +84,24 @@ pub fn pins(project: Project) -> Result<Pins, Error> {
         locked.retain(|it| reached.contains(&normalized(&it.name)));
     }
     let (mut pins, mut served) = (Pins::default(), BTreeSet::new());
-    for Locked { name, wheels, .. } in &locked {
+    for Locked { name, wheels, sdist, source, .. } in &locked {
         let ranked = wheels
             .iter()
             .filter_map(|it| Some((rank(it.file_name()?, project.python_minor?)?, it)));
-        let Some((_, wheel)) = ranked.max_by_key(|(rank, _)| *rank) else { continue };
+        let Some((_, wheel)) = ranked.max_by_key(|(rank, _)| *rank) else {
+            if let Some(url) = sdist.as_ref().and_then(|it| it.url.as_ref()).or(source.url.as_ref())
+            {
+                pins.refuse(
+                    url,
+                    "the lock has no wheel of it for this machine, so only Debian's can serve",
+                );
+            }
+            continue;
+        };
+        if let (None, Some(index)) = (&wheel.url, &source.url) {
+            pins.refuse(index, "poetry.lock has no addresses, so only PyPI's wheels can be found");
+            continue;
+        }
         let file = wheel.file_name().expect("it was ranked by its name");
         let url = wheel.url.clone().unwrap_or_else(|| {
             // Poetry records no address, and the index redirects from this one.

@@ -76,6 +76,11 @@ impl History {
     /// Returns the round whose end is the build's. Among equals that is the latest, unless it only
     /// tried another way to build, whose failure would hide the true cause.
     pub fn best(&self) -> &EndedRound {
+        // What kept the last round from starting, such as a wrong download, is all that is left to mend.
+        let never_started = |it: &&EndedRound| it.progress().is_none() && self.successes() == 0;
+        if let Some(last) = self.last().filter(never_started) {
+            return last;
+        }
         let first = &self.0[0].build;
         let is_usual_way = |it: &Build| {
             let is_same = |workaround| it.uses(workaround) == first.uses(workaround);
@@ -88,11 +93,18 @@ impl History {
         self.0.iter().max_by_key(rank).expect("there has been a round")
     }
 
-    /// Returns the round to go on from: the furthest with the build system of the last one.
+    /// Returns the round to go on from: the furthest with the build system of the last one. A round
+    /// that failed because a package was withdrawn from it has shown only that the package is needed.
     pub fn furthest(&self) -> &EndedRound {
         let system = self.last().and_then(|it| it.build.system);
         let rounds = self.0.iter().filter(|it| it.build.system == system);
-        rounds.max_by_key(|it| it.progress()).expect("there has been a round")
+        let lacks_withdrawn = |round: &EndedRound| {
+            let missing = round.failure().into_iter().flat_map(|it| it.missing.iter().flatten());
+            let withdrawn = self.withdrawn(&round.build);
+            missing.flat_map(|it| &it.debian_packages).any(|it| withdrawn.contains(it))
+        };
+        let rank = |it: &&EndedRound| (!lacks_withdrawn(it), it.progress());
+        rounds.max_by_key(rank).expect("there has been a round")
     }
 
     /// A package is the same to a build whether it is required or optional.

@@ -13,10 +13,7 @@ use stillmade_protocol::{
 
 use super::supply::Proposal;
 use crate::{
-    build::{
-        pins::{Repository, refusal},
-        prefix::MAX_PARTS,
-    },
+    build::pins::{Repository, refusal},
     kinds::fetch::may_follow,
     sources, submit,
 };
@@ -54,7 +51,7 @@ pub async fn with_repositories(
     let (id, owner) = (build.source, project.cloned());
     let source =
         engine.store.query(move |records| sources::load(records, id, owner.as_ref())).await?;
-    for repository in repositories.into_iter().take(MAX_PARTS) {
+    for repository in repositories {
         if has_dependency(&build, &repository) {
             continue;
         }

@@ -137,11 +137,12 @@ impl<'a> Planner<'a> {
     }
 
     fn key(&self) -> Digest {
-        let Config { packages, .. } = self.config;
+        let Config { packages, sources, .. } = self.config;
         let work = json!({
             "rounds": Build { cache: None, ..self.first.clone() },
             "runtime": self.runtime,
             "settings": format!("{packages:?} {}", self.config.slots(&LARGE_BUILD) > 0),
+            "sources": [Vec::from_iter(sources.hosts()), vec![sources.crates(), sources.wheels()]],
         });
         CachePolicy::new(self.project, &work, CacheUse::Reuse).key
     }

@@ -31,7 +31,11 @@ const FINAL: [Cause; 4] =
 
 /// Each workaround comes with a regular expression for the errors that it can mend, and with its note.
 const SIGNS: [(Workaround, &str, &str); 5] = [
-    (Workaround::Git, "(?i)not a git repository|return code: 128", "a stand-in for Git"),
+    (
+        Workaround::Git,
+        "(?i)not a git repository|return code: 128|unable to detect version",
+        "a stand-in for Git",
+    ),
     (
         Workaround::Lenient,
         r"error: .*\[-[Wf]|multiple definition of|undefined reference to|DSO missing|Compatibility with CMake < \S+ has been|cannot create executables|recompile with -fPI|unrecognized command-line option|does not support x86-64|\w-config: (?:command )?not found",
@@ -49,7 +53,7 @@ const SIGNS: [(Workaround, &str, &str); 5] = [
     ),
     (
         Workaround::OldStandard,
-        r"error: .*(?:ISO C\+\+1[17]|conflicting types for .getline|is ambiguous|comparison object must be|no match for .operator|cannot convert .std::)|undefined reference to|multiple definition of",
+        r"error: .*(?:(?:stream|iomanip)\.h: No such|ISO C\+\+1[17]|conflicting types for .getline|is ambiguous|comparison object must be|no match for .operator|cannot convert .std::)|undefined reference to|multiple definition of",
         "older standards of C and C++",
     ),
 ];
@@ -84,7 +88,9 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
         }
     };
     SIGNS.iter().for_each(|(workaround, signs, what)| offer(*workaround, shows(signs), what));
-    let is_install = stage == "capture" && failure.cause != Cause::ArtifactCheck;
+    let is_install = stage == "capture"
+        && failure.cause != Cause::ArtifactCheck
+        && !shows("stillmade: the project installs nothing");
     // An old configure script hides the compiler's errors, and takes each for a missing feature.
     let is_pkg_configs_word = shows("configure: error: Package requirements");
     let may_have_misjudged = match system {

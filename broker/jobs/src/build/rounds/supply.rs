@@ -15,14 +15,14 @@ use crate::{
     build::{
         features,
         needs::{Certainty, Finder, scan::scan},
+        pattern,
         pins::Repository,
     },
     kinds::build::normalized,
     layers::MAX_NAMED_PACKAGES,
 };
 
-/// A lock file can have hundreds of files on one host that is not listed.
-const MAX_REFUSALS: usize = 5;
+const ABSENT_PROGRAM: &str = r"(?m)\d: ([\w.+-]+): (?:command )?not found$";
 
 /// The request for a round, which still lacks the pinned repositories that it needs.
 pub struct Proposal {
@@ -97,7 +97,7 @@ impl<'a> Supply<'a> {
         let python = self.finder.as_ref().map(Finder::python_minor).transpose()?.flatten();
         let locked = system.locked(self.planner.pin_context(python))?;
         self.repositories = locked.repositories;
-        self.notes.extend(locked.refusals.into_iter().take(MAX_REFUSALS));
+        self.notes.extend(locked.refusals);
         pinned::add_files(&mut self.build, locked.files, &mut self.notes);
         for (need, name) in locked.needs.iter().take(MAX_NAMED_PACKAGES / 4) {
             let added = self.look_up(*need, name)?;
@@ -113,6 +113,7 @@ impl<'a> Supply<'a> {
         history: &History,
     ) -> Result<(), Error> {
         let Some(finder) = &mut self.finder else { return Ok(()) };
+        self.unwanted.extend(history.withdrawn(&self.build));
         for missing in round.failure().and_then(|it| it.missing.as_ref()).into_iter().flatten() {
             let Some(best) =
                 missing.debian_packages.first().filter(|it| !self.unwanted.contains(it))
@@ -130,7 +131,11 @@ impl<'a> Supply<'a> {
                 }
             }
         }
-        self.unwanted.extend(history.withdrawn(&self.build));
+        // A script that goes on without a program often fails later, for a reason that names nothing.
+        let (errors, absent) = (&round.conclusion.stderr.text, pattern(ABSENT_PROGRAM));
+        for found in absent.captures_iter(errors).take_while(|_| round.failure().is_some()) {
+            self.add_optional(Need::Tool, &found[1])?;
+        }
         let logs = [&round.conclusion.stdout, &round.conclusion.stderr];
         for feature in
             logs.into_iter().flat_map(|it| features::read(&it.text)).filter(|it| !it.found)

@@ -38,7 +38,10 @@ const ABOUT: About = About {
         (Library, r"AC_CHECK_LIB\s*\(\s*\[?([\w.+-]+)"),
         (Header, r"AC_CHECK_HEADERS?\s*\(([^,)]*)"),
         // The package that defines such a macro has the library too.
-        (Macro, r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL|AX_)\w+)"),
+        (
+            Macro,
+            r"\b((?:[A-Z]+_PATH|WX_CONFIG|AM_OPTIONS|IT_PROG|AM_GNU|AM_GLIB|AC_PROG_INTL|AX_)\w+)",
+        ),
     ],
     plan_rules: PlanRules {
         option_files: r"configure\.(ac|in)\z",
@@ -145,6 +148,7 @@ const RULES: LogRules = LogRules {
         (Macro, r"configure: line \d+: `\s*([A-Z][A-Za-z0-9]*_\w+)\("),
         (Macro, r"macro '(\w+)' not found in library"),
         (Macro, r"The usual way to define 'LIBTOOL' is to add '(LT_INIT)'"),
+        (SourceFile, r"error: cannot find (install-sh)"),
         (Tool, r"WARNING: [`']([\w.+-]+)' is (?:missing on your system|needed)"),
         (PerlModule, r"error: ([\w:]+) perl module is required"),
         (Header, r"^checking (?:for )?(\S+\.(?:h|hh|hpp|hxx|H))(?: presence)?\.\.\. no$"),

@@ -51,6 +51,10 @@ impl GitAccess {
         })
     }
 
+    pub fn forget_private_token(&mut self) {
+        self.token = None;
+    }
+
     pub fn is_private(&self) -> bool {
         self.token.is_some()
     }

@@ -99,13 +99,15 @@ impl JobKind for Fetch {
             requests: within("fetch.maxRequests", request.max_requests, MOST_IN_ALL.requests)?,
             bytes: within("fetch.maxBytes", request.max_bytes, MOST_IN_ALL.bytes)?,
         };
-        let access = GitAccess::new(config, &url, context.project)?;
+        let mut access = GitAccess::new(config, &url, context.project)?;
         let is_pinned = request.commit.as_deref().is_some_and(is_full_commit_id);
         let bundle = request.bundle;
         if let Some(bundle) = bundle {
             let reason = "it needs a full commit ID, and cannot be sealed as data";
             ensure(is_pinned && request.data.is_none(), "fetch.bundle", reason)?;
             open_blob(store, bundle)?;
+            // The URL is then whatever the bundle's folder claimed as its origin.
+            access.forget_private_token();
         } else {
             access.check_host(url.host()).map_err(|reason| Error::SourceRefused {
                 cause: Cause::HostNotListed.to_string(),
