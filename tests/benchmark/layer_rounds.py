@@ -94,11 +94,12 @@ def measure():
 
 def rows():
     debs = statement(run(PACKAGES))["predicate"]["layer"]["packages"]
-    on_layer, without = [], []
-    for _ in range(WARM_UP_ROUNDS + WARM_ROUNDS):
-        on_layer.append(timed_from_idle(run, PACKAGES))
-        without.append(timed_from_idle(run, None))
-    yield comparison("layer-warm", on_layer[WARM_UP_ROUNDS:], without[WARM_UP_ROUNDS:], 1.2)
+    for name, packages in {"layer-warm": PACKAGES, "layer-warm-small": ["qrencode"]}.items():
+        on_layer, without = [], []
+        for _ in range(WARM_UP_ROUNDS + WARM_ROUNDS):
+            on_layer.append(timed_from_idle(run, packages))
+            without.append(timed_from_idle(run, None))
+        yield comparison(name, on_layer[WARM_UP_ROUNDS:], without[WARM_UP_ROUNDS:], 1.2)
 
     apt("update")
     apt("install", "--download-only", *PACKAGES)

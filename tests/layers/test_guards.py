@@ -15,6 +15,7 @@ from worker import (
     restart,
     result,
     shell,
+    statement,
     stdout,
     submit,
     until,
@@ -107,7 +108,11 @@ def test_a_download_shows_progress_leaves_nothing_if_stopped_and_is_shared(mirro
     call("Cancel", execution=cancelled)
     assert verdict(result(cancelled)) == ("cancelled", "cancelled")
     restart()
-    assert result(waiting)["outcome"] == "interrupted" and stored() == before
+    interrupted = result(waiting)
+    assert interrupted["outcome"] == "interrupted" and stored() == before
+    assert [it["name"] for it in statement(interrupted)["predicate"]["layer"]["packages"]] == [
+        "tool"
+    ]
     mirror.stalled.clear()
     mirror.requests.clear()
     jobs = [submit("tool", packages=["tool"]) for _ in range(3)]

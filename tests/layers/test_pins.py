@@ -152,7 +152,7 @@ def test_fetch_content_gets_an_archive_by_a_weak_hash_and_a_repository_by_its_ta
 
 
 def test_cpms_way_of_taking_a_source_works_and_a_dropped_patch_makes_a_probe(host, tmp_path):
-    # This fixture does what CPM.cmake does with a source that it is given, and with one that it is not.
+    # This fixture does what CPM.cmake does, both with and without a source that it is given.
     other = host.new({"CMakeLists.txt": "install(FILES word TYPE DATA)", "word": "from CPM"})
     body = f"""function(add_package)
   cmake_parse_arguments(CPM_ARGS "" "NAME" "" ${{ARGN}})

@@ -79,30 +79,29 @@ def test_the_projects_own_find_module_says_what_to_add(tmp_path):
     assert len(ended["rounds"]) == 1 and layer_of(ended) == {"gperf"}
 
 
-@pytest.mark.parametrize(
-    "files, package",
-    [
-        (
-            {
-                "CMakeLists.txt": project(
-                    "set(n tinyxml2)\nfind_package(${n} CONFIG)\nif(NOT ${n}_FOUND)\nno()\nendif()\ninstall(FILES CMakeLists.txt TYPE DATA)",
-                    "CXX",
-                )
-            },
-            "libtinyxml2-dev",
-        ),
-        (
-            {
-                "configure.ac": "",
-                "configure": 'echo 1 | bc || { echo "configure: error: old" >&2; exit 1; }',
-                "Makefile": "all:\ninstall: ; cp Makefile /usr/share",
-            },
-            "bc",
-        ),
-    ],
-)
-def test_a_search_that_failed_before_an_error_which_names_nothing_is_met(tmp_path, files, package):
-    ended = built(repository(tmp_path, files), "--install")
+FAILS_LATER = {
+    "libtinyxml2-dev": {
+        "CMakeLists.txt": project(
+            """set(name tinyxml2)
+find_package(${name} CONFIG)
+if(NOT ${name}_FOUND)
+  no_such_command()
+endif()
+install(FILES CMakeLists.txt TYPE DATA)""",
+            "CXX",
+        )
+    },
+    "bc": {
+        "configure.ac": "",
+        "configure": 'echo 1 | bc || { echo "configure: error: too old" >&2; exit 1; }',
+        "Makefile": "all:\ninstall: ; cp Makefile /usr/share",
+    },
+}
+
+
+@pytest.mark.parametrize("package", FAILS_LATER)
+def test_a_search_that_failed_before_an_error_which_names_nothing_is_met(tmp_path, package):
+    ended = built(repository(tmp_path, FAILS_LATER[package]), "--install")
     assert len(ended["rounds"]) == 2 and package in layer_of(ended)
 
 

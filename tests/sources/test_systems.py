@@ -193,6 +193,7 @@ def test_what_a_rule_lacks_is_named(tmp_path, command, missing):
         ("oldStandard", "c++ a.c", f"void f() throw(int) {{}}\n{MAIN}"),
         ("oldStandard", "cc a.c", f"#include <stdio.h>\nint getline(int n) {{}}\n{MAIN}"),
         ("oldStandard", "c++ a.c", "#include <iostream.h>\nint main() { cout << endl; }"),
+        ("oldStandard", "cc a.c", f"#include <xlocale.h>\nlocale_t it;\n{MAIN}"),
         ("newStandard", "c++ -std=c++11 a.c", f'static_assert(__cplusplus > 201700, "");{MAIN}'),
     ],
 )
@@ -217,6 +218,18 @@ def test_the_cause_is_found_after_hundreds_of_warnings(tmp_path):
     files = {"Makefile": f"all: ; {noise}; cc a.c -lz", "a.c": MAIN}
     found = one_round(tmp_path, files)["failure"]
     assert lacks(found) == [("library", "z", "zlib1g-dev")] and "-lz" in found["message"]
+
+
+def test_an_error_in_a_system_header_is_placed_where_the_project_includes_it(tmp_path):
+    files = {"Makefile": "a: a.cc", "a.cc": f'extern "C" {{\n#include <type_traits>\n}}\n{MAIN}'}
+    first, second = built(repository(tmp_path, files), "--install")["rounds"]
+    assert (first["failure"]["path"], first["failure"]["line"]) == ("a.cc", 2)
+    assert "standard headers" in second["notes"][0]
+
+
+def test_a_script_for_python_2_is_named_as_the_cause(tmp_path):
+    found = one_round(tmp_path, {"Makefile": "all: ; python a.py", "a.py": "print 1"})["failure"]
+    assert "Debian 13 has no Python 2" in found["message"]
 
 
 def test_a_file_that_a_makefile_needs_and_the_source_lacks_is_the_cause(tmp_path):

@@ -8,7 +8,7 @@ use stillmade_protocol::{
     Digest, Name,
     build::Need,
     worker::{
-        self as wire, BuildReport, CacheUse, Dependency, Failure, GetBuild, INSTALL_FILE,
+        self as wire, BuildReport, CacheUse, Dependency, Failure, Feature, GetBuild, INSTALL_FILE,
         ListRuntimes, Outcome, SubmittedBuild,
     },
 };
@@ -178,7 +178,9 @@ fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure) {
 }
 
 pub fn summarize(report: &BuildReport) {
-    let absent = report.features.iter().filter(|it| !it.found && it.kind != "header");
+    // Find modules search for dozens of files and programs that a project has no use for.
+    let is_detail = |it: &Feature| ["header", "file", "program"].contains(&it.kind.as_str());
+    let absent = report.features.iter().filter(|it| !it.found && !is_detail(it));
     let absent = Vec::from_iter(absent.map(|it| format!("{:?}", it.name)));
     if !absent.is_empty() {
         note!("It was built without {}", absent.join(", "));

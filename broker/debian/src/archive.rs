@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, Write},
     path::PathBuf,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use flate2::bufread::MultiGzDecoder;
@@ -43,7 +43,12 @@ pub struct Archive {
 impl Archive {
     pub fn packages(&self) -> Result<PackageIndex, Error> {
         let cache = self.cache("packages");
-        PackageIndex::new(cache.open(|| self.update_packages(&cache))?, &self.suite)
+        Ok(PackageIndex::new(cache.open(|| self.update_packages(&cache))?, &self.suite))
+    }
+
+    /// While this time stays the same, so does the index of packages. `None` means that it may change now.
+    pub fn packages_confirmed_at(&self) -> Option<SystemTime> {
+        self.cache("packages").confirmed_at()
     }
 
     /// Asks the mirror for news now. Unlike [`Self::packages`], this fails if the mirror does.

@@ -107,9 +107,14 @@ impl CachedIndex {
         Ok(database)
     }
 
+    /// Returns when the mirror last confirmed the index, unless it is time to ask again.
+    pub fn confirmed_at(&self) -> Option<SystemTime> {
+        let time = fs::metadata(&self.0).and_then(|it| it.modified()).ok()?;
+        time.elapsed().is_ok_and(|age| age < MAX_AGE).then_some(time)
+    }
+
     fn is_fresh(&self) -> bool {
-        let confirmed_at = fs::metadata(&self.0).and_then(|it| it.modified());
-        confirmed_at.is_ok_and(|it| it.elapsed().is_ok_and(|age| age < MAX_AGE))
+        self.confirmed_at().is_some()
     }
 
     fn set_age(&self, age: Duration) -> Result<(), Error> {
@@ -118,6 +123,6 @@ impl CachedIndex {
 }
 
 /// Returns a text that changes whenever the index does.
-pub fn version(database: &Connection) -> rusqlite::Result<String> {
+fn version(database: &Connection) -> rusqlite::Result<String> {
     database.query_row("SELECT contents FROM version", (), |row| row.get(0))
 }

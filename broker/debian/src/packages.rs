@@ -6,7 +6,7 @@ use deb822_fast::{Deb822, Paragraph};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use stillmade_protocol::Digest;
 
-use crate::{cache, error::Error};
+use crate::error::Error;
 
 const SCHEMA: &str = "
     CREATE TABLE packages (
@@ -38,13 +38,11 @@ pub struct Package {
 pub struct PackageIndex {
     database: Connection,
     pub suite: String,
-    /// This changes whenever the index does.
-    pub version: String,
 }
 
 impl PackageIndex {
-    pub(crate) fn new(database: Connection, suite: &str) -> Result<Self, Error> {
-        Ok(Self { version: cache::version(&database)?, database, suite: suite.into() })
+    pub(crate) fn new(database: Connection, suite: &str) -> Self {
+        Self { database, suite: suite.into() }
     }
 
     /// Each list comes with whether it is the security mirror's.

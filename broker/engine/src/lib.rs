@@ -50,4 +50,4 @@ pub use staged_trees::StagedTrees;
 pub use submission::Submission;
 pub use supervisor::{Connecting, InstalledSupervisor, Supervisor};
 pub use transactions::signer::Signer;
-pub use tree::{FileSource, FinishedLayer, GatherError, MountTree};
+pub use tree::{FileSource, FinishedLayer, GatherError, MountTree, load_layer};

@@ -21,6 +21,7 @@ use crate::{
     plan::NextStep,
     supervisor::Supervisor,
     transactions::{results, signer::Signer},
+    tree::load_layer,
 };
 
 const UNKNOWN_RECHECK: Duration = Duration::from_secs(5);
@@ -42,6 +43,17 @@ impl FirstRun for OrphanedRun {
     }
 }
 
+/// Each job's receipt is to name its layer's packages, unless a backup has come without them.
+fn orphans(store: &Store, broker: &str) -> io::Result<Vec<OrphanedJob>> {
+    let mut jobs = store.read(|records| records.claims().not_owned_by(broker))?;
+    for layer in jobs.iter_mut().filter_map(|it| it.bindings.layer.as_mut()) {
+        if store.content.contains(layer.id) {
+            *layer = load_layer(store, layer.id)?;
+        }
+    }
+    Ok(jobs)
+}
+
 impl Engine {
     pub async fn start(
         store: Arc<Store>,
@@ -61,7 +73,7 @@ impl Engine {
     /// `reason` if its processes are seen gone, and otherwise as unknown.
     pub async fn end_orphaned_jobs(self: &Arc<Self>, reason: JobError) -> io::Result<()> {
         let name = self.name.clone();
-        let orphans = self.store.query(move |records| records.claims().not_owned_by(&name)).await?;
+        let orphans = self.store.with(move |store| orphans(store, &name)).await?;
         let JobTable { jobs, queue, .. } = &mut *self.table.lock();
         for OrphanedJob { bindings, last_run, epoch } in orphans {
             let execution = bindings.execution;

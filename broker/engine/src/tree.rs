@@ -6,14 +6,16 @@ use std::{
     io::{self, BufWriter, Read, Seek, SeekFrom, Write},
     ops::Range,
     path::PathBuf,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 use stillmade_protocol::{
     Digest, RelativePath,
     tree::{self, Builder, Entry, Inventory, Kind},
-    worker::{Error, OutputFile},
+    worker::{Deb, Error, OutputFile},
 };
+use stillmade_receipt::Layer;
 use stillmade_store::{BlobHandle, Document, NewTree, SealedTree, Store};
 
 const COPY_BUFFER_BYTES: usize = 256 << 10;
@@ -39,14 +41,30 @@ pub struct FinishedLayer {
 }
 
 impl FinishedLayer {
-    pub fn find(store: &Store, id: Digest) -> io::Result<Option<Self>> {
-        store.read(|records| records.documents().get(Document::Layer, id))
+    /// Returns only [`Self::tree`], which is all that a job on a staged layer needs.
+    pub fn find_tree(store: &Store, id: Digest) -> io::Result<Option<Digest>> {
+        #[derive(Deserialize)]
+        struct Whole {
+            tree: Digest,
+        }
+        let found = store.read(|records| records.documents().get::<Whole>(Document::Layer, id))?;
+        Ok(found.map(|it| it.tree))
     }
 
     pub fn load(store: &Store, id: Digest) -> io::Result<Self> {
         let gone = || io::Error::new(io::ErrorKind::NotFound, format!("layer {id} is not stored"));
-        Self::find(store, id)?.ok_or_else(gone)
+        store.read(|records| records.documents().get(Document::Layer, id))?.ok_or_else(gone)
     }
+}
+
+/// Reads a layer's packages from the blob that has the layer's ID.
+pub fn load_layer(store: &Store, id: Digest) -> io::Result<Arc<Layer>> {
+    #[derive(Deserialize)]
+    struct Description {
+        packages: Vec<Deb>,
+    }
+    let Description { packages } = serde_json::from_slice(&store.content.read(id)?)?;
+    Ok(Layer { id, packages }.into())
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -111,7 +129,7 @@ impl MountTree {
     pub(crate) fn known_digest(&self, store: &Store) -> io::Result<Option<Digest>> {
         Ok(match self {
             Self::Stored(digest) => Some(*digest),
-            Self::Layer(id) => Some(FinishedLayer::load(store, *id)?.tree),
+            Self::Layer(id) => FinishedLayer::find_tree(store, *id)?,
             Self::Loose(_) | Self::Joined(_) => None,
         })
     }

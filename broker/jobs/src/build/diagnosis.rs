@@ -16,7 +16,9 @@ use ureq::http::Uri;
 
 use super::{
     pattern,
-    rules::{self, COMMON, GUESSED, LINK_SIGNS, NETWORK_SIGNS, NOT_NAMES, TEST_NEEDS},
+    rules::{
+        self, COMMON, GUESSED, LINK_SIGNS, NETWORK_SIGNS, NOT_NAMES, PYTHON_2_SIGNS, TEST_NEEDS,
+    },
     systems::{Logs, SYSTEMS},
 };
 
@@ -65,7 +67,8 @@ pub fn diagnose(
     let mut missing =
         if lines.is_empty() { Vec::new() } else { find_missing(facts, stage, &errors, logs) };
     missing.truncate(MAX_MISSING);
-    let place = locate(&store.content.tree(facts.tree)?.inventory, facts.subdir.as_ref(), &lines);
+    let clues = Vec::from_iter(lines.iter().copied().chain(includer_of_first_error(logs)));
+    let place = locate(&store.content.tree(facts.tree)?.inventory, facts.subdir.as_ref(), &clues);
     let stage = if stage == "compile" && has_any(LINK_SIGNS) { "link" } else { stage };
     let is_compiler_error =
         |line: &&str| line.to_lowercase().contains(" error: ") && !line.starts_with("ninja");
@@ -169,6 +172,9 @@ fn find_missing(
 ) -> Vec<Requirement> {
     let mut found = downloads(errors, logs, &facts.hosts);
     found.extend(named_as_missing(errors));
+    if errors.iter().any(|error| PYTHON_2_SIGNS.iter().any(|sign| error.contains(sign))) {
+        found.push(Requirement::new(Need::Tool, "python2"));
+    }
     let is_named = |it: &&Requirement| {
         let path = regex_lite::escape(&it.name);
         let whole = Regex::new(&format!(r#"(?:^|[\s"'(]|src/|\.\./){path}(?:$|[\s/"',:)]|\. )"#));
@@ -251,6 +257,12 @@ fn match_rules(
         }
     }
     found
+}
+
+/// An error in a system header is placed at the line of the project that led to the header.
+fn includer_of_first_error(Logs { stdout, stderr }: Logs<'_>) -> Option<&str> {
+    let (before, _) = [stdout, stderr].iter().find_map(|log| log.split_once(" error: "))?;
+    before.lines().rfind(|line| line.contains(" from ") && line.ends_with(':'))
 }
 
 /// Finds the first file and line in the errors that belongs to the source.

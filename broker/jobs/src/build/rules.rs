@@ -44,7 +44,10 @@ pub const COMMON: LogRules = LogRules {
         (SourceFile, r"make(?:\[\d+\])?: \*\*\* (\S+): No such file or directory"),
         (SourceFile, r"automake.*: error: cannot open < (\S+):"),
     ],
-    places: &[r"^\s*(.+?):(\d+)(?::\d+)?: (?:(?:fatal )?(?i:error)|undefined reference)"],
+    places: &[
+        r"^\s*(.+?):(\d+)(?::\d+)?: (?:(?:fatal )?(?i:error)|undefined reference)",
+        r" from (.+):(\d+):$",
+    ],
     excerpts: &[
         (CauseRank::FailedCommand, "^FAILED: "),
         (CauseRank::ErrorLine, "^ninja: error"),
@@ -97,6 +100,12 @@ pub const NETWORK_SIGNS: &[&str] = &[
 
 /// The only errors of a test that show something missing. Tests print other errors on purpose.
 pub const TEST_NEEDS: &[&str] = &["ModuleNotFoundError", "error while loading shared libraries"];
+
+/// What Python 3 says of a script for Python 2.
+pub const PYTHON_2_SIGNS: &[&str] = &[
+    "SyntaxError: Missing parentheses in call to",
+    "SyntaxError: multiple exception types must be parenthesized",
+];
 
 pub const LINK_SIGNS: &[&str] =
     &["ld returned 1 exit status", "undefined reference to", "multiple definition of"];

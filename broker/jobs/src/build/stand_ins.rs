@@ -1,6 +1,7 @@
 //! Tells the driver which programs to stand in for during a step, and so applies the workarounds that
 //! no build system has an option for.
 
+use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
     build::stand_in::{C_OPTIONS, COMMIT, CXX_OPTIONS, INSTALL_ROOT, LENIENT, LINK_OPTIONS},
     worker::{Build, Workaround},
@@ -9,23 +10,28 @@ use stillmade_protocol::{
 use super::systems::About;
 use crate::tools::{DRIVER, HelperProgram};
 
-/// The files that every build finds in `/inputs`.
-pub(crate) const FILES: [HelperProgram; 7] = [
-    DRIVER,
-    OLD_STDIO,
-    STANDARD_HEADERS,
-    OLD_IOSTREAM,
-    HelperProgram::data("systems/old-streams/fstream.h"),
-    HelperProgram::data("systems/old-streams/iomanip.h"),
-    HelperProgram::data("systems/old-streams/stream.h"),
+/// Headers that the C and C++ libraries once had.
+const RETIRED_HEADERS: [&str; 7] = [
+    "systems/retired-headers/fstream.h",
+    "systems/retired-headers/iomanip.h",
+    "systems/retired-headers/iostream.h",
+    "systems/retired-headers/stream.h",
+    "systems/retired-headers/stropts.h",
+    "systems/retired-headers/sys/sysctl.h",
+    "systems/retired-headers/xlocale.h",
 ];
-const OLD_IOSTREAM: HelperProgram = HelperProgram::data("systems/old-streams/iostream.h");
 const OLD_STDIO: HelperProgram = HelperProgram::data("systems/old-headers/stdio.h");
 const STANDARD_HEADERS: HelperProgram = HelperProgram::data("systems/standard-headers.h");
 
 /// In a group, the linker searches the libraries again and again, so their order does not matter.
 const LENIENT_FIRST: &str = "-fcommon -fPIC -Wl,--copy-dt-needed-entries -Wl,--start-group";
 const LENIENT_LINK: &str = "-lm -Wl,--end-group -Wl,--allow-multiple-definition";
+
+/// Lists the files that every build finds in `/inputs`.
+pub(crate) fn files() -> Vec<HelperProgram> {
+    let retired = RETIRED_HEADERS.map(HelperProgram::data);
+    [DRIVER, OLD_STDIO, STANDARD_HEADERS].into_iter().chain(retired).collect()
+}
 
 /// Returns the words that go before a build system's command. `install_root` is given only for the
 /// command that installs.
@@ -53,8 +59,7 @@ fn compiler_variables(request: &Build) -> Vec<String> {
     let ([c_first, c_last], [cxx_first, cxx_last]) = (C_OPTIONS, CXX_OPTIONS);
     let headers = format!("-include{}", STANDARD_HEADERS.in_inputs());
     let old_headers = format!("-isystem{}", OLD_STDIO.in_inputs().trim_end_matches("/stdio.h"));
-    let old_streams =
-        format!("-idirafter{}", OLD_IOSTREAM.in_inputs().trim_end_matches("/iostream.h"));
+    let retired_headers = format!("-idirafter{}/systems/retired-headers", TreeMount::Inputs.path());
     let options = [
         (Workaround::Lenient, c_first, LENIENT_FIRST),
         (Workaround::Lenient, cxx_first, LENIENT_FIRST),
@@ -66,7 +71,8 @@ fn compiler_variables(request: &Build) -> Vec<String> {
         (Workaround::OldStandard, c_first, "-fgnu89-inline"),
         (Workaround::OldStandard, c_first, &old_headers),
         (Workaround::OldStandard, cxx_first, "-std=gnu++11"),
-        (Workaround::OldStandard, cxx_first, &old_streams),
+        (Workaround::OldStandard, c_first, &retired_headers),
+        (Workaround::OldStandard, cxx_first, &retired_headers),
         (Workaround::NewStandard, cxx_last, "-std=gnu++17"),
     ];
     let assign = |variable| {

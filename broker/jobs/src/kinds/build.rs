@@ -86,7 +86,8 @@ impl JobKind for Build {
         let target_layer =
             layers::resolve(store, &config.packages, target.unwrap_or(runtime), &packages)?;
 
-        let own_files = stand_ins::FILES.iter().chain(system.about().support_files);
+        let common_files = stand_ins::files();
+        let own_files = common_files.iter().chain(system.about().support_files);
         let own_files = own_files.map(|it| it.file()).collect::<Result<Vec<_>, _>>()?;
         let contract = digest(&json!({"files": artifacts}));
         let cache_key = json!({

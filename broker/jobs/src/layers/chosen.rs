@@ -47,8 +47,8 @@ pub fn for_state(
     let chosen = store.read(|records| find(records, package.digest, runtime))?;
     // A layer that was never made has run nothing, and the mirror may have dropped its packages since.
     for id in [own.and_then(|it| it.layer), chosen].into_iter().flatten() {
-        if FinishedLayer::find(store, id)?.is_some() {
-            return Ok(Some(super::load(store, id)?));
+        if FinishedLayer::find_tree(store, id)?.is_some() {
+            return Ok(Some(stillmade_engine::load_layer(store, id)?));
         }
     }
     choose(store, config, package, runtime, chosen)

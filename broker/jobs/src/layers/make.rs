@@ -61,7 +61,7 @@ fn prepare(
     report: ReportProgress,
 ) -> Result<NextStep, JobError> {
     let id = layer.id;
-    if FinishedLayer::find(store, id)?.is_some() {
+    if FinishedLayer::find_tree(store, id)?.is_some() {
         return Ok(JobOutputs::default().into());
     }
     let mut pins = Vec::new();

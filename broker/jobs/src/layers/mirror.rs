@@ -142,11 +142,12 @@ pub(super) fn resolve(
         return Ok(None);
     }
     let mirror = Mirror::open(store, config, runtime)?;
-    let index = mirror.archive.packages().map_err(Mirror::refusal)?;
-    let question = digest(&(&index.version, runtime, &names));
-    if let Some(layer) = RESOLVED.lock().get(&question) {
-        return Ok(layer.clone());
+    let confirmed_at = mirror.archive.packages_confirmed_at();
+    let question = confirmed_at.map(|time| digest(&(time, runtime, &names)));
+    if let Some(layer) = question.and_then(|it| RESOLVED.lock().get(&it).cloned()) {
+        return Ok(layer);
     }
+    let index = mirror.archive.packages().map_err(Mirror::refusal)?;
     let system = mirror.add(&index, mirror.system(&index)?, names)?;
     let describe = |debian::Package { name, version, sha256, bytes, .. }| {
         let name = name
@@ -158,7 +159,7 @@ pub(super) fn resolve(
     let description = Description { runtime, packages };
     let layer = Layer { id: digest(&description), packages: description.packages };
     let layer = (!layer.packages.is_empty()).then(|| Arc::new(layer));
-    remember(&RESOLVED, question, layer.clone());
+    question.inspect(|it| remember(&RESOLVED, *it, layer.clone()));
     Ok(layer)
 }
 

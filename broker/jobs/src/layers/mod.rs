@@ -11,7 +11,7 @@ mod unpack;
 
 use std::{collections::BTreeSet, io, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use stillmade_engine::{FinishedLayer, JobPlan, MountTree, RunPlan};
 use stillmade_policy::{
     config::{Config, Packages},
@@ -29,7 +29,7 @@ pub use self::{mirror::Mirror, unpack::stored_tree};
 pub const MAX_NAMED_PACKAGES: usize = 512;
 
 /// A layer is stored as a blob of this, and its ID is that blob's digest.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Description {
     runtime: Digest,
     packages: Vec<Deb>,
@@ -58,11 +58,6 @@ pub fn resolve(
     Ok(layer)
 }
 
-pub fn load(store: &Store, id: Digest) -> io::Result<Arc<Layer>> {
-    let Description { packages, .. } = serde_json::from_slice(&store.content.read(id)?)?;
-    Ok(Layer { id, packages }.into())
-}
-
 /// Gives a job's first run the layer, and has the job's receipt name it.
 pub fn add_to_job(mut plan: JobPlan, config: &Config, layer: Option<Arc<Layer>>) -> JobPlan {
     add_to_run(&mut plan.run, &config.packages, layer.clone());
@@ -75,10 +70,11 @@ pub fn add_to_run(run: &mut RunPlan, config: &Packages, layer: Option<Arc<Layer>
     let Some(layer) = layer else { return };
     let (config, runtime) = (config.clone(), run.runtime);
     run.trees.push((TreeMount::Layer, MountTree::Layer(layer.id)));
-    run.prerequisite = Some(Arc::new(move |store| match FinishedLayer::find(store, layer.id)? {
-        Some(_) => Ok(None),
-        None => make::plan(&config, runtime, layer.clone()).map(Some),
-    }));
+    run.prerequisite =
+        Some(Arc::new(move |store| match FinishedLayer::find_tree(store, layer.id)? {
+            Some(_) => Ok(None),
+            None => make::plan(&config, runtime, layer.clone()).map(Some),
+        }));
 }
 
 /// Lists the packages of a finished layer that hold any of these absolute paths.

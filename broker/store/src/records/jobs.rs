@@ -9,7 +9,7 @@ use stillmade_protocol::{
     admin::UnknownJob,
     worker::{ListJobs, PAGE},
 };
-use stillmade_receipt::Bindings;
+use stillmade_receipt::{Bindings, Layer};
 
 use super::connection::{Records, queries};
 
@@ -17,12 +17,17 @@ queries!(jobs: Jobs);
 
 impl Jobs<'_> {
     /// `parameters` is the request as it was sent. A checkpoint or a review has none.
+    ///
+    /// A layer is stored without its packages, which the blob with the layer's ID lists. SQLite
+    /// rewrites a whole row at each update, and that list can be many times the size of the rest.
     pub fn add(
         &self,
         job: &Bindings,
         preconditions: Option<&Preconditions>,
         parameters: Option<&str>,
     ) -> io::Result<()> {
+        let layer = job.layer_id().map(|id| Layer { id, packages: Vec::new() }.into());
+        let job = &Bindings { layer, ..job.clone() };
         let Bindings { execution, request_id, request, project, placement, .. } = job;
         self.db.run(
             "INSERT INTO executions VALUES (?, ?, ?, ?, ?, NULL, NULL, ?, ?, ?)",

@@ -252,11 +252,14 @@ pub const PRIVATE_HEADERS: &[&str] = &[
     "parser.h",
     "process.h",
     "stream.h",
+    "stropts.h",
+    "sys/sysctl.h",
     "types.h",
     "util.h",
     "utils.h",
     "version.h",
     "windows.h",
+    "xlocale.h",
     "y.tab.h",
 ];
 

@@ -43,7 +43,7 @@ const SIGNS: [(Workaround, &str, &str); 5] = [
     ),
     (
         Workaround::StandardHeaders,
-        r"is defined in header|forget to .#include|note: include .<|error: .*(?:is not a member of .std|unknown type name .u?int|incomplete type .(?:const )?std::|.(?:u?int\d+_t|size_t). (?:does not name|has not been))",
+        r"is defined in header|template with C linkage|forget to .#include|note: include .<|error: .*(?:is not a member of .std|unknown type name .u?int|incomplete type .(?:const )?std::|.(?:u?int\d+_t|size_t). (?:does not name|has not been))",
         "the standard headers included",
     ),
     (
@@ -53,7 +53,7 @@ const SIGNS: [(Workaround, &str, &str); 5] = [
     ),
     (
         Workaround::OldStandard,
-        r"error: .*(?:(?:stream|iomanip)\.h: No such|ISO C\+\+1[17]|conflicting types for .getline|is ambiguous|comparison object must be|no match for .operator|cannot convert .std::)|undefined reference to|multiple definition of",
+        r"error: .*(?:(?:stream|iomanip|stropts|sysctl|xlocale)\.h: No such|ISO C\+\+1[17]|conflicting types for .getline|is ambiguous|comparison object must be|no match for .operator|cannot convert .std::)|undefined reference to|multiple definition of",
         "older standards of C and C++",
     ),
 ];

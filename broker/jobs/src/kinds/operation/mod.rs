@@ -123,7 +123,7 @@ pub(crate) fn plan(
     let (inputs, restored, runtime, source) = store.read(resolve)?;
     let saved = restored.as_ref().map(|it| &it.saved);
     let layer = match context.pinned_layer {
-        Some(id) => Some(layers::load(store, id)?),
+        Some(id) => Some(stillmade_engine::load_layer(store, id)?),
         None => layers::chosen::for_state(store, &config.packages, &package, runtime, saved)?,
     };
     let layer_id = layer.as_ref().map(|it| it.id);

@@ -64,10 +64,10 @@ fn with_options(
     // Projects also run the preprocessor over text that is not C.
     let takes_headers =
         !has("-E") && !words.iter().any(|it| is_probe(it)) && !is_probe(&folder.to_string_lossy());
+    let adds_headers = |it: &str| it.starts_with("-include") || it.starts_with("-idirafter");
     let added = |options: &str| {
-        let fits = |it: &&str| {
-            (links || !it.starts_with("-Wl,")) && (takes_headers || !it.starts_with("-include"))
-        };
+        let fits =
+            |it: &&str| (links || !it.starts_with("-Wl,")) && (takes_headers || !adds_headers(it));
         Vec::from_iter(options.split_whitespace().filter(fits).map(OsString::from))
     };
     if !options(LENIENT).is_empty() {

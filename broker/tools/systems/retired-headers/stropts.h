@@ -1,0 +1,2 @@
+/* Programs for Linux included this header only for ioctl. */
+#include <sys/ioctl.h>

@@ -1,0 +1,2 @@
+/* The C library has merged this header into another. */
+#include <locale.h>
