@@ -177,7 +177,7 @@ mod tests {
         );
         database.execute_batch("CREATE TABLE version AS SELECT '' AS contents").unwrap();
         PackageIndex::fill(&database, [Ok((text.as_bytes(), false))].into_iter()).unwrap();
-        let index = PackageIndex::new(database, "trixie").unwrap();
+        let index = PackageIndex::new(database, "trixie");
         let installed =
             [("libc", "glibc"), ("libc-dev", "glibc"), ("mawk", "mawk"), ("python3", "python3")]
                 .map(|(name, source)| {
