@@ -21,6 +21,12 @@ impl Refusal {
     }
 }
 
+pub fn how_to_add(name: impl Display) -> String {
+    format!(
+        "as root, run stillmadectl runtime build {name} and then stillmadectl runtime install {name}"
+    )
+}
+
 pub fn image_path(digest: Digest) -> PathBuf {
     format!("{FOLDER}/{digest}.erofs").into()
 }

@@ -1,9 +1,11 @@
 """Real applications, from Debian's source packages, build with default settings and then run."""
 
+import json
+
 import pytest
 
-from builds import built, run_built
-from worker import SHARE
+from builds import run_built
+from worker import SHARE, ctl
 
 # Graphviz's install leaves it to the user to list the plug-ins, and /app is read-only.
 DRAWS_A_GRAPH = """cp -R /app/lib/graphviz . && export GVBINDIR=/work/graphviz && dot -c
@@ -21,7 +23,9 @@ APPLICATIONS = {
 @pytest.mark.soak
 @pytest.mark.parametrize("name", APPLICATIONS)
 def test_it_builds_and_runs(name):
-    ended = built(SHARE / name, "--install")
+    done = ctl("--json", "build", SHARE / name, "--install", timeout=3600)
+    assert done.returncode == 0, done.stderr[-4000:]
+    ended = json.loads(done.stdout)
     print(f"{len(ended['rounds'])} rounds", ended["report"]["probeReasons"])
     script, expected = APPLICATIONS[name]
     assert expected in run_built(ended, "sh", "-c", script)

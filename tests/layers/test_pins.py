@@ -282,6 +282,7 @@ checksum = "{sha256(crate)}"
     _, ended = ctl_json("build", repository(tmp_path / "unlocked", files), "--install")
     failure = ended["failure"]
     assert (failure["cause"], failure["missing"][0]["name"]) == ("download-attempt", "word")
+    assert "commit a Cargo.lock" in failure["message"]
 
 
 def test_cargo_gets_a_crate_from_a_workspace_in_git(host, tmp_path):

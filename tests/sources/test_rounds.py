@@ -53,6 +53,7 @@ def test_an_optional_dependency_is_supplied_unless_it_is_left_out(tmp_path):
     whole, without = built(source, "--install"), built(source, "--install", "--without", "zlib")
     assert (layer_of(whole), layer_of(without)) == ({"zlib1g-dev"}, set())
     assert not whole["report"]["probe"] and not without["report"]["probe"]
+    assert not built(source, "--install", "--without", "zlib1g-dev")["report"]["probe"]
 
 
 def test_an_optional_dependency_that_breaks_the_build_is_taken_away_again(tmp_path):
@@ -107,7 +108,10 @@ def test_a_search_that_failed_before_an_error_which_names_nothing_is_met(tmp_pat
 
 def test_a_search_by_a_packages_own_configuration_makes_no_probe(tmp_path):
     files = {"CMakeLists.txt": project("include(/work/src/other.txt)\nfind_package(Wanted QUIET)")}
-    files |= {"other.txt": "find_package(Foreign QUIET)\ninstall(FILES other.txt TYPE DATA)"}
+    files |= {
+        "other.txt": "find_package(Foreign QUIET)\nfind_library(FOREIGN_LIBRARY foreign)\n"
+        "install(FILES other.txt TYPE DATA)"
+    }
     reasons = built(repository(tmp_path, files), "--install")["report"]["probeReasons"]
     assert reasons == ['it went without the package "Wanted"']
 
@@ -141,6 +145,27 @@ def test_old_c_gets_lenient_settings_and_a_plain_mistake_gets_no_second_round(tm
     assert len(ended["rounds"]) == 1 and ended["failure"]["cause"] == "compiler-error"
 
 
+def test_compilers_that_do_not_fit_in_memory_together_run_one_at_a_time(tmp_path):
+    # Each stands for a compiler, and waits a while for the other to have its memory too.
+    script = """import glob, sys, time
+held = b"x" * (1100 << 20)
+open(sys.argv[1], "w")
+deadline = time.monotonic() + 60
+while "-j1" not in sys.argv and len(glob.glob("*.held")) < 2 and time.monotonic() < deadline:
+    time.sleep(0.1)"""
+    makefile = "all: a.held b.held\n%.held: ; python3 hold.py $@ $(MAKEFLAGS)\n"
+    files = {"Makefile": makefile, "hold.py": script}
+    ended = built(repository(tmp_path, files), "--artifact", "a.held")
+    assert ended["rounds"][0]["failure"]["cause"] == "memory-limit"
+    assert ended["report"]["workarounds"] == ["oneJob"]
+
+
+def test_a_header_that_has_moved_into_a_folder_is_found_under_any_system(tmp_path):
+    code = "#include <ft2build.h>\nint main(void) { return 0; }"
+    ended = built(cmake(tmp_path, f"find_package(Freetype)\n{PROGRAM}", code), "--install")
+    assert ended["report"]["workarounds"] == ["lenient"]
+
+
 def test_the_only_folder_is_built_and_named(tmp_path):
     files = {"src/CMakeLists.txt": project(PROGRAM, "C"), "src/a.c": "int main(void) {}"}
     done = ctl("build", repository(tmp_path, files), "--install")
@@ -161,6 +186,7 @@ def test_a_package_that_the_admin_denies_is_named_and_not_added(tmp_path, config
     source = cmake(tmp_path, f"find_package(ZLIB REQUIRED)\n{PROGRAM}")
     done = ctl("build", source, "--install")
     assert done.returncode == 1 and 'not allow the package "zlib1g-dev"' in done.stderr
+    assert "could not add zlib1g-dev" in done.stderr and "--with " not in done.stderr
     assert "not allow" in refused("build", source, "--install", "--with", "zlib1g-dev")["message"]
 
 

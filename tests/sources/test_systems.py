@@ -68,7 +68,7 @@ echo "checking for deflate in -lz... no"; echo "configure: error: no compression
 
 
 def test_qmake_builds_and_names_the_modules_that_it_lacks(tmp_path):
-    text = "QT = core\nSOURCES = a.cpp\ntarget.path = /usr/bin\nINSTALLS += target\n"
+    text = "QT = core\nSOURCES = a.cpp\ntarget.path = /opt/a/bin\nINSTALLS += target\n"
     code = "#include <QtGlobal>\nint main() { return !qVersion(); }\n"
     ended = built(repository(tmp_path / "a", {"a.pro": text, "a.cpp": code}), "--install")
     assert set(installed(ended)) == {"bin/a"}
@@ -82,6 +82,17 @@ def test_scons_installs_into_the_tree_and_its_compiler_gets_the_workarounds(tmp_
     files = {"SConstruct": text, "a.c": "main() { return 0; }"}
     tree = tree_of_one_round(tmp_path, files, packages=["scons"], workarounds=["lenient"])
     assert set(tree) == {"bin/a"}
+
+
+def test_a_perl_project_runs_with_the_modules_that_it_requires(tmp_path):
+    files = {
+        "Makefile.PL": """use ExtUtils::MakeMaker;
+WriteMakefile(NAME => "Hi", VERSION => 1, EXE_FILES => ["hi"], PREREQ_PM => {"Try::Tiny" => 0});""",
+        "lib/Hi.pm": 'package Hi; use Try::Tiny; sub hi { try { print "hi" } } 1;',
+        "hi": "#!/usr/bin/perl\nuse Hi; Hi::hi();",
+    }
+    ended = built(repository(tmp_path, files), "--install")
+    assert ended["report"]["packages"] == ["libtry-tiny-perl"] and run_built(ended, "hi") == "hi"
 
 
 def test_waf_builds_and_installs(tmp_path):

@@ -97,8 +97,6 @@ impl AuthoringCause {
     }
 }
 
-pub const DRAINING: &str = "the worker is draining";
-
 /// Explains [`AuthoringCause::TurnUnsettled`].
 pub fn unsettled(turn: TurnId) -> String {
     let remedy = format!("root runs stillmadectl author settle {turn}");

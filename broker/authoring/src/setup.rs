@@ -10,12 +10,13 @@ use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     Digest, Name,
-    worker::{Blocker, Build, Error, Provisions},
+    runtime::how_to_add,
+    worker::{Blocker, Build, DRAINING, Error, Provisions},
 };
 use stillmade_store::Store;
 
 use crate::{
-    cause::{AuthoringCause::*, DRAINING},
+    cause::AuthoringCause::*,
     client::JobClient,
     plan::{Plan, PlanKind},
     record::CandidateRecord,
@@ -91,9 +92,7 @@ fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<S
 
 fn unusable(config: &Config, name: Name, error: Error) -> Result<StepEvent, Error> {
     let is_approved = config.runtimes.approved.iter().any(|it| it == name.as_str());
-    let remedy = format!(
-        "as root, run stillmadectl runtime build {name} and stillmadectl runtime install {name}"
-    );
+    let remedy = how_to_add(&name);
     let blocker = MissingRuntime.because(format!("the runtime {name} is not installed; {remedy}"));
     match error {
         Error::NotFound { .. } if is_approved => {

@@ -3,13 +3,13 @@
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
     json, threads,
-    worker::{Dollars, Error, Turn, TurnState},
+    worker::{DRAINING, Dollars, Error, Turn, TurnState},
 };
 use stillmade_store::Store;
 
 use crate::{
     active::ActiveCandidate,
-    cause::{AuthoringCause::*, DRAINING, Stage, unsettled},
+    cause::{AuthoringCause::*, Stage, unsettled},
     client::JobClient,
     conversation::prompt::prompt,
     provider::{Completion, MeteredReply, Prompt, Provider, ProviderAnswer, is_same_model},

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use stillmade_domain::Cause;
+use stillmade_policy::LARGE_BUILD;
 use stillmade_protocol::{
     Digest, Name,
     build::Need,
@@ -61,10 +62,10 @@ pub async fn build(arguments: Build) -> Result<ExitStatus> {
         let again = wire::Build { cache: Some(CacheUse::Check), ..result.build };
         result = rounds.run_one(again, vec!["build again, to compare".into()]).await?;
     }
-    let mut ended = result.job;
+    let (mut ended, was_large) = (result.job, result.build.large == Some(true));
     ended.save_to(job.out.as_deref()).await.map_err(|it| it.after_submitting(ended.execution))?;
     output::document(&BuildDocument { result: &ended, rounds: &rounds.summaries });
-    Ok(present(&ended))
+    Ok(present(&ended, was_large))
 }
 
 /// What `--json` prints.
@@ -75,9 +76,9 @@ struct BuildDocument<'a> {
     rounds: &'a [RoundSummary],
 }
 
-fn present(ended: &EndedJob) -> ExitStatus {
+fn present(ended: &EndedJob, was_large: bool) -> ExitStatus {
     let (mut status, end) = (ended.narrate(), &ended.result.conclusion);
-    end.failure.iter().for_each(|failure| advise(ended, failure));
+    end.failure.iter().for_each(|failure| advise(ended, failure, was_large));
     if let Some(report) = &end.findings.report {
         summarize(report);
         if report.tree.is_some() {
@@ -147,25 +148,30 @@ fn missing_runtime(failure: &Failure) -> Option<&str> {
     failure.missing.iter().flatten().find(|it| it.kind == Need::Runtime).map(|it| it.name.as_str())
 }
 
-fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure) {
+fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, was_large: bool) {
     let packages = failure.missing.iter().flatten().filter_map(|it| it.debian_packages.first());
-    let with = String::from_iter(BTreeSet::from_iter(packages.map(|it| format!(" --with {it}"))));
+    let packages = listed(BTreeSet::from_iter(packages));
     let resume = format!("stillmadectl build --resume {execution}");
-    let if_large = format!("the admin has enabled the large profile, run: {resume} --large");
+    let if_large = format!(
+        "To allow the large profile, as root, give {:?} a slot under [slots] in worker.toml. Then run: {resume}",
+        LARGE_BUILD.name
+    );
     let advice = match missing_runtime(failure) {
         Some(name) => format!(
             "A worker with a mirror of Debian needs no runtime {name}. To set one, as root, run \
              stillmadectl setup. Then run: {resume}"
         ),
         None if failure.cause == Cause::DownloadAttempt => format!(
-            "Seal what the build tried to download, with stillmadectl source seal SOURCE. \
-             Then run: {resume} --source-dependency NAME=ID"
+            "Pin it in the project by a hash or a commit, or seal it with stillmadectl source seal \
+             SOURCE and then run: {resume} --source-dependency NAME=ID"
         ),
-        None if !with.is_empty() => format!("To ask for what is missing, run: {resume}{with}"),
-        None if failure.cause == Cause::WallLimit => {
-            format!("Raise any --timeout. Or, if {if_large}")
-        }
-        None if failure.cause.ends_with("-limit") => format!("If {if_large}"),
+        None if !packages.is_empty() => format!(
+            "The worker could not add {packages}. Check --without, and [packages] in worker.toml. \
+             Then run: {resume}"
+        ),
+        None if failure.cause.ends_with("-limit") && was_large => return,
+        None if failure.cause == Cause::WallLimit => format!("Raise any --timeout. {if_large}"),
+        None if failure.cause.ends_with("-limit") => if_large,
         None if failure.message.contains("ninja: error: unknown target") => {
             "Give each --target as the project's build files spell it.".into()
         }

@@ -6,8 +6,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use stillmade_protocol::{
     Digest, ExecutionId, admin,
+    runtime::how_to_add,
     varlink::CallError,
-    worker::{Error, Outcome},
+    worker::{DRAINING, Error, Outcome},
 };
 
 use crate::{
@@ -169,12 +170,16 @@ fn explain(error: &Error) -> String {
         Error::InvalidRequest { field, reason } if field == "idleSeconds" => {
             format!("--idle: {reason}")
         }
+        Error::InvalidRequest { reason, .. } if reason.ends_with("as the subdir") => {
+            format!("{error}, with --subdir")
+        }
         Error::NotFound { kind, name } if kind == "runtime" && name == "base" => {
             format!("{error}; as root, run stillmadectl setup")
         }
         Error::NotFound { kind, name } if kind == "runtime" && name.parse::<Digest>().is_err() => {
             format!(
-                "{error}; see stillmadectl runtime list. A job that only lacks Debian packages can name them with --with, or in its manifest. To add the runtime itself, as root, run stillmadectl runtime build {name} and then stillmadectl runtime install {name}"
+                "{error}; see stillmadectl runtime list. A job that only lacks Debian packages can name them with --with, or in its manifest. To add the runtime itself, {}",
+                how_to_add(name)
             )
         }
         Error::NotFound { kind, .. } if kind == "runtime" => {
@@ -186,7 +191,7 @@ fn explain(error: &Error) -> String {
         Error::NotFound { kind, .. } if kind == "stored build" => {
             format!("{error}; build it once without --check")
         }
-        Error::Busy { reason } if reason.contains("draining") => {
+        Error::Busy { reason } if reason == DRAINING => {
             format!("{error}. To take jobs again, as root, run: stillmadectl drain --resume")
         }
         Error::Busy { .. } => {

@@ -88,6 +88,9 @@ fn describe(predicate: &Predicate, files_checked: bool) {
         reference.iter().for_each(|reference| row("ref", reference));
         row("commit", &sealed.commit);
     }
+    for deb in bindings.layer.iter().flat_map(|it| &it.packages) {
+        row("deb", &format!("{} {} {}", deb.sha256, deb.name, deb.version));
+    }
     for download in bindings.downloads.iter().flatten() {
         row("download", &format!("{} {}", download.hash, download.url));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use stillmade_domain::{JobClaim, backlog};
 use stillmade_protocol::{
     ExecutionId, journal,
-    worker::{Error, Identities, State},
+    worker::{DRAINING, Error, Identities, State},
 };
 use tracing::{Instrument, info};
 
@@ -97,7 +97,7 @@ impl Engine {
     ) -> Result<JobHandle, Error> {
         let JobTable { jobs, is_draining, .. } = &mut *self.table.lock();
         if *is_draining && !is_internal {
-            return Err(Error::Busy { reason: "the worker is draining".into() });
+            return Err(Error::Busy { reason: DRAINING.into() });
         }
         if needs_room {
             backlog::check(&job.footprint, jobs.values().map(|it| &it.footprint))

@@ -14,6 +14,7 @@ pub fn launcher<'a>(
         format!("PATH={app}/bin:{PATH}"),
         format!("LD_LIBRARY_PATH={app}/lib"),
         format!("PYTHONPATH={app}:{app}/lib/python3/dist-packages"),
+        format!("PERL5LIB={app}/lib/perl5"),
         format!("XDG_DATA_DIRS={app}/share:/usr/local/share:/usr/share"),
     ];
     let variables = variables.into_iter().map(|(name, value)| format!("{name}={value}"));

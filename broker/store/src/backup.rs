@@ -190,12 +190,12 @@ impl Store {
     }
 
     pub fn is_merging(&self) -> bool {
-        self.expiry.is_locked_exclusive()
+        self.merges.is_locked_exclusive()
     }
 
     /// Adds a backup's records to the store, in many short transactions.
     pub fn merge(&self, backup: UnpackedBackup, keep_newer: bool) -> io::Result<Restored> {
-        let paused_expiry = self.expiry.write();
+        let merging = self.merges.write();
         let (path, connection) = (backup.records.path(), self.database.connect()?);
         let records = Records::new(&connection);
         records.attach_backup(path)?;
@@ -205,7 +205,7 @@ impl Store {
         let merged = (self.write(|records| records.merge_worker_records()))
             .and_then(|()| self.write_in_batches(|records| merge.advance(records)));
         let detached = Records::new(&self.writer.lock()).detach_backup();
-        drop(paused_expiry);
+        drop(merging);
         // An error is ignored, because the collector releases whatever is left.
         let _ = self.release_unused_parts(None);
         merged.and(detached).map(|()| merge.restored)

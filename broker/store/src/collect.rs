@@ -82,7 +82,7 @@ impl Store {
     pub(crate) fn pause_removals(&self) -> PausedRemovals<'_> {
         PausedRemovals {
             store: self,
-            _merges: self.expiry.read(),
+            _merges: self.merges.read(),
             _removals: self.removals.write(),
         }
     }
@@ -146,7 +146,7 @@ impl Store {
         is_wanted: &dyn Fn() -> io::Result<()>,
         collected: &mut Collected,
     ) -> io::Result<()> {
-        let Some(_expiring) = self.expiry.try_read() else { return Ok(()) };
+        let Some(_no_merge) = self.merges.try_read() else { return Ok(()) };
         let in_batches = |batch: &mut dyn FnMut(&Records) -> io::Result<bool>| {
             self.write_in_batches(|records| is_wanted().and_then(|()| batch(records)))
         };

@@ -141,7 +141,7 @@ impl Store {
         match content {
             Stored::Unheld(it) => self.remove(it, || self.is_past_grace(it), collected),
             Stored::Source(tree) => {
-                let Some(_expiring) = self.expiry.try_read() else { return Ok(()) };
+                let Some(_no_merge) = self.merges.try_read() else { return Ok(()) };
                 let cutoff = SystemTime::now() - SOURCE_GRACE;
                 self.write(|records| {
                     records.documents().forget_unused_sources(tree, SOURCE_GRACE)

@@ -123,7 +123,7 @@ impl Store {
     /// Releases the parts that nothing uses any more, in one project or in all. Returns the digests
     /// that they held.
     pub fn release_unused_parts(&self, project: Option<&Label>) -> io::Result<Vec<Digest>> {
-        let Some(_expiring) = self.expiry.try_read() else { return Ok(Vec::new()) };
+        let Some(_no_merge) = self.merges.try_read() else { return Ok(Vec::new()) };
         let mut unused = self.read(|records| records.parts().unused(project))?;
         unused.retain(|id| !id.parse().is_ok_and(|id| self.content.pins.contains(id)));
         let mut released = Vec::new();

@@ -49,7 +49,7 @@ pub struct Store {
     pub(crate) removals: RwLock<()>,
     /// Whatever deletes records because nothing refers to them shares this lock, or does nothing. A
     /// merge takes the lock exclusively, because it brings a record before those that refer to it.
-    pub(crate) expiry: RwLock<()>,
+    pub(crate) merges: RwLock<()>,
     /// The blobs that `remove_unheld` could not remove yet.
     pub(crate) postponed: Mutex<HashSet<Digest>>,
     pub(crate) caches: Mutex<Vec<Arc<dyn Cache>>>,
@@ -82,7 +82,7 @@ impl Store {
             has_last_commit_failed: AtomicBool::new(false),
             source_readers: Semaphore::new(MAX_SOURCE_READERS),
             removals: RwLock::default(),
-            expiry: RwLock::default(),
+            merges: RwLock::default(),
             postponed: Mutex::default(),
             caches: Mutex::default(),
             next_search: Mutex::new(Instant::now()),

@@ -23,7 +23,8 @@ if [[ -f configure ]]; then
     echo "$first_errors" >&2
     exit $status
 elif [[ -f Makefile.PL ]]; then
-    PERL_MM_USE_DEFAULT=1 perl -I. Makefile.PL "PREFIX=$prefix" "LIB=$prefix/lib/perl5" NO_PERLLOCAL=1 NO_PACKLIST=1
+    PERL_MM_USE_DEFAULT=1 perl -I. Makefile.PL "PREFIX=$prefix" "LIB=$prefix/lib/perl5" \
+        NO_PERLLOCAL=1 NO_PACKLIST=1 PREREQ_FATAL=1
 elif needs_imake; then
     xmkmf -a
 fi

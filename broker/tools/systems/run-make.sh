@@ -1,6 +1,6 @@
 #!/bin/bash
 # Compiles, tests or installs with Make.
-# Usage: run-make.sh compile JOBS strict|lenient [ARGUMENT FOR MAKE]...
+# Usage: run-make.sh compile JOBS [ARGUMENT FOR MAKE]...
 #        run-make.sh test [ARGUMENT FOR MAKE]...
 #        run-make.sh install ROOT_VARIABLE ROOT PREFIX [ARGUMENT FOR MAKE]...
 
@@ -20,32 +20,15 @@ optimize_by_default() {
 
 lacks_target() { grep -Eq "^make: \*\*\* No rule to make target '$1'\.|^make: \*\*\* No targets" "$held_errors"; }
 
-# Libraries move their headers into folders of their own, which an old Makefile does not name. If the
-# last attempt lacked a header that just one such folder has, that folder is searched from now on.
-find_moved_header() {
-    local header folders
-    header=$(sed -En 's/.*: fatal error: (\S+): No such file or directory/\1/p;T;q' "$held_errors")
-    [[ $header ]] || return
-    folders=$(compgen -G "/usr/include/*/$header" | cut -d/ -f1-4 |
-        grep -Ev '/(linux|asm-generic|sys|net|.*-linux-gnu|python3.*)$')
-    [[ -d $folders && :${CPATH:-}: != *:$folders:* ]] || return
-    echo "-- $header is in $folders, so Make runs again with that folder"
-    export CPATH=${CPATH:+$CPATH:}$folders
-}
-
 compile() {
-    local jobs=$1 mode=$2
-    shift 2
+    local jobs=$1
+    shift
     # Many Makefiles omit dependencies that only a parallel build needs. The file that a failed rule
     # began must go, or the second try would take it for finished.
-    until attempt make "-j$jobs" --eval=.DELETE_ON_ERROR: "$@"; do
-        if [[ $mode != lenient ]] || ! find_moved_header; then
-            ((jobs > 1)) || fail_with_held_errors 2
-            echo "-- The parallel build failed, so Make runs again with one job"
-            make "$@"
-            return
-        fi
-    done
+    attempt make "-j$jobs" --eval=.DELETE_ON_ERROR: "$@" && return
+    ((jobs > 1)) || fail_with_held_errors 2
+    echo "-- The parallel build failed, so Make runs again with one job"
+    make "$@"
 }
 
 run_tests() {
@@ -72,6 +55,17 @@ use_stand_ins() {
     done < <(grep -rlEZ "${makefiles[@]}" "$programs" .)
 }
 
+# The worker finds by itself only the packages that binaries need.
+list_perl_modules() {
+    [[ -f Makefile.PL && -f MYMETA.json ]] || return 0
+    mkdir -p "$1/share/stillmade"
+    perl -MCPAN::Meta -MModule::Metadata -le '
+        my $needs = CPAN::Meta->load_file("MYMETA.json")->effective_prereqs;
+        print Module::Metadata->find_module_by_name($_) // ""
+            for sort $needs->requirements_for("runtime", "requires")->required_modules
+    ' >"$1/share/stillmade/system-files"
+}
+
 install_files() {
     local variable=$1 root=$2 prefix=$3 first_errors
     shift 3
@@ -91,5 +85,5 @@ optimize_by_default
 case $1 in
 compile) compile "${@:2}" ;;
 test) run_tests "${@:2}" ;;
-install) install_files "${@:2}" ;;
+install) install_files "${@:2}" && list_perl_modules "$3$4" ;;
 esac

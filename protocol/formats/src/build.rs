@@ -148,6 +148,9 @@ pub mod stand_in {
     /// If this is set, the stand-ins also accept options, scripts and names that have been retired.
     pub const LENIENT: &str = "STILLMADE_LENIENT";
 
+    /// If this is set, a compiler that lacks a header also searches the subfolder that has it.
+    pub const FINDS_HEADERS: &str = "STILLMADE_FINDS_HEADERS";
+
     /// Each library that has changed its name in pkg-config, with its present name.
     const RENAMED: [(&str, &str); 16] = [
         ("IlmBase", "OpenEXR"),

@@ -26,6 +26,8 @@ pub const PAGE: usize = 256;
 pub const INSTALL_FILE: &str = "install.tar";
 /// The name of a compiled glue program, both as an artifact and at the top of a package.
 pub const GLUE_FILE: &str = "glue";
+/// The reason of [`Error::Busy`] while the admin lets no new job in.
+pub const DRAINING: &str = "the worker is draining";
 
 /// The Rust form of varlink's `object`.
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -45,8 +45,8 @@ pub enum SourceCommand {
         #[arg(long, value_name = "NAME")]
         project: Option<Label>,
     },
-    /// Read the root build files for signs of a browser build or of native requirements. Runs
-    /// nothing
+    /// Name the build system and the Debian packages that a build would get, and any signs of a
+    /// browser build or of native requirements. Runs nothing
     Preflight {
         #[arg(help = SOURCE_HELP)]
         source: PathBuf,

@@ -16,7 +16,7 @@ use stillmade_package::RESULT_FILE;
 use stillmade_policy::{DECODE, Profile, config::Packages, layout::TreeMount};
 use stillmade_protocol::{
     DebName, Digest, RelativePath,
-    build::{Inspected, Inspection},
+    build::{Inspected, Inspection, Need},
     supervisor::Wanted,
     worker::{
         BuildReport, Conclusion, Error, Failure, Feature, INSTALL_FILE, OutputFile, Workaround,
@@ -173,6 +173,25 @@ impl BuildCheck {
         }
     }
 
+    /// A request may name what to leave out as the project does, or by its Debian package.
+    fn unexpectedly_absent<'a>(
+        &self,
+        store: &Store,
+        features: &'a [Feature],
+    ) -> Result<Vec<&'a Feature>, Error> {
+        let open = || Finder::open(store, &self.config, self.facts.runtime, &[]).ok();
+        let (finder, mut absent) = ((!self.without.is_empty()).then(open).flatten(), Vec::new());
+        for feature in features::left_out(features) {
+            let suppliers = finder.as_ref().map(|it| it.suppliers(Need::Package, &feature.name));
+            let suppliers = suppliers.transpose()?.unwrap_or_default();
+            let is_it = |name: &String| {
+                name.eq_ignore_ascii_case(&feature.name) || suppliers.contains(name)
+            };
+            absent.extend((!self.without.iter().any(is_it)).then_some(feature));
+        }
+        Ok(absent)
+    }
+
     fn conclude(
         self,
         store: &Store,
@@ -182,11 +201,11 @@ impl BuildCheck {
         Inspected { binaries, missing, .. }: Inspected,
         packages: Option<Vec<DebName>>,
     ) -> Result<NextStep, JobError> {
+        let unexpected = self.unexpectedly_absent(store, &features)?;
         let Self {
             target,
             environment,
             is_strict,
-            without,
             mut probe_reasons,
             earlier,
             workarounds,
@@ -200,11 +219,9 @@ impl BuildCheck {
                 Failure { missing: Some(missing), ..Cause::ArtifactCheck.failure(message) };
             return Err(diagnosis::with_summary(failure).into());
         }
-        let is_expected =
-            |it: &&Feature| !without.iter().any(|name| name.eq_ignore_ascii_case(&it.name));
-        let left_out = features::left_out(&features).filter(is_expected);
-        probe_reasons
-            .extend(left_out.map(|it| format!("it went without the {} {:?}", it.kind, it.name)));
+        probe_reasons.extend(
+            unexpected.iter().map(|it| format!("it went without the {} {:?}", it.kind, it.name)),
+        );
         probe_reasons.extend((!missing.is_empty()).then(|| "its artifacts lack something".into()));
         probe_reasons.truncate(MAX_PROBE_REASONS);
         let differences = earlier.map(|it| {

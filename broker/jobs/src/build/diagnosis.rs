@@ -201,7 +201,7 @@ fn find_missing(
 
 /// A build can recover from a failed download, so a download counts only if an error is about it.
 fn downloads(errors: &[String], logs: Logs, hosts: &[String]) -> Vec<Requirement> {
-    let download = |name: Option<&str>| {
+    let download = |name: Option<&str>, remedy: Option<&str>| {
         let host = name.and_then(|it| {
             Some(it.parse::<Uri>().ok()?.host().filter(|_| it.contains("://"))?.to_owned())
         });
@@ -209,13 +209,14 @@ fn downloads(errors: &[String], logs: Logs, hosts: &[String]) -> Vec<Requirement
             .filter(|host| !hosts.contains(host))
             .map(|it| format!("its host {it:?} is not listed, and "));
         Requirement::new(Need::Download, name.unwrap_or("unnamed")).with(format!(
-            "{}builds have no network; supply it as a dependency",
-            unlisted.unwrap_or_default()
+            "{}builds have no network; {}",
+            unlisted.unwrap_or_default(),
+            remedy.unwrap_or("supply it as a dependency")
         ))
     };
     if let Some(declined) = SYSTEMS.iter().find_map(|it| it.declined_download(errors, logs)) {
         let package = declined.package.map(|name| Requirement::new(Need::Package, name));
-        return [download(declined.name)].into_iter().chain(package).collect();
+        return [download(declined.name, declined.remedy)].into_iter().chain(package).collect();
     }
     let has_sign = |text: &str| NETWORK_SIGNS.iter().any(|sign| text.contains(sign));
     let has_failed = has_sign(logs.stdout) || has_sign(logs.stderr);
@@ -230,7 +231,7 @@ fn downloads(errors: &[String], logs: Logs, hosts: &[String]) -> Vec<Requirement
     let name = names
         .iter()
         .find_map(|it| texts().find_map(|text| Some(it.captures(text)?.get(1)?.as_str())));
-    vec![download(name)]
+    vec![download(name, None)]
 }
 
 fn named_as_missing(errors: &[String]) -> Vec<Requirement> {

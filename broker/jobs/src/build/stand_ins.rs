@@ -3,7 +3,9 @@
 
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
-    build::stand_in::{C_OPTIONS, COMMIT, CXX_OPTIONS, INSTALL_ROOT, LENIENT, LINK_OPTIONS},
+    build::stand_in::{
+        C_OPTIONS, COMMIT, CXX_OPTIONS, FINDS_HEADERS, INSTALL_ROOT, LENIENT, LINK_OPTIONS,
+    },
     worker::{Build, Workaround},
 };
 
@@ -33,17 +35,21 @@ pub(crate) fn files() -> Vec<HelperProgram> {
     [DRIVER, OLD_STDIO, STANDARD_HEADERS].into_iter().chain(retired).collect()
 }
 
-/// Returns the words that go before a build system's command. `install_root` is given only for the
-/// command that installs.
+/// Returns the words that go before a build system's command of this `stage`.
 pub fn launcher(
     system: &About,
     request: &Build,
     commit: &str,
-    install_root: Option<&str>,
+    stage: &str,
+    install_root: &str,
 ) -> Vec<String> {
+    let install_root = (stage == "capture").then_some(install_root);
     let mut words = vec!["env".to_owned()];
     words.extend(compiler_variables(request));
     words.extend(request.uses(Workaround::Lenient).then(|| format!("{LENIENT}=1")));
+    // While a project configures, a missing header is an answer and no error.
+    let finds_headers = request.uses(Workaround::Lenient) && stage != "configure";
+    words.extend(finds_headers.then(|| format!("{FINDS_HEADERS}=1")));
     words.extend(request.uses(Workaround::Git).then(|| format!("{COMMIT}={commit}")));
     words.extend(install_root.map(|root| format!("{INSTALL_ROOT}={root}")));
     words.extend([DRIVER.in_inputs(), "stand-in".into()]);

@@ -11,7 +11,7 @@ use stillmade_policy::{
 use stillmade_protocol::{
     RelativePath,
     tree::Inventory,
-    worker::{Build, Error, INSTALL_FILE},
+    worker::{Build, Error, INSTALL_FILE, Workaround},
 };
 use stillmade_receipt::BuildFile;
 
@@ -44,6 +44,7 @@ pub fn plan(
     let top = subdir.map_or(SOURCE_OVERLAY.into(), |it| format!("{SOURCE_OVERLAY}/{it}"));
     let (folder, staged) = (format!("{WORK}/{BUILD_FOLDER}"), format!("{WORK}/install"));
     let install = request.install == Some(true);
+    let parallel_jobs = if request.uses(Workaround::OneJob) { 1 } else { profile.parallelism() };
     let in_source = system.about().builds_in_source;
     let mut steps = system.steps(&BuildOptions {
         source_folder: &top,
@@ -52,7 +53,7 @@ pub fn plan(
         build_folder: &folder,
         prefix: TreeMount::App.path(),
         install_root: install.then_some(&staged),
-        parallel_jobs: &profile.parallelism().to_string(),
+        parallel_jobs: &parallel_jobs.to_string(),
         generator: request.generator,
         definitions: &definitions,
         targets: &targets,
@@ -60,8 +61,7 @@ pub fn plan(
         workarounds: request.workarounds.as_deref().unwrap_or_default(),
     })?;
     for step in &mut steps {
-        let install_root = (step.stage == "capture").then_some(staged.as_str());
-        let stand_ins = stand_ins::launcher(system.about(), request, commit, install_root);
+        let stand_ins = stand_ins::launcher(system.about(), request, commit, step.stage, &staged);
         step.command = [launcher, &stand_ins, &step.command].concat();
     }
     if in_source {

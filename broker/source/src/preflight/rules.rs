@@ -116,7 +116,7 @@ pub const NATIVE_RULES: &[ClueRule] = &[
         "download",
         "",
         "It can download while it builds, and a build has no network.",
-        "Build each such dependency from a pinned commit, and supply it.",
+        "Build it. The worker downloads what it pins by a hash, a commit or a tag.",
     ),
 ];
 

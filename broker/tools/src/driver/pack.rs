@@ -107,6 +107,13 @@ fn within_prefix(installed: &Path) -> PathBuf {
     for prefix in [INSTALL_ROOT, INSTALL_ROOT, PREFIX, "/usr/local", "/usr"] {
         path = path.strip_prefix(&prefix[1..]).unwrap_or(path);
     }
+    // A program in /opt has a folder of its own, which is laid out as a prefix is.
+    if let Some(own) = path.iter().nth(1).filter(|_| path.starts_with("opt")) {
+        let is_own =
+            path.iter().count() > 2 && !["bin", "lib", "share"].iter().any(|it| own == *it);
+        let prefix = if is_own { Path::new("opt").join(own) } else { "opt".into() };
+        path = path.strip_prefix(prefix).unwrap_or(path);
+    }
     let libraries = ["lib64".into(), format!("lib/{}", triplet())];
     let library = libraries.iter().find_map(|it: &String| path.strip_prefix(it).ok());
     library.map_or(path.into(), |it| Path::new("lib").join(it).components().collect())
@@ -175,9 +182,14 @@ mod tests {
     #[test]
     fn the_usual_prefixes_fold_into_one() {
         let multiarch = format!("usr/lib/{}/a.so", triplet());
-        for installed in
-            ["app/lib/a.so", "/usr/local/lib64/a.so", "work/install/usr/lib/a.so", &multiarch]
-        {
+        for installed in [
+            "app/lib/a.so",
+            "opt/a/lib/a.so",
+            "opt/lib/a.so",
+            "/usr/local/lib64/a.so",
+            "work/install/usr/lib/a.so",
+            &multiarch,
+        ] {
             assert_eq!(within_prefix(installed.as_ref()), Path::new("lib/a.so"));
         }
         assert_eq!(within_prefix("etc/usr/a".as_ref()), Path::new("etc/usr/a"));

@@ -54,6 +54,8 @@ const COMMANDS: &[(Need, &str)] = &[
     (Tool, r"[`( ](\w[\w.+-]*-config) +--"),
     (Tool, r"\b(bison|yacc|flex|gperf|nasm|yasm|msgfmt|help2man|xxd|glib-compile-resources)\b"),
 ];
+/// This counts only in a find module. Elsewhere, most such programs serve the project's maintainers.
+const PROGRAM_SEARCH: &str = r#"(?i)\bfind_program\s*\(\s*\S+\s+(?:NAMES\s+)?"?([\w+-]+)["\s)]"#;
 /// The searches that bring no package of their own, but imply a need.
 const IMPLIED: &[(&str, Need, &str)] = &[
     ("AC_PATH_X", Package, "X11"),
@@ -100,14 +102,15 @@ pub fn scan(files: &Files, system: &About, request: &Build) -> Result<Scan, Erro
         build_text += &without_comments(&read(entry)?);
     }
     // A project's own find module says which files its search is for.
-    for entry in
-        within(MAX_BUILD_FILE_BYTES, entries.iter().filter(|it| searches_with(it, &build_text)))
-            .collect::<Vec<_>>()
-    {
-        build_text += &without_comments(&read(entry)?);
+    let mut module_text = String::new();
+    let modules = entries.iter().filter(|it| searches_with(it, &build_text));
+    for entry in within(MAX_BUILD_FILE_BYTES, modules) {
+        module_text += &without_comments(&read(entry)?);
     }
     let qt = if request.uses(Workaround::Qt6) { "6" } else { "5" };
-    let mut needs = in_build_files(&build_text, system, qt);
+    let mut needs = in_build_files(&format!("{build_text}{module_text}"), system, qt);
+    let programs = pattern(PROGRAM_SEARCH);
+    needs.extend(programs.captures_iter(&module_text).map(|it| (Tool, it[1].to_owned())));
 
     let mut own = BTreeMap::<_, Vec<_>>::new();
     for Entry { path, .. } in files.inventory.entries() {

@@ -64,9 +64,7 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     let Some(failure) = round.failure() else { return Ok(Vec::new()) };
     let is_among = |causes: &[Cause]| causes.iter().any(|it| failure.cause == *it);
     if is_among(&LIMITS) {
-        let large =
-            (Build { large: Some(true), ..build.clone() }, "Going on in the large profile.".into());
-        return Ok(Vec::from_iter((planner.config.slots(&LARGE_BUILD) > 0).then_some(large)));
+        return Ok(for_limit(planner, build, failure));
     }
     let stage = failure.stage.as_deref().unwrap_or_default();
     if is_among(&FINAL) || !["configure", "compile", "link", "capture"].contains(&stage) {
@@ -89,6 +87,7 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     };
     SIGNS.iter().for_each(|(workaround, signs, what)| offer(*workaround, shows(signs), what));
     let is_install = stage == "capture"
+        && !matches!(system, System::Cargo | System::Python)
         && failure.cause != Cause::ArtifactCheck
         && !shows("stillmade: the project installs nothing");
     // An old configure script hides the compiler's errors, and takes each for a missing feature.
@@ -99,7 +98,8 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     };
     // A lenient build also searches the subfolder in which a package keeps its headers.
     let may_find_more = failure.missing.iter().flatten().any(|it| match it.kind {
-        Need::Header => matches!(system, System::Autotools | System::Make | System::Qmake),
+        // Only a header that one of the build's packages holds is worth the search.
+        Need::Header => it.detail.as_ref().is_some_and(|it| it.contains("the build has")),
         Need::Tool => it.name.ends_with("-config"),
         Need::Package => present_name(&it.name).is_some(),
         _ => false,
@@ -135,6 +135,21 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
             .push((Build { system, generator: None, packages, optional_packages, ..first }, note));
     }
     Ok(remedies)
+}
+
+fn for_limit(planner: &Planner, build: &Build, failure: &Failure) -> Vec<(Build, String)> {
+    let mut remedies = Vec::new();
+    if planner.config.slots(&LARGE_BUILD) > 0 {
+        let large = Build { large: Some(true), ..build.clone() };
+        remedies.push((large, "Going on in the large profile.".into()));
+    }
+    let is_compilers = matches!(failure.stage.as_deref(), Some("compile" | "link"));
+    if failure.cause == Cause::MemoryLimit && is_compilers && !build.uses(Workaround::OneJob) {
+        let mut build = build.clone();
+        build.workarounds.get_or_insert_default().push(Workaround::OneJob);
+        remedies.push((build, "Trying again with one compiler at a time.".into()));
+    }
+    remedies
 }
 
 /// The code for an optional feature can be older than the library that it uses. The packages under

@@ -94,6 +94,7 @@ impl BuildSystem for Cargo {
 
     fn declined_download<'a>(&self, _: &[String], logs: Logs<'a>) -> Option<DeclinedDownload<'a>> {
         let name = pattern(CRATE_NEEDED).captures(logs.stderr)?.get(1)?.as_str();
-        Some(DeclinedDownload { name: Some(name), package: None })
+        let remedy = Some("commit a Cargo.lock that pins it, on a host that the admin lists");
+        Some(DeclinedDownload { name: Some(name), package: None, remedy })
     }
 }

@@ -45,7 +45,6 @@ const ABOUT: About = About {
             r"(?i)\b(?:libfind_)?pkg_(?:search_module|detect)\s*\(\s*\S+\s+(?:(?:REQUIRED|QUIET|IMPORTED_TARGET)\s+)*(\S+?)[\s)]",
         ),
         (Library, r"(?i)\bfind_library\s*\(\s*\S+\s+(?:NAMES\s+)?(\S+?)[\s)]"),
-        (Tool, r#"(?i)\bfind_program\s*\(\s*\S+\s+(?:NAMES\s+)?"?([\w+-]+)["\s)]"#),
         (Header, r#"(?i)\bfind_path\s*\(\s*\S+\s+(?:NAMES\s+)?"?([\w/.+-]+\.h\w*)"#),
     ],
     plan_rules: PlanRules {

@@ -40,8 +40,7 @@ pub fn make_steps(options: &BuildOptions, arguments: &[String], root_variable: &
     let run = |stage, fixed: &[&str], more: &[String]| {
         script(options, stage, &RUN_MAKE, fixed, &[arguments, more].concat())
     };
-    let mode = if options.uses(Workaround::Lenient) { "lenient" } else { "strict" };
-    let compile = ["compile", options.parallel_jobs, mode];
+    let compile = ["compile", options.parallel_jobs];
     let mut steps = vec![run("compile", &compile, options.targets)];
     steps.extend(options.test.then(|| run("test", &["test"], &[])));
     if let Some(root) = options.install_root {

@@ -171,6 +171,8 @@ pub struct DeclinedDownload<'a> {
     pub name: Option<&'a str>,
     /// The package that would have made the download needless, if the log names one.
     pub package: Option<&'a str>,
+    /// How the project would pin it, if that is the same for every download of this system.
+    pub remedy: Option<&'static str>,
 }
 
 /// How to read a system's logs. Each text is a regular expression, unless its field says otherwise.

@@ -62,7 +62,7 @@ const ABOUT: About = About {
     builds_in_source: true,
     support_files: &[COMMON, CONFIGURE, RUN_MAKE],
     log_rules: LogRules {
-        missing: &[(PerlModule, r"Warning: prerequisite ([\w:]+) \S+ not found")],
+        missing: &[(PerlModule, r"^([\w:]+) not installed$")],
         places: &[r"^(\S*[Mm]akefile\S*):(\d+): \*\*\* "],
         ..LogRules::NONE
     },

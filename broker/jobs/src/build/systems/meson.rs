@@ -96,7 +96,7 @@ impl BuildSystem for Meson {
         let wrap = pattern(WRAP_NEEDED);
         errors.iter().any(|error| wrap.is_match(error)).then(|| {
             let package = wrap.captures(logs.stdout).and_then(|it| Some(it.get(1)?.as_str()));
-            DeclinedDownload { name: package, package }
+            DeclinedDownload { name: package, package, remedy: None }
         })
     }
 

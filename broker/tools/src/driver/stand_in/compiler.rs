@@ -4,9 +4,11 @@
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 use anyhow::Result;
-use stillmade_formats::build::stand_in::{C_OPTIONS, CXX_OPTIONS, LENIENT, LINK_OPTIONS};
+use stillmade_formats::build::stand_in::{
+    C_OPTIONS, CXX_OPTIONS, FINDS_HEADERS, LENIENT, LINK_OPTIONS,
+};
 
-use super::{become_real, with_triplet};
+use super::{become_real, moved_headers, with_triplet};
 
 const CXX_ENDINGS: [&str; 6] = [".cc", ".cpp", ".cxx", ".c++", ".C", ".CPP"];
 const HEADER_ENDINGS: [&str; 5] = [".h", ".hh", ".hpp", ".hxx", "-header"];
@@ -35,7 +37,12 @@ pub fn is_wanted() -> bool {
 pub fn run(name: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
     let folder = env::current_dir().unwrap_or_default();
     let options = |variable: &str| env::var(variable).unwrap_or_default();
-    become_real(name, &with_options(name, arguments, &folder, options))
+    let arguments = with_options(name, arguments, &folder, options);
+    // Standard input could not be read a second time.
+    match env::var_os(FINDS_HEADERS).is_some() && !arguments.contains(&"-".into()) {
+        true => moved_headers::compile(name, &arguments),
+        false => become_real(name, &arguments),
+    }
 }
 
 fn with_options(
@@ -60,14 +67,15 @@ fn with_options(
         has_ending(&HEADER_ENDINGS) && !has_ending(&[".c", ".o"]) && !has_ending(&CXX_ENDINGS);
     let links = !WITHOUT_LINKING.iter().any(|it| has(it)) && !only_precompiles;
     let link_options = if links { options(LINK_OPTIONS) } else { String::new() };
-    let is_probe = |text: &str| PROBES.iter().any(|it| text.contains(it));
-    // Projects also run the preprocessor over text that is not C.
-    let takes_headers =
-        !has("-E") && !words.iter().any(|it| is_probe(it)) && !is_probe(&folder.to_string_lossy());
-    let adds_headers = |it: &str| it.starts_with("-include") || it.starts_with("-idirafter");
+    let names_probe = |text: &str| PROBES.iter().any(|it| text.contains(it));
+    let is_probe = words.iter().any(|it| names_probe(it)) || names_probe(&folder.to_string_lossy());
     let added = |options: &str| {
-        let fits =
-            |it: &&str| (links || !it.starts_with("-Wl,")) && (takes_headers || !adds_headers(it));
+        let fits = |it: &&str| match it {
+            _ if it.starts_with("-Wl,") => links,
+            // Projects also run the preprocessor over text that is not C.
+            _ if it.starts_with("-include") => !is_probe && !has("-E"),
+            _ => !is_probe || !it.starts_with("-idirafter"),
+        };
         Vec::from_iter(options.split_whitespace().filter(fits).map(OsString::from))
     };
     if !options(LENIENT).is_empty() {

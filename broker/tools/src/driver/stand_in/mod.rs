@@ -5,6 +5,7 @@ mod compiler;
 mod config_script;
 mod git;
 mod installer;
+mod moved_headers;
 mod pkg_config;
 
 use std::{
