@@ -235,7 +235,7 @@ target_link_libraries(outer PRIVATE inner)
 add_executable(out main.c)
 target_link_libraries(out outer)
 install(TARGETS out outer)
-install(TARGETS inner DESTINATION lib/private)"""
+install(TARGETS inner DESTINATION private)"""
 
 
 def test_a_programs_libraries_must_find_theirs(tmp_path):
@@ -243,7 +243,7 @@ def test_a_programs_libraries_must_find_theirs(tmp_path):
     files |= {"outer.c": "int inner(); int outer() { return inner(); }"}
     source = repository(tmp_path, files | {"main.c": "int outer(); int main() { return outer(); }"})
     assert lacks(failure(source, "--install")) == [("library", "libinner.so")]
-    assert built(source, "--install", "-DCMAKE_INSTALL_RPATH=/app/lib/private")["report"]["checked"]
+    assert built(source, "--install", "-DCMAKE_INSTALL_RPATH=/app/private")["report"]["checked"]
 
 
 def test_an_install_tree_cannot_link_out_or_be_empty(tmp_path):

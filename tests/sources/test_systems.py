@@ -161,6 +161,18 @@ def test_a_project_that_installs_only_data_returns_its_program_too(tmp_path):
     assert set(tree_of_one_round(tmp_path, files)) == {"bin/a", "share/a.c"}
 
 
+def test_a_program_finds_a_library_that_is_installed_in_a_subfolder(tmp_path):
+    body = """add_library(b SHARED b.c)
+add_executable(a a.c)
+target_link_libraries(a b)
+install(TARGETS a b LIBRARY DESTINATION lib/a)"""
+    files = {"CMakeLists.txt": project(body, "C"), "b.c": "int b(void) { return 0; }"}
+    source = repository(tmp_path, files | {"a.c": "int b(void);\nint main(void) { return b(); }"})
+    ended = built(source, "--install")
+    assert installed(ended)["lib/libb.so"] == ("120000", b"a/libb.so")
+    assert run_built(ended, "a") == ""
+
+
 def test_installed_settings_schemas_are_compiled_so_that_the_program_can_start(tmp_path):
     schema = """<schemalist><schema id="a.b" path="/a/">
 <key name="size" type="i"><default>7</default></key></schema></schemalist>"""

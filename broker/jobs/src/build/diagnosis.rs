@@ -67,8 +67,9 @@ pub fn diagnose(
     let mut missing =
         if lines.is_empty() { Vec::new() } else { find_missing(facts, stage, &errors, logs) };
     missing.truncate(MAX_MISSING);
-    let clues = Vec::from_iter(lines.iter().copied().chain(includer_of_first_error(logs)));
-    let place = locate(&store.content.tree(facts.tree)?.inventory, facts.subdir.as_ref(), &clues);
+    let (inventory, subdir) = (store.content.tree(facts.tree)?.inventory, facts.subdir.as_ref());
+    let place = locate(&inventory, subdir, &lines)
+        .or_else(|| locate(&inventory, subdir, &[includer_of_first_error(logs)?]));
     let stage = if stage == "compile" && has_any(LINK_SIGNS) { "link" } else { stage };
     let is_compiler_error =
         |line: &&str| line.to_lowercase().contains(" error: ") && !line.starts_with("ninja");

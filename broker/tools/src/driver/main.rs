@@ -12,6 +12,7 @@ mod generate;
 mod inspect;
 mod loader;
 mod pack;
+mod packager;
 mod probe;
 mod stand_in;
 mod without;

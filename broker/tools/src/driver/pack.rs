@@ -6,14 +6,13 @@ use std::{
     io::{self, BufWriter},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
 use stillmade_formats::build::is_only_for_builds;
 use tar::{Builder, EntryType, Header};
 
-use crate::built_files;
+use crate::{built_files, packager};
 
 pub const PREFIX: &str = "/app";
 const INSTALL_ROOT: &str = "/work/install";
@@ -60,25 +59,9 @@ pub fn install_tree(root: &Path, archive: &Path, build_folders: &[&str]) -> Resu
     }
     let reason = "the project installs nothing, and built no program or library";
     ensure!(!files.is_empty(), "{reason}; name its artifacts instead");
-    compile_settings_schemas(&mut files)?;
+    packager::compile_settings_schemas(&mut files)?;
+    packager::link_private_libraries(&mut files, root)?;
     write(&files, archive)
-}
-
-/// A program that uses GSettings aborts without this file, and a staged install leaves it to the packager.
-fn compile_settings_schemas(files: &mut BTreeMap<PathBuf, PathBuf>) -> Result<()> {
-    let (folder, compiled) = (Path::new("share/glib-2.0/schemas"), "gschemas.compiled");
-    let schema = files.iter().find(|(path, _)| path.parent() == Some(folder));
-    let Some(staged) = schema.and_then(|(_, file)| file.parent()).map(Path::to_owned) else {
-        return Ok(());
-    };
-    let status = Command::new("glib-compile-schemas").arg(&staged).status();
-    // The diagnosis reads the shell's words for a missing program.
-    let status = status.context("sh: glib-compile-schemas: command not found")?;
-    ensure!(status.success(), "glib-compile-schemas ended with {status}");
-    if staged.join(compiled).exists() {
-        files.insert(folder.join(compiled), staged.join(compiled));
-    }
-    Ok(())
 }
 
 /// Packs the glue program, and every file of `/app` that a running program could need.
