@@ -11,7 +11,12 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-from build import BuildBackendException, BuildException, ProjectBuilder
+# The type checker takes packaging/runtimes/build for this module.
+from build import (  # type: ignore[attr-defined]
+    BuildBackendException,
+    BuildException,
+    ProjectBuilder,
+)
 from installer import install
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
