@@ -252,6 +252,18 @@ def test_a_folders_remote_cannot_borrow_a_token(host, tmp_path):
     assert host.requests and not any(token for _, token in host.requests)
 
 
+# Each test adds where the crate "word" comes from.
+LOCK_START = """version = 3
+[[package]]
+name = "tool"
+version = "1.0.0"
+dependencies = ["word"]
+[[package]]
+name = "word"
+version = "1.0.0"
+"""
+
+
 def test_cargo_builds_from_its_lock_and_names_a_crate_without_one(host, tmp_path):
     def manifest(name):
         return f'[package]\nname = "{name}"\nversion = "1.0.0"\nedition = "2021"\n'
@@ -263,14 +275,7 @@ def test_cargo_builds_from_its_lock_and_names_a_crate_without_one(host, tmp_path
         "Cargo.toml": manifest("tool") + '[dependencies]\nword = "1"',
         "src/main.rs": 'fn main() { print!("{}", word::WORD) }',
     }
-    lock = f"""version = 3
-[[package]]
-name = "tool"
-version = "1.0.0"
-dependencies = ["word"]
-[[package]]
-name = "word"
-version = "1.0.0"
+    lock = f"""{LOCK_START}
 source = "registry+https://github.com/rust-lang/crates.io-index"
 checksum = "{sha256(crate)}"
 """
@@ -302,14 +307,7 @@ version = "1.0.0"
 edition = "2021"
 [dependencies]
 word = {{ git = "{url}", rev = "{commit[:8]}" }}""",
-        "Cargo.lock": f"""version = 3
-[[package]]
-name = "tool"
-version = "1.0.0"
-dependencies = ["word"]
-[[package]]
-name = "word"
-version = "1.0.0"
+        "Cargo.lock": f"""{LOCK_START}
 source = "git+{url}?rev={commit[:8]}#{commit}"
 """,
         "src/main.rs": 'fn main() { print!("{}", word::WORD) }',

@@ -25,7 +25,11 @@ use stillmade_receipt::digest;
 use stillmade_store::{Document, NewTree, Pinned, Priority, Store};
 
 use self::{pin::Pin, transfer::Client};
-use crate::{allowance, build::prefix::SOURCES, files::path};
+use crate::{
+    allowance,
+    build::{prefix::SOURCES, steps::check_count},
+    files::path,
+};
 
 /// In this stage, a job's progress counts files.
 const STAGE: &str = "download";
@@ -56,8 +60,7 @@ impl Downloads {
         project: Option<&Label>,
         downloads: &[PinnedFile],
     ) -> Result<Self, Error> {
-        let reason = format!("there are more than {MAX_DOWNLOADS}");
-        ensure(downloads.len() <= MAX_DOWNLOADS, "build.downloads", reason)?;
+        check_count("build.downloads", downloads.len(), MAX_DOWNLOADS)?;
         let (mut wanted, mut paths) = (Vec::new(), BTreeSet::new());
         for (index, download @ PinnedFile { url, hash, path }) in downloads.iter().enumerate() {
             let field = format!("build.downloads[{index}]");

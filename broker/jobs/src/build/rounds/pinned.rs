@@ -48,6 +48,9 @@ pub async fn with_repositories(
     Proposal { mut build, repositories }: Proposal,
     notes: &mut Vec<String>,
 ) -> Result<Build, Error> {
+    if repositories.is_empty() {
+        return Ok(build);
+    }
     let (id, owner) = (build.source, project.cloned());
     let source =
         engine.store.query(move |records| sources::load(records, id, owner.as_ref())).await?;
