@@ -8,28 +8,71 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
+pub const FFMPEG: &str = "ffmpeg";
+
 /// Declares [`MediaType`] and its table together, so that a type cannot lack a row.
 macro_rules! media_types {
-    ($($variant:ident $name:literal $extensions:tt $max_bytes:expr;)*) => {
+    ($($variant:ident $name:literal $kind:ident $extensions:tt $max_bytes:expr;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum MediaType { $(#[serde(rename = $name)] $variant),* }
 
-        const TYPES: &[(MediaType, &str, &[&str], u64)] =
-            &[$((MediaType::$variant, $name, &$extensions, $max_bytes)),*];
+        const TYPES: &[(MediaType, FileKind, &[&str], u64)] =
+            &[$((MediaType::$variant, FileKind::$kind, &$extensions, $max_bytes)),*];
     };
 }
 
-// Each row has a type's name, its extensions with the usual one first, and its limit in bytes.
+// Each row has a type's name, its kind, its extensions with the usual one first, and its limit in bytes.
 media_types! {
-    Text "text/plain"       ["txt"]         4 << 20;
-    Json "application/json" ["json"]        4 << 20;
-    Png  "image/png"        ["png"]         64 << 20;
-    Jpeg "image/jpeg"       ["jpg", "jpeg"] 64 << 20;
-    Wav  "audio/wav"        ["wav"]         4 << 30;
-    Mp4  "video/mp4"        ["mp4", "m4v"]  4 << 30;
-    Mov  "video/quicktime"  ["mov"]         4 << 30;
-    WebM "video/webm"       ["webm"]        4 << 30;
-    Mkv  "video/x-matroska" ["mkv"]         4 << 30;
+    Text  "text/plain"               Text     ["txt"]                       4 << 20;
+    Json  "application/json"         Json     ["json"]                      4 << 20;
+    Csv   "text/csv"                 Table    ["csv"]                       256 << 20;
+    Png   "image/png"                Image    ["png"]                       64 << 20;
+    Apng  "image/apng"               Image    ["apng"]                      256 << 20;
+    Jpeg  "image/jpeg"               Image    ["jpg", "jpeg"]               64 << 20;
+    Gif   "image/gif"                Image    ["gif"]                       256 << 20;
+    WebP  "image/webp"               Image    ["webp"]                      256 << 20;
+    Avif  "image/avif"               Image    ["avif"]                      256 << 20;
+    Tiff  "image/tiff"               Image    ["tif", "tiff"]               1 << 30;
+    Exr   "image/x-exr"              Image    ["exr"]                       1 << 30;
+    Bmp   "image/bmp"                Image    ["bmp"]                       256 << 20;
+    Pnm   "image/x-portable-anymap"  Image    ["pnm", "ppm", "pgm", "pbm"]  256 << 20;
+    Svg   "image/svg+xml"            Image    ["svg"]                       64 << 20;
+    Pdf   "application/pdf"          Document ["pdf"]                       256 << 20;
+    Wav   "audio/wav"                Audio    ["wav"]                       4 << 30;
+    Flac  "audio/flac"               Audio    ["flac"]                      4 << 30;
+    Mp3   "audio/mpeg"               Audio    ["mp3"]                       1 << 30;
+    Ogg   "audio/ogg"                Audio    ["ogg", "oga", "opus"]        1 << 30;
+    Mp4   "video/mp4"                Video    ["mp4", "m4v"]                4 << 30;
+    Mov   "video/quicktime"          Video    ["mov"]                       4 << 30;
+    WebM  "video/webm"               Video    ["webm"]                      4 << 30;
+    Mkv   "video/x-matroska"         Video    ["mkv"]                       4 << 30;
+    Glb   "model/gltf-binary"        Model    ["glb"]                       512 << 20;
+    Gltf  "model/gltf+json"          Model    ["gltf"]                      256 << 20;
+    Obj   "model/obj"                Model    ["obj"]                       256 << 20;
+    Stl   "model/stl"                Model    ["stl"]                       512 << 20;
+    Ttf   "font/ttf"                 Font     ["ttf"]                       128 << 20;
+    Otf   "font/otf"                 Font     ["otf"]                       128 << 20;
+    Ttc   "font/collection"          Font     ["ttc", "otc"]                256 << 20;
+    Woff  "font/woff"                Font     ["woff"]                      128 << 20;
+    Woff2 "font/woff2"               Font     ["woff2"]                     128 << 20;
+    Other "application/octet-stream" File     ["bin"]                       4 << 30;
+}
+
+/// What a file holds, whatever its format. Each kind is also the type of a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FileKind {
+    Text,
+    Json,
+    Table,
+    Image,
+    Document,
+    Audio,
+    Video,
+    Model,
+    Font,
+    /// No decoder reads a file of this kind.
+    File,
 }
 
 impl MediaType {
@@ -45,9 +88,41 @@ impl MediaType {
         max_bytes
     }
 
+    pub fn kind(self) -> FileKind {
+        let (_, kind, ..) = TYPES[self as usize];
+        kind
+    }
+
     pub fn is_video(self) -> bool {
-        let (_, name, ..) = TYPES[self as usize];
-        name.starts_with("video/")
+        self.kind() == FileKind::Video
+    }
+
+    /// The Debian packages whose programs the decoder calls to read this type.
+    pub fn packages_to_read(self) -> &'static [&'static str] {
+        if self.is_video() { &[FFMPEG] } else { &[] }
+    }
+
+    /// The Debian packages that the decoder needs to compare two files of this type.
+    pub fn packages_to_compare(self) -> &'static [&'static str] {
+        self.packages_to_read()
+    }
+
+    /// The Debian packages that the decoder needs to convert a file of this type, or `None` if it
+    /// cannot make that conversion.
+    pub fn packages_to_convert(self, _target: Self) -> Option<&'static [&'static str]> {
+        None
+    }
+
+    /// The Debian packages that the decoder needs to make up a file of this type, or `None` if it
+    /// cannot make one.
+    pub fn packages_to_make(self) -> Option<&'static [&'static str]> {
+        None
+    }
+
+    /// Whether the type stores exactly the pixels or samples that it is given.
+    pub fn is_lossless(self) -> bool {
+        use MediaType::*;
+        matches!(self, Png | Apng | WebP | Tiff | Exr | Bmp | Pnm | Wav | Flac)
     }
 
     pub fn extension(self) -> &'static str {
@@ -133,20 +208,58 @@ pub struct Facts {
     pub milliseconds: Option<u64>,
     pub channels: Option<u32>,
     pub sample_rate: Option<u32>,
+    // Receipts from before the following fields existed must keep their form, so none is written as null.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pages: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vertices: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub triangles: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub columns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub glyphs: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extension: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decoded: Option<bool>,
 }
 
 /// A decoder's verdict on one file: the file's properties if it is valid, or else the reason why
 /// the file was refused.
 pub type Finding = Result<Facts, String>;
 
-/// A decoder's comparison of two images, which a review uses to compare an output with its
-/// baseline.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// What the decoder is to do, which it reads from `/inputs/order.json`. Its input files are
+/// `/inputs/0`, `/inputs/1` and so on, and it answers with one list item for each item of the order.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DecoderOrder {
+    /// Read file N as the type N, and answer with a [`Finding`].
+    Decode(Vec<MediaType>),
+    /// Compare the files 2N and 2N + 1, and answer with a [`Comparison`].
+    Compare(Vec<[MediaType; 2]>),
+    /// Convert file N from the first type to the second, as `/work/out/N`. Answer with the
+    /// [`Finding`] of the new file.
+    Convert(Vec<[MediaType; 2]>),
+    /// Make up a small file of the type from the seed, as `/work/out/N`, and answer with its
+    /// [`Finding`].
+    Make(Vec<(MediaType, u64)>),
+}
+
+/// How two files differ, or else the reason why they could not be compared.
+pub type Comparison = Result<Difference, String>;
+
+/// How the decoded content of two files differs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Difference {
-    /// How many pixels the first image has.
-    pub pixels: u64,
-    /// How many pixels differ in colour. If the images differ in size, this equals `pixels`.
-    pub different: u64,
-    pub same_size: bool,
+    /// The share of the content that differs, from 0 for the same content to 1. A tolerance is
+    /// compared with this share.
+    pub share: f64,
+    /// Says how the first file differs. A model reads it, so it gives away nothing of the second file.
+    pub description: String,
 }
