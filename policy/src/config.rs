@@ -203,6 +203,11 @@ impl Desktop {
 }
 
 impl Runtimes {
+    /// Whether the worker may download this runtime by itself, and knows from where.
+    pub fn can_install(&self, name: &str) -> bool {
+        self.source.is_some() && self.approved.iter().any(|it| it == name)
+    }
+
     /// The address of the folder with the releases.
     pub fn source(&self) -> Option<&str> {
         self.source.as_ref().map(|source| source.get_ref().trim_end_matches('/'))

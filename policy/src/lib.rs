@@ -13,7 +13,7 @@ pub mod unit;
 pub mod verdict;
 
 pub use profile::{
-    BUILD, CMAKE, COMPUTE, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, LAYER, Limits,
+    BUILD, CMAKE, COMPUTE, CONVERT, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, LARGE_COMPUTE, LAYER, Limits,
     MESON, OutputLimits, PROFILES, Profile, RENDER, Role,
 };
 

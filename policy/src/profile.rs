@@ -127,6 +127,24 @@ pub static COMPUTE: Profile = Profile {
     is_optional: false,
 };
 
+/// A package asks for this profile if its operations need more time, memory or room.
+pub static LARGE_COMPUTE: Profile = Profile {
+    name: "linux-native-large-offline/1",
+    limits: Limits {
+        cpu_percent: 200,
+        memory_bytes: 3072 * MIB,
+        swap_bytes: 0,
+        tasks: 256,
+        scratch_bytes: 1536 * MIB,
+        scratch_inodes: 65_536,
+        wall_seconds: 3600,
+    },
+    outputs: OutputLimits { files: 256, file_bytes: 1024 * MIB, total_bytes: 1280 * MIB },
+    keeps_spare: false,
+    is_optional: true,
+    ..COMPUTE
+};
+
 pub static CMAKE: Profile = Profile {
     name: "linux-cmake-offline/1",
     limits: Limits {
@@ -203,7 +221,16 @@ pub static DECODE: Profile = Profile {
         scratch_inodes: 16_384,
         wall_seconds: 600,
     },
-    outputs: OutputLimits { files: 1, file_bytes: MIB, total_bytes: MIB },
+    outputs: OutputLimits { files: 1, file_bytes: 8 * MIB, total_bytes: 8 * MIB },
+    ..COMPUTE
+};
+
+/// This profile runs only the worker's own decoder, where that writes files and does not just read them.
+pub static CONVERT: Profile = Profile {
+    name: "linux-convert-offline/1",
+    limits: Limits { scratch_bytes: 1024 * MIB, wall_seconds: 1800, ..CMAKE.limits },
+    outputs: OutputLimits { files: 2, file_bytes: 1000 * MIB, total_bytes: 1024 * MIB },
+    keeps_spare: false,
     ..COMPUTE
 };
 
@@ -275,6 +302,8 @@ pub static PROFILES: &[&Profile] = &[
     &RENDER,
     &BUILD,
     &LAYER,
+    &LARGE_COMPUTE,
+    &CONVERT,
 ];
 
 impl Profile {

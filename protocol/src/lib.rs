@@ -21,5 +21,5 @@ pub use identifier::{
     AssetId, CandidateId, CaptureId, DebName, ExecutionId, GrantId, Invalid, Label, Name,
     RequestId, RevisionId, RunId, TurnId,
 };
-pub use path::RelativePath;
-pub use stillmade_formats::{build, fetch, json, media};
+pub use path::{RelativePath, in_counting_order};
+pub use stillmade_formats::{binding, build, fetch, json, media};

@@ -78,6 +78,27 @@ impl fmt::Debug for RelativePath {
 
 serde_as_text!(RelativePath);
 
+
+/// Returns a key that sorts names as people count, so that `frame9` comes before `frame10`.
+pub fn in_counting_order(name: &str) -> impl Ord + use<> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let key = |run: &[u8]| match run[0].is_ascii_digit() {
+        true => {
+            let number = Vec::from_iter(run.iter().copied().skip_while(|it| *it == b'0'));
+            (number.len(), number)
+        }
+        false => (usize::MAX, run.to_vec()),
+    };
+    (Vec::from_iter(runs.map(key)), name.to_owned())
+}
+
+#[test]
+fn frames_are_in_the_order_of_their_numbers() {
+    let mut names = ["f10.png", "f9.png", "f0011.png", "f0.png", "e100.png"];
+    names.sort_by_key(|it| in_counting_order(it));
+    assert_eq!(names, ["e100.png", "f0.png", "f9.png", "f10.png", "f0011.png"]);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,21 +1,23 @@
 //! Takes a valid plan through its build, the discovery of its artifacts, a trial and the review.
 
-use stillmade_jobs::{assembly, plan_round, sources};
+use stillmade_jobs::{assembly, sources};
 use stillmade_protocol::{
     Digest, RelativePath,
     build::is_only_for_builds,
     tree::{Entry, Kind},
     worker::{
-        Build, BuildReport, EditSource, Error, File, GateVerdict, Glue, Object, PlanRound, Review,
+        Baseline, BuildReport, Edit, EditSource, Error, File, GateVerdict, Glue, Object, Party, Review,
         Submit,
     },
 };
+use stillmade_receipt::digest;
 use stillmade_store::{ReviewBasis, Store};
 
 use crate::{
     active::ActiveCandidate,
+    builder::{Builder, built, failed, install_tree},
     cause::{AuthoringCause::*, Stage},
-    client::{FinishedJob, JobClient},
+    client::JobClient,
     pattern::pattern,
     plan::{Plan, launch::in_app, promises},
     record::CandidateRecord,
@@ -27,27 +29,13 @@ use crate::{
 };
 
 const MAX_INSTALLED_SHOWN: usize = 60;
-/// A person supplies these fields, so the model is not asked to repair them.
-const PROVIDED_FIELDS: [&str; 3] = ["build.large", "build.dependencies", "build.data"];
 const CODE_FILE: &str = r"\.(so(\.[\d.]+)?|pyc?|lua|[cm]?js|rb|p[lm]|scm|tcl|jar|wasm)\z";
-
-/// The plan is at fault, and the model may be able to repair it from the evidence.
-fn failed(stage: Stage, detail: String, evidence: Option<String>) -> StepEvent {
-    StepEvent::AttemptFailed { stage, detail, evidence }
-}
-
-/// When a package first runs, the baseline is the only part of a request that is still unchecked.
-fn blame_baseline(error: Error) -> Error {
-    match error {
-        Error::InvalidRequest { .. } => BaselineInvalid.refuse(error),
-        error => error,
-    }
-}
 
 /// The error of each method is the event that ends the attempt early.
 struct PlanAttempt<'a> {
     client: &'a JobClient,
     active: &'a ActiveCandidate,
+    builder: Builder<'a>,
     record: CandidateRecord,
     plan: Plan,
 }
@@ -58,27 +46,77 @@ pub async fn run(
     active: &ActiveCandidate,
     runtime: Digest,
 ) -> Result<StepEvent, Error> {
-    let record = active.get();
-    let attempt = PlanAttempt { client, active, plan: record.checked_plan()?, record };
+    let (record, builder) = (active.get(), Builder { client, active });
+    let attempt = PlanAttempt { client, active, builder, plan: record.checked_plan()?, record };
     Ok(attempt.run(reviewer, runtime).await.err().unwrap_or(StepEvent::Admitted))
 }
 
 impl PlanAttempt<'_> {
     async fn run(&self, reviewer: &Reviewer, runtime: Digest) -> Result<(), StepEvent> {
-        let (receipt, report) = self.build(runtime).await?;
-        let package = self.discover(receipt, report).await?;
-
-        let baseline = self.record.provisions.baseline.clone();
-        let mut project = TestProject::new(self.client, package).await?;
-        let tried = trial::run(&mut project, &self.plan, baseline.as_ref(), self.active).await;
-        project.delete().await?;
-        if let Some((stage, finding)) = tried.map_err(blame_baseline)? {
-            return Err(failed(stage, finding.detail, finding.evidence));
+        let (receipt, report) = self.build(runtime, &self.plan.build.edits).await?;
+        self.active.record.send_modify(|it| it.summary.build = Some(receipt));
+        let unedited = self.build_unedited(runtime).await?;
+        let package = self.discover(receipt, report, unedited).await?;
+        if self.record.progress.tried_package != Some(package) {
+            self.try_out(package).await?;
         }
+        let baseline = self.baseline();
+        let known = self.client.store.query(move |records| records.admissions().basis(package));
+        let is_known = known.await.map_err(Error::from)?.is_some_and(|it| it.baseline.is_some());
+        if baseline.is_none() && !is_known && self.can_ask_for_baseline() {
+            return Err(StepEvent::BaselineWanted { faults: Vec::new() });
+        }
+        self.review(reviewer, package, baseline).await
+    }
 
+    /// A person's baseline comes first. A model's serves only the ports that it was written for.
+    fn baseline(&self) -> Option<(Baseline, Party)> {
+        let written = self.record.progress.baseline.as_ref();
+        let written = written.filter(|it| it.interface == digest(&self.plan.interface()));
+        let of_model = written.and_then(|it| it.accepted.clone()).map(|it| (it, Party::Model));
+        self.record.provisions.baseline.clone().map(|it| (it, Party::Person)).or(of_model)
+    }
+
+    fn can_ask_for_baseline(&self) -> bool {
+        self.record.provisions.baseline.is_none() && self.record.provisions.grant.is_some()
+    }
+
+    /// When a package first runs, the baseline is the only part of a request that is still unchecked.
+    fn blame_baseline(&self, error: Error) -> StepEvent {
+        match error {
+            Error::InvalidRequest { .. } if self.can_ask_for_baseline() => {
+                StepEvent::BaselineWanted { faults: vec![BaselineInvalid.because(error)] }
+            }
+            Error::InvalidRequest { .. } => BaselineInvalid.refuse(error).into(),
+            error => error.into(),
+        }
+    }
+
+    async fn try_out(&self, package: Digest) -> Result<(), StepEvent> {
+        let mut project = TestProject::new(self.client, package).await?;
+        let tried = trial::run(&mut project, &self.plan, self.active).await;
+        project.delete().await?;
+        let blame = |error| match error {
+            error @ Error::InvalidRequest { .. } if self.record.provisions.baseline.is_none() => {
+                failed(Stage::Launch, format!("its testInput is refused: {error}"), None)
+            }
+            error => self.blame_baseline(error),
+        };
+        match tried.map_err(blame)? {
+            Some((stage, finding)) => Err(failed(stage, finding.detail, finding.evidence)),
+            None => Ok(self.active.record.send_modify(|it| it.progress.tried_package = Some(package))),
+        }
+    }
+
+    async fn review(
+        &self,
+        reviewer: &Reviewer,
+        package: Digest,
+        baseline: Option<(Baseline, Party)>,
+    ) -> Result<(), StepEvent> {
         let on_gate = |gate: &str| self.active.note(Stage::Review, format!("at the gate {gate}"));
         let review = reviewer.review(package, baseline, &on_gate).await;
-        let Review { report, evidence, receipt_digest, .. } = review.map_err(blame_baseline)?;
+        let Review { report, evidence, receipt_digest, .. } = review.map_err(|it| self.blame_baseline(it))?;
         self.active.record.send_modify(|it| it.summary.review = Some(receipt_digest));
         let gates = |verdict| report.gates.iter().filter(move |it| it.verdict == verdict);
         if let Some(gate) = gates(GateVerdict::Failed).next() {
@@ -89,62 +127,46 @@ impl PlanAttempt<'_> {
             let blockers = gates(GateVerdict::Lacking).map(|it| {
                 GateLacking.because(format!("the gate {} cannot run: {}", it.name, it.detail))
             });
-            return Err(StepEvent::Blocked(blockers.collect()));
+            return Err(match self.can_ask_for_baseline() {
+                true => StepEvent::BaselineWanted { faults: blockers.collect() },
+                false => StepEvent::Blocked(blockers.collect()),
+            });
         }
         self.active.note(Stage::Review, format!("package {package} is admitted"));
         Ok(())
     }
 
-    async fn build(&self, runtime: Digest) -> Result<(Digest, BuildReport), StepEvent> {
+    async fn build(&self, runtime: Digest, edits: &[Edit]) -> Result<(Digest, BuildReport), StepEvent> {
         let CandidateRecord { summary, provisions, subdir, .. } = &self.record;
-        let (mut source, edits) = (summary.source, self.plan.build.edits.clone());
+        let (mut source, edits) = (summary.source, edits.to_vec());
         if !edits.is_empty() {
             let request = EditSource { source, project: summary.project.clone(), edits };
             source = self.client.store.with_source(|it| sources::edit(it, request)).await?.source;
         }
-        let build = setup::build_request(&self.plan, provisions, source, runtime);
+        let build = setup::build_request(&self.plan.build, self.plan.packages_for_build(), provisions, source, runtime);
         let mut build = build.map_err(StepEvent::Blocked)?;
         build.subdir = build.subdir.or(subdir.clone());
-        let (receipt, report) = built("the source", self.run_rounds(build).await?)?;
+        let (receipt, report) = built("the source", self.builder.run_rounds(build).await?)?;
         if report.probe {
             let reasons = report.probe_reasons.join("; ");
             let detail = format!("the build is only a probe, which no review admits: {reasons}");
             return Err(failed(Stage::Build, detail, None));
         }
-        self.active.record.send_modify(|it| it.summary.build = Some(receipt));
         Ok((receipt, report))
     }
 
-    /// Builds until no further round would help. Returns the round whose result is the build's.
-    async fn run_rounds(&self, wanted: Build) -> Result<FinishedJob, StepEvent> {
-        let JobClient { engine, config, .. } = self.client;
-        let mut ended: Vec<FinishedJob> = Vec::new();
-        loop {
-            let rounds = Some(Vec::from_iter(ended.iter().map(|it| it.execution)));
-            let project = self.record.summary.project.clone();
-            let request = PlanRound { build: wanted.clone(), project, rounds, request_id: None };
-            let round = plan_round(engine, config.clone(), request).await;
-            let round = round.map_err(|error| refused("the source", error))?;
-            round.notes.iter().for_each(|it| self.active.note(Stage::Build, it));
-            if round.build.is_none() {
-                let result = ended.into_iter().find(|it| Some(it.execution) == round.result);
-                return Ok(result.expect("the result is one of the rounds"));
-            }
-            let job = Submit { build: round.build, ..Submit::default() };
-            ended.push(self.compile("the source", job).await?);
+    /// An edit could change what the original does, so the worker observes a build without the edits.
+    /// Returns that build's receipt and tree, unless the edits are needed for the source to build at all.
+    async fn build_unedited(&self, runtime: Digest) -> Result<Option<(Digest, Digest)>, StepEvent> {
+        let has_own_results = self.record.provisions.baseline.as_ref().is_some_and(|it| it.original.is_none());
+        if self.plan.build.edits.is_empty() || has_own_results {
+            return Ok(None);
         }
-    }
-
-    async fn compile(&self, what: &str, job: Submit) -> Result<FinishedJob, StepEvent> {
-        let project = self.record.summary.project.clone();
-        let job = self.client.submit(Submit { project, ..job }, None).await;
-        let job = job.map_err(|error| refused(what, error))?;
-        self.active.note(Stage::Build, format!("building {what} as job {}", job.execution));
-        let ended = job.finish().await?;
-        if let Some(grant) = job.grant {
-            self.client.revoke(grant).await?;
+        match self.build(runtime, &[]).await {
+            Ok((receipt, report)) => Ok(Some((receipt, install_tree(&report)))),
+            Err(StepEvent::AttemptFailed { .. }) => Ok(None),
+            Err(event) => Err(event),
         }
-        Ok(ended)
     }
 
     /// Finds the original program in the install tree, compiles any glue, and seals the package.
@@ -152,6 +174,7 @@ impl PlanAttempt<'_> {
         &self,
         mut build: Digest,
         mut report: BuildReport,
+        unedited: Option<(Digest, Digest)>,
     ) -> Result<Digest, StepEvent> {
         let (store, plan, tree) = (&self.client.store, self.plan.clone(), install_tree(&report));
         let tree = store.with(move |store| store.content.tree(tree)).await.map_err(Error::from)?;
@@ -160,7 +183,7 @@ impl PlanAttempt<'_> {
         let files = Vec::from_iter(glue.map(|it| File::of_text(it.path.clone(), it.text.clone())));
         if !files.is_empty() {
             let glue = Some(Glue { build, files, libraries: None, target_runtime: None });
-            let ended = self.compile("the glue", Submit { glue, ..Submit::default() }).await?;
+            let ended = self.builder.compile("the glue", Submit { glue, ..Submit::default() }).await?;
             (build, report) = built("the glue", ended)?;
         }
 
@@ -168,7 +191,7 @@ impl PlanAttempt<'_> {
         let needed = report.packages.as_deref().unwrap_or_default();
         let manifest = plan.manifest(runtime, Some(build), &report.environment, needed);
         let tree = install_tree(&report);
-        let package = match store.with_source(move |it| seal(it, &plan, manifest, tree)).await {
+        let package = match store.with_source(move |it| seal(it, &plan, manifest, tree, unedited)).await {
             Err(error @ Error::InvalidRequest { .. }) => {
                 let detail = format!("the package is refused: {error}");
                 return Err(failed(Stage::Discovery, detail, None));
@@ -183,43 +206,11 @@ impl PlanAttempt<'_> {
     }
 }
 
-/// Says who must mend a build that the worker refuses: a person, the model or nobody.
-fn refused(what: &str, error: Error) -> StepEvent {
-    match error {
-        Error::InvalidRequest { field, reason }
-            if PROVIDED_FIELDS.iter().any(|it| field.starts_with(it)) =>
-        {
-            ProvisionInvalid.refuse(format!("{field}: {reason}")).into()
-        }
-        Error::InvalidRequest { .. } => {
-            failed(Stage::Build, format!("the build of {what} is refused: {error}"), None)
-        }
-        error => error.into(),
-    }
-}
-
-/// Returns the receipt and the report of a build that has succeeded.
-fn built(what: &str, ended: FinishedJob) -> Result<(Digest, BuildReport), StepEvent> {
-    let (failure, findings) = (ended.conclusion.failure.as_ref(), &ended.conclusion.findings);
-    if let (None, Some(report)) = (failure, &findings.report) {
-        // A cached build names the first receipt, so that the same plan gives the same package.
-        return Ok((findings.cached_from.unwrap_or(ended.receipt), report.clone()));
-    }
-    let stage = failure.and_then(|it| it.stage.as_deref()).unwrap_or("capture");
-    let cause = failure.map_or("", |it| &it.cause);
-    let detail = format!("the build of {what} failed in {stage} ({cause})");
-    Err(failed(Stage::Build, detail, Some(ended.evidence())))
-}
-
-fn install_tree(report: &BuildReport) -> Digest {
-    report.tree.expect("the build was asked to install")
-}
-
 /// Seals the plan's files and the install `tree` as a package, and stores what its review must know.
-fn seal(store: &Store, plan: &Plan, manifest: Object, tree: Digest) -> Result<Digest, Error> {
+fn seal(store: &Store, plan: &Plan, manifest: Object, tree: Digest, unedited_build: Option<(Digest, Digest)>) -> Result<Digest, Error> {
     let as_on_linux = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let texts = plan.files.iter().map(|it| (it.path.clone(), as_on_linux(&it.text))).collect();
-    let package = assembly::assemble(store, manifest, tree, &texts)?;
+    let package = assembly::assemble(store, manifest, tree, |_| true, &texts)?;
     loop {
         let features = plan.features.iter().map(|it| (it.id.clone(), it.operations.clone()));
         let basis = ReviewBasis {
@@ -227,6 +218,7 @@ fn seal(store: &Store, plan: &Plan, manifest: Object, tree: Digest) -> Result<Di
             program: plan.artifacts.iter().map(in_app).collect(),
             left_out: promises::left_out(plan),
             install_tree: Some(tree),
+            unedited_build,
             ..store.read(|records| records.admissions().basis(package))?.unwrap_or_default()
         };
         let content = store.pin(basis.content())?;

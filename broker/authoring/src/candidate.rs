@@ -168,7 +168,8 @@ pub async fn save(client: &JobClient, record: CandidateRecord) -> Result<Candida
 /// Pins the blobs, sources and package that the candidate names, for [`put`] to hold.
 pub fn pin(store: &Store, record: &CandidateRecord) -> Result<Pinned, Error> {
     let Candidate { source, package, .. } = record.summary;
-    let baseline = record.provisions.baseline.iter().flat_map(Baseline::blobs);
+    let of_model = record.progress.baseline.iter().flat_map(|it| &it.accepted);
+    let baseline = record.provisions.baseline.iter().chain(of_model).flat_map(Baseline::blobs);
     let sources = supplied_sources(&record.provisions).into_iter().chain([source]);
     Ok(store.pin(baseline.chain(sources).chain(package))?)
 }

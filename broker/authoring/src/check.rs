@@ -16,6 +16,7 @@ use stillmade_store::Store;
 use crate::{
     client::JobClient,
     conversation::{
+        self,
         reading::{SourceReader, text_of},
         reply::{BrowserVerdict, ModelReply},
     },
@@ -35,10 +36,14 @@ pub async fn read_reply(
     record: CandidateRecord,
     text: String,
 ) -> Result<CheckOutcome, Error> {
-    with_reader(client, record, move |_, record, reader| {
+    with_reader(client, record, move |store, record, reader| {
         let notices = match ModelReply::parse(&text) {
             Ok(ModelReply::Plan(it)) if record.is_browser_turn() => {
                 return check_verdict(reader, it);
+            }
+            Ok(ModelReply::Plan(it)) if record.progress.is_baseline_turn => {
+                let manifest = manifest_of(&record.checked_plan()?)?;
+                return conversation::baseline::read(store, reader.files, &manifest, it);
             }
             Ok(ModelReply::Plan(plan)) => return Ok(StepEvent::PlanProposed(plan)),
             Ok(ModelReply::Inspect(requests)) => {
@@ -50,6 +55,10 @@ pub async fn read_reply(
             }
             Ok(ModelReply::FindPaths(search)) => {
                 let found = reader.find_paths(&search.contains, search.under.as_ref());
+                vec![format!("{:?}: {found}", search.contains)]
+            }
+            Ok(ModelReply::FindText(search)) => {
+                let found = reader.find_text(&search.contains, search.under.as_ref())?;
                 vec![format!("{:?}: {found}", search.contains)]
             }
             Err(faults) => {
@@ -70,7 +79,7 @@ pub async fn check_plan(
     with_reader(client, record, move |store, record, reader| {
         let offers = setup::offers(store, &config, &record.provisions)?;
         let faults = match Plan::read(record.progress.plan.get_or_insert_default()) {
-            Ok(plan) => find_faults(&plan, record, reader, &offers)?,
+            Ok(plan) => find_faults(store, &plan, record, reader, &offers)?,
             Err(faults) => faults,
         };
         let faults = faults.into_iter().map(|it| it.within("plan")).collect();
@@ -118,6 +127,7 @@ fn check_verdict(reader: &mut SourceReader, given: Object) -> Result<StepEvent, 
 }
 
 fn find_faults(
+    store: &Store,
     plan: &Plan,
     record: &CandidateRecord,
     reader: &mut SourceReader,
@@ -125,7 +135,7 @@ fn find_faults(
 ) -> Result<Vec<Fault>, Error> {
     let (mut faults, is_persons) = (rules::check(plan), record.progress.is_persons_plan);
     if faults.is_empty() {
-        faults.extend(check_package(plan, record).err());
+        faults.extend(check_package(store, plan, record).err());
     }
     for (at, citation) in plan.all_citations() {
         faults.extend(reader.check_citation(citation, is_persons)?.map(|it| it.within(&at)));
@@ -162,12 +172,16 @@ fn is_option(files: &Files, name: &str) -> bool {
         .any(|path| text_of(files, path).map_or(true, |it| word.is_match(&it.or_empty())))
 }
 
-fn check_package(plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {
+/// Returns the plan's manifest as far as that is known without a build.
+fn manifest_of(plan: &Plan) -> Result<Manifest, Fault> {
     let text = json!(plan.manifest(&plan.runtime, None, &Default::default(), &[])).to_string();
-    let manifest = Manifest::parse(text.as_bytes())
-        .map_err(|it| Fault::new("", format!("its package is refused: {it}")))?;
+    Manifest::parse(text.as_bytes()).map_err(|it| Fault::new("", format!("its package is refused: {it}")))
+}
+
+fn check_package(store: &Store, plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {
+    let manifest = manifest_of(plan)?;
     let Some(baseline) = &record.provisions.baseline else { return Ok(()) };
-    baseline::check_cases(&manifest, baseline).map(drop).map_err(|fault| {
+    baseline::check_cases(store, &manifest, baseline).map(drop).map_err(|fault| {
         let fault = fault.within("baseline");
         Fault::new("operations", format!("they and the baseline do not fit: {fault}"))
     })

@@ -21,7 +21,7 @@ use crate::{
     review::Reviewer,
     setup, spend,
     step::{Action, StepEvent, next_action, step},
-    turn,
+    survey, turn,
 };
 
 pub struct CandidateDriver {
@@ -56,6 +56,7 @@ impl CandidateDriver {
                     action = self.ask_model(active).await?;
                     continue;
                 }
+                Action::Survey => active.unless_stopped(survey::run(client, active)).await?,
                 Action::ReadReply(text) => check::read_reply(client, active.get(), text).await?,
                 Action::CheckPlan => check::check_plan(client, active.get()).await?,
                 Action::FindRuntime => {

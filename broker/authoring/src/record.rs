@@ -8,7 +8,7 @@ use serde_json::Value;
 use stillmade_jobs::sources;
 use stillmade_protocol::{
     Digest, Name, RelativePath, RequestId, json,
-    worker::{Blocker, Candidate, Clue, Error, Note, Object, PAGE, Provisions, Route},
+    worker::{Baseline, Blocker, Candidate, Clue, Error, Note, Object, PAGE, Provisions, Route},
 };
 use stillmade_source::Files;
 use stillmade_store::Store;
@@ -65,9 +65,39 @@ pub struct CandidateProgress {
     /// What the next turn tells the model about its latest reply.
     pub notices: Vec<String>,
     pub history: Vec<Note>,
+    /// What the default build showed, in the form that the model is shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub survey: Option<Value>,
+    /// The latest package that passed its trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tried_package: Option<Digest>,
+    /// Whether the next turn belongs to the conversation that writes the baseline. `faults` and
+    /// `notices` are then that conversation's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_baseline_turn: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<WrittenBaseline>,
     /// The runtimes that this plan has asked to install, so that a failed install is not repeated.
     #[serde(skip)]
     pub tried_installs: Vec<Name>,
+}
+
+/// The latest baseline that the model has written.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct WrittenBaseline {
+    pub reply: Value,
+    /// The digest of the interface that the baseline was written for.
+    pub interface: Digest,
+    /// The baseline, unless the reply was refused or the review has found fault with it.
+    pub accepted: Option<Baseline>,
+}
+
+/// What the next turn is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    Browser,
+    Adapter,
+    Baseline,
 }
 
 /// The point from which a candidate continues.
@@ -122,6 +152,14 @@ impl CandidateRecord {
             && self.provisions.native != Some(true)
             && !self.progress.has_left_browser
             && self.progress.plan.is_none()
+    }
+
+    pub fn topic(&self) -> Topic {
+        match self.progress.is_baseline_turn {
+            _ if self.is_browser_turn() => Topic::Browser,
+            true => Topic::Baseline,
+            false => Topic::Adapter,
+        }
     }
 
     pub fn browser_clues(&self) -> String {

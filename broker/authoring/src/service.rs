@@ -14,7 +14,7 @@ use stillmade_protocol::{
     journal, json, threads,
     worker::{
         self, Author, AuthoringGrant, Baseline, Candidate, CandidateDetails, CandidateState,
-        CreateAuthoringGrant, Error, ResumeCandidate, Review, Turn, TurnState,
+        CreateAuthoringGrant, Error, Party, ResumeCandidate, Review, SealOriginal, Turn, TurnState,
     },
 };
 use stillmade_session::Sessions;
@@ -28,6 +28,7 @@ use crate::{
     cause::{AuthoringCause::*, unsettled},
     client::JobClient,
     driver::CandidateDriver,
+    original,
     provider::{self, Provider},
     record::{CandidateRecord, ResumePoint},
     review::{OnGate, Reviewer},
@@ -258,7 +259,11 @@ impl Authoring {
         baseline: Option<Baseline>,
         on_gate: OnGate<'_>,
     ) -> Result<Review, Error> {
-        self.driver.reviewer.review(package, baseline, on_gate).await
+        self.driver.reviewer.review(package, baseline.map(|it| (it, Party::Person)), on_gate).await
+    }
+
+    pub async fn seal_original(&self, request: SealOriginal) -> Result<Digest, Error> {
+        self.client.store.with_source(|store| original::package::seal_for_person(store, request)).await
     }
 
     async fn write<T: Send + 'static>(

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use stillmade_engine::transactions::runtimes;
-use stillmade_jobs::{VIDEO_RUNTIME, runtime};
+use stillmade_jobs::{VIDEO_RUNTIME, decoder::uses_layer_for_ffmpeg, runtime};
 use stillmade_package::PortType;
 use stillmade_policy::config::Config;
 use stillmade_protocol::{
-    Digest, Name,
+    DebName, Digest, Name,
     runtime::how_to_add,
     worker::{Blocker, Build, DRAINING, Error, Provisions},
 };
@@ -18,7 +18,7 @@ use stillmade_store::Store;
 use crate::{
     cause::AuthoringCause::*,
     client::JobClient,
-    plan::{Plan, PlanKind},
+    plan::{BuildRequest, PlanKind},
     record::CandidateRecord,
     step::StepEvent,
 };
@@ -73,7 +73,7 @@ pub async fn find_runtime(client: &JobClient, record: CandidateRecord) -> Result
 fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<StepEvent, Error> {
     let plan = record.checked_plan()?;
     let has_video = plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video);
-    if has_video && let Err(error) = runtime::usable(store, VIDEO_RUNTIME) {
+    if has_video && !uses_layer_for_ffmpeg(store, config) && let Err(error) = runtime::usable(store, VIDEO_RUNTIME) {
         return unusable(config, VIDEO_RUNTIME.parse().expect("the name is a constant"), error);
     }
     let name = record.runtime_for(&plan).clone();
@@ -109,12 +109,13 @@ fn unusable(config: &Config, name: Name, error: Error) -> Result<StepEvent, Erro
 /// Returns the build job for a plan, or what a person must first supply. `source` must already have the
 /// plan's edits.
 pub fn build_request(
-    plan: &Plan,
+    request: &BuildRequest,
+    packages: Vec<DebName>,
     provisions: &Provisions,
     source: Digest,
     runtime: Digest,
 ) -> Result<Build, Vec<Blocker>> {
-    let (request, mut blockers) = (plan.build.clone(), Vec::new());
+    let (request, mut blockers) = (request.clone(), Vec::new());
     let (mut dependencies, mut data) = (Vec::new(), Vec::new());
     for name in &request.dependencies {
         let mut supplied = provisions.dependencies.iter().flatten();
@@ -138,7 +139,7 @@ pub fn build_request(
         system: request.system,
         generator: request.generator,
         definitions: Some(request.definitions.into_iter().map(|it| (it.name, it.value)).collect()),
-        packages: Some(plan.packages_for_build()),
+        packages: Some(packages),
         without: Some(request.without),
         install: Some(true),
         dependencies: Some(dependencies),

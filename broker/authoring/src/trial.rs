@@ -1,17 +1,22 @@
 //! The trial runs a draft package on its plan's test input. A trial admits nothing, but tells the model
 //! which stage to repair.
 
+use serde_json::Value;
 use stillmade_domain::Cause;
-use stillmade_package::PortType;
+use stillmade_package::Kind;
 use stillmade_protocol::{
-    media::MediaType,
-    worker::{Baseline, Case, Error, Media, Object},
+    Name,
+    worker::{Error, Object},
 };
 
 use crate::{
     active::ActiveCandidate,
     cause::Stage,
+    conversation::case_files::repository_file,
     plan::{LoadingMethod, Plan, PlanKind, PlanLaunch, launch::in_app},
+    port_values::{PortValue, PortValues},
+    record::CandidateRecord,
+    review::baseline::check_cases,
     test_project::{TestError, TestFinding, TestJob, TestProject, ensure, succeeded},
 };
 
@@ -23,25 +28,22 @@ const STAGES: [(Stage, &str); 4] = [
 ];
 const PLACEMENT: &str = "trial";
 const NOT_LOADED: &str = "the session answers even when the start-up file cannot be read, so that is not what gets loaded";
-/// The trial uses this image for any image input that the baseline does not supply.
-const TEST_IMAGE: &[u8] = include_bytes!("test-image.png");
 
 /// Returns the stage that failed and what was found there, or `None` if the package passed.
 pub async fn run(
     project: &mut TestProject,
     plan: &Plan,
-    baseline: Option<&Baseline>,
     active: &ActiveCandidate,
 ) -> Result<Option<(Stage, TestFinding)>, Error> {
-    let Some(inputs) = inputs(project, plan, baseline).await? else {
-        let text = "it needs audio or video that no baseline has, so it is not tried";
+    let Some(inputs) = inputs(project, plan, active.get()).await? else {
+        let text = "it needs a file that the worker cannot make up, so it is not tried";
         active.note(Stage::Launch, text);
         return Ok(None);
     };
     let mut has_started = false;
     let tried = match plan.kind {
-        PlanKind::Compute => compute(project, plan, &inputs).await,
-        PlanKind::Interactive => interactive(project, plan, &inputs, &mut has_started).await,
+        PlanKind::Compute => compute(project, &inputs).await,
+        PlanKind::Interactive => interactive(project, plan, &inputs[0].1, &mut has_started).await,
     };
     let failed = match tried {
         Ok(()) => None,
@@ -53,32 +55,50 @@ pub async fn run(
     Ok(failed)
 }
 
-/// Returns `None` if the plan needs audio or video that the baseline does not have.
+/// Returns each operation with its inputs. A file comes from the plan's `testInput`, or from a person's
+/// baseline, or is made up. Returns `None` if there is none for a port that needs one.
 async fn inputs(
-    project: &TestProject,
+    project: &mut TestProject,
     plan: &Plan,
-    baseline: Option<&Baseline>,
-) -> Result<Option<Object>, Error> {
-    let mut case = Case { inputs: Some(plan.test_input.clone()), ..Case::default() };
-    for port in plan.inputs.iter().filter(|it| it.kind.is_media() && !it.optional) {
-        let cases = baseline.iter().flat_map(|it| &it.cases);
-        let mut given = cases.filter_map(|it| it.input_files.as_ref()?.get(&port.id));
-        let media = match given.next() {
-            Some(media) => *media,
-            None if port.kind == PortType::Image => {
-                let blob = project.client.store.with(|store| store.content.put(TEST_IMAGE)).await?;
-                Media { blob, mime_type: MediaType::Png }
+    record: CandidateRecord,
+) -> Result<Option<Vec<(Name, Object)>>, Error> {
+    let (manifest, given) = (project.manifest.clone(), plan.test_input.clone());
+    let known = project.client.store.with(move |store| -> Result<_, Error> {
+        let cases = record.provisions.baseline.as_ref().map(|it| check_cases(store, &manifest, it));
+        let (cases, mut all) = (cases.transpose()?.unwrap_or_default(), Vec::new());
+        for (name, operation) in manifest.operations().filter(|(_, it)| it.kind != Kind::Export) {
+            let mut values = PortValues::new();
+            for (id, port) in operation.inputs.iter() {
+                let value = match given.get(id.as_str()) {
+                    Some(Value::String(path)) if port.kind.is_media() => {
+                        let file = repository_file(store, &record.open_source(store)?, port, path);
+                        Some(PortValue::Files(vec![file?.map_err(|it| Error::invalid(id.as_str(), it))?]))
+                    }
+                    Some(value) => Some(PortValue::Plain(value.clone())),
+                    None if port.optional => None,
+                    None => cases.iter().find_map(|it| it.inputs.get(id)).cloned(),
+                };
+                values.extend(value.map(|it| (id.clone(), it)));
             }
-            None => return Ok(None),
-        };
-        case.input_files.get_or_insert_default().insert(port.id.clone(), media);
+            all.push((name.clone(), values));
+        }
+        Ok(all)
+    });
+    let mut all = Vec::new();
+    for (operation, mut values) in known.await? {
+        if project.fill_with_samples(&operation, &mut values).await?.is_some() {
+            return Ok(None);
+        }
+        all.push((operation.clone(), project.inputs(&operation, &values).await?));
     }
-    project.inputs(&case).await.map(Some)
+    // A later operation may need the state that an earlier one saves.
+    all.sort_by_key(|(name, _)| plan.operations.iter().position(|it| it.id == *name));
+    Ok(Some(all))
 }
 
-async fn compute(project: &mut TestProject, plan: &Plan, inputs: &Object) -> Result<(), TestError> {
-    for operation in &plan.operations {
-        project.run(&operation.id, TestJob::new(PLACEMENT, inputs)).await?;
+async fn compute(project: &mut TestProject, all: &[(Name, Object)]) -> Result<(), TestError> {
+    for (operation, inputs) in all {
+        project.run(operation, TestJob::new(PLACEMENT, inputs)).await?;
     }
     Ok(())
 }

@@ -120,6 +120,9 @@ fn show_report(report: &ReviewReport) {
         .column("VERDICT", |it| it.verdict)
         .column("DETAIL", |it| &it.detail)
         .print();
+    if let Some((cases_by, results_by)) = report.cases_by.zip(report.results_by) {
+        say!("The baseline's cases are by the {cases_by}, and its results by the {results_by}.");
+    }
     for (heading, items) in [
         ("Files taken to be the original program", &report.program),
         ("Exercised", &report.exercised),

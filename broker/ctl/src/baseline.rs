@@ -1,5 +1,5 @@
 //! Reads and uploads a baseline: a file in which a person records what the original software does,
-//! so that a review can compare an adapter with it.
+//! or how to run it, so that a review can compare an adapter with it.
 
 use std::{
     collections::BTreeMap,
@@ -7,16 +7,16 @@ use std::{
 };
 
 use serde::Deserialize;
-use stillmade_package::{MAX_VALUES_BYTES, PortType};
 use stillmade_protocol::{
     Name, RelativePath,
+    media::MediaType,
     worker::{self as wire, Media, Object},
 };
 
 use crate::{
     error::{CommandError, Result, refuse},
-    input::{MAX_FILE_BYTES, inside, read_json, read_text},
-    media::guess_type,
+    input::{MAX_FILE_BYTES, files_in, inside, read_json},
+    media,
     transfer,
 };
 
@@ -28,6 +28,7 @@ struct Baseline {
     format_version: u32,
     method: String,
     program: Option<Vec<String>>,
+    original: Option<Object>,
     cases: Vec<Case>,
 }
 
@@ -47,7 +48,7 @@ struct Case {
 /// Uploads the baseline in `file`, if a file was given.
 pub async fn upload(file: Option<&Path>) -> Result<Option<wire::Baseline>> {
     let Some(file) = file else { return Ok(None) };
-    let Baseline { format_version, method, program, cases } = read_json(file, MAX_FILE_BYTES)?;
+    let Baseline { format_version, method, program, original, cases } = read_json(file, MAX_FILE_BYTES)?;
     if format_version != FORMAT_VERSION {
         refuse!("{}: formatVersion: this release reads {FORMAT_VERSION}", file.display());
     }
@@ -55,14 +56,14 @@ pub async fn upload(file: Option<&Path>) -> Result<Option<wire::Baseline>> {
     for case in cases {
         uploaded.push(upload_case(case, &file.with_file_name(".")).await?);
     }
-    Ok(Some(wire::Baseline { method, program, cases: uploaded }))
+    Ok(Some(wire::Baseline { method, program, original, cases: uploaded }))
 }
 
 async fn upload_case(case: Case, folder: &Path) -> Result<wire::Case> {
     let (operation, tolerance) = (case.operation, case.tolerance);
     let mut sent = wire::Case { operation, tolerance, ..wire::Case::default() };
-    (sent.inputs, sent.input_files) = ports(folder, case.inputs, case.input_files).await?;
-    (sent.outputs, sent.output_files) = ports(folder, case.outputs, case.output_files).await?;
+    (sent.inputs, sent.input_files, sent.input_sequences) = ports(folder, case.inputs, case.input_files).await?;
+    (sent.outputs, sent.output_files, sent.output_sequences) = ports(folder, case.outputs, case.output_files).await?;
     if let Some(recording) = case.recording {
         sent.recording = Some(transfer::upload(&inside(folder, &recording)?).await?);
     }
@@ -73,25 +74,31 @@ async fn upload_case(case: Case, folder: &Path) -> Result<wire::Case> {
     Ok(sent)
 }
 
-/// Uploads the image, audio and video files among `files`, and adds every other file to `values` as
-/// text.
-async fn ports(
-    folder: &Path,
-    mut values: Object,
-    files: BTreeMap<Name, PathBuf>,
-) -> Result<(Option<Object>, Option<BTreeMap<Name, Media>>)> {
-    let mut media = BTreeMap::new();
-    for (port, file) in files {
-        let local = inside(folder, &file)?;
+type UploadedPorts =
+    (Option<Object>, Option<BTreeMap<Name, Media>>, Option<BTreeMap<Name, Vec<Media>>>);
+
+/// Uploads files, and folders as sequences. A `.txt` or `.json` file is sent as a file too, and the worker
+/// reads it for a port that takes a value.
+async fn ports(folder: &Path, values: Object, paths: BTreeMap<Name, PathBuf>) -> Result<UploadedPorts> {
+    let (mut files, mut sequences) = (BTreeMap::new(), BTreeMap::new());
+    for (port, path) in paths {
+        let local = inside(folder, &path)?;
         if values.contains_key(port.as_str()) {
             return Err(CommandError::at(&local, format!("the port {port} has a value too")));
         }
-        let mime_type = guess_type(&local)?;
-        if PortType::of_file(mime_type).is_media() {
-            media.insert(port, Media { blob: transfer::upload(&local).await?, mime_type });
-        } else {
-            values.insert(port.to_string(), read_text(&local, MAX_VALUES_BYTES)?.into());
+        let mut uploaded = Vec::new();
+        for file in files_in(&local)? {
+            let mime_type = media::known_type(&file)?.unwrap_or(MediaType::Other);
+            uploaded.push(media::upload(&file, mime_type).await?);
+        }
+        match local.is_dir() {
+            true => drop(sequences.insert(port, uploaded)),
+            false => files.extend(uploaded.pop().map(|it| (port, it))),
         }
     }
-    Ok((Some(values).filter(|it| !it.is_empty()), Some(media).filter(|it| !it.is_empty())))
+    Ok((
+        Some(values).filter(|it| !it.is_empty()),
+        Some(files).filter(|it| !it.is_empty()),
+        Some(sequences).filter(|it| !it.is_empty()),
+    ))
 }

@@ -156,6 +156,7 @@ fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, was_large: b
         "To allow the large profile, as root, give {:?} a slot under [slots] in worker.toml. Then run: {resume}",
         LARGE_BUILD.name
     );
+    let is_profile_limit = failure.cause.parse().is_ok_and(Cause::is_profile_limit);
     let advice = match missing_runtime(failure) {
         Some(name) => format!(
             "A worker with a mirror of Debian needs no runtime {name}. To set one, as root, run \
@@ -169,9 +170,9 @@ fn advise(EndedJob { execution, .. }: &EndedJob, failure: &Failure, was_large: b
             "The worker could not add {packages}. Check --without, and [packages] in worker.toml. \
              Then run: {resume}"
         ),
-        None if failure.cause.ends_with("-limit") && was_large => return,
+        None if is_profile_limit && was_large => return,
         None if failure.cause == Cause::WallLimit => format!("Raise any --timeout. {if_large}"),
-        None if failure.cause.ends_with("-limit") => if_large,
+        None if is_profile_limit => if_large,
         None if failure.message.contains("ninja: error: unknown target") => {
             "Give each --target as the project's build files spell it.".into()
         }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use stillmade_protocol::{json, varlink::MAX_REQUEST_BYTES};
+use stillmade_package::MAX_SEQUENCE_ITEMS;
+use stillmade_protocol::{in_counting_order, json, varlink::MAX_REQUEST_BYTES};
 
 use crate::error::{AtPath, CommandError, Result};
 
@@ -48,4 +49,24 @@ pub fn inside(folder: &Path, named: &Path) -> Result<PathBuf> {
         return Err(CommandError::at(&local, problem));
     }
     Ok(local)
+}
+
+/// Lists a folder's files in the order of their numbers, without the hidden ones that file managers
+/// leave there. A path that is no folder stands for itself.
+pub fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut names = Vec::new();
+    for entry in std::fs::read_dir(path).at_path(path)? {
+        let name = entry.at_path(path)?.file_name();
+        if !name.as_encoded_bytes().starts_with(b".") && name != "Thumbs.db" {
+            names.push(name);
+        }
+    }
+    if !(1..=MAX_SEQUENCE_ITEMS).contains(&names.len()) {
+        return Err(CommandError::at(path, format!("a sequence has 1 to {MAX_SEQUENCE_ITEMS} files")));
+    }
+    names.sort_by_cached_key(|it| in_counting_order(&it.to_string_lossy()));
+    Ok(names.iter().map(|name| path.join(name)).collect())
 }

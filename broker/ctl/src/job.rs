@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 use stillmade_protocol::{
     Digest, ExecutionId, RelativePath,
-    worker::{Failure, Follow, Job, JobResult, Outcome, Receipt, State, Submit, Submitted, Update},
+    worker::{PACKAGES_STAGE, Failure, Follow, Job, JobResult, Outcome, Receipt, State, Submit, Submitted, Update},
 };
 use stillmade_receipt::read_unverified;
 
@@ -18,7 +18,7 @@ use crate::{
     destination::{self, new_file},
     error::{AtPath, CommandError, ExitStatus, Result, broker_lost, refuse},
     output::{self, note, pretty, size},
-    progress::{LiveLine, PACKAGES_STAGE},
+    progress::LiveLine,
     signal::{self, StopTarget},
     transfer, worker,
 };

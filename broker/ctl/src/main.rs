@@ -24,6 +24,7 @@ mod media;
 mod metrics;
 mod output;
 mod package;
+mod package_init;
 mod package_ref;
 mod ports;
 mod program;

@@ -5,11 +5,11 @@ use std::{fs, path::Path};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use stillmade_domain::Cause;
-use stillmade_package::PortType;
+use stillmade_package::{Port, extension_of};
 use stillmade_protocol::{
     Label,
     media::{Facts, MediaType},
-    worker::{Asset, Conclusion, ImportMedia, JobResult, Outcome, Submit},
+    worker::{Asset, Conclusion, JobResult, Media, Outcome, Submit},
 };
 
 use crate::{
@@ -27,7 +27,9 @@ pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatu
     // The worker detects the type from the content. `--type` asks more: whether a job could declare
     // the file as that type.
     let is_other = |asset: &mut Asset| {
-        required.is_some_and(|required| required != asset.mime_type && !required.is_video())
+        // A file with a container is a variant of its type, which a job may write for any of the others.
+        let is_variant = asset.facts.container.is_some();
+        required.is_some_and(|required| required != asset.mime_type && !is_variant)
     };
     if let Some(Asset { mime_type, .. }) = assets.pop_if(is_other) {
         let message = format!("the file is refused as {media_type}: it is {mime_type}");
@@ -48,39 +50,45 @@ pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatu
     Ok(outcome.into())
 }
 
-/// Imports a file as an asset for a port of the given type.
-pub async fn import(project: Option<&Label>, port: PortType, file: &Path) -> Result<Asset> {
-    // This type is only a hint. The worker uses the content's real type, if the port accepts that
-    // type.
-    let media_type = match port {
-        PortType::Video => MediaType::Mp4,
-        PortType::Audio => MediaType::Wav,
-        _ => MediaType::Png,
-    };
-    let Conclusion { outcome, failure, mut assets, .. } =
-        decode(project, file, media_type).await?.conclusion;
+/// Imports a file as an asset for a port.
+pub async fn import(project: Option<&Label>, port: &Port, file: &Path) -> Result<Asset> {
+    let by_content = MediaType::of_file(open_regular(file)?).at_path(file)?;
+    let claimed = port.type_to_claim(&file.to_string_lossy(), by_content);
+    let Conclusion { outcome, failure, mut assets, .. } = decode(project, file, claimed).await?.conclusion;
     assets.pop().ok_or_else(|| {
         let status = ExitStatus::from(outcome).fault_or(ExitStatus::Refused);
         CommandError::at(file, failure.unwrap_or_default().message).with_status(status)
     })
 }
 
-async fn decode(project: Option<&Label>, file: &Path, mime_type: MediaType) -> Result<JobResult> {
+fn extension(file: &Path) -> Option<String> {
+    extension_of(&file.file_name()?.to_string_lossy())
+}
+
+pub async fn upload(file: &Path, mime_type: MediaType) -> Result<Media> {
     let most = mime_type.max_bytes();
     if fs::metadata(file).at_path(file)?.len() > most {
         return Err(CommandError::at(file, format!("the limit for {mime_type} is {most} bytes")));
     }
-    let blob = transfer::upload(file).await?;
-    let media = Some(ImportMedia { blob, mime_type: Some(mime_type) });
+    let extension = extension(file).filter(|_| mime_type == MediaType::Other);
+    Ok(Media { blob: transfer::upload(file).await?, mime_type, extension })
+}
+
+async fn decode(project: Option<&Label>, file: &Path, mime_type: MediaType) -> Result<JobResult> {
+    let media = Some(upload(file, mime_type).await?.into());
     job::run_quietly(Submit { project: project.cloned(), media, ..Submit::default() }).await
 }
 
-/// Guesses a file's type from its first bytes, or else from its extension. Using the extension
-/// means that an error page saved as `photo.png` is refused, instead of being read as text.
-pub fn guess_type(file: &Path) -> Result<MediaType> {
+/// Finds a file's type from its first bytes, or else from its extension. Using the extension means
+/// that an error page saved as `photo.png` is refused, instead of being read as text.
+pub fn known_type(file: &Path) -> Result<Option<MediaType>> {
     let by_content = MediaType::of_file(open_regular(file)?).at_path(file)?;
-    let by_extension = || MediaType::of_extension(file.extension()?.to_str()?);
-    Ok(by_content.or_else(by_extension).unwrap_or_else(|| text_or_json(file)))
+    let by_extension = || MediaType::of_extension(&extension(file)?);
+    Ok(by_content.or_else(by_extension).filter(|it| *it != MediaType::Other))
+}
+
+fn guess_type(file: &Path) -> Result<MediaType> {
+    Ok(known_type(file)?.unwrap_or_else(|| text_or_json(file)))
 }
 
 /// A bare number or word is JSON too, but only an object or a list is likely to be meant as JSON.
@@ -94,16 +102,23 @@ fn text_or_json(file: &Path) -> MediaType {
 
 fn describe(facts: &Facts) -> String {
     let about = if facts.variable_rate == Some(true) { "a varying " } else { "" };
-    let frames = facts.frames.zip(facts.frame_rate.as_ref());
+    let rate = facts.frame_rate.as_ref().map(|rate| format!(" at {about}{rate}")).unwrap_or_default();
     let sound = facts.channels.zip(facts.sample_rate);
     let parts = [
         facts.codec.clone(),
         facts.width.zip(facts.height).map(|(width, height)| format!("{width} by {height} pixels")),
         facts.rotation.filter(|it| *it > 0).map(|it| format!("turned {it} degrees")),
         facts.mirrored.map(|_| "mirrored".into()),
-        frames.map(|(n, rate)| format!("{} at {about}{rate}", counted(n, "frame"))),
+        facts.frames.map(|it| counted(it, "frame") + &rate),
         sound.map(|(n, rate)| format!("{n}-channel sound at {rate} Hz")),
         facts.milliseconds.map(|it| format!("{:.3} s", it as f64 / 1000.0)),
+        facts.pages.map(|it| counted(it, "page")),
+        facts.triangles.map(|it| counted(it, "triangle")),
+        facts.rows.map(|it| counted(it, "row")),
+        facts.columns.map(|it| counted(it, "column")),
+        facts.family.as_ref().map(|it| format!("{it:?}")),
+        facts.glyphs.map(|it| counted(it, "glyph")),
+        facts.decoded.map(|_| "not decoded".into()),
     ];
     parts.into_iter().flatten().map(|part| part + ", ").collect()
 }

@@ -22,7 +22,7 @@ use crate::{
     error::{AtPath, ExitStatus, Result, broker_lost, refuse},
     folder::NewFolder,
     output::{self, pretty, say},
-    project, receipt,
+    package_init, project, receipt,
     shell::this_command,
     transfer, worker,
 };
@@ -30,6 +30,7 @@ use crate::{
 pub async fn run(command: PackageCommand) -> Result<ExitStatus> {
     use PackageCommand::*;
     match command {
+        Init(arguments) => package_init::run(arguments).await,
         Create(arguments) => create(arguments).await,
         Test { project: None, inputs, .. }
             if !inputs.inputs.is_empty() || !inputs.input_files.is_empty() =>

@@ -1,15 +1,15 @@
 //! Turns the inputs on the command line into values for an operation's ports.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stillmade_package::{MAX_VALUES_BYTES, PortType, Ports};
 use stillmade_protocol::{
     Label, json,
     worker::{Error, Object},
 };
 
-use crate::{arguments::Inputs, error::Result, input::read_text, media};
+use crate::{arguments::Inputs, error::Result, input::{files_in, read_text}, media};
 
 /// Converts `--input` and `--input-file` to port values, importing each media file as an asset of
 /// the project. `field` names the inputs' place in the request, for error messages.
@@ -19,17 +19,25 @@ pub async fn read(
     project: Option<&Label>,
     field: &str,
 ) -> Result<Object> {
-    let mut texts = inputs.clone();
-    for (port, file) in input_files {
+    let (mut texts, mut sequences) = (inputs.clone(), BTreeMap::<_, Vec<_>>::new());
+    for (name, file) in input_files {
         let file = Path::new(file);
-        let text = match ports.get(port).map(|port| port.kind) {
-            Ok(kind) if kind.is_media() => {
-                media::import(project, kind, file).await?.value().to_string()
+        match ports.get(name) {
+            Ok(port) if port.kind == PortType::Sequence => {
+                for file in files_in(file)? {
+                    let asset = media::import(project, port, &file).await?.asset;
+                    sequences.entry(name).or_default().push(json!({"asset": asset}));
+                }
             }
-            _ => read_text(file, MAX_VALUES_BYTES)?,
-        };
-        texts.push((port.clone(), text));
+            Ok(port) if port.kind.is_media() => {
+                let asset = media::import(project, port, file).await?;
+                texts.push((name.clone(), asset.value().to_string()));
+            }
+            _ => texts.push((name.clone(), read_text(file, MAX_VALUES_BYTES)?)),
+        }
     }
+    let as_text = |(name, items): (&String, _)| (name.clone(), json!({"items": items}).to_string());
+    texts.extend(sequences.into_iter().map(as_text));
     Ok(values(ports, texts).map_err(|error| Error::from(error.within(field)))?)
 }
 

@@ -4,18 +4,16 @@
 use std::{cell::RefCell, mem, time::Duration};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use stillmade_protocol::worker::Frames;
+use stillmade_protocol::worker::{Frames, PACKAGES_STAGE};
 
 use crate::output;
-
-/// In this stage, a job's progress counts the bytes of Debian packages.
-pub const PACKAGES_STAGE: &str = "packages";
 
 const TICK: Duration = Duration::from_millis(120);
 const SPINNER: &str = "{spinner} {msg} {elapsed}";
 const BYTES: &str = "{msg} [{wide_bar}] {bytes} of {total_bytes}, {elapsed}";
 const FILES: &str = "{msg} [{wide_bar}] {pos} of {len} files, {elapsed}";
 const FRAMES: &str = "{msg} [{wide_bar}] {pos} of {len} frames, {elapsed}";
+const STEPS: &str = "{msg} [{wide_bar}] {pos} of {len}, {elapsed}";
 /// A log that never ends its line must not be held back for ever.
 const MAX_HELD_BYTES: usize = 4096;
 
@@ -45,7 +43,8 @@ impl LiveLine {
                 bar.set_style(style(match &*bar.message() {
                     PACKAGES_STAGE => BYTES,
                     "download" => FILES,
-                    _ => FRAMES,
+                    "render" => FRAMES,
+                    _ => STEPS,
                 }));
             }
             bar.set_length(total);

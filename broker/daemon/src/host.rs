@@ -22,7 +22,7 @@ use crate::{
     blobs,
     broker::Broker,
     capacity::{CallKind, Capacity},
-    catalog, follow, placements, sessions, uploads,
+    catalog, decoders, follow, placements, sessions, uploads,
 };
 
 const CHUNK_BYTES: usize = blobs::CHUNK_BYTES as usize;
@@ -142,6 +142,7 @@ async fn answer(
             let export = store.with(move |store| packages::export(store, it.package));
             answer!(export, |blob| Stored { blob })
         }
+        SealOriginal(it) => answer!(author.seal_original(*it), sealed),
         ReviewPackage(it) => follow::review(broker, server, *it, mode).await,
 
         GetProvider(it) => server.reply(author.provider(it.probe == Some(true)).await).await,
@@ -203,9 +204,13 @@ async fn answer(
         Prepare(it) => {
             // The parameters are parsed again, and the call has reserved memory for only one parse.
             drop(it);
-            answer!(jobs::prepare(engine, config, parameters), terms)
+            let prepare = |parameters| jobs::prepare(engine, config.clone(), parameters);
+            answer!(decoders::installing(broker, parameters, prepare), terms)
         }
-        Submit(it) => answer!(jobs::submit(engine, config, *it, parameters)),
+        Submit(it) => {
+            let submit = |(it, parameters)| jobs::submit(engine, config.clone(), it, parameters);
+            answer!(decoders::installing(broker, (*it, parameters), submit))
+        }
         Execute(it) => answer!(jobs::execute(engine, config, *it, parameters)),
         Follow(it) => follow::job(broker, server, it.execution, mode).await,
         GetJob(it) => {
@@ -214,7 +219,7 @@ async fn answer(
         Cancel(it) => follow::cancel(broker, server, it.execution).await,
         Checkpoint(it) => answer!(sessions::checkpoint(broker, it.execution)),
 
-        PrepareSession(it) => answer!(open.prepare(*it), terms),
+        PrepareSession(it) => answer!(decoders::installing(broker, *it, |it| open.prepare(it)), terms),
         OpenSession(it) => {
             answer!(open.open(*it, parameters, None), |session| SessionOpened { session })
         }
@@ -241,7 +246,10 @@ async fn answer(
         }
 
         Open(it) => answer!(placements::open(broker, *it)),
-        ApplyInputs(it) => answer!(placements::apply_inputs(broker, *it), terms),
+        ApplyInputs(it) => {
+            let apply = |it| placements::apply_inputs(broker, it);
+            answer!(decoders::installing(broker, *it, apply), terms)
+        }
         Dispose(it) => answer!(placements::dispose(broker, it.project, it.placement), done),
         GetPlacement(it) => answer!(store.query(move |records| {
             lookup::expect_placement(records, &it.project, &it.placement).map(placement)

@@ -13,6 +13,7 @@ mod capacity;
 mod catalog;
 mod collector;
 mod confine;
+mod decoders;
 mod follow;
 mod heap;
 mod host;

@@ -42,6 +42,7 @@ pub enum Cause {
     ResultMissing,
     ResultInvalid,
     OutputInvalid,
+    ConversionFailed,
     OutputEmpty,
     OutputPassthrough,
     StateInvalid,
@@ -173,6 +174,12 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether a job reached a limit of its profile, which a larger profile would raise.
+    pub fn is_profile_limit(self) -> bool {
+        use Cause::*;
+        matches!(self, MemoryLimit | TaskLimit | ScratchLimit | InodeLimit | WallLimit)
+    }
+
     /// Whether a job lacked its layer for a reason that no change to the job could mend.
     pub fn is_about_layer(self) -> bool {
         use Cause::*;

@@ -3,22 +3,33 @@
 use std::{
     collections::HashMap,
     io,
+    pin::pin,
     sync::{Arc, Weak},
 };
 
 use stillmade_domain::Cause;
 use stillmade_protocol::{
     Digest, ExecutionId,
-    worker::{Conclusion, Failure, Outcome},
+    worker::{Conclusion, Failure, Frames, Outcome},
 };
 use stillmade_store::Records;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
-use crate::{plan::JobOutputs, transactions::accept::JobEnd};
+use crate::{handle::JobHandle, plan::JobOutputs, transactions::accept::JobEnd};
 
-/// A key's lock remembers the last job that had it, for as long as any job has it or waits for it.
-type CacheLock = Mutex<Option<ExecutionId>>;
-pub type CacheGuard = OwnedMutexGuard<Option<ExecutionId>>;
+/// The turns of the jobs with one key. This lasts for as long as any of them has a turn or awaits one.
+#[derive(Default)]
+pub struct CacheLock {
+    last_job: Arc<Mutex<Option<ExecutionId>>>,
+    /// The progress of the job whose turn it is.
+    progress: watch::Sender<Option<Frames>>,
+}
+
+pub struct CacheGuard {
+    /// The last job that had a turn, and would have reused a result.
+    pub last_job: OwnedMutexGuard<Option<ExecutionId>>,
+    pub lock: Arc<CacheLock>,
+}
 
 #[derive(Default)]
 pub struct CacheLocks(HashMap<Digest, Weak<CacheLock>>);
@@ -29,6 +40,29 @@ impl CacheLocks {
         let lock = self.0.get(&key).and_then(Weak::upgrade).unwrap_or_default();
         self.0.insert(key, Arc::downgrade(&lock));
         lock
+    }
+}
+
+impl CacheLock {
+    /// A job that waits shows the progress of the job ahead of it, which is doing the work of both.
+    pub async fn await_turn(self: Arc<Self>, waiting: &JobHandle) -> CacheGuard {
+        let (mut ahead, mut turn) = (self.progress.subscribe(), pin!(self.last_job.clone().lock_owned()));
+        ahead.mark_changed();
+        loop {
+            tokio::select! {
+                biased;
+                last_job = &mut turn => {
+                    waiting.set_progress(None);
+                    self.share_progress(None);
+                    return CacheGuard { last_job, lock: self };
+                }
+                _ = ahead.changed() => waiting.set_progress(*ahead.borrow()),
+            }
+        }
+    }
+
+    pub fn share_progress(&self, progress: Option<Frames>) {
+        self.progress.send_replace(progress);
     }
 }
 

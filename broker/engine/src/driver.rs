@@ -56,13 +56,13 @@ impl FirstRun for OwnRun {
         attempt.caching = self.caching;
         if let Some(CachePolicy { key, usage }) = self.caching {
             let lock = job.engine.table.lock().cache_locks.of(key);
-            let last_job = tokio::select! {
+            let guard = tokio::select! {
                 biased;
                 reason = job.handle.halted() => return Err(reason),
-                guard = lock.lock_owned() => attempt.cache_guard.insert(guard),
+                guard = lock.await_turn(&job.handle) => attempt.cache_guard.insert(guard),
             };
             if usage == CacheUse::Reuse {
-                let awaited = last_job.replace(job.id());
+                let awaited = guard.last_job.replace(job.id());
                 attempt.recalled =
                     job.engine.store.query(move |it| cache::recall(it, key, awaited)).await?;
             }
@@ -75,7 +75,9 @@ impl FirstRun for OwnRun {
         };
         let (id, handle) = (job.id(), job.handle.clone());
         handle.enter(stage);
+        let lock = attempt.cache_guard.as_ref().map(|it| it.lock.clone());
         let report = move |progress| {
+            lock.iter().for_each(|it| it.share_progress(Some(progress)));
             handle.set_progress(Some(progress));
             handle.is_wanted()
         };

@@ -13,7 +13,7 @@ use tokio::{
     sync::{Notify, mpsc, oneshot, watch},
 };
 
-use crate::log::LogBuffer;
+use crate::{log::LogBuffer, progress::ProgressReader};
 
 /// Where the answer to one request for a checkpoint goes.
 pub type CheckpointRequest = oneshot::Sender<Result<Checkpointed, Failure>>;
@@ -25,6 +25,9 @@ pub struct Progress {
     pub frames: Option<Frames>,
     /// Standard output, then standard error.
     pub logs: [LogBuffer; 2],
+    progress_readers: [ProgressReader; 2],
+    /// Whether each line of standard output stands for one frame, as in a render.
+    counts_lines: bool,
     /// This channel is open from when the run's commands start until they end.
     checkpoints: Option<mpsc::UnboundedSender<CheckpointRequest>>,
     /// While a session is exporting, the export's job gets a copy of what the session logs.
@@ -55,7 +58,9 @@ impl Progress {
     /// Returns whether a follower has anything new to see.
     fn append_log(&mut self, stream: usize, bytes: &[u8]) -> bool {
         let before = self.frames;
-        if let Some(Frames { done, total }) = self.frames.as_mut().filter(|_| stream == 0) {
+        if !self.counts_lines {
+            self.frames = self.progress_readers[stream].push(bytes).or(before);
+        } else if let Some(Frames { done, total }) = self.frames.as_mut().filter(|_| stream == 0) {
             *done = (*done + bytes.iter().filter(|it| **it == b'\n').count() as u64).min(*total);
         }
         self.logs[stream].push(bytes) || self.frames != before
@@ -64,8 +69,8 @@ impl Progress {
 
 impl JobHandle {
     pub fn new(state: State) -> Self {
-        let (stage, frames, logs, checkpoints, mirror) = Default::default();
-        let progress = Progress { state, stage, frames, logs, checkpoints, mirror };
+        let (stage, frames, logs, progress_readers, counts_lines, checkpoints, mirror) = Default::default();
+        let progress = Progress { state, stage, frames, logs, progress_readers, counts_lines, checkpoints, mirror };
         Self {
             progress: watch::Sender::new(progress),
             has_slot: Arc::default(),
@@ -80,7 +85,12 @@ impl JobHandle {
         });
     }
 
-    /// While a job has progress, each line of its standard output counts as one more frame.
+    /// From now on, each line of the job's standard output counts as one more frame.
+    pub fn count_frames(&self, total: u64) {
+        let frames = Some(Frames { done: 0, total });
+        self.progress.send_modify(|it| (it.frames, it.counts_lines) = (frames, true));
+    }
+
     pub fn set_progress(&self, frames: Option<Frames>) {
         self.progress.send_if_modified(|it| mem::replace(&mut it.frames, frames) != frames);
     }

@@ -102,8 +102,8 @@ impl Job {
     }
 
     pub async fn await_slot(&self, run: &RunPlan) -> Result<(), JobError> {
-        if let Some(prerequisite) = run.prerequisite.clone() {
-            self.await_prerequisite(prerequisite).await?;
+        for prerequisite in &run.prerequisites {
+            self.await_prerequisite(prerequisite.clone()).await?;
         }
         let Bindings { execution, project, placement, export_of, .. } = &*self.bindings;
         let is_export = export_of.is_some();

@@ -20,6 +20,7 @@ mod job;
 mod log;
 mod plan;
 mod prerequisite;
+mod progress;
 mod reconcile;
 mod sandbox;
 mod session_run;
@@ -41,7 +42,7 @@ pub use engine::Engine;
 pub use expiry::Expiry;
 pub use follow::Follower;
 pub use plan::{
-    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Provenance, Proxy,
+    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Preparation, Prerequisite, Provenance, Proxy,
     ReportProgress, ResultCheck, RunPlan, RunResult, StateCheck, Step,
 };
 pub use sandbox::Channels;

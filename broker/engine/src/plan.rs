@@ -40,8 +40,18 @@ pub type Preparation = Box<
 >;
 pub type ReportProgress<'a> = &'a (dyn Fn(Frames) -> Result<(), JobError> + Sync);
 
-/// Plans a job that must succeed before a run can start, unless that job's work is done already.
-pub type Prerequisite = Arc<dyn Fn(&Store) -> Result<Option<JobPlan>, Error> + Send + Sync>;
+/// A job that must succeed before a run can start.
+#[derive(Clone)]
+pub struct Prerequisite {
+    /// The stage of the job that waits.
+    pub stage: &'static str,
+    /// Whether the work belongs to the waiting job's project, or else is shared by all projects.
+    pub is_in_project: bool,
+    pub plan: Arc<PlanPrerequisite>,
+}
+
+/// Returns `None` if the work is done already.
+type PlanPrerequisite = dyn Fn(&Store) -> Result<Option<JobPlan>, Error> + Send + Sync;
 
 /// The work of one sandbox. A job has one such run or several.
 pub struct RunPlan {
@@ -67,7 +77,7 @@ pub struct RunPlan {
     pub is_fresh: bool,
     /// Whether a decode has any video to read, which can take long however small the file is.
     pub reads_video: bool,
-    pub prerequisite: Option<Prerequisite>,
+    pub prerequisites: Vec<Prerequisite>,
 }
 
 /// A fetch's only way to the network.
@@ -102,6 +112,14 @@ pub struct Step {
     /// The step's name in progress reports and failures.
     pub stage: &'static str,
     pub command: Vec<String>,
+    /// The program that a failure names, which is not the command's first word if that is a launcher.
+    pub program: String,
+}
+
+impl Step {
+    pub fn new(stage: &'static str, command: Vec<String>) -> Self {
+        Self { stage, program: command.first().cloned().unwrap_or_default(), command }
+    }
 }
 
 /// Turns what a run left into outputs, a further run, or the best account of its failure.
@@ -256,7 +274,7 @@ impl RunPlan {
             frames,
             is_fresh: false,
             reads_video: false,
-            prerequisite: None,
+            prerequisites: Vec::new(),
         }
     }
 

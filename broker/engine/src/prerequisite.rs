@@ -16,17 +16,19 @@ use crate::{
     submission::Submission,
 };
 
-/// The stage of a job that waits for its prerequisite.
-const STAGE: &str = "packages";
-
 impl Job {
     /// Shows the prerequisite's progress as this job's own, and shares its failure.
-    pub async fn await_prerequisite(&self, plan: Prerequisite) -> Result<(), JobError> {
+    pub async fn await_prerequisite(&self, prerequisite: Prerequisite) -> Result<(), JobError> {
+        let Prerequisite { stage, is_in_project, plan } = prerequisite;
         let Some(plan) = self.engine.store.with(move |store| plan(store)).await? else {
             return Ok(());
         };
-        self.handle.enter(STAGE);
-        let execution = submit(self.engine.clone(), self.id(), plan).await?;
+        self.handle.enter(stage);
+        let submission = Submission {
+            project: self.bindings.project.clone().filter(|_| is_in_project),
+            ..Submission::internal(&json!({"prerequisiteOf": self.id()}))
+        };
+        let execution = submit(self.engine.clone(), submission, plan).await?;
         let mut follower = self.engine.follow(execution);
         let Conclusion { outcome, failure, .. } = loop {
             let job = tokio::select! {
@@ -41,6 +43,7 @@ impl Job {
                 break result.conclusion;
             }
         };
+        self.handle.set_progress(None);
         let Some(failure) = failure else { return Ok(()) };
         let message = format!("{} (job {execution})", failure.message);
         Err(JobError { outcome, failure: Failure { message, stage: None, ..failure } })
@@ -50,9 +53,8 @@ impl Job {
 /// The future is boxed, because the job that it starts may have a prerequisite in turn.
 fn submit(
     engine: Arc<Engine>,
-    dependent: ExecutionId,
+    submission: Submission,
     plan: JobPlan,
 ) -> Pin<Box<dyn Future<Output = Result<ExecutionId, Error>> + Send>> {
-    let submission = Submission::internal(&json!({"prerequisiteOf": dependent}));
     Box::pin(async move { engine.submit(submission, Identities::default(), plan).await })
 }

@@ -17,7 +17,7 @@ use stillmade_protocol::{
         self, Command, Error, Period, Prepare, Refusal, Release, Resume, RunEnding, Stop, Wanted,
     },
     varlink::{CallError, Mode},
-    worker::{Checkpointed, Failure, Frames, Outcome, Usage},
+    worker::{Checkpointed, Failure, Outcome, Usage},
 };
 use stillmade_store::Priority;
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
@@ -153,9 +153,7 @@ impl<'a> Sandbox<'a> {
                 .await?;
         }
         job.dispatch(previous_run, id, plan.runtime).await?;
-        if let Some(total) = plan.frames {
-            job.handle.set_progress(Some(Frames { done: 0, total }));
-        }
+        plan.frames.iter().for_each(|total| job.handle.count_frames(*total));
         let commands = plan.commands().into_iter().map(|arguments| Command { arguments }).collect();
         let timeout_seconds =
             if previous_run.is_none() { job.timeout_seconds } else { plan.timeout_seconds };
@@ -306,7 +304,7 @@ impl<'a> Sandbox<'a> {
     /// Returns `None` if the run's last command succeeded.
     pub fn explain_ending(&self, step: usize, ending: &RunEnding) -> Option<JobError> {
         let limits = self.limits.unwrap_or(self.plan.profile.limits);
-        explain::run_ending(ending, &self.plan.steps[step].command[0], &limits)
+        explain::run_ending(ending, &self.plan.steps[step].program, &limits)
     }
 
     fn explain_refusal(&self, error: CallError<Error>) -> JobError {

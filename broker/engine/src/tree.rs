@@ -29,6 +29,8 @@ pub enum MountTree {
     Joined(Vec<(Option<RelativePath>, MountTree)>),
     /// The package layer with this ID, which must be finished by the time that it is staged.
     Layer(Digest),
+    /// The output files of the job with this cache key, which must have succeeded by then too.
+    CachedOutputs(Digest),
 }
 
 /// The record of a package layer that is ready to be staged.
@@ -114,11 +116,25 @@ impl GatherError {
 impl MountTree {
     /// Lists a saved state's files, as a job finds them at `/restore`.
     pub fn of_state(store: &Store, state: Digest) -> io::Result<Self> {
+        Ok(Self::of_blobs(store.content.state(state)?.files()))
+    }
+
+    fn of_cached_job(store: &Store, key: Digest) -> io::Result<Self> {
+        let found = store.read(|records| match records.results().cached(key)? {
+            Some(job) => records.results().get(job),
+            None => Ok(None),
+        })?;
+        let gone = || io::Error::new(io::ErrorKind::NotFound, "an earlier job's files have expired");
+        Ok(Self::of_blobs(found.ok_or_else(gone)?.files))
+    }
+
+    /// Lists files whose content is stored under their digests.
+    pub fn of_blobs(files: impl IntoIterator<Item = OutputFile>) -> Self {
         let locate = |file: OutputFile| {
             let bytes = FileSource::Blob(file.sha256.into());
             (file, bytes)
         };
-        Ok(Self::Loose(store.content.state(state)?.files().map(locate).collect()))
+        Self::Loose(files.into_iter().map(locate).collect())
     }
 
     pub fn of_trees(trees: &[Digest]) -> Self {
@@ -130,7 +146,7 @@ impl MountTree {
         Ok(match self {
             Self::Stored(digest) => Some(*digest),
             Self::Layer(id) => FinishedLayer::find_tree(store, *id)?,
-            Self::Loose(_) | Self::Joined(_) => None,
+            Self::Loose(_) | Self::Joined(_) | Self::CachedOutputs(_) => None,
         })
     }
 
@@ -191,6 +207,7 @@ impl MountTree {
                 Self::Layer(id) => {
                     pending.push((prefix, Self::of_trees(&FinishedLayer::load(store, id)?.parts)));
                 }
+                Self::CachedOutputs(key) => pending.push((prefix, Self::of_cached_job(store, key)?)),
                 Self::Joined(trees) => pending.extend(trees.into_iter().map(|(folder, tree)| {
                     (folder.map_or(prefix.clone(), |folder| format!("{prefix}{folder}/")), tree)
                 })),

@@ -29,11 +29,12 @@ pub fn assemble(
     store: &Store,
     mut manifest: Object,
     install_tree: Digest,
+    is_wanted: impl Fn(&Entry) -> bool,
     texts: &BTreeMap<RelativePath, String>,
 ) -> Result<Digest, Error> {
     let installed = sources::open(store, install_tree)?;
     let (mut links, mut files) = (Links::of(&installed)?, BTreeMap::new());
-    for entry in installed.inventory.entries() {
+    for entry in installed.inventory.entries().iter().filter(|it| is_wanted(it)) {
         let copies = copies_for(&installed, &mut links, entry)?.into_iter();
         let kept = copies.filter(|(path, _)| !is_only_for_builds(path.as_str()));
         files.extend(kept.map(|(path, it)| (path, FileContent::Installed(it))));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use stillmade_engine::{FileSource, MountTree, transactions::results::retained};
-use stillmade_package::{MAX_VALUES_BYTES, PortType, Ports};
+use stillmade_package::{Format, MAX_VALUES_BYTES, Port, PortType, Ports};
 use stillmade_policy::layout::TreeMount;
 use stillmade_protocol::{
     Digest, Label, Name, RelativePath, json,
@@ -15,12 +15,12 @@ use stillmade_protocol::{
 use stillmade_receipt::canonical;
 use stillmade_store::{AppliedInputs, Records};
 
-use crate::{files::path, packages::Package, tools::inline_file};
+use crate::{decoder::convert::Conversion, files::path, packages::Package, tools::inline_file};
 
 const REQUEST_FILE: &str = "request.json";
 const REQUEST_FORMAT_VERSION: u32 = 1;
-/// StillMade's contract sets this limit for all PNG inputs of one job together.
-const MAX_PNG_BYTES: u64 = 4 << 20;
+/// Below `/inputs`, this folder has a folder for each sequence.
+const SEQUENCES_FOLDER: &str = "sequences";
 const MAX_MEDIA_BYTES: u64 = 4 << 30;
 
 pub(crate) struct RequestedInputs {
@@ -35,9 +35,19 @@ pub(crate) struct ResolvedInputs {
     /// The values after connections and defaults are filled in, with each asset as the host gave
     /// it.
     pub validated: Object,
-    pub media: Vec<(Name, Asset)>,
-    /// For each video, the digest of the receipt of the job that made the video.
-    receipts: BTreeMap<Name, Option<Digest>>,
+    pub files: Vec<InputFile>,
+}
+
+/// An asset at an input port.
+pub(crate) struct InputFile {
+    pub port: Name,
+    pub asset: Asset,
+    /// The file's path below `/inputs`.
+    path: RelativePath,
+    /// The type that the job gets, if the port does not take the asset's own.
+    converted_to: Option<MediaType>,
+    /// For a video, the digest of the receipt of the job that made the video.
+    receipt: Option<Option<Digest>>,
 }
 
 impl ResolvedInputs {
@@ -53,7 +63,7 @@ impl ResolvedInputs {
         for (name, connection) in connections.unwrap_or_default() {
             let refuse_port = |reason| refuse("connections", json::Error::new(&name, reason));
             let wanted = ports.get(&name).map_err(|it| refuse_port(it.reason))?.kind;
-            let (kind, value) = output_of(records, project, &connection, refuse_port)?;
+            let (kind, value) = output_of(records, project, &connection, wanted, refuse_port)?;
             if !kind.feeds(wanted) {
                 let reason = format!("the output is {kind}, and the input takes {wanted}");
                 return Err(refuse_port(reason));
@@ -64,23 +74,27 @@ impl ResolvedInputs {
         }
         let validated = ports.check(values).map_err(|error| refuse("inputs", error))?;
 
-        let (mut values, mut media, mut receipts) =
-            (validated.clone(), Vec::new(), BTreeMap::new());
+        let (mut values, mut files) = (validated.clone(), Vec::new());
         for (name, port) in ports.iter().filter(|(_, port)| port.kind.is_media()) {
             let Some(value) = values.get_mut(name.as_str()) else { continue };
             let refuse_port = |reason| refuse("inputs", json::Error::new(name, reason));
-            let asset = asset_in(records, project, port.kind, value, refuse_port)?;
-            *value = json!({"asset": asset.asset, "sha256": asset.sha256});
-            if port.kind == PortType::Video {
-                receipts.insert(name.clone(), records.receipts().digest_of_job(asset.execution)?);
+            let mut references = Vec::new();
+            for (index, item) in items_of(port.kind, value).iter().enumerate() {
+                let asset = asset_in(records, project, port.kind, item, refuse_port)?;
+                references.push(json!({"asset": asset.asset, "sha256": asset.sha256}));
+                let receipt = (port.kind == PortType::Video)
+                    .then(|| records.receipts().digest_of_job(asset.execution));
+                let file = InputFile::new(name, port, index, asset).map_err(refuse_port)?;
+                files.push(InputFile { receipt: receipt.transpose()?, ..file });
             }
-            media.push((name.clone(), asset));
+            *value = match port.kind {
+                PortType::Sequence => json!({"items": references}),
+                _ => references.remove(0),
+            };
         }
-        let (text, assets) = (canonical(&values), media.iter().map(|(_, asset)| asset));
-        let pngs = assets.clone().filter(|it| it.mime_type == MediaType::Png);
+        let text = canonical(&values);
         for (what, bytes, most) in [
-            ("the PNG images", pngs.map(|it| it.bytes).sum(), MAX_PNG_BYTES),
-            ("the assets", assets.map(|it| it.bytes).sum(), MAX_MEDIA_BYTES),
+            ("the assets", files.iter().map(|it| it.asset.bytes).sum(), MAX_MEDIA_BYTES),
             ("the values", text.len() as u64, MAX_VALUES_BYTES),
         ] {
             if bytes > most {
@@ -93,30 +107,44 @@ impl ResolvedInputs {
             digest: Digest::of(text),
             inputs: values,
         };
-        Ok(Self { applied, validated, media, receipts })
+        Ok(Self { applied, validated, files })
+    }
+
+    pub fn assets(&self) -> impl Iterator<Item = &Asset> {
+        self.files.iter().map(|it| &it.asset)
     }
 
     /// A job sees an asset's path in `/inputs`, and never the asset's ID.
     pub fn as_seen_by_job(&self) -> Object {
         let mut values = self.applied.inputs.clone();
-        for (port, asset) in &self.media {
-            let mut value = asset.value();
-            value.as_object_mut().map(|fields| fields.remove("asset"));
-            value["path"] =
-                format!("{}/{}", TreeMount::Inputs.path(), file_name(port, asset)).into();
-            self.receipts.get(port).iter().for_each(|it| value["receipt"] = json!(it));
-            values[port.as_str()] = value;
+        for files in self.files.chunk_by(|a, b| a.port == b.port) {
+            let (value, mut seen) =
+                (&mut values[files[0].port.as_str()], files.iter().map(InputFile::as_seen_by_job));
+            *value = match files[0].path.folders().last() {
+                Some(folder) => {
+                    let path = format!("{}/{folder}", TreeMount::Inputs.path());
+                    json!({"kind": PortType::Sequence, "path": path, "items": Value::from_iter(seen)})
+                }
+                None => seen.next().expect("a chunk is not empty"),
+            };
         }
         values
     }
 
-    /// Returns the tree for `/inputs`: the assets and `request.json`.
+    pub fn conversions(&self) -> Vec<Conversion> {
+        let convert = |InputFile { port, asset, path, converted_to, .. }: &InputFile| {
+            let (port, path) = (port.clone(), path.clone());
+            let Asset { sha256, bytes, mime_type: from, .. } = *asset;
+            converted_to.map(|to| Conversion { port, sha256, bytes, from, to, path })
+        };
+        self.files.iter().filter_map(convert).collect()
+    }
+
+    /// Returns the tree for `/inputs`: `request.json`, and the assets that need no conversion.
     pub fn tree(&self, restored_schema: Option<u32>) -> MountTree {
-        let mut files = Vec::new();
-        for (port, asset) in &self.media {
-            let bytes = FileSource::Blob(asset.sha256.into());
-            files.push((asset.file(file_name(port, asset)), bytes));
-        }
+        let unchanged = self.files.iter().filter(|it| it.converted_to.is_none());
+        let locate = |it: &InputFile| (it.asset.file(it.path.clone()), FileSource::Blob(it.asset.sha256.into()));
+        let mut files = Vec::from_iter(unchanged.map(locate));
         let request = canonical(&json!({
             "formatVersion": REQUEST_FORMAT_VERSION,
             "operation": self.applied.operation,
@@ -128,15 +156,47 @@ impl ResolvedInputs {
     }
 }
 
-fn file_name(port: &Name, asset: &Asset) -> RelativePath {
-    path(format!("{port}.{}", asset.mime_type.extension()))
+impl InputFile {
+    /// `index` is the asset's position in its sequence.
+    fn new(name: &Name, port: &Port, index: usize, asset: Asset) -> Result<Self, String> {
+        let own = Format::of(&asset);
+        let converted_to = own.conversion_for(&port.formats)?;
+        let extension = converted_to.map_or(own.extension(), MediaType::extension);
+        let path = path(match port.kind {
+            PortType::Sequence => format!("{SEQUENCES_FOLDER}/{name}/{:06}.{extension}", index + 1),
+            _ => format!("{name}.{extension}"),
+        });
+        Ok(Self { port: name.clone(), asset, path, converted_to, receipt: None })
+    }
+
+    /// A converted file does not exist yet, so only the facts of its source are known.
+    fn as_seen_by_job(&self) -> Value {
+        let mut value = self.asset.value();
+        value.as_object_mut().map(|fields| fields.remove("asset"));
+        if let Some(to) = self.converted_to {
+            value = json!({"kind": to.kind(), "mimeType": to, "convertedFrom": value});
+        }
+        value["path"] = format!("{}/{}", TreeMount::Inputs.path(), self.path).into();
+        self.receipt.iter().for_each(|it| value["receipt"] = json!(it));
+        value
+    }
 }
 
-/// Returns the value of an earlier job's output, and the type that the earlier job declared for it.
+/// Lists the values that each name one asset.
+fn items_of(kind: PortType, value: &Value) -> &[Value] {
+    match value["items"].as_array() {
+        Some(items) if kind == PortType::Sequence => items,
+        _ => std::slice::from_ref(value),
+    }
+}
+
+/// Returns the value of an earlier job's output, and its type. Any output that came from a file can
+/// also be had as a file, if that is `wanted`.
 fn output_of(
     records: &Records,
     project: Option<&Label>,
     Connection { execution, port }: &Connection,
+    wanted: PortType,
     refuse: impl Fn(String) -> Error,
 ) -> Result<(PortType, Value), Error> {
     // Another project's job must look as if it did not exist.
@@ -155,8 +215,16 @@ fn output_of(
     };
     // A desktop action gives its one asset to every port.
     let is_at_port = |asset: &&Asset| asset.port == *port || end.findings.desktop_receipt.is_some();
-    if let Some(asset) = end.assets.iter().find(is_at_port) {
-        return Ok((PortType::of_file(asset.mime_type), value));
+    match end.assets.iter().find(is_at_port) {
+        Some(asset) if value["items"][0]["asset"] == json!(asset.asset) => {
+            return Ok((PortType::Sequence, value));
+        }
+        Some(asset) if wanted == PortType::File => return Ok((wanted, asset.value())),
+        Some(asset) if value == asset.value() && !PortType::of_file(asset.mime_type).is_media() => {
+            return Ok((PortType::File, value));
+        }
+        Some(asset) => return Ok((PortType::of_file(asset.mime_type), value)),
+        None => {}
     }
     let package = bindings.package.ok_or_else(|| Error::not_found("package of job", execution))?;
     let Package { manifest, .. } = Package::load(records, package)?;
@@ -177,8 +245,8 @@ fn asset_in(
         return Err(refuse("its \"asset\" is not a UUID".into()));
     };
     let asset = records.assets().get(project, id)?.ok_or_else(|| Error::not_found("asset", id))?;
-    if PortType::of_file(asset.mime_type) != kind {
-        Err(refuse(format!("the asset is {}, not {kind}", asset.mime_type)))
+    if !kind.takes(asset.mime_type) {
+        Err(refuse(format!("the asset is {}, not {kind}", Format::of(&asset))))
     } else if value.get("sha256").is_some_and(|it| *it != json!(asset.sha256)) {
         Err(refuse(format!("the asset's sha256 is {}", asset.sha256)))
     } else {

@@ -66,6 +66,11 @@ impl Installer {
         Err(Cause::NotApproved.refuse_runtime(reason))
     }
 
+    /// Whether a runtime is absent, and the worker may download it by itself.
+    pub async fn is_installable(&self, name: &str) -> bool {
+        self.config.runtimes.can_install(name) && self.find(name).await.is_err()
+    }
+
     pub async fn plan(&self, name: Option<Name>, file: Option<File>) -> Result<PlanReply, Error> {
         let release = self.open(name, file).await?;
         Ok(PlanReply { plan: self.engine.store.with(move |store| release.plan(store)).await? })

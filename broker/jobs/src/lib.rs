@@ -8,11 +8,11 @@
 
 pub mod assembly;
 mod build;
-pub mod compare;
 mod context;
-mod decode;
+pub mod decoder;
 mod downloads;
 mod files;
+mod generic_adapter;
 pub mod https;
 mod inputs;
 mod installer;
@@ -31,7 +31,7 @@ mod submit;
 mod tools;
 
 pub use build::{rounds::plan_round, steps::check_build_name};
-pub use decode::VIDEO_RUNTIME;
+pub use decoder::VIDEO_RUNTIME;
 pub use files::{decode_base64, open_blob};
 pub use installer::{InstallProgress, InstallTask, Installer};
 pub use kinds::{

@@ -8,9 +8,9 @@ use std::{
 use serde::de::IgnoredAny;
 use stillmade_engine::transactions::{admissions::expect_admitted, results::attested};
 use stillmade_package::{Kind, MANIFEST_FILE, Manifest, Ports, desktop, ensure};
-use stillmade_policy::{COMPUTE, INTERACTIVE};
+use stillmade_policy::{COMPUTE, INTERACTIVE, LARGE_COMPUTE, Profile};
 use stillmade_protocol::{
-    Digest, HashingWriter, Name, RelativePath, journal,
+    DebName, Digest, HashingWriter, Name, RelativePath, journal,
     tree::Entry,
     worker::{Error, File, Object, PackageDetails, SealPackage, Standing},
 };
@@ -20,6 +20,7 @@ use tracing::info;
 
 use crate::{
     files::{self, path},
+    generic_adapter,
     layers::{MAX_NAMED_PACKAGES, chosen},
     runtime,
     sources::load_document,
@@ -46,6 +47,12 @@ impl Package {
         Ok(Self { digest, manifest })
     }
 
+    /// Lists the Debian packages of the package's layer.
+    pub fn debian_packages(&self) -> Vec<DebName> {
+        let of_adapter = generic_adapter::debian_packages().filter(|_| self.manifest.has_generic_adapter());
+        self.manifest.packages.iter().cloned().chain(of_adapter).collect()
+    }
+
     /// Returns an operation's input ports, and the name of the operation that declares them. An
     /// export has the inputs of its session.
     pub fn ports_of(&self, operation: Option<&Name>) -> Result<(&Name, &Ports), Error> {
@@ -54,6 +61,15 @@ impl Package {
             found => found,
         };
         Ok((name, &operation.inputs))
+    }
+}
+
+/// Returns the profile in which one of a package's operations runs.
+pub fn profile_of(manifest: &Manifest, kind: Kind) -> Profile {
+    match kind {
+        Kind::Compute if manifest.profile == LARGE_COMPUTE.name => LARGE_COMPUTE,
+        Kind::Compute => COMPUTE,
+        Kind::Session | Kind::Export => INTERACTIVE,
     }
 }
 
@@ -88,12 +104,12 @@ pub(crate) fn check_manifest(
     }
     let text = String::from_utf8(canonical(raw)).expect("JSON is UTF-8");
     let manifest = Manifest::parse(text.as_bytes()).map_err(|error| error.within("manifest"))?;
-    let (kind, profile) = match manifest.session {
-        Some(_) => ("with", INTERACTIVE.name),
-        None => ("without", COMPUTE.name),
+    let (kind, profiles) = match manifest.session {
+        Some(_) => ("with", vec![INTERACTIVE.name]),
+        None => ("without", vec![COMPUTE.name, LARGE_COMPUTE.name]),
     };
-    let reason = format!("a package {kind} a session uses {profile:?}");
-    ensure(manifest.profile == profile, "manifest.profile", reason)?;
+    let reason = format!("a package {kind} a session uses {}", profiles.join(" or "));
+    ensure(profiles.contains(&manifest.profile.as_str()), "manifest.profile", reason)?;
     let reason = format!("there are more than {MAX_NAMED_PACKAGES}");
     ensure(manifest.packages.len() <= MAX_NAMED_PACKAGES, "manifest.packages", reason)?;
     let mut own = vec![(path(MANIFEST_FILE), text)];

@@ -76,7 +76,7 @@ impl SessionPlanner {
                 acknowledge: Duration::from_secs(launch.acknowledge_seconds()),
                 inputs_digest: inputs.applied.digest,
                 inputs: inputs.as_seen_by_job(),
-                assets: inputs.media.iter().map(|(_, it)| it.asset).collect(),
+                assets: inputs.assets().map(|it| it.asset).collect(),
                 applied: inputs.applied.inputs,
                 config,
                 runtime: None,

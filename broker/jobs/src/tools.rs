@@ -1,13 +1,14 @@
 //! The worker's own files that jobs use. They are mounted like inputs, so upgrading the worker
 //! changes no runtime.
 
-use std::{fs::File, io};
+use std::{collections::BTreeMap, fs::File, io, os::unix::fs::MetadataExt};
 
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use stillmade_engine::{FileSource, RunResult, Step};
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::layout::TreeMount;
-use stillmade_protocol::{Digest, HashingWriter, json, supervisor::Wanted, worker::OutputFile};
+use stillmade_protocol::{Digest, HashingWriter, RelativePath, json, supervisor::Wanted, worker::OutputFile};
 
 use crate::files::path;
 
@@ -49,14 +50,7 @@ impl HelperProgram {
     }
 
     pub fn file(&self) -> io::Result<LooseFile> {
-        let file = File::open(self.installed()).map_err(|error| {
-            io::Error::other(format!("{}: {error}; reinstall stillmade-worker", self.installed()))
-        })?;
-        let length = file.metadata()?.len();
-        let sha256 = HashingWriter::new(io::sink()).copy(file, length)?;
-        let file =
-            OutputFile { path: path(self.name), sha256, length, executable: self.executable };
-        Ok((file, FileSource::Installed(self.installed().into())))
+        installed_file(self.installed(), path(self.name), self.executable)
     }
 
     pub fn in_inputs(&self) -> String {
@@ -64,9 +58,30 @@ impl HelperProgram {
     }
 }
 
+/// Describes a file of the worker's installation, which a job will find at `path`.
+pub(crate) fn installed_file(
+    installed: String,
+    path: RelativePath,
+    executable: bool,
+) -> io::Result<LooseFile> {
+    /// Hashing the decoder takes longer than a short job, so each digest is kept with the file's inode
+    /// and time of change. The supervisor still hashes what it stages.
+    type Stamp = (u64, i64, i64);
+    static DIGESTS: Mutex<BTreeMap<String, (Stamp, Digest)>> = Mutex::new(BTreeMap::new());
+    let file = File::open(&installed).map_err(|error| {
+        io::Error::other(format!("{installed}: {error}; reinstall stillmade-worker"))
+    })?;
+    let metadata = file.metadata()?;
+    let (stamp, length) = ((metadata.ino(), metadata.ctime(), metadata.ctime_nsec()), metadata.len());
+    let known = DIGESTS.lock().get(&installed).filter(|it| it.0 == stamp).map(|it| it.1);
+    let sha256 = known.map_or_else(|| HashingWriter::new(io::sink()).copy(file, length), Ok)?;
+    DIGESTS.lock().insert(installed.clone(), (stamp, sha256));
+    Ok((OutputFile { path, sha256, length, executable }, FileSource::Installed(installed.into())))
+}
+
 pub(crate) fn driver_step(stage: &'static str, arguments: &[&str]) -> Step {
     let arguments = arguments.iter().map(|it| it.to_string());
-    Step { stage, command: [DRIVER.in_inputs()].into_iter().chain(arguments).collect() }
+    Step::new(stage, [DRIVER.in_inputs()].into_iter().chain(arguments).collect())
 }
 
 /// Returns the driver, and the file with the driver's instructions.

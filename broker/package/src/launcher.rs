@@ -20,3 +20,12 @@ pub fn launcher<'a>(
     let variables = variables.into_iter().map(|(name, value)| format!("{name}={value}"));
     start.into_iter().chain(variables).chain(command).collect()
 }
+
+/// Returns the program that a command starts, looking past a [`launcher`].
+pub fn program_behind(command: &[String]) -> &str {
+    let behind = match command {
+        [env, rest @ ..] if env == "env" => rest.iter().find(|word| !word.contains('=')),
+        _ => None,
+    };
+    behind.or(command.first()).map_or("", String::as_str)
+}

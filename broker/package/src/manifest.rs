@@ -31,6 +31,7 @@ pub struct Manifest {
     #[serde(default)]
     pub packages: Vec<DebName>,
     pub profile: String,
+    #[serde(default)]
     pub files: Vec<RelativePath>,
     /// The digest of the receipt of the build that made the package's files.
     pub build: Option<Digest>,
@@ -99,6 +100,10 @@ impl Manifest {
             let names: Vec<_> = self.operations.keys().map(Name::as_str).collect();
             Error::new("operation", format!("choose one of {names:?}"))
         })
+    }
+
+    pub fn has_generic_adapter(&self) -> bool {
+        self.session.as_ref().is_some_and(|it| it.adapter.is_some())
     }
 
     pub fn operations(&self) -> impl Iterator<Item = (&Name, &Operation)> {

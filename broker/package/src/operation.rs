@@ -1,5 +1,7 @@
 //! An operation is one thing that a package can do: a command, with typed inputs and outputs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stillmade_protocol::{
@@ -7,13 +9,18 @@ use stillmade_protocol::{
 };
 
 use crate::{
+    argument::{self, Argument},
     ensure::ensure,
-    port::{PortType, Ports},
+    format::extension_of,
+    port::Ports,
+    port_type::PortType,
     state::State,
     work_folder::check_apart,
 };
 
 const MAX_FILES: usize = 64;
+/// The file of an input port with this name could take the place of `/inputs/request.json`.
+const RESERVED_FILE_PORT: &str = "request";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
@@ -33,6 +40,16 @@ pub struct Operation {
     pub kind: Kind,
     pub description: Option<String>,
     pub command: Vec<String>,
+    /// These follow the command, once the inputs' values are filled in.
+    #[serde(default)]
+    pub arguments: Vec<Argument>,
+    /// The input port that the command reads from standard input.
+    pub stdin: Option<Name>,
+    /// The output port that gets what the command writes to standard output.
+    pub stdout: Option<Name>,
+    /// The paths below `/work` to which inputs are copied before the command starts.
+    #[serde(default)]
+    pub input_files: BTreeMap<Name, RelativePath>,
     #[serde(default)]
     pub inputs: Ports,
     #[serde(default)]
@@ -48,29 +65,62 @@ pub struct Operation {
     pub migrates_from: Vec<u32>,
 }
 
-/// An output port whose value is a file below `/work`.
+/// An output port whose value is a file below `/work`, or for a sequence a folder of files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase", from = "DeclaredFile")]
 pub struct ExportFile {
     pub port: Name,
     pub path: RelativePath,
     pub mime_type: MediaType,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct DeclaredFile {
+    port: Name,
+    path: RelativePath,
+    mime_type: Option<MediaType>,
+}
+
+impl From<DeclaredFile> for ExportFile {
+    fn from(DeclaredFile { port, path, mime_type }: DeclaredFile) -> Self {
+        Self { mime_type: mime_type.unwrap_or_else(|| type_by_name(&path)), port, path }
+    }
+}
+
+/// Returns the type that a path's extension stands for.
+pub fn type_by_name(path: &RelativePath) -> MediaType {
+    let known = extension_of(path.as_str()).and_then(|it| MediaType::of_extension(&it));
+    known.unwrap_or(MediaType::Other)
+}
+
 impl Operation {
+    /// Whether the worker connects the ports to the command, which then needs no adapter.
+    pub fn is_bound(&self) -> bool {
+        !self.arguments.is_empty()
+            || !self.input_files.is_empty()
+            || self.stdin.is_some()
+            || self.stdout.is_some()
+    }
+
+    /// The port must be one that the operation's own files or streams name.
+    pub fn output_type(&self, port: &Name) -> PortType {
+        self.outputs.get(port.as_str()).expect("the manifest was validated").kind
+    }
+
+    pub fn file_of(&self, port: &Name) -> Option<&ExportFile> {
+        self.files.iter().find(|file| file.port == *port)
+    }
+
     /// Saving is the default, since forgetting to ask for it would lose work silently.
     pub fn saves<'a>(&self, state: Option<&'a State>) -> Option<&'a State> {
         state.filter(|_| self.saves_state != Some(false))
     }
 
-    /// Returns the output ports whose values come from `result.json`. The other ports are files,
-    /// and only the worker gives them a value.
+    /// Returns the output ports whose values come from `result.json`. The worker gives the other ports
+    /// their values, from files or from standard output.
     pub fn value_ports(&self) -> Ports {
-        self.outputs.without(|name| self.has_file(name))
-    }
-
-    fn has_file(&self, port: &Name) -> bool {
-        self.files.iter().any(|file| file.port == *port)
+        self.outputs.without(|it| self.file_of(it).is_some() || self.stdout.as_ref() == Some(it))
     }
 
     /// Describes everything that can leave a run. A grant approves the digest of this description.
@@ -86,6 +136,7 @@ impl Operation {
         self.inputs.validate(true).map_err(|error| error.within("inputs"))?;
         self.outputs.validate(false).map_err(|error| error.within("outputs"))?;
         self.validate_files(state)?;
+        self.validate_bindings()?;
 
         let (saved, migrates) = (self.saves(state), !self.migrates_from.is_empty());
         let needs_saving = "it needs the package's state, and savesState";
@@ -111,17 +162,34 @@ impl Operation {
             let kind = declared.map_err(|it| Error::new(field("port"), it.reason))?.kind;
             let is_first = earlier.iter().all(|file| file.port != *port);
             ensure(is_first, field("port"), "the port has a file already")?;
-            let fits = PortType::of_file(*mime_type) == kind;
-            ensure(fits, field("mimeType"), format!("the port takes {kind}"))?;
+            let reason = format!("the port takes {kind}, and the file would be {mime_type}");
+            ensure(kind.takes(*mime_type), field("mimeType"), reason)?;
             let taken =
                 state.into_iter().flat_map(State::paths).chain(earlier.iter().map(|it| &it.path));
             check_apart(path, taken).map_err(|reason| Error::new(field("path"), reason))?;
         }
         let needs_file = |kind: PortType| kind.is_media() || self.kind == Kind::Export;
         let reason =
-            "an image, audio or video, and every output of an export, needs an entry in files";
+            "a port of files, and every output of an export, needs an entry in files";
         for (name, _) in self.outputs.iter().filter(|(_, port)| needs_file(port.kind)) {
-            ensure(self.has_file(name), format!("outputs.{name}"), reason)?;
+            ensure(self.file_of(name).is_some(), format!("outputs.{name}"), reason)?;
+        }
+        let is_taken = self.inputs.get(RESERVED_FILE_PORT).is_ok_and(|it| it.kind == PortType::File);
+        ensure(!is_taken, format!("inputs.{RESERVED_FILE_PORT}"), "a file port needs another name")
+    }
+
+    fn validate_bindings(&self) -> Result<(), Error> {
+        argument::validate(&self.command, &self.arguments, &self.inputs)?;
+        let streams = [("stdin", &self.stdin, &self.inputs), ("stdout", &self.stdout, &self.outputs)];
+        for (field, name, ports) in streams {
+            let Some(name) = name else { continue };
+            let port = ports.get(name.as_str()).map_err(|it| Error::new(field, it.reason))?;
+            ensure(port.kind != PortType::Sequence, field, "a sequence is not one stream")?;
+        }
+        for (index, (name, path)) in self.input_files.iter().enumerate() {
+            self.inputs.get(name.as_str()).map_err(|it| it.within("inputFiles"))?;
+            let apart = check_apart(path, self.input_files.values().take(index));
+            apart.map_err(|reason| Error::new(format!("inputFiles.{name}"), reason))?;
         }
         Ok(())
     }

@@ -1,97 +1,17 @@
 //! A port is a named, typed input or output. This module checks values against ports.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use stillmade_protocol::{Name, json::Error, media::MediaType, worker::Object};
 
-use crate::ensure::ensure;
+use crate::{ensure::ensure, format::{Format, extension_of}, port_type::PortType};
 
 /// The limit for all of an operation's inputs as one JSON document, and likewise for its outputs.
 pub const MAX_VALUES_BYTES: u64 = 8 << 20;
-/// JSON parsers stop at 128 levels, and the message around a value takes some of them.
-const MAX_DEPTH: usize = 100;
 const MAX_PORTS: usize = 256;
-/// JavaScript's `Number.MAX_SAFE_INTEGER`.
-const MAX_INTEGER: f64 = 9_007_199_254_740_991.0;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum PortType {
-    Text,
-    Integer,
-    Number,
-    Boolean,
-    Json,
-    Image,
-    Audio,
-    Video,
-}
-
-impl PortType {
-    /// The first part of a media type's name gives the port type, so a new file type needs no line here.
-    pub fn of_file(media_type: MediaType) -> Self {
-        match media_type.to_string().split('/').next() {
-            Some("image") => Self::Image,
-            Some("audio") => Self::Audio,
-            Some("video") => Self::Video,
-            Some("text") => Self::Text,
-            _ => Self::Json,
-        }
-    }
-
-    /// Whether a value of this type names an asset instead of holding the content.
-    pub fn is_media(self) -> bool {
-        matches!(self, Self::Image | Self::Audio | Self::Video)
-    }
-
-    /// Whether every value of this type is also a valid value of the type `input`.
-    pub fn feeds(self, input: Self) -> bool {
-        self == input
-            || (self, input) == (Self::Integer, Self::Number)
-            || (!self.is_media() && input == Self::Json)
-    }
-
-    pub fn check(self, value: &Value) -> Result<(), String> {
-        if !self.admits(value) {
-            Err(format!("expected {self}"))
-        } else if self == Self::Text && value.as_str().is_some_and(|text| text.contains('\0')) {
-            Err("it contains a NUL; send binary data as Base64".into())
-        } else {
-            check_depth(value, 0)
-        }
-    }
-
-    /// `3.0` is an integer: JavaScript and canonical JSON cannot tell it from `3`.
-    fn admits(self, value: &Value) -> bool {
-        match self {
-            Self::Text => value.is_string(),
-            Self::Integer => {
-                value.as_f64().is_some_and(|it| it.fract() == 0.0 && it.abs() <= MAX_INTEGER)
-            }
-            Self::Number => value.is_number(),
-            Self::Boolean => value.is_boolean(),
-            Self::Json => true,
-            Self::Image | Self::Audio | Self::Video => value["asset"].is_string(),
-        }
-    }
-}
-
-impl fmt::Display for PortType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Text => "text",
-            Self::Integer => "an integer within ±(2^53 - 1)",
-            Self::Number => "a number",
-            Self::Boolean => "true or false",
-            Self::Json => "JSON",
-            Self::Image => "an image asset",
-            Self::Audio => "an audio asset",
-            Self::Video => "a video asset",
-        })
-    }
-}
+const MAX_CHOICES: usize = 1024;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -100,9 +20,61 @@ pub struct Port {
     pub kind: PortType,
     pub description: Option<String>,
     #[serde(default, deserialize_with = "even_if_null")]
-    default: Option<Value>,
+    pub default: Option<Value>,
     #[serde(default)]
     pub optional: bool,
+    /// The only values that the port takes, unless the list is empty.
+    #[serde(default)]
+    pub choices: Vec<Value>,
+    /// The only file formats that the port takes, unless the list is empty.
+    #[serde(default)]
+    pub formats: Vec<Format>,
+}
+
+impl Port {
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        self.kind.check(value)?;
+        let is_it = |choice: &Value| match choice.as_f64() {
+            Some(number) => value.as_f64() == Some(number),
+            None => choice == value,
+        };
+        match self.choices.is_empty() || self.choices.iter().any(is_it) {
+            true => Ok(()),
+            false => Err(format!("expected one of {}", Value::from(self.choices.clone()))),
+        }
+    }
+
+    /// Chooses the type to claim for a file with this name and this signature. A port that takes any file
+    /// gets it undecoded, so that even a damaged file arrives. For a port of one kind, the decoder says
+    /// what is wrong with a file of another.
+    pub fn type_to_claim(&self, name: &str, by_content: Option<MediaType>) -> MediaType {
+        let extension = extension_of(name).unwrap_or_default();
+        let takes_any = self.kind == PortType::File && self.formats.is_empty();
+        if takes_any || self.formats.contains(&Format::Undecoded(extension.clone())) {
+            return MediaType::Other;
+        }
+        let known = by_content.or(MediaType::of_extension(&extension));
+        let usual = || MediaType::all().find(|it| PortType::of_file(*it) == self.kind);
+        known.filter(|it| self.kind.takes(*it)).or_else(usual).unwrap_or(MediaType::Other)
+    }
+
+    /// An output has no default, because a result must come from the job.
+    fn validate(&self, is_input: bool) -> Result<(), Error> {
+        let Self { kind, default, choices, formats, .. } = self;
+        let fits = choices.len() <= MAX_CHOICES;
+        ensure(fits, "choices", format!("there are more than {MAX_CHOICES}"))?;
+        ensure(choices.is_empty() || !kind.is_media(), "choices", format!("{kind} has none"))?;
+        ensure(choices.iter().all(|it| kind.admits(it)), "choices", format!("expected {kind}"))?;
+        let takes_files = is_input && kind.is_media();
+        ensure(formats.is_empty() || takes_files, "formats", "only an input of files has them")?;
+        if let Some(other) = formats.iter().find(|it| !kind.takes(it.media_type())) {
+            return Err(Error::new("formats", format!("the port takes {kind}, and not {other}")));
+        }
+        let Some(default) = default else { return Ok(()) };
+        ensure(is_input, "default", "an output has no default")?;
+        ensure(!kind.is_media(), "default", format!("{kind} has none"))?;
+        self.check(default).map_err(|reason| Error::new("default", reason))
+    }
 }
 
 fn even_if_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Value>, D::Error> {
@@ -131,7 +103,7 @@ impl Ports {
     /// Returns the values with defaults filled in, if each fits its port and none is missing.
     pub fn check(&self, mut values: Object) -> Result<Object, Error> {
         for (name, value) in &values {
-            self.get(name)?.kind.check(value).map_err(|reason| Error::new(name, reason))?;
+            self.get(name)?.check(value).map_err(|reason| Error::new(name, reason))?;
         }
         for (name, port) in &self.0 {
             match &port.default {
@@ -144,28 +116,11 @@ impl Ports {
         Ok(values)
     }
 
-    /// An output has no default, because a result must come from the job.
-    pub(crate) fn validate(&self, allow_defaults: bool) -> Result<(), Error> {
+    pub(crate) fn validate(&self, is_input: bool) -> Result<(), Error> {
         ensure(self.0.len() <= MAX_PORTS, "", format!("there are more than {MAX_PORTS} ports"))?;
-        for (name, Port { kind, default, .. }) in &self.0 {
-            let Some(default) = default else { continue };
-            let field = format!("{name}.default");
-            ensure(allow_defaults, &field, "an output has no default")?;
-            ensure(!kind.is_media(), &field, format!("{kind} has none"))?;
-            ensure(kind.admits(default), &field, format!("expected {kind}"))?;
-        }
-        Ok(())
-    }
-}
-
-fn check_depth(value: &Value, depth: usize) -> Result<(), String> {
-    match value {
-        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => {
-            Err(format!("it nests more than {MAX_DEPTH} levels"))
-        }
-        Value::Array(items) => items.iter().try_for_each(|it| check_depth(it, depth + 1)),
-        Value::Object(fields) => fields.values().try_for_each(|it| check_depth(it, depth + 1)),
-        _ => Ok(()),
+        self.iter().try_for_each(|(name, port)| {
+            port.validate(is_input).map_err(|error| error.within(name.as_str()))
+        })
     }
 }
 
@@ -178,7 +133,7 @@ mod tests {
     fn check(values: Value) -> Result<Value, String> {
         let ports: Ports = serde_json::from_value(json!({
             "text": {"type": "text"},
-            "count": {"type": "integer", "default": 2},
+            "count": {"type": "integer", "default": 2, "choices": [2, 3]},
             "scale": {"type": "number", "optional": true},
             "flag": {"type": "boolean", "optional": true},
             "data": {"type": "json", "default": null},
@@ -202,6 +157,7 @@ mod tests {
             (json!({"text": null}), "text: expected text"),
             (json!({"text": "", "count": 1.5}), "count: expected an integer"),
             (json!({"text": "", "count": 1e16}), "count: expected an integer"),
+            (json!({"text": "", "count": 4}), "count: expected one of [2,3]"),
             (json!({"text": "", "scale": "1"}), "scale: expected a number"),
             (json!({"text": "", "flag": 1}), "flag: expected true or false"),
             (json!({"text": "a\0"}), "text: it contains a NUL"),

@@ -4,6 +4,8 @@ use stillmade_protocol::RelativePath;
 
 /// The file in which an operation returns its values, or its error.
 pub const RESULT_FILE: &str = "result.json";
+/// The file that takes a command's standard output, if that is the value of a port.
+pub const STDOUT_FILE: &str = ".stillmade-stdout";
 /// The folder in which each export of a session gets a folder of its own.
 pub const EXPORTS_FOLDER: &str = ".stillmade-exports";
 
@@ -15,7 +17,9 @@ pub fn check_apart<'a>(
 ) -> Result<(), String> {
     match path.as_str().split('/').next() {
         Some(RESULT_FILE) => return Err(format!("{RESULT_FILE} is where the operation answers")),
-        Some(EXPORTS_FOLDER) => return Err(format!("{EXPORTS_FOLDER} is the worker's to name")),
+        Some(name @ (EXPORTS_FOLDER | STDOUT_FILE)) => {
+            return Err(format!("{name} is the worker's to name"));
+        }
         _ => {}
     }
     match others.find(|other| *other == path || other.is_below(path) || path.is_below(other)) {

@@ -2,6 +2,7 @@
 //!
 //! `docs/glossary.md` defines the project's terms.
 
+pub mod binding;
 pub mod build;
 pub mod fetch;
 pub mod json;

@@ -28,6 +28,7 @@ display_as_in_json!(
     EventKind,
     GateVerdict,
     Outcome,
+    Party,
     Permission,
     SessionState,
     Standing,
@@ -38,17 +39,20 @@ display_as_in_json!(
 );
 
 impl Asset {
-    /// Returns the asset as the value of an image, audio or video port.
+    /// Returns the asset as the value of a port that carries files.
     pub fn value(&self) -> Value {
         let Self { asset, mime_type, sha256, bytes, facts, .. } = self;
-        let kind = mime_type.to_string().split('/').next().map(String::from);
         let mut value = json!({
-            "kind": kind, "asset": asset, "mimeType": mime_type, "bytes": bytes, "sha256": sha256,
+            "kind": mime_type.kind(), "asset": asset, "mimeType": mime_type, "bytes": bytes, "sha256": sha256,
         });
         let facts = json!(facts);
         let known = facts.as_object().into_iter().flatten().filter(|(_, fact)| !fact.is_null());
         known.for_each(|(name, fact)| value[name] = fact.clone());
         value
+    }
+
+    pub fn media(&self) -> Media {
+        Media { blob: self.sha256, mime_type: self.mime_type, extension: self.facts.extension.clone() }
     }
 
     pub fn file(&self, path: RelativePath) -> OutputFile {
@@ -61,7 +65,9 @@ impl Baseline {
         self.cases.iter().flat_map(|case| {
             let media = case.input_files.iter().chain(&case.output_files).flatten();
             let documents = case.documents.iter().flatten().map(|(_, blob)| *blob);
-            media.map(|(_, it)| it.blob).chain(documents).chain(case.recording)
+            let sequences = case.input_sequences.iter().chain(&case.output_sequences).flatten();
+            let media = media.map(|(_, it)| it).chain(sequences.flat_map(|(_, it)| it));
+            media.map(|it| it.blob).chain(documents).chain(case.recording)
         })
     }
 }
@@ -124,8 +130,8 @@ impl File {
 }
 
 impl From<Media> for ImportMedia {
-    fn from(Media { blob, mime_type }: Media) -> Self {
-        Self { blob, mime_type: Some(mime_type) }
+    fn from(Media { blob, mime_type, extension }: Media) -> Self {
+        Self { blob, mime_type: Some(mime_type), extension }
     }
 }
 

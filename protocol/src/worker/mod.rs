@@ -31,3 +31,5 @@ pub const DRAINING: &str = "the worker is draining";
 
 /// The Rust form of varlink's `object`.
 pub type Object = serde_json::Map<String, serde_json::Value>;
+/// The stage in which a job waits for its layer. Its progress then counts bytes of Debian packages.
+pub const PACKAGES_STAGE: &str = "packages";

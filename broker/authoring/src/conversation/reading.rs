@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stillmade_protocol::{RelativePath, json::Error as Fault, tree::Kind, worker::Error};
+use stillmade_protocol::{RelativePath, json::Error as Fault, tree::{Entry, Kind}, worker::Error};
 use stillmade_source::{Files, data::is_sensitive};
 
 use crate::plan::Citation;
@@ -14,6 +14,9 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 /// all.
 const SHARE_PER_READ: usize = 4;
 const MAX_PATHS_FOUND: usize = 100;
+const MAX_LINES_FOUND: usize = 80;
+const MAX_FOUND_LINE_BYTES: usize = 200;
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 const LINES_AROUND_QUOTE: usize = 30;
 /// A shorter quote could be found in almost any file.
 const SHORTEST_QUOTE: usize = 6;
@@ -23,6 +26,10 @@ const SHORTEST_QUOTE: usize = 6;
 pub struct ReadHistory {
     /// The first and last line of each excerpt, in order. Excerpts that touch are merged.
     excerpts: BTreeMap<RelativePath, Vec<[usize; 2]>>,
+    /// The files in the order in which they were first read. A new file is shown last, so the prompt
+    /// keeps its start, which a provider may have cached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    order: Vec<RelativePath>,
     searches: Vec<Value>,
     pub used_bytes: usize,
 }
@@ -95,8 +102,9 @@ impl ReadHistory {
 
     /// Returns the excerpts and the searches, as the model is shown them.
     pub fn show(&self, files: &Files) -> Result<[Value; 2], Error> {
-        let mut shown = Vec::new();
-        for (path, parts) in &self.excerpts {
+        let (mut shown, mut excerpts) = (Vec::new(), Vec::from_iter(&self.excerpts));
+        excerpts.sort_by_key(|(path, _)| self.order.iter().position(|it| it == *path));
+        for (path, parts) in excerpts {
             let text = text_of(files, path)?.or_empty();
             let sha256 = files.inventory.find(path.as_str()).map(|it| it.sha256);
             let lines = Vec::from_iter(text.split_inclusive('\n'));
@@ -108,6 +116,7 @@ impl ReadHistory {
     }
 
     fn add(&mut self, path: &RelativePath, part: [usize; 2]) {
+        self.order.extend((!self.excerpts.contains_key(path)).then(|| path.clone()));
         let parts = self.excerpts.entry(path.clone()).or_default();
         parts.push(part);
         parts.sort();
@@ -180,6 +189,29 @@ impl SourceReader<'_> {
             json!({"contains": contains, "under": under, "paths": paths, "matches": total});
         self.reading.searches.push(search);
         format!("{total} paths match, and {} of them are in searches", paths.len())
+    }
+
+    /// Records the lines that contain a text, ignoring case, and returns a notice for the model.
+    pub fn find_text(&mut self, contains: &str, under: Option<&RelativePath>) -> Result<String, Error> {
+        let (wanted, mut lines, mut searched) = (contains.to_lowercase(), Vec::new(), 0);
+        let is_searched = |it: &&Entry| under.is_none_or(|path| it.path == *path || it.path.is_below(path));
+        for Entry { path, length, .. } in self.files.inventory.entries().iter().filter(is_searched) {
+            searched += length.min(&MAX_FILE_BYTES);
+            if searched > MAX_SEARCHED_BYTES || lines.len() > MAX_LINES_FOUND {
+                break;
+            }
+            let text = text_of(self.files, path)?.or_empty();
+            let matching = (1..).zip(text.lines()).filter(|(_, it)| it.to_lowercase().contains(&wanted));
+            lines.extend(matching.take(MAX_LINES_FOUND + 1).map(|(number, line)| {
+                let line = line.trim();
+                format!("{path}:{number}: {}", &line[..line.floor_char_boundary(MAX_FOUND_LINE_BYTES)])
+            }));
+        }
+        let (found, room) = (lines.len(), self.left().min(self.budget / SHARE_PER_READ));
+        let lines = self.take_fitting(lines.into_iter().take(MAX_LINES_FOUND), String::len, room);
+        let is_whole = lines.len() == found && searched <= MAX_SEARCHED_BYTES;
+        self.reading.searches.push(json!({"text": contains, "under": under, "lines": lines}));
+        Ok(format!("{} lines are in searches{}", lines.len(), if is_whole { "" } else { ", and there may be more" }))
     }
 
     /// Takes items until they fill `room` bytes, and charges their size to the budget.

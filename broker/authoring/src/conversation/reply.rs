@@ -1,4 +1,4 @@
-//! The three things that a model may reply, and the schema that the provider holds a reply to.
+//! The things that a model may reply, and the schema that the provider holds a reply to.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
@@ -31,6 +31,7 @@ pub fn schema<P: JsonSchema>() -> Value {
 pub enum ModelReply<P = Object> {
     Inspect(ReadRequests),
     FindPaths(Search),
+    FindText(Search),
     Plan(P),
 }
 
@@ -91,8 +92,9 @@ impl ModelReply {
             ([key @ "findPaths"], Some(mut it)) => {
                 validate::read(&mut it, key).map(Self::FindPaths)
             }
+            ([key @ "findText"], Some(mut it)) => validate::read(&mut it, key).map(Self::FindText),
             _ => {
-                let rule = "a reply has exactly one of the object plan, inspect and findPaths";
+                let rule = "a reply has exactly one of the object plan, inspect, findPaths and findText";
                 Err(refuse("", format!("{rule}, and this has {keys:?}")))
             }
         }
@@ -115,7 +117,7 @@ fn document_in(text: &str) -> &str {
 }
 
 #[test]
-fn a_reply_is_exactly_one_of_three() {
+fn a_reply_is_of_exactly_one_kind() {
     let kind = |text: &str| {
         ModelReply::parse(&format!(r#"{{"reply": {text}}}"#))
             .map(|it| matches!(it, ModelReply::Inspect(_)))
@@ -169,4 +171,5 @@ fn the_schema_uses_only_keywords_that_every_provider_accepts() {
     }
     assert_strict(&schema::<crate::plan::Plan>());
     assert_strict(&schema::<BrowserVerdict>());
+    assert_strict(&schema::<super::baseline::BaselineDraft>());
 }

@@ -7,7 +7,7 @@ use stillmade_protocol::{RelativePath, worker::GLUE_FILE};
 
 use super::{
     faults::Faults,
-    types::{AdapterFile, LoadingMethod, Plan, PlanKind, PlanLaunch},
+    types::{AdapterFile, LoadingMethod, Plan, PlanKind, PlanLaunch, PlanOperation},
 };
 use crate::pattern::pattern;
 
@@ -20,34 +20,58 @@ pub fn check(plan: &Plan, faults: &mut Faults) {
             faults.add(format!("launch.environment[{index}].name"), "expected a variable's name");
         }
     }
-    if command.first().is_none_or(|it| it.is_empty() || it.starts_with('-') || it.contains('=')) {
-        faults.add(COMMAND, "it starts with a program; variables go in launch.environment");
-    } else if plan.kind == PlanKind::Compute {
-        check_compute(plan, entry_of(command), faults);
-    } else {
+    if plan.kind == PlanKind::Compute {
+        check_compute(plan, faults);
+    } else if starts_with_program(COMMAND, command, faults) {
         check_interactive(plan, entry_of(command), faults);
     }
 }
 
-fn check_compute(plan: &Plan, entry: Option<&str>, faults: &mut Faults) {
-    let PlanLaunch { adapter, loading, hook, .. } = &plan.launch;
+fn starts_with_program(at: &str, command: &[String], faults: &mut Faults) -> bool {
+    let is_program = |it: &String| !it.is_empty() && !it.starts_with('-') && !it.contains('=');
+    let starts_well = command.first().is_some_and(is_program);
+    faults.add_if(!starts_well, at, "it starts with a program; variables go in launch.environment");
+    starts_well
+}
+
+fn check_compute(plan: &Plan, faults: &mut Faults) {
+    let PlanLaunch { command, generic, adapter, loading, hook, .. } = &plan.launch;
     let rule = "only an interactive plan has one";
+    faults.add_if(generic.is_some(), "launch.generic", rule);
     faults.add_if(adapter.is_some(), "launch.adapter", rule);
     faults.add_if(loading.is_some(), "launch.loading", rule);
     faults.add_if(hook.is_some(), "launch.hook", rule);
-    let is_glue = entry == Some(GLUE_FILE) && !plan.glue_files().is_empty();
-    let rule = "it runs one of the plan's files, the glue or an artifact, by its path below /app";
-    faults.add_if(
-        !is_own_file(plan, entry) && !is_glue && !is_artifact(plan, entry),
-        COMMAND,
-        rule,
-    );
+    let own = plan.operations.iter().map(|it| &it.invocation.command).enumerate();
+    let own = own.filter(|(_, it)| !it.is_empty());
+    let mut commands = Vec::from_iter(own.map(|(index, it)| (format!("operations[{index}].command"), it)));
+    if commands.len() < plan.operations.len().max(1) {
+        commands.push((COMMAND.into(), command));
+    }
+    for (at, command) in commands {
+        if starts_with_program(&at, command, faults) {
+            let entry = entry_of(command);
+            let is_glue = entry == Some(GLUE_FILE) && !plan.glue_files().is_empty();
+            let is_known = is_own_file(plan, entry) || is_glue || is_artifact(plan, entry);
+            let rule = "it runs one of the plan's files, the glue or an artifact, by its path below /app";
+            faults.add_if(!is_known, at, rule);
+        }
+    }
 }
 
 fn check_interactive(plan: &Plan, entry: Option<&str>, faults: &mut Faults) {
-    let PlanLaunch { command, adapter, loading, hook, .. } = &plan.launch;
+    let PlanLaunch { command, generic, adapter, loading, hook, .. } = &plan.launch;
+    for (index, PlanOperation { invocation, .. }) in plan.operations.iter().enumerate() {
+        let is_invoked = !invocation.command.is_empty() || !invocation.bindings().is_empty();
+        let rule = "an export runs in the session, so it has no command, arguments or streams";
+        faults.add_if(is_invoked, format!("operations[{index}]"), rule);
+    }
+    if generic.is_some() {
+        faults.add_if(adapter.is_some(), "launch.adapter", "the generic adapter takes its place");
+        let rule = "it starts an artifact or one of the plan's files, by its path below /app";
+        return faults.add_if(!is_artifact(plan, entry) && !is_own_file(plan, entry), COMMAND, rule);
+    }
     let Some(index) = plan.files.iter().position(|it| Some(&it.path) == adapter.as_ref()) else {
-        let advice = "name the one of the plan's files that has the handlers";
+        let advice = "name the one of the plan's files that has the handlers, or give launch.generic";
         return faults.add("launch.adapter", advice);
     };
     check_adapter(plan, index, faults);

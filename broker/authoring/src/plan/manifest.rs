@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use stillmade_package::launcher;
-use stillmade_policy::{COMPUTE, INTERACTIVE};
+use stillmade_policy::{COMPUTE, INTERACTIVE, LARGE_COMPUTE};
 use stillmade_protocol::{DebName, Digest, Name, worker::Object};
 
-use super::types::{Plan, PlanKind, PlanOperation, PlanPort};
+use super::{
+    launch::in_app,
+    types::{Plan, PlanKind, PlanOperation, PlanPort},
+};
 
 /// Nobody has measured the application, so it gets the longest time that the contract allows.
 const ACKNOWLEDGE_SECONDS: u32 = 10;
@@ -23,8 +26,8 @@ impl Plan {
         needed: &[DebName],
     ) -> Object {
         let own = self.launch.environment.iter().map(|it| (&it.name, &it.value));
-        let command = launcher(data.iter().chain(own), self.launch.command.clone());
-        let inputs = ports(self.inputs.iter());
+        let variables = Vec::from_iter(data.iter().chain(own));
+        let launch = |command: &[String]| launcher(variables.iter().copied(), command.to_vec());
         let by_id = |describe: &dyn Fn(&PlanOperation) -> Value| {
             Value::from_iter(self.operations.iter().map(|it| (it.id.as_str(), describe(it))))
         };
@@ -39,16 +42,28 @@ impl Plan {
         }
         match self.kind {
             PlanKind::Compute => {
-                manifest["profile"] = COMPUTE.name.into();
-                manifest["operations"] = by_id(
-                    &|it| json!({"command": command, "inputs": inputs, "outputs": self.outputs_of(it), "files": it.files}),
-                );
+                manifest["profile"] = if self.large { LARGE_COMPUTE.name } else { COMPUTE.name }.into();
+                manifest["operations"] = by_id(&|operation| {
+                    let mut declared = self.results_of(operation);
+                    let inputs = self.inputs.iter().filter(|it| operation.reads(&it.id));
+                    declared.insert("inputs".into(), ports(inputs));
+                    declared.insert("command".into(), launch(self.command_of(operation)).into());
+                    declared.extend(operation.invocation.bindings());
+                    declared.into()
+                });
             }
             PlanKind::Interactive => {
                 manifest["profile"] = INTERACTIVE.name.into();
-                manifest["session"] = json!({"command": command, "inputs": inputs, "acknowledgeSeconds": ACKNOWLEDGE_SECONDS});
-                manifest["exports"] =
-                    by_id(&|it| json!({"outputs": self.outputs_of(it), "files": it.files}));
+                manifest["session"] = json!({
+                    "command": launch(&self.launch.command),
+                    "inputs": ports(self.inputs.iter()),
+                    "acknowledgeSeconds": ACKNOWLEDGE_SECONDS,
+                });
+                if let Some(adapter) = &self.launch.generic {
+                    manifest["session"]["adapter"] = json!(adapter);
+                    drop_empty(&mut manifest["session"]["adapter"]);
+                }
+                manifest["exports"] = by_id(&|it| self.results_of(it).into());
             }
         }
         serde_json::from_value(manifest).expect("the manifest is an object")
@@ -58,17 +73,62 @@ impl Plan {
         self.operations.iter().flat_map(|it| &it.files).any(|it| it.port == *port)
     }
 
-    /// An operation's outputs are the ports of its own files, and every port that is not a file of any
-    /// operation.
-    fn outputs_of(&self, operation: &PlanOperation) -> Value {
-        let is_its = |port: &&PlanPort| {
-            operation.files.iter().any(|it| it.port == port.id) || !self.has_file(&port.id)
+    /// Describes what the package offers, and nothing of how it does that. The conversation that writes a
+    /// baseline sees only this.
+    pub fn interface(&self) -> Value {
+        let describe = |operation: &PlanOperation| {
+            let mut described = self.results_of(operation);
+            described.remove("steps");
+            if self.kind == PlanKind::Compute {
+                described.insert("inputs".into(), ports(self.inputs.iter().filter(|it| operation.reads(&it.id))));
+            }
+            (operation.id.to_string(), Value::from(described))
         };
-        ports(self.outputs.iter().filter(is_its))
+        let features = self.features.iter().map(|it| json!({"description": it.description, "operations": it.operations}));
+        let session = (self.kind == PlanKind::Interactive).then(|| json!({"inputs": ports(self.inputs.iter())}));
+        json!({
+            "summary": self.summary,
+            "features": Value::from_iter(features),
+            "original": Value::from_iter(self.artifacts.iter().map(in_app)),
+            "documents": self.document_paths,
+            "session": session,
+            "operations": Value::from_iter(self.operations.iter().map(describe)),
+        })
+    }
+
+    pub fn command_of<'a>(&'a self, operation: &'a PlanOperation) -> &'a [String] {
+        let own = &operation.invocation.command;
+        if own.is_empty() { &self.launch.command } else { own }
+    }
+
+    /// An operation's outputs are the ports that it names, and every port that no operation names.
+    fn results_of(&self, operation: &PlanOperation) -> Object {
+        let is_its = |port: &&PlanPort| {
+            operation.names_output(&port.id)
+                || !self.operations.iter().any(|it| it.names_output(&port.id))
+        };
+        let files = Vec::from_iter(operation.files.iter().map(|it| it.resolved(None)));
+        let mut declared = Object::new();
+        declared.insert("outputs".into(), ports(self.outputs.iter().filter(is_its)));
+        declared.insert("files".into(), json!(files));
+        declared.extend((!operation.steps.is_empty()).then(|| ("steps".into(), json!(operation.steps))));
+        declared
     }
 }
 
 fn ports<'a>(ports: impl Iterator<Item = &'a PlanPort>) -> Value {
-    let describe = |PlanPort { kind, optional, description, .. }: &PlanPort| json!({"type": kind, "optional": optional, "description": description});
+    let describe = |PlanPort { kind, optional, description, choices, formats, .. }: &PlanPort| {
+        let mut port = json!({"type": kind, "optional": optional, "choices": choices, "formats": formats});
+        drop_empty(&mut port);
+        port["description"] = json!(description);
+        port
+    };
     Value::from_iter(ports.map(|port| (port.id.as_str(), describe(port))))
+}
+
+/// A model must send every key, while a manifest leaves out those that say nothing.
+fn drop_empty(object: &mut Value) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, it| !it.is_null() && *it != json!([]));
+    }
 }

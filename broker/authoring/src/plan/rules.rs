@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use stillmade_jobs::{check_build_name, packages::HELPER_FILE};
-use stillmade_package::{MANIFEST_FILE, PortType, SESSION, check_apart};
+use stillmade_package::{MANIFEST_FILE, SESSION, check_apart};
 use stillmade_protocol::{
     DebName, RelativePath,
     build::is_only_for_builds,
@@ -20,7 +20,8 @@ use super::{
 pub fn check(plan: &Plan) -> Vec<Fault> {
     let mut faults = Faults::default();
     let advice = "quote the source of each call that the adapter makes";
-    faults.add_if(plan.citations.is_empty(), "citations", advice);
+    let has_code = !plan.files.is_empty() || !plan.build.edits.is_empty();
+    faults.add_if(has_code && plan.citations.is_empty(), "citations", advice);
     faults.add_if(plan.features.is_empty(), "features", "say what the package will do");
     let advice = "name the original program's files in the install tree";
     faults.add_if(plan.artifacts.is_empty(), "artifacts", advice);
@@ -43,6 +44,9 @@ pub fn check(plan: &Plan) -> Vec<Fault> {
 fn check_features(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("features[{}].id", plan.features.iter().map(|it| &it.id));
     for (index, feature) in plan.features.iter().enumerate() {
+        let is_unshown = feature.operations.is_empty() && !plan.operations.is_empty();
+        let advice = "name an operation that shows it, because only such a feature is admitted";
+        faults.add_if(is_unshown, format!("features[{index}].operations"), advice);
         for (place, id) in feature.operations.iter().enumerate() {
             let at = format!("features[{index}].operations[{place}]");
             let is_unknown = plan.operations.iter().all(|it| it.id != *id);
@@ -100,10 +104,14 @@ fn check_ports(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("inputs[{}].id", plan.inputs.iter().map(|it| &it.id));
     faults.expect_unique("outputs[{}].id", plan.outputs.iter().map(|it| &it.id));
     faults.expect_unique("operations[{}].id", plan.operations.iter().map(|it| &it.id));
+    for (index, port) in plan.inputs.iter().enumerate().filter(|_| !plan.operations.is_empty()) {
+        let is_read = plan.operations.iter().any(|it| it.reads(&port.id));
+        faults.add_if(!is_read, format!("inputs[{index}]"), "no operation reads it");
+    }
     for (index, port) in plan.outputs.iter().enumerate() {
         if (port.kind.is_media() || plan.kind == PlanKind::Interactive) && !plan.has_file(&port.id)
         {
-            faults.add(format!("outputs[{index}]"), "an image, audio or video, and every output of an interactive plan, needs a file in some operation");
+            faults.add(format!("outputs[{index}]"), "a port of files, and every output of an interactive plan, needs a file in some operation");
         }
     }
     for (index, operation) in plan.operations.iter().enumerate() {
@@ -119,7 +127,7 @@ fn check_ports(plan: &Plan, faults: &mut Faults) {
             let at = |key| format!("{at}.files[{place}].{key}");
             match plan.outputs.iter().find(|it| it.id == file.port) {
                 None => faults.add(at("port"), "declare it in outputs, at the top of the plan"),
-                Some(port) if port.kind != PortType::of_file(file.mime_type) => {
+                Some(port) if !port.kind.takes(file.resolved(None).mime_type) => {
                     faults.add(at("mimeType"), format!("the port takes {}", port.kind));
                 }
                 Some(_) => {}
@@ -136,9 +144,10 @@ fn check_test_input(plan: &Plan, faults: &mut Faults) {
     for (name, value) in &plan.test_input {
         let checked = match plan.inputs.iter().find(|it| it.id.as_str() == name) {
             None => Err("the plan has no such input".into()),
-            Some(port) if port.kind.is_media() => {
-                Err("it holds only scalar and JSON values; the worker supplies media".into())
-            }
+            Some(port) if port.kind.is_media() => match value.as_str().map(str::parse::<RelativePath>) {
+                Some(Ok(_)) => Ok(()),
+                _ => Err("for a port of files, give the path of a file of the repository".into()),
+            },
             Some(port) => port.kind.check(value),
         };
         faults.add_error(format!("testInput.{name}"), checked);

@@ -17,7 +17,7 @@ pub fn of<T: JsonSchema>() -> Value {
 
 /// Keeps only the keywords that both OpenAI's strict mode and llama.cpp's grammar accept.
 pub fn strict(schema: &Value) -> Value {
-    if let Some(choices) = schema["oneOf"].as_array() {
+    if let Some(choices) = choices_of(schema) {
         return json!({"anyOf": Value::from_iter(choices.iter().map(strict))});
     }
     let mut kept = json!({"type": type_of(schema)});
@@ -31,6 +31,11 @@ pub fn strict(schema: &Value) -> Value {
         kept["enum"] = strings(&schema["enum"]).into();
     }
     if is_nullable(schema) { json!({"anyOf": [kept, {"type": "null"}]}) } else { kept }
+}
+
+/// Returns the schemas of an enum's variants, if the variants hold data.
+pub fn choices_of(schema: &Value) -> Option<&Vec<Value>> {
+    schema["oneOf"].as_array().or(schema["anyOf"].as_array())
 }
 
 /// An `Option` has the type `[TYPE, "null"]`.

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use stillmade_package::PortType;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stillmade_package::{
+    AdapterStep, ExportFile, GenericAdapter, PortType, argument::Argument, type_by_name,
+};
 use stillmade_protocol::{
     DebName, Digest, Name, RelativePath,
     json::Error as Fault,
@@ -41,6 +43,9 @@ pub struct Plan {
     #[serde(default)]
     #[schemars(length(max = MAX_DEBIAN_PACKAGES))]
     pub packages: Vec<String>,
+    /// Whether the operations need the large compute profile.
+    #[serde(default)]
+    pub large: bool,
     pub build: BuildRequest,
     #[serde(default)]
     #[schemars(with = "Vec<format::LiteralPath>")]
@@ -144,25 +149,63 @@ pub struct PlanPort {
     #[serde(default)]
     pub optional: bool,
     pub description: Option<String>,
+    #[serde(default)]
+    #[schemars(length(max = 1024))]
+    pub choices: Vec<String>,
+    #[serde(default)]
+    pub formats: Vec<String>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct PlanOperation {
     #[schemars(with = "format::Name")]
     pub id: Name,
+    /// The input ports that the operation reads. Without any, those are the ports that its invocation
+    /// binds, or else all.
+    #[serde(default)]
+    #[schemars(with = "Vec<format::Name>")]
+    pub inputs: Vec<Name>,
+    #[serde(flatten)]
+    pub invocation: Invocation,
     #[serde(default)]
     pub files: Vec<OperationFile>,
+    /// For an export through the generic adapter.
+    #[serde(default)]
+    pub steps: Vec<AdapterStep>,
 }
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+/// A command, and how ports are bound to it. The keys mean what they do in a manifest.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Invocation {
+    #[schemars(inner(length(max = MAX_CODE_BYTES)))]
+    pub command: Vec<String>,
+    #[schemars(length(max = 256))]
+    pub arguments: Vec<Argument>,
+    #[schemars(with = "Option<format::Name>")]
+    pub stdin: Option<Name>,
+    #[schemars(with = "Option<format::Name>")]
+    pub stdout: Option<Name>,
+    pub input_files: Vec<InputCopy>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct InputCopy {
+    #[schemars(with = "format::Name")]
+    pub port: Name,
+    #[schemars(with = "format::LiteralPath")]
+    pub path: RelativePath,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OperationFile {
     #[schemars(with = "format::Name")]
     pub port: Name,
     #[schemars(with = "format::LiteralPath")]
     pub path: RelativePath,
-    #[schemars(with = "format::MediaType")]
-    pub mime_type: MediaType,
+    #[schemars(with = "Option<format::MediaType>")]
+    pub mime_type: Option<MediaType>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -170,6 +213,7 @@ pub struct OperationFile {
 pub struct PlanLaunch {
     pub command: Vec<String>,
     pub environment: Vec<Variable>,
+    pub generic: Option<GenericAdapter>,
     #[schemars(with = "Option<format::LiteralPath>")]
     pub adapter: Option<RelativePath>,
     pub loading: Option<LoadingMethod>,
@@ -199,6 +243,51 @@ pub struct PortValue {
     pub port: String,
     #[schemars(length(max = MAX_PLAN_BYTES))]
     pub json: String,
+}
+
+impl Invocation {
+    /// Returns the manifest's keys for the bindings that there are.
+    pub fn bindings(&self) -> Object {
+        let Self { arguments, stdin, stdout, input_files, .. } = self;
+        let copies = Value::from_iter(input_files.iter().map(|it| (it.port.as_str(), json!(it.path))));
+        let keys = [
+            (!arguments.is_empty()).then(|| ("arguments", json!(arguments))),
+            stdin.as_ref().map(|it| ("stdin", json!(it))),
+            stdout.as_ref().map(|it| ("stdout", json!(it))),
+            (!input_files.is_empty()).then_some(("inputFiles", copies)),
+        ];
+        keys.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect()
+    }
+
+    pub fn bound_inputs(&self) -> Vec<&str> {
+        let files = self.stdin.iter().chain(self.input_files.iter().map(|it| &it.port));
+        let in_arguments = self.arguments.iter().flat_map(Argument::ports).flatten();
+        in_arguments.chain(files.map(Name::as_str)).collect()
+    }
+}
+
+impl PlanOperation {
+    pub fn reads(&self, port: &Name) -> bool {
+        let bound = self.invocation.bound_inputs();
+        match self.inputs.is_empty() {
+            true => bound.is_empty() || bound.contains(&port.as_str()),
+            false => self.inputs.contains(port),
+        }
+    }
+
+    /// Whether the operation says where the value of this output comes from.
+    pub fn names_output(&self, port: &Name) -> bool {
+        self.files.iter().any(|it| it.port == *port) || self.invocation.stdout.as_ref() == Some(port)
+    }
+}
+
+impl OperationFile {
+    /// Without a type of its own, the file has that of the file that it `replaces`, or of its name.
+    pub fn resolved(&self, replaces: Option<&ExportFile>) -> ExportFile {
+        let mime_type = self.mime_type.or(replaces.map(|it| it.mime_type));
+        let mime_type = mime_type.unwrap_or_else(|| type_by_name(&self.path));
+        ExportFile { port: self.port.clone(), path: self.path.clone(), mime_type }
+    }
 }
 
 impl Plan {

@@ -13,7 +13,7 @@ use stillmade_protocol::{
     media::MediaType,
 };
 
-use super::schema::{self, is_nullable, strings, type_of};
+use super::schema::{self, choices_of, is_nullable, strings, type_of};
 
 const DEFAULT_MAX_STRING_BYTES: u64 = 4096;
 const DEFAULT_MAX_ITEMS: u64 = 64;
@@ -35,6 +35,15 @@ pub fn read<T: JsonSchema + DeserializeOwned>(
 }
 
 fn check(schema: &Value, value: &mut Value, at: &str, faults: &mut Vec<Fault>) {
+    if let Some(choices) = choices_of(schema) {
+        return match choices.iter().find(|it| has_shape(it, value)) {
+            Some(choice) => check(choice, value, at, faults),
+            None => {
+                let shapes = Vec::from_iter(choices.iter().map(describe_shape)).join(", or ");
+                faults.push(Fault::new(at, format!("expected {shapes}")))
+            }
+        };
+    }
     let mut fault = |reason: String| faults.push(Fault::new(at, reason));
     let (variants, is_map) = (strings(&schema["enum"]), schema["format"] == VALUES_BY_PORT);
     match (type_of(schema), &mut *value) {
@@ -80,6 +89,21 @@ fn check(schema: &Value, value: &mut Value, at: &str, faults: &mut Vec<Fault>) {
     }
 }
 
+/// Whether a value is meant as this variant of an enum, which its type or its keys show.
+fn has_shape(schema: &Value, value: &Value) -> bool {
+    match type_of(schema) {
+        "object" => strings(&schema["required"]).iter().all(|key| !value[key].is_null()),
+        _ => value.is_string(),
+    }
+}
+
+fn describe_shape(schema: &Value) -> String {
+    match type_of(schema) {
+        "object" => format!("{{{}}}", strings(&schema["required"]).join(", ")),
+        _ => describe(schema),
+    }
+}
+
 fn check_string(schema: &Value, text: &str) -> Result<(), String> {
     fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<(), String> {
         text.parse::<T>().map(drop).map_err(|error| error.to_string())
@@ -106,8 +130,7 @@ fn describe(schema: &Value) -> String {
     match type_of(schema) {
         _ if schema["enum"].is_array() => format!("one of {:?}", strings(&schema["enum"])),
         "string" => "a string".into(),
-        // Line numbers are the only integers in a reply.
-        "integer" => "a line's number, from 1".into(),
+        "integer" => "a whole number, from 1".into(),
         "boolean" => "true or false".into(),
         "array" if schema["format"] != VALUES_BY_PORT => "an array".into(),
         _ => "an object".into(),

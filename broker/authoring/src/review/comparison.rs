@@ -1,122 +1,171 @@
 //! Compares a package's results with its baseline, and with each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use stillmade_engine::Submission;
-use stillmade_jobs::compare;
-use stillmade_package::PortType;
+use stillmade_jobs::decoder::compare;
 use stillmade_protocol::{
-    json,
-    media::Difference,
-    worker::{Conclusion, Error, Identities, Media, Revision},
+    Name, json,
+    media::{Comparison, FileKind},
+    worker::{Conclusion, Error, Media, Revision},
 };
 
 use super::baseline::CheckedCase;
-use crate::test_project::{TestError, TestProject};
+use crate::{
+    port_values::{PortValue, PortValues, describe, outputs_of},
+    test_project::{TestError, TestProject},
+};
 
-/// The model sees the finding, so the finding may quote the package's result but never the expected
-/// one.
+/// Two encoders, or two runs of one, seldom give the very same samples.
+const SOUND_AND_VIDEO_TOLERANCE: f64 = 0.02;
+/// Only the same content is the same under this tolerance.
+pub const EXACT: Option<f64> = Some(0.0);
+
+/// The first output at which a result is not what was expected.
+pub struct Mismatch {
+    pub port: Name,
+    /// How the files differ, in words that give away nothing of the expected ones.
+    how: Option<String>,
+}
+
+impl Mismatch {
+    /// The model sees the finding, so the finding may quote the inputs and the package's result, but
+    /// never the expected one.
+    pub fn blame(self, when: &str, reference: &str, inputs: &str, found: &PortValues) -> TestError {
+        let Self { port, how } = self;
+        let how = how.map(|it| format!(": {it}")).unwrap_or_default();
+        let found = found.get(&port).map_or("absent".into(), PortValue::describe);
+        TestError::with_evidence(
+            format!("{when}, the output {port} differs from {reference}{how}"),
+            format!("for {inputs}, it was {found}"),
+        )
+    }
+}
+
 pub async fn expect_baseline(
     project: &mut TestProject,
-    checked: &CheckedCase,
+    case: &CheckedCase,
     end: Option<&Conclusion>,
     revision: Option<&Revision>,
 ) -> Result<(), TestError> {
-    let (case, tolerance) = (&checked.case, checked.case.tolerance.unwrap_or(0.0));
-    let differs =
-        |what: String| format!("in case {}, {what} differs from the baseline", checked.number);
-    for (port, expected) in case.outputs.iter().flatten() {
-        let found = end.and_then(|it| it.outputs.get(port));
-        if !found.is_some_and(|it| is_near(it, expected, tolerance)) {
-            let [inputs, found] = [json!(case.inputs), json!(found)].map(json::shorten);
-            let evidence = format!("for the inputs {inputs}, it was {found}");
-            return Err(TestError::with_evidence(differs(format!("the output {port}")), evidence));
-        }
+    let (found, when) = (end.map(outputs_of).unwrap_or_default(), format!("in case {}", case.number));
+    let mut inputs = format!("the inputs {}", describe(&case.inputs));
+    if let Some(recording) = &case.recording {
+        let mut steps = json!(recording.steps);
+        let objects = steps.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
+        objects.for_each(|step| step.retain(|key, it| key != "wait" && !it.is_null()));
+        steps.as_array_mut().into_iter().for_each(|all| all.retain(|it| *it != json!({})));
+        inputs += &format!(" and the edit {}", json::shorten(steps));
     }
-    for (port, expected) in case.output_files.iter().flatten() {
-        let how = match end.and_then(|it| file_at(it, port.as_str())) {
-            Some(found) => difference(project, [found, *expected], tolerance).await?,
-            None => Some("it is absent".into()),
-        };
-        if let Some(how) = how {
-            let what = differs(format!("the output {port}"));
-            return Err(TestError::package(format!("{what}: {how}")));
-        }
+    if let Some(mismatch) = first_mismatch(project, &found, &case.expected, case.tolerance).await? {
+        return Err(mismatch.blame(&when, "the baseline", &inputs, &found));
     }
-    if let Some((expected, revision)) = case.documents.as_ref().zip(revision) {
+    if let Some(revision) = revision.filter(|_| !case.documents.is_empty()) {
         let state = revision.saved.state;
         let state = project.client.store.with(move |store| store.content.state(state));
         let state = state.await.map_err(Error::from)?;
         let saved = BTreeMap::from_iter(state.files().map(|it| (it.path, it.sha256)));
-        if let Some(path) = expected.keys().find(|path| saved.get(*path) != expected.get(*path)) {
-            return Err(TestError::package(differs(format!("the document {path:?}"))));
+        if let Some((path, _)) = case.documents.iter().find(|(path, it)| saved.get(*path) != Some(it)) {
+            let detail = format!("{when}, the document {path:?} differs from the baseline");
+            return Err(TestError::with_evidence(detail, format!("the case had {inputs}")));
         }
     }
     Ok(())
 }
 
+/// Only the ports that have an expected value are compared.
+pub async fn first_mismatch(
+    project: &mut TestProject,
+    found: &PortValues,
+    expected: &PortValues,
+    tolerance: Option<f64>,
+) -> Result<Option<Mismatch>, Error> {
+    for (port, expected) in expected {
+        if let Err(how) = compare(project, [found.get(port), Some(expected)], tolerance).await? {
+            return Ok(Some(Mismatch { port: port.clone(), how }));
+        }
+    }
+    Ok(None)
+}
+
 /// Returns the ports at which two results differ.
 pub async fn changed_ports(
     project: &mut TestProject,
-    [first, second]: [&Conclusion; 2],
-    tolerance: f64,
-) -> Result<Vec<String>, Error> {
-    let added = second.outputs.keys().filter(|it| !first.outputs.contains_key(*it));
-    let mut changed = Vec::from_iter(added.cloned());
-    for (port, value) in &first.outputs {
-        let differs = match file_at(first, port).zip(file_at(second, port)) {
-            Some(files) => difference(project, files.into(), tolerance).await?.is_some(),
-            None => !second.outputs.get(port).is_some_and(|other| is_near(value, other, tolerance)),
-        };
-        changed.extend(differs.then(|| port.clone()));
+    [first, second]: [&PortValues; 2],
+    tolerance: Option<f64>,
+) -> Result<Vec<Name>, Error> {
+    let mut changed = Vec::new();
+    for port in BTreeSet::from_iter(first.keys().chain(second.keys())) {
+        let outcome = compare(project, [first.get(port), second.get(port)], tolerance).await?;
+        changed.extend(outcome.is_err().then(|| port.clone()));
     }
     Ok(changed)
 }
 
 /// Returns an output that should have changed, and is not among the `changed` ports. Every file must
 /// change, but one changed port is enough for the other outputs.
-pub fn fixed_port<'a>(end: &'a Conclusion, changed: &[String]) -> Option<&'a String> {
-    let is_fixed_file = |port: &String| file_at(end, port).is_some() && !changed.contains(port);
-    end.outputs.keys().find(|port| changed.is_empty() || is_fixed_file(port))
+pub fn fixed_port<'a>(outputs: &'a PortValues, changed: &[Name]) -> Option<&'a Name> {
+    let is_fixed = |(port, value): &(&Name, &PortValue)| {
+        changed.is_empty() || matches!(value, PortValue::Files(_)) && !changed.contains(port)
+    };
+    outputs.iter().find(is_fixed).map(|(port, _)| port)
 }
 
-/// Returns the image, audio or video at an output port.
-pub fn file_at(end: &Conclusion, port: &str) -> Option<Media> {
-    let mut media = end.assets.iter().filter(|it| PortType::of_file(it.mime_type).is_media());
-    let asset = media.find(|it| it.port.as_str() == port)?;
-    Some(Media { blob: asset.sha256, mime_type: asset.mime_type })
+/// The inner error means that the values differ, and may say how.
+async fn compare(
+    project: &mut TestProject,
+    values: [Option<&PortValue>; 2],
+    tolerance: Option<f64>,
+) -> Result<Result<(), Option<String>>, Error> {
+    Ok(match values {
+        [Some(PortValue::Plain(found)), Some(PortValue::Plain(expected))] => {
+            if is_near(found, expected, tolerance.unwrap_or(0.0)) { Ok(()) } else { Err(None) }
+        }
+        [Some(PortValue::Files(found)), Some(PortValue::Files(expected))] => {
+            match difference(project, found, expected, tolerance).await? {
+                None => Ok(()),
+                how => Err(how),
+            }
+        }
+        _ => Err(Some("it is absent".into())),
+    })
 }
 
-/// Describes how two files differ, or returns `None` if they match within `tolerance`.
+/// Describes how two lists of files differ, or returns `None` if they match within the tolerance.
 async fn difference(
     project: &mut TestProject,
-    files: [Media; 2],
-    tolerance: f64,
+    found: &[Media],
+    expected: &[Media],
+    tolerance: Option<f64>,
 ) -> Result<Option<String>, Error> {
-    if files[0].blob == files[1].blob {
-        return Ok(None);
+    if found.len() != expected.len() {
+        return Ok(Some(format!("it has {} files, which is another number", found.len())));
     }
-    if PortType::of_file(files[0].mime_type) != PortType::Image {
-        return Ok(Some("its bytes are others".into()));
-    }
-    let (client, runtime) = (&project.client, project.runtime);
-    let plan = client.store.with(move |store| compare::plan(store, runtime, files)).await?;
-    let mut submission = Submission::new(None, json!({"compare": files}).to_string())?;
-    submission.project = Some(project.id.clone());
-    let ended = client.enqueue(submission, Identities::default(), plan).await?.finish().await?;
-    project.receipts.push(ended.receipt);
-    let found = ended.conclusion.outputs.get(compare::PORT);
-    let Some(found) = found.and_then(|it| serde_json::from_value(it.clone()).ok()) else {
-        let reason = format!("two images cannot be compared: {}", ended.evidence());
-        return Err(Error::invalid("baseline", reason));
+    let pairs = found.iter().zip(expected).filter(|(a, b)| a.blob != b.blob);
+    let pairs = Vec::from_iter(pairs.map(|(a, b)| [a.clone(), b.clone()]));
+    let kinds = |pair: &[Media; 2]| pair.each_ref().map(|it| it.mime_type.kind());
+    let has_only_bytes = |[first, second]: [FileKind; 2]| {
+        first != second || matches!(first, FileKind::File | FileKind::Text | FileKind::Json)
     };
-    let Difference { same_size, pixels, different, .. } = found;
-    if !same_size {
-        return Ok(Some("it has another size".into()));
+    if pairs.iter().map(kinds).any(has_only_bytes) {
+        return Ok(Some("its bytes differ".into()));
     }
-    let is_too_many = different as f64 > tolerance * pixels as f64;
-    Ok(is_too_many.then(|| format!("{different} of its {pixels} pixels are others")))
+    let Some([kind, _]) = pairs.first().map(kinds) else { return Ok(None) };
+    let is_lossy = matches!(kind, FileKind::Audio | FileKind::Video);
+    let tolerance = tolerance.unwrap_or(if is_lossy { SOUND_AND_VIDEO_TOLERANCE } else { 0.0 });
+    let end = project.run_decoder(move |store, config, it| compare::plan(store, config, it, &pairs));
+    let Conclusion { mut outputs, failure, .. } = end.await?;
+    let answer = outputs.remove(compare::PORT).and_then(|it| serde_json::from_value(it).ok());
+    let comparisons: Vec<Comparison> =
+        answer.unwrap_or_else(|| vec![Err(failure.unwrap_or_default().message)]);
+    for comparison in comparisons {
+        let refuse = |it| Error::invalid("baseline", format!("two files cannot be compared: {it}"));
+        let difference = comparison.map_err(refuse)?;
+        if difference.share > tolerance {
+            return Ok(Some(difference.description));
+        }
+    }
+    Ok(None)
 }
 
 /// A number may differ by the fraction `tolerance` of the expected number. An expected text may have

@@ -9,13 +9,15 @@ use stillmade_protocol::{
 
 use super::{
     baseline::CheckedCase,
-    comparison::{changed_ports, expect_baseline, fixed_port},
+    comparison::{EXACT, changed_ports, expect_baseline, fixed_port},
     consumer,
     gates::{GateId, ReviewRun},
+    inputs,
     limits::check_limits,
 };
 use crate::{
     client::{FinishedJob, JobGuard},
+    port_values::outputs_of,
     test_project::{TestError, TestJob, TestProject, ensure, ensure_refused, succeeded},
 };
 
@@ -36,8 +38,8 @@ struct ReadyCase<'a> {
 pub async fn run_gates(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Result<(), TestError> {
     let mut cases = Vec::new();
     for checked in all {
-        let operation = checked.operation.as_ref().expect("a compute case has an operation");
-        let inputs = review.project.inputs(&checked.case).await?;
+        let operation = &checked.operation;
+        let inputs = review.project.inputs(operation, &checked.inputs).await?;
         cases.push(ReadyCase { checked, operation, inputs });
     }
     review.enter(GateId::Original);
@@ -67,6 +69,9 @@ pub async fn run_gates(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resu
     } else if review.project.manifest.exports().next().is_none() {
         review.skip(&[GateId::Outputs, GateId::Consumer], "the package has no outputs");
     }
+
+    review.enter(GateId::Inputs);
+    inputs::run_gate(review, all).await?;
 
     review.enter(GateId::Placements);
     let (case, current) = (&cases[0], review.project.revision(FIRST).await?);
@@ -113,7 +118,7 @@ pub async fn run_gates(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resu
 async fn run_case(
     project: &mut TestProject,
     case: &ReadyCase<'_>,
-    placement: &'static str,
+    placement: &str,
 ) -> Result<FinishedJob, TestError> {
     let ended = project.run(case.operation, TestJob::new(placement, &case.inputs)).await?;
     let end = &ended.conclusion;
@@ -152,10 +157,10 @@ async fn expect_outputs_differ(
     let mut outdated = None;
     for operation in BTreeSet::from_iter(cases.iter().map(|it| it.operation)) {
         let mut own = (0..cases.len()).filter(|index| cases[*index].operation == operation);
-        let last = &results[own.next_back().expect("every operation has a case")].conclusion;
+        let last = &outputs_of(&results[own.next_back().expect("every operation has a case")].conclusion);
         let mut varied = Vec::new();
         for index in Vec::from_iter(own) {
-            let changed = changed_ports(project, [&results[index].conclusion, last], 0.0).await?;
+            let changed = changed_ports(project, [&outputs_of(&results[index].conclusion), last], EXACT).await?;
             outdated = outdated.or((!changed.is_empty()).then_some(index));
             varied.extend(changed);
         }

@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 
 use stillmade_package::{Kind, Manifest};
 use stillmade_protocol::Name;
+use stillmade_receipt::digest;
 use stillmade_store::ReviewBasis;
 
 use super::baseline::CheckedCase;
 
+/// `cases` is empty unless the package agreed with every case, and each of its inputs mattered.
 pub fn coverage(
     manifest: &Manifest,
     basis: &ReviewBasis,
     cases: &[CheckedCase],
 ) -> (Vec<String>, Vec<String>) {
-    let tried: BTreeSet<_> = cases.iter().filter_map(|it| it.operation.as_ref()).collect();
+    let tried: BTreeSet<_> = cases.iter().map(|it| &it.operation).collect();
     let mut items = Vec::new();
     for (name, operations) in &basis.features {
         let through = match Vec::from_iter(operations.iter().map(Name::as_str)).join(", ") {
@@ -27,15 +29,14 @@ pub fn coverage(
     for (name, operation) in manifest.operations() {
         let is_session = operation.kind == Kind::Session;
         let mut own = Vec::from_iter(cases);
-        own.retain(|it| it.operation.as_ref() == Some(name) || is_session && it.is_for_session);
+        own.retain(|it| it.operation == *name || is_session && it.is_for_session());
         let what = if is_session { "the session".into() } else { format!("the operation {name}") };
         items.push((what.clone(), !own.is_empty()));
         for (port, _) in operation.inputs.iter().filter(|_| operation.kind != Kind::Export) {
-            items
-                .push((format!("the input {port} of {what}"), own.iter().any(|it| it.gives(port))));
+            items.push((format!("the input {port} of {what}"), !own.is_empty()));
         }
         for (port, _) in operation.outputs.iter() {
-            let expected = BTreeSet::from_iter(own.iter().filter_map(|it| it.expectation(port)));
+            let expected = BTreeSet::from_iter(own.iter().filter_map(|it| it.expected.get(port)).map(digest));
             items.push((format!("the output {port} of {what}"), !expected.is_empty()));
             // An export needs no second expected value, because the review sees it change with each
             // edit.

@@ -8,6 +8,7 @@ use stillmade_protocol::{
 };
 use strum::IntoEnumIterator;
 
+use super::original_run::Original;
 use crate::test_project::TestProject;
 
 /// Called with the name of each gate when a review first reaches that gate.
@@ -22,6 +23,7 @@ pub enum GateId {
     Edit,
     Outputs,
     Baseline,
+    Inputs,
     Consumer,
     Restore,
     Placements,
@@ -34,6 +36,8 @@ pub enum GateId {
 /// A review in progress, with what each gate has shown so far.
 pub struct ReviewRun<'a> {
     pub project: &'a mut TestProject,
+    /// This is present if the baseline says how to run the original alone.
+    pub original: Option<&'a mut Original>,
     /// The paths of the original program, as a job sees them.
     pub program: &'a [String],
     on_gate: OnGate<'a>,
@@ -50,8 +54,8 @@ struct GateRow {
 }
 
 impl<'a> ReviewRun<'a> {
-    pub fn new(project: &'a mut TestProject, program: &'a [String], on_gate: OnGate<'a>) -> Self {
-        Self { project, program, on_gate, current: GateId::Build, rows: BTreeMap::new() }
+    pub fn new(project: &'a mut TestProject, original: Option<&'a mut Original>, program: &'a [String], on_gate: OnGate<'a>) -> Self {
+        Self { project, original, program, on_gate, current: GateId::Build, rows: BTreeMap::new() }
     }
 
     pub fn enter(&mut self, gate: GateId) {
@@ -106,7 +110,9 @@ impl<'a> ReviewRun<'a> {
     }
 
     fn take_receipts(&mut self) {
-        self.rows.entry(self.current).or_default().receipts.append(&mut self.project.receipts);
+        let receipts = &mut self.rows.entry(self.current).or_default().receipts;
+        receipts.append(&mut self.project.receipts);
+        self.original.iter_mut().for_each(|it| receipts.append(&mut it.project.receipts));
     }
 
     fn row(&mut self, gate: GateId) -> &mut GateRow {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use stillmade_domain::Cause;
+use stillmade_package::{Port, PortType};
 use stillmade_protocol::{
     Name,
     worker::{Error, Object, Outcome, Revision},
@@ -11,13 +12,15 @@ use stillmade_protocol::{
 
 use super::{
     baseline::CheckedCase,
-    comparison::{changed_ports, expect_baseline, fixed_port},
+    comparison::{EXACT, changed_ports, expect_baseline, first_mismatch, fixed_port},
     consumer,
     gates::{GateId, ReviewRun},
     limits::check_limits,
+    variation::{WordPlace, fresh_number},
 };
 use crate::{
     client::FinishedJob,
+    port_values::{PortValue, describe, outputs_of},
     test_project::{
         TestError, TestJob, TestProject, TestSession, ensure, ensure_refused, succeeded,
     },
@@ -41,10 +44,11 @@ pub async fn run_gates(
     review: &mut ReviewRun<'_>,
     cases: &[&CheckedCase],
 ) -> Result<(), TestError> {
-    let inputs = &review.project.inputs(&cases[0].case).await?;
-    let tolerance = cases.iter().filter_map(|it| it.case.tolerance).fold(0.0, f64::max);
+    let inputs = &review.project.inputs(&cases[0].operation, &cases[0].inputs).await?;
+    let tolerance = cases.iter().filter_map(|it| it.tolerance).reduce(f64::max);
     check_original(review, inputs).await?;
     let blank = check_edits(review, cases, inputs, tolerance).await?;
+    check_inputs(review, cases[0], &blank, tolerance).await?;
     check_isolation(review, &blank, inputs, tolerance).await
 }
 
@@ -77,7 +81,7 @@ async fn check_edits(
     review: &mut ReviewRun<'_>,
     cases: &[&CheckedCase],
     inputs: &Object,
-    tolerance: f64,
+    tolerance: Option<f64>,
 ) -> Result<SessionSnapshot, TestError> {
     let (mut blank, mut last) = (None, None::<SessionSnapshot>);
     for group in cases.chunk_by(|_, next| next.recording.is_none()) {
@@ -126,10 +130,10 @@ async fn check_edit(
     for (operation, earlier) in &before.exports {
         review.enter(GateId::Outputs);
         let ended = review.project.export(session, operation).await?;
-        let results = [&earlier.conclusion, &ended.conclusion];
-        let changed = changed_ports(review.project, results, 0.0).await?;
-        let is_shown_here = group.iter().any(|it| it.operation.as_ref() == Some(operation));
-        if is_shown_here && let Some(port) = fixed_port(&ended.conclusion, &changed) {
+        let [earlier, outputs] = [earlier, &ended].map(|it| outputs_of(&it.conclusion));
+        let changed = changed_ports(review.project, [&earlier, &outputs], EXACT).await?;
+        let is_shown_here = group.iter().any(|it| it.operation == *operation);
+        if is_shown_here && let Some(port) = fixed_port(&outputs, &changed) {
             let detail = format!("the output {port} of {operation} did not change with {edit}");
             return Err(TestError::package(detail));
         }
@@ -139,10 +143,74 @@ async fn check_edit(
     }
     review.enter(GateId::Baseline);
     for checked in group {
-        let exported = checked.operation.as_ref().map(|it| &exports[it].conclusion);
+        let exported = exports.get(&checked.operation).map(|it| &it.conclusion);
         expect_baseline(review.project, checked, exported, Some(&revision)).await?;
     }
     Ok(SessionSnapshot { revision, exports })
+}
+
+/// Opens a new session with a made-up value at each input in turn. It must start with another document
+/// than `blank`, and with the one that the original starts with.
+async fn check_inputs(
+    review: &mut ReviewRun<'_>,
+    case: &CheckedCase,
+    blank: &SessionSnapshot,
+    tolerance: Option<f64>,
+) -> Result<(), TestError> {
+    review.enter(GateId::Inputs);
+    let (manifest, operation) = (review.project.manifest.clone(), &case.operation);
+    for (name, port) in manifest.operation(Some(operation)).map_err(Error::from)?.1.inputs.iter() {
+        let (mut varied, placement) = (case.inputs.clone(), format!("varied-{name}"));
+        let given = varied.remove(name);
+        match other_value(review.project, port, given.as_ref()).await? {
+            Some(value) => drop(varied.insert(name.clone(), value)),
+            None if port.optional && given.is_some() => {}
+            None => {
+                let gap = format!("the worker cannot vary the input {name}; make it optional, and give it in the first case");
+                review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
+                continue;
+            }
+        }
+        let inputs = review.project.inputs(operation, &varied).await?;
+        let session = review.project.open(TestJob::new(&placement, &inputs)).await?;
+        let snapshot = SessionSnapshot::take(review.project, &session).await?;
+        review.project.discard(&session).await?;
+        let is_same = blank.matches(&snapshot, review.project, tolerance).await?;
+        ensure(!is_same, format!("the input {name} of the session changes nothing that it saves or exports"))?;
+        if let Some(original) = &mut review.original {
+            let session = original.open(&placement, operation, &varied).await?;
+            let expected = original.export(&session, operation).await?;
+            original.project.discard(&session).await?;
+            let found = outputs_of(&snapshot.exports[operation].conclusion);
+            if let Some(mismatch) = first_mismatch(review.project, &found, &expected, tolerance).await? {
+                let (when, inputs) = (format!("for a new value at the input {name}"), describe(&varied));
+                return Err(mismatch.blame(&when, "the original's", &format!("the inputs {inputs}"), &found));
+            }
+        }
+        review.note(format!("the input {name} changes what the session starts with"));
+    }
+    Ok(())
+}
+
+/// Makes up a value that differs from the `given` one.
+async fn other_value(
+    project: &mut TestProject,
+    port: &Port,
+    given: Option<&PortValue>,
+) -> Result<Option<PortValue>, Error> {
+    let value = match given {
+        Some(PortValue::Files(files)) => return project.sample(port, Some(files[0].mime_type)).await,
+        None if port.kind.is_media() => return project.sample(port, None).await,
+        Some(PortValue::Plain(value)) => value.clone(),
+        None => port.default.clone().unwrap_or("".into()),
+    };
+    let other = match port.kind {
+        _ if !port.choices.is_empty() => port.choices.iter().rfind(|it| **it != value).cloned(),
+        PortType::Boolean => Some((value != true).into()),
+        PortType::Integer | PortType::Number => Some(fresh_number(port.kind, value.as_f64().as_slice())),
+        kind => WordPlace::all_in(kind, &value).iter().find_map(|it| it.with(&it.fresh_word())),
+    };
+    Ok(other.map(PortValue::Plain))
 }
 
 /// Runs the gates that need no edit. `blank` is the first placement as it was before any edit.
@@ -150,7 +218,7 @@ async fn check_isolation(
     review: &mut ReviewRun<'_>,
     blank: &SessionSnapshot,
     inputs: &Object,
-    tolerance: f64,
+    tolerance: Option<f64>,
 ) -> Result<(), TestError> {
     review.enter(GateId::Placements);
     let current = review.project.revision(FIRST).await?;
@@ -219,11 +287,11 @@ impl SessionSnapshot {
         &self,
         other: &Self,
         project: &mut TestProject,
-        tolerance: f64,
+        tolerance: Option<f64>,
     ) -> Result<bool, Error> {
         for (first, second) in self.exports.values().zip(other.exports.values()) {
-            let results = [&first.conclusion, &second.conclusion];
-            if !changed_ports(project, results, tolerance).await?.is_empty() {
+            let results = [first, second].map(|it| outputs_of(&it.conclusion));
+            if !changed_ports(project, results.each_ref(), tolerance).await?.is_empty() {
                 return Ok(false);
             }
         }

@@ -1,7 +1,8 @@
 //! The gate that checks that the worker's limits held for a package's jobs.
 
 use stillmade_domain::Cause;
-use stillmade_policy::{COMPUTE, INTERACTIVE, Limits, Profile};
+use stillmade_package::Kind;
+use stillmade_policy::Limits;
 
 use super::gates::ReviewRun;
 use crate::{
@@ -19,8 +20,8 @@ pub fn check_limits(
     let measures = std::mem::take(&mut review.project.measures);
     for (limits, usage) in &measures {
         let wall_seconds = limits.wall_seconds;
-        let is_of = |profile: &Profile| Limits { wall_seconds, ..profile.limits } == *limits;
-        let is_within = (is_of(&COMPUTE) || is_of(&INTERACTIVE))
+        let is_of = |kind| Limits { wall_seconds, ..review.project.profile(kind).limits } == *limits;
+        let is_within = (is_of(Kind::Compute) || is_of(Kind::Session))
             && usage.peak_memory_bytes <= limits.memory_bytes
             && usage.peak_tasks <= limits.tasks;
         ensure(is_within, "a job was outside the limits of its profile")?;

@@ -7,16 +7,17 @@
 mod tests;
 
 use jiff::Timestamp;
+use serde_json::Value;
 use stillmade_domain::Cause;
 use stillmade_protocol::{
     Digest, Name, TurnId,
     json::Error as Fault,
-    worker::{Blocker, CandidateState, Error, Object},
+    worker::{Baseline, Blocker, CandidateState, Error, Object},
 };
 
 use crate::{
     cause::{AuthoringCause::*, Stage, unsettled},
-    record::{CandidateRecord, ResumePoint},
+    record::{CandidateRecord, ResumePoint, Topic, WrittenBaseline},
 };
 
 pub const MAX_FAULTS: usize = 32;
@@ -28,6 +29,8 @@ const NO_PROGRESS: &str =
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
+    /// Build the source with default settings, to show the model.
+    Survey,
     AskModel,
     ReadReply(String),
     CheckPlan,
@@ -47,6 +50,8 @@ pub enum StepEvent {
     /// A person started or resumed the candidate. `has_news` is true if they supplied anything
     /// that could make the same plan end differently.
     Supplied { plan: Option<Object>, has_news: bool },
+    /// The default build has ended, and this is what the model will be shown of it.
+    Surveyed(Value),
     /// The provider was asked once.
     TurnEnded(TurnOutcome),
     /// The reply asked to see more of the source, or was malformed. The notices say what came of it.
@@ -69,6 +74,12 @@ pub enum StepEvent {
     RuntimeUnavailable(Blocker),
     /// The plan failed in a way that the model may be able to repair.
     AttemptFailed { stage: Stage, detail: String, evidence: Option<String> },
+    /// The package has passed its trial, and has no baseline or one with these faults.
+    BaselineWanted { faults: Vec<Blocker> },
+    /// The reply was a baseline, which fits the package or has faults.
+    BaselineProposed { reply: Value, outcome: Result<Baseline, Vec<Fault>> },
+    /// The reply said that the original has no use for these inputs.
+    InputsFoundUseless(Vec<Name>),
     /// The review admitted the package.
     Admitted,
     /// The action needs something that neither the worker nor the model can supply.
@@ -134,6 +145,7 @@ pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> A
     let progress = &mut record.progress;
     match event {
         StepEvent::Supplied { plan, has_news } => take_supplies(record, plan, has_news),
+        StepEvent::Surveyed(found) => progress.survey = Some(found),
         StepEvent::TurnEnded(outcome) => end_turn(record, outcome),
         StepEvent::ReplyAnswered { notices } => {
             (progress.next, progress.notices) = (ResumePoint::Ask, notices.clone());
@@ -183,6 +195,15 @@ pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> A
             let evidence = evidence.map(|it| format!("\n{it}")).unwrap_or_default();
             ask_for_repair(record, vec![Failed(stage).because(detail + &evidence)]);
         }
+        StepEvent::BaselineWanted { faults } => {
+            progress.baseline.iter_mut().for_each(|it| it.accepted = None);
+            (progress.is_baseline_turn, progress.notices) = (true, Vec::new());
+            let text = faults.first().map_or("the package needs a baseline", |it| &it.detail);
+            record.note(now, Stage::Conversation, text);
+            ask_for_repair(record, faults);
+        }
+        StepEvent::BaselineProposed { reply, outcome } => take_baseline(record, reply, outcome, now),
+        StepEvent::InputsFoundUseless(ports) => drop_inputs(record, &ports, now),
         StepEvent::Admitted => record.summary.state = CandidateState::Admitted,
         StepEvent::Blocked(blockers) => block(record, blockers),
         StepEvent::Stopped => {
@@ -220,6 +241,7 @@ pub fn next_action(record: &CandidateRecord) -> Action {
                 [progress.faults.clone(), vec![NoProgress.because(NO_PROGRESS)]].concat(),
             )
         }
+        ResumePoint::Ask if progress.survey.is_none() && record.topic() != Topic::Browser => Action::Survey,
         ResumePoint::Ask | ResumePoint::AskShorter => Action::AskModel,
         ResumePoint::Read(reply) => Action::ReadReply(reply.clone()),
         ResumePoint::Check => Action::CheckPlan,
@@ -237,6 +259,7 @@ fn take_supplies(record: &mut CandidateRecord, plan: Option<Object>, has_news: b
     } else if progress.plan.is_some() && wants_retry && !progress.has_guessed && !has_unread_reply {
         progress.next = ResumePoint::Check;
     }
+    progress.is_baseline_turn &= progress.next != ResumePoint::Check;
     (progress.streak, progress.tried_installs) = (None, Vec::new());
     enter(record, CandidateState::Running, Vec::new());
 }
@@ -269,6 +292,31 @@ fn judge_browser(record: &mut CandidateRecord, is_usable: bool, reason: &str, no
         let text = format!("the model finds the browser route unusable: {reason}");
         record.note(now, Stage::Plan, text);
     }
+}
+
+fn take_baseline(record: &mut CandidateRecord, reply: Value, outcome: Result<Baseline, Vec<Fault>>, now: Timestamp) {
+    let interface = stillmade_receipt::digest(&record.checked_plan().ok().map(|it| it.interface()));
+    let progress = &mut record.progress;
+    progress.baseline = Some(WrittenBaseline { reply, interface, accepted: outcome.clone().ok() });
+    if let Err(faults) = outcome {
+        ask_for_repair(record, faults.iter().take(MAX_FAULTS).map(|it| BaselineInvalid.because(it)).collect());
+        return record.note(now, Stage::Conversation, format!("the baseline is refused: {}", faults[0]));
+    }
+    (progress.is_baseline_turn, progress.next, progress.faults) = (false, ResumePoint::Try, Vec::new());
+    record.note(now, Stage::Conversation, "the baseline is well-formed, and the original has yet to run");
+}
+
+/// A repair may drop these inputs, because a conversation that never saw the adapter has found them useless.
+fn drop_inputs(record: &mut CandidateRecord, ports: &[Name], now: Timestamp) {
+    let progress = &mut record.progress;
+    if let Some(inputs) = progress.promised.as_mut().and_then(|it| it.get_mut("inputs")?.as_array_mut()) {
+        inputs.retain(|input| ports.iter().all(|port| input["id"] != port.as_str()));
+    }
+    progress.is_baseline_turn = false;
+    let names = Vec::from_iter(ports.iter().map(Name::as_str)).join(", ");
+    let detail = format!("the author of the baseline finds that the original has no use for {names}; drop that, or describe it better");
+    record.note(now, Stage::Review, &detail);
+    ask_for_repair(record, vec![Failed(Stage::Review).because(detail)]);
 }
 
 fn refuse_plan(record: &mut CandidateRecord, faults: &[Fault], now: Timestamp) {

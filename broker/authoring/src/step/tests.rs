@@ -18,10 +18,10 @@ fn stored() -> Value {
             "runtime": null, "large": null, "dependencies": null, "data": {},
         },
         "browserCandidates": [], "clues": {}, "obstacles": [], "hasLeftBrowser": false,
-        "opening": {"filesInSource": 0, "inventory": [], "likelyHooks": []},
+        "opening": {"filesInSource": 0, "inventory": []},
         "reading": {"excerpts": {"a.c": [[1, 2]]}, "searches": [], "usedBytes": 9},
         "plan": null, "isPersonsPlan": false, "hasGuessed": false, "promised": null, "faults": [],
-        "streak": null, "notices": [], "next": "ask", "history": [],
+        "streak": null, "notices": [], "next": "ask", "history": [], "survey": {},
     })
 }
 
@@ -95,6 +95,32 @@ fn a_stored_record_is_written_back_unchanged() {
     stored["plan"] = json!({"testInput": {"a": 0.1, "b": u64::MAX}});
     let record: CandidateRecord = serde_json::from_str(&stored.to_string()).unwrap();
     assert_eq!(json!(record), stored);
+}
+
+#[test]
+fn a_record_from_before_surveys_opens_and_gets_one() {
+    let mut stored = stored();
+    stored.as_object_mut().unwrap().remove("survey");
+    stored["opening"]["likelyHooks"] = json!([{"kind": "api"}]);
+    let mut player = Player(serde_json::from_value(stored).unwrap());
+    assert_eq!(next_action(&player.0), Action::Survey);
+    assert_eq!(player.send(StepEvent::Surveyed(json!({}))), Action::AskModel);
+}
+
+#[test]
+fn each_conversation_is_shown_only_its_own_faults() {
+    let mut player = Player::new();
+    player.propose_plan();
+    player.fail_build("the adapter's code");
+    player.propose_plan();
+    assert_eq!(player.send(StepEvent::BaselineWanted { faults: Vec::new() }), Action::AskModel);
+    assert!(player.0.topic() == Topic::Baseline && player.0.progress.faults.is_empty());
+    player.reply();
+    let baseline = serde_json::from_value(json!({"method": "m", "cases": []})).unwrap();
+    let proposed = StepEvent::BaselineProposed { reply: json!({}), outcome: Ok(baseline) };
+    assert_eq!(player.send(proposed), Action::FindRuntime);
+    assert_eq!(player.fail_build("a mismatch"), Action::AskModel);
+    assert!(player.0.topic() == Topic::Adapter);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A temporary project in which a trial or a review runs one package.
 
 mod error;
+mod files;
 mod project;
 mod session;
 

@@ -1,14 +1,14 @@
 //! Creates and deletes a test project, and runs compute operations in it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use stillmade_engine::transactions::projects;
-use stillmade_jobs::{layers::chosen, packages::Package, runtime};
-use stillmade_package::Manifest;
-use stillmade_policy::{Ceilings, Limits};
+use stillmade_jobs::{layers::chosen, packages::{Package, profile_of}, runtime};
+use stillmade_package::{Kind, Manifest};
+use stillmade_policy::{Ceilings, Limits, Profile};
 use stillmade_protocol::{
-    CandidateId, Digest, GrantId, Label, Name, RevisionId,
-    worker::{Case, Error, Identities, Object, OperationRequest, PAGE, PutProject, Submit, Usage},
+    AssetId, CandidateId, Digest, GrantId, Label, Name, RevisionId,
+    worker::{Error, Identities, Object, OperationRequest, PAGE, PutProject, Submit, Usage},
 };
 use stillmade_receipt::Layer;
 
@@ -29,13 +29,15 @@ pub struct TestProject {
     pub receipts: Vec<Digest>,
     /// The limits and the measured usage of each recorded job.
     pub measures: Vec<(Limits, Usage)>,
+    /// The asset that each input file has become, by the digest of the file's description.
+    pub(super) imported: BTreeMap<Digest, AssetId>,
     is_deleted: bool,
 }
 
 /// A job or a session to run in a test project. The optional fields make it differ from an ordinary one.
 #[derive(Default)]
 pub struct TestJob {
-    pub placement: &'static str,
+    pub placement: String,
     pub inputs: Object,
     /// The job cannot read these paths.
     pub hidden: Option<Vec<String>>,
@@ -44,6 +46,7 @@ pub struct TestJob {
     pub revision: Option<RevisionId>,
     /// The job uses this grant instead of a new one.
     pub grant: Option<GrantId>,
+    pub timeout_seconds: Option<u64>,
 }
 
 pub(super) fn label(text: &str) -> Label {
@@ -84,8 +87,8 @@ async fn current_layer(
 }
 
 impl TestJob {
-    pub fn new(placement: &'static str, inputs: &Object) -> Self {
-        Self { placement, inputs: inputs.clone(), ..Self::default() }
+    pub fn new(placement: &str, inputs: &Object) -> Self {
+        Self { placement: placement.into(), inputs: inputs.clone(), ..Self::default() }
     }
 
     pub fn hiding(self, paths: &[String]) -> Self {
@@ -111,7 +114,7 @@ impl TestProject {
             PutProject { project, owner: actor(), storage_quota_bytes: None, slots: None };
         client::uninterrupted(async move {
             client.engine.put_project(request).await?;
-            let (receipts, measures, is_deleted) = Default::default();
+            let (receipts, measures, imported, is_deleted) = Default::default();
             Ok(Self {
                 client,
                 id,
@@ -121,6 +124,7 @@ impl TestProject {
                 layer,
                 receipts,
                 measures,
+                imported,
                 is_deleted,
             })
         })
@@ -143,19 +147,8 @@ impl TestProject {
         client::uninterrupted(delete(self.client.clone(), self.id.clone())).await
     }
 
-    /// Returns a case's inputs, after importing each of its files as an asset.
-    pub async fn inputs(&self, case: &Case) -> Result<Object, Error> {
-        let mut inputs = case.inputs.clone().unwrap_or_default();
-        for (port, media) in case.input_files.iter().flatten() {
-            let (project, media) = (Some(self.id.clone()), Some((*media).into()));
-            let request = Submit { project, media, ..Submit::default() };
-            let end = self.client.submit(request, None).await?.finish().await?.conclusion;
-            let reason = end.failure.map(|it| it.message).unwrap_or_default();
-            let invalid = || Error::invalid(format!("inputFiles.{port}"), reason);
-            let asset = end.assets.first().ok_or_else(invalid)?;
-            inputs.insert(port.to_string(), asset.value());
-        }
-        Ok(inputs)
+    pub fn profile(&self, kind: Kind) -> Profile {
+        profile_of(&self.manifest, kind)
     }
 
     pub async fn revision(&self, placement: &str) -> Result<Option<RevisionId>, Error> {
@@ -166,16 +159,17 @@ impl TestProject {
     }
 
     pub async fn start(&self, operation: &Name, job: TestJob) -> Result<JobGuard, Error> {
-        let TestJob { placement, inputs, hidden, ceilings, revision, grant } = job;
+        let TestJob { placement, inputs, hidden, ceilings, revision, grant, timeout_seconds } = job;
         let (operation, inputs) = (Some(operation.clone()), Some(inputs));
         let request = Submit {
             project: Some(self.id.clone()),
-            placement: Some(label(placement)),
-            revision: revision.or(self.revision(placement).await?),
+            placement: Some(label(&placement)),
+            revision: revision.or(self.revision(&placement).await?),
             identities: Some(self.identities()),
             run: Some(OperationRequest { operation, inputs, ..OperationRequest::of(self.package) }),
             grant,
             ceilings,
+            timeout_seconds,
             ..Submit::default()
         };
         self.client.submit(request, hidden).await

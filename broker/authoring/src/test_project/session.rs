@@ -47,9 +47,9 @@ fn place(store: &Store, config: &Config, open: Open, inputs: Object) -> Result<(
 impl TestProject {
     /// Returns as soon as the session is queued.
     pub async fn request_session(&self, job: TestJob) -> Result<TestSession, Error> {
-        let TestJob { placement, inputs, hidden, ceilings, revision, grant } = job;
-        let revision = revision.or(self.revision(placement).await?);
-        let (client, project, placement) = (self.client.clone(), self.id.clone(), label(placement));
+        let TestJob { placement, inputs, hidden, ceilings, revision, grant, timeout_seconds } = job;
+        let revision = revision.or(self.revision(&placement).await?);
+        let (client, project, placement) = (self.client.clone(), self.id.clone(), label(&placement));
         let (package, development) = (self.package, Some(true));
         let open =
             Open { project: project.clone(), placement: placement.clone(), package, development };
@@ -75,7 +75,7 @@ impl TestProject {
             identities: Some(self.identities()),
             request_id: None,
             draft_only: None,
-            timeout_seconds: None,
+            timeout_seconds,
             idle_seconds: None,
             record: None,
         };

@@ -105,6 +105,8 @@ pub struct Recipe {
 
 #[derive(Subcommand)]
 pub enum PackageCommand {
+    /// Write the first manifest of a package that wraps a program, and needs no code
+    Init(InitPackage),
     /// Compile a glue program against a build, and write a compute package with both
     Create(CreatePackage),
     /// Check a package, and that its fixtures fit its ports. Needs no worker, and runs nothing
@@ -191,6 +193,44 @@ pub enum PackageCommand {
         #[arg(long, conflicts_with = "reason")]
         lift: bool,
     },
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  stillmadectl package init qr --with qrencode --output code=code.png -- \
+    qrencode -o code.png -- {text}")]
+pub struct InitPackage {
+    /// The package's folder, which must be new or empty
+    pub folder: PathBuf,
+    /// The program and its arguments, in which {PORT} stands for an input
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+    /// The package's name [default: the program's]
+    #[arg(long)]
+    pub name: Option<Name>,
+    /// A Debian package that has the program, or something that the program needs
+    #[arg(long = "with", value_name = "PACKAGE")]
+    pub packages: Vec<DebName>,
+    /// Take the program from a build with --install: its receipt's digest or file, or its --out folder
+    #[arg(long, value_name = "RECEIPT")]
+    pub build: Option<String>,
+    /// The type of an input, if that is not text. A file format, such as png or xcf, will do too
+    #[arg(long = "input", value_name = "PORT=TYPE", value_parser = named)]
+    pub inputs: Vec<(Name, String)>,
+    /// A file that the program writes. A pattern such as frames/*.png names a sequence
+    #[arg(long = "output", value_name = "PORT=FILE", value_parser = named)]
+    pub outputs: Vec<(Name, String)>,
+    /// The input that the program reads from standard input
+    #[arg(long, value_name = "PORT")]
+    pub stdin: Option<Name>,
+    /// The output that the program prints [default: "text", if there is no --output]
+    #[arg(long, value_name = "PORT")]
+    pub stdout: Option<Name>,
+    /// Wrap a graphical application, whose document has this name
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["stdin", "stdout", "large"])]
+    pub document: Option<RelativePath>,
+    /// Use the large compute profile
+    #[arg(long)]
+    pub large: bool,
 }
 
 #[derive(Args)]

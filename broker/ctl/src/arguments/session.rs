@@ -84,6 +84,12 @@ pub struct OpenSession {
     /// Record the editor's keys and clicks, for stillmadectl session recording
     #[arg(long)]
     pub record: bool,
+    /// Start the original application alone, without the package's adapter, to record a baseline
+    #[arg(long, conflicts_with = "imports")]
+    pub original: bool,
+    /// The command that starts the original [default: the one that the package shows]
+    #[arg(last = true, requires = "original")]
+    pub command: Vec<String>,
     /// Allow saving, but not exporting
     #[arg(long)]
     pub draft_only: bool,

@@ -5,7 +5,7 @@ use stillmade_protocol::{
     ExecutionId, Label, RevisionId,
     worker::{
         ApplyInputs, Error, GetSession, ImportRevision, ListSessions, Open, OpenSession,
-        OperationRequest, Permission, PrepareSession, Restore, Session, SessionState, Submit,
+        OperationRequest, Permission, PrepareSession, Restore, SealOriginal, Session, SessionState, Submit,
     },
 };
 
@@ -20,11 +20,14 @@ use crate::{
 };
 
 /// Opens a session, and returns its ID once the application is running.
-pub async fn open(arguments: arguments::OpenSession) -> Result<ExecutionId> {
-    let local = PackageRef::find(&arguments.package).await?;
+pub async fn open(mut arguments: arguments::OpenSession) -> Result<ExecutionId> {
+    let mut local = PackageRef::find(&arguments.package).await?;
     if local.manifest.session.is_none() {
         let package = quoted(&arguments.package);
         refuse!("the package has no session; for its operations, run: stillmadectl run {package}");
+    }
+    if arguments.original {
+        (local, arguments.development) = (original_of(&local, &arguments.command).await?, true);
     }
     let own_name = || local.manifest.name.as_str().parse().expect("every name is a label");
     let project = arguments.project.clone();
@@ -63,6 +66,21 @@ pub async fn open(arguments: arguments::OpenSession) -> Result<ExecutionId> {
         note!("==> the placement is back at what it held before the import");
     }
     await_running(session?).await
+}
+
+/// Returns the package that holds the original alone, and says where its user must save.
+async fn original_of(package: &PackageRef, command: &[String]) -> Result<PackageRef> {
+    let command = Some(command.to_vec()).filter(|it| !it.is_empty());
+    let sealed = worker::call(&SealOriginal { package: package.seal().await?, command }).await?;
+    let original = PackageRef::find(sealed.package.to_string().as_ref()).await?;
+    for (name, export) in original.manifest.exports() {
+        let paths = Vec::from_iter(export.files.iter().map(|it| format!("/work/{}", it.path)));
+        note!("==> for the export {name}, first save {} in the application", paths.join(" and "));
+    }
+    if let Some(folder) = original.manifest.state.as_ref().and_then(|it| it.assets.as_ref()) {
+        note!("==> only what you save in /work/{folder} is kept, and it is in /restore/{folder} next time");
+    }
+    Ok(original)
 }
 
 fn place(open: &Open) -> (Label, Label) {

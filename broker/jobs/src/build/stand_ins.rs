@@ -24,6 +24,7 @@ const RETIRED_HEADERS: [&str; 7] = [
 ];
 const OLD_STDIO: HelperProgram = HelperProgram::data("systems/old-headers/stdio.h");
 const STANDARD_HEADERS: HelperProgram = HelperProgram::data("systems/standard-headers.h");
+const ADAPTER_HEADER: HelperProgram = HelperProgram::data("include/stillmade_adapter.h");
 
 /// In a group, the linker searches the libraries again and again, so their order does not matter.
 const LENIENT_FIRST: &str = "-fcommon -fPIC -Wl,--copy-dt-needed-entries -Wl,--start-group";
@@ -32,7 +33,7 @@ const LENIENT_LINK: &str = "-lm -Wl,--end-group -Wl,--allow-multiple-definition"
 /// Lists the files that every build finds in `/inputs`.
 pub(crate) fn files() -> Vec<HelperProgram> {
     let retired = RETIRED_HEADERS.map(HelperProgram::data);
-    [DRIVER, OLD_STDIO, STANDARD_HEADERS].into_iter().chain(retired).collect()
+    [DRIVER, OLD_STDIO, STANDARD_HEADERS, ADAPTER_HEADER].into_iter().chain(retired).collect()
 }
 
 /// Returns the words that go before a build system's command of this `stage`.
@@ -46,6 +47,8 @@ pub fn launcher(
     let install_root = (stage == "capture").then_some(install_root);
     let mut words = vec!["env".to_owned()];
     words.extend(compiler_variables(request));
+    // An edit of the source can then include the adapter's header, whatever the build system.
+    words.push(format!("CPATH={}/include", TreeMount::Inputs.path()));
     words.extend(request.uses(Workaround::Lenient).then(|| format!("{LENIENT}=1")));
     // While a project configures, a missing header is an answer and no error.
     let finds_headers = request.uses(Workaround::Lenient) && stage != "configure";

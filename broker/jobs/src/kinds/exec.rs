@@ -27,7 +27,7 @@ impl JobKind for Exec {
         let (inputs, contract) = (json!({"command": command}), json!({"files": outputs}));
         let mut provenance = Provenance::new(Claim::Run, digest(&inputs), digest(&contract));
         let (mut packages, mut trees, mut needs) = (packages.unwrap_or_default(), vec![], vec![]);
-        let program = format!("{:?}", command.first().map_or("", String::as_str));
+        let program = command.first().cloned().unwrap_or_default();
         if let Some(build) = build {
             ensure(!command.is_empty(), "exec.command", "it is empty")?;
             let InstalledBuild { source, report, tree, .. } =
@@ -40,20 +40,16 @@ impl JobKind for Exec {
             (provenance.source, provenance.build) = (Some(source), Some(build));
         }
         let uploads = files::uploads(&files);
-        let check = Box::new(move |store: &Store, mut result: RunResult| {
+        let check = Box::new(move |store: &Store, result: RunResult| {
             // Planning is too early for this, because a host may plan a job once for the terms of a
             // grant and again to run the job.
             store.content.mark_used(uploads);
-            if let Some(failure) = result.failure.as_mut().filter(|_| build.is_some()) {
-                // The launcher's name would tell a reader nothing.
-                failure.message = failure.message.replacen("\"env\"", &program, 1);
-            }
             result.failure.map_or(Ok(()), Err)?;
             Ok(JobOutputs::of_files(result.captured).into())
         });
         let profile = context.tighten(COMPUTE)?;
         let runtime = context.runtime(store, runtime.as_deref())?;
-        let mut run = RunPlan::new(profile, runtime, vec![Step { stage: "run", command }], check);
+        let mut run = RunPlan::new(profile, runtime, vec![Step { stage: "run", command, program }], check);
         run.is_fresh = fresh == Some(true);
         run.outputs = outputs.into_iter().map(Wanted::file).collect();
         check_run(&run, "exec.command", "exec.outputs")?;

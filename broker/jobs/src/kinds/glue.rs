@@ -75,7 +75,7 @@ impl JobKind for Glue {
         command.extend(["-Wl,--end-group", "-lstdc++", "-lm"].map(String::from));
         let archive = format!("{WORK}/{INSTALL_FILE}");
         let pack = tools::driver_step("capture", &["pack-package", &program, &archive]);
-        let steps = vec![Step { stage: "compile", command }, pack];
+        let steps = vec![Step::new("compile", command), pack];
 
         let own_files = vec![tools::DRIVER.file()?, tools::GLUE_HEADER.file()?];
         let inputs = digest(&json!({"libraries": libraries, "targetRuntime": target}));

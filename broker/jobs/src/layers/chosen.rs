@@ -40,7 +40,7 @@ pub fn for_state(
     runtime: Digest,
     saved: Option<&Saved>,
 ) -> Result<Option<Arc<Layer>>, Error> {
-    if package.manifest.packages.is_empty() {
+    if package.debian_packages().is_empty() {
         return Ok(None);
     }
     let own = saved.filter(|it| (it.package, it.runtime) == (package.digest, runtime));
@@ -97,11 +97,12 @@ pub fn refresh(
 fn choose(
     store: &Store,
     config: &Packages,
-    Package { digest: package, manifest }: &Package,
+    package: &Package,
     runtime: Digest,
     earlier: Option<Digest>,
 ) -> Result<Option<Arc<Layer>>, Error> {
-    let newest = super::resolve(store, config, runtime, &manifest.packages)?;
+    let newest = super::resolve(store, config, runtime, &package.debian_packages())?;
+    let package = &package.digest;
     if let Some(layer) = newest.as_ref().map(|it| it.id).filter(|id| Some(*id) != earlier) {
         let (key, choice) =
             (digest(&(package, runtime)), Choice { package: *package, runtime, layer });

@@ -14,7 +14,7 @@ use stillmade_protocol::{
     Digest,
     json::shorten,
     supervisor::Wanted,
-    worker::{CacheUse, Deb, Error, Failure},
+    worker::{CacheUse, Deb, Error, Failure, PACKAGES_STAGE},
 };
 use stillmade_receipt::{Claim, Layer, digest};
 use stillmade_source::archive::seal_system_files;
@@ -46,7 +46,7 @@ pub fn plan(config: &Packages, runtime: Digest, layer: Arc<Layer>) -> Result<Job
         // Jobs for the same layer take turns. A stored result would not show that the layer is stored.
         caching: Some(CachePolicy::new(None, &json!({"layer": id}), CacheUse::Refresh)),
         preparation: Some((
-            "packages",
+            PACKAGES_STAGE,
             Box::new(move |store, _, run, report| prepare(store, &config, &layer, run, report)),
         )),
         ..JobPlan::new(run, provenance, vec![id])

@@ -12,14 +12,14 @@ mod unpack;
 use std::{collections::BTreeSet, io, sync::Arc};
 
 use serde::Serialize;
-use stillmade_engine::{FinishedLayer, JobPlan, MountTree, RunPlan};
+use stillmade_engine::{FinishedLayer, JobPlan, MountTree, Prerequisite, RunPlan};
 use stillmade_policy::{
     config::{Config, Packages},
     layout::TreeMount,
 };
 use stillmade_protocol::{
     DebName, Digest,
-    worker::{Deb, Error},
+    worker::{Deb, Error, PACKAGES_STAGE},
 };
 use stillmade_receipt::{Layer, canonical};
 use stillmade_store::Store;
@@ -68,13 +68,18 @@ pub fn add_to_job(mut plan: JobPlan, config: &Config, layer: Option<Arc<Layer>>)
 
 pub fn add_to_run(run: &mut RunPlan, config: &Packages, layer: Option<Arc<Layer>>) {
     let Some(layer) = layer else { return };
-    let (config, runtime) = (config.clone(), run.runtime);
     run.trees.push((TreeMount::Layer, MountTree::Layer(layer.id)));
-    run.prerequisite =
-        Some(Arc::new(move |store| match FinishedLayer::find_tree(store, layer.id)? {
-            Some(_) => Ok(None),
-            None => make::plan(&config, runtime, layer.clone()).map(Some),
-        }));
+    run.prerequisites.push(prerequisite(config, run.runtime, layer));
+}
+
+/// Has a run wait until the layer is made.
+pub(crate) fn prerequisite(config: &Packages, runtime: Digest, layer: Arc<Layer>) -> Prerequisite {
+    let config = config.clone();
+    let plan = Arc::new(move |store: &Store| match FinishedLayer::find_tree(store, layer.id)? {
+        Some(_) => Ok(None),
+        None => make::plan(&config, runtime, layer.clone()).map(Some),
+    });
+    Prerequisite { stage: PACKAGES_STAGE, is_in_project: false, plan }
 }
 
 /// Lists the packages of a finished layer that hold any of these absolute paths.

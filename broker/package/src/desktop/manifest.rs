@@ -75,7 +75,10 @@ impl BlockManifest {
 /// because such a port cannot be mapped to an argument.
 pub fn ports(declared: &BTreeMap<Name, BlockPort>, is_input: bool) -> Result<Ports, json::Error> {
     let port = |(name, BlockPort { kind, default, required }): (&Name, &BlockPort)| {
-        let kind = serde_json::from_value(json!(kind)).unwrap_or(PortType::Json);
+        let kind = match serde_json::from_value(json!(kind)) {
+            Ok(kind @ (PortType::Image | PortType::Audio | PortType::Video)) => kind,
+            known => known.ok().filter(|it| !it.is_media()).unwrap_or(PortType::Json),
+        };
         let mut port = json!({"type": kind, "optional": *required == Some(false)});
         default.iter().for_each(|it| port["default"] = it.clone());
         (name.to_string(), port)

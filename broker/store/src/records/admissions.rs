@@ -28,7 +28,13 @@ pub struct ReviewBasis {
     pub left_out: Vec<String>,
     /// The build's install tree, which tells the original's files from the adapter's.
     pub install_tree: Option<Digest>,
+    /// The receipt and the install tree of a build without the plan's edits, if the plan has any.
+    pub unedited_build: Option<(Digest, Digest)>,
     pub baseline: Option<Baseline>,
+    #[serde(default)]
+    pub is_models_baseline: bool,
+    /// The digest of a person's baseline that was seen not to be a copy of the package's own results.
+    pub independent_baseline: Option<Digest>,
     /// The digest of the last review's receipt.
     pub review: Option<Digest>,
 }
@@ -36,7 +42,8 @@ pub struct ReviewBasis {
 impl ReviewBasis {
     /// The blobs and trees that the next review will read.
     pub fn content(&self) -> impl Iterator<Item = Digest> {
-        self.baseline.iter().flat_map(Baseline::blobs).chain(self.install_tree)
+        let trees = self.install_tree.into_iter().chain(self.unedited_build.map(|(_, tree)| tree));
+        self.baseline.iter().flat_map(Baseline::blobs).chain(trees)
     }
 }
 
@@ -45,6 +52,12 @@ queries!(admissions: Admissions);
 impl Admissions<'_> {
     pub fn basis(&self, package: Digest) -> io::Result<Option<ReviewBasis>> {
         self.db.one("SELECT body FROM dossiers WHERE package = ?", [package])
+    }
+
+    /// Whether the review of any package has found this baseline to be independent.
+    pub fn is_independent(&self, baseline: Digest) -> io::Result<bool> {
+        let sql = "SELECT '1' FROM dossiers WHERE body ->> 'independent_baseline' = ? LIMIT 1";
+        Ok(self.db.one::<u8>(sql, [baseline])?.is_some())
     }
 
     /// Holds the basis's `content`, and also the package for as long as the package is admitted.

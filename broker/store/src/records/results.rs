@@ -32,6 +32,15 @@ impl Results<'_> {
         self.db.one("SELECT conclusion FROM results WHERE execution = ?", [job])
     }
 
+    /// Lists the latest jobs that ran a program and succeeded, each with its package if it had one.
+    pub fn latest_runs(&self, count: usize) -> io::Result<Vec<(ExecutionId, Option<Digest>)>> {
+        let sql = "SELECT json_array(id, bindings ->> 'package') FROM results
+                   CROSS JOIN executions ON id = execution
+                   WHERE bindings ->> 'claim' = 'run' AND conclusion ->> 'outcome' = 'succeeded'
+                   ORDER BY results.rowid DESC LIMIT ?";
+        self.db.all(sql, [count])
+    }
+
     pub fn delete(&self, job: ExecutionId) -> io::Result<()> {
         self.db.run("DELETE FROM results WHERE execution = ?", [job])
     }

@@ -1,4 +1,4 @@
-//! The program that performs the worker's own steps of a fetch, a build or a review. It runs inside
+//! The program that performs the worker's own steps of a fetch, a build, an operation or a review. It runs inside
 //! the job's sandbox, as `/inputs/driver`. Called by another name, it stands in for that program.
 //!
 //! `fetch` and `inspect` read `/inputs/order.json`, and answer in `/work/result.json`.
@@ -6,6 +6,7 @@
 //! `docs/glossary.md` defines the project's terms.
 
 mod binary;
+mod bind;
 mod built_files;
 mod fetch;
 mod generate;
@@ -43,6 +44,7 @@ fn run_step() -> Result<ExitCode> {
             let (flags, program, arguments) = split_at_command(rest)?;
             stand_in::launch(flags, program, arguments)
         }
+        ["bind", program, arguments @ ..] => bind::run(program, arguments),
         arguments => run(arguments).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -18,13 +18,6 @@ use crate::build::{
 };
 
 const MAX_FAILING_FILE_BYTES: u64 = 4 << 20;
-const LIMITS: [Cause; 5] = [
-    Cause::MemoryLimit,
-    Cause::TaskLimit,
-    Cause::ScratchLimit,
-    Cause::InodeLimit,
-    Cause::WallLimit,
-];
 /// No other way of building brings what the source lacks, or passes a test that fails.
 const FINAL: [Cause; 4] =
     [Cause::DownloadAttempt, Cause::MissingSubmodule, Cause::MissingLfsObject, Cause::TestFailed];
@@ -63,7 +56,7 @@ pub fn for_failure(planner: &Planner, history: &History) -> Result<Vec<(Build, S
     let round @ EndedRound { build, conclusion, .. } = history.furthest();
     let Some(failure) = round.failure() else { return Ok(Vec::new()) };
     let is_among = |causes: &[Cause]| causes.iter().any(|it| failure.cause == *it);
-    if is_among(&LIMITS) {
+    if failure.cause.parse().is_ok_and(Cause::is_profile_limit) {
         return Ok(for_limit(planner, build, failure));
     }
     let stage = failure.stage.as_deref().unwrap_or_default();

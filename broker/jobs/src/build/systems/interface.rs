@@ -157,7 +157,7 @@ impl BuildOptions<'_> {
 
 pub fn step(stage: &'static str, fixed: &[&str], requested: &[String]) -> Step {
     let fixed = fixed.iter().map(ToString::to_string);
-    Step { stage, command: fixed.chain(requested.iter().cloned()).collect() }
+    Step::new(stage, fixed.chain(requested.iter().cloned()).collect())
 }
 
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use std::io;
 use serde::Deserialize;
 use stillmade_domain::{Cause, JobError};
 use stillmade_engine::{JobOutputs, MountTree, NextStep, RunPlan, RunResult, Step};
+use stillmade_package::PortType;
 use stillmade_policy::{Profile, desktop::Tool, layout::TreeMount};
 use stillmade_protocol::{
     Digest, Name, json, media::MediaType, supervisor::Wanted, worker::Failure,
@@ -15,7 +16,10 @@ use stillmade_protocol::{
 use stillmade_store::Store;
 
 use crate::{
-    decode::{self, ClaimedFile},
+    decoder::{
+        DecoderSystem,
+        decode::{self, ClaimedFile},
+    },
     files::path,
     tools::{self, LooseFile},
 };
@@ -77,7 +81,7 @@ pub(super) fn command(tool: &Tool, action: &str) -> Vec<String> {
 impl Render {
     pub fn plan(self, profile: Profile, finish: Finish) -> io::Result<RunPlan> {
         let steps =
-            self.stages.iter().map(|stage| Step { stage, command: command(self.tool, stage) });
+            self.stages.iter().map(|stage| Step::new(stage, command(self.tool, stage)));
         let (steps, runtime, frames) = (steps.collect(), self.runtimes.tool, self.frames);
         let optional = |name| Wanted { optional: Some(true), ..Wanted::file(path(name)) };
         let videos = MediaType::all().filter(|it| it.is_video());
@@ -114,7 +118,7 @@ impl Render {
         }
         let extension = file.path.as_str().rsplit('.').next().unwrap_or_default();
         let mime_type = MediaType::of_extension(extension).expect("only these were asked for");
-        let files = vec![ClaimedFile { port, mime_type, file, blob: blob.handle() }];
+        let files = vec![ClaimedFile { port, port_type: PortType::Video, mime_type, file, blob: blob.handle() }];
         let stored = JobOutputs { blobs: vec![blob], ..JobOutputs::default() };
         let count_frames = move |job_outputs: JobOutputs| {
             let found = job_outputs.assets[0].facts.frames.unwrap_or(0);
@@ -124,7 +128,8 @@ impl Render {
             }
             Ok(finish(job_outputs))
         };
-        Ok(NextStep::Run(decode::plan(runtimes.decoder, files, stored, count_frames)?.into()))
+        let system = DecoderSystem::of_runtime(runtimes.decoder);
+        Ok(NextStep::Run(decode::plan(&system, files, stored, count_frames)?.into()))
     }
 }
 

@@ -48,8 +48,8 @@ impl JobKind for Desktop {
             store.read(|it| document::find(it, tool, project, &invocation.project_id))?;
         let files = MountTree::of_state(store, document.state)?;
 
-        let (_, video) =
-            inputs.media.iter().find(|(port, _)| *port == invocation.input).expect("it is set");
+        let video = inputs.files.iter().find(|it| it.port == invocation.input);
+        let video = &video.expect("it is set").asset;
         let file = video.file(path(format!("input.{}", video.mime_type.extension())));
         let mut instructions = json!(invocation);
         instructions["input"] = format!("{}/{}", TreeMount::Inputs.path(), file.path).into();

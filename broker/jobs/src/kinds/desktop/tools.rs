@@ -19,7 +19,7 @@ use stillmade_receipt::{Claim, digest};
 use stillmade_store::Store;
 
 use super::adapter::{self, Render, ToolRuntimes};
-use crate::{decode::VIDEO_RUNTIME, runtime::usable};
+use crate::{decoder::VIDEO_RUNTIME, runtime::usable};
 
 /// The stages of the acceptance test.
 const STAGES: &[&str] = &["compose", "check", "render", "compare"];

@@ -1,31 +1,33 @@
 //! Runs one operation of a package, and checks the results against the package's manifest.
 
+mod binding;
 mod report;
+mod results;
 
 use std::sync::Arc;
 
-use stillmade_domain::JobError;
 use stillmade_engine::{
-    Captured, JobOutputs, JobPlan, MountTree, NextStep, Provenance, RunPlan, RunResult, StateCheck,
-    Step, transactions::results::attested,
+    JobPlan, MountTree, Provenance, RunPlan, StateCheck, Step, transactions::results::attested,
 };
-use stillmade_package::{ExportFile, Kind, MAX_VALUES_BYTES, Manifest, Operation, ensure};
-use stillmade_policy::{COMPUTE, INTERACTIVE, config::Config, layout::TreeMount};
+use stillmade_package::{Kind, MAX_VALUES_BYTES, Manifest, Operation, ensure, program_behind};
+use stillmade_policy::{config::Config, layout::TreeMount};
 use stillmade_protocol::{
-    Digest, Name, RelativePath, json,
+    json,
     supervisor::Wanted,
     worker::{Error, OperationRequest, Origin, Permission},
 };
 use stillmade_receipt::{Claim, digest};
-use stillmade_store::{AppliedInputs, Records, Store};
+use stillmade_store::{Records, Store};
 
+use self::results::OperationCheck;
 use crate::{
     context::{JobContext, SessionMode},
-    decode::{self, ClaimedFile, video_runtime},
+    decoder::{DecoderSystem, convert},
+    generic_adapter,
     inputs::{RequestedInputs, ResolvedInputs},
     job_kind::JobKind,
     layers,
-    packages::Package,
+    packages::{Package, profile_of},
     state::{self, StateSaver},
     tools,
 };
@@ -37,50 +39,6 @@ pub const FIND_HIDDEN_STAGE: &str = "find-hidden";
 impl JobKind for OperationRequest {
     fn plan(self, store: &Store, config: &Config, context: JobContext) -> Result<JobPlan, Error> {
         plan(store, config, context, self, "run")
-    }
-}
-
-/// What the check of an operation's results needs to remember from the operation's plan.
-struct OperationCheck {
-    operation: Operation,
-    decoder_runtime: Digest,
-    saver: Option<StateSaver>,
-    applied: Option<AppliedInputs>,
-}
-
-impl OperationCheck {
-    fn check(self, store: &Store, result: RunResult) -> Result<NextStep, JobError> {
-        let Self { operation, decoder_runtime, saver, applied } = self;
-        let (values, removed) =
-            report::read(result.report, result.failure, &operation.value_ports())?;
-
-        let export = |path: &RelativePath| operation.files.iter().find(|file| file.path == *path);
-        let (exports, state): (Captured, Captured) =
-            result.captured.into_iter().partition(|(it, _)| export(&it.path).is_some());
-        let origin =
-            if operation.migrates_from.is_empty() { Origin::Execution } else { Origin::Migration };
-        let mut job_outputs = match saver {
-            Some(saver) => saver.save(store, state, &removed, origin)?,
-            None if removed.is_empty() => JobOutputs::default(),
-            None => {
-                let error = json::Error::new("removeAssets", "the operation saves no state");
-                return Err(report::invalid(error).into());
-            }
-        };
-        (job_outputs.outputs, job_outputs.applied) = (values, applied);
-        if exports.is_empty() {
-            decode::check_size(&job_outputs.outputs)?;
-            return Ok(job_outputs.into());
-        }
-
-        let mut files = Vec::new();
-        for (file, blob) in exports {
-            let declared = export(&file.path).expect("only declared files are exports");
-            let (port, mime_type) = (declared.port.clone(), declared.mime_type);
-            files.push(ClaimedFile { port, mime_type, file, blob: blob.handle() });
-            job_outputs.blobs.push(blob);
-        }
-        Ok(NextStep::Run(decode::plan(decoder_runtime, files, job_outputs, Ok)?.into()))
     }
 }
 
@@ -131,17 +89,15 @@ pub(crate) fn plan(
         records.admissions().receipt(package.digest, layer_id.unwrap_or(runtime))
     })?;
 
-    let (mut given, mut command) =
-        (inputs.tree(saved.map(|it| it.schema_version)), operation.command.clone());
-    let mut steps = Vec::new();
-    if let Some(hidden) = context.hidden_paths {
-        let find = Vec::from_iter(["find"].into_iter().chain(hidden.iter().map(String::as_str)));
-        steps.push(tools::driver_step(FIND_HIDDEN_STAGE, &find));
-        let driver = MountTree::Loose(vec![tools::DRIVER.file()?]);
-        given = MountTree::Joined(vec![(None, given), (None, driver)]);
-        let driver = [tools::DRIVER.in_inputs(), "without".into()];
-        command = [&driver, hidden, &["--".into()], &command].concat();
+    let (steps, mut given) = launch(&package, operation, &inputs, context, parent)?;
+    given.push(inputs.tree(saved.map(|it| it.schema_version)));
+    let (conversions, mut prerequisites) = (inputs.conversions(), Vec::new());
+    if !conversions.is_empty() {
+        let (job, files) = convert::plan(store, config, context.project, runtime, conversions)?;
+        prerequisites.push(job);
+        given.push(files);
     }
+    let given = MountTree::Joined(given.into_iter().map(|it| (None, it)).collect());
     let mut trees =
         vec![(TreeMount::App, MountTree::Stored(package.digest)), (TreeMount::Inputs, given)];
     if let Some(saved) = saved {
@@ -161,13 +117,6 @@ pub(crate) fn plan(
     {
         saver.check_loses_nothing(store, saved)?;
     }
-    let is_optional =
-        |port: &Name| operation.outputs.get(port.as_str()).is_ok_and(|it| it.optional);
-    let exports = operation.files.iter().map(|ExportFile { port, path, mime_type }| Wanted {
-        max_bytes: Some(mime_type.max_bytes()),
-        optional: Some(is_optional(port)),
-        ..Wanted::file(path.clone())
-    });
     // One grant covers a session and all of its exports.
     let with_exports = context.session_mode == Some(SessionMode::WithExports);
     let (contract, writes_assets) = if context.session_mode.is_some() {
@@ -177,7 +126,7 @@ pub(crate) fn plan(
         (operation.export_contract(name, declared.as_ref()), !operation.files.is_empty())
     };
     let permissions = [
-        (Permission::AssetRead, !inputs.media.is_empty()),
+        (Permission::AssetRead, !inputs.files.is_empty()),
         (Permission::AssetWrite, writes_assets),
         (Permission::StateWrite, saves.is_some()),
         (Permission::Development, admission.is_none()),
@@ -188,32 +137,73 @@ pub(crate) fn plan(
         source,
         build: *build,
         admission,
-        assets: inputs.media.iter().map(|(_, it)| it.asset).collect(),
+        assets: inputs.assets().map(|it| it.asset).collect(),
         permissions: permissions.iter().filter(|(_, needed)| *needed).map(|(it, _)| *it).collect(),
         ..Provenance::new(Claim::Run, inputs.applied.digest, digest(&contract))
     };
-    let needs =
-        inputs.media.iter().map(|(_, asset)| asset.sha256).chain([package.digest]).collect();
+    let needs = inputs.assets().map(|it| it.sha256).chain([package.digest]).collect();
+    // A session prepares the decoders of all its exports.
+    let exports = package.manifest.exports().filter(|_| with_exports).map(|(_, it)| it);
+    let written = exports.filter(|_| operation.kind == Kind::Session).chain([operation]);
+    let decoder_for = |it: &Operation| {
+        let packages = it.files.iter().flat_map(|file| file.mime_type.packages_to_read());
+        DecoderSystem::with(store, config, packages, || Ok(runtime))
+    };
+    let decoders = written.map(decoder_for).collect::<Result<Vec<_>, _>>()?;
     let job = OperationCheck {
         operation: operation.clone(),
-        decoder_runtime: video_runtime(store, operation.files.iter().map(|it| it.mime_type))?
-            .unwrap_or(runtime),
+        decoder: decoders.last().expect("the last is the operation's own").clone(),
         saver: saver.clone(),
         applied: context.placement.map(|_| inputs.applied),
     };
-    steps.push(Step { stage: "run", command });
-    let profile = context.tighten(if is_compute { COMPUTE } else { INTERACTIVE })?;
+    let profile = profile_of(&package.manifest, operation.kind);
+    let reason = format!("its profile {} has no slot; see [slots] in worker.toml", profile.name);
+    ensure(!is_compute || config.slots(&profile) > 0, "package", reason)?;
     // A session's state is captured only at a checkpoint, after the application has saved.
     let state = saver.iter().filter(|_| is_compute).flat_map(StateSaver::wanted);
+    let check = Box::new(|store: &Store, result| job.check(store, result));
     let run = RunPlan {
         trees,
-        outputs: exports.chain(state).collect(),
+        outputs: results::wanted(operation).into_iter().chain(state).collect(),
         report: is_compute.then(|| tools::optional_report(MAX_VALUES_BYTES)),
         checkpoint: saver.filter(|_| operation.checkpoints).map(checkpoint),
-        ..RunPlan::new(profile, runtime, steps, Box::new(|store, result| job.check(store, result)))
+        prerequisites,
+        ..RunPlan::new(context.tighten(profile)?, runtime, steps, check)
     };
-    let plan = JobPlan { restored, ..JobPlan::new(run, provenance, needs) };
+    let mut plan = JobPlan { restored, ..JobPlan::new(run, provenance, needs) };
+    decoders.iter().for_each(|it| it.prepare_for(&mut plan));
     Ok(layers::add_to_job(plan, config, layer))
+}
+
+/// Returns the steps that start an operation, and the worker's own files that they need in `/inputs`.
+fn launch(
+    package: &Package,
+    operation: &Operation,
+    inputs: &ResolvedInputs,
+    context: JobContext,
+    parent: &str,
+) -> Result<(Vec<Step>, Vec<MountTree>), Error> {
+    let (mut command, mut steps, mut files) = (operation.command.clone(), Vec::new(), Vec::new());
+    let driver = |step: &str| vec![tools::DRIVER.in_inputs(), step.into()];
+    if operation.is_bound() {
+        let bound = binding::files(operation, &inputs.as_seen_by_job());
+        files.push(bound.map_err(|error| error.within("inputs").within(parent))?);
+        command = [driver("bind"), command].concat();
+    }
+    if operation.kind != Kind::Compute && package.manifest.has_generic_adapter() {
+        files.push(generic_adapter::files()?);
+        command = generic_adapter::command(command);
+    }
+    if let Some(hidden) = context.hidden_paths {
+        let find = Vec::from_iter(["find"].into_iter().chain(hidden.iter().map(String::as_str)));
+        steps.push(tools::driver_step(FIND_HIDDEN_STAGE, &find));
+        command = [&driver("without"), hidden, &["--".into()], &command].concat();
+    }
+    if operation.is_bound() || context.hidden_paths.is_some() {
+        files.push(MountTree::Loose(vec![tools::DRIVER.file()?]));
+    }
+    steps.push(Step { stage: "run", command, program: program_behind(&operation.command).into() });
+    Ok((steps, files))
 }
 
 fn checkpoint(saver: StateSaver) -> (Vec<Wanted>, StateCheck) {

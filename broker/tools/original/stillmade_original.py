@@ -1,0 +1,75 @@
+"""Starts an application alone, and hands the worker the files that its user has saved.
+
+This script never touches the application. Whatever it returns was written through the
+application's own interface, by a person or by recorded input.
+
+Usage: stillmade_original.py INITIAL_PORT COMMAND...
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from native_adapter import NativeAdapter
+
+WORK = Path("/work")
+PATIENCE_SECONDS = 20
+QUIET_SECONDS = 0.5
+
+
+def stamps(path: Path) -> list[tuple[int, int]]:
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(it.stat().st_size, it.stat().st_mtime_ns) for it in files if it.is_file()]
+
+
+def await_written(path: Path) -> None:
+    deadline, before = time.monotonic() + PATIENCE_SECONDS, None
+    while (now := stamps(path)) != before or not any(size for size, _ in now):
+        if time.monotonic() > deadline:
+            others = sorted(it.name for it in WORK.iterdir() if not it.name.startswith("."))
+            raise FileNotFoundError(f"the application has not saved {path}; /work has {others}")
+        before = now
+        time.sleep(QUIET_SECONDS)
+
+
+def main(initial: str, *command: str) -> int:
+    manifest = json.loads(Path("/app/stillmade.json").read_text())
+    inputs = json.loads(Path("/inputs/request.json").read_text())["inputs"]
+
+    def checkpoint(payload: dict[str, Any]) -> bool:
+        # A state needs a document, but only the folder of assets holds anything of the user's.
+        for path in payload["documentPaths"]:
+            (WORK / path).parent.mkdir(parents=True, exist_ok=True)
+            (WORK / path).touch()
+        return True
+
+    def execute(payload: dict[str, Any]) -> bool:
+        declared = manifest["exports"][payload["operation"]]["files"]
+        for file, wanted in zip(declared, payload["outputFiles"], strict=True):
+            await_written(WORK / file["path"])
+            # Moving the file away spares the next export a question about overwriting it.
+            (WORK / file["path"]).rename(WORK / wanted["path"])
+        return True
+
+    (WORK / manifest["state"]["assets"]).mkdir(parents=True)
+    document = []
+    if initial in inputs:
+        source = Path(inputs[initial]["path"])
+        copy = Path("/tmp", source.name)
+        copy.write_bytes(source.read_bytes())
+        document = [str(copy)]
+    application = subprocess.Popen([*command, *document])
+    adapter = NativeAdapter({"checkpoint": checkpoint, "execute": execute})
+    while (status := application.poll()) is None:
+        adapter.poll()
+        time.sleep(0.05)
+    if status == 0:
+        adapter.close()
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
