@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Starts the X server, and the window manager once that is ready.
 
-for program in Xtigervnc openbox; do
+for program in Xtigervnc openbox python3; do
     command -v "$program" >/dev/null || exit 127
 done
 
@@ -34,15 +34,102 @@ cat >openbox.xml <<'END'
     </context>
   </mouse>
   <applications>
-    <application type="normal"><maximized>yes</maximized></application>
     <application type="dialog"><focus>yes</focus></application>
   </applications>
 </openbox_config>
 END
 
+# Openbox's rules cannot tell a main window from a palette, so this program maximizes the main one.
+cat >maximize.py <<'END'
+import time
+from ctypes import CDLL, CFUNCTYPE, POINTER, Structure, byref, c_int, c_long, c_void_p
+
+# A larger window that comes this soon after the first is the real main window.
+START_SECONDS = 10
+PROPERTY_CHANGES, TO_WINDOW_MANAGER, CLIENT_MESSAGE, WINDOW_TYPE = 1 << 22, 3 << 19, 33, 33
+HAS_SIZE_LIMITS = 48
+
+
+class Message(Structure):
+    _fields_ = [("type", c_int), ("header", c_long * 3), ("window", c_long), ("name", c_long),
+                ("format", c_int), ("data", c_long * 5), ("padding", c_long * 12)]
+
+
+x11 = CDLL("libX11.so.6")
+x11.XOpenDisplay.restype = c_void_p
+display = c_void_p(x11.XOpenDisplay(None))
+# A window can vanish at any moment, which must not end this program.
+ignore = CFUNCTYPE(c_int, c_void_p, c_void_p)(lambda *_: 0)
+x11.XSetErrorHandler(ignore)
+
+
+def call(name, *arguments):
+    return getattr(x11, name)(display, *(c_long(it) if type(it) is int else it for it in arguments))
+
+
+def atom(name):
+    return call("XInternAtom", name.encode(), 0)
+
+
+def numbers(window, name):
+    unused, bits, count, data = byref(c_long()), c_int(), c_long(), POINTER(c_long)()
+    call("XGetWindowProperty", window, atom(name), 0, 1024, 0, 0,
+         unused, byref(bits), byref(count), unused, byref(data))
+    found = data[: count.value] if bits.value == 32 else []
+    x11.XFree(data)
+    return found
+
+
+def area(window):
+    unused, width, height = byref(c_long()), c_int(), c_int()
+    call("XGetGeometry", window, unused, unused, unused, byref(width), byref(height), unused, unused)
+    return width.value * height.value
+
+
+def could_be_main(window):
+    sizes = numbers(window, "WM_NORMAL_HINTS") or [0]
+    is_fixed = sizes[0] & HAS_SIZE_LIMITS == HAS_SIZE_LIMITS and sizes[5:7] == sizes[7:9]
+    is_plain = numbers(window, "_NET_WM_WINDOW_TYPE")[:1] in ([], [atom("_NET_WM_WINDOW_TYPE_NORMAL")])
+    is_modal = atom("_NET_WM_STATE_MODAL") in numbers(window, "_NET_WM_STATE")
+    return is_plain and not (is_fixed or is_modal or any(numbers(window, "WM_TRANSIENT_FOR")))
+
+
+def set_maximized(window, is_maximized):
+    message = Message(type=CLIENT_MESSAGE, window=window, name=atom("_NET_WM_STATE"), format=32)
+    both = (atom(f"_NET_WM_STATE_MAXIMIZED_{it}") for it in ("VERT", "HORZ"))
+    message.data[:3] = [is_maximized, *both]
+    call("XSendEvent", root, 0, TO_WINDOW_MANAGER, byref(message))
+
+
+root = call("XDefaultRootWindow")
+call("XSelectInput", root, PROPERTY_CHANGES)
+known, first_areas, main, chosen_at = [], {}, None, 0
+while True:
+    windows = numbers(root, "_NET_CLIENT_LIST")
+    if windows != known:
+        first_areas = {it: size for it, size in first_areas.items() if it in windows}
+        first_areas |= {it: area(it) for it in windows if it not in known and could_be_main(it)}
+        known, largest = windows, max(first_areas, key=first_areas.get, default=None)
+        if main not in first_areas:
+            main = None
+        lead = 1 if time.monotonic() - chosen_at < START_SECONDS else 3
+        if largest and (not main or first_areas[largest] > lead * first_areas[main]):
+            if main:
+                set_maximized(main, False)
+            main, chosen_at = largest, time.monotonic()
+            call("XDeleteProperty", main, atom("WM_TRANSIENT_FOR"))
+            set_maximized(main, True)
+        # There is no task bar, so a palette that fell behind the main window would be lost.
+        for palette in first_areas.keys() - {main}:
+            call("XChangeProperty", palette, atom("WM_TRANSIENT_FOR"), WINDOW_TYPE, 32, 0,
+                 byref(c_long(main)), 1)
+    call("XNextEvent", byref(Message()))
+END
+
 mkfifo ready
 (
     read -r _ <ready
+    python3 -I -S maximize.py >&2 &
     exec openbox --sm-disable --config-file /work/openbox.xml --startup echo
 ) &
 
