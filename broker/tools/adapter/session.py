@@ -1,0 +1,122 @@
+"""Connects the worker's requests and the editor's own commands to the document."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from actions import QUIT, REPLACE, SAVE, SAVE_AS, Action, Actions, has_path, is_usual
+from application import Application
+from document import Document
+from errors import AdapterError
+from files import WORK, Files
+from guards import Guard, Guards
+from manifest import Manifest
+from native_adapter import NativeAdapter
+from watcher import Watcher
+
+# The worker ignores a request to save if nothing was edited, and then no checkpoint comes.
+CHECKPOINT_SECONDS = 3.0
+
+
+def log(message: object) -> None:
+    print(f"adapter: {message}", file=sys.stderr, flush=True)
+
+
+class Session:
+    def __init__(self, manifest: Manifest, command: list[str]) -> None:
+        self._manifest, self._files = manifest, Files(manifest)
+        watcher, path = Watcher(self._files.folders), self._files.document
+        if path.exists():
+            command = command + [it.replace("{document}", str(path)) for it in manifest.open_arguments]
+        self._application = Application(command)
+        self._actions = Actions(self._application)
+        self._document = Document(self._application, self._actions, manifest, self._files, watcher)
+        self._guards = Guards(self._application, self._document.note_input)
+        self._worker = NativeAdapter(checkpoint=self._checkpoint, execute=self._execute)
+        self._window_ids: list[int] = []
+        self._guarded_id = 0
+
+    def run(self) -> int:
+        """Returns the status to exit with. After a clean quit, the worker ends the process."""
+        try:
+            with self._guards.lifted():
+                self._document.open()
+        except AdapterError as error:
+            log(error)
+        has_started = False
+        while (status := self._application.exit_status()) is None:
+            has_started = True
+            # A busy application is simply looked at again in the next round.
+            with suppress(AdapterError):
+                self._follow_windows()
+                self._guards.watch()
+            if self._document.was_saved_by_editor():
+                self._worker.request_save()
+            self._worker.poll()
+        if status == 0 and has_started:
+            self._worker.close()
+        log(f"the application exited with status {status}")
+        return status
+
+    def _checkpoint(self, payload: dict[str, Any]) -> bool:
+        is_recovery_point = bool(payload.get("recoveryPoint"))
+        with self._guards.lifted():
+            self._document.save(is_recovery_point=is_recovery_point)
+        self._files.publish()
+        self._document.is_in_revision |= not is_recovery_point
+        return True
+
+    def _execute(self, payload: dict[str, Any]) -> bool:
+        outputs = {file["port"]: WORK / file["path"] for file in payload["outputFiles"]}
+        with self._guards.lifted():
+            self._document.export(payload["operation"], outputs)
+        return True
+
+    def _follow_windows(self) -> None:
+        screen = self._application.screen
+        if (ids := screen.window_ids()) == self._window_ids:
+            return
+        main = self._application.main_window()
+        for id in set(ids) - {main.id, *self._window_ids}:
+            if window := screen.window(id):
+                self._document.note_window(window.title)
+        if main.id != self._guarded_id:
+            self._guards.install(main.id, self._wanted_guards())
+            self._guarded_id = main.id
+        self._window_ids = ids
+
+    def _wanted_guards(self) -> list[Guard]:
+        listed, disabled = self._actions.all(), []
+        for path in self._manifest.disable:
+            if not (found := [it for it in listed if has_path(it, path)]):
+                log(f'cannot disable "{path}": {self._actions.nearest(path)}')
+            disabled += found
+        # A toolbar repeats a menu's commands under the same labels.
+        labels = {it.label for it in disabled}
+        disabled += [it for it in listed if len(it.path) == 1 and it.label in labels]
+
+        def replacement(action: Action) -> Callable[[], None] | None:
+            if action in disabled:
+                return lambda: log(f'"{action}" is disabled in the manifest')
+            if is_usual(action, QUIT, listed):
+                return self._worker.request_close
+            if is_usual(action, REPLACE, listed):
+                return partial(self._save_before, action)
+            # A file under another name would be gone after the session, so Save As saves too.
+            if any(is_usual(action, label, listed) for label in (SAVE, SAVE_AS)):
+                return self._worker.request_save
+            return None
+
+        return [Guard(it, instead) for it in listed if (instead := replacement(it))]
+
+    def _save_before(self, action: Action) -> None:
+        """Makes a revision of the work that a command such as New is about to replace."""
+        self._worker.request_save()
+        deadline = time.monotonic() + CHECKPOINT_SECONDS
+        while not self._document.is_in_revision and time.monotonic() < deadline:
+            self._application.tick()
+            self._worker.poll()
+        self._actions.trigger(action)
