@@ -41,12 +41,14 @@ END
 
 # Openbox's rules cannot tell a main window from a palette, so this program maximizes the main one.
 cat >maximize.py <<'END'
+import math
 import time
 from ctypes import CDLL, CFUNCTYPE, POINTER, Structure, byref, c_int, c_long, c_void_p
 
 # A larger window that comes this soon after the first is the real main window.
 START_SECONDS = 10
-PROPERTY_CHANGES, TO_WINDOW_MANAGER, CLIENT_MESSAGE, WINDOW_TYPE = 1 << 22, 3 << 19, 33, 33
+CORNER_PIXELS = 32
+PROPERTY_CHANGES, TO_WINDOW_MANAGER, CLIENT_MESSAGE = 1 << 22, 3 << 19, 33
 HAS_SIZE_LIMITS = 48
 
 
@@ -80,10 +82,22 @@ def numbers(window, name):
     return found
 
 
-def area(window):
+def set_number(window, name, kind, number):
+    call("XChangeProperty", window, atom(name), atom(kind), 32, 0, byref(c_long(number)), 1)
+
+
+def size(window):
     unused, width, height = byref(c_long()), c_int(), c_int()
     call("XGetGeometry", window, unused, unused, unused, byref(width), byref(height), unused, unused)
-    return width.value * height.value
+    return width.value, height.value
+
+
+def keep_off_the_menus(window):
+    """A palette that asks for the screen's corner would cover the main window's menu bar."""
+    x, y, width = c_int(), c_int(), size(window)[0]
+    call("XTranslateCoordinates", window, root, 0, 0, byref(x), byref(y), byref(c_long()))
+    if max(x.value, y.value) < CORNER_PIXELS and width < size(root)[0] / 2:
+        call("XMoveWindow", window, size(root)[0] - width - CORNER_PIXELS, 3 * CORNER_PIXELS)
 
 
 def could_be_main(window):
@@ -107,8 +121,9 @@ known, first_areas, main, chosen_at = [], {}, None, 0
 while True:
     windows = numbers(root, "_NET_CLIENT_LIST")
     if windows != known:
-        first_areas = {it: size for it, size in first_areas.items() if it in windows}
-        first_areas |= {it: area(it) for it in windows if it not in known and could_be_main(it)}
+        new = [it for it in windows if it not in known]
+        first_areas = {it: area for it, area in first_areas.items() if it in windows}
+        first_areas |= {it: math.prod(size(it)) for it in new if could_be_main(it)}
         known, largest = windows, max(first_areas, key=first_areas.get, default=None)
         if main not in first_areas:
             main = None
@@ -121,8 +136,12 @@ while True:
             set_maximized(main, True)
         # There is no task bar, so a palette that fell behind the main window would be lost.
         for palette in first_areas.keys() - {main}:
-            call("XChangeProperty", palette, atom("WM_TRANSIENT_FOR"), WINDOW_TYPE, 32, 0,
-                 byref(c_long(main)), 1)
+            # A window that has an owner and no type would count as a dialog.
+            set_number(palette, "_NET_WM_WINDOW_TYPE", "ATOM", atom("_NET_WM_WINDOW_TYPE_NORMAL"))
+            set_number(palette, "WM_TRANSIENT_FOR", "WINDOW", main)
+        for window in new:
+            if main not in (None, window):
+                keep_off_the_menus(window)
     call("XNextEvent", byref(Message()))
 END
 

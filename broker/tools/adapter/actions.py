@@ -9,7 +9,7 @@ from bus import Address, Call
 from errors import AdapterError, quoted
 from widgets import MENU_ITEMS, MENUS, Role, State, Widget, plain
 
-_THING = r"( (file|image|picture|drawing|document|project|score|song|scene|model|map))?"
+_THING = r"( (file|image|picture|drawing|document|project|score|song|scene|model|map)){0,2}"
 SAVE = re.compile(f"save{_THING}")
 SAVE_AS = re.compile(f"save{_THING}[ -]?as")
 QUIT = re.compile("quit|exit")
@@ -50,7 +50,7 @@ class Actions:
         """Menu items come first. Reading them is slow, so they are remembered."""
         window = self._application.main_window()
         if afresh or window.id != self._window_id:
-            top = self._widgets.of_window(window)
+            top = self._widgets.of_main_window(window)
             widgets = [it for it in top.descendants() if it.name] if top else []
             items = [it for it in widgets if it.role in MENU_ITEMS and not it.children]
             buttons = [it for it in widgets if it.role in (Role.BUTTON, Role.TOGGLE_BUTTON)]

@@ -22,12 +22,12 @@ T = TypeVar("T")
 class Application:
     def __init__(self, command: list[str]) -> None:
         self.screen, bus = Screen(), Bus()
-        self.keyboard, self.widgets = Keyboard(self.screen), Widgets(bus)
         self.screen.announce_bus(bus.address)
         try:
             self.process = Process(command, bus.environment, bus.helpers)
         except OSError as error:
             raise AdapterError(f'cannot run "{command[0]}": {error.strerror}') from None
+        self.keyboard, self.widgets = Keyboard(self.screen), Widgets(bus, self.process.is_working)
         self._has_shown_window = False
 
     def exit_status(self) -> int | None:

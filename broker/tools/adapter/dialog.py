@@ -11,6 +11,7 @@ from widgets import LISTS, MENU_ITEMS, Role, State, Widget, plain
 BUTTONS = {Role.BUTTON, Role.TOGGLE_BUTTON, Role.CHECK_BOX, Role.RADIO_BUTTON}
 ITEMS = {Role.LIST_ITEM, Role.TABLE_CELL, Role.TREE_ITEM, *MENU_ITEMS}
 SETTINGS = {Role.COMBO_BOX, Role.RADIO_BUTTON, Role.SLIDER, Role.SPIN_BUTTON, *LISTS}
+LONGEST_SUGGESTION = 100
 AGREEING = re.compile(r"(ok|save|export|replace|overwrite|yes|continue|create|proceed)\b.*")
 REFUSING = re.compile(r"(cancel|no|don.t|do not|discard|help|abort|quit|exit)\b.*")
 FILE_TITLE = re.compile(r"save|export|file|write|open|load", re.IGNORECASE)
@@ -120,8 +121,8 @@ class Dialog:
             self.accept()
             return
         self._application.focus(self.window)
-        # These keys empty the field both where Ctrl+A selects all and where it goes to the start.
-        self._application.keyboard.press("End shift+Home BackSpace ctrl+a ctrl+k")
+        # No key selects a whole field in every toolkit.
+        self._application.keyboard.press("End shift+Home" + " BackSpace" * LONGEST_SUGGESTION)
         self._application.keyboard.type(f"{path}\n")
 
     def accept(self) -> None:
@@ -165,8 +166,11 @@ class Dialog:
         elif item.role not in MENU_ITEMS or not self._widgets.select(combo_box, index):
             # Qt's combo boxes take a choice only from the keyboard or the pointer.
             self._application.focus(self.window)
-            self._application.keyboard.click(self._widgets.box(combo_box).right_end())
-            if not self._application.wait_for(self._application.screen.has_open_menu, 3):
+            self._widgets.activate(combo_box)
+            is_open = self._application.screen.has_popup
+            if not self._application.wait_for(is_open, 2):
+                self._application.keyboard.click(self._widgets.box(combo_box).right_end())
+            if not self._application.wait_for(is_open, 3):
                 raise AdapterError(f'the list with "{item.name}" does not open')
             self._application.wait_for_rest()
             self._application.keyboard.press("Home" + " Down" * index + " Return")

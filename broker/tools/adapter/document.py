@@ -8,10 +8,10 @@ from pathlib import Path
 from actions import SAVE, SAVE_AS, Actions
 from application import MAX_WORK_SECONDS, Application
 from dialog import FILE_TITLE
-from errors import AdapterError, ApplicationBusy, ApplicationEnded, quoted
+from errors import AdapterError, ApplicationBusy, ApplicationEnded, MenuOpen, quoted
 from files import EXPORTED, Files
 from manifest import Manifest, Step
-from task import TASK_SECONDS, UnansweredFileDialog, ApplicationError, Task
+from task import TASK_SECONDS, ApplicationError, Task, UnansweredFileDialog
 from watcher import Watcher
 
 WINDOW_SECONDS = 120
@@ -36,27 +36,30 @@ class Document:
         self._start_failure: str | None = None
         # Whether the application's Save writes to the document's file, as far as is known.
         self._is_named = False
+        self._palette_titles: set[str] = set()
         self._saved_title = ""
         self._title_marks_changes = False
         self._save_has_written = False
-        self._has_input = False
+        self._presses_since_save = 0
+        self._may_be_cut_short = False
         self._has_seen_file_dialog = False
         self.is_in_revision = True
 
     def open(self) -> None:
         """Waits for the application, and leaves it with a document that has its name."""
-        has_file = self._path.exists()
+        file = self._files.to_open
         try:
             if not self._application.wait_for(self._has_real_window, WINDOW_SECONDS):
                 raise AdapterError(f"it showed no window within {WINDOW_SECONDS} s")
             self._application.wait_for_rest(0.5, limit=15)
-            self._check_opening() if has_file else self._start_blank()
+            self._check_opening(file) if file else self._start_blank()
         except ApplicationEnded:
             raise
         except AdapterError as error:
-            what = f"open {self._path.name}" if has_file else 'finish the "start" steps'
+            what = f"open {file.name}" if file else 'finish the "start" steps'
             self._start_failure = f"the application could not {what}: {error}"
             raise AdapterError(self._start_failure) from None
+        self._palette_titles = {it.title for it in self._application.screen.windows()}
         if not self._is_named:
             # Naming the document now keeps the file dialog out of the first recovery point.
             self._save_as()
@@ -66,19 +69,27 @@ class Document:
         self._require_started()
         if self._application.exit_status() == 0:
             self._watcher.update()
-            if not self._path.exists() or self._path in self._watcher.unfinished:
+            is_cut_short = self._may_be_cut_short or self._path in self._watcher.unfinished
+            if is_cut_short or not self._path.exists():
                 raise AdapterError("the application quit without saving a whole document")
             return
         try:
             self._wait_until_free(is_recovery_point)
-        except ApplicationBusy:
-            if self._has_input or not self._is_named:
+        except ApplicationBusy as reason:
+            # The press that opened a menu has not changed the document.
+            if self._presses_since_save > isinstance(reason, MenuOpen) or not self._is_named:
                 raise
             return
-        if not self._is_named or self._has_lost_its_name() or not self._save(is_recovery_point):
-            if self._is_named and not self.is_in_revision:
-                self._files.keep_replaced()
-            self._save_as()
+        try:
+            if not self._is_named or self._has_lost_its_name() or not self._save(is_recovery_point):
+                if self._is_named and not self.is_in_revision:
+                    self._files.keep_replaced()
+                self._save_as()
+        except AdapterError:
+            self._watcher.update()
+            self._may_be_cut_short |= self._path in self._watcher.written
+            self._watcher.forget()
+            raise
 
     def export(self, name: str, outputs: dict[str, Path]) -> None:
         self.save()
@@ -102,7 +113,8 @@ class Document:
             self._is_named = self._title_has_name() and not self._has_lost_its_name()
 
     def note_input(self) -> None:
-        self._has_input, self.is_in_revision = True, False
+        self._presses_since_save += 1
+        self.is_in_revision = False
 
     def note_window(self, title: str) -> None:
         self._has_seen_file_dialog |= bool(FILE_TITLE.search(title))
@@ -113,6 +125,7 @@ class Document:
         if self._path not in self._watcher.written or self._path in self._watcher.unfinished:
             return False
         self._watcher.forget()
+        self._may_be_cut_short = False
         return True
 
     def _has_real_window(self) -> bool:
@@ -124,21 +137,23 @@ class Document:
             task.run(self._manifest.start)
             self._pass_first_dialogs(task)
 
-    def _check_opening(self) -> None:
+    def _check_opening(self, file: Path) -> None:
         def has_read() -> bool:
             self._watcher.update()
-            return self._path in self._watcher.opened
+            return file in self._watcher.opened
 
         with self._task() as task:
             task.adopt_open_dialogs()
             self._pass_first_dialogs(task)
-        if self._path.stat().st_size and not self._application.wait_for(has_read, 15):
+        if file.stat().st_size and not self._application.wait_for(has_read, 15):
             raise AdapterError('it never read the file; check "open" in the manifest')
         self._application.wait_for_rest()
+        # Reading the menus also tells whether the application has accessibility.
+        is_accessible = bool(self._actions.all())
         if self._title_has_name() or not self._files.is_restored:
             # An application may import the first file, which leaves the document without a name.
-            self._is_named = self._title_has_name()
-        elif task.accepted and not self._actions.all():
+            self._is_named = self._title_has_name() and file == self._path
+        elif task.accepted and not is_accessible:
             raise AdapterError(f"it showed {', '.join(task.accepted)}")
         else:
             try:
@@ -174,7 +189,7 @@ class Document:
             raise ApplicationBusy("the application is not responding")
         if not wait(lambda: not screen.has_open_menu(), MENU_SECONDS):
             if is_recovery_point:
-                raise ApplicationBusy("a menu is open")
+                raise MenuOpen("a menu is open")
             application.close_menus()
         if self._blocking_dialog() is not None and not is_recovery_point:
             # The dialog may show the progress of a long filter.
@@ -187,7 +202,8 @@ class Document:
         screen, main = self._application.screen, self._application.main_window()
         for window in screen.windows():
             # A toolkit without accessibility may not mark its modal dialogs either.
-            may_be_modal = window.is_dialog and not self._actions.all()
+            may_be_modal = window.is_dialog and window.title not in self._palette_titles
+            may_be_modal &= not self._actions.all()
             has_focus = window.id == screen.focused_id()
             if window.id != main.id and (window.is_modal or (may_be_modal and has_focus)):
                 return window.title
@@ -204,11 +220,13 @@ class Document:
         if is_written:
             self._save_has_written = True
             self._title_marks_changes |= self._saved_title == self._title() != title
-        elif self._has_input:
+        elif self._presses_since_save or self._may_be_cut_short:
             # Many applications skip an unchanged document, but a save can also fail in silence.
             looks_saved = title == self._saved_title and not self._has_seen_file_dialog
             is_trusted = self._title_has_name() and (action is not None or self._save_has_written)
             is_sure = is_disabled or self._title_marks_changes
+            if self._may_be_cut_short:
+                return False
             if not (looks_saved and (is_sure or (is_recovery_point and is_trusted))):
                 return False
             # The doubt stays for the next real save to settle.
@@ -251,7 +269,8 @@ class Document:
 
     def _note_saved(self) -> None:
         self._saved_title = self._title()
-        self._has_input = self._has_seen_file_dialog = False
+        self._presses_since_save = 0
+        self._has_seen_file_dialog = self._may_be_cut_short = False
         self._watcher.forget()
 
     def _not_written(self, paths: list[Path], task: Task) -> AdapterError:

@@ -9,6 +9,10 @@ class ApplicationBusy(AdapterError):
     """The application cannot be asked to do anything now."""
 
 
+class MenuOpen(ApplicationBusy):
+    """The editor is looking at a menu."""
+
+
 class ApplicationEnded(AdapterError):
     """The application has quit or crashed."""
 

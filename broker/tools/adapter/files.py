@@ -6,6 +6,7 @@ move to the assets while the application keeps its own file.
 
 import hashlib
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from errors import AdapterError
@@ -14,14 +15,14 @@ from native_adapter import MAX_DOCUMENT_BYTES, restored, spill
 
 WORK = Path("/work")
 WORKING_COPY = WORK / ".stillmade-documents"
-EXPORTED = WORK / ".stillmade-exported"
+EXPORTED, IMPORTED = WORK / ".stillmade-exported", WORK / ".stillmade-imported"
 
 
 class Files:
     def __init__(self, manifest: Manifest) -> None:
         self._names, self._assets = manifest.documents, manifest.assets
         self.document = WORKING_COPY / self._names[0]
-        self.folders = {EXPORTED, *((WORKING_COPY / name).parent for name in self._names)}
+        self.folders = {EXPORTED, IMPORTED, *((WORKING_COPY / it).parent for it in self._names)}
         for folder in self.folders:
             folder.mkdir(parents=True, exist_ok=True)
         for name in self._names:
@@ -30,8 +31,12 @@ class Files:
             if saved and (name == self._names[0] or saved.stat().st_size):
                 shutil.copyfile(saved, WORKING_COPY / name)
         self.is_restored = self.document.exists()
-        if manifest.initial_file and not self.is_restored:
-            shutil.copyfile(manifest.initial_file, self.document)
+        self.to_open = self.document if self.is_restored else None
+        if (initial := manifest.initial_file) and not self.is_restored:
+            # A file of another type keeps its ending, and the application's Save As converts it.
+            is_alike = initial.suffix.lower() in ("", self.document.suffix.lower())
+            self.to_open = self.document if is_alike else IMPORTED / f"imported{initial.suffix}"
+            shutil.copyfile(initial, self.to_open)
 
     def publish(self) -> None:
         size = self.document.stat().st_size
@@ -61,4 +66,12 @@ class Files:
     def empty_export_folder(self) -> None:
         # The folder itself stays, because it is being watched.
         for path in EXPORTED.iterdir():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if not path.is_symlink():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def allow_joined_paths(folders: set[Path]) -> None:
+    """Some dialogs put their folder before an absolute path too. With these links, that works."""
+    for folder in {Path.cwd(), Path.home(), *folders}:
+        with suppress(FileExistsError):
+            (folder / WORK.name).symlink_to(WORK)

@@ -25,6 +25,7 @@ IDLE_SECONDS, MENU_SECONDS = 0.05, 0.01
 # A button can move when its window is laid out again.
 MEASURE_SECONDS = 2.0
 ANSWER_SECONDS = 0.2
+RELEASE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Guards:
         self._caught: Guard | None = None
         self._is_muted = False
         self._measured_at = 0.0
+        self._measured_pointer: tuple[int, int] | None = None
         # From version 2.2 on, raw events arrive even while a menu has taken the pointer.
         opcode = self._display.display.get_extension_major(xinput.extname)
         xinput.XIQueryVersion(
@@ -82,6 +84,7 @@ class Guards:
     def lifted(self) -> Iterator[None]:
         """Lets the adapter's own keys through. The editor's input is paused meanwhile."""
         self._read_events()
+        self._mute_button(False)
         if self._window:
             self._window.ungrab_key(X.AnyKey, X.AnyModifier)
         try:
@@ -94,8 +97,11 @@ class Guards:
         """Waits briefly for the editor's input, and acts on a command that was caught."""
         select.select([self._display], [], [], MENU_SECONDS if self._popups else IDLE_SECONDS)
         self._read_events()
-        # The worker pauses input for a save, and a key that is down would stay down.
-        if self._caught and not self._application.keyboard.is_key_held():
+        if self._caught:
+            # The worker pauses input for a save, and a key that is down would stay down.
+            keyboard = self._application.keyboard
+            self._application.wait_for(lambda: not keyboard.is_key_held(), RELEASE_SECONDS)
+            self._read_events()
             caught, self._caught, self._hovered = self._caught, None, None
             self._application.close_menus()
             caught.instead()
@@ -111,6 +117,7 @@ class Guards:
             event = self._display.next_event()
             if event.type == X.MapNotify and event.override:
                 self._popups.add(event.window.id)
+                self._measured_pointer = None
             elif event.type in (X.UnmapNotify, X.DestroyNotify):
                 self._popups.discard(event.window.id)
             elif is_own_input:
@@ -128,9 +135,13 @@ class Guards:
     def _measure(self) -> None:
         if not (self._items or self._covers) or self._screen.is_button_held():
             return
+        pointer = self._screen.pointer()
+        if self._popups and pointer == self._measured_pointer:
+            return
         self._widgets.wait_for_answer(ANSWER_SECONDS)
         if self._popups:
             self._hovered = self._item_under_pointer()
+            self._measured_pointer = pointer
             return
         self._measured_at = time.monotonic()
         window = self._screen.window(self._window.id)

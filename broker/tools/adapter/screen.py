@@ -12,6 +12,7 @@ from Xlib.protocol.event import ClientMessage
 ANY_BUTTON = X.Button1Mask | X.Button2Mask | X.Button3Mask
 # The window manager obeys a pager's requests without question.
 FROM_PAGER = 2
+MOTIF_HAS_INPUT_MODE = 4
 
 
 class Box(NamedTuple):
@@ -65,6 +66,9 @@ class Screen:
             return None
         kind = next(iter(self._property(id, "_NET_WM_WINDOW_TYPE")), None)
         is_modal = self._atom("_NET_WM_STATE_MODAL") in self._property(id, "_NET_WM_STATE")
+        if len(motif := self._property(id, "_MOTIF_WM_HINTS")) > 3:
+            flags, _, _, input_mode, *_ = motif
+            is_modal |= bool(flags & MOTIF_HAS_INPUT_MODE and input_mode)
         is_transient = any(self._property(id, "WM_TRANSIENT_FOR"))
         is_plain = kind in (None, self._atom("_NET_WM_WINDOW_TYPE_NORMAL"))
         is_typed_dialog = kind == self._atom("_NET_WM_WINDOW_TYPE_DIALOG")
@@ -73,7 +77,7 @@ class Screen:
             title=self.text(id, "_NET_WM_NAME") or self.text(id, "WM_NAME"),
             box=Box(corner.x, corner.y, size.width, size.height),
             is_modal=is_modal,
-            is_dialog=is_modal or is_typed_dialog,
+            is_dialog=is_modal or is_typed_dialog or (is_transient and kind is None),
             is_secondary=is_modal or is_transient or not is_plain,
         )
 
@@ -98,9 +102,12 @@ class Screen:
     def is_button_held(self) -> bool:
         return bool(self.root.query_pointer().mask & ANY_BUTTON)
 
+    def has_popup(self) -> bool:
+        return any(map(self._is_popup, self.root.query_tree().children))
+
     def has_open_menu(self) -> bool:
         """A menu is a window that bypasses the window manager and takes the pointer."""
-        if not any(map(self._is_popup, self.root.query_tree().children)):
+        if not self.has_popup():
             return False
         status = self.root.grab_pointer(
             False, 0, X.GrabModeAsync, X.GrabModeAsync, X.NONE, X.NONE, X.CurrentTime

@@ -9,13 +9,14 @@ from typing import Any
 
 from actions import QUIT, REPLACE, SAVE, SAVE_AS, Action, Actions, has_path, is_usual
 from application import Application
-from document import Document
 from errors import AdapterError
 from files import WORK, Files
 from guards import Guard, Guards
 from manifest import Manifest
 from native_adapter import NativeAdapter
 from watcher import Watcher
+
+from document import Document
 
 # The worker ignores a request to save if nothing was edited, and then no checkpoint comes.
 CHECKPOINT_SECONDS = 3.0
@@ -28,9 +29,9 @@ def log(message: object) -> None:
 class Session:
     def __init__(self, manifest: Manifest, command: list[str]) -> None:
         self._manifest, self._files = manifest, Files(manifest)
-        watcher, path = Watcher(self._files.folders), self._files.document
-        if path.exists():
-            command = command + [it.replace("{document}", str(path)) for it in manifest.open_arguments]
+        watcher = Watcher(self._files.folders)
+        if path := self._files.to_open:
+            command += [it.replace("{document}", str(path)) for it in manifest.open_arguments]
         self._application = Application(command)
         self._actions = Actions(self._application)
         self._document = Document(self._application, self._actions, manifest, self._files, watcher)

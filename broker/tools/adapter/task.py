@@ -1,5 +1,6 @@
 """One piece of work for the application, such as a save: its steps, its dialogs and its end."""
 
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -10,6 +11,7 @@ from actions import Actions
 from application import MAX_WORK_SECONDS, Application
 from dialog import Dialog
 from errors import AdapterError, ApplicationBusy, ApplicationEnded
+from files import allow_joined_paths
 from manifest import Step
 from screen import Window
 from watcher import Watcher
@@ -24,6 +26,7 @@ OPEN_FILE_SECONDS = 2.0
 # An application may create a file first, and fill it later.
 EMPTY_FILE_SECONDS = 1.0
 MAX_ANSWERS_PER_DIALOG = 3
+NOTICE = re.compile(r"^\s*$|error|fail|warn|question|\btips?\b|welcome|new\b", re.IGNORECASE)
 
 
 class UnansweredFileDialog(AdapterError):
@@ -71,7 +74,9 @@ class Task:
         """Treats the dialogs with which the application starts as this task's own."""
         main = self._screen.main_window()
         windows = self._screen.windows()
-        self._editors_windows = {it.id for it in windows if main and not it.is_dialog}
+        # Some toolkits give a palette a dialog's type, so the title has to tell the two apart.
+        asking = [it for it in windows if it.is_modal or (it.is_dialog and NOTICE.search(it.title))]
+        self._editors_windows = {it.id for it in windows if main and it not in asking}
 
     def run(self, steps: list[Step]) -> None:
         for number, step in enumerate(steps, 1):
@@ -163,10 +168,12 @@ class Task:
             dialog = self._await_dialog()
         if not self._has_chosen:
             dialog.choose_format_of(path)
-        if not dialog.is_readable and path.exists():
+        if not dialog.is_readable:
+            allow_joined_paths({it.parent for it in self._files.values()})
             # Keys cannot answer a question about overwriting, whose default is often No.
-            path.replace(_aside(path))
-            self._set_aside.append(path)
+            if path.exists():
+                path.replace(_aside(path))
+                self._set_aside.append(path)
         dialog.give_file(path)
         self._has_chosen = False
         self._application.wait_for(lambda: self._front_id() != dialog.window.id, 3)
@@ -192,7 +199,9 @@ class Task:
             if self._has_closed(window):
                 return True
             title = window.title
-            raise UnansweredFileDialog(f'the file dialog "{title}" is open, and no "file" step answers it')
+            raise UnansweredFileDialog(
+                f'the file dialog "{title}" is open, and no "file" step answers it'
+            )
         if answers[str(dialog)] > MAX_ANSWERS_PER_DIALOG:
             raise AdapterError(f"the dialog {dialog} stays open; add a step that answers it")
         self._accept(dialog)

@@ -1,16 +1,19 @@
 """The application's widgets, as its toolkit describes them through AT-SPI."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from bus import REGISTRY, ROOT_PATH, Address, Bus, Call, property_of
+from errors import ApplicationBusy
 from screen import Box, Window
 
 # A folder's listing or a font menu can be endless, and holds nothing that the adapter needs.
 MAX_CHILDREN = 200
 MAX_DEPTH = 40
+MAX_GREETINGS, GREETING_SECONDS = 20, 1.0
 SCREEN_COORDINATES = 0
 
 
@@ -91,19 +94,25 @@ class Widget:
 
 
 class Widgets:
-    def __init__(self, bus: Bus) -> None:
-        self.bus = bus
-
-    def applications(self) -> list[Address]:
-        return self._children([Address(REGISTRY, ROOT_PATH)])[0]
+    def __init__(self, bus: Bus, is_working: Callable[[], bool]) -> None:
+        self.bus, self._is_working = bus, is_working
+        # The program that describes the main window, if any does.
+        self._main: Address | None = None
 
     def wait_for_answer(self, seconds: float) -> None:
         """Raises ApplicationBusy unless the application's event loop runs within that time."""
-        self.bus.call_all([Call(it, "Accessible", "GetRole") for it in self.applications()], seconds)
+        if self._main:
+            self.bus.call(Call(self._main, "Accessible", "GetRole"), seconds)
 
-    def of_window(self, window: Window, *, with_lists: bool = False) -> Widget | None:
+    def of_main_window(self, window: Window) -> Widget | None:
+        top = self.of_window(window)
+        self._main = Address(top.address.owner, ROOT_PATH) if top else None
+        return top
+
+    def of_window(self, window: Window) -> Widget | None:
         """The window's widgets, or None if its toolkit does not describe it."""
-        tops = [Widget(it) for listed in self._children(self.applications()) for it in listed]
+        programs = filter(self._answers, self._children([Address(REGISTRY, ROOT_PATH)])[0])
+        tops = [Widget(it) for listed in self._children(list(programs)) for it in listed]
         self.describe(tops)
         showing = [top for top in tops if top.has(State.SHOWING)]
 
@@ -116,7 +125,7 @@ class Widgets:
         top = max(reversed(showing), key=likeness, default=None)
         if not top or not likeness(top):
             return None
-        self.read_below(top, with_lists=with_lists)
+        self.read_below(top)
         return top
 
     def read_below(self, top: Widget, *, with_lists: bool = False) -> None:
@@ -147,6 +156,9 @@ class Widgets:
         for widget in widgets:
             widget.role, widget.name = next(replies) or 0, next(replies) or ""
             widget.states = sum(word << 32 * at for at, word in enumerate(next(replies) or ()))
+        for widget in widgets:
+            if widget.role == Role.BUTTON and not widget.name:
+                widget.name = self._tooltip(widget)
 
     def box(self, widget: Widget) -> Box:
         call = Call(widget.address, "Component", "GetExtents", "u", (SCREEN_COORDINATES,))
@@ -164,7 +176,9 @@ class Widgets:
         binding = self.bus.call(Call(widget.address, "Action", "GetKeyBinding", "i", (0,))) or ""
         keys = binding.rpartition(";")[2].replace("<", "").replace(">", "+").lower()
         keys = keys.replace("primary", "ctrl").replace("control", "ctrl")
-        return keys if "ctrl+" in keys or re.fullmatch(r"f\d+", keys) else None
+        # Where an item has no shortcut, a toolkit may give its mnemonic instead.
+        is_shortcut = binding.count(";") == 2 or "ctrl+" in keys or re.fullmatch(r"f\d+", keys)
+        return keys if keys and is_shortcut else None
 
     def activate(self, widget: Widget) -> None:
         self.bus.start(Call(widget.address, "Action", "DoAction", "i", (0,)))
@@ -175,6 +189,24 @@ class Widgets:
     def select(self, container: Widget, index: int) -> bool:
         call = Call(container.address, "Selection", "SelectChild", "i", (index,))
         return bool(self.bus.call(call))
+
+    def _tooltip(self, button: Widget) -> str:
+        """GTK 3 keeps the tooltip of a toolbar's button on a wrapper around it."""
+        wrappers = [it for it in [button.parent] if it and len(it.children) == 1]
+        calls = [property_of(it.address, "Accessible", "Description") for it in (button, *wrappers)]
+        return next(filter(None, self.bus.call_all(calls)), "")
+
+    def _answers(self, program: Address) -> bool:
+        """A toolkit such as FLTK borrows GTK's file dialog, and answers only while that is open."""
+        if program == self._main:
+            return True
+        for _ in range(MAX_GREETINGS):
+            with suppress(ApplicationBusy):
+                self.bus.call(Call(program, "Accessible", "GetRole"), GREETING_SECONDS)
+                return True
+            if not self._is_working():
+                break
+        return False
 
     def _children(self, parents: list[Address]) -> list[list[Address]]:
         replies = self.bus.call_all([Call(it, "Accessible", "GetChildren") for it in parents])
