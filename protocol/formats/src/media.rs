@@ -1,10 +1,9 @@
 //! The media formats that the worker validates, and what a decoder reports about a file.
 
-use std::{
-    fmt,
-    io::{self, Read},
-    str::FromStr,
-};
+mod packages;
+mod signature;
+
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
@@ -76,9 +75,6 @@ pub enum FileKind {
 }
 
 impl MediaType {
-    /// How much of a file [`Self::of_content`] needs.
-    pub const SIGNATURE_BYTES: usize = 64;
-
     pub fn all() -> impl Iterator<Item = Self> {
         TYPES.iter().map(|(media_type, ..)| *media_type)
     }
@@ -97,26 +93,17 @@ impl MediaType {
         self.kind() == FileKind::Video
     }
 
-    /// The Debian packages whose programs the decoder calls to read this type.
-    pub fn packages_to_read(self) -> &'static [&'static str] {
-        if self.is_video() { &[FFMPEG] } else { &[] }
+    /// Whether the type stores an image as pixels, where SVG describes how to draw it.
+    pub fn is_raster(self) -> bool {
+        self.kind() == FileKind::Image && self != Self::Svg
     }
 
-    /// The Debian packages that the decoder needs to compare two files of this type.
-    pub fn packages_to_compare(self) -> &'static [&'static str] {
-        self.packages_to_read()
-    }
-
-    /// The Debian packages that the decoder needs to convert a file of this type, or `None` if it
-    /// cannot make that conversion.
-    pub fn packages_to_convert(self, _target: Self) -> Option<&'static [&'static str]> {
-        None
-    }
-
-    /// The Debian packages that the decoder needs to make up a file of this type, or `None` if it
-    /// cannot make one.
-    pub fn packages_to_make(self) -> Option<&'static [&'static str]> {
-        None
+    /// Whether a file may be claimed as one of the two types and turn out to be the other. The
+    /// decoder then names the true type in [`Facts::container`].
+    pub fn stands_in_for(self, other: Self) -> bool {
+        let is_png = |it| matches!(it, Self::Png | Self::Apng);
+        let is_family = matches!(self.kind(), FileKind::Video | FileKind::Font);
+        self == other || is_family && self.kind() == other.kind() || is_png(self) && is_png(other)
     }
 
     /// Whether the type stores exactly the pixels or samples that it is given.
@@ -128,44 +115,6 @@ impl MediaType {
     pub fn extension(self) -> &'static str {
         let (_, _, extensions, _) = TYPES[self as usize];
         extensions[0]
-    }
-
-    /// Returns the image, sound or video format that a file's first bytes announce. Text and JSON
-    /// have no signature. The result only chooses a decoder, and proves nothing about the rest of
-    /// the file.
-    pub fn of_content(head: &[u8]) -> Option<Self> {
-        // Files of these brands have MP4's structure, but hold photographs.
-        const IMAGE_BRANDS: [&[u8]; 7] =
-            [b"avif", b"avis", b"crx ", b"heic", b"heix", b"mif1", b"msf1"];
-        let word = |index: usize| head.get(4 * index..4 * index + 4).unwrap_or_default();
-        // Plain text can spell a signature by chance. For example, "The free…" has "free" where a
-        // QuickTime file does. Text has no byte below the tab character, while a media file either
-        // starts with a byte that is not ASCII, or has a zero or other low byte in its header.
-        if head.iter().all(|byte| *byte >= b'\t') && word(0).is_ascii() {
-            return None;
-        }
-        match (word(0), word(1), word(2)) {
-            (b"\x89PNG", ..) => Some(Self::Png),
-            ([0xFF, 0xD8, 0xFF, _], ..) => Some(Self::Jpeg),
-            (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => Some(Self::Wav),
-            (b"\x1A\x45\xDF\xA3", ..) if head.windows(4).any(|it| it == b"webm") => {
-                Some(Self::WebM)
-            }
-            (b"\x1A\x45\xDF\xA3", ..) => Some(Self::Mkv),
-            (_, b"ftyp", brand) if IMAGE_BRANDS.contains(&brand) => None,
-            (_, b"ftyp", b"qt  ") => Some(Self::Mov),
-            (_, b"ftyp", _) => Some(Self::Mp4),
-            // An old QuickTime file has no "ftyp" box, and starts with one of these boxes instead.
-            (_, b"moov" | b"mdat" | b"wide" | b"free" | b"skip" | b"pnot", _) => Some(Self::Mov),
-            _ => None,
-        }
-    }
-
-    /// Reads the start of a file, and passes those bytes to [`Self::of_content`].
-    pub fn of_file(file: impl Read) -> io::Result<Option<Self>> {
-        let mut head = Vec::new();
-        file.take(Self::SIGNATURE_BYTES as u64).read_to_end(&mut head)?;
-        Ok(Self::of_content(&head))
     }
 
     pub fn of_extension(extension: &str) -> Option<Self> {

@@ -3,12 +3,14 @@
 use std::{ffi::CStr, fs, io::Cursor, ptr};
 
 use anyhow::{Result, bail};
+use image::DynamicImage;
 // No Rust code calls this crate, but the crate links the library that `libjpeg.c` calls.
 use mozjpeg_sys as _;
 use stillmade_formats::media::{Facts, MediaType};
 
 use crate::{
-    decoder::{Decoder, Image},
+    decoder::{Content, Decoder},
+    frame::{self, Frame, Frames},
     orientation::Orientation,
 };
 
@@ -23,21 +25,28 @@ struct JpegReport {
     fault: [u8; 256],
 }
 
-pub const DECODER: Decoder = Decoder { decode, has_signature: true, pixels: Some(pixels) };
+pub const DECODER: Decoder =
+    Decoder { decode, has_signature: true, content: Content::Frames(frames) };
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
     let bytes = &fs::read(path)?;
-    let (width, height) = read(bytes, None)?;
-    let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
-    let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
-    Ok(Orientation::from_exif(exif).unwrap_or_default().add_to(facts))
+    Ok(orientation(bytes).add_to(frame::size_facts(read(bytes, None)?)))
 }
 
-fn pixels(bytes: &[u8]) -> Result<Image> {
-    let (width, height) = read(bytes, None)?;
-    let mut image = Image::blank(width, height, 3)?;
-    read(bytes, Some(&mut image.samples))?;
-    Ok(image)
+fn frames(path: &str) -> Result<Frames> {
+    Ok(frame::only(Frame::still(image(&fs::read(path)?)?)))
+}
+
+pub fn image(bytes: &[u8]) -> Result<DynamicImage> {
+    let size = read(bytes, None)?;
+    let mut rgb = vec![0; size.0 as usize * size.1 as usize * 3];
+    read(bytes, Some(&mut rgb))?;
+    Ok(orientation(bytes).show(frame::of_bytes(size, 3, rgb)?))
+}
+
+fn orientation(bytes: &[u8]) -> Orientation {
+    let exif = Orientation::exif_reader().read_from_container(&mut Cursor::new(bytes));
+    Orientation::from_exif(exif).unwrap_or_default()
 }
 
 /// Returns the width and the height. If `rgb` is given, it receives three bytes for each pixel.

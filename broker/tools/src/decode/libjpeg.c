@@ -115,6 +115,15 @@ static void require_all_scans(struct decoder *decoder)
         REFUSE(decoder, "it is truncated: its last scans are missing");
 }
 
+/* Adobe's programs, which made CMYK in JPEG common, store 255 for no ink. */
+static void cmyk_to_rgb(const struct jpeg_decompress_struct *jpeg, const uint8_t *cmyk, uint8_t *rgb)
+{
+    int flip = jpeg->saw_Adobe_marker ? 0 : 255;
+    for (JDIMENSION x = 0; x < jpeg->output_width; x++, cmyk += 4)
+        for (int colour = 0; colour < 3; colour++)
+            *rgb++ = ((cmyk[colour] ^ flip) * (cmyk[3] ^ flip) + 127) / 255;
+}
+
 static void decode(struct decoder *decoder, uint64_t max_pixels, uint8_t *rgb)
 {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
@@ -124,17 +133,21 @@ static void decode(struct decoder *decoder, uint64_t max_pixels, uint8_t *rgb)
     if ((uint64_t)jpeg->image_width * jpeg->image_height > max_pixels)
         REFUSE(decoder, "it has more than %llu pixels", (unsigned long long)max_pixels);
 
+    int is_cmyk = jpeg->out_color_space == JCS_CMYK;
     if (rgb)
-        jpeg->out_color_space = JCS_RGB;
+        jpeg->out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
     else
         jpeg->scale_denom = 8; /* All of the data is still read, and only that can be damaged. */
     jpeg_start_decompress(jpeg);
 
     size_t row_bytes = (size_t)jpeg->output_width * jpeg->output_components;
-    JSAMPROW discarded = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, row_bytes);
+    JSAMPROW scratch = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, row_bytes);
     while (jpeg->output_scanline < jpeg->output_height) {
-        JSAMPROW row = rgb ? rgb + jpeg->output_scanline * row_bytes : discarded;
+        uint8_t *target = rgb ? rgb + (size_t)jpeg->output_scanline * jpeg->output_width * 3 : NULL;
+        JSAMPROW row = target && !is_cmyk ? target : scratch;
         jpeg_read_scanlines(jpeg, &row, 1);
+        if (target && is_cmyk)
+            cmyk_to_rgb(jpeg, scratch, target);
     }
     require_all_scans(decoder);
     jpeg_finish_decompress(jpeg);

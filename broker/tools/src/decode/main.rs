@@ -1,84 +1,85 @@
-//! Decodes untrusted files in full. It runs only in `linux-decode-offline/1`.
+//! Decodes, compares, converts and makes up files. It reads untrusted files, so the worker runs it
+//! only in a sandbox.
 //!
-//! Argument N is the media type of `/inputs/N`, from 0. The findings go to `/work/result.json`.
-//! After a first argument `compare`, there are two images, and the finding is how they differ.
+//! It carries out the [`DecoderOrder`] in `/inputs/order.json`, and writes one answer for each of
+//! the order's items to `/work/result.json`. For tests, `STILLMADE_DECODE_ROOT` names a folder that
+//! holds `inputs` and `work`.
 //!
 //! `docs/glossary.md` defines the project's terms.
 
+mod answers;
+mod avif;
+mod bitmap;
 mod compare;
+mod convert;
+mod csv;
 mod decoder;
+mod exr;
+mod font;
+mod frame;
+mod gif;
+mod gltf;
 mod jpeg;
 mod json;
+mod make;
+mod mesh;
+mod mp3_and_flac;
+mod obj;
+mod ogg;
 mod orientation;
+mod pdf;
 mod png;
+mod program;
+mod sound;
+mod stl;
+mod svg;
 mod text;
+mod tiff;
 mod video;
 mod wav;
+mod webp;
 
-use std::{
-    env,
-    fs::{self, File},
-    os::unix::fs::FileExt,
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use stillmade_formats::media::{DecoderOrder, Facts, MediaType};
+
+use crate::{
+    answers::answer_each,
+    decoder::{TypedFile, decode},
 };
-
-use anyhow::{Context, Result, bail};
-use stillmade_formats::{
-    json::shorten,
-    media::{Facts, Finding, MediaType},
-};
-
-use crate::decoder::{Decoder, Image, other_format};
-
-/// The table of decoders. The compiler refuses a file type that has no line here.
-fn decoder_for(media_type: MediaType) -> Decoder {
-    match media_type {
-        MediaType::Text => text::DECODER,
-        MediaType::Json => json::DECODER,
-        MediaType::Png => png::DECODER,
-        MediaType::Jpeg => jpeg::DECODER,
-        MediaType::Wav => wav::DECODER,
-        MediaType::Mp4 | MediaType::Mov | MediaType::WebM | MediaType::Mkv => video::DECODER,
-    }
-}
 
 fn main() -> Result<()> {
-    let arguments: Vec<_> = env::args().skip(1).collect();
-    if let ["compare", first, second] = Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        let (first, second) = (read_image(first, "/inputs/0"), read_image(second, "/inputs/1"));
-        let difference = first.and_then(|first| Ok(compare::compare(&first, &second?)));
-        return write_result(&difference.map_err(shorten));
-    }
-    let mut findings: Vec<Finding> = Vec::new();
-    for (index, media_type) in arguments.iter().enumerate() {
-        let found = decode(media_type.parse()?, &format!("/inputs/{index}"));
-        findings.push(found.map_err(shorten));
-    }
-    write_result(&findings)
-}
-
-fn write_result(found: &impl serde::Serialize) -> Result<()> {
-    Ok(fs::write("/work/result.json", serde_json::to_vec(found)?)?)
-}
-
-fn decode(claimed: MediaType, path: &str) -> Result<Facts> {
-    let file = File::open(path)?;
-    let mut head = [0; MediaType::SIGNATURE_BYTES];
-    let length = file.read_at(&mut head, 0)?;
-    let head = &head[..length];
-    let found = match MediaType::of_content(head) {
-        Some(found) if found == claimed || found.is_video() && claimed.is_video() => found,
-        Some(found) => bail!("it is {found}"),
-        None if !decoder_for(claimed).has_signature => claimed,
-        None if head.is_empty() => bail!("it is empty"),
-        None => match other_format(head) {
-            Some(error) => return Err(error),
-            None => bail!("it does not start as {claimed} does"),
-        },
+    let root = env::var("STILLMADE_DECODE_ROOT").unwrap_or_default();
+    let order = fs::read(format!("{root}/inputs/order.json")).context("cannot read the order")?;
+    let result = format!("{root}/work/result.json");
+    let input =
+        |index, media_type| TypedFile { path: format!("{root}/inputs/{index}"), media_type };
+    let output = |index, media_type: MediaType, write: &dyn Fn(&TypedFile) -> Result<()>| {
+        fs::create_dir_all(format!("{root}/work/out"))?;
+        write_and_decode(&TypedFile { path: format!("{root}/work/out/{index}"), media_type }, write)
     };
-    (decoder_for(found).decode)(found, path)
+    match serde_json::from_slice(&order).context("cannot parse the order")? {
+        DecoderOrder::Decode(types) => {
+            answer_each(result, types, |index, claimed| decode(&input(index, claimed)))
+        }
+        DecoderOrder::Compare(pairs) => answer_each(result, pairs, |index, [first, second]| {
+            compare::compare(&input(2 * index, first), &input(2 * index + 1, second))
+        }),
+        DecoderOrder::Convert(pairs) => answer_each(result, pairs, |index, [source, target]| {
+            output(index, target, &|file| convert::convert(&input(index, source), file))
+        }),
+        DecoderOrder::Make(seeds) => answer_each(result, seeds, |index, (media_type, seed)| {
+            output(index, media_type, &|file| make::make(seed, file))
+        }),
+    }
 }
 
-fn read_image(media_type: &str, path: &str) -> Result<Image> {
-    let pixels = decoder_for(media_type.parse()?).pixels.context("only images can be compared")?;
-    pixels(&fs::read(path)?)
+/// A new file is checked as any other is. Nothing is left of a file that fails.
+fn write_and_decode(file: &TypedFile, write: &dyn Fn(&TypedFile) -> Result<()>) -> Result<Facts> {
+    let facts = write(file).and_then(|()| decode(file).context("the new file is not valid"));
+    if facts.is_err() {
+        fs::remove_file(&file.path).ok();
+    }
+    facts
 }

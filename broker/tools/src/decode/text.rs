@@ -5,13 +5,20 @@ use std::fs;
 use anyhow::{Result, anyhow, bail};
 use stillmade_formats::media::{Facts, MediaType};
 
-use crate::decoder::{Decoder, other_format};
+use crate::decoder::{Content, Decoder, Parts, hash, other_format};
 
-pub const DECODER: Decoder = Decoder { decode, has_signature: false, pixels: None };
+pub const DECODER: Decoder =
+    Decoder { decode, has_signature: false, content: Content::Parts(parts) };
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
     let bytes = fs::read(path)?;
     check(&bytes).map_err(|error| other_format(&bytes).unwrap_or(error))
+}
+
+fn parts(path: &str) -> Result<Parts> {
+    let text = fs::read_to_string(path)?;
+    let lines = text.strip_prefix('\u{feff}').unwrap_or(&text).lines();
+    Ok(Parts { name: "lines", hashes: lines.map(hash).collect() })
 }
 
 fn check(bytes: &[u8]) -> Result<Facts> {

@@ -4,12 +4,20 @@
 //! No library makes this check. libsndfile and FFmpeg both read a truncated file as a shorter one,
 //! and libsndfile finds no samples in a recording whose length was left at zero.
 
-use std::{fs::File, ops::RangeInclusive, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    ops::RangeInclusive,
+    os::unix::fs::FileExt,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use stillmade_formats::media::{Facts, MediaType};
 
-use crate::decoder::Decoder;
+use crate::{
+    decoder::{Content, Decoder},
+    sound::{SampleEncoding, Sound},
+};
 
 const MAX_CHUNKS: usize = 10_000;
 const FILE_HEADER_BYTES: u64 = 12;
@@ -42,16 +50,34 @@ struct Chunk {
 }
 
 struct SampleFormat {
-    /// `int` or `float`.
-    kind: &'static str,
-    sample_bytes: u64,
+    encoding: SampleEncoding,
     channels: u64,
     sample_rate: u64,
 }
 
-pub const DECODER: Decoder = Decoder { decode, has_signature: true, pixels: None };
+pub const DECODER: Decoder =
+    Decoder { decode, has_signature: true, content: Content::Sound(sound) };
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
+    let (_, SampleFormat { encoding, channels, sample_rate }, samples) = open(path)?;
+    let kind = if encoding.is_float { "float" } else { "int" };
+    Ok(Facts {
+        codec: Some(format!("{kind}{}", encoding.bytes * 8)),
+        milliseconds: Some(samples * 1000 / sample_rate),
+        channels: Some(channels as u32),
+        sample_rate: Some(sample_rate as u32),
+        ..Facts::default()
+    })
+}
+
+fn sound(path: &str) -> Result<Sound> {
+    let (file, SampleFormat { encoding, channels, sample_rate }, samples) = open(path)?;
+    let data = file.take(samples * channels * encoding.bytes as u64);
+    Ok(Sound::of_pcm(data, encoding, channels as u32, sample_rate as u32))
+}
+
+/// Returns the file at its first sample, its format, and the number of samples in each channel.
+fn open(path: &str) -> Result<(File, SampleFormat, u64)> {
     let file = File::open(path)?;
     let mut riff = Riff { length: file.metadata()?.len(), file, is_big_endian: false };
     riff.is_big_endian = riff.bytes(0)? == *b"RIFX";
@@ -60,7 +86,7 @@ fn decode(_: MediaType, path: &str) -> Result<Facts> {
         let found = chunks.iter().find(|chunk| chunk.id == id.as_bytes()).copied();
         found.with_context(|| format!("it is truncated or damaged: it has no {id:?} chunk"))
     };
-    let SampleFormat { kind, sample_bytes, channels, sample_rate } = riff.format(find("fmt ")?)?;
+    let format = riff.format(find("fmt ")?)?;
     let mut data = find("data")?;
     if let Ok(sizes) = find("ds64")
         && data.length == u64::from(u32::MAX)
@@ -69,15 +95,10 @@ fn decode(_: MediaType, path: &str) -> Result<Facts> {
     }
 
     let [samples, held] = [riff.data_bytes(data)?, riff.length - data.start]
-        .map(|bytes| bytes / (sample_bytes * channels));
+        .map(|bytes| bytes / (format.encoding.bytes as u64 * format.channels));
     ensure!(samples <= held, "it is truncated after {held} of its {samples} samples");
-    Ok(Facts {
-        codec: Some(format!("{kind}{}", sample_bytes * 8)),
-        milliseconds: Some(samples * 1000 / sample_rate),
-        channels: Some(channels as u32),
-        sample_rate: Some(sample_rate as u32),
-        ..Facts::default()
-    })
+    riff.file.seek(SeekFrom::Start(data.start))?;
+    Ok((riff.file, format, samples))
 }
 
 impl Riff {
@@ -128,9 +149,9 @@ impl Riff {
         // The block's size is often wrong, so it only tells whether 24 bits are stored in 32.
         let sample_bytes =
             if bits == 24 && block_bytes == 4 * channels { 4 } else { bits.div_ceil(8) };
-        let kind = match (tag, sample_bytes) {
-            (INTEGER_FORMAT, 1..=4) => "int",
-            (FLOAT_FORMAT, 4 | 8) => "float",
+        let is_float = match (tag, sample_bytes) {
+            (INTEGER_FORMAT, 1..=4) => false,
+            (FLOAT_FORMAT, 4 | 8) => true,
             (INTEGER_FORMAT | FLOAT_FORMAT, _) => {
                 bail!("its samples have {bits} bits, which is not supported")
             }
@@ -139,7 +160,12 @@ impl Riff {
                 bail!("its samples are compressed (format {tag:#x}); {remedy}")
             }
         };
-        Ok(SampleFormat { kind, sample_bytes, channels, sample_rate })
+        let encoding = SampleEncoding {
+            is_float,
+            bytes: sample_bytes as usize,
+            is_big_endian: self.is_big_endian,
+        };
+        Ok(SampleFormat { encoding, channels, sample_rate })
     }
 
     /// How many bytes of samples the file's writer meant it to have.

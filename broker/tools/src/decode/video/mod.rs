@@ -1,7 +1,7 @@
 //! Has the runtime's FFmpeg decode every frame of a video, and every sample of its sound.
 
 mod complaints;
-mod mp4;
+pub mod mp4;
 
 use std::{
     io::{self, BufRead, BufReader, Read},
@@ -10,11 +10,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use stillmade_formats::media::{Facts, MediaType};
 
 use self::{complaints::Complaints, mp4::Mp4};
-use crate::{decoder::Decoder, orientation::Orientation};
+use crate::{
+    decoder::{Content, Decoder},
+    orientation::Orientation,
+};
 
 /// The most pixels in one frame, which is 8,192 squared.
 const MAX_PIXELS: &str = "67108864";
@@ -78,17 +81,14 @@ struct FrameTiming {
     gaps: Option<(i64, i64)>,
 }
 
-pub const DECODER: Decoder = Decoder { decode, has_signature: true, pixels: None };
+pub const DECODER: Decoder = Decoder { decode, has_signature: true, content: Content::Video };
 
-fn decode(container: MediaType, path: &str) -> Result<Facts> {
-    let is_matroska = matches!(container, MediaType::WebM | MediaType::Mkv);
-    let mp4 = (!is_matroska).then(|| Mp4::open(path)).transpose()?;
+pub fn decode(container: MediaType, path: &str) -> Result<Facts> {
+    let mp4 = (demuxer(container) == "mov").then(|| Mp4::open(path)).transpose()?;
     if let Some(bytes @ 1..) = mp4.as_ref().map(Mp4::missing_bytes) {
         bail!("it is truncated: it declares at least {bytes} more bytes");
     }
-    // Left to guess the format, FFmpeg could take the file for a playlist and open the files that
-    // the playlist names. Naming the demuxer prevents that.
-    let ffprobe = Ffprobe { path, demuxer: if is_matroska { "matroska" } else { "mov" } };
+    let ffprobe = Ffprobe { path, demuxer: demuxer(container) };
     let ProbedFile { streams, format } = ffprobe.header()?;
     if let Some(declared) = mp4.as_ref().and_then(Mp4::declared_seconds)
         && let Some(found) = format.duration.and_then(|it| it.parse::<f64>().ok())
@@ -130,14 +130,25 @@ fn decode(container: MediaType, path: &str) -> Result<Facts> {
     }))
 }
 
-struct Ffprobe<'a> {
-    path: &'a str,
-    demuxer: &'static str,
+pub fn demuxer(container: MediaType) -> &'static str {
+    if matches!(container, MediaType::WebM | MediaType::Mkv) { "matroska" } else { "mov" }
+}
+
+pub struct Ffprobe<'a> {
+    pub path: &'a str,
+    /// Left to guess the format, FFmpeg could take the file for a playlist and open the files that
+    /// the playlist names. Naming the demuxer prevents that.
+    pub demuxer: &'static str,
 }
 
 impl Ffprobe<'_> {
     fn header(&self) -> Result<ProbedFile> {
-        self.run(&["-show_entries", HEADER_ENTRIES, "-output_format", "json"], |output| {
+        self.entries(HEADER_ENTRIES)
+    }
+
+    /// Returns the entries of the file's header that `entries` selects.
+    pub fn entries<T: DeserializeOwned>(&self, entries: &str) -> Result<T> {
+        self.run(&["-show_entries", entries, "-output_format", "json"], |output| {
             Ok(serde_json::from_reader(BufReader::new(output.take(MAX_HEADER_BYTES)))?)
         })
     }
@@ -148,7 +159,11 @@ impl Ffprobe<'_> {
         self.run(&[&["-select_streams", selector][..], &entries].concat(), read)
     }
 
-    fn run<T>(&self, options: &[&str], read: impl FnOnce(ChildStdout) -> Result<T>) -> Result<T> {
+    pub fn run<T>(
+        &self,
+        options: &[&str],
+        read: impl FnOnce(ChildStdout) -> Result<T>,
+    ) -> Result<T> {
         let mut ffprobe = Command::new("ffprobe")
             .args(["-hide_banner", "-loglevel", complaints::LOG_LEVEL])
             .args(["-threads", "1", "-max_pixels", MAX_PIXELS])
@@ -157,7 +172,8 @@ impl Ffprobe<'_> {
             .arg(self.path)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .spawn()?;
+            .spawn()
+            .context("cannot start ffprobe")?;
         let (output, log) =
             ffprobe.stdout.take().zip(ffprobe.stderr.take()).expect("both are pipes");
         let complaints = thread::spawn(|| Complaints::read(BufReader::new(log)));
@@ -208,7 +224,7 @@ impl FrameTiming {
     }
 }
 
-fn fraction(text: &str) -> Option<(u64, u64)> {
+pub fn fraction(text: &str) -> Option<(u64, u64)> {
     let (above, below) = text.split_once('/')?;
     Some((above.parse().ok()?, below.parse().ok()?)).filter(|(a, b)| *a > 0 && *b > 0)
 }

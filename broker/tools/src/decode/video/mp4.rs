@@ -47,6 +47,14 @@ impl Mp4 {
         is_known.then(|| ticks as f64 / ticks_per_second as f64)
     }
 
+    /// Returns the first byte of one of a still image's properties.
+    pub fn image_property(&self, kind: &[u8; 4]) -> Option<u64> {
+        let metadata = self.find(0..self.length, b"meta")?;
+        // The box starts with its version and flags.
+        let properties = self.find(metadata.start + 4..metadata.end, b"iprp")?;
+        self.number(self.find(self.find(properties, b"ipco")?, kind)?.start, 1)
+    }
+
     /// A `sidx` box lists the sizes of fragments that lie one after another, at an offset behind it.
     fn end_of_fragments(&self, index: &Mp4Box) -> Option<u64> {
         const ENTRY_BYTES: u64 = 12;

@@ -1,15 +1,19 @@
-//! Decodes a PNG in full. The library forgives what follows the last row, and any palette index,
+//! Decodes a PNG or an animated PNG in full. The library forgives what follows the last row, and any palette index,
 //! so those are checked here.
+
+mod pixels;
 
 use std::{fs, io::Cursor, iter::repeat_n};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::{Decompress, FlushDecompress, Status};
-use png::{ColorType, DecodeOptions, Info, Limits, Transformations};
-use stillmade_formats::media::Facts;
+use png::{ColorType, DecodeOptions, Info, Limits, Reader};
+use stillmade_formats::media::{Facts, MediaType};
 
+pub use self::pixels::frames_of;
 use crate::{
-    decoder::{Decoder, Image},
+    decoder::{Content, Decoder},
+    frame::{self, Timeline},
     orientation::Orientation,
 };
 
@@ -33,20 +37,10 @@ const ADAM7: [[usize; 4]; 7] = [
 pub const DECODER: Decoder = Decoder {
     decode: |_, path| decode(&fs::read(path)?),
     has_signature: true,
-    pixels: Some(pixels),
+    content: Content::Frames(|path| frames_of(fs::read(path)?)),
 };
 
-fn pixels(bytes: &[u8]) -> Result<Image> {
-    let mut decoder = png::Decoder::new(Cursor::new(bytes));
-    decoder.set_transformations(Transformations::normalize_to_color8());
-    let mut reader = decoder.read_info()?;
-    let (width, height) = reader.info().size();
-    let mut image = Image::blank(width, height, reader.output_color_type().0.samples())?;
-    reader.next_frame(&mut image.samples)?;
-    Ok(image)
-}
-
-fn decode(bytes: &[u8]) -> Result<Facts> {
+fn open<T: AsRef<[u8]>>(bytes: T) -> png::Decoder<Cursor<T>> {
     let mut options = DecodeOptions::default();
     options.set_ignore_adler32(false);
     options.set_skip_ancillary_crc_failures(false);
@@ -56,16 +50,17 @@ fn decode(bytes: &[u8]) -> Result<Facts> {
     options.set_ignore_iccp_chunk(true);
     let mut decoder = png::Decoder::new_with_options(Cursor::new(bytes), options);
     decoder.set_limits(Limits { bytes: MAX_DECODER_BYTES });
+    decoder
+}
 
+fn decode(bytes: &[u8]) -> Result<Facts> {
+    let mut decoder = open(bytes);
     let (width, height) = decoder.read_header_info()?.size();
     if width.max(height) > MAX_SIDE_PIXELS || u64::from(width) * u64::from(height) > MAX_PIXELS {
         let limit = format!("{MAX_SIDE_PIXELS} on a side and {MAX_PIXELS} in all");
         bail!("it claims {width} by {height} pixels; the limit is {limit}");
     }
     let mut reader = decoder.read_info()?;
-    // An animation's still image need not be one of its frames, so two viewers could show different
-    // pictures.
-    ensure!(reader.info().animation_control.is_none(), "it is animated; save one frame");
     let (colours, depth) = (palette_size(reader.info())?, reader.info().bit_depth as usize);
     let (bits_per_pixel, mut filtered_bytes) = (reader.info().bits_per_pixel(), 0);
     for pixels in row_widths(reader.info()) {
@@ -75,20 +70,39 @@ fn decode(bytes: &[u8]) -> Result<Facts> {
         ensure!(colours.is_none_or(is_in_palette), "a pixel's colour is not in the palette");
         filtered_bytes += 1 + (pixels * bits_per_pixel).div_ceil(8) as u64;
     }
+    let (media_type, facts) = match reader.info().animation_control {
+        Some(animation) => (MediaType::Apng, read_animation(&mut reader, animation.num_frames)?),
+        None => (MediaType::Png, frame::size_facts((width, height))),
+    };
     reader.finish()?;
     check_stream(bytes, filtered_bytes)?;
-    let facts = Facts { width: Some(width), height: Some(height), ..Facts::default() };
+    let facts = Facts { container: Some(media_type.extension().into()), ..facts };
     Ok(match orientation(reader.info()) {
         Some(orientation) => orientation.add_to(facts),
         None => facts,
     })
 }
 
+/// Reads the frames that follow the still image, which may or may not be the first frame.
+fn read_animation(reader: &mut Reader<Cursor<&[u8]>>, frames: u32) -> Result<Facts> {
+    let (size, mut timeline) = (reader.info().size(), Timeline::default());
+    frame::check_canvas(size)?;
+    let first = reader.info().frame_control;
+    first.iter().try_for_each(|control| timeline.add(milliseconds(control)))?;
+    for _ in u32::from(first.is_some())..frames {
+        timeline.add(milliseconds(reader.next_frame_info()?))?;
+        while reader.next_row()?.is_some() {}
+    }
+    timeline.facts(size)
+}
+
+fn milliseconds(control: &png::FrameControl) -> u32 {
+    let per_second = if control.delay_den == 0 { 100 } else { u32::from(control.delay_den) };
+    (u32::from(control.delay_num) * 1000 + per_second / 2) / per_second
+}
+
 fn orientation(info: &Info) -> Option<Orientation> {
-    let exif = info.exif_metadata.as_deref()?;
-    // Converters often copy this prefix from a JPEG, though it does not belong in a PNG.
-    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
-    Orientation::from_exif(Orientation::exif_reader().read_raw(exif.into()))
+    Orientation::from_exif_bytes(info.exif_metadata.as_deref()?)
 }
 
 /// Returns the number of colours in the palette, or `None` if the pixels are not palette indices.
@@ -155,10 +169,7 @@ mod tests {
     #[test]
     fn any_cut_or_changed_byte_of_a_png_is_refused() {
         let whole = image(1);
-        assert_eq!(
-            decode(&whole).unwrap(),
-            Facts { width: Some(3), height: Some(2), ..Facts::default() }
-        );
+        assert_eq!(decode(&whole).unwrap().width, Some(3));
         for offset in 0..whole.len() {
             let mut changed = whole.clone();
             changed[offset] ^= 1;
@@ -168,8 +179,10 @@ mod tests {
     }
 
     #[test]
-    fn an_animation_is_refused() {
-        assert!(decode(&image(2)).unwrap_err().to_string().contains("animated"));
+    fn any_cut_of_an_animation_is_refused() {
+        let whole = image(3);
+        assert_eq!(decode(&whole).unwrap().frames, Some(3));
+        assert!((0..whole.len()).all(|length| decode(&whole[..length]).is_err()));
     }
 
     #[test]
