@@ -214,7 +214,7 @@ def test_a_file_has_the_type_of_its_content(tmp_path):
         assert (status, report["asset"]["mimeType"]) == (0, mime_type), name
     for name, content, options, words in [
         ("page.png", b"<!DOCTYPE html><html>", [], "text/html"),
-        ("photo.jpg", b"RIFF\4\0\0\0WEBPVP8 ", [], "image/webp"),
+        ("photo.jpg", b"8BPS\0\1" + bytes(20), [], "image/vnd.adobe.photoshop"),
         ("photo.png", jpeg(), ["--type", "image/png"], "it is image/jpeg"),
     ]:
         file = write(tmp_path, {name: content}) / name

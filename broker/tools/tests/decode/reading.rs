@@ -28,7 +28,12 @@ fn check_facts(is_wanted: fn(MediaType) -> bool) {
 fn check_cuts(is_wanted: fn(MediaType) -> bool, cuts: usize) {
     for name in samples(is_wanted).keys() {
         let whole = sample(name);
-        let tag_bytes = if name == "lame-cover.mp3" { 128 } else { 0 };
+        let tag_bytes = match name.as_str() {
+            "lame-cover.mp3" => 128,
+            // The solid's name is repeated behind "endsolid".
+            "admesh-ascii.stl" | "assimp-ascii.stl" => 40,
+            _ => 0,
+        };
         let padding = whole.bytes.iter().rev().take_while(|it| b"\0\r\n ".contains(it)).count();
         let end = whole.bytes.len() - tag_bytes - padding.min(4);
         // Without a count in its header, an MP3 cannot show a cut between two frames.

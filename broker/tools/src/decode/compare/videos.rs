@@ -42,8 +42,10 @@ pub fn compare(first: &TypedFile, second: &TypedFile) -> Result<Difference> {
     Ok(match (a.facts.channels, b.facts.channels, rate) {
         (None, None, _) => pictures,
         (Some(in_a), Some(in_b), Some(rate)) => {
-            let sounds = [a.sound(in_a, rate)?, b.sound(in_b, rate)?];
-            larger(pictures, sounds::compare(sounds, sounds::NO_ALLOWANCE)?)
+            let open_both = || Ok([a.sound(in_a, rate)?, b.sound(in_b, rate)?]);
+            let allowance =
+                sounds::Allowance { delays: sounds::find_delays(open_both()?)?, gain: 1.0 };
+            larger(pictures, sounds::compare(allowance, open_both)?)
         }
         (None, ..) => unlike("it has no sound".into()),
         _ => unlike("it has sound, which is not expected".into()),
