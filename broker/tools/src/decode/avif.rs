@@ -1,5 +1,5 @@
-//! Has FFmpeg decode a still or an animated AVIF image. FFmpeg gives the colours, the alpha and each
-//! tile as separate streams, so they are put together here.
+//! Has FFmpeg decode a still or an animated AVIF image. FFmpeg gives the colours, the alpha and
+//! each tile as separate streams, so they are put together here.
 
 use std::io::{self, BufRead, BufReader, Read};
 

@@ -94,7 +94,8 @@ pub fn decode(file: &TypedFile) -> Result<Facts> {
     ensure!(bytes <= limit, "it has {bytes} bytes; the limit is {limit}");
     match MediaType::of_content(&head) {
         Some(found) if found.stands_in_for(claimed) => (decoder.decode)(found, path),
-        // The signature may be there by chance, or the file may be of both types, as an SVG is text.
+        // The signature may be there by chance, or the file may be of both types, as an SVG is
+        // text.
         Some(found) if !decoder.has_signature => {
             (decoder.decode)(claimed, path).map_err(|error| match found.can_be_text() {
                 true if claimed.can_be_text() => anyhow!("{error:#}; it looks like {found}"),

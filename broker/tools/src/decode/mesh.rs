@@ -16,8 +16,8 @@ pub struct Mesh {
     pub triangles: u64,
     /// How many vertices the file stores.
     pub vertices: u64,
-    /// Hashes of what is not geometry, such as colours, textures and animations. Each format has its
-    /// own, so they can be compared only within one format.
+    /// Hashes of what is not geometry, such as colours, textures and animations. Each format has
+    /// its own, so they can be compared only within one format.
     pub appearance: Vec<u64>,
 }
 

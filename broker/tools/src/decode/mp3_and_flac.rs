@@ -56,7 +56,8 @@ fn sound(path: &str) -> Result<Sound> {
     let tail_start = frames.end - tail.len() as u64;
     file.read_exact_at(&mut tail, tail_start)?;
     file.seek(SeekFrom::Start(frames.start))?;
-    // Given a source that can seek, the library would guess an MP3's length and cut the sound there.
+    // Given a source that can seek, the library would guess an MP3's length and cut the sound
+    // there.
     let source = ReadOnlySource::new(file.take(frames.end - frames.start));
     let source = MediaSourceStream::new(Box::new(source), Default::default());
     let format = symphonia::default::get_probe()

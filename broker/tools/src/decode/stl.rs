@@ -19,7 +19,8 @@ pub const DECODER: Decoder = Decoder {
 };
 
 /// The library takes any file that starts with "solid" for ASCII, though many binary ones do. It
-/// also reads only one solid, whose name must be UTF-8. So it is given each solid with a plain header.
+/// also reads only one solid, whose name must be UTF-8. So it is given each solid with a plain
+/// header.
 fn mesh(path: &str) -> Result<Mesh> {
     let (mut bytes, mut mesh) = (fs::read(path)?, Mesh::default());
     // The count of triangles has a zero or another low byte, in any file within the limit.

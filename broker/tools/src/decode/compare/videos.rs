@@ -97,7 +97,8 @@ fn compare_pictures(mut a: Output, mut b: Output) -> Result<Difference> {
         if block_a.is_empty() {
             return Ok(error.difference(LEAST_LEVEL * LEAST_LEVEL * samples as f64, "frames"));
         }
-        // Counting transparency, and not opacity, keeps an opaque picture's alpha out of its energy.
+        // Counting transparency, and not opacity, keeps an opaque picture's alpha out of its
+        // energy.
         let level = |index: usize, byte: u8| f64::from(if index % 4 == 3 { !byte } else { byte });
         for (index, (a, b)) in block_a.iter().zip(&block_b).enumerate() {
             error.add(level(index, *a), level(index, *b));

@@ -227,7 +227,8 @@ fn write_avif(image: DynamicImage, target: &TypedFile) -> Result<()> {
     command.options(&format!(
         "-map 0 -filter:0 scale=out_range=pc:out_color_matrix=bt601,format={colour}"
     ));
-    command.options("-color_range pc -colorspace:0 smpte170m -color_primaries:0 bt709 -color_trc:0 iec61966-2-1");
+    command.options("-color_range pc -colorspace:0 smpte170m");
+    command.options("-color_primaries:0 bt709 -color_trc:0 iec61966-2-1");
     if !is_opaque {
         command.options(&format!(
             "-map 0 -filter:1 alphaextract,format={grey},setparams=colorspace=bt709"

@@ -1,5 +1,5 @@
-//! Decodes a PNG or an animated PNG in full. The library forgives what follows the last row, and any palette index,
-//! so those are checked here.
+//! Decodes a PNG or an animated PNG in full. The library forgives what follows the last row, and
+//! any palette index, so those are checked here.
 
 mod pixels;
 
