@@ -13,8 +13,8 @@ pub mod unit;
 pub mod verdict;
 
 pub use profile::{
-    BUILD, CMAKE, COMPUTE, CONVERT, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD, LARGE_COMPUTE, LAYER, Limits,
-    MESON, OutputLimits, PROFILES, Profile, RENDER, Role,
+    BUILD, CMAKE, COMPUTE, CONVERT, Ceilings, DEBUG, DECODE, FETCH, INTERACTIVE, LARGE_BUILD,
+    LARGE_COMPUTE, LAYER, Limits, MESON, OutputLimits, PROFILES, Profile, RENDER, Role,
 };
 
 /// A shell script that fails, and says why, unless it finds itself in a job's sandbox.

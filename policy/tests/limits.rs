@@ -29,6 +29,8 @@ fn a_released_profile_never_changes() {
         ("linux-native-render-offline/1", [200, 3072, 256, 1024, 32_768, 1800, 8, 1024, 1024]),
         ("linux-build-offline/1", [150, 2048, 256, 1280, 131_072, 3600, 256, 256, 384]),
         ("linux-layer-offline/1", [100, 1024, 64, 256, 16_384, 600, 1, 128, 128]),
+        ("linux-native-large-offline/1", [200, 3072, 256, 1536, 65_536, 3600, 256, 1024, 1280]),
+        ("linux-convert-offline/1", [150, 1536, 128, 1024, 65_536, 1800, 2, 1000, 1024]),
     ];
     assert_eq!(PROFILES.len(), expected.len());
     for (name, [cpu, memory, tasks, scratch, inodes, seconds, files, each, all]) in expected {

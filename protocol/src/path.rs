@@ -78,7 +78,6 @@ impl fmt::Debug for RelativePath {
 
 serde_as_text!(RelativePath);
 
-
 /// Returns a key that sorts names as people count, so that `frame9` comes before `frame10`.
 pub fn in_counting_order(name: &str) -> impl Ord + use<> {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());

@@ -42,6 +42,12 @@ words, bar = tally.count_words(text), tally.render_bar(text)
 open("bar.png", "wb").write(bar)
 json.dump({"outputs": {"words": words}}, open("result.json", "w"))
 """
+CALLER = """import json, pathlib, runpy
+own = runpy.run_path("/app/lib/tally.py")
+text = json.loads(pathlib.Path("/inputs/request.json").read_text())["inputs"]["text"]
+pathlib.Path("bar.png").write_bytes(own["render_bar"](text))
+pathlib.Path("result.json").write_text(json.dumps({"outputs": {"words": own["count_words"](text)}}))
+"""
 PLAN = {
     "name": "tally",
     "summary": "A fixture",
@@ -51,7 +57,7 @@ PLAN = {
     "runtime": "base",
     "build": {},
     "artifacts": ["lib/tally.py"],
-    "inputs": [{"id": "text", "type": "text"}, {"id": "unused", "type": "json", "optional": True}],
+    "inputs": [{"id": "text", "type": "text"}],
     "outputs": [{"id": "words", "type": "integer"}, {"id": "bar", "type": "image"}],
     "operations": [
         {"id": "count", "files": [{"port": "bar", "path": "bar.png", "mimeType": "image/png"}]}
@@ -100,6 +106,22 @@ def baseline(*texts):
         }
 
     return {"method": "A fixture", "cases": [case(it) for it in texts or ("a b c", "de f")]}
+
+
+def unfinished_baseline():
+    """A person's baseline, so that no model is asked for one, with which a review runs nothing."""
+    return {"method": "A fixture", "cases": []}
+
+
+def written_baseline(script=CALLER, texts=("a b c", "de f")):
+    """The reply in which a model says how to run the fixture library by itself."""
+    operation = {"id": "count", "command": ["python3", "-c", script]}
+    cases = [
+        {"operation": "count", "inputs": [{"port": "text", "json": json.dumps(it)}]} for it in texts
+    ]
+    return {
+        "plan": {"method": "A fixture", "original": {"operations": [operation]}, "cases": cases}
+    }
 
 
 def example_plan(name):

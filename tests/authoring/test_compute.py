@@ -35,7 +35,6 @@ from worker import (
     check,
     ctl,
     ctl_json,
-    first_output,
     refusal,
     result,
     verdict,
@@ -89,17 +88,21 @@ def test_cjson_is_inspected_repaired_admitted_installed_and_run(provider, tmp_pa
     digest = admitted(details)
     assert done.returncode == 0
     assert stages(details) == [
-        *("preflight", "conversation", "plan", "setup", "build", "conversation", "plan", "setup"),
+        *("preflight", "build", "conversation", "plan", "setup", "build", "conversation", "plan"),
+        "setup",
         *("build", "discovery", "launch", "operation", "capture", "validation", "review"),
     ]
     assert (details["turnsLeft"], details["chargedMicros"]) == (5, 4 * COST_MICROS)
     assert "turn 4 of 9" in done.stderr and "so far: 4 turns, $0.00482" in done.stderr
 
     opening, searched, inspected, _ = (it.brief for it in provider.heard)
-    assert [it["path"] for it in opening["inspected"]] == ["CMakeLists.txt", "Makefile"]
+    assert [it["path"] for it in opening["inspected"]] == [
+        "CMakeLists.txt",
+        "Makefile",
+        "README.md",
+    ]
     assert any(it.startswith("cJSON.c ") for it in opening["inventory"])
-    assert opening["likelyHooks"]["heuristic"] is True
-    assert "cJSON_Parse" in [it["symbol"] for it in opening["likelyHooks"]["lines"]]
+    assert "lib/libcjson.so" in opening["defaultBuild"]["installed"]
     assert searched["searches"][0]["paths"] == ["cJSON.h"]
     assert inspected["inspected"][-1]["text"] == (CJSON / "cJSON.h").read_text()
     assert opening["requiredInterface"]["operations"][0]["outputs"]["text"] == "text"
@@ -230,7 +233,6 @@ def test_a_draft_says_what_it_lacks_and_runs_only_as_development(source, place):
     assert admitted(resume(details, baseline=baseline("a b", "c d"))) == draft
     report = predicate({"receipt": call("GetPackage", package=draft)["review"]})["review"]
     assert report["notExercised"] == [
-        "the input unused of the operation count",
         "a second value of the output words of the operation count",
     ]
     # A failed review takes away neither the admission nor its baseline.
@@ -293,13 +295,12 @@ class Ledger:
 
     SCRIPT = """test ! -e /restore/doc || cat /restore/doc > doc; echo line >> doc
     lines=$(wc -l < doc); echo "{\\"outputs\\": {\\"lines\\": $lines}}" > result.json
-    ! grep -q true /inputs/request.json || { echo up; sleep 600; }"""
+    test "$lines" -lt 3 || { echo up; sleep 600; }"""
 
     def __init__(self, folder):
         self.runtime = f"r{folder.name[-12:].replace('_', '')}"
         self.upgrade()
-        ports = {"inputs": {"wait": {"type": "boolean", "default": False}}}
-        ports |= {"outputs": {"lines": {"type": "integer"}}}
+        ports = {"outputs": {"lines": {"type": "integer"}}}
         manifest = {
             "formatVersion": 1,
             "name": "fixture",
@@ -313,6 +314,12 @@ class Ledger:
         known = {"formatVersion": 1, "method": "A fixture", "program": ["/usr/bin/wc"]}
         files = {"stillmade.json": json.dumps(manifest), "é 2": "line\nline\n"}
         self.folder = write(folder, files | {"b.json": json.dumps(known | {"cases": cases})})
+
+    @staticmethod
+    def start_waiting(place, digest):
+        """The job that adds a third line never ends."""
+        place.put(digest, {"doc": "line\nline\n"})
+        return place.start(digest)
 
     def upgrade(self):
         releases.install(self.runtime)
@@ -349,8 +356,7 @@ def test_a_withdrawal_stops_its_jobs_and_outlasts_a_review_and_a_restore(tmp_pat
     digest = ledger.review("--baseline", tmp_path / "b.json")
     check("stillmadectl", "gc", "--keep-results", "0", "--keep-uploads", "0")
     check("stillmadectl", "backup", tmp_path / "backup")
-    running = place.submit(digest, inputs={"wait": True})
-    first_output(running)
+    running = ledger.start_waiting(place, digest)
     check("stillmadectl", "package", "withdraw", digest, "--reason", "It miscounts")
     assert verdict(result(running)) == ("cancelled", "admission-withdrawn")
     check("stillmadectl", "restore", "--keep-newer", tmp_path / "backup")
@@ -381,8 +387,7 @@ def test_a_later_review_that_fails_revokes_the_admission_even_across_a_restore(
     assert review_with(cases=[{"outputs": {"lines": 1}}])["outputs"] == "lacking"
     assert ledger.standing() == "admitted"
 
-    running = place.submit(digest, inputs={"wait": True})
-    first_output(running)
+    running = ledger.start_waiting(place, digest)
     cases = [{"outputs": {"lines": it}} for it in (1, 7)]
     assert review_with(cases=cases)["baseline"] == "failed"
     assert verdict(result(running)) == ("cancelled", "admission-withdrawn")
@@ -390,7 +395,7 @@ def test_a_later_review_that_fails_revokes_the_admission_even_across_a_restore(
     assert ledger.standing() == "draft"
     assert "failed a review" in refusal(place.call, "Open", package=digest).parameters["reason"]
     ledger.review()
-    assert predicate(place.run(digest))["development"] is False
+    assert predicate(place.beside("new").run(digest))["development"] is False
 
     # Neither the review that revokes it nor a later one replaces the baseline that admitted it.
     for _ in range(2):

@@ -4,6 +4,7 @@ import json
 import os
 
 import releases
+from builds import predicate
 from candidates import (
     admitted,
     author,
@@ -17,6 +18,8 @@ from candidates import (
     plan,
     resume,
     start,
+    unfinished_baseline,
+    written_baseline,
 )
 from provider import COST_MICROS, KEY, MODEL, REFUSAL, after, inspect, propose, status
 from worker import (
@@ -53,7 +56,7 @@ def test_every_fault_of_a_plan_goes_back_by_its_path(provider, tmp_path):
     both = {**inspect("tally.py"), **propose(plan())}
     cited = plan(citations=unsound["citations"][:2])
     provider.reset(both, propose(malformed), propose(unsound), propose(cited))
-    details = author(library(tmp_path), grant=grant())
+    details = author(library(tmp_path), grant=grant(), baseline=unfinished_baseline())
     _, second, third, fourth = (it.brief for it in provider.heard)
     assert "exactly one" in second["notices"][0] and shown(second) == ["CMakeLists.txt"]
     assert places(third) == [
@@ -106,6 +109,60 @@ def test_a_review_failure_goes_back_without_the_expected_result(provider, tmp_pa
     assert b"it was 100" in provider.heard[1].raw and b"7919" not in provider.heard[1].raw
 
 
+def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider, tmp_path):
+    cutting = plan("import tally", "text = text[:20]  # a secret of the adapter\nimport tally")
+    provider.reset(
+        propose(cutting),
+        written_baseline("raise SystemExit('a slip of the baseline')"),
+        after("a slip of the baseline", written_baseline()),
+        after("for the inputs {text = ", propose(plan())),
+    )
+    details = author(library(tmp_path), grant=grant())
+    report = predicate({"receipt": call("GetPackage", package=admitted(details))["review"]})[
+        "review"
+    ]
+    assert (report["casesBy"], report["resultsBy"], details["turnsLeft"]) == ("model", "worker", 5)
+    _, first, second, repair = provider.heard
+    assert first.brief["interface"]["operations"]["count"]["inputs"]["text"]["type"] == "text"
+    assert not any(b"adapter.py" in it.raw or b"a secret" in it.raw for it in (first, second))
+    assert b"runpy" not in repair.raw and b"a slip" not in repair.raw
+    files = call("GetPackage", package=report["original"])["manifest"]["files"]
+    assert files == ["lib/tally.py"]
+
+
+def test_an_input_that_the_original_has_no_use_for_may_be_dropped(provider, tmp_path):
+    extra = {"id": "mood", "type": "text", "optional": True}
+    useless = written_baseline()
+    useless["plan"]["uselessInputs"] = ["mood"]
+    provider.reset(
+        propose(plan(inputs=[*plan()["inputs"], extra])),
+        written_baseline(),
+        after("no value of the input mood", useless),
+        after("no use for mood", propose(plan())),
+        written_baseline(),
+    )
+    admitted(author(library(tmp_path), grant=grant()))
+
+
+def test_the_model_is_first_shown_what_the_default_build_installs_and_prints(provider, tmp_path):
+    install = (
+        "install(PROGRAMS tool DESTINATION bin)\ninstall(FILES tool.1 DESTINATION share/man/man1)"
+    )
+    files = {"tool": "#!/bin/sh\necho usage: $1\n", "tool.1": ".SH NAME\n\\fBtool\\fR \\- counts\n"}
+    provider.reset(
+        {"findText": {"contains": "DEF COUNT", "under": None}}, inspect("tally.py"), REFUSAL
+    )
+    author(library(tmp_path, install, **files, **{"README.md": "Read me"}), grant=grant())
+    first, second, third = provider.heard
+    built = first.brief["defaultBuild"]
+    assert built["installed"][0] == "bin/tool" and "README.md" in shown(first.brief)
+    assert "usage: --help" in built["printed"] and "tool - counts" in built["printed"]
+    assert "512 MiB" in first.body["instructions"] and "image/webp" in first.body["instructions"]
+    assert second.brief["searches"][0]["lines"] == ["tally.py:7: def count_words(text):"]
+    unchanged = first.body["input"].partition('],\n"searches"')[0]
+    assert "Read me" in unchanged and third.body["input"].startswith(unchanged)
+
+
 def test_a_browser_route_is_preferred_and_reported(provider, tmp_path):
     def verdict(usable):
         cited = [{"path": "CMakeLists.txt", "quote": "if(EMSCRIPTEN)"}]
@@ -113,11 +170,11 @@ def test_a_browser_route_is_preferred_and_reported(provider, tmp_path):
 
     source = library(tmp_path, "if(EMSCRIPTEN)\nendif()")
     provider.reset(verdict(True), propose(plan()), verdict(False), propose(plan()))
-    details = author(source, grant=grant())
+    details = author(source, grant=grant(), baseline=unfinished_baseline())
     assert (causes(details), details["candidate"]["route"]) == (["browser-route"], "tryBrowser")
     assert details["browserCandidates"][0]["line"] == 3 and details["candidate"]["build"] is None
     assert causes(resume(details, grant=grant(), native=True)) == ["gate-lacking"]
-    assert causes(author(source, grant=grant())) == ["gate-lacking"]
+    assert causes(author(source, grant=grant(), baseline=unfinished_baseline())) == ["gate-lacking"]
     assert [it.body["max_output_tokens"] for it in provider.heard] == [4096, 8192, 4096, 8192]
 
 
@@ -127,9 +184,8 @@ def test_what_no_plan_could_mend_costs_no_turn(provider, tmp_path):
 
 
 def test_what_a_person_supplies_wrongly_is_not_sent_to_the_model(provider, tmp_path):
-    provider.reset(propose(plan()))
     details = author(library(tmp_path), grant=grant(), large=True)
-    assert causes(details) == ["provision-invalid"] and len(provider.heard) == 1
+    assert causes(details) == ["provision-invalid"] and provider.heard == []
 
 
 def test_resuming_does_not_pass_a_citation_that_the_model_never_saw(provider, tmp_path):

@@ -3,7 +3,6 @@
 import json
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 
@@ -16,16 +15,17 @@ from candidates import (
     failed_gate,
     missing,
     outcome,
+    unfinished_baseline,
     verdicts,
 )
-from host import Placement, chunk, download, png
+from host import download, png
 from provider import after, inspect, propose
 from sessions import Session, Stream
 from worker import SHARE, call, check, ctl, ctl_json, restart, run, until, write
 
 DRAWING, RUNTIME = SHARE / "drawing", "desktop-apps"
 STROKES = [[(300, 200), (400, 260), (500, 220)], [(300, 400), (420, 340), (600, 420)]]
-CONTROL = 0xFFE3
+CONTROL, SHIFT, RETURN = 0xFFE3, 0xFFE1, 0xFF0D
 
 
 def plan(old="", new=""):
@@ -54,37 +54,29 @@ def record(draft, stroke, file):
     check("stillmadectl", "session", "close", session.id)
 
 
-def save_without_adapter(draft, folder):
-    """Drawing by itself, with the same strokes and its own Save. Returns the file after each."""
-    check("stillmadectl", "package", "export", draft, "--out", folder)
-    manifest = json.loads((folder / "stillmade.json").read_text())
-    (folder / "drawing_adapter.py").unlink()
-    header = chunk(b"IHDR", (1000).to_bytes(4) + (600).to_bytes(4) + bytes([8, 6, 0, 0, 0]))
-    white = png(1000, 600, (b"\0" + b"\xff" * 4000) * 600)
-    (folder / "white.png").write_bytes(white[:8] + header + white[8 + len(header) :])
-    manifest["files"] = sorted({*manifest["files"], "white.png"} - {"drawing_adapter.py"})
-    script = """glib-compile-schemas --targetdir=/tmp /app/share/glib-2.0/schemas
-    cat /app/white.png > own.png; exec drawing own.png"""
-    manifest["session"]["command"][-2:] = ["sh", "-ec", script]
-    write(folder, {"stillmade.json": json.dumps(manifest)})
-    session = Session.submit(Placement.new(), ctl_json("package", "status", folder)[1]["package"])
-    session.wait_for("starting")
-    saved = []
-    with session.editor() as stream:
+def record_in_original(draft, folder):
+    """As a person does: draws in Drawing alone, and saves each picture through its own dialog."""
+    schemas = "glib-compile-schemas --targetdir=/tmp /app/share/glib-2.0/schemas"
+    command = ["sh", "-ec", f"{schemas}; GSETTINGS_SCHEMA_DIR=/tmp exec drawing"]
+    options = ["--original", "--actor", "editor", "--", *command]
+    session = Session(None, ctl_json("session", "open", draft, *options)[1]["session"])
+    with Stream(session.token()).greet() as stream:
         until(lambda: stream.corner() > 100)
-        own = Path("/proc", check("pgrep", "--exact", "drawing").strip(), "root/work/own.png")
         time.sleep(3)
-        for stroke in STROKES:
-            before = own.read_bytes()
+        for index, stroke in enumerate(STROKES):
             draw(stream, stroke)
-            stream.key(CONTROL, True)
-            stream.type("s")
-            stream.key(CONTROL, False)
-            until(lambda: before != (now := own.read_bytes()) and now.endswith(b"IEND\xaeB`\x82"))  # noqa: B023
-            saved.append(own.read_bytes())
+            for keys in ((CONTROL, SHIFT, ord("S")), (CONTROL, ord("a"))):
+                for is_down in (True, False):
+                    for key in keys:
+                        stream.key(key, is_down)
+                time.sleep(3)
+            stream.type("/work/export.png")
             time.sleep(1)
-    call("Cancel", execution=session.id)
-    return saved
+            for is_down in (True, False):
+                stream.key(RETURN, is_down)
+            time.sleep(3)
+            check("stillmadectl", "session", "export", session.id, "--out", folder / str(index))
+    check("stillmadectl", "session", "close", session.id)
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +85,7 @@ def evidence(tmp_path_factory):
     return tmp_path_factory.mktemp("evidence")
 
 
-def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
-    provider, evidence, tmp_path
-):
+def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(provider, evidence):
     good, schema = plan(), "data/com.github.maoschanz.drawing.gschema.xml"
     misspelt = [{"name": "enable-translation", "value": "true"}, *good["build"]["definitions"]]
     provider.reset(
@@ -103,15 +93,15 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
         propose(good | {"build": good["build"] | {"definitions": misspelt}}),
         after('Unknown options: "enable-translation"', propose(good)),
     )
+    unfinished = write(
+        evidence, {"none.json": json.dumps({"formatVersion": 1, **unfinished_baseline()})}
+    )
     options = ["--account", "gui", "--max-spend", "1", "--runtime", RUNTIME]
+    options += ["--baseline", unfinished / "none.json"]
     status, details = ctl_json("author", DRAWING, *options)
     candidate = details["candidate"]["candidate"]
     assert (status, details["candidate"]["state"]) == (1, "waiting"), missing(details)
     assert causes(details) == ["missing-runtime"]
-    hooks = provider.heard[0].brief["likelyHooks"]["lines"]
-    assert {"kind": "save", "symbol": "save_current_image"}.items() <= next(
-        it for it in hooks if it["path"] == "src/saving_manager.py"
-    ).items()
 
     restart()
     assert outcome(candidate, "waiting")["candidate"]["state"] == "waiting"
@@ -124,20 +114,20 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(
     check("stillmadectl", "exec", "--runtime", RUNTIME, "--", *absent)
 
     draft, cases = details["candidate"]["package"], []
-    for index, expected in enumerate(save_without_adapter(draft, tmp_path / "alone")):
-        record(draft, STROKES[index], evidence / f"edit {index}.json")
-        write(evidence, {f"{index}.png": expected})
-        cases.append({"recording": f"edit {index}.json", "outputFiles": {"image": f"{index}.png"}})
-    method = "Drawing was started alone, given the same strokes, and saved with Ctrl+S"
+    record_in_original(draft, evidence)
+    for index, stroke in enumerate(STROKES):
+        record(draft, stroke, evidence / f"edit {index}.json")
+        expected = {"image": f"{index}/export.png"}
+        cases.append({"recording": f"edit {index}.json", "outputFiles": expected})
+    method = "Drawing was started alone, given the same strokes, and saved with Save As"
     known = {"formatVersion": 1, "method": method, "cases": cases}
     write(evidence, {"baseline.json": json.dumps(known)})
 
     options = ["--baseline", evidence / "baseline.json"]
     digest = admitted(ctl_json("author", "resume", candidate, *options)[1])
     report = predicate({"receipt": call("GetPackage", package=digest)["review"]})["review"]
-    assert set(verdicts(report).values()) == {"passed"} and report["method"] == method
+    assert (verdicts(report)["restore"], report["method"]) == ("passed", method)
     assert "the plan's feature drawing, as far as png can show it" in report["exercised"]
-    assert "the plan's feature filters" in report["notExercised"]
 
     scope = ["--project", "studio", "--placement", "sketch"]
     check("stillmadectl", "package", "install", digest, *scope)

@@ -26,6 +26,7 @@ from candidates import (
     settle_all,
     spend,
     start,
+    unfinished_baseline,
 )
 from forge import Forge, fetch
 from provider import COST_MICROS, KEY, MODEL, REFUSAL, ending, inspect, propose, status
@@ -42,6 +43,7 @@ from worker import (
     journal,
     main_pid,
     refusal,
+    repository,
     restart,
     seal,
     until,
@@ -231,12 +233,12 @@ def test_32_candidates_under_one_grant_stay_within_it(provider, tmp_path):
 
     at_once, paying, folder = [], grant(micros=100_000), tmp_path / "many"
     folder.mkdir()
-    library(folder)
-    (repository,), sources = folder.iterdir(), []
+    # The worker cannot tell which of two projects to build, so no candidate waits for a build.
+    source, sources = repository(folder, {f"{it}/CMakeLists.txt": "project(a)" for it in "ab"}), []
     for index in range(32):
-        (repository / "salt").write_text(f"{paying} {index}")
-        git(repository, "commit", "--quiet", "--all", "--message", "Change the fixture")
-        sources.append(seal(repository))
+        (source / "a/CMakeLists.txt").write_text(f"project(a) # {paying} {index}")
+        git(source, "commit", "--quiet", "--all", "--message", "Change the fixture")
+        sources.append(seal(source))
     provider.reset(*[slow_truncation] * 64)
     with ThreadPoolExecutor(32) as pool:
         ended = list(pool.map(lambda source: author(source, grant=paying), sources))
@@ -370,7 +372,7 @@ def test_setup_neither_restarts_nor_drains_the_worker_during_a_turn(provider, tm
 
     provider.reset(set_up_meanwhile)
     try:
-        details = author(library(tmp_path), grant=grant())
+        details = author(library(tmp_path), grant=grant(), baseline=unfinished_baseline())
         assert "new slots apply after" in said[0]
         assert (causes(details), states(details)) == (["gate-lacking"], ["answered"])
     finally:
@@ -385,7 +387,7 @@ def test_a_drain_waits_for_the_turn_and_its_plan_outlasts_the_restart(provider, 
         return propose(plan())
 
     provider.reset(drain_meanwhile)
-    candidate = start(library(tmp_path), grant=grant())
+    candidate = start(library(tmp_path), grant=grant(), baseline=unfinished_baseline())
     assert causes(outcome(candidate, "waiting")) == ["worker-busy"]
     assert ctl_json("drain") == (0, {"remaining": 0, "unsaved": None})
     refused = author(library(tmp_path), grant=grant())

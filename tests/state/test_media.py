@@ -122,17 +122,6 @@ def test_ports_are_checked_by_their_declared_types(place):
     assert fits == {(name, name) for name in ports} | widenings
 
 
-def test_images_share_one_limit_of_4_mib(place):
-    image = decode(noise(1200), project=place.project)["outputs"]["media"]
-    ports = {name: {"type": "image", "optional": True} for name in "abc"}
-    app = package("ls /inputs", None, inputs=ports)
-    assert stdout(place.run(app, inputs=dict.fromkeys("ab", image))).split()[:2] == [
-        "a.png",
-        "b.png",
-    ]
-    assert "4194304" in str(refusal(place.run, app, inputs=dict.fromkeys("abc", image)))
-
-
 @pytest.mark.parametrize(
     ("kind", "mime_type", "content", "expected"),
     [

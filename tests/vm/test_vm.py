@@ -72,6 +72,7 @@ class VmTest(unittest.TestCase):
         done = subprocess.run([VM / "demo", "--out", self.folder], capture_output=True, text=True)
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertIn("0 tests failed out of 19", done.stderr)
+        self.assertIn(r'"text": "{\n\t\"made\":\t\"still\"\n}"', done.stdout)
         library = (self.folder / "libcjson.so.1.7.18").read_bytes()
         envelope = json.loads((self.folder / "receipt.json").read_text())
         (subject,) = json.loads(base64.b64decode(envelope["payload"]))["subject"]

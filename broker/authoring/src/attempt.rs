@@ -6,8 +6,8 @@ use stillmade_protocol::{
     build::is_only_for_builds,
     tree::{Entry, Kind},
     worker::{
-        Baseline, BuildReport, Edit, EditSource, Error, File, GateVerdict, Glue, Object, Party, Review,
-        Submit,
+        Baseline, BuildReport, Edit, EditSource, Error, File, GateVerdict, Glue, Object, Party,
+        Review, Submit,
     },
 };
 use stillmade_receipt::digest;
@@ -102,10 +102,11 @@ impl PlanAttempt<'_> {
             }
             error => self.blame_baseline(error),
         };
-        match tried.map_err(blame)? {
-            Some((stage, finding)) => Err(failed(stage, finding.detail, finding.evidence)),
-            None => Ok(self.active.record.send_modify(|it| it.progress.tried_package = Some(package))),
+        if let Some((stage, finding)) = tried.map_err(blame)? {
+            return Err(failed(stage, finding.detail, finding.evidence));
         }
+        self.active.record.send_modify(|it| it.progress.tried_package = Some(package));
+        Ok(())
     }
 
     async fn review(
@@ -116,7 +117,8 @@ impl PlanAttempt<'_> {
     ) -> Result<(), StepEvent> {
         let on_gate = |gate: &str| self.active.note(Stage::Review, format!("at the gate {gate}"));
         let review = reviewer.review(package, baseline, &on_gate).await;
-        let Review { report, evidence, receipt_digest, .. } = review.map_err(|it| self.blame_baseline(it))?;
+        let Review { report, evidence, receipt_digest, .. } =
+            review.map_err(|it| self.blame_baseline(it))?;
         self.active.record.send_modify(|it| it.summary.review = Some(receipt_digest));
         let gates = |verdict| report.gates.iter().filter(move |it| it.verdict == verdict);
         if let Some(gate) = gates(GateVerdict::Failed).next() {
@@ -136,14 +138,24 @@ impl PlanAttempt<'_> {
         Ok(())
     }
 
-    async fn build(&self, runtime: Digest, edits: &[Edit]) -> Result<(Digest, BuildReport), StepEvent> {
+    async fn build(
+        &self,
+        runtime: Digest,
+        edits: &[Edit],
+    ) -> Result<(Digest, BuildReport), StepEvent> {
         let CandidateRecord { summary, provisions, subdir, .. } = &self.record;
         let (mut source, edits) = (summary.source, edits.to_vec());
         if !edits.is_empty() {
             let request = EditSource { source, project: summary.project.clone(), edits };
             source = self.client.store.with_source(|it| sources::edit(it, request)).await?.source;
         }
-        let build = setup::build_request(&self.plan.build, self.plan.packages_for_build(), provisions, source, runtime);
+        let build = setup::build_request(
+            &self.plan.build,
+            self.plan.packages_for_build(),
+            provisions,
+            source,
+            runtime,
+        );
         let mut build = build.map_err(StepEvent::Blocked)?;
         build.subdir = build.subdir.or(subdir.clone());
         let (receipt, report) = built("the source", self.builder.run_rounds(build).await?)?;
@@ -158,7 +170,8 @@ impl PlanAttempt<'_> {
     /// An edit could change what the original does, so the worker observes a build without the edits.
     /// Returns that build's receipt and tree, unless the edits are needed for the source to build at all.
     async fn build_unedited(&self, runtime: Digest) -> Result<Option<(Digest, Digest)>, StepEvent> {
-        let has_own_results = self.record.provisions.baseline.as_ref().is_some_and(|it| it.original.is_none());
+        let has_own_results =
+            self.record.provisions.baseline.as_ref().is_some_and(|it| it.original.is_none());
         if self.plan.build.edits.is_empty() || has_own_results {
             return Ok(None);
         }
@@ -183,7 +196,8 @@ impl PlanAttempt<'_> {
         let files = Vec::from_iter(glue.map(|it| File::of_text(it.path.clone(), it.text.clone())));
         if !files.is_empty() {
             let glue = Some(Glue { build, files, libraries: None, target_runtime: None });
-            let ended = self.builder.compile("the glue", Submit { glue, ..Submit::default() }).await?;
+            let ended =
+                self.builder.compile("the glue", Submit { glue, ..Submit::default() }).await?;
             (build, report) = built("the glue", ended)?;
         }
 
@@ -191,13 +205,14 @@ impl PlanAttempt<'_> {
         let needed = report.packages.as_deref().unwrap_or_default();
         let manifest = plan.manifest(runtime, Some(build), &report.environment, needed);
         let tree = install_tree(&report);
-        let package = match store.with_source(move |it| seal(it, &plan, manifest, tree, unedited)).await {
-            Err(error @ Error::InvalidRequest { .. }) => {
-                let detail = format!("the package is refused: {error}");
-                return Err(failed(Stage::Discovery, detail, None));
-            }
-            package => package?,
-        };
+        let package =
+            match store.with_source(move |it| seal(it, &plan, manifest, tree, unedited)).await {
+                Err(error @ Error::InvalidRequest { .. }) => {
+                    let detail = format!("the package is refused: {error}");
+                    return Err(failed(Stage::Discovery, detail, None));
+                }
+                package => package?,
+            };
         let text = format!("found each artifact, and sealed the draft {package}");
         self.active.note(Stage::Discovery, text);
         let mut record = self.active.get();
@@ -207,7 +222,13 @@ impl PlanAttempt<'_> {
 }
 
 /// Seals the plan's files and the install `tree` as a package, and stores what its review must know.
-fn seal(store: &Store, plan: &Plan, manifest: Object, tree: Digest, unedited_build: Option<(Digest, Digest)>) -> Result<Digest, Error> {
+fn seal(
+    store: &Store,
+    plan: &Plan,
+    manifest: Object,
+    tree: Digest,
+    unedited_build: Option<(Digest, Digest)>,
+) -> Result<Digest, Error> {
     let as_on_linux = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let texts = plan.files.iter().map(|it| (it.path.clone(), as_on_linux(&it.text))).collect();
     let package = assembly::assemble(store, manifest, tree, |_| true, &texts)?;

@@ -175,7 +175,8 @@ fn is_option(files: &Files, name: &str) -> bool {
 /// Returns the plan's manifest as far as that is known without a build.
 fn manifest_of(plan: &Plan) -> Result<Manifest, Fault> {
     let text = json!(plan.manifest(&plan.runtime, None, &Default::default(), &[])).to_string();
-    Manifest::parse(text.as_bytes()).map_err(|it| Fault::new("", format!("its package is refused: {it}")))
+    Manifest::parse(text.as_bytes())
+        .map_err(|it| Fault::new("", format!("its package is refused: {it}")))
 }
 
 fn check_package(store: &Store, plan: &Plan, record: &CandidateRecord) -> Result<(), Fault> {

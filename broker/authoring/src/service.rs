@@ -263,7 +263,10 @@ impl Authoring {
     }
 
     pub async fn seal_original(&self, request: SealOriginal) -> Result<Digest, Error> {
-        self.client.store.with_source(|store| original::package::seal_for_person(store, request)).await
+        self.client
+            .store
+            .with_source(|store| original::package::seal_for_person(store, request))
+            .await
     }
 
     async fn write<T: Send + 'static>(

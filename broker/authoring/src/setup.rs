@@ -73,7 +73,10 @@ pub async fn find_runtime(client: &JobClient, record: CandidateRecord) -> Result
 fn look_up(store: &Store, config: &Config, record: &CandidateRecord) -> Result<StepEvent, Error> {
     let plan = record.checked_plan()?;
     let has_video = plan.inputs.iter().chain(&plan.outputs).any(|it| it.kind == PortType::Video);
-    if has_video && !uses_layer_for_ffmpeg(store, config) && let Err(error) = runtime::usable(store, VIDEO_RUNTIME) {
+    if has_video
+        && !uses_layer_for_ffmpeg(store, config)
+        && let Err(error) = runtime::usable(store, VIDEO_RUNTIME)
+    {
         return unusable(config, VIDEO_RUNTIME.parse().expect("the name is a constant"), error);
     }
     let name = record.runtime_for(&plan).clone();

@@ -38,14 +38,13 @@ for name; do
 done
 "#;
 
-/// A failure is something to show the model too, so only a fault of the worker ends the candidate.
+/// A failed build is shown to the model too. What no plan could mend ends the candidate, at no cost.
 pub async fn run(client: &JobClient, active: &ActiveCandidate) -> Result<StepEvent, Error> {
     Ok(StepEvent::Surveyed(match survey(Builder { client, active }).await {
         Ok(found) => found,
         Err(StepEvent::AttemptFailed { detail, evidence, .. }) => {
             json!({"failure": detail, "evidence": evidence})
         }
-        Err(StepEvent::Blocked(blockers)) => json!({"failure": blockers}),
         Err(event) => return Ok(event),
     }))
 }
@@ -68,10 +67,14 @@ async fn survey(builder: Builder<'_>) -> Result<Value, StepEvent> {
     let tree = store.with(move |store| store.content.tree(tree)).await.map_err(Error::from)?;
     let mut entries = Vec::from_iter(tree.inventory.entries());
     entries.sort_by_key(|it| (!is_program(it), it.path.folders().count()));
-    let installed: Vec<&RelativePath> = entries.iter().take(MAX_INSTALLED_SHOWN).map(|it| &it.path).collect();
-    let programs = entries.iter().filter(|it| is_program(it)).map(|it| it.path.split().1.to_owned());
+    let installed: Vec<&RelativePath> =
+        entries.iter().take(MAX_INSTALLED_SHOWN).map(|it| &it.path).collect();
+    let programs =
+        entries.iter().filter(|it| is_program(it)).map(|it| it.path.split().1.to_owned());
     let printed = print_help(builder, receipt, programs.take(MAX_PROGRAMS).collect()).await?;
-    builder.active.note(Stage::Build, format!("the default build installs {} files", entries.len()));
+    builder
+        .active
+        .note(Stage::Build, format!("the default build installs {} files", entries.len()));
     Ok(json!({
         "filesInstalled": entries.len(),
         "installed": installed,
@@ -85,7 +88,11 @@ fn is_program(entry: &Entry) -> bool {
     entry.path.folders().eq(["bin"]) && (entry.executable || entry.kind == Kind::Link)
 }
 
-async fn print_help(builder: Builder<'_>, build: Digest, programs: Vec<String>) -> Result<String, Error> {
+async fn print_help(
+    builder: Builder<'_>,
+    build: Digest,
+    programs: Vec<String>,
+) -> Result<String, Error> {
     if programs.is_empty() {
         return Ok(String::new());
     }

@@ -72,7 +72,9 @@ async fn inputs(
                 let value = match given.get(id.as_str()) {
                     Some(Value::String(path)) if port.kind.is_media() => {
                         let file = repository_file(store, &record.open_source(store)?, port, path);
-                        Some(PortValue::Files(vec![file?.map_err(|it| Error::invalid(id.as_str(), it))?]))
+                        Some(PortValue::Files(vec![
+                            file?.map_err(|it| Error::invalid(id.as_str(), it))?,
+                        ]))
                     }
                     Some(value) => Some(PortValue::Plain(value.clone())),
                     None if port.optional => None,

@@ -16,8 +16,7 @@ use stillmade_protocol::{
 use crate::{
     error::{CommandError, Result, refuse},
     input::{MAX_FILE_BYTES, files_in, inside, read_json},
-    media,
-    transfer,
+    media, transfer,
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -48,7 +47,8 @@ struct Case {
 /// Uploads the baseline in `file`, if a file was given.
 pub async fn upload(file: Option<&Path>) -> Result<Option<wire::Baseline>> {
     let Some(file) = file else { return Ok(None) };
-    let Baseline { format_version, method, program, original, cases } = read_json(file, MAX_FILE_BYTES)?;
+    let Baseline { format_version, method, program, original, cases } =
+        read_json(file, MAX_FILE_BYTES)?;
     if format_version != FORMAT_VERSION {
         refuse!("{}: formatVersion: this release reads {FORMAT_VERSION}", file.display());
     }
@@ -62,8 +62,10 @@ pub async fn upload(file: Option<&Path>) -> Result<Option<wire::Baseline>> {
 async fn upload_case(case: Case, folder: &Path) -> Result<wire::Case> {
     let (operation, tolerance) = (case.operation, case.tolerance);
     let mut sent = wire::Case { operation, tolerance, ..wire::Case::default() };
-    (sent.inputs, sent.input_files, sent.input_sequences) = ports(folder, case.inputs, case.input_files).await?;
-    (sent.outputs, sent.output_files, sent.output_sequences) = ports(folder, case.outputs, case.output_files).await?;
+    (sent.inputs, sent.input_files, sent.input_sequences) =
+        ports(folder, case.inputs, case.input_files).await?;
+    (sent.outputs, sent.output_files, sent.output_sequences) =
+        ports(folder, case.outputs, case.output_files).await?;
     if let Some(recording) = case.recording {
         sent.recording = Some(transfer::upload(&inside(folder, &recording)?).await?);
     }
@@ -79,7 +81,11 @@ type UploadedPorts =
 
 /// Uploads files, and folders as sequences. A `.txt` or `.json` file is sent as a file too, and the worker
 /// reads it for a port that takes a value.
-async fn ports(folder: &Path, values: Object, paths: BTreeMap<Name, PathBuf>) -> Result<UploadedPorts> {
+async fn ports(
+    folder: &Path,
+    values: Object,
+    paths: BTreeMap<Name, PathBuf>,
+) -> Result<UploadedPorts> {
     let (mut files, mut sequences) = (BTreeMap::new(), BTreeMap::new());
     for (port, path) in paths {
         let local = inside(folder, &path)?;

@@ -65,7 +65,10 @@ pub fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     if !(1..=MAX_SEQUENCE_ITEMS).contains(&names.len()) {
-        return Err(CommandError::at(path, format!("a sequence has 1 to {MAX_SEQUENCE_ITEMS} files")));
+        return Err(CommandError::at(
+            path,
+            format!("a sequence has 1 to {MAX_SEQUENCE_ITEMS} files"),
+        ));
     }
     names.sort_by_cached_key(|it| in_counting_order(&it.to_string_lossy()));
     Ok(names.iter().map(|name| path.join(name)).collect())

@@ -9,7 +9,10 @@ use std::{
 use serde::Serialize;
 use stillmade_protocol::{
     Digest, ExecutionId, RelativePath,
-    worker::{PACKAGES_STAGE, Failure, Follow, Job, JobResult, Outcome, Receipt, State, Submit, Submitted, Update},
+    worker::{
+        Failure, Follow, Job, JobResult, Outcome, PACKAGES_STAGE, Receipt, State, Submit,
+        Submitted, Update,
+    },
 };
 use stillmade_receipt::read_unverified;
 

@@ -27,9 +27,7 @@ pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatu
     // The worker detects the type from the content. `--type` asks more: whether a job could declare
     // the file as that type.
     let is_other = |asset: &mut Asset| {
-        // A file with a container is a variant of its type, which a job may write for any of the others.
-        let is_variant = asset.facts.container.is_some();
-        required.is_some_and(|required| required != asset.mime_type && !is_variant)
+        required.is_some_and(|required| !asset.mime_type.stands_in_for(required))
     };
     if let Some(Asset { mime_type, .. }) = assets.pop_if(is_other) {
         let message = format!("the file is refused as {media_type}: it is {mime_type}");
@@ -54,7 +52,8 @@ pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatu
 pub async fn import(project: Option<&Label>, port: &Port, file: &Path) -> Result<Asset> {
     let by_content = MediaType::of_file(open_regular(file)?).at_path(file)?;
     let claimed = port.type_to_claim(&file.to_string_lossy(), by_content);
-    let Conclusion { outcome, failure, mut assets, .. } = decode(project, file, claimed).await?.conclusion;
+    let Conclusion { outcome, failure, mut assets, .. } =
+        decode(project, file, claimed).await?.conclusion;
     assets.pop().ok_or_else(|| {
         let status = ExitStatus::from(outcome).fault_or(ExitStatus::Refused);
         CommandError::at(file, failure.unwrap_or_default().message).with_status(status)
@@ -83,8 +82,13 @@ async fn decode(project: Option<&Label>, file: &Path, mime_type: MediaType) -> R
 /// that an error page saved as `photo.png` is refused, instead of being read as text.
 pub fn known_type(file: &Path) -> Result<Option<MediaType>> {
     let by_content = MediaType::of_file(open_regular(file)?).at_path(file)?;
-    let by_extension = || MediaType::of_extension(&extension(file)?);
-    Ok(by_content.or_else(by_extension).filter(|it| *it != MediaType::Other))
+    let by_extension = extension(file).and_then(|it| MediaType::of_extension(&it));
+    // A note may well begin with a quoted SVG, so a text's name counts for more than its start.
+    let is_text = by_extension == Some(MediaType::Text);
+    Ok(by_content
+        .filter(|it| !(is_text && it.can_be_text()))
+        .or(by_extension)
+        .filter(|it| *it != MediaType::Other))
 }
 
 fn guess_type(file: &Path) -> Result<MediaType> {
@@ -102,7 +106,8 @@ fn text_or_json(file: &Path) -> MediaType {
 
 fn describe(facts: &Facts) -> String {
     let about = if facts.variable_rate == Some(true) { "a varying " } else { "" };
-    let rate = facts.frame_rate.as_ref().map(|rate| format!(" at {about}{rate}")).unwrap_or_default();
+    let rate =
+        facts.frame_rate.as_ref().map(|rate| format!(" at {about}{rate}")).unwrap_or_default();
     let sound = facts.channels.zip(facts.sample_rate);
     let parts = [
         facts.codec.clone(),

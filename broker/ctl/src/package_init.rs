@@ -9,7 +9,7 @@ use stillmade_package::{
 use stillmade_policy::{COMPUTE, INTERACTIVE, LARGE_COMPUTE};
 use stillmade_protocol::{
     Name, RelativePath,
-    worker::{GetReceipt, GetRuntime, INSTALL_FILE, Object},
+    worker::{GetRuntime, INSTALL_FILE, Object},
 };
 
 use crate::{
@@ -33,18 +33,18 @@ pub async fn run(mut arguments: InitPackage) -> Result<ExitStatus> {
         (Some(_), _) => ("desktop", INTERACTIVE),
         (None, is_large) => ("base", if is_large { LARGE_COMPUTE } else { COMPUTE }),
     };
-    let mut manifest = json!({"formatVersion": 1, "name": name, "runtime": runtime, "profile": profile.name});
+    let mut manifest =
+        json!({"formatVersion": 1, "name": name, "runtime": runtime, "profile": profile.name});
     let mut packages = BTreeSet::from_iter(arguments.packages.clone());
     if let Some(build) = &arguments.build {
-        let digest = receipt::digest_of(build)?;
-        let signed = worker::call(&GetReceipt { digest }).await?.receipt;
-        let built = stillmade_receipt::read_unverified(&signed).map_err(CommandError::fault)?;
-        let built = built.statement.predicate;
+        let receipt = receipt::read_saved(build)?;
+        let (digest, built) = (receipt.digest, receipt.statement.predicate);
         let tree = built.files.iter().find(|it| it.path.as_str() == INSTALL_FILE);
         let (Some(tree), Some(report)) = (tree, &built.findings.report) else {
-            refuse!("{build} is not the receipt of a build with --install");
+            return Err(CommandError::at(build, "it is not the receipt of a build with --install"));
         };
-        (manifest["build"], manifest["files"]) = (json!(digest), json!(draft.unpack(tree.sha256).await?));
+        (manifest["build"], manifest["files"]) =
+            (json!(digest), json!(draft.unpack(tree.sha256).await?));
         if arguments.document.is_none() {
             let runtime = report.target_runtime.to_string();
             manifest["runtime"] = json!(worker::call(&GetRuntime { runtime }).await?.runtime.name);
@@ -92,7 +92,10 @@ fn operation(given: &InitPackage, command: Vec<String>) -> Result<Value> {
         "command": command, "arguments": arguments, "stdin": given.stdin, "stdout": stdout,
         "inputs": inputs, "outputs": outputs, "files": files,
     });
-    operation.as_object_mut().into_iter().for_each(|it| it.retain(|_, it| !it.is_null() && *it != json!([])));
+    operation
+        .as_object_mut()
+        .into_iter()
+        .for_each(|it| it.retain(|_, it| !it.is_null() && *it != json!([])));
     Ok(operation)
 }
 
@@ -115,21 +118,26 @@ fn add_session(
         let port = output.0.as_str();
         manifest["exports"][port] = json!({"outputs": outputs, "files": files});
         if !given.outputs.is_empty() {
-            manifest["exports"][port]["steps"] = json!([{"action": "File > Export"}, {"file": port}]);
+            manifest["exports"][port]["steps"] =
+                json!([{"action": "File > Export"}, {"file": port}]);
         }
     }
     Ok(())
 }
 
 fn typed_inputs(given: &InitPackage) -> Result<Object> {
-    let describe = |text: &String| match serde_json::from_value::<PortType>(json!(text)) {
+    let describe = |text: &String| {
+        match serde_json::from_value::<PortType>(json!(text)) {
         Ok(kind) => Ok(json!({"type": kind})),
         Err(_) => text.parse().map(|format: Format| {
             json!({"type": PortType::of_file(format.media_type()), "formats": [text]})
         }),
+    }
     };
     let ports = given.inputs.iter().map(|(port, text)| Ok((port.to_string(), describe(text)?)));
-    ports.collect::<Result<_, String>>().map_err(|reason| CommandError::refused(format!("--input: {reason}")))
+    ports
+        .collect::<Result<_, String>>()
+        .map_err(|reason| CommandError::refused(format!("--input: {reason}")))
 }
 
 /// Returns a manifest's `outputs` and `files`.
@@ -139,7 +147,9 @@ fn output_files(given: &[(Name, String)]) -> Result<(Object, Vec<Value>)> {
         let invalid = |reason| CommandError::refused(format!("--output {port}: {reason}"));
         let mime_type = type_by_name(&path.parse().map_err(invalid)?);
         let (kind, file) = match path.rsplit_once("/*") {
-            Some((folder, _)) => (PortType::Sequence, json!({"port": port, "path": folder, "mimeType": mime_type})),
+            Some((folder, _)) => {
+                (PortType::Sequence, json!({"port": port, "path": folder, "mimeType": mime_type}))
+            }
             None => (PortType::of_file(mime_type), json!({"port": port, "path": path})),
         };
         outputs.insert(port.to_string(), json!({"type": kind}));

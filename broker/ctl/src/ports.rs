@@ -9,7 +9,12 @@ use stillmade_protocol::{
     worker::{Error, Object},
 };
 
-use crate::{arguments::Inputs, error::Result, input::{files_in, read_text}, media};
+use crate::{
+    arguments::Inputs,
+    error::Result,
+    input::{files_in, read_text},
+    media,
+};
 
 /// Converts `--input` and `--input-file` to port values, importing each media file as an asset of
 /// the project. `field` names the inputs' place in the request, for error messages.

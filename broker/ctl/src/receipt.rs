@@ -48,9 +48,13 @@ pub async fn verify(Verify { file, key, outputs }: Verify) -> Result<ExitStatus>
 /// Returns the digest of a receipt that is given as a digest, a file, or a folder with
 /// `receipt.json`.
 pub fn digest_of(named: &str) -> Result<Digest> {
-    let path = Path::new(named);
+    named.parse().or_else(|_| Ok(read_saved(Path::new(named))?.digest))
+}
+
+/// Reads a receipt's file, or the `receipt.json` of a folder, without verifying it.
+pub fn read_saved(path: &Path) -> Result<Verified> {
     let path = if path.is_dir() { &path.join(RECEIPT_FILE) } else { path };
-    named.parse().or_else(|_| Ok(read_unverified(&read(path)?).at_path(path)?.digest))
+    read_unverified(&read(path)?).at_path(path)
 }
 
 fn read(path: &Path) -> Result<Receipt> {

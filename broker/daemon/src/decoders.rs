@@ -14,7 +14,9 @@ pub async fn installing<R: Clone, T, F: Future<Output = Result<T, Error>>>(
     // A request can be large, so it is copied only while it might be needed again.
     let again = broker.installer.is_installable(VIDEO_RUNTIME).await.then(|| request.clone());
     match (answer(request).await, again) {
-        (Err(error), Some(request)) if error == Error::not_found("runtime", VIDEO_RUNTIME) => {
+        (Err(Error::NotFound { kind, name }), Some(request))
+            if (&*kind, &*name) == ("runtime", VIDEO_RUNTIME) =>
+        {
             let name = VIDEO_RUNTIME.parse().expect("the constant is valid");
             broker.installer.install_approved(name).await?;
             answer(request).await

@@ -219,7 +219,9 @@ async fn answer(
         Cancel(it) => follow::cancel(broker, server, it.execution).await,
         Checkpoint(it) => answer!(sessions::checkpoint(broker, it.execution)),
 
-        PrepareSession(it) => answer!(decoders::installing(broker, *it, |it| open.prepare(it)), terms),
+        PrepareSession(it) => {
+            answer!(decoders::installing(broker, *it, |it| open.prepare(it)), terms)
+        }
         OpenSession(it) => {
             answer!(open.open(*it, parameters, None), |session| SessionOpened { session })
         }

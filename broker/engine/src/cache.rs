@@ -46,7 +46,8 @@ impl CacheLocks {
 impl CacheLock {
     /// A job that waits shows the progress of the job ahead of it, which is doing the work of both.
     pub async fn await_turn(self: Arc<Self>, waiting: &JobHandle) -> CacheGuard {
-        let (mut ahead, mut turn) = (self.progress.subscribe(), pin!(self.last_job.clone().lock_owned()));
+        let (mut ahead, mut turn) =
+            (self.progress.subscribe(), pin!(self.last_job.clone().lock_owned()));
         ahead.mark_changed();
         loop {
             tokio::select! {

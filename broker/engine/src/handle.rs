@@ -69,8 +69,18 @@ impl Progress {
 
 impl JobHandle {
     pub fn new(state: State) -> Self {
-        let (stage, frames, logs, progress_readers, counts_lines, checkpoints, mirror) = Default::default();
-        let progress = Progress { state, stage, frames, logs, progress_readers, counts_lines, checkpoints, mirror };
+        let (stage, frames, logs, progress_readers, counts_lines, checkpoints, mirror) =
+            Default::default();
+        let progress = Progress {
+            state,
+            stage,
+            frames,
+            logs,
+            progress_readers,
+            counts_lines,
+            checkpoints,
+            mirror,
+        };
         Self {
             progress: watch::Sender::new(progress),
             has_slot: Arc::default(),

@@ -42,8 +42,8 @@ pub use engine::Engine;
 pub use expiry::Expiry;
 pub use follow::Follower;
 pub use plan::{
-    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Preparation, Prerequisite, Provenance, Proxy,
-    ReportProgress, ResultCheck, RunPlan, RunResult, StateCheck, Step,
+    CachePolicy, Captured, JobOutputs, JobPlan, NewState, NextStep, Preparation, Prerequisite,
+    Provenance, Proxy, ReportProgress, ResultCheck, RunPlan, RunResult, StateCheck, Step,
 };
 pub use sandbox::Channels;
 pub use session_run::{Export, SessionDriver, SessionRun, Snapshot, Submitted};

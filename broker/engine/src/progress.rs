@@ -39,11 +39,19 @@ fn parse(line: &[u8]) -> Option<Frames> {
 #[test]
 fn only_a_whole_and_possible_report_counts() {
     let mut reader = ProgressReader::default();
-    assert_eq!(reader.push(b"stillmade-progress 1/9\nx\nstillmade-prog"), Some(Frames { done: 1, total: 9 }));
+    assert_eq!(
+        reader.push(b"stillmade-progress 1/9\nx\nstillmade-prog"),
+        Some(Frames { done: 1, total: 9 })
+    );
     assert_eq!(reader.push(b"ress 2/1"), None);
     assert_eq!(reader.push(b"0\r\n"), Some(Frames { done: 2, total: 10 }));
     let long = format!("stillmade-progress 1/2{}3\n", " ".repeat(99));
-    for bad in ["stillmade-progress 3/2\n", "stillmade-progress 0/0\n", "a stillmade-progress 1/2\n", &long] {
+    for bad in [
+        "stillmade-progress 3/2\n",
+        "stillmade-progress 0/0\n",
+        "a stillmade-progress 1/2\n",
+        &long,
+    ] {
         assert_eq!(reader.push(bad.as_bytes()), None, "{bad}");
     }
 }

@@ -124,7 +124,8 @@ impl MountTree {
             Some(job) => records.results().get(job),
             None => Ok(None),
         })?;
-        let gone = || io::Error::new(io::ErrorKind::NotFound, "an earlier job's files have expired");
+        let gone =
+            || io::Error::new(io::ErrorKind::NotFound, "an earlier job's files have expired");
         Ok(Self::of_blobs(found.ok_or_else(gone)?.files))
     }
 
@@ -207,7 +208,9 @@ impl MountTree {
                 Self::Layer(id) => {
                     pending.push((prefix, Self::of_trees(&FinishedLayer::load(store, id)?.parts)));
                 }
-                Self::CachedOutputs(key) => pending.push((prefix, Self::of_cached_job(store, key)?)),
+                Self::CachedOutputs(key) => {
+                    pending.push((prefix, Self::of_cached_job(store, key)?))
+                }
                 Self::Joined(trees) => pending.extend(trees.into_iter().map(|(folder, tree)| {
                     (folder.map_or(prefix.clone(), |folder| format!("{prefix}{folder}/")), tree)
                 })),

@@ -143,7 +143,9 @@ impl ResolvedInputs {
     /// Returns the tree for `/inputs`: `request.json`, and the assets that need no conversion.
     pub fn tree(&self, restored_schema: Option<u32>) -> MountTree {
         let unchanged = self.files.iter().filter(|it| it.converted_to.is_none());
-        let locate = |it: &InputFile| (it.asset.file(it.path.clone()), FileSource::Blob(it.asset.sha256.into()));
+        let locate = |it: &InputFile| {
+            (it.asset.file(it.path.clone()), FileSource::Blob(it.asset.sha256.into()))
+        };
         let mut files = Vec::from_iter(unchanged.map(locate));
         let request = canonical(&json!({
             "formatVersion": REQUEST_FORMAT_VERSION,
@@ -161,7 +163,7 @@ impl InputFile {
     fn new(name: &Name, port: &Port, index: usize, asset: Asset) -> Result<Self, String> {
         let own = Format::of(&asset);
         let converted_to = own.conversion_for(&port.formats)?;
-        let extension = converted_to.map_or(own.extension(), MediaType::extension);
+        let extension = converted_to.map_or(own.extension(), |it| it.extension());
         let path = path(match port.kind {
             PortType::Sequence => format!("{SEQUENCES_FOLDER}/{name}/{:06}.{extension}", index + 1),
             _ => format!("{name}.{extension}"),

@@ -49,7 +49,8 @@ impl Package {
 
     /// Lists the Debian packages of the package's layer.
     pub fn debian_packages(&self) -> Vec<DebName> {
-        let of_adapter = generic_adapter::debian_packages().filter(|_| self.manifest.has_generic_adapter());
+        let of_adapter =
+            generic_adapter::debian_packages().filter(|_| self.manifest.has_generic_adapter());
         self.manifest.packages.iter().cloned().chain(of_adapter).collect()
     }
 

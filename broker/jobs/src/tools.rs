@@ -8,7 +8,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use stillmade_engine::{FileSource, RunResult, Step};
 use stillmade_package::RESULT_FILE;
 use stillmade_policy::layout::TreeMount;
-use stillmade_protocol::{Digest, HashingWriter, RelativePath, json, supervisor::Wanted, worker::OutputFile};
+use stillmade_protocol::{
+    Digest, HashingWriter, RelativePath, json, supervisor::Wanted, worker::OutputFile,
+};
 
 use crate::files::path;
 
@@ -72,7 +74,8 @@ pub(crate) fn installed_file(
         io::Error::other(format!("{installed}: {error}; reinstall stillmade-worker"))
     })?;
     let metadata = file.metadata()?;
-    let (stamp, length) = ((metadata.ino(), metadata.ctime(), metadata.ctime_nsec()), metadata.len());
+    let (stamp, length) =
+        ((metadata.ino(), metadata.ctime(), metadata.ctime_nsec()), metadata.len());
     let known = DIGESTS.lock().get(&installed).filter(|it| it.0 == stamp).map(|it| it.1);
     let sha256 = known.map_or_else(|| HashingWriter::new(io::sink()).copy(file, length), Ok)?;
     DIGESTS.lock().insert(installed.clone(), (stamp, sha256));

@@ -46,9 +46,15 @@ impl GenericAdapter {
         ensure(opens, "open", "one of the arguments must name {document}")?;
         if let Some(name) = &self.initial {
             let kind = inputs.get(name).map_err(|it| Error::new("initial", it.reason))?.kind;
-            ensure(kind.is_media() && kind != PortType::Sequence, "initial", "it must be one file")?;
+            ensure(
+                kind.is_media() && kind != PortType::Sequence,
+                "initial",
+                "it must be one file",
+            )?;
         }
-        for (field, steps) in [("start", &self.start), ("save", &self.save), ("saveAs", &self.save_as)] {
+        for (field, steps) in
+            [("start", &self.start), ("save", &self.save), ("saveAs", &self.save_as)]
+        {
             validate_steps(field, steps, &Ports::default())?;
         }
         Ok(())

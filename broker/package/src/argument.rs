@@ -72,7 +72,8 @@ fn pieces(mut template: &str) -> Result<Vec<Piece<'_>>, String> {
             template = &rest[2..];
         } else {
             let placeholder = rest.strip_prefix('{').and_then(|it| it.split_once('}'));
-            let (name, after) = placeholder.ok_or("a brace is unpaired; double it to pass it on")?;
+            let (name, after) =
+                placeholder.ok_or("a brace is unpaired; double it to pass it on")?;
             pieces.push(Piece::Port(name));
             template = after;
         }
@@ -86,7 +87,8 @@ pub(crate) fn validate(
     arguments: &[Argument],
     inputs: &Ports,
 ) -> Result<(), Error> {
-    let is_interpreter = |word: &String| INTERPRETERS.contains(&word.rsplit('/').next().unwrap_or(word));
+    let is_interpreter =
+        |word: &String| INTERPRETERS.contains(&word.rsplit('/').next().unwrap_or(word));
     let is_script_option = |word: &str| {
         let letters = word.strip_prefix('-').filter(|it| !it.starts_with('-'));
         command.iter().any(is_interpreter) && letters.is_some_and(|it| it.ends_with(['c', 'e']))
@@ -105,9 +107,11 @@ pub(crate) fn validate(
             let is_free_text =
                 matches!(port.kind, PortType::Text | PortType::Json) && port.choices.is_empty();
             let names_option = template.trim_start_matches('-').starts_with(&format!("{{{name}}}"));
-            let reason = format!("any value of {name} would be an option; give the port its choices");
+            let reason =
+                format!("any value of {name} would be an option; give the port its choices");
             ensure(!(is_free_text && template.starts_with('-') && names_option), &field, reason)?;
-            let reason = format!("{name} would be run as code; pass it as an argument after the script");
+            let reason =
+                format!("{name} would be run as code; pass it as an argument after the script");
             ensure(!(is_free_text && is_script_option(option)), &field, reason)?;
         }
         previous = template;
@@ -226,7 +230,8 @@ mod tests {
             "--in={frames}", "{{{n}}}", "--", "{text}",
         ]);
         let frames = json!({"items": [{"path": "/a"}, {"path": "/b"}]});
-        let all = json!({"on": true, "n": -3.0, "mode": "-a", "frames": frames, "text": "-x $(y) {n}"});
+        let all =
+            json!({"on": true, "n": -3.0, "mode": "-a", "frames": frames, "text": "-x $(y) {n}"});
         let expected = ["-v", "-r", "-3", "-a", "--in=/a", "--in=/b", "{-3}", "--", "-x $(y) {n}"];
         assert_eq!(run("tool", arguments.clone(), all).unwrap(), expected);
         assert_eq!(run("tool", arguments, json!({"on": false, "text": ""})).unwrap(), ["--", ""]);

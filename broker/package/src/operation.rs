@@ -169,18 +169,19 @@ impl Operation {
             check_apart(path, taken).map_err(|reason| Error::new(field("path"), reason))?;
         }
         let needs_file = |kind: PortType| kind.is_media() || self.kind == Kind::Export;
-        let reason =
-            "a port of files, and every output of an export, needs an entry in files";
+        let reason = "a port of files, and every output of an export, needs an entry in files";
         for (name, _) in self.outputs.iter().filter(|(_, port)| needs_file(port.kind)) {
             ensure(self.file_of(name).is_some(), format!("outputs.{name}"), reason)?;
         }
-        let is_taken = self.inputs.get(RESERVED_FILE_PORT).is_ok_and(|it| it.kind == PortType::File);
+        let is_taken =
+            self.inputs.get(RESERVED_FILE_PORT).is_ok_and(|it| it.kind == PortType::File);
         ensure(!is_taken, format!("inputs.{RESERVED_FILE_PORT}"), "a file port needs another name")
     }
 
     fn validate_bindings(&self) -> Result<(), Error> {
         argument::validate(&self.command, &self.arguments, &self.inputs)?;
-        let streams = [("stdin", &self.stdin, &self.inputs), ("stdout", &self.stdout, &self.outputs)];
+        let streams =
+            [("stdin", &self.stdin, &self.inputs), ("stdout", &self.stdout, &self.outputs)];
         for (field, name, ports) in streams {
             let Some(name) = name else { continue };
             let port = ports.get(name.as_str()).map_err(|it| Error::new(field, it.reason))?;

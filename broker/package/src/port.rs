@@ -6,7 +6,11 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use stillmade_protocol::{Name, json::Error, media::MediaType, worker::Object};
 
-use crate::{ensure::ensure, format::{Format, extension_of}, port_type::PortType};
+use crate::{
+    ensure::ensure,
+    format::{Format, extension_of},
+    port_type::PortType,
+};
 
 /// The limit for all of an operation's inputs as one JSON document, and likewise for its outputs.
 pub const MAX_VALUES_BYTES: u64 = 8 << 20;

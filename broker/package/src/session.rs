@@ -40,7 +40,8 @@ pub(crate) struct DeclaredExport {
 impl Launch {
     pub fn acknowledge_seconds(&self) -> u64 {
         let is_generic = self.adapter.is_some();
-        let default = if is_generic { MAX_ACKNOWLEDGE_SECONDS } else { DEFAULT_ACKNOWLEDGE_SECONDS };
+        let default =
+            if is_generic { MAX_ACKNOWLEDGE_SECONDS } else { DEFAULT_ACKNOWLEDGE_SECONDS };
         self.acknowledge_seconds.unwrap_or(default)
     }
 

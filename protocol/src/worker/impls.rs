@@ -52,7 +52,11 @@ impl Asset {
     }
 
     pub fn media(&self) -> Media {
-        Media { blob: self.sha256, mime_type: self.mime_type, extension: self.facts.extension.clone() }
+        Media {
+            blob: self.sha256,
+            mime_type: self.mime_type,
+            extension: self.facts.extension.clone(),
+        }
     }
 
     pub fn file(&self, path: RelativePath) -> OutputFile {

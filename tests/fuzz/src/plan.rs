@@ -36,7 +36,7 @@ pub fn check(input: &[u8]) -> bool {
             requests.0.iter().for_each(|it| assert_stays_below(it.path.as_str()));
             return true;
         }
-        Ok(ModelReply::FindPaths(_)) => return true,
+        Ok(ModelReply::FindPaths(_) | ModelReply::FindText(_)) => return true,
         Err(faults) => {
             assert!(!faults.is_empty(), "a refusal names a fault");
             return false;

@@ -70,7 +70,12 @@ struct FileDraft {
 }
 
 /// Turns a reply into a baseline for the package with this manifest, and stores the baseline's files.
-pub fn read(store: &Store, files: &Files, manifest: &Manifest, reply: Object) -> Result<StepEvent, Error> {
+pub fn read(
+    store: &Store,
+    files: &Files,
+    manifest: &Manifest,
+    reply: Object,
+) -> Result<StepEvent, Error> {
     let mut reply = reply.into();
     let outcome = match validate::read::<BaselineDraft>(&mut reply, "plan") {
         Ok(draft) if !draft.useless_inputs.is_empty() => {
@@ -79,7 +84,9 @@ pub fn read(store: &Store, files: &Files, manifest: &Manifest, reply: Object) ->
         Ok(draft) => {
             let original = reply["original"].as_object().cloned().unwrap_or_default();
             match draft.into_baseline(store, files, manifest, original) {
-                Err(Error::InvalidRequest { field, reason }) => Err(vec![Fault::new(field, reason).within("plan")]),
+                Err(Error::InvalidRequest { field, reason }) => {
+                    Err(vec![Fault::new(field, reason).within("plan")])
+                }
                 baseline => Ok(baseline?),
             }
         }
@@ -89,13 +96,20 @@ pub fn read(store: &Store, files: &Files, manifest: &Manifest, reply: Object) ->
 }
 
 impl BaselineDraft {
-    fn into_baseline(self, store: &Store, files: &Files, manifest: &Manifest, original: Object) -> Result<Baseline, Error> {
+    fn into_baseline(
+        self,
+        store: &Store,
+        files: &Files,
+        manifest: &Manifest,
+        original: Object,
+    ) -> Result<Baseline, Error> {
         Procedure::read(&original).map_err(|mut faults| faults.remove(0))?;
         let mut cases = Vec::new();
         for (index, case) in self.cases.into_iter().enumerate() {
             cases.push(case.into_case(store, files, manifest, &format!("cases[{index}]"))?);
         }
-        let method = format!("A model that never saw the adapter says, unverified: {}", self.method);
+        let method =
+            format!("A model that never saw the adapter says, unverified: {}", self.method);
         let baseline = Baseline { method, program: None, cases, original: Some(original) };
         check_cases(store, manifest, &baseline)?;
         Ok(baseline)
@@ -103,8 +117,15 @@ impl BaselineDraft {
 }
 
 impl CaseDraft {
-    fn into_case(self, store: &Store, files: &Files, manifest: &Manifest, at: &str) -> Result<Case, Error> {
-        let (_, operation) = manifest.operation(Some(&self.operation)).map_err(|it| it.within(at))?;
+    fn into_case(
+        self,
+        store: &Store,
+        files: &Files,
+        manifest: &Manifest,
+        at: &str,
+    ) -> Result<Case, Error> {
+        let (_, operation) =
+            manifest.operation(Some(&self.operation)).map_err(|it| it.within(at))?;
         let inputs = Some(self.inputs).filter(|it| !it.is_empty());
         let mut case = Case { operation: Some(self.operation), inputs, ..Case::default() };
         for (index, FileDraft { port: name, path, text }) in self.files.into_iter().enumerate() {
@@ -115,12 +136,15 @@ impl CaseDraft {
                 None => repository_file(store, files, port, path.as_str())?.map_err(invalid)?,
             };
             match port.kind {
-                PortType::Sequence => case.input_sequences.get_or_insert_default().entry(name).or_default().push(file),
+                PortType::Sequence => {
+                    case.input_sequences.get_or_insert_default().entry(name).or_default().push(file)
+                }
                 _ => drop(case.input_files.get_or_insert_default().insert(name, file)),
             }
         }
         if !self.edit.is_empty() {
-            let edit = gesture::record(&self.edit).map_err(|it| Error::invalid(format!("{at}.edit"), it))?;
+            let edit = gesture::record(&self.edit)
+                .map_err(|it| Error::invalid(format!("{at}.edit"), it))?;
             case.recording = Some(store.content.put(json!(edit).to_string().as_bytes())?);
         }
         Ok(case)

@@ -18,10 +18,13 @@ pub fn repository_file(
     port: &Port,
     path: &str,
 ) -> Result<Result<Media, String>, Error> {
-    let found = files.inventory.find(path).filter(|it| it.kind == Kind::File && !is_sensitive(&it.path));
+    let found =
+        files.inventory.find(path).filter(|it| it.kind == Kind::File && !is_sensitive(&it.path));
     Ok(match found {
         None => Err(format!("the repository has no file {path:?} that can be used")),
-        Some(it) if it.length > MAX_FILE_BYTES => Err(format!("it has more than {MAX_FILE_BYTES} bytes")),
+        Some(it) if it.length > MAX_FILE_BYTES => {
+            Err(format!("it has more than {MAX_FILE_BYTES} bytes"))
+        }
         Some(entry) => Ok(store_file(store, port, path, &files.read(entry)?)?),
     })
 }

@@ -18,7 +18,12 @@ use super::{
     baseline::BaselineDraft,
     reply::{self, BrowserVerdict},
 };
-use crate::{plan::Plan, provider::Prompt, record::{CandidateRecord, Topic}, setup::RuntimeOffer};
+use crate::{
+    plan::Plan,
+    provider::Prompt,
+    record::{CandidateRecord, Topic},
+    setup::RuntimeOffer,
+};
 
 const NATIVE: &str =
     concat!(include_str!("common.md"), include_str!("commands.md"), include_str!("native.md"));
@@ -78,9 +83,13 @@ pub fn prompt(
     let members = Vec::from_iter(brief.iter().map(|(key, value)| format!("\"{key}\": {value}")));
     let input = format!("{{\n{}\n}}", members.join(",\n"));
     let (instructions, schema, max_output_tokens) = match topic {
-        Topic::Browser => (BROWSER, reply::schema::<BrowserVerdict>(), settings.browser_output_tokens()),
+        Topic::Browser => {
+            (BROWSER, reply::schema::<BrowserVerdict>(), settings.browser_output_tokens())
+        }
         Topic::Adapter => (NATIVE, reply::schema::<Plan>(), settings.native_output_tokens()),
-        Topic::Baseline => (BASELINE, reply::schema::<BaselineDraft>(), settings.native_output_tokens()),
+        Topic::Baseline => {
+            (BASELINE, reply::schema::<BaselineDraft>(), settings.native_output_tokens())
+        }
     };
     Ok(Prompt { instructions: with_facts(instructions), input, schema, max_output_tokens })
 }
@@ -89,15 +98,24 @@ pub fn prompt(
 fn with_facts(instructions: &str) -> String {
     let systems = Vec::from_iter(build_systems().map(|it| it.name)).join(" or ");
     let limits = |Profile { limits, outputs, .. }: &Profile| {
-        let [memory, scratch, files] = [limits.memory_bytes, limits.scratch_bytes, outputs.total_bytes].map(|it| it >> 20);
-        format!("{} s, {memory} MiB of memory, {scratch} MiB of files and {files} MiB of outputs", limits.wall_seconds)
+        let [memory, scratch, files] =
+            [limits.memory_bytes, limits.scratch_bytes, outputs.total_bytes].map(|it| it >> 20);
+        format!(
+            "{} s, {memory} MiB of memory, {scratch} MiB of files and {files} MiB of outputs",
+            limits.wall_seconds
+        )
     };
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for known in MediaType::all().filter(|it| it.kind() != FileKind::File) {
-        kinds.entry(json!(known.kind()).to_string()).or_default().push(format!("{} ({known})", known.extension()));
+        kinds
+            .entry(json!(known.kind()).to_string())
+            .or_default()
+            .push(format!("{} ({known})", known.extension()));
     }
-    let types = Vec::from_iter(kinds.iter().map(|(kind, types)| format!("{kind}: {}", types.join(", "))));
-    let samples = MediaType::all().filter(|it| it.packages_to_make().is_some()).map(MediaType::extension);
+    let types =
+        Vec::from_iter(kinds.iter().map(|(kind, types)| format!("{kind}: {}", types.join(", "))));
+    let samples =
+        MediaType::all().filter(|it| it.packages_to_make().is_some()).map(MediaType::extension);
     instructions
         .replace("{build systems}", &systems)
         .replace("{limits}", &limits(&COMPUTE))
@@ -124,7 +142,8 @@ fn interface(baseline: &Baseline) -> Value {
             FileKind::File => (port.as_str(), json!("text or file")),
             kind => (port.as_str(), json!(kind)),
         });
-        let sequences = sequences.iter().flatten().map(|(port, _)| (port.as_str(), json!(PortType::Sequence)));
+        let sequences =
+            sequences.iter().flatten().map(|(port, _)| (port.as_str(), json!(PortType::Sequence)));
         let values = values.iter().flatten().map(|(port, it)| (port.as_str(), json!(kind(it))));
         values.chain(files).chain(sequences).collect()
     }

@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stillmade_protocol::{RelativePath, json::Error as Fault, tree::{Entry, Kind}, worker::Error};
+use stillmade_protocol::{
+    RelativePath,
+    json::Error as Fault,
+    tree::{Entry, Kind},
+    worker::Error,
+};
 use stillmade_source::{Files, data::is_sensitive};
 
 use crate::plan::Citation;
@@ -192,26 +197,40 @@ impl SourceReader<'_> {
     }
 
     /// Records the lines that contain a text, ignoring case, and returns a notice for the model.
-    pub fn find_text(&mut self, contains: &str, under: Option<&RelativePath>) -> Result<String, Error> {
+    pub fn find_text(
+        &mut self,
+        contains: &str,
+        under: Option<&RelativePath>,
+    ) -> Result<String, Error> {
         let (wanted, mut lines, mut searched) = (contains.to_lowercase(), Vec::new(), 0);
-        let is_searched = |it: &&Entry| under.is_none_or(|path| it.path == *path || it.path.is_below(path));
-        for Entry { path, length, .. } in self.files.inventory.entries().iter().filter(is_searched) {
+        let is_searched =
+            |it: &&Entry| under.is_none_or(|path| it.path == *path || it.path.is_below(path));
+        for Entry { path, length, .. } in self.files.inventory.entries().iter().filter(is_searched)
+        {
             searched += length.min(&MAX_FILE_BYTES);
             if searched > MAX_SEARCHED_BYTES || lines.len() > MAX_LINES_FOUND {
                 break;
             }
             let text = text_of(self.files, path)?.or_empty();
-            let matching = (1..).zip(text.lines()).filter(|(_, it)| it.to_lowercase().contains(&wanted));
+            let matching =
+                (1..).zip(text.lines()).filter(|(_, it)| it.to_lowercase().contains(&wanted));
             lines.extend(matching.take(MAX_LINES_FOUND + 1).map(|(number, line)| {
                 let line = line.trim();
-                format!("{path}:{number}: {}", &line[..line.floor_char_boundary(MAX_FOUND_LINE_BYTES)])
+                format!(
+                    "{path}:{number}: {}",
+                    &line[..line.floor_char_boundary(MAX_FOUND_LINE_BYTES)]
+                )
             }));
         }
         let (found, room) = (lines.len(), self.left().min(self.budget / SHARE_PER_READ));
         let lines = self.take_fitting(lines.into_iter().take(MAX_LINES_FOUND), String::len, room);
         let is_whole = lines.len() == found && searched <= MAX_SEARCHED_BYTES;
         self.reading.searches.push(json!({"text": contains, "under": under, "lines": lines}));
-        Ok(format!("{} lines are in searches{}", lines.len(), if is_whole { "" } else { ", and there may be more" }))
+        Ok(format!(
+            "{} lines are in searches{}",
+            lines.len(),
+            if is_whole { "" } else { ", and there may be more" }
+        ))
     }
 
     /// Takes items until they fill `room` bytes, and charges their size to the budget.

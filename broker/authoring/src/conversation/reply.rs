@@ -94,7 +94,8 @@ impl ModelReply {
             }
             ([key @ "findText"], Some(mut it)) => validate::read(&mut it, key).map(Self::FindText),
             _ => {
-                let rule = "a reply has exactly one of the object plan, inspect, findPaths and findText";
+                let rule =
+                    "a reply has exactly one of the object plan, inspect, findPaths and findText";
                 Err(refuse("", format!("{rule}, and this has {keys:?}")))
             }
         }

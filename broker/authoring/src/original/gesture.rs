@@ -60,13 +60,21 @@ pub fn record(gestures: &[Gesture]) -> Result<Recording, String> {
         match gesture {
             Gesture::Keys(names) => {
                 let keys = keysyms(names)?;
-                let key = |down, key: &u32| InputStep { key: Some(*key), down: Some(down), ..InputStep::default() };
+                let key = |down, key: &u32| InputStep {
+                    key: Some(*key),
+                    down: Some(down),
+                    ..InputStep::default()
+                };
                 steps.extend(keys.iter().map(|it| key(true, it)));
                 steps.extend(keys.iter().rev().map(|it| key(false, it)));
             }
-            Gesture::Type(text) => steps.push(InputStep { text: Some(text.clone()), ..InputStep::default() }),
+            Gesture::Type(text) => {
+                steps.push(InputStep { text: Some(text.clone()), ..InputStep::default() })
+            }
             Gesture::Click(point) => steps.extend(stroke(&[*point])),
-            Gesture::Drag(points) if points.len() < 2 => return Err("a drag has two points or more".into()),
+            Gesture::Drag(points) if points.len() < 2 => {
+                return Err("a drag has two points or more".into());
+            }
             Gesture::Drag(points) => steps.extend(stroke(points)),
             Gesture::WaitMilliseconds(wait) => steps.push(after(*wait)),
         }
@@ -101,7 +109,10 @@ fn keysyms(names: &str) -> Result<Vec<u32>, String> {
         }
     };
     let unknown = |name| {
-        format!("{name:?} is no key; name a character, F1 to F12, or one of {:?}", KEYS.map(|it| it.0))
+        format!(
+            "{name:?} is no key; name a character, F1 to F12, or one of {:?}",
+            KEYS.map(|it| it.0)
+        )
     };
     names.split('+').map(|name| keysym(name).ok_or_else(|| unknown(name))).collect()
 }

@@ -53,9 +53,11 @@ impl Procedure {
         let procedure: Self = validate::read(&mut given.clone().into(), "original")?;
         let of_session = procedure.session.iter().map(|it| ("session.start".into(), &it.start));
         let numbered = procedure.operations.iter().enumerate();
-        let of_exports = numbered.map(|(index, it)| (format!("operations[{index}].gestures"), &it.gestures));
+        let of_exports =
+            numbered.map(|(index, it)| (format!("operations[{index}].gestures"), &it.gestures));
         for (field, gestures) in of_session.chain(of_exports) {
-            gesture::record(gestures).map_err(|it| vec![Fault::new(format!("original.{field}"), it)])?;
+            gesture::record(gestures)
+                .map_err(|it| vec![Fault::new(format!("original.{field}"), it)])?;
         }
         Ok(procedure)
     }

@@ -69,7 +69,9 @@ pub fn seal(
     let tree = basis.unedited_build.map_or(package.digest, |(_, tree)| tree);
     let manifest: Object = serde_json::from_value(manifest).expect("a manifest is an object");
     assembly::assemble(store, manifest, tree, is_original, &texts).map_err(|error| match error {
-        Error::InvalidRequest { field, reason } => refuse(format!("as a package, {field}: {reason}")),
+        Error::InvalidRequest { field, reason } => {
+            refuse(format!("as a package, {field}: {reason}"))
+        }
         error => error,
     })
 }
@@ -125,7 +127,8 @@ fn replace_session(
         session.ok_or_else(|| refuse("the package has a session, so give session.command"))?;
     let observer = format!("{}/{OBSERVER_FILE}", TreeMount::App.path());
     let initial = initial.as_ref().map(Name::to_string).unwrap_or_default();
-    let command = [vec!["python3".into(), "-B".into(), observer, initial], launch(command)].concat();
+    let command =
+        [vec!["python3".into(), "-B".into(), observer, initial], launch(command)].concat();
     let inputs = manifest["session"].get("inputs").cloned().unwrap_or(json!({}));
     manifest["session"] = json!({"command": command, "inputs": inputs, "acknowledgeSeconds": 10});
     // The package's own operations may read its documents, and then need its state as it is declared.

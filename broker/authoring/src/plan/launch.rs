@@ -43,7 +43,8 @@ fn check_compute(plan: &Plan, faults: &mut Faults) {
     faults.add_if(hook.is_some(), "launch.hook", rule);
     let own = plan.operations.iter().map(|it| &it.invocation.command).enumerate();
     let own = own.filter(|(_, it)| !it.is_empty());
-    let mut commands = Vec::from_iter(own.map(|(index, it)| (format!("operations[{index}].command"), it)));
+    let mut commands =
+        Vec::from_iter(own.map(|(index, it)| (format!("operations[{index}].command"), it)));
     if commands.len() < plan.operations.len().max(1) {
         commands.push((COMMAND.into(), command));
     }
@@ -52,7 +53,8 @@ fn check_compute(plan: &Plan, faults: &mut Faults) {
             let entry = entry_of(command);
             let is_glue = entry == Some(GLUE_FILE) && !plan.glue_files().is_empty();
             let is_known = is_own_file(plan, entry) || is_glue || is_artifact(plan, entry);
-            let rule = "it runs one of the plan's files, the glue or an artifact, by its path below /app";
+            let rule =
+                "it runs one of the plan's files, the glue or an artifact, by its path below /app";
             faults.add_if(!is_known, at, rule);
         }
     }
@@ -68,10 +70,15 @@ fn check_interactive(plan: &Plan, entry: Option<&str>, faults: &mut Faults) {
     if generic.is_some() {
         faults.add_if(adapter.is_some(), "launch.adapter", "the generic adapter takes its place");
         let rule = "it starts an artifact or one of the plan's files, by its path below /app";
-        return faults.add_if(!is_artifact(plan, entry) && !is_own_file(plan, entry), COMMAND, rule);
+        return faults.add_if(
+            !is_artifact(plan, entry) && !is_own_file(plan, entry),
+            COMMAND,
+            rule,
+        );
     }
     let Some(index) = plan.files.iter().position(|it| Some(&it.path) == adapter.as_ref()) else {
-        let advice = "name the one of the plan's files that has the handlers, or give launch.generic";
+        let advice =
+            "name the one of the plan's files that has the handlers, or give launch.generic";
         return faults.add("launch.adapter", advice);
     };
     check_adapter(plan, index, faults);

@@ -42,7 +42,8 @@ impl Plan {
         }
         match self.kind {
             PlanKind::Compute => {
-                manifest["profile"] = if self.large { LARGE_COMPUTE.name } else { COMPUTE.name }.into();
+                manifest["profile"] =
+                    if self.large { LARGE_COMPUTE.name } else { COMPUTE.name }.into();
                 manifest["operations"] = by_id(&|operation| {
                     let mut declared = self.results_of(operation);
                     let inputs = self.inputs.iter().filter(|it| operation.reads(&it.id));
@@ -80,12 +81,19 @@ impl Plan {
             let mut described = self.results_of(operation);
             described.remove("steps");
             if self.kind == PlanKind::Compute {
-                described.insert("inputs".into(), ports(self.inputs.iter().filter(|it| operation.reads(&it.id))));
+                described.insert(
+                    "inputs".into(),
+                    ports(self.inputs.iter().filter(|it| operation.reads(&it.id))),
+                );
             }
             (operation.id.to_string(), Value::from(described))
         };
-        let features = self.features.iter().map(|it| json!({"description": it.description, "operations": it.operations}));
-        let session = (self.kind == PlanKind::Interactive).then(|| json!({"inputs": ports(self.inputs.iter())}));
+        let features = self
+            .features
+            .iter()
+            .map(|it| json!({"description": it.description, "operations": it.operations}));
+        let session = (self.kind == PlanKind::Interactive)
+            .then(|| json!({"inputs": ports(self.inputs.iter())}));
         json!({
             "summary": self.summary,
             "features": Value::from_iter(features),
@@ -111,14 +119,17 @@ impl Plan {
         let mut declared = Object::new();
         declared.insert("outputs".into(), ports(self.outputs.iter().filter(is_its)));
         declared.insert("files".into(), json!(files));
-        declared.extend((!operation.steps.is_empty()).then(|| ("steps".into(), json!(operation.steps))));
+        declared.extend(
+            (!operation.steps.is_empty()).then(|| ("steps".into(), json!(operation.steps))),
+        );
         declared
     }
 }
 
 fn ports<'a>(ports: impl Iterator<Item = &'a PlanPort>) -> Value {
     let describe = |PlanPort { kind, optional, description, choices, formats, .. }: &PlanPort| {
-        let mut port = json!({"type": kind, "optional": optional, "choices": choices, "formats": formats});
+        let mut port =
+            json!({"type": kind, "optional": optional, "choices": choices, "formats": formats});
         drop_empty(&mut port);
         port["description"] = json!(description);
         port

@@ -144,7 +144,10 @@ fn check_test_input(plan: &Plan, faults: &mut Faults) {
     for (name, value) in &plan.test_input {
         let checked = match plan.inputs.iter().find(|it| it.id.as_str() == name) {
             None => Err("the plan has no such input".into()),
-            Some(port) if port.kind.is_media() => match value.as_str().map(str::parse::<RelativePath>) {
+            Some(port) if port.kind.is_media() => match value
+                .as_str()
+                .map(str::parse::<RelativePath>)
+            {
                 Some(Ok(_)) => Ok(()),
                 _ => Err("for a port of files, give the path of a file of the repository".into()),
             },

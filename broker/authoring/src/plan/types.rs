@@ -249,7 +249,8 @@ impl Invocation {
     /// Returns the manifest's keys for the bindings that there are.
     pub fn bindings(&self) -> Object {
         let Self { arguments, stdin, stdout, input_files, .. } = self;
-        let copies = Value::from_iter(input_files.iter().map(|it| (it.port.as_str(), json!(it.path))));
+        let copies =
+            Value::from_iter(input_files.iter().map(|it| (it.port.as_str(), json!(it.path))));
         let keys = [
             (!arguments.is_empty()).then(|| ("arguments", json!(arguments))),
             stdin.as_ref().map(|it| ("stdin", json!(it))),
@@ -277,7 +278,8 @@ impl PlanOperation {
 
     /// Whether the operation says where the value of this output comes from.
     pub fn names_output(&self, port: &Name) -> bool {
-        self.files.iter().any(|it| it.port == *port) || self.invocation.stdout.as_ref() == Some(port)
+        self.files.iter().any(|it| it.port == *port)
+            || self.invocation.stdout.as_ref() == Some(port)
     }
 }
 

@@ -48,11 +48,8 @@ impl CheckedCase {
 }
 
 /// The three ways in which a case gives the inputs or the outputs.
-type GivenPorts<'a> = (
-    &'a Option<Object>,
-    &'a Option<BTreeMap<Name, Media>>,
-    &'a Option<BTreeMap<Name, Vec<Media>>>,
-);
+type GivenPorts<'a> =
+    (&'a Option<Object>, &'a Option<BTreeMap<Name, Media>>, &'a Option<BTreeMap<Name, Vec<Media>>>);
 
 /// Checks whatever can be checked without a package, and returns each case's recording.
 pub fn load_recordings(store: &Store, given: &Baseline) -> Result<Vec<Option<Recording>>, Error> {
@@ -138,18 +135,23 @@ fn check_case(
     let inputs = read_ports(store, &operation.inputs, given, "input")?;
     if is_compute || !earlier.iter().any(CheckedCase::is_for_session) {
         let is_missing = |(name, port): &(&Name, &Port)| {
-            let can_lack = port.optional || port.default.is_some() || takes_samples && port.kind.is_media();
+            let can_lack =
+                port.optional || port.default.is_some() || takes_samples && port.kind.is_media();
             !can_lack && !inputs.contains_key(*name)
         };
         if let Some((name, port)) = operation.inputs.iter().find(is_missing) {
-            return Err(Fault::new(format!("inputs.{name}"), format!("missing; expected {}", port.kind)));
+            return Err(Fault::new(
+                format!("inputs.{name}"),
+                format!("missing; expected {}", port.kind),
+            ));
         }
     } else if has_inputs(case) {
         return Err(Fault::new("inputs", FIRST_INPUTS));
     }
     let given = (&case.outputs, &case.output_files, &case.output_sequences);
     let expected = read_ports(store, &operation.outputs, given, "output")?;
-    let (documents, saved) = (case.documents.clone().unwrap_or_default(), operation.saves(manifest.state.as_ref()));
+    let (documents, saved) =
+        (case.documents.clone().unwrap_or_default(), operation.saves(manifest.state.as_ref()));
     let is_saved = |path| saved.is_some_and(|it| it.documents.contains(path) || it.is_asset(path));
     if let Some(path) = documents.keys().find(|it| !is_saved(it)) {
         return Err(Fault::new("documents", format!("the package does not save {path:?}")));
@@ -183,9 +185,11 @@ fn read_ports(
         read.insert(name.parse().expect("a port has this name"), PortValue::Plain(value.clone()));
     }
     let single = files.iter().flatten().map(|(name, it)| (name, std::slice::from_ref(it)));
-    for (name, files) in single.chain(sequences.iter().flatten().map(|(name, it)| (name, &it[..]))) {
+    for (name, files) in single.chain(sequences.iter().flatten().map(|(name, it)| (name, &it[..])))
+    {
         let field = format!("{side}Files");
-        let value = read_files(store, ports.get(name.as_str()).map_err(|it| it.within(&field))?, files);
+        let value =
+            read_files(store, ports.get(name.as_str()).map_err(|it| it.within(&field))?, files);
         read.insert(name.clone(), value.map_err(|reason| Fault::new(name, reason).within(&field))?);
     }
     Ok(read)
@@ -199,7 +203,9 @@ fn read_files(store: &Store, port: &Port, files: &[Media]) -> Result<PortValue, 
                 return Err(format!("the port has {kind}, of at most {MAX_VALUES_BYTES} bytes"));
             };
             let value = value_of(kind, store.content.read(*blob).map_err(|it| it.to_string())?);
-            return value.map(PortValue::Plain).map_err(|_| format!("the file does not hold {kind}"));
+            return value
+                .map(PortValue::Plain)
+                .map_err(|_| format!("the file does not hold {kind}"));
         }
         [_] => {}
         [_, ..] if kind == PortType::Sequence => {}

@@ -29,7 +29,8 @@ pub fn is_circular(
     let (mut by_package, mut by_original) = (vec![false; cases.len()], vec![false; cases.len()]);
     let mut names = BTreeMap::new();
     for (job, package) in records.results().latest_runs(MAX_JOBS_SEARCHED)? {
-        let load = || package.and_then(|it| Package::load(records, it).ok()).map(|it| it.manifest.name);
+        let load =
+            || package.and_then(|it| Package::load(records, it).ok()).map(|it| it.manifest.name);
         let seen = match names.entry(package).or_insert_with(load) {
             Some(name) if *name == manifest.name => &mut by_package,
             Some(name) if !is_original(name) => continue,

@@ -48,7 +48,8 @@ pub async fn expect_baseline(
     end: Option<&Conclusion>,
     revision: Option<&Revision>,
 ) -> Result<(), TestError> {
-    let (found, when) = (end.map(outputs_of).unwrap_or_default(), format!("in case {}", case.number));
+    let (found, when) =
+        (end.map(outputs_of).unwrap_or_default(), format!("in case {}", case.number));
     let mut inputs = format!("the inputs {}", describe(&case.inputs));
     if let Some(recording) = &case.recording {
         let mut steps = json!(recording.steps);
@@ -65,7 +66,9 @@ pub async fn expect_baseline(
         let state = project.client.store.with(move |store| store.content.state(state));
         let state = state.await.map_err(Error::from)?;
         let saved = BTreeMap::from_iter(state.files().map(|it| (it.path, it.sha256)));
-        if let Some((path, _)) = case.documents.iter().find(|(path, it)| saved.get(*path) != Some(it)) {
+        if let Some((path, _)) =
+            case.documents.iter().find(|(path, it)| saved.get(*path) != Some(it))
+        {
             let detail = format!("{when}, the document {path:?} differs from the baseline");
             return Err(TestError::with_evidence(detail, format!("the case had {inputs}")));
         }
@@ -153,7 +156,8 @@ async fn difference(
     let Some([kind, _]) = pairs.first().map(kinds) else { return Ok(None) };
     let is_lossy = matches!(kind, FileKind::Audio | FileKind::Video);
     let tolerance = tolerance.unwrap_or(if is_lossy { SOUND_AND_VIDEO_TOLERANCE } else { 0.0 });
-    let end = project.run_decoder(move |store, config, it| compare::plan(store, config, it, &pairs));
+    let end =
+        project.run_decoder(move |store, config, it| compare::plan(store, config, it, &pairs));
     let Conclusion { mut outputs, failure, .. } = end.await?;
     let answer = outputs.remove(compare::PORT).and_then(|it| serde_json::from_value(it).ok());
     let comparisons: Vec<Comparison> =

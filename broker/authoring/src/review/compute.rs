@@ -157,10 +157,13 @@ async fn expect_outputs_differ(
     let mut outdated = None;
     for operation in BTreeSet::from_iter(cases.iter().map(|it| it.operation)) {
         let mut own = (0..cases.len()).filter(|index| cases[*index].operation == operation);
-        let last = &outputs_of(&results[own.next_back().expect("every operation has a case")].conclusion);
+        let last =
+            &outputs_of(&results[own.next_back().expect("every operation has a case")].conclusion);
         let mut varied = Vec::new();
         for index in Vec::from_iter(own) {
-            let changed = changed_ports(project, [&outputs_of(&results[index].conclusion), last], EXACT).await?;
+            let changed =
+                changed_ports(project, [&outputs_of(&results[index].conclusion), last], EXACT)
+                    .await?;
             outdated = outdated.or((!changed.is_empty()).then_some(index));
             varied.extend(changed);
         }

@@ -36,7 +36,8 @@ pub fn coverage(
             items.push((format!("the input {port} of {what}"), !own.is_empty()));
         }
         for (port, _) in operation.outputs.iter() {
-            let expected = BTreeSet::from_iter(own.iter().filter_map(|it| it.expected.get(port)).map(digest));
+            let expected =
+                BTreeSet::from_iter(own.iter().filter_map(|it| it.expected.get(port)).map(digest));
             items.push((format!("the output {port} of {what}"), !expected.is_empty()));
             // An export needs no second expected value, because the review sees it change with each
             // edit.

@@ -49,7 +49,8 @@ pub struct Experiment<'a> {
 
 impl Observation {
     fn of(end: &Conclusion) -> Self {
-        let (state, file_bytes) = (end.revision.as_ref(), end.files.iter().map(|it| it.length).sum());
+        let (state, file_bytes) =
+            (end.revision.as_ref(), end.files.iter().map(|it| it.length).sum());
         Self { outputs: outputs_of(end), state: state.map(|it| it.saved.state), file_bytes }
     }
 }
@@ -64,18 +65,23 @@ impl<'a> Experiment<'a> {
     ) -> Result<(Self, Outcome), TestError> {
         let earlier = if package.manifest.state.is_some() { earlier } else { &[] };
         let (timeout_seconds, noise, is_state_steady) = (None, EXACT, true);
-        let mut this = Self { package, original, case, earlier, timeout_seconds, noise, is_state_steady };
+        let mut this =
+            Self { package, original, case, earlier, timeout_seconds, noise, is_state_steady };
         let (started_at, unsteady) = (Instant::now(), || {
             TestError::package(format!("case {} does not succeed each time", case.number))
         });
         let outcome = this.run(&case.inputs, "its own inputs").await?.ok_or_else(unsteady)?;
         let seconds = (started_at.elapsed().as_secs() * PATIENCE_FACTOR).max(MIN_PATIENCE_SECONDS);
         let again = this.observe(Side::Package, &case.inputs).await?.map_err(TestError::Package)?;
-        if !changed_ports(this.package, [&outcome.package.outputs, &again.outputs], EXACT).await?.is_empty() {
+        if !changed_ports(this.package, [&outcome.package.outputs, &again.outputs], EXACT)
+            .await?
+            .is_empty()
+        {
             this.noise = case.tolerance;
         }
         this.is_state_steady = outcome.package.state == again.state;
-        this.timeout_seconds = Some(seconds.min(this.package.profile(Kind::Compute).limits.wall_seconds));
+        this.timeout_seconds =
+            Some(seconds.min(this.package.profile(Kind::Compute).limits.wall_seconds));
         Ok((this, outcome))
     }
 
@@ -104,13 +110,18 @@ impl<'a> Experiment<'a> {
             return Ok(observed.ok().map(|package| Outcome { package, original: None }));
         }
         let Ok(original) = self.observe(Side::Original, inputs).await? else { return Ok(None) };
-        let (when, tolerance) = (format!("for {what} of {}", self.case.operation), self.case.tolerance);
+        let (when, tolerance) =
+            (format!("for {what} of {}", self.case.operation), self.case.tolerance);
         let shown = format!("the inputs {}", describe(inputs));
         let package = self.observe(Side::Package, inputs).await?.map_err(|finding| {
             let detail = format!("{when}, {}, and the original did not", finding.detail);
-            TestError::with_evidence(detail, format!("{shown}\n{}", finding.evidence.unwrap_or_default()))
+            TestError::with_evidence(
+                detail,
+                format!("{shown}\n{}", finding.evidence.unwrap_or_default()),
+            )
         })?;
-        let mismatch = first_mismatch(self.package, &package.outputs, &original.outputs, tolerance).await?;
+        let mismatch =
+            first_mismatch(self.package, &package.outputs, &original.outputs, tolerance).await?;
         let Some(mismatch) = mismatch else {
             return Ok(Some(Outcome { package, original: Some(original) }));
         };
@@ -135,16 +146,24 @@ impl<'a> Experiment<'a> {
         let placement = format!("varied-{}", fastrand::u64(..));
         let earlier = self.earlier.iter().map(|it| (&it.operation, &it.inputs, None));
         let mut observed = None;
-        for (operation, inputs, timeout_seconds) in earlier.chain([(&self.case.operation, inputs, self.timeout_seconds)]) {
+        for (operation, inputs, timeout_seconds) in
+            earlier.chain([(&self.case.operation, inputs, self.timeout_seconds)])
+        {
             let run = async {
                 let inputs = project.inputs(operation, inputs).await?;
-                project.run(operation, TestJob { timeout_seconds, ..TestJob::new(&placement, &inputs) }).await
+                project
+                    .run(
+                        operation,
+                        TestJob { timeout_seconds, ..TestJob::new(&placement, &inputs) },
+                    )
+                    .await
             };
             observed = Some(match run.await {
                 Ok(ended) => Observation::of(&ended.conclusion),
                 Err(TestError::Package(finding)) => return Ok(Err(finding)),
                 Err(TestError::Worker(error @ Error::InvalidRequest { .. })) => {
-                    let (detail, evidence) = ("the inputs were refused".into(), Some(error.to_string()));
+                    let (detail, evidence) =
+                        ("the inputs were refused".into(), Some(error.to_string()));
                     return Ok(Err(TestFinding { cause: None, detail, evidence }));
                 }
                 Err(TestError::Worker(error)) => return Err(error),
@@ -155,7 +174,11 @@ impl<'a> Experiment<'a> {
 
     /// Whether two values of `port` lead to different results. If they do in the original, they must in
     /// the package, even where the difference is within the tolerance.
-    pub async fn differ(&mut self, port: &Name, [first, second]: [&Outcome; 2]) -> Result<bool, TestError> {
+    pub async fn differ(
+        &mut self,
+        port: &Name,
+        [first, second]: [&Outcome; 2],
+    ) -> Result<bool, TestError> {
         let in_package = self.has_changed(&first.package, &second.package).await?;
         let Some((before, after)) = first.original.as_ref().zip(second.original.as_ref()) else {
             return Ok(in_package);
@@ -167,12 +190,19 @@ impl<'a> Experiment<'a> {
             return Ok(is_resized(before, after) && is_resized(&first.package, &second.package));
         }
         let operation = &self.case.operation;
-        let detail = format!("the input {port} of {operation} changes the original's results, and not the package's");
+        let detail = format!(
+            "the input {port} of {operation} changes the original's results, and not the package's"
+        );
         if in_package { Ok(true) } else { Err(TestError::package(detail)) }
     }
 
-    async fn has_changed(&mut self, before: &Observation, after: &Observation) -> Result<bool, Error> {
-        let changed = changed_ports(self.package, [&before.outputs, &after.outputs], self.noise).await?;
+    async fn has_changed(
+        &mut self,
+        before: &Observation,
+        after: &Observation,
+    ) -> Result<bool, Error> {
+        let changed =
+            changed_ports(self.package, [&before.outputs, &after.outputs], self.noise).await?;
         Ok(!changed.is_empty() || self.is_state_steady && before.state != after.state)
     }
 }

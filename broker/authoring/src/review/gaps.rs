@@ -35,7 +35,10 @@ pub fn find(manifest: &Manifest, cases: &[CheckedCase], runs_original: bool) -> 
     }
     for case in cases.iter().filter(|it| !it.states_results()) {
         if case.is_for_session() || cases.len() == case.number {
-            add_gap(GateId::Baseline, format!("case {} expects no output or document", case.number));
+            add_gap(
+                GateId::Baseline,
+                format!("case {} expects no output or document", case.number),
+            );
         }
     }
     for (name, operation) in manifest.operations() {
@@ -56,13 +59,15 @@ fn gap_in_outputs(name: &Name, operation: &Operation, own: &[&CheckedCase]) -> O
         return Some((GateId::Baseline, format!("no case runs {name}")));
     };
     let (outputs, is_compute) = (|| operation.outputs.iter(), operation.kind == Kind::Compute);
-    let are_alike = own.iter().all(|it| (&it.expected, &it.documents) == (&first.expected, &first.documents));
+    let are_alike =
+        own.iter().all(|it| (&it.expected, &it.documents) == (&first.expected, &first.documents));
     if is_compute && outputs().next().is_some() && are_alike {
         let text = format!("{name} needs two cases that expect different outputs");
         return Some((GateId::Outputs, text));
     }
     let expected = |port: &Name| Vec::from_iter(own.iter().filter_map(|it| it.expected.get(port)));
-    if let Some((port, _)) = outputs().find(|(port, it)| !it.optional && expected(port).is_empty()) {
+    if let Some((port, _)) = outputs().find(|(port, it)| !it.optional && expected(port).is_empty())
+    {
         return Some((GateId::Baseline, format!("no case expects the output {port} of {name}")));
     }
     let has_one_file = |port: &Name| match &expected(port)[..] {
@@ -79,7 +84,10 @@ fn gap_in_inputs(name: &Name, operation: &Operation, own: &[&CheckedCase]) -> Op
         let mut values = own.iter().map(|it| it.inputs.get(*name).or(default.as_ref()));
         values.next().is_none_or(|first| values.all(|it| it == first))
     };
-    let (port, _) = operation.inputs.iter().find(is_constant).filter(|_| operation.kind == Kind::Compute)?;
-    let text = format!("no case shows that the input {port} of {name} matters; add one with another value");
+    let (port, _) =
+        operation.inputs.iter().find(is_constant).filter(|_| operation.kind == Kind::Compute)?;
+    let text = format!(
+        "no case shows that the input {port} of {name} matters; add one with another value"
+    );
     Some((GateId::Inputs, text))
 }

@@ -54,7 +54,12 @@ struct GateRow {
 }
 
 impl<'a> ReviewRun<'a> {
-    pub fn new(project: &'a mut TestProject, original: Option<&'a mut Original>, program: &'a [String], on_gate: OnGate<'a>) -> Self {
+    pub fn new(
+        project: &'a mut TestProject,
+        original: Option<&'a mut Original>,
+        program: &'a [String],
+        on_gate: OnGate<'a>,
+    ) -> Self {
         Self { project, original, program, on_gate, current: GateId::Build, rows: BTreeMap::new() }
     }
 

@@ -28,7 +28,8 @@ const MAX_KNOWN_VALUES: usize = 8;
 const MAX_CASES_PER_PORT: usize = 4;
 const MAX_EDITED_FILE_BYTES: u64 = 1 << 20;
 const FRESH: &str = "a new value";
-const ADVICE: &str = "if the original does the same, show that with two cases that differ only there";
+const ADVICE: &str =
+    "if the original does the same, show that with two cases that differ only there";
 
 /// The variations of one port of one case.
 struct PortTest<'a, 'b> {
@@ -54,11 +55,13 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
             }
             let earlier = &all[..all.partition_point(|it| it.number < case.number)];
             let original = review.original.as_mut().map(|it| &mut it.project);
-            let (mut experiment, base) = Experiment::start(review.project, original, case, earlier).await?;
+            let (mut experiment, base) =
+                Experiment::start(review.project, original, case, earlier).await?;
             let mut fresh = None::<Vec<_>>;
             for (name, port) in std::mem::take(&mut unshown) {
                 let (experiment, base, cases) = (&mut experiment, &base, &own[..]);
-                let mut test = PortTest { experiment, base, name, port, cases, matters: false, fresh: None };
+                let mut test =
+                    PortTest { experiment, base, name, port, cases, matters: false, fresh: None };
                 test.run().await?;
                 unshown.extend((!test.matters).then_some((name, port)));
                 if let Some(outcomes) = test.fresh {
@@ -71,13 +74,18 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
         }
         match unshown.first() {
             Some((port, _)) if review.original.is_some() => {
-                let gap = format!("no value of the input {port} of {operation} changed the original's results; add a case in which it does");
+                let gap = format!(
+                    "no value of the input {port} of {operation} changed the original's results; add a case in which it does"
+                );
                 review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
             }
             Some((port, _)) => {
-                return Err(TestError::package(format!("the input {port} of {operation} changes no result")));
+                return Err(TestError::package(format!(
+                    "the input {port} of {operation} changes no result"
+                )));
             }
-            None if count > 0 => review.note(format!("each of the {count} inputs of {operation} changes its results")),
+            None if count > 0 => review
+                .note(format!("each of the {count} inputs of {operation} changes its results")),
             None => {}
         }
     }
@@ -93,15 +101,21 @@ async fn expect_new_results(
     let operation = &cases[0].operation;
     let advice = "if a port takes only a few values, list them as its choices";
     let Some(((_, first), others)) = fresh.split_first() else {
-        return Err(TestError::package(format!("{operation} fails on all inputs that are new to it; {advice}")));
+        return Err(TestError::package(format!(
+            "{operation} fails on all inputs that are new to it; {advice}"
+        )));
     };
     for (port, other) in others {
         if experiment.differ(port, [first, other]).await? {
             return Ok(());
         }
     }
-    let is_excused = others.is_empty() || fresh.iter().any(|(port, _)| ignores(cases, port, |_, _| true));
-    ensure(is_excused, format!("{operation} has one answer for all inputs that are new to it; {ADVICE}"))
+    let is_excused =
+        others.is_empty() || fresh.iter().any(|(port, _)| ignores(cases, port, |_, _| true));
+    ensure(
+        is_excused,
+        format!("{operation} has one answer for all inputs that are new to it; {ADVICE}"),
+    )
 }
 
 /// Whether two cases expect the same results, though they differ at `port` in the way that `how` says.
@@ -110,9 +124,12 @@ fn ignores(cases: &[&CheckedCase], port: &Name, how: impl Fn(&str, &str) -> bool
         Some(PortValue::Plain(Value::String(text))) => text.clone(),
         other => serde_json::json!(other).to_string(),
     };
-    let others = |case: &CheckedCase| Vec::from_iter(case.inputs.clone().into_iter().filter(|it| it.0 != *port));
+    let others = |case: &CheckedCase| {
+        Vec::from_iter(case.inputs.clone().into_iter().filter(|it| it.0 != *port))
+    };
     let shows = |a: &CheckedCase, b: &CheckedCase| {
-        let is_same_otherwise = a.states_results() && a.expected == b.expected && others(a) == others(b);
+        let is_same_otherwise =
+            a.states_results() && a.expected == b.expected && others(a) == others(b);
         is_same_otherwise && text(a) != text(b) && how(&text(a), &text(b))
     };
     cases.iter().any(|a| cases.iter().any(|b| shows(a, b)))
@@ -122,7 +139,8 @@ impl PortTest<'_, '_> {
     async fn run(&mut self) -> Result<(), TestError> {
         let default = self.port.default.clone().map(PortValue::Plain);
         let own = self.experiment.case.inputs.get(self.name).cloned().or(default.clone());
-        let given = self.cases.iter().map(|it| it.inputs.get(self.name).cloned().or(default.clone()));
+        let given =
+            self.cases.iter().map(|it| it.inputs.get(self.name).cloned().or(default.clone()));
         let mut known = vec![own];
         for value in given.chain(self.listed_values()) {
             known.extend((!known.contains(&value)).then_some(value));
@@ -156,15 +174,25 @@ impl PortTest<'_, '_> {
     }
 
     /// Returns the outcome of a value, and whether that differs from the case's own.
-    async fn attempt(&mut self, value: Option<PortValue>, what: &str) -> Result<Option<(Outcome, bool)>, TestError> {
-        let Some(outcome) = self.experiment.vary(self.name, value, what).await? else { return Ok(None) };
+    async fn attempt(
+        &mut self,
+        value: Option<PortValue>,
+        what: &str,
+    ) -> Result<Option<(Outcome, bool)>, TestError> {
+        let Some(outcome) = self.experiment.vary(self.name, value, what).await? else {
+            return Ok(None);
+        };
         let differs = self.experiment.differ(self.name, [self.base, &outcome]).await?;
         self.matters |= differs;
         Ok(Some((outcome, differs)))
     }
 
     /// Returns `None` if the value was rejected, and otherwise whether it changed the result.
-    async fn attempt_fresh(&mut self, value: Option<PortValue>, what: &str) -> Result<Option<bool>, TestError> {
+    async fn attempt_fresh(
+        &mut self,
+        value: Option<PortValue>,
+        what: &str,
+    ) -> Result<Option<bool>, TestError> {
         let Some(value) = value else { return Ok(None) };
         let (outcome, differs) = self.attempt(Some(value), what).await?.unzip();
         self.fresh.get_or_insert_default().extend(outcome);
@@ -172,7 +200,8 @@ impl PortTest<'_, '_> {
     }
 
     async fn try_numbers(&mut self, known: &[PortValue]) -> Result<(), TestError> {
-        let number = |it: &PortValue| if let PortValue::Plain(it) = it { it.as_f64() } else { None };
+        let number =
+            |it: &PortValue| if let PortValue::Plain(it) = it { it.as_f64() } else { None };
         let mut known = Vec::from_iter(known.iter().filter_map(number));
         for _ in 0..3 {
             let value = fresh_number(self.port.kind, &known);
@@ -190,14 +219,20 @@ impl PortTest<'_, '_> {
             return self.try_texts(PortType::Text, &text.into(), Some(file)).await;
         }
         for _ in 0..2 {
-            let sample = self.experiment.package.sample(self.port, like.map(|it| it.mime_type)).await?;
+            let sample =
+                self.experiment.package.sample(self.port, like.map(|it| it.mime_type)).await?;
             self.attempt_fresh(sample, "a new file").await?;
         }
         Ok(())
     }
 
     /// `file` is the file that the text came from, if it is no plain value.
-    async fn try_texts(&mut self, kind: PortType, value: &Value, file: Option<&Media>) -> Result<(), TestError> {
+    async fn try_texts(
+        &mut self,
+        kind: PortType,
+        value: &Value,
+        file: Option<&Media>,
+    ) -> Result<(), TestError> {
         let mut accepted = None;
         for place in WordPlace::all_in(kind, value) {
             let word = place.fresh_word();
@@ -213,7 +248,10 @@ impl PortTest<'_, '_> {
         }
         let Some((place, word)) = accepted else { return Ok(()) };
         let mut others = vec![(place.with(&place.fresh_word()), FRESH)];
-        others.push((place.with(&(word.clone() + &words(fastrand::usize(2..9)))), "several new words"));
+        others.push((
+            place.with(&(word.clone() + &words(fastrand::usize(2..9)))),
+            "several new words",
+        ));
         if self.experiment.has_original() {
             others.push((place.with(&format!("{word} {word}\n{word}")), "two lines"));
             others.push(((kind == PortType::Text).then(|| "".into()), "an empty value"));
@@ -226,18 +264,34 @@ impl PortTest<'_, '_> {
     }
 
     /// Tries pairs of values that differ only after many letters, or only in letters that are not ASCII.
-    async fn try_endings(&mut self, place: &WordPlace, word: &str, file: Option<&Media>) -> Result<(), TestError> {
+    async fn try_endings(
+        &mut self,
+        place: &WordPlace,
+        word: &str,
+        file: Option<&Media>,
+    ) -> Result<(), TestError> {
         type IsLike = fn(&str, &str) -> bool;
-        let (endings, starts_alike): (_, IsLike) = (["a", "b"], |a, b| a.chars().next() == b.chars().next());
-        let long = LONG_LENGTHS.map(|length| (letters(length), endings, "a long value", starts_alike));
-        let non_ascii = (String::new(), NON_ASCII, "a value that is not ASCII", (|a, _| !a.is_ascii()) as IsLike);
+        let (endings, starts_alike): (_, IsLike) =
+            (["a", "b"], |a, b| a.chars().next() == b.chars().next());
+        let long =
+            LONG_LENGTHS.map(|length| (letters(length), endings, "a long value", starts_alike));
+        let non_ascii = (
+            String::new(),
+            NON_ASCII,
+            "a value that is not ASCII",
+            (|a, _| !a.is_ascii()) as IsLike,
+        );
         // If even a short word's last letter changes nothing, then a long word's proves nothing.
-        let is_sensitive = self.compare_pair(place, word, endings, file, FRESH).await? == Some(true);
+        let is_sensitive =
+            self.compare_pair(place, word, endings, file, FRESH).await? == Some(true);
         for (middle, endings, what, is_like) in long.into_iter().chain([non_ascii]) {
-            let differs = self.compare_pair(place, &format!("{word}{middle}"), endings, file, what).await?;
-            let is_excused = self.experiment.has_original() || ignores(self.cases, self.name, is_like);
+            let differs =
+                self.compare_pair(place, &format!("{word}{middle}"), endings, file, what).await?;
+            let is_excused =
+                self.experiment.has_original() || ignores(self.cases, self.name, is_like);
             let (name, operation) = (self.name, &self.experiment.case.operation);
-            let detail = format!("{operation} ignores the end of {what} at the input {name}; {ADVICE}");
+            let detail =
+                format!("{operation} ignores the end of {what} at the input {name}; {ADVICE}");
             ensure(!is_sensitive || differs != Some(false) || is_excused, detail)?;
         }
         Ok(())
@@ -256,14 +310,20 @@ impl PortTest<'_, '_> {
         for ending in endings {
             let value = self.wrap(place.with(&format!("{start}{ending}")), file).await?;
             let Some(value) = value else { return Ok(None) };
-            let Some(outcome) = self.experiment.vary(self.name, Some(value), what).await? else { return Ok(None) };
+            let Some(outcome) = self.experiment.vary(self.name, Some(value), what).await? else {
+                return Ok(None);
+            };
             outcomes.push(outcome);
         }
         self.experiment.differ(self.name, [&outcomes[0], &outcomes[1]]).await.map(Some)
     }
 
     /// Stores a text as a file like `file`, if there is one.
-    async fn wrap(&self, value: Option<Value>, file: Option<&Media>) -> Result<Option<PortValue>, Error> {
+    async fn wrap(
+        &self,
+        value: Option<Value>,
+        file: Option<&Media>,
+    ) -> Result<Option<PortValue>, Error> {
         let (Some(Value::String(text)), Some(file)) = (value.clone(), file) else {
             return Ok(value.map(PortValue::Plain));
         };
@@ -274,7 +334,8 @@ impl PortTest<'_, '_> {
 }
 
 async fn read_text(project: &TestProject, file: &Media) -> Result<Option<String>, Error> {
-    let (blob, is_plain) = (file.blob, matches!(file.mime_type, MediaType::Other | MediaType::Text));
+    let (blob, is_plain) =
+        (file.blob, matches!(file.mime_type, MediaType::Other | MediaType::Text));
     let read = project.client.store.with(move |store| match store.content.blob(blob)? {
         Some((_, ..=MAX_EDITED_FILE_BYTES)) if is_plain => store.content.read(blob).map(Some),
         _ => Ok(None),

@@ -7,7 +7,7 @@ use stillmade_domain::Cause;
 use stillmade_package::{Port, PortType};
 use stillmade_protocol::{
     Name,
-    worker::{Error, Object, Outcome, Revision},
+    worker::{Error, GateVerdict, Object, Outcome, Revision},
 };
 
 use super::{
@@ -166,7 +166,9 @@ async fn check_inputs(
             Some(value) => drop(varied.insert(name.clone(), value)),
             None if port.optional && given.is_some() => {}
             None => {
-                let gap = format!("the worker cannot vary the input {name}; make it optional, and give it in the first case");
+                let gap = format!(
+                    "the worker cannot vary the input {name}; make it optional, and give it in the first case"
+                );
                 review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
                 continue;
             }
@@ -176,15 +178,26 @@ async fn check_inputs(
         let snapshot = SessionSnapshot::take(review.project, &session).await?;
         review.project.discard(&session).await?;
         let is_same = blank.matches(&snapshot, review.project, tolerance).await?;
-        ensure(!is_same, format!("the input {name} of the session changes nothing that it saves or exports"))?;
+        ensure(
+            !is_same,
+            format!("the input {name} of the session changes nothing that it saves or exports"),
+        )?;
         if let Some(original) = &mut review.original {
             let session = original.open(&placement, operation, &varied).await?;
             let expected = original.export(&session, operation).await?;
             original.project.discard(&session).await?;
             let found = outputs_of(&snapshot.exports[operation].conclusion);
-            if let Some(mismatch) = first_mismatch(review.project, &found, &expected, tolerance).await? {
-                let (when, inputs) = (format!("for a new value at the input {name}"), describe(&varied));
-                return Err(mismatch.blame(&when, "the original's", &format!("the inputs {inputs}"), &found));
+            if let Some(mismatch) =
+                first_mismatch(review.project, &found, &expected, tolerance).await?
+            {
+                let (when, inputs) =
+                    (format!("for a new value at the input {name}"), describe(&varied));
+                return Err(mismatch.blame(
+                    &when,
+                    "the original's",
+                    &format!("the inputs {inputs}"),
+                    &found,
+                ));
             }
         }
         review.note(format!("the input {name} changes what the session starts with"));
@@ -199,7 +212,9 @@ async fn other_value(
     given: Option<&PortValue>,
 ) -> Result<Option<PortValue>, Error> {
     let value = match given {
-        Some(PortValue::Files(files)) => return project.sample(port, Some(files[0].mime_type)).await,
+        Some(PortValue::Files(files)) => {
+            return project.sample(port, Some(files[0].mime_type)).await;
+        }
         None if port.kind.is_media() => return project.sample(port, None).await,
         Some(PortValue::Plain(value)) => value.clone(),
         None => port.default.clone().unwrap_or("".into()),
@@ -207,7 +222,9 @@ async fn other_value(
     let other = match port.kind {
         _ if !port.choices.is_empty() => port.choices.iter().rfind(|it| **it != value).cloned(),
         PortType::Boolean => Some((value != true).into()),
-        PortType::Integer | PortType::Number => Some(fresh_number(port.kind, value.as_f64().as_slice())),
+        PortType::Integer | PortType::Number => {
+            Some(fresh_number(port.kind, value.as_f64().as_slice()))
+        }
         kind => WordPlace::all_in(kind, &value).iter().find_map(|it| it.with(&it.fresh_word())),
     };
     Ok(other.map(PortValue::Plain))

@@ -20,7 +20,8 @@ pub fn check_limits(
     let measures = std::mem::take(&mut review.project.measures);
     for (limits, usage) in &measures {
         let wall_seconds = limits.wall_seconds;
-        let is_of = |kind| Limits { wall_seconds, ..review.project.profile(kind).limits } == *limits;
+        let is_of =
+            |kind| Limits { wall_seconds, ..review.project.profile(kind).limits } == *limits;
         let is_within = (is_of(Kind::Compute) || is_of(Kind::Session))
             && usage.peak_memory_bytes <= limits.memory_bytes
             && usage.peak_tasks <= limits.tasks;

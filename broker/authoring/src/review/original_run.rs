@@ -42,12 +42,19 @@ pub fn blame(when: impl Display, error: TestError) -> Error {
 
 impl Original {
     /// Gives each case the original's results. `program` lists the original's files.
-    pub async fn observe(&mut self, cases: &mut [CheckedCase], program: &[String]) -> Result<(), Error> {
-        let (mut edits, mut runs): (Vec<_>, Vec<_>) = cases.iter_mut().partition(|it| it.is_for_session());
+    pub async fn observe(
+        &mut self,
+        cases: &mut [CheckedCase],
+        program: &[String],
+    ) -> Result<(), Error> {
+        let (mut edits, mut runs): (Vec<_>, Vec<_>) =
+            cases.iter_mut().partition(|it| it.is_for_session());
         for case in runs.iter_mut().chain(edits.iter_mut().take(1)) {
             let (name, number) = (&case.operation, case.number);
             if self.procedure.operation(name).is_none() {
-                return Err(refuse(format!("it does not say how to do {name}, which case {number} runs")));
+                return Err(refuse(format!(
+                    "it does not say how to do {name}, which case {number} runs"
+                )));
             }
             if let Some(port) = self.project.fill_with_samples(name, &mut case.inputs).await? {
                 let reason = format!("the worker cannot make up a file for {port}, so give one");
@@ -74,25 +81,35 @@ impl Original {
     }
 
     /// Each case runs twice, in two placements, because a result that varies by itself shows nothing.
-    async fn observe_runs(&mut self, cases: &mut [&mut CheckedCase], program: &[String]) -> Result<(), Error> {
-        let (project, mut untried) = (&mut self.project, Vec::from_iter(cases.iter().map(|it| it.operation.clone())));
+    async fn observe_runs(
+        &mut self,
+        cases: &mut [&mut CheckedCase],
+        program: &[String],
+    ) -> Result<(), Error> {
+        let (project, mut untried) =
+            (&mut self.project, Vec::from_iter(cases.iter().map(|it| it.operation.clone())));
         for case in cases {
             let inputs = project.inputs(&case.operation, &case.inputs).await?;
-            let when = format!("in case {}, for the inputs {}", case.number, describe(&case.inputs));
+            let when =
+                format!("in case {}, for the inputs {}", case.number, describe(&case.inputs));
             let mut results = Vec::new();
             for placement in ["first", "second"] {
                 let ended = project.run(&case.operation, TestJob::new(placement, &inputs)).await;
                 results.push(outputs_of(&ended.map_err(|it| blame(&when, it))?.conclusion));
             }
-            let varying = changed_ports(project, [&results[0], &results[1]], case.tolerance).await?;
+            let varying =
+                changed_ports(project, [&results[0], &results[1]], case.tolerance).await?;
             if let Some(port) = varying.first() {
                 let advice = "fix its random seed or its date, or give the case a tolerance";
-                return Err(refuse(format!("{when}, two runs of the original differ at {port}; {advice}")));
+                return Err(refuse(format!(
+                    "{when}, two runs of the original differ at {port}; {advice}"
+                )));
             }
             adopt(project, case, results.remove(0)).await?;
             if untried.contains(&case.operation) {
                 untried.retain(|it| *it != case.operation);
-                let without = project.run(&case.operation, TestJob::new("second", &inputs).hiding(program));
+                let without =
+                    project.run(&case.operation, TestJob::new("second", &inputs).hiding(program));
                 expect_failure(without.await, format!("the command of {}", case.operation))?;
             }
         }
@@ -100,7 +117,11 @@ impl Original {
     }
 
     /// The original is never restarted, so the package must restore all that earlier edits have done.
-    async fn observe_edits(&mut self, session: &TestSession, cases: &mut [&mut CheckedCase]) -> Result<(), Error> {
+    async fn observe_edits(
+        &mut self,
+        session: &TestSession,
+        cases: &mut [&mut CheckedCase],
+    ) -> Result<(), Error> {
         let mut before = BTreeMap::new();
         for case in cases.iter() {
             if !before.contains_key(&case.operation) {
@@ -118,7 +139,9 @@ impl Original {
             let earlier = before.insert(case.operation.clone(), found.clone()).unwrap_or_default();
             if changed_ports(&mut self.project, [&earlier, &found], EXACT).await?.is_empty() {
                 let export = &case.operation;
-                return Err(refuse(format!("{when}, the edit leaves the original's export {export} unchanged")));
+                return Err(refuse(format!(
+                    "{when}, the edit leaves the original's export {export} unchanged"
+                )));
             }
             adopt(&mut self.project, case, found).await?;
         }
@@ -126,8 +149,14 @@ impl Original {
     }
 
     /// Returns once the application is ready for the first edit.
-    pub async fn open(&mut self, placement: &str, operation: &Name, inputs: &PortValues) -> Result<TestSession, Error> {
-        let (when, inputs) = ("at the session's start", self.project.inputs(operation, inputs).await?);
+    pub async fn open(
+        &mut self,
+        placement: &str,
+        operation: &Name,
+        inputs: &PortValues,
+    ) -> Result<TestSession, Error> {
+        let (when, inputs) =
+            ("at the session's start", self.project.inputs(operation, inputs).await?);
         let session = self.project.open(TestJob::new(placement, &inputs)).await;
         let session = session.map_err(|it| blame(when, it))?;
         let start = self.procedure.session.as_ref().map(|it| it.start.clone()).unwrap_or_default();
@@ -135,33 +164,53 @@ impl Original {
         Ok(session)
     }
 
-    pub async fn export(&mut self, session: &TestSession, name: &Name) -> Result<PortValues, Error> {
+    pub async fn export(
+        &mut self,
+        session: &TestSession,
+        name: &Name,
+    ) -> Result<PortValues, Error> {
         let known = self.procedure.operation(name);
-        let gestures = known.ok_or_else(|| refuse(format!("it does not say how to do {name}")))?.gestures.clone();
+        let gestures = known
+            .ok_or_else(|| refuse(format!("it does not say how to do {name}")))?
+            .gestures
+            .clone();
         let exported = async {
             self.perform(session, &gestures).await?;
             self.project.export(session, name).await
         };
-        let ended = exported.await.map_err(|it| blame(format!("after the gestures of {name}"), it))?;
+        let ended =
+            exported.await.map_err(|it| blame(format!("after the gestures of {name}"), it))?;
         Ok(outputs_of(&ended.conclusion))
     }
 
-    async fn perform(&mut self, session: &TestSession, gestures: &[Gesture]) -> Result<(), TestError> {
+    async fn perform(
+        &mut self,
+        session: &TestSession,
+        gestures: &[Gesture],
+    ) -> Result<(), TestError> {
         self.project.play(session, &gesture::record(gestures).map_err(refuse)?).await
     }
 }
 
 /// Makes `found` what a case expects, if that agrees with the results that the case states.
-async fn adopt(project: &mut TestProject, case: &mut CheckedCase, found: PortValues) -> Result<(), Error> {
+async fn adopt(
+    project: &mut TestProject,
+    case: &mut CheckedCase,
+    found: PortValues,
+) -> Result<(), Error> {
     if let Some(mismatch) = first_mismatch(project, &found, &case.expected, case.tolerance).await? {
-        let reason = format!("the original alone gives another {} than this expects", mismatch.port);
+        let reason =
+            format!("the original alone gives another {} than this expects", mismatch.port);
         return Err(Error::invalid(format!("baseline.cases[{}]", case.number - 1), reason));
     }
     case.expected = found;
     Ok(())
 }
 
-fn expect_failure<T>(without_program: Result<T, TestError>, what: impl Display) -> Result<(), Error> {
+fn expect_failure<T>(
+    without_program: Result<T, TestError>,
+    what: impl Display,
+) -> Result<(), Error> {
     match succeeded(without_program).map_err(|it| blame("", it))? {
         true => Err(refuse(format!("{what} works even when it cannot read the original program"))),
         false => Ok(()),

@@ -52,7 +52,8 @@ pub fn find(
     let app = TreeMount::App.path();
     let files = Vec::from_iter(store.content.tree(package)?.inventory.files());
     let built = built_files(store, build)?;
-    let mut paths = BTreeSet::from_iter(named(basis).iter().map(|it| it.trim_end_matches('/').to_owned()));
+    let mut paths =
+        BTreeSet::from_iter(named(basis).iter().map(|it| it.trim_end_matches('/').to_owned()));
     let refuse =
         |path: &str, reason: &str| Error::invalid("baseline.program", format!("{path:?} {reason}"));
 

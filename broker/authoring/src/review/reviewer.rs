@@ -19,8 +19,9 @@ use super::{
     baseline::{CheckedCase, check_cases, load_recordings},
     circular, compute,
     coverage::coverage,
+    gaps,
     gates::{GateId, OnGate, ReviewRun},
-    gaps, interactive,
+    interactive,
     original_run::Original,
     program,
 };
@@ -81,7 +82,11 @@ struct Preparation {
     is_circular: bool,
 }
 
-fn prepare(store: &Store, package: Digest, given: Option<(Baseline, Party)>) -> Result<Preparation, Error> {
+fn prepare(
+    store: &Store,
+    package: Digest,
+    given: Option<(Baseline, Party)>,
+) -> Result<Preparation, Error> {
     let package = store.read(|records| Package::load(records, package))?;
     let (mut basis, build) = load_basis(store, package.digest, package.manifest.build)?;
     let is_as_admitted = given.as_ref().is_none_or(|(it, _)| Some(it) == basis.baseline.as_ref())
@@ -92,14 +97,16 @@ fn prepare(store: &Store, package: Digest, given: Option<(Baseline, Party)>) -> 
     let (mut cases, mut original, mut is_circular) = (Vec::new(), None, false);
     if let Some(baseline) = &basis.baseline {
         let recordings = load_recordings(store, baseline)?;
-        cases = check_cases(store, &package.manifest, baseline).map_err(|it| it.within("baseline"))?;
+        cases =
+            check_cases(store, &package.manifest, baseline).map_err(|it| it.within("baseline"))?;
         cases.iter_mut().zip(recordings).for_each(|(case, it)| case.recording = it);
     }
     let program = program::find(store, package.digest, &basis, build.as_ref())?;
     match basis.baseline.as_ref().map(|it| (digest(it), &it.original)) {
         Some((_, Some(written))) if !program.is_empty() => {
             let procedure = Procedure::read(written).map_err(|mut faults| faults.remove(0))?;
-            original = Some((original::package::seal(store, &package, &basis, &procedure)?, procedure));
+            original =
+                Some((original::package::seal(store, &package, &basis, &procedure)?, procedure));
         }
         Some((baseline, None)) if !is_as_admitted && has_adapter(&package, &program) => {
             is_circular = store.read(|records| -> Result<_, Error> {
@@ -132,7 +139,8 @@ async fn conduct(
     let prepared = client.store.with_source(move |store| prepare(store, package, given)).await?;
     let Preparation { basis, build, mut cases, program, original: sealed, is_circular } = prepared;
     if let Some((package, procedure)) = sealed {
-        *original = Some(Original { project: TestProject::new(&client, package).await?, procedure });
+        *original =
+            Some(Original { project: TestProject::new(&client, package).await?, procedure });
     }
 
     let manifest = project.manifest.clone();
@@ -148,20 +156,28 @@ async fn conduct(
     };
     let gates = review.into_gates();
 
-    let holds = |gate: GateId| matches!(gates[gate as usize].verdict, GateVerdict::Passed | GateVerdict::NotApplicable);
+    let holds = |gate: GateId| {
+        matches!(gates[gate as usize].verdict, GateVerdict::Passed | GateVerdict::NotApplicable)
+    };
     let agrees = holds(GateId::Baseline) && holds(GateId::Inputs);
     let passed_cases = if agrees { &cases[..] } else { &[] };
     let (exercised, mut not_exercised) = coverage(&manifest, &basis, passed_cases);
     not_exercised.extend(basis.left_out.iter().cloned());
-    let is_edited = build.as_ref().and_then(|it| it.bindings.source.as_ref()).is_some_and(|it| it.edits.is_some());
+    let is_edited = build
+        .as_ref()
+        .and_then(|it| it.bindings.source.as_ref())
+        .is_some_and(|it| it.edits.is_some());
     if is_edited && original.is_some() && basis.unedited_build.is_none() {
-        not_exercised.push("the original without the edits of its source, which it was built with".into());
+        not_exercised
+            .push("the original without the edits of its source, which it was built with".into());
     }
     let features = built.iter().flat_map(|it| &it.features);
     for Feature { kind, name, .. } in features.filter(|it| !it.found && it.kind != "header") {
         not_exercised.push(format!("the {kind} {name:?}, which the build did not find"));
     }
-    let by = |is_other: bool, other| basis.baseline.as_ref().map(|_| if is_other { other } else { Party::Person });
+    let by = |is_other: bool, other| {
+        basis.baseline.as_ref().map(|_| if is_other { other } else { Party::Person })
+    };
     let report = ReviewReport {
         // `sign_review` derives this field from the gates' verdicts.
         admitted: false,
@@ -231,7 +247,8 @@ async fn run_gates(
         gaps.push((GateId::Original, NO_PROGRAM.into()));
     } else if review.original.is_some() {
         review.enter(GateId::Baseline);
-        let (original, program) = (review.original.as_mut().expect("it was just seen"), review.program);
+        let (original, program) =
+            (review.original.as_mut().expect("it was just seen"), review.program);
         original.observe(cases, program).await?;
     }
     gaps.extend(gaps::find(&review.project.manifest, cases, review.original.is_some()));

@@ -30,7 +30,8 @@ impl WordPlace {
     /// keywords, so the caller tries each in turn.
     pub fn all_in(kind: PortType, value: &Value) -> Vec<Self> {
         let text = stillmade_package::argument::text_of(kind, value);
-        let mut words = Vec::from_iter(pattern("[A-Za-z0-9]+").find_iter(&text).map(|it| it.range()));
+        let mut words =
+            Vec::from_iter(pattern("[A-Za-z0-9]+").find_iter(&text).map(|it| it.range()));
         let ends = [(!words.is_empty()).then(|| words.remove(0)), words.pop()];
         fastrand::shuffle(&mut words);
         let at_end = text.len()..text.len();
@@ -47,8 +48,12 @@ impl WordPlace {
             words.into_iter().find(|it| it != old).expect("there is no last word")
         };
         match old.as_bytes() {
-            [_, ..] if old.bytes().all(|it| it.is_ascii_digit()) => like_old(|| fastrand::char('1'..='9')),
-            [_, _, _, ..] if old.bytes().all(|it| it.is_ascii_hexdigit()) => like_old(|| fastrand::digit(16)),
+            [_, ..] if old.bytes().all(|it| it.is_ascii_digit()) => {
+                like_old(|| fastrand::char('1'..='9'))
+            }
+            [_, _, _, ..] if old.bytes().all(|it| it.is_ascii_hexdigit()) => {
+                like_old(|| fastrand::digit(16))
+            }
             _ => letters(WORD_LETTERS),
         }
     }
@@ -56,7 +61,11 @@ impl WordPlace {
     /// Returns `None` if the result is no JSON, where it has to be.
     pub fn with(&self, word: &str) -> Option<Value> {
         let text = [&self.text[..self.word.start], word, &self.text[self.word.end..]].concat();
-        if self.kind == PortType::Text { Some(text.into()) } else { serde_json::from_str(&text).ok() }
+        if self.kind == PortType::Text {
+            Some(text.into())
+        } else {
+            serde_json::from_str(&text).ok()
+        }
     }
 }
 
@@ -94,7 +103,9 @@ pub fn vary_edit(recording: &mut Recording) {
             let place = text.trim().contains(' ').then(|| text.trim_end().len());
             place.into_iter().for_each(|end| text.insert_str(end, &letters(WORD_LETTERS)));
         }
-        let (is_held, Some(x), Some(y)) = (is_held(step), &mut step.x, &mut step.y) else { continue };
+        let (is_held, Some(x), Some(y)) = (is_held(step), &mut step.x, &mut step.y) else {
+            continue;
+        };
         has_moved |= is_held && *start.get_or_insert((*x, *y)) != (*x, *y);
         if has_moved {
             (*x, *y) = (x.saturating_sub(shift[0]), y.saturating_sub(shift[1]));
@@ -117,7 +128,9 @@ mod tests {
             Vec::from_iter(places.filter_map(|it| it.with(&it.fresh_word())))
         };
         let colour = fresh(PortType::Text, json!("#ff0000")).remove(0);
-        assert!(colour != "#ff0000" && pattern(r"\A#[0-9a-f]{6}\z").is_match(colour.as_str().unwrap()));
+        assert!(
+            colour != "#ff0000" && pattern(r"\A#[0-9a-f]{6}\z").is_match(colour.as_str().unwrap())
+        );
         let documents = fresh(PortType::Json, json!({"on": true, "size": 12}));
         assert_eq!(documents.len(), 3, "only the keyword and the end cannot be replaced");
         assert!(documents.iter().any(|it| it["size"].as_u64().is_some_and(|size| size != 12)));
@@ -128,14 +141,18 @@ mod tests {
     fn a_fresh_number_is_new_and_stays_within_the_known_ones_if_it_can() {
         assert_eq!(fresh_number(PortType::Integer, &[2.0, 4.0]), 3);
         assert!((3..=6).contains(&fresh_number(PortType::Integer, &[1.0, 2.0]).as_u64().unwrap()));
-        assert!((0.1..=0.9).contains(&fresh_number(PortType::Number, &[0.9, 0.1]).as_f64().unwrap()));
+        assert!(
+            (0.1..=0.9).contains(&fresh_number(PortType::Number, &[0.9, 0.1]).as_f64().unwrap())
+        );
     }
 
     #[test]
     fn a_drag_ends_elsewhere_and_a_click_stays() {
         let [near, far] = [100, 200].map(|it| json!({"x": it, "y": it}));
-        let gestures = json!([{"click": far}, {"drag": [near, far]}, {"type": "a b\n"}, {"type": "w"}]);
-        let mut edit = gesture::record(&serde_json::from_value::<Vec<_>>(gestures).unwrap()).unwrap();
+        let gestures =
+            json!([{"click": far}, {"drag": [near, far]}, {"type": "a b\n"}, {"type": "w"}]);
+        let mut edit =
+            gesture::record(&serde_json::from_value::<Vec<_>>(gestures).unwrap()).unwrap();
         vary_edit(&mut edit);
         let xs = Vec::from_iter(edit.steps.iter().filter_map(|it| it.x));
         assert!(xs[..5] == [200, 200, 200, 100, 100] && xs[5] < 200 && xs[5] == xs[6], "{xs:?}");

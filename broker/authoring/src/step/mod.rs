@@ -202,7 +202,9 @@ pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> A
             record.note(now, Stage::Conversation, text);
             ask_for_repair(record, faults);
         }
-        StepEvent::BaselineProposed { reply, outcome } => take_baseline(record, reply, outcome, now),
+        StepEvent::BaselineProposed { reply, outcome } => {
+            take_baseline(record, reply, outcome, now)
+        }
         StepEvent::InputsFoundUseless(ports) => drop_inputs(record, &ports, now),
         StepEvent::Admitted => record.summary.state = CandidateState::Admitted,
         StepEvent::Blocked(blockers) => block(record, blockers),
@@ -241,7 +243,9 @@ pub fn next_action(record: &CandidateRecord) -> Action {
                 [progress.faults.clone(), vec![NoProgress.because(NO_PROGRESS)]].concat(),
             )
         }
-        ResumePoint::Ask if progress.survey.is_none() && record.topic() != Topic::Browser => Action::Survey,
+        ResumePoint::Ask if progress.survey.is_none() && record.topic() != Topic::Browser => {
+            Action::Survey
+        }
         ResumePoint::Ask | ResumePoint::AskShorter => Action::AskModel,
         ResumePoint::Read(reply) => Action::ReadReply(reply.clone()),
         ResumePoint::Check => Action::CheckPlan,
@@ -294,27 +298,49 @@ fn judge_browser(record: &mut CandidateRecord, is_usable: bool, reason: &str, no
     }
 }
 
-fn take_baseline(record: &mut CandidateRecord, reply: Value, outcome: Result<Baseline, Vec<Fault>>, now: Timestamp) {
+fn take_baseline(
+    record: &mut CandidateRecord,
+    reply: Value,
+    outcome: Result<Baseline, Vec<Fault>>,
+    now: Timestamp,
+) {
     let interface = stillmade_receipt::digest(&record.checked_plan().ok().map(|it| it.interface()));
     let progress = &mut record.progress;
-    progress.baseline = Some(WrittenBaseline { reply, interface, accepted: outcome.clone().ok() });
+    progress.baseline =
+        Some(WrittenBaseline { reply, interface, accepted: outcome.as_ref().ok().cloned() });
     if let Err(faults) = outcome {
-        ask_for_repair(record, faults.iter().take(MAX_FAULTS).map(|it| BaselineInvalid.because(it)).collect());
-        return record.note(now, Stage::Conversation, format!("the baseline is refused: {}", faults[0]));
+        ask_for_repair(
+            record,
+            faults.iter().take(MAX_FAULTS).map(|it| BaselineInvalid.because(it)).collect(),
+        );
+        return record.note(
+            now,
+            Stage::Conversation,
+            format!("the baseline is refused: {}", faults[0]),
+        );
     }
-    (progress.is_baseline_turn, progress.next, progress.faults) = (false, ResumePoint::Try, Vec::new());
-    record.note(now, Stage::Conversation, "the baseline is well-formed, and the original has yet to run");
+    (progress.is_baseline_turn, progress.next, progress.faults) =
+        (false, ResumePoint::Try, Vec::new());
+    record.note(
+        now,
+        Stage::Conversation,
+        "the baseline is well-formed, and the original has yet to run",
+    );
 }
 
 /// A repair may drop these inputs, because a conversation that never saw the adapter has found them useless.
 fn drop_inputs(record: &mut CandidateRecord, ports: &[Name], now: Timestamp) {
     let progress = &mut record.progress;
-    if let Some(inputs) = progress.promised.as_mut().and_then(|it| it.get_mut("inputs")?.as_array_mut()) {
+    if let Some(inputs) =
+        progress.promised.as_mut().and_then(|it| it.get_mut("inputs")?.as_array_mut())
+    {
         inputs.retain(|input| ports.iter().all(|port| input["id"] != port.as_str()));
     }
     progress.is_baseline_turn = false;
     let names = Vec::from_iter(ports.iter().map(Name::as_str)).join(", ");
-    let detail = format!("the author of the baseline finds that the original has no use for {names}; drop that, or describe it better");
+    let detail = format!(
+        "the author of the baseline finds that the original has no use for {names}; drop that, or describe it better"
+    );
     record.note(now, Stage::Review, &detail);
     ask_for_repair(record, vec![Failed(Stage::Review).because(detail)]);
 }

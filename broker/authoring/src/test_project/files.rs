@@ -69,7 +69,8 @@ impl TestProject {
         };
         // Nothing says what a port of any files expects, so only a given file or a format can be a model.
         let of_kind = MediaType::all().filter(|it| PortType::of_file(*it) == port.kind);
-        let mut types = like.into_iter().chain(port.formats.iter().map(Format::media_type)).chain(of_kind);
+        let mut types =
+            like.into_iter().chain(port.formats.iter().map(Format::media_type)).chain(of_kind);
         let Some(mime_type) = types.find(fits) else { return Ok(None) };
         let count = if port.kind == PortType::Sequence { SAMPLES_PER_SEQUENCE } else { 1 };
         let seeds = Vec::from_iter((0..count).map(|_| fastrand::u64(..1 << 53)));
@@ -78,9 +79,12 @@ impl TestProject {
         };
         let made = self.run_decoder(plan).await?;
         if let Some(failure) = made.failure {
-            return Err(Error::Fault { reason: format!("cannot make a sample: {}", failure.message) });
+            return Err(Error::Fault {
+                reason: format!("cannot make a sample: {}", failure.message),
+            });
         }
-        let files = made.files.iter().map(|it| Media { blob: it.sha256, mime_type, extension: None });
+        let files =
+            made.files.iter().map(|it| Media { blob: it.sha256, mime_type, extension: None });
         Ok(Some(PortValue::Files(files.collect())))
     }
 

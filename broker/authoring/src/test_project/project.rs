@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use stillmade_engine::transactions::projects;
-use stillmade_jobs::{layers::chosen, packages::{Package, profile_of}, runtime};
+use stillmade_jobs::{
+    layers::chosen,
+    packages::{Package, profile_of},
+    runtime,
+};
 use stillmade_package::{Kind, Manifest};
 use stillmade_policy::{Ceilings, Limits, Profile};
 use stillmade_protocol::{

@@ -49,7 +49,8 @@ impl TestProject {
     pub async fn request_session(&self, job: TestJob) -> Result<TestSession, Error> {
         let TestJob { placement, inputs, hidden, ceilings, revision, grant, timeout_seconds } = job;
         let revision = revision.or(self.revision(&placement).await?);
-        let (client, project, placement) = (self.client.clone(), self.id.clone(), label(&placement));
+        let (client, project, placement) =
+            (self.client.clone(), self.id.clone(), label(&placement));
         let (package, development) = (self.package, Some(true));
         let open =
             Open { project: project.clone(), placement: placement.clone(), package, development };

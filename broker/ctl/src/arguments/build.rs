@@ -196,8 +196,10 @@ pub enum PackageCommand {
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  stillmadectl package init qr --with qrencode --output code=code.png -- \
-    qrencode -o code.png -- {text}")]
+#[command(
+    after_help = "Example:\n  stillmadectl package init qr --with qrencode --output code=code.png -- \
+    qrencode -o code.png -- {text}"
+)]
 pub struct InitPackage {
     /// The package's folder, which must be new or empty
     pub folder: PathBuf,
@@ -210,9 +212,9 @@ pub struct InitPackage {
     /// A Debian package that has the program, or something that the program needs
     #[arg(long = "with", value_name = "PACKAGE")]
     pub packages: Vec<DebName>,
-    /// Take the program from a build with --install: its receipt's digest or file, or its --out folder
-    #[arg(long, value_name = "RECEIPT")]
-    pub build: Option<String>,
+    /// Take the program from a build with --install: its --out folder, or its receipt's file
+    #[arg(long, value_name = "DIR")]
+    pub build: Option<PathBuf>,
     /// The type of an input, if that is not text. A file format, such as png or xcf, will do too
     #[arg(long = "input", value_name = "PORT=TYPE", value_parser = named)]
     pub inputs: Vec<(Name, String)>,

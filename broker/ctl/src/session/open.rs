@@ -5,7 +5,8 @@ use stillmade_protocol::{
     ExecutionId, Label, RevisionId,
     worker::{
         ApplyInputs, Error, GetSession, ImportRevision, ListSessions, Open, OpenSession,
-        OperationRequest, Permission, PrepareSession, Restore, SealOriginal, Session, SessionState, Submit,
+        OperationRequest, Permission, PrepareSession, Restore, SealOriginal, Session, SessionState,
+        Submit,
     },
 };
 
@@ -78,7 +79,9 @@ async fn original_of(package: &PackageRef, command: &[String]) -> Result<Package
         note!("==> for the export {name}, first save {} in the application", paths.join(" and "));
     }
     if let Some(folder) = original.manifest.state.as_ref().and_then(|it| it.assets.as_ref()) {
-        note!("==> only what you save in /work/{folder} is kept, and it is in /restore/{folder} next time");
+        note!(
+            "==> only what you save in /work/{folder} is kept, and it is in /restore/{folder} next time"
+        );
     }
     Ok(original)
 }

@@ -30,7 +30,8 @@ pub fn sign_review(
     if !report.admitted && store.read(|records| records.admissions().has_been_admitted(package))? {
         // The baseline that admitted the package is needed again after an upgrade or a revocation.
         let earlier = store.read(|records| records.admissions().basis(package))?;
-        let ReviewBasis { baseline, is_models_baseline, independent_baseline, .. } = earlier.unwrap_or_default();
+        let ReviewBasis { baseline, is_models_baseline, independent_baseline, .. } =
+            earlier.unwrap_or_default();
         basis = ReviewBasis { baseline, is_models_baseline, independent_baseline, ..basis };
     }
     let content = store.pin(basis.content())?;

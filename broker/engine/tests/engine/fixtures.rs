@@ -84,8 +84,7 @@ pub fn as_state(store: &Store, captured: Captured) -> JobOutputs {
 
 /// Plans a run of one command, which returns the file `doc` as its output or as its state.
 pub fn run_plan(profile: Profile, command: &str, saves_state: bool) -> RunPlan {
-    let steps =
-        vec![Step::new("run", command.split(' ').map(String::from).collect())];
+    let steps = vec![Step::new("run", command.split(' ').map(String::from).collect())];
     let check = move |store: &Store, RunResult { failure, captured, .. }| {
         failure.map_or(Ok(()), Err)?;
         Ok(if saves_state { as_state(store, captured) } else { JobOutputs::of_files(captured) }

@@ -61,7 +61,8 @@ fn plan_job(system: &DecoderSystem, conversions: Vec<Conversion>) -> Result<JobP
         let findings: Vec<Finding> = answers(result, conversions.len())?;
         for (Conversion { port, from, to, .. }, finding) in conversions.iter().zip(findings) {
             let what = format!("the input {port} cannot be converted from {from} to {to}");
-            let failed = |it| Cause::ConversionFailed.failure(format!("{what}: {}", json::shorten(it)));
+            let failed =
+                |it| Cause::ConversionFailed.failure(format!("{what}: {}", json::shorten(it)));
             finding.map_err(failed)?;
         }
         let mut written = in_order(written, conversions.len())?;

@@ -58,7 +58,8 @@ pub(crate) fn plan(
     finish: impl FnOnce(JobOutputs) -> Result<JobOutputs, JobError> + Send + Sync + 'static,
 ) -> io::Result<RunPlan> {
     let known = || files.iter().filter(|it| it.has_decoder());
-    let inputs = Vec::from_iter(known().map(|it| (it.file.sha256, it.file.length, it.blob.clone())));
+    let inputs =
+        Vec::from_iter(known().map(|it| (it.file.sha256, it.file.length, it.blob.clone())));
     let order = DecoderOrder::Decode(known().map(|it| it.mime_type).collect());
     let (reads_video, count) = (known().any(|it| it.mime_type.is_video()), inputs.len());
     let check = move |store: &Store, result: RunResult| {
@@ -92,13 +93,15 @@ pub(crate) fn add_to_outputs(
     let mut findings = findings.into_iter();
     for claimed in files {
         let facts = match claimed.has_decoder() {
-            true => findings.next().expect("the caller counted").map_err(|it| claimed.refusal(it))?,
+            true => {
+                findings.next().expect("the caller counted").map_err(|it| claimed.refusal(it))?
+            }
             false => facts_of_undecoded(&claimed.file),
         };
         // A file may be another variant of its type, such as an animated PNG or another video container.
         let found = facts.container.as_deref().and_then(MediaType::of_extension);
         let mime_type =
-            found.filter(|it| it.kind() == claimed.mime_type.kind()).unwrap_or(claimed.mime_type);
+            found.filter(|it| it.stands_in_for(claimed.mime_type)).unwrap_or(claimed.mime_type);
         let (asset, owner, port) = (AssetId::random(), None, claimed.port.clone());
         let OutputFile { sha256, length: bytes, .. } = claimed.file;
         let asset = Asset { asset, owner, mime_type, sha256, bytes, facts, execution, port };

@@ -141,11 +141,14 @@ pub fn uses_layer_for_ffmpeg(store: &Store, config: &Config) -> bool {
 
 /// Reads the decoder's answer to an order of `count` items.
 fn answers<T: DeserializeOwned>(result: RunResult, count: usize) -> Result<Vec<T>, Failure> {
-    let answers = tools::read_verdict(result).and_then(|answers: Vec<T>| match answers.len() == count {
-        true => Ok(answers),
-        false => Err(tools::NO_VERDICT.into()),
-    });
-    answers.map_err(|it| Cause::OutputInvalid.failure(format!("the decoder failed on the files: {it}")))
+    let answers =
+        tools::read_verdict(result).and_then(|answers: Vec<T>| match answers.len() == count {
+            true => Ok(answers),
+            false => Err(tools::NO_VERDICT.into()),
+        });
+    answers.map_err(|it| {
+        Cause::OutputInvalid.failure(format!("the decoder failed on the files: {it}"))
+    })
 }
 
 /// Puts the files that the decoder has written for `count` items in the order of those items.

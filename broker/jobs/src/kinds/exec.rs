@@ -49,7 +49,8 @@ impl JobKind for Exec {
         });
         let profile = context.tighten(COMPUTE)?;
         let runtime = context.runtime(store, runtime.as_deref())?;
-        let mut run = RunPlan::new(profile, runtime, vec![Step { stage: "run", command, program }], check);
+        let mut run =
+            RunPlan::new(profile, runtime, vec![Step { stage: "run", command, program }], check);
         run.is_fresh = fresh == Some(true);
         run.outputs = outputs.into_iter().map(Wanted::file).collect();
         check_run(&run, "exec.command", "exec.outputs")?;

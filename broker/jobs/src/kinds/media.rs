@@ -72,7 +72,8 @@ fn type_to_decode(
     found.filter(fits).or(claimed).ok_or_else(|| {
         let known = MediaType::all().filter(|it| it.kind() != FileKind::File);
         let known = Vec::from_iter(known.map(MediaType::extension)).join(", ");
-        let advice = "give mimeType for a type without a signature, or extension for any other file";
+        let advice =
+            "give mimeType for a type without a signature, or extension for any other file";
         Error::invalid("media.blob", format!("its content is none of {known}; {advice}"))
     })
 }

@@ -7,10 +7,7 @@ use serde_json::{Value, json};
 use stillmade_policy::desktop::Tool;
 use stillmade_protocol::{Name, json};
 
-use crate::{
-    ensure::ensure,
-    port::{PortType, Ports},
-};
+use crate::{ensure::ensure, port::Ports, port_type::PortType};
 
 pub const PERMISSION: &str = "native.tools";
 const PLATFORMS: [&str; 4] = ["desktop", "linux", "macos", "windows"];

@@ -20,7 +20,8 @@ pub fn run(program: &str, fixed: &[&str]) -> Result<ExitCode> {
         serde_json::from_slice(&fs::read(Path::new("/inputs").join(BINDING_FILE))?)?;
     folders.iter().try_for_each(fs::create_dir_all)?;
     for (from, to) in &copies {
-        copy(from.as_ref(), to.as_ref()).with_context(|| format!("cannot copy an input to {to:?}"))?;
+        copy(from.as_ref(), to.as_ref())
+            .with_context(|| format!("cannot copy an input to {to:?}"))?;
     }
     let mut command = Command::new(program);
     command.args(fixed).args(arguments);

@@ -238,13 +238,17 @@ export class Worker extends Methods {
     return (await this.sealPackage({ manifest, files }, options)).package;
   }
 
-  /** Uploads a file and has it decoded. Returns the value for an image, audio or video port. */
+  /**
+   * Uploads a file and has it decoded. Returns the value for a port of files. A file of a type that the
+   * worker does not know needs its `extension` instead, and is not decoded.
+   */
   async importMedia(
-    request: { project?: string; content: Content; mimeType?: string },
+    request: { project?: string; content: Content; mimeType?: string; extension?: string },
     options?: RunOptions,
   ): Promise<JsonObject & { asset: string; sha256: string }> {
-    const media = { blob: await this.upload(request.content, options), mimeType: request.mimeType };
-    const { outputs } = await this.run({ project: request.project, media }, options);
+    const { project, content, ...format } = request;
+    const media = { blob: await this.upload(content, options), ...format };
+    const { outputs } = await this.run({ project, media }, options);
     return outputs.media as { asset: string; sha256: string };
   }
 }

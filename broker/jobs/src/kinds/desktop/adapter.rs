@@ -80,8 +80,7 @@ pub(super) fn command(tool: &Tool, action: &str) -> Vec<String> {
 
 impl Render {
     pub fn plan(self, profile: Profile, finish: Finish) -> io::Result<RunPlan> {
-        let steps =
-            self.stages.iter().map(|stage| Step::new(stage, command(self.tool, stage)));
+        let steps = self.stages.iter().map(|stage| Step::new(stage, command(self.tool, stage)));
         let (steps, runtime, frames) = (steps.collect(), self.runtimes.tool, self.frames);
         let optional = |name| Wanted { optional: Some(true), ..Wanted::file(path(name)) };
         let videos = MediaType::all().filter(|it| it.is_video());
@@ -118,7 +117,13 @@ impl Render {
         }
         let extension = file.path.as_str().rsplit('.').next().unwrap_or_default();
         let mime_type = MediaType::of_extension(extension).expect("only these were asked for");
-        let files = vec![ClaimedFile { port, port_type: PortType::Video, mime_type, file, blob: blob.handle() }];
+        let files = vec![ClaimedFile {
+            port,
+            port_type: PortType::Video,
+            mime_type,
+            file,
+            blob: blob.handle(),
+        }];
         let stored = JobOutputs { blobs: vec![blob], ..JobOutputs::default() };
         let count_frames = move |job_outputs: JobOutputs| {
             let found = job_outputs.assets[0].facts.frames.unwrap_or(0);

@@ -23,7 +23,8 @@ const VALUES_FOLDER: &str = "values";
 pub fn files(operation: &Operation, inputs: &Object) -> Result<MountTree, Error> {
     let Operation { command, arguments, stdin, stdout, input_files, inputs: ports, .. } = operation;
     let arguments = argument::expand(command, arguments, ports, inputs)?;
-    check_commands(&[[command.clone(), arguments.clone()].concat()]).map_err(|it| Error::new("", it))?;
+    check_commands(&[[command.clone(), arguments.clone()].concat()])
+        .map_err(|it| Error::new("", it))?;
     let mut files = Vec::new();
     let mut path_of = |port: &Name| {
         let (value, kind) = (inputs.get(port.as_str())?, ports.get(port.as_str()).ok()?.kind);
@@ -43,7 +44,10 @@ pub fn files(operation: &Operation, inputs: &Object) -> Result<MountTree, Error>
         arguments,
         folders: folders.map(String::from).collect(),
         stdin: stdin.as_ref().and_then(&mut path_of),
-        copies: input_files.iter().filter_map(|(port, to)| Some((path_of(port)?, to.to_string()))).collect(),
+        copies: input_files
+            .iter()
+            .filter_map(|(port, to)| Some((path_of(port)?, to.to_string())))
+            .collect(),
         stdout: stdout.as_ref().map(|port| {
             operation.file_of(port).map_or(STDOUT_FILE.into(), |it| it.path.to_string())
         }),

@@ -42,7 +42,8 @@ pub fn wanted(operation: &Operation) -> Vec<Wanted> {
         }
     });
     let max_bytes = Some(MediaType::Text.max_bytes());
-    let printed = printed_port(operation).map(|_| Wanted { max_bytes, ..Wanted::file(path(STDOUT_FILE)) });
+    let printed =
+        printed_port(operation).map(|_| Wanted { max_bytes, ..Wanted::file(path(STDOUT_FILE)) });
     declared.chain(printed).collect()
 }
 
@@ -63,7 +64,8 @@ impl OperationCheck {
         if let Some(port) = printed_port(&operation) {
             let mut printed = captured.extract_if(.., |(it, _)| it.path.as_str() == STDOUT_FILE);
             let (_, blob) = printed.next().expect("the file is not optional");
-            let value = decode::value_of(operation.output_type(port), store.content.read(blob.handle())?);
+            let value =
+                decode::value_of(operation.output_type(port), store.content.read(blob.handle())?);
             let invalid = |it| format!("the standard output is refused at port {port}: {it}");
             let value = value.map_err(|it| Cause::OutputInvalid.failure(invalid(it)))?;
             values.insert(port.to_string(), value);
@@ -100,7 +102,10 @@ fn claim(
         let mut own = Vec::from_iter(captured.extract_if(.., |(it, _)| is_its(&it.path)));
         if own.is_empty() && !is_optional(operation, port) {
             let message = format!("the folder {path:?} of the sequence {port} is empty");
-            return Err(Failure { path: Some(path.clone()), ..Cause::OutputMissing.failure(message) });
+            return Err(Failure {
+                path: Some(path.clone()),
+                ..Cause::OutputMissing.failure(message)
+            });
         }
         own.sort_by_cached_key(|(it, _)| in_counting_order(it.path.as_str()));
         claimed.extend(own.iter().map(|(file, blob)| ClaimedFile {
