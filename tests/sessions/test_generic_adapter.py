@@ -1,0 +1,245 @@
+"""Debian's applications and a labelled fixture, with nothing but a manifest for an adapter."""
+
+import io
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+import guest
+from browsing import EXAMPLES, count, decoded, new_context
+from host import decode, download, inline
+from sessions import F2, F3, Session
+from test_applications import control, editor, stroke
+from worker import call, refusal, until
+
+MTPAINT = json.loads((EXAMPLES / "mtpaint/stillmade.json").read_text())
+FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
+ESCAPE = 0xFF1B
+# These are places in mtPaint's maximized window.
+BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
+STROKE_PIXELS = 150
+
+
+def seal(manifest, files=None):
+    """The suite's runtime extends `desktop`."""
+    manifest = manifest | {"runtime": "desktop-apps", "files": list(files or ())}
+    return call("SealPackage", manifest=manifest, files=inline(files or {}))["package"]
+
+
+def text_editor(command, packages=(), adapter=None, files=None, **steps_of_exports):
+    export = {
+        "outputs": {"text": {"type": "text"}},
+        "files": [{"port": "text", "path": "out.txt", "mimeType": "text/plain"}],
+    }
+    changes = {
+        "name": "editor",
+        "packages": list(packages),
+        "state": {"schemaVersion": 1, "documents": ["note.txt"], "assets": "assets"},
+        "session": {"command": command, "adapter": adapter or {}},
+        "exports": {name: export | {"steps": it} for name, it in steps_of_exports.items()},
+    }
+    return seal(MTPAINT | changes, files)
+
+
+def fixture_editor(adapter=None, **exports):
+    files = {"editor.py": FIXTURE.read_bytes()}
+    return text_editor(["python3", "/app/editor.py"], adapter=adapter, files=files, **exports)
+
+
+def protected(session):
+    until(lambda: session.get()["atRisk"])
+    session.await_protection()
+
+
+def ink(place):
+    return count(decoded(place.files()["picture.png"]), "red")
+
+
+def click(stream, point):
+    """A hand rests on a menu item for a moment before it clicks."""
+    stream.point(0, *point)
+    time.sleep(0.7)
+    stroke(stream, point)
+
+
+def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place, demo):
+    assert len((EXAMPLES / "mtpaint/stillmade.json").read_text().splitlines()) <= 20
+    assert os.listdir(EXAMPLES / "mtpaint") == ["stillmade.json"]
+    package = seal(MTPAINT)
+
+    with new_context(browser, viewport={"width": 1280, "height": 800}) as context:
+        page = context.new_page()
+
+        def show():
+            session = Session.open(place, package=package)
+            page.goto(guest.check("stillmadectl", "session", "link", session.id).split()[0])
+            expect(page.locator("#editor")).to_have_text("You are editing")
+            expect(page.locator("#curtain")).to_be_hidden()
+            return session
+
+        def on_screen(x, y):
+            box = page.locator("canvas").bounding_box()
+            return box["x"] + x, box["y"] + y
+
+        def shown_ink():
+            canvas = decoded(page.locator("canvas").screenshot()).crop((400, 250, 900, 600))
+            return count(canvas, "red")
+
+        def draw(y):
+            before = shown_ink()
+            page.mouse.move(*on_screen(500, y))
+            page.mouse.down()
+            page.mouse.move(*on_screen(800, y), steps=10)
+            page.mouse.up()
+            until(lambda: shown_ink() > before + STROKE_PIXELS)
+
+        session = show()
+        page.mouse.click(*on_screen(*BRUSH))
+        draw(300)
+        page.keyboard.press("Control+s")
+        until(place.revision)
+        first = ink(place)
+        assert first > STROKE_PIXELS
+
+        draw(400)
+        session.await_protection()
+        guest.check("kill", "-9", guest.pid_of("mtpaint"))
+        assert session.wait_for("ended")["ending"] == "application-exited"
+        assert place.history()[-1]["origin"] == "recovery"
+        assert (both := ink(place)) > first + STROKE_PIXELS
+
+        session = show()
+        until(lambda: shown_ink() >= both)
+        image = session.export()["outputs"]["image"]
+        assert count(decoded(download(image["sha256"])), "red") == both
+
+
+def test_mtpaints_menus_save_and_quit_and_an_open_one_does_not_stop_a_save(place, demo):
+    session = Session.open(place, package=seal(MTPAINT))
+    with editor(session, demo) as stream:
+        stroke(stream, BRUSH)
+        stroke(stream, (500, 300), (800, 300))
+        click(stream, FILE_MENU)
+        session.save()
+        assert (first := ink(place)) > STROKE_PIXELS
+
+        stroke(stream, (500, 400), (800, 400))
+        click(stream, FILE_MENU)
+        click(stream, SAVE_ITEM)
+        until(lambda: len(place.history()) == 2)
+        assert (second := ink(place)) > first + STROKE_PIXELS
+
+        stroke(stream, (500, 500), (800, 500))
+        click(stream, FILE_MENU)
+        click(stream, QUIT_ITEM)
+        assert session.wait_for("ended")["ending"] == "quit"
+    assert ink(place) > second + STROKE_PIXELS
+
+
+SAVE_AS_BY_KEYS = [{"keys": "alt+f a"}]
+EDITORS = {
+    "Qt 5": ("juffed", {}, [{"action": "file > save as…"}]),
+    "keystrokes": ("nedit", {"saveAs": [*SAVE_AS_BY_KEYS, {"file": "document"}]}, SAVE_AS_BY_KEYS),
+    "Qt 6": ("featherpad", {}, [{"action": "File > Save As"}]),
+    "GTK 3": ("mousepad", {}, [{"action": "File > Save As"}]),
+}
+QUICK = ("Qt 5", "keystrokes")
+
+
+@pytest.mark.parametrize(
+    "toolkit", [it if it in QUICK else pytest.param(it, marks=pytest.mark.soak) for it in EDITORS]
+)
+def test_an_export_through_save_as_leaves_the_document_in_place(place, demo, toolkit):
+    name, adapter, save_as = EDITORS[toolkit]
+    package = text_editor([name], [name], adapter, copy=[*save_as, {"file": "text"}])
+    session = Session.open(place, package=package)
+    with editor(session, demo) as stream:
+        stream.type("one")
+        protected(session)
+        assert session.export()["outputs"]["text"].split() == ["one"]
+        stream.type(" two")
+        control(stream, "s")
+        until(lambda: place.files()["note.txt"].split() == [b"one", b"two"])
+        stream.type(" three")
+        control(stream, "q")
+        assert session.wait_for("ended")["ending"] == "quit"
+    assert place.files()["note.txt"].split() == [b"one", b"two", b"three"]
+
+
+def test_a_save_that_goes_wrong_is_never_reported_as_done(place, demo):
+    export = [{"action": "File > Export > Text"}, {"file": "text"}]
+    package = fixture_editor(upper=[*export, {"choose": "upper"}], wrong=[{"action": "File > Out"}])
+    session = Session.open(place, package=package)
+    with editor(session, demo) as stream:
+        for word in ("slow", " ignored"):
+            stream.type(word)
+            until(lambda: session.get()["unsaved"])
+            session.save()
+            assert place.files()["note.txt"].endswith(word.encode())
+        assert session.export(operation="upper")["outputs"] == {"text": "SLOW IGNORED"}
+        message = session.export(operation="wrong")["failure"]["message"]
+        assert '"File > Out"' in message and '"File > Export > Text…"' in message
+
+        stream.type(" refused")
+        until(lambda: session.get()["unsaved"])
+        assert "the ink is dry" in refusal(session.save).parameters["reason"]
+    assert place.files()["note.txt"] == b"slow ignored"
+
+
+@pytest.mark.soak
+def test_work_outlives_a_new_document_and_an_open_dialog(place, demo):
+    session = Session.open(place, package=fixture_editor())
+    with editor(session, demo) as stream:
+        stream.type("first")
+        control(stream, "n")
+        until(place.revision)
+        assert place.files()["note.txt"] == b"first"
+
+        time.sleep(2)
+        stream.type("second")
+        protected(session)
+        stream.type([F2, *"third", F3])
+        time.sleep(2)
+        assert 'the dialog "Options" is open' in refusal(session.save).parameters["reason"]
+        stream.type([ESCAPE])
+        session.save()
+    files = place.files()
+    assert files.pop("note.txt") == b"third" and b"second" in files.values()
+
+
+@pytest.mark.soak
+def test_a_disabled_command_does_nothing(place, demo):
+    adapter = {"start": [{"type": "Été: "}], "disable": ["File > Turn the page"]}
+    session = Session.open(place, package=fixture_editor(adapter))
+    with editor(session, demo) as stream:
+        stream.type([*"kept", F2])
+        protected(session)
+        session.save()
+    assert place.files()["note.txt"].decode() == "Été: kept"
+
+
+@pytest.mark.soak
+def test_a_damaged_picture_is_named_and_never_replaced(place):
+    package, files = seal(MTPAINT), {"picture.png": b"\x89PNG cut short"}
+    place.call("ImportRevision", package=package, files=inline(files))
+    session = Session.open(place, package=package)
+    assert "could not open picture.png" in refusal(session.save).parameters["reason"]
+    assert place.files() == files
+
+
+@pytest.mark.soak
+def test_a_jpeg_input_becomes_a_png_that_outgrows_a_document(place):
+    noise = Image.frombytes("RGB", (1600, 1200), os.urandom(1600 * 1200 * 3))
+    noise.save(file := io.BytesIO(), "JPEG")
+    (asset,) = decode(file.getvalue(), "image/jpeg", project=place.project)["assets"]
+    package, inputs = seal(MTPAINT), {"picture": {"asset": asset["asset"]}}
+    Session.open(place, package=package, inputs=inputs).call("CloseSession")
+    assert len(saved := place.files()["assets/picture.png"]) > 4 << 20
+
+    image = Session.open(place, package=package).export()["outputs"]["image"]
+    assert decoded(download(image["sha256"])).tobytes() == decoded(saved).tobytes()
