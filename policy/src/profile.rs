@@ -221,7 +221,7 @@ pub static DECODE: Profile = Profile {
         scratch_inodes: 16_384,
         wall_seconds: 600,
     },
-    outputs: OutputLimits { files: 1, file_bytes: 8 * MIB, total_bytes: 8 * MIB },
+    outputs: OutputLimits { files: 1, file_bytes: MIB, total_bytes: MIB },
     ..COMPUTE
 };
 

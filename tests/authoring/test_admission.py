@@ -117,7 +117,7 @@ def test_the_original_exposes_a_dead_port_that_no_case_varies(tmp_path):
             TRUNCATED, "ignores the end of a long value at the input text", id="truncates"
         ),
         pytest.param(
-            MEMORIZED, "encode has one answer for all inputs that are new", id="memorizes"
+            MEMORIZED, "the input colour of encode changes no result", id="memorizes"
         ),
     ],
 )

@@ -4,11 +4,11 @@ use std::{fs, io, panic, process, sync::mpsc, thread};
 
 use anyhow::{Error, Result};
 use serde::Serialize;
+use serde_json::Value;
 use stillmade_formats::json::shorten;
 
-const MAX_RESULT_BYTES: usize = 8 << 20;
-/// At this length, 10,000 reasons fit in the result even if JSON escapes every byte.
-const BRIEF_REASON_BYTES: usize = 120;
+/// The decoder's profile lets no more than this out of the sandbox.
+const MAX_RESULT_BYTES: usize = 1 << 20;
 /// Some parsers recurse once for each level of a document.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -58,24 +58,34 @@ fn describe(error: Error) -> String {
     shorten(messages.join(": "))
 }
 
+/// Facts that do not apply are left out, so that the answers for a whole sequence fit in the result.
+/// If even that is too long, only the first reason is kept, since one refused file fails a job.
 fn to_json<T: Serialize>(mut answers: Vec<Answer<T>>) -> io::Result<Vec<u8>> {
-    let json = serde_json::to_vec(&answers)?;
+    let write = |answers: &[Answer<T>]| {
+        let mut all = serde_json::to_value(answers)?;
+        let found = all.as_array_mut().into_iter().flatten().filter_map(|it| it.get_mut("Ok"));
+        found.filter_map(Value::as_object_mut).for_each(|it| it.retain(|_, it| !it.is_null()));
+        serde_json::to_vec(&all)
+    };
+    let json = write(&answers)?;
     if json.len() <= MAX_RESULT_BYTES {
         return Ok(json);
     }
-    for reason in answers.iter_mut().filter_map(|it| it.as_mut().err()) {
-        reason.truncate(reason.floor_char_boundary(BRIEF_REASON_BYTES));
-    }
-    Ok(serde_json::to_vec(&answers)?)
+    answers.iter_mut().filter_map(|it| it.as_mut().err()).skip(1).for_each(String::clear);
+    Ok(write(&answers)?)
 }
 
 #[cfg(test)]
 mod tests {
+    use stillmade_formats::media::Facts;
+
     use super::*;
 
     #[test]
-    fn the_longest_reasons_fit_in_the_result() {
-        let answers: Vec<Answer<()>> = vec![Err("\u{1}".repeat(1000)); 10_000];
-        assert!(to_json(answers).unwrap().len() <= MAX_RESULT_BYTES);
+    fn the_answers_for_the_longest_sequence_fit_in_the_result() {
+        let frame = Facts { width: Some(3840), height: Some(2160), ..Facts::default() };
+        for answer in [Ok(frame), Err("\u{1}".repeat(1000))] {
+            assert!(to_json(vec![answer; 10_000]).unwrap().len() <= MAX_RESULT_BYTES);
+        }
     }
 }
