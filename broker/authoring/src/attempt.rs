@@ -6,8 +6,8 @@ use stillmade_protocol::{
     build::is_only_for_builds,
     tree::{Entry, Kind},
     worker::{
-        Baseline, BuildReport, Edit, EditSource, Error, File, GateVerdict, Glue, Object, Party,
-        Review, Submit,
+        Baseline, BuildReport, EditSource, Error, File, GateVerdict, Glue, Object, Party, Review,
+        Submit,
     },
 };
 use stillmade_receipt::digest;
@@ -19,7 +19,7 @@ use crate::{
     cause::{AuthoringCause::*, Stage},
     client::JobClient,
     pattern::pattern,
-    plan::{Plan, launch::in_app, promises},
+    plan::{BuildRequest, Plan, launch::in_app, promises},
     record::CandidateRecord,
     review::Reviewer,
     setup,
@@ -53,7 +53,7 @@ pub async fn run(
 
 impl PlanAttempt<'_> {
     async fn run(&self, reviewer: &Reviewer, runtime: Digest) -> Result<(), StepEvent> {
-        let (receipt, report) = self.build(runtime, &self.plan.build.edits).await?;
+        let (receipt, report) = self.build(runtime, &self.plan.build).await?;
         self.active.record.send_modify(|it| it.summary.build = Some(receipt));
         let unedited = self.build_unedited(runtime).await?;
         let package = self.discover(receipt, report, unedited).await?;
@@ -83,12 +83,19 @@ impl PlanAttempt<'_> {
 
     /// When a package first runs, the baseline is the only part of a request that is still unchecked.
     fn blame_baseline(&self, error: Error) -> StepEvent {
-        match error {
+        let has_persons = self.record.provisions.baseline.is_some();
+        match &error {
+            // Without a person's baseline, the original's files are those that the plan names.
+            Error::InvalidRequest { field, reason }
+                if field == "baseline.program" && !has_persons =>
+            {
+                failed(Stage::Review, format!("plan.artifacts: {reason}"), None)
+            }
             Error::InvalidRequest { .. } if self.can_ask_for_baseline() => {
                 StepEvent::BaselineWanted { faults: vec![BaselineInvalid.because(error)] }
             }
             Error::InvalidRequest { .. } => BaselineInvalid.refuse(error).into(),
-            error => error.into(),
+            _ => error.into(),
         }
     }
 
@@ -141,16 +148,16 @@ impl PlanAttempt<'_> {
     async fn build(
         &self,
         runtime: Digest,
-        edits: &[Edit],
+        request: &BuildRequest,
     ) -> Result<(Digest, BuildReport), StepEvent> {
         let CandidateRecord { summary, provisions, subdir, .. } = &self.record;
-        let (mut source, edits) = (summary.source, edits.to_vec());
+        let (mut source, edits) = (summary.source, request.edits.clone());
         if !edits.is_empty() {
             let request = EditSource { source, project: summary.project.clone(), edits };
             source = self.client.store.with_source(|it| sources::edit(it, request)).await?.source;
         }
         let build = setup::build_request(
-            &self.plan.build,
+            request,
             self.plan.packages_for_build(),
             provisions,
             source,
@@ -175,11 +182,17 @@ impl PlanAttempt<'_> {
         if self.plan.build.edits.is_empty() || has_own_results {
             return Ok(None);
         }
-        match self.build(runtime, &[]).await {
-            Ok((receipt, report)) => Ok(Some((receipt, install_tree(&report)))),
-            Err(StepEvent::AttemptFailed { .. }) => Ok(None),
-            Err(event) => Err(event),
+        // A plan could choose options that fail without its edits, so the default build is tried too.
+        let as_planned = BuildRequest { edits: Vec::new(), ..self.plan.build.clone() };
+        let by_default = BuildRequest { without: as_planned.without.clone(), ..Default::default() };
+        for request in [as_planned, by_default] {
+            match self.build(runtime, &request).await {
+                Ok((receipt, report)) => return Ok(Some((receipt, install_tree(&report)))),
+                Err(StepEvent::AttemptFailed { .. }) => {}
+                Err(event) => return Err(event),
+            }
         }
+        Ok(None)
     }
 
     /// Finds the original program in the install tree, compiles any glue, and seals the package.

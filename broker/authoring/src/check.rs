@@ -142,6 +142,10 @@ fn find_faults(
     }
     faults.extend(check_edits(plan, reader, is_persons)?);
 
+    let is_unobservable = plan.kind == PlanKind::Interactive && plan.operations.is_empty();
+    if is_unobservable && record.provisions.baseline.is_none() && !is_persons {
+        faults.push(Fault::new("operations", "add an export, since a review compares only those"));
+    }
     let needs_display = plan.kind == PlanKind::Interactive && record.provisions.runtime.is_none();
     match offers.iter().find(|it| it.name == *record.runtime_for(plan)) {
         None => {

@@ -154,6 +154,11 @@ impl CandidateRecord {
             && self.progress.plan.is_none()
     }
 
+    /// Whether a model is about to be asked for a plan or a baseline, and has not seen the default build.
+    pub fn wants_survey(&self) -> bool {
+        self.progress.survey.is_none() && self.provisions.grant.is_some() && !self.is_browser_turn()
+    }
+
     pub fn topic(&self) -> Topic {
         match self.progress.is_baseline_turn {
             _ if self.is_browser_turn() => Topic::Browser,

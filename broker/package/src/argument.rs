@@ -10,7 +10,8 @@ use crate::{ensure::ensure, port::Ports, port_type::PortType};
 
 /// By convention, a program takes no later argument for an option.
 const END_OF_OPTIONS: &str = "--";
-const INTERPRETERS: [&str; 6] = ["bash", "dash", "perl", "python", "python3", "sh"];
+/// This is checked before an argument is built, because a sequence multiplies its length.
+const MAX_BYTES: usize = 512 << 10;
 
 /// In each text, `{PORT}` stands for an input's value, or for the path of its file. An argument that
 /// names an absent input is left out.
@@ -82,25 +83,34 @@ fn pieces(mut template: &str) -> Result<Vec<Piece<'_>>, String> {
     Ok(pieces)
 }
 
+/// Whether the word after these is an interpreter's script, as it is after `sh -ec`.
+fn expects_script(words: &[&str]) -> bool {
+    let options = words.iter().rev().take_while(|it| it.starts_with('-'));
+    let program =
+        words.iter().nth_back(options.clone().count()).and_then(|it| it.rsplit('/').next());
+    let is_script_option = |it: &&str| match program {
+        Some("bash" | "dash" | "sh" | "python" | "python3") => it.contains('c'),
+        Some("node" | "perl" | "ruby") => it.contains(['e', 'E']),
+        _ => false,
+    };
+    options.filter(|it| !it.starts_with("--")).any(is_script_option)
+}
+
 pub(crate) fn validate(
     command: &[String],
     arguments: &[Argument],
     inputs: &Ports,
 ) -> Result<(), Error> {
-    let is_interpreter =
-        |word: &String| INTERPRETERS.contains(&word.rsplit('/').next().unwrap_or(word));
-    let is_script_option = |word: &str| {
-        let letters = word.strip_prefix('-').filter(|it| !it.starts_with('-'));
-        command.iter().any(is_interpreter) && letters.is_some_and(|it| it.ends_with(['c', 'e']))
-    };
-    let mut previous = command.last().map_or("", String::as_str);
+    let mut before = Vec::from_iter(command.iter().map(String::as_str));
     for (index, argument) in arguments.iter().enumerate() {
         let field = format!("arguments[{index}]");
         let ports = argument.ports().map_err(|reason| Error::new(&field, reason))?;
-        let (option, template) = match argument {
-            Argument::Text(text) => (previous, text),
-            Argument::Valued(ValuedOption { option, value }) => (option.as_str(), value),
-            Argument::Flag(Flag { option, .. }) => ("", option),
+        let template = match argument {
+            Argument::Text(text) | Argument::Flag(Flag { option: text, .. }) => text,
+            Argument::Valued(ValuedOption { option, value }) => {
+                before.push(option);
+                value
+            }
         };
         for name in ports {
             let port = inputs.get(name).map_err(|it| Error::new(&field, format!("{it}")))?;
@@ -112,9 +122,9 @@ pub(crate) fn validate(
             ensure(!(is_free_text && template.starts_with('-') && names_option), &field, reason)?;
             let reason =
                 format!("{name} would be run as code; pass it as an argument after the script");
-            ensure(!(is_free_text && is_script_option(option)), &field, reason)?;
+            ensure(!(is_free_text && expects_script(&before)), &field, reason)?;
         }
-        previous = template;
+        before.push(template);
     }
     Ok(())
 }
@@ -142,6 +152,7 @@ pub fn expand(
             Argument::Text(text) => expanded.extend(fill(text, ports, inputs, takes_options)?),
         }
         takes_options &= !argument.is(END_OF_OPTIONS);
+        check_size(total_bytes(&expanded))?;
     }
     Ok(expanded)
 }
@@ -169,10 +180,21 @@ fn fill(
             }
         };
         ensure(words.len() == 1 || texts.len() == 1, "", "an argument names two sequences")?;
+        check_size(total_bytes(&words) * texts.len() + total_bytes(&texts) * words.len())?;
         let join = |word: &String| Vec::from_iter(texts.iter().map(|text| format!("{word}{text}")));
         words = words.iter().flat_map(join).collect();
     }
     Ok(words)
+}
+
+fn total_bytes(words: &[String]) -> usize {
+    words.iter().map(String::len).sum()
+}
+
+fn check_size(bytes: usize) -> Result<(), Error> {
+    let reason =
+        format_args!("the arguments have more than {MAX_BYTES} bytes; pass a file instead");
+    ensure(bytes <= MAX_BYTES, "", reason)
 }
 
 /// `before` is the part of the argument that comes before the value.
@@ -246,12 +268,16 @@ mod tests {
             ("tool", json!(["--{text}"]), "a", "would be an option"),
             ("/bin/sh", json!(["-ec", "echo {text}"]), "a", "run as code"),
             ("python3", json!([{"option": "-c", "value": "{text}"}]), "a", "run as code"),
+            ("sh", json!(["-c", "-x", "echo {text}"]), "a", "run as code"),
+            ("perl", json!(["-E", "{text}"]), "a", "run as code"),
+            ("tool", json!(["{text}{text}"]), &"a".repeat(300 << 10), "pass a file"),
             ("tool", json!(["{txet}"]), "a", "no such port"),
             ("tool", json!(["{text"]), "a", "unpaired"),
         ] {
             let error = run(program, arguments, json!({"text": text, "n": -1})).unwrap_err();
             assert!(error.contains(fault), "{error}");
         }
+        assert!(run("python3", json!(["a.py", "-c", "{text}"]), json!({"text": "a"})).is_ok());
         let script = json!(["-c", "echo \"$1\"", "sh", "{text}"]);
         assert_eq!(run("sh", script, json!({"text": "; b"})).unwrap()[3], "; b");
     }

@@ -80,6 +80,11 @@ fn refuse(reason: impl std::fmt::Display) -> Error {
     Error::invalid("baseline.original", reason)
 }
 
+/// Serde also reads a struct from a list of its fields, so a sealed manifest may have such a list.
+fn not_an_object() -> Error {
+    Error::invalid("package", "its manifest has a list in place of an object")
+}
+
 fn replace_operations(
     manifest: &mut Value,
     package: &Package,
@@ -97,7 +102,7 @@ fn replace_operations(
             table.as_object_mut().map(|it| it.remove(name.as_str()));
             continue;
         }
-        let declared = table[name.as_str()].as_object_mut().expect("an operation is an object");
+        let declared = table[name.as_str()].as_object_mut().ok_or_else(not_an_object)?;
         declared.retain(|key, _| key != "steps" && !INVOCATION_KEYS.contains(&key.as_str()));
         let Some(own) = own else { continue };
         let mut files = operation.files.clone();
@@ -135,8 +140,9 @@ fn replace_session(
     if manifest["operations"].as_object().is_none_or(|it| it.is_empty()) {
         manifest["state"] = json!({"schemaVersion": 1, "documents": [".original"]});
     }
-    if manifest["state"]["assets"].is_null() {
-        manifest["state"]["assets"] = "saved".into();
+    let state = manifest["state"].as_object_mut().ok_or_else(not_an_object)?;
+    if state.get("assets").is_none_or(Value::is_null) {
+        state.insert("assets".into(), "saved".into());
     }
     Ok(())
 }

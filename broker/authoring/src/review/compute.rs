@@ -1,11 +1,12 @@
 //! Runs the gates for compute operations, which have no display.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use stillmade_protocol::{
     Name,
-    worker::{Error, Object, Outcome},
+    worker::{Error, GateVerdict, Object, Outcome},
 };
+use tokio::time::timeout;
 
 use super::{
     baseline::CheckedCase,
@@ -26,6 +27,8 @@ use crate::{
 const FIRST: &str = "computed";
 const SECOND: &str = "computed-apart";
 const WITH_HIDING: &str = "computed-without";
+/// Reviews run one at a time, so the many runs with varied inputs must not go on for ever.
+const VARYING_TIME: Duration = Duration::from_mins(30);
 const TIGHT_TASKS: u64 = 4;
 
 /// A case whose input files have been imported.
@@ -71,7 +74,15 @@ pub async fn run_gates(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resu
     }
 
     review.enter(GateId::Inputs);
-    inputs::run_gate(review, all).await?;
+    match timeout(VARYING_TIME, inputs::run_gate(review, all)).await {
+        Ok(passed) => passed?,
+        Err(_) => {
+            let minutes = VARYING_TIME.as_secs() / 60;
+            let gap =
+                format!("varying the inputs took over {minutes} minutes; put quicker cases first");
+            review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
+        }
+    }
 
     review.enter(GateId::Placements);
     let (case, current) = (&cases[0], review.project.revision(FIRST).await?);

@@ -44,6 +44,8 @@ pub struct Experiment<'a> {
     timeout_seconds: Option<u64>,
     /// What counts as no change, which is more than nothing only if the results vary by themselves.
     noise: Option<f64>,
+    /// These outputs differ between two runs of the same inputs, so a change in them shows nothing.
+    unsteady_ports: Vec<Name>,
     is_state_steady: bool,
 }
 
@@ -64,9 +66,18 @@ impl<'a> Experiment<'a> {
         earlier: &'a [&'a CheckedCase],
     ) -> Result<(Self, Outcome), TestError> {
         let earlier = if package.manifest.state.is_some() { earlier } else { &[] };
-        let (timeout_seconds, noise, is_state_steady) = (None, EXACT, true);
-        let mut this =
-            Self { package, original, case, earlier, timeout_seconds, noise, is_state_steady };
+        let (timeout_seconds, noise, unsteady_ports, is_state_steady) =
+            (None, EXACT, Vec::new(), true);
+        let mut this = Self {
+            package,
+            original,
+            case,
+            earlier,
+            timeout_seconds,
+            noise,
+            unsteady_ports,
+            is_state_steady,
+        };
         let (started_at, unsteady) = (Instant::now(), || {
             TestError::package(format!("case {} does not succeed each time", case.number))
         });
@@ -78,6 +89,8 @@ impl<'a> Experiment<'a> {
             .is_empty()
         {
             this.noise = case.tolerance;
+            let both = [&outcome.package.outputs, &again.outputs];
+            this.unsteady_ports = changed_ports(this.package, both, this.noise).await?;
         }
         this.is_state_steady = outcome.package.state == again.state;
         this.timeout_seconds =
@@ -184,10 +197,15 @@ impl<'a> Experiment<'a> {
             return Ok(in_package);
         };
         if !self.has_changed(before, after).await? {
-            // A setting such as a level of compression changes only the size of a file. That counts only
-            // where the original confirms it, because a package could pad its files.
+            // A level of compression or a tag changes a file, but not its decoded content. That counts
+            // only where the original confirms it, because a package could pad its files.
             let is_resized = |a: &Observation, b: &Observation| a.file_bytes != b.file_bytes;
-            return Ok(is_resized(before, after) && is_resized(&first.package, &second.package));
+            let has_same_bytes =
+                first.package.outputs == before.outputs && second.package.outputs == after.outputs;
+            return Ok(match has_same_bytes {
+                true => before.outputs != after.outputs,
+                false => is_resized(before, after) && is_resized(&first.package, &second.package),
+            });
         }
         let operation = &self.case.operation;
         let detail = format!(
@@ -203,7 +221,8 @@ impl<'a> Experiment<'a> {
     ) -> Result<bool, Error> {
         let changed =
             changed_ports(self.package, [&before.outputs, &after.outputs], self.noise).await?;
-        Ok(!changed.is_empty() || self.is_state_steady && before.state != after.state)
+        let is_steady = |port| !self.unsteady_ports.contains(port);
+        Ok(changed.iter().any(is_steady) || self.is_state_steady && before.state != after.state)
     }
 }
 

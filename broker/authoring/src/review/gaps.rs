@@ -48,6 +48,14 @@ pub fn find(manifest: &Manifest, cases: &[CheckedCase], runs_original: bool) -> 
             gaps.extend(gap_in_outputs(name, operation, &own).or_else(of_inputs));
         }
     }
+    // An optional output may belong to only some of the operations that declare it.
+    let declared =
+        manifest.operations().flat_map(|(_, it)| it.outputs.iter().map(|(port, _)| port));
+    let mut unseen =
+        declared.filter(|port| cases.iter().all(|it| !it.expected.contains_key(*port)));
+    if let Some(port) = unseen.next().filter(|_| gaps.is_empty()) {
+        gaps.push((GateId::Baseline, format!("no case expects the optional output {port}")));
+    }
     if gaps.is_empty() && cases.len() == 1 {
         gaps.push((GateId::Stale, "a second case must outdate the state of the first".into()));
     }

@@ -40,6 +40,8 @@ pub struct ReviewRun<'a> {
     pub original: Option<&'a mut Original>,
     /// The paths of the original program, as a job sees them.
     pub program: &'a [String],
+    /// What the gates could not try, for the report.
+    pub untried: Vec<String>,
     on_gate: OnGate<'a>,
     /// New receipts, and any failure, are attributed to this gate.
     current: GateId,
@@ -60,7 +62,15 @@ impl<'a> ReviewRun<'a> {
         program: &'a [String],
         on_gate: OnGate<'a>,
     ) -> Self {
-        Self { project, original, program, on_gate, current: GateId::Build, rows: BTreeMap::new() }
+        Self {
+            project,
+            original,
+            program,
+            untried: Vec::new(),
+            on_gate,
+            current: GateId::Build,
+            rows: BTreeMap::new(),
+        }
     }
 
     pub fn enter(&mut self, gate: GateId) {

@@ -26,7 +26,9 @@ use crate::{
 const MAX_KNOWN_VALUES: usize = 8;
 /// An input may matter only together with others, so several cases are tried.
 const MAX_CASES_PER_PORT: usize = 4;
-const MAX_EDITED_FILE_BYTES: u64 = 1 << 20;
+const MAX_EDITED_FILE_BYTES: u64 = 16 << 20;
+/// Two cases show that the original ignores the end of a long value only if they share this many letters.
+const LONG_START: usize = 32;
 const FRESH: &str = "a new value";
 const ADVICE: &str =
     "if the original does the same, show that with two cases that differ only there";
@@ -64,12 +66,18 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
                     PortTest { experiment, base, name, port, cases, matters: false, fresh: None };
                 test.run().await?;
                 unshown.extend((!test.matters).then_some((name, port)));
+                if round == 0 && port.kind.is_media() && test.fresh.is_none() {
+                    review
+                        .untried
+                        .push(format!("files at the input {name} of {operation} that no case has"));
+                }
                 if let Some(outcomes) = test.fresh {
                     fresh.get_or_insert_default().extend(outcomes.into_iter().map(|it| (name, it)));
                 }
             }
             if let Some(fresh) = fresh.filter(|_| round == 0 && !experiment.has_original()) {
-                expect_new_results(&mut experiment, &own, &fresh).await?;
+                let doubt = doubt_of_fresh_inputs(&mut experiment, &own, &fresh).await?;
+                doubt.iter().for_each(|it| review.decide(GateId::Inputs, GateVerdict::Lacking, it));
             }
         }
         match unshown.first() {
@@ -92,30 +100,27 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
     Ok(())
 }
 
-/// A package that has memorized its baseline fails on other inputs, or has one answer for them all.
-async fn expect_new_results(
+/// A package that has memorized its baseline fails on other inputs, or has one answer for them all. So
+/// may an honest one, so this returns only what the baseline must add to tell the two apart.
+async fn doubt_of_fresh_inputs(
     experiment: &mut Experiment<'_>,
     cases: &[&CheckedCase],
     fresh: &[(&Name, Outcome)],
-) -> Result<(), TestError> {
+) -> Result<Option<String>, TestError> {
     let operation = &cases[0].operation;
-    let advice = "if a port takes only a few values, list them as its choices";
+    let advice = "give the ports their choices, or let the worker run the original";
     let Some(((_, first), others)) = fresh.split_first() else {
-        return Err(TestError::package(format!(
-            "{operation} fails on all inputs that are new to it; {advice}"
-        )));
+        return Ok(Some(format!("{operation} fails on all inputs that are new to it; {advice}")));
     };
     for (port, other) in others {
         if experiment.differ(port, [first, other]).await? {
-            return Ok(());
+            return Ok(None);
         }
     }
     let is_excused =
         others.is_empty() || fresh.iter().any(|(port, _)| ignores(cases, port, |_, _| true));
-    ensure(
-        is_excused,
-        format!("{operation} has one answer for all inputs that are new to it; {ADVICE}"),
-    )
+    let doubt = format!("{operation} has one answer for all inputs that are new to it; {ADVICE}");
+    Ok((!is_excused).then_some(doubt))
 }
 
 /// Whether two cases expect the same results, though they differ at `port` in the way that `how` says.
@@ -211,17 +216,32 @@ impl PortTest<'_, '_> {
         Ok(())
     }
 
-    /// Tries made-up files. A file of text in a format that the worker does not know is edited instead.
+    /// Tries made-up files. A file in a format that the worker does not know is edited instead.
     async fn try_files(&mut self, like: Option<&Media>) -> Result<(), TestError> {
         if let Some(file) = like.filter(|_| self.port.kind == PortType::File)
-            && let Some(text) = read_text(self.experiment.package, file).await?
+            && let Some(content) = read_undecoded(self.experiment.package, file).await?
         {
-            return self.try_texts(PortType::Text, &text.into(), Some(file)).await;
+            return match str::from_utf8(&content).ok().filter(|it| !it.contains('\0')) {
+                Some(text) => self.try_texts(PortType::Text, &text.into(), Some(file)).await,
+                None => self.try_bytes(&content, file).await,
+            };
         }
         for _ in 0..2 {
             let sample =
                 self.experiment.package.sample(self.port, like.map(|it| it.mime_type)).await?;
             self.attempt_fresh(sample, "a new file").await?;
+        }
+        Ok(())
+    }
+
+    /// Changes one byte behind a file's header. Only the original can say whether the file is still valid.
+    async fn try_bytes(&mut self, content: &[u8], like: &Media) -> Result<(), TestError> {
+        let tries = if self.experiment.has_original() { 3 } else { 0 };
+        for _ in 0..tries {
+            let mut edited = content.to_vec();
+            edited[fastrand::usize(content.len() / 2..content.len())] ^= fastrand::u8(1..);
+            let file = self.store(edited, like).await?;
+            self.attempt_fresh(Some(file), "a file with one other byte").await?;
         }
         Ok(())
     }
@@ -252,8 +272,8 @@ impl PortTest<'_, '_> {
             place.with(&(word.clone() + &words(fastrand::usize(2..9)))),
             "several new words",
         ));
+        others.push((place.with(&format!("{word} {word}\n{word}")), "two lines"));
         if self.experiment.has_original() {
-            others.push((place.with(&format!("{word} {word}\n{word}")), "two lines"));
             others.push(((kind == PortType::Text).then(|| "".into()), "an empty value"));
         }
         for (value, what) in others {
@@ -271,8 +291,9 @@ impl PortTest<'_, '_> {
         file: Option<&Media>,
     ) -> Result<(), TestError> {
         type IsLike = fn(&str, &str) -> bool;
-        let (endings, starts_alike): (_, IsLike) =
-            (["a", "b"], |a, b| a.chars().next() == b.chars().next());
+        let (endings, starts_alike): (_, IsLike) = (["a", "b"], |a, b| {
+            a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count() >= LONG_START
+        });
         let long =
             LONG_LENGTHS.map(|length| (letters(length), endings, "a long value", starts_alike));
         let non_ascii = (
@@ -327,18 +348,22 @@ impl PortTest<'_, '_> {
         let (Some(Value::String(text)), Some(file)) = (value.clone(), file) else {
             return Ok(value.map(PortValue::Plain));
         };
+        self.store(text.into(), file).await.map(Some)
+    }
+
+    async fn store(&self, content: Vec<u8>, like: &Media) -> Result<PortValue, Error> {
         let store = &self.experiment.package.client.store;
-        let blob = store.with(move |store| store.content.put(text.as_bytes())).await?;
-        Ok(Some(PortValue::Files(vec![Media { blob, ..file.clone() }])))
+        let blob = store.with(move |store| store.content.put(&content)).await?;
+        Ok(PortValue::Files(vec![Media { blob, ..like.clone() }]))
     }
 }
 
-async fn read_text(project: &TestProject, file: &Media) -> Result<Option<String>, Error> {
+async fn read_undecoded(project: &TestProject, file: &Media) -> Result<Option<Vec<u8>>, Error> {
     let (blob, is_plain) =
         (file.blob, matches!(file.mime_type, MediaType::Other | MediaType::Text));
     let read = project.client.store.with(move |store| match store.content.blob(blob)? {
         Some((_, ..=MAX_EDITED_FILE_BYTES)) if is_plain => store.content.read(blob).map(Some),
         _ => Ok(None),
     });
-    Ok(read.await?.and_then(|it| String::from_utf8(it).ok()).filter(|it| !it.contains('\0')))
+    Ok(read.await?)
 }

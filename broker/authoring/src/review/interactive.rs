@@ -150,7 +150,7 @@ async fn check_edit(
 }
 
 /// Opens a new session with a made-up value at each input in turn. It must start with another document
-/// than `blank`, and with the one that the original starts with.
+/// than `blank`. If the original can be given the value too, both must start with the same one.
 async fn check_inputs(
     review: &mut ReviewRun<'_>,
     case: &CheckedCase,
@@ -162,19 +162,28 @@ async fn check_inputs(
     for (name, port) in manifest.operation(Some(operation)).map_err(Error::from)?.1.inputs.iter() {
         let (mut varied, placement) = (case.inputs.clone(), format!("varied-{name}"));
         let given = varied.remove(name);
-        match other_value(review.project, port, given.as_ref()).await? {
-            Some(value) => drop(varied.insert(name.clone(), value)),
-            None if port.optional && given.is_some() => {}
-            None => {
+        let other = other_value(review.project, port, given.as_ref()).await?;
+        let can_differ = other.is_some() || port.optional && given.is_some();
+        varied.extend(other.map(|it| (name.clone(), it)));
+        let opened = async {
+            ensure(can_differ, "the worker can make up no file for it")?;
+            let inputs = review.project.inputs(operation, &varied).await?;
+            review.project.open(TestJob::new(&placement, &inputs)).await
+        };
+        let session = match opened.await {
+            Ok(session) => session,
+            Err(TestError::Package(finding)) => {
                 let gap = format!(
-                    "the worker cannot vary the input {name}; make it optional, and give it in the first case"
+                    "the input {name} could not be varied, since {}; give it choices or formats",
+                    finding.detail
                 );
+                // Whoever writes a baseline for the worker to run cannot mend this, so the package must.
+                ensure(review.original.is_none(), &gap)?;
                 review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
                 continue;
             }
-        }
-        let inputs = review.project.inputs(operation, &varied).await?;
-        let session = review.project.open(TestJob::new(&placement, &inputs)).await?;
+            Err(error) => return Err(error),
+        };
         let snapshot = SessionSnapshot::take(review.project, &session).await?;
         review.project.discard(&session).await?;
         let is_same = blank.matches(&snapshot, review.project, tolerance).await?;
@@ -182,7 +191,7 @@ async fn check_inputs(
             !is_same,
             format!("the input {name} of the session changes nothing that it saves or exports"),
         )?;
-        if let Some(original) = &mut review.original {
+        if let Some(original) = review.original.as_mut().filter(|it| it.opens(name)) {
             let session = original.open(&placement, operation, &varied).await?;
             let expected = original.export(&session, operation).await?;
             original.project.discard(&session).await?;

@@ -148,6 +148,11 @@ impl Original {
         Ok(())
     }
 
+    /// Whether the application is given the file at this input. It gets no other input.
+    pub fn opens(&self, port: &Name) -> bool {
+        self.procedure.session.as_ref().is_some_and(|it| it.initial.as_ref() == Some(port))
+    }
+
     /// Returns once the application is ready for the first edit.
     pub async fn open(
         &mut self,

@@ -109,10 +109,8 @@ fn prepare(
                 Some((original::package::seal(store, &package, &basis, &procedure)?, procedure));
         }
         Some((baseline, None)) if !is_as_admitted && has_adapter(&package, &program) => {
-            is_circular = store.read(|records| -> Result<_, Error> {
-                Ok(!records.admissions().is_independent(baseline)?
-                    && circular::is_circular(records, &package.manifest, &cases)?)
-            })?;
+            is_circular = !store.read(|records| records.admissions().is_independent(baseline))?
+                && circular::is_circular(store, &package.manifest, &cases)?;
             basis.independent_baseline = (!is_circular).then_some(baseline);
         }
         _ => {}
@@ -154,7 +152,7 @@ async fn conduct(
         }
         Err(TestError::Worker(error)) => return Err(error),
     };
-    let gates = review.into_gates();
+    let (untried, gates) = (std::mem::take(&mut review.untried), review.into_gates());
 
     let holds = |gate: GateId| {
         matches!(gates[gate as usize].verdict, GateVerdict::Passed | GateVerdict::NotApplicable)
@@ -162,7 +160,7 @@ async fn conduct(
     let agrees = holds(GateId::Baseline) && holds(GateId::Inputs);
     let passed_cases = if agrees { &cases[..] } else { &[] };
     let (exercised, mut not_exercised) = coverage(&manifest, &basis, passed_cases);
-    not_exercised.extend(basis.left_out.iter().cloned());
+    not_exercised.extend(basis.left_out.iter().cloned().chain(untried));
     let is_edited = build
         .as_ref()
         .and_then(|it| it.bindings.source.as_ref())

@@ -10,6 +10,7 @@ use stillmade_protocol::worker::{InputStep, Recording};
 use crate::pattern::pattern;
 
 const MAX_PLACES: usize = 6;
+const MAX_WORDS_SEARCHED: usize = 10_000;
 const WORD_LETTERS: usize = 8;
 /// The first is above the sizes of the usual small buffers, and the second above that of a page.
 pub const LONG_LENGTHS: [usize; 2] = [300, 5000];
@@ -30,8 +31,9 @@ impl WordPlace {
     /// keywords, so the caller tries each in turn.
     pub fn all_in(kind: PortType, value: &Value) -> Vec<Self> {
         let text = stillmade_package::argument::text_of(kind, value);
-        let mut words =
-            Vec::from_iter(pattern("[A-Za-z0-9]+").find_iter(&text).map(|it| it.range()));
+        let mut words = Vec::from_iter(
+            pattern("[A-Za-z0-9]+").find_iter(&text).take(MAX_WORDS_SEARCHED).map(|it| it.range()),
+        );
         let ends = [(!words.is_empty()).then(|| words.remove(0)), words.pop()];
         fastrand::shuffle(&mut words);
         let at_end = text.len()..text.len();

@@ -17,7 +17,7 @@ use stillmade_protocol::{
 
 use crate::{
     cause::{AuthoringCause::*, Stage, unsettled},
-    record::{CandidateRecord, ResumePoint, Topic, WrittenBaseline},
+    record::{CandidateRecord, ResumePoint, WrittenBaseline},
 };
 
 pub const MAX_FAULTS: usize = 32;
@@ -243,9 +243,7 @@ pub fn next_action(record: &CandidateRecord) -> Action {
                 [progress.faults.clone(), vec![NoProgress.because(NO_PROGRESS)]].concat(),
             )
         }
-        ResumePoint::Ask if progress.survey.is_none() && record.topic() != Topic::Browser => {
-            Action::Survey
-        }
+        ResumePoint::Ask if record.wants_survey() => Action::Survey,
         ResumePoint::Ask | ResumePoint::AskShorter => Action::AskModel,
         ResumePoint::Read(reply) => Action::ReadReply(reply.clone()),
         ResumePoint::Check => Action::CheckPlan,

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::record::Topic;
 
 /// A new candidate as it is stored. Stored candidates must keep opening, so these keys are fixed.
 fn stored() -> Value {
