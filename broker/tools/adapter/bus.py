@@ -102,7 +102,7 @@ class Bus:
                 index = waiting.pop(reply.header.fields.get(HeaderFields.reply_serial), None)
                 if index is not None and reply.header.message_type == MessageType.method_return:
                     is_variant = reply.header.fields.get(HeaderFields.signature) == "v"
-                    value = reply.body[0] if reply.body else True
+                    value: Any = reply.body[0] if reply.body else True
                     results[index] = value[1] if is_variant else value
         return results
 

@@ -54,8 +54,9 @@ class Dialog:
         if not self._top or not self.is_readable:
             return bool(FILE_TITLE.search(self.window.title)) and not self.is_error
         is_chooser = self._top.role == Role.FILE_CHOOSER or self._with_role(Role.FILE_CHOOSER)
-        has_listing = FILE_TITLE.search(self.window.title) and self._with_role(*LISTS)
-        return bool(is_chooser or (has_listing and self._fields()))
+        has_listing = any(not _combo_box_of(it) for it in self._with_role(*LISTS))
+        is_alike = has_listing and self._fields() and FILE_TITLE.search(self.window.title)
+        return bool(is_chooser or is_alike)
 
     @property
     def has_file_field(self) -> bool:
@@ -139,8 +140,12 @@ class Dialog:
             self._application.focus(self.window)
             self._application.keyboard.press("Return")
 
-    def cancel(self) -> None:
-        self._application.screen.close(self.window.id)
+    def browse(self) -> bool:
+        """Presses the button with which a dialog of options opens a file dialog, if it has one."""
+        button = next((it for it in self._buttons() if plain(it.name) == "browse"), None)
+        if button:
+            self._widgets.activate(button)
+        return button is not None
 
     def _enter_folder(self, folder: Path) -> bool:
         """A dialog that has a field for the folder may put that folder before any name."""

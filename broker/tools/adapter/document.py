@@ -41,7 +41,7 @@ class Document:
         self._title_marks_changes = False
         self._save_has_written = False
         self._presses_since_save = 0
-        self._may_be_cut_short = False
+        self._is_file_suspect = False
         self._has_seen_file_dialog = False
         self.is_in_revision = True
 
@@ -69,8 +69,8 @@ class Document:
         self._require_started()
         if self._application.exit_status() == 0:
             self._watcher.update()
-            is_cut_short = self._may_be_cut_short or self._path in self._watcher.unfinished
-            if is_cut_short or not self._path.exists():
+            is_suspect = self._is_file_suspect or self._path in self._watcher.unfinished
+            if is_suspect or not self._path.exists():
                 raise AdapterError("the application quit without saving a whole document")
             return
         try:
@@ -86,9 +86,7 @@ class Document:
                     self._files.keep_replaced()
                 self._save_as()
         except AdapterError:
-            self._watcher.update()
-            self._may_be_cut_short |= self._path in self._watcher.written
-            self._watcher.forget()
+            self._distrust_file_if_written()
             raise
 
     def export(self, name: str, outputs: dict[str, Path]) -> None:
@@ -105,10 +103,15 @@ class Document:
             with self._task(paths) as task:
                 task.run(steps)
                 if not task.finish(list(paths.values()), EXPORT_PATIENCE_SECONDS, TASK_SECONDS):
-                    raise self._not_written(list(paths.values()), task)
+                    # Some applications add their ending to a name that has it already.
+                    doubled = {port: Path(f"{it}{it.suffix}") for port, it in paths.items()}
+                    if not self._watcher.written - self._watcher.unfinished >= {*doubled.values()}:
+                        raise self._not_written(list(paths.values()), task)
+                    paths = doubled
             for port, output in outputs.items():
                 shutil.copyfile(paths[port], output)
         finally:
+            self._distrust_file_if_written()
             # Steps that use Save As leave the document under the export's name and format.
             self._is_named = self._title_has_name() and not self._has_lost_its_name()
 
@@ -125,7 +128,7 @@ class Document:
         if self._path not in self._watcher.written or self._path in self._watcher.unfinished:
             return False
         self._watcher.forget()
-        self._may_be_cut_short = False
+        self._is_file_suspect = False
         return True
 
     def _has_real_window(self) -> bool:
@@ -220,12 +223,12 @@ class Document:
         if is_written:
             self._save_has_written = True
             self._title_marks_changes |= self._saved_title == self._title() != title
-        elif self._presses_since_save or self._may_be_cut_short:
+        elif self._presses_since_save or self._is_file_suspect:
             # Many applications skip an unchanged document, but a save can also fail in silence.
             looks_saved = title == self._saved_title and not self._has_seen_file_dialog
             is_trusted = self._title_has_name() and (action is not None or self._save_has_written)
             is_sure = is_disabled or self._title_marks_changes
-            if self._may_be_cut_short:
+            if self._is_file_suspect:
                 return False
             if not (looks_saved and (is_sure or (is_recovery_point and is_trusted))):
                 return False
@@ -267,10 +270,16 @@ class Document:
         action = self._actions.usual(label)
         return Step("action", str(action)) if action else Step("keys", keys)
 
+    def _distrust_file_if_written(self) -> None:
+        """A failed save or a stray export may have left something else in the document's file."""
+        self._watcher.update()
+        self._is_file_suspect |= self._path in self._watcher.written
+        self._watcher.forget()
+
     def _note_saved(self) -> None:
         self._saved_title = self._title()
         self._presses_since_save = 0
-        self._has_seen_file_dialog = self._may_be_cut_short = False
+        self._has_seen_file_dialog = self._is_file_suspect = False
         self._watcher.forget()
 
     def _not_written(self, paths: list[Path], task: Task) -> AdapterError:

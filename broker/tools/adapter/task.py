@@ -127,7 +127,7 @@ class Task:
             if not (window := self._front_window()):
                 return
             self._screen.close(window.id)
-            if not self._has_closed(window):
+            if not self._has_left_front(window):
                 self._application.focus(window)
                 self._application.keyboard.press("Escape")
             self._application.wait_for_rest()
@@ -162,9 +162,14 @@ class Task:
         dialog = self._await_dialog()
         # Options may come before the file's name.
         for _ in range(MAX_ANSWERS_PER_DIALOG):
-            if dialog.asks_for_file or dialog.has_file_field or not dialog.is_readable:
+            if dialog.asks_for_file or not dialog.is_readable:
                 break
-            self._accept(dialog)
+            if dialog.browse():
+                self._has_left_front(dialog.window, DIALOG_SECONDS)
+            elif dialog.has_file_field:
+                break
+            else:
+                self._accept(dialog)
             dialog = self._await_dialog()
         if not self._has_chosen:
             dialog.choose_format_of(path)
@@ -176,7 +181,7 @@ class Task:
                 self._set_aside.append(path)
         dialog.give_file(path)
         self._has_chosen = False
-        self._application.wait_for(lambda: self._front_id() != dialog.window.id, 3)
+        self._has_left_front(dialog.window, 3)
 
     def _answer_front_dialog(self, answers: Counter[str]) -> bool:
         """Says whether there was a dialog."""
@@ -196,7 +201,7 @@ class Task:
         answers[str(dialog)] += 1
         if dialog.asks_for_file and (dialog.is_readable or not self._watcher.written):
             # The dialog may be waiting to close behind a question that was just answered.
-            if self._has_closed(window):
+            if self._has_left_front(window):
                 return True
             title = window.title
             raise UnansweredFileDialog(
@@ -210,7 +215,7 @@ class Task:
     def _accept(self, dialog: Dialog) -> None:
         self.accepted.append(str(dialog))
         dialog.accept()
-        self._application.wait_for(lambda: self._front_id() != dialog.window.id, 2)
+        self._has_left_front(dialog.window, 2)
 
     def _await_dialog(self) -> Dialog:
         deadline = time.monotonic() + DIALOG_SECONDS
@@ -231,8 +236,8 @@ class Task:
         if not self._screen.has_open_menu():
             self._application.focus(self._front_window() or self._application.main_window())
 
-    def _has_closed(self, window: Window) -> bool:
-        return self._application.wait_for(lambda: self._front_id() != window.id, 1)
+    def _has_left_front(self, window: Window, seconds: float = 1) -> bool:
+        return self._application.wait_for(lambda: self._front_id() != window.id, seconds)
 
     def _front_id(self) -> int | None:
         return window.id if (window := self._front_window()) else None
