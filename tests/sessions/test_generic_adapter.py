@@ -109,7 +109,7 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
         draw(400)
         session.await_protection()
         guest.check("kill", "-9", guest.pid_of("mtpaint"))
-        assert session.wait_for("ended")["ending"] == "application-exited"
+        assert session.wait_for("ended")["ending"] == "exit-status"
         assert place.history()[-1]["origin"] == "recovery"
         assert (both := ink(place)) > first + STROKE_PIXELS
 
