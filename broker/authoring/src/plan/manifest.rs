@@ -117,7 +117,10 @@ impl Plan {
         };
         let files = Vec::from_iter(operation.files.iter().map(|it| it.resolved(None)));
         let mut declared = Object::new();
-        declared.insert("outputs".into(), ports(self.outputs.iter().filter(is_its)));
+        // An output's file says its format, so a plan that repeats that is not worth a turn.
+        let without_formats = |port: &PlanPort| PlanPort { formats: Vec::new(), ..port.clone() };
+        let outputs = Vec::from_iter(self.outputs.iter().filter(is_its).map(without_formats));
+        declared.insert("outputs".into(), ports(outputs.iter()));
         declared.insert("files".into(), json!(files));
         declared.extend(
             (!operation.steps.is_empty()).then(|| ("steps".into(), json!(operation.steps))),
