@@ -34,27 +34,37 @@ cat >openbox.xml <<'END'
     </context>
   </mouse>
   <applications>
+    <application type="normal"><maximized>yes</maximized></application>
     <application type="dialog"><focus>yes</focus></application>
   </applications>
 </openbox_config>
 END
 
-# Openbox's rules cannot tell a main window from a palette, so this program maximizes the main one.
+# Openbox's rule maximizes the first window before it is drawn, but cannot tell a main window from
+# a palette. So this program corrects the rule's work, and takes over once there is a main window.
 cat >maximize.py <<'END'
 import math
 import time
 from ctypes import CDLL, CFUNCTYPE, POINTER, Structure, byref, c_int, c_long, c_void_p
+from pathlib import Path
 
 # A larger window that comes this soon after the first is the real main window.
 START_SECONDS = 10
 CORNER_PIXELS = 32
-PROPERTY_CHANGES, TO_WINDOW_MANAGER, CLIENT_MESSAGE = 1 << 22, 3 << 19, 33
-HAS_SIZE_LIMITS = 48
+OPENBOX_SECONDS = 0.1
+PROPERTY_CHANGES, CHILD_CHANGES, TO_WINDOW_MANAGER = 1 << 22, 1 << 19, 3 << 19
+CREATED, DESTROYED, CONFIGURED, CLIENT_MESSAGE = 16, 17, 22, 33
+HAS_SIZE_LIMITS, RECONFIGURE = 48, 1
 
 
 class Message(Structure):
     _fields_ = [("type", c_int), ("header", c_long * 3), ("window", c_long), ("name", c_long),
                 ("format", c_int), ("data", c_long * 5), ("padding", c_long * 12)]
+
+
+class Event(Structure):
+    _fields_ = [("type", c_int), ("header", c_long * 4), ("window", c_long), ("place", c_int * 2),
+                ("width", c_int), ("height", c_int), ("padding", c_long * 16)]
 
 
 x11 = CDLL("libX11.so.6")
@@ -103,46 +113,77 @@ def keep_off_the_menus(window):
 def could_be_main(window):
     sizes = numbers(window, "WM_NORMAL_HINTS") or [0]
     is_fixed = sizes[0] & HAS_SIZE_LIMITS == HAS_SIZE_LIMITS and sizes[5:7] == sizes[7:9]
-    is_plain = numbers(window, "_NET_WM_WINDOW_TYPE")[:1] in ([], [atom("_NET_WM_WINDOW_TYPE_NORMAL")])
+    # Qt gives this type to any window without a frame.
+    kinds = set(numbers(window, "_NET_WM_WINDOW_TYPE")) - {atom("_KDE_NET_WM_WINDOW_TYPE_OVERRIDE")}
+    is_plain = kinds <= {atom("_NET_WM_WINDOW_TYPE_NORMAL")}
     is_modal = atom("_NET_WM_STATE_MODAL") in numbers(window, "_NET_WM_STATE")
     return is_plain and not (is_fixed or is_modal or any(numbers(window, "WM_TRANSIENT_FOR")))
 
 
-def set_maximized(window, is_maximized):
-    message = Message(type=CLIENT_MESSAGE, window=window, name=atom("_NET_WM_STATE"), format=32)
-    both = (atom(f"_NET_WM_STATE_MAXIMIZED_{it}") for it in ("VERT", "HORZ"))
-    message.data[:3] = [is_maximized, *both]
+def tell_openbox(window, request, *values):
+    message = Message(type=CLIENT_MESSAGE, window=window, name=atom(request), format=32)
+    message.data[: len(values)] = values
     call("XSendEvent", root, 0, TO_WINDOW_MANAGER, byref(message))
+    call("XFlush")
+
+
+def set_maximized(window, is_maximized):
+    both = (atom(f"_NET_WM_STATE_MAXIMIZED_{it}") for it in ("VERT", "HORZ"))
+    tell_openbox(window, "_NET_WM_STATE", is_maximized, *both)
+
+
+def stop_the_rule():
+    settings = Path("openbox.xml")
+    settings.write_text(settings.read_text().replace("<maximized>yes</maximized>", ""))
+    tell_openbox(root, "_OB_CONTROL", RECONFIGURE)
+
+
+def read_event():
+    """Notes the size that each window has before Openbox gets it."""
+    call("XNextEvent", byref(event := Event()))
+    if event.type in (CREATED, CONFIGURED):
+        own_areas[event.window] = event.width * event.height
+    elif event.type == DESTROYED:
+        own_areas.pop(event.window, None)
 
 
 root = call("XDefaultRootWindow")
-call("XSelectInput", root, PROPERTY_CHANGES)
-known, first_areas, main, chosen_at = [], {}, None, 0
+call("XSelectInput", root, PROPERTY_CHANGES | CHILD_CHANGES)
+known, own_areas, areas, main, chosen_at = [], {}, {}, None, 0
 while True:
     windows = numbers(root, "_NET_CLIENT_LIST")
-    if windows != known:
-        new = [it for it in windows if it not in known]
-        first_areas = {it: area for it, area in first_areas.items() if it in windows}
-        first_areas |= {it: math.prod(size(it)) for it in new if could_be_main(it)}
-        known, largest = windows, max(first_areas, key=first_areas.get, default=None)
-        if main not in first_areas:
-            main = None
-        lead = 1 if time.monotonic() - chosen_at < START_SECONDS else 3
-        if largest and (not main or first_areas[largest] > lead * first_areas[main]):
-            if main:
-                set_maximized(main, False)
-            main, chosen_at = largest, time.monotonic()
-            call("XDeleteProperty", main, atom("WM_TRANSIENT_FOR"))
-            set_maximized(main, True)
-        # There is no task bar, so a palette that fell behind the main window would be lost.
-        for palette in first_areas.keys() - {main}:
-            # A window that has an owner and no type would count as a dialog.
-            set_number(palette, "_NET_WM_WINDOW_TYPE", "ATOM", atom("_NET_WM_WINDOW_TYPE_NORMAL"))
-            set_number(palette, "WM_TRANSIENT_FOR", "WINDOW", main)
-        for window in new:
-            if main not in (None, window):
-                keep_off_the_menus(window)
-    call("XNextEvent", byref(Message()))
+    if windows == known:
+        read_event()
+    while call("XPending"):
+        read_event()
+    if windows == known:
+        continue
+    new = [it for it in windows if it not in known]
+    areas = {it: area for it, area in areas.items() if it in windows}
+    areas |= {it: own_areas.get(it) or math.prod(size(it)) for it in new if could_be_main(it)}
+    known, largest = windows, max(areas, key=areas.get, default=None)
+    is_starting = not chosen_at or time.monotonic() - chosen_at < START_SECONDS
+    if main not in areas:
+        main = None
+    if largest and (not main or areas[largest] > areas[main] * (1 if is_starting else 3)):
+        if main:
+            set_maximized(main, False)
+        if not chosen_at:
+            stop_the_rule()
+        main, chosen_at = largest, time.monotonic()
+        call("XDeleteProperty", main, atom("WM_TRANSIENT_FOR"))
+        set_maximized(main, True)
+    # There is no task bar, so a palette that fell behind the main window would be lost.
+    for palette in areas.keys() - {main}:
+        # A window that has an owner and no type would count as a dialog.
+        set_number(palette, "_NET_WM_WINDOW_TYPE", "ATOM", atom("_NET_WM_WINDOW_TYPE_NORMAL"))
+        set_number(palette, "WM_TRANSIENT_FOR", "WINDOW", main)
+    for window in set(new) - {main}:
+        if is_starting:
+            set_maximized(window, False)
+            time.sleep(OPENBOX_SECONDS)
+        if main:
+            keep_off_the_menus(window)
 END
 
 mkfifo ready

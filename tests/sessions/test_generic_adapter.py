@@ -92,14 +92,20 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
 
         def draw(y):
             before = shown_ink()
-            page.mouse.move(*on_screen(500, y))
-            page.mouse.down()
-            page.mouse.move(*on_screen(800, y), steps=10)
-            page.mouse.up()
-            until(lambda: shown_ink() > before + STROKE_PIXELS)
+
+            def has_drawn():
+                """A click can miss while the screen is still taking the page's size."""
+                page.mouse.click(*on_screen(*BRUSH))
+                page.mouse.move(*on_screen(500, y))
+                page.mouse.down()
+                page.mouse.move(*on_screen(800, y), steps=10)
+                page.mouse.up()
+                time.sleep(1)
+                return shown_ink() > before + STROKE_PIXELS
+
+            until(has_drawn)
 
         session = show()
-        page.mouse.click(*on_screen(*BRUSH))
         draw(300)
         page.keyboard.press("Control+s")
         until(place.revision)

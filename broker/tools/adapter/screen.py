@@ -64,7 +64,10 @@ class Screen:
             size, corner = self.handle(id).get_geometry(), self.root.translate_coords(id, 0, 0)
         except XError:
             return None
-        kind = next(iter(self._property(id, "_NET_WM_WINDOW_TYPE")), None)
+        # Qt gives this type to any window without a frame.
+        frameless = self._atom("_KDE_NET_WM_WINDOW_TYPE_OVERRIDE")
+        kinds = self._property(id, "_NET_WM_WINDOW_TYPE")
+        kind = next((it for it in kinds if it != frameless), None)
         is_modal = self._atom("_NET_WM_STATE_MODAL") in self._property(id, "_NET_WM_STATE")
         if len(motif := self._property(id, "_MOTIF_WM_HINTS")) > 3:
             flags, _, _, input_mode, *_ = motif
