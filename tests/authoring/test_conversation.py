@@ -133,12 +133,12 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
 def test_an_input_that_the_original_has_no_use_for_may_be_dropped(provider, tmp_path):
     extra = {"id": "mood", "type": "text", "optional": True}
     useless = written_baseline()
-    useless["plan"]["uselessInputs"] = ["mood"]
+    useless["plan"]["unprovable"] = ["mood"]
     provider.reset(
         propose(plan(inputs=[*plan()["inputs"], extra])),
         written_baseline(),
         after("no value of the input mood", useless),
-        after("no use for mood", propose(plan())),
+        after("show nothing for mood", propose(plan())),
         written_baseline(),
     )
     admitted(author(library(tmp_path), grant=grant()))

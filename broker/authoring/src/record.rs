@@ -77,6 +77,9 @@ pub struct CandidateProgress {
     pub is_baseline_turn: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<WrittenBaseline>,
+    /// The inputs and operations that the next repair may drop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unprovable: Vec<Name>,
     /// The runtimes that this plan has asked to install, so that a failed install is not repeated.
     #[serde(skip)]
     pub tried_installs: Vec<Name>,

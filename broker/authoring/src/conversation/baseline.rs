@@ -35,10 +35,10 @@ const MAX_TEXT_BYTES: usize = 64 << 10;
 pub struct BaselineDraft {
     #[schemars(length(max = 2048))]
     method: String,
-    /// The inputs that the original has no use for.
+    /// The inputs and operations for which no case can show anything.
     #[serde(default)]
     #[schemars(with = "Vec<format::Name>")]
-    useless_inputs: Vec<Name>,
+    unprovable: Vec<Name>,
     #[expect(dead_code, reason = "the baseline keeps the procedure as it was written")]
     original: Procedure,
     #[serde(default)]
@@ -78,8 +78,8 @@ pub fn read(
 ) -> Result<StepEvent, Error> {
     let mut reply = reply.into();
     let outcome = match validate::read::<BaselineDraft>(&mut reply, "plan") {
-        Ok(draft) if !draft.useless_inputs.is_empty() => {
-            return Ok(StepEvent::InputsFoundUseless(draft.useless_inputs));
+        Ok(draft) if !draft.unprovable.is_empty() => {
+            return Ok(StepEvent::FoundUnprovable(draft.unprovable));
         }
         Ok(draft) => {
             let original = reply["original"].as_object().cloned().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Checks that a repair keeps the features of the previous plan. Otherwise a model could make a build
 //! pass by leaving out whatever fails.
 
-use stillmade_protocol::json::Error as Fault;
+use stillmade_protocol::{Name, json::Error as Fault};
 
 use super::{
     faults::Faults,
@@ -83,6 +83,18 @@ pub fn check(before: &Plan, repair: &Plan, is_option: impl Fn(&str) -> bool) -> 
         }
     }
     faults.0
+}
+
+/// Takes these inputs and operations out of a plan, with the features and ports that only they serve.
+pub fn without(mut plan: Plan, names: &[Name]) -> Plan {
+    let dropped = Vec::from_iter(plan.operations.extract_if(.., |it| names.contains(&it.id)));
+    let is_kept = |uses: &dyn Fn(&PlanOperation) -> bool| {
+        !dropped.iter().any(uses) || plan.operations.iter().any(uses)
+    };
+    plan.features.retain(|it| !it.operations.iter().any(|id| names.contains(id)));
+    plan.inputs.retain(|port| !names.contains(&port.id) && is_kept(&|it| it.reads(&port.id)));
+    plan.outputs.retain(|port| is_kept(&|it| it.names_output(&port.id)));
+    plan
 }
 
 /// Lists the build options that a plan turns off, for the review's report.

@@ -78,8 +78,8 @@ pub enum StepEvent {
     BaselineWanted { faults: Vec<Blocker> },
     /// The reply was a baseline, which fits the package or has faults.
     BaselineProposed { reply: Value, outcome: Result<Baseline, Vec<Fault>> },
-    /// The reply said that the original has no use for these inputs.
-    InputsFoundUseless(Vec<Name>),
+    /// The reply said that no baseline can show anything for these inputs or operations.
+    FoundUnprovable(Vec<Name>),
     /// The review admitted the package.
     Admitted,
     /// The action needs something that neither the worker nor the model can supply.
@@ -164,6 +164,7 @@ pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> A
             if faults.is_empty() {
                 (progress.promised, progress.next) = (progress.plan.clone(), ResumePoint::Try);
                 progress.faults.clear();
+                progress.unprovable.clear();
                 let text = "the plan is well-formed, and has proved nothing yet";
                 record.note(now, Stage::Plan, text);
             } else {
@@ -205,7 +206,7 @@ pub fn step(record: &mut CandidateRecord, event: StepEvent, now: Timestamp) -> A
         StepEvent::BaselineProposed { reply, outcome } => {
             take_baseline(record, reply, outcome, now)
         }
-        StepEvent::InputsFoundUseless(ports) => drop_inputs(record, &ports, now),
+        StepEvent::FoundUnprovable(names) => excuse(record, names, now),
         StepEvent::Admitted => record.summary.state = CandidateState::Admitted,
         StepEvent::Blocked(blockers) => block(record, blockers),
         StepEvent::Stopped => {
@@ -326,19 +327,11 @@ fn take_baseline(
     );
 }
 
-/// A repair may drop these inputs, because a conversation that never saw the adapter has found them useless.
-fn drop_inputs(record: &mut CandidateRecord, ports: &[Name], now: Timestamp) {
-    let progress = &mut record.progress;
-    if let Some(inputs) =
-        progress.promised.as_mut().and_then(|it| it.get_mut("inputs")?.as_array_mut())
-    {
-        inputs.retain(|input| ports.iter().all(|port| input["id"] != port.as_str()));
-    }
-    progress.is_baseline_turn = false;
-    let names = Vec::from_iter(ports.iter().map(Name::as_str)).join(", ");
-    let detail = format!(
-        "the author of the baseline finds that the original has no use for {names}; drop that, or describe it better"
-    );
+/// The next repair may drop these, because a conversation that never saw the adapter has given up on them.
+fn excuse(record: &mut CandidateRecord, names: Vec<Name>, now: Timestamp) {
+    let listed = Vec::from_iter(names.iter().map(Name::as_str)).join(", ");
+    (record.progress.is_baseline_turn, record.progress.unprovable) = (false, names);
+    let detail = format!("the baseline's author can show nothing for {listed}; drop that, or describe it better");
     record.note(now, Stage::Review, &detail);
     ask_for_repair(record, vec![Failed(Stage::Review).because(detail)]);
 }
