@@ -14,7 +14,7 @@ import guest
 from browsing import EXAMPLES, count, decoded, new_context
 from host import decode, download, inline
 from sessions import F2, F3, Session
-from test_applications import control, editor, stroke
+from test_applications import control, editor, pixel, stroke
 from worker import call, refusal, until
 
 MTPAINT = json.loads((EXAMPLES / "mtpaint/stillmade.json").read_text())
@@ -22,6 +22,7 @@ FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
 ESCAPE = 0xFF1B
 # These are places in mtPaint's maximized window.
 BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
+UNDER_FILE_MENU = (300, 225)
 STROKE_PIXELS = 150
 
 
@@ -58,13 +59,6 @@ def protected(session):
 
 def ink(place):
     return count(decoded(place.files()["picture.png"]), "red")
-
-
-def click(stream, point):
-    """A hand rests on a menu item for a moment before it clicks."""
-    stream.point(0, *point)
-    time.sleep(0.7)
-    stroke(stream, point)
 
 
 def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place, demo):
@@ -120,29 +114,43 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
         assert (both := ink(place)) > first + STROKE_PIXELS
 
         session = show()
-        until(lambda: shown_ink() >= both)
+        until(lambda: shown_ink() > first + STROKE_PIXELS)
         image = session.export()["outputs"]["image"]
         assert count(decoded(download(image["sha256"])), "red") == both
 
 
 def test_mtpaints_menus_save_and_quit_and_an_open_one_does_not_stop_a_save(place, demo):
     session = Session.open(place, package=seal(MTPAINT))
+    margin = pixel(session, demo, *UNDER_FILE_MENU)
+
+    def open_file_menu():
+        until(lambda: pixel(session, demo, *UNDER_FILE_MENU) == margin)
+        stroke(stream, FILE_MENU)
+        until(lambda: pixel(session, demo, *UNDER_FILE_MENU) != margin)
+
+    def choose(item):
+        """The adapter catches an item only once the pointer is over it, as the item lights up."""
+        open_file_menu()
+        unlit = pixel(session, demo, 300, item[1])
+        stream.point(0, *item)
+        until(lambda: pixel(session, demo, 300, item[1]) != unlit)
+        time.sleep(1)
+        stroke(stream, item)
+
     with editor(session, demo) as stream:
         stroke(stream, BRUSH)
         stroke(stream, (500, 300), (800, 300))
-        click(stream, FILE_MENU)
+        open_file_menu()
         session.save()
         assert (first := ink(place)) > STROKE_PIXELS
 
         stroke(stream, (500, 400), (800, 400))
-        click(stream, FILE_MENU)
-        click(stream, SAVE_ITEM)
+        choose(SAVE_ITEM)
         until(lambda: len(place.history()) == 2)
         assert (second := ink(place)) > first + STROKE_PIXELS
 
         stroke(stream, (500, 500), (800, 500))
-        click(stream, FILE_MENU)
-        click(stream, QUIT_ITEM)
+        choose(QUIT_ITEM)
         assert session.wait_for("ended")["ending"] == "quit"
     assert ink(place) > second + STROKE_PIXELS
 

@@ -59,6 +59,9 @@ class Document:
             what = f"open {file.name}" if file else 'finish the "start" steps'
             self._start_failure = f"the application could not {what}: {error}"
             raise AdapterError(self._start_failure) from None
+        # A palette that came last has the focus, and would take the editor's first keys.
+        self._application.screen.focus(self._application.main_window().id)
+        self._application.wait_for_rest()
         self._palette_titles = {it.title for it in self._application.screen.windows()}
         if not self._is_named:
             # Naming the document now keeps the file dialog out of the first recovery point.

@@ -64,6 +64,8 @@ class Session:
 
     def _checkpoint(self, payload: dict[str, Any]) -> bool:
         is_recovery_point = bool(payload.get("recoveryPoint"))
+        if is_recovery_point and self._document.was_saved_by_editor():
+            self._worker.request_save()
         with self._guards.lifted():
             self._document.save(is_recovery_point=is_recovery_point)
         self._files.publish()
