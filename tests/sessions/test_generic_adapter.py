@@ -22,7 +22,7 @@ FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
 ESCAPE = 0xFF1B
 # These are places in mtPaint's maximized window.
 BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
-UNDER_FILE_MENU = (300, 225)
+UNDER_FILE_MENU = (100, 225)
 STROKE_PIXELS = 150
 
 
@@ -66,7 +66,8 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
     assert os.listdir(EXAMPLES / "mtpaint") == ["stillmade.json"]
     package = seal(MTPAINT)
 
-    with new_context(browser, viewport={"width": 1280, "height": 800}) as context:
+    # Below the page's bar, this leaves the screen's first size, so nothing is scaled.
+    with new_context(browser, viewport={"width": 1280, "height": 840}) as context:
         page = context.new_page()
 
         def show():
@@ -81,32 +82,27 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
             return box["x"] + x, box["y"] + y
 
         def shown_ink():
+            """The stream's compression dulls a thin line, so this goes by brightness."""
             canvas = decoded(page.locator("canvas").screenshot()).crop((400, 250, 900, 600))
-            return count(canvas, "red")
+            return sum(canvas.convert("L").histogram()[30:120])
 
         def draw(y):
-            before = shown_ink()
-
-            def has_drawn():
-                """A click can miss while the screen is still taking the page's size."""
-                page.mouse.click(*on_screen(*BRUSH))
-                page.mouse.move(*on_screen(500, y))
-                page.mouse.down()
-                page.mouse.move(*on_screen(800, y), steps=10)
-                page.mouse.up()
-                time.sleep(1)
-                return shown_ink() > before + STROKE_PIXELS
-
-            until(has_drawn)
+            page.mouse.move(*on_screen(500, y))
+            page.mouse.down()
+            page.mouse.move(*on_screen(800, y), steps=10)
+            page.mouse.up()
 
         session = show()
+        page.mouse.click(*on_screen(*BRUSH))
         draw(300)
+        until(lambda: shown_ink() > STROKE_PIXELS)
         page.keyboard.press("Control+s")
         until(place.revision)
         first = ink(place)
         assert first > STROKE_PIXELS
 
         draw(400)
+        until(lambda: shown_ink() > first + STROKE_PIXELS)
         session.await_protection()
         guest.check("kill", "-9", guest.pid_of("mtpaint"))
         assert session.wait_for("ended")["ending"] == "exit-status"
@@ -131,9 +127,9 @@ def test_mtpaints_menus_save_and_quit_and_an_open_one_does_not_stop_a_save(place
     def choose(item):
         """The adapter catches an item only once the pointer is over it, as the item lights up."""
         open_file_menu()
-        unlit = pixel(session, demo, 300, item[1])
+        unlit = pixel(session, demo, 150, item[1])
         stream.point(0, *item)
-        until(lambda: pixel(session, demo, 300, item[1]) != unlit)
+        until(lambda: pixel(session, demo, 150, item[1]) != unlit)
         time.sleep(1)
         stroke(stream, item)
 
