@@ -51,7 +51,7 @@ from pathlib import Path
 # A larger window that comes this soon after the first is the real main window.
 START_SECONDS = 10
 CORNER_PIXELS = 32
-OPENBOX_SECONDS = 0.1
+OPENBOX_SECONDS = 5
 PROPERTY_CHANGES, CHILD_CHANGES, TO_WINDOW_MANAGER = 1 << 22, 1 << 19, 3 << 19
 CREATED, DESTROYED, CONFIGURED, CLIENT_MESSAGE = 16, 17, 22, 33
 HAS_SIZE_LIMITS, RECONFIGURE = 48, 1
@@ -132,6 +132,15 @@ def set_maximized(window, is_maximized):
     tell_openbox(window, "_NET_WM_STATE", is_maximized, *both)
 
 
+def restore(window):
+    """Waits for Openbox, because the window's own place is known only afterwards."""
+    was_maximized = atom("_NET_WM_STATE_MAXIMIZED_HORZ") in numbers(window, "_NET_WM_STATE")
+    set_maximized(window, False)
+    deadline = time.monotonic() + OPENBOX_SECONDS * was_maximized
+    while size(window)[0] >= size(root)[0] and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
 def stop_the_rule():
     settings = Path("openbox.xml")
     settings.write_text(settings.read_text().replace("<maximized>yes</maximized>", ""))
@@ -180,8 +189,7 @@ while True:
         set_number(palette, "WM_TRANSIENT_FOR", "WINDOW", main)
     for window in set(new) - {main}:
         if is_starting:
-            set_maximized(window, False)
-            time.sleep(OPENBOX_SECONDS)
+            restore(window)
         if main:
             keep_off_the_menus(window)
 END
