@@ -14,7 +14,7 @@ import guest
 from browsing import EXAMPLES, count, decoded, new_context
 from host import decode, download, inline
 from sessions import F2, F3, Session
-from test_applications import control, editor, stroke
+from test_applications import control, editor, pixel, stroke
 from worker import call, refusal, until
 
 MTPAINT = json.loads((EXAMPLES / "mtpaint/stillmade.json").read_text())
@@ -22,6 +22,7 @@ FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
 ESCAPE = 0xFF1B
 # These are places in mtPaint's maximized window.
 BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
+UNDER_FILE_MENU = (100, 225)
 STROKE_PIXELS = 150
 
 
@@ -60,19 +61,13 @@ def ink(place):
     return count(decoded(place.files()["picture.png"]), "red")
 
 
-def click(stream, point):
-    """A hand rests on a menu item for a moment before it clicks."""
-    stream.point(0, *point)
-    time.sleep(0.7)
-    stroke(stream, point)
-
-
 def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place, demo):
     assert len((EXAMPLES / "mtpaint/stillmade.json").read_text().splitlines()) <= 20
     assert os.listdir(EXAMPLES / "mtpaint") == ["stillmade.json"]
     package = seal(MTPAINT)
 
-    with new_context(browser, viewport={"width": 1280, "height": 800}) as context:
+    # Below the page's bar, this leaves the screen's first size, so nothing is scaled.
+    with new_context(browser, viewport={"width": 1280, "height": 840}) as context:
         page = context.new_page()
 
         def show():
@@ -87,32 +82,27 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
             return box["x"] + x, box["y"] + y
 
         def shown_ink():
+            """The stream's compression dulls a thin line, so this goes by brightness."""
             canvas = decoded(page.locator("canvas").screenshot()).crop((400, 250, 900, 600))
-            return count(canvas, "red")
+            return sum(canvas.convert("L").histogram()[30:120])
 
         def draw(y):
-            before = shown_ink()
-
-            def has_drawn():
-                """A click can miss while the screen is still taking the page's size."""
-                page.mouse.click(*on_screen(*BRUSH))
-                page.mouse.move(*on_screen(500, y))
-                page.mouse.down()
-                page.mouse.move(*on_screen(800, y), steps=10)
-                page.mouse.up()
-                time.sleep(1)
-                return shown_ink() > before + STROKE_PIXELS
-
-            until(has_drawn)
+            page.mouse.move(*on_screen(500, y))
+            page.mouse.down()
+            page.mouse.move(*on_screen(800, y), steps=10)
+            page.mouse.up()
 
         session = show()
+        page.mouse.click(*on_screen(*BRUSH))
         draw(300)
+        until(lambda: shown_ink() > STROKE_PIXELS)
         page.keyboard.press("Control+s")
         until(place.revision)
         first = ink(place)
         assert first > STROKE_PIXELS
 
         draw(400)
+        until(lambda: shown_ink() > first + STROKE_PIXELS)
         session.await_protection()
         guest.check("kill", "-9", guest.pid_of("mtpaint"))
         assert session.wait_for("ended")["ending"] == "exit-status"
@@ -120,29 +110,43 @@ def test_mtpaint_draws_saves_survives_a_kill_exports_and_reopens(browser, place,
         assert (both := ink(place)) > first + STROKE_PIXELS
 
         session = show()
-        until(lambda: shown_ink() >= both)
+        until(lambda: shown_ink() > first + STROKE_PIXELS)
         image = session.export()["outputs"]["image"]
         assert count(decoded(download(image["sha256"])), "red") == both
 
 
 def test_mtpaints_menus_save_and_quit_and_an_open_one_does_not_stop_a_save(place, demo):
     session = Session.open(place, package=seal(MTPAINT))
+    margin = pixel(session, demo, *UNDER_FILE_MENU)
+
+    def open_file_menu():
+        until(lambda: pixel(session, demo, *UNDER_FILE_MENU) == margin)
+        stroke(stream, FILE_MENU)
+        until(lambda: pixel(session, demo, *UNDER_FILE_MENU) != margin)
+
+    def choose(item):
+        """The adapter catches an item only once the pointer is over it, as the item lights up."""
+        open_file_menu()
+        unlit = pixel(session, demo, 150, item[1])
+        stream.point(0, *item)
+        until(lambda: pixel(session, demo, 150, item[1]) != unlit)
+        time.sleep(1)
+        stroke(stream, item)
+
     with editor(session, demo) as stream:
         stroke(stream, BRUSH)
         stroke(stream, (500, 300), (800, 300))
-        click(stream, FILE_MENU)
+        open_file_menu()
         session.save()
         assert (first := ink(place)) > STROKE_PIXELS
 
         stroke(stream, (500, 400), (800, 400))
-        click(stream, FILE_MENU)
-        click(stream, SAVE_ITEM)
+        choose(SAVE_ITEM)
         until(lambda: len(place.history()) == 2)
         assert (second := ink(place)) > first + STROKE_PIXELS
 
         stroke(stream, (500, 500), (800, 500))
-        click(stream, FILE_MENU)
-        click(stream, QUIT_ITEM)
+        choose(QUIT_ITEM)
         assert session.wait_for("ended")["ending"] == "quit"
     assert ink(place) > second + STROKE_PIXELS
 
