@@ -4,7 +4,8 @@
 use crate::Role;
 
 /// The display's only command. It writes to its standard output once it can show a window.
-pub const COMMAND: [&str; 3] = ["sh", "-ec", include_str!("display.sh")];
+pub const COMMAND: [&str; 5] =
+    ["sh", "-ec", include_str!("display.sh"), "display", include_str!("maximize.py")];
 
 /// The screen's width in pixels, until the person who edits asks for another size.
 pub const INITIAL_WIDTH: u16 = 1280;

@@ -116,9 +116,7 @@ def test_the_original_exposes_a_dead_port_that_no_case_varies(tmp_path):
         pytest.param(
             TRUNCATED, "ignores the end of a long value at the input text", id="truncates"
         ),
-        pytest.param(
-            MEMORIZED, "the input colour of encode changes no result", id="memorizes"
-        ),
+        pytest.param(MEMORIZED, "the input colour of encode changes no result", id="memorizes"),
     ],
 )
 def test_a_persons_results_expose_an_adapter_that(tmp_path, change, detail):

@@ -331,7 +331,9 @@ fn take_baseline(
 fn excuse(record: &mut CandidateRecord, names: Vec<Name>, now: Timestamp) {
     let listed = Vec::from_iter(names.iter().map(Name::as_str)).join(", ");
     (record.progress.is_baseline_turn, record.progress.unprovable) = (false, names);
-    let detail = format!("the baseline's author can show nothing for {listed}; drop that, or describe it better");
+    let detail = format!(
+        "the baseline's author can show nothing for {listed}; drop that, or describe it better"
+    );
     record.note(now, Stage::Review, &detail);
     ask_for_repair(record, vec![Failed(Stage::Review).because(detail)]);
 }
