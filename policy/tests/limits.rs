@@ -60,7 +60,10 @@ fn only_the_profiles_that_need_a_way_in_or_out_have_one() {
     assert_eq!(those(|it| it.takes_input), "debug");
     assert_eq!(those(|it| it.overlays_source), "cmake debug meson large-build build");
     assert_eq!(those(|it| it.keeps_spare), "native decode");
-    assert_eq!(those(|it| it.is_optional), "large-build native-interactive native-render build");
+    assert_eq!(
+        those(|it| it.is_optional),
+        "large-build native-interactive native-render build native-large"
+    );
     assert_eq!(those(|it| it.default_slots == 0), "large-build");
     assert_eq!(those(Profile::has_display), "native-interactive");
 }
