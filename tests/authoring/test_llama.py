@@ -57,14 +57,15 @@ def llama():
     command += ["--port", str(port), "--alias", MODEL, "--api-key", KEY, "--metrics"]
     # One thread and little memory suit a guest.
     command += ["--threads", "1", "--parallel", "1", "--ctx-size", "8192", "--cache-ram", "0"]
-    command += ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", "128", "--temp", "0"]
+    # A processor reads a long prompt several times faster with flash attention on an f16 cache.
+    command += ["--flash-attn", "on", "-ub", "128", "--temp", "0"]
     with subprocess.Popen(command) as process:
         try:
             server = Server(port)
             until(lambda: process.poll() is not None or server.get("/health"), 120)
             yield server
         finally:
-            process.terminate()
+            process.kill()
 
 
 def settings(llama, **more):

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use stillmade_protocol::{
     Name, RelativePath,
     media::MediaType,
-    worker::{self as wire, Media, Object},
+    worker::{self as wire, Media, Object, Sequence},
 };
 
 use crate::{
@@ -77,7 +77,7 @@ async fn upload_case(case: Case, folder: &Path) -> Result<wire::Case> {
 }
 
 type UploadedPorts =
-    (Option<Object>, Option<BTreeMap<Name, Media>>, Option<BTreeMap<Name, Vec<Media>>>);
+    (Option<Object>, Option<BTreeMap<Name, Media>>, Option<BTreeMap<Name, Sequence>>);
 
 /// Uploads files, and folders as sequences. A `.txt` or `.json` file is sent as a file too, and the worker
 /// reads it for a port that takes a value.
@@ -98,7 +98,7 @@ async fn ports(
             uploaded.push(media::upload(&file, mime_type).await?);
         }
         match local.is_dir() {
-            true => drop(sequences.insert(port, uploaded)),
+            true => drop(sequences.insert(port, Sequence { files: uploaded })),
             false => files.extend(uploaded.pop().map(|it| (port, it))),
         }
     }

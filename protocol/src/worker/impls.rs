@@ -70,7 +70,7 @@ impl Baseline {
             let media = case.input_files.iter().chain(&case.output_files).flatten();
             let documents = case.documents.iter().flatten().map(|(_, blob)| *blob);
             let sequences = case.input_sequences.iter().chain(&case.output_sequences).flatten();
-            let media = media.map(|(_, it)| it).chain(sequences.flat_map(|(_, it)| it));
+            let media = media.map(|(_, it)| it).chain(sequences.flat_map(|(_, it)| &it.files));
             media.map(|it| it.blob).chain(documents).chain(case.recording)
         })
     }

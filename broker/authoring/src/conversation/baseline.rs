@@ -137,7 +137,8 @@ impl CaseDraft {
             };
             match port.kind {
                 PortType::Sequence => {
-                    case.input_sequences.get_or_insert_default().entry(name).or_default().push(file)
+                    let sequences = case.input_sequences.get_or_insert_default();
+                    sequences.entry(name).or_default().files.push(file);
                 }
                 _ => drop(case.input_files.get_or_insert_default().insert(name, file)),
             }

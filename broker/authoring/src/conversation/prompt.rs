@@ -10,7 +10,7 @@ use stillmade_policy::{COMPUTE, LARGE_COMPUTE, Profile, config::Config};
 use stillmade_protocol::{
     Name,
     media::{FileKind, MediaType},
-    worker::{Baseline, Error, Media, Object},
+    worker::{Baseline, Error, Media, Object, Sequence},
 };
 use stillmade_source::Files;
 
@@ -130,7 +130,7 @@ fn interface(baseline: &Baseline) -> Value {
     fn ports(
         values: &Option<Object>,
         files: &Option<BTreeMap<Name, Media>>,
-        sequences: &Option<BTreeMap<Name, Vec<Media>>>,
+        sequences: &Option<BTreeMap<Name, Sequence>>,
     ) -> Value {
         let kind = |value: &Value| match value {
             Value::String(_) => PortType::Text,

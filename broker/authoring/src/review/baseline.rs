@@ -8,7 +8,7 @@ use stillmade_package::{Format, Kind, MAX_VALUES_BYTES, Manifest, Port, PortType
 use stillmade_protocol::{
     Digest, Name, RelativePath,
     json::Error as Fault,
-    worker::{Baseline, Case, Error, Media, Object, Recording},
+    worker::{Baseline, Case, Error, Media, Object, Recording, Sequence},
 };
 use stillmade_store::Store;
 
@@ -49,7 +49,7 @@ impl CheckedCase {
 
 /// The three ways in which a case gives the inputs or the outputs.
 type GivenPorts<'a> =
-    (&'a Option<Object>, &'a Option<BTreeMap<Name, Media>>, &'a Option<BTreeMap<Name, Vec<Media>>>);
+    (&'a Option<Object>, &'a Option<BTreeMap<Name, Media>>, &'a Option<BTreeMap<Name, Sequence>>);
 
 /// Checks whatever can be checked without a package, and returns each case's recording.
 pub fn load_recordings(store: &Store, given: &Baseline) -> Result<Vec<Option<Recording>>, Error> {
@@ -185,8 +185,8 @@ fn read_ports(
         read.insert(name.parse().expect("a port has this name"), PortValue::Plain(value.clone()));
     }
     let single = files.iter().flatten().map(|(name, it)| (name, std::slice::from_ref(it)));
-    for (name, files) in single.chain(sequences.iter().flatten().map(|(name, it)| (name, &it[..])))
-    {
+    let several = sequences.iter().flatten().map(|(name, it)| (name, &it.files[..]));
+    for (name, files) in single.chain(several) {
         let field = format!("{side}Files");
         let value =
             read_files(store, ports.get(name.as_str()).map_err(|it| it.within(&field))?, files);

@@ -4,6 +4,8 @@
 //! review can only demand that a change of the input changes the result, unless the baseline shows that
 //! the original ignores such a change too.
 
+use std::iter::repeat_with;
+
 use serde_json::Value;
 use stillmade_package::{Port, PortType};
 use stillmade_protocol::{
@@ -50,9 +52,12 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
     for (operation, declared) in manifest.operations() {
         let own = Vec::from_iter(all.iter().copied().filter(|it| it.operation == *operation));
         let mut unshown = Vec::from_iter(declared.inputs.iter().filter(|_| !own.is_empty()));
-        let count = unshown.len();
+        let (all_ports, mut doubt) = (unshown.clone(), None);
         for (round, case) in own.iter().take(MAX_CASES_PER_PORT).enumerate() {
-            if unshown.is_empty() {
+            // A case may have no word that can be replaced, so a doubt must hold for each case.
+            let tries_all = round == 0 || doubt.is_some();
+            let ports = if tries_all { all_ports.clone() } else { unshown.clone() };
+            if ports.is_empty() {
                 break;
             }
             let earlier = &all[..all.partition_point(|it| it.number < case.number)];
@@ -60,12 +65,12 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
             let (mut experiment, base) =
                 Experiment::start(review.project, original, case, earlier).await?;
             let mut fresh = None::<Vec<_>>;
-            for (name, port) in std::mem::take(&mut unshown) {
+            for (name, port) in ports {
                 let (experiment, base, cases) = (&mut experiment, &base, &own[..]);
                 let mut test =
                     PortTest { experiment, base, name, port, cases, matters: false, fresh: None };
                 test.run().await?;
-                unshown.extend((!test.matters).then_some((name, port)));
+                unshown.retain(|it| it.0 != name || !test.matters);
                 if round == 0 && port.kind.is_media() && test.fresh.is_none() {
                     review
                         .untried
@@ -75,11 +80,14 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
                     fresh.get_or_insert_default().extend(outcomes.into_iter().map(|it| (name, it)));
                 }
             }
-            if let Some(fresh) = fresh.filter(|_| round == 0 && !experiment.has_original()) {
-                let doubt = doubt_of_fresh_inputs(&mut experiment, &own, &fresh).await?;
-                doubt.iter().for_each(|it| review.decide(GateId::Inputs, GateVerdict::Lacking, it));
+            if let Some(fresh) = fresh.filter(|_| tries_all && !experiment.has_original()) {
+                doubt = doubt_of_fresh_inputs(&mut experiment, &own, &fresh).await?;
             }
         }
+        if let Some(doubt) = doubt {
+            review.decide(GateId::Inputs, GateVerdict::Lacking, &doubt);
+        }
+        let count = all_ports.len();
         match unshown.first() {
             Some((port, _)) if review.original.is_some() => {
                 let gap = format!(
@@ -267,7 +275,8 @@ impl PortTest<'_, '_> {
             }
         }
         let Some((place, word)) = accepted else { return Ok(()) };
-        let mut others = vec![(place.with(&place.fresh_word()), FRESH)];
+        let second_word = repeat_with(|| place.fresh_word()).find(|it| *it != word);
+        let mut others = vec![(second_word.and_then(|it| place.with(&it)), FRESH)];
         others.push((
             place.with(&(word.clone() + &words(fastrand::usize(2..9)))),
             "several new words",
