@@ -20,6 +20,8 @@ KEY, MODEL = secrets.token_hex(16), "smollm2"
 # Left alone it repeats itself until it is cut. These tokens make it choose a plan, and end each
 # string and list at once: plan  ",  "}  [],  []
 BIASES, PLAN_TOKENS = [[12338, 20], [1002, 60], [23597, 60], [15261, 40], [4389, 35]], 600
+# A guest would take minutes to read a whole prompt, which this model cannot follow anyway.
+MESSAGE_LENGTH = 1000
 
 
 class Server:
@@ -34,8 +36,11 @@ class Server:
             return answer.read().decode()
 
     def relay(self, exchange):
-        """The server takes biases only from a request, so this adds them and nothing else."""
-        body = json.dumps(exchange.body | {"logit_bias": BIASES}).encode()
+        """Adds the biases, which the server takes only from a request, and shortens the prompt."""
+        messages = [
+            it | {"content": it["content"][:MESSAGE_LENGTH]} for it in exchange.body["messages"]
+        ]
+        body = json.dumps(exchange.body | {"logit_bias": BIASES, "messages": messages}).encode()
         headers = {it: exchange.headers[it] for it in ("Authorization", "Content-Type")}
         request = urllib.request.Request(self.address + exchange.path, body, headers)
         with urllib.request.urlopen(request, timeout=600) as answer:
@@ -77,8 +82,10 @@ def test_a_real_server_cuts_replies_follows_the_schema_and_agrees_with_the_ledge
     llama, provider, use, tmp_path
 ):
     source = library(tmp_path)
-    use(**settings(llama, native_output_tokens=16))
+    use(**settings(llama))
     assert doctor_on_authoring()["ok"]
+    use(**settings(llama, native_output_tokens=16, endpoint=provider.endpoint))
+    provider.reset(llama.relay, llama.relay)
     cut = author(source, grant=grant("llama"))
     assert causes(cut) == ["reply-truncated"]
     assert [(it["state"], it["tokens"]["output"]) for it in cut["turns"]] == [("truncated", 16)] * 2
