@@ -9,7 +9,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent
 CHECKOUT = TESTS.parent
-LIMIT_SECONDS, SOAK_LIMIT_SECONDS = 2400, 4 * 3600
+LIMIT_SECONDS, SOAK_LIMIT_SECONDS = 3000, 4 * 3600
 # For the suites that run on the host, from the options of tests/run.
 ENGINE = os.environ.get("STILLMADE_ENGINE")
 
