@@ -8,7 +8,11 @@ pub mod package;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stillmade_protocol::{Name, json::Error as Fault, worker::Object};
+use stillmade_protocol::{
+    Name,
+    json::Error as Fault,
+    worker::{Error, Object},
+};
 
 use self::gesture::Gesture;
 use crate::plan::{Invocation, OperationFile, Variable, schema::format, validate};
@@ -65,4 +69,9 @@ impl Procedure {
     pub fn operation(&self, name: &Name) -> Option<&OriginalOperation> {
         self.operations.iter().find(|it| it.id == *name)
     }
+}
+
+/// Blames the baseline's procedure, because a fault in running the original is never the package's.
+pub fn refuse(reason: impl std::fmt::Display) -> Error {
+    Error::invalid("baseline.original", reason)
 }

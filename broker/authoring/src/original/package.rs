@@ -14,7 +14,7 @@ use stillmade_protocol::{
 };
 use stillmade_store::{Document, ReviewBasis, Store};
 
-use super::{OriginalSession, Procedure};
+use super::{OriginalSession, Procedure, refuse};
 use crate::{plan::launch::in_app, review::program};
 
 /// This script stands where the adapter would, so that the worker can fetch what the user has saved.
@@ -74,10 +74,6 @@ pub fn seal(
         }
         error => error,
     })
-}
-
-fn refuse(reason: impl std::fmt::Display) -> Error {
-    Error::invalid("baseline.original", reason)
 }
 
 /// Serde also reads a struct from a list of its fields, so a sealed manifest may have such a list.

@@ -66,17 +66,15 @@ impl<'a> Experiment<'a> {
         earlier: &'a [&'a CheckedCase],
     ) -> Result<(Self, Outcome), TestError> {
         let earlier = if package.manifest.state.is_some() { earlier } else { &[] };
-        let (timeout_seconds, noise, unsteady_ports, is_state_steady) =
-            (None, EXACT, Vec::new(), true);
         let mut this = Self {
             package,
             original,
             case,
             earlier,
-            timeout_seconds,
-            noise,
-            unsteady_ports,
-            is_state_steady,
+            timeout_seconds: None,
+            noise: EXACT,
+            unsteady_ports: Vec::new(),
+            is_state_steady: true,
         };
         let (started_at, unsteady) = (Instant::now(), || {
             TestError::package(format!("case {} does not succeed each time", case.number))
@@ -84,12 +82,9 @@ impl<'a> Experiment<'a> {
         let outcome = this.run(&case.inputs, "its own inputs").await?.ok_or_else(unsteady)?;
         let seconds = (started_at.elapsed().as_secs() * PATIENCE_FACTOR).max(MIN_PATIENCE_SECONDS);
         let again = this.observe(Side::Package, &case.inputs).await?.map_err(TestError::Package)?;
-        if !changed_ports(this.package, [&outcome.package.outputs, &again.outputs], EXACT)
-            .await?
-            .is_empty()
-        {
+        let both = [&outcome.package.outputs, &again.outputs];
+        if !changed_ports(this.package, both, EXACT).await?.is_empty() {
             this.noise = case.tolerance;
-            let both = [&outcome.package.outputs, &again.outputs];
             this.unsteady_ports = changed_ports(this.package, both, this.noise).await?;
         }
         this.is_state_steady = outcome.package.state == again.state;

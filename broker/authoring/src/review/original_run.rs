@@ -14,7 +14,7 @@ use super::{
     variation::vary_edit,
 };
 use crate::{
-    original::{Procedure, gesture, gesture::Gesture},
+    original::{Procedure, gesture, gesture::Gesture, refuse},
     port_values::{PortValues, describe, outputs_of},
     test_project::{TestError, TestJob, TestProject, TestSession, succeeded},
 };
@@ -23,10 +23,6 @@ use crate::{
 pub struct Original {
     pub project: TestProject,
     pub procedure: Procedure,
-}
-
-fn refuse(reason: impl Display) -> Error {
-    Error::invalid("baseline.original", reason)
 }
 
 /// Blames the baseline for a failure of the original.
