@@ -18,6 +18,8 @@ use stillmade_protocol::{
 };
 use tokio::sync::oneshot;
 
+use crate::heap;
+
 /// Calls, replies and transfers share this much memory. The rest of the unit's `MemoryMax=` is for
 /// the queue, the sessions and the readers of sources.
 const MEMORY_BYTES: usize = 384 << 20;
@@ -99,7 +101,7 @@ pub struct CallPermit<'a> {
 impl Capacity {
     pub fn new() -> Self {
         Self {
-            memory: Budget::new(MEMORY_BYTES).into(),
+            memory: Budget::new(MEMORY_BYTES, heap::trim).into(),
             ordinary_threads: ThreadLimit::new(ORDINARY_THREADS),
             urgent_threads: ThreadLimit::new(URGENT_THREADS),
             calls: Mutex::default(),

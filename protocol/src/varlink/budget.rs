@@ -5,7 +5,13 @@
 //! [`Budget`]'s fields and never goes back. Small calls and small replies need nothing from the
 //! budget.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
@@ -34,10 +40,13 @@ pub struct Budget {
     pub(super) reply_builders: Semaphore,
     pub(super) transfers: Pool,
     pub(super) replies: Pool,
+    trim_heap: fn(),
+    bytes_parsed_since_trim: AtomicUsize,
 }
 
 impl Budget {
-    pub fn new(bytes: usize) -> Self {
+    /// `trim_heap` returns the allocator's freed memory to the kernel.
+    pub fn new(bytes: usize, trim_heap: fn()) -> Self {
         let sixth = bytes / 6;
         Self {
             arriving_calls: Pool::new(sixth, CALL_PATIENCE),
@@ -45,6 +54,19 @@ impl Budget {
             reply_builders: Semaphore::new(MAX_REPLY_BUILDERS),
             transfers: Pool::new(2 * sixth, CONNECTION_PATIENCE),
             replies: Pool::new(sixth, CONNECTION_PATIENCE),
+            trim_heap,
+            bytes_parsed_since_trim: AtomicUsize::new(0),
+        }
+    }
+
+    /// An allocator keeps freed memory for the thread that used it, so calls that take turns in
+    /// the pool could still add up to several pools. The heap is trimmed before that happens.
+    pub(super) fn prepare_to_parse(&self, bytes: usize) {
+        if self.bytes_parsed_since_trim.fetch_add(bytes, Relaxed) + bytes
+            > self.parsed_calls.capacity
+        {
+            self.bytes_parsed_since_trim.store(bytes, Relaxed);
+            (self.trim_heap)();
         }
     }
 }

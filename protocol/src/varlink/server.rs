@@ -217,7 +217,12 @@ impl<I: Interface> Server<I> {
             return parse(&bytes);
         }
         self.reservation = Some(budget.parsed_calls.reserve(needed).await);
-        threads::run(move || parse(&bytes)).await
+        let budget = budget.clone();
+        threads::run(move || {
+            budget.prepare_to_parse(needed);
+            parse(&bytes)
+        })
+        .await
     }
 
     /// Returns a well-formed request of the interface, and answers any other message.
