@@ -162,7 +162,7 @@ impl InputFile {
     /// `index` is the asset's position in its sequence.
     fn new(name: &Name, port: &Port, index: usize, asset: Asset) -> Result<Self, String> {
         let own = Format::of(&asset);
-        let converted_to = own.conversion_for(&port.formats)?;
+        let converted_to = own.conversion_for(&asset.facts, &port.formats)?;
         let extension = converted_to.map_or(own.extension(), |it| it.extension());
         let path = path(match port.kind {
             PortType::Sequence => format!("{SEQUENCES_FOLDER}/{name}/{:06}.{extension}", index + 1),

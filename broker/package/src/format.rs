@@ -3,7 +3,10 @@
 use std::{fmt, str::FromStr};
 
 use serde::Deserialize;
-use stillmade_protocol::{media::MediaType, worker::Asset};
+use stillmade_protocol::{
+    media::{Facts, MediaType},
+    worker::Asset,
+};
 
 const MAX_EXTENSION_BYTES: usize = 16;
 
@@ -38,14 +41,20 @@ impl Format {
     }
 
     /// Returns the type to convert a file of this format to, or `None` if the port takes the file as
-    /// it is. A lossless type is preferred, and then the port's own order.
-    pub fn conversion_for(&self, taken: &[Self]) -> Result<Option<MediaType>, String> {
+    /// it is. A type with room for all of the file's frames, pages and channels is preferred, then
+    /// a lossless type, and then the port's own order.
+    pub fn conversion_for(
+        &self,
+        facts: &Facts,
+        taken: &[Self],
+    ) -> Result<Option<MediaType>, String> {
         if taken.is_empty() || taken.contains(self) {
             return Ok(None);
         }
         let targets = taken.iter().map(Self::media_type);
         let possible = targets.filter(|it| self.media_type().packages_to_convert(*it).is_some());
-        possible.min_by_key(|it| !it.is_lossless()).map(Some).ok_or_else(|| {
+        let best = possible.min_by_key(|it| (!it.holds_all(facts), !it.is_lossless()));
+        best.map(Some).ok_or_else(|| {
             let taken = Vec::from_iter(taken.iter().map(Self::to_string)).join(" or ");
             format!("the asset is {self}, which cannot be converted to {taken}")
         })
@@ -97,11 +106,27 @@ impl fmt::Display for Format {
 fn a_file_is_taken_converted_without_loss_or_refused_with_both_names() {
     let choose = |given: &str, taken: &[&str]| {
         let taken = Vec::from_iter(taken.iter().map(|it| it.parse::<Format>().unwrap()));
-        given.parse::<Format>().unwrap().conversion_for(&taken)
+        given.parse::<Format>().unwrap().conversion_for(&Facts::default(), &taken)
     };
     assert_eq!(choose("JPG", &["png", "image/jpeg"]), Ok(None));
     assert_eq!(choose("xcf", &[".XCF"]), Ok(None));
     assert_eq!(choose("gif", &["jpg", "png"]), Ok(Some(MediaType::Png)));
     let refusal = "the asset is image/png, which cannot be converted to image/svg+xml";
     assert_eq!(choose("png", &["svg"]), Err(refusal.into()));
+}
+
+#[test]
+fn a_type_that_holds_the_whole_file_is_preferred() {
+    use MediaType::*;
+    let none = Facts::default;
+    for (given, facts, taken, expected) in [
+        (Gif, Facts { frames: Some(2), ..none() }, [Png, Apng], Apng),
+        (Gif, Facts { frames: Some(1), ..none() }, [Png, Apng], Png),
+        (WebP, Facts { frames: Some(2), ..none() }, [Png, Gif], Gif),
+        (Pdf, Facts { pages: Some(2), ..none() }, [Apng, Tiff], Tiff),
+        (Wav, Facts { channels: Some(6), ..none() }, [Mp3, Ogg], Ogg),
+    ] {
+        let chosen = Format::Decoded(given).conversion_for(&facts, &taken.map(Format::Decoded));
+        assert_eq!(chosen, Ok(Some(expected)));
+    }
 }

@@ -112,6 +112,28 @@ impl MediaType {
         matches!(self, Png | Apng | WebP | Tiff | Exr | Bmp | Pnm | Wav | Flac)
     }
 
+    /// Whether one file of this raster type can hold several pictures. They are the frames of an
+    /// animation, or else pages or layers.
+    pub fn holds_several(self, is_animation: bool) -> bool {
+        self == Self::Tiff || is_animation && matches!(self, Self::Gif | Self::Apng)
+    }
+
+    /// The most channels that sound of this type can have.
+    pub fn max_channels(self) -> u32 {
+        match self {
+            Self::Mp3 => 2,
+            Self::Flac | Self::Ogg => 8,
+            _ => u32::MAX,
+        }
+    }
+
+    /// Whether this type has room for every frame, page and channel of a file with these facts.
+    pub fn holds_all(self, facts: &Facts) -> bool {
+        let has_several = self.is_raster() && facts.frames.or(facts.pages).unwrap_or(1) > 1;
+        (!has_several || self.holds_several(facts.frames.is_some()))
+            && facts.channels.unwrap_or(0) <= self.max_channels()
+    }
+
     pub fn extension(self) -> &'static str {
         let (_, _, extensions, _) = TYPES[self as usize];
         extensions[0]

@@ -216,7 +216,7 @@ fn read_files(store: &Store, port: &Port, files: &[Media]) -> Result<PortValue, 
             return Err(format!("the port has {kind}, and this is {mime_type}"));
         }
         let format = extension.clone().map_or(Format::Decoded(*mime_type), Format::Undecoded);
-        format.conversion_for(&port.formats)?;
+        format.conversion_for(&Default::default(), &port.formats)?;
     }
     Ok(PortValue::Files(files.into()))
 }

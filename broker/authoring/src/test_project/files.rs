@@ -65,7 +65,7 @@ impl TestProject {
     ) -> Result<Option<PortValue>, Error> {
         let fits = |it: &MediaType| {
             it.packages_to_make().is_some()
-                && Format::Decoded(*it).conversion_for(&port.formats).is_ok()
+                && Format::Decoded(*it).conversion_for(&Default::default(), &port.formats).is_ok()
         };
         // Nothing says what a port of any files expects, so only a given file or a format can be a model.
         let of_kind = MediaType::all().filter(|it| PortType::of_file(*it) == port.kind);

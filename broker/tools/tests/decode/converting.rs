@@ -71,7 +71,7 @@ fn sound_models_and_fonts_convert_without_a_download() {
     for (name, target) in
         [("flac-cover.flac", Wav), ("assimp-binary.glb", Stl), ("google-plain.woff2", Ttf)]
     {
-        assert_eq!(sample(name).media_type.packages_to_convert(target), Some(&[][..]));
+        assert_eq!(sample(name).media_type.packages_to_convert(target).unwrap().count(), 0);
         assert_eq!(share(&convert(&sample(name), target), &sample(name)), 0.0, "{name}");
     }
     assert_refused(try_convert(&sample("fonttools-plain.woff2"), Ttf), "outlines");

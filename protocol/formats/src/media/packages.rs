@@ -30,21 +30,19 @@ impl MediaType {
     }
 
     /// The Debian packages that the decoder needs to convert a file of this type, or `None` if it
-    /// cannot make that conversion.
-    pub fn packages_to_convert(self, target: Self) -> Option<Packages> {
+    /// cannot make that conversion. A package may be named twice.
+    pub fn packages_to_convert(
+        self,
+        target: Self,
+    ) -> Option<impl Iterator<Item = &'static &'static str>> {
         let is_possible = match self.kind() {
-            // No list here joins a renderer with FFmpeg, which alone writes AVIF.
-            _ if matches!(self, Svg | Pdf) => target.is_raster() && target != Avif,
-            FileKind::Image => target.is_raster(),
+            FileKind::Image | FileKind::Document => target.is_raster(),
             FileKind::Audio | FileKind::Video => target.kind() == self.kind(),
             FileKind::Model => target == Stl,
             FileKind::Font => matches!((self, target), (Woff | Woff2, Ttf | Otf)),
             _ => false,
         };
-        is_possible.then(|| match target.packages_to_write() {
-            [] => self.packages_to_compare(),
-            packages => packages,
-        })
+        is_possible.then(|| self.packages_to_compare().iter().chain(target.packages_to_write()))
     }
 
     /// The Debian packages that the decoder needs to make up a file of this type, or `None` if it

@@ -33,11 +33,9 @@ type Output = BufWriter<File>;
 pub fn write(mut frames: Frames, count: u64, target: &TypedFile) -> Result<()> {
     let (first, to) = (frames.next().context("it has no frame")??, target.media_type);
     let is_animation = first.milliseconds.is_some();
-    let holds_all =
-        to == MediaType::Tiff || is_animation && matches!(to, MediaType::Gif | MediaType::Apng);
     let things = if is_animation { "frames" } else { "pages or layers" };
     ensure!(
-        count == 1 || holds_all,
+        count == 1 || to.holds_several(is_animation),
         "it has {count} {things}, and only one can be written as {to}"
     );
 
