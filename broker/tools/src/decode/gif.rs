@@ -1,6 +1,9 @@
 //! Decodes every frame of a GIF, up to its trailer.
 
-use std::{fs::File, io::BufReader};
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Seek},
+};
 
 use anyhow::{Error, Result, anyhow};
 use gif::{DecodeOptions, DecodingError};
@@ -12,8 +15,11 @@ use crate::{
     frame::{self, Frames, Timeline},
 };
 
-pub const DECODER: Decoder =
-    Decoder { decode, has_signature: true, content: Content::Frames(frames) };
+pub const DECODER: Decoder = Decoder {
+    decode,
+    has_signature: true,
+    content: Content::Frames(|path| frames_of(BufReader::new(File::open(path)?))),
+};
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
     let mut reader = DecodeOptions::new().read_info(File::open(path)?).map_err(explain)?;
@@ -36,8 +42,8 @@ fn explain(error: DecodingError) -> Error {
     }
 }
 
-fn frames(path: &str) -> Result<Frames> {
-    let decoder = GifDecoder::new(BufReader::new(File::open(path)?))?;
+pub fn frames_of(file: impl BufRead + Seek + 'static) -> Result<Frames> {
+    let decoder = GifDecoder::new(file)?;
     frame::check_canvas(decoder.dimensions())?;
     Ok(frame::of_animation(decoder.into_frames()))
 }

@@ -14,10 +14,12 @@ use symphonia::core::{checksum::Crc32, io::Monitor};
 use crate::{
     decoder::{Content, Decoder},
     sound::{self, SampleEncoding, Sound},
+    speakers::{self, Speakers},
     video::Ffprobe,
 };
 
-const ENTRIES: &str = "stream=codec_type,codec_name,channels,sample_rate,bits_per_raw_sample";
+const ENTRIES: &str = "stream=codec_type,codec_name,channels,sample_rate,bits_per_raw_sample,\
+    channel_layout:stream_tags=WAVEFORMATEXTENSIBLE_CHANNEL_MASK";
 const LAST_PAGE_FLAG: u8 = 4;
 const CUT_PAGE: &str = "it is truncated in a page";
 
@@ -38,6 +40,21 @@ struct Stream {
     channels: u32,
     sample_rate: Option<String>,
     bits_per_raw_sample: Option<String>,
+    channel_layout: Option<String>,
+    #[serde(default)]
+    tags: HashMap<String, String>,
+}
+
+impl Stream {
+    fn speakers(&self) -> Option<Speakers> {
+        // Opus can also hold channels that are not meant for any speaker.
+        self.channel_layout
+            .as_ref()
+            .filter(|it| !it.contains("ambisonic") && !it.contains("channels"))?;
+        let tag = self.tags.iter().find(|(key, _)| key.eq_ignore_ascii_case(speakers::TAG));
+        let tag = tag.filter(|_| self.codec_name == "flac").map(|(_, value)| value.as_str());
+        Speakers::of_tag(tag, self.channels)
+    }
 }
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
@@ -57,9 +74,10 @@ fn decode(_: MediaType, path: &str) -> Result<Facts> {
 pub fn sound_near(path: &str, wanted: Option<u32>) -> Result<Sound> {
     let (stream, sample_rate) = probe(path)?;
     let sample_rate = wanted.filter(|_| stream.codec_name == "opus").unwrap_or(sample_rate);
-    let bits = stream.bits_per_raw_sample.and_then(|it| it.parse().ok());
+    let bits = stream.bits_per_raw_sample.as_ref().and_then(|it| it.parse().ok());
     let exact_encoding = bits.filter(|_| stream.codec_name == "flac").map(SampleEncoding::integer);
-    Ok(Sound { exact_encoding, ..Sound::of_ffmpeg("ogg", path, stream.channels, sample_rate)? })
+    let sound = Sound::of_ffmpeg("ogg", path, 0, stream.channels, sample_rate)?;
+    Ok(Sound { exact_encoding, speakers: stream.speakers(), ..sound })
 }
 
 fn probe(path: &str) -> Result<(Stream, u32)> {

@@ -20,6 +20,7 @@ use crate::{
 
 /// Readers look for the header and for the end marker within this many bytes of the file's ends.
 const MARKER_RANGE_BYTES: usize = 1024;
+const ZLIB_HEADER_BYTES: usize = 2;
 const POINTS_PER_INCH: f32 = 72.0;
 const COMPARED_DPI: f32 = 96.0;
 const CONVERTED_DPI: f32 = 150.0;
@@ -92,8 +93,9 @@ fn read_stream(stream: &Stream) -> Result<()> {
     match filters[..] {
         _ if raw.trim_ascii().is_empty() => return Ok(()),
         [] => return Ok(()),
-        [Filter::FlateDecode] => return inflate(&raw),
-        [Filter::FlateDecode, ..] => inflate(&raw)?,
+        [Filter::FlateDecode] => return check_flate(&raw),
+        [Filter::FlateDecode, ..] => check_flate(&raw)?,
+        [Filter::Ascii85Decode, Filter::FlateDecode, ..] => check_flate(&from_ascii85(&raw))?,
         _ => {}
     }
     let size = stream.dict().get(b"Width").zip(stream.dict().get(b"Height"));
@@ -109,10 +111,39 @@ fn read_stream(stream: &Stream) -> Result<()> {
     }
 }
 
+/// The library does not hand out the bytes between two filters.
+fn from_ascii85(text: &[u8]) -> Vec<u8> {
+    let text = text.trim_ascii_start();
+    let mut digits = Vec::new();
+    for character in text.strip_prefix(b"<~").unwrap_or(text).iter().take_while(|it| **it != b'~') {
+        match character {
+            b'z' => digits.extend([0; 5]),
+            b'!'..=b'u' => digits.push(character - b'!'),
+            _ => {}
+        }
+    }
+    let bytes = digits.chunks(5).flat_map(|group| {
+        // The last group may be short, and is filled up with the highest digit.
+        let filled = group.iter().chain(&[84; 4]).take(5);
+        let number = filled.fold(0, |number, digit| 85 * number + u64::from(*digit));
+        (number as u32).to_be_bytes().into_iter().take(group.len() - 1)
+    });
+    bytes.collect()
+}
+
 /// The library keeps whatever it could inflate, and has no limit. A stream that only lacks its
 /// checksum has lost nothing, and some writers leave that out.
-fn inflate(stream: &[u8]) -> Result<()> {
-    let (mut inflater, mut ignored) = (Decompress::new(true), vec![0; 1 << 16]);
+fn check_flate(stream: &[u8]) -> Result<()> {
+    let blocks = stream.get(ZLIB_HEADER_BYTES..).unwrap_or_default();
+    let is_whole =
+        inflate(Decompress::new(true), stream)? || inflate(Decompress::new(false), blocks)?;
+    ensure!(is_whole, "it is truncated before the end of its compressed data");
+    Ok(())
+}
+
+/// Returns whether the inflater reached the stream's end.
+fn inflate(mut inflater: Decompress, stream: &[u8]) -> Result<bool> {
+    let mut ignored = vec![0; 1 << 16];
     loop {
         let before = (inflater.total_in(), inflater.total_out());
         let unread = &stream[before.0 as usize..];
@@ -120,7 +151,7 @@ fn inflate(stream: &[u8]) -> Result<()> {
         let fits = inflater.total_out() <= 4 * MAX_FRAME_BYTES;
         ensure!(fits, "it inflates to more than {} bytes", 4 * MAX_FRAME_BYTES);
         if status == Status::StreamEnd || before == (inflater.total_in(), inflater.total_out()) {
-            return Ok(());
+            return Ok(status == Status::StreamEnd);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read},
-    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
     thread::{self, JoinHandle},
 };
 
@@ -12,45 +12,75 @@ const MAX_LOG_BYTES: u64 = 4096;
 /// With these options, FFmpeg writes no date, version or random ID.
 pub const REPEATABLE_OUTPUT: &str = "-threads 1 -fflags +bitexact -flags +bitexact";
 
+/// A running program, which is killed when the value is dropped.
+pub struct Program<Log> {
+    name: String,
+    child: Child,
+    log: Option<JoinHandle<Log>>,
+}
+
+impl<Log: Default + Send + 'static> Program<Log> {
+    /// Starts the program, and returns its standard output too. Another thread calls `read_log`.
+    pub fn start(
+        command: &mut Command,
+        read_log: fn(ChildStderr) -> Log,
+    ) -> Result<(Self, ChildStdout)> {
+        let name = command.get_program().to_string_lossy().into_owned();
+        let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.with_context(|| format!("cannot start {name}"))?;
+        let (stdout, stderr) =
+            child.stdout.take().zip(child.stderr.take()).expect("both are pipes");
+        let log = Some(thread::spawn(move || read_log(stderr)));
+        Ok((Self { name, child, log }, stdout))
+    }
+
+    pub fn wait(&mut self) -> io::Result<(ExitStatus, Log)> {
+        let status = self.child.wait()?;
+        let log = self.log.take().map(|it| it.join().expect("reading a log does not panic"));
+        Ok((status, log.unwrap_or_default()))
+    }
+}
+
+impl<Log> Drop for Program<Log> {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
 /// The standard output of a running program. If the program fails, reading ends in an error that
 /// quotes the program's log.
 pub struct Output {
-    name: String,
-    child: Child,
+    program: Program<Vec<u8>>,
     stdout: ChildStdout,
-    log: Option<JoinHandle<Vec<u8>>>,
 }
 
 impl Output {
     pub fn of(command: &mut Command) -> Result<Self> {
-        let name = command.get_program().to_string_lossy().into_owned();
-        let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.with_context(|| format!("cannot start {name}"))?;
-        let (stdout, mut stderr) =
-            child.stdout.take().zip(child.stderr.take()).expect("both are pipes");
-        let log = thread::spawn(move || {
+        let (program, stdout) = Program::start(command, |mut stderr| {
             let mut log = Vec::new();
             stderr.by_ref().take(MAX_LOG_BYTES).read_to_end(&mut log).ok();
             // The rest is read too, so that the program never waits for room in the pipe.
             io::copy(&mut stderr, &mut io::sink()).ok();
             log
-        });
-        Ok(Self { name, child, stdout, log: Some(log) })
+        })?;
+        Ok(Self { program, stdout })
     }
 
     pub fn take_input(&mut self) -> Option<ChildStdin> {
-        self.child.stdin.take()
+        self.program.child.stdin.take()
     }
 
     /// Waits for the program to succeed, and returns the start of its log.
     pub fn finish(&mut self) -> io::Result<String> {
         io::copy(&mut self.stdout, &mut io::sink())?;
-        let status = self.child.wait()?;
-        let log = self.log.take().and_then(|it| it.join().ok()).unwrap_or_default();
+        let (status, log) = self.program.wait()?;
         let log = String::from_utf8_lossy(&log).trim().to_owned();
         match status.success() {
             true => Ok(log),
-            false => Err(io::Error::other(format!("{} ended with {status}: {log}", self.name))),
+            false => {
+                Err(io::Error::other(format!("{} ended with {status}: {log}", self.program.name)))
+            }
         }
     }
 }
@@ -61,13 +91,6 @@ impl Read for Output {
             0 if !buffer.is_empty() => self.finish().map(|_| 0),
             length => Ok(length),
         }
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.child.kill().ok();
-        self.child.wait().ok();
     }
 }
 

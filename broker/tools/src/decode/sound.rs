@@ -1,16 +1,21 @@
-//! The decoded form of all sound: a stream of samples between -1 and 1.
+//! The decoded form of all sound: a stream of samples, whose full scale is -1 to 1.
 
 use std::{io::Read, iter};
 
 use anyhow::Result;
 use stillmade_formats::media::Facts;
 
-use crate::program::{FfmpegCommand, ffmpeg};
+use crate::{
+    program::{FfmpegCommand, ffmpeg},
+    speakers::Speakers,
+};
 
 const BLOCK_SAMPLES: usize = 1 << 14;
 
 pub struct Sound {
     pub channels: u32,
+    /// `None` if the file does not say what its channels are for.
+    pub speakers: Option<Speakers>,
     pub sample_rate: u32,
     /// The encoding that holds every sample exactly. A lossy codec has none.
     pub exact_encoding: Option<SampleEncoding>,
@@ -63,12 +68,26 @@ impl Sound {
                 .map_err(Into::into)
                 .transpose()
         });
-        Self { channels, sample_rate, exact_encoding: Some(encoding), blocks: Box::new(blocks) }
+        Self {
+            channels,
+            speakers: None,
+            sample_rate,
+            exact_encoding: Some(encoding),
+            blocks: Box::new(blocks),
+        }
     }
 
-    /// Has FFmpeg decode a file's first sound track, at the given rate.
-    pub fn of_ffmpeg(demuxer: &str, path: &str, channels: u32, sample_rate: u32) -> Result<Self> {
-        let options = format!("-map 0:a:0 -ac {channels} -ar {sample_rate}");
+    /// Has FFmpeg decode one of a file's sound tracks, at the given rate. `channels` must be the
+    /// track's own number. FFmpeg is not told that number, because it would mix the sound into its
+    /// own default layout.
+    pub fn of_ffmpeg(
+        demuxer: &str,
+        path: &str,
+        track: usize,
+        channels: u32,
+        sample_rate: u32,
+    ) -> Result<Self> {
+        let options = format!("-map 0:a:{track} -ar {sample_rate}");
         let output = ffmpeg().input(demuxer, path).options(&options).pipe("f64le")?;
         let encoding = SampleEncoding { is_float: true, bytes: 8, is_big_endian: false };
         Ok(Self { exact_encoding: None, ..Self::of_pcm(output, encoding, channels, sample_rate) })

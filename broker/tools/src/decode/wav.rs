@@ -17,6 +17,7 @@ use stillmade_formats::media::{Facts, MediaType};
 use crate::{
     decoder::{Content, Decoder},
     sound::{SampleEncoding, Sound},
+    speakers::Speakers,
 };
 
 const MAX_CHUNKS: usize = 10_000;
@@ -52,6 +53,7 @@ struct Chunk {
 struct SampleFormat {
     encoding: SampleEncoding,
     channels: u64,
+    speakers: Option<Speakers>,
     sample_rate: u64,
 }
 
@@ -59,7 +61,7 @@ pub const DECODER: Decoder =
     Decoder { decode, has_signature: true, content: Content::Sound(sound) };
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
-    let (_, SampleFormat { encoding, channels, sample_rate }, samples) = open(path)?;
+    let (_, SampleFormat { encoding, channels, sample_rate, .. }, samples) = open(path)?;
     let kind = if encoding.is_float { "float" } else { "int" };
     Ok(Facts {
         codec: Some(format!("{kind}{}", encoding.bytes * 8)),
@@ -71,9 +73,9 @@ fn decode(_: MediaType, path: &str) -> Result<Facts> {
 }
 
 fn sound(path: &str) -> Result<Sound> {
-    let (file, SampleFormat { encoding, channels, sample_rate }, samples) = open(path)?;
+    let (file, SampleFormat { encoding, channels, speakers, sample_rate }, samples) = open(path)?;
     let data = file.take(samples * channels * encoding.bytes as u64);
-    Ok(Sound::of_pcm(data, encoding, channels as u32, sample_rate as u32))
+    Ok(Sound { speakers, ..Sound::of_pcm(data, encoding, channels as u32, sample_rate as u32) })
 }
 
 /// Returns the file at its first sample, its format, and the number of samples in each channel.
@@ -136,11 +138,13 @@ impl Riff {
     }
 
     fn format(&self, Chunk { start, length, .. }: Chunk) -> Result<SampleFormat> {
-        let tag = match self.number::<2>(start)? {
+        let (tag, mask) = match self.number::<2>(start)? {
             _ if length < 16 => bail!("its \"fmt \" chunk is too short"),
             // The true format is at the start of a GUID.
-            EXTENSIBLE_FORMAT if length >= 40 => self.number::<2>(start + 24)?,
-            tag => tag,
+            EXTENSIBLE_FORMAT if length >= 40 => {
+                (self.number::<2>(start + 24)?, self.number::<4>(start + 20)?)
+            }
+            tag => (tag, 0),
         };
         let (channels, sample_rate) = (self.number::<2>(start + 2)?, self.number::<4>(start + 4)?);
         let (block_bytes, bits) = (self.number::<2>(start + 12)?, self.number::<2>(start + 14)?);
@@ -165,7 +169,8 @@ impl Riff {
             bytes: sample_bytes as usize,
             is_big_endian: self.is_big_endian,
         };
-        Ok(SampleFormat { encoding, channels, sample_rate })
+        let speakers = Speakers::of_mask(mask as u32, channels as u32);
+        Ok(SampleFormat { encoding, channels, speakers, sample_rate })
     }
 
     /// How many bytes of samples the file's writer meant it to have.

@@ -21,7 +21,8 @@ fn check_same_content(is_wanted: fn(MediaType) -> bool) {
             _ if name.contains("flac") => "flac-cover.flac",
             _ if name.starts_with("qpdf") => "ghostscript-text.pdf",
             _ if name.starts_with("iconv") => "cairo-paths.svg",
-            FileKind::Model => "trimesh-plain.obj",
+            // STL has only geometry, and the other samples differ in their materials.
+            FileKind::Model => "assimp-binary.stl",
             FileKind::Table => "sqlite-comma.csv",
             _ => name,
         };

@@ -8,6 +8,10 @@
 
 mod comparing;
 mod converting;
+mod drawings;
 mod making;
+mod models;
 mod reading;
+mod sounds;
 mod support;
+mod videos;

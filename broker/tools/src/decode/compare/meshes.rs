@@ -6,7 +6,10 @@ use anyhow::Result;
 use stillmade_formats::media::Difference;
 
 use super::{counted, larger, unlike};
-use crate::{decoder::hash, mesh::Mesh};
+use crate::{
+    decoder::hash,
+    mesh::{Look, Mesh},
+};
 
 /// Text formats round a coordinate to about six digits. Two coordinates are therefore the same if
 /// they are closer than this part of the model's largest coordinate.
@@ -19,14 +22,16 @@ pub fn compare(
     is_one_format: bool,
 ) -> Result<Difference> {
     let grid = Grid::of(&first);
-    let shapes = grid.hashes(&first);
-    first.shapes = Vec::new();
+    let shapes = grid.hashes(&first, &[]);
+    let shaded =
+        (is_one_format && !first.looks.is_empty()).then(|| grid.hashes(&first, &first.looks));
+    (first.shapes, first.looks) = (Vec::new(), Vec::new());
     let mut second = read_second()?;
     if shapes.len() != second.shapes.len() {
         let count = first.triangles;
         return Ok(unlike(format!("it has {count} triangles, which is not the expected number")));
     }
-    let geometry = compare_sets(shapes, grid.hashes(&second), "triangles");
+    let geometry = compare_sets(shapes, grid.hashes(&second, &[]), "triangles");
     if !is_one_format {
         return Ok(geometry);
     }
@@ -35,8 +40,11 @@ pub fn compare(
         values.sort_unstable();
         values.dedup();
     }
-    let Difference { share, .. } = compare_sets(first.appearance, second.appearance, "values");
-    let description = "its colours, normals, materials, textures or animations differ".into();
+    let looks = shaded.map(|it| compare_sets(it, grid.hashes(&second, &second.looks), "looks"));
+    let others = compare_sets(first.appearance, second.appearance, "values");
+    let share = looks.into_iter().fold(others, larger).share;
+    let description =
+        "its colours, normals, materials, textures, animations or hidden parts differ".into();
     Ok(larger(geometry, Difference { share, description }))
 }
 
@@ -75,13 +83,17 @@ impl Grid {
         Self { axes, tolerance: TOLERANCE * largest }
     }
 
-    fn hashes(&self, mesh: &Mesh) -> Vec<u64> {
-        let hash_shape = |shape: &[[f32; 3]; 3]| {
-            let [a, b, c] = shape.map(|point| [0, 1, 2].map(|axis| self.cell(axis, point[axis])));
+    /// Hashes each shape together with its looks, if any are given.
+    fn hashes(&self, mesh: &Mesh, looks: &[[Look; 3]]) -> Vec<u64> {
+        let hash_shape = |(index, shape): (usize, &[[f32; 3]; 3])| {
+            let [a, b, c] = [0, 1, 2].map(|corner| {
+                let cells = [0, 1, 2].map(|axis| self.cell(axis, shape[corner][axis]));
+                (cells, looks.get(index).map(|it| it[corner]))
+            });
             // A triangle may start at any corner, but the way round says which side is outside.
             hash([a, b, c].min([b, c, a]).min([c, a, b]))
         };
-        mesh.shapes.iter().map(hash_shape).collect()
+        mesh.shapes.iter().enumerate().map(hash_shape).collect()
     }
 
     fn cell(&self, axis: usize, value: f32) -> Option<i64> {

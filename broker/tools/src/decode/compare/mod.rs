@@ -9,9 +9,12 @@ mod sounds;
 mod videos;
 
 use anyhow::{Context, Result, bail};
-use stillmade_formats::media::Difference;
+use stillmade_formats::media::{Difference, MediaType};
 
-use crate::decoder::{Content, Parts, TypedFile};
+use crate::{
+    decoder::{Content, Parts, TypedFile},
+    svg,
+};
 
 const FIRST: &str = "the first file cannot be read";
 
@@ -22,7 +25,8 @@ pub fn compare(first: &TypedFile, second: &TypedFile) -> Result<Difference> {
             Ok(unlike(format!("it is {}, which is another kind of file", first.media_type)))
         }
         (Content::Frames(read_a), Content::Frames(read_b)) => {
-            pictures::compare(read_a(a).context(FIRST)?, hide_cause(read_b(b))?)
+            let drawn = pictures::compare(read_a(a).context(FIRST)?, hide_cause(read_b(b))?)?;
+            Ok(larger(drawn, compare_undrawn(first, second)?))
         }
         (Content::Sound(_), Content::Sound(_)) => sounds::compare_files(first, second),
         (Content::Video, Content::Video) => videos::compare(first, second),
@@ -36,6 +40,20 @@ pub fn compare(first: &TypedFile, second: &TypedFile) -> Result<Difference> {
         }
         _ => bail!("{} cannot be compared with {}", first.media_type, second.media_type),
     }
+}
+
+/// Compares the elements of SVG files that their drawings do not show. A raster image has no such
+/// elements, so it differs from an SVG that cannot be converted to it.
+fn compare_undrawn(first: &TypedFile, second: &TypedFile) -> Result<Difference> {
+    let only_losses = first.media_type != second.media_type;
+    let read = |file: &TypedFile| {
+        let hashes = match file.media_type {
+            MediaType::Svg => svg::hash_undrawn(&file.path, only_losses)?,
+            _ => Vec::new(),
+        };
+        anyhow::Ok(Parts { name: "elements that cannot be drawn", hashes })
+    };
+    Ok(compare_parts(read(first).context(FIRST)?, hide_cause(read(second))?))
 }
 
 /// An error can quote the second file, so its cause goes only to the log.

@@ -96,6 +96,9 @@ fn measure([a, b]: [Sound; 2], skipped: [usize; 2], gain: f64) -> Result<Differe
     if (channels, rate) != (b.channels, b.sample_rate) {
         return Ok(unlike(format!("its sound has another form: {channels} channels at {rate} Hz")));
     }
+    if a.speakers.zip(b.speakers).is_some_and(|(in_a, in_b)| !in_a.is_like(in_b)) {
+        return Ok(unlike("its channels are meant for other speakers".into()));
+    }
     let is_exact = a.exact_encoding.is_some() && b.exact_encoding.is_some();
     let (mut a, mut b) = (Samples::of(a), Samples::of(b));
     for _ in 0..skipped[0] * channels as usize {

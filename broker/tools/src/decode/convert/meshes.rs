@@ -5,12 +5,16 @@ use std::{
     io::{BufWriter, Write},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use stl_io::{Triangle, Vector};
 
 use crate::mesh::{Mesh, Point};
 
 pub fn write_stl(mesh: &Mesh, path: &str) -> Result<()> {
+    if let Some(geometry) = mesh.left_out {
+        bail!("it has {geometry}, which cannot be turned into triangles");
+    }
+    ensure!(!mesh.shapes.is_empty(), "it shows nothing");
     let has_only_triangles = mesh.triangles == mesh.shapes.len() as u64;
     ensure!(has_only_triangles, "it has points or lines, which STL cannot hold");
     let triangles = mesh.shapes.iter().map(|corners| Triangle {

@@ -13,27 +13,38 @@ use crate::{
     decoder::TypedFile,
     program::{FfmpegCommand, Output, REPEATABLE_OUTPUT, ffmpeg},
     sound::{SampleEncoding, Sound},
+    speakers::Speakers,
 };
 
-const WAV_HEADER_BYTES: u32 = 44;
+/// A lossy codec overshoots the peaks of a loud sound, and every player clips that overshoot.
+const MAX_LOSSY_PEAK: f64 = 2.0;
+const EXTENSIBLE_FORMAT: u32 = 0xFFFE;
+/// In an extensible WAV header, these bytes follow the format's number to make a GUID.
+const GUID_TAIL: [[u8; 4]; 3] = [[0, 0, 0x10, 0], [0x80, 0, 0, 0xAA], [0, 0x38, 0x9B, 0x71]];
 
 pub fn write(sound: Sound, target: &TypedFile) -> Result<()> {
+    let to = target.media_type;
     let encoding = match sound.exact_encoding {
         Some(exact) if exact.is_float => SampleEncoding { is_big_endian: false, ..exact },
         exact => SampleEncoding::integer(exact.map_or(16, |it| 8 * it.bytes as u32)),
     };
-    let (codec, max_channels) = match target.media_type {
-        MediaType::Flac if encoding.bytes == 2 => ("-f flac -sample_fmt s16", 8),
-        MediaType::Flac => ("-f flac -sample_fmt s32", 8),
-        MediaType::Mp3 => ("-f mp3 -c:a libmp3lame -b:a 320k", 2),
-        MediaType::Ogg => ("-f ogg -c:a libvorbis -q:a 9", 8),
+    let holds_any_peak = to == MediaType::Ogg || to == MediaType::Wav && encoding.is_float;
+    let sound = if holds_any_peak { sound } else { refuse_clipping(sound, to) };
+    let codec = match to {
+        MediaType::Flac if encoding.bytes == 2 => "-f flac -sample_fmt s16",
+        MediaType::Flac => "-f flac -sample_fmt s32",
+        MediaType::Mp3 => "-f mp3 -c:a libmp3lame -b:a 320k",
+        MediaType::Ogg => "-f ogg -c:a libvorbis -q:a 9",
         _ => return write_wav(sound, encoding, &target.path),
     };
-    let Sound { channels, sample_rate, blocks, .. } = sound;
-    let to = target.media_type;
+    let Sound { channels, speakers, sample_rate, blocks, .. } = sound;
+    let max_channels = to.max_channels();
     ensure!(channels <= max_channels, "it has {channels} channels, and {to} holds {max_channels}");
+    let speakers = speakers.or(Speakers::usual(channels)).context("it has no channel")?;
+    let (mask, holds_layout) = (speakers.mask(), to == MediaType::Flac || speakers.is_usual());
+    ensure!(holds_layout, "{to} cannot hold its layout of speakers (channel mask {mask:#x})");
     let mut command = ffmpeg();
-    command.options(&format!("-f f64le -ac {channels} -ar {sample_rate} -i pipe:0 {codec}"));
+    command.options(&format!("-f f64le -ch_layout {mask:#x} -ar {sample_rate} -i pipe:0 {codec}"));
     let mut output =
         Output::of(command.options(REPEATABLE_OUTPUT).arg(&target.path).stdin(Stdio::piped()))?;
     let mut input = output.take_input().context("FFmpeg has no input")?;
@@ -49,9 +60,23 @@ pub fn write(sound: Sound, target: &TypedFile) -> Result<()> {
     Ok(())
 }
 
+/// Makes the sound fail at its first peak beyond full scale.
+fn refuse_clipping(sound: Sound, to: MediaType) -> Sound {
+    let limit = if sound.exact_encoding.is_some() { 1.0 } else { MAX_LOSSY_PEAK };
+    let blocks = sound.blocks.map(move |block| {
+        let block = block?;
+        let fits = block.iter().all(|sample| sample.abs() <= limit);
+        ensure!(fits, "it has peaks beyond full scale, which would be clipped in {to}");
+        Ok(block)
+    });
+    Sound { blocks: Box::new(blocks), ..sound }
+}
+
 fn write_wav(sound: Sound, encoding: SampleEncoding, path: &str) -> Result<()> {
     let (mut file, mut length) = (BufWriter::new(File::create(path)?), 0);
-    file.write_all(&[0; WAV_HEADER_BYTES as usize])?;
+    let format = format_chunk(&sound, encoding);
+    let header_bytes = wav_header(&format, 0).len() as u32;
+    file.write_all(&wav_header(&format, 0))?;
     let full = 2_f64.powi(8 * encoding.bytes as i32 - 1);
     for block in sound.blocks {
         for sample in block? {
@@ -64,26 +89,39 @@ fn write_wav(sound: Sound, encoding: SampleEncoding, path: &str) -> Result<()> {
             length += encoding.bytes;
         }
     }
-    let length = u32::try_from(length).ok().filter(|it| *it < u32::MAX - WAV_HEADER_BYTES);
+    let length = u32::try_from(length).ok().filter(|it| *it < u32::MAX - header_bytes);
     let length = length.context("it is too long for a WAV file")?;
     file.write_all(&[0][..length as usize % 2])?;
-    let block_bytes = sound.channels * encoding.bytes as u32;
+    file.rewind()?;
+    file.write_all(&wav_header(&format, length))?;
+    Ok(file.flush()?)
+}
+
+fn wav_header(format: &[u8], data_bytes: u32) -> Vec<u8> {
+    let format_bytes = (format.len() as u32).to_le_bytes();
+    let rest =
+        [b"WAVEfmt ", &format_bytes[..], format, b"data", &data_bytes.to_le_bytes()].concat();
+    let length = rest.len() as u32 + data_bytes + data_bytes % 2;
+    [b"RIFF", &length.to_le_bytes()[..], &rest].concat()
+}
+
+fn format_chunk(sound: &Sound, encoding: SampleEncoding) -> Vec<u8> {
+    // Not every program reads the extensible form, so plain mono and stereo do without it.
+    let speakers = sound.speakers.filter(|it| sound.channels > 2 || !it.is_usual());
+    let format = if encoding.is_float { 3 } else { 1 };
+    let (block_bytes, bits) = (sound.channels * encoding.bytes as u32, 8 * encoding.bytes as u32);
     let number = |value: u32| value.to_le_bytes();
     let pair = |low: u32, high: u32| number(low | high << 16);
-    let header = [
-        *b"RIFF",
-        number(length + length % 2 + WAV_HEADER_BYTES - 8),
-        *b"WAVE",
-        *b"fmt ",
-        number(16),
-        pair(if encoding.is_float { 3 } else { 1 }, sound.channels),
+    let mut fields = vec![
+        pair(if speakers.is_some() { EXTENSIBLE_FORMAT } else { format }, sound.channels),
         number(sound.sample_rate),
         number(sound.sample_rate.saturating_mul(block_bytes)),
-        pair(block_bytes, 8 * encoding.bytes as u32),
-        *b"data",
-        number(length),
+        pair(block_bytes, bits),
     ];
-    file.rewind()?;
-    file.write_all(header.as_flattened())?;
-    Ok(file.flush()?)
+    if let Some(speakers) = speakers {
+        let extension_bytes = 22;
+        fields.extend([pair(extension_bytes, bits), number(speakers.mask()), number(format)]);
+        fields.extend(GUID_TAIL);
+    }
+    fields.into_flattened()
 }

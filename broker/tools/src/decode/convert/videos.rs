@@ -1,28 +1,16 @@
 //! Has FFmpeg put a video into another container, and encode only what that container cannot hold.
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, ensure};
 use stillmade_formats::media::{Facts, MediaType};
 
 use crate::{
     decoder::{TypedFile, decode},
     program::{FfmpegCommand, ffmpeg},
-    video::{self, Ffprobe},
+    video::{
+        self,
+        tracks::{Track, Tracks},
+    },
 };
-
-#[derive(Deserialize)]
-struct ProbedFile {
-    streams: Vec<Stream>,
-}
-
-#[derive(Deserialize)]
-struct Stream {
-    codec_type: Option<String>,
-    #[serde(default)]
-    codec_name: String,
-    #[serde(default)]
-    pix_fmt: String,
-}
 
 /// How to write one of the containers.
 pub struct Container {
@@ -58,35 +46,30 @@ impl Container {
 }
 
 pub fn convert(path: &str, facts: &Facts, target: &TypedFile) -> Result<()> {
-    let source = facts.container.as_deref().and_then(MediaType::of_extension);
-    let demuxer = video::demuxer(source.context("it has no container")?);
-    let ProbedFile { streams } =
-        Ffprobe { path, demuxer }.entries("stream=codec_type,codec_name,pix_fmt")?;
-    let container = Container::of(target.media_type);
-    let of_kind = |kind| streams.iter().filter(move |it| it.codec_type.as_deref() == Some(kind));
-    let is_copied = |codec: &str| container.copied.is_empty() || container.copied.contains(&codec);
+    let (tracks, container) = (Tracks::of(path, facts)?, Container::of(target.media_type));
+    let is_copied = |track: &Track| {
+        container.copied.is_empty() || container.copied.contains(&track.codec_name.as_str())
+    };
 
     let mut command = ffmpeg();
-    command.input(demuxer, path).options("-map 0:V -map 0:a? -fps_mode passthrough");
+    command.input(tracks.demuxer, path).options("-map 0:V -map 0:a? -fps_mode passthrough");
     // Matroska's rotation is not widely understood, so a rotated video is encoded upright.
     let is_upright = facts.rotation.unwrap_or(0) == 0 && facts.mirrored.is_none();
     let keeps_rotation = is_upright || video::demuxer(target.media_type) == "mov";
-    if keeps_rotation && facts.codec.as_deref().is_some_and(is_copied) {
+    if keeps_rotation && tracks.pictures.iter().all(is_copied) {
         command.options("-c:v copy");
     } else {
-        let has_alpha = |it: &Stream| {
-            ["yuva", "gbrap", "rgba", "bgra", "argb", "abgr"]
-                .iter()
-                .any(|name| it.pix_fmt.starts_with(name))
-        };
         let to = target.media_type;
-        ensure!(!of_kind("video").any(has_alpha), "its transparency would be lost in {to}");
+        ensure!(!tracks.has_transparency()?, "its transparency would be lost in {to}");
         // Most players need 4:2:0, which cannot have an odd side.
         let is_even = [facts.width, facts.height].iter().flatten().all(|side| side % 2 == 0);
         command.options(container.video_encoder).options("-enc_time_base:v demux");
-        command.args(["-pix_fmt", if is_even { "yuv420p" } else { "yuv444p" }]);
+        let planes = if is_even { "yuv420p" } else { "yuv444p" };
+        // The tags of a high dynamic range are carried over, and such a range needs 10 bits.
+        let depth = if tracks.pictures.iter().any(Track::is_deep) { "10le" } else { "" };
+        command.options(&format!("-pix_fmt {planes}{depth}"));
     }
-    let is_sound_copied = of_kind("audio").all(|it| is_copied(&it.codec_name));
+    let is_sound_copied = tracks.sounds.iter().all(is_copied);
     command.options(if is_sound_copied { "-c:a copy" } else { container.audio_encoder });
     command.write(container.muxer, &target.path)?;
 

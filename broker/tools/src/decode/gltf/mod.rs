@@ -4,7 +4,7 @@
 mod accessor;
 mod scene;
 
-use std::{borrow::Cow, fs, io::Cursor};
+use std::{borrow::Cow, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
@@ -14,15 +14,14 @@ use stillmade_formats::media::{Facts, MediaType};
 
 use crate::{
     decoder::{Content, Decoder, hash, head},
-    frame::{self, Frame},
-    jpeg, json,
+    embedded, json,
     mesh::Mesh,
-    png, webp,
 };
 
 /// With these extensions, a model has no geometry that can be read without them.
 const COMPRESSIONS: [&str; 3] =
     ["KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"];
+const INSTANCING: &str = "EXT_mesh_gpu_instancing";
 
 pub const DECODER: Decoder = Decoder { decode, has_signature: false, content: Content::Mesh(mesh) };
 
@@ -38,7 +37,11 @@ fn mesh(path: &str) -> Result<Mesh> {
     let bytes = fs::read(path)?;
     let (json, binary) = split(&bytes)?;
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json);
-    let json: Value = serde_json::from_slice(json).context("its JSON is truncated or damaged")?;
+    let mut json: Value =
+        serde_json::from_slice(json).context("its JSON is truncated or damaged")?;
+    let channels = items(&json["animations"]).flat_map(|it| items(&it["channels"]));
+    let targets = Vec::from_iter(channels.map(|it| hash(json::hashes(&it["target"]))));
+    adapt_to_library(&mut json);
     let document = validate(&json)?;
     let read = |buffer| read_buffer(buffer, binary.as_deref());
     let buffers = document.buffers().map(read).collect::<Result<Vec<_>>>()?;
@@ -47,16 +50,55 @@ fn mesh(path: &str) -> Result<Mesh> {
             .with_context(|| format!("its accessor {}", stored.index()))?;
     }
     let mut mesh = scene::read(&document, &buffers)?;
+    mesh.appearance.extend(targets);
+    note_instances(&mut mesh, &json, &document, &buffers)?;
     for image in document.images() {
         let pixels = read_image(image.source(), &buffers);
         mesh.appearance.push(pixels.with_context(|| format!("its image {}", image.index()))?);
     }
-    for material in json["materials"].as_array().into_iter().flatten() {
+    for material in items(&json["materials"]) {
         let fields = material.as_object().into_iter().flatten();
         let fields = fields.filter(|(key, _)| !matches!(key.as_str(), "name" | "extras"));
         mesh.appearance.extend(fields.map(|(key, value)| hash((key, json::hashes(value)))));
     }
     Ok(mesh)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The library refuses a scene without nodes, and an animation of anything but a node's transform
+/// or weights. Both are valid.
+fn adapt_to_library(json: &mut Value) {
+    fn list<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> {
+        object.get_mut(key)?.as_array_mut()
+    }
+    for scene in list(json, "scenes").into_iter().flatten().filter_map(Value::as_object_mut) {
+        scene.entry("nodes").or_insert(Value::Array(Vec::new()));
+    }
+    let animations = list(json, "animations").into_iter().flatten();
+    for channels in animations.filter_map(|it| list(it, "channels")) {
+        channels.retain(|it| !it["target"]["node"].is_null() && it["target"]["path"] != "pointer");
+    }
+}
+
+/// A node may show many instances of its mesh. They are compared, but only the node is placed.
+fn note_instances(
+    mesh: &mut Mesh,
+    json: &Value,
+    document: &Document,
+    buffers: &Buffers,
+) -> Result<()> {
+    let nodes = items(&json["nodes"]);
+    let attributes = nodes.filter_map(|it| it["extensions"][INSTANCING]["attributes"].as_object());
+    for (name, index) in attributes.flatten() {
+        let accessor = index.as_u64().and_then(|it| document.accessors().nth(it as usize));
+        let accessor = accessor.context("its instances name a missing accessor")?;
+        mesh.appearance.push(hash((name, scene::hash_in_any_order(&accessor, buffers)?)));
+        mesh.left_out = Some("instances of EXT_mesh_gpu_instancing");
+    }
+    Ok(())
 }
 
 type Chunks<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
@@ -133,12 +175,7 @@ fn read_image(source: Source, buffers: &Buffers) -> Result<u64> {
             None => return Ok(hash(uri)),
         },
     };
-    let mut frames = match MediaType::of_content(&bytes) {
-        Some(MediaType::Png | MediaType::Apng) => png::frames_of(bytes)?,
-        Some(MediaType::WebP) => webp::frames_of(Cursor::new(bytes))?,
-        Some(MediaType::Jpeg) => frame::only(Frame::still(jpeg::image(&bytes)?)),
-        // Extensions allow textures in the formats of graphics cards.
-        _ => return Ok(hash(bytes)),
-    };
+    // Extensions allow textures in the formats of graphics cards.
+    let Some(mut frames) = embedded::frames(&bytes)? else { return Ok(hash(bytes)) };
     Ok(hash(frames.next().context("it has no frame")??.into_image()?.into_rgba8().as_raw()))
 }

@@ -44,6 +44,7 @@ pub fn tones(rng: &mut Rng) -> Sound {
     samples.iter_mut().for_each(|sample| *sample = (*sample * 32_768.0).round() / 32_768.0);
     Sound {
         channels: 2,
+        speakers: None,
         sample_rate: SAMPLE_RATE,
         exact_encoding: Some(SampleEncoding::integer(16)),
         blocks: Box::new(iter::once(Ok(samples))),

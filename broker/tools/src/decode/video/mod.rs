@@ -2,11 +2,11 @@
 
 mod complaints;
 pub mod mp4;
+pub mod tracks;
 
 use std::{
     io::{self, BufRead, BufReader, Read},
-    process::{ChildStdout, Command, Stdio},
-    thread,
+    process::{ChildStdout, Command},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,6 +17,7 @@ use self::{complaints::Complaints, mp4::Mp4};
 use crate::{
     decoder::{Content, Decoder},
     orientation::Orientation,
+    program::{FfmpegCommand, Program},
 };
 
 /// The most pixels in one frame, which is 8,192 squared.
@@ -136,8 +137,6 @@ pub fn demuxer(container: MediaType) -> &'static str {
 
 pub struct Ffprobe<'a> {
     pub path: &'a str,
-    /// Left to guess the format, FFmpeg could take the file for a playlist and open the files that
-    /// the playlist names. Naming the demuxer prevents that.
     pub demuxer: &'static str,
 }
 
@@ -164,21 +163,13 @@ impl Ffprobe<'_> {
         options: &[&str],
         read: impl FnOnce(ChildStdout) -> Result<T>,
     ) -> Result<T> {
-        let mut ffprobe = Command::new("ffprobe")
-            .args(["-hide_banner", "-loglevel", complaints::LOG_LEVEL])
-            .args(["-threads", "1", "-max_pixels", MAX_PIXELS])
-            .args(["-protocol_whitelist", "file", "-f", self.demuxer])
-            .args(options)
-            .arg(self.path)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .context("cannot start ffprobe")?;
-        let (output, log) =
-            ffprobe.stdout.take().zip(ffprobe.stderr.take()).expect("both are pipes");
-        let complaints = thread::spawn(|| Complaints::read(BufReader::new(log)));
-        let (value, status) = (read(output), ffprobe.wait()?);
-        let Complaints { damage, first_error } = complaints.join().expect("it does not panic");
+        let mut command = Command::new("ffprobe");
+        command.args(["-hide_banner", "-loglevel", complaints::LOG_LEVEL]);
+        command.args(["-max_pixels", MAX_PIXELS]).args(options).input(self.demuxer, self.path);
+        let (mut ffprobe, output) =
+            Program::start(&mut command, |log| Complaints::read(BufReader::new(log)))?;
+        let value = read(output);
+        let (status, Complaints { damage, first_error }) = ffprobe.wait()?;
         match (damage, first_error) {
             (None, _) if status.success() => value,
             (Some(reason), _) | (None, Some(reason)) => bail!(reason),

@@ -1,5 +1,8 @@
 //! Parses an SVG document in full, and has librsvg draw it for a comparison or a conversion.
 
+mod images;
+mod undrawn;
+
 use std::{
     collections::BTreeSet,
     fs::{self, File},
@@ -35,14 +38,20 @@ pub const DECODER: Decoder =
     Decoder { decode, has_signature: false, content: Content::Frames(frames) };
 
 fn decode(_: MediaType, path: &str) -> Result<Facts> {
-    Ok(frame::size_facts(size(parse(&read_text(path)?)?.root_element())))
+    let text = read_text(path)?;
+    let document = parse(&text)?;
+    images::check_all(&document)?;
+    Ok(frame::size_facts(size(document.root_element())))
 }
 
 fn read_text(path: &str) -> Result<String> {
-    let bytes = fs::read(path)?;
+    text_of(&fs::read(path)?)
+}
+
+fn text_of(bytes: &[u8]) -> Result<String> {
     ensure!(!bytes.starts_with(b"\x1F\x8B"), "it is compressed; save it as plain SVG");
     // A byte order mark overrides the declared encoding.
-    let (text, encoding, is_malformed) = declared_encoding(&bytes).unwrap_or(UTF_8).decode(&bytes);
+    let (text, encoding, is_malformed) = declared_encoding(bytes).unwrap_or(UTF_8).decode(bytes);
     ensure!(!is_malformed, "it is not valid {}", encoding.name());
     Ok(text.into_owned())
 }
@@ -69,10 +78,22 @@ fn parse(text: &str) -> Result<Document<'_>> {
     Ok(document)
 }
 
+/// Returns the target of an element's link, in whichever namespace the link is.
+fn link<'a>(node: Node<'a, '_>) -> Option<&'a str> {
+    node.attributes().find(|it| it.name() == "href").map(|it| it.value().trim())
+}
+
+fn view_box(root: Node) -> Option<ViewBox> {
+    root.attribute("viewBox")?.parse().ok()
+}
+
+fn states_size(root: Node) -> bool {
+    view_box(root).is_some() || pixels(root, "width").and(pixels(root, "height")).is_some()
+}
+
 /// Returns the size in pixels, of which an inch has 96.
 fn size(root: Node) -> (u32, u32) {
-    let view = root.attribute("viewBox").and_then(|it| it.parse::<ViewBox>().ok());
-    let view = view.map(|it| (it.w, it.h));
+    let view = view_box(root).map(|it| (it.w, it.h));
     let (width, height) = match (pixels(root, "width"), pixels(root, "height"), view) {
         (Some(width), Some(height), _) => (width, height),
         (Some(width), None, Some(view)) => (width, width * view.1 / view.0),
@@ -106,25 +127,22 @@ fn frames(path: &str) -> Result<Frames> {
     draw(path, (width.div_ceil(divisor), height.div_ceil(divisor)))
 }
 
+/// Hashes the XML of each element that a drawing of the document does not show. With `only_losses`,
+/// just the elements count for which [`draw_faithfully`] refuses.
+pub fn hash_undrawn(path: &str, only_losses: bool) -> Result<Vec<u64>> {
+    Ok(undrawn::hashes(&parse(&read_text(path)?)?, only_losses))
+}
+
 /// Draws the document at its own size, or refuses if any of it would be left out.
 pub fn draw_faithfully(path: &str) -> Result<Frames> {
     let text = read_text(path)?;
     let (document, mut characters) = (parse(&text)?, BTreeSet::new());
-    for node in document.descendants() {
-        let link = node.attributes().find(|it| it.name() == "href").map(|it| it.value().trim());
-        let outside = link.filter(|it| !it.starts_with('#') && !it.starts_with("data:"));
-        let has_fallback = || node.parent().is_some_and(|it| it.tag_name().name() == "switch");
-        match (node.tag_name().name(), outside) {
-            ("image" | "use" | "feImage", Some(file)) => bail!("it needs the file {file:?}"),
-            (name @ ("foreignObject" | "flowRoot" | "textPath"), _) if !has_fallback() => {
-                bail!("its {name} element cannot be drawn; turn its text into paths")
-            }
-            ("text", _) => {
-                let texts = node.descendants().filter(Node::is_text).filter_map(|it| it.text());
-                characters.extend(texts.flat_map(str::chars).filter(|it| !it.is_whitespace()));
-            }
-            _ => {}
-        }
+    if let Some(loss) = document.descendants().find_map(undrawn::loss) {
+        bail!(loss);
+    }
+    for node in document.descendants().filter(|it| it.tag_name().name() == "text") {
+        let texts = node.descendants().filter(Node::is_text).filter_map(|it| it.text());
+        characters.extend(texts.flat_map(str::chars).filter(|it| !it.is_whitespace()));
     }
     remove_drawable(&mut characters, Path::new(FONT_FOLDER));
     if let Some(character) = characters.first() {
