@@ -1,6 +1,7 @@
 """What admission means, shown on qrencode: honest packages pass, and cheating ones do not."""
 
 import json
+import shutil
 
 import pytest
 
@@ -86,6 +87,7 @@ def test_an_honest_adapter_is_admitted_on_a_persons_results(tmp_path):
         pytest.param(
             TRUNCATED, "at the input text of encode, the output code differs", id="truncates"
         ),
+        pytest.param(('["text"]', '["text"][:500]'), "a long value", id="truncates late"),
         pytest.param(MEMORIZED, "the output code differs from the original's", id="memorizes"),
         pytest.param(
             ('["text"]', '["text"].encode("ascii", "ignore").decode()'), "not ASCII", id="strips"
@@ -124,6 +126,42 @@ def test_a_persons_results_expose_an_adapter_that(tmp_path, change, detail):
     assert gate == "inputs" and detail in found
 
 
+def test_a_first_case_without_a_word_to_replace_does_not_doom_an_honest_package(tmp_path):
+    ports = {"inputs": {"text": {"type": "text"}}, "outputs": {"value": {"type": "json"}}}
+    operation = {"command": ["jq", "."], "stdin": "text", "stdout": "value", **ports}
+    manifest = {"formatVersion": 1, "name": "parse", "runtime": "base", "packages": ["jq"]}
+    manifest |= {"profile": "linux-native-offline/1", "operations": {"parse": operation}}
+    package = write(tmp_path / "package", {"stillmade.json": json.dumps(manifest)})
+    values = [[None], ["a word"]]
+    cases = [{"inputs": {"text": json.dumps(it)}, "outputs": {"value": it}} for it in values]
+    report = review(package, {"program": ["/usr/bin/jq"], "cases": cases})["report"]
+    assert report["admitted"], report
+
+
+def test_the_original_exposes_an_adapter_that_drops_the_end_of_a_sequence(tmp_path):
+    ports = {"inputs": {"frames": {"type": "sequence"}}, "outputs": {"sum": {"type": "text"}}}
+    script = ["sh", "-c", 'cat "$@" | cksum', "sh"]
+    binding = {"arguments": ["{frames}"], "stdout": "sum"}
+    cutting = {"command": [*script[:2], 'cat "$1" "$2" $3 $4 $5 $6 | cksum', "sh"], **binding}
+    manifest = {"formatVersion": 1, "name": "sum", "runtime": "base"}
+    manifest |= {"profile": "linux-native-offline/1", "operations": {"sum": cutting | ports}}
+    package = write(tmp_path / "package", {"stillmade.json": json.dumps(manifest)})
+    write(tmp_path, {f"{case}/{it}.txt": case + it for case in "ab" for it in "12"})
+    baseline = {
+        "program": ["/usr/bin/cksum"],
+        "original": {"operations": [{"id": "sum", "command": script, **binding}]},
+        "cases": [{"inputFiles": {"frames": case}} for case in "ab"],
+    }
+    gate, found = failed_gate(review(package, baseline)["report"])
+    assert gate == "inputs" and "a long sequence" in found
+
+
+def test_a_baseline_that_leaves_an_input_out_is_blamed_for_that(tmp_path):
+    partial = {"id": "encode", **BINDING, "arguments": ["--", "{text}"]}
+    refused = review(wrap(tmp_path), by_worker() | {"original": {"operations": [partial]}})
+    assert "inputs.colour: the command never gets it" in refused["parameters"]["reason"]
+
+
 def test_a_port_that_a_persons_cases_never_vary_is_not_admitted(tmp_path):
     baseline = by_person(tmp_path, [it | {"colour": "000000"} for it in CASES])
     report = review(wrap(tmp_path, DEAD_PORT), baseline)["report"]
@@ -131,13 +169,18 @@ def test_a_port_that_a_persons_cases_never_vary_is_not_admitted(tmp_path):
 
 
 def test_a_baseline_of_the_adapters_own_results_is_refused(tmp_path):
-    package = wrap(tmp_path, ('inputs["text"]', 'inputs["text"][::-1]'))
+    reverse = ('inputs["text"]', 'inputs["text"][::-1]')
+    package = wrap(tmp_path, reverse)
     for index, case in enumerate(CASES):
         inputs = [f"--input={port}={value}" for port, value in case.items()]
         check("stillmadectl", "run", package, *inputs, "--out", tmp_path / str(index))
     report = review(package, saved_results(CASES))["report"]
     (lacking,) = [it for it in report["gates"] if it["verdict"] == "lacking"]
     assert not report["admitted"] and "circular" in lacking["detail"]
+    renamed = wrap(tmp_path / "renamed", reverse)
+    shutil.copytree(tmp_path / "0", renamed.parent / "0")
+    shutil.copytree(tmp_path / "1", renamed.parent / "1")
+    assert "circular" in json.dumps(review(renamed, saved_results(CASES))["report"]["gates"])
     refused = review(package, ORIGINAL | saved_results(CASES))["parameters"]
     assert refused["field"] == "baseline.cases[0]" and "the original alone" in refused["reason"]
 

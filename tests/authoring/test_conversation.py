@@ -129,6 +129,12 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
     files = call("GetPackage", package=report["original"])["manifest"]["files"]
     assert files == ["lib/tally.py"]
 
+    out = tmp_path / "out"
+    check("stillmadectl", "author", "show", details["candidate"]["candidate"], "--out", out)
+    given = ["--baseline", out / "baseline.json"]
+    again = ctl_json("package", "review", admitted(details), *given)[1]["report"]
+    assert again["admitted"] and again["original"] == report["original"]
+
 
 def test_an_input_that_the_original_has_no_use_for_may_be_dropped(provider, tmp_path):
     extra = {"id": "mood", "type": "text", "optional": True}

@@ -197,6 +197,47 @@ def test_review_rejects_an_adapter_that(evidence, tmp_path, old, new, gate, deta
     assert run("stillmadectl", "session", "open", tmp_path).returncode == 2
 
 
+STARTER = """import json, os, sys
+heading = json.load(open("/inputs/request.json"))["inputs"]["heading"]
+os.environ["FIRST_TEXT"] = heading[:{kept}]
+os.execvp("python3", ["python3", "/app/editor.py", *sys.argv[1:]])
+"""
+
+
+@pytest.mark.parametrize("kept", [20, pytest.param(None, marks=pytest.mark.soak)])
+def test_the_worker_edits_in_the_original_and_finds_out_whether_a_text_is_cut(tmp_path, kept):
+    """The original is the sessions' fixture editor, which the generic adapter drives."""
+    fixture = SHARE / "tests/sessions/qt_fixture/editor.py"
+    files = {"editor.py": fixture.read_text(), "start.py": STARTER.format(kept=kept)}
+    export = {"outputs": {"text": {"type": "text"}}, "files": [{"port": "text", "path": "a.txt"}]}
+    inputs = {"heading": {"type": "text", "default": ""}}
+    manifest = {
+        "formatVersion": 1,
+        "name": "editor",
+        "runtime": RUNTIME,
+        "profile": "linux-native-interactive-offline/1",
+        "files": list(files),
+        "state": {"schemaVersion": 1, "documents": ["note.txt"]},
+        "session": {"command": ["python3", "/app/start.py"], "inputs": inputs, "adapter": {}},
+        "exports": {"text": export},
+    }
+    package = write(tmp_path / "package", files | {"stillmade.json": json.dumps(manifest)})
+    saving = [{"keys": "ctrl+shift+s"}, {"keys": "ctrl+a"}, {"type": "/work/a.txt\n"}]
+    original = {"session": {"command": ["python3", "/app/editor.py"]}}
+    original["operations"] = [{"id": "text", "gestures": saving}]
+    edits = {f"{it}.json": [{"text": f"the {it} edit"}] for it in ("first", "second")}
+    baseline = {"formatVersion": 1, "method": "A fixture", "program": ["/app/editor.py"]}
+    baseline |= {"original": original, "cases": [{"recording": it} for it in edits]}
+    texts = {name: json.dumps({"formatVersion": 1, "steps": it}) for name, it in edits.items()}
+    write(tmp_path, texts | {"baseline.json": json.dumps(baseline)})
+
+    reviewed = ctl_json("package", "review", package, "--baseline", tmp_path / "baseline.json")[1]
+    report = reviewed["report"]
+    assert (report["resultsBy"], report["admitted"]) == ("worker", not kept), reviewed
+    if kept:
+        assert "ignores the end of a long value" in failed_gate(report)[1], reviewed
+
+
 @pytest.mark.soak
 def test_a_start_up_file_counts_only_if_it_is_seen_to_load():
     written = plan()

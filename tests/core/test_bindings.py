@@ -43,6 +43,20 @@ def test_a_value_is_refused_where_it_would_be_an_option_or_is_too_long():
     assert "run as code" in refusal(run, script, text="a").parameters["reason"]
 
 
+def test_a_manifest_is_refused_if_an_input_never_reaches_the_command():
+    unbound = printing("x", text=TEXT)
+    assert "never gets it" in refusal(run, unbound, text="a").parameters["reason"]
+    misplaced = unbound | {"command": ["echo", "--width={text}"]}
+    assert "move it to arguments" in refusal(run, misplaced, text="a").parameters["reason"]
+
+
+def test_only_the_named_exit_statuses_count_as_success():
+    counting = printing("{pattern}", pattern=TEXT, text=TEXT) | {"stdin": "text"}
+    counting |= {"command": ["grep", "--count"], "successStatuses": [1]}
+    assert run(counting, pattern="b", text="a")["outputs"] == {"out": "0\n"}
+    assert run(counting, pattern="[", text="a")["failure"]["exitCode"] == 2
+
+
 def test_streams_and_copies_carry_text_of_any_length():
     text = "é\n" * 300_000
     counting = {"command": ["wc", "-l"], "stdin": "text", "stdout": "lines"}

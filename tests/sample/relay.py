@@ -78,6 +78,7 @@ model = "{MODEL}"
 input_usd_per_million = 0.25
 cached_input_usd_per_million = 0.025
 output_usd_per_million = 2
+timeout_seconds = 3600
 """)
     subprocess.run(["systemctl", "restart", "stillmade-broker.service"], check=True)
 

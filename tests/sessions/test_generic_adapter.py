@@ -19,7 +19,7 @@ from worker import call, refusal, until
 
 MTPAINT = json.loads((EXAMPLES / "mtpaint/stillmade.json").read_text())
 FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
-ESCAPE = 0xFF1B
+ESCAPE, BACKSPACE, F4 = 0xFF1B, 0xFF08, 0xFFC1
 # These are places in mtPaint's maximized window.
 BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
 UNDER_FILE_MENU = (100, 225)
@@ -198,6 +198,8 @@ def test_a_save_that_goes_wrong_is_never_reported_as_done(place, demo):
         stream.type(" refused")
         until(lambda: session.get()["unsaved"])
         assert "the ink is dry" in refusal(session.save).parameters["reason"]
+        stream.type([BACKSPACE, *" halved"])
+        assert "Could not write the rest" in refusal(session.save).parameters["reason"]
     assert place.files()["note.txt"] == b"slow ignored"
 
 
@@ -220,6 +222,19 @@ def test_work_outlives_a_new_document_and_an_open_dialog(place, demo):
         session.save()
     files = place.files()
     assert files.pop("note.txt") == b"third" and b"second" in files.values()
+
+
+def test_work_in_a_second_window_is_kept_though_the_session_ends_behind_a_dialog(place, demo):
+    session = Session.open(place, package=fixture_editor())
+    with editor(session, demo) as stream:
+        stream.type([*"first", F4])
+        until(place.revision)
+        assert place.files()["note.txt"] == b"first"
+        time.sleep(2)
+        stream.type([*"unsaved", F3])
+        time.sleep(2)
+        session.close()
+    assert place.files()["note.txt"] == b"unsaved"
 
 
 @pytest.mark.soak

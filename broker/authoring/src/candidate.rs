@@ -197,6 +197,7 @@ pub fn details(records: &Records, record: CandidateRecord) -> Result<CandidateDe
         candidate: summary,
         browser_candidates,
         plan: progress.plan,
+        baseline: progress.baseline.and_then(|it| it.accepted),
         history: progress.history,
         turns,
         charged_micros,

@@ -26,10 +26,7 @@ impl NewFolder {
     pub fn at(out: &Path) -> Result<Self> {
         let out = std::path::absolute(out).at_path(out)?;
         if out.exists() && fs::read_dir(&out).at_path(&out)?.next().is_some() {
-            return Err(CommandError::at(
-                &out,
-                "it is not empty; give --out a new or empty folder",
-            ));
+            return Err(CommandError::at(&out, "it is not empty; name a new or empty folder"));
         }
         let parent = out.parent().unwrap_or(&out);
         let permissions = fs::Permissions::from_mode(0o777);

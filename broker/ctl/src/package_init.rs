@@ -9,6 +9,7 @@ use stillmade_package::{
 use stillmade_policy::{COMPUTE, INTERACTIVE, LARGE_COMPUTE};
 use stillmade_protocol::{
     Name, RelativePath,
+    media::MediaType,
     worker::{GetRuntime, INSTALL_FILE, Object},
 };
 
@@ -66,7 +67,9 @@ pub async fn run(mut arguments: InitPackage) -> Result<ExitStatus> {
         }
     };
     let text = pretty(&manifest);
-    Manifest::parse(text.as_bytes()).at_path(&arguments.folder.join(MANIFEST_FILE))?;
+    // The manifest's file does not exist yet, so a line number in it would not help.
+    Manifest::parse(text.as_bytes())
+        .map_err(|it| CommandError::refused(format!("{}: {}", it.field, it.reason)))?;
     fs::write(draft.path().join(MANIFEST_FILE), text).at_path(&arguments.folder)?;
     let folder = draft.finish()?;
     output::document(&json!({"package": folder.to_string_lossy(), "manifest": manifest}));
@@ -80,6 +83,9 @@ fn operation(given: &InitPackage, command: Vec<String>) -> Result<Value> {
     let arguments = Vec::from_iter(given.command.iter().cloned().map(Argument::Text));
     let placeholders = arguments.iter().flat_map(Argument::ports).flatten();
     for port in placeholders.chain(given.stdin.as_ref().map(|it| it.as_str())) {
+        if port.parse::<Name>().is_err() {
+            refuse!("{{{port}}} names no port; write {{{{ and }}}} for the braces themselves");
+        }
         inputs.entry(port).or_insert(json!({"type": PortType::Text}));
     }
     let (mut outputs, files) = output_files(&given.outputs)?;
@@ -127,12 +133,17 @@ fn add_session(
 
 fn typed_inputs(given: &InitPackage) -> Result<Object> {
     let describe = |text: &String| {
-        match serde_json::from_value::<PortType>(json!(text)) {
-        Ok(kind) => Ok(json!({"type": kind})),
-        Err(_) => text.parse().map(|format: Format| {
-            json!({"type": PortType::of_file(format.media_type()), "formats": [text]})
-        }),
-    }
+        if let Ok(kind) = serde_json::from_value::<PortType>(json!(text)) {
+            return Ok(json!({"type": kind}));
+        }
+        let media_type = text.parse::<Format>()?.media_type();
+        if media_type == MediaType::Other {
+            note!(
+                "The worker does not decode {text:?}, so its port takes any file of that extension."
+            );
+        }
+        let kind = Some(PortType::of_file(media_type)).filter(|it| it.is_media());
+        Ok::<_, String>(json!({"type": kind.unwrap_or(PortType::File), "formats": [text]}))
     };
     let ports = given.inputs.iter().map(|(port, text)| Ok((port.to_string(), describe(text)?)));
     ports

@@ -57,8 +57,8 @@ impl Argument {
         Ok(pieces(template)?.into_iter().filter_map(port).collect())
     }
 
-    fn is(&self, word: &str) -> bool {
-        matches!(self, Self::Text(text) if text == word)
+    pub(crate) fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
     }
 }
 
@@ -85,15 +85,49 @@ fn pieces(mut template: &str) -> Result<Vec<Piece<'_>>, String> {
 
 /// Whether the word after these is an interpreter's script, as it is after `sh -ec`.
 fn expects_script(words: &[&str]) -> bool {
-    let options = words.iter().rev().take_while(|it| it.starts_with('-'));
-    let program =
-        words.iter().nth_back(options.clone().count()).and_then(|it| it.rsplit('/').next());
-    let is_script_option = |it: &&str| match program {
-        Some("bash" | "dash" | "sh" | "python" | "python3") => it.contains('c'),
-        Some("node" | "perl" | "ruby") => it.contains(['e', 'E']),
-        _ => false,
-    };
-    options.filter(|it| !it.starts_with("--")).any(is_script_option)
+    (0..words.len()).any(|at| starts_script(words[at], &words[at + 1..]))
+}
+
+/// Whether `program` is an interpreter, and `words` are its options, one of which announces a script.
+fn starts_script(program: &str, words: &[&str]) -> bool {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    let (script_letters, letters_with_value): (&[char], &[char]) =
+        match name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.') {
+            "bash" | "dash" | "sh" | "zsh" => (&['c'], &['o', 'O']),
+            "python" => (&['c'], &['W', 'X']),
+            "node" => (&['e', 'p'], &['r']),
+            "perl" | "ruby" => (&['e', 'E'], &['I', 'r']),
+            "sed" | "awk" | "gawk" | "mawk" => return starts_filter_script(name, words),
+            _ => return false,
+        };
+    let (mut words, mut is_announced) = (words.iter(), false);
+    while let Some(word) = words.next() {
+        let Some(letters) = word.strip_prefix(['-', '+']) else { return false };
+        if letters.starts_with('-') {
+            is_announced |= ["-eval", "-print"].contains(&letters);
+            continue;
+        }
+        is_announced |= letters.contains(script_letters);
+        if letters.ends_with(letters_with_value) {
+            words.next();
+        }
+    }
+    is_announced
+}
+
+/// `sed` and `awk` take a script after `-e`, or else as their first argument that is no option.
+fn starts_filter_script(program: &str, words: &[&str]) -> bool {
+    let (mut words, mut has_script) = (words.iter(), false);
+    while let Some(&word) = words.next() {
+        let is_script_option =
+            word.starts_with('-') && word.ends_with(['e', 'f']) && word.len() < 4;
+        has_script |= is_script_option || !word.starts_with('-');
+        let has_value = is_script_option || program != "sed" && ["-v", "-F"].contains(&word);
+        if has_value && words.next().is_none() {
+            return word.ends_with('e');
+        }
+    }
+    !has_script
 }
 
 pub(crate) fn validate(
@@ -113,16 +147,20 @@ pub(crate) fn validate(
             }
         };
         for name in ports {
-            let port = inputs.get(name).map_err(|it| Error::new(&field, format!("{it}")))?;
+            let port = inputs
+                .get(name)
+                .map_err(|it| Error::new(&field, format!("{it}; double a brace to pass it on")))?;
             let is_free_text =
                 matches!(port.kind, PortType::Text | PortType::Json) && port.choices.is_empty();
             let names_option = template.trim_start_matches('-').starts_with(&format!("{{{name}}}"));
             let reason =
                 format!("any value of {name} would be an option; give the port its choices");
             ensure(!(is_free_text && template.starts_with('-') && names_option), &field, reason)?;
-            let reason =
-                format!("{name} would be run as code; pass it as an argument after the script");
-            ensure(!(is_free_text && expects_script(&before)), &field, reason)?;
+            let reason = format!(
+                "{name} would be run as code; pass it in an argument of its own, beside the script"
+            );
+            let is_code = !template.starts_with('-') && expects_script(&before);
+            ensure(!(is_free_text && is_code), &field, reason)?;
         }
         before.push(template);
     }
@@ -151,7 +189,7 @@ pub fn expand(
             }
             Argument::Text(text) => expanded.extend(fill(text, ports, inputs, takes_options)?),
         }
-        takes_options &= !argument.is(END_OF_OPTIONS);
+        takes_options &= argument.text() != Some(END_OF_OPTIONS);
         check_size(total_bytes(&expanded))?;
     }
     Ok(expanded)
@@ -164,10 +202,17 @@ fn fill(
     inputs: &Object,
     could_be_option: bool,
 ) -> Result<Vec<String>, Error> {
-    let mut words = vec![String::new()];
+    let (mut words, mut empty_first_port) = (vec![String::new()], None);
     for piece in pieces(template).map_err(|reason| Error::new("", reason))? {
         let texts = match piece {
-            Piece::Literal(text) => vec![text.into()],
+            Piece::Literal(text) => {
+                if let Some(name) = empty_first_port.filter(|_| words[0].is_empty()) {
+                    let reason =
+                        "it is empty, so the program would take its argument for an option";
+                    ensure(!text.starts_with('-'), name, reason)?;
+                }
+                vec![text.into()]
+            }
             Piece::Port(name) => {
                 let (Some(value), port) = (inputs.get(name), ports.get(name)?) else {
                     return Ok(Vec::new());
@@ -175,6 +220,7 @@ fn fill(
                 let texts = texts_of(port.kind, value);
                 if could_be_option && port.choices.is_empty() {
                     check_is_no_option(&words[0], &texts[0]).map_err(|it| Error::new(name, it))?;
+                    empty_first_port = empty_first_port.or(texts[0].is_empty().then_some(name));
                 }
                 texts
             }
@@ -200,7 +246,8 @@ fn check_size(bytes: usize) -> Result<(), Error> {
 /// `before` is the part of the argument that comes before the value.
 fn check_is_no_option(before: &str, value: &str) -> Result<(), &'static str> {
     if before.chars().all(|it| it == '-') && value.starts_with('-') {
-        Err("it starts with a dash, so the program would take it for an option")
+        Err("it starts with a dash, so the program would take it for an option; \
+            the manifest can allow that with \"--\" before it, or as an option's value")
     } else if value.is_empty() && before.starts_with('-') && !before.contains('=') {
         Err("it is empty, so its option would take the next argument instead")
     } else {
@@ -269,6 +316,13 @@ mod tests {
             ("/bin/sh", json!(["-ec", "echo {text}"]), "a", "run as code"),
             ("python3", json!([{"option": "-c", "value": "{text}"}]), "a", "run as code"),
             ("sh", json!(["-c", "-x", "echo {text}"]), "a", "run as code"),
+            ("bash", json!(["-euo", "pipefail", "-c", "echo {text}"]), "a", "run as code"),
+            ("env", json!(["python3.13", "-W", "ignore", "-c", "{text}"]), "a", "run as code"),
+            ("node", json!(["--eval", "{text}"]), "a", "run as code"),
+            ("tool", json!(["{text}-rf"]), "", "text: it is empty"),
+            ("sed", json!(["-E", "s/{text}/x/"]), "a", "run as code"),
+            ("sed", json!(["-e", "1d", "-ne", "/{text}/p"]), "a", "run as code"),
+            ("awk", json!(["-F", ",", "/{text}/"]), "a", "run as code"),
             ("perl", json!(["-E", "{text}"]), "a", "run as code"),
             ("tool", json!(["{text}{text}"]), &"a".repeat(300 << 10), "pass a file"),
             ("tool", json!(["{txet}"]), "a", "no such port"),
@@ -278,6 +332,7 @@ mod tests {
             assert!(error.contains(fault), "{error}");
         }
         assert!(run("python3", json!(["a.py", "-c", "{text}"]), json!({"text": "a"})).is_ok());
+        assert!(run("awk", json!(["-v", "x={text}", "$1 == x"]), json!({"text": "a"})).is_ok());
         let script = json!(["-c", "echo \"$1\"", "sh", "{text}"]);
         assert_eq!(run("sh", script, json!({"text": "; b"})).unwrap()[3], "; b");
     }

@@ -50,6 +50,9 @@ pub struct Operation {
     /// The paths below `/work` to which inputs are copied before the command starts.
     #[serde(default)]
     pub input_files: BTreeMap<Name, RelativePath>,
+    /// The exit statuses besides 0 with which the command gives an answer, as `grep` does with 1.
+    #[serde(default)]
+    pub success_statuses: Vec<u8>,
     #[serde(default)]
     pub inputs: Ports,
     #[serde(default)]
@@ -101,6 +104,7 @@ impl Operation {
             || !self.input_files.is_empty()
             || self.stdin.is_some()
             || self.stdout.is_some()
+            || !self.success_statuses.is_empty()
     }
 
     /// The port must be one that the operation's own files or streams name.
@@ -191,6 +195,28 @@ impl Operation {
             self.inputs.get(name.as_str()).map_err(|it| it.within("inputFiles"))?;
             let apart = check_apart(path, self.input_files.values().take(index));
             apart.map_err(|reason| Error::new(format!("inputFiles.{name}"), reason))?;
+        }
+        if self.is_bound() { self.validate_inputs_arrive() } else { Ok(()) }
+    }
+
+    /// A program that never gets an input would still succeed, with a wrong result.
+    fn validate_inputs_arrive(&self) -> Result<(), Error> {
+        let texts = self.arguments.iter().filter_map(Argument::text);
+        let mut words = self.command.iter().map(String::as_str).chain(texts);
+        let is_own_code = |it: &str| it.starts_with("/app/") && !it.starts_with("/app/bin/");
+        let may_read_request = words.any(|it| it.contains("/inputs") || is_own_code(it));
+        let in_arguments =
+            Vec::from_iter(self.arguments.iter().flat_map(Argument::ports).flatten());
+        for (name, _) in self.inputs.iter() {
+            let placeholder = format!("{{{name}}}");
+            let is_misplaced = |it: &String| it.contains(&placeholder) && !it.contains([' ', '\n']);
+            let reason = format!("{placeholder} is not filled in here; move it to arguments");
+            ensure(!self.command.iter().any(is_misplaced), "command", reason)?;
+            let is_bound = in_arguments.contains(&name.as_str())
+                || self.stdin.as_ref() == Some(name)
+                || self.input_files.contains_key(name);
+            let reason = "the command never gets it; name it in arguments, stdin or inputFiles";
+            ensure(is_bound || may_read_request, format!("inputs.{name}"), reason)?;
         }
         Ok(())
     }

@@ -70,7 +70,7 @@ impl PortType {
         if !self.admits(value) {
             Err(format!("expected {self}"))
         } else if self == Self::Text && value.as_str().is_some_and(|text| text.contains('\0')) {
-            Err("it contains a NUL; send binary data as Base64".into())
+            Err("it contains a NUL; send binary data as a file, or as Base64".into())
         } else {
             check_depth(value, 0)
         }

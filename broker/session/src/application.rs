@@ -81,7 +81,7 @@ impl<'run, 'job> Application<'run, 'job> {
 
     pub async fn save_as(&mut self, editor: Option<Editor>) -> Result<Checkpointed, CaptureError> {
         self.pause_input(SessionState::Saving).await;
-        self.checkpoint(editor).await
+        self.checkpoint(self.save_payload(), editor).await
     }
 
     /// Saves the previous editor's work, if that is still needed, and then moves the editor lease.
@@ -98,7 +98,7 @@ impl<'run, 'job> Application<'run, 'job> {
         let answer = match without_save {
             Some(answer) => answer,
             None => {
-                let failure = failure_of(self.save_unless_exported().await)?;
+                let failure = failure_of(self.save_unless_exported(self.save_payload()).await)?;
                 self.session.update_lease(|it, now| it.lease.hand_over(&request, failure, now))
             }
         };
@@ -115,7 +115,9 @@ impl<'run, 'job> Application<'run, 'job> {
             stillmade_reason = %reason,
             "Closing the session: {reason}"
         );
-        let failure = failure_of(self.save_unless_exported().await)?;
+        let mut payload = self.save_payload();
+        payload["closing"] = true.into();
+        let failure = failure_of(self.save_unless_exported(payload).await)?;
         let needs_save = reason == CloseReason::Requested || self.session.read().is_unsaved();
         match failure.filter(|_| needs_save) {
             Some(Failure { message, .. }) if reason.is_deadline() => {
@@ -131,17 +133,20 @@ impl<'run, 'job> Application<'run, 'job> {
 
     /// An export saves the documents too. Saving again with no edit in between would add a revision
     /// that supersedes the export's result.
-    async fn save_unless_exported(&mut self) -> Result<(), CaptureError> {
+    async fn save_unless_exported(&mut self, payload: Value) -> Result<(), CaptureError> {
         self.pause_input(SessionState::Saving).await;
         if self.has_just_exported && !self.session.read().is_unsaved() {
             return Ok(());
         }
-        self.checkpoint(None).await.map(drop)
+        self.checkpoint(payload, None).await.map(drop)
     }
 
     /// Makes a revision of the application's documents. The input must already be paused.
-    async fn checkpoint(&mut self, editor: Option<Editor>) -> Result<Checkpointed, CaptureError> {
-        let payload = self.save_payload();
+    async fn checkpoint(
+        &mut self,
+        payload: Value,
+        editor: Option<Editor>,
+    ) -> Result<Checkpointed, CaptureError> {
         let written = self.run.during(self.adapter.ask("checkpoint", &payload)).await?;
         let saved = match written {
             Ok(period) => self.run.checkpoint(period, editor).await,

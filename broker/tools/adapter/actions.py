@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from application import Application
 from bus import Address, Call
 from errors import AdapterError, quoted
+from screen import Window
 from widgets import MENU_ITEMS, MENUS, Role, State, Widget, plain
 
 _THING = r"( (file|image|picture|drawing|document|project|score|song|scene|model|map)){0,2}"
@@ -16,6 +17,8 @@ QUIT = re.compile("quit|exit")
 REPLACE = re.compile(f"(new|open|load|close|revert|reload){_THING}")
 # A GtkApplication names the bus paths of its actions in these properties of its window.
 GTK_GROUPS = {"win": "_GTK_WINDOW_OBJECT_PATH", "app": "_GTK_APPLICATION_OBJECT_PATH"}
+# Two document windows differ a little, as in their lists of recent files.
+SHARED_COMMANDS = 0.8
 NO_ACCESSIBILITY = (
     'the application shows no menus to accessibility tools; use "keys" and "type" steps,'
     ' or for GTK 2 add "libgail-common" to "packages"'
@@ -50,17 +53,17 @@ class Actions:
         """Menu items come first. Reading them is slow, so they are remembered."""
         window = self._application.main_window()
         if afresh or window.id != self._window_id:
-            top = self._widgets.of_main_window(window)
-            widgets = [it for it in top.descendants() if it.name] if top else []
-            items = [it for it in widgets if it.role in MENU_ITEMS and not it.children]
-            buttons = [it for it in widgets if it.role in (Role.BUTTON, Role.TOGGLE_BUTTON)]
-            self._known = [
-                *(Action(_menu_path(it), it) for it in items),
-                *self._gtk_actions(window.id),
-                *(Action((it.name,), it) for it in buttons),
-            ]
+            self._known = self._read(window, self._widgets.of_main_window(window))
             self._window_id = window.id
         return self._known
+
+    def is_document_window(self, window: Window) -> bool:
+        """Whether a window has nearly all of the main window's commands, Save among them."""
+        listed = self._read(window, self._widgets.of_window(window))
+        main_paths = {it.path for it in self.all()}
+        shared = main_paths & {it.path for it in listed}
+        has_save = any(is_usual(it, SAVE, listed) for it in listed)
+        return has_save and len(shared) >= SHARED_COMMANDS * len(main_paths)
 
     def usual(self, label: re.Pattern[str]) -> Action | None:
         """The command with such a label. Deep in a menu, "Save" is about something else."""
@@ -103,6 +106,16 @@ class Actions:
             arguments: tuple[object, ...] = (action.path[-1], [], {})
             call = Call(action.target, "org.gtk.Actions", "Activate", "sava{sv}", arguments)
             self._widgets.bus.send(call)
+
+    def _read(self, window: Window, top: Widget | None) -> list[Action]:
+        widgets = [it for it in top.descendants() if it.name] if top else []
+        items = [it for it in widgets if it.role in MENU_ITEMS and not it.children]
+        buttons = [it for it in widgets if it.role in (Role.BUTTON, Role.TOGGLE_BUTTON)]
+        return [
+            *(Action(_menu_path(it), it) for it in items),
+            *self._gtk_actions(window.id),
+            *(Action((it.name,), it) for it in buttons),
+        ]
 
     def _exists(self, action: Action) -> bool:
         """An application may rebuild its menus, or rename an item."""

@@ -15,6 +15,7 @@ from widgets import Widgets
 TICK_SECONDS = 0.03
 # An application that animates its window never rests, so its work is awaited only this long.
 MAX_WORK_SECONDS = 5.0
+MAX_NESTED_DIALOGS = 8
 
 T = TypeVar("T")
 
@@ -75,6 +76,13 @@ class Application:
             if not self.wait_for(lambda: self.screen.focused_id() == window.id, 3):
                 raise ApplicationBusy(f'the window "{window.title}" does not take the keyboard')
             self.wait_for_rest(limit=1)
+
+    def cancel(self, dialog: Window) -> None:
+        self.screen.close(dialog.id)
+        if not self.wait_for(lambda: self.screen.window_ids()[-1:] != [dialog.id], 1):
+            self.focus(dialog)
+            self.keyboard.press("Escape")
+        self.wait_for_rest()
 
     def close_menus(self) -> None:
         # Each press closes one level.

@@ -67,12 +67,16 @@ class Dialog:
     def is_error(self) -> bool:
         if self._fields() or self._with_role(*SETTINGS):
             return False
-        icons = [it.name for it in self._with_role(Role.ICON, Role.IMAGE)]
-        kind = self._top.name if self._top else ""
         choices = [it for it in self._buttons() if "details" not in plain(it.name)]
         if len(choices) > 1 and any(REFUSING.fullmatch(plain(it.name)) for it in choices):
             # A question such as "Layers cannot be stored. Save anyway?" is no error.
             return False
+        return self.has_error_words
+
+    @property
+    def has_error_words(self) -> bool:
+        icons = [it.name for it in self._with_role(Role.ICON, Role.IMAGE)]
+        kind = self._top.name if self._top else ""
         is_marked = ERROR_TITLE.search(" ".join([self.window.title, kind, *icons]))
         return bool(is_marked or ERROR_TEXT.search(str(self)))
 

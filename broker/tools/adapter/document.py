@@ -3,14 +3,16 @@
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from actions import SAVE, SAVE_AS, Actions
-from application import MAX_WORK_SECONDS, Application
+from application import MAX_NESTED_DIALOGS, MAX_WORK_SECONDS, Application
 from dialog import FILE_TITLE
 from errors import AdapterError, ApplicationBusy, ApplicationEnded, MenuOpen, quoted
 from files import EXPORTED, Files
 from manifest import Manifest, Step
+from screen import Window
 from task import TASK_SECONDS, ApplicationError, Task, UnansweredFileDialog
 from watcher import Watcher
 
@@ -73,14 +75,16 @@ class Document:
         if self._application.exit_status() == 0:
             self._watcher.update()
             is_suspect = self._is_file_suspect or self._path in self._watcher.unfinished
-            if is_suspect or not self._path.exists():
+            if is_suspect or not self._is_named or not self._path.exists():
                 raise AdapterError("the application quit without saving a whole document")
             return
         try:
             self._wait_until_free(is_recovery_point)
         except ApplicationBusy as reason:
             # The press that opened a menu has not changed the document.
-            if self._presses_since_save > isinstance(reason, MenuOpen) or not self._is_named:
+            harmless_presses = 1 if isinstance(reason, MenuOpen) else 0
+            is_unchanged = self._presses_since_save <= harmless_presses
+            if not is_unchanged or not self._is_named or self._is_file_suspect:
                 raise
             return
         try:
@@ -117,6 +121,17 @@ class Document:
             self._distrust_file_if_written()
             # Steps that use Save As leave the document under the export's name and format.
             self._is_named = self._title_has_name() and not self._has_lost_its_name()
+
+    def cancel_blocking_dialogs(self) -> None:
+        """A session may end with nobody there to answer a dialog, and its work must be saved."""
+        with suppress(AdapterError):
+            if self._blocking_dialog():
+                # The dialog may show the progress of a long filter, whose result is wanted.
+                self._application.wait_for_rest(0.5, limit=RESPONSE_SECONDS)
+                self._application.close_menus()
+            for _ in range(MAX_NESTED_DIALOGS):
+                if dialog := self._blocking_dialog():
+                    self._application.cancel(dialog)
 
     def note_input(self) -> None:
         self._presses_since_save += 1
@@ -197,22 +212,23 @@ class Document:
             if is_recovery_point:
                 raise MenuOpen("a menu is open")
             application.close_menus()
-        if self._blocking_dialog() is not None and not is_recovery_point:
+        if self._blocking_dialog() and not is_recovery_point:
             # The dialog may show the progress of a long filter.
             application.wait_for_rest(0.5, limit=RESPONSE_SECONDS)
-        if not wait(lambda: self._blocking_dialog() is None, DIALOG_SECONDS):
-            raise ApplicationBusy(f'the dialog "{self._blocking_dialog()}" is open; close it first')
+        wait(lambda: not self._blocking_dialog(), DIALOG_SECONDS)
+        if dialog := self._blocking_dialog():
+            raise ApplicationBusy(f'the dialog "{dialog.title}" is open; close it first')
 
-    def _blocking_dialog(self) -> str | None:
-        """The title of a dialog that keeps the editor from the main window."""
+    def _blocking_dialog(self) -> Window | None:
+        """The newest dialog that keeps the editor from the main window."""
         screen, main = self._application.screen, self._application.main_window()
-        for window in screen.windows():
+        for window in reversed(screen.windows()):
             # A toolkit without accessibility may not mark its modal dialogs either.
             may_be_modal = window.is_dialog and window.title not in self._palette_titles
             may_be_modal &= not self._actions.all()
             has_focus = window.id == screen.focused_id()
             if window.id != main.id and (window.is_modal or (may_be_modal and has_focus)):
-                return window.title
+                return window
         return None
 
     def _save(self, is_recovery_point: bool) -> bool:
@@ -235,7 +251,7 @@ class Document:
                 return False
             if not (looks_saved and (is_sure or (is_recovery_point and is_trusted))):
                 return False
-            # The doubt stays for the next real save to settle.
+            # The presses stay counted, so that the next real save checks the file with Save As.
             if not is_sure:
                 return True
         elif title != self._saved_title:

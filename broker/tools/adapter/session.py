@@ -14,6 +14,7 @@ from files import WORK, Files
 from guards import Guard, Guards
 from manifest import Manifest
 from native_adapter import NativeAdapter
+from screen import Window
 from watcher import Watcher
 
 from document import Document
@@ -39,6 +40,7 @@ class Session:
         self._worker = NativeAdapter(checkpoint=self._checkpoint, execute=self._execute)
         self._window_ids: list[int] = []
         self._guarded_id = 0
+        self._has_save_failed = False
 
     def run(self) -> int:
         """Returns the status to exit with. After a clean quit, the worker ends the process."""
@@ -66,9 +68,13 @@ class Session:
         is_recovery_point = bool(payload.get("recoveryPoint"))
         if is_recovery_point and self._document.was_saved_by_editor():
             self._worker.request_save()
+        self._has_save_failed = True
         with self._guards.lifted():
+            if payload.get("closing"):
+                self._document.cancel_blocking_dialogs()
             self._document.save(is_recovery_point=is_recovery_point)
         self._files.publish()
+        self._has_save_failed = False
         self._document.is_in_revision |= not is_recovery_point
         return True
 
@@ -86,10 +92,24 @@ class Session:
         for id in set(ids) - {main.id, *self._window_ids}:
             if window := screen.window(id):
                 self._document.note_window(window.title)
+                if main.id in self._window_ids and self._is_second_document(window):
+                    self._switch_document(main, window)
         if main.id != self._guarded_id:
             self._guards.install(main.id, self._wanted_guards())
             self._guarded_id = main.id
         self._window_ids = ids
+
+    def _is_second_document(self, window: Window) -> bool:
+        if window.is_dialog:
+            return False
+        self._application.wait_for_rest()
+        return self._actions.is_document_window(window)
+
+    def _switch_document(self, old: Window, new: Window) -> None:
+        """Only the main window's document is saved, so no work may be done in a second one."""
+        closed = old if self._make_revision() else new
+        self._application.screen.close(closed.id)
+        self._application.wait_for_rest(0.5)
 
     def _wanted_guards(self) -> list[Guard]:
         listed, disabled = self._actions.all(), []
@@ -116,10 +136,15 @@ class Session:
         return [Guard(it, instead) for it in listed if (instead := replacement(it))]
 
     def _save_before(self, action: Action) -> None:
-        """Makes a revision of the work that a command such as New is about to replace."""
+        """A command such as New runs only once the work that it replaces is safe."""
+        if self._make_revision():
+            self._actions.trigger(action)
+
+    def _make_revision(self) -> bool:
+        """Asks the worker to save, and says whether the work is safe."""
         self._worker.request_save()
         deadline = time.monotonic() + CHECKPOINT_SECONDS
         while not self._document.is_in_revision and time.monotonic() < deadline:
             self._application.tick()
             self._worker.poll()
-        self._actions.trigger(action)
+        return self._document.is_in_revision or not self._has_save_failed

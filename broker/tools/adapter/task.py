@@ -1,6 +1,7 @@
 """One piece of work for the application, such as a save: its steps, its dialogs and its end."""
 
 import re
+import shutil
 import time
 from collections import Counter
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 
 from actions import Actions
-from application import MAX_WORK_SECONDS, Application
+from application import MAX_NESTED_DIALOGS, MAX_WORK_SECONDS, Application
 from dialog import Dialog
 from errors import AdapterError, ApplicationBusy, ApplicationEnded
 from files import allow_joined_paths
@@ -117,20 +118,18 @@ class Task:
             else:
                 needed = patience
             if now - max(acted_at, worked_at) >= needed and not self._front_window():
+                if is_written and any(shutil.disk_usage(it.parent).free == 0 for it in paths):
+                    # Many applications do not notice that a write was cut short.
+                    raise ApplicationError("the session's disk is full, so the file may be cut")
                 return is_written
         window = self._front_window()
         where = f' in the dialog "{window.title}"' if window else ""
         raise AdapterError(f"the application was still working{where} after {TASK_SECONDS} s")
 
     def cancel_dialogs(self) -> None:
-        for _ in range(8):
-            if not (window := self._front_window()):
-                return
-            self._screen.close(window.id)
-            if not self._has_left_front(window):
-                self._application.focus(window)
-                self._application.keyboard.press("Escape")
-            self._application.wait_for_rest()
+        for _ in range(MAX_NESTED_DIALOGS):
+            if window := self._front_window():
+                self._application.cancel(window)
 
     def _perform(self, step: Step) -> None:
         match step.kind:
@@ -194,7 +193,8 @@ class Task:
         dialog = Dialog(self._application, window)
         if dialog.is_progress or not dialog.is_open():
             return True
-        if dialog.is_error:
+        is_complaint = dialog.has_error_words and not dialog.asks_for_file
+        if dialog.is_error or (is_complaint and self._has_begun_to_write()):
             raise ApplicationError(f"the application says {dialog}")
         if not dialog.is_readable and self._application.process.is_working():
             return True
@@ -211,6 +211,12 @@ class Task:
             raise AdapterError(f"the dialog {dialog} stays open; add a step that answers it")
         self._accept(dialog)
         return True
+
+    def _has_begun_to_write(self) -> bool:
+        """A warning comes before a file is filled, so a complaint after that is about a failure."""
+        self._watcher.update()
+        written = self._watcher.written & set(self._files.values())
+        return any(it.exists() and it.stat().st_size for it in written)
 
     def _accept(self, dialog: Dialog) -> None:
         self.accepted.append(str(dialog))

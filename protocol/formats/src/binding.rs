@@ -16,4 +16,6 @@ pub struct Binding {
     pub copies: Vec<(String, String)>,
     pub stdin: Option<String>,
     pub stdout: Option<String>,
+    /// The exit statuses that the driver reports as 0.
+    pub success_statuses: Vec<u8>,
 }

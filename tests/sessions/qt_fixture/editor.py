@@ -3,6 +3,7 @@
 This editor's Save skips an unchanged text. Some words in the text make saving go wrong.
 """
 
+import os
 import sys
 import threading
 import time
@@ -19,6 +20,9 @@ from PyQt5.QtWidgets import (
     QWidget,
 )
 
+# Python would otherwise delete a window that nothing refers to.
+WINDOWS = []
+
 
 class Editor(QMainWindow):
     def __init__(self):
@@ -30,11 +34,13 @@ class Editor(QMainWindow):
         menu = self.menuBar().addMenu("&File")
         menu.addAction("&New", self.start_anew, "Ctrl+N")
         menu.addAction("&Save", self.save, "Ctrl+S")
-        menu.addAction("Save &As…", self.save_as)
+        menu.addAction("Save &As…", self.save_as, "Ctrl+Shift+S")
         menu.addMenu("&Export").addAction("&Text…", self.export)
         # No label tells the adapter that these replace the document, or open a dialog.
         menu.addAction("Turn the page", self.start_anew, "F2")
         menu.addAction("Options", self.show_options, "F3")
+        menu.addAction("Another window", lambda: Editor().show(), "F4")
+        WINDOWS.append(self)
         self.start_anew()
 
     def start_anew(self):
@@ -60,6 +66,12 @@ class Editor(QMainWindow):
         text = self.field.toPlainText()
         if "refused" in text:
             QMessageBox.critical(self, "Editor", "Could not save: the ink is dry")
+            return
+
+        if "halved" in text:
+            path.write_text(text[:3])
+            buttons = QMessageBox.Ok | QMessageBox.Cancel
+            QMessageBox.question(self, "Editor", "Could not write the rest", buttons)
             return
 
         def write_slowly():
@@ -91,7 +103,9 @@ palette.show()
 application.processEvents()
 editor = Editor()
 if sys.argv[1:]:
-    editor.field.setPlainText(Path(sys.argv[1]).read_text())
+    editor.field.insertPlainText(Path(sys.argv[1]).read_text())
     editor.note_saved(Path(sys.argv[1]))
+else:
+    editor.field.insertPlainText(os.environ.get("FIRST_TEXT", ""))
 editor.show()
 sys.exit(application.exec())

@@ -56,6 +56,7 @@ struct CaseDraft {
     files: Vec<FileDraft>,
     #[serde(default)]
     edit: Vec<Gesture>,
+    tolerance: Option<f64>,
 }
 
 /// A file of the repository, or with `text` a new file of that name.
@@ -127,7 +128,8 @@ impl CaseDraft {
         let (_, operation) =
             manifest.operation(Some(&self.operation)).map_err(|it| it.within(at))?;
         let inputs = Some(self.inputs).filter(|it| !it.is_empty());
-        let mut case = Case { operation: Some(self.operation), inputs, ..Case::default() };
+        let (operation_name, tolerance) = (Some(self.operation), self.tolerance);
+        let mut case = Case { operation: operation_name, inputs, tolerance, ..Case::default() };
         for (index, FileDraft { port: name, path, text }) in self.files.into_iter().enumerate() {
             let invalid = |reason| Error::invalid(format!("{at}.files[{index}]"), reason);
             let port = operation.inputs.get(name.as_str()).map_err(|it| invalid(it.to_string()))?;

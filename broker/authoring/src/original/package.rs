@@ -24,7 +24,8 @@ const OBSERVER: &str = include_str!("../../../tools/original/stillmade_original.
 const NAME_SUFFIX: &str = ".original";
 const MAX_NAME_BYTES: usize = 63;
 /// A manifest's keys that say how an operation's command is started.
-const INVOCATION_KEYS: [&str; 5] = ["command", "arguments", "stdin", "stdout", "inputFiles"];
+const INVOCATION_KEYS: [&str; 6] =
+    ["command", "arguments", "stdin", "stdout", "inputFiles", "successStatuses"];
 
 pub fn is_original(name: &Name) -> bool {
     name.as_str().ends_with(NAME_SUFFIX)

@@ -60,7 +60,7 @@ pub mod format {
             pub struct $name(#[expect(dead_code)] String);
         )*};
     }
-    formats!(Name, Path, LiteralPath, MediaType, Sha256);
+    formats!(Name, Path, LiteralPath, Sha256);
 }
 
 /// A stand-in for an enum of another crate, so that a new variant reaches the schema by itself.

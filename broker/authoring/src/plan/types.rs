@@ -187,6 +187,7 @@ pub struct Invocation {
     #[schemars(with = "Option<format::Name>")]
     pub stdout: Option<Name>,
     pub input_files: Vec<InputCopy>,
+    pub success_statuses: Vec<u8>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -204,7 +205,7 @@ pub struct OperationFile {
     pub port: Name,
     #[schemars(with = "format::LiteralPath")]
     pub path: RelativePath,
-    #[schemars(with = "Option<format::MediaType>")]
+    #[schemars(with = "Option<Variants<MediaType>>")]
     pub mime_type: Option<MediaType>,
 }
 
@@ -248,7 +249,7 @@ pub struct PortValue {
 impl Invocation {
     /// Returns the manifest's keys for the bindings that there are.
     pub fn bindings(&self) -> Object {
-        let Self { arguments, stdin, stdout, input_files, .. } = self;
+        let Self { arguments, stdin, stdout, input_files, success_statuses, .. } = self;
         let copies =
             Value::from_iter(input_files.iter().map(|it| (it.port.as_str(), json!(it.path))));
         let keys = [
@@ -256,6 +257,7 @@ impl Invocation {
             stdin.as_ref().map(|it| ("stdin", json!(it))),
             stdout.as_ref().map(|it| ("stdout", json!(it))),
             (!input_files.is_empty()).then_some(("inputFiles", copies)),
+            (!success_statuses.is_empty()).then(|| ("successStatuses", json!(success_statuses))),
         ];
         keys.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect()
     }

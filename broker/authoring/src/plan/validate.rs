@@ -10,7 +10,6 @@ use stillmade_package::PortType;
 use stillmade_protocol::{
     Digest, Name, RelativePath,
     json::{self, Error as Fault},
-    media::MediaType,
 };
 
 use super::schema::{self, choices_of, is_nullable, strings, type_of};
@@ -119,7 +118,6 @@ fn check_string(schema: &Value, text: &str) -> Result<(), String> {
         }
         Some("Path" | "LiteralPath") => parse::<RelativePath>(text),
         Some("Name") => parse::<Name>(text),
-        Some("MediaType") => parse::<MediaType>(text),
         Some("Sha256") => parse::<Digest>(text),
         _ if text.len() as u64 > most => Err(format!("it has more than {most} bytes")),
         _ => Ok(()),

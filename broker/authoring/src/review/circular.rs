@@ -4,13 +4,16 @@
 use std::collections::BTreeMap;
 
 use stillmade_jobs::packages::Package;
-use stillmade_package::Manifest;
-use stillmade_protocol::worker::{Conclusion, Error};
+use stillmade_protocol::{
+    Digest,
+    worker::{Conclusion, Error, OutputFile},
+};
 use stillmade_store::Store;
 
-use super::baseline::CheckedCase;
+use super::{baseline::CheckedCase, program::covers};
 use crate::{
     original::package::is_original,
+    plan::launch::in_app,
     port_values::{PortValue, outputs_of},
 };
 
@@ -18,26 +21,46 @@ const MAX_JOBS_SEARCHED: usize = 4096;
 pub const ADVICE: &str = "every result that it expects is one that this package produced here before, \
     so it may be circular; let the worker run the original, or add a case that only the original has run";
 
-/// Any version of the package counts, because a baseline is often made with an earlier draft. A result
-/// does not count if a job without a package, or the original's own package, has produced it too.
+/// What a job ran, as far as the baseline's origin is concerned.
+#[derive(Clone, Copy)]
+enum Producer {
+    /// Any version counts, because a baseline is often made with an earlier draft.
+    ThisPackage,
+    /// The original's own package, or a job without a package.
+    Original,
+    Unrelated,
+}
+
+/// A result that the original has produced too is not circular. `program` has the original's paths.
 pub fn is_circular(
     store: &Store,
-    manifest: &Manifest,
+    package: &Package,
+    program: &[String],
     cases: &[CheckedCase],
 ) -> Result<bool, Error> {
+    let adapters = adapter_files(store, package, program)?;
+    let has_same_adapter = |other: &Package| {
+        let tree = store.content.tree(other.digest);
+        tree.is_ok_and(|it| it.inventory.files().any(|file| adapters.contains(&file.sha256)))
+    };
+    let producer_of = |digest: Option<Digest>| {
+        let ran = digest.and_then(|it| store.read(|records| Package::load(records, it)).ok());
+        match ran {
+            None => Producer::Original,
+            Some(it) if it.manifest.name == package.manifest.name => Producer::ThisPackage,
+            Some(it) if has_same_adapter(&it) => Producer::ThisPackage,
+            Some(it) if is_original(&it.manifest.name) => Producer::Original,
+            Some(_) => Producer::Unrelated,
+        }
+    };
     let cases = Vec::from_iter(cases.iter().filter(|it| it.states_results()));
     let (mut by_package, mut by_original) = (vec![false; cases.len()], vec![false; cases.len()]);
-    let mut names = BTreeMap::new();
-    for (job, package) in store.read(|records| records.results().latest_runs(MAX_JOBS_SEARCHED))? {
-        let load = || {
-            package
-                .and_then(|it| store.read(|records| Package::load(records, it)).ok())
-                .map(|it| it.manifest.name)
-        };
-        let seen = match names.entry(package).or_insert_with(load) {
-            Some(name) if *name == manifest.name => &mut by_package,
-            Some(name) if !is_original(name) => continue,
-            _ => &mut by_original,
+    let mut producers = BTreeMap::new();
+    for (job, ran) in store.read(|records| records.results().latest_runs(MAX_JOBS_SEARCHED))? {
+        let seen = match producers.entry(ran).or_insert_with(|| producer_of(ran)) {
+            Producer::ThisPackage => &mut by_package,
+            Producer::Original => &mut by_original,
+            Producer::Unrelated => continue,
         };
         let Some(end) = store.read(|records| records.results().get(job))? else { continue };
         seen.iter_mut()
@@ -45,6 +68,21 @@ pub fn is_circular(
             .for_each(|(seen, case)| *seen |= has_produced(store, &end, case));
     }
     Ok(!cases.is_empty() && by_package.iter().zip(by_original).all(|(own, other)| *own && !other))
+}
+
+/// Returns the digests of the package's own files that its commands name, which outlast a renaming.
+fn adapter_files(
+    store: &Store,
+    package: &Package,
+    program: &[String],
+) -> Result<Vec<Digest>, Error> {
+    let is_adapter = |file: &OutputFile| {
+        let path = in_app(&file.path);
+        package.manifest.operations().any(|(_, it)| it.command.contains(&path))
+            && !program.iter().any(|it| covers(it, &file.path))
+    };
+    let inventory = store.content.tree(package.digest)?.inventory;
+    Ok(inventory.files().filter(is_adapter).map(|it| it.sha256).collect())
 }
 
 fn has_produced(store: &Store, end: &Conclusion, case: &CheckedCase) -> bool {

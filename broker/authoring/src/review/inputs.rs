@@ -18,7 +18,9 @@ use super::{
     baseline::CheckedCase,
     experiment::{Experiment, Outcome},
     gates::{GateId, ReviewRun},
-    variation::{LONG_LENGTHS, NON_ASCII, WordPlace, fresh_number, letters, words},
+    variation::{
+        ENDINGS, LONG_LENGTHS, LengthSearch, NON_ASCII, WordPlace, fresh_number, letters, words,
+    },
 };
 use crate::{
     port_values::PortValue,
@@ -31,9 +33,14 @@ const MAX_CASES_PER_PORT: usize = 4;
 const MAX_EDITED_FILE_BYTES: u64 = 16 << 20;
 /// Two cases show that the original ignores the end of a long value only if they share this many letters.
 const LONG_START: usize = 32;
+/// A long sequence has this many more files than the case's own.
+const LONG_SEQUENCE: usize = 40;
 const FRESH: &str = "a new value";
 const ADVICE: &str =
     "if the original does the same, show that with two cases that differ only there";
+
+/// Says whether two values, as texts, differ in the way that is being tested.
+type IsLike = fn(&str, &str) -> bool;
 
 /// The variations of one port of one case.
 struct PortTest<'a, 'b> {
@@ -45,6 +52,8 @@ struct PortTest<'a, 'b> {
     matters: bool,
     /// The outcomes of values that the worker made up, or `None` if it can make none for this port.
     fresh: Option<Vec<Outcome>>,
+    /// Whether the port takes texts, and every long one was rejected.
+    rejects_long: bool,
 }
 
 pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Result<(), TestError> {
@@ -67,14 +76,28 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
             let mut fresh = None::<Vec<_>>;
             for (name, port) in ports {
                 let (experiment, base, cases) = (&mut experiment, &base, &own[..]);
-                let mut test =
-                    PortTest { experiment, base, name, port, cases, matters: false, fresh: None };
+                let mut test = PortTest {
+                    experiment,
+                    base,
+                    name,
+                    port,
+                    cases,
+                    matters: false,
+                    fresh: None,
+                    rejects_long: false,
+                };
                 test.run().await?;
                 unshown.retain(|it| it.0 != name || !test.matters);
-                if round == 0 && port.kind.is_media() && test.fresh.is_none() {
-                    review
-                        .untried
-                        .push(format!("files at the input {name} of {operation} that no case has"));
+                let has_tried_fresh =
+                    test.fresh.as_ref().map_or(!port.kind.is_media(), |it| !it.is_empty());
+                if round == 0 && !has_tried_fresh {
+                    let values = if port.kind.is_media() { "files" } else { "values" };
+                    let gap =
+                        format!("{values} at the input {name} of {operation} that no case has");
+                    review.untried.push(gap);
+                }
+                if round == 0 && test.rejects_long {
+                    review.untried.push(format!("long values at the input {name} of {operation}"));
                 }
                 if let Some(outcomes) = test.fresh {
                     fresh.get_or_insert_default().extend(outcomes.into_iter().map(|it| (name, it)));
@@ -91,7 +114,7 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
         match unshown.first() {
             Some((port, _)) if review.original.is_some() => {
                 let gap = format!(
-                    "no value of the input {port} of {operation} changed the original's results; add a case in which it does"
+                    "no value of the input {port} of {operation} that the original takes changed its results; add a case in which it does"
                 );
                 review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
             }
@@ -169,6 +192,10 @@ impl PortTest<'_, '_> {
             (kind, Some(PortValue::Plain(value))) => self.try_texts(kind, value, None).await,
             (PortType::Text, _) => self.try_texts(PortType::Text, &"".into(), None).await,
             (PortType::Json, _) => Ok(()),
+            (PortType::Sequence, Some(PortValue::Files(files))) => {
+                self.try_files(files.first()).await?;
+                self.try_long_sequence(files).await
+            }
             (_, Some(PortValue::Files(files))) => self.try_files(files.first()).await,
             (_, None) => self.try_files(None).await,
         }
@@ -242,6 +269,34 @@ impl PortTest<'_, '_> {
         Ok(())
     }
 
+    /// Tries two long sequences of the case's own files, which differ only in their last file.
+    async fn try_long_sequence(&mut self, files: &[Media]) -> Result<(), TestError> {
+        let Some(other) = files.iter().find(|it| it.blob != files[0].blob) else { return Ok(()) };
+        let pair = |length| {
+            [&files[0], other].map(|last| {
+                let start = files.iter().cycle().take(length - 1);
+                Some(PortValue::Files(start.chain([last]).cloned().collect()))
+            })
+        };
+        let is_sensitive = self.compare(pair(files.len()), "another last file").await?;
+        let differs = self.compare(pair(files.len() + LONG_SEQUENCE), "a long sequence").await?;
+        let is_cut = is_sensitive == Some(true) && differs == Some(false);
+        self.ensure_is_whole(is_cut, "a long sequence", |_, _| true)
+    }
+
+    /// Where the original has confirmed a result, or the baseline shows the like, nothing was cut.
+    fn ensure_is_whole(
+        &self,
+        seems_cut: bool,
+        what: &str,
+        is_like: IsLike,
+    ) -> Result<(), TestError> {
+        let is_excused = self.experiment.has_original() || ignores(self.cases, self.name, is_like);
+        let (name, operation) = (self.name, &self.experiment.case.operation);
+        let detail = format!("{operation} ignores the end of {what} at the input {name}; {ADVICE}");
+        ensure(!seems_cut || is_excused, detail)
+    }
+
     /// Changes one byte behind a file's header. Only the original can say whether the file is still valid.
     async fn try_bytes(&mut self, content: &[u8], like: &Media) -> Result<(), TestError> {
         let tries = if self.experiment.has_original() { 3 } else { 0 };
@@ -284,6 +339,9 @@ impl PortTest<'_, '_> {
         others.push((place.with(&format!("{word} {word}\n{word}")), "two lines"));
         if self.experiment.has_original() {
             others.push(((kind == PortType::Text).then(|| "".into()), "an empty value"));
+            // Many programs that take no long word skip any number of spaces.
+            let padded = value.as_str().map(|it| format!("{}{it}", " ".repeat(LONG_LENGTHS[0])));
+            others.push((padded.map(Value::from), "a value after many spaces"));
         }
         for (value, what) in others {
             let value = self.wrap(value, file).await?;
@@ -299,36 +357,28 @@ impl PortTest<'_, '_> {
         word: &str,
         file: Option<&Media>,
     ) -> Result<(), TestError> {
-        type IsLike = fn(&str, &str) -> bool;
-        let (endings, starts_alike): (_, IsLike) = (["a", "b"], |a, b| {
-            a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count() >= LONG_START
-        });
-        let long =
-            LONG_LENGTHS.map(|length| (letters(length), endings, "a long value", starts_alike));
-        let non_ascii = (
-            String::new(),
-            NON_ASCII,
-            "a value that is not ASCII",
-            (|a, _| !a.is_ascii()) as IsLike,
-        );
         // If even a short word's last letter changes nothing, then a long word's proves nothing.
         let is_sensitive =
-            self.compare_pair(place, word, endings, file, FRESH).await? == Some(true);
-        for (middle, endings, what, is_like) in long.into_iter().chain([non_ascii]) {
-            let differs =
-                self.compare_pair(place, &format!("{word}{middle}"), endings, file, what).await?;
-            let is_excused =
-                self.experiment.has_original() || ignores(self.cases, self.name, is_like);
-            let (name, operation) = (self.name, &self.experiment.case.operation);
-            let detail =
-                format!("{operation} ignores the end of {what} at the input {name}; {ADVICE}");
-            ensure(!is_sensitive || differs != Some(false) || is_excused, detail)?;
+            self.compare_endings(place, word, ENDINGS, file, FRESH).await? == Some(true);
+        let what = "a value that is not ASCII";
+        let differs = self.compare_endings(place, word, NON_ASCII, file, what).await?;
+        self.ensure_is_whole(is_sensitive && differs == Some(false), what, |a, _| !a.is_ascii())?;
+
+        let start_alike: IsLike =
+            |a, b| a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count() >= LONG_START;
+        let mut search = LengthSearch::default();
+        while let Some(length) = search.next_length() {
+            let (start, what) = (format!("{word}{}", letters(length)), "a long value");
+            let differs = self.compare_endings(place, &start, ENDINGS, file, what).await?;
+            self.ensure_is_whole(is_sensitive && differs == Some(false), what, start_alike)?;
+            search.note(length, differs.is_some());
         }
+        self.rejects_long = search.longest_accepted == 0;
         Ok(())
     }
 
     /// Returns whether the two endings give different results, or `None` if either is rejected.
-    async fn compare_pair(
+    async fn compare_endings(
         &mut self,
         place: &WordPlace,
         start: &str,
@@ -336,9 +386,18 @@ impl PortTest<'_, '_> {
         file: Option<&Media>,
         what: &str,
     ) -> Result<Option<bool>, TestError> {
+        let [first, second] = endings.map(|ending| place.with(&format!("{start}{ending}")));
+        self.compare([self.wrap(first, file).await?, self.wrap(second, file).await?], what).await
+    }
+
+    /// Returns whether two values give different results, or `None` if either is missing or rejected.
+    async fn compare(
+        &mut self,
+        values: [Option<PortValue>; 2],
+        what: &str,
+    ) -> Result<Option<bool>, TestError> {
         let mut outcomes = Vec::new();
-        for ending in endings {
-            let value = self.wrap(place.with(&format!("{start}{ending}")), file).await?;
+        for value in values {
             let Some(value) = value else { return Ok(None) };
             let Some(outcome) = self.experiment.vary(self.name, Some(value), what).await? else {
                 return Ok(None);

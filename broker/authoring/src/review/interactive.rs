@@ -16,7 +16,7 @@ use super::{
     consumer,
     gates::{GateId, ReviewRun},
     limits::check_limits,
-    variation::{WordPlace, fresh_number},
+    variation::{ENDINGS, NON_ASCII, WordPlace, fresh_number, letters},
 };
 use crate::{
     client::FinishedJob,
@@ -31,6 +31,9 @@ const FIRST: &str = "first";
 const SECOND: &str = "second";
 /// This many tasks let the sandbox start, but are too few for a display and an application.
 const TIGHT_TASKS: u64 = 5;
+const SHORT_TEXT_LETTERS: usize = 4;
+/// No baseline can excuse a session, so this stays within what an application's own field would hold.
+const LONG_TEXT_LETTERS: usize = 60;
 const RESTORED: &str =
     "a new session shows the saved edit, and a second edit changed the document again";
 
@@ -163,7 +166,13 @@ async fn check_inputs(
         let (mut varied, placement) = (case.inputs.clone(), format!("varied-{name}"));
         let given = varied.remove(name);
         let other = other_value(review.project, port, given.as_ref()).await?;
-        let can_differ = other.is_some() || port.optional && given.is_some();
+        if other.is_none() && given.is_none() {
+            let gap =
+                format!("no file can be made up for the input {name}; give the first case one");
+            review.decide(GateId::Inputs, GateVerdict::Lacking, &gap);
+            continue;
+        }
+        let can_differ = other.is_some() || port.optional;
         varied.extend(other.map(|it| (name.clone(), it)));
         let opened = async {
             ensure(can_differ, "the worker can make up no file for it")?;
@@ -174,7 +183,7 @@ async fn check_inputs(
             Ok(session) => session,
             Err(TestError::Package(finding)) => {
                 let gap = format!(
-                    "the input {name} could not be varied, since {}; give it choices or formats",
+                    "the input {name} could not be varied, since {}; give it choices or formats, or make it optional",
                     finding.detail
                 );
                 // Whoever writes a baseline for the worker to run cannot mend this, so the package must.
@@ -209,7 +218,46 @@ async fn check_inputs(
                 ));
             }
         }
+        if port.kind == PortType::Text && port.choices.is_empty() {
+            check_text_is_whole(review.project, case, name, tolerance).await?;
+        }
         review.note(format!("the input {name} changes what the session starts with"));
+    }
+    Ok(())
+}
+
+/// Where the last letter of a short text matters, so must that of a long one, and letters that are not
+/// ASCII.
+async fn check_text_is_whole(
+    project: &mut TestProject,
+    case: &CheckedCase,
+    port: &Name,
+    tolerance: Option<f64>,
+) -> Result<(), TestError> {
+    let mut placements = (0..).map(|number| format!("text-{port}-{number}"));
+    let mut start_alike = async |start: String, endings: [&str; 2]| {
+        let mut snapshots = Vec::new();
+        for (ending, placement) in endings.into_iter().zip(&mut placements) {
+            let mut varied = case.inputs.clone();
+            varied.insert(port.clone(), PortValue::Plain(format!("{start}{ending}").into()));
+            let inputs = project.inputs(&case.operation, &varied).await?;
+            let session = match project.open(TestJob::new(&placement, &inputs)).await {
+                Err(TestError::Package(_)) => return Ok(None),
+                opened => opened?,
+            };
+            snapshots.push(SessionSnapshot::take(project, &session).await?);
+            project.discard(&session).await?;
+        }
+        Ok::<_, TestError>(Some(snapshots[0].matches(&snapshots[1], project, tolerance).await?))
+    };
+    let word = letters(SHORT_TEXT_LETTERS);
+    if start_alike(word.clone(), ENDINGS).await? != Some(false) {
+        return Ok(());
+    }
+    let long = (letters(LONG_TEXT_LETTERS), ENDINGS, "a long value");
+    for (start, endings, what) in [long, (word, NON_ASCII, "a value that is not ASCII")] {
+        let detail = format!("the session ignores the end of {what} at the input {port}");
+        ensure(start_alike(start, endings).await? != Some(true), detail)?;
     }
     Ok(())
 }

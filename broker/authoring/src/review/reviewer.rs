@@ -51,7 +51,7 @@ impl Reviewer {
         Self { client, lock: Mutex::new(()), queue: Semaphore::new(MAX_QUEUED) }
     }
 
-    /// A baseline is given with whoever wrote it.
+    /// `given` is a new baseline and its author. Without one, the package's stored baseline is used.
     pub async fn review(
         &self,
         package: Digest,
@@ -110,7 +110,7 @@ fn prepare(
         }
         Some((baseline, None)) if !is_as_admitted && has_adapter(&package, &program) => {
             is_circular = !store.read(|records| records.admissions().is_independent(baseline))?
-                && circular::is_circular(store, &package.manifest, &cases)?;
+                && circular::is_circular(store, &package, &program, &cases)?;
             basis.independent_baseline = (!is_circular).then_some(baseline);
         }
         _ => {}

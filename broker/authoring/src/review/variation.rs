@@ -14,6 +14,9 @@ const MAX_WORDS_SEARCHED: usize = 10_000;
 const WORD_LETTERS: usize = 8;
 /// The first is above the sizes of the usual small buffers, and the second above that of a page.
 pub const LONG_LENGTHS: [usize; 2] = [300, 5000];
+/// The search for the longest value that a program takes halves its range this many times.
+const MAX_HALVINGS: usize = 3;
+pub const ENDINGS: [&str; 2] = ["a", "b"];
 /// Each has letters of two and of three bytes, and no ASCII.
 pub const NON_ASCII: [&str; 2] = ["éß世", "ñø語"];
 const DRAG_SHIFT_PIXELS: Range<u16> = 5..30;
@@ -67,6 +70,34 @@ impl WordPlace {
             Some(text.into())
         } else {
             serde_json::from_str(&text).ok()
+        }
+    }
+}
+
+/// Proposes each of [`LONG_LENGTHS`]. Once one is rejected, it closes in on the program's own limit,
+/// because an adapter may cut its input anywhere below that.
+#[derive(Default)]
+pub struct LengthSearch {
+    pub longest_accepted: usize,
+    rejected: Option<usize>,
+    halvings: usize,
+}
+
+impl LengthSearch {
+    pub fn next_length(&self) -> Option<usize> {
+        match self.rejected {
+            None => LONG_LENGTHS.into_iter().find(|it| *it > self.longest_accepted),
+            Some(rejected) => {
+                (self.halvings < MAX_HALVINGS).then(|| self.longest_accepted.midpoint(rejected))
+            }
+        }
+    }
+
+    pub fn note(&mut self, length: usize, is_accepted: bool) {
+        self.halvings += usize::from(self.rejected.is_some());
+        match is_accepted {
+            true => self.longest_accepted = length,
+            false => self.rejected = Some(length),
         }
     }
 }
@@ -146,6 +177,21 @@ mod tests {
         assert!(
             (0.1..=0.9).contains(&fresh_number(PortType::Number, &[0.9, 0.1]).as_f64().unwrap())
         );
+    }
+
+    #[test]
+    fn the_search_for_a_long_value_closes_in_on_the_programs_limit() {
+        let lengths_tried = |limit| {
+            let (mut search, mut tried) = (LengthSearch::default(), Vec::new());
+            while let Some(length) = search.next_length() {
+                search.note(length, length <= limit);
+                tried.push(length);
+            }
+            tried
+        };
+        assert_eq!(lengths_tried(usize::MAX), LONG_LENGTHS);
+        assert_eq!(lengths_tried(2953), [300, 5000, 2650, 3825, 3237]);
+        assert_eq!(lengths_tried(64), [300, 150, 75, 37]);
     }
 
     #[test]

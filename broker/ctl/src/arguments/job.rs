@@ -51,8 +51,8 @@ pub struct Inputs {
     /// Set an input. VALUE is plain text for a text port, and JSON for any other port
     #[arg(long = "input", value_name = "PORT=VALUE", value_parser = assignment)]
     pub inputs: Vec<(String, String)>,
-    /// Set an input from a file: an asset for an image, audio or video port, and UTF-8 text for any
-    /// other port
+    /// Set an input from a file: an asset for a port of files, and UTF-8 text for any other port. A
+    /// sequence takes a folder
     #[arg(long = "input-file", value_name = "PORT=FILE", value_parser = assignment)]
     pub input_files: Vec<(String, String)>,
 }

@@ -1,5 +1,6 @@
 //! `stillmadectl author`.
 
+mod baseline;
 mod candidate;
 mod evaluate;
 mod follow;

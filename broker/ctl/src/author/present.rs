@@ -4,7 +4,7 @@ use std::path::Path;
 
 use stillmade_protocol::worker::{Candidate, CandidateDetails, CandidateState, GetPackage};
 
-use super::{follow::spent, plan};
+use super::{baseline, follow::spent, plan};
 use crate::{
     admission::show_standing,
     error::{ExitStatus, Result},
@@ -25,6 +25,9 @@ pub async fn present(details: &CandidateDetails, out: Option<&Path>) -> Result<E
     };
     if let Some(folder) = out {
         details.plan.iter().try_for_each(|it| plan::write(it, folder))?;
+        if let Some(written) = &details.baseline {
+            baseline::write(written, folder).await?;
+        }
         let receipt = candidate.review.and(package.as_ref()).and_then(|(_, it)| it.review.as_ref());
         let text = receipt.map(pretty);
         plan::replace(&folder.join(RECEIPT_FILE), text.as_deref())?;

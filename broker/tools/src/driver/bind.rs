@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
     process::{Command, ExitCode},
 };
@@ -13,10 +13,12 @@ use stillmade_formats::binding::{BINDING_FILE, Binding};
 
 /// Shells and `env` end with this status too when they cannot start a program.
 const NOT_STARTED: u8 = 127;
+/// As in a shell, a signal's number is added to this.
+const SIGNALED: i32 = 128;
 
-/// Returns only if the command could not be started.
+/// The command takes the driver's place, unless its exit status has to be translated.
 pub fn run(program: &str, fixed: &[&str]) -> Result<ExitCode> {
-    let Binding { arguments, folders, copies, stdin, stdout } =
+    let Binding { arguments, folders, copies, stdin, stdout, success_statuses } =
         serde_json::from_slice(&fs::read(Path::new("/inputs").join(BINDING_FILE))?)?;
     folders.iter().try_for_each(fs::create_dir_all)?;
     for (from, to) in &copies {
@@ -31,8 +33,17 @@ pub fn run(program: &str, fixed: &[&str]) -> Result<ExitCode> {
     if let Some(path) = stdout {
         command.stdout(File::create(path)?);
     }
-    eprintln!("stillmade: cannot start {program:?}: {}", command.exec());
-    Ok(NOT_STARTED.into())
+    let ended = if success_statuses.is_empty() { Err(command.exec()) } else { command.status() };
+    let status = match ended {
+        Ok(ended) => {
+            ended.code().or(ended.signal().map(|it| SIGNALED + it)).unwrap_or_default() as u8
+        }
+        Err(error) => {
+            eprintln!("stillmade: cannot start {program:?}: {error}");
+            return Ok(NOT_STARTED.into());
+        }
+    };
+    Ok(if success_statuses.contains(&status) { ExitCode::SUCCESS } else { status.into() })
 }
 
 /// The copy is a new file, so that it is writable although the input is not.

@@ -51,6 +51,7 @@ pub fn files(operation: &Operation, inputs: &Object) -> Result<MountTree, Error>
         stdout: stdout.as_ref().map(|port| {
             operation.file_of(port).map_or(STDOUT_FILE.into(), |it| it.path.to_string())
         }),
+        success_statuses: operation.success_statuses.clone(),
     };
     let binding = serde_json::to_string(&binding).expect("a binding has only strings");
     files.push(tools::inline_file(BINDING_FILE, binding));

@@ -43,7 +43,9 @@ pub fn read(
     };
     let Some(OperationReport { outputs, remove_assets, .. }) = report else {
         // An operation that has no required output need not write the file.
-        let message = format!("the operation ended without writing /work/{RESULT_FILE}");
+        let message = format!(
+            "the operation ended without writing /work/{RESULT_FILE}, and neither stdout nor files in its manifest gives each output"
+        );
         let outputs =
             ports.check(Object::new()).map_err(|_| Cause::ResultMissing.failure(message))?;
         return Ok((outputs, Vec::new()));
