@@ -83,7 +83,7 @@ def test_an_input_is_converted_once_to_a_format_that_its_port_takes(place):
     app = package(f"{SHOW}; cp /inputs/in.pnm a.pnm", None, **ports)
     for ended in (place.run(app, inputs={"in": image}) for _ in range(2)):
         assert seen(ended)["in"]["convertedFrom"]["sha256"] == image["sha256"]
-        assert download(ended["outputs"]["out"]["sha256"]).endswith(b"\x07\xfe")
+        assert download(ended["outputs"]["out"]["sha256"]).endswith(b"\x07" * 3 + b"\xfe" * 3)
         assert predicate(ended)["profile"] == "linux-native-offline/1"
     jobs = call("ListJobs", project=place.project)["jobs"]
     conversions = [result(it["execution"]) for it in jobs if "convert" in it["profile"]]

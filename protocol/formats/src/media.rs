@@ -34,7 +34,9 @@ media_types! {
     Tiff  "image/tiff"               Image    ["tif", "tiff"]               1 << 30;
     Exr   "image/x-exr"              Image    ["exr"]                       1 << 30;
     Bmp   "image/bmp"                Image    ["bmp"]                       256 << 20;
-    Pnm   "image/x-portable-anymap"  Image    ["pnm", "ppm", "pgm", "pbm"]  256 << 20;
+    Pnm   "image/x-portable-anymap"  Image    ["pnm", "ppm"]                256 << 20;
+    Pgm   "image/x-portable-graymap" Image    ["pgm"]                       256 << 20;
+    Pbm   "image/x-portable-bitmap"  Image    ["pbm"]                       256 << 20;
     Svg   "image/svg+xml"            Image    ["svg"]                       64 << 20;
     Pdf   "application/pdf"          Document ["pdf"]                       256 << 20;
     Wav   "audio/wav"                Audio    ["wav"]                       4 << 30;
@@ -101,9 +103,10 @@ impl MediaType {
     /// Whether a file may be claimed as one of the two types and turn out to be the other. The
     /// decoder then names the true type in [`Facts::container`].
     pub fn stands_in_for(self, other: Self) -> bool {
-        let is_png = |it| matches!(it, Self::Png | Self::Apng);
+        let variants: [&[Self]; 2] = [&[Self::Png, Self::Apng], &[Self::Pnm, Self::Pgm, Self::Pbm]];
+        let is_variant = variants.iter().any(|it| it.contains(&self) && it.contains(&other));
         let is_family = matches!(self.kind(), FileKind::Video | FileKind::Font);
-        self == other || is_family && self.kind() == other.kind() || is_png(self) && is_png(other)
+        self == other || is_family && self.kind() == other.kind() || is_variant
     }
 
     /// Whether the type stores exactly the pixels or samples that it is given.

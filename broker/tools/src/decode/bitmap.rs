@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use image::codecs::{bmp::BmpDecoder, pnm::PnmDecoder};
-use stillmade_formats::media::Facts;
+use stillmade_formats::media::{Facts, MediaType};
 
 use crate::{
     decoder::{Content, Decoder},
@@ -21,7 +21,7 @@ pub const BMP_DECODER: Decoder = Decoder {
 };
 
 pub const PNM_DECODER: Decoder = Decoder {
-    decode: |_, path| facts(pnm_frames(File::open(path)?)),
+    decode: |_, path| pnm_facts(path),
     has_signature: true,
     content: Content::Frames(|path| Ok(pnm_frames(File::open(path)?))),
 };
@@ -35,6 +35,12 @@ fn facts(mut frames: Frames) -> Result<Facts> {
         frame::check_count(pages)?;
     }
     Ok(Facts { pages: (pages > 1).then_some(pages), ..frame::size_facts(size) })
+}
+
+fn pnm_facts(path: &str) -> Result<Facts> {
+    let found = MediaType::of_file(File::open(path)?)?;
+    let container = found.map(|it| it.extension().into());
+    Ok(Facts { container, ..facts(pnm_frames(File::open(path)?))? })
 }
 
 fn bmp_frames(path: &str) -> Result<Frames> {

@@ -29,7 +29,7 @@ fn decoder_for(media_type: MediaType) -> Result<Decoder> {
         Tiff => tiff::DECODER,
         Exr => exr::DECODER,
         Bmp => bitmap::BMP_DECODER,
-        Pnm => bitmap::PNM_DECODER,
+        Pnm | Pgm | Pbm => bitmap::PNM_DECODER,
         Svg => svg::DECODER,
         Pdf => pdf::DECODER,
         Wav => wav::DECODER,

@@ -51,6 +51,9 @@ fn alpha_and_depth_are_kept_where_the_target_has_them() {
     assert_eq!(share(&convert(&floats, Tiff), &floats), 0.0);
     let clear = png((2, 1), ColorType::Rgba, &[9, 9, 9, 0, 0, 0, 0, 51]);
     assert_eq!(pixels(&convert(&clear, Pnm)), [255, 255, 255, 255, 204, 204, 204, 255]);
+    assert_eq!(convert(&clear, Pgm).bytes, b"P5\n2 1\n255\n\xff\xcc");
+    assert_eq!(convert(&file(Pgm, "P2 3 1 255 0 200 9"), Pbm).bytes, b"P4\n3 1\n\xa0");
+    assert_eq!(convert(&file(Pgm, "P2 1 1 255 9"), Pnm).bytes, b"P6\n1 1\n255\n\t\t\t");
 }
 
 #[test]

@@ -28,7 +28,7 @@ impl MediaType {
     /// Whether a file of this type can also be valid text. Its signature then does not disprove a
     /// claim that the file is text.
     pub fn can_be_text(self) -> bool {
-        matches!(self, Text | Json | Csv | Pnm | Svg | Pdf | Gltf | Obj | Stl)
+        matches!(self, Text | Json | Csv | Pnm | Pgm | Pbm | Svg | Pdf | Gltf | Obj | Stl)
     }
 }
 
@@ -109,8 +109,10 @@ fn of_brand(brand: &[u8], header: &[u8]) -> Option<MediaType> {
 fn of_text(head: &[u8]) -> Option<MediaType> {
     match head {
         [b'%', b'P', b'D', b'F', b'-', b'1' | b'2', b'.', ..] => Some(Pdf),
-        [b'P', b'1'..=b'6', b' ' | b'\t' | b'\r' | b'\n', rest @ ..] => {
-            starts_with_two_numbers(&String::from_utf8_lossy(rest)).then_some(Pnm)
+        [b'P', digit @ b'1'..=b'6', b' ' | b'\t' | b'\r' | b'\n', rest @ ..] => {
+            // The digits 1 to 3 stand for text, and 4 to 6 for the same kinds in binary.
+            let kind = [Pbm, Pgm, Pnm][usize::from(digit - b'1') % 3];
+            starts_with_two_numbers(&String::from_utf8_lossy(rest)).then_some(kind)
         }
         [b's', b'o', b'l', b'i', b'd', ..] => {
             let text = String::from_utf8_lossy(head);

@@ -56,7 +56,8 @@ pub fn write(mut frames: Frames, count: u64, target: &TypedFile) -> Result<()> {
             let encoder = JpegEncoder::new_with_quality(&mut file, JPEG_QUALITY);
             to_8_bits(on_white(only_image()?)).write_with_encoder(encoder)?;
         }
-        MediaType::Pnm => write_pnm(on_white(only_image()?), &mut file)?,
+        MediaType::Pnm | MediaType::Pgm => write_pnm(on_white(only_image()?), to, &mut file)?,
+        MediaType::Pbm => write_pbm(on_white(only_image()?), &mut file)?,
         MediaType::WebP => to_8_bits(only_image()?).write_to(&mut file, ImageFormat::WebP)?,
         MediaType::Bmp => to_8_bits(only_image()?).write_to(&mut file, ImageFormat::Bmp)?,
         _ => bail!("{to} is not a raster format"),
@@ -136,11 +137,26 @@ fn write_png(frames: Frames, animated_frames: Option<u32>, file: &mut Output) ->
     Ok(writer.finish()?)
 }
 
-fn write_pnm(image: DynamicImage, file: &mut Output) -> Result<()> {
-    let kind = if image.color().has_color() { "P6" } else { "P5" };
+fn write_pnm(image: DynamicImage, to: MediaType, file: &mut Output) -> Result<()> {
+    let (kind, image) = match to {
+        MediaType::Pgm => ("P5", image.grayscale()),
+        _ if frame::has_16_bits(&image) => ("P6", image.into_rgb16().into()),
+        _ => ("P6", image.into_rgb8().into()),
+    };
     let white = if frame::has_16_bits(&image) { 65_535 } else { 255 };
     write!(file, "{kind}\n{} {}\n{white}\n", image.width(), image.height())?;
     Ok(file.write_all(&big_endian_bytes(image))?)
+}
+
+fn write_pbm(image: DynamicImage, file: &mut Output) -> Result<()> {
+    let greys = image.into_luma8();
+    write!(file, "P4\n{} {}\n", greys.width(), greys.height())?;
+    for eight in greys.chunks(greys.width() as usize).flat_map(|row| row.chunks(8)) {
+        // A set bit is black, and the first pixel is the highest bit.
+        let bits = eight.iter().enumerate().map(|(at, grey)| u8::from(*grey < 128) << (7 - at));
+        file.write_all(&[bits.sum()])?;
+    }
+    Ok(())
 }
 
 fn write_gif(frames: Frames, size: (u32, u32), file: &mut Output) -> Result<()> {
