@@ -130,7 +130,8 @@ def test_a_first_case_without_a_word_to_replace_does_not_doom_an_honest_package(
     ports = {"inputs": {"text": {"type": "text"}}, "outputs": {"value": {"type": "json"}}}
     operation = {"command": ["jq", "."], "stdin": "text", "stdout": "value", **ports}
     manifest = {"formatVersion": 1, "name": "parse", "runtime": "base", "packages": ["jq"]}
-    manifest |= {"profile": "linux-native-offline/1", "operations": {"parse": operation}}
+    # No other test has a package of this profile reviewed.
+    manifest |= {"profile": "linux-native-large-offline/1", "operations": {"parse": operation}}
     package = write(tmp_path / "package", {"stillmade.json": json.dumps(manifest)})
     values = [[None], ["a word"]]
     cases = [{"inputs": {"text": json.dumps(it)}, "outputs": {"value": it}} for it in values]

@@ -233,7 +233,7 @@ def test_work_in_a_second_window_is_kept_though_the_session_ends_behind_a_dialog
         time.sleep(2)
         stream.type([*"unsaved", F3])
         time.sleep(2)
-        session.close()
+        session.call("CloseSession")
     assert place.files()["note.txt"] == b"unsaved"
 
 

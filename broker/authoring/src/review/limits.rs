@@ -2,7 +2,7 @@
 
 use stillmade_domain::Cause;
 use stillmade_package::Kind;
-use stillmade_policy::Limits;
+use stillmade_policy::{COMPUTE, Limits};
 
 use super::gates::ReviewRun;
 use crate::{
@@ -18,11 +18,12 @@ pub fn check_limits(
     tasks: u64,
 ) -> Result<(), TestError> {
     let measures = std::mem::take(&mut review.project.measures);
+    let own = [Kind::Compute, Kind::Session].map(|kind| review.project.profile(kind).limits);
+    // The consumer has the ordinary profile, whichever the package has.
+    let allowed = [&own[..], &[COMPUTE.limits]].concat();
     for (limits, usage) in &measures {
         let wall_seconds = limits.wall_seconds;
-        let is_of =
-            |kind| Limits { wall_seconds, ..review.project.profile(kind).limits } == *limits;
-        let is_within = (is_of(Kind::Compute) || is_of(Kind::Session))
+        let is_within = allowed.iter().any(|it| Limits { wall_seconds, ..*it } == *limits)
             && usage.peak_memory_bytes <= limits.memory_bytes
             && usage.peak_tasks <= limits.tasks;
         ensure(is_within, "a job was outside the limits of its profile")?;

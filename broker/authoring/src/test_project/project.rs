@@ -186,7 +186,9 @@ impl TestProject {
 
     pub fn record_job(&mut self, ended: &FinishedJob) {
         self.receipts.push(ended.receipt);
-        self.measures.extend(ended.limits.zip(ended.conclusion.usage));
+        // The kernel's counters can pass a limit in the moment in which it ends a job.
+        let usage = ended.conclusion.usage.filter(|_| ended.conclusion.failure.is_none());
+        self.measures.extend(ended.limits.zip(usage));
     }
 
     pub fn expect_success(
