@@ -113,8 +113,8 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
     cutting = plan("import tally", "text = text[:20]  # a secret of the adapter\nimport tally")
     provider.reset(
         propose(cutting),
-        written_baseline("raise SystemExit('a slip of the baseline')"),
-        after("a slip of the baseline", written_baseline()),
+        written_baseline("raise SystemExit('noise ' * 200 + 'a slip')", ("long " * 200, "b")),
+        after("failed (exit-status)", written_baseline()),
         after("for the inputs {text = ", propose(plan())),
     )
     details = author(library(tmp_path), grant=grant())
@@ -125,6 +125,7 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
     _, first, second, repair = provider.heard
     assert first.brief["interface"]["operations"]["count"]["inputs"]["text"]["type"] == "text"
     assert not any(b"adapter.py" in it.raw or b"a secret" in it.raw for it in (first, second))
+    assert provider.heard[2].brief["faults"][0]["detail"].endswith("a slip")
     assert b"runpy" not in repair.raw and b"a slip" not in repair.raw
     files = call("GetPackage", package=report["original"])["manifest"]["files"]
     assert files == ["lib/tally.py"]
@@ -138,12 +139,14 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
 
 def test_an_input_that_the_original_has_no_use_for_may_be_dropped(provider, tmp_path):
     extra = {"id": "mood", "type": "text", "optional": True}
-    useless = written_baseline()
+    misnamed, useless = written_baseline(), written_baseline()
+    misnamed["plan"]["unprovable"] = ["count.mood"]
     useless["plan"]["unprovable"] = ["mood"]
     provider.reset(
         propose(plan(inputs=[*plan()["inputs"], extra])),
         written_baseline(),
-        after("no value of the input mood", useless),
+        after("no value of the input mood", misnamed),
+        after("no input or operation with the id count.mood", useless),
         after("show nothing for mood", propose(plan())),
         written_baseline(),
     )

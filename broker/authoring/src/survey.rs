@@ -72,9 +72,8 @@ async fn survey(builder: Builder<'_>) -> Result<Value, StepEvent> {
     let programs =
         entries.iter().filter(|it| is_program(it)).map(|it| it.path.split().1.to_owned());
     let printed = print_help(builder, receipt, programs.take(MAX_PROGRAMS).collect()).await?;
-    builder
-        .active
-        .note(Stage::Build, format!("the default build installs {} files", entries.len()));
+    let note = format!("the default build works; files installed: {}", entries.len());
+    builder.active.note(Stage::Build, note);
     Ok(json!({
         "filesInstalled": entries.len(),
         "installed": installed,

@@ -21,7 +21,7 @@ pub use ensure::ensure;
 pub use format::{Format, extension_of, is_extension};
 pub use launcher::{launcher, program_behind};
 pub use manifest::{MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest};
-pub use operation::{ExportFile, Kind, Operation, type_by_name};
+pub use operation::{ExportFile, Kind, Operation, may_read_request, type_by_name};
 pub use port::{MAX_VALUES_BYTES, Port, Ports};
 pub use port_type::{MAX_SEQUENCE_ITEMS, PortType};
 pub use session::{Launch, SESSION};

@@ -201,10 +201,7 @@ impl Operation {
 
     /// A program that never gets an input would still succeed, with a wrong result.
     fn validate_inputs_arrive(&self) -> Result<(), Error> {
-        let texts = self.arguments.iter().filter_map(Argument::text);
-        let mut words = self.command.iter().map(String::as_str).chain(texts);
-        let is_own_code = |it: &str| it.starts_with("/app/") && !it.starts_with("/app/bin/");
-        let may_read_request = words.any(|it| it.contains("/inputs") || is_own_code(it));
+        let may_read_request = may_read_request(&self.command, &self.arguments);
         let in_arguments =
             Vec::from_iter(self.arguments.iter().flat_map(Argument::ports).flatten());
         for (name, _) in self.inputs.iter() {
@@ -220,4 +217,15 @@ impl Operation {
         }
         Ok(())
     }
+}
+
+/// Whether a command can find inputs that are not bound: it runs a package's own code, or names /inputs.
+pub fn may_read_request(command: &[String], arguments: &[Argument]) -> bool {
+    let texts = arguments.iter().filter_map(Argument::text);
+    let is_own_code = |it: &str| it.starts_with("/app/") && !it.starts_with("/app/bin/");
+    command
+        .iter()
+        .map(String::as_str)
+        .chain(texts)
+        .any(|it| it.contains("/inputs") || is_own_code(it))
 }

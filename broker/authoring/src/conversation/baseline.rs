@@ -80,7 +80,11 @@ pub fn read(
     let mut reply = reply.into();
     let outcome = match validate::read::<BaselineDraft>(&mut reply, "plan") {
         Ok(draft) if !draft.unprovable.is_empty() => {
-            return Ok(StepEvent::FoundUnprovable(draft.unprovable));
+            let Some(name) = draft.unprovable.iter().find(|it| !is_declared(manifest, it)) else {
+                return Ok(StepEvent::FoundUnprovable(draft.unprovable));
+            };
+            let reason = format!("the interface has no input or operation with the id {name}");
+            Err(vec![Fault::new("plan.unprovable", reason)])
         }
         Ok(draft) => {
             let original = reply["original"].as_object().cloned().unwrap_or_default();
@@ -94,6 +98,10 @@ pub fn read(
         Err(faults) => Err(faults),
     };
     Ok(StepEvent::BaselineProposed { reply, outcome })
+}
+
+fn is_declared(manifest: &Manifest, name: &Name) -> bool {
+    manifest.operations().any(|(id, it)| id == name || it.inputs.get(name.as_str()).is_ok())
 }
 
 impl BaselineDraft {

@@ -46,9 +46,11 @@ impl Plan {
                     if self.large { LARGE_COMPUTE.name } else { COMPUTE.name }.into();
                 manifest["operations"] = by_id(&|operation| {
                     let mut declared = self.results_of(operation);
-                    let inputs = self.inputs.iter().filter(|it| operation.reads(&it.id));
+                    let inputs =
+                        self.inputs.iter().filter(|it| operation.reads(&it.id, &self.launch));
                     declared.insert("inputs".into(), ports(inputs));
-                    declared.insert("command".into(), launch(self.command_of(operation)).into());
+                    declared
+                        .insert("command".into(), launch(operation.command(&self.launch)).into());
                     declared.extend(operation.invocation.bindings());
                     declared.into()
                 });
@@ -83,7 +85,7 @@ impl Plan {
             if self.kind == PlanKind::Compute {
                 described.insert(
                     "inputs".into(),
-                    ports(self.inputs.iter().filter(|it| operation.reads(&it.id))),
+                    ports(self.inputs.iter().filter(|it| operation.reads(&it.id, &self.launch))),
                 );
             }
             (operation.id.to_string(), Value::from(described))
@@ -102,11 +104,6 @@ impl Plan {
             "session": session,
             "operations": Value::from_iter(self.operations.iter().map(describe)),
         })
-    }
-
-    pub fn command_of<'a>(&'a self, operation: &'a PlanOperation) -> &'a [String] {
-        let own = &operation.invocation.command;
-        if own.is_empty() { &self.launch.command } else { own }
     }
 
     /// An operation's outputs are the ports that it names, and every port that no operation names.

@@ -92,7 +92,9 @@ pub fn without(mut plan: Plan, names: &[Name]) -> Plan {
         !dropped.iter().any(uses) || plan.operations.iter().any(uses)
     };
     plan.features.retain(|it| !it.operations.iter().any(|id| names.contains(id)));
-    plan.inputs.retain(|port| !names.contains(&port.id) && is_kept(&|it| it.reads(&port.id)));
+    plan.inputs.retain(|port| {
+        !names.contains(&port.id) && is_kept(&|it| it.reads(&port.id, &plan.launch))
+    });
     plan.outputs.retain(|port| is_kept(&|it| it.names_output(&port.id)));
     plan
 }

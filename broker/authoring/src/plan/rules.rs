@@ -105,7 +105,7 @@ fn check_ports(plan: &Plan, faults: &mut Faults) {
     faults.expect_unique("outputs[{}].id", plan.outputs.iter().map(|it| &it.id));
     faults.expect_unique("operations[{}].id", plan.operations.iter().map(|it| &it.id));
     for (index, port) in plan.inputs.iter().enumerate().filter(|_| !plan.operations.is_empty()) {
-        let is_read = plan.operations.iter().any(|it| it.reads(&port.id));
+        let is_read = plan.operations.iter().any(|it| it.reads(&port.id, &plan.launch));
         faults.add_if(!is_read, format!("inputs[{index}]"), "no operation reads it");
     }
     for (index, port) in plan.outputs.iter().enumerate() {

@@ -139,6 +139,18 @@ fn a_hook_needs_its_source_and_a_start_up_file_a_launcher() {
 }
 
 #[test]
+fn an_operation_that_binds_no_input_reads_all_only_if_it_can_find_them() {
+    for (operation, is_read) in [
+        (json!({"id": "list", "command": ["/app/bin/paint"], "arguments": ["--list"]}), false),
+        (json!({"id": "list", "arguments": ["--list"]}), true),
+        (json!({"id": "list", "command": ["/app/bin/paint"]}), true),
+    ] {
+        let plan = changed(&[("/operations/0", operation)]).unwrap();
+        assert_eq!(plan.operations[0].reads(&plan.inputs[0].id, &plan.launch), is_read);
+    }
+}
+
+#[test]
 fn a_repair_may_drop_only_what_serves_developers() {
     let broken_if = |change, is_option| {
         places(promises::check(&changed(&[]).unwrap(), &changed(&[change]).unwrap(), |_| is_option))

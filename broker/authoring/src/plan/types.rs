@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stillmade_package::{
-    AdapterStep, ExportFile, GenericAdapter, PortType, argument::Argument, type_by_name,
+    AdapterStep, ExportFile, GenericAdapter, PortType, argument::Argument, may_read_request,
+    type_by_name,
 };
 use stillmade_protocol::{
     DebName, Digest, Name, RelativePath,
@@ -270,12 +271,22 @@ impl Invocation {
 }
 
 impl PlanOperation {
-    pub fn reads(&self, port: &Name) -> bool {
-        let bound = self.invocation.bound_inputs();
-        match self.inputs.is_empty() {
-            true => bound.is_empty() || bound.contains(&port.as_str()),
-            false => self.inputs.contains(port),
+    pub fn command<'a>(&'a self, launch: &'a PlanLaunch) -> &'a [String] {
+        let own = &self.invocation.command;
+        if own.is_empty() { &launch.command } else { own }
+    }
+
+    pub fn reads(&self, port: &Name, launch: &PlanLaunch) -> bool {
+        if !self.inputs.is_empty() {
+            return self.inputs.contains(port);
         }
+        let bound = self.invocation.bound_inputs();
+        if !bound.is_empty() {
+            return bound.contains(&port.as_str());
+        }
+        // An adapter finds every input in its request, but a command such as `tool --list` takes none.
+        self.invocation.bindings().is_empty()
+            || may_read_request(self.command(launch), &self.invocation.arguments)
     }
 
     /// Whether the operation says where the value of this output comes from.

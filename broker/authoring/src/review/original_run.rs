@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     original::{Procedure, gesture, gesture::Gesture, refuse},
-    port_values::{PortValues, describe, outputs_of},
+    port_values::{PortValues, outputs_of},
     test_project::{TestError, TestJob, TestProject, TestSession, succeeded},
 };
 
@@ -86,8 +86,8 @@ impl Original {
             (&mut self.project, Vec::from_iter(cases.iter().map(|it| it.operation.clone())));
         for case in cases {
             let inputs = project.inputs(&case.operation, &case.inputs).await?;
-            let when =
-                format!("in case {}, for the inputs {}", case.number, describe(&case.inputs));
+            // The baseline's author knows the inputs, and long ones would crowd out the cause.
+            let when = format!("in case {}", case.number);
             let mut results = Vec::new();
             for placement in ["first", "second"] {
                 let ended = project.run(&case.operation, TestJob::new(placement, &inputs)).await;
