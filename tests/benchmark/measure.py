@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import block_rounds
 import build_rounds
 import growth_rounds
 import layer_rounds
@@ -25,6 +26,7 @@ GROUPS = {
     "scale": growth_rounds.scale,
     "neighbour": neighbour_rounds.measure,
     "layer": layer_rounds.measure,
+    "block": block_rounds.measure,
     "flat": growth_rounds.flat,
 }
 
