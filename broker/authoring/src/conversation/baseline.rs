@@ -161,3 +161,20 @@ impl CaseDraft {
         Ok(case)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_case_may_have_a_tolerance_and_reach_the_edge_of_the_screen() {
+        let read = |x: u32| {
+            let edit = json!([{"click": {"x": x, "y": 0}}, {"waitMilliseconds": 0}]);
+            let mut case = json!({"operation": "export", "tolerance": 0.01, "edit": edit});
+            validate::read::<CaseDraft>(&mut case, "").map(|it| it.tolerance)
+        };
+        assert_eq!(read(0).unwrap(), Some(0.01));
+        let fault = read(70_000).unwrap_err().remove(0);
+        assert_eq!(fault.to_string(), "edit[0].click.x: expected a whole number from 0 to 65535");
+    }
+}

@@ -43,7 +43,9 @@ pub struct ReadRequests(#[schemars(length(max = 16))] pub Vec<ReadRequest>);
 pub struct ReadRequest {
     #[schemars(with = "format::Path")]
     pub path: RelativePath,
+    #[schemars(range(min = 1))]
     pub first_line: Option<usize>,
+    #[schemars(range(min = 1))]
     pub last_line: Option<usize>,
 }
 

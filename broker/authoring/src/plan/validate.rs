@@ -1,7 +1,7 @@
 //! Validates JSON against a generated schema. Serde stops at the first fault, but a model must get
 //! every fault at once, because each turn costs money.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -46,13 +46,14 @@ fn check(schema: &Value, value: &mut Value, at: &str, faults: &mut Vec<Fault>) {
     let mut fault = |reason: String| faults.push(Fault::new(at, reason));
     let (variants, is_map) = (strings(&schema["enum"]), schema["format"] == VALUES_BY_PORT);
     match (type_of(schema), &mut *value) {
-        ("boolean", Value::Bool(_)) => {}
+        ("boolean", Value::Bool(_)) | ("number", Value::Number(_)) => {}
         ("array", Value::Object(_)) if is_map => {}
         ("string", Value::String(text)) if variants.contains(&text.as_str()) => {}
         ("string", Value::String(text)) if variants.is_empty() => {
             check_string(schema, text).unwrap_or_else(fault)
         }
-        ("integer", number) if matches!(number.as_u64(), Some(1..=0xffff_ffff)) => {}
+        ("integer", number) if number.as_u64().is_some_and(|it| range_of(schema).contains(&it)) => {
+        }
         ("array", Value::Array(items)) => {
             let most = schema["maxItems"].as_u64().unwrap_or(DEFAULT_MAX_ITEMS);
             if items.len() as u64 > most {
@@ -103,6 +104,10 @@ fn describe_shape(schema: &Value) -> String {
     }
 }
 
+fn range_of(schema: &Value) -> RangeInclusive<u64> {
+    schema["minimum"].as_u64().unwrap_or(0)..=schema["maximum"].as_u64().unwrap_or(u32::MAX.into())
+}
+
 fn check_string(schema: &Value, text: &str) -> Result<(), String> {
     fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<(), String> {
         text.parse::<T>().map(drop).map_err(|error| error.to_string())
@@ -128,7 +133,11 @@ fn describe(schema: &Value) -> String {
     match type_of(schema) {
         _ if schema["enum"].is_array() => format!("one of {:?}", strings(&schema["enum"])),
         "string" => "a string".into(),
-        "integer" => "a whole number, from 1".into(),
+        "integer" => {
+            let (least, most) = range_of(schema).into_inner();
+            format!("a whole number from {least} to {most}")
+        }
+        "number" => "a number".into(),
         "boolean" => "true or false".into(),
         "array" if schema["format"] != VALUES_BY_PORT => "an array".into(),
         _ => "an object".into(),
