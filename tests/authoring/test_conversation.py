@@ -212,6 +212,16 @@ def test_a_probe_build_is_never_reviewed(tmp_path):
     assert "only a probe" in missing(details) and details["candidate"]["review"] is None
 
 
+def test_a_repair_may_go_without_only_what_the_build_could_not_find(provider, tmp_path):
+    provider.reset(
+        propose(plan()),
+        after('without the package "Unpackaged"', propose(plan(build={"without": ["ZLIB"]}))),
+        after("may not disable", propose(plan(build={"without": ["Unpackaged"]}))),
+    )
+    source = library(tmp_path, "find_package(Unpackaged QUIET)")
+    admitted(author(source, grant=grant(), baseline=baseline()))
+
+
 def test_a_program_that_is_not_there_is_the_baselines_fault(tmp_path):
     wrong = baseline() | {"program": ["/usr/bin/absent"]}
     details = author(library(tmp_path), plan=plan(), baseline=wrong)

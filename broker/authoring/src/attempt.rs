@@ -167,6 +167,8 @@ impl PlanAttempt<'_> {
         build.subdir = build.subdir.or(subdir.clone());
         let (receipt, report) = built("the source", self.builder.run_rounds(build).await?)?;
         if report.probe {
+            let not_found = report.features.into_iter().filter(|it| !it.found).map(|it| it.name);
+            self.active.record.send_modify(|it| it.progress.not_found = not_found.collect());
             let reasons = report.probe_reasons.join("; ");
             let detail = format!("the build is only a probe, which no review admits: {reasons}");
             return Err(failed(Stage::Build, detail, None));

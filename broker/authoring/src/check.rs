@@ -160,7 +160,8 @@ fn find_faults(
     }
     let promised = record.progress.promised.clone().filter(|_| !is_persons);
     if let Some(Ok(before)) = promised.map(|mut it| Plan::read(&mut it)) {
-        let before = promises::without(before, &record.progress.unprovable);
+        let mut before = promises::without(before, &record.progress.unprovable);
+        before.build.without.extend(record.progress.not_found.clone());
         faults.extend(promises::check(&before, plan, |name| is_option(reader.files, name)));
     }
     Ok(faults)

@@ -80,6 +80,9 @@ pub struct CandidateProgress {
     /// The inputs and operations that the next repair may drop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unprovable: Vec<Name>,
+    /// What the latest probe build looked for in vain. A repair may agree to go without these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_found: Vec<String>,
     /// The runtimes that this plan has asked to install, so that a failed install is not repeated.
     #[serde(skip)]
     pub tried_installs: Vec<Name>,
