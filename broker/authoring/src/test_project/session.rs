@@ -29,6 +29,7 @@ use crate::{
 
 const NEVER_POLLED: &str =
     "the adapter never called poll(), so it was not loaded or its event loop did not run";
+const STILL_STARTING: &str = "the generic adapter was still opening the document, running \"start\", or waiting for \"saveAs\" to write the document";
 
 pub struct TestSession {
     pub job: JobGuard,
@@ -95,7 +96,8 @@ impl TestProject {
         if session.handle.has_adapter() {
             return Ok(session);
         }
-        let error = AdapterNotLoaded.refuse(NEVER_POLLED);
+        let is_generic = self.manifest.has_generic_adapter();
+        let error = AdapterNotLoaded.refuse(if is_generic { STILL_STARTING } else { NEVER_POLLED });
         Err(self.give_up(&session, "starting the application", error).await)
     }
 
