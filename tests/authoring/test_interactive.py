@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,13 @@ def plan(old="", new=""):
     assert old in written["files"][0]["text"]
     written["files"][0]["text"] = written["files"][0]["text"].replace(old, new, 1)
     return written
+
+
+def install_runtime():
+    key = Path("/etc/stillmade/runtime-keys", f"{RUNTIME}.pem")
+    if not key.exists():
+        shutil.copy(SHARE / key.name, key)
+        check("stillmadectl", "runtime", "install", SHARE / f"{RUNTIME}-amd64.runtime")
 
 
 def draw(stream, stroke):
@@ -105,8 +113,7 @@ def test_drawing_waits_for_its_runtime_is_repaired_recorded_and_admitted(provide
 
     restart()
     assert outcome(candidate, "waiting")["candidate"]["state"] == "waiting"
-    shutil.copy(SHARE / f"{RUNTIME}.pem", "/etc/stillmade/runtime-keys")
-    check("stillmadectl", "runtime", "install", SHARE / f"{RUNTIME}-amd64.runtime")
+    install_runtime()
     status, details = ctl_json("author", "show", "--follow", candidate)
     assert (status, set(causes(details))) == (1, {"gate-lacking"}), missing(details)
     assert "recording of an edit" in missing(details) and len(provider.heard) == 3
@@ -207,6 +214,7 @@ os.execvp("python3", ["python3", "/app/editor.py", *sys.argv[1:]])
 @pytest.mark.parametrize("kept", [20, pytest.param(None, marks=pytest.mark.soak)])
 def test_the_worker_edits_in_the_original_and_finds_out_whether_a_text_is_cut(tmp_path, kept):
     """The original is the sessions' fixture editor, which the generic adapter drives."""
+    install_runtime()
     fixture = SHARE / "tests/sessions/qt_fixture/editor.py"
     files = {"editor.py": fixture.read_text(), "start.py": STARTER.format(kept=kept)}
     export = {"outputs": {"text": {"type": "text"}}, "files": [{"port": "text", "path": "a.txt"}]}
@@ -232,6 +240,7 @@ def test_the_worker_edits_in_the_original_and_finds_out_whether_a_text_is_cut(tm
     write(tmp_path, texts | {"baseline.json": json.dumps(baseline)})
 
     reviewed = ctl_json("package", "review", package, "--baseline", tmp_path / "baseline.json")[1]
+    assert "report" in reviewed, reviewed
     report = reviewed["report"]
     assert (report["resultsBy"], report["admitted"]) == ("worker", not kept), reviewed
     if kept:

@@ -29,6 +29,9 @@ def await_written(path: Path) -> None:
     deadline, before = time.monotonic() + PATIENCE_SECONDS, None
     while (now := stamps(path)) != before or not any(size for size, _ in now):
         if time.monotonic() > deadline:
+            # A new file may be filled much later, so only now does an empty one count.
+            if now and now == before:
+                return
             others = sorted(it.name for it in WORK.iterdir() if not it.name.startswith("."))
             raise FileNotFoundError(f"the application has not saved {path}; /work has {others}")
         before = now
