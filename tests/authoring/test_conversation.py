@@ -125,7 +125,7 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
     _, first, second, repair = provider.heard
     assert first.brief["interface"]["operations"]["count"]["inputs"]["text"]["type"] == "text"
     assert not any(b"adapter.py" in it.raw or b"a secret" in it.raw for it in (first, second))
-    assert provider.heard[2].brief["faults"][0]["detail"].endswith("a slip")
+    assert second.brief["faults"][0]["detail"].endswith("a slip")
     assert b"runpy" not in repair.raw and b"a slip" not in repair.raw
     files = call("GetPackage", package=report["original"])["manifest"]["files"]
     assert files == ["lib/tally.py"]

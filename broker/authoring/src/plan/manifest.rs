@@ -46,9 +46,7 @@ impl Plan {
                     if self.large { LARGE_COMPUTE.name } else { COMPUTE.name }.into();
                 manifest["operations"] = by_id(&|operation| {
                     let mut declared = self.results_of(operation);
-                    let inputs =
-                        self.inputs.iter().filter(|it| operation.reads(&it.id, &self.launch));
-                    declared.insert("inputs".into(), ports(inputs));
+                    declared.insert("inputs".into(), self.inputs_of(operation));
                     declared
                         .insert("command".into(), launch(operation.command(&self.launch)).into());
                     declared.extend(operation.invocation.bindings());
@@ -83,10 +81,7 @@ impl Plan {
             let mut described = self.results_of(operation);
             described.remove("steps");
             if self.kind == PlanKind::Compute {
-                described.insert(
-                    "inputs".into(),
-                    ports(self.inputs.iter().filter(|it| operation.reads(&it.id, &self.launch))),
-                );
+                described.insert("inputs".into(), self.inputs_of(operation));
             }
             (operation.id.to_string(), Value::from(described))
         };
@@ -104,6 +99,10 @@ impl Plan {
             "session": session,
             "operations": Value::from_iter(self.operations.iter().map(describe)),
         })
+    }
+
+    fn inputs_of(&self, operation: &PlanOperation) -> Value {
+        ports(self.inputs.iter().filter(|it| operation.reads(&it.id, &self.launch)))
     }
 
     /// An operation's outputs are the ports that it names, and every port that no operation names.
