@@ -54,8 +54,11 @@ class Application:
             return True
         return False
 
-    def wait_for_rest(self, seconds: float = 0.15, limit: float = MAX_WORK_SECONDS) -> None:
-        """Waits until the application has done no work and shown no new window for that long."""
+    def wait_for_rest(self, seconds: float = 0.15, limit: float = MAX_WORK_SECONDS) -> bool:
+        """Waits until the application has done no work and shown no new window for that long.
+
+        Returns false if that has not happened within `limit` seconds.
+        """
         started = since = time.monotonic()
         windows = self.screen.window_ids()
         while (now := time.monotonic()) - since < seconds and now - started < limit:
@@ -63,6 +66,7 @@ class Application:
             before, windows = windows, self.screen.window_ids()
             if self.process.is_working() or windows != before:
                 since = time.monotonic()
+        return now - since >= seconds
 
     def main_window(self) -> Window:
         # A small application may consist of one dialog.

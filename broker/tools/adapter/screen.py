@@ -24,6 +24,10 @@ class Box(NamedTuple):
     def contains(self, x: int, y: int) -> bool:
         return 0 <= x - self.x < self.width and 0 <= y - self.y < self.height
 
+    def grown(self, left: int = 0, right: int = 0, top: int = 0, bottom: int = 0) -> "Box":
+        width, height = left + self.width + right, top + self.height + bottom
+        return Box(self.x - left, self.y - top, width, height)
+
     def right_end(self) -> "Box":
         """The square where a combo box has its arrow."""
         return Box(self.x + self.width - self.height, self.y, self.height, self.height)
@@ -34,6 +38,8 @@ class Window:
     id: int
     title: str
     box: Box
+    # The box with the window manager's title bar and borders.
+    frame: Box
     is_modal: bool
     is_dialog: bool
     # A palette, a splash or a window that belongs to another one is never the main window.
@@ -75,10 +81,12 @@ class Screen:
         is_transient = any(self._property(id, "WM_TRANSIENT_FOR"))
         is_plain = kind in (None, self._atom("_NET_WM_WINDOW_TYPE_NORMAL"))
         is_typed_dialog = kind == self._atom("_NET_WM_WINDOW_TYPE_DIALOG")
+        box = Box(corner.x, corner.y, size.width, size.height)
         return Window(
             id=id,
             title=self.text(id, "_NET_WM_NAME") or self.text(id, "WM_NAME"),
-            box=Box(corner.x, corner.y, size.width, size.height),
+            box=box,
+            frame=box.grown(*self._property(id, "_NET_FRAME_EXTENTS")[:4]),
             is_modal=is_modal,
             is_dialog=is_modal or is_typed_dialog or (is_transient and kind is None),
             is_secondary=is_modal or is_transient or not is_plain,

@@ -187,7 +187,8 @@ class Task:
         if not self._front_window():
             return False
         # A dialog that only shows progress, or that has just been answered, leaves by itself.
-        self._application.wait_for_rest(0.3)
+        # Reading a dialog makes the application work, so its rest is judged before that.
+        is_resting = self._application.wait_for_rest(0.3)
         if not self._application.is_responding() or not (window := self._front_window()):
             return True
         dialog = Dialog(self._application, window)
@@ -196,7 +197,7 @@ class Task:
         is_complaint = dialog.has_error_words and not dialog.asks_for_file
         if dialog.is_error or (is_complaint and self._has_begun_to_write()):
             raise ApplicationError(f"the application says {dialog}")
-        if not dialog.is_readable and self._application.process.is_working():
+        if not dialog.is_readable and not is_resting:
             return True
         answers[str(dialog)] += 1
         if dialog.asks_for_file and (dialog.is_readable or not self._watcher.written):

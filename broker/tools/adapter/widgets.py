@@ -118,7 +118,9 @@ class Widgets:
 
         def likeness(top: Widget) -> int:
             box = self.box(top)
-            has_size = (box.width, box.height) == (window.box.width, window.box.height)
+            # GTK counts a window's frame, and Qt does not.
+            sizes = [(it.width, it.height) for it in (window.box, window.frame)]
+            has_size = (box.width, box.height) in sizes
             has_name = bool(top.name) and window.title.startswith(top.name)
             return 2 * has_size + 2 * has_name + (top.name == window.title)
 
