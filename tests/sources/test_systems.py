@@ -95,6 +95,18 @@ WriteMakefile(NAME => "Hi", VERSION => 1, EXE_FILES => ["hi"], PREREQ_PM => {"Tr
     assert ended["report"]["packages"] == ["libtry-tiny-perl"] and run_built(ended, "hi") == "hi"
 
 
+def test_scripts_without_a_build_file_run_beside_their_data_however_they_were_saved(tmp_path):
+    files = {
+        "bin/greet": '#!/usr/local/bin/bash\ncat "${0%/*}/../greeting"',
+        "greeting": "hi",
+        "né.py": "\ufeff#!/usr/bin/python\r\nimport words\r\nprint(words.WORD, end='')\r\n",
+        "words.py": "WORD = 'ho'",
+    }
+    ended = built(repository(tmp_path, files), "--install")
+    assert [run_built(ended, it) for it in ("greet", "né.py")] == ["hi", "ho"]
+    assert "bin/words.py" not in installed(ended)
+
+
 def test_waf_builds_and_installs(tmp_path):
     text = """def options(o): o.load("compiler_c")
 def configure(c): c.load("compiler_c")

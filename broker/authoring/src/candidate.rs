@@ -12,7 +12,7 @@ use stillmade_protocol::{
         Preflight, Provisions,
     },
 };
-use stillmade_source::{Files, Url, preflight::matches_name};
+use stillmade_source::{Files, Url};
 use stillmade_store::{CandidateKeys, Pinned, Records, Store};
 
 use crate::{
@@ -103,11 +103,11 @@ pub fn create(
 fn missing_build_file(files: &Files) -> Option<Blocker> {
     let known =
         Vec::from_iter(sources::build_systems().flat_map(|it| it.language.build_files).copied());
-    let mut names = files.inventory.entries().iter().map(|it| it.path.split().1);
-    let has_one = names.any(|name| known.iter().any(|it| matches_name(it, name)));
     let known = known.join(", ");
-    let detail = format!("the source has none of the build files that this worker knows: {known}");
-    (!has_one).then(|| BuildSystem.because(detail))
+    let detail = format!(
+        "the source is not made of scripts, and has none of the build files that this worker knows: {known}"
+    );
+    (!sources::is_buildable(&files.inventory)).then(|| BuildSystem.because(detail))
 }
 
 /// Validates what a person supplies, and adds it to what they supplied before. Only the grant is

@@ -17,7 +17,7 @@ use stillmade_source::{
 use stillmade_store::{Document, NewTree, Records, Store};
 use tracing::info;
 
-pub use crate::build::detect::build_systems;
+pub use crate::build::detect::{build_systems, is_buildable};
 use crate::build::rounds;
 
 /// The record of a preview is empty. A preview's ID is the digest of its tree.

@@ -17,7 +17,7 @@ use stillmade_store::Store;
 
 use super::{
     pattern,
-    systems::{About, BuildSystem, SYSTEMS},
+    systems::{About, BuildSystem, PlainCopy, SYSTEMS},
 };
 use crate::runtime;
 
@@ -33,6 +33,8 @@ const SIDE_FOLDERS: &str = r"(?ix) (^|/) (
     | win(32|64|dows)? | msvc\w* | mingw\w* | (ms)?dos | os2 | mac(os)?x? | osx | xcode | ios | android
     | amiga | vms | beos | haiku | solaris | \w*bsd
 ) (/|$)";
+const COMPILED_FILE: &str = r"\.(c|cc|cpp|cxx|C|f|f90|rs|go|java|vala|cs|hs|ml|d|zig)\z";
+const SCRIPT_FILE: &str = r"\.(pyw?|sh|bash|pl|rb|lua|tcl|[cm]?js|scm|awk|php|R)\z";
 const MAX_SUGGESTIONS: usize = 5;
 
 /// Describes each build system that this worker has.
@@ -41,7 +43,8 @@ pub fn build_systems() -> impl Iterator<Item = &'static About> {
 }
 
 /// Chooses the build system by the files in `subdir`. Without a `subdir`, the folder is the top of
-/// the source, or else the only other folder that could hold the project's build.
+/// the source, or else the only other folder that could hold the project's build. A project of scripts
+/// with no build file is copied.
 pub fn build_system(
     inventory: &Inventory,
     subdir: Option<&RelativePath>,
@@ -57,14 +60,18 @@ pub fn build_system(
     let within = |name: &str| subdir.map_or(name.into(), |subdir| format!("{subdir}/{name}"));
     let other = OTHER_BUILD_FILES.into_iter().find(|name| inventory.find(&within(name)).is_some());
     let folders = folders_with_build_files(inventory, &known);
-    let candidates = candidates(&folders);
+    let candidates = candidates(inventory, &folders);
+    let has_no_build = wanted.is_none() && other.is_none() && candidates.is_empty();
+    if wanted == Some(System::Copy) || has_no_build && has_only_scripts(inventory, top) {
+        return Ok((&PlainCopy, first_script(inventory, top)?));
+    }
     // Below the build file of a system that the worker lacks, a folder is only a part of the project.
     let only = match (subdir, other, &candidates[..]) {
         (None, None, [only]) => first_in(only),
         _ => None,
     };
     only.ok_or_else(|| {
-        let usual_files = known.iter().map(|it| it.about().language.build_files[0]);
+        let usual_files = known.iter().filter_map(|it| it.about().language.build_files.first());
         let names = Vec::from_iter(usual_files.map(|name| format!("{:?}", within(name))));
         let mut reason = format!("the commit has no {}", names.join(" or "));
         if let Some(other) = other {
@@ -79,6 +86,40 @@ pub fn build_system(
         }
         Error::invalid(if subdir.is_some() { "build.subdir" } else { "build.source" }, reason)
     })
+}
+
+/// Whether some folder of the source could be built or copied, if a request named that folder.
+pub fn is_buildable(inventory: &Inventory) -> bool {
+    !folders_with_build_files(inventory, SYSTEMS).is_empty() || has_only_scripts(inventory, "")
+}
+
+/// Whether a folder has scripts, and no code that needs a compiler, apart from its side folders.
+fn has_only_scripts(inventory: &Inventory, folder: &str) -> bool {
+    let (script, compiled) = (pattern(SCRIPT_FILE), pattern(COMPILED_FILE));
+    let own = own_files(inventory, folder);
+    own.iter().any(|it| it.executable || script.is_match(it.path.as_str()))
+        && !own.iter().any(|it| compiled.is_match(it.path.as_str()))
+}
+
+/// Lists the files in and below a folder, without those in its side folders.
+fn own_files<'a>(inventory: &'a Inventory, folder: &str) -> Vec<&'a Entry> {
+    let side = pattern(SIDE_FOLDERS);
+    let is_own = |it: &&Entry| {
+        let below = it.path.split().0.strip_prefix(folder);
+        let below = below.filter(|it| folder.is_empty() || it.is_empty() || it.starts_with('/'));
+        below.is_some_and(|it| !side.is_match(it))
+    };
+    inventory.entries().iter().filter(is_own).collect()
+}
+
+/// A copy has no build file, so a file of its folder stands for one, and a script if there is any.
+fn first_script(inventory: &Inventory, folder: &str) -> Result<BuildFile, Error> {
+    let script = pattern(SCRIPT_FILE);
+    let files = inventory.entries().iter().filter(|it| it.path.split().0 == folder);
+    let entry = files.min_by_key(|it| !(it.executable || script.is_match(it.path.as_str())));
+    let reason = "the folder to copy has no file of its own; give one of its folders as the subdir";
+    let entry = entry.ok_or_else(|| Error::invalid("build.subdir", reason))?;
+    Ok(BuildFile { path: entry.path.clone(), sha256: entry.sha256 })
 }
 
 /// Returns the folder that a build file builds, or `None` for the top of the source.
@@ -135,15 +176,23 @@ fn folders_with_build_files<'a>(
     folders
 }
 
-/// Drops the side folders, and each folder that another one's build would enter.
-fn candidates<'a>(folders: &[&'a str]) -> Vec<&'a str> {
+/// Drops the side folders, and each folder that another one's build would enter. Beside a folder with
+/// code, one without is taken to build only artwork or data.
+fn candidates<'a>(inventory: &Inventory, folders: &[&'a str]) -> Vec<&'a str> {
     let side = pattern(SIDE_FOLDERS);
     let all = BTreeSet::from_iter(folders.iter().copied());
     let is_below_another = |folder: &str| {
         let mut parents = folder.match_indices('/').map(|(at, _)| &folder[..at]).chain([""]);
         !folder.is_empty() && parents.any(|it| all.contains(it))
     };
-    folders.iter().copied().filter(|it| !side.is_match(it) && !is_below_another(it)).collect()
+    let tops = folders.iter().copied().filter(|it| !side.is_match(it) && !is_below_another(it));
+    let compiled = pattern(COMPILED_FILE);
+    let code = inventory.entries().iter().filter(|it| compiled.is_match(it.path.as_str()));
+    let code_folders = BTreeSet::from_iter(code.flat_map(|it| it.path.folders()));
+    let has_code = |folder: &&str| folder.is_empty() || code_folders.contains(folder);
+    let tops = Vec::from_iter(tops);
+    let with_code = Vec::from_iter(tops.iter().copied().filter(has_code));
+    if with_code.is_empty() { tops } else { with_code }
 }
 
 /// Returns the runtime to build in. If the build files ask for a runtime that is not installed,
@@ -237,6 +286,23 @@ mod tests {
         assert!(chosen(&["a/Makefile", "b/Makefile"]).unwrap_err().contains("give one of"));
         assert!(chosen(&["tests/Makefile"]).unwrap_err().contains("give one of"));
         assert!(chosen(&["go.mod", "shim/Makefile"]).unwrap_err().contains("it has go.mod"));
+    }
+
+    #[test]
+    fn a_folder_with_code_comes_before_one_with_artwork() {
+        let paths = ["artwork/Makefile", "artwork/a.svg", "src/Makefile", "src/lib/a.cpp"];
+        assert_eq!(chosen(&paths).unwrap(), "Make src/Makefile");
+    }
+
+    #[test]
+    fn scripts_are_copied_only_if_nothing_needs_a_build() {
+        let paths = ["README", "docs/Makefile", "tests/a.c", "tool.py"];
+        assert_eq!(chosen(&paths).unwrap(), "a plain copy tool.py");
+        assert_eq!(chosen(&["README", "bin/tool.sh"]).unwrap(), "a plain copy README");
+        assert_eq!(chosen(&["release.sh", "src/Makefile"]).unwrap(), "Make src/Makefile");
+        for paths in [&["README"][..], &["a.c", "build.sh"], &["a.py", "go.mod"]] {
+            assert!(chosen(paths).unwrap_err().contains("the commit has no"), "{paths:?}");
+        }
     }
 
     #[test]

@@ -254,8 +254,14 @@ impl<'a> Finder<'a> {
         let letters = String::from_iter(
             small.trim_start_matches("lib").chars().filter(char::is_ascii_alphanumeric),
         );
+        let mut named = self.index.development_packages_with(&letters).map_err(Mirror::refusal)?;
+        // A module's name often ends in a version that the package's name lacks.
+        let letters = letters.trim_end_matches(|it: char| it.is_ascii_digit());
+        if named.is_empty() {
+            named = self.index.development_packages_with(letters).map_err(Mirror::refusal)?;
+        }
         let mut candidates = Vec::new();
-        for package in self.index.development_packages_with(&letters).map_err(Mirror::refusal)? {
+        for package in named {
             let is_for_other_language =
                 ["golang-", "librust-", "libghc-"].iter().any(|it| package.name.starts_with(it));
             let is_known = self.files.has_files_of(&package.name).map_err(Mirror::refusal)?;

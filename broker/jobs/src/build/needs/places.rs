@@ -75,6 +75,8 @@ pub fn files_for(need: Need, name: &str, is_proven: bool) -> Vec<Choices> {
         }
         Need::Library if !is_proven && SYSTEM_LIBRARIES.contains(&name) => return Vec::new(),
         Need::Library => library(name),
+        // A relative path names a program that the project itself should have built.
+        Need::Tool if name.contains('/') && !name.starts_with('/') => return Vec::new(),
         Need::Tool => {
             let name = name.rsplit('/').next().unwrap_or_default();
             let wider = [
@@ -189,6 +191,8 @@ mod tests {
                 true,
                 true,
             ),
+            (Need::Tool, "/usr/local/bin/m4", "bin/m4", true, true),
+            (Need::Tool, "source/nedit", "bin/nedit", false, false),
             (Need::Tool, "é", "bin/e", false, false),
         ] {
             let fits = |is_proven| {

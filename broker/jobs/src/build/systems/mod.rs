@@ -3,6 +3,7 @@
 mod autotools;
 mod cargo;
 mod cmake;
+mod copy;
 mod in_source;
 mod interface;
 mod make;
@@ -12,10 +13,11 @@ mod qmake;
 mod scons;
 mod waf;
 
+pub use copy::PlainCopy;
 pub use interface::{About, BuildOptions, BuildSystem, CauseRank, Folder, LogRules, Logs, step};
 
-/// If a source has the build files of several systems, the first system here builds it. Make is last,
-/// because a Makefile beside another system's files is usually that system's output or a wrapper.
+/// If a source has the build files of several systems, the first system here builds it. Make comes
+/// late, because a Makefile beside another system's files is usually that system's output or a wrapper.
 pub const SYSTEMS: &[&dyn BuildSystem] = &[
     &cmake::CMake,
     &meson::Meson,
@@ -26,4 +28,5 @@ pub const SYSTEMS: &[&dyn BuildSystem] = &[
     &cargo::Cargo,
     &python::Python,
     &make::Make,
+    &PlainCopy,
 ];
