@@ -1,5 +1,6 @@
 """Debian's applications and a labelled fixture, with nothing but a manifest for an adapter."""
 
+import copy
 import io
 import json
 import os
@@ -12,17 +13,17 @@ from playwright.sync_api import expect
 
 import guest
 from browsing import EXAMPLES, count, decoded, new_context
-from host import decode, download, inline
+from host import decode, download, inline, upload
 from sessions import F2, F3, Session
 from test_applications import control, editor, pixel, stroke
 from worker import call, refusal, until
 
 MTPAINT = json.loads((EXAMPLES / "mtpaint/stillmade.json").read_text())
 FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
-ESCAPE, BACKSPACE, F4 = 0xFF1B, 0xFF08, 0xFFC1
+ESCAPE, BACKSPACE, PAGE_UP, F4 = 0xFF1B, 0xFF08, 0xFF55, 0xFFC1
 # These are places in mtPaint's maximized window.
 BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
-UNDER_FILE_MENU = (100, 225)
+UNDER_FILE_MENU, SAVE_BUTTON = (100, 225), (91, 65)
 STROKE_PIXELS = 150
 
 
@@ -145,6 +146,13 @@ def test_mtpaints_menus_save_and_quit_and_an_open_one_does_not_stop_a_save(place
         until(lambda: len(place.history()) == 2)
         assert (second := ink(place)) > first + STROKE_PIXELS
 
+        # A hand holds the button for a moment, and the save must wait for its release.
+        stroke(stream, (500, 450), (800, 450))
+        for buttons in (0, 1, 0):
+            stream.point(buttons, *SAVE_BUTTON)
+            time.sleep(0.3)
+        until(lambda: len(place.history()) == 3)
+
         stroke(stream, (500, 500), (800, 500))
         choose(QUIT_ITEM)
         assert session.wait_for("ended")["ending"] == "quit"
@@ -179,6 +187,99 @@ def test_an_export_through_save_as_leaves_the_document_in_place(place, demo, too
         control(stream, "q")
         assert session.wait_for("ended")["ending"] == "quit"
     assert place.files()["note.txt"].split() == [b"one", b"two", b"three"]
+
+
+@pytest.mark.soak
+def test_a_dialog_without_a_title_is_read(place):
+    """tintii uses wxWidgets, whose question about overwriting has no title."""
+    replace = [{"action": "File > Save As"}, {"file": "document"}, {"press": "Replace"}]
+    session = MTPAINT["session"] | {"command": ["tintii"]}
+    session["adapter"] = {"initial": "picture", "saveAs": replace}
+    exports = {"png": MTPAINT["exports"]["png"] | {"steps": [replace[0], {"file": "image"}]}}
+    package = seal(MTPAINT | {"packages": ["tintii"], "session": session, "exports": exports})
+    picture = io.BytesIO()
+    Image.effect_mandelbrot((64, 48), (-2, -1, 1, 1), 50).convert("RGB").save(picture, "PNG")
+    asset = decode(picture.getvalue(), project=place.project)["outputs"]["media"]
+    session = Session.open(place, package=package, inputs={"picture": asset})
+    assert session.export()["outputs"]["image"]["width"] == 64
+    assert decoded(place.files()["picture.png"]).size == (64, 48)
+
+
+def test_an_export_to_a_poorer_format_takes_nothing_from_the_document(place, demo):
+    export = {
+        "outputs": {"table": {"type": "table"}},
+        "files": [{"port": "table", "path": "out.csv"}],
+        "steps": [{"action": "File > Save As"}, {"file": "table"}],
+    }
+    manifest = call("GetPackage", package=fixture_editor())["manifest"]
+    package = seal(manifest | {"exports": {"csv": export}}, {"editor.py": FIXTURE.read_bytes()})
+    session = Session.open(place, package=package)
+    with editor(session, demo) as stream:
+        stream.type("KEPT")
+        assert download(session.export()["outputs"]["table"]["sha256"]) == b"KEPT"
+        assert place.files()["note.txt"] == b"KEPT"
+        stream.type(" TOO")
+        control(stream, "q")
+        assert session.wait_for("ended")["ending"] == "quit"
+    assert place.files()["note.txt"] == b"KEPT TOO"
+
+
+@pytest.mark.parametrize("name", ["juffed", pytest.param("mousepad", marks=pytest.mark.soak)])
+def test_a_second_tab_becomes_the_document_and_the_first_is_kept_and_closed(place, demo, name):
+    session = Session.open(place, package=text_editor([name], [name]))
+    with editor(session, demo) as stream:
+        stream.type("first")
+        control(stream, "n")
+        until(lambda: place.revision() and not place.files()["note.txt"].strip())
+        stream.type("second")
+        # This would lead back to the first tab.
+        control(stream, [PAGE_UP])
+        stream.type(" still")
+        session.call("CloseSession")
+    files = place.files()
+    assert files.pop("note.txt").split() == [b"second", b"still"]
+    assert [it.split() for it in files.values()] == [[b"first"]]
+
+
+def test_a_document_still_finds_the_file_that_it_was_imported_from(place):
+    """The fixture's Save As keeps the text, so the command stands in for a document's link."""
+    script = 'test -z "${1##*.csv}" || cat .stillmade-imported/imported.csv >>"$1"'
+    command = ["sh", "-ec", f'{script}; exec python3 /app/editor.py "$1"', "sh"]
+    session = {"command": command, "inputs": {"table": {"type": "table", "optional": True}}}
+    manifest = call("GetPackage", package=fixture_editor())["manifest"]
+    manifest["session"] = session | {"adapter": {"initial": "table"}}
+    package = seal(manifest, {"editor.py": FIXTURE.read_bytes()})
+    table = decode(b"a,b\n", "text/csv", project=place.project)["outputs"]["media"]
+    first = Session.open(place, package=package, inputs={"table": table})
+    first.save()
+    first.call("CloseSession")
+    Session.open(place, package=package).save()
+    assert place.files()["note.txt"] == b"a,b\na,b\n"
+
+
+@pytest.mark.soak
+def test_review_admits_an_editor_that_reopens_with_its_cursor_elsewhere():
+    command, files = ["python3", "/app/editor.py"], {"editor.py": FIXTURE.read_bytes()}
+    package = text_editor(["env", "CURSOR_AT_START=1", *command], files=files, copy=[])
+    gestures = [{"keys": "ctrl+shift+s"}, {"type": "/work/out.txt"}, {"keys": "Return"}]
+    edits = [{"formatVersion": 1, "steps": [{"text": it}]} for it in ("one two", "three four")]
+    baseline = {
+        "method": "A fixture",
+        "program": ["/app/editor.py"],
+        "original": {
+            "session": {"command": command},
+            "operations": [{"id": "copy", "gestures": gestures}],
+        },
+        "cases": [{"recording": upload(json.dumps(it).encode())} for it in edits],
+    }
+    unfinished = copy.deepcopy(baseline)
+    unfinished["original"]["operations"][0]["gestures"].pop()
+    refused = refusal(call, "ReviewPackage", package=package, baseline=unfinished)
+    assert "'Save As']" in refused.parameters["reason"]
+
+    report = call("ReviewPackage", package=package, baseline=baseline)["review"]["report"]
+    assert report["admitted"], report["gates"]
+    assert any("after reopening" in it for it in report["notExercised"])
 
 
 def test_a_save_that_goes_wrong_is_never_reported_as_done(place, demo):

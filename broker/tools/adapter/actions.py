@@ -13,6 +13,7 @@ from widgets import MENU_ITEMS, MENUS, Role, State, Widget, plain
 _THING = r"( (file|image|picture|drawing|document|project|score|song|scene|model|map)){0,2}"
 SAVE = re.compile(f"save{_THING}")
 SAVE_AS = re.compile(f"save{_THING}[ -]?as")
+CLOSE_TAB = re.compile(f"close( tab|{_THING})")
 QUIT = re.compile("quit|exit")
 REPLACE = re.compile(f"(new|open|load|close|revert|reload){_THING}")
 # A GtkApplication names the bus paths of its actions in these properties of its window.
@@ -46,15 +47,18 @@ class Action:
 class Actions:
     def __init__(self, application: Application) -> None:
         self._application, self._widgets = application, application.widgets
-        self._window_id = 0
+        self._read_from = (0, 0)
+        self.main_widget: Widget | None = None
         self._known: list[Action] = []
 
     def all(self, *, afresh: bool = False) -> list[Action]:
         """Menu items come first. Reading them is slow, so they are remembered."""
         window = self._application.main_window()
-        if afresh or window.id != self._window_id:
-            self._known = self._read(window, self._widgets.of_main_window(window))
-            self._window_id = window.id
+        # After a restart, the display may give the new window the old one's ID.
+        source = (self._application.restarts, window.id)
+        if afresh or source != self._read_from:
+            self.main_widget = self._widgets.of_main_window(window)
+            self._known, self._read_from = self._read(window, self.main_widget), source
         return self._known
 
     def is_document_window(self, window: Window) -> bool:

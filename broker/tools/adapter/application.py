@@ -30,6 +30,15 @@ class Application:
             raise AdapterError(f'cannot run "{command[0]}": {error.strerror}') from None
         self.keyboard, self.widgets = Keyboard(self.screen), Widgets(bus, self.process.is_working)
         self._has_shown_window = False
+        self.restarts = 0
+
+    def restart(self, command: list[str]) -> None:
+        self.process.kill()
+        while self.screen.window_ids():
+            time.sleep(TICK_SECONDS)
+        self.process.start(command)
+        self._has_shown_window = False
+        self.restarts += 1
 
     def exit_status(self) -> int | None:
         has_windows = bool(self.screen.window_ids())

@@ -6,21 +6,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from actions import SAVE, SAVE_AS, Actions
+import export
+from actions import CLOSE_TAB, SAVE, SAVE_AS, Actions
 from application import MAX_NESTED_DIALOGS, MAX_WORK_SECONDS, Application
 from dialog import FILE_TITLE
-from errors import AdapterError, ApplicationBusy, ApplicationEnded, MenuOpen, quoted
-from files import EXPORTED, Files
+from errors import AdapterError, ApplicationBusy, ApplicationEnded, MenuOpen
+from files import Files
 from manifest import Manifest, Step
 from screen import Window
-from task import TASK_SECONDS, ApplicationError, Task, UnansweredFileDialog
+from tabs import Tabs
+from task import PATIENCE_SECONDS, ApplicationError, Task, UnansweredFileDialog
 from watcher import Watcher
 
 WINDOW_SECONDS = 120
 # The editor's input waits during a request, so only the application can end these waits.
 MENU_SECONDS, DIALOG_SECONDS, RESPONSE_SECONDS = 1.0, 5.0, 60.0
 # An application that rests for this long without writing is not going to write.
-SAVE_PATIENCE_SECONDS, EXPORT_PATIENCE_SECONDS = 0.7, 5.0
+SAVE_PATIENCE_SECONDS = 0.7
 
 
 class Document:
@@ -34,6 +36,7 @@ class Document:
     ) -> None:
         self._application, self._actions, self._manifest = application, actions, manifest
         self._files, self._watcher, self._path = files, watcher, files.document
+        self._tabs = Tabs(application, self._names_document)
         # Every request fails with this, so that a blank document never replaces the real one.
         self._start_failure: str | None = None
         # Whether the application's Save writes to the document's file, as far as is known.
@@ -68,6 +71,8 @@ class Document:
         if not self._is_named:
             # Naming the document now keeps the file dialog out of the first recovery point.
             self._save_as()
+        self._actions.all()
+        self._tabs.find_bar(self._actions.main_widget)
 
     def save(self, *, is_recovery_point: bool = False) -> None:
         """Returns only if the document's file holds all of the editor's work."""
@@ -87,14 +92,10 @@ class Document:
             if not is_unchanged or not self._is_named or self._is_file_suspect:
                 raise
             return
-        try:
-            if not self._is_named or self._has_lost_its_name() or not self._save(is_recovery_point):
-                if self._is_named and not self.is_in_revision:
-                    self._files.keep_replaced()
-                self._save_as()
-        except AdapterError:
-            self._distrust_file_if_written()
-            raise
+        if self.has_second_tab():
+            self._replace_first_tab()
+        else:
+            self._write(is_recovery_point)
 
     def export(self, name: str, outputs: dict[str, Path]) -> None:
         self.save()
@@ -103,24 +104,19 @@ class Document:
                 shutil.copyfile(self._path, output)
             return
         self._wait_until_free(is_recovery_point=False)
-        self._files.empty_export_folder()
-        # The application may go on saving to the file that it exports, so it gets one of its own.
-        paths = {port: EXPORTED / f"exported-{port}{it.suffix}" for port, it in outputs.items()}
-        try:
-            with self._task(paths) as task:
-                task.run(steps)
-                if not task.finish(list(paths.values()), EXPORT_PATIENCE_SECONDS, TASK_SECONDS):
-                    # Some applications add their ending to a name that has it already.
-                    doubled = {port: Path(f"{it}{it.suffix}") for port, it in paths.items()}
-                    if not self._watcher.written - self._watcher.unfinished >= {*doubled.values()}:
-                        raise self._not_written(list(paths.values()), task)
-                    paths = doubled
-            for port, output in outputs.items():
-                shutil.copyfile(paths[port], output)
-        finally:
-            self._distrust_file_if_written()
-            # Steps that use Save As leave the document under the export's name and format.
-            self._is_named = self._title_has_name() and not self._has_lost_its_name()
+        paths = export.paths_for(outputs)
+        with self._files.backed_up():
+            try:
+                with self._task(paths) as task:
+                    written = export.write(task, self._watcher, steps, paths)
+                for port, output in outputs.items():
+                    shutil.copyfile(written[port], output)
+            finally:
+                if self._application.exit_status() is None:
+                    self._undo_export()
+
+    def has_second_tab(self) -> bool:
+        return self._tabs.has_second_document()
 
     def cancel_blocking_dialogs(self) -> None:
         """A session may end with nobody there to answer a dialog, and its work must be saved."""
@@ -148,6 +144,56 @@ class Document:
         self._watcher.forget()
         self._is_file_suspect = False
         return True
+
+    def _write(self, is_recovery_point: bool = False) -> None:
+        """Makes whatever is in front the document."""
+        try:
+            if not self._is_named or self._has_lost_its_name() or not self._save(is_recovery_point):
+                if self._is_named and not self.is_in_revision:
+                    self._files.keep_replaced()
+                self._save_as()
+        except AdapterError:
+            self._distrust_file_if_written()
+            raise
+
+    def _replace_first_tab(self) -> None:
+        """Only the front tab is saved, so no other may stay open for the editor to work in."""
+        if self._tabs.show_document() and not self._has_lost_its_name():
+            self._write()
+            self._files.keep_replaced()
+            with self._task() as task:
+                task.run([self._usual_step(CLOSE_TAB, "ctrl+w")])
+                task.finish([], patience=0.3, work_limit=MAX_WORK_SECONDS)
+            self._is_named = False
+        self._write()
+        if self.has_second_tab():
+            self._reopen()
+
+    def _undo_export(self) -> None:
+        """Steps that use Save As leave the document under the export's name and format.
+
+        The application may also have reduced its work to what that format holds. Unless it saves
+        the same bytes as before, it has to read the document again.
+        """
+        self._distrust_file_if_written()
+        self._is_named = self._title_has_name() and not self._has_lost_its_name()
+        if self._is_named and not self._is_file_suspect:
+            return
+        with suppress(AdapterError):
+            self._save_as()
+            if self._files.equals_backup():
+                return
+        self._files.restore_backup()
+        self._reopen()
+
+    def _reopen(self) -> None:
+        """Only a restart has every application read a file again, and keep nothing else."""
+        self._files.to_open, self._files.is_restored = self._path, True
+        self._watcher.forget()
+        self._watcher.opened.clear()
+        self._is_named = False
+        self._application.restart(self._manifest.command_to_open(self._path))
+        self.open()
 
     def _has_real_window(self) -> bool:
         return any(it.is_dialog or not it.is_secondary for it in self._application.screen.windows())
@@ -270,8 +316,8 @@ class Document:
         try:
             with self._task() as task:
                 task.run(steps or self._usual_save_as())
-                if not task.finish([self._path], EXPORT_PATIENCE_SECONDS, RESPONSE_SECONDS):
-                    raise self._not_written([self._path], task)
+                if not task.finish([self._path], PATIENCE_SECONDS, RESPONSE_SECONDS):
+                    raise task.not_written([self._path])
         except (ApplicationBusy, ApplicationEnded, ApplicationError):
             raise
         except AdapterError as error:
@@ -300,15 +346,6 @@ class Document:
         self._presses_since_save = 0
         self._has_seen_file_dialog = self._is_file_suspect = False
         self._watcher.forget()
-
-    def _not_written(self, paths: list[Path], task: Task) -> AdapterError:
-        missing = quoted([it.name for it in paths if it not in self._watcher.written])
-        message = f"the application did not write {missing}"
-        if others := [it.name for it in self._watcher.written if it not in paths]:
-            message += f", but it wrote {quoted(others)}"
-        if task.accepted:
-            message += f"; it showed {', '.join(task.accepted)}"
-        return AdapterError(message)
 
     def _task(self, outputs: dict[str, Path] | None = None) -> Task:
         files = {"document": self._path} | (outputs or {})

@@ -4,18 +4,22 @@ The two are apart so that the worker never captures half a file, and so that a l
 move to the assets while the application keeps its own file.
 """
 
+import filecmp
 import hashlib
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from errors import AdapterError
 from manifest import Manifest
 from native_adapter import MAX_DOCUMENT_BYTES, restored, spill
 
-WORK = Path("/work")
+WORK, RESTORE = Path("/work"), Path("/restore")
 WORKING_COPY = WORK / ".stillmade-documents"
 EXPORTED, IMPORTED = WORK / ".stillmade-exported", WORK / ".stillmade-imported"
+BACKUP = WORK / ".stillmade-backup"
+ADD_ASSETS = 'add "assets": "assets" to the manifest\'s "state"'
 
 
 class Files:
@@ -35,15 +39,29 @@ class Files:
         if (initial := manifest.initial_file) and not self.is_restored:
             # A file of another type keeps its ending, and the application's Save As converts it.
             is_alike = initial.suffix.lower() in ("", self.document.suffix.lower())
-            self.to_open = self.document if is_alike else IMPORTED / f"imported{initial.suffix}"
+            self.to_open = self.document if is_alike else self._import(initial)
             shutil.copyfile(initial, self.to_open)
+        if self._assets and self.is_restored:
+            for kept in (RESTORE / self._assets / "imported").glob("*"):
+                (IMPORTED / kept.name).symlink_to(kept)
+
+    def _import(self, initial: Path) -> Path:
+        """A document may only refer to what it imports, as notes on a PDF do, so that is kept."""
+        if not self._assets:
+            raise AdapterError(
+                f"the state must keep the imported {initial.suffix} file; {ADD_ASSETS}"
+            )
+        kept = WORK / self._assets / "imported" / f"imported{initial.suffix}"
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(initial, kept)
+        return IMPORTED / kept.name
 
     def publish(self) -> None:
         size = self.document.stat().st_size
         if size > MAX_DOCUMENT_BYTES and not self._assets:
             raise AdapterError(
                 f"the document has {size} bytes, and the limit is {MAX_DOCUMENT_BYTES};"
-                ' add "assets": "assets" to the manifest\'s "state" to lift it'
+                f" {ADD_ASSETS} to lift it"
             )
         for name in self._names:
             (WORK / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,11 +81,24 @@ class Files:
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.document, kept)
 
-    def empty_export_folder(self) -> None:
-        # The folder itself stays, because it is being watched.
-        for path in EXPORTED.iterdir():
-            if not path.is_symlink():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    @contextmanager
+    def backed_up(self) -> Iterator[None]:
+        try:
+            for name in filter(lambda it: (WORKING_COPY / it).exists(), self._names):
+                (BACKUP / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(WORKING_COPY / name, BACKUP / name)
+            yield
+        finally:
+            shutil.rmtree(BACKUP, ignore_errors=True)
+
+    def equals_backup(self) -> bool:
+        filecmp.clear_cache()
+        names = [it for it in self._names if (BACKUP / it).exists()]
+        return filecmp.cmpfiles(BACKUP, WORKING_COPY, names, shallow=False)[0] == names
+
+    def restore_backup(self) -> None:
+        for name in filter(lambda it: (BACKUP / it).exists(), self._names):
+            (BACKUP / name).replace(WORKING_COPY / name)
 
 
 def allow_joined_paths(folders: set[Path]) -> None:

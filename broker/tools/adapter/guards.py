@@ -25,7 +25,7 @@ IDLE_SECONDS, MENU_SECONDS = 0.05, 0.01
 # A button can move when its window is laid out again.
 MEASURE_SECONDS = 2.0
 ANSWER_SECONDS = 0.2
-RELEASE_SECONDS = 1.0
+RELEASE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,8 @@ class Guards:
         select.select([self._display], [], [], MENU_SECONDS if self._popups else IDLE_SECONDS)
         self._read_events()
         if self._caught:
-            # The worker pauses input for a save, and a key that is down would stay down.
-            keyboard = self._application.keyboard
-            self._application.wait_for(lambda: not keyboard.is_key_held(), RELEASE_SECONDS)
+            # The worker pauses input for a save, and a key or button that is down would stay down.
+            self._application.wait_for(self._is_all_released, RELEASE_SECONDS)
             self._read_events()
             caught, self._caught, self._hovered = self._caught, None, None
             self._application.close_menus()
@@ -110,6 +109,9 @@ class Guards:
         if not self._popups:
             self._hovered = None
         self._mute_button(self._hovered is not None)
+
+    def _is_all_released(self) -> bool:
+        return not (self._application.keyboard.is_key_held() or self._screen.is_button_held())
 
     def _read_events(self, *, is_own_input: bool = False) -> None:
         self._display.sync() if is_own_input else self._display.flush()

@@ -14,7 +14,7 @@ from session import Session, log  # noqa: E402
 
 if __name__ == "__main__":
     try:
-        sys.exit(Session(read_manifest(), sys.argv[1:]).run())
+        sys.exit(Session(read_manifest(sys.argv[1:])).run())
     except AdapterError as error:
         log(error)
         sys.exit(1)

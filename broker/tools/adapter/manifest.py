@@ -20,6 +20,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Manifest:
+    command: list[str]
     documents: list[str]
     assets: str | None
     open_arguments: list[str]
@@ -30,13 +31,18 @@ class Manifest:
     disable: list[str]
     exports: dict[str, list[Step]]
 
+    def command_to_open(self, file: Path | None) -> list[str]:
+        arguments = self.open_arguments if file else []
+        return self.command + [it.replace("{document}", str(file)) for it in arguments]
 
-def read_manifest() -> Manifest:
+
+def read_manifest(command: list[str]) -> Manifest:
     manifest = json.loads(MANIFEST.read_bytes())
     adapter = manifest["session"]["adapter"]
     initial = json.loads(REQUEST.read_bytes())["inputs"].get(adapter.get("initial"))
     exports = manifest.get("exports") or {}
     return Manifest(
+        command=command,
         documents=manifest["state"]["documents"],
         assets=manifest["state"].get("assets"),
         open_arguments=["{document}"] if adapter.get("open") is None else adapter["open"],

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import time
 from contextlib import suppress
@@ -18,10 +19,24 @@ class Process:
         """`helpers` are the adapter's other children, which are no part of the application."""
         # A launcher may exit and leave the real application behind, whose status matters too.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._child = subprocess.Popen(command, env=environment)
-        self._helpers = helpers
+        self._environment, self._helpers = environment, helpers
+        self.start(command)
+
+    def start(self, command: list[str]) -> None:
+        self._child = subprocess.Popen(command, env=self._environment)
         self._orphans_status = 0
         self._sampled_at, self._ticks, self._was_working = 0.0, 0, True
+
+    def kill(self) -> None:
+        """The application gets no chance to ask a question, or to write a file."""
+        while processes := self._statistics():
+            for pid in processes:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            self._child.wait()
+            for pid in processes:
+                with suppress(ChildProcessError):
+                    os.waitpid(pid, 0)
 
     def exit_status(self, has_windows: bool) -> int | None:
         """The status as a shell would report it, or None while the application runs."""
@@ -38,7 +53,7 @@ class Process:
     def is_working(self) -> bool:
         now = time.monotonic()
         if now - self._sampled_at >= SAMPLE_SECONDS:
-            processes = self._statistics()
+            processes = self._statistics().values()
             ticks = sum(int(fields[11]) + int(fields[12]) for fields in processes)
             share = (ticks - self._ticks) / os.sysconf("SC_CLK_TCK") / (now - self._sampled_at)
             # On a crowded machine, a process can have work to do and get no time for it.
@@ -47,17 +62,17 @@ class Process:
             self._sampled_at, self._ticks = now, ticks
         return self._was_working
 
-    def _statistics(self) -> list[list[str]]:
-        """The fields of /proc/PID/stat that follow the name, for each of the processes."""
+    def _statistics(self) -> dict[int, list[str]]:
+        """The fields of /proc/PID/stat that follow the name, by the ID of each process."""
         others = {}
         for name in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError):
                 text = Path("/proc", name, "stat").read_text(errors="replace")
                 others[int(name)] = text.rpartition(")")[2].split()
-        found, parents = [], [os.getpid()]
+        found, parents = {}, [os.getpid()]
         for parent in parents:
             for pid, fields in others.items():
                 if int(fields[1]) == parent and pid not in self._helpers:
                     parents.append(pid)
-                    found.append(fields)
+                    found[pid] = fields
         return found

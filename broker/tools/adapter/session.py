@@ -21,6 +21,7 @@ from document import Document
 
 # The worker ignores a request to save if nothing was edited, and then no checkpoint comes.
 CHECKPOINT_SECONDS = 3.0
+TAB_CHECK_SECONDS = 0.5
 
 
 def log(message: object) -> None:
@@ -28,18 +29,17 @@ def log(message: object) -> None:
 
 
 class Session:
-    def __init__(self, manifest: Manifest, command: list[str]) -> None:
+    def __init__(self, manifest: Manifest) -> None:
         self._manifest, self._files = manifest, Files(manifest)
         watcher = Watcher(self._files.folders)
-        if path := self._files.to_open:
-            command += [it.replace("{document}", str(path)) for it in manifest.open_arguments]
-        self._application = Application(command)
+        self._application = Application(manifest.command_to_open(self._files.to_open))
         self._actions = Actions(self._application)
         self._document = Document(self._application, self._actions, manifest, self._files, watcher)
         self._guards = Guards(self._application, self._document.note_input)
         self._worker = NativeAdapter(checkpoint=self._checkpoint, execute=self._execute)
         self._window_ids: list[int] = []
-        self._guarded_id = 0
+        self._guarded_id = self._restarts = 0
+        self._tabs_checked_at, self._had_second_tab = 0.0, False
         self._has_save_failed = False
 
     def run(self) -> int:
@@ -56,6 +56,7 @@ class Session:
             with suppress(AdapterError):
                 self._follow_windows()
                 self._guards.watch()
+                self._follow_tabs()
             if self._document.was_saved_by_editor():
                 self._worker.request_save()
             self._worker.poll()
@@ -86,6 +87,8 @@ class Session:
 
     def _follow_windows(self) -> None:
         screen = self._application.screen
+        if self._restarts != self._application.restarts:
+            self._restarts, self._window_ids, self._guarded_id = self._application.restarts, [], 0
         if (ids := screen.window_ids()) == self._window_ids:
             return
         main = self._application.main_window()
@@ -98,6 +101,15 @@ class Session:
             self._guards.install(main.id, self._wanted_guards())
             self._guarded_id = main.id
         self._window_ids = ids
+
+    def _follow_tabs(self) -> None:
+        """A save closes the first of two documents, which it can do while input waits."""
+        if time.monotonic() - self._tabs_checked_at > TAB_CHECK_SECONDS:
+            self._tabs_checked_at = time.monotonic()
+            has_second = self._application.is_responding() and self._document.has_second_tab()
+            if has_second and not self._had_second_tab:
+                self._worker.request_save()
+            self._had_second_tab = has_second
 
     def _is_second_document(self, window: Window) -> bool:
         if window.is_dialog:

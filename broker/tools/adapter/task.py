@@ -11,7 +11,7 @@ from types import TracebackType
 from actions import Actions
 from application import MAX_NESTED_DIALOGS, MAX_WORK_SECONDS, Application
 from dialog import Dialog
-from errors import AdapterError, ApplicationBusy, ApplicationEnded
+from errors import AdapterError, ApplicationBusy, ApplicationEnded, quoted
 from files import allow_joined_paths
 from manifest import Step
 from screen import Window
@@ -20,6 +20,8 @@ from watcher import Watcher
 # The worker allows five minutes for a request, which may take more than one task.
 TASK_SECONDS = 200
 DIALOG_SECONDS = 15
+# An application that rests for this long after a file dialog is not going to write.
+PATIENCE_SECONDS = 5.0
 # A file is finished once it is closed, and nothing has happened for this long.
 QUIET_SECONDS = 0.15
 # A database stays open, so it counts as finished after this long.
@@ -125,6 +127,15 @@ class Task:
         window = self._front_window()
         where = f' in the dialog "{window.title}"' if window else ""
         raise AdapterError(f"the application was still working{where} after {TASK_SECONDS} s")
+
+    def not_written(self, paths: list[Path]) -> AdapterError:
+        missing = quoted([it.name for it in paths if it not in self._watcher.written])
+        message = f"the application did not write {missing}"
+        if others := [it.name for it in self._watcher.written if it not in paths]:
+            message += f", but it wrote {quoted(others)}"
+        if self.accepted:
+            message += f"; it showed {', '.join(self.accepted)}"
+        return AdapterError(message)
 
     def cancel_dialogs(self) -> None:
         for _ in range(MAX_NESTED_DIALOGS):

@@ -26,11 +26,14 @@ class Role(IntEnum):
     ICON = 26
     IMAGE = 27
     LABEL = 29
+    LAYERED_PANE = 30
     LIST = 31
     LIST_ITEM = 32
     MENU = 33
     MENU_BAR = 34
     MENU_ITEM = 35
+    PAGE_TAB = 37
+    PAGE_TAB_LIST = 38
     POPUP_MENU = 41
     PROGRESS_BAR = 42
     BUTTON = 43
@@ -140,12 +143,15 @@ class Widgets:
 
         level = [top]
         for _ in range(MAX_DEPTH):
-            listings = self._children([it.address for it in level])
-            for parent, listed in zip(level, listings, strict=True):
-                parent.children = [Widget(it, parent) for it in listed[:MAX_CHILDREN]]
-            level = [child for parent in level for child in parent.children]
-            self.describe(level)
-            level = list(filter(is_wanted, level))
+            level = list(filter(is_wanted, self.read_children(level)))
+
+    def read_children(self, parents: list[Widget]) -> list[Widget]:
+        listings = self._children([it.address for it in parents])
+        for parent, listed in zip(parents, listings, strict=True):
+            parent.children = [Widget(it, parent) for it in listed[:MAX_CHILDREN]]
+        children = [child for parent in parents for child in parent.children]
+        self.describe(children)
+        return children
 
     def describe(self, widgets: list[Widget]) -> None:
         """Reads each widget's role, name and states. A widget that is gone gets the role 0."""

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+from PyQt5.QtGui import QTextCursor
 from PyQt5.QtWidgets import (
     QApplication,
     QDialog,
@@ -81,6 +82,9 @@ class Editor(QMainWindow):
                 print(text[1:], end="", file=file)
 
         threading.Thread(target=write_slowly).start()
+        if path.suffix == ".csv":
+            # As some applications do, this one goes on with what the poorer format holds.
+            self.field.setPlainText(text.lower())
         self.note_saved(path)
 
     def export(self):
@@ -104,6 +108,9 @@ application.processEvents()
 editor = Editor()
 if sys.argv[1:]:
     editor.field.insertPlainText(Path(sys.argv[1]).read_text())
+    editor.field.moveCursor(
+        QTextCursor.Start if "CURSOR_AT_START" in os.environ else QTextCursor.End
+    )
     editor.note_saved(Path(sys.argv[1]))
 else:
     editor.field.insertPlainText(os.environ.get("FIRST_TEXT", ""))
