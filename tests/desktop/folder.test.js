@@ -107,6 +107,13 @@ test("sealFolder refuses a path that a package cannot have", async () => {
   }
 });
 
+test("sealFolder takes a manifest that lists no files, as package init writes it", async () => {
+  const operations = { main: { command: ["echo", "-n", "a"], stdout: "text", outputs: { text: { type: "text" } } } };
+  const sealed = await worker.sealFolder(folderWith(manifest(undefined, { operations })));
+  const { outputs } = await worker.run({ development: true, run: { package: sealed } });
+  assert.deepEqual(outputs, { text: "a" });
+});
+
 test("sealFolder refuses a manifest that is missing, malformed or ambiguous", async () => {
   for (const [text, words] of [
     ["{", /cannot be read as UTF-8 JSON/],

@@ -67,7 +67,7 @@ async function readManifest(path: string): Promise<JsonObject> {
 }
 
 function listedPaths(manifest: JsonObject | null, manifestPath: string): string[] {
-  const paths = manifest?.files;
+  const paths = manifest && (manifest.files ?? []);
   if (!Array.isArray(paths) || paths.length > MAX_FILES) {
     throw new PackageError(manifestPath, `"files" must be a list of at most ${MAX_FILES} paths`);
   }
