@@ -5,7 +5,7 @@ import os
 
 from builds import predicate
 from host import decode, download, operation, package, png, seal_package, upload
-from worker import call, ctl_json, let_go, refusal, result, stdout, until, verdict, write
+from worker import call, ctl, ctl_json, let_go, refusal, result, stdout, until, verdict, write
 
 FRAMES = {
     "outputs": {"frames": {"type": "sequence"}},
@@ -91,6 +91,14 @@ def test_an_input_is_converted_once_to_a_format_that_its_port_takes(place):
     vector = package("true", None, inputs={"in": {"type": "image", "formats": ["svg"]}})
     refused = refusal(place.run, vector, inputs={"in": image}).parameters
     assert refused["reason"] == "the asset is image/png, which cannot be converted to image/svg+xml"
+
+
+def test_a_file_of_another_kind_is_refused_with_the_formats_that_its_port_takes(tmp_path):
+    (tmp_path / "a.wav").write_bytes(png())
+    app = package("true", None, inputs={"in": {"type": "audio"}})
+    done = ctl("run", app, "--development", f"--input-file=in={tmp_path}/a.wav")
+    assert done.returncode == 2
+    assert "it is image/png, and the port takes audio: wav, " in done.stderr
 
 
 def test_an_accepted_png_of_any_size_is_a_valid_input(place):

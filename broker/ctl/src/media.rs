@@ -51,6 +51,14 @@ pub async fn check(file: &Path, required: Option<MediaType>) -> Result<ExitStatu
 /// Imports a file as an asset for a port.
 pub async fn import(project: Option<&Label>, port: &Port, file: &Path) -> Result<Asset> {
     let by_content = MediaType::of_file(open_regular(file)?).at_path(file)?;
+    if let Some(found) = by_content.filter(|it| !it.can_be_text() && !port.kind.takes(*it)) {
+        let taken = MediaType::all().filter(|it| port.kind.takes(*it)).map(MediaType::extension);
+        let (kind, taken) = (port.kind, Vec::from_iter(taken).join(", "));
+        return Err(CommandError::at(
+            file,
+            format!("it is {found}, and the port takes {kind}: {taken}"),
+        ));
+    }
     let claimed = port.type_to_claim(&file.to_string_lossy(), by_content);
     let Conclusion { outcome, failure, mut assets, .. } =
         decode(project, file, claimed).await?.conclusion;

@@ -247,7 +247,8 @@ fn check_size(bytes: usize) -> Result<(), Error> {
 fn check_is_no_option(before: &str, value: &str) -> Result<(), &'static str> {
     if before.chars().all(|it| it == '-') && value.starts_with('-') {
         Err("it starts with a dash, so the program would take it for an option; \
-            the manifest can allow that with \"--\" before it, or as an option's value")
+            the manifest can allow that with {\"option\": WORD, \"value\": …} for the word \
+            before it, or with \"--\" before it if the program knows that")
     } else if value.is_empty() && before.starts_with('-') && !before.contains('=') {
         Err("it is empty, so its option would take the next argument instead")
     } else {
