@@ -1,5 +1,6 @@
 """What a scripted model is shown, and what its replies can and cannot get."""
 
+import hashlib
 import json
 import os
 
@@ -106,7 +107,7 @@ def test_a_review_failure_goes_back_without_the_expected_result(provider, tmp_pa
     wrong = propose(plan("tally.count_words(text)", "min(tally.count_words(text), 100)"))
     provider.reset(wrong, after("the output words differs from the baseline", propose(plan())))
     admitted(author(library(tmp_path), grant=grant(), baseline=known))
-    assert b"it was 100" in provider.heard[1].raw and b"7919" not in provider.heard[1].raw
+    assert b"words was 100" in provider.heard[1].raw and b"7919" not in provider.heard[1].raw
 
 
 def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider, tmp_path):
@@ -135,6 +136,59 @@ def test_a_conversation_that_never_sees_the_adapter_writes_the_baseline(provider
     given = ["--baseline", out / "baseline.json"]
     again = ctl_json("package", "review", admitted(details), *given)[1]["report"]
     assert again["admitted"] and again["original"] == report["original"]
+
+
+def test_a_source_that_needs_its_edits_is_not_built_again_for_the_baseline(provider, tmp_path):
+    files = library_files("message(FATAL_ERROR stop)")
+    edit = {"path": "CMakeLists.txt", "find": "FATAL_ERROR", "replace": "STATUS"}
+    edit["sha256"] = hashlib.sha256(files["CMakeLists.txt"].encode()).hexdigest()
+    provider.reset(propose(plan(build={"edits": [edit]})), written_baseline())
+    details = author(seal(repository(tmp_path, files)), grant=grant())
+    admitted(details)
+    notes = "\n".join(it["text"] for it in details["history"])
+    assert notes.partition("the baseline is well-formed")[2].count("building the source") == 1
+
+
+PACKER = """#!/usr/bin/env python
+import sys, zlib
+convert = zlib.compress if sys.argv[1] == "pack" else zlib.decompress
+open(sys.argv[3], "wb").write(convert(open(sys.argv[2], "rb").read()))
+"""
+
+
+def test_a_script_is_admitted_on_files_that_only_the_script_itself_can_make(provider, tmp_path):
+    def operation(id, source, target):
+        bindings = {"arguments": [id, f"{{{source}}}", "out"], "command": ["/app/bin/packer.py"]}
+        return {"id": id, **bindings, "files": [{"port": target, "path": "out"}]}
+
+    def case(text):
+        return {"operation": "pack", "files": [{"port": "plain", "path": "a.txt", "text": text}]}
+
+    def cases_from(*numbers):
+        chained = [[{"port": "archive", "case": it, "output": "packed"}] for it in numbers]
+        cases = [case("one two"), case("three")]
+        cases += [{"operation": "unpack", "inputsFrom": it} for it in chained]
+        original = {"operations": operations}
+        return {"plan": {"method": "A fixture", "original": original, "cases": cases}}
+
+    operations = [operation("pack", "plain", "packed"), operation("unpack", "archive", "unpacked")]
+    bound = plan(
+        features=[{"id": "packing", "description": "Packs", "operations": ["pack", "unpack"]}],
+        artifacts=["bin/packer.py", "share/source"],
+        inputs=[{"id": it, "type": "file"} for it in ("plain", "archive")],
+        outputs=[{"id": it, "type": "file"} for it in ("packed", "unpacked")],
+        operations=operations,
+        launch={"command": ["/app/bin/packer.py"]},
+        files=[],
+        citations=[],
+        testInput={},
+    )
+    provider.reset(
+        propose(bound),
+        cases_from(1, 4),
+        after("case 4, counted from 1, is no earlier case", cases_from(1, 2)),
+    )
+    admitted(author(seal(repository(tmp_path, {"packer.py": PACKER})), grant=grant()))
 
 
 def test_an_input_that_the_original_has_no_use_for_may_be_dropped(provider, tmp_path):

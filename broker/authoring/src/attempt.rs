@@ -1,5 +1,6 @@
 //! Takes a valid plan through its build, the discovery of its artifacts, a trial and the review.
 
+use serde_json::json;
 use stillmade_jobs::{assembly, sources};
 use stillmade_protocol::{
     Digest, RelativePath,
@@ -21,7 +22,7 @@ use crate::{
     pattern::pattern,
     plan::{BuildRequest, Plan, launch::in_app, promises},
     record::CandidateRecord,
-    review::Reviewer,
+    review::{Reviewer, WAITING},
     setup,
     step::StepEvent,
     test_project::TestProject,
@@ -122,7 +123,10 @@ impl PlanAttempt<'_> {
         package: Digest,
         baseline: Option<(Baseline, Party)>,
     ) -> Result<(), StepEvent> {
-        let on_gate = |gate: &str| self.active.note(Stage::Review, format!("at the gate {gate}"));
+        let on_gate = |gate: &str| match gate {
+            WAITING => self.active.note(Stage::Review, WAITING),
+            _ => self.active.note(Stage::Review, format!("at the gate {gate}")),
+        };
         let review = reviewer.review(package, baseline, &on_gate).await;
         let Review { report, evidence, receipt_digest, .. } =
             review.map_err(|it| self.blame_baseline(it))?;
@@ -181,7 +185,10 @@ impl PlanAttempt<'_> {
     async fn build_unedited(&self, runtime: Digest) -> Result<Option<(Digest, Digest)>, StepEvent> {
         let has_own_results =
             self.record.provisions.baseline.as_ref().is_some_and(|it| it.original.is_none());
-        if self.plan.build.edits.is_empty() || has_own_results {
+        let CandidateRecord { progress, provisions, .. } = &self.record;
+        let attempt = Some(digest(&json!([progress.plan, provisions, runtime])));
+        let has_failed = progress.needs_its_edits == attempt;
+        if self.plan.build.edits.is_empty() || has_own_results || has_failed {
             return Ok(None);
         }
         // A plan could choose options that fail without its edits, so the default build is tried too.
@@ -194,6 +201,7 @@ impl PlanAttempt<'_> {
                 Err(event) => return Err(event),
             }
         }
+        self.active.record.send_modify(|it| it.progress.needs_its_edits = attempt);
         Ok(None)
     }
 

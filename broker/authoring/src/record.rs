@@ -83,6 +83,10 @@ pub struct CandidateProgress {
     /// What the latest probe build looked for in vain. A repair may agree to go without these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_found: Vec<String>,
+    /// Identifies the last attempt whose source did not build without its edits. A failed build is in
+    /// no cache, and would otherwise run again for each new baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs_its_edits: Option<Digest>,
     /// The runtimes that this plan has asked to install, so that a failed install is not repeated.
     #[serde(skip)]
     pub tried_installs: Vec<Name>,

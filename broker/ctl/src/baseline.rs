@@ -10,7 +10,7 @@ use serde::Deserialize;
 use stillmade_protocol::{
     Name, RelativePath,
     media::MediaType,
-    worker::{self as wire, Media, Object, Sequence},
+    worker::{self as wire, CaseOutput, Media, Object, Sequence},
 };
 
 use crate::{
@@ -37,6 +37,7 @@ struct Case {
     operation: Option<Name>,
     inputs: Object,
     input_files: BTreeMap<Name, PathBuf>,
+    inputs_from: Option<BTreeMap<Name, CaseOutput>>,
     recording: Option<PathBuf>,
     outputs: Object,
     output_files: BTreeMap<Name, PathBuf>,
@@ -60,8 +61,8 @@ pub async fn upload(file: Option<&Path>) -> Result<Option<wire::Baseline>> {
 }
 
 async fn upload_case(case: Case, folder: &Path) -> Result<wire::Case> {
-    let (operation, tolerance) = (case.operation, case.tolerance);
-    let mut sent = wire::Case { operation, tolerance, ..wire::Case::default() };
+    let (operation, inputs_from, tolerance) = (case.operation, case.inputs_from, case.tolerance);
+    let mut sent = wire::Case { operation, inputs_from, tolerance, ..wire::Case::default() };
     (sent.inputs, sent.input_files, sent.input_sequences) =
         ports(folder, case.inputs, case.input_files).await?;
     (sent.outputs, sent.output_files, sent.output_sequences) =

@@ -6,6 +6,7 @@ application's own interface, by a person or by recorded input.
 Usage: stillmade_original.py INITIAL_PORT COMMAND...
 """
 
+import ctypes
 import json
 import subprocess
 import sys
@@ -18,11 +19,38 @@ from native_adapter import NativeAdapter
 WORK = Path("/work")
 PATIENCE_SECONDS = 20
 QUIET_SECONDS = 0.5
+MAX_PROPERTY_WORDS = 64
 
 
 def stamps(path: Path) -> list[tuple[int, int]]:
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
     return [(it.stat().st_size, it.stat().st_mtime_ns) for it in files if it.is_file()]
+
+
+def window_titles() -> list[str]:
+    """Whoever writes gestures cannot see the screen, and the titles tell which dialog is open."""
+    x11, word = ctypes.CDLL("libX11.so.6"), ctypes.c_ulong
+    x11.XOpenDisplay.restype = ctypes.c_void_p
+    display = ctypes.c_void_p(x11.XOpenDisplay(None))
+
+    def read(window: int, name: bytes, item: Any) -> Any:
+        kind, bits, count, left, data = word(), word(), word(), word(), ctypes.POINTER(item)()
+        wanted = map(word, (window, x11.XInternAtom(display, name, 0), 0, MAX_PROPERTY_WORDS, 0, 0))
+        x11.XGetWindowProperty(
+            display, *wanted, *map(ctypes.byref, (kind, bits, count, left, data))
+        )
+        return data[: count.value] if data else None
+
+    def title(window: int) -> str:
+        text = read(window, b"_NET_WM_NAME", ctypes.c_char) or read(
+            window, b"WM_NAME", ctypes.c_char
+        )
+        return bytes(text or b"").decode(errors="replace")
+
+    windows = read(x11.XDefaultRootWindow(display), b"_NET_CLIENT_LIST", word) or []
+    titles = list(map(title, windows))
+    x11.XCloseDisplay(display)
+    return titles
 
 
 def await_written(path: Path) -> None:
@@ -33,7 +61,10 @@ def await_written(path: Path) -> None:
             if now and now == before:
                 return
             others = sorted(it.name for it in WORK.iterdir() if not it.name.startswith("."))
-            raise FileNotFoundError(f"the application has not saved {path}; /work has {others}")
+            raise FileNotFoundError(
+                f"the application has not saved {path}; /work has {others},"
+                f" and the open windows are {window_titles()}"
+            )
         before = now
         time.sleep(QUIET_SECONDS)
 

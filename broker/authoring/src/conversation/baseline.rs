@@ -8,7 +8,7 @@ use stillmade_package::{Manifest, PortType};
 use stillmade_protocol::{
     Name, RelativePath,
     json::Error as Fault,
-    worker::{Baseline, Case, Error, Object},
+    worker::{Baseline, Case, CaseOutput, Error, Object},
 };
 use stillmade_source::Files;
 use stillmade_store::Store;
@@ -46,6 +46,7 @@ pub struct BaselineDraft {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct CaseDraft {
     #[schemars(with = "format::Name")]
     operation: Name,
@@ -54,6 +55,8 @@ struct CaseDraft {
     inputs: Object,
     #[serde(default)]
     files: Vec<FileDraft>,
+    #[serde(default)]
+    inputs_from: Vec<ChainedInput>,
     #[serde(default)]
     edit: Vec<Gesture>,
     tolerance: Option<f64>,
@@ -68,6 +71,16 @@ struct FileDraft {
     path: RelativePath,
     #[schemars(length(max = MAX_TEXT_BYTES))]
     text: Option<String>,
+}
+
+/// An input that is the original's output in an earlier case.
+#[derive(Deserialize, JsonSchema)]
+struct ChainedInput {
+    #[schemars(with = "format::Name")]
+    port: Name,
+    case: u16,
+    #[schemars(with = "format::Name")]
+    output: Name,
 }
 
 /// Turns a reply into a baseline for the package with this manifest, and stores the baseline's files.
@@ -152,6 +165,10 @@ impl CaseDraft {
                 }
                 _ => drop(case.input_files.get_or_insert_default().insert(name, file)),
             }
+        }
+        for ChainedInput { port, case: number, output } in self.inputs_from {
+            let origin = CaseOutput { case: number.into(), output };
+            case.inputs_from.get_or_insert_default().insert(port, origin);
         }
         if !self.edit.is_empty() {
             let edit = gesture::record(&self.edit)

@@ -10,17 +10,28 @@ const PAUSE_MILLISECONDS: u32 = 400;
 const MOTION_MILLISECONDS: u32 = 120;
 const LEFT_BUTTON: u8 = 1;
 const F1: u32 = 0xFFBE;
-/// The X11 keysyms of the keys that are not characters.
-const KEYS: [(&str, u32); 20] = [
+/// The X11 keysyms of the keys that have names.
+const KEYS: [(&str, u32); 31] = [
     ("ctrl", 0xFFE3),
+    ("control", 0xFFE3),
     ("shift", 0xFFE1),
     ("alt", 0xFFE9),
     ("return", 0xFF0D),
     ("enter", 0xFF0D),
     ("escape", 0xFF1B),
+    ("esc", 0xFF1B),
     ("tab", 0xFF09),
     ("space", 0x20),
     ("plus", 0x2B),
+    ("comma", 0x2C),
+    ("minus", 0x2D),
+    ("period", 0x2E),
+    ("slash", 0x2F),
+    ("semicolon", 0x3B),
+    ("equal", 0x3D),
+    ("bracketleft", 0x5B),
+    ("backslash", 0x5C),
+    ("bracketright", 0x5D),
     ("backspace", 0xFF08),
     ("delete", 0xFFFF),
     ("insert", 0xFF63),
@@ -123,6 +134,7 @@ fn keys_are_pressed_in_order_and_released_in_reverse() {
     let keys = Vec::from_iter(steps.iter().filter_map(|it| it.key));
     assert_eq!(keys, [0xFFE3, 0xFFE1, 0x53, 0x53, 0xFFE1, 0xFFE3]);
     assert_eq!(keysyms("alt+F4"), Ok(vec![0xFFE9, 0xFFC1]));
+    assert_eq!(keysyms("Control+slash"), keysyms("ctrl+/"));
     assert!(keysyms("meta+x").unwrap_err().contains("\"meta\" is no key"));
     assert!(record(&[Gesture::WaitMilliseconds(10_001)]).is_err());
 }

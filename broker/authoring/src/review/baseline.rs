@@ -8,10 +8,11 @@ use stillmade_package::{Format, Kind, MAX_VALUES_BYTES, Manifest, Port, PortType
 use stillmade_protocol::{
     Digest, Name, RelativePath,
     json::Error as Fault,
-    worker::{Baseline, Case, Error, Media, Object, Recording, Sequence},
+    worker::{Baseline, Case, CaseOutput, Error, Media, Object, Recording, Sequence},
 };
 use stillmade_store::Store;
 
+use super::chain;
 use crate::{
     original::Procedure,
     port_values::{PortValue, PortValues},
@@ -31,6 +32,8 @@ pub struct CheckedCase {
     pub operation: Name,
     pub kind: Kind,
     pub inputs: PortValues,
+    /// The inputs that are known only once the original has run an earlier case.
+    pub inputs_from: BTreeMap<Name, CaseOutput>,
     pub recording: Option<Recording>,
     pub expected: PortValues,
     pub documents: BTreeMap<RelativePath, Digest>,
@@ -92,7 +95,10 @@ pub fn load_recordings(store: &Store, given: &Baseline) -> Result<Vec<Option<Rec
 }
 
 fn has_inputs(case: &Case) -> bool {
-    case.inputs.is_some() || case.input_files.is_some() || case.input_sequences.is_some()
+    case.inputs.is_some()
+        || case.input_files.is_some()
+        || case.input_sequences.is_some()
+        || case.inputs_from.is_some()
 }
 
 /// Matches each case to the package. A fault never quotes an expected result, so the model may be shown
@@ -104,20 +110,19 @@ pub fn check_cases(
 ) -> Result<Vec<CheckedCase>, Fault> {
     let mut cases: Vec<CheckedCase> = Vec::new();
     for (index, case) in baseline.cases.iter().enumerate() {
-        let takes_samples = baseline.original.is_some();
-        let checked = check_case(store, manifest, case, &cases, takes_samples);
+        let checked = check_case(store, manifest, case, &cases, baseline.original.is_some());
         cases.push(checked.map_err(|it| it.within(&format!("cases[{index}]")))?);
     }
     Ok(cases)
 }
 
-/// If the case `takes_samples`, the worker will make up the input files that it leaves out.
+/// If the worker `runs_original`, it will make up the input files that the case leaves out.
 fn check_case(
     store: &Store,
     manifest: &Manifest,
     case: &Case,
     earlier: &[CheckedCase],
-    takes_samples: bool,
+    runs_original: bool,
 ) -> Result<CheckedCase, Fault> {
     let only_export = manifest.exports().next().filter(|_| manifest.exports().count() == 1);
     let (name, operation) = match (&case.operation, only_export) {
@@ -133,11 +138,21 @@ fn check_case(
     }
     let given = (&case.inputs, &case.input_files, &case.input_sequences);
     let inputs = read_ports(store, &operation.inputs, given, "input")?;
+    let inputs_from = case.inputs_from.clone().unwrap_or_default();
+    for (name, origin) in &inputs_from {
+        operation.inputs.get(name.as_str()).map_err(|it| it.within("inputsFrom"))?;
+        let checked = match (runs_original, inputs.contains_key(name)) {
+            (false, _) => Err("only a baseline with `original` can use this; give the file".into()),
+            (true, true) => Err("the case gives this input twice".into()),
+            (true, false) => chain::check(manifest, earlier, origin),
+        };
+        checked.map_err(|reason| Fault::new(name, reason).within("inputsFrom"))?;
+    }
     if is_compute || !earlier.iter().any(CheckedCase::is_for_session) {
         let is_missing = |(name, port): &(&Name, &Port)| {
             let can_lack =
-                port.optional || port.default.is_some() || takes_samples && port.kind.is_media();
-            !can_lack && !inputs.contains_key(*name)
+                port.optional || port.default.is_some() || runs_original && port.kind.is_media();
+            !can_lack && !inputs.contains_key(*name) && !inputs_from.contains_key(*name)
         };
         if let Some((name, port)) = operation.inputs.iter().find(is_missing) {
             return Err(Fault::new(
@@ -163,6 +178,7 @@ fn check_case(
         recording: None,
         tolerance: case.tolerance,
         inputs,
+        inputs_from,
         expected,
         documents,
     })
@@ -195,7 +211,7 @@ fn read_ports(
     Ok(read)
 }
 
-fn read_files(store: &Store, port: &Port, files: &[Media]) -> Result<PortValue, String> {
+pub fn read_files(store: &Store, port: &Port, files: &[Media]) -> Result<PortValue, String> {
     let kind = port.kind;
     match files {
         [Media { blob, .. }] if !kind.is_media() => {

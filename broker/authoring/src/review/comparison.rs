@@ -37,7 +37,7 @@ impl Mismatch {
         let found = found.get(&port).map_or("absent".into(), PortValue::describe);
         TestError::with_evidence(
             format!("{when}, the output {port} differs from {reference}{how}"),
-            format!("for {inputs}, it was {found}"),
+            format!("for {inputs}, the package's output {port} was {found}"),
         )
     }
 }

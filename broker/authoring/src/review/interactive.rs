@@ -36,6 +36,7 @@ const SHORT_TEXT_LETTERS: usize = 4;
 const LONG_TEXT_LETTERS: usize = 60;
 const RESTORED: &str =
     "a new session shows the saved edit, and a second edit changed the document again";
+const REOPENED_DIFFERS: &str = "whether the saved document keeps more than its exports show, since an edit gave another result after reopening";
 
 /// A session's saved state and exports at one moment.
 struct SessionSnapshot {
@@ -87,7 +88,8 @@ async fn check_edits(
     tolerance: Option<f64>,
 ) -> Result<SessionSnapshot, TestError> {
     let (mut blank, mut last) = (None, None::<SessionSnapshot>);
-    for group in cases.chunk_by(|_, next| next.recording.is_none()) {
+    let mut differs_after_reopening = false;
+    for group in groups(cases) {
         let (gate, shown) = match last {
             None => (GateId::Edit, "recorded input changed the saved document"),
             Some(_) => (GateId::Restore, RESTORED),
@@ -99,12 +101,23 @@ async fn check_edits(
             let is_restored = last.matches(&before, review.project, tolerance).await?;
             ensure(is_restored, "a new session does not show what the last one saved")?;
         }
-        last = Some(check_edit(review, &session, group, &before).await?);
+        let after = check_edit(review, &session, group, &before).await?;
+        review.enter(GateId::Baseline);
+        match after.expect_baseline(review.project, group).await {
+            Err(TestError::Package(_)) if last.is_some() && review.original.is_some() => {
+                differs_after_reopening = true;
+            }
+            compared => compared?,
+        }
+        last = Some(after);
         blank.get_or_insert(before);
         review.project.discard(&session).await?;
         if !review.has_seen(gate) {
             review.note_for(gate, shown);
         }
+    }
+    if differs_after_reopening {
+        check_edits_in_one_session(review, cases, inputs).await?;
     }
     review.note_for(GateId::Baseline, format!("{} cases of its session agree", cases.len()));
     if review.project.manifest.exports().next().is_some() {
@@ -116,8 +129,33 @@ async fn check_edits(
     Ok(blank.expect("there is a case"))
 }
 
+/// A group is a case with a recording, and the cases without one that follow it.
+fn groups<'a, 'b>(cases: &'a [&'b CheckedCase]) -> Vec<&'a [&'b CheckedCase]> {
+    cases.chunk_by(|_, next| next.recording.is_none()).collect()
+}
+
+/// An application opens a document with another zoom or cursor than the last edit left, so the same
+/// gestures can do something else. The original got all edits in one session, and here so does the package.
+async fn check_edits_in_one_session(
+    review: &mut ReviewRun<'_>,
+    cases: &[&CheckedCase],
+    inputs: &Object,
+) -> Result<(), TestError> {
+    review.enter(GateId::Baseline);
+    let session = review.project.open(TestJob::new("unbroken", inputs)).await?;
+    for group in groups(cases) {
+        let recording = group[0].recording.as_ref().expect("each group starts with a recording");
+        review.project.play(&session, recording).await?;
+        let after = SessionSnapshot::take(review.project, &session).await?;
+        after.expect_baseline(review.project, group).await?;
+    }
+    review.project.discard(&session).await?;
+    review.untried.push(REOPENED_DIFFERS.into());
+    Ok(())
+}
+
 /// Plays the recording of a group's first case. The saved document and the exports must then have
-/// changed, and must match every case of the group.
+/// changed.
 async fn check_edit(
     review: &mut ReviewRun<'_>,
     session: &TestSession,
@@ -143,11 +181,6 @@ async fn check_edit(
         review.enter(GateId::Consumer);
         consumer::expect_reads(review.project, operation, &ended).await?;
         exports.insert(operation.clone(), ended);
-    }
-    review.enter(GateId::Baseline);
-    for checked in group {
-        let exported = exports.get(&checked.operation).map(|it| &it.conclusion);
-        expect_baseline(review.project, checked, exported, Some(&revision)).await?;
     }
     Ok(SessionSnapshot { revision, exports })
 }
@@ -353,6 +386,18 @@ impl SessionSnapshot {
             exports.insert(operation.clone(), project.export(session, operation).await?);
         }
         Ok(Self { revision, exports })
+    }
+
+    async fn expect_baseline(
+        &self,
+        project: &mut TestProject,
+        group: &[&CheckedCase],
+    ) -> Result<(), TestError> {
+        for checked in group {
+            let exported = self.exports.get(&checked.operation).map(|it| &it.conclusion);
+            expect_baseline(project, checked, exported, Some(&self.revision)).await?;
+        }
+        Ok(())
     }
 
     /// Compares the exports if there are any, because a document often contains the time at which it

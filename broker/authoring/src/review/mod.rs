@@ -5,6 +5,7 @@
 //! for each kind of package, `inputs` varies the inputs, and `gates` keeps the results.
 
 pub mod baseline;
+mod chain;
 mod circular;
 mod comparison;
 mod compute;
@@ -21,4 +22,7 @@ pub mod program;
 mod reviewer;
 mod variation;
 
-pub use self::{gates::OnGate, reviewer::Reviewer};
+pub use self::{
+    gates::OnGate,
+    reviewer::{Reviewer, WAITING},
+};

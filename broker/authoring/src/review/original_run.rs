@@ -10,6 +10,7 @@ use stillmade_protocol::{Name, worker::Error};
 
 use super::{
     baseline::CheckedCase,
+    chain,
     comparison::{EXACT, changed_ports, first_mismatch},
     variation::vary_edit,
 };
@@ -45,20 +46,17 @@ impl Original {
     ) -> Result<(), Error> {
         let (mut edits, mut runs): (Vec<_>, Vec<_>) =
             cases.iter_mut().partition(|it| it.is_for_session());
-        for case in runs.iter_mut().chain(edits.iter_mut().take(1)) {
+        for case in runs.iter().chain(edits.first()) {
             let (name, number) = (&case.operation, case.number);
             if self.procedure.operation(name).is_none() {
                 return Err(refuse(format!(
                     "it does not say how to do {name}, which case {number} runs"
                 )));
             }
-            if let Some(port) = self.project.fill_with_samples(name, &mut case.inputs).await? {
-                let reason = format!("the worker cannot make up a file for {port}, so give one");
-                return Err(Error::invalid(format!("baseline.cases[{}]", number - 1), reason));
-            }
         }
         self.observe_runs(&mut runs, program).await?;
-        let Some(first) = edits.first() else { return Ok(()) };
+        let Some(first) = edits.first_mut() else { return Ok(()) };
+        complete_inputs(&mut self.project, first, &runs).await?;
         if first.kind != Kind::Export {
             return Err(refuse("the worker can observe a session only through an export"));
         }
@@ -84,7 +82,10 @@ impl Original {
     ) -> Result<(), Error> {
         let (project, mut untried) =
             (&mut self.project, Vec::from_iter(cases.iter().map(|it| it.operation.clone())));
-        for case in cases {
+        for index in 0..cases.len() {
+            let (earlier, rest) = cases.split_at_mut(index);
+            let case = &mut *rest[0];
+            complete_inputs(project, case, earlier).await?;
             let inputs = project.inputs(&case.operation, &case.inputs).await?;
             // The baseline's author knows the inputs, and long ones would crowd out the cause.
             let when = format!("in case {}", case.number);
@@ -190,6 +191,30 @@ impl Original {
         gestures: &[Gesture],
     ) -> Result<(), TestError> {
         self.project.play(session, &gesture::record(gestures).map_err(refuse)?).await
+    }
+}
+
+/// Adds the inputs that come from `earlier` cases, and makes up the files that are still missing.
+async fn complete_inputs(
+    project: &mut TestProject,
+    case: &mut CheckedCase,
+    earlier: &[&mut CheckedCase],
+) -> Result<(), Error> {
+    let (manifest, at) = (project.manifest.clone(), format!("baseline.cases[{}]", case.number - 1));
+    for (name, origin) in &case.inputs_from {
+        let port = manifest.operation(Some(&case.operation))?.1.inputs.get(name.as_str())?.clone();
+        let source = earlier.iter().find(|it| it.number as u64 == origin.case);
+        let result = source.and_then(|it| it.expected.get(&origin.output)).cloned();
+        let input = project.client.store.with(move |store| chain::input(store, &port, result));
+        let invalid = |reason| Error::invalid(format!("{at}.inputsFrom.{name}"), reason);
+        case.inputs.insert(name.clone(), input.await?.map_err(invalid)?);
+    }
+    match project.fill_with_samples(&case.operation, &mut case.inputs).await? {
+        Some(port) => Err(Error::invalid(
+            at,
+            format!("the worker cannot make up a file for {port}, so give one"),
+        )),
+        None => Ok(()),
     }
 }
 

@@ -32,6 +32,8 @@ use crate::{
 };
 
 const MAX_QUEUED: usize = 128;
+/// This is reported in place of a gate's name.
+pub const WAITING: &str = "waiting for another review to end";
 const NO_PROGRAM: &str =
     "no file of the package comes from a build, so the baseline must name the original program";
 const BUILD_IS_COMPLETE: &str =
@@ -60,6 +62,9 @@ impl Reviewer {
     ) -> Result<Review, Error> {
         let full = |_| Error::Busy { reason: format!("{MAX_QUEUED} reviews are waiting") };
         let _permit = self.queue.try_acquire().map_err(full)?;
+        if self.lock.try_lock().is_err() {
+            on_gate(WAITING);
+        }
         let _lock = self.lock.lock().await;
         let mut project = TestProject::new(&self.client, package).await?;
         let mut original = None;

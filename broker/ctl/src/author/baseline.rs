@@ -56,6 +56,7 @@ async fn write_case(case: &Case, folder: &Path) -> Result<Value> {
     }
     Ok(without_nulls(json!({
         "operation": case.operation, "inputs": case.inputs, "inputFiles": files,
+        "inputsFrom": case.inputs_from,
         "recording": recording.map(|(_, path)| path), "tolerance": case.tolerance,
     })))
 }
