@@ -216,6 +216,7 @@ def test_an_export_to_a_poorer_format_takes_nothing_from_the_document(place, dem
     session = Session.open(place, package=package)
     with editor(session, demo) as stream:
         stream.type("KEPT")
+        protected(session)
         assert download(session.export()["outputs"]["table"]["sha256"]) == b"KEPT"
         assert place.files()["note.txt"] == b"KEPT"
         stream.type(" TOO")
@@ -230,12 +231,15 @@ def test_a_second_tab_becomes_the_document_and_the_first_is_kept_and_closed(plac
     with editor(session, demo) as stream:
         stream.type("first")
         control(stream, "n")
-        until(lambda: place.revision() and not place.files()["note.txt"].strip())
+        until(place.revision)
+        time.sleep(2)
         stream.type("second")
+        until(lambda: b"first" not in place.files()["note.txt"])
         # This would lead back to the first tab.
         control(stream, [PAGE_UP])
         stream.type(" still")
-        session.call("CloseSession")
+        control(stream, "q")
+        session.wait_for("ended")
     files = place.files()
     assert files.pop("note.txt").split() == [b"second", b"still"]
     assert [it.split() for it in files.values()] == [[b"first"]]

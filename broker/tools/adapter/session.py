@@ -39,7 +39,7 @@ class Session:
         self._worker = NativeAdapter(checkpoint=self._checkpoint, execute=self._execute)
         self._window_ids: list[int] = []
         self._guarded_id = self._restarts = 0
-        self._tabs_checked_at, self._had_second_tab = 0.0, False
+        self._tabs_checked_at = 0.0
         self._has_save_failed = False
 
     def run(self) -> int:
@@ -106,10 +106,9 @@ class Session:
         """A save closes the first of two documents, which it can do while input waits."""
         if time.monotonic() - self._tabs_checked_at > TAB_CHECK_SECONDS:
             self._tabs_checked_at = time.monotonic()
-            has_second = self._application.is_responding() and self._document.has_second_tab()
-            if has_second and not self._had_second_tab:
+            can_save = not self._has_save_failed and self._application.is_responding()
+            if can_save and self._document.has_second_tab():
                 self._worker.request_save()
-            self._had_second_tab = has_second
 
     def _is_second_document(self, window: Window) -> bool:
         if window.is_dialog:

@@ -36,6 +36,8 @@ const SHORT_TEXT_LETTERS: usize = 4;
 const LONG_TEXT_LETTERS: usize = 60;
 const RESTORED: &str =
     "a new session shows the saved edit, and a second edit changed the document again";
+const EXPORT_ADVICE: &str =
+    "the document has lost something, or the export depends on the time or the view";
 const REOPENED_DIFFERS: &str = "whether the saved document keeps more than its exports show, since an edit gave another result after reopening";
 
 /// A session's saved state and exports at one moment.
@@ -98,8 +100,10 @@ async fn check_edits(
         let session = review.project.open(TestJob::new(FIRST, inputs)).await?;
         let before = SessionSnapshot::take(review.project, &session).await?;
         if let Some(last) = &last {
-            let is_restored = last.matches(&before, review.project, tolerance).await?;
-            ensure(is_restored, "a new session does not show what the last one saved")?;
+            if let Some(what) = last.difference(&before, review.project, tolerance).await? {
+                let detail = "a new session does not show what the last one saved";
+                return Err(TestError::package(format!("{detail}: {what}")));
+            }
         }
         let after = check_edit(review, &session, group, &before).await?;
         review.enter(GateId::Baseline);
@@ -400,20 +404,32 @@ impl SessionSnapshot {
         Ok(())
     }
 
-    /// Compares the exports if there are any, because a document often contains the time at which it
-    /// was saved.
     async fn matches(
         &self,
         other: &Self,
         project: &mut TestProject,
         tolerance: Option<f64>,
     ) -> Result<bool, Error> {
-        for (first, second) in self.exports.values().zip(other.exports.values()) {
+        Ok(self.difference(other, project, tolerance).await?.is_none())
+    }
+
+    /// Compares the exports if there are any, because a document often contains the time at which it
+    /// was saved.
+    async fn difference(
+        &self,
+        other: &Self,
+        project: &mut TestProject,
+        tolerance: Option<f64>,
+    ) -> Result<Option<String>, Error> {
+        for ((export, first), second) in self.exports.iter().zip(other.exports.values()) {
             let results = [first, second].map(|it| outputs_of(&it.conclusion));
-            if !changed_ports(project, results.each_ref(), tolerance).await?.is_empty() {
-                return Ok(false);
+            if let Some(port) = changed_ports(project, results.each_ref(), tolerance).await?.first()
+            {
+                return Ok(Some(format!("the output {port} of {export} differs; {EXPORT_ADVICE}")));
             }
         }
-        Ok(!self.exports.is_empty() || self.revision.saved.state == other.revision.saved.state)
+        let is_same =
+            !self.exports.is_empty() || self.revision.saved.state == other.revision.saved.state;
+        Ok((!is_same).then(|| "it saves other documents".into()))
     }
 }
