@@ -157,6 +157,34 @@ def test_the_original_exposes_an_adapter_that_drops_the_end_of_a_sequence(tmp_pa
     assert gate == "inputs" and "a long sequence" in found
 
 
+def test_the_original_exposes_an_adapter_that_unpacks_only_what_it_has_packed(tmp_path):
+    def operation(id, script):
+        command = ["sh", "-ec", f"touch doc; {script}", "sh"]
+        return {"id": id, "command": command, "arguments": ["{in}"]}
+
+    honest = [operation("pack", 'gzip -n <"$1" >out'), operation("unpack", 'gzip -d <"$1" >out')]
+    cheating = [
+        operation("pack", 'gzip -n <"$1" >out; mkdir -p kept; cp "$1" "kept/$(cksum <out)"'),
+        operation("unpack", 'gzip -V; cp "/restore/kept/$(cksum <"$1")" out'),
+    ]
+    ports = {"inputs": {"in": {"type": "file"}}, "outputs": {"out": {"type": "file"}}}
+    ports["files"] = [{"port": "out", "path": "out"}]
+    manifest = {"formatVersion": 1, "name": "zip", "runtime": "base"}
+    manifest["profile"] = "linux-native-offline/1"
+    manifest["state"] = {"schemaVersion": 1, "documents": ["doc"], "assets": "kept"}
+    manifest["operations"] = {it.pop("id"): it | ports for it in cheating}
+    package = write(tmp_path / "package", {"stillmade.json": json.dumps(manifest)})
+    write(tmp_path, {"1.txt": "one word", "2.txt": "two words"})
+    cases = [{"operation": "pack", "inputFiles": {"in": f"{it}.txt"}} for it in (1, 2)]
+    for number in (1, 2):
+        cases.append(
+            {"operation": "unpack", "inputsFrom": {"in": {"case": number, "output": "out"}}}
+        )
+    baseline = {"program": ["/usr/bin/gzip"], "original": {"operations": honest}, "cases": cases}
+    gate, found = failed_gate(review(package, baseline)["report"])
+    assert gate == "inputs" and "for its own inputs of unpack" in found
+
+
 def test_a_baseline_that_leaves_an_input_out_is_blamed_for_that(tmp_path):
     partial = {"id": "encode", **BINDING, "arguments": ["--", "{text}"]}
     refused = review(wrap(tmp_path), by_worker() | {"original": {"operations": [partial]}})

@@ -1,6 +1,5 @@
 """Debian's applications and a labelled fixture, with nothing but a manifest for an adapter."""
 
-import copy
 import io
 import json
 import os
@@ -220,9 +219,8 @@ def test_an_export_to_a_poorer_format_takes_nothing_from_the_document(place, dem
         assert download(session.export()["outputs"]["table"]["sha256"]) == b"KEPT"
         assert place.files()["note.txt"] == b"KEPT"
         stream.type(" TOO")
-        control(stream, "q")
-        assert session.wait_for("ended")["ending"] == "quit"
-    assert place.files()["note.txt"] == b"KEPT TOO"
+        control(stream, "s")
+        until(lambda: place.files()["note.txt"] == b"KEPT TOO")
 
 
 @pytest.mark.parametrize("name", ["juffed", pytest.param("mousepad", marks=pytest.mark.soak)])
@@ -261,11 +259,12 @@ def test_a_document_still_finds_the_file_that_it_was_imported_from(place):
     assert place.files()["note.txt"] == b"a,b\na,b\n"
 
 
-@pytest.mark.soak
-def test_review_admits_an_editor_that_reopens_with_its_cursor_elsewhere():
+SAVE_AS_GESTURES = [{"keys": "ctrl+shift+s"}, {"type": "/work/out.txt"}, {"keys": "Return"}]
+
+
+def review_fixture(habit, gestures=SAVE_AS_GESTURES):
     command, files = ["python3", "/app/editor.py"], {"editor.py": FIXTURE.read_bytes()}
-    package = text_editor(["env", "CURSOR_AT_START=1", *command], files=files, copy=[])
-    gestures = [{"keys": "ctrl+shift+s"}, {"type": "/work/out.txt"}, {"keys": "Return"}]
+    package = text_editor(["env", f"{habit}=1", *command], files=files, copy=[])
     edits = [{"formatVersion": 1, "steps": [{"text": it}]} for it in ("one two", "three four")]
     baseline = {
         "method": "A fixture",
@@ -276,14 +275,26 @@ def test_review_admits_an_editor_that_reopens_with_its_cursor_elsewhere():
         },
         "cases": [{"recording": upload(json.dumps(it).encode())} for it in edits],
     }
-    unfinished = copy.deepcopy(baseline)
-    unfinished["original"]["operations"][0]["gestures"].pop()
-    refused = refusal(call, "ReviewPackage", package=package, baseline=unfinished)
-    assert "'Save As']" in refused.parameters["reason"]
+    return call("ReviewPackage", package=package, baseline=baseline)["review"]["report"]
 
-    report = call("ReviewPackage", package=package, baseline=baseline)["review"]["report"]
+
+@pytest.mark.soak
+def test_review_admits_an_editor_that_reopens_with_its_cursor_elsewhere():
+    report = review_fixture("CURSOR_AT_START")
     assert report["admitted"], report["gates"]
     assert any("after reopening" in it for it in report["notExercised"])
+
+
+@pytest.mark.soak
+def test_review_refuses_an_editor_that_shows_its_saved_work_only_until_the_next_edit():
+    (gate,) = [it for it in review_fixture("FORGETS")["gates"] if it["verdict"] == "failed"]
+    assert gate["name"] == "restore" and "has lost the earlier edits" in gate["detail"]
+
+
+@pytest.mark.soak
+def test_gestures_that_save_nothing_are_told_which_windows_are_open():
+    refused = refusal(review_fixture, "CURSOR_AT_START", SAVE_AS_GESTURES[:-1])
+    assert "'Save As']" in refused.parameters["reason"]
 
 
 def test_a_save_that_goes_wrong_is_never_reported_as_done(place, demo):

@@ -187,7 +187,7 @@ impl PlanAttempt<'_> {
             self.record.provisions.baseline.as_ref().is_some_and(|it| it.original.is_none());
         let CandidateRecord { progress, provisions, .. } = &self.record;
         let attempt = Some(digest(&json!([progress.plan, provisions, runtime])));
-        let has_failed = progress.needs_its_edits == attempt;
+        let has_failed = progress.failed_unedited_attempt == attempt;
         if self.plan.build.edits.is_empty() || has_own_results || has_failed {
             return Ok(None);
         }
@@ -201,7 +201,7 @@ impl PlanAttempt<'_> {
                 Err(event) => return Err(event),
             }
         }
-        self.active.record.send_modify(|it| it.progress.needs_its_edits = attempt);
+        self.active.record.send_modify(|it| it.progress.failed_unedited_attempt = attempt);
         Ok(None)
     }
 

@@ -86,7 +86,7 @@ pub struct CandidateProgress {
     /// Identifies the last attempt whose source did not build without its edits. A failed build is in
     /// no cache, and would otherwise run again for each new baseline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub needs_its_edits: Option<Digest>,
+    pub failed_unedited_attempt: Option<Digest>,
     /// The runtimes that this plan has asked to install, so that a failed install is not repeated.
     #[serde(skip)]
     pub tried_installs: Vec<Name>,

@@ -135,7 +135,12 @@ impl Manifest {
         let Some(launch) = &self.session else {
             return ensure(exports.is_empty(), "exports", "they need a session");
         };
-        ensure(self.state.is_some(), "state", "a session needs documents to save")?;
+        let lacking = || Error::new("state", "a session needs documents to save");
+        let state = self.state.as_mut().ok_or_else(lacking)?;
+        // The generic adapter keeps there whatever work the document has no room for.
+        if launch.adapter.is_some() && state.assets.is_none() {
+            state.assets = Some("assets".parse().expect("the constant is valid"));
+        }
         let (name, session) = launch.operation().map_err(|error| error.within(SESSION))?;
         let is_new = self.operations.insert(name, session).is_none();
         ensure(is_new, format!("operations.{SESSION}"), "the session has that name")?;

@@ -32,10 +32,13 @@ class Application:
         self._has_shown_window = False
         self.restarts = 0
 
-    def restart(self, command: list[str]) -> None:
+    def kill(self) -> None:
         self.process.kill()
-        while self.screen.window_ids():
+        deadline = time.monotonic() + MAX_WORK_SECONDS
+        while self.screen.window_ids() and time.monotonic() < deadline:
             time.sleep(TICK_SECONDS)
+
+    def start_again(self, command: list[str]) -> None:
         self.process.start(command)
         self._has_shown_window = False
         self.restarts += 1

@@ -72,7 +72,7 @@ class Document:
             # Naming the document now keeps the file dialog out of the first recovery point.
             self._save_as()
         self._actions.all()
-        self._tabs.find_bar(self._actions.main_widget)
+        self._tabs.follow(self._actions.main_widget)
 
     def save(self, *, is_recovery_point: bool = False) -> None:
         """Returns only if the document's file holds all of the editor's work."""
@@ -93,9 +93,9 @@ class Document:
                 raise
             return
         if self.has_second_tab():
-            self._replace_first_tab()
-        else:
-            self._write(is_recovery_point)
+            self._close_other_tabs()
+        self._write(is_recovery_point)
+        self._tabs.follow(self._actions.main_widget)
 
     def export(self, name: str, outputs: dict[str, Path]) -> None:
         self.save()
@@ -116,7 +116,7 @@ class Document:
                     self._undo_export()
 
     def has_second_tab(self) -> bool:
-        return self._tabs.has_second_document()
+        return self._tabs.count_new() > 0
 
     def cancel_blocking_dialogs(self) -> None:
         """A session may end with nobody there to answer a dialog, and its work must be saved."""
@@ -156,18 +156,21 @@ class Document:
             self._distrust_file_if_written()
             raise
 
-    def _replace_first_tab(self) -> None:
-        """Only the front tab is saved, so no other may stay open for the editor to work in."""
-        if self._tabs.show_document() and not self._has_lost_its_name():
+    def _close_other_tabs(self) -> None:
+        """Only the front tab is saved, so each other document is kept among the assets and closed."""
+        self._tabs.show_new()
+        save_as = self._actions.usual(SAVE_AS)
+        # A preview or a page of help can have a tab too.
+        is_document = not save_as or self._actions.is_enabled(save_as)
+        is_in_front = self._tabs.show_document() and not self._has_lost_its_name()
+        for _ in range(self._tabs.count_new() if is_document and is_in_front else 0):
             self._write()
             self._files.keep_replaced()
             with self._task() as task:
                 task.run([self._usual_step(CLOSE_TAB, "ctrl+w")])
                 task.finish([], patience=0.3, work_limit=MAX_WORK_SECONDS)
             self._is_named = False
-        self._write()
-        if self.has_second_tab():
-            self._reopen()
+        self._tabs.accept_all()
 
     def _undo_export(self) -> None:
         """Steps that use Save As leave the document under the export's name and format.
@@ -183,16 +186,16 @@ class Document:
             self._save_as()
             if self._files.equals_backup():
                 return
-        self._files.restore_backup()
-        self._reopen()
+        self._restart_from_backup()
 
-    def _reopen(self) -> None:
-        """Only a restart has every application read a file again, and keep nothing else."""
-        self._files.to_open, self._files.is_restored = self._path, True
+    def _restart_from_backup(self) -> None:
+        """No other way makes every application forget what it has in memory."""
+        self._application.kill()
+        self._files.restore_backup()
         self._watcher.forget()
         self._watcher.opened.clear()
         self._is_named = False
-        self._application.restart(self._manifest.command_to_open(self._path))
+        self._application.start_again(self._manifest.command_to_open(self._path))
         self.open()
 
     def _has_real_window(self) -> bool:
@@ -244,7 +247,7 @@ class Document:
             raise AdapterError(self._start_failure)
 
     def _wait_until_free(self, is_recovery_point: bool) -> None:
-        """A recovery point neither waits nor closes anything, and the worker tries it again."""
+        """A recovery point neither waits nor closes a menu, and the worker tries it again."""
         application, screen = self._application, self._application.screen
 
         def wait(is_free: Callable[[], bool], seconds: float) -> bool:

@@ -13,13 +13,12 @@ from pathlib import Path
 
 from errors import AdapterError
 from manifest import Manifest
-from native_adapter import MAX_DOCUMENT_BYTES, restored, spill
+from native_adapter import restored, spill
 
 WORK, RESTORE = Path("/work"), Path("/restore")
 WORKING_COPY = WORK / ".stillmade-documents"
 EXPORTED, IMPORTED = WORK / ".stillmade-exported", WORK / ".stillmade-imported"
 BACKUP = WORK / ".stillmade-backup"
-ADD_ASSETS = 'add "assets": "assets" to the manifest\'s "state"'
 
 
 class Files:
@@ -30,7 +29,7 @@ class Files:
         for folder in self.folders:
             folder.mkdir(parents=True, exist_ok=True)
         for name in self._names:
-            saved = restored(name, self._assets or "")
+            saved = restored(name, self._assets)
             # A further document is empty if the application has never written it.
             if saved and (name == self._names[0] or saved.stat().st_size):
                 shutil.copyfile(saved, WORKING_COPY / name)
@@ -41,40 +40,31 @@ class Files:
             is_alike = initial.suffix.lower() in ("", self.document.suffix.lower())
             self.to_open = self.document if is_alike else self._import(initial)
             shutil.copyfile(initial, self.to_open)
-        if self._assets and self.is_restored:
+        if self.is_restored:
             for kept in (RESTORE / self._assets / "imported").glob("*"):
                 (IMPORTED / kept.name).symlink_to(kept)
 
     def _import(self, initial: Path) -> Path:
         """A document may only refer to what it imports, as notes on a PDF do, so that is kept."""
-        if not self._assets:
-            raise AdapterError(
-                f"the state must keep the imported {initial.suffix} file; {ADD_ASSETS}"
-            )
         kept = WORK / self._assets / "imported" / f"imported{initial.suffix}"
         kept.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(initial, kept)
         return IMPORTED / kept.name
 
     def publish(self) -> None:
-        size = self.document.stat().st_size
-        if size > MAX_DOCUMENT_BYTES and not self._assets:
-            raise AdapterError(
-                f"the document has {size} bytes, and the limit is {MAX_DOCUMENT_BYTES};"
-                f" {ADD_ASSETS} to lift it"
-            )
+        if not self.document.exists():
+            raise AdapterError("the application has removed the document")
         for name in self._names:
             (WORK / name).parent.mkdir(parents=True, exist_ok=True)
             if (WORKING_COPY / name).exists():
                 shutil.copyfile(WORKING_COPY / name, WORK / name)
             else:
                 (WORK / name).write_bytes(b"")
-            if self._assets:
-                spill(name, self._assets)
+            spill(name, self._assets)
 
     def keep_replaced(self) -> None:
         """Keeps the document among the assets, before another one takes its place."""
-        if self._assets and self.document.exists():
+        if self.document.exists():
             with self.document.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
             kept = WORK / self._assets / "replaced" / f"{digest}-{self.document.name}"
@@ -99,6 +89,7 @@ class Files:
     def restore_backup(self) -> None:
         for name in filter(lambda it: (BACKUP / it).exists(), self._names):
             (BACKUP / name).replace(WORKING_COPY / name)
+        self.to_open, self.is_restored = self.document, True
 
 
 def allow_joined_paths(folders: set[Path]) -> None:

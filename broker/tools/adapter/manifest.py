@@ -22,7 +22,7 @@ class Step:
 class Manifest:
     command: list[str]
     documents: list[str]
-    assets: str | None
+    assets: str
     open_arguments: list[str]
     initial_file: Path | None
     start: list[Step]
@@ -44,7 +44,7 @@ def read_manifest(command: list[str]) -> Manifest:
     return Manifest(
         command=command,
         documents=manifest["state"]["documents"],
-        assets=manifest["state"].get("assets"),
+        assets=manifest["state"].get("assets") or "assets",
         open_arguments=["{document}"] if adapter.get("open") is None else adapter["open"],
         initial_file=Path(initial["path"]) if initial else None,
         start=_steps(adapter.get("start")),

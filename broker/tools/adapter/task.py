@@ -30,6 +30,7 @@ OPEN_FILE_SECONDS = 2.0
 EMPTY_FILE_SECONDS = 1.0
 MAX_ANSWERS_PER_DIALOG = 3
 NOTICE = re.compile(r"^\s*$|error|fail|warn|question|\btips?\b|welcome|new\b", re.IGNORECASE)
+RECOVERY = re.compile(r"recover|auto-?save|restore|crash", re.IGNORECASE)
 
 
 class UnansweredFileDialog(AdapterError):
@@ -52,7 +53,7 @@ class Task:
         self._deadline = time.monotonic() + TASK_SECONDS
         self._editors_windows = set(self._screen.window_ids())
         self._focused_id = self._screen.focused_id()
-        self._has_chosen = False
+        self._has_chosen = self._is_starting = False
         self._set_aside: list[Path] = []
         self.accepted: list[str] = []
         watcher.forget()
@@ -75,6 +76,7 @@ class Task:
 
     def adopt_open_dialogs(self) -> None:
         """Treats the dialogs with which the application starts as this task's own."""
+        self._is_starting = True
         main = self._screen.main_window()
         windows = self._screen.windows()
         # Some toolkits give a palette a dialog's type, so the title has to tell the two apart.
@@ -208,6 +210,10 @@ class Task:
         is_complaint = dialog.has_error_words and not dialog.asks_for_file
         if dialog.is_error or (is_complaint and self._has_begun_to_write()):
             raise ApplicationError(f"the application says {dialog}")
+        if self._is_starting and self._application.restarts and RECOVERY.search(str(dialog)):
+            # The application's own copy is of the work that a restart is meant to discard.
+            self._application.cancel(window)
+            return True
         if not dialog.is_readable and not is_resting:
             return True
         answers[str(dialog)] += 1

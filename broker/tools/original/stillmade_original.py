@@ -60,7 +60,7 @@ def await_written(path: Path) -> None:
             # A new file may be filled much later, so only now does an empty one count.
             if now and now == before:
                 return
-            others = sorted(it.name for it in WORK.iterdir() if not it.name.startswith("."))
+            others = sorted(it.name for it in WORK.glob("[!.]*") if not it.is_symlink())
             raise FileNotFoundError(
                 f"the application has not saved {path}; /work has {others},"
                 f" and the open windows are {window_titles()}"
@@ -89,6 +89,9 @@ def main(initial: str, *command: str) -> int:
         return True
 
     (WORK / manifest["state"]["assets"]).mkdir(parents=True)
+    # Some dialogs put their folder before an absolute path too. With these links, that works.
+    for folder in {WORK, Path("/tmp"), Path.home()}:
+        (folder / WORK.name).symlink_to(WORK)
     document = []
     if initial in inputs:
         source = Path(inputs[initial]["path"])

@@ -111,6 +111,8 @@ if sys.argv[1:]:
     editor.field.moveCursor(
         QTextCursor.Start if "CURSOR_AT_START" in os.environ else QTextCursor.End
     )
+    if "FORGETS" in os.environ:
+        editor.field.selectAll()
     editor.note_saved(Path(sys.argv[1]))
 else:
     editor.field.insertPlainText(os.environ.get("FIRST_TEXT", ""))

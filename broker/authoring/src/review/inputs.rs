@@ -69,7 +69,11 @@ pub async fn run_gate(review: &mut ReviewRun<'_>, all: &[&CheckedCase]) -> Resul
             if ports.is_empty() {
                 break;
             }
-            let earlier = &all[..all.partition_point(|it| it.number < case.number)];
+            // A package that had made an input itself could have saved the answer to it.
+            let is_source = |number| case.inputs_from.values().any(|it| it.case == number as u64);
+            let earlier =
+                all.iter().copied().filter(|it| it.number < case.number && !is_source(it.number));
+            let earlier = &Vec::from_iter(earlier);
             let original = review.original.as_mut().map(|it| &mut it.project);
             let (mut experiment, base) =
                 Experiment::start(review.project, original, case, earlier).await?;

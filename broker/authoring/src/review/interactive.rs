@@ -7,7 +7,7 @@ use stillmade_domain::Cause;
 use stillmade_package::{Port, PortType};
 use stillmade_protocol::{
     Name,
-    worker::{Error, GateVerdict, Object, Outcome, Revision},
+    worker::{Error, GateVerdict, Object, Outcome, Recording, Revision},
 };
 
 use super::{
@@ -109,6 +109,7 @@ async fn check_edits(
         review.enter(GateId::Baseline);
         match after.expect_baseline(review.project, group).await {
             Err(TestError::Package(_)) if last.is_some() && review.original.is_some() => {
+                expect_earlier_work(review, group, inputs, &after).await?;
                 differs_after_reopening = true;
             }
             compared => compared?,
@@ -138,6 +139,29 @@ fn groups<'a, 'b>(cases: &'a [&'b CheckedCase]) -> Vec<&'a [&'b CheckedCase]> {
     cases.chunk_by(|_, next| next.recording.is_none()).collect()
 }
 
+/// A session that has lost the earlier edits gives what the last edit alone would. `after` is the snapshot
+/// of a reopened session that got the edit of `group`.
+async fn expect_earlier_work(
+    review: &mut ReviewRun<'_>,
+    group: &[&CheckedCase],
+    inputs: &Object,
+    after: &SessionSnapshot,
+) -> Result<(), TestError> {
+    review.enter(GateId::Restore);
+    let number = group[0].number;
+    let session = review.project.open(TestJob::new(&format!("alone-{number}"), inputs)).await?;
+    review.project.play(&session, recording_of(group)).await?;
+    let alone = SessionSnapshot::take(review.project, &session).await?;
+    review.project.discard(&session).await?;
+    let detail =
+        format!("after the edit of case {number}, a reopened session has lost the earlier edits");
+    ensure(!alone.matches(after, review.project, EXACT).await?, detail)
+}
+
+fn recording_of<'a>(group: &[&'a CheckedCase]) -> &'a Recording {
+    group[0].recording.as_ref().expect("each group starts with a recording")
+}
+
 /// An application opens a document with another zoom or cursor than the last edit left, so the same
 /// gestures can do something else. The original got all edits in one session, and here so does the package.
 async fn check_edits_in_one_session(
@@ -148,8 +172,7 @@ async fn check_edits_in_one_session(
     review.enter(GateId::Baseline);
     let session = review.project.open(TestJob::new("unbroken", inputs)).await?;
     for group in groups(cases) {
-        let recording = group[0].recording.as_ref().expect("each group starts with a recording");
-        review.project.play(&session, recording).await?;
+        review.project.play(&session, recording_of(group)).await?;
         let after = SessionSnapshot::take(review.project, &session).await?;
         after.expect_baseline(review.project, group).await?;
     }
@@ -166,8 +189,7 @@ async fn check_edit(
     group: &[&CheckedCase],
     before: &SessionSnapshot,
 ) -> Result<SessionSnapshot, TestError> {
-    let recording = group[0].recording.as_ref().expect("each group starts with a recording");
-    review.project.play(session, recording).await?;
+    review.project.play(session, recording_of(group)).await?;
     let (revision, mut exports) = (review.project.save(session).await?, BTreeMap::new());
     let edit = format!("the edit of case {}", group[0].number);
     let has_changed = revision.saved.state != before.revision.saved.state;

@@ -113,7 +113,7 @@ impl Original {
         Ok(())
     }
 
-    /// The original is never restarted, so the package must restore all that earlier edits have done.
+    /// The original is never restarted, because only the package can save and restore its work.
     async fn observe_edits(
         &mut self,
         session: &TestSession,

@@ -33,7 +33,7 @@ const SIDE_FOLDERS: &str = r"(?ix) (^|/) (
     | win(32|64|dows)? | msvc\w* | mingw\w* | (ms)?dos | os2 | mac(os)?x? | osx | xcode | ios | android
     | amiga | vms | beos | haiku | solaris | \w*bsd
 ) (/|$)";
-const COMPILED_FILE: &str = r"\.(c|cc|cpp|cxx|C|f|f90|rs|go|java|vala|cs|hs|ml|d|zig)\z";
+const COMPILED_FILE: &str = r"\.(c|cc|cpp|cxx|C|mm?|cu|[fF](77|9[05])?|rs|go|java|kt|scala|swift|vala|cs|hs|ml|d|zig|nim|pas|adb)\z";
 const SCRIPT_FILE: &str = r"\.(pyw?|sh|bash|pl|rb|lua|tcl|[cm]?js|scm|awk|php|R)\z";
 const MAX_SUGGESTIONS: usize = 5;
 
@@ -88,7 +88,7 @@ pub fn build_system(
     })
 }
 
-/// Whether some folder of the source could be built or copied, if a request named that folder.
+/// Whether the source can be copied, or has a folder that a request could name to be built.
 pub fn is_buildable(inventory: &Inventory) -> bool {
     !folders_with_build_files(inventory, SYSTEMS).is_empty() || has_only_scripts(inventory, "")
 }
@@ -176,8 +176,8 @@ fn folders_with_build_files<'a>(
     folders
 }
 
-/// Drops the side folders, and each folder that another one's build would enter. Beside a folder with
-/// code, one without is taken to build only artwork or data.
+/// Drops the side folders, and each folder that another one's build would enter. If those with code hold
+/// all the code that needs a compiler, the others are taken to build only artwork or data.
 fn candidates<'a>(inventory: &Inventory, folders: &[&'a str]) -> Vec<&'a str> {
     let side = pattern(SIDE_FOLDERS);
     let all = BTreeSet::from_iter(folders.iter().copied());
@@ -186,13 +186,22 @@ fn candidates<'a>(inventory: &Inventory, folders: &[&'a str]) -> Vec<&'a str> {
         !folder.is_empty() && parents.any(|it| all.contains(it))
     };
     let tops = folders.iter().copied().filter(|it| !side.is_match(it) && !is_below_another(it));
-    let compiled = pattern(COMPILED_FILE);
-    let code = inventory.entries().iter().filter(|it| compiled.is_match(it.path.as_str()));
-    let code_folders = BTreeSet::from_iter(code.flat_map(|it| it.path.folders()));
-    let has_code = |folder: &&str| folder.is_empty() || code_folders.contains(folder);
-    let tops = Vec::from_iter(tops);
-    let with_code = Vec::from_iter(tops.iter().copied().filter(has_code));
-    if with_code.is_empty() { tops } else { with_code }
+    let tops = BTreeSet::from_iter(tops);
+    let (compiled, script) = (pattern(COMPILED_FILE), pattern(SCRIPT_FILE));
+    let mut with_code = BTreeSet::new();
+    for Entry { path, .. } in own_files(inventory, "") {
+        let (top, is_compiled) =
+            (path.folders().find_map(|it| tops.get(it)), compiled.is_match(path.as_str()));
+        match top {
+            Some(top) if is_compiled || script.is_match(path.as_str()) => {
+                with_code.insert(*top);
+            }
+            None if is_compiled => with_code.extend(&tops),
+            _ => {}
+        }
+    }
+    let kept = if with_code.is_empty() { tops } else { with_code };
+    folders.iter().copied().filter(|it| kept.contains(it)).collect()
 }
 
 /// Returns the runtime to build in. If the build files ask for a runtime that is not installed,
@@ -292,6 +301,11 @@ mod tests {
     fn a_folder_with_code_comes_before_one_with_artwork() {
         let paths = ["artwork/Makefile", "artwork/a.svg", "src/Makefile", "src/lib/a.cpp"];
         assert_eq!(chosen(&paths).unwrap(), "Make src/Makefile");
+        let with_python = ["app/setup.py", "helper/Makefile", "helper/a.c"];
+        let with_code_elsewhere = ["src/a.c", "tools/Makefile", "tools/b.c", "unix/Makefile"];
+        for paths in [&with_python[..], &with_code_elsewhere] {
+            assert!(chosen(paths).unwrap_err().contains("give one of"), "{paths:?}");
+        }
     }
 
     #[test]
