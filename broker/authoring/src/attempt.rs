@@ -169,13 +169,15 @@ impl PlanAttempt<'_> {
         );
         let mut build = build.map_err(StepEvent::Blocked)?;
         build.subdir = build.subdir.or(subdir.clone());
-        let (receipt, report) = built("the source", self.builder.run_rounds(build).await?)?;
+        let ended = self.builder.run_rounds(build).await?;
+        let evidence = ended.evidence();
+        let (receipt, report) = built("the source", ended)?;
         if report.probe {
             let not_found = report.features.into_iter().filter(|it| !it.found).map(|it| it.name);
             self.active.record.send_modify(|it| it.progress.not_found = not_found.collect());
             let reasons = report.probe_reasons.join("; ");
             let detail = format!("the build is only a probe, which no review admits: {reasons}");
-            return Err(failed(Stage::Build, detail, None));
+            return Err(failed(Stage::Build, detail, Some(evidence)));
         }
         Ok((receipt, report))
     }

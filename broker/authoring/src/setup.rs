@@ -142,7 +142,6 @@ pub fn build_request(
         system: request.system,
         generator: request.generator,
         definitions: Some(request.definitions.into_iter().map(|it| (it.name, it.value)).collect()),
-        targets: Some(request.targets),
         packages: Some(packages),
         without: Some(request.without),
         install: Some(true),

@@ -161,7 +161,9 @@ class Document:
         self._tabs.show_new()
         save_as = self._actions.usual(SAVE_AS)
         # A preview or a page of help can have a tab too.
-        is_document = not save_as or self._actions.is_enabled(save_as)
+        is_document = not self._title_has_name() and (
+            not save_as or self._actions.is_enabled(save_as)
+        )
         is_in_front = self._tabs.show_document() and not self._has_lost_its_name()
         for _ in range(self._tabs.count_new() if is_document and is_in_front else 0):
             self._write()

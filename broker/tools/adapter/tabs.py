@@ -17,21 +17,28 @@ class Tabs:
         self._names_document = names_document
         self._window: Address | None = None
         self._bar: Widget | None = None
+        self._only_tab: Address | None = None
         self._accepted_count = 0
 
     def follow(self, main_window: Widget | None) -> None:
         """Finds the document's bar. Other tabs hold tools or pages, and none has its name."""
-        if main_window and main_window.address != self._window:
-            self._window = main_window.address
-            bars = [it for it in main_window.descendants() if it.role in BARS]
-            self._bar = next(
-                (it for it in bars if any(map(self._is_document, self._tabs(it)))), None
-            )
-            self.accept_all()
+        if not main_window or main_window.address == self._window:
+            return
+        self._window = main_window.address
+        bars = {it: self._tabs(it) for it in main_window.descendants() if it.role in BARS}
+        found = [bar for bar, tabs in bars.items() if any(map(self._is_document, tabs))]
+        # GTK gives no name to a tab with a label of the application's own making.
+        if self._names_document(self._application.main_window().title):
+            found += [bar for bar, tabs in bars.items() if [it.name for it in tabs] == [""]]
+        self._bar = next(iter(found), None)
+        self.accept_all()
 
     def accept_all(self) -> None:
         """The tabs that are open now no longer count as new."""
-        self._accepted_count = len(self._tabs(self._bar))
+        tabs = self._tabs(self._bar)
+        self._accepted_count = len(tabs)
+        if len(tabs) == 1:
+            self._only_tab = tabs[0].address
 
     def count_new(self) -> int:
         count = len(self._tabs(self._bar))
@@ -57,7 +64,7 @@ class Tabs:
         return True
 
     def _is_document(self, tab: Widget) -> bool:
-        return self._names_document(tab.name)
+        return self._names_document(tab.name) if tab.name else tab.address == self._only_tab
 
     def _tabs(self, bar: Widget | None) -> list[Widget]:
         """A bar also holds the buttons that scroll it."""

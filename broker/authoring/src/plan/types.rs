@@ -107,7 +107,6 @@ pub struct BuildRequest {
     #[schemars(with = "Option<Variants<Generator>>")]
     pub generator: Option<Generator>,
     pub definitions: Vec<Variable>,
-    pub targets: Vec<String>,
     #[schemars(length(max = MAX_DEBIAN_PACKAGES))]
     pub packages: Vec<String>,
     pub without: Vec<String>,
