@@ -204,6 +204,23 @@ def test_a_dialog_without_a_title_is_read(place):
     assert decoded(place.files()["picture.png"]).size == (64, 48)
 
 
+@pytest.mark.soak
+def test_the_file_dialog_of_fltk_gets_the_whole_path(place):
+    steps = [{"keys": "ctrl+s"}, {"file": "document"}]
+    page = {"page.ps": b"%!PS-Adobe-3.0\n%%Pages: 1\n%%Page: 1 1\nshowpage\n%%EOF\n"}
+    adapter = {"save": steps, "saveAs": steps}
+    package = text_editor(["flpsed", "/app/page.ps"], ["flpsed"], adapter, page)
+    Session.open(place, package=package).save()
+    assert place.files()["note.txt"].startswith(b"%!PS")
+
+
+@pytest.mark.soak
+def test_a_typed_path_works_in_a_dialog_that_puts_its_folder_first(place):
+    adapter = {"saveAs": [*SAVE_AS_BY_KEYS, {"type": "{document}\n"}], "start": [{"type": "a"}]}
+    Session.open(place, package=text_editor(["nedit"], ["nedit"], adapter)).save()
+    assert place.files()["note.txt"] == b"a\n"
+
+
 def test_an_export_to_a_poorer_format_takes_nothing_from_the_document(place, demo):
     export = {
         "outputs": {"table": {"type": "table"}},

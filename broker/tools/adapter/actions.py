@@ -21,7 +21,7 @@ GTK_GROUPS = {"win": "_GTK_WINDOW_OBJECT_PATH", "app": "_GTK_APPLICATION_OBJECT_
 # Two document windows differ a little, as in their lists of recent files.
 SHARED_COMMANDS = 0.8
 NO_ACCESSIBILITY = (
-    'the application shows no menus to accessibility tools; use "keys" and "type" steps,'
+    'the application shows no menus to accessibility tools; use "keys" and "file" steps,'
     ' or for GTK 2 add "libgail-common" to "packages"'
 )
 

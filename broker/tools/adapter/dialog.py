@@ -128,7 +128,8 @@ class Dialog:
         self._application.focus(self.window)
         # No key selects a whole field in every toolkit.
         self._application.keyboard.press("End shift+Home" + " BackSpace" * LONGEST_SUGGESTION)
-        self._application.keyboard.type(f"{path}\n")
+        # While a path has only one slash, FLTK puts its own folder in the middle of the typing.
+        self._application.keyboard.type(f"/{path}\n")
 
     def accept(self) -> None:
         """Presses the default button, unless that is the one that refuses."""

@@ -165,6 +165,8 @@ class Task:
                 text = step.value
                 for name, path in self._files.items():
                     text = text.replace(f"{{{name}}}", str(path))
+                if text != step.value:
+                    allow_joined_paths({it.parent for it in self._files.values()})
                 self._focus_front()
                 self._application.keyboard.type(text)
             case _:
