@@ -157,7 +157,7 @@ class Document:
             raise
 
     def _close_other_tabs(self) -> None:
-        """Only the front tab is saved, so each other document is kept among the assets and closed."""
+        """Only the front tab is saved, so each other document goes to the assets and is closed."""
         self._tabs.show_new()
         save_as = self._actions.usual(SAVE_AS)
         # A preview or a page of help can have a tab too.

@@ -99,11 +99,11 @@ async fn check_edits(
         review.enter(gate);
         let session = review.project.open(TestJob::new(FIRST, inputs)).await?;
         let before = SessionSnapshot::take(review.project, &session).await?;
-        if let Some(last) = &last {
-            if let Some(what) = last.difference(&before, review.project, tolerance).await? {
-                let detail = "a new session does not show what the last one saved";
-                return Err(TestError::package(format!("{detail}: {what}")));
-            }
+        if let Some(last) = &last
+            && let Some(what) = last.difference(&before, review.project, tolerance).await?
+        {
+            let detail = "a new session does not show what the last one saved";
+            return Err(TestError::package(format!("{detail}: {what}")));
         }
         let after = check_edit(review, &session, group, &before).await?;
         review.enter(GateId::Baseline);
