@@ -19,7 +19,7 @@ from worker import call, refusal, until
 
 MTPAINT = json.loads((EXAMPLES / "mtpaint/stillmade.json").read_text())
 FIXTURE = Path(__file__).with_name("qt_fixture") / "editor.py"
-ESCAPE, BACKSPACE, PAGE_UP, F4 = 0xFF1B, 0xFF08, 0xFF55, 0xFFC1
+ESCAPE, BACKSPACE, PAGE_UP, END, F4 = 0xFF1B, 0xFF08, 0xFF55, 0xFF57, 0xFFC1
 # These are places in mtPaint's maximized window.
 BRUSH, FILE_MENU, SAVE_ITEM, QUIT_ITEM = (514, 65), (20, 30), (40, 125), (40, 327)
 UNDER_FILE_MENU, SAVE_BUTTON = (100, 225), (91, 65)
@@ -252,7 +252,7 @@ def test_a_second_tab_becomes_the_document_and_the_first_is_kept_and_closed(plac
         until(lambda: b"first" not in place.files()["note.txt"])
         # This would lead back to the first tab.
         control(stream, [PAGE_UP])
-        stream.type(" still")
+        stream.type([END, *" still"])
         control(stream, "q")
         session.wait_for("ended")
     files = place.files()

@@ -98,7 +98,7 @@ def test_a_file_of_another_kind_is_refused_with_the_formats_that_its_port_takes(
     app = package("true", None, inputs={"in": {"type": "audio"}})
     done = ctl("run", app, "--development", f"--input-file=in={tmp_path}/a.wav")
     assert done.returncode == 2
-    assert "it is image/png, and the port takes audio: wav, " in done.stderr
+    assert "it is image/png, and the port takes an audio asset: wav, " in done.stderr
 
 
 def test_an_accepted_png_of_any_size_is_a_valid_input(place):
