@@ -115,6 +115,10 @@ class Document:
                 if self._application.exit_status() is None:
                     self._undo_export()
 
+    @property
+    def is_in_tab(self) -> bool:
+        return self._tabs.has_bar
+
     def has_second_tab(self) -> bool:
         return self._tabs.count_new() > 0
 

@@ -74,7 +74,7 @@ class Files:
     @contextmanager
     def backed_up(self) -> Iterator[None]:
         try:
-            for name in filter(lambda it: (WORKING_COPY / it).exists(), self._names):
+            for name in self._names_in(WORKING_COPY):
                 (BACKUP / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(WORKING_COPY / name, BACKUP / name)
             yield
@@ -83,13 +83,16 @@ class Files:
 
     def equals_backup(self) -> bool:
         filecmp.clear_cache()
-        names = [it for it in self._names if (BACKUP / it).exists()]
+        names = self._names_in(BACKUP)
         return filecmp.cmpfiles(BACKUP, WORKING_COPY, names, shallow=False)[0] == names
 
     def restore_backup(self) -> None:
-        for name in filter(lambda it: (BACKUP / it).exists(), self._names):
+        for name in self._names_in(BACKUP):
             (BACKUP / name).replace(WORKING_COPY / name)
         self.to_open, self.is_restored = self.document, True
+
+    def _names_in(self, folder: Path) -> list[str]:
+        return [it for it in self._names if (folder / it).exists()]
 
 
 def allow_joined_paths(folders: set[Path]) -> None:

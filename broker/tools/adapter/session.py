@@ -104,7 +104,10 @@ class Session:
 
     def _follow_tabs(self) -> None:
         """A save closes the first of two documents, which it can do while input waits."""
-        if time.monotonic() - self._tabs_checked_at > TAB_CHECK_SECONDS:
+        if (
+            self._document.is_in_tab
+            and time.monotonic() - self._tabs_checked_at > TAB_CHECK_SECONDS
+        ):
             self._tabs_checked_at = time.monotonic()
             can_save = not self._has_save_failed and self._application.is_responding()
             if can_save and self._document.has_second_tab():

@@ -33,6 +33,10 @@ class Tabs:
         self._bar = next(iter(found), None)
         self.accept_all()
 
+    @property
+    def has_bar(self) -> bool:
+        return self._bar is not None
+
     def accept_all(self) -> None:
         """The tabs that are open now no longer count as new."""
         tabs = self._tabs(self._bar)

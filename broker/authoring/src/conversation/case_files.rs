@@ -1,7 +1,10 @@
 //! Stores the input files that a model names: a file of the repository, or a text that it has written.
 
+use std::io::Read;
+
 use stillmade_package::{Port, extension_of};
 use stillmade_protocol::{
+    Digest,
     media::MediaType,
     tree::Kind,
     worker::{Error, Media},
@@ -30,7 +33,12 @@ pub fn repository_file(
 }
 
 pub fn store_file(store: &Store, port: &Port, name: &str, content: &[u8]) -> Result<Media, Error> {
+    claim(port, name, store.content.put(content)?, content)
+}
+
+/// Describes a stored file as the type that `port` would take it for.
+pub fn claim(port: &Port, name: &str, blob: Digest, content: impl Read) -> Result<Media, Error> {
     let mime_type = port.type_to_claim(name, MediaType::of_file(content)?);
     let extension = extension_of(name).filter(|_| mime_type == MediaType::Other);
-    Ok(Media { blob: store.content.put(content)?, mime_type, extension })
+    Ok(Media { blob, mime_type, extension })
 }

@@ -10,7 +10,10 @@ use stillmade_protocol::{
 use stillmade_store::Store;
 
 use super::baseline::{CheckedCase, read_files};
-use crate::{conversation::case_files::store_file, port_values::PortValue};
+use crate::{
+    conversation::case_files::{claim, store_file},
+    port_values::PortValue,
+};
 
 /// Checks that `origin` names an output of one of the `earlier` cases.
 pub fn check(
@@ -55,7 +58,5 @@ fn retyped(store: &Store, port: &Port, file: Media) -> Result<Media, Error> {
     let (content, _) =
         store.content.blob(file.blob)?.ok_or_else(|| Error::not_found("blob", file.blob))?;
     let name = format!("file.{}", file.extension.as_deref().unwrap_or_default());
-    let mime_type = port.type_to_claim(&name, MediaType::of_file(content)?);
-    let extension = file.extension.filter(|_| mime_type == MediaType::Other);
-    Ok(Media { blob: file.blob, mime_type, extension })
+    claim(port, &name, file.blob, content)
 }
